@@ -1,0 +1,150 @@
+#include "base/addr.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static const uint8_t mapped_prefix[12] = { [10] = 0xff, [11] = 0xff };
+
+static bool is_v4(const union weft_addr *addr)
+{
+	return addr->any.sa_family == AF_INET;
+}
+
+socklen_t weft_addr_len(const union weft_addr *addr)
+{
+	return is_v4(addr) ? sizeof(addr->v4) : sizeof(addr->v6);
+}
+
+uint16_t weft_addr_port(const union weft_addr *addr)
+{
+	return ntohs(is_v4(addr) ? addr->v4.sin_port : addr->v6.sin6_port);
+}
+
+void weft_addr_set_port(union weft_addr *addr, uint16_t port)
+{
+	*(is_v4(addr) ? &addr->v4.sin_port : &addr->v6.sin6_port) = htons(port);
+}
+
+bool weft_addr_is_link_local(const union weft_addr *addr)
+{
+	return !is_v4(addr) && IN6_IS_ADDR_LINKLOCAL(&addr->v6.sin6_addr);
+}
+
+bool weft_addr_is_loopback(const union weft_addr *addr)
+{
+	uint8_t ip[16];
+
+	weft_addr_pack(addr, ip);
+	if (!memcmp(ip, mapped_prefix, sizeof(mapped_prefix)))
+		return ip[12] == IN_LOOPBACKNET;
+	return IN6_IS_ADDR_LOOPBACK(&addr->v6.sin6_addr);
+}
+
+void weft_addr_pack(const union weft_addr *addr, uint8_t ip[16])
+{
+	if (is_v4(addr)) {
+		memcpy(ip, mapped_prefix, sizeof(mapped_prefix));
+		memcpy(ip + sizeof(mapped_prefix), &addr->v4.sin_addr, 4);
+	} else {
+		memcpy(ip, &addr->v6.sin6_addr, 16);
+	}
+}
+
+void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16])
+{
+	memset(addr, 0, sizeof(*addr));
+	if (!memcmp(ip, mapped_prefix, sizeof(mapped_prefix))) {
+		addr->v4.sin_family = AF_INET;
+		memcpy(&addr->v4.sin_addr, ip + sizeof(mapped_prefix), 4);
+	} else {
+		addr->v6.sin6_family = AF_INET6;
+		memcpy(&addr->v6.sin6_addr, ip, 16);
+	}
+}
+
+bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr)
+{
+	uint8_t own[16], mask[16], other[16];
+
+	if (subnet->addr.any.sa_family != addr->any.sa_family)
+		return false;
+	weft_addr_pack(&subnet->addr, own);
+	weft_addr_pack(&subnet->mask, mask);
+	weft_addr_pack(addr, other);
+	for (int i = 0; i < 16; i++)
+		if ((own[i] ^ other[i]) & mask[i])
+			return false;
+	return true;
+}
+
+struct weft_addr_text weft_addr_format(const union weft_addr *addr)
+{
+	const void *bytes = is_v4(addr) ? (const void *)&addr->v4.sin_addr : &addr->v6.sin6_addr;
+	char ip[INET6_ADDRSTRLEN] = "?";
+	uint16_t port = weft_addr_port(addr);
+	struct weft_addr_text out;
+
+	inet_ntop(addr->any.sa_family, bytes, ip, sizeof(ip));
+	if (!port)
+		weft_text_copy(out.text, sizeof(out.text), ip);
+	else
+		snprintf(out.text, sizeof(out.text), is_v4(addr) ? "%s:%u" : "[%s]:%u", ip, port);
+	return out;
+}
+
+/* Cut the port off *host. Returns it, or -1 if it is malformed. */
+static long split_port(char **host, uint16_t default_port)
+{
+	char *colon = strchr(*host, ':'), *end;
+	long port;
+
+	if (**host == '[') {
+		end = strchr(++*host, ']');
+		if (!end || (end[1] && end[1] != ':'))
+			return -1;
+		*end = '\0';
+		colon = end[1] ? end + 1 : NULL;
+	} else if (colon != strrchr(*host, ':')) {
+		colon = NULL; /* a bare IPv6 address */
+	}
+	if (!colon)
+		return default_port;
+	*colon = '\0';
+	port = strtol(colon + 1, &end, 10);
+	return end == colon + 1 || *end || port > UINT16_MAX ? -1 : port;
+}
+
+int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *addrs, int max,
+		      const char **why)
+{
+	const struct addrinfo hints = { .ai_socktype = SOCK_STREAM };
+	char copy[NI_MAXHOST], *host;
+	struct addrinfo *found;
+	int count = 0, err;
+	long port;
+
+	weft_text_copy(copy, sizeof(copy), text);
+	host = weft_text_trim(copy);
+	port = split_port(&host, default_port);
+	if (port < 0) {
+		*why = "write host, host:port or [ipv6]:port, with a port up to 65535";
+		return 0;
+	}
+	err = getaddrinfo(host, NULL, &hints, &found);
+	if (err) {
+		*why = gai_strerror(err);
+		return 0;
+	}
+	for (const struct addrinfo *at = found; at && count < max; at = at->ai_next) {
+		memset(&addrs[count], 0, sizeof(*addrs));
+		memcpy(&addrs[count], at->ai_addr, WEFT_MIN(at->ai_addrlen, sizeof(*addrs)));
+		weft_addr_set_port(&addrs[count++], (uint16_t)port);
+	}
+	freeaddrinfo(found);
+	return count;
+}

@@ -1,0 +1,46 @@
+/* IPv4 and IPv6 socket addresses. */
+#ifndef WEFT_BASE_ADDR_H
+#define WEFT_BASE_ADDR_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+union weft_addr {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+/* An interface's address and the mask of its subnet. */
+struct weft_subnet {
+	union weft_addr addr;
+	union weft_addr mask;
+};
+
+struct weft_addr_text {
+	char text[INET6_ADDRSTRLEN + 8];
+};
+
+socklen_t weft_addr_len(const union weft_addr *addr);
+uint16_t weft_addr_port(const union weft_addr *addr);
+void weft_addr_set_port(union weft_addr *addr, uint16_t port);
+bool weft_addr_is_link_local(const union weft_addr *addr);
+bool weft_addr_is_loopback(const union weft_addr *addr);
+bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr);
+
+/* To and from 16 bytes, with IPv4 in its mapped form. The port is left out. */
+void weft_addr_pack(const union weft_addr *addr, uint8_t ip[16]);
+void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16]);
+
+/* "10.0.0.1:80" or "[::1]:80"; port 0 is left out. */
+struct weft_addr_text weft_addr_format(const union weft_addr *addr);
+
+/*
+ * Resolve "host", "host:port", "ipv6" or "[ipv6]:port" to at most max addresses; may block.
+ * Returns how many, or 0 with the reason in *why.
+ */
+int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *addrs, int max,
+		      const char **why);
+
+#endif

@@ -1,0 +1,25 @@
+/* Monotonic time in nanoseconds. */
+#ifndef WEFT_BASE_CLOCK_H
+#define WEFT_BASE_CLOCK_H
+
+#include <stdint.h>
+#include <time.h>
+
+#define WEFT_USEC UINT64_C(1000)
+#define WEFT_MSEC UINT64_C(1000000)
+#define WEFT_SEC UINT64_C(1000000000)
+
+static inline uint64_t weft_clock_read(clockid_t clock)
+{
+	struct timespec ts;
+
+	clock_gettime(clock, &ts);
+	return (uint64_t)ts.tv_sec * WEFT_SEC + (uint64_t)ts.tv_nsec;
+}
+
+static inline uint64_t weft_now(void)
+{
+	return weft_clock_read(CLOCK_MONOTONIC);
+}
+
+#endif

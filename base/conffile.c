@@ -1,0 +1,98 @@
+#include "base/conffile.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+#define FILE_BYTES (64 * WEFT_KIB)
+
+static bool load_line(char *line)
+{
+	char *name;
+
+	line = weft_text_trim(line);
+	if (!*line || *line == '#')
+		return true;
+	if (!strncmp(line, "export ", 7))
+		line += 7;
+	name = weft_text_trim(strsep(&line, "="));
+	for (char *c = name; *c; c++) {
+		if (!isalnum((unsigned char)*c) && *c != '_')
+			return false;
+		*c = (char)toupper((unsigned char)*c);
+	}
+	return line && !setenv(name, line, 0);
+}
+
+/* Returns why the file is unusable, or NULL. A file that nobody named may be missing. */
+static const char *read_file(const char *path, bool named, char text[FILE_BYTES + 1])
+{
+	FILE *file = fopen(path, "re");
+	const char *why = NULL;
+	size_t len;
+
+	*text = '\0';
+	if (!file)
+		return named || errno != ENOENT ? strerror(errno) : NULL;
+	len = fread(text, 1, FILE_BYTES + 1, file);
+	if (ferror(file))
+		why = strerror(errno);
+	else if (len > FILE_BYTES)
+		why = "it is larger than 64 KiB";
+	else if (memchr(text, '\0', len))
+		why = "it is not plain text; save it as UTF-8";
+	else
+		text[len] = '\0';
+	fclose(file);
+	return why;
+}
+
+static int load_file(const char *path, bool named, void (*report)(const char *problem))
+{
+	static char text[FILE_BYTES + 1];
+	const char *why = read_file(path, named, text);
+	char problem[PATH_MAX + 128];
+	int problems = 0, number = 1;
+
+	if (why) {
+		snprintf(problem, sizeof(problem), "%s is not read: %s", path, why);
+		report(problem);
+		return 1;
+	}
+	for (char *line = text; *line; number++) {
+		char *end = line + strcspn(line, "\r\n");
+		char *next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
+
+		*end = '\0';
+		if (!load_line(line)) {
+			snprintf(problem, sizeof(problem),
+				 "%s, line %d is passed over: write NAME=value, or start it with #",
+				 path, number);
+			report(problem);
+			problems++;
+		}
+		line = next;
+	}
+	return problems;
+}
+
+int weft_conffile_load(void (*report)(const char *problem))
+{
+	const char *named = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
+	char path[PATH_MAX];
+	int problems = 0;
+
+	if (named && *named) {
+		weft_text_copy(path, sizeof(path), named);
+		problems = load_file(weft_text_clean(path), true, report);
+	} else if (home) {
+		snprintf(path, sizeof(path), "%s/.nccl.conf", home);
+		problems = load_file(path, false, report);
+	}
+	return problems + load_file("/etc/nccl.conf", false, report);
+}

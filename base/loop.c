@@ -1,0 +1,223 @@
+#include "base/loop.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/cpu.h"
+#include "base/log.h"
+#include "base/socket.h"
+
+#define RETRY_NS (10 * WEFT_MSEC)
+
+TAILQ_HEAD(task_list, weft_task);
+
+struct weft_loop {
+	pthread_mutex_t lock; /* guards ready; nothing is locked inside it */
+	struct task_list ready;
+	_Atomic int ready_count;
+	_Atomic bool asleep;
+	struct task_list timers; /* soonest first */
+	uint64_t spin_ns;
+	int epoll_fd;
+	int bell_fd;
+};
+
+static void make_ready(struct weft_task *task)
+{
+	struct weft_loop *loop = task->loop;
+
+	pthread_mutex_lock(&loop->lock);
+	if (!task->ready) {
+		task->ready = true;
+		TAILQ_INSERT_TAIL(&loop->ready, task, ready_link);
+		atomic_fetch_add(&loop->ready_count, 1);
+	}
+	pthread_mutex_unlock(&loop->lock);
+}
+
+/* Take task, or with NULL the first one, off the ready list. */
+static struct weft_task *take_ready(struct weft_loop *loop, struct weft_task *task)
+{
+	pthread_mutex_lock(&loop->lock);
+	if (!task)
+		task = TAILQ_FIRST(&loop->ready);
+	if (task && task->ready) {
+		task->ready = false;
+		TAILQ_REMOVE(&loop->ready, task, ready_link);
+		atomic_fetch_sub(&loop->ready_count, 1);
+	}
+	pthread_mutex_unlock(&loop->lock);
+	return task;
+}
+
+/* Milliseconds that the loop may sleep. */
+static int prepare_sleep(struct weft_loop *loop)
+{
+	const struct weft_task *next = TAILQ_FIRST(&loop->timers);
+	uint64_t now = weft_now();
+
+	/* A poke stores ready_count and loads asleep, so one side always sees the other. */
+	atomic_store(&loop->asleep, true);
+	if (atomic_load(&loop->ready_count) || (next && next->due <= now))
+		return 0;
+	return next ? (int)WEFT_DIV_UP(next->due - now, WEFT_MSEC) : -1;
+}
+
+/* Events only mark tasks ready, so a task that ends another leaves no stale pointer here. */
+static void gather(struct weft_loop *loop, int timeout_ms)
+{
+	struct epoll_event events[64];
+	int count = epoll_wait(loop->epoll_fd, events, WEFT_COUNT(events), timeout_ms);
+	struct weft_task *task;
+	eventfd_t rings;
+
+	if (atomic_load_explicit(&loop->asleep, memory_order_relaxed))
+		atomic_store(&loop->asleep, false);
+	for (int i = 0; i < count; i++) {
+		if (events[i].data.ptr)
+			make_ready(events[i].data.ptr);
+		else
+			eventfd_read(loop->bell_fd, &rings);
+	}
+	while ((task = TAILQ_FIRST(&loop->timers)) && task->due <= weft_now()) {
+		weft_task_wake_at(task, 0);
+		make_ready(task);
+	}
+}
+
+static void *loop_main(void *arg)
+{
+	struct weft_loop *loop = arg;
+	uint64_t spin_until = 0;
+
+	for (;;) {
+		struct weft_task *task;
+		int count;
+
+		gather(loop, weft_now() < spin_until ? 0 : prepare_sleep(loop));
+		count = atomic_load(&loop->ready_count);
+		if (!count) {
+			sched_yield(); /* a spinning loop must not keep a core from real work */
+			continue;
+		}
+		while (count-- && (task = take_ready(loop, NULL)))
+			task->run(task);
+		spin_until = weft_now() + loop->spin_ns;
+	}
+	return NULL;
+}
+
+/* The thread takes none of the application's signals. Returns a positive errno. */
+static int start_thread(struct weft_loop *loop, const char *name)
+{
+	sigset_t all, before;
+	pthread_t thread;
+	int err;
+
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	err = pthread_create(&thread, NULL, loop_main, loop);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (err)
+		return err;
+	pthread_setname_np(thread, name);
+	pthread_setaffinity_np(thread, sizeof(cpu_set_t), weft_cpu_mask());
+	return pthread_detach(thread);
+}
+
+int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
+{
+	struct weft_loop *loop = calloc(1, sizeof(*loop));
+	struct epoll_event bell = { .events = EPOLLIN };
+	int err;
+
+	if (!loop)
+		return weft_fail(ENOMEM, "cannot start the thread %s", name);
+	pthread_mutex_init(&loop->lock, NULL);
+	TAILQ_INIT(&loop->ready);
+	TAILQ_INIT(&loop->timers);
+	loop->spin_ns = spin_ns;
+	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	loop->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (loop->epoll_fd < 0 || loop->bell_fd < 0 ||
+	    epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, loop->bell_fd, &bell))
+		err = errno;
+	else
+		err = start_thread(loop, name);
+	if (!err) {
+		*out = loop;
+		return 0;
+	}
+	if (loop->epoll_fd >= 0)
+		close(loop->epoll_fd);
+	if (loop->bell_fd >= 0)
+		close(loop->bell_fd);
+	free(loop);
+	return weft_fail(err, "cannot start the thread %s%s", name, weft_socket_hint(err));
+}
+
+void weft_task_init(struct weft_task *task, struct weft_loop *loop,
+		    void (*run)(struct weft_task *task))
+{
+	*task = (struct weft_task){ .run = run, .loop = loop };
+}
+
+void weft_task_poke(struct weft_task *task)
+{
+	struct weft_loop *loop = task->loop; /* task may be gone once it is ready */
+
+	make_ready(task);
+	if (atomic_load(&loop->asleep) && atomic_exchange(&loop->asleep, false))
+		eventfd_write(loop->bell_fd, 1);
+}
+
+void weft_task_watch(struct weft_task *task, int fd, uint32_t events)
+{
+	struct epoll_event event = { .events = events, .data.ptr = task };
+	int epoll_fd = task->loop->epoll_fd;
+
+	if (task->events && (!events || fd != task->fd)) {
+		epoll_ctl(epoll_fd, EPOLL_CTL_DEL, task->fd, NULL);
+		task->events = 0;
+	}
+	if (events == task->events)
+		return;
+	/* If the kernel is out of watches, polling keeps the task alive until it has one again. */
+	if (epoll_ctl(epoll_fd, task->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event)) {
+		weft_task_wake_at(task, weft_now() + RETRY_NS);
+		return;
+	}
+	task->fd = fd;
+	task->events = events;
+}
+
+void weft_task_wake_at(struct weft_task *task, uint64_t due)
+{
+	struct task_list *timers = &task->loop->timers;
+	struct weft_task *before;
+
+	if (task->due)
+		TAILQ_REMOVE(timers, task, timer_link);
+	task->due = due;
+	if (!due)
+		return;
+	TAILQ_FOREACH_REVERSE(before, timers, task_list, timer_link)
+		if (before->due <= due)
+			break;
+	if (before)
+		TAILQ_INSERT_AFTER(timers, before, task, timer_link);
+	else
+		TAILQ_INSERT_HEAD(timers, task, timer_link);
+}
+
+void weft_task_end(struct weft_task *task)
+{
+	weft_task_watch(task, -1, 0);
+	weft_task_wake_at(task, 0);
+	take_ready(task->loop, task);
+}

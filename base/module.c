@@ -1,0 +1,54 @@
+#include "base/module.h"
+
+#include <dlfcn.h>
+#include <libgen.h>
+#include <limits.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Relative to the library or program that holds this code, so an installed tree can move. */
+static bool module_path(const char *name, char *path, size_t size)
+{
+	static const char anchor;
+	struct link_map *map;
+	char self[PATH_MAX];
+	bool in_program;
+	Dl_info info;
+
+	if (!dladdr1(&anchor, &info, (void **)&map, RTLD_DL_LINKMAP))
+		return false;
+	in_program = !map->l_name[0];
+	if (!realpath(in_program ? "/proc/self/exe" : map->l_name, self))
+		return false;
+	snprintf(path, size, "%s/%s/weft/%s.so", dirname(self), in_program ? WEFT_BIN_TO_LIB : ".",
+		 name);
+	return true;
+}
+
+const void *weft_module_open(const char *name, char *why, size_t size)
+{
+	const struct weft_module *module;
+	char path[PATH_MAX];
+	void *library;
+
+	if (!module_path(name, path, sizeof(path))) {
+		snprintf(why, size, "cannot tell where Weft is installed: %s", strerror(errno));
+		return NULL;
+	}
+	library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	module = library ? dlsym(library, "weft_module") : NULL;
+	if (!module) {
+		snprintf(why, size, "%s", dlerror());
+		return NULL;
+	}
+	if (strcmp(module->release, WEFT_RELEASE) != 0) {
+		snprintf(why, size, "%s.so is from Weft %s, not %s", name, module->release,
+			 WEFT_RELEASE);
+		return NULL;
+	}
+	module->use_logger(weft_log_relay);
+	return module->table;
+}

@@ -1,0 +1,37 @@
+#include "base/ordered.h"
+
+#include <stdint.h>
+#include <string.h>
+
+#define LINE_WORDS 16
+
+static inline uint64_t word_at(const char *src, size_t index)
+{
+	uint64_t word;
+
+	memcpy(&word, src + index * sizeof(word), sizeof(word));
+	return word;
+}
+
+void weft_ordered_copy(void *dst, const void *src, size_t len)
+{
+	/* No GPU polls a buffer that is not word-aligned. */
+	size_t words = (uintptr_t)dst % WEFT_ORDERED_UNIT ? 0 : len / WEFT_ORDERED_UNIT, i = 0;
+	uint64_t *out = dst;
+
+	for (; i < words && (uintptr_t)&out[i] % (LINE_WORDS * sizeof(*out)); i++)
+		__atomic_store_n(&out[i], word_at(src, i), __ATOMIC_RELEASE);
+	for (; i + LINE_WORDS <= words; i += LINE_WORDS) {
+#pragma GCC unroll 15
+		for (size_t j = 0; j < LINE_WORDS - 1; j++)
+			__atomic_store_n(&out[i + j], word_at(src, i + j), __ATOMIC_RELAXED);
+		/* Orders the line's data before its flag; a plain store on x86. */
+		__atomic_store_n(&out[i + LINE_WORDS - 1], word_at(src, i + LINE_WORDS - 1),
+				 __ATOMIC_RELEASE);
+	}
+	for (; i < words; i++)
+		__atomic_store_n(&out[i], word_at(src, i), __ATOMIC_RELEASE);
+	i *= WEFT_ORDERED_UNIT;
+	if (i < len)
+		memcpy((char *)dst + i, (const char *)src + i, len - i);
+}

@@ -1,0 +1,262 @@
+/* Reading and checking the environment against the settings table. */
+#include "base/settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+#define NAME_BYTES 64
+
+static const struct weft_word switch_words[] = {
+	{ "0", 0 },  { "1", 1 },   { "off", 0 },   { "on", 1 },
+	{ "no", 0 }, { "yes", 1 }, { "false", 0 }, { "true", 1 }, { 0 },
+};
+
+static bool parse_word(const struct weft_word *words, const char *text, int *out)
+{
+	for (; words && words->text; words++) {
+		if (!strcasecmp(words->text, text)) {
+			*out = words->value;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_number(const struct weft_setting *setting, const char *text, int *out)
+{
+	long long number;
+
+	if (parse_word(setting->words, text, out))
+		return true;
+	if (!weft_text_int(text, &number) || number < setting->min || number > setting->max)
+		return false;
+	*out = (int)number;
+	return true;
+}
+
+static bool parse_set(const struct weft_word *words, char *text, int *out)
+{
+	bool invert = *text == '^';
+	int set = 0, bits;
+
+	for (text += invert; text;) {
+		const char *item = strsep(&text, ",; \t");
+
+		if (!*item)
+			continue;
+		if (!parse_word(words, item, &bits))
+			return false;
+		set |= bits;
+	}
+	*out = invert ? ~set : set;
+	return set != 0;
+}
+
+/* The field is undefined after a failure. */
+static bool parse(const struct weft_setting *setting, const char *value, void *field)
+{
+	char text[WEFT_VALUE_BYTES];
+
+	weft_text_copy(text, sizeof(text), value);
+	switch (setting->type) {
+	case WEFT_SWITCH:
+		return parse_word(switch_words, text, field);
+	case WEFT_NUMBER:
+		return parse_number(setting, text, field);
+	case WEFT_CHOICE:
+		return parse_word(setting->words, text, field);
+	case WEFT_SET:
+		return parse_set(setting->words, text, field);
+	case WEFT_NAMES:
+		return weft_filter_parse(field, text);
+	case WEFT_TEXT:
+		weft_text_copy(field, WEFT_VALUE_BYTES, text);
+		return true;
+	}
+	return false;
+}
+
+/*
+ * Split NAME=value and return the value. The name is tidied too, because NCCL copies lines of
+ * nccl.conf into the environment with whatever spaces or byte-order mark they had.
+ */
+static const char *split(const char *entry, char name[NAME_BYTES])
+{
+	size_t len = strcspn(entry, "=");
+
+	weft_text_copy(name, WEFT_MIN(len + 1, NAME_BYTES), entry);
+	weft_text_copy(name, NAME_BYTES, weft_text_trim(name));
+	return entry + len + (entry[len] == '=');
+}
+
+/* The exact spelling wins over an untidy one. */
+static const char *find(const char *wanted, char *const *env)
+{
+	size_t len = strlen(wanted);
+	const char *found = NULL;
+	char name[NAME_BYTES];
+
+	for (; *env; env++) {
+		const char *value = split(*env, name);
+
+		if (!strncmp(*env, wanted, len) && (*env)[len] == '=')
+			return value;
+		if (!found && !strcasecmp(name, wanted))
+			found = value;
+	}
+	return found;
+}
+
+enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *const *env,
+				     char value[WEFT_VALUE_BYTES])
+{
+	const char *raw = find(setting->name, env);
+	union {
+		int number;
+		struct weft_filter filter;
+		char text[WEFT_VALUE_BYTES];
+	} scratch;
+
+	if (!raw)
+		return WEFT_UNSET;
+	weft_text_copy(value, WEFT_VALUE_BYTES, raw);
+	if (strlen(raw) >= WEFT_VALUE_BYTES)
+		return WEFT_REJECTED;
+	weft_text_copy(value, WEFT_VALUE_BYTES, weft_text_clean(value));
+	if (!*value)
+		return WEFT_UNSET;
+	return parse(setting, value, &scratch) ? WEFT_GIVEN : WEFT_REJECTED;
+}
+
+void weft_config_read(struct weft_config *config, char *const *env)
+{
+	char value[WEFT_VALUE_BYTES];
+
+	memset(config, 0, sizeof(*config));
+	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
+		bool given = weft_setting_lookup(setting, env, value) == WEFT_GIVEN;
+		const char *text = given ? value : setting->preset;
+
+		if (*text)
+			parse(setting, text, (char *)config + setting->offset);
+	}
+}
+
+void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t size)
+{
+	*text = '\0';
+	switch (setting->type) {
+	case WEFT_SWITCH:
+		weft_text_append(text, size, "0 or 1");
+		break;
+	case WEFT_NUMBER:
+		weft_text_append(text, size, "%d to %d%s", setting->min, setting->max,
+				 setting->words ? ", or " : "");
+		break;
+	case WEFT_CHOICE:
+		weft_text_append(text, size, "one of ");
+		break;
+	case WEFT_SET:
+		weft_text_append(text, size, "a list (^ first inverts it) of ");
+		break;
+	case WEFT_NAMES:
+		weft_text_append(text, size,
+				 "up to %d of prefix[:port], with commas; ^ first excludes them, = "
+				 "first asks for whole names",
+				 WEFT_FILTER_NAMES);
+		break;
+	case WEFT_TEXT:
+		weft_text_append(text, size, "text of up to %d bytes", WEFT_VALUE_BYTES - 1);
+		break;
+	}
+	for (const struct weft_word *word = setting->words; word && word->text; word++)
+		weft_text_append(text, size, "%s%s", word == setting->words ? "" : ", ", word->text);
+}
+
+/* Levenshtein distance, ignoring case. Both strings are shorter than NAME_BYTES. */
+static size_t distance(const char *a, const char *b)
+{
+	size_t row[NAME_BYTES], len = strlen(b);
+
+	for (size_t j = 0; j <= len; j++)
+		row[j] = j;
+	for (; *a; a++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= len; j++) {
+			size_t swap = diagonal + (toupper((unsigned char)*a) != b[j - 1]);
+
+			diagonal = row[j];
+			row[j] = WEFT_MIN(swap, WEFT_MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[len];
+}
+
+/* Names are compared past their prefix, so that WEFT_IB_HCA leads to NCCL_IB_HCA. */
+static bool describe_unknown(const char *name, char *text, size_t size)
+{
+	const size_t prefix = strlen("WEFT_");
+	const char *nearest = NULL;
+	size_t best = 4;
+
+	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
+		size_t apart = distance(name + prefix, setting->name + prefix);
+
+		if (!strcasecmp(name, setting->name))
+			return false;
+		if (apart < best) {
+			best = apart;
+			nearest = setting->name;
+		}
+	}
+	snprintf(text, size, "%s is not a setting and has no effect.", name);
+	if (nearest)
+		weft_text_append(text, size, " Did you mean %s?", nearest);
+	weft_text_append(text, size, " The WEFT_ settings are:");
+	for (const struct weft_setting *setting = weft_settings; setting->name; setting++)
+		if (!strncmp(setting->name, "WEFT_", prefix))
+			weft_text_append(text, size, " %s", setting->name);
+	return true;
+}
+
+static void describe_rejected(const struct weft_setting *setting, const char *value, char *text,
+			      size_t size)
+{
+	const int shown = 80;
+	char accepts[320];
+
+	weft_setting_accepts(setting, accepts, sizeof(accepts));
+	snprintf(text, size, "%s=\"%.*s\"%s is not valid, so it is taken as %s. Accepted: %s",
+		 setting->name, shown, value, strlen(value) > (size_t)shown ? "..." : "",
+		 *setting->preset ? setting->preset : "unset", accepts);
+}
+
+int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem))
+{
+	char value[WEFT_VALUE_BYTES], name[NAME_BYTES], text[768];
+	int problems = 0;
+
+	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
+		if ((setting->console && !with_console) ||
+		    weft_setting_lookup(setting, env, value) != WEFT_REJECTED)
+			continue;
+		describe_rejected(setting, value, text, sizeof(text));
+		weft_text_tame(text, sizeof(text));
+		report(text);
+		problems++;
+	}
+	for (; *env; env++) {
+		split(*env, name);
+		if (strncasecmp(name, "WEFT_", 5) != 0 || !describe_unknown(name, text, sizeof(text)))
+			continue;
+		weft_text_tame(text, sizeof(text));
+		report(text);
+		problems++;
+	}
+	return problems;
+}

@@ -1,0 +1,89 @@
+/* Every setting: one row of weft_settings[] and one field of struct weft_config. */
+#ifndef WEFT_BASE_SETTINGS_H
+#define WEFT_BASE_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/filter.h"
+
+#define WEFT_VALUE_BYTES 2048 /* the longest value, with its terminator */
+#define WEFT_AUTO (-1)
+
+enum weft_transport_bit {
+	WEFT_IB = 1,
+	WEFT_TCP = 2,
+	WEFT_DPDK = 4,
+};
+
+struct weft_config {
+	int transports;
+	int connect_timeout;
+	int tcp_threads;
+
+	struct weft_filter socket_ifname;
+	int socket_family;
+	int socket_sndbuf;
+	int socket_rcvbuf;
+	char comm_id[WEFT_VALUE_BYTES];
+
+	int ib_disable;
+	struct weft_filter ib_hca;
+	int ib_gid_index;
+	int ib_timeout;
+	int ib_retry_cnt;
+
+	int debug;
+	int debug_subsys;
+	char debug_file[WEFT_VALUE_BYTES];
+	int warn_enables_info;
+};
+
+enum weft_setting_type {
+	WEFT_SWITCH, /* int: 0 or 1 */
+	WEFT_NUMBER, /* int: min to max, or one of words */
+	WEFT_CHOICE, /* int: one of words */
+	WEFT_SET,    /* int: a list of words, ORed; a leading ^ inverts it */
+	WEFT_NAMES,  /* struct weft_filter */
+	WEFT_TEXT,   /* char[WEFT_VALUE_BYTES] */
+};
+
+struct weft_word {
+	const char *text;
+	int value;
+};
+
+struct weft_setting {
+	const char *name;
+	const char *preset; /* parsed like a user's value; "" leaves the field zero */
+	const char *help;
+	const struct weft_word *words; /* ends with a NULL text */
+	size_t offset;
+	enum weft_setting_type type;
+	int min, max;
+	bool console; /* read only by Weft's own logger; under NCCL it is NCCL's business */
+};
+
+/* Ends with a NULL name. */
+extern const struct weft_setting weft_settings[];
+
+/* Fill config from env, a vector like environ. A missing or bad value gives the preset. */
+void weft_config_read(struct weft_config *config, char *const *env);
+
+/* Report each bad value and unknown WEFT_ name in env, as one sentence. Returns how many. */
+int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem));
+
+enum weft_origin {
+	WEFT_UNSET,
+	WEFT_GIVEN,
+	WEFT_REJECTED,
+};
+
+/* Whether env sets the setting. Unless it is unset, value receives the cleaned text. */
+enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *const *env,
+				     char value[WEFT_VALUE_BYTES]);
+
+/* Describe the values that the setting takes. */
+void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t size);
+
+#endif

@@ -1,0 +1,94 @@
+/* The settings. Parsing, checks, `weft env` and docs/settings.md all come from these rows. */
+#include <limits.h>
+#include <sys/socket.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+
+#define FIELD(name) offsetof(struct weft_config, name)
+
+static const struct weft_word automatic[] = { { "auto", WEFT_AUTO }, { 0 } };
+
+static const struct weft_word transports[] = {
+	{ "ib", WEFT_IB }, { "tcp", WEFT_TCP }, { "dpdk", WEFT_DPDK }, { 0 }
+};
+
+static const struct weft_word families[] = {
+	{ "AF_INET", AF_INET }, { "AF_INET6", AF_INET6 }, { 0 }
+};
+
+static const struct weft_word levels[] = {
+	{ "NONE", WEFT_NONE }, { "VERSION", WEFT_VERSION_ONLY }, { "WARN", WEFT_WARN },
+	{ "INFO", WEFT_INFO }, { "ABORT", WEFT_ABORT }, { "TRACE", WEFT_TRACE }, { 0 },
+};
+
+static const struct weft_word subsystems[] = {
+	{ "INIT", 0x1 }, { "COLL", 0x2 }, { "P2P", 0x4 }, { "SHM", 0x8 }, { "NET", 0x10 },
+	{ "GRAPH", 0x20 }, { "TUNING", 0x40 }, { "ENV", 0x80 }, { "ALLOC", 0x100 },
+	{ "CALL", 0x200 }, { "PROXY", 0x400 }, { "NVLS", 0x800 }, { "BOOTSTRAP", 0x1000 },
+	{ "REG", 0x2000 }, { "PROFILE", 0x4000 }, { "RAS", 0x8000 }, { "DESTROY", 0x10000 },
+	{ "ALLOC_HOST", 0x20000 }, { "ALL", ~0 }, { 0 },
+};
+
+/* clang-format off */
+const struct weft_setting weft_settings[] = {
+	{ .name = "WEFT_TRANSPORTS", .type = WEFT_SET, .preset = "ib,tcp,dpdk", .words = transports,
+	  .offset = FIELD(transports),
+	  .help = "Transports that may carry data. RDMA ports are offered where present, else TCP "
+		  "interfaces. Connections are always set up over TCP." },
+	{ .name = "WEFT_CONNECT_TIMEOUT", .type = WEFT_NUMBER, .preset = "60", .min = 1, .max = 86400,
+	  .offset = FIELD(connect_timeout),
+	  .help = "Seconds to keep trying a peer that cannot be reached. A peer that has been "
+		  "reached may take any time to accept." },
+	{ .name = "WEFT_TCP_THREADS", .type = WEFT_NUMBER, .preset = "auto", .min = 0, .max = 16,
+	  .words = automatic, .offset = FIELD(tcp_threads),
+	  .help = "Copy threads for bulk TCP in this process, and so bulk sockets per connection. "
+		  "With 0 the calling thread copies. auto follows the cores the process may use." },
+
+	{ .name = "NCCL_SOCKET_IFNAME", .type = WEFT_NAMES, .preset = "",
+	  .offset = FIELD(socket_ifname),
+	  .help = "Interfaces for TCP and for connection set-up. Unset, the first group that has "
+		  "any: ib*, the subnet of NCCL_COMM_ID, all ordinary ones, docker*, lo, virbr*." },
+	{ .name = "NCCL_SOCKET_FAMILY", .type = WEFT_CHOICE, .preset = "", .words = families,
+	  .offset = FIELD(socket_family),
+	  .help = "Use only IPv4 or only IPv6. Unset, both, IPv4 first." },
+	{ .name = "NCCL_SOCKET_SNDBUF", .type = WEFT_NUMBER, .preset = "-1", .min = -1, .max = INT_MAX,
+	  .offset = FIELD(socket_sndbuf),
+	  .help = "Send buffer of each socket, in bytes. -1 lets the kernel size it." },
+	{ .name = "NCCL_SOCKET_RCVBUF", .type = WEFT_NUMBER, .preset = "-1", .min = -1, .max = INT_MAX,
+	  .offset = FIELD(socket_rcvbuf),
+	  .help = "Receive buffer of each socket, in bytes. -1 lets the kernel size it." },
+	{ .name = "NCCL_COMM_ID", .type = WEFT_TEXT, .preset = "", .offset = FIELD(comm_id),
+	  .help = "The job's root, as host:port. Its subnet guides the choice of interface." },
+
+	{ .name = "NCCL_IB_DISABLE", .type = WEFT_SWITCH, .preset = "0", .offset = FIELD(ib_disable),
+	  .help = "1 passes over all RDMA ports." },
+	{ .name = "NCCL_IB_HCA", .type = WEFT_NAMES, .preset = "", .offset = FIELD(ib_hca),
+	  .help = "RDMA adapters and ports to use. Unset, every active port." },
+	{ .name = "NCCL_IB_GID_INDEX", .type = WEFT_NUMBER, .preset = "-1", .min = -1, .max = 255,
+	  .offset = FIELD(ib_gid_index),
+	  .help = "RoCE GID table entry. -1 takes a routable RoCE v2 entry, IPv4 first." },
+	{ .name = "NCCL_IB_TIMEOUT", .type = WEFT_NUMBER, .preset = "20", .min = 0, .max = 31,
+	  .offset = FIELD(ib_timeout),
+	  .help = "An adapter waits 4.096 us x 2^n for an acknowledgement; 0 waits for ever." },
+	{ .name = "NCCL_IB_RETRY_CNT", .type = WEFT_NUMBER, .preset = "7", .min = 0, .max = 7,
+	  .offset = FIELD(ib_retry_cnt),
+	  .help = "How often an adapter resends after that wait before it gives up." },
+
+	{ .name = "NCCL_DEBUG", .type = WEFT_CHOICE, .preset = "WARN", .words = levels,
+	  .console = true, .offset = FIELD(debug),
+	  .help = "Log level. Under NCCL, its own logger applies this and the next three, and "
+		  "prints nothing while this is unset." },
+	{ .name = "NCCL_DEBUG_SUBSYS", .type = WEFT_SET, .preset = "INIT,BOOTSTRAP,ENV",
+	  .words = subsystems, .console = true, .offset = FIELD(debug_subsys),
+	  .help = "Subsystems to log. Weft's devices are under INIT, its settings under ENV, its "
+		  "connections under NET and its registrations under REG." },
+	{ .name = "NCCL_DEBUG_FILE", .type = WEFT_TEXT, .preset = "", .console = true,
+	  .offset = FIELD(debug_file),
+	  .help = "Log to this file instead of standard error. %h is the host and %p the process." },
+	{ .name = "NCCL_WARN_ENABLE_DEBUG_INFO", .type = WEFT_SWITCH, .preset = "0", .console = true,
+	  .offset = FIELD(warn_enables_info),
+	  .help = "1 raises the log level to INFO after the first warning." },
+	{ 0 },
+};
+/* clang-format on */

@@ -1,0 +1,82 @@
+#include "base/socket.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+#define TRACKED_FDS (1 << 20) /* the kernel's default ceiling, fs.nr_open */
+
+static _Atomic uint64_t ours[TRACKED_FDS / 64];
+
+static void close_in_child(void)
+{
+	for (int word = 0; word < (int)WEFT_COUNT(ours); word++)
+		for (uint64_t bits = atomic_load(&ours[word]); bits; bits &= bits - 1)
+			weft_socket_close(word * 64 + __builtin_ctzll(bits));
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, close_in_child);
+}
+
+static int track(int fd)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (fd < 0)
+		return -errno;
+	pthread_once(&once, watch_forks);
+	if (fd < TRACKED_FDS)
+		atomic_fetch_or(&ours[fd / 64], UINT64_C(1) << fd % 64);
+	return fd;
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* Accepted sockets inherit these options from their listener. */
+int weft_socket_open(int family, const struct weft_config *config)
+{
+	int fd = track(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+
+	if (fd < 0)
+		return fd;
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	/* The peer's kernel answers the probes, so a stopped process is not taken for dead. */
+	set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 10);
+	if (config->socket_sndbuf > 0)
+		set_option(fd, SOL_SOCKET, SO_SNDBUF, config->socket_sndbuf);
+	if (config->socket_rcvbuf > 0)
+		set_option(fd, SOL_SOCKET, SO_RCVBUF, config->socket_rcvbuf);
+	return fd;
+}
+
+int weft_socket_accept(int listener, union weft_addr *from)
+{
+	socklen_t len = sizeof(*from);
+
+	return track(accept4(listener, &from->any, &len, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+void weft_socket_close(int fd)
+{
+	if (fd < 0)
+		return;
+	if (fd < TRACKED_FDS)
+		atomic_fetch_and(&ours[fd / 64], ~(UINT64_C(1) << fd % 64));
+	close(fd);
+}
+
+const char *weft_socket_hint(int err)
+{
+	return err == EMFILE ? " (raise the descriptor limit, 'ulimit -n')" : "";
+}

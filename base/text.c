@@ -1,0 +1,96 @@
+#include "base/text.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char spaces[] = " \t\r\n";
+
+char *weft_text_trim(char *text)
+{
+	size_t len;
+
+	if (!strncmp(text, "\xef\xbb\xbf", 3))
+		text += 3;
+	text += strspn(text, spaces);
+	for (len = strlen(text); len && strchr(spaces, text[len - 1]); len--)
+		text[len - 1] = '\0';
+	return text;
+}
+
+char *weft_text_clean(char *text)
+{
+	char *close;
+
+	text = weft_text_trim(text);
+	close = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+	for (char *c = close ? close : text; *c; c++) {
+		if (*c == '#' && (c == text || strchr(spaces, c[-1]))) {
+			*c = '\0';
+			break;
+		}
+	}
+	text = weft_text_trim(text);
+	if (!close || close[1])
+		return text;
+	*close = '\0';
+	return weft_text_trim(text + 1);
+}
+
+void weft_text_copy(char *dst, size_t size, const char *src)
+{
+	size_t len = strnlen(src, size - 1);
+
+	memmove(dst, src, len);
+	dst[len] = '\0';
+}
+
+void weft_text_append(char *dst, size_t size, const char *fmt, ...)
+{
+	size_t used = strlen(dst);
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(dst + used, size - used, fmt, args);
+	va_end(args);
+}
+
+void weft_text_tame(char *field, size_t size)
+{
+	field[size - 1] = '\0';
+	for (unsigned char *c = (unsigned char *)field; *c; c++)
+		if (*c < ' ' || *c > '~')
+			*c = '?';
+}
+
+bool weft_text_int(const char *text, long long *out)
+{
+	char *end;
+
+	errno = 0;
+	*out = strtoll(text, &end, 0);
+	return end != text && !*end && !errno;
+}
+
+bool weft_text_read(char *dst, size_t size, const char *fmt, ...)
+{
+	char path[PATH_MAX];
+	va_list args;
+	FILE *file;
+	bool found;
+
+	va_start(args, fmt);
+	vsnprintf(path, sizeof(path), fmt, args);
+	va_end(args);
+	file = fopen(path, "re");
+	if (!file)
+		return false;
+	found = fgets(dst, (int)size, file) != NULL;
+	fclose(file);
+	if (found)
+		weft_text_copy(dst, size, weft_text_trim(dst));
+	return found;
+}

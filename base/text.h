@@ -1,0 +1,31 @@
+/* Short strings, as people type them and as sysfs and peers supply them. */
+#ifndef WEFT_BASE_TEXT_H
+#define WEFT_BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/util.h"
+
+/* Drop a byte-order mark and surrounding white space, in place. Returns the start. */
+char *weft_text_trim(char *text);
+
+/* As weft_text_trim, and also drop a trailing " # comment" and one pair of quotes. */
+char *weft_text_clean(char *text);
+
+/* Copy, cutting what does not fit; dst is always terminated. */
+void weft_text_copy(char *dst, size_t size, const char *src);
+
+/* Append to the string in dst, cutting what does not fit. */
+WEFT_PRINTF(3, 4) void weft_text_append(char *dst, size_t size, const char *fmt, ...);
+
+/* Terminate an untrusted field of the given size and make its characters printable. */
+void weft_text_tame(char *field, size_t size);
+
+/* Parse all of text as a decimal, 0x hexadecimal or 0 octal integer, as NCCL does. */
+bool weft_text_int(const char *text, long long *out);
+
+/* Read the trimmed first line of the file at a formatted path. False if there is none. */
+WEFT_PRINTF(3, 4) bool weft_text_read(char *dst, size_t size, const char *fmt, ...);
+
+#endif

@@ -1,0 +1,37 @@
+# Optional parts. Each -DWEFT_<PART> is AUTO (build it if possible), ON (require it) or OFF.
+find_package(Threads REQUIRED)
+find_package(PkgConfig QUIET)
+
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=: address,undefined or thread")
+option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
+
+# weft_part(NAME what packages pkg-config-modules...) sets WEFT_HAVE_<NAME> and PkgConfig::<NAME>.
+function(weft_part name what packages)
+  set(WEFT_${name} AUTO CACHE STRING "Build ${what}: AUTO, ON or OFF")
+  set_property(CACHE WEFT_${name} PROPERTY STRINGS AUTO ON OFF)
+  string(TOUPPER "${WEFT_${name}}" wanted)
+  if(NOT wanted MATCHES "^(AUTO|ON|OFF|YES|NO|TRUE|FALSE|1|0)$")
+    message(FATAL_ERROR "WEFT_${name} is '${WEFT_${name}}'. Accepted: AUTO, ON, OFF.")
+  endif()
+  set(WEFT_HAVE_${name} FALSE PARENT_SCOPE)
+  if(NOT wanted)
+    message(STATUS "Weft: ${what}: no (WEFT_${name} is OFF)")
+    return()
+  endif()
+  if(PKG_CONFIG_FOUND)
+    pkg_check_modules(${name} QUIET IMPORTED_TARGET ${ARGN})
+  endif()
+  if(${name}_FOUND)
+    message(STATUS "Weft: ${what}: yes")
+    set(WEFT_HAVE_${name} TRUE PARENT_SCOPE)
+  elseif(wanted STREQUAL "AUTO")
+    message(STATUS "Weft: ${what}: no (install pkg-config and ${packages})")
+  else()
+    message(FATAL_ERROR "WEFT_${name} requires ${what}: install pkg-config and ${packages}.")
+  endif()
+endfunction()
+
+# libibverbs 1.12 is rdma-core 35, which has the GID table and dma-buf calls.
+weft_part(VERBS "the verbs module" "libibverbs-dev 35 or later" "libibverbs>=1.12")
+weft_part(COMMAND "the weft command" "libjson-c-dev" "json-c>=0.15")
+weft_part(TESTS "the tests" "libcriterion-dev and libjson-c-dev" criterion "json-c>=0.15")

@@ -1,0 +1,49 @@
+/* Verbs failures, in words. */
+#include <stdio.h>
+#include <string.h>
+
+#include "net-ib/ib.h"
+
+static const char *likely_cause(enum ibv_wc_status status)
+{
+	switch (status) {
+	case IBV_WC_RETRY_EXC_ERR:
+		return "The peer's adapter never answered: a link is down, the two GIDs cannot reach "
+		       "each other, UDP port 4791 is blocked, or the peer has died";
+	case IBV_WC_REM_ACCESS_ERR:
+		return "The peer deregistered the buffer, most likely because it is aborting";
+	case IBV_WC_LOC_PROT_ERR:
+		return "The adapter could not reach a local buffer: it was freed, or PCIe ACS or an "
+		       "IOMMU is in the way";
+	case IBV_WC_WR_FLUSH_ERR:
+	case IBV_WC_LOC_QP_OP_ERR:
+		return "The local port went down, or lost its address";
+	default:
+		return "Look for the adapter's messages in dmesg on both hosts";
+	}
+}
+
+int weft_ib_call_failed(struct weft_ib_lane *ib, const char *what, int err)
+{
+	if (!ib->err) {
+		snprintf(ib->lane.why, sizeof(ib->lane.why), "%s: cannot %s: %s", ib->rail->rail.name,
+			 what, strerror(err));
+		ib->err = weft_negated(err);
+	}
+	return ib->err;
+}
+
+/* Only the first failure says anything: the queue pair flushes all work after it. */
+int weft_ib_completion_failed(struct weft_ib_lane *ib, const struct ibv_wc *wc)
+{
+	if (!ib->err) {
+		snprintf(ib->lane.why, sizeof(ib->lane.why),
+			 "%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID "
+			 "%s. %s",
+			 ibv_wc_status_str(wc->status), wc->status, wc->vendor_err,
+			 ib->rail->rail.name, weft_ib_format_gid(&ib->own.gid).text,
+			 weft_ib_format_gid(&ib->peer.gid).text, likely_cause(wc->status));
+		ib->err = -EIO;
+	}
+	return ib->err;
+}

@@ -1,0 +1,207 @@
+/*
+ * The verbs data path. A note is one write into the sender's mailbox, a piece is one write with
+ * its ticket as the immediate, and the piece's send completion is its acknowledgement.
+ */
+#include <endian.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/module.h"
+#include "net-ib/ib.h"
+
+#define REAP_BATCH 16
+#define RECV_BATCH 128	 /* receives are posted again this many to a call */
+#define SIGNAL_EVERY 256 /* notes; a completion frees the queue entries before it too */
+#define RECV_ID UINT64_MAX
+
+static int post(struct weft_ib_lane *ib, struct ibv_send_wr *wr)
+{
+	struct ibv_send_wr *bad;
+	int err = ibv_post_send(ib->qp, wr, &bad);
+
+	return weft_unlikely(err) ? weft_ib_call_failed(ib, "post a write", err) : 0;
+}
+
+static int ib_put(struct weft_lane *lane, const struct weft_piece *piece)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+	uint32_t launched = atomic_load_explicit(&lane->launched, memory_order_relaxed);
+	struct ibv_sge sge = { (uintptr_t)piece->data, piece->len, piece->lkey };
+	struct ibv_send_wr *wr = &ib->write;
+
+	wr->sg_list = &sge;
+	wr->num_sge = piece->len != 0; /* to some adapters a length of 0 means 2 GiB */
+	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	wr->send_flags = IBV_SEND_SIGNALED | (piece->len <= ib->max_inline ? IBV_SEND_INLINE : 0);
+	wr->imm_data = htobe32(piece->label.ticket);
+	wr->wr.rdma.remote_addr = piece->remote_addr;
+	wr->wr.rdma.rkey = piece->rkey;
+	atomic_store_explicit(&lane->launched, launched + 1, memory_order_relaxed);
+	return post(ib, wr);
+}
+
+/*
+ * Verbs does not promise in what order the bytes of a write appear, so a cell counts as there only
+ * when its seal matches both its words and its place in the sequence. An empty cell never does.
+ */
+static uint64_t seal_of(const uint64_t *words, uint64_t number)
+{
+	uint64_t seal = number + 1;
+
+#pragma GCC unroll 7
+	for (size_t i = 0; i < WEFT_NOTE_BYTES / 8; i++)
+		seal = (seal ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
+	return seal;
+}
+
+/* Write count cells that do not wrap. */
+static int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned count)
+{
+	size_t first = ib->cells % WEFT_IB_CELLS;
+	struct weft_ib_cell *cell = &ib->mailbox[first];
+	struct ibv_sge sge = { (uintptr_t)cell, count * (uint32_t)sizeof(*cell), ib->mailbox_mr->lkey };
+	struct ibv_send_wr *wr = &ib->write;
+
+	for (unsigned i = 0; i < count; i++, cell++, notes += WEFT_NOTE_BYTES) {
+		memcpy(cell->words, notes, WEFT_NOTE_BYTES);
+		cell->seal = seal_of(cell->words, ib->cells++);
+	}
+	wr->wr_id = ++ib->notes_posted;
+	wr->sg_list = &sge;
+	wr->num_sge = 1;
+	wr->opcode = IBV_WR_RDMA_WRITE;
+	wr->send_flags = (ib->notes_posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
+			 (sge.length <= ib->max_inline ? IBV_SEND_INLINE : 0);
+	wr->wr.rdma.remote_addr = ib->peer.mailbox_addr + first * sizeof(*cell);
+	wr->wr.rdma.rkey = ib->peer.mailbox_rkey;
+	return post(ib, wr);
+}
+
+/* Only a receiver tells. The adapter acknowledges by itself. */
+static int ib_tell(struct weft_lane *lane, const void *notes, unsigned count)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+	const char *next = notes;
+	int err = 0;
+
+	if (weft_unlikely(ib->notes_posted - ib->notes_retired > WEFT_IB_NOTE_DEPTH - 2))
+		return -EAGAIN;
+	while (count && !err) {
+		unsigned run = WEFT_MIN(count, WEFT_IB_CELLS - (unsigned)(ib->cells % WEFT_IB_CELLS));
+
+		err = write_cells(ib, next, run);
+		next += (size_t)run * WEFT_NOTE_BYTES;
+		count -= run;
+	}
+	return err;
+}
+
+WEFT_COLD static void refused(struct weft_ib_lane *ib, int err, const char *why)
+{
+	if (ib->err)
+		return;
+	snprintf(ib->lane.why, sizeof(ib->lane.why), "%s", why);
+	ib->err = err;
+}
+
+static void read_mailbox(struct weft_ib_lane *ib)
+{
+	for (;;) {
+		const volatile struct weft_ib_cell *cell = &ib->mailbox[ib->cells % WEFT_IB_CELLS];
+		uint64_t words[WEFT_COUNT(cell->words)], seal = cell->seal;
+		int err;
+
+		if (!seal)
+			return;
+		/* Judge a copy, since the adapter may still be writing the cell. */
+#pragma GCC unroll 7
+		for (size_t i = 0; i < WEFT_COUNT(words); i++)
+			words[i] = cell->words[i];
+		if (seal != seal_of(words, ib->cells))
+			return;
+		/* Cleared before the note is acted on, which is what lets the peer reuse the cell. */
+		ib->mailbox[ib->cells++ % WEFT_IB_CELLS].seal = 0;
+		err = ib->lane.upcalls->heard(&ib->lane, words);
+		if (weft_unlikely(err)) {
+			refused(ib, err, "a note makes no sense");
+			return;
+		}
+	}
+}
+
+int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
+{
+	struct ibv_recv_wr chain[RECV_BATCH], *bad;
+	int err = 0;
+
+	for (size_t i = 0; i < RECV_BATCH; i++)
+		chain[i] = (struct ibv_recv_wr){ .wr_id = RECV_ID, .next = &chain[i + 1] };
+	chain[RECV_BATCH - 1].next = NULL;
+	for (; count >= RECV_BATCH && !err; count -= RECV_BATCH)
+		err = ibv_post_recv(ib->qp, chain, &bad);
+	ib->recvs_spent = count;
+	return err ? weft_ib_call_failed(ib, "post receives", err) : 0;
+}
+
+int weft_ib_reap(struct weft_ib_lane *ib)
+{
+	uint32_t delivered = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
+	struct ibv_wc wcs[REAP_BATCH];
+	int count = ibv_poll_cq(ib->cq, REAP_BATCH, wcs);
+
+	if (weft_unlikely(count < 0))
+		weft_ib_call_failed(ib, "poll a completion queue", EIO);
+	for (const struct ibv_wc *wc = wcs; wc < wcs + WEFT_MAX(count, 0); wc++) {
+		if (weft_unlikely(wc->status != IBV_WC_SUCCESS)) {
+			weft_ib_completion_failed(ib, wc);
+		} else if (ib->sender) {
+			delivered++;
+		} else if (wc->wr_id != RECV_ID) {
+			ib->notes_retired = (uint32_t)wc->wr_id;
+		} else {
+			struct weft_label label = { .ticket = be32toh(wc->imm_data) };
+			int err = ib->lane.upcalls->landed(&ib->lane, &label, wc->byte_len);
+
+			if (weft_unlikely(err))
+				refused(ib, err, "a piece does not fit its message");
+			ib->recvs_spent++;
+			delivered++;
+		}
+	}
+	atomic_store_explicit(&ib->lane.delivered, delivered, memory_order_relaxed);
+	return count;
+}
+
+static int ib_poll(struct weft_lane *lane)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+
+	if (ib->sender) {
+		read_mailbox(ib);
+		if (atomic_load_explicit(&lane->launched, memory_order_relaxed) ==
+		    atomic_load_explicit(&lane->delivered, memory_order_relaxed))
+			return ib->err;
+	}
+	weft_ib_reap(ib);
+	if (ib->recvs_spent >= RECV_BATCH && !ib->err)
+		weft_ib_post_recvs(ib, ib->recvs_spent);
+	return ib->err;
+}
+
+const struct weft_transport weft_ib_transport = {
+	.name = "ib",
+	.bit = WEFT_IB,
+	.places = true,
+	.survey = weft_ib_survey,
+	.pin = weft_ib_pin,
+	.unpin = weft_ib_unpin,
+	.open = weft_ib_open,
+	.connect = weft_ib_connect,
+	.put = ib_put,
+	.tell = ib_tell,
+	.poll = ib_poll,
+	.fence = weft_ib_fence,
+	.close = weft_ib_close,
+};
+
+WEFT_MODULE(&weft_ib_transport);

@@ -1,0 +1,183 @@
+/* The TCP lane's operations, on the caller's thread or on a copy thread. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/socket.h"
+#include "net-socket/tcp.h"
+
+#define HOME_DEPTH 1024 /* small pieces are acknowledged in batches */
+#define BULK_DEPTH 32
+#define READS_PER_STEP 2
+
+static struct weft_tcp_lane *tcp_of(struct weft_lane *lane)
+{
+	return WEFT_OWNER(lane, struct weft_tcp_lane, lane);
+}
+
+static int step(struct weft_tcp_lane *tcp)
+{
+	int more = 1;
+
+	if (weft_tcp_backlog(tcp))
+		weft_tcp_write(tcp);
+	for (int i = 0; i < READS_PER_STEP && more > 0 && !tcp->reader.ack_due; i++)
+		more = weft_tcp_read(tcp);
+	if (more < 0)
+		return more;
+	if (tcp->reader.ack_due && !weft_tcp_queue_notes(tcp, NULL, 0))
+		weft_tcp_write(tcp);
+	/* After a reset the socket is read to its end first; any other write error is final. */
+	if (weft_unlikely(tcp->writer.err)) {
+		tcp->reader.ack_due = false;
+		if (tcp->writer.err != -EPIPE && tcp->writer.err != -ECONNRESET) {
+			snprintf(tcp->lane.why, sizeof(tcp->lane.why), "cannot write: %s",
+				 strerror(-tcp->writer.err));
+			return tcp->writer.err;
+		}
+	}
+	return 0;
+}
+
+static uint32_t tcp_waits_for(struct weft_lane *lane, int *fd)
+{
+	*fd = tcp_of(lane)->fd;
+	return EPOLLIN | (weft_tcp_backlog(tcp_of(lane)) ? EPOLLOUT : 0);
+}
+
+static void free_lane(struct weft_tcp_lane *tcp)
+{
+	weft_socket_close(tcp->fd);
+	pthread_mutex_destroy(&tcp->lock);
+	free(tcp->writer.queue);
+	free(tcp);
+}
+
+static void run_threaded(struct weft_task *task)
+{
+	struct weft_tcp_lane *tcp = WEFT_OWNER(task, struct weft_tcp_lane, task);
+	uint32_t events = 0;
+	bool closed;
+	int fd = -1;
+
+	pthread_mutex_lock(&tcp->lock);
+	if (!atomic_load(&tcp->fenced) && !atomic_load(&tcp->err)) {
+		int err = step(tcp);
+
+		if (err)
+			atomic_store(&tcp->err, err);
+		else
+			events = tcp_waits_for(&tcp->lane, &fd);
+	}
+	closed = tcp->closed;
+	pthread_mutex_unlock(&tcp->lock);
+	weft_task_watch(task, fd, events);
+	if (closed) {
+		weft_task_end(task);
+		free_lane(tcp);
+	}
+}
+
+static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
+		    struct weft_endpoint *own, struct weft_lane **out)
+{
+	uint32_t depth = args->thread < 0 ? HOME_DEPTH : BULK_DEPTH;
+	uint32_t frames = 2 * WEFT_MAX(args->sender ? depth : 0, WEFT_TCP_NOTE_FRAMES);
+	struct weft_loop *thread = NULL;
+	struct weft_tcp_lane *tcp;
+	int err = args->thread < 0 ? 0 : weft_tcp_pool_thread(args->thread, &thread);
+
+	(void)own;
+	if (err)
+		return err;
+	tcp = calloc(1, sizeof(*tcp));
+	if (!tcp || !(tcp->writer.queue = calloc(frames, sizeof(*tcp->writer.queue)))) {
+		free(tcp);
+		return weft_fail(ENOMEM, "%s: cannot allocate a lane", rail->name);
+	}
+	tcp->lane.transport = rail->transport;
+	tcp->lane.upcalls = args->upcalls;
+	tcp->lane.user = args->user;
+	tcp->lane.depth = depth;
+	tcp->lane.max_piece = WEFT_TCP_MAX_PIECE;
+	tcp->fd = args->fd;
+	tcp->sender = args->sender;
+	tcp->writer.mask = frames - 1;
+	tcp->threaded = thread != NULL;
+	pthread_mutex_init(&tcp->lock, NULL);
+	*out = &tcp->lane;
+	if (thread) {
+		weft_task_init(&tcp->task, thread, run_threaded);
+		weft_task_poke(&tcp->task);
+	}
+	return 0;
+}
+
+static int tcp_put(struct weft_lane *lane, const struct weft_piece *piece)
+{
+	struct weft_tcp_lane *tcp = tcp_of(lane);
+
+	weft_tcp_queue_piece(tcp, piece);
+	if (tcp->threaded) {
+		weft_task_poke(&tcp->task);
+		return 0;
+	}
+	weft_tcp_write(tcp);
+	return tcp->writer.err;
+}
+
+/* Notes go only by lanes on the caller's thread. */
+static int tcp_tell(struct weft_lane *lane, const void *notes, unsigned count)
+{
+	int err = weft_tcp_queue_notes(tcp_of(lane), notes, count);
+
+	weft_tcp_write(tcp_of(lane));
+	return err;
+}
+
+static int tcp_poll(struct weft_lane *lane)
+{
+	struct weft_tcp_lane *tcp = tcp_of(lane);
+
+	return tcp->threaded ? atomic_load(&tcp->err) : step(tcp);
+}
+
+/* The descriptor stays open until close(), because a loop may still be watching it. */
+static void tcp_fence(struct weft_lane *lane)
+{
+	struct weft_tcp_lane *tcp = tcp_of(lane);
+
+	/* The flag keeps a busy thread from starting another step ahead of us. */
+	atomic_store(&tcp->fenced, true);
+	pthread_mutex_lock(&tcp->lock);
+	shutdown(tcp->fd, SHUT_RDWR);
+	pthread_mutex_unlock(&tcp->lock);
+}
+
+static void tcp_close(struct weft_lane *lane)
+{
+	struct weft_tcp_lane *tcp = tcp_of(lane);
+
+	if (!tcp->threaded) {
+		free_lane(tcp);
+		return;
+	}
+	pthread_mutex_lock(&tcp->lock);
+	tcp->closed = true;
+	weft_task_poke(&tcp->task);
+	pthread_mutex_unlock(&tcp->lock);
+}
+
+const struct weft_transport weft_tcp_transport = {
+	.name = "tcp",
+	.bit = WEFT_TCP,
+	.survey = weft_tcp_survey,
+	.open = tcp_open,
+	.put = tcp_put,
+	.tell = tcp_tell,
+	.poll = tcp_poll,
+	.waits_for = tcp_waits_for,
+	.fence = tcp_fence,
+	.close = tcp_close,
+};

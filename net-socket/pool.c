@@ -1,0 +1,39 @@
+/*
+ * The process's copy threads. One core moves only a few GB/s through TCP, and NCCL gives all
+ * connections of a GPU a single thread. Bulk lane i of every connection belongs to thread i, so
+ * each message can use the whole pool and no lane is ever contended.
+ */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "net-socket/tcp.h"
+
+#define MAX_AUTOMATIC 8
+/* Longer than the gaps within a collective, since waking a thread costs tens of microseconds. */
+#define SPIN_NS (200 * WEFT_USEC)
+
+int weft_tcp_pool_size(const struct weft_config *config, int cores)
+{
+	/* Half the cores are the application's; NCCL's proxy and the caller spin on two more. */
+	int spare = cores / 2 - 2;
+
+	if (config->tcp_threads != WEFT_AUTO)
+		return config->tcp_threads;
+	return spare < 1 ? 0 : WEFT_MIN(spare, MAX_AUTOMATIC);
+}
+
+int weft_tcp_pool_thread(int index, struct weft_loop **out)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static struct weft_loop *threads[WEFT_TCP_MAX_THREADS];
+	char name[24];
+	int err = 0;
+
+	snprintf(name, sizeof(name), "weft-copy%d", index);
+	pthread_mutex_lock(&lock);
+	if (!threads[index])
+		err = weft_loop_start(name, SPIN_NS, &threads[index]);
+	*out = threads[index];
+	pthread_mutex_unlock(&lock);
+	return err;
+}

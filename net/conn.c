@@ -1,0 +1,189 @@
+/* A connection's lanes: making, polling and freeing them, and routing what they bring. */
+#include "net/conn.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/socket.h"
+
+static int heard_tally(struct weft_conn *conn, const struct weft_note *note)
+{
+	struct weft_path *path;
+
+	if (!note->tally.lane || note->tally.lane >= WEFT_MAX_LANES)
+		return -EPROTO;
+	path = &conn->paths[note->tally.lane];
+	if (!path->lane || path->epoch != note->tally.epoch)
+		return 0;
+	/* The receiver's count is the truth: it may have closed before its adapter's last ack. */
+	weft_path_fence(path);
+	if (note->tally.pieces - path->retired > path->put - path->retired)
+		return 0;
+	atomic_store(&path->lane->delivered, note->tally.pieces);
+	return 0;
+}
+
+static int heard(struct weft_lane *lane, const void *bytes)
+{
+	struct weft_path *path = lane->user;
+	struct weft_conn *conn = path->conn;
+	struct weft_note note;
+
+	if (path->threaded)
+		return -EPROTO;
+	memcpy(&note, bytes, sizeof(note));
+	if (note.kind == WEFT_CREDIT && conn->sender)
+		return weft_send_heard_credit(conn, &note);
+	if (path != conn->paths)
+		return -EPROTO;
+	if (note.kind == WEFT_BYE)
+		return weft_conn_heard_bye(conn, &note);
+	if (conn->sender)
+		return note.kind == WEFT_TALLY ? heard_tally(conn, &note) : -EPROTO;
+	if (note.kind == WEFT_READY)
+		conn->ready = true;
+	else if (note.kind == WEFT_WANT)
+		weft_recv_heard_want(conn);
+	else
+		return -EPROTO;
+	return 0;
+}
+
+static const struct weft_upcalls upcalls = { weft_recv_place, weft_recv_landed, heard };
+
+int weft_conn_create(const struct weft_device *device, bool sender,
+		     const struct weft_secret *secret, struct weft_conn **out)
+{
+	struct weft_conn *conn = calloc(1, sizeof(*conn));
+
+	if (conn && sender)
+		conn->tx = weft_tx_create(conn);
+	else if (conn)
+		conn->rx = weft_rx_create(conn);
+	if (!conn || !conn->tx) {
+		free(conn);
+		return weft_fail(ENOMEM, "%s: cannot allocate a connection", device->name);
+	}
+	pthread_mutex_init(&conn->lock, NULL);
+	conn->sender = sender;
+	conn->device = device;
+	conn->lead = conn->paths;
+	conn->joins = (struct weft_expected){ *secret, WEFT_JOIN, weft_bulk_greet };
+	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
+		conn->paths[i].conn = conn;
+	*out = conn;
+	return 0;
+}
+
+static void drop_lane(struct weft_path *path)
+{
+	if (path->dial)
+		weft_dial_end(path->dial);
+	if (path->lane) {
+		weft_path_fence(path);
+		path->lane->transport->close(path->lane);
+	}
+	free(path->flights);
+	*path = (struct weft_path){ .conn = path->conn };
+}
+
+static int open_lane(struct weft_conn *conn, unsigned index, struct weft_rail *rail,
+		     struct weft_lane_args *args, struct weft_endpoint *own)
+{
+	struct weft_path *path = &conn->paths[index];
+	int err;
+
+	args->upcalls = &upcalls;
+	args->user = path;
+	args->sender = conn->sender;
+	path->threaded = args->thread >= 0;
+	err = rail->transport->open(rail, args, own, &path->lane);
+	if (err) {
+		weft_socket_close(args->fd);
+		return err;
+	}
+	if (conn->sender && !(path->flights = weft_flights_create(path->lane->depth))) {
+		drop_lane(path);
+		return weft_fail(ENOMEM, "%s: cannot allocate a lane", rail->name);
+	}
+	conn->path_count = WEFT_MAX(conn->path_count, index + 1);
+	return 0;
+}
+
+int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail,
+			  struct weft_offer *own)
+{
+	struct weft_lane_args args = { .fd = -1, .thread = -1 };
+
+	own->transport = conn->device->rails[rail]->transport->bit;
+	own->rail = rail;
+	conn->paths[index].rail = (uint8_t)rail;
+	return open_lane(conn, index, conn->device->rails[rail], &args, &own->endpoint);
+}
+
+int weft_conn_open_socket(struct weft_conn *conn, unsigned index, int fd)
+{
+	struct weft_lane_args args = { .fd = fd, .thread = (int)index - 1 };
+
+	return open_lane(conn, index, conn->device->home, &args, NULL);
+}
+
+void weft_conn_drop_lanes(struct weft_conn *conn, unsigned first)
+{
+	for (unsigned i = first; i < WEFT_MAX_LANES; i++)
+		drop_lane(&conn->paths[i]);
+	conn->path_count = first;
+}
+
+void weft_conn_destroy(struct weft_conn *conn)
+{
+	weft_conn_drop_lanes(conn, 0);
+	pthread_mutex_destroy(&conn->lock);
+	free(conn->tx);
+	free(conn);
+}
+
+int weft_conn_tell(struct weft_path *path, const struct weft_note *notes, unsigned count)
+{
+	return weft_path_up(path) ? path->lane->transport->tell(path->lane, notes, count) : -ENOTCONN;
+}
+
+void weft_conn_progress(struct weft_conn *conn, unsigned first)
+{
+	for (unsigned i = first; i < conn->path_count; i++) {
+		struct weft_path *path = &conn->paths[i];
+		int err = weft_path_up(path) ? path->lane->transport->poll(path->lane) : 0;
+
+		if (weft_unlikely(err))
+			weft_path_lost(path, err);
+	}
+	if (weft_unlikely(conn->fault.err))
+		weft_conn_check_fault(conn);
+	if (conn->sender)
+		weft_send_advance(conn);
+	else
+		weft_recv_advance(conn);
+}
+
+int weft_req_test(struct weft_req *req, size_t sizes[WEFT_MAX_GROUP])
+{
+	struct weft_conn *conn = req->conn;
+	int result;
+
+	weft_conn_lock(conn);
+	result = conn->sender ? weft_send_test(req, sizes) : weft_recv_test(req, sizes);
+	if (weft_unlikely(conn->fault.err) && result == -EAGAIN)
+		result = weft_conn_verdict(conn);
+	weft_conn_unlock(conn);
+	return result;
+}
+
+int weft_conn_refuse_buffer(const struct weft_conn *conn, const void *data, size_t len)
+{
+	if (len > WEFT_MAX_MESSAGE)
+		return weft_refuse(EINVAL, "a message of %zu bytes is over the limit of %zu", len,
+				   WEFT_MAX_MESSAGE);
+	return weft_refuse(EINVAL,
+			   "%s: the %zu bytes at %p are not within the registration passed with them",
+			   conn->device->name, len, data);
+}

@@ -1,0 +1,32 @@
+/*
+ * Doors are the listening sockets: one per process and address, however many peers there are.
+ * The service thread reads each caller's greeting and hands the socket to whoever expects its
+ * secret. Everyone else is a stranger, and is counted and dropped. Thread-safe.
+ */
+#ifndef WEFT_NET_DOOR_H
+#define WEFT_NET_DOOR_H
+
+#include "net/wire.h"
+
+struct weft_caller {
+	int fd;
+	union weft_addr from;
+	struct weft_greeting greeting;
+};
+
+struct weft_expected {
+	struct weft_secret secret;
+	enum weft_greeting_kind kind;
+	/* Runs on the service thread. Returns whether it took the caller's socket. */
+	bool (*greet)(struct weft_expected *expected, const struct weft_caller *caller);
+};
+
+/* List the rail's doors in the handle, opening them on first use. */
+int weft_door_list(const struct weft_rail *rail, struct weft_handle *handle);
+
+int weft_door_expect(struct weft_expected *expected);
+
+/* Once this returns, greet() is not running and will not run. Hold no lock that it takes. */
+void weft_door_forget(struct weft_expected *expected);
+
+#endif

@@ -1,0 +1,115 @@
+/*
+ * The transport core: devices, one-way connections, and tagged messages.
+ *
+ * Functions return 0 or a negative errno, and log a failure once. None waits for a peer: -EAGAIN
+ * means "nothing was done; call again". Send, receive and test on one connection belong to one
+ * thread at a time; registration may run beside them.
+ *
+ *   -EMSGSIZE   a send was larger than its receive
+ *   -ECANCELED  the request's memory was deregistered
+ *   -ENOTCONN   the peer is gone, cannot be reached, or broke the protocol
+ *   -EINVAL     a bad argument
+ */
+#ifndef WEFT_NET_NET_H
+#define WEFT_NET_NET_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/log.h"
+#include "net/lane.h"
+
+#define WEFT_HANDLE_BYTES 128
+#define WEFT_MAX_GROUP 8  /* buffers in one receive */
+#define WEFT_MAX_RECVS 32 /* open receives on a connection */
+#define WEFT_MAX_SENDS (WEFT_MAX_RECVS * WEFT_MAX_GROUP)
+#define WEFT_MAX_MESSAGE ((size_t)1 << 40)
+#define WEFT_MAX_RAILS 8 /* of one device */
+#define WEFT_MAX_DEVICES 128
+
+struct weft_device {
+	char name[WEFT_NAME_BYTES];
+	struct weft_rail *rails[WEFT_MAX_RAILS];
+	int rail_count;
+	struct weft_rail *home; /* the TCP rail over which its connections are set up */
+};
+
+struct weft_passed {
+	char transport[8];
+	char name[WEFT_NAME_BYTES];
+	char why[WEFT_WHY_BYTES];
+};
+
+struct weft_scope;
+struct weft_listen;
+struct weft_conn;
+struct weft_mr;
+struct weft_req;
+
+/*
+ * Read the settings and find the devices, once per process; it cannot fail, but may find none.
+ * Lines go to logger from now on, or with NULL to Weft's own. Call before anything else here.
+ */
+void weft_net_open(weft_logger logger);
+
+const struct weft_config *weft_net_config(void);
+int weft_device_count(void);
+/* NULL, with a warning, if there is no such device. */
+const struct weft_device *weft_device_get(int index);
+/* What was not made a device, and why; NULL past the last. */
+const struct weft_passed *weft_passed_get(int index);
+
+/* A scope owns listens and half-made connections, so that an abort can free them all. */
+int weft_scope_open(struct weft_scope **out);
+/* Ignores what is not an open scope: NCCL may finalize with the context of another plugin. */
+void weft_scope_close(struct weft_scope *scope);
+
+/* Fill handle, which a sender can then use once. */
+int weft_listen_open(struct weft_scope *scope, int device, void *handle, struct weft_listen **out);
+/* The receiving end. It does not depend on the listen afterwards. */
+int weft_listen_accept(struct weft_listen *listen, struct weft_conn **out);
+void weft_listen_close(struct weft_listen *listen);
+
+/* The sending end. After -EAGAIN, call again with the handle at the same address. */
+int weft_conn_connect(struct weft_scope *scope, int device, const void *handle,
+		      struct weft_conn **out);
+
+/*
+ * Drop open requests and registrations, and touch no buffer again. Sends that were reported done
+ * are still delivered.
+ */
+void weft_conn_close(struct weft_conn *conn);
+
+/* Make any part of the range usable on conn. Equal ranges share one registration. */
+int weft_mr_register(struct weft_conn *conn, void *data, size_t len, struct weft_mr **out);
+/* If an open request uses mr, this ends the connection, and nothing touches its buffers again. */
+void weft_mr_deregister(struct weft_conn *conn, struct weft_mr *mr);
+
+/*
+ * Start a send, which pairs with the oldest unpaired receive of the same tag. Keep the data
+ * unchanged until the request is done. mr may be NULL on a TCP device.
+ */
+int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag,
+		   struct weft_mr *mr, struct weft_req **out);
+
+struct weft_recv_args {
+	int count;
+	void *const *data;
+	const size_t *room;
+	const int *tags;
+	void *const *mrs; /* of struct weft_mr */
+	bool polled;	  /* a GPU reads the buffers before the request is done */
+};
+
+/* Start a receive of count messages, which is done when all have come. */
+int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args,
+		   struct weft_req **out);
+
+/*
+ * Drive req's connection. Returns -EAGAIN while req is open. Once it is done, it is freed, the
+ * size of each message is in sizes, and the number of messages is returned.
+ */
+int weft_req_test(struct weft_req *req, size_t sizes[WEFT_MAX_GROUP]);
+
+#endif

@@ -1,0 +1,374 @@
+/*
+ * The receiving end: posted buffers, their credits, and the eager window.
+ *
+ * Every piece has a home before it is sent, so a lane never has to stop reading: a credited piece
+ * names its slot, and an eager message that finds no buffer waits in the window.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/ordered.h"
+#include "net/conn.h"
+
+/*
+ * On TCP a credit is a system call, and a buffer's size says nothing of its message's. So credits
+ * are held back in batches, except for a while after the sender has needed one.
+ */
+#define CREDIT_BATCH 64
+#define PROMPT_POSTS 16
+
+#define SLOT_OPEN (1u << 16)
+
+struct slot {
+	/* SLOT_OPEN and the slot's number while pieces may land. Publishes the fields below. */
+	_Atomic uint32_t open;
+	_Atomic uint32_t pieces;
+	_Atomic size_t size;
+	char *data;
+	size_t room;
+	bool ordered;
+	/* The rest is under the connection's lock. */
+	bool listed;
+	uint16_t number;
+	int32_t tag;
+	uint32_t credit; /* how many credits came before this one's */
+	const struct weft_mr *mr;
+	TAILQ_ENTRY(slot) link;
+};
+
+struct recv {
+	struct weft_req req;
+	SLIST_ENTRY(recv) link;
+	unsigned count; /* 0 while free */
+	struct slot slots[WEFT_MAX_GROUP];
+};
+
+/* An eager message in the window. */
+struct early {
+	uint32_t home, len;
+	int32_t tag;
+	bool taken;
+};
+
+struct weft_rx {
+	SLIST_HEAD(, recv) free;
+	TAILQ_HEAD(, slot) unclaimed; /* by an eager message, oldest first */
+	struct slot *claimed;	      /* by the one that is arriving */
+	uint32_t credits_made;
+	unsigned held;	    /* credits not yet sent */
+	unsigned prompt;    /* how many more posts send theirs at once */
+	size_t small_bytes; /* of the sender's ring, which the next credits will free */
+	bool due;	    /* send credits and acknowledgements now */
+	uint32_t early_tail, early_head;
+	struct weft_note credits[WEFT_NOTES_AT_ONCE];
+	struct recv recvs[WEFT_MAX_RECVS];
+	struct early early[WEFT_WINDOW_MESSAGES];
+	char window[WEFT_WINDOW_BYTES];
+};
+
+struct weft_rx *weft_rx_create(struct weft_conn *conn)
+{
+	struct weft_rx *rx = calloc(1, sizeof(*rx));
+
+	if (!rx)
+		return NULL;
+	TAILQ_INIT(&rx->unclaimed);
+	for (unsigned i = WEFT_MAX_RECVS; i--;) {
+		rx->recvs[i].req.conn = conn;
+		for (unsigned j = 0; j < WEFT_MAX_GROUP; j++)
+			rx->recvs[i].slots[j].number = (uint16_t)(i * WEFT_MAX_GROUP + j);
+		SLIST_INSERT_HEAD(&rx->free, &rx->recvs[i], link);
+	}
+	return rx;
+}
+
+/* The open slot that a ticket from the wire names, or NULL. */
+static struct slot *slot_of(struct weft_rx *rx, uint32_t ticket)
+{
+	unsigned index = ticket % WEFT_SLOTS;
+	struct slot *slot = &rx->recvs[index / WEFT_MAX_GROUP].slots[index % WEFT_MAX_GROUP];
+	uint32_t open = atomic_load_explicit(&slot->open, memory_order_acquire);
+
+	return open == (SLOT_OPEN | (ticket & WEFT_SLOT_MASK)) ? slot : NULL;
+}
+
+static bool is_open(const struct slot *slot)
+{
+	return atomic_load_explicit(&slot->open, memory_order_acquire) != 0;
+}
+
+static void finish(struct slot *slot, size_t size)
+{
+	atomic_store_explicit(&slot->size, size, memory_order_relaxed);
+	atomic_store_explicit(&slot->open, 0, memory_order_release);
+}
+
+static void unlist(struct weft_rx *rx, struct slot *slot)
+{
+	if (slot->listed)
+		TAILQ_REMOVE(&rx->unclaimed, slot, link);
+	slot->listed = false;
+}
+
+/*
+ * Credits before the horizon were heard by the sender, so those of this tag went to earlier
+ * messages, which may still be on their way over other lanes.
+ */
+static struct slot *claim(struct weft_rx *rx, const struct weft_label *label)
+{
+	struct slot *slot;
+
+	TAILQ_FOREACH(slot, &rx->unclaimed, link)
+		if (slot->tag == label->tag && (int32_t)(slot->credit - label->horizon) >= 0 &&
+		    is_open(slot))
+			break;
+	if (slot)
+		unlist(rx, slot);
+	return slot;
+}
+
+static int fill_from_window(struct weft_conn *conn, struct slot *slot, uint32_t home, uint32_t len)
+{
+	if (weft_unlikely(len > slot->room))
+		return weft_conn_oversize(conn, len, slot->room, slot->tag);
+	if (slot->ordered)
+		weft_ordered_copy(slot->data, conn->rx->window + home, len);
+	else if (len)
+		memcpy(slot->data, conn->rx->window + home, len);
+	finish(slot, len);
+	return 0;
+}
+
+static int place_eager(struct weft_path *path, const struct weft_label *label, uint32_t len,
+		       struct weft_spot *spot)
+{
+	struct weft_conn *conn = path->conn;
+	struct weft_rx *rx = conn->rx;
+	struct slot *slot;
+
+	if (weft_unlikely(path != conn->paths || len > WEFT_SMALL_BYTES ||
+			  label->home > WEFT_WINDOW_BYTES - len))
+		return -EPROTO;
+	slot = rx->claimed = claim(rx, label);
+	if (weft_unlikely(slot && len > slot->room))
+		return weft_conn_oversize(conn, len, slot->room, label->tag);
+	*spot = slot ? (struct weft_spot){ slot->data, slot->ordered }
+		     : (struct weft_spot){ rx->window + label->home, false };
+	return 0;
+}
+
+int weft_recv_place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
+		    struct weft_spot *spot)
+{
+	struct weft_path *path = lane->user;
+	struct slot *slot;
+
+	if (!label->ticket)
+		return place_eager(path, label, len, spot);
+	slot = slot_of(path->conn->rx, label->ticket);
+	if (weft_unlikely(!slot || label->offset > slot->room || len > slot->room - label->offset))
+		return -EPROTO;
+	*spot = (struct weft_spot){ len ? slot->data + label->offset : NULL, slot->ordered };
+	return 0;
+}
+
+static int land_eager(struct weft_conn *conn, const struct weft_label *label, uint32_t len)
+{
+	struct weft_rx *rx = conn->rx;
+	struct slot *slot = rx->claimed;
+
+	if (slot) {
+		finish(slot, len);
+		return 0;
+	}
+	slot = claim(rx, label); /* one may have been posted while the message came in */
+	if (slot)
+		return fill_from_window(conn, slot, label->home, len);
+	if (weft_unlikely(rx->early_head - rx->early_tail == WEFT_WINDOW_MESSAGES))
+		return -EPROTO;
+	rx->early[rx->early_head++ % WEFT_WINDOW_MESSAGES] =
+		(struct early){ label->home, len, label->tag, false };
+	return 0;
+}
+
+int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+{
+	uint32_t pieces = label->ticket >> WEFT_SLOT_BITS;
+	struct weft_path *path = lane->user;
+	struct weft_conn *conn = path->conn;
+	size_t size = len;
+	struct slot *slot;
+
+	weft_path_count_bytes(path, len);
+	if (path == conn->paths) {
+		if (len <= WEFT_SMALL_BYTES)
+			conn->rx->small_bytes += len;
+		if (!label->ticket)
+			return land_eager(conn, label, len);
+	}
+	slot = slot_of(conn->rx, label->ticket);
+	if (weft_unlikely(!slot || !pieces))
+		return -EPROTO;
+	if (pieces > 1) {
+		atomic_fetch_add(&slot->size, len);
+		if (atomic_fetch_add(&slot->pieces, 1) + 1 < pieces)
+			return 0;
+		size = atomic_load(&slot->size);
+	}
+	if (weft_unlikely(size > slot->room))
+		return -EPROTO;
+	finish(slot, size);
+	return 0;
+}
+
+void weft_recv_heard_want(struct weft_conn *conn)
+{
+	conn->rx->due = true;
+	conn->rx->prompt = WEFT_MAX(conn->rx->prompt, 1);
+}
+
+void weft_recv_advance(struct weft_conn *conn)
+{
+	struct weft_rx *rx = conn->rx;
+
+	if ((rx->due || rx->small_bytes >= WEFT_WINDOW_BYTES / 4) && conn->ready &&
+	    weft_conn_tell(conn->lead, rx->credits, rx->held) != -EAGAIN) {
+		rx->held = 0;
+		rx->small_bytes = 0;
+		rx->due = false;
+	}
+}
+
+/* Give the slot the oldest message of its tag that waits in the window, if there is one. */
+static bool take_early(struct weft_conn *conn, struct slot *slot)
+{
+	struct weft_rx *rx = conn->rx;
+
+	for (uint32_t i = rx->early_tail; i != rx->early_head; i++) {
+		struct early *early = &rx->early[i % WEFT_WINDOW_MESSAGES];
+
+		if (early->taken || early->tag != slot->tag)
+			continue;
+		early->taken = true;
+		fill_from_window(conn, slot, early->home, early->len);
+		while (rx->early_tail != rx->early_head &&
+		       rx->early[rx->early_tail % WEFT_WINDOW_MESSAGES].taken)
+			rx->early_tail++;
+		return true;
+	}
+	return false;
+}
+
+static void post(struct weft_conn *conn, struct slot *slot)
+{
+	struct weft_rx *rx = conn->rx;
+	struct weft_note *note = &rx->credits[rx->held++];
+
+	slot->number = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
+	slot->credit = rx->credits_made++;
+	atomic_store_explicit(&slot->pieces, 0, memory_order_relaxed);
+	atomic_store_explicit(&slot->size, 0, memory_order_relaxed);
+	atomic_store_explicit(&slot->open, SLOT_OPEN | slot->number, memory_order_release);
+	note->kind = WEFT_CREDIT;
+	note->slot = slot->number;
+	note->tag = slot->tag;
+	note->room = slot->room;
+	if (conn->placed) {
+		note->credit.addr = (uintptr_t)slot->data;
+		for (int i = 0; slot->mr && i < conn->device->rail_count; i++)
+			note->credit.rkeys[i] = slot->mr->region->pins[i].rkey;
+	} else if (!take_early(conn, slot)) {
+		slot->listed = true;
+		TAILQ_INSERT_TAIL(&rx->unclaimed, slot, link);
+	}
+}
+
+/* A receive is taken even after a fault: its message may be waiting in the window. */
+static int start_recv(struct weft_conn *conn, const struct weft_recv_args *args,
+		      struct weft_req **out)
+{
+	struct weft_rx *rx = conn->rx;
+	struct recv *recv = SLIST_FIRST(&rx->free);
+
+	if (weft_unlikely(!recv || rx->held > WEFT_NOTES_AT_ONCE - WEFT_MAX_GROUP)) {
+		weft_conn_drive(conn);
+		return weft_conn_verdict(conn);
+	}
+	SLIST_REMOVE_HEAD(&rx->free, link);
+	recv->count = (unsigned)args->count;
+	for (unsigned i = 0; i < recv->count; i++) {
+		struct slot *slot = &recv->slots[i];
+
+		slot->data = args->data[i];
+		slot->room = args->room[i];
+		slot->tag = args->tags[i];
+		slot->mr = args->mrs ? args->mrs[i] : NULL;
+		slot->ordered = args->polled;
+		post(conn, slot);
+	}
+	rx->due |= conn->placed || rx->prompt || rx->held >= CREDIT_BATCH;
+	rx->prompt -= rx->prompt > 0;
+	weft_recv_advance(conn);
+	*out = &recv->req;
+	return 0;
+}
+
+int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, struct weft_req **out)
+{
+	int err = 0;
+
+	if (weft_unlikely(args->count < 1 || args->count > WEFT_MAX_GROUP))
+		return weft_refuse(EINVAL, "a receive takes 1 to %d buffers, not %d", WEFT_MAX_GROUP,
+				   args->count);
+	for (int i = 0; i < args->count && !err; i++)
+		err = weft_conn_check_buffer(conn, args->data[i], args->room[i],
+					     args->mrs ? args->mrs[i] : NULL);
+	if (err)
+		return err;
+	weft_conn_lock(conn);
+	err = start_recv(conn, args, out);
+	weft_conn_unlock(conn);
+	return err;
+}
+
+static bool is_done(const struct recv *recv)
+{
+	for (unsigned i = 0; i < recv->count; i++)
+		if (is_open(&recv->slots[i]))
+			return false;
+	return true;
+}
+
+int weft_recv_test(struct weft_req *req, size_t *sizes)
+{
+	struct recv *recv = WEFT_OWNER(req, struct recv, req);
+	struct weft_rx *rx = req->conn->rx;
+	int count = (int)recv->count;
+
+	if (!is_done(recv)) {
+		weft_conn_drive(req->conn);
+		if (!is_done(recv))
+			return -EAGAIN;
+	}
+	for (int i = 0; i < count; i++) {
+		unlist(rx, &recv->slots[i]);
+		sizes[i] = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
+		if (sizes[i] > WEFT_SMALL_BYTES)
+			rx->prompt = PROMPT_POSTS;
+	}
+	recv->count = 0;
+	SLIST_INSERT_HEAD(&rx->free, recv, link);
+	return count;
+}
+
+bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr)
+{
+	for (size_t i = 0; i < WEFT_COUNT(conn->rx->recvs); i++) {
+		const struct recv *recv = &conn->rx->recvs[i];
+
+		for (unsigned j = 0; j < recv->count; j++)
+			if (is_open(&recv->slots[j]) && (!mr || recv->slots[j].mr == mr))
+				return true;
+	}
+	return false;
+}

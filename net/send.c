@@ -1,0 +1,425 @@
+/*
+ * The sending end: pairing sends with credits, the replay ring, and striping.
+ *
+ * A small message on TCP is copied to the replay ring, and is done once the kernel has it. If no
+ * credit is at hand it goes eagerly, and pairs with its credit when that comes; until then its
+ * place in the ring is also its home in the receiver's eager window. Any other message waits for
+ * its credit, is read from the caller's buffer, and is done when the peer has every piece.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "net/conn.h"
+
+#define STRIPE_BYTES (128 * WEFT_KIB) /* the smallest piece worth a lane of its own */
+#define LINE_BYTES 128		      /* LL128's line, which no cut may split */
+
+struct credit {
+	struct weft_note note;
+	TAILQ_ENTRY(credit) link;
+	bool unused;
+};
+
+struct send {
+	struct weft_req req;
+	STAILQ_ENTRY(send) link; /* in free or cutting */
+	enum { FREE, COPIED, DIRECT } state;
+	size_t size;
+	uint32_t launch; /* COPIED: done once the home lane has launched this many pieces */
+	uint32_t undelivered;
+	uint32_t ticket;
+	uint32_t piece_len;
+	size_t cut; /* how much has been put */
+	const char *data;
+	const struct weft_mr *mr;
+	/* Stays valid while a piece is undelivered, because its receive is then still open. */
+	const struct weft_note *credit;
+};
+
+/* A message in the replay ring. */
+struct kept {
+	struct weft_label label;
+	uint32_t len;
+	uint32_t end; /* the ring's head after it */
+	bool unacked, uncredited;
+};
+
+/* A piece on a lane: part of a send, or a kept message. */
+struct weft_flight {
+	struct send *send;
+	union {
+		size_t offset;
+		struct kept *kept;
+	};
+	uint32_t len;
+};
+
+struct weft_tx {
+	STAILQ_HEAD(, send) free, cutting;
+	TAILQ_HEAD(, credit) credits; /* unused ones, oldest first */
+	uint32_t credits_heard;
+	bool asked; /* a WANT is unanswered */
+	bool troubled; /* a put failed, and a poll will say why */
+	/* Counters that wrap: tail <= unpaired <= head. Before unpaired, all have their credit. */
+	uint32_t kept_tail, kept_unpaired, kept_head;
+	uint32_t ring_tail, ring_head;
+	uint32_t kept_at_poll, ring_at_poll;
+	struct send sends[WEFT_MAX_SENDS];
+	struct credit credit_of_slot[WEFT_SLOTS];
+	struct kept kept[WEFT_WINDOW_MESSAGES];
+	char ring[WEFT_WINDOW_BYTES];
+};
+
+struct weft_tx *weft_tx_create(struct weft_conn *conn)
+{
+	struct weft_tx *tx = calloc(1, sizeof(*tx));
+
+	if (!tx)
+		return NULL;
+	STAILQ_INIT(&tx->free);
+	STAILQ_INIT(&tx->cutting);
+	TAILQ_INIT(&tx->credits);
+	for (size_t i = 0; i < WEFT_COUNT(tx->sends); i++) {
+		tx->sends[i].req.conn = conn;
+		STAILQ_INSERT_TAIL(&tx->free, &tx->sends[i], link);
+	}
+	return tx;
+}
+
+struct weft_flight *weft_flights_create(uint32_t depth)
+{
+	return calloc(depth, sizeof(struct weft_flight));
+}
+
+static struct kept *kept_at(struct weft_tx *tx, uint32_t counter)
+{
+	return &tx->kept[counter % WEFT_WINDOW_MESSAGES];
+}
+
+/* Both ends pair the oldest send with the oldest receive of a tag, and so agree. */
+int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note)
+{
+	struct weft_tx *tx = conn->tx;
+	struct credit *credit = &tx->credit_of_slot[note->slot % WEFT_SLOTS];
+
+	tx->credits_heard++;
+	tx->asked = false;
+	while (tx->kept_unpaired != tx->kept_head && !kept_at(tx, tx->kept_unpaired)->uncredited)
+		tx->kept_unpaired++;
+	for (uint32_t i = tx->kept_unpaired; i != tx->kept_head; i++) {
+		struct kept *kept = kept_at(tx, i);
+
+		if (kept->uncredited && kept->label.tag == note->tag) {
+			kept->uncredited = false;
+			return 0;
+		}
+	}
+	if (weft_unlikely(credit->unused || note->slot > WEFT_SLOT_MASK))
+		return -EPROTO;
+	credit->note = *note;
+	credit->unused = true;
+	TAILQ_INSERT_TAIL(&tx->credits, credit, link);
+	return 0;
+}
+
+static struct credit *find_credit(struct weft_tx *tx, int tag)
+{
+	struct credit *credit;
+
+	TAILQ_FOREACH(credit, &tx->credits, link)
+		if (credit->note.tag == tag)
+			break;
+	return credit;
+}
+
+static bool has_room(const struct weft_path *path)
+{
+	return weft_path_up(path) && path->put - path->retired < path->lane->depth;
+}
+
+static void put(struct weft_path *path, const struct weft_piece *piece, struct weft_flight flight)
+{
+	path->flights[path->put++ & (path->lane->depth - 1)] = flight;
+	path->outstanding += piece->len;
+	weft_path_count_bytes(path, piece->len);
+	path->conn->tx->troubled |= path->lane->transport->put(path->lane, piece) != 0;
+}
+
+static void retire(struct weft_path *path)
+{
+	uint32_t delivered = atomic_load_explicit(&path->lane->delivered, memory_order_acquire);
+
+	while (path->retired != delivered) {
+		struct weft_flight *flight = &path->flights[path->retired++ & (path->lane->depth - 1)];
+
+		path->outstanding -= flight->len;
+		if (flight->send)
+			flight->send->undelivered--;
+		else
+			flight->kept->unacked = false;
+	}
+}
+
+static void trim_ring(struct weft_tx *tx)
+{
+	for (; tx->kept_tail != tx->kept_head; tx->kept_tail++) {
+		const struct kept *kept = kept_at(tx, tx->kept_tail);
+
+		if (kept->unacked || kept->uncredited)
+			break;
+		tx->ring_tail = kept->end;
+		tx->kept_unpaired += tx->kept_unpaired == tx->kept_tail;
+	}
+}
+
+/* Where len bytes would start in the ring: a message never wraps. */
+static uint32_t ring_start(const struct weft_tx *tx, size_t len)
+{
+	if (tx->ring_head % WEFT_WINDOW_BYTES + len <= WEFT_WINDOW_BYTES)
+		return tx->ring_head;
+	return (uint32_t)WEFT_ROUND_UP(tx->ring_head, WEFT_WINDOW_BYTES);
+}
+
+static bool can_copy(const struct weft_conn *conn, size_t len)
+{
+	const struct weft_tx *tx = conn->tx;
+
+	return !conn->placed && len <= WEFT_SMALL_BYTES && has_room(conn->paths) &&
+	       tx->kept_head - tx->kept_tail < WEFT_WINDOW_MESSAGES &&
+	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_WINDOW_BYTES;
+}
+
+static void send_copy(struct weft_conn *conn, struct send *send, int tag)
+{
+	struct weft_tx *tx = conn->tx;
+	struct kept *kept = kept_at(tx, tx->kept_head++);
+	uint32_t start = ring_start(tx, send->size), home = start % WEFT_WINDOW_BYTES;
+	struct weft_piece piece = { .data = tx->ring + home, .len = (uint32_t)send->size };
+
+	if (send->size)
+		memcpy(tx->ring + home, send->data, send->size);
+	tx->ring_head = start + WEFT_ROUND_UP(piece.len, 64u);
+	piece.label.tag = tag;
+	if (send->credit) {
+		piece.label.ticket = 1u << WEFT_SLOT_BITS | send->credit->slot;
+	} else {
+		piece.label.home = home;
+		piece.label.horizon = tx->credits_heard;
+	}
+	*kept = (struct kept){ piece.label, piece.len, tx->ring_head, true, !send->credit };
+	put(conn->paths, &piece, (struct weft_flight){ .kept = kept, .len = piece.len });
+	send->state = COPIED;
+	send->launch = conn->paths[0].put;
+}
+
+/*
+ * The lane for a piece of a message of this size, or NULL if all are full. On TCP, a message too
+ * short to stripe is copied sooner by the caller than a copy thread could be told of it.
+ */
+static struct weft_path *choose_path(struct weft_conn *conn, size_t size)
+{
+	struct weft_path *best = NULL;
+	bool any = false;
+
+	for (unsigned i = 1; i < conn->path_count && (conn->placed || size >= STRIPE_BYTES); i++) {
+		struct weft_path *path = &conn->paths[i];
+
+		any |= weft_path_up(path);
+		if (has_room(path) && (!best || path->outstanding < best->outstanding))
+			best = path;
+	}
+	if (!any && has_room(conn->lead))
+		best = conn->lead;
+	return best;
+}
+
+/* Put the rest of a direct send. Returns false if the lanes filled up first. */
+static bool cut_pieces(struct weft_conn *conn, struct send *send)
+{
+	do {
+		struct weft_path *path = choose_path(conn, send->size);
+		struct weft_piece piece;
+
+		if (!path)
+			return false;
+		piece.data = send->size ? send->data + send->cut : NULL;
+		piece.len = (uint32_t)WEFT_MIN(send->size - send->cut, send->piece_len);
+		piece.awaited = true;
+		piece.label = (struct weft_label){ .offset = send->cut, .ticket = send->ticket };
+		piece.remote_addr = send->credit->credit.addr + send->cut;
+		piece.rkey = send->credit->credit.rkeys[path->peer_rail];
+		piece.lkey = send->mr ? send->mr->region->pins[path->rail].lkey : 0;
+		put(path, &piece, (struct weft_flight){ send, { send->cut }, piece.len });
+		send->cut += piece.len;
+	} while (send->cut < send->size);
+	return true;
+}
+
+static uint32_t piece_length(const struct weft_conn *conn, size_t size)
+{
+	size_t lanes = conn->placed ? conn->path_count - 1 : WEFT_MAX(conn->joinable, 1);
+	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / STRIPE_BYTES), 1);
+	size_t len = WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
+
+	return (uint32_t)WEFT_MIN(len, conn->lead->lane->max_piece);
+}
+
+static void send_direct(struct weft_conn *conn, struct send *send)
+{
+	struct weft_tx *tx = conn->tx;
+
+	send->state = DIRECT;
+	send->cut = 0;
+	send->undelivered = 1;
+	send->piece_len = STRIPE_BYTES;
+	if (send->size >= STRIPE_BYTES) {
+		send->piece_len = piece_length(conn, send->size);
+		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->piece_len);
+		if (conn->joinable && atomic_load(&conn->bulk) == WEFT_BULK_UNUSED) {
+			atomic_store(&conn->bulk, WEFT_BULK_WANTED);
+			weft_task_poke(&conn->task);
+		}
+	}
+	send->ticket = send->undelivered << WEFT_SLOT_BITS | send->credit->slot;
+	if (!STAILQ_EMPTY(&tx->cutting) || !cut_pieces(conn, send))
+		STAILQ_INSERT_TAIL(&tx->cutting, send, link);
+}
+
+void weft_send_advance(struct weft_conn *conn)
+{
+	struct weft_tx *tx = conn->tx;
+	struct send *send;
+
+	for (unsigned i = 0; i < conn->path_count; i++)
+		if (conn->paths[i].put != conn->paths[i].retired)
+			retire(&conn->paths[i]);
+	trim_ring(tx);
+	while ((send = STAILQ_FIRST(&tx->cutting)) && cut_pieces(conn, send))
+		STAILQ_REMOVE_HEAD(&tx->cutting, link);
+}
+
+/* A run of small sends needs nothing from the peer, so it reads the socket only now and then. */
+static void poll_if_due(struct weft_conn *conn)
+{
+	struct weft_tx *tx = conn->tx;
+
+	weft_conn_attend(conn);
+	if (tx->kept_head - tx->kept_at_poll < WEFT_WINDOW_MESSAGES / 8 &&
+	    tx->ring_head - tx->ring_at_poll < WEFT_WINDOW_BYTES / 4 && !tx->troubled)
+		return;
+	tx->kept_at_poll = tx->kept_head;
+	tx->ring_at_poll = tx->ring_head;
+	weft_conn_drive(conn);
+}
+
+static int decline(struct weft_conn *conn)
+{
+	struct weft_tx *tx = conn->tx;
+
+	/* A receiver on placing lanes grants every credit at once, unasked. */
+	if (!conn->placed && !tx->asked)
+		tx->asked = !weft_conn_tell(conn->paths, &(struct weft_note){ .kind = WEFT_WANT }, 1);
+	return -EAGAIN;
+}
+
+static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
+		      struct weft_mr *mr, struct weft_req **out)
+{
+	struct weft_tx *tx = conn->tx;
+	struct send *send = STAILQ_FIRST(&tx->free);
+	struct credit *credit = find_credit(tx, tag);
+	bool copy = can_copy(conn, len);
+
+	if (!credit && !copy) {
+		weft_conn_drive(conn);
+		credit = find_credit(tx, tag);
+		copy = can_copy(conn, len);
+	}
+	if (weft_unlikely(credit && len > credit->note.room))
+		weft_conn_oversize(conn, len, credit->note.room, tag);
+	if (weft_unlikely(conn->fault.err)) {
+		weft_conn_drive(conn);
+		return weft_conn_verdict(conn);
+	}
+	if (weft_unlikely(!send))
+		return -EAGAIN;
+	if (!credit && !copy)
+		return decline(conn);
+	if (credit) {
+		TAILQ_REMOVE(&tx->credits, credit, link);
+		credit->unused = false;
+	}
+	STAILQ_REMOVE_HEAD(&tx->free, link);
+	send->data = data;
+	send->size = len;
+	send->mr = mr;
+	send->credit = credit ? &credit->note : NULL;
+	*out = &send->req;
+	if (copy) {
+		send_copy(conn, send, tag);
+		poll_if_due(conn);
+	} else {
+		send_direct(conn, send);
+	}
+	return 0;
+}
+
+int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag,
+		   struct weft_mr *mr, struct weft_req **out)
+{
+	int err = weft_conn_check_buffer(conn, data, len, mr);
+
+	if (err)
+		return err;
+	weft_conn_lock(conn);
+	err = start_send(conn, data, len, tag, mr, out);
+	weft_conn_unlock(conn);
+	return err;
+}
+
+/* A copy waits for the kernel, or it could sit in a full socket until the service thread's tick. */
+static bool is_done(const struct weft_conn *conn, const struct send *send)
+{
+	uint32_t launched;
+
+	if (send->state == DIRECT)
+		return !send->undelivered;
+	launched = atomic_load_explicit(&conn->paths[0].lane->launched, memory_order_relaxed);
+	return (int32_t)(launched - send->launch) >= 0;
+}
+
+int weft_send_test(struct weft_req *req, size_t *sizes)
+{
+	struct send *send = WEFT_OWNER(req, struct send, req);
+	struct weft_conn *conn = req->conn;
+
+	if (!is_done(conn, send)) {
+		weft_conn_drive(conn);
+		if (!is_done(conn, send))
+			return -EAGAIN;
+	}
+	sizes[0] = send->size;
+	send->state = FREE;
+	STAILQ_INSERT_HEAD(&conn->tx->free, send, link);
+	return 1;
+}
+
+bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr)
+{
+	for (size_t i = 0; i < WEFT_COUNT(conn->tx->sends); i++) {
+		const struct send *send = &conn->tx->sends[i];
+
+		if (send->state == DIRECT && send->undelivered && (!mr || send->mr == mr))
+			return true;
+	}
+	return false;
+}
+
+bool weft_send_owes(const struct weft_conn *conn)
+{
+	const struct weft_tx *tx = conn->tx;
+
+	/* One lane carries all copies, in order, so the newest is acknowledged last. */
+	return tx->kept_head != tx->kept_tail &&
+	       tx->kept[(tx->kept_head - 1) % WEFT_WINDOW_MESSAGES].unacked;
+}

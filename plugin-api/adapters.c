@@ -1,0 +1,176 @@
+/* The exported tables, and the shims that fit older forms of each call to plugin.h. */
+#include <pthread.h>
+#include <string.h>
+
+#include "net/net.h"
+#include "plugin-api/plugin.h"
+
+/* Before v11 there is no context and no finalize, so one context serves for good. */
+static void *shared_ctx;
+
+static ncclResult_t init_v10(weft_logger logger, nccl_profiler profiler)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	ncclResult_t result = ncclSuccess;
+
+	pthread_mutex_lock(&lock);
+	if (shared_ctx)
+		weft_net_open(logger);
+	else
+		result = weft_plugin_init(&shared_ctx, 0, NULL, logger, profiler);
+	pthread_mutex_unlock(&lock);
+	return result;
+}
+
+static ncclResult_t init_v6(weft_logger logger)
+{
+	return init_v10(logger, NULL);
+}
+
+#define COPY_V6(from)                                                                              \
+	.name = (from).name, .pci_path = (from).pci_path, .guid = (from).guid,                     \
+	.ptr_support = (from).ptr_support, .speed = (from).speed, .port = (from).port,             \
+	.latency = (from).latency, .max_comms = (from).max_comms, .max_recvs = (from).max_recvs
+#define COPY_V7(from)                                                                              \
+	COPY_V6(from), .device_type = (from).device_type, .device_version = (from).device_version
+#define COPY_V8(from) COPY_V7(from), .reg_is_global = (from).reg_is_global
+#define COPY_V9(from)                                                                              \
+	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow(&(from).vprops),        \
+		       .max_p2p_bytes = (from).max_p2p_bytes, .max_coll_bytes = (from).max_coll_bytes
+#define COPY_V11(from) COPY_V9(from), .max_multi_request = (from).max_multi_request
+
+static struct nccl_vprops_v9 narrow(const struct nccl_vprops_v12 *wide)
+{
+	struct nccl_vprops_v9 vprops;
+
+	vprops.count = WEFT_MIN(wide->count, (int)WEFT_COUNT(vprops.devices));
+	memcpy(vprops.devices, wide->devices, sizeof(vprops.devices));
+	return vprops;
+}
+
+#define DEFINE_PROPERTIES(version, copy)                                                           \
+	static ncclResult_t properties_##version(int dev, struct nccl_props_##version *props)      \
+	{                                                                                          \
+		struct nccl_props_v12 newest;                                                      \
+		ncclResult_t result = weft_plugin_properties(dev, &newest);                        \
+                                                                                                   \
+		if (result == ncclSuccess)                                                         \
+			*props = (struct nccl_props_##version){ copy(newest) };                    \
+		return result;                                                                     \
+	}
+
+DEFINE_PROPERTIES(v6, COPY_V6)
+DEFINE_PROPERTIES(v7, COPY_V7)
+DEFINE_PROPERTIES(v8, COPY_V8)
+DEFINE_PROPERTIES(v9, COPY_V9)
+DEFINE_PROPERTIES(v11, COPY_V11)
+
+static ncclResult_t listen_v6(int dev, void *handle, void **listen_comm)
+{
+	return weft_plugin_listen(shared_ctx, dev, handle, listen_comm);
+}
+
+static ncclResult_t connect_v10(int dev, struct nccl_net_config *config, void *handle,
+				void **send_comm, void **dev_comm)
+{
+	(void)config;
+	return weft_plugin_connect(shared_ctx, dev, handle, send_comm, dev_comm);
+}
+
+static ncclResult_t connect_v7(int dev, void *handle, void **send_comm, void **dev_comm)
+{
+	return connect_v10(dev, NULL, handle, send_comm, dev_comm);
+}
+
+static ncclResult_t connect_v6(int dev, void *handle, void **send_comm)
+{
+	return connect_v10(dev, NULL, handle, send_comm, NULL);
+}
+
+static ncclResult_t accept_v6(void *listen_comm, void **recv_comm)
+{
+	return weft_plugin_accept(listen_comm, recv_comm, NULL);
+}
+
+/* A negative int becomes a size that is refused as too large. */
+static ncclResult_t reg_mr_v6(void *comm, void *data, int len, int type, void **mhandle)
+{
+	return weft_plugin_reg_mr(comm, data, (size_t)len, type, mhandle);
+}
+
+static ncclResult_t isend_v9(void *comm, void *data, size_t len, int tag, void *mhandle,
+			     void **request)
+{
+	return weft_plugin_isend(comm, data, len, tag, mhandle, NULL, request);
+}
+
+static ncclResult_t isend_v6(void *comm, void *data, int len, int tag, void *mhandle, void **request)
+{
+	return weft_plugin_isend(comm, data, (size_t)len, tag, mhandle, NULL, request);
+}
+
+static ncclResult_t irecv_v9(void *comm, int n, void **data, size_t *lens, int *tags,
+			     void **mhandles, void **request)
+{
+	return weft_plugin_irecv(comm, n, data, lens, tags, mhandles, NULL, request);
+}
+
+static ncclResult_t irecv_v6(void *comm, int n, void **data, int *lens, int *tags, void **mhandles,
+			     void **request)
+{
+	size_t wide[WEFT_MAX_GROUP] = { 0 };
+
+	for (int i = 0; i < WEFT_MIN(n, WEFT_MAX_GROUP); i++)
+		wide[i] = (size_t)lens[i];
+	*request = NULL; /* not yet a hint in these versions */
+	return weft_plugin_irecv(comm, n, data, wide, tags, mhandles, NULL, request);
+}
+
+/* irecv_consumed stays NULL: NCCL would pass it requests that have been reused. */
+#define COMMON                                                                                     \
+	.name = "Weft", .devices = weft_plugin_devices, .dereg_mr = weft_plugin_dereg_mr,          \
+	.iflush = weft_plugin_iflush, .test = weft_plugin_test, .close_send = weft_plugin_close,   \
+	.close_recv = weft_plugin_close, .close_listen = weft_plugin_close_listen
+
+#define SINCE_V8 COMMON, .accept = weft_plugin_accept, .reg_mr = weft_plugin_reg_mr
+#define SINCE_V10 SINCE_V8, .isend = weft_plugin_isend, .irecv = weft_plugin_irecv
+#define SINCE_V11                                                                                  \
+	SINCE_V10, .init = weft_plugin_init, .listen = weft_plugin_listen,                         \
+		   .connect = weft_plugin_connect, .finalize = weft_plugin_finalize
+
+/* clang-format off */
+WEFT_EXPORT const struct nccl_net_v6 ncclNetPlugin_v6 = {
+	COMMON, .init = init_v6, .get_properties = properties_v6, .listen = listen_v6,
+	.connect = connect_v6, .accept = accept_v6, .reg_mr = reg_mr_v6, .isend = isend_v6,
+	.irecv = irecv_v6,
+};
+
+WEFT_EXPORT const struct nccl_net_v7 ncclNetPlugin_v7 = {
+	COMMON, .init = init_v6, .get_properties = properties_v7, .listen = listen_v6,
+	.connect = connect_v7, .accept = weft_plugin_accept, .reg_mr = reg_mr_v6, .isend = isend_v6,
+	.irecv = irecv_v6,
+};
+
+WEFT_EXPORT const struct nccl_net_v8 ncclNetPlugin_v8 = {
+	SINCE_V8, .init = init_v6, .get_properties = properties_v8, .listen = listen_v6,
+	.connect = connect_v7, .isend = isend_v6, .irecv = irecv_v6,
+};
+
+WEFT_EXPORT const struct nccl_net_v9 ncclNetPlugin_v9 = {
+	SINCE_V8, .init = init_v6, .get_properties = properties_v9, .listen = listen_v6,
+	.connect = connect_v7, .isend = isend_v9, .irecv = irecv_v9,
+};
+
+WEFT_EXPORT const struct nccl_net_v10 ncclNetPlugin_v10 = {
+	SINCE_V10, .init = init_v10, .get_properties = properties_v9, .listen = listen_v6,
+	.connect = connect_v10,
+};
+
+WEFT_EXPORT const struct nccl_net_v11 ncclNetPlugin_v11 = {
+	SINCE_V11, .get_properties = properties_v11,
+};
+
+WEFT_EXPORT const struct nccl_net_v12 ncclNetPlugin_v12 = {
+	SINCE_V11, .get_properties = weft_plugin_properties,
+};
+/* clang-format on */

@@ -1,0 +1,31 @@
+/*
+ * The net plugin in its newest form, over net/. adapters.c fits it to the older versions.
+ *
+ * Every output is always written, because NCCL leaves old values in them. dev_comm is never
+ * touched: RCCL may pass a pointer to something else there.
+ */
+#ifndef WEFT_PLUGIN_API_PLUGIN_H
+#define WEFT_PLUGIN_API_PLUGIN_H
+
+#include <stdbool.h>
+
+#include "plugin-api/nccl_net.h"
+
+nccl_init_v11 weft_plugin_init;
+ncclResult_t weft_plugin_finalize(void *ctx);
+ncclResult_t weft_plugin_devices(int *count);
+ncclResult_t weft_plugin_properties(int dev, struct nccl_props_v12 *props);
+nccl_listen_v11 weft_plugin_listen;
+nccl_connect_v11 weft_plugin_connect;
+nccl_accept_v7 weft_plugin_accept;
+nccl_reg_mr_v8 weft_plugin_reg_mr;
+ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle);
+nccl_isend_v10 weft_plugin_isend;
+nccl_irecv_v10 weft_plugin_irecv;
+ncclResult_t weft_plugin_iflush(void *comm, int n, void **data, int *lens, void **mhandles,
+				void **request);
+ncclResult_t weft_plugin_test(void *request, int *done, int *sizes);
+ncclResult_t weft_plugin_close(void *comm);
+ncclResult_t weft_plugin_close_listen(void *comm);
+
+#endif
