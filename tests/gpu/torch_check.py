@@ -1,0 +1,129 @@
+#!/usr/bin/env python3
+"""Unmodified PyTorch over Weft and over NCCL's Socket, on one GPU.
+
+  torch_check.py BUILD
+
+Two processes share the GPU under different NCCL_HOSTIDs, so all traffic crosses the plugin. Under
+each protocol they run collectives and train with DDP, destroy the process group and do it all
+again, and abort a collective that can never finish. The losses must equal Socket's to the last bit.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+PROTOCOLS = ["", "LL", "LL128", "Simple"]
+
+
+def collectives(rank: int) -> None:
+    import torch
+    import torch.distributed as dist
+
+    for count in (2, 1000, 70_001, 3_000_017):
+        base = (torch.arange(count, device="cuda") % 1021).float()
+        summed = base + rank
+        dist.all_reduce(summed)
+        assert torch.equal(summed, 2 * base + 1), f"all-reduce of {count}"
+        gathered = torch.empty(2 * count, device="cuda")
+        dist.all_gather_into_tensor(gathered, base + rank)
+        assert torch.equal(gathered, torch.cat([base, base + 1])), f"all-gather of {count}"
+        dist.all_to_all_single(gathered, torch.cat([base + 10 * rank, base + 10 * rank + 1]))
+        assert torch.equal(gathered, torch.cat([base, base + 10]) + rank), f"all-to-all of {count}"
+
+
+def train(rank: int) -> str:
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = nn.Sequential(nn.Linear(512, 2048), nn.GELU(), nn.Linear(2048, 512))
+    model = nn.parallel.DistributedDataParallel(layers.cuda())
+    optimizer = torch.optim.SGD(model.parameters(), 0.5)
+    torch.manual_seed(1 + rank)
+    for _ in range(20):
+        batch = torch.randn(64, 512, device="cuda")
+        loss = (model(batch) - batch).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    return repr(loss.item())
+
+
+def run_rank(rank: int, folder: str) -> None:
+    import torch
+    import torch.distributed as dist
+
+    def join(name: str) -> None:
+        store = f"file://{folder}/{name}"
+        dist.init_process_group("nccl", store, rank=rank, world_size=2, device_id=device)
+
+    device = torch.device("cuda:0")
+    losses = []
+    for name in ("first", "again"):
+        join(name)
+        collectives(rank)
+        losses.append(train(rank))
+        dist.destroy_process_group()
+    join("abort")
+    data = torch.ones(1 << 24, device="cuda")
+    dist.all_reduce(data)
+    torch.cuda.synchronize()
+    if rank == 0:
+        dist.all_reduce(data, async_op=True)  # rank 1 never joins it
+    time.sleep(0.5 if rank == 0 else 1.5)
+    start = time.monotonic()
+    dist.distributed_c10d._abort_process_group()
+    print(json.dumps({"losses": losses, "abort_s": round(time.monotonic() - start, 2)}))
+
+
+def run_job(net: str, protocol: str, library: Path) -> list[list[str]]:
+    """Returns each rank's losses."""
+    with tempfile.TemporaryDirectory() as folder:
+        env = {**os.environ, "NCCL_NET": net, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
+        env["NCCL_DEBUG_SUBSYS"] = "INIT,NET"
+        env["NCCL_NET_PLUGIN"] = "weft" if net == "Weft" else "none"
+        env["LD_LIBRARY_PATH"] = f"{library}:{env.get('LD_LIBRARY_PATH', '')}"
+        env.update({"NCCL_PROTO": protocol} if protocol else {})
+        ranks = [
+            subprocess.Popen(
+                ["timeout", "-k", "5", "120", sys.executable, __file__, str(rank), folder],
+                env={**env, "NCCL_HOSTID": f"host{rank}", "NCCL_DEBUG_FILE": f"{folder}/{rank}"},
+                stdout=subprocess.PIPE,
+            )
+            for rank in (0, 1)
+        ]
+        outputs = [rank.communicate()[0] for rank in ranks]
+        log = Path(folder, "0").read_text(errors="replace")
+    if any(rank.returncode for rank in ranks):
+        sys.exit(f"{net} under {protocol or 'any protocol'} failed:\n{log[-3000:]}")
+    results = [json.loads(output.splitlines()[-1]) for output in outputs]
+    carried = sum(int(count) for count in re.findall(r" (?:tcp|ib)/\S+=(\d+)", log))
+    print(f"{net:6} {protocol or 'any':6} {results[0]}, {carried >> 20} MiB by Weft", flush=True)
+    if log.count(f"Using network {net}") < 3 or (carried > 100 << 20) != (net == "Weft"):
+        sys.exit(f"the traffic did not go by {net}")
+    return [result["losses"] for result in results]
+
+
+def main() -> None:
+    if len(sys.argv) == 3:
+        run_rank(int(sys.argv[1]), sys.argv[2])
+        return
+    if len(sys.argv) != 2:
+        sys.exit(__doc__)
+    library = next(Path(sys.argv[1]).resolve().glob("lib*/**/libnccl-net-weft.so")).parent
+    expected = run_job("Socket", "", library)
+    for protocol in PROTOCOLS:
+        if run_job("Weft", protocol, library) != expected:
+            sys.exit("the losses differ from Socket's")
+    print(f"{len(PROTOCOLS)} passed, 0 failed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,9 @@
+# The measurement is a library of its own, because the benchmarks run NCCL's transports under it.
+add_library(weft-perf STATIC
+  weft/cli.c weft/perf/control.c weft/perf/link.c weft/perf/options.c weft/perf/report.c
+  weft/perf/run.c weft/perf/trial.c)
+target_link_libraries(weft-perf PUBLIC weft-base PkgConfig::COMMAND)
+
+add_executable(weft weft/env.c weft/info.c weft/main.c weft/perf/command.c)
+target_link_libraries(weft PRIVATE weft-perf weft-plugin)
+install(TARGETS weft RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -1,0 +1,111 @@
+#include "tools/weft/cli.h"
+
+#include <locale.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+int cli_file_problems;
+
+int cli_error(enum cli_status status, const char *fmt, ...)
+{
+	va_list args;
+
+	fflush(stdout);
+	fputs("weft: ", stderr);
+	va_start(args, fmt);
+	vfprintf(stderr, fmt, args);
+	va_end(args);
+	fputc('\n', stderr);
+	return (int)status;
+}
+
+void cli_warn(const char *problem)
+{
+	cli_error(CLI_OK, "%s", problem);
+}
+
+int cli_bad_usage(const char *command, const char *extra)
+{
+	if (extra)
+		cli_error(CLI_USAGE, "unexpected argument '%s'", extra);
+	return cli_error(CLI_USAGE, "see `weft %s --help`", command);
+}
+
+json_object *cli_json_document(const char *format, int version)
+{
+	json_object *document = json_object_new_object();
+
+	cli_json_text(document, "format", format);
+	cli_json_int(document, "version", version);
+	cli_json_text(document, "release", WEFT_RELEASE);
+	return document;
+}
+
+void cli_json_text(json_object *object, const char *key, const char *text)
+{
+	locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
+	char *valid = text ? malloc(3 * strlen(text) + 1) : NULL, *at = valid;
+
+	while (at && *text) {
+		wchar_t wide = 0;
+		size_t len = mbrtowc(&wide, text, strnlen(text, 4), &(mbstate_t){ 0 });
+		int bad = len > 4 || wide > 0x10ffff;
+
+		at = bad ? mempcpy(at, "\xef\xbf\xbd", 3) : mempcpy(at, text, len);
+		text += bad ? 1 : len;
+	}
+	json_object_object_add(object, key,
+			       valid ? json_object_new_string_len(valid, (int)(at - valid)) : NULL);
+	free(valid);
+	uselocale(before);
+	if (utf8)
+		freelocale(utf8);
+}
+
+void cli_json_int(json_object *object, const char *key, int64_t value)
+{
+	json_object_object_add(object, key, json_object_new_int64(value));
+}
+
+void cli_json_real(json_object *object, const char *key, double value)
+{
+	char text[32];
+
+	snprintf(text, sizeof(text), "%.6g", value);
+	json_object_object_add(object, key, json_object_new_double_s(value, text));
+}
+
+json_object *cli_json_array(json_object *object, const char *key)
+{
+	json_object *child = json_object_new_array();
+
+	json_object_object_add(object, key, child);
+	return child;
+}
+
+json_object *cli_json_object(json_object *object, const char *key)
+{
+	json_object *child = json_object_new_object();
+
+	json_object_object_add(object, key, child);
+	return child;
+}
+
+json_object *cli_json_append(json_object *array)
+{
+	json_object *child = json_object_new_object();
+
+	json_object_array_add(array, child);
+	return child;
+}
+
+void cli_json_print(json_object *document)
+{
+	puts(json_object_to_json_string_ext(document, JSON_C_TO_STRING_PRETTY |
+							      JSON_C_TO_STRING_SPACED |
+							      JSON_C_TO_STRING_NOSLASHESCAPE));
+	json_object_put(document);
+}

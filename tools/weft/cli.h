@@ -1,0 +1,44 @@
+/* What the subcommands of `weft` share. */
+#ifndef WEFT_TOOLS_CLI_H
+#define WEFT_TOOLS_CLI_H
+
+#include <getopt.h>
+#include <json.h>
+
+#include "base/util.h"
+
+enum cli_status {
+	CLI_OK,
+	CLI_FAILED,
+	CLI_USAGE,
+};
+
+/* Each takes its own name as argv[0], and returns an exit status. */
+int cli_env(int argc, char **argv);
+int cli_info(int argc, char **argv);
+int cli_perf(int argc, char **argv);
+
+/* How many problems NCCL's configuration files had. */
+extern int cli_file_problems;
+
+/* Print one line to standard error, and return status. */
+WEFT_PRINTF(2, 3) int cli_error(enum cli_status status, const char *fmt, ...);
+void cli_warn(const char *problem);
+
+/* For what getopt_long() refused, or an argument too many. Returns CLI_USAGE. */
+int cli_bad_usage(const char *command, const char *extra);
+
+/* A document that starts with its format's name and version. */
+json_object *cli_json_document(const char *format, int version);
+/* Bytes that are not UTF-8 become U+FFFD. NULL gives null. */
+void cli_json_text(json_object *object, const char *key, const char *text);
+void cli_json_int(json_object *object, const char *key, int64_t value);
+void cli_json_real(json_object *object, const char *key, double value);
+/* Each adds an empty child and returns it. */
+json_object *cli_json_array(json_object *object, const char *key);
+json_object *cli_json_object(json_object *object, const char *key);
+json_object *cli_json_append(json_object *array);
+/* Print to standard output, and free. */
+void cli_json_print(json_object *document);
+
+#endif

@@ -1,0 +1,60 @@
+/* The `weft` command. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/conffile.h"
+#include "tools/weft/cli.h"
+
+static const struct {
+	const char *name;
+	int (*run)(int argc, char **argv);
+	const char *summary;
+} commands[] = {
+	{ "info", cli_info, "list the devices a job would get, and why others were passed over" },
+	{ "perf", cli_perf, "measure latency and bandwidth through the plugin" },
+	{ "env", cli_env, "list the settings, and check those that are set" },
+};
+
+static void usage(FILE *out)
+{
+	fputs("Usage: weft COMMAND [OPTIONS]\n\n", out);
+	for (size_t i = 0; i < WEFT_COUNT(commands); i++)
+		fprintf(out, "  %-6s%s\n", commands[i].name, commands[i].summary);
+	fputs("\n`weft COMMAND --help` has the options, and `weft --version` the release.\n"
+	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
+	      out);
+}
+
+static int run(int argc, char **argv)
+{
+	if (argc < 2) {
+		usage(stderr);
+		return CLI_USAGE;
+	}
+	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) {
+		usage(stdout);
+		return CLI_OK;
+	}
+	if (!strcmp(argv[1], "--version")) {
+		puts("weft " WEFT_RELEASE);
+		return CLI_OK;
+	}
+	for (size_t i = 0; i < WEFT_COUNT(commands); i++) {
+		if (!strcmp(argv[1], commands[i].name)) {
+			cli_file_problems = weft_conffile_load(cli_warn);
+			return commands[i].run(argc - 1, argv + 1);
+		}
+	}
+	cli_error(CLI_USAGE, "there is no command '%s'", argv[1]);
+	usage(stderr);
+	return CLI_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	int status = run(argc, argv);
+
+	if (fflush(stdout) || ferror(stdout))
+		return cli_error(CLI_FAILED, "cannot write the output");
+	return status;
+}

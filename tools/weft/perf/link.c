@@ -1,0 +1,135 @@
+/* Starting the plugin, and making one connection each way. */
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "tools/weft/perf/perf.h"
+
+bool perf_check(ncclResult_t result, const char *call)
+{
+	static const char *const names[] = {
+		[ncclSystemError] = "system error",   [ncclInvalidArgument] = "invalid argument",
+		[ncclInvalidUsage] = "invalid usage", [ncclRemoteError] = "remote error",
+	};
+
+	if (result != ncclSuccess)
+		cli_error(CLI_FAILED, "the plugin's %s failed: %s", call,
+			  result < WEFT_COUNT(names) && names[result] ? names[result] : "internal error");
+	return result == ncclSuccess;
+}
+
+/* Ends that met on loopback stay on it, unless the user chose an interface. */
+static void prefer_loopback(int control)
+{
+	socklen_t len = sizeof(union weft_addr);
+	union weft_addr peer = { 0 };
+
+	if (!getpeername(control, &peer.any, &len) && weft_addr_is_loopback(&peer))
+		setenv("NCCL_SOCKET_IFNAME", "=lo", 0);
+}
+
+/* Returns the device's number, or -1 with the reason in own->error. */
+static int find_device(struct perf_link *link, const char *wanted)
+{
+	struct perf_end *own = &link->own;
+	struct nccl_props_v11 props;
+	char names[256] = "", number[16];
+	int count = 0;
+
+	link->net->devices(&count);
+	for (int i = 0; i < count && link->net->get_properties(i, &props) == ncclSuccess; i++) {
+		snprintf(number, sizeof(number), "%d", i);
+		if (!wanted || !strcasecmp(wanted, props.name) || !strcmp(wanted, number)) {
+			weft_text_copy(own->device, sizeof(own->device), props.name);
+			return i;
+		}
+		weft_text_append(names, sizeof(names), " %s", props.name);
+	}
+	if (count)
+		snprintf(own->error, sizeof(own->error), "%s has no device '%s'; it has:%s", own->host,
+			 wanted, names);
+	else
+		snprintf(own->error, sizeof(own->error), "%s has no device; `weft info` there says why",
+			 own->host);
+	return -1;
+}
+
+static bool swap_ends(struct perf_link *link)
+{
+	struct perf_end *peer = &link->peer;
+
+	if (!perf_control_send(link->control, &link->own, sizeof(link->own)) ||
+	    !perf_control_recv(link->control, peer, sizeof(*peer)))
+		return false;
+	weft_text_tame(peer->error, sizeof(peer->error));
+	weft_text_tame(peer->host, sizeof(peer->host));
+	weft_text_tame(peer->device, sizeof(peer->device));
+	weft_text_tame(peer->transport, sizeof(peer->transport));
+	if (!*link->own.error && !*peer->error)
+		return true;
+	if (link->client)
+		cli_error(CLI_FAILED, "%s", *link->own.error ? link->own.error : peer->error);
+	return false;
+}
+
+static bool connect_both(struct perf_link *link, int device, void *listen_comm)
+{
+	struct pollfd control = { .fd = link->control, .events = POLLRDHUP };
+	const struct nccl_net_v11 *net = link->net;
+	void *dev_comm = NULL;
+
+	while (!link->send_comm || !link->recv_comm) {
+		if (!link->send_comm && !perf_check(net->connect(link->ctx, device, link->peer.handle,
+								 &link->send_comm, &dev_comm),
+						    "connect"))
+			return false;
+		if (!link->recv_comm &&
+		    !perf_check(net->accept(listen_comm, &link->recv_comm, &dev_comm), "accept"))
+			return false;
+		if (poll(&control, 1, 1) > 0) {
+			cli_error(CLI_FAILED, "%s could not connect; its output says why", link->peer.host);
+			return false;
+		}
+	}
+	return true;
+}
+
+bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, const char *device)
+{
+	struct nccl_net_config config = { .traffic_class = -1 };
+	struct perf_end *own = &link->own;
+	void *listen_comm = NULL;
+	int index;
+	bool ok;
+
+	link->net = plugin->table;
+	gethostname(own->host, sizeof(own->host) - 1);
+	prefer_loopback(link->control);
+	if (!perf_check(link->net->init(&link->ctx, 0, &config, NULL, NULL), "init"))
+		return false;
+	index = find_device(link, device);
+	if (index >= 0) {
+		weft_text_copy(own->transport, sizeof(own->transport), plugin->transport_of(index));
+		if (!perf_check(link->net->listen(link->ctx, index, own->handle, &listen_comm), "listen"))
+			return false;
+	}
+	ok = swap_ends(link) && connect_both(link, index, listen_comm);
+	if (listen_comm)
+		link->net->close_listen(listen_comm);
+	return ok;
+}
+
+void perf_link_close(struct perf_link *link)
+{
+	if (link->send_comm)
+		link->net->close_send(link->send_comm);
+	if (link->recv_comm)
+		link->net->close_recv(link->recv_comm);
+	if (link->ctx)
+		link->net->finalize(link->ctx);
+	close(link->control);
+}

@@ -1,0 +1,165 @@
+/* The options of `weft perf`. */
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+#include "tools/weft/perf/perf.h"
+
+const char *const perf_test_names[PERF_TESTS] = { "latency", "send", "receive", "both" };
+
+const char perf_help[] =
+	"Usage: weft perf [OPTIONS]                     both ends on this host's loopback\n"
+	"       weft perf --listen[=ADDRESS[:PORT]]     serve clients, one at a time\n"
+	"       weft perf HOST[:PORT] [OPTIONS]         measure against that server\n\n"
+	"Measures through the plugin's own code, and checks the data. The port is 18516.\n\n"
+	"  -s, --sizes LIST        sizes and doubling ranges, such as 8,4K or 1K-4M (up to 1G)\n"
+	"  -t, --tests LIST        of latency, send, receive, both (default: all)\n"
+	"  -d, --device NAME       this end's device, by name or number (see `weft info`)\n"
+	"  -D, --peer-device NAME  the other end's\n"
+	"  -w, --window N          messages in flight, 1 to 32 (default: 8, like NCCL)\n"
+	"  -T, --time SECONDS      length of each measurement (default: 0.2)\n"
+	"      --json              print JSON\n\n"
+	"Example: weft perf node2 --sizes 8,4M --tests latency,send --device mlx5_1\n";
+
+/* 4096, 4K, 4kb and 4 KiB are the same. */
+static bool parse_size(char *text, size_t *size)
+{
+	static const char units[] = "kmg";
+	const char *unit;
+	unsigned long long number;
+	unsigned shift = 0;
+	char *rest;
+
+	text = weft_text_trim(text);
+	if (!isdigit((unsigned char)*text))
+		return false;
+	number = strtoull(text, &rest, 10);
+	rest = weft_text_trim(rest);
+	unit = *rest ? strchr(units, tolower((unsigned char)*rest)) : NULL;
+	if (unit) {
+		shift = 10 * (unsigned)(unit - units + 1);
+		rest += 1 + (tolower((unsigned char)rest[1]) == 'i');
+	}
+	*size = (size_t)number << shift;
+	return (!*rest || !strcasecmp(rest, "b")) && number <= PERF_MAX_SIZE >> shift;
+}
+
+static int parse_sizes(char *list, struct perf_options *options)
+{
+	for (options->size_count = 0; list;) {
+		char *high = strsep(&list, ","), shown[64], *low;
+		size_t size, last;
+
+		weft_text_copy(shown, sizeof(shown), high);
+		low = strsep(&high, "-:");
+		if (!parse_size(low, &size) || !parse_size(high ? high : low, &last) || last < size)
+			return cli_error(CLI_USAGE,
+					 "'%s' is not a size: write 0 to 1G, like 512, 4K or 1K-4M", shown);
+		for (; size <= last; size = size ? size * 2 : 1) {
+			if (options->size_count == PERF_MAX_SIZES)
+				return cli_error(CLI_USAGE, "give at most %d sizes", PERF_MAX_SIZES);
+			options->sizes[options->size_count++] = size;
+		}
+	}
+	return CLI_OK;
+}
+
+static int parse_tests(char *list, struct perf_options *options)
+{
+	for (options->tests = 0; list;) {
+		const char *name = weft_text_trim(strsep(&list, ","));
+		unsigned test = 0;
+
+		while (test < PERF_TESTS && strcasecmp(name, perf_test_names[test]) != 0)
+			test++;
+		if (test == PERF_TESTS)
+			return cli_error(CLI_USAGE,
+					 "there is no test '%s': choose from latency, send, receive, both",
+					 name);
+		options->tests |= 1u << test;
+	}
+	return CLI_OK;
+}
+
+static int parse_option(int option, char *value, struct perf_options *options)
+{
+	long long window;
+	char *rest;
+
+	switch (option) {
+	case 's':
+		return parse_sizes(value, options);
+	case 't':
+		return parse_tests(value, options);
+	case 'w':
+		if (!weft_text_int(weft_text_trim(value), &window) || window < 1 ||
+		    window > PERF_MAX_WINDOW)
+			return cli_error(CLI_USAGE, "--window takes 1 to %d, not '%s'", PERF_MAX_WINDOW,
+					 value);
+		options->window = (unsigned)window;
+		break;
+	case 'T':
+		options->seconds = strtod(weft_text_trim(value), &rest);
+		if ((*rest && strcasecmp(rest, "s") != 0) ||
+		    !(options->seconds >= 0.001 && options->seconds <= 3600))
+			return cli_error(CLI_USAGE, "--time takes 0.001 to 3600 seconds, not '%s'", value);
+		break;
+	case 'd':
+	case 'D':
+		if (strlen(value) >= PERF_NAME_BYTES)
+			return cli_error(CLI_USAGE, "no device has so long a name; see `weft info`");
+		*(option == 'd' ? &options->device : &options->peer_device) = weft_text_trim(value);
+		break;
+	case 'l':
+		options->listen = value ? value : "";
+		break;
+	case 'j':
+		options->json = true;
+		break;
+	case 'h':
+		options->help = true;
+		break;
+	default:
+		return cli_bad_usage("perf", NULL);
+	}
+	return CLI_OK;
+}
+
+int perf_parse_options(int argc, char **argv, struct perf_options *options)
+{
+	static const struct option known[] = { { "sizes", required_argument, NULL, 's' },
+					       { "tests", required_argument, NULL, 't' },
+					       { "device", required_argument, NULL, 'd' },
+					       { "peer-device", required_argument, NULL, 'D' },
+					       { "window", required_argument, NULL, 'w' },
+					       { "time", required_argument, NULL, 'T' },
+					       { "listen", optional_argument, NULL, 'l' },
+					       { "json", no_argument, NULL, 'j' },
+					       { "help", no_argument, NULL, 'h' },
+					       { 0 } };
+	char preset[] = "8,512,4K,64K,512K,4M";
+	int option, status, for_client = 0;
+
+	*options = (struct perf_options){ .tests = (1u << PERF_TESTS) - 1, .window = 8, .seconds = 0.2 };
+	status = parse_sizes(preset, options);
+	while (!status && (option = getopt_long(argc, argv, "s:t:d:D:w:T:h", known, NULL)) != -1) {
+		status = parse_option(option, optarg, options);
+		for_client += option != 'l';
+	}
+	if (status || options->help)
+		return status;
+	if (optind < argc && options->listen && !*options->listen)
+		options->listen = argv[optind++];
+	else if (optind < argc && !options->listen)
+		options->host = argv[optind++];
+	if (optind < argc)
+		return cli_bad_usage("perf", argv[optind]);
+	if (options->listen && for_client)
+		return cli_error(CLI_USAGE, "--listen takes no other option: give them to the client");
+	for (int i = 0; i < options->size_count; i++)
+		if (options->sizes[i] * options->window > PERF_MAX_BUFFER)
+			return cli_error(CLI_USAGE, "size x window is over 8 GiB: lower --window");
+	return CLI_OK;
+}

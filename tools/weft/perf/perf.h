@@ -1,0 +1,127 @@
+/*
+ * `weft perf`. A client and a server talk over a control socket, and run trials over a link: one
+ * plugin connection each way. Everything goes through an ncclNet table, so that a benchmark can
+ * put another plugin under the same measurement.
+ *
+ * Functions that return bool have reported their failure.
+ */
+#ifndef WEFT_TOOLS_PERF_H
+#define WEFT_TOOLS_PERF_H
+
+#include <stdbool.h>
+
+#include "base/addr.h"
+#include "plugin-api/nccl_net.h"
+#include "tools/weft/cli.h"
+
+#define PERF_PORT 18516
+#define PERF_MAX_SIZES 64
+#define PERF_MAX_WINDOW 32
+#define PERF_MAX_SIZE ((size_t)1 << 30)
+#define PERF_MAX_BUFFER ((size_t)8 << 30) /* size x window */
+#define PERF_MAX_SAMPLES 1000000
+#define PERF_NAME_BYTES 128
+
+struct perf_plugin {
+	const struct nccl_net_v11 *table;
+	const char *(*transport_of)(int device);
+};
+
+enum perf_test {
+	PERF_LATENCY,
+	PERF_SEND,    /* client to server */
+	PERF_RECEIVE, /* server to client */
+	PERF_BOTH,
+	PERF_TESTS,
+};
+
+extern const char *const perf_test_names[PERF_TESTS];
+
+struct perf_options {
+	const char *host;   /* to dial */
+	const char *listen; /* address to serve on; "" for all */
+	const char *device, *peer_device;
+	size_t sizes[PERF_MAX_SIZES];
+	int size_count;
+	unsigned tests; /* a bit for each */
+	unsigned window;
+	double seconds;
+	bool json, help;
+};
+
+/* What crosses the control socket. */
+
+struct perf_hello {
+	char magic[12];
+	char device[PERF_NAME_BYTES]; /* the one that the server should use */
+};
+
+struct perf_end {
+	char error[512]; /* if not empty, the rest means nothing */
+	char host[PERF_NAME_BYTES];
+	char device[PERF_NAME_BYTES];
+	char transport[16];
+	char handle[NCCL_NET_HANDLE_BYTES];
+};
+
+struct perf_trial {
+	uint32_t test; /* PERF_TESTS ends the run */
+	uint32_t window;
+	uint64_t size, count;
+};
+
+struct perf_outcome {
+	uint64_t elapsed_ns, cpu_ns;
+	uint64_t wrong; /* messages of a wrong size or content */
+};
+
+struct perf_link {
+	const struct nccl_net_v11 *net;
+	int control;
+	bool client;
+	void *ctx, *send_comm, *recv_comm;
+	struct perf_end own, peer;
+};
+
+/* A measurement, with both ends' outcomes combined. */
+struct perf_result {
+	struct perf_trial trial;
+	struct perf_outcome outcome;
+	double min_us, p50_us, p99_us, p999_us, max_us; /* PERF_LATENCY: one way */
+};
+
+/* run.c: the whole command. */
+int perf_main(int argc, char **argv, const struct perf_plugin *plugin);
+
+/* options.c: returns an exit status. */
+int perf_parse_options(int argc, char **argv, struct perf_options *options);
+extern const char perf_help[];
+
+/* control.c: blocking sockets. Those that make one return -1 on failure. */
+int perf_control_listen(const char *address, union weft_addr *bound);
+int perf_control_dial(const char *host);
+bool perf_control_send(int fd, const void *data, size_t len);
+bool perf_control_recv(int fd, void *data, size_t len);
+
+/* link.c: device is a name, a number, or NULL for the first. Close it even after a failure. */
+bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, const char *device);
+void perf_link_close(struct perf_link *link);
+bool perf_check(ncclResult_t result, const char *call);
+
+/* trial.c: run this end's part. The client of a latency trial gets each round trip in samples. */
+bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
+		    struct perf_outcome *outcome, uint64_t *samples);
+
+/* report.c */
+struct perf_report {
+	const struct perf_options *options;
+	json_object *document, *results;
+	int last_test;
+};
+
+void perf_report_begin(struct perf_report *report, const struct perf_link *link);
+void perf_report_progress(const struct perf_trial *next, int done, int total);
+void perf_report_result(struct perf_report *report, const struct perf_result *result);
+void perf_report_end(struct perf_report *report, bool complete);
+
+#endif
