@@ -14,7 +14,8 @@
 #include "net-socket/tcp.h"
 
 #define LARGE_BYTES (64 * WEFT_KIB)
-#define PEEK_BYTES WEFT_KIB /* read with a header when a large piece is likely to follow it */
+#define TINY_BYTES 480 /* with its header, under the least that Linux takes for a full segment */
+#define GLANCE_BYTES WEFT_KIB /* read when what follows may be better read another way */
 #define REDELAY_NS (10 * WEFT_MSEC)
 
 static int fail(struct weft_tcp_lane *tcp, int err, const char *why)
@@ -51,6 +52,7 @@ static int begin_frame(struct weft_tcp_lane *tcp)
 	if (!piece || frame->zero || tcp->sender || frame->len > WEFT_TCP_MAX_PIECE)
 		return fail(tcp, -EPROTO, "a frame header is malformed");
 	reader->expect_large = frame->len > LARGE_BYTES;
+	reader->expect_tiny = frame->len <= TINY_BYTES;
 	err = tcp->lane.upcalls->place(&tcp->lane, &frame->label, frame->len, &reader->spot);
 	return err ? fail(tcp, err, "a piece has no place") : 0;
 }
@@ -153,29 +155,44 @@ static int found_nothing(struct weft_tcp_lane *tcp, int err)
 	return fail(tcp, -ESHUTDOWN, "its socket closed");
 }
 
+/*
+ * Every second tiny segment still draws an ACK, sent from inside the read that empties the socket,
+ * and so ahead of the message. A peek leaves that to the next poll, which usually has time to spare.
+ */
+static bool should_peek(const struct weft_tcp_reader *reader)
+{
+	return reader->expect_tiny && reader->was_empty && !reader->in_frame && !reader->peeked;
+}
+
 int weft_tcp_read(struct weft_tcp_lane *tcp)
 {
 	struct weft_tcp_reader *reader = &tcp->reader;
 	bool in_piece = reader->in_frame && reader->frame.kind != WEFT_TCP_NOTES;
 	size_t direct = in_piece && !reader->spot.ordered ? reader->frame.len - reader->got : 0;
-	size_t staged = sizeof(reader->stage) - reader->end;
-	ssize_t got;
+	size_t staged = sizeof(reader->stage) - reader->end, seen = reader->peeked, got;
+	bool peek = should_peek(reader);
+	char discard[GLANCE_BYTES];
+	ssize_t result;
 	int err;
 
-	if (reader->expect_large && !reader->spot.ordered)
-		staged = PEEK_BYTES;
-	if (direct) {
-		struct iovec iov[] = { { reader->spot.data + reader->got, direct },
-				       { reader->stage, staged } };
+	if (peek || (reader->expect_large && !reader->spot.ordered))
+		staged = GLANCE_BYTES;
+	if (direct || seen) {
+		struct iovec iov[] = { { discard, seen },
+				       { direct ? reader->spot.data + reader->got : NULL, direct },
+				       { reader->stage + reader->end, staged } };
 
-		got = recvmsg(tcp->fd, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = 2 }, 0);
+		result = recvmsg(tcp->fd, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = 3 }, 0);
 	} else {
-		got = recv(tcp->fd, reader->stage + reader->end, staged, 0);
+		result = recv(tcp->fd, reader->stage + reader->end, staged, peek ? MSG_PEEK : 0);
 	}
-	if (got <= 0)
-		return found_nothing(tcp, got ? errno : 0);
-	reader->got += (uint32_t)WEFT_MIN((size_t)got, direct);
-	reader->end += (size_t)got - WEFT_MIN((size_t)got, direct);
+	reader->was_empty = result <= (ssize_t)seen;
+	if (result <= 0)
+		return found_nothing(tcp, result ? errno : 0);
+	reader->peeked = peek ? (size_t)result : seen - WEFT_MIN((size_t)result, seen);
+	got = (size_t)result - WEFT_MIN((size_t)result, seen);
+	reader->got += (uint32_t)WEFT_MIN(got, direct);
+	reader->end += got - WEFT_MIN(got, direct);
 	err = parse(tcp);
-	return err ? err : (size_t)got == direct + staged;
+	return err ? err : got == direct + staged;
 }

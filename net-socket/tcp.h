@@ -53,7 +53,9 @@ struct weft_tcp_reader {
 	struct weft_spot spot;
 	uint32_t got; /* of the frame's payload */
 	bool ack_due;
-	bool expect_large; /* the last piece was read in place, so read little past the next header */
+	bool expect_large, expect_tiny; /* judging by the last piece */
+	bool was_empty; /* the last read brought nothing new */
+	size_t peeked; /* bytes already parsed that are still in the socket */
 	bool drew_acks;	   /* a small piece has come since ACKs were last delayed */
 	uint64_t delayed_at;
 	size_t start, end; /* the unparsed bytes of stage */
