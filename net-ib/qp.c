@@ -9,6 +9,7 @@
 
 #define MAILBOX_BYTES (WEFT_IB_CELLS * sizeof(struct weft_ib_cell))
 #define INLINE_BYTES sizeof(struct weft_ib_cell)
+#define MIN_PIECE (128 * WEFT_KIB)
 #define MAX_PIECE (1u << 30)
 #define PSN_MASK 0xffffffu
 
@@ -101,6 +102,7 @@ int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args,
 	ib->lane.upcalls = args->upcalls;
 	ib->lane.user = args->user;
 	ib->lane.depth = WEFT_IB_DEPTH;
+	ib->lane.min_piece = MIN_PIECE;
 	ib->rail = weft_ib_rail_of(rail);
 	ib->sender = args->sender;
 	err = make_mailbox(ib);

@@ -9,6 +9,7 @@
 
 #define HOME_DEPTH 1024 /* small pieces are acknowledged in batches */
 #define BULK_DEPTH 32
+#define MIN_PIECE (32 * WEFT_KIB) /* copying it takes longer than a frame and its acknowledgement */
 #define READS_PER_STEP 2
 
 static struct weft_tcp_lane *tcp_of(struct weft_lane *lane)
@@ -100,6 +101,7 @@ static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
 	tcp->lane.upcalls = args->upcalls;
 	tcp->lane.user = args->user;
 	tcp->lane.depth = depth;
+	tcp->lane.min_piece = MIN_PIECE;
 	tcp->lane.max_piece = WEFT_TCP_MAX_PIECE;
 	tcp->fd = args->fd;
 	tcp->sender = args->sender;

@@ -1,7 +1,7 @@
 /*
  * The process's copy threads. One core moves only a few GB/s through TCP, and NCCL gives all
- * connections of a GPU a single thread. Bulk lane i of every connection belongs to thread i, so
- * each message can use the whole pool and no lane is ever contended.
+ * connections of a GPU a single thread. A connection has one bulk lane on each thread, so a
+ * message can use the whole pool and no lane is ever contended.
  */
 #include <stdio.h>
 

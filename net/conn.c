@@ -68,6 +68,7 @@ int weft_conn_create(const struct weft_device *device, bool sender,
 	conn->sender = sender;
 	conn->device = device;
 	conn->lead = conn->paths;
+	conn->first_thread = -1;
 	conn->joins = (struct weft_expected){ *secret, WEFT_JOIN, weft_bulk_greet };
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		conn->paths[i].conn = conn;
@@ -121,9 +122,26 @@ int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail,
 	return open_lane(conn, index, conn->device->rails[rail], &args, &own->endpoint);
 }
 
+/*
+ * A lightly loaded connection uses only its first bulk lanes, so successive connections start on
+ * copy threads far apart: of six, on 0, 3, 1, 4, 2 and 5.
+ */
+static int copy_thread(struct weft_conn *conn, unsigned index)
+{
+	unsigned threads = (unsigned)conn->device->home->threads;
+	static _Atomic unsigned connections;
+
+	if (conn->first_thread < 0) {
+		unsigned turn = atomic_fetch_add(&connections, 1) % threads;
+
+		conn->first_thread = (int)(turn / 2 + turn % 2 * WEFT_DIV_UP(threads, 2));
+	}
+	return (int)(((unsigned)conn->first_thread + index - 1) % threads);
+}
+
 int weft_conn_open_socket(struct weft_conn *conn, unsigned index, int fd)
 {
-	struct weft_lane_args args = { .fd = fd, .thread = (int)index - 1 };
+	struct weft_lane_args args = { .fd = fd, .thread = index ? copy_thread(conn, index) : -1 };
 
 	return open_lane(conn, index, conn->device->home, &args, NULL);
 }

@@ -66,6 +66,7 @@ struct weft_conn {
 	struct weft_expected joins; /* the secret, by which further sockets find this connection */
 	struct weft_door_addr peer_door;
 	unsigned joinable; /* how many bulk lanes both ends can drive */
+	int first_thread;  /* the copy thread of bulk lane 1, or -1 before there is one */
 	/* Sender: the service thread dials them once they are wanted. */
 	_Atomic enum { WEFT_BULK_UNUSED, WEFT_BULK_WANTED, WEFT_BULK_DIALLING, WEFT_BULK_MADE } bulk;
 	char peer[192];	   /* host, process, address and device */
@@ -96,6 +97,15 @@ static inline void weft_path_count_bytes(struct weft_path *path, uint64_t bytes)
 {
 	bytes += atomic_load_explicit(&path->bytes, memory_order_relaxed);
 	atomic_store_explicit(&path->bytes, bytes, memory_order_relaxed);
+}
+
+/*
+ * The largest message that is copied and sent by the caller. Past a few pages, handing it to copy
+ * threads is quicker, since one caller serves both directions of every channel.
+ */
+static inline size_t weft_conn_small_bytes(const struct weft_conn *conn)
+{
+	return conn->joinable ? 16 * WEFT_KIB : WEFT_SMALL_BYTES;
 }
 
 /* Tell the service thread that the owner is looking after the home lane. */

@@ -112,6 +112,7 @@ struct weft_lane {
 	const struct weft_upcalls *upcalls;
 	void *user;
 	uint32_t depth;	    /* the most pieces put and not delivered; a power of two */
+	uint32_t min_piece; /* the least that is worth cutting off for another lane */
 	uint32_t max_piece; /* a multiple of 128 */
 	/* Counts of pieces, which wrap. */
 	_Atomic uint32_t launched;  /* sender: those that will leave with no further call */

@@ -201,7 +201,7 @@ int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uin
 
 	weft_path_count_bytes(path, len);
 	if (path == conn->paths) {
-		if (len <= WEFT_SMALL_BYTES)
+		if (len <= weft_conn_small_bytes(conn))
 			conn->rx->small_bytes += len;
 		if (!label->ticket)
 			return land_eager(conn, label, len);
@@ -353,7 +353,7 @@ int weft_recv_test(struct weft_req *req, size_t *sizes)
 	for (int i = 0; i < count; i++) {
 		unlist(rx, &recv->slots[i]);
 		sizes[i] = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
-		if (sizes[i] > WEFT_SMALL_BYTES)
+		if (sizes[i] > weft_conn_small_bytes(req->conn))
 			rx->prompt = PROMPT_POSTS;
 	}
 	recv->count = 0;

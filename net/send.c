@@ -11,8 +11,7 @@
 
 #include "net/conn.h"
 
-#define STRIPE_BYTES (128 * WEFT_KIB) /* the smallest piece worth a lane of its own */
-#define LINE_BYTES 128		      /* LL128's line, which no cut may split */
+#define LINE_BYTES 128 /* LL128's line, which no cut may split */
 
 struct credit {
 	struct weft_note note;
@@ -184,7 +183,7 @@ static bool can_copy(const struct weft_conn *conn, size_t len)
 {
 	const struct weft_tx *tx = conn->tx;
 
-	return !conn->placed && len <= WEFT_SMALL_BYTES && has_room(conn->paths) &&
+	return !conn->placed && len <= weft_conn_small_bytes(conn) && has_room(conn->paths) &&
 	       tx->kept_head - tx->kept_tail < WEFT_WINDOW_MESSAGES &&
 	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_WINDOW_BYTES;
 }
@@ -212,16 +211,13 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 	send->launch = conn->paths[0].put;
 }
 
-/*
- * The lane for a piece of a message of this size, or NULL if all are full. On TCP, a message too
- * short to stripe is copied sooner by the caller than a copy thread could be told of it.
- */
-static struct weft_path *choose_path(struct weft_conn *conn, size_t size)
+/* The lane for the next piece, or NULL if all are full. The home lane stands in for bulk lanes. */
+static struct weft_path *choose_path(struct weft_conn *conn)
 {
 	struct weft_path *best = NULL;
 	bool any = false;
 
-	for (unsigned i = 1; i < conn->path_count && (conn->placed || size >= STRIPE_BYTES); i++) {
+	for (unsigned i = 1; i < conn->path_count; i++) {
 		struct weft_path *path = &conn->paths[i];
 
 		any |= weft_path_up(path);
@@ -237,7 +233,7 @@ static struct weft_path *choose_path(struct weft_conn *conn, size_t size)
 static bool cut_pieces(struct weft_conn *conn, struct send *send)
 {
 	do {
-		struct weft_path *path = choose_path(conn, send->size);
+		struct weft_path *path = choose_path(conn);
 		struct weft_piece piece;
 
 		if (!path)
@@ -258,7 +254,7 @@ static bool cut_pieces(struct weft_conn *conn, struct send *send)
 static uint32_t piece_length(const struct weft_conn *conn, size_t size)
 {
 	size_t lanes = conn->placed ? conn->path_count - 1 : WEFT_MAX(conn->joinable, 1);
-	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / STRIPE_BYTES), 1);
+	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / conn->lead->lane->min_piece), 1);
 	size_t len = WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
 
 	return (uint32_t)WEFT_MIN(len, conn->lead->lane->max_piece);
@@ -271,14 +267,15 @@ static void send_direct(struct weft_conn *conn, struct send *send)
 	send->state = DIRECT;
 	send->cut = 0;
 	send->undelivered = 1;
-	send->piece_len = STRIPE_BYTES;
-	if (send->size >= STRIPE_BYTES) {
+	send->piece_len = conn->lead->lane->min_piece;
+	if (send->size > send->piece_len) {
 		send->piece_len = piece_length(conn, send->size);
 		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->piece_len);
-		if (conn->joinable && atomic_load(&conn->bulk) == WEFT_BULK_UNUSED) {
-			atomic_store(&conn->bulk, WEFT_BULK_WANTED);
-			weft_task_poke(&conn->task);
-		}
+	}
+	if (conn->joinable && atomic_load(&conn->bulk) == WEFT_BULK_UNUSED &&
+	    send->size > weft_conn_small_bytes(conn)) {
+		atomic_store(&conn->bulk, WEFT_BULK_WANTED);
+		weft_task_poke(&conn->task);
 	}
 	send->ticket = send->undelivered << WEFT_SLOT_BITS | send->credit->slot;
 	if (!STAILQ_EMPTY(&tx->cutting) || !cut_pieces(conn, send))
