@@ -5,10 +5,10 @@
 #include <stdint.h>
 
 enum weft_counter {
-	WEFT_STRANGERS_SILENT,	/* connected and did not finish a greeting in time */
-	WEFT_STRANGERS_CLOSED,	/* hung up before finishing a greeting */
+	WEFT_STRANGERS_SILENT,  /* connected and did not finish a greeting in time */
+	WEFT_STRANGERS_CLOSED,  /* hung up before finishing a greeting */
 	WEFT_STRANGERS_FOREIGN, /* spoke another protocol, or another version of ours */
-	WEFT_STRANGERS_STALE,	/* held a handle that is unknown, used or closed */
+	WEFT_STRANGERS_STALE,   /* held a handle that is unknown, used or closed */
 	WEFT_COUNTERS,
 };
 

@@ -37,7 +37,8 @@ int weft_cpu_quota(const char *root)
 		if (weft_text_read(text, sizeof(text), "%s/cpu/cpu.cfs_period_us", root))
 			period = strtol(text, NULL, 10);
 	}
-	return quota > 0 && period > 0 ? (int)WEFT_MIN(WEFT_DIV_UP(quota, period), INT_MAX) : INT_MAX;
+	return quota > 0 && period > 0 ? (int)WEFT_MIN(WEFT_DIV_UP(quota, period), INT_MAX)
+				       : INT_MAX;
 }
 
 int weft_cpu_count(void)

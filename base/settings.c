@@ -11,8 +11,8 @@
 #define NAME_BYTES 64
 
 static const struct weft_word switch_words[] = {
-	{ "0", 0 },  { "1", 1 },   { "off", 0 },   { "on", 1 },
-	{ "no", 0 }, { "yes", 1 }, { "false", 0 }, { "true", 1 }, { 0 },
+	{ "0", 0 },   { "1", 1 },     { "off", 0 },  { "on", 1 }, { "no", 0 },
+	{ "yes", 1 }, { "false", 0 }, { "true", 1 }, { 0 },
 };
 
 static bool parse_word(const struct weft_word *words, const char *text, int *out)
@@ -174,7 +174,8 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 		break;
 	}
 	for (const struct weft_word *word = setting->words; word && word->text; word++)
-		weft_text_append(text, size, "%s%s", word == setting->words ? "" : ", ", word->text);
+		weft_text_append(text, size, "%s%s", word == setting->words ? "" : ", ",
+				 word->text);
 }
 
 /* Levenshtein distance, ignoring case. Both strings are shorter than NAME_BYTES. */
@@ -252,7 +253,8 @@ int weft_config_check(char *const *env, bool with_console, void (*report)(const 
 	}
 	for (; *env; env++) {
 		split(*env, name);
-		if (strncasecmp(name, "WEFT_", 5) != 0 || !describe_unknown(name, text, sizeof(text)))
+		if (strncasecmp(name, "WEFT_", 5) != 0 ||
+		    !describe_unknown(name, text, sizeof(text)))
 			continue;
 		weft_text_tame(text, sizeof(text));
 		report(text);

@@ -13,21 +13,31 @@ static const struct weft_word transports[] = {
 	{ "ib", WEFT_IB }, { "tcp", WEFT_TCP }, { "dpdk", WEFT_DPDK }, { 0 }
 };
 
-static const struct weft_word families[] = {
-	{ "AF_INET", AF_INET }, { "AF_INET6", AF_INET6 }, { 0 }
-};
+static const struct weft_word families[] = { { "AF_INET", AF_INET },
+					     { "AF_INET6", AF_INET6 },
+					     { 0 } };
 
 static const struct weft_word levels[] = {
-	{ "NONE", WEFT_NONE }, { "VERSION", WEFT_VERSION_ONLY }, { "WARN", WEFT_WARN },
-	{ "INFO", WEFT_INFO }, { "ABORT", WEFT_ABORT }, { "TRACE", WEFT_TRACE }, { 0 },
+	{ "NONE", WEFT_NONE },
+	{ "VERSION", WEFT_VERSION_ONLY },
+	{ "WARN", WEFT_WARN },
+	{ "INFO", WEFT_INFO },
+	{ "ABORT", WEFT_ABORT },
+	{ "TRACE", WEFT_TRACE },
+	{ 0 },
 };
 
 static const struct weft_word subsystems[] = {
-	{ "INIT", 0x1 }, { "COLL", 0x2 }, { "P2P", 0x4 }, { "SHM", 0x8 }, { "NET", 0x10 },
-	{ "GRAPH", 0x20 }, { "TUNING", 0x40 }, { "ENV", 0x80 }, { "ALLOC", 0x100 },
-	{ "CALL", 0x200 }, { "PROXY", 0x400 }, { "NVLS", 0x800 }, { "BOOTSTRAP", 0x1000 },
-	{ "REG", 0x2000 }, { "PROFILE", 0x4000 }, { "RAS", 0x8000 }, { "DESTROY", 0x10000 },
-	{ "ALLOC_HOST", 0x20000 }, { "ALL", ~0 }, { 0 },
+	{ "INIT", 0x1 },         { "COLL", 0x2 },
+	{ "P2P", 0x4 },          { "SHM", 0x8 },
+	{ "NET", 0x10 },         { "GRAPH", 0x20 },
+	{ "TUNING", 0x40 },      { "ENV", 0x80 },
+	{ "ALLOC", 0x100 },      { "CALL", 0x200 },
+	{ "PROXY", 0x400 },      { "NVLS", 0x800 },
+	{ "BOOTSTRAP", 0x1000 }, { "REG", 0x2000 },
+	{ "PROFILE", 0x4000 },   { "RAS", 0x8000 },
+	{ "DESTROY", 0x10000 },  { "ALLOC_HOST", 0x20000 },
+	{ "ALL", ~0 },           { 0 },
 };
 
 /* clang-format off */

@@ -7,13 +7,13 @@
 #define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define WEFT_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define WEFT_MAX(a, b) ((a) > (b) ? (a) : (b))
-#define WEFT_DIV_UP(n, unit) (((n) + (unit)-1) / (unit))
+#define WEFT_DIV_UP(n, unit) (((n) + (unit) - 1) / (unit))
 #define WEFT_ROUND_UP(n, unit) (WEFT_DIV_UP(n, unit) * (unit))
 #define WEFT_KIB ((size_t)1 << 10)
 #define WEFT_MIB ((size_t)1 << 20)
 
 /* The struct of the given type whose member ptr points to. */
-#define WEFT_OWNER(ptr, type, member) ((type *)(void *)((char *)(ptr)-offsetof(type, member)))
+#define WEFT_OWNER(ptr, type, member) ((type *)(void *)((char *)(ptr) - offsetof(type, member)))
 
 #define weft_unlikely(cond) __builtin_expect(!!(cond), 0)
 #define WEFT_COLD __attribute__((cold))

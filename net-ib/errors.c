@@ -8,12 +8,14 @@ static const char *likely_cause(enum ibv_wc_status status)
 {
 	switch (status) {
 	case IBV_WC_RETRY_EXC_ERR:
-		return "The peer's adapter never answered: a link is down, the two GIDs cannot reach "
+		return "The peer's adapter never answered: a link is down, the two GIDs cannot "
+		       "reach "
 		       "each other, UDP port 4791 is blocked, or the peer has died";
 	case IBV_WC_REM_ACCESS_ERR:
 		return "The peer deregistered the buffer, most likely because it is aborting";
 	case IBV_WC_LOC_PROT_ERR:
-		return "The adapter could not reach a local buffer: it was freed, or PCIe ACS or an "
+		return "The adapter could not reach a local buffer: it was freed, or PCIe ACS or "
+		       "an "
 		       "IOMMU is in the way";
 	case IBV_WC_WR_FLUSH_ERR:
 	case IBV_WC_LOC_QP_OP_ERR:
@@ -26,8 +28,8 @@ static const char *likely_cause(enum ibv_wc_status status)
 int weft_ib_call_failed(struct weft_ib_lane *ib, const char *what, int err)
 {
 	if (!ib->err) {
-		snprintf(ib->lane.why, sizeof(ib->lane.why), "%s: cannot %s: %s", ib->rail->rail.name,
-			 what, strerror(err));
+		snprintf(ib->lane.why, sizeof(ib->lane.why), "%s: cannot %s: %s",
+			 ib->rail->rail.name, what, strerror(err));
 		ib->err = weft_negated(err);
 	}
 	return ib->err;

@@ -21,7 +21,8 @@ static int merit(const struct ibv_gid_entry *entry)
 
 int weft_ib_choose_gid(const struct weft_ib_rail *rail, union ibv_gid *gid, const char **why)
 {
-	int forced = rail->link_layer == IBV_LINK_LAYER_ETHERNET ? rail->rail.config->ib_gid_index : 0;
+	int forced =
+		rail->link_layer == IBV_LINK_LAYER_ETHERNET ? rail->rail.config->ib_gid_index : 0;
 	int best = -ENODATA, best_merit = 0;
 	struct ibv_gid_entry entry;
 	struct ibv_port_attr port;

@@ -8,9 +8,9 @@
 #include "base/log.h"
 #include "net/lane.h"
 
-#define WEFT_IB_DEPTH 256	   /* pieces in flight */
-#define WEFT_IB_RECVS 512	   /* empty receives kept posted, one per write with immediate */
-#define WEFT_IB_NOTE_DEPTH 512	   /* the receiver's send queue */
+#define WEFT_IB_DEPTH 256      /* pieces in flight */
+#define WEFT_IB_RECVS 512      /* empty receives kept posted, one per write with immediate */
+#define WEFT_IB_NOTE_DEPTH 512 /* the receiver's send queue */
 #define WEFT_IB_CELLS WEFT_NOTES_UNHEARD
 
 /* A port. The ports of one adapter share its context and protection domain. */

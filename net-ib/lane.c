@@ -10,7 +10,7 @@
 #include "net-ib/ib.h"
 
 #define REAP_BATCH 16
-#define RECV_BATCH 128	 /* receives are posted again this many to a call */
+#define RECV_BATCH 128   /* receives are posted again this many to a call */
 #define SIGNAL_EVERY 256 /* notes; a completion frees the queue entries before it too */
 #define RECV_ID UINT64_MAX
 
@@ -59,7 +59,8 @@ static int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned coun
 {
 	size_t first = ib->cells % WEFT_IB_CELLS;
 	struct weft_ib_cell *cell = &ib->mailbox[first];
-	struct ibv_sge sge = { (uintptr_t)cell, count * (uint32_t)sizeof(*cell), ib->mailbox_mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)cell, count * (uint32_t)sizeof(*cell),
+			       ib->mailbox_mr->lkey };
 	struct ibv_send_wr *wr = &ib->write;
 
 	for (unsigned i = 0; i < count; i++, cell++, notes += WEFT_NOTE_BYTES) {
@@ -87,7 +88,8 @@ static int ib_tell(struct weft_lane *lane, const void *notes, unsigned count)
 	if (weft_unlikely(ib->notes_posted - ib->notes_retired > WEFT_IB_NOTE_DEPTH - 2))
 		return -EAGAIN;
 	while (count && !err) {
-		unsigned run = WEFT_MIN(count, WEFT_IB_CELLS - (unsigned)(ib->cells % WEFT_IB_CELLS));
+		unsigned run =
+			WEFT_MIN(count, WEFT_IB_CELLS - (unsigned)(ib->cells % WEFT_IB_CELLS));
 
 		err = write_cells(ib, next, run);
 		next += (size_t)run * WEFT_NOTE_BYTES;
@@ -119,7 +121,8 @@ static void read_mailbox(struct weft_ib_lane *ib)
 			words[i] = cell->words[i];
 		if (seal != seal_of(words, ib->cells))
 			return;
-		/* Cleared before the note is acted on, which is what lets the peer reuse the cell. */
+		/* Cleared before the note is acted on, which is what lets the peer reuse the cell.
+		 */
 		ib->mailbox[ib->cells++ % WEFT_IB_CELLS].seal = 0;
 		err = ib->lane.upcalls->heard(&ib->lane, words);
 		if (weft_unlikely(err)) {

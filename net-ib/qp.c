@@ -16,8 +16,8 @@
 static int make_mailbox(struct weft_ib_lane *ib)
 {
 	unsigned access = ib->sender ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0;
-	void *pages =
-		mmap(NULL, MAILBOX_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *pages = mmap(NULL, MAILBOX_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			   -1, 0);
 
 	if (pages == MAP_FAILED)
 		return weft_fail(errno, "%s: cannot allocate a mailbox", ib->rail->rail.name);
@@ -42,8 +42,8 @@ static int make_qp(struct weft_ib_lane *ib)
 	int err;
 
 	/* Room for every work request: an error completes even the unsignalled ones. */
-	ib->cq = ibv_create_cq(ib->rail->context, (int)(init.cap.max_send_wr + init.cap.max_recv_wr),
-			       NULL, NULL, 0);
+	ib->cq = ibv_create_cq(ib->rail->context,
+			       (int)(init.cap.max_send_wr + init.cap.max_recv_wr), NULL, NULL, 0);
 	if (!ib->cq)
 		return weft_ib_call_failed(ib, "create a completion queue", errno);
 	init.send_cq = init.recv_cq = ib->cq;
@@ -147,7 +147,8 @@ int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer)
 
 	memcpy(&ib->peer, peer, sizeof(ib->peer));
 	if (ib->peer.link_layer != ib->own.link_layer)
-		return weft_ib_call_failed(ib, "join InfiniBand to RoCE (see NCCL_IB_HCA)", ENETUNREACH);
+		return weft_ib_call_failed(ib, "join InfiniBand to RoCE (see NCCL_IB_HCA)",
+					   ENETUNREACH);
 	if (ib->peer.mtu < IBV_MTU_256 || ib->peer.mtu > IBV_MTU_4096 || ib->peer.psn > PSN_MASK ||
 	    ib->peer.qpn > PSN_MASK)
 		return weft_ib_call_failed(ib, "use the peer's endpoint", EPROTO);
@@ -158,10 +159,12 @@ int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer)
 	attr.ah_attr = route_to_peer(ib);
 	err = ibv_modify_qp(ib->qp, &attr,
 			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+				    IBV_QP_MIN_RNR_TIMER);
 	if (err) {
 		snprintf(what, sizeof(what), "find a route from GID %s to GID %s",
-			 weft_ib_format_gid(&ib->own.gid).text, weft_ib_format_gid(&ib->peer.gid).text);
+			 weft_ib_format_gid(&ib->own.gid).text,
+			 weft_ib_format_gid(&ib->peer.gid).text);
 		return weft_ib_call_failed(ib, what, err);
 	}
 	attr = (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS, .sq_psn = ib->own.psn };

@@ -22,9 +22,11 @@ static int port_mbps(const struct ibv_port_attr *port)
 	static const int lanes[] = { 1, 4, 8, 12, 2 };
 	/* SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR */
 	static const int mbps[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
-	size_t width = (size_t)ffs(port->active_width) - 1, speed = (size_t)ffs(port->active_speed) - 1;
+	size_t width = (size_t)ffs(port->active_width) - 1,
+	       speed = (size_t)ffs(port->active_speed) - 1;
 
-	return width < WEFT_COUNT(lanes) && speed < WEFT_COUNT(mbps) ? lanes[width] * mbps[speed] : 0;
+	return width < WEFT_COUNT(lanes) && speed < WEFT_COUNT(mbps) ? lanes[width] * mbps[speed]
+								     : 0;
 }
 
 /* Returns why the port is no use, or NULL. */
@@ -45,7 +47,8 @@ static const char *describe_port(struct weft_ib_rail *ib, const struct adapter *
 		return "the link is up but no subnet manager has activated it; is opensm running?";
 	if (port.state != IBV_PORT_ACTIVE)
 		return "the port is down; check the cable, the switch and `ip link`";
-	if (port.link_layer != IBV_LINK_LAYER_INFINIBAND && port.link_layer != IBV_LINK_LAYER_ETHERNET)
+	if (port.link_layer != IBV_LINK_LAYER_INFINIBAND &&
+	    port.link_layer != IBV_LINK_LAYER_ETHERNET)
 		return "it is neither InfiniBand nor RoCE";
 	ib->link_layer = port.link_layer;
 	index = weft_ib_choose_gid(ib, &gid, &why);
@@ -64,7 +67,9 @@ static const char *describe_port(struct weft_ib_rail *ib, const struct adapter *
 
 static bool survey_port(const struct adapter *adapter, uint8_t port)
 {
-	struct weft_ib_rail found = { .context = adapter->context, .pd = adapter->pd, .port = port };
+	struct weft_ib_rail found = { .context = adapter->context,
+				      .pd = adapter->pd,
+				      .port = port };
 	struct weft_ib_rail *kept = NULL;
 	const char *why;
 
@@ -125,16 +130,17 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_survey *
 	struct ibv_device **devices = ibv_get_device_list(&count);
 
 	if (!count)
-		survey->passed_over("ib", "*",
-				    devices ? "libibverbs finds no adapter; if there is one, install "
-					      "ibverbs-providers and expose /dev/infiniband"
-					    : "the kernel has no RDMA support loaded (ib_uverbs)");
+		survey->passed_over(
+			"ib", "*",
+			devices ? "libibverbs finds no adapter; if there is one, install "
+				  "ibverbs-providers and expose /dev/infiniband"
+				: "the kernel has no RDMA support loaded (ib_uverbs)");
 	if (!devices)
 		return;
 	/* libibverbs lists them in the order in which they were probed. */
 	qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_names);
 	for (int i = 0; i < count; i++)
-		survey_adapter(
-			&(struct adapter){ .device = devices[i], .config = config, .survey = survey });
+		survey_adapter(&(struct adapter){
+			.device = devices[i], .config = config, .survey = survey });
 	ibv_free_device_list(devices);
 }

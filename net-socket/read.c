@@ -83,7 +83,8 @@ static int take_payload(struct weft_tcp_lane *tcp)
 	if (reader->spot.ordered && len < left)
 		len -= len % WEFT_ORDERED_UNIT;
 	if (len && reader->spot.ordered)
-		weft_ordered_copy(reader->spot.data + reader->got, reader->stage + reader->start, len);
+		weft_ordered_copy(reader->spot.data + reader->got, reader->stage + reader->start,
+				  len);
 	else if (len)
 		memcpy(reader->spot.data + reader->got, reader->stage + reader->start, len);
 	reader->start += len;
@@ -108,7 +109,8 @@ static int parse(struct weft_tcp_lane *tcp)
 		if (!reader->in_frame)
 			err = begin_frame(tcp);
 		if (!err)
-			err = reader->frame.kind == WEFT_TCP_NOTES ? take_notes(tcp) : take_payload(tcp);
+			err = reader->frame.kind == WEFT_TCP_NOTES ? take_notes(tcp)
+								   : take_payload(tcp);
 		if (err)
 			return err;
 		if (reader->got < reader->frame.len)
@@ -157,7 +159,8 @@ static int found_nothing(struct weft_tcp_lane *tcp, int err)
 
 /*
  * Every second tiny segment still draws an ACK, sent from inside the read that empties the socket,
- * and so ahead of the message. A peek leaves that to the next poll, which usually has time to spare.
+ * and so ahead of the message. A peek leaves that to the next poll, which usually has time to
+ * spare.
  */
 static bool should_peek(const struct weft_tcp_reader *reader)
 {

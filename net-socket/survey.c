@@ -14,7 +14,15 @@
 #define UNKNOWN_MBPS 10000 /* NCCL's own guess */
 
 /* Without NCCL_SOCKET_IFNAME, only the best rank present is used. */
-enum rank { INFINIBAND, ROOT_SUBNET, ORDINARY, DOCKER, LOOPBACK, VIRTUAL_BRIDGE, UNUSABLE };
+enum rank {
+	INFINIBAND,
+	ROOT_SUBNET,
+	ORDINARY,
+	DOCKER,
+	LOOPBACK,
+	VIRTUAL_BRIDGE,
+	UNUSABLE
+};
 
 struct candidate {
 	const char *name;
@@ -142,8 +150,8 @@ static int list_candidates(const struct ifaddrs *all, const struct weft_config *
 
 	if (config->comm_id[0] && !config->socket_ifname.count &&
 	    !weft_addr_resolve(config->comm_id, 0, &root, 1, &why))
-		weft_warn("NCCL_COMM_ID=%s cannot guide the choice of interface: %s", config->comm_id,
-			  why);
+		weft_warn("NCCL_COMM_ID=%s cannot guide the choice of interface: %s",
+			  config->comm_id, why);
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		int at = 0;
 
@@ -180,7 +188,8 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_survey 
 		struct weft_rail *rail = NULL;
 
 		if (!why && candidates[i].rank != best)
-			why = "a better kind of interface is present; NCCL_SOCKET_IFNAME can choose it";
+			why = "a better kind of interface is present; NCCL_SOCKET_IFNAME can "
+			      "choose it";
 		else if (!why && used == MAX_RAILS)
 			why = "at most 16 interfaces are used; NCCL_SOCKET_IFNAME can choose it";
 		else if (!why)

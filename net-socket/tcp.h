@@ -14,8 +14,8 @@
 #define WEFT_TCP_NOTE_FRAMES 64 /* queued at one time */
 
 enum weft_tcp_kind {
-	WEFT_TCP_NOTES = 0x57,	/* len bytes of notes, or none for a bare acknowledgement */
-	WEFT_TCP_PIECE,		/* acknowledged with the next frame that goes back anyway */
+	WEFT_TCP_NOTES = 0x57,  /* len bytes of notes, or none for a bare acknowledgement */
+	WEFT_TCP_PIECE,         /* acknowledged with the next frame that goes back anyway */
 	WEFT_TCP_AWAITED_PIECE, /* acknowledged at once */
 };
 
@@ -54,9 +54,9 @@ struct weft_tcp_reader {
 	uint32_t got; /* of the frame's payload */
 	bool ack_due;
 	bool expect_large, expect_tiny; /* judging by the last piece */
-	bool was_empty; /* the last read brought nothing new */
-	size_t peeked; /* bytes already parsed that are still in the socket */
-	bool drew_acks;	   /* a small piece has come since ACKs were last delayed */
+	bool was_empty;                 /* the last read brought nothing new */
+	size_t peeked;                  /* bytes already parsed that are still in the socket */
+	bool drew_acks;                 /* a small piece has come since ACKs were last delayed */
 	uint64_t delayed_at;
 	size_t start, end; /* the unparsed bytes of stage */
 	char stage[128 * WEFT_KIB];
@@ -79,8 +79,9 @@ struct weft_tcp_lane {
 
 static inline bool weft_tcp_backlog(const struct weft_tcp_lane *tcp)
 {
-	return !tcp->writer.err && atomic_load_explicit(&tcp->writer.head, memory_order_acquire) !=
-					   atomic_load_explicit(&tcp->writer.tail, memory_order_relaxed);
+	return !tcp->writer.err &&
+	       atomic_load_explicit(&tcp->writer.head, memory_order_acquire) !=
+		       atomic_load_explicit(&tcp->writer.tail, memory_order_relaxed);
 }
 
 /* write.c */

@@ -91,8 +91,8 @@ void weft_tcp_write(struct weft_tcp_lane *tcp)
 	for (uint32_t i = 0; i < WEFT_MIN(count, FRAMES_PER_CALL); i++) {
 		const struct weft_tcp_queued *next = &writer->queue[(tail + i) & writer->mask];
 
-		message.msg_iovlen +=
-			add_part(iov + message.msg_iovlen, &next->frame, sizeof(next->frame), &skip);
+		message.msg_iovlen += add_part(iov + message.msg_iovlen, &next->frame,
+					       sizeof(next->frame), &skip);
 		message.msg_iovlen +=
 			add_part(iov + message.msg_iovlen, next->payload, next->frame.len, &skip);
 	}

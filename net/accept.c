@@ -11,7 +11,11 @@ struct weft_listen {
 	struct weft_scope *scope;
 	LIST_ENTRY(weft_listen) link;
 	const struct weft_device *device;
-	_Atomic enum { WAITING, CALLED, SPENT } state;
+	_Atomic enum {
+		WAITING,
+		CALLED,
+		SPENT
+	} state;
 	struct weft_caller caller; /* while CALLED */
 };
 
@@ -81,7 +85,8 @@ static int answer_offers(struct weft_conn *conn, const struct weft_greeting *hel
 	const struct weft_transport *transport = device->rails[0]->transport;
 	int err = 0;
 
-	if (!transport->places || !hello->offer_count || hello->offers[0].transport != transport->bit)
+	if (!transport->places || !hello->offer_count ||
+	    hello->offers[0].transport != transport->bit)
 		return weft_conn_use_tcp(conn, hello);
 	for (unsigned i = 0; i < hello->offer_count && !err; i++)
 		err = weft_conn_open_placed(conn, i + 1, i % (unsigned)device->rail_count,

@@ -3,7 +3,8 @@
  *
  * While the owner keeps calling, the service thread only looks in now and then, and the home
  * socket is in no epoll set: a message then costs no wake-up. When the owner has been away for a
- * tick, the service thread takes over and sleeps on the socket, so an idle connection costs nothing.
+ * tick, the service thread takes over and sleeps on the socket, so an idle connection costs
+ * nothing.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -47,7 +48,8 @@ static void await_events(struct weft_conn *conn)
 	int fd = -1;
 	uint32_t events = weft_path_up(conn->paths) ? home->transport->waits_for(home, &fd) : 0;
 
-	weft_task_wake_at(&conn->task, conn->fault.err && !conn->fault.settled ? conn->fault.due : 0);
+	weft_task_wake_at(&conn->task,
+			  conn->fault.err && !conn->fault.settled ? conn->fault.due : 0);
 	weft_task_watch(&conn->task, fd, events);
 }
 

@@ -163,7 +163,8 @@ void weft_conn_destroy(struct weft_conn *conn)
 
 int weft_conn_tell(struct weft_path *path, const struct weft_note *notes, unsigned count)
 {
-	return weft_path_up(path) ? path->lane->transport->tell(path->lane, notes, count) : -ENOTCONN;
+	return weft_path_up(path) ? path->lane->transport->tell(path->lane, notes, count)
+				  : -ENOTCONN;
 }
 
 void weft_conn_progress(struct weft_conn *conn, unsigned first)
@@ -201,7 +202,7 @@ int weft_conn_refuse_buffer(const struct weft_conn *conn, const void *data, size
 	if (len > WEFT_MAX_MESSAGE)
 		return weft_refuse(EINVAL, "a message of %zu bytes is over the limit of %zu", len,
 				   WEFT_MAX_MESSAGE);
-	return weft_refuse(EINVAL,
-			   "%s: the %zu bytes at %p are not within the registration passed with them",
-			   conn->device->name, len, data);
+	return weft_refuse(
+		EINVAL, "%s: the %zu bytes at %p are not within the registration passed with them",
+		conn->device->name, len, data);
 }

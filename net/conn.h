@@ -55,7 +55,7 @@ struct weft_conn {
 		struct weft_rx *rx;
 	};
 	struct weft_path *lead; /* carries credits and short messages */
-	unsigned path_count;	/* including those not made */
+	unsigned path_count;    /* including those not made */
 	struct weft_path paths[WEFT_MAX_LANES];
 	struct weft_fault fault;
 
@@ -68,8 +68,13 @@ struct weft_conn {
 	unsigned joinable; /* how many bulk lanes both ends can drive */
 	int first_thread;  /* the copy thread of bulk lane 1, or -1 before there is one */
 	/* Sender: the service thread dials them once they are wanted. */
-	_Atomic enum { WEFT_BULK_UNUSED, WEFT_BULK_WANTED, WEFT_BULK_DIALLING, WEFT_BULK_MADE } bulk;
-	char peer[192];	   /* host, process, address and device */
+	_Atomic enum {
+		WEFT_BULK_UNUSED,
+		WEFT_BULK_WANTED,
+		WEFT_BULK_DIALLING,
+		WEFT_BULK_MADE
+	} bulk;
+	char peer[192]; /* host, process, address and device */
 };
 
 /* The start of a send or a receive. */

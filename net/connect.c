@@ -25,7 +25,8 @@ void weft_pending_drop_all(struct weft_scope *scope)
 {
 	struct weft_pending *next;
 
-	for (struct weft_pending *pending = TAILQ_FIRST(&scope->pendings); pending; pending = next) {
+	for (struct weft_pending *pending = TAILQ_FIRST(&scope->pendings); pending;
+	     pending = next) {
 		next = TAILQ_NEXT(pending, link);
 		free_pending(pending);
 	}
@@ -92,7 +93,8 @@ static int finish(struct weft_conn *conn, struct weft_dial *dial)
 	if (err == -EAGAIN)
 		return err;
 	if (err)
-		return weft_refuse(-err, "cannot connect from %s: %s", conn->device->home->name, why);
+		return weft_refuse(-err, "cannot connect from %s: %s", conn->device->home->name,
+				   why);
 	weft_conn_meet(conn, &answer);
 	err = weft_conn_open_socket(conn, 0, answer.fd);
 	if (!err)

@@ -56,9 +56,10 @@ static void survey_verbs(void)
 	} else if (host.config.ib_disable) {
 		pass_over("ib", "*", "NCCL_IB_DISABLE is set");
 	} else if (!(verbs = weft_module_open("net-ib", cause, sizeof(cause)))) {
-		snprintf(why, sizeof(why),
-			 "the verbs module did not load (%s); it needs rdma-core, at build time too",
-			 cause);
+		snprintf(
+			why, sizeof(why),
+			"the verbs module did not load (%s); it needs rdma-core, at build time too",
+			cause);
 		pass_over("ib", "*", why);
 	} else {
 		verbs->survey(&host.config, &survey);
@@ -72,8 +73,8 @@ static void add_device(struct weft_rail *rail, struct weft_rail *home)
 	weft_text_copy(device->name, sizeof(device->name), rail->name);
 	device->rails[device->rail_count++] = rail;
 	device->home = home;
-	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "device %d: %s %s, %d Mbit/s, %s", host.device_count,
-		  rail->transport->name, rail->name, rail->mbps, rail->detail);
+	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "device %d: %s %s, %d Mbit/s, %s",
+		  host.device_count, rail->transport->name, rail->name, rail->mbps, rail->detail);
 	host.device_count++;
 }
 
@@ -90,11 +91,13 @@ static void find_devices(void)
 			add_device(host.rails[i], host.rails[0]);
 		else
 			pass_over("ib", host.rails[i]->name,
-				  "no IP interface to set connections up over; see NCCL_SOCKET_IFNAME");
+				  "no IP interface to set connections up over; see "
+				  "NCCL_SOCKET_IFNAME");
 	}
 	for (int i = 0; i < tcp_count; i++) {
 		if (host.rail_count > tcp_count)
-			pass_over("tcp", host.rails[i]->name, "RDMA is present, so TCP only sets up");
+			pass_over("tcp", host.rails[i]->name,
+				  "RDMA is present, so TCP only sets up");
 		else if (!(host.config.transports & WEFT_TCP))
 			pass_over("tcp", host.rails[i]->name, "WEFT_TRANSPORTS does not list tcp");
 		else

@@ -25,7 +25,13 @@ struct weft_dial {
 	struct weft_task *notify;
 	struct target targets[WEFT_RAIL_SUBNETS];
 	unsigned count, at;
-	enum { PAUSED, CONNECTING, GREETED, FINISHED, ENDED } state;
+	enum {
+		PAUSED,
+		CONNECTING,
+		GREETED,
+		FINISHED,
+		ENDED
+	} state;
 	int result;
 	uint64_t due, patience, deadline;
 	struct weft_greeting greeting;
@@ -178,8 +184,8 @@ static uint32_t link_scope(const struct weft_rail *rail)
 	return 0;
 }
 
-int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors, unsigned count,
-		    const struct weft_greeting *greeting, struct weft_task *notify,
+int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors,
+		    unsigned count, const struct weft_greeting *greeting, struct weft_task *notify,
 		    struct weft_dial **out)
 {
 	struct weft_loop *service = weft_service();

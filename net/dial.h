@@ -11,8 +11,8 @@ struct weft_dial;
  * Try the doors in turn from rail, until one answers, all refuse or WEFT_CONNECT_TIMEOUT passes.
  * notify, unless NULL, is poked when there is a result.
  */
-int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors, unsigned count,
-		    const struct weft_greeting *greeting, struct weft_task *notify,
+int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors,
+		    unsigned count, const struct weft_greeting *greeting, struct weft_task *notify,
 		    struct weft_dial **out);
 
 /*

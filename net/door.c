@@ -174,7 +174,8 @@ static void answer_door(struct weft_task *task)
 	weft_task_watch(task, -1, 0);
 	weft_task_wake_at(task, weft_now() + BACKOFF_NS);
 	if (!door->warned)
-		weft_log(WEFT_WARN, WEFT_LOG_ALL, -err, "cannot accept on %s, and will keep trying%s",
+		weft_log(WEFT_WARN, WEFT_LOG_ALL, -err,
+			 "cannot accept on %s, and will keep trying%s",
 			 weft_addr_format(&door->addr).text, weft_socket_hint(-err));
 	door->warned = true;
 }

@@ -56,11 +56,13 @@ void weft_path_lost(struct weft_path *path, int err)
 		return;
 	if (err == -EPROTO)
 		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED, 0,
-			   "the peer broke the protocol (%s); check the network for corruption", why);
-	else if (home)
-		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED, GRACE_NS,
-			   "the peer has exited or been cut off (%s); look at that rank's log first",
+			   "the peer broke the protocol (%s); check the network for corruption",
 			   why);
+	else if (home)
+		note_fault(
+			conn, -ENOTCONN, WEFT_BYE_FAILED, GRACE_NS,
+			"the peer has exited or been cut off (%s); look at that rank's log first",
+			why);
 	else
 		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED, GRACE_NS, "lane %d failed: %s",
 			   (int)(path - conn->paths), why);
@@ -93,7 +95,8 @@ int weft_conn_heard_bye(struct weft_conn *conn, const struct weft_note *bye)
 		weft_conn_oversize(conn, bye->sent, bye->room, bye->tag);
 	else if (bye->reason >= WEFT_COUNT(reasons))
 		return -EPROTO;
-	else if (!conn->fault.err || (conn->fault.err == -ENOTCONN && bye->reason != WEFT_BYE_FAILED))
+	else if (!conn->fault.err ||
+		 (conn->fault.err == -ENOTCONN && bye->reason != WEFT_BYE_FAILED))
 		note_fault(conn, -ENOTCONN, WEFT_BYE_CLOSED, GRACE_NS,
 			   "%s; look at that rank's log first", reasons[bye->reason]);
 	return 0;

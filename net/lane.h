@@ -28,7 +28,7 @@ struct weft_rail {
 	const struct weft_config *config;
 	char name[WEFT_NAME_BYTES];
 	char detail[128]; /* for people: link layer, addresses */
-	char *pci_path;	  /* resolved sysfs path, or NULL */
+	char *pci_path;   /* resolved sysfs path, or NULL */
 	uint64_t guid;
 	int port;
 	int mbps;
@@ -103,7 +103,7 @@ struct weft_lane_args {
 	const struct weft_upcalls *upcalls;
 	void *user;
 	bool sender;
-	int fd;	    /* TCP: a connected socket, which the lane owns if open() succeeds */
+	int fd;     /* TCP: a connected socket, which the lane owns if open() succeeds */
 	int thread; /* TCP: the copy thread that drives the lane, or -1 for the caller's */
 };
 
@@ -111,7 +111,7 @@ struct weft_lane {
 	const struct weft_transport *transport;
 	const struct weft_upcalls *upcalls;
 	void *user;
-	uint32_t depth;	    /* the most pieces put and not delivered; a power of two */
+	uint32_t depth;     /* the most pieces put and not delivered; a power of two */
 	uint32_t min_piece; /* the least that is worth cutting off for another lane */
 	uint32_t max_piece; /* a multiple of 128 */
 	/* Counts of pieces, which wrap. */

@@ -29,7 +29,8 @@ static inline bool weft_mr_covers(const struct weft_mr *mr, const void *data, si
 {
 	uintptr_t at = (uintptr_t)data;
 
-	return mr && at >= mr->region->start && at <= mr->region->end && len <= mr->region->end - at;
+	return mr && at >= mr->region->start && at <= mr->region->end &&
+	       len <= mr->region->end - at;
 }
 
 #endif

@@ -99,7 +99,7 @@ struct weft_recv_args {
 	const size_t *room;
 	const int *tags;
 	void *const *mrs; /* of struct weft_mr */
-	bool polled;	  /* a GPU reads the buffers before the request is done */
+	bool polled;      /* a GPU reads the buffers before the request is done */
 };
 
 /* Start a receive of count messages, which is done when all have come. */

@@ -53,12 +53,12 @@ struct early {
 struct weft_rx {
 	SLIST_HEAD(, recv) free;
 	TAILQ_HEAD(, slot) unclaimed; /* by an eager message, oldest first */
-	struct slot *claimed;	      /* by the one that is arriving */
+	struct slot *claimed;         /* by the one that is arriving */
 	uint32_t credits_made;
-	unsigned held;	    /* credits not yet sent */
+	unsigned held;      /* credits not yet sent */
 	unsigned prompt;    /* how many more posts send theirs at once */
 	size_t small_bytes; /* of the sender's ring, which the next credits will free */
-	bool due;	    /* send credits and acknowledgements now */
+	bool due;           /* send credits and acknowledgements now */
 	uint32_t early_tail, early_head;
 	struct weft_note credits[WEFT_NOTES_AT_ONCE];
 	struct recv recvs[WEFT_MAX_RECVS];
@@ -318,8 +318,8 @@ int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, st
 	int err = 0;
 
 	if (weft_unlikely(args->count < 1 || args->count > WEFT_MAX_GROUP))
-		return weft_refuse(EINVAL, "a receive takes 1 to %d buffers, not %d", WEFT_MAX_GROUP,
-				   args->count);
+		return weft_refuse(EINVAL, "a receive takes 1 to %d buffers, not %d",
+				   WEFT_MAX_GROUP, args->count);
 	for (int i = 0; i < args->count && !err; i++)
 		err = weft_conn_check_buffer(conn, args->data[i], args->room[i],
 					     args->mrs ? args->mrs[i] : NULL);

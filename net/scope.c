@@ -60,8 +60,8 @@ int weft_conn_aim(struct weft_conn *conn, const struct weft_greeting *peer)
 		int err = path->lane->transport->connect(path->lane, &peer->offers[i].endpoint);
 
 		if (err)
-			return weft_refuse(ENOTCONN, "cannot connect %s to %s: %s", conn->device->name,
-					   conn->peer, path->lane->why);
+			return weft_refuse(ENOTCONN, "cannot connect %s to %s: %s",
+					   conn->device->name, conn->peer, path->lane->why);
 		path->peer_rail = (uint8_t)peer->offers[i].rail;
 	}
 	conn->placed = true;

@@ -22,7 +22,11 @@ struct credit {
 struct send {
 	struct weft_req req;
 	STAILQ_ENTRY(send) link; /* in free or cutting */
-	enum { FREE, COPIED, DIRECT } state;
+	enum {
+		FREE,
+		COPIED,
+		DIRECT
+	} state;
 	size_t size;
 	uint32_t launch; /* COPIED: done once the home lane has launched this many pieces */
 	uint32_t undelivered;
@@ -57,7 +61,7 @@ struct weft_tx {
 	STAILQ_HEAD(, send) free, cutting;
 	TAILQ_HEAD(, credit) credits; /* unused ones, oldest first */
 	uint32_t credits_heard;
-	bool asked; /* a WANT is unanswered */
+	bool asked;    /* a WANT is unanswered */
 	bool troubled; /* a put failed, and a poll will say why */
 	/* Counters that wrap: tail <= unpaired <= head. Before unpaired, all have their credit. */
 	uint32_t kept_tail, kept_unpaired, kept_head;
@@ -149,7 +153,8 @@ static void retire(struct weft_path *path)
 	uint32_t delivered = atomic_load_explicit(&path->lane->delivered, memory_order_acquire);
 
 	while (path->retired != delivered) {
-		struct weft_flight *flight = &path->flights[path->retired++ & (path->lane->depth - 1)];
+		struct weft_flight *flight =
+			&path->flights[path->retired++ & (path->lane->depth - 1)];
 
 		path->outstanding -= flight->len;
 		if (flight->send)
@@ -315,7 +320,8 @@ static int decline(struct weft_conn *conn)
 
 	/* A receiver on placing lanes grants every credit at once, unasked. */
 	if (!conn->placed && !tx->asked)
-		tx->asked = !weft_conn_tell(conn->paths, &(struct weft_note){ .kind = WEFT_WANT }, 1);
+		tx->asked =
+			!weft_conn_tell(conn->paths, &(struct weft_note){ .kind = WEFT_WANT }, 1);
 	return -EAGAIN;
 }
 

@@ -12,9 +12,10 @@ int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 {
 	memcpy(handle, bytes, sizeof(*handle));
 	if (handle->stamp.magic != WEFT_MAGIC)
-		return weft_refuse(ENOTCONN,
-				   "the peer's handle is not Weft's: every rank must load the plugin "
-				   "(set NCCL_NET=Weft, so that a rank which cannot load it fails)");
+		return weft_refuse(
+			ENOTCONN,
+			"the peer's handle is not Weft's: every rank must load the plugin "
+			"(set NCCL_NET=Weft, so that a rank which cannot load it fails)");
 	if (handle->stamp.version != WEFT_WIRE_VERSION)
 		return weft_refuse(ENOTCONN,
 				   "the peer speaks wire version %u and this host %u: install one "

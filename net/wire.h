@@ -36,10 +36,10 @@ struct weft_handle {
 
 enum weft_greeting_kind {
 	WEFT_HELLO = 1, /* make a connection; this socket becomes its home lane */
-	WEFT_JOIN,	/* add this socket to a connection as a bulk lane */
-	WEFT_WELCOME,	/* the answer to either */
-	WEFT_STALE,	/* refusal: nobody waits for that secret */
-	WEFT_UNFIT,	/* refusal: no transport in common, or the lanes could not be made */
+	WEFT_JOIN,      /* add this socket to a connection as a bulk lane */
+	WEFT_WELCOME,   /* the answer to either */
+	WEFT_STALE,     /* refusal: nobody waits for that secret */
+	WEFT_UNFIT,     /* refusal: no transport in common, or the lanes could not be made */
 };
 
 /* The first bytes each way on every socket. Only the first offer_count offers are sent. */
@@ -47,10 +47,10 @@ struct weft_greeting {
 	struct weft_stamp stamp;
 	struct weft_secret secret;
 	uint8_t kind;
-	uint8_t lane;	    /* JOIN: its number */
+	uint8_t lane;       /* JOIN: its number */
 	uint8_t threads;    /* how many bulk lanes this end can drive */
 	uint8_t transports; /* its WEFT_TRANSPORTS */
-	uint32_t epoch;	    /* JOIN: how often that lane has been made before */
+	uint32_t epoch;     /* JOIN: how often that lane has been made before */
 	uint32_t pid;
 	uint32_t offer_count;
 	char host[64];
@@ -83,10 +83,10 @@ struct weft_greeting {
 
 enum weft_note_kind {
 	WEFT_READY = 1, /* sender: my lanes are connected */
-	WEFT_WANT,	/* sender: send the credits and acknowledgements you are holding */
-	WEFT_CREDIT,	/* receiver: a buffer was posted. Every buffer gets one, in order */
-	WEFT_TALLY,	/* receiver: I fenced this lane after so many pieces */
-	WEFT_BYE,	/* either: this end is finished */
+	WEFT_WANT,      /* sender: send the credits and acknowledgements you are holding */
+	WEFT_CREDIT,    /* receiver: a buffer was posted. Every buffer gets one, in order */
+	WEFT_TALLY,     /* receiver: I fenced this lane after so many pieces */
+	WEFT_BYE,       /* either: this end is finished */
 };
 
 enum weft_bye_reason {
@@ -99,9 +99,9 @@ enum weft_bye_reason {
 struct weft_note {
 	uint8_t kind;
 	uint8_t reason; /* BYE */
-	uint16_t slot;	/* CREDIT */
-	int32_t tag;	/* CREDIT, oversize BYE */
-	uint64_t room;	/* CREDIT, oversize BYE: the buffer's size */
+	uint16_t slot;  /* CREDIT */
+	int32_t tag;    /* CREDIT, oversize BYE */
+	uint64_t room;  /* CREDIT, oversize BYE: the buffer's size */
 	union {
 		struct {
 			uint64_t addr;

@@ -36,7 +36,7 @@ static ncclResult_t init_v6(weft_logger logger)
 #define COPY_V8(from) COPY_V7(from), .reg_is_global = (from).reg_is_global
 #define COPY_V9(from)                                                                              \
 	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow(&(from).vprops),        \
-		       .max_p2p_bytes = (from).max_p2p_bytes, .max_coll_bytes = (from).max_coll_bytes
+		.max_p2p_bytes = (from).max_p2p_bytes, .max_coll_bytes = (from).max_coll_bytes
 #define COPY_V11(from) COPY_V9(from), .max_multi_request = (from).max_multi_request
 
 static struct nccl_vprops_v9 narrow(const struct nccl_vprops_v12 *wide)
@@ -104,7 +104,8 @@ static ncclResult_t isend_v9(void *comm, void *data, size_t len, int tag, void *
 	return weft_plugin_isend(comm, data, len, tag, mhandle, NULL, request);
 }
 
-static ncclResult_t isend_v6(void *comm, void *data, int len, int tag, void *mhandle, void **request)
+static ncclResult_t isend_v6(void *comm, void *data, int len, int tag, void *mhandle,
+			     void **request)
 {
 	return weft_plugin_isend(comm, data, (size_t)len, tag, mhandle, NULL, request);
 }
@@ -136,7 +137,7 @@ static ncclResult_t irecv_v6(void *comm, int n, void **data, int *lens, int *tag
 #define SINCE_V10 SINCE_V8, .isend = weft_plugin_isend, .irecv = weft_plugin_irecv
 #define SINCE_V11                                                                                  \
 	SINCE_V10, .init = weft_plugin_init, .listen = weft_plugin_listen,                         \
-		   .connect = weft_plugin_connect, .finalize = weft_plugin_finalize
+		.connect = weft_plugin_connect, .finalize = weft_plugin_finalize
 
 /* clang-format off */
 WEFT_EXPORT const struct nccl_net_v6 ncclNetPlugin_v6 = {

@@ -93,7 +93,8 @@ ncclResult_t weft_plugin_listen(void *ctx, int dev, void *handle, void **listen_
 	return result_of(err);
 }
 
-ncclResult_t weft_plugin_connect(void *ctx, int dev, void *handle, void **send_comm, void **dev_comm)
+ncclResult_t weft_plugin_connect(void *ctx, int dev, void *handle, void **send_comm,
+				 void **dev_comm)
 {
 	struct weft_conn *conn = NULL;
 	int err = weft_conn_connect(ctx, dev, handle, &conn);
@@ -121,7 +122,8 @@ ncclResult_t weft_plugin_reg_mr(void *comm, void *data, size_t len, int type, vo
 	if (type == NCCL_PTR_HOST)
 		err = weft_mr_register(comm, data, len, &mr);
 	else
-		err = weft_refuse(EINVAL, "cannot register memory of type %d: only host memory", type);
+		err = weft_refuse(EINVAL, "cannot register memory of type %d: only host memory",
+				  type);
 	*mhandle = mr;
 	return result_of(err);
 }

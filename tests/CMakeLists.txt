@@ -1,1 +1,65 @@
+# The suites load the built plugin, as NCCL does. tests/run adds the guest, the fuzzers and lint.
 add_subdirectory(bench)
+if(CMAKE_C_COMPILER_ID MATCHES Clang AND WEFT_SANITIZE MATCHES fuzzer-no-link)
+  add_subdirectory(fuzz)
+endif()
+
+add_library(test-abi STATIC support/abi.c support/capture.c)
+target_compile_definitions(test-abi PRIVATE TEST_PLUGIN="$<TARGET_FILE:nccl-net-weft>")
+target_link_libraries(test-abi PUBLIC weft-base)
+add_dependencies(test-abi nccl-net-weft)
+
+add_executable(test-peer support/peer.c)
+target_link_libraries(test-peer PRIVATE test-abi)
+
+add_library(test-support STATIC support/pair.c support/raw.c support/traffic.c)
+target_compile_definitions(test-support PRIVATE TEST_PEER="$<TARGET_FILE:test-peer>")
+target_link_libraries(test-support PUBLIC test-abi PkgConfig::TESTS)
+add_dependencies(test-support test-peer)
+
+function(weft_suite name)
+  add_executable(test-${name} ${ARGN})
+  target_link_libraries(test-${name} PRIVATE test-support)
+endfunction()
+
+# weft_test(name suite SETTING=value...)
+function(weft_test name suite)
+  add_test(NAME ${name} COMMAND test-${suite} --jobs 2 --timeout 300)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}")
+endfunction()
+
+weft_suite(unit unit/base.c unit/settings.c)
+target_link_libraries(test-unit PRIVATE weft-net)
+weft_test(unit unit)
+
+weft_suite(conformance conformance/endings.c conformance/idle.c conformance/memory.c
+  conformance/messages.c conformance/setup.c conformance/strangers.c)
+if(NOT WEFT_SANITIZE)
+  target_sources(test-conformance PRIVATE conformance/economy.c)
+  set_target_properties(test-conformance PROPERTIES ENABLE_EXPORTS ON)
+endif()
+weft_test(conformance-tcp conformance WEFT_TRANSPORTS=tcp WEFT_TCP_THREADS=0)
+weft_test(conformance-tcp-threads-ipv6-rccl conformance WEFT_TRANSPORTS=tcp WEFT_TCP_THREADS=3
+  NCCL_SOCKET_FAMILY=AF_INET6 TEST_PLUGIN=$<TARGET_FILE:rccl-net-weft>)
+
+weft_suite(tcp tcp/lanes.c tcp/stream.c)
+weft_test(tcp tcp WEFT_TRANSPORTS=tcp)
+
+weft_suite(guest guest/verbs.c)
+
+# weft_script_test(name file-pattern)
+function(weft_script_test name pattern)
+  add_test(NAME ${name} COMMAND python3 -B -m unittest discover -v -s ${CMAKE_CURRENT_SOURCE_DIR}/cli
+                                -p ${pattern})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT
+    "TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};TEST_LIB=${CMAKE_LIBRARY_OUTPUT_DIRECTORY};TEST_LIBNCCL=${NCCL_LIBRARY}")
+endfunction()
+
+if(TARGET weft)
+  add_executable(test-faulty-perf cli/faulty_perf.c)
+  target_link_libraries(test-faulty-perf PRIVATE weft-perf weft-plugin)
+  weft_script_test(command test_*.py)
+  if(TARGET net-ib AND NOT WEFT_SANITIZE)
+    weft_script_test(build build_check.py)
+  endif()
+endif()

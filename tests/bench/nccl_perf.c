@@ -37,7 +37,8 @@ static uintptr_t local_symbol(const char *file, const char *name)
 		if (sections[i].sh_type != SHT_SYMTAB)
 			continue;
 		for (size_t j = 0; j < sections[i].sh_size / sizeof(*symbols); j++)
-			if (!strcmp(file + sections[sections[i].sh_link].sh_offset + symbols[j].st_name,
+			if (!strcmp(file + sections[sections[i].sh_link].sh_offset +
+					    symbols[j].st_name,
 				    name))
 				return symbols[j].st_value;
 	}
@@ -50,7 +51,8 @@ static bool pretend_gpu(char *function)
 	/* x86-64: movl $0, (%rdi); xorl %eax, %eax; ret */
 	static const unsigned char code[] = { 0xc7, 0x07, 0, 0, 0, 0, 0x31, 0xc0, 0xc3 };
 
-	if (mprotect(function - (uintptr_t)function % 4096, 8192, PROT_READ | PROT_WRITE | PROT_EXEC))
+	if (mprotect(function - (uintptr_t)function % 4096, 8192,
+		     PROT_READ | PROT_WRITE | PROT_EXEC))
 		return false;
 	memcpy(function, code, sizeof(code));
 	return true;
@@ -66,7 +68,8 @@ int main(int argc, char **argv)
 	Dl_info info;
 
 	if (!library)
-		return cli_error(CLI_USAGE, "usage: nccl-perf LIBNCCL TABLE [options]: %s", dlerror());
+		return cli_error(CLI_USAGE, "usage: nccl-perf LIBNCCL TABLE [options]: %s",
+				 dlerror());
 	get_version = dlsym(library, "ncclGetVersion");
 	if (!get_version || !dladdr(get_version, &info))
 		return cli_error(CLI_FAILED, "%s is not NCCL", argv[1]);
@@ -78,7 +81,8 @@ int main(int argc, char **argv)
 	table = file == MAP_FAILED ? 0 : local_symbol(file, argv[2]);
 	get_device = table ? local_symbol(file, "cudaGetDevice") : 0;
 	if (!get_device || !pretend_gpu((char *)info.dli_fbase + get_device))
-		return cli_error(CLI_FAILED, "%s has no symbol %s; it may be stripped", argv[1], argv[2]);
+		return cli_error(CLI_FAILED, "%s has no symbol %s; it may be stripped", argv[1],
+				 argv[2]);
 	transport = strcmp(argv[2], "ncclNetIb") != 0 ? "tcp" : "ib";
 	return perf_main(argc - 2, argv + 2,
 			 &(struct perf_plugin){ (const void *)((char *)info.dli_fbase + table),

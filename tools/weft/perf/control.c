@@ -70,7 +70,8 @@ int perf_control_listen(const char *address, union weft_addr *bound)
 	}
 	fd = open_first(addrs, count, true, bound);
 	if (fd < 0 && count)
-		cli_error(CLI_FAILED, "cannot listen on %s: %s; name another with --listen=ADDRESS:PORT",
+		cli_error(CLI_FAILED,
+			  "cannot listen on %s: %s; name another with --listen=ADDRESS:PORT",
 			  weft_addr_format(bound).text, strerror(errno));
 	return fd;
 }

@@ -12,13 +12,16 @@
 bool perf_check(ncclResult_t result, const char *call)
 {
 	static const char *const names[] = {
-		[ncclSystemError] = "system error",   [ncclInvalidArgument] = "invalid argument",
-		[ncclInvalidUsage] = "invalid usage", [ncclRemoteError] = "remote error",
+		[ncclSystemError] = "system error",
+		[ncclInvalidArgument] = "invalid argument",
+		[ncclInvalidUsage] = "invalid usage",
+		[ncclRemoteError] = "remote error",
 	};
 
 	if (result != ncclSuccess)
 		cli_error(CLI_FAILED, "the plugin's %s failed: %s", call,
-			  result < WEFT_COUNT(names) && names[result] ? names[result] : "internal error");
+			  result < WEFT_COUNT(names) && names[result] ? names[result]
+								      : "internal error");
 	return result == ncclSuccess;
 }
 
@@ -50,11 +53,11 @@ static int find_device(struct perf_link *link, const char *wanted)
 		weft_text_append(names, sizeof(names), " %s", props.name);
 	}
 	if (count)
-		snprintf(own->error, sizeof(own->error), "%s has no device '%s'; it has:%s", own->host,
-			 wanted, names);
+		snprintf(own->error, sizeof(own->error), "%s has no device '%s'; it has:%s",
+			 own->host, wanted, names);
 	else
-		snprintf(own->error, sizeof(own->error), "%s has no device; `weft info` there says why",
-			 own->host);
+		snprintf(own->error, sizeof(own->error),
+			 "%s has no device; `weft info` there says why", own->host);
 	return -1;
 }
 
@@ -83,15 +86,17 @@ static bool connect_both(struct perf_link *link, int device, void *listen_comm)
 	void *dev_comm = NULL;
 
 	while (!link->send_comm || !link->recv_comm) {
-		if (!link->send_comm && !perf_check(net->connect(link->ctx, device, link->peer.handle,
-								 &link->send_comm, &dev_comm),
-						    "connect"))
+		if (!link->send_comm &&
+		    !perf_check(net->connect(link->ctx, device, link->peer.handle, &link->send_comm,
+					     &dev_comm),
+				"connect"))
 			return false;
 		if (!link->recv_comm &&
 		    !perf_check(net->accept(listen_comm, &link->recv_comm, &dev_comm), "accept"))
 			return false;
 		if (poll(&control, 1, 1) > 0) {
-			cli_error(CLI_FAILED, "%s could not connect; its output says why", link->peer.host);
+			cli_error(CLI_FAILED, "%s could not connect; its output says why",
+				  link->peer.host);
 			return false;
 		}
 	}
@@ -114,7 +119,8 @@ bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, co
 	index = find_device(link, device);
 	if (index >= 0) {
 		weft_text_copy(own->transport, sizeof(own->transport), plugin->transport_of(index));
-		if (!perf_check(link->net->listen(link->ctx, index, own->handle, &listen_comm), "listen"))
+		if (!perf_check(link->net->listen(link->ctx, index, own->handle, &listen_comm),
+				"listen"))
 			return false;
 	}
 	ok = swap_ends(link) && connect_both(link, index, listen_comm);

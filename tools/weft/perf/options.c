@@ -56,10 +56,12 @@ static int parse_sizes(char *list, struct perf_options *options)
 		low = strsep(&high, "-:");
 		if (!parse_size(low, &size) || !parse_size(high ? high : low, &last) || last < size)
 			return cli_error(CLI_USAGE,
-					 "'%s' is not a size: write 0 to 1G, like 512, 4K or 1K-4M", shown);
+					 "'%s' is not a size: write 0 to 1G, like 512, 4K or 1K-4M",
+					 shown);
 		for (; size <= last; size = size ? size * 2 : 1) {
 			if (options->size_count == PERF_MAX_SIZES)
-				return cli_error(CLI_USAGE, "give at most %d sizes", PERF_MAX_SIZES);
+				return cli_error(CLI_USAGE, "give at most %d sizes",
+						 PERF_MAX_SIZES);
 			options->sizes[options->size_count++] = size;
 		}
 	}
@@ -75,9 +77,10 @@ static int parse_tests(char *list, struct perf_options *options)
 		while (test < PERF_TESTS && strcasecmp(name, perf_test_names[test]) != 0)
 			test++;
 		if (test == PERF_TESTS)
-			return cli_error(CLI_USAGE,
-					 "there is no test '%s': choose from latency, send, receive, both",
-					 name);
+			return cli_error(
+				CLI_USAGE,
+				"there is no test '%s': choose from latency, send, receive, both",
+				name);
 		options->tests |= 1u << test;
 	}
 	return CLI_OK;
@@ -96,20 +99,22 @@ static int parse_option(int option, char *value, struct perf_options *options)
 	case 'w':
 		if (!weft_text_int(weft_text_trim(value), &window) || window < 1 ||
 		    window > PERF_MAX_WINDOW)
-			return cli_error(CLI_USAGE, "--window takes 1 to %d, not '%s'", PERF_MAX_WINDOW,
-					 value);
+			return cli_error(CLI_USAGE, "--window takes 1 to %d, not '%s'",
+					 PERF_MAX_WINDOW, value);
 		options->window = (unsigned)window;
 		break;
 	case 'T':
 		options->seconds = strtod(weft_text_trim(value), &rest);
 		if ((*rest && strcasecmp(rest, "s") != 0) ||
 		    !(options->seconds >= 0.001 && options->seconds <= 3600))
-			return cli_error(CLI_USAGE, "--time takes 0.001 to 3600 seconds, not '%s'", value);
+			return cli_error(CLI_USAGE, "--time takes 0.001 to 3600 seconds, not '%s'",
+					 value);
 		break;
 	case 'd':
 	case 'D':
 		if (strlen(value) >= PERF_NAME_BYTES)
-			return cli_error(CLI_USAGE, "no device has so long a name; see `weft info`");
+			return cli_error(CLI_USAGE,
+					 "no device has so long a name; see `weft info`");
 		*(option == 'd' ? &options->device : &options->peer_device) = weft_text_trim(value);
 		break;
 	case 'l':
@@ -142,7 +147,9 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 	char preset[] = "8,512,4K,64K,512K,4M";
 	int option, status, for_client = 0;
 
-	*options = (struct perf_options){ .tests = (1u << PERF_TESTS) - 1, .window = 8, .seconds = 0.2 };
+	*options = (struct perf_options){ .tests = (1u << PERF_TESTS) - 1,
+					  .window = 8,
+					  .seconds = 0.2 };
 	status = parse_sizes(preset, options);
 	while (!status && (option = getopt_long(argc, argv, "s:t:d:D:w:T:h", known, NULL)) != -1) {
 		status = parse_option(option, optarg, options);
@@ -157,7 +164,8 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 	if (optind < argc)
 		return cli_bad_usage("perf", argv[optind]);
 	if (options->listen && for_client)
-		return cli_error(CLI_USAGE, "--listen takes no other option: give them to the client");
+		return cli_error(CLI_USAGE,
+				 "--listen takes no other option: give them to the client");
 	for (int i = 0; i < options->size_count; i++)
 		if (options->sizes[i] * options->window > PERF_MAX_BUFFER)
 			return cli_error(CLI_USAGE, "size x window is over 8 GiB: lower --window");

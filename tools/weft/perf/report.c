@@ -39,9 +39,9 @@ void perf_report_begin(struct perf_report *report, const struct perf_link *link)
 
 	report->last_test = -1;
 	if (!report->options->json) {
-		printf("%s over %s: %s on %s to %s on %s, %u in flight\n", link->net->name, transport,
-		       link->own.device, link->own.host, link->peer.device, link->peer.host,
-		       report->options->window);
+		printf("%s over %s: %s on %s to %s on %s, %u in flight\n", link->net->name,
+		       transport, link->own.device, link->own.host, link->peer.device,
+		       link->peer.host, report->options->window);
 		return;
 	}
 	strftime(date, sizeof(date), "%FT%TZ", gmtime(&now));
@@ -65,8 +65,8 @@ void perf_report_progress(const struct perf_trial *next, int done, int total)
 {
 	fflush(stdout);
 	if (isatty(STDERR_FILENO))
-		fprintf(stderr, "\r\033[K[%d/%d] %s, %s ", done + 1, total, perf_test_names[next->test],
-			format_size(next->size).text);
+		fprintf(stderr, "\r\033[K[%d/%d] %s, %s ", done + 1, total,
+			perf_test_names[next->test], format_size(next->size).text);
 }
 
 struct rates {
@@ -110,16 +110,17 @@ static void add_result(json_object *item, const struct perf_result *result)
 
 static void print_heading(uint32_t test)
 {
-	static const char *const titles[PERF_TESTS] = {
-		"Latency, one way, in microseconds", "Send: client to server",
-		"Receive: server to client", "Both ways at once, summed"
-	};
+	static const char *const titles[PERF_TESTS] = { "Latency, one way, in microseconds",
+							"Send: client to server",
+							"Receive: server to client",
+							"Both ways at once, summed" };
 
 	printf("\n%s\n%10s", titles[test], "size");
 	if (test == PERF_LATENCY)
 		printf("%10s%10s%10s%10s%10s\n", "min", "median", "99%", "99.9%", "max");
 	else
-		printf("%10s%10s%12s%8s%10s\n", "GB/s", "Gbit/s", "messages/s", "cores", "CPU s/GB");
+		printf("%10s%10s%12s%8s%10s\n", "GB/s", "Gbit/s", "messages/s", "cores",
+		       "CPU s/GB");
 }
 
 void perf_report_result(struct perf_report *report, const struct perf_result *result)
@@ -139,8 +140,8 @@ void perf_report_result(struct perf_report *report, const struct perf_result *re
 		printf(" %9.2f %9.2f %9.2f %9.2f %9.2f\n", result->min_us, result->p50_us,
 		       result->p99_us, result->p999_us, result->max_us);
 	else
-		printf(" %9.3f %9.2f %11.0f %7.1f %9.2f\n", rates.gbyte_per_s, 8 * rates.gbyte_per_s,
-		       rates.messages_per_s, rates.cores,
+		printf(" %9.3f %9.2f %11.0f %7.1f %9.2f\n", rates.gbyte_per_s,
+		       8 * rates.gbyte_per_s, rates.messages_per_s, rates.cores,
 		       result->trial.size ? rates.cores / rates.gbyte_per_s : 0);
 }
 
@@ -149,7 +150,8 @@ void perf_report_end(struct perf_report *report, bool complete)
 {
 	clear_progress();
 	if (report->document) {
-		json_object_object_add(report->document, "complete", json_object_new_boolean(complete));
+		json_object_object_add(report->document, "complete",
+				       json_object_new_boolean(complete));
 		cli_json_print(report->document);
 	} else if (complete) {
 		puts("\nData checked: all correct. CPU is that of both ends.");

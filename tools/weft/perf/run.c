@@ -33,9 +33,10 @@ static bool run_at_both_ends(struct perf_link *link, struct perf_result *result,
 	own->cpu_ns += peer.cpu_ns;
 	if (!own->wrong && !peer.wrong)
 		return true;
-	cli_error(CLI_FAILED, "wrong data in the %s test at %zu bytes: %zu checks failed here, %zu at %s",
-		  perf_test_names[result->trial.test], (size_t)result->trial.size, (size_t)own->wrong,
-		  (size_t)peer.wrong, link->peer.host);
+	cli_error(CLI_FAILED,
+		  "wrong data in the %s test at %zu bytes: %zu checks failed here, %zu at %s",
+		  perf_test_names[result->trial.test], (size_t)result->trial.size,
+		  (size_t)own->wrong, (size_t)peer.wrong, link->peer.host);
 	return false;
 }
 
@@ -91,7 +92,8 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 	perf_report_begin(&report, link);
 	for (uint32_t test = 0; test < PERF_TESTS; test++) {
 		for (int i = 0; ok && options->tests >> test & 1 && i < options->size_count; i++) {
-			struct perf_result result = { .trial = { test, options->window, options->sizes[i] } };
+			struct perf_result result = { .trial = { test, options->window,
+								 options->sizes[i] } };
 
 			perf_report_progress(&result.trial, done++, total);
 			ok = measure(link, options->seconds, &result);
@@ -136,7 +138,8 @@ static bool serve_trials(struct perf_link *link)
 			return true;
 		if (trial.test > PERF_TESTS || !trial.window || trial.window > PERF_MAX_WINDOW ||
 		    trial.size > PERF_MAX_SIZE || trial.size * trial.window > PERF_MAX_BUFFER)
-			return !cli_error(CLI_FAILED, "%s asked for a trial past the limits", link->peer.host);
+			return !cli_error(CLI_FAILED, "%s asked for a trial past the limits",
+					  link->peer.host);
 		if (!perf_trial_run(link, &trial, &outcome, NULL) ||
 		    !perf_control_send(link->control, &outcome, sizeof(outcome)))
 			break;
@@ -169,7 +172,8 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 	return ok ? CLI_OK : CLI_FAILED;
 }
 
-/* A process per client: the plugin reads its settings once, and a failure then ends only one run. */
+/* A process per client: the plugin reads its settings once, and a failure then ends only one run.
+ */
 static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 {
 	pid_t child;

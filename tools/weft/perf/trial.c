@@ -115,13 +115,15 @@ static bool drive_out(struct run *run, uint64_t limit)
 		char *data = buffer_of(run, out, out->posted);
 
 		stamp(data, run->size, out->posted);
-		if (!perf_check(run->net->isend(out->comm, data, run->size, 0, out->mhandle, NULL, request),
+		if (!perf_check(run->net->isend(out->comm, data, run->size, 0, out->mhandle, NULL,
+						request),
 				"isend"))
 			return false;
 		out->posted += *request != NULL;
 	}
 	if (out->done < out->posted &&
-	    !perf_check(run->net->test(out->requests[out->done % run->window], &done, &size), "test"))
+	    !perf_check(run->net->test(out->requests[out->done % run->window], &done, &size),
+			"test"))
 		return false;
 	out->done += done != 0;
 	return true;
@@ -180,7 +182,8 @@ static bool compare_last_window(struct run *run)
 
 	if (!expected)
 		return !cli_error(CLI_FAILED, "cannot allocate memory to check the data");
-	for (uint64_t i = run->in.count - WEFT_MIN(run->in.count, run->window); i < run->in.count; i++) {
+	for (uint64_t i = run->in.count - WEFT_MIN(run->in.count, run->window); i < run->in.count;
+	     i++) {
 		fill(expected, run->size, i % run->window);
 		stamp(expected, run->size, i);
 		run->wrong += memcmp(expected, buffer_of(run, &run->in, i), run->size) != 0;
@@ -200,7 +203,8 @@ bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 	run.in.count = trial->test == (link->client ? PERF_SEND : PERF_RECEIVE) ? 0 : trial->count;
 	ok = open_flow(&run, &run.out, link->send_comm, run.size) &&
 	     open_flow(&run, &run.in, link->recv_comm, WEFT_MAX(run.size, SLOT_BYTES)) &&
-	     perf_control_send(link->control, &ready, 1) && perf_control_recv(link->control, &ready, 1);
+	     perf_control_send(link->control, &ready, 1) &&
+	     perf_control_recv(link->control, &ready, 1);
 	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID);
 	outcome->elapsed_ns = weft_now();
 	ok = ok && exchange(&run, trial->test == PERF_LATENCY, link->client, samples);

@@ -1,0 +1,59 @@
+"""What the command-line tests share. TEST_BIN and TEST_LIB name the build's folders."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+BIN = Path(os.environ["TEST_BIN"])
+LIB = Path(os.environ["TEST_LIB"])
+SOURCE = Path(__file__).resolve().parents[2]
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+    def environment(self, **settings):
+        """A setting of None is left unset."""
+        kept = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
+        merged = {**kept, "HOME": str(self.folder), "NCCL_SOCKET_IFNAME": "=lo", **settings}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def run_program(self, *command, status=0, **settings):
+        result = subprocess.run(
+            [*command],
+            env=self.environment(**settings),
+            capture_output=True,
+            errors="surrogateescape",
+            timeout=200,
+        )
+        self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        return result
+
+    def weft(self, *arguments, prefix=(), **options):
+        return self.run_program(*prefix, BIN / "weft", *arguments, **options)
+
+    def weft_json(self, *arguments, **options):
+        return json.loads(self.weft(*arguments, "--json", **options).stdout.encode())
+
+    def host(self):
+        """A network namespace of our own. Returns its process and a prefix that runs in it."""
+        holder = subprocess.Popen(
+            ["unshare", "--net", "sh", "-c", "echo; exec cat"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self.addCleanup(holder.communicate)
+        if not holder.stdout.readline():
+            self.skipTest("making network namespaces needs root")
+        prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        self.ip(prefix, "link set lo up")
+        return holder.pid, prefix
+
+    def ip(self, prefix, *lines):
+        subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(lines).encode(), check=True)

@@ -1,0 +1,126 @@
+"""`weft perf`, alone and between hosts."""
+
+import json
+import os
+import pty
+import socket
+import subprocess
+
+from common import BIN, SOURCE, Case
+
+QUICK = ("--time", "0.01")
+
+
+def shape(value):
+    """A JSON value's keys and types, without its figures."""
+    if isinstance(value, dict):
+        return {key: shape(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [shape(item) for item in value]
+    return float if type(value) is int else type(value)
+
+
+class Alone(Case):
+    def test_it_sweeps_every_test_and_size_on_loopback(self):
+        report = self.weft_json("perf", "-s", "0,1k-4 KiB,1M", *QUICK, NCCL_SOCKET_IFNAME=None)
+        self.assertEqual((report["plugin"], report["complete"]), ("Weft", True))
+        self.assertTrue(report["transport"] == "ib" or report["client"]["device"] == "lo")
+        tests, sizes = ("latency", "send", "receive", "both"), (0, 1024, 2048, 4096, 1 << 20)
+        self.assertEqual(
+            [(row["test"], row["bytes"]) for row in report["results"]],
+            [(test, size) for test in tests for size in sizes],
+        )
+        for row in report["results"]:
+            messages = row["count"] * (2 if row["test"] in ("latency", "both") else 1)
+            self.assertAlmostEqual(row["messages_per_s"] * row["seconds"] / messages, 1, places=3)
+            self.assertAlmostEqual(
+                row["gbyte_per_s"] / row["messages_per_s"], row["bytes"] / 1e9, 6
+            )
+            self.assertGreater(row["cpu_cores"], 0)
+        quantiles = list(report["results"][0]["one_way_us"].values())
+        self.assertTrue(quantiles == sorted(quantiles) and quantiles[0] > 0)
+
+    def test_the_json_keeps_every_key_of_version_1(self):
+        saved = json.loads((SOURCE / "tests/cli/perf-v1.json").read_text())
+        fresh = self.weft_json("perf", "-s", "8", "-t", "latency,send", *QUICK)
+        self.assertEqual((shape(fresh), fresh["version"]), (shape(saved), 1))
+
+    def test_progress_shows_only_on_a_terminal(self):
+        arguments = ("perf", "-s", "4K", "-t", "send", *QUICK)
+        result = self.weft(*arguments)
+        self.assertEqual(result.stderr, "")
+        self.assertRegex(result.stdout, r"(?s)^Weft over .*CPU s/GB\n +4 KiB .*all correct")
+        reader, terminal = pty.openpty()
+        command = [BIN / "weft", *arguments]
+        subprocess.check_output(command, env=self.environment(), stderr=terminal, timeout=60)
+        self.assertIn(b"[1/1] send, 4 KiB", os.read(reader, 4096))
+        os.close(reader)
+        os.close(terminal)
+
+    def test_wrong_data_fails_the_run(self):
+        for offset in ("0", "1000"):  # in a stamp, and between stamps
+            result = self.run_program(
+                BIN / "test-faulty-perf", offset, "-s", "4K", *QUICK, status=1
+            )
+            self.assertIn("wrong data in the latency test at 4096 bytes", result.stderr)
+            self.assertNotIn("all correct", result.stdout)
+
+    def test_bad_options_say_what_is_accepted(self):
+        for arguments, cure in (
+            (["-s", "4X"], "like 512, 4K or 1K-4M"),
+            (["-s", "2G"], "0 to 1G"),
+            (["-s", "99999999999999999999"], "0 to 1G"),
+            (["-s", "8-4"], "0 to 1G"),
+            (["-s", "1-1G,1-1G,1-1G"], "at most 64 sizes"),
+            (["-s", "1G", "-w", "32"], "lower --window"),
+            (["-t", "bw"], "latency, send, receive, both"),
+            (["-w", "0"], "1 to 32"),
+            (["-T", "nan"], "0.001 to 3600"),
+            (["--listen", "--json"], "give them to the client"),
+        ):
+            self.assertIn(cure, self.weft("perf", *arguments, status=2).stderr)
+        for option in ("-d", "-D"):
+            self.assertIn("no device 'x'; it has:", self.weft("perf", option, "x", status=1).stderr)
+
+
+class Served(Case):
+    def serve(self, address, prefix=(), **settings):
+        command = [*prefix, BIN / "weft", "perf", f"--listen={address}"]
+        env, pipe = self.environment(**settings), subprocess.PIPE
+        server = subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True)
+        self.addCleanup(server.communicate)
+        self.addCleanup(server.kill)
+        return server.stdout.readline().split()[2].rstrip(";")
+
+    def test_a_server_outlives_strangers_and_failed_clients(self):
+        address = self.serve("127.0.0.1:0")
+        with socket.create_connection(("127.0.0.1", int(address.split(":")[1]))) as stranger:
+            stranger.sendall(b"GET / HTTP/1.1\r\n" * 20)
+        self.weft("perf", address, "-D", "x", status=1)
+        self.assertTrue(self.weft_json("perf", address, "-s", "64", *QUICK)["complete"])
+
+    def test_a_missing_server_is_explained(self):
+        with socket.socket() as unused:
+            unused.bind(("127.0.0.1", 0))
+            result = self.weft("perf", f"127.0.0.1:{unused.getsockname()[1]}", status=1)
+        self.assertIn("is `weft perf --listen` running there?", result.stderr)
+
+    def between_hosts(self, near_address, far_address, target):
+        (_, near), (far_pid, far) = self.host(), self.host()
+        self.ip(near, f"link add eth0 type veth peer name eth0 netns {far_pid}")
+        for prefix, address in ((near, near_address), (far, far_address)):
+            lines = ["link set eth0 addrgen none", f"address add {address} dev eth0"]
+            self.ip(prefix, *lines, "link set eth0 up")
+        settings = {"NCCL_SOCKET_IFNAME": None, "WEFT_TRANSPORTS": "tcp", "WEFT_TCP_THREADS": "2"}
+        self.serve("", far, **settings)
+        report = self.weft_json("perf", target, "-s", "8,1M", *QUICK, prefix=near, **settings)
+        self.assertEqual([report[end]["device"] for end in ("client", "server")], ["eth0"] * 2)
+        link = subprocess.check_output([*near, "ip", "-j", "-s", "link", "show", "eth0"])
+        sent = sum(r["count"] * r["bytes"] for r in report["results"] if r["test"] != "receive")
+        self.assertGreater(json.loads(link)[0]["stats64"]["tx"]["bytes"], sent)
+
+    def test_between_hosts_over_ipv4(self):
+        self.between_hosts("10.9.0.1/24", "10.9.0.2/24", "10.9.0.2")
+
+    def test_between_hosts_over_link_local_ipv6(self):
+        self.between_hosts("fe80::1/64 nodad", "fe80::2/64 nodad", "fe80::2%eth0")

@@ -1,0 +1,263 @@
+/* Sending, receiving and matching. */
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "tests/support/traffic.h"
+
+EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
+{
+	static const size_t sizes[] = { 0,
+					1,
+					7,
+					8,
+					64,
+					65,
+					127,
+					4096,
+					16 * KIB,
+					16 * KIB + 1,
+					64 * KIB,
+					64 * KIB + 1,
+					128 * KIB + 3,
+					MIB + 129 };
+	struct lanes lanes;
+	uint64_t total = 0;
+	struct pair pair;
+
+	pair_open(&pair, net, 2 * MIB);
+	for (size_t i = 0; i < WEFT_COUNT(sizes); i++) {
+		int sent[2] = { -1, -1 }, received[2] = { -1, -1 };
+		void *recv, *send;
+
+		memset(pair.rx.memory, 0x77, sizes[i] + 256);
+		recv = start_recv(&pair.rx, 3, 2 * MIB - 3, 0);
+		send = start_send(&pair.tx, 5, sizes[i], 0, i);
+		UNTIL(is_done(&pair.tx, send, sent))
+			recv = recv && is_done(&pair.rx, recv, received) ? NULL : recv;
+		finish(&pair, NULL, recv, received);
+		MUST(sent[0] == (int)sizes[i] && received[0] == sent[0]);
+		MUST(sent[1] == -1 && received[1] == -1);
+		MUST(pattern_holds(pair.rx.memory + 3, sizes[i], i));
+		MUST(all_bytes_are(pair.rx.memory, 3, 0x77));
+		MUST(all_bytes_are(pair.rx.memory + 3 + sizes[i], 253, 0x77));
+		total += sizes[i];
+	}
+	pair_close(&pair);
+	for (int sender = 0; sender < 2; sender++) {
+		lanes = closed_lanes(sender);
+		MUST(bytes_by(&lanes, transport_under_test()) == total &&
+		     bytes_by(&lanes, "") == total);
+	}
+	MUST(!capture_count(WEFT_WARN, ""));
+}
+
+EACH_VERSION(messages, an_empty_message_uses_up_a_match_and_needs_no_memory)
+{
+	void *none = NULL, *send = NULL, *recv;
+	struct pair pair;
+	size_t room = 0;
+	int tag = 0;
+
+	pair_open(&pair, net, 4096);
+	MUST(net_irecv(net, pair.rx.comm, 1, &none, &room, &tag, &none, false, &recv) == OK &&
+	     recv);
+	UNTIL(send)
+		MUST(net_isend(net, pair.tx.comm, NULL, 0, 0, NULL, &send) == OK);
+	MUST(finish(&pair, send, recv, NULL) == 0);
+	transfer(&pair, 9, 1);
+	pair_close(&pair);
+}
+
+static void *post_group(struct end *rx, size_t offset, size_t room, int count, int *tags)
+{
+	void *data[9], *mhandles[9], *request;
+	size_t rooms[9];
+
+	for (int i = 0; i < count; i++) {
+		data[i] = rx->memory + offset + (size_t)i * room;
+		rooms[i] = room;
+		mhandles[i] = rx->mhandle;
+	}
+	MUST(net_irecv(rx->net, rx->comm, count, data, rooms, tags, mhandles, false, &request) ==
+	     OK);
+	return request;
+}
+
+EACH_VERSION(messages, a_group_takes_its_tags_in_any_order_and_ends_as_a_whole)
+{
+	int tags[8] = { 5, -1, INT_MAX, 0, INT_MIN, 77, 3, 1 << 20 }, sizes[8];
+	const size_t room = 128 * KIB;
+	struct pair pair;
+	void *group;
+
+	pair_open(&pair, net, 8 * room);
+	group = post_group(&pair.rx, 0, room, 8, tags);
+	for (size_t i = 8; i--;) {
+		DURING(i ? 0 : 20)
+			MUST(!is_done(&pair.rx, group, sizes));
+		finish(&pair, start_send(&pair.tx, 0, i * i * 2000, tags[i], i), NULL, NULL);
+	}
+	finish(&pair, NULL, group, sizes);
+	for (size_t i = 0; i < 8; i++)
+		MUST(sizes[i] == (int)(i * i * 2000) &&
+		     pattern_holds(pair.rx.memory + i * room, (size_t)sizes[i], i));
+	pair_close(&pair);
+}
+
+EACH_VERSION(messages, the_documented_depth_fits_and_more_is_declined_without_effect)
+{
+	int tags[8] = { 0, 1, 2, 3, 4, 5, 6, 7 }, sizes[8];
+	void *groups[32], *sends[256];
+	struct pair pair;
+
+	pair_open(&pair, net, 257 * KIB);
+	for (size_t i = 0; i < 32; i++)
+		UNTIL((groups[i] = post_group(&pair.rx, i * 8 * KIB, KIB, 8, tags)))
+			;
+	MUST(!try_recv(&pair.rx, 256 * KIB, KIB, 0));
+	for (size_t i = 0; i < 256; i++)
+		sends[i] = start_send(&pair.tx, i * KIB, i, (int)i % 8, i);
+	MUST(!try_send(&pair.tx, 256 * KIB, 1, 0));
+	for (size_t i = 0; i < 256; i++) {
+		finish(&pair, sends[i], i % 8 ? NULL : groups[i / 8], sizes);
+		MUST(sizes[i % 8] == (int)i && pattern_holds(pair.rx.memory + i * KIB, i, i));
+	}
+	transfer(&pair, 33, 1);
+	pair_close(&pair);
+}
+
+EACH_VERSION(messages, bad_arguments_are_refused_and_do_no_harm)
+{
+	void *data[9] = { 0 }, *mhandles[9] = { 0 }, *request;
+	size_t rooms[9] = { 0 };
+	int tags[9] = { 0 };
+	struct pair pair;
+
+	pair_open(&pair, net, 4096);
+	for (int n = 0; n <= 9; n += 9)
+		MUST(net_irecv(net, pair.rx.comm, n, data, rooms, tags, mhandles, false,
+			       &request) == INVALID_ARGUMENT &&
+		     !request);
+	MUST(net_isend(net, pair.tx.comm, pair.tx.memory, SIZE_MAX, 0, pair.tx.mhandle, &request) ==
+		     INVALID_ARGUMENT &&
+	     !request);
+	MUST(over_tcp() || net_isend(net, pair.tx.comm, pair.tx.memory + 1, 4096, 0,
+				     pair.tx.mhandle, &request) == INVALID_ARGUMENT);
+	MUST(net_reg(net, pair.tx.comm, pair.tx.memory, 8, 64, &request) == INVALID_ARGUMENT);
+	transfer(&pair, 4096, 1);
+	pair_close(&pair);
+}
+
+EACH_VERSION(messages, host_memory_needs_no_flush)
+{
+	void *request = net, *data;
+	struct pair pair;
+	int len = 8;
+
+	pair_open(&pair, net, 4096);
+	transfer(&pair, 8, 1);
+	data = pair.rx.memory;
+	MUST(NET_CALL(net, IFLUSH, void *, int, void **, int *, void **,
+		      void **)(pair.rx.comm, 1, &data, &len, &pair.rx.mhandle, &request) == OK);
+	MUST(!request);
+	pair_close(&pair);
+}
+
+EACH_VERSION(messages, random_traffic_matches_first_in_first_out_per_tag)
+{
+	const char *count = getenv("TEST_MESSAGES");
+	struct lanes lanes;
+	struct pair pair;
+	uint64_t bytes;
+
+	pair_open(&pair, net, TRAFFIC_SLOTS * 300 * KIB);
+	bytes = random_traffic(&pair, (uint64_t)net->version,
+			       count ? (int)strtol(count, NULL, 10) : 1500);
+	pair_close(&pair);
+	lanes = closed_lanes(false);
+	MUST(bytes_by(&lanes, transport_under_test()) == bytes);
+}
+
+Test(messages, one_old_receive_does_not_hold_up_thousands_of_others)
+{
+	struct pair pair;
+	void *old;
+
+	pair_open(&pair, newest_net(), 8192);
+	old = start_recv(&pair.rx, 4096, 4096, 9);
+	for (uint64_t i = 0; i < 1200; i++)
+		transfer(&pair, 16, i);
+	MUST(finish(&pair, start_send(&pair.tx, 0, 40, 9, 1), old, NULL) == 40);
+	MUST(pattern_holds(pair.rx.memory + 4096, 40, 1));
+	pair_close(&pair);
+}
+
+Test(messages, a_send_ends_though_the_receiver_has_stopped_calling)
+{
+	struct pair pair;
+	void *recv;
+
+	pair_open(&pair, newest_net(), 2 * MIB);
+	transfer(&pair, 8, 1);
+	recv = start_recv(&pair.rx, 0, 2 * MIB, 0);
+	finish(&pair, start_send(&pair.tx, 0, 2 * MIB, 0, 2), NULL, NULL);
+	MUST(finish(&pair, NULL, recv, NULL) == 2 * MIB &&
+	     pattern_holds(pair.rx.memory, 2 * MIB, 2));
+	pair_close(&pair);
+}
+
+struct gpu {
+	const uint64_t *lines;
+	size_t line_count;
+	_Atomic uint64_t flag; /* of the message it is polling for */
+	uint64_t torn;
+};
+
+/* As NCCL's kernel reads LL128: a line is taken once its last word holds the flag. */
+static void *poll_lines(void *arg)
+{
+	struct gpu *gpu = arg;
+	uint64_t flag = atomic_load(&gpu->flag);
+
+	for (size_t line = gpu->line_count / 2; line < gpu->line_count; line++) {
+		const uint64_t *words = gpu->lines + 16 * line;
+
+		while (__atomic_load_n(&words[15], __ATOMIC_ACQUIRE) != flag)
+			sched_yield();
+		for (int i = 0; i < 15; i++)
+			gpu->torn += __atomic_load_n(&words[i], __ATOMIC_RELAXED) != (flag ^ line);
+	}
+	return NULL;
+}
+
+/* Under ThreadSanitizer this also shows that every store into a polled buffer is atomic. */
+EACH_VERSION_FROM(9, messages, a_polled_flag_never_shows_before_its_data)
+{
+	struct pair pair;
+
+	if (!over_tcp())
+		cr_skip_test("on RDMA the order of stores is the adapter's, not Weft's");
+	pair_open(&pair, net, 600 * KIB);
+	for (uint64_t flag = 1; flag <= 12; flag++) {
+		size_t len = 600 * KIB >> flag % 4 * 3 & ~(size_t)127;
+		struct gpu gpu = { (uint64_t *)(void *)pair.rx.memory, len / 128, flag << 32, 0 };
+		uint64_t *words = (void *)pair.tx.memory;
+		void *data = pair.rx.memory, *recv, *send;
+		pthread_t thread;
+		int tag = 0;
+
+		for (size_t i = 0; i < len / 8; i++)
+			words[i] = i % 16 == 15 ? flag << 32 : flag << 32 ^ i / 16;
+		MUST(!pthread_create(&thread, NULL, poll_lines, &gpu));
+		MUST(net_irecv(net, pair.rx.comm, 1, &data, &pair.rx.bytes, &tag, &pair.rx.mhandle,
+			       true, &recv) == OK);
+		UNTIL((send = try_send(&pair.tx, 0, len, 0)))
+			;
+		MUST(finish(&pair, send, recv, NULL) == (int)len);
+		pthread_join(thread, NULL);
+		MUST(!gpu.torn);
+	}
+	pair_close(&pair);
+}

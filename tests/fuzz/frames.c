@@ -1,0 +1,68 @@
+/*
+ * A peer's byte stream, into a real connection with requests open. The first byte chooses the end
+ * and the second how the stream is cut. Buffers are exact, so that ASan sees any stray write.
+ */
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net-socket/tcp.h"
+#include "net/conn.h"
+#include "tests/fuzz/fuzz.h"
+
+#define REQUESTS 6
+
+struct request {
+	struct weft_req *req;
+	void *buffer;
+	size_t len;
+};
+
+static void drive(struct weft_conn *conn, struct request *request, int tag)
+{
+	struct weft_recv_args args = { 1, &request->buffer, &request->len, &tag, NULL, tag };
+	size_t sizes[WEFT_MAX_GROUP];
+
+	if (!request->req && conn->sender)
+		weft_conn_send(conn, request->buffer, request->len, tag, NULL, &request->req);
+	else if (!request->req)
+		weft_conn_recv(conn, &args, &request->req);
+	if (request->req && weft_req_test(request->req, sizes) > 0) {
+		require(sizes[0] <= request->len);
+		request->req = NULL;
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_SMALL_BYTES + 1 };
+	static struct weft_rail rail = { .transport = &weft_tcp_transport };
+	static const struct weft_device device = { "fuzz", { &rail }, 1, &rail };
+	struct request requests[REQUESTS] = { 0 };
+	struct weft_conn *conn;
+	char sink[4096];
+	int fds[2];
+
+	if (size < 2)
+		return 0;
+	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
+	require(!weft_conn_create(&device, data[0] & 1, &(struct weft_secret){ 0 }, &conn));
+	require(!weft_conn_open_socket(conn, 0, fds[0]));
+	conn->ready = true;
+	for (int i = 0; i < REQUESTS; i++)
+		requests[i] = (struct request){ NULL, calloc(1, lens[i] + !lens[i]), lens[i] };
+	for (size_t at = 2, step = 1 + 4 * (size_t)data[1];
+	     at < size + step && !conn->fault.settled; at += step) {
+		for (int i = 0; i < REQUESTS; i++)
+			drive(conn, &requests[i], i % 2);
+		if (at < size)
+			send(fds[1], data + at, WEFT_MIN(step, size - at), MSG_NOSIGNAL);
+		while (recv(fds[1], sink, sizeof(sink), 0) > 0)
+			;
+	}
+	weft_conn_destroy(conn);
+	close(fds[1]);
+	for (int i = 0; i < REQUESTS; i++)
+		free(requests[i].buffer);
+	return 0;
+}

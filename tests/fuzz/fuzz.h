@@ -1,0 +1,16 @@
+/* libFuzzer's entry point. */
+#ifndef WEFT_TESTS_FUZZ_H
+#define WEFT_TESTS_FUZZ_H
+
+#include <stdint.h>
+#include <stdlib.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+static inline void require(int condition)
+{
+	if (!condition)
+		abort();
+}
+
+#endif

@@ -1,0 +1,97 @@
+/*
+ * The plugin library as NCCL sees it: opened with dlopen, and called through byte offsets. Nothing
+ * here comes from plugin-api/, so a mistake in its structs cannot cancel out.
+ */
+#ifndef WEFT_TESTS_ABI_H
+#define WEFT_TESTS_ABI_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ABI_OLDEST 6
+#define ABI_NEWEST 12
+#define HANDLE_BYTES 128
+
+enum {
+	OK,
+	SYSTEM_ERROR = 2,
+	INVALID_ARGUMENT = 4,
+	INVALID_USAGE = 5,
+	REMOTE_ERROR = 6
+};
+enum {
+	HOST_MEMORY = 1,
+	GPU_MEMORY = 2,
+	DMABUF_MEMORY = 4
+};
+
+enum entry {
+	NAME = 0,
+	INIT = 8,
+	DEVICES = 16,
+	GET_PROPERTIES = 24,
+	LISTEN = 32,
+	CONNECT = 40,
+	ACCEPT = 48,
+	REG_MR = 56,
+	REG_MR_DMABUF = 64,
+	DEREG_MR = 72,
+	ISEND = 80,
+	IRECV = 88,
+	IFLUSH = 96,
+	TEST = 104,
+	CLOSE_SEND = 112,
+	CLOSE_RECV = 120,
+	CLOSE_LISTEN = 128,
+	IRECV_CONSUMED = 144,
+	MAKE_VDEVICE = 152,
+	FINALIZE = 160,
+};
+
+struct net {
+	int version;
+	const char *table;
+	void *ctx;
+	int traffic_class;
+	void *dev_comm; /* what connect and accept are given a pointer to */
+};
+
+/* Properties by their meaning; those that a version lacks are -2. */
+struct props {
+	const char *name, *pci_path;
+	uint64_t guid;
+	int ptr_support, reg_is_global, force_flush, speed, port, max_comms, max_recvs;
+	int device_type, device_version, member_count, members[8], max_multi_request;
+	int rail_id, plane_id;
+	float latency;
+	int64_t max_p2p_bytes, max_coll_bytes;
+	bool overran; /* the plugin wrote past the struct */
+};
+
+void *net_entry(const struct net *net, enum entry entry);
+#define NET_CALL(net, entry, ...) ((int (*)(__VA_ARGS__))net_entry(net, entry))
+
+/* Load TEST_PLUGIN, or the library of this build, and init it with the capturing logger. */
+int net_init(struct net *net, int version);
+int net_finalize(struct net *net);
+int net_devices(const struct net *net);
+int net_properties(const struct net *net, int device, struct props *props);
+/* The device named by an environment variable, else 0; -1 if there is no such device. */
+int net_device_from(const struct net *net, const char *variable);
+int net_device_named(const struct net *net, const char *name);
+
+/* Outputs hold rubbish on entry, as they may under NCCL. */
+int net_listen(struct net *net, int device, void *handle, void **listen_comm);
+int net_connect(struct net *net, int device, void *handle, void **comm);
+int net_accept(struct net *net, void *listen_comm, void **comm);
+int net_reg(const struct net *net, void *comm, void *data, size_t len, int type, void **mhandle);
+int net_dereg(const struct net *net, void *comm, void *mhandle);
+int net_isend(const struct net *net, void *comm, void *data, size_t len, int tag, void *mhandle,
+	      void **request);
+int net_irecv(const struct net *net, void *comm, int n, void **data, size_t *lens, int *tags,
+	      void **mhandles, bool polled, void **request);
+int net_test(const struct net *net, void *request, int *done, int *sizes);
+int net_close(const struct net *net, enum entry which, void *comm);
+
+#endif

@@ -1,0 +1,124 @@
+/*
+ * Connections for tests, and blocking forms of the plugin's calls that assert success.
+ *
+ * TEST_SEND_DEVICE and TEST_RECV_DEVICE name the devices, and TEST_TRANSPORT (tcp if unset) the
+ * transport that must carry the data.
+ */
+#ifndef WEFT_TESTS_PAIR_H
+#define WEFT_TESTS_PAIR_H
+
+#include <criterion/criterion.h>
+#include <sched.h>
+#include <sys/types.h>
+
+#include "base/clock.h"
+#include "tests/support/abi.h"
+#include "tests/support/capture.h"
+#include "tests/support/pattern.h"
+
+#define KIB WEFT_KIB
+#define MIB WEFT_MIB
+
+/* Criterion reports each passed assertion to its runner, which is too slow for a polling loop. */
+#define MUST(condition)                                                                            \
+	do {                                                                                       \
+		if (!(condition))                                                                  \
+			fail_test(#condition, __FILE__, __LINE__);                                 \
+	} while (0)
+
+/* Repeat a statement until the condition holds; fail after a minute. */
+#define UNTIL(condition)                                                                           \
+	for (uint64_t deadline_ = weft_now() + 60 * WEFT_SEC;                                      \
+	     !(condition) && (weft_now() < deadline_ ||                                            \
+			      (fail_test("waiting for " #condition, __FILE__, __LINE__), false));  \
+	     sched_yield())
+
+/* Repeat a statement for so many milliseconds. */
+#define DURING(ms)                                                                                 \
+	for (uint64_t until_ = weft_now() + (ms) * WEFT_MSEC; weft_now() < until_; sched_yield())
+
+/* A test whose body runs once for each ABI version from `oldest` on, with `net` initialised. */
+#define EACH_VERSION_FROM(oldest, suite, name)                                                     \
+	static void suite##_##name(struct net *net);                                               \
+	Test(suite, name)                                                                          \
+	{                                                                                          \
+		run_versions(oldest, suite##_##name);                                              \
+	}                                                                                          \
+	static void suite##_##name(struct net *net)
+#define EACH_VERSION(suite, name) EACH_VERSION_FROM(ABI_OLDEST, suite, name)
+
+_Noreturn void fail_test(const char *what, const char *file, int line);
+void run_versions(int oldest, void (*body)(struct net *net));
+/* The newest version, initialised. Set the environment first. */
+struct net *newest_net(void);
+const char *transport_under_test(void);
+bool over_tcp(void);
+
+/* One end of a connection, with one registered buffer. */
+struct end {
+	struct net *net;
+	void *comm, *mhandle;
+	char *memory;
+	size_t bytes;
+	bool sender;
+};
+
+struct pair {
+	struct end tx, rx;
+};
+
+void end_init(struct end *end, struct net *net, void *comm, bool sender, size_t bytes);
+/* In NCCL's order: deregister, free, close. */
+void end_close(struct end *end);
+
+/* Drive connect and accept in turn. Returns the first error. */
+int pair_try(struct pair *pair, struct net *net, int send_device, void *handle, void *listen_comm,
+	     size_t bytes);
+void pair_open_on(struct pair *pair, struct net *net, int send_device, int recv_device,
+		  size_t bytes);
+void pair_open(struct pair *pair, struct net *net, size_t bytes);
+void pair_close(struct pair *pair);
+
+/* One call each; NULL if it was declined. Offsets are into the end's buffer. */
+void *try_send(struct end *tx, size_t offset, size_t len, int tag);
+void *try_recv(struct end *rx, size_t offset, size_t room, int tag);
+/* Fill with the seed's pattern, and retry until the send is taken. */
+void *start_send(struct end *tx, size_t offset, size_t len, int tag, uint64_t seed);
+void *start_recv(struct end *rx, size_t offset, size_t room, int tag);
+bool is_done(const struct end *end, void *request, int *sizes);
+/* Test both until they are done; either may be NULL. Returns the size received first. */
+int finish(struct pair *pair, void *send, void *recv, int *sizes);
+/* Test until the request fails, which it must. Returns the error. */
+int await_error(const struct end *end, void *request);
+/* Move and check one message. */
+void transfer(struct pair *pair, size_t len, uint64_t seed);
+
+struct lanes {
+	int count;
+	struct {
+		char name[64]; /* transport/rail */
+		uint64_t bytes;
+	} lane[32];
+};
+
+/* What the end that closed last, of that kind, logged of its lanes. */
+struct lanes closed_lanes(bool sender);
+uint64_t bytes_by(const struct lanes *lanes, const char *prefix);
+
+/* The other end in a process of its own; see peer.c for the commands. */
+struct peer {
+	pid_t pid;
+	int to, from;
+};
+
+/* settings is NULL or NAME=value for the peer alone. */
+void peer_start(struct peer *peer, const struct net *net, const char *setting, const char *script);
+/* Connect with a peer whose script begins with "send" or "recv". Returns the first error. */
+int peer_try(struct peer *peer, struct end *end, struct net *net, bool we_send, size_t bytes);
+void peer_await_pause(const struct peer *peer);
+/* Let it go on, or kill it; returns its wait status. */
+int peer_end(struct peer *peer, bool kill_it);
+
+int open_descriptors(void);
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * One end of a connection, in a process that a test can kill:  test-peer VERSION SCRIPT
+ * [NAME=value]
+ *
+ *   send | recv   connect with the handle on standard input, or print one and accept
+ *   NxLEN         move N messages of LEN bytes; the k-th of the script has pattern k
+ *   post          post a receive and leave it open
+ *   fork          leave behind a child that lasts until standard input ends
+ *   pause         print a byte, and wait for standard input to end
+ *
+ * It exits without closing anything.
+ */
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "tests/support/abi.h"
+#include "tests/support/capture.h"
+#include "tests/support/pattern.h"
+
+static struct net net;
+static void *comm, *mhandle;
+static char memory[4 << 20];
+static bool sender;
+
+static void must(bool condition)
+{
+	if (condition)
+		return;
+	if (getenv("TEST_VERBOSE"))
+		capture_show();
+	_exit(1);
+}
+
+static void connect_end(void)
+{
+	int device = net_device_from(&net, sender ? "TEST_SEND_DEVICE" : "TEST_RECV_DEVICE");
+	char handle[HANDLE_BYTES];
+	void *listen_comm = NULL;
+
+	device = WEFT_MAX(device, 0);
+	if (sender) {
+		must(read(STDIN_FILENO, handle, sizeof(handle)) == sizeof(handle));
+	} else {
+		must(net_listen(&net, device, handle, &listen_comm) == OK);
+		must(write(STDOUT_FILENO, handle, sizeof(handle)) == sizeof(handle));
+	}
+	for (; !comm; sched_yield())
+		must((sender ? net_connect(&net, device, handle, &comm)
+			     : net_accept(&net, listen_comm, &comm)) == OK);
+	must(net_reg(&net, comm, memory, sizeof(memory), HOST_MEMORY, &mhandle) == OK);
+}
+
+static void *start(size_t len)
+{
+	void *request = NULL, *data = memory;
+	int tag = 0;
+
+	for (; !request; sched_yield())
+		must((sender ? net_isend(&net, comm, data, len, tag, mhandle, &request)
+			     : net_irecv(&net, comm, 1, &data, &len, &tag, &mhandle, false,
+					 &request)) == OK);
+	return request;
+}
+
+static void move(const char *command)
+{
+	static uint64_t message;
+	char *rest;
+	size_t count = strtoul(command, &rest, 10), len = strtoul(rest + 1, NULL, 10);
+
+	for (; count--; message++) {
+		void *request;
+
+		if (sender)
+			pattern_fill(memory, len, message);
+		request = start(len);
+		for (int done = 0; !done; sched_yield())
+			must(net_test(&net, request, &done, NULL) == OK);
+		must(pattern_holds(memory, len, message));
+	}
+}
+
+static void await_end_of_input(void)
+{
+	char byte;
+
+	while (read(STDIN_FILENO, &byte, 1) > 0)
+		;
+}
+
+int main(int argc, char **argv)
+{
+	must(argc >= 3 && (argc == 3 || !putenv(argv[3])));
+	must(net_init(&net, (int)strtol(argv[1], NULL, 10)) == OK);
+	for (char *script = argv[2]; script;) {
+		const char *command = strsep(&script, " ");
+
+		if (!strcmp(command, "send") || !strcmp(command, "recv")) {
+			sender = *command == 's';
+			connect_end();
+		} else if (!strcmp(command, "post")) {
+			start(sizeof(memory));
+		} else if (!strcmp(command, "fork")) {
+			if (fork())
+				continue;
+			await_end_of_input();
+			_exit(0);
+		} else if (!strcmp(command, "pause")) {
+			must(write(STDOUT_FILENO, "", 1) == 1);
+			await_end_of_input();
+		} else {
+			move(command);
+		}
+	}
+	return 0;
+}

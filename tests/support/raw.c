@@ -1,0 +1,53 @@
+#include "tests/support/raw.h"
+
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+int raw_dial(const void *handle)
+{
+	struct weft_handle parsed;
+	union weft_addr door;
+	int fd, on = 1;
+
+	memcpy(&parsed, handle, sizeof(parsed));
+	weft_addr_unpack(&door, parsed.doors[0].ip);
+	weft_addr_set_port(&door, parsed.doors[0].port);
+	fd = socket(door.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	MUST(fd >= 0 && !connect(fd, &door.any, weft_addr_len(&door)));
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	return fd;
+}
+
+int raw_redirect(void *handle)
+{
+	union weft_addr addr = { .v4 = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } } };
+	int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
+	socklen_t len = weft_addr_len(&addr);
+	struct weft_handle parsed;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	MUST(!bind(fd, &addr.any, len) && !listen(fd, 16) && !getsockname(fd, &addr.any, &len));
+	memcpy(&parsed, handle, sizeof(parsed));
+	parsed.door_count = 1;
+	weft_addr_pack(&addr, parsed.doors[0].ip);
+	parsed.doors[0].port = weft_addr_port(&addr);
+	memcpy(handle, &parsed, sizeof(parsed));
+	return fd;
+}
+
+void raw_send(int fd, const void *data, size_t len)
+{
+	MUST(send(fd, data, len, MSG_NOSIGNAL) == (ssize_t)len);
+}
+
+void raw_await_close(int fd)
+{
+	char bytes[256];
+	ssize_t got;
+
+	UNTIL((got = recv(fd, bytes, sizeof(bytes), MSG_DONTWAIT)) == 0 ||
+	      (got < 0 && errno != EAGAIN))
+		usleep(1000);
+	close(fd);
+}

@@ -1,0 +1,256 @@
+/* The byte stream: cut anywhere, corrupted, or held up. */
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net-socket/tcp.h"
+#include "tests/support/raw.h"
+
+/* The test is the network: bytes cross only when it moves them. */
+struct relay {
+	struct pair pair;
+	int near, far; /* to the sender, to the receiver */
+};
+
+static size_t move(int from, int to, size_t most)
+{
+	char bytes[4096];
+	ssize_t got = recv(from, bytes, WEFT_MIN(most, sizeof(bytes)), MSG_DONTWAIT);
+
+	if (got <= 0)
+		return 0;
+	raw_send(to, bytes, (size_t)got);
+	return (size_t)got;
+}
+
+static void relay_open(struct relay *relay, size_t bytes)
+{
+	void *listen_comm, *send_comm = NULL, *recv_comm = NULL;
+	char handle[HANDLE_BYTES];
+	struct net *net;
+	int door;
+
+	setenv("WEFT_TCP_THREADS", "0", 1);
+	net = newest_net();
+	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
+	relay->far = raw_dial(handle);
+	door = raw_redirect(handle);
+	MUST(net_connect(net, 0, handle, &send_comm) == OK);
+	relay->near = accept(door, NULL, NULL);
+	UNTIL(send_comm &&recv_comm) { /* the greetings go byte by byte too */
+		move(relay->near, relay->far, 1);
+		move(relay->far, relay->near, 1);
+		usleep(200);
+		MUST(send_comm || net_connect(net, 0, handle, &send_comm) == OK);
+		MUST(recv_comm || net_accept(net, listen_comm, &recv_comm) == OK);
+	}
+	UNTIL(move(relay->near, relay->far, 4096)) /* READY */
+		;
+	close(door);
+	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
+	end_init(&relay->pair.tx, net, send_comm, true, bytes);
+	end_init(&relay->pair.rx, net, recv_comm, false, bytes);
+}
+
+static bool holds_only_whole_words(const char *data, const char *expected, size_t len)
+{
+	size_t at = 0;
+
+	while (at + 8 <= len && !memcmp(data + at, expected + at, 8))
+		at += 8;
+	return all_bytes_are(data + at, len - at, 0);
+}
+
+/* Move one message, at most `first` bytes in the first step each way and `step` in the rest. */
+static void cut_transfer(struct relay *relay, size_t len, size_t first, size_t step, bool polled)
+{
+	struct pair *pair = &relay->pair;
+	void *data = pair->rx.memory, *recv, *send = NULL;
+	bool started = false;
+	int tag = 0, size = -1;
+
+	memset(data, 0, len);
+	pattern_fill(pair->tx.memory, len, len + first);
+	MUST(net_irecv(pair->rx.net, pair->rx.comm, 1, &data, &pair->rx.bytes, &tag,
+		       &pair->rx.mhandle, polled, &recv) == OK);
+	UNTIL(started && !send && !recv) {
+		if (!started)
+			started = (send = try_send(&pair->tx, 0, len, 0)) != NULL;
+		if (move(relay->near, relay->far, first))
+			first = step;
+		move(relay->far, relay->near, step);
+		if (send && is_done(&pair->tx, send, NULL))
+			send = NULL;
+		if (recv && is_done(&pair->rx, recv, &size))
+			recv = NULL;
+		MUST(!recv || !polled || len > KIB ||
+		     holds_only_whole_words(data, pair->tx.memory, len));
+	}
+	MUST(size == (int)len && !memcmp(data, pair->tx.memory, len));
+}
+
+Test(stream, is_reassembled_when_it_comes_byte_by_byte)
+{
+	static const size_t sizes[] = { 0, 1, 8, 300, 5000, 64 * KIB + 9, 24 };
+	struct relay relay;
+
+	relay_open(&relay, 128 * KIB);
+	for (size_t i = 0; i < 2 * WEFT_COUNT(sizes); i++)
+		cut_transfer(&relay, sizes[i / 2], 1, 1, i % 2);
+	pair_close(&relay.pair);
+}
+
+Test(stream, is_reassembled_when_cut_once_at_any_byte)
+{
+	struct relay relay;
+
+	relay_open(&relay, 4096);
+	for (size_t cut = 1; cut < 300; cut++) {
+		cut_transfer(&relay, 256, cut, SIZE_MAX, false);
+		cut_transfer(&relay, 256, cut, SIZE_MAX, true);
+	}
+	pair_close(&relay.pair);
+}
+
+Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
+{
+	struct relay relay;
+	struct pair *pair = &relay.pair;
+	void *other, *recv;
+
+	relay_open(&relay, 8192);
+	other = start_recv(&pair->rx, 4096, 8, 1);
+	finish(pair, start_send(&pair->tx, 0, 1000, 0, 1), NULL, NULL);
+	MUST(move(relay.near, relay.far, 500) == 500);
+	MUST(!is_done(&pair->rx, other, NULL));
+	recv = start_recv(&pair->rx, 0, 4096, 0);
+	MUST(move(relay.near, relay.far, 4096));
+	MUST(finish(pair, NULL, recv, NULL) == 1000 && pattern_holds(pair->rx.memory, 1000, 1));
+	pair_close(pair);
+}
+
+Test(stream, that_ends_inside_a_message_is_an_error_not_a_short_message)
+{
+	struct relay relay;
+	void *recv;
+
+	relay_open(&relay, 8192);
+	recv = start_recv(&relay.pair.rx, 0, 4096, 0);
+	start_send(&relay.pair.tx, 0, 1000, 0, 1);
+	MUST(move(relay.near, relay.far, 500) == 500);
+	shutdown(relay.far, SHUT_WR);
+	MUST(await_error(&relay.pair.rx, recv) == REMOTE_ERROR);
+	MUST(capture_count(WEFT_WARN, "in the middle of a message") == 1);
+}
+
+Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
+{
+	const uint32_t slot = 1u << WEFT_SLOT_BITS | WEFT_SLOTS; /* the first receive's ticket */
+	const struct weft_tcp_frame frames[] = {
+		{ .kind = 0 },
+		{ .kind = WEFT_TCP_NOTES, .len = 3 },
+		{ .kind = WEFT_TCP_NOTES, .len = WEFT_NOTE_BYTES },
+		{ .kind = WEFT_TCP_PIECE, .len = UINT32_MAX },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .home = WEFT_WINDOW_BYTES - 63 } },
+		{ .kind = WEFT_TCP_PIECE, .len = WEFT_SMALL_BYTES + 1 },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + 1 } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + WEFT_SLOTS } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 37, .ticket = slot } },
+		{ .kind = WEFT_TCP_PIECE,
+		  .len = 64,
+		  .label = { .offset = UINT64_MAX, .ticket = slot } },
+		/* This one is in range, which shows that the others fail for their own reason. */
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 36, .ticket = slot } },
+	};
+	char payload[64];
+
+	memset(payload, 0x33, sizeof(payload));
+	for (size_t i = 0; i < WEFT_COUNT(frames); i++) {
+		struct relay relay;
+		void *recv;
+
+		relay_open(&relay, 4096);
+		capture_clear();
+		recv = start_recv(&relay.pair.rx, 0, 100, 0);
+		raw_send(relay.far, &frames[i], sizeof(frames[i]));
+		send(relay.far, payload, sizeof(payload), MSG_NOSIGNAL);
+		if (i + 1 == WEFT_COUNT(frames)) {
+			MUST(finish(&relay.pair, NULL, recv, NULL) == 64);
+		} else {
+			MUST(await_error(&relay.pair.rx, recv) == REMOTE_ERROR);
+			MUST(all_bytes_are(relay.pair.rx.memory, 4096, 0));
+			MUST(capture_count(WEFT_WARN, "broke the protocol") == 1);
+		}
+		close(relay.near);
+		pair_close(&relay.pair);
+	}
+}
+
+Test(stream, a_bulk_send_is_not_done_until_the_peer_acknowledges_it)
+{
+	struct relay relay;
+	struct pair *pair = &relay.pair;
+	void *recv, *send;
+
+	relay_open(&relay, 128 * KIB);
+	recv = start_recv(&pair->rx, 0, 128 * KIB, 0);
+	UNTIL((send = try_send(&pair->tx, 0, 100 * KIB, 0))) {
+		move(relay.near, relay.far, SIZE_MAX);
+		move(relay.far, relay.near, SIZE_MAX);
+	}
+	UNTIL(is_done(&pair->rx, recv, NULL)) {
+		move(relay.near, relay.far, SIZE_MAX);
+		MUST(!is_done(&pair->tx, send, NULL));
+	}
+	DURING(50)
+		MUST(!is_done(&pair->tx, send, NULL));
+	UNTIL(is_done(&pair->tx, send, NULL))
+		move(relay.far, relay.near, SIZE_MAX);
+	pair_close(pair);
+}
+
+Test(stream, a_closed_sender_keeps_its_socket_until_all_is_acknowledged)
+{
+	struct relay relay;
+	struct pollfd hangup = { .events = POLLRDHUP };
+
+	relay_open(&relay, 4096);
+	hangup.fd = relay.near;
+	finish(&relay.pair, start_send(&relay.pair.tx, 0, 1000, 0, 1), NULL, NULL);
+	end_close(&relay.pair.tx);
+	cr_assert_eq(poll(&hangup, 1, 300), 0);
+	UNTIL(poll(&hangup, 1, 1)) {
+		move(relay.near, relay.far, SIZE_MAX);
+		move(relay.far, relay.near, SIZE_MAX);
+	}
+	MUST(finish(&relay.pair, NULL, start_recv(&relay.pair.rx, 0, 4096, 0), NULL) == 1000);
+	MUST(pattern_holds(relay.pair.rx.memory, 1000, 1));
+}
+
+Test(stream, an_exiting_sender_stays_until_its_last_message_is_acknowledged)
+{
+	char handle[HANDLE_BYTES];
+	struct net *net = newest_net();
+	struct pollfd hangup = { .events = POLLRDHUP };
+	void *listen_comm, *comm = NULL;
+	struct peer peer;
+	int far, door;
+
+	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
+	far = raw_dial(handle);
+	door = raw_redirect(handle);
+	peer_start(&peer, net, NULL, "send 1x100");
+	MUST(write(peer.to, handle, sizeof(handle)) == sizeof(handle));
+	hangup.fd = accept(door, NULL, NULL);
+	UNTIL(move(far, hangup.fd, SIZE_MAX)) {
+		move(hangup.fd, far, SIZE_MAX);
+		MUST(comm || net_accept(net, listen_comm, &comm) == OK);
+	}
+	cr_assert_eq(poll(&hangup, 1, 700), 0);
+	UNTIL(poll(&hangup, 1, 1)) {
+		move(hangup.fd, far, SIZE_MAX);
+		move(far, hangup.fd, SIZE_MAX);
+	}
+	cr_assert_eq(peer_end(&peer, false), 0);
+}
