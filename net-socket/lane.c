@@ -9,8 +9,9 @@
 
 #define HOME_DEPTH 1024 /* small pieces are acknowledged in batches */
 #define BULK_DEPTH 32
-#define MIN_PIECE (32 * WEFT_KIB) /* copying it takes longer than a frame and its acknowledgement  \
-				   */
+#define MIN_PIECE                                                                                  \
+	(32 * WEFT_KIB) /* copying it takes longer than a frame and its acknowledgement            \
+			 */
 #define READS_PER_STEP 2
 
 static struct weft_tcp_lane *tcp_of(struct weft_lane *lane)

@@ -255,6 +255,10 @@ int weft_dial_result(struct weft_dial *dial, struct weft_caller *answer, char wh
 				 weft_addr_format(&target->addr).text, explain(target->err),
 				 weft_socket_hint(-target->err));
 	}
+	if (*why && weft_addr_is_loopback(&dial->targets[0].addr) &&
+	    !weft_addr_is_loopback(&dial->rail->subnets[0].addr))
+		weft_text_append(why, WEFT_WHY_BYTES,
+				 ". The peer listens only on loopback: see `weft info` there");
 	pthread_mutex_unlock(&dial->lock);
 	return err;
 }

@@ -20,12 +20,16 @@ add_dependencies(test-support test-peer)
 function(weft_suite name)
   add_executable(test-${name} ${ARGN})
   target_link_libraries(test-${name} PRIVATE test-support)
+  if(WEFT_SANITIZE STREQUAL thread)
+    target_sources(test-${name} PRIVATE support/tsan_arena.c)
+  endif()
 endfunction()
 
 # weft_test(name suite SETTING=value...)
 function(weft_test name suite)
   add_test(NAME ${name} COMMAND test-${suite} --jobs 2 --timeout 300)
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}")
+  # A sanitizer's report at exit comes after Criterion has counted the test as passed.
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" FAIL_REGULAR_EXPRESSION Sanitizer)
 endfunction()
 
 weft_suite(unit unit/base.c unit/settings.c)

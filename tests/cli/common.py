@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -54,6 +55,13 @@ class Case(unittest.TestCase):
         prefix = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         self.ip(prefix, "link set lo up")
         return holder.pid, prefix
+
+    def await_carrier(self, prefix, name):
+        """The kernel may take a second to call a new link running."""
+        deadline = time.monotonic() + 30
+        while b"state UP" not in subprocess.check_output([*prefix, "ip", "link", "show", name]):
+            self.assertLess(time.monotonic(), deadline)
+            time.sleep(0.02)
 
     def ip(self, prefix, *lines):
         subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(lines).encode(), check=True)

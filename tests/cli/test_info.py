@@ -14,6 +14,8 @@ class Interfaces(Case):
         lines += [f"address add {address} dev {name}"] if address else []
         lines += [f"link set {name} up", f"link set p-{name} up"] if up else []
         self.ip(self.prefix, *lines)
+        if up:
+            self.await_carrier(self.prefix, name)
 
     def survey(self, **options):
         options = {"NCCL_SOCKET_IFNAME": None, "NCCL_IB_DISABLE": "1", **options}

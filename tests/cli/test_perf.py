@@ -105,12 +105,24 @@ class Served(Case):
             result = self.weft("perf", f"127.0.0.1:{unused.getsockname()[1]}", status=1)
         self.assertIn("is `weft perf --listen` running there?", result.stderr)
 
-    def between_hosts(self, near_address, far_address, target):
+    def two_hosts(self, near_address, far_address):
         (_, near), (far_pid, far) = self.host(), self.host()
         self.ip(near, f"link add eth0 type veth peer name eth0 netns {far_pid}")
         for prefix, address in ((near, near_address), (far, far_address)):
             lines = ["link set eth0 addrgen none", f"address add {address} dev eth0"]
             self.ip(prefix, *lines, "link set eth0 up")
+        for prefix in (near, far):
+            self.await_carrier(prefix, "eth0")
+        return near, far
+
+    def test_a_peer_on_the_wrong_interface_is_named(self):
+        near, far = self.two_hosts("10.9.0.1/24", "10.9.0.2/24")
+        self.serve("", far, NCCL_SOCKET_IFNAME="lo")
+        result = self.weft("perf", "10.9.0.2", prefix=near, NCCL_SOCKET_IFNAME="eth0", status=1)
+        self.assertIn("The peer listens only on loopback", result.stderr)
+
+    def between_hosts(self, near_address, far_address, target):
+        near, far = self.two_hosts(near_address, far_address)
         settings = {"NCCL_SOCKET_IFNAME": None, "WEFT_TRANSPORTS": "tcp", "WEFT_TCP_THREADS": "2"}
         self.serve("", far, **settings)
         report = self.weft_json("perf", target, "-s", "8,1M", *QUICK, prefix=near, **settings)

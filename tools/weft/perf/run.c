@@ -176,7 +176,7 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
  */
 static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 {
-	pid_t child;
+	pid_t parent = getpid(), child;
 
 	fflush(NULL);
 	child = fork();
@@ -185,7 +185,7 @@ static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 	if (child)
 		return child;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	exit(serve_client(listener, plugin));
+	exit(getppid() == parent ? serve_client(listener, plugin) : CLI_FAILED);
 }
 
 int perf_main(int argc, char **argv, const struct perf_plugin *plugin)
