@@ -167,7 +167,7 @@ bool weft_bulk_greet(struct weft_expected *expected, const struct weft_caller *c
 /* send.c */
 struct weft_tx *weft_tx_create(struct weft_conn *conn);
 struct weft_flight *weft_flights_create(uint32_t depth);
-int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *credit);
+int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note);
 /* Retire what was delivered and put what was waiting. */
 void weft_send_advance(struct weft_conn *conn);
 int weft_send_test(struct weft_req *req, size_t *sizes);

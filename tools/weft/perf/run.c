@@ -93,7 +93,7 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 	for (uint32_t test = 0; test < PERF_TESTS; test++) {
 		for (int i = 0; ok && options->tests >> test & 1 && i < options->size_count; i++) {
 			struct perf_result result = { .trial = { test, options->window,
-								 options->sizes[i] } };
+								 options->sizes[i], 0 } };
 
 			perf_report_progress(&result.trial, done++, total);
 			ok = measure(link, options->seconds, &result);
