@@ -8,7 +8,9 @@
 #include "net-socket/tcp.h"
 
 #define HOME_DEPTH 1024 /* small pieces are acknowledged in batches */
-#define BULK_DEPTH 32
+/* Little is bound to a bulk lane ahead of time, so a thread that falls behind holds up little. */
+#define BULK_DEPTH 4
+#define BULK_PIECE (384 * WEFT_KIB)
 #define MIN_PIECE                                                                                  \
 	(32 * WEFT_KIB) /* copying it takes longer than a frame and its acknowledgement            \
 			 */
@@ -104,7 +106,7 @@ static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
 	tcp->lane.user = args->user;
 	tcp->lane.depth = depth;
 	tcp->lane.min_piece = MIN_PIECE;
-	tcp->lane.max_piece = WEFT_TCP_MAX_PIECE;
+	tcp->lane.max_piece = thread ? BULK_PIECE : WEFT_TCP_MAX_PIECE;
 	tcp->fd = args->fd;
 	tcp->sender = args->sender;
 	tcp->writer.mask = frames - 1;
