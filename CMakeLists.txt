@@ -6,6 +6,7 @@ include(cmake/Options.cmake)
 include(cmake/Targets.cmake)
 
 add_subdirectory(base)
+add_subdirectory(gdr)
 add_subdirectory(net)
 add_subdirectory(net-socket)
 add_subdirectory(plugin-api)

@@ -1,6 +1,7 @@
 #include "base/addr.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -79,6 +80,62 @@ bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *
 	for (int i = 0; i < 16; i++)
 		if ((own[i] ^ other[i]) & mask[i])
 			return false;
+	return true;
+}
+
+bool weft_subnet_from(struct weft_subnet *subnet, const struct ifaddrs *entry)
+{
+	int family = entry->ifa_addr && entry->ifa_netmask ? entry->ifa_addr->sa_family : AF_UNSPEC;
+	size_t len = family == AF_INET ? sizeof(subnet->addr.v4) : sizeof(subnet->addr.v6);
+
+	if (family != AF_INET && family != AF_INET6)
+		return false;
+	memset(subnet, 0, sizeof(*subnet));
+	memcpy(&subnet->addr, entry->ifa_addr, len);
+	memcpy(&subnet->mask, entry->ifa_netmask, len);
+	subnet->mask.any.sa_family = (sa_family_t)family;
+	return true;
+}
+
+struct weft_subnet weft_subnet_of(const union weft_addr *addr, unsigned bits)
+{
+	struct weft_subnet subnet = { .addr = *addr };
+	uint8_t *mask = is_v4(addr) ? (uint8_t *)&subnet.mask.v4.sin_addr
+				    : subnet.mask.v6.sin6_addr.s6_addr;
+
+	memset(&subnet.mask, 0, sizeof(subnet.mask));
+	subnet.mask.any.sa_family = addr->any.sa_family;
+	for (unsigned bit = 0; bit < WEFT_MIN(bits, is_v4(addr) ? 32u : 128u); bit++)
+		mask[bit / 8] |= 0x80 >> bit % 8;
+	return subnet;
+}
+
+unsigned weft_subnet_bits(const struct weft_subnet *subnet)
+{
+	unsigned bits = 0;
+	uint8_t mask[16];
+
+	weft_addr_pack(&subnet->mask, mask);
+	for (size_t i = is_v4(&subnet->mask) ? sizeof(mapped_prefix) : 0; i < sizeof(mask); i++)
+		bits += (unsigned)__builtin_popcount(mask[i]);
+	return bits;
+}
+
+bool weft_subnet_parse(struct weft_subnet *subnet, char *text)
+{
+	const char *ip = weft_text_trim(strsep(&text, "/"));
+	bool v6 = strchr(ip, ':');
+	union weft_addr addr;
+	long long bits;
+
+	memset(&addr, 0, sizeof(addr));
+	addr.any.sa_family = v6 ? AF_INET6 : AF_INET;
+	if (!text || !weft_text_int(weft_text_trim(text), &bits) || bits < 0 ||
+	    bits > (v6 ? 128 : 32) ||
+	    inet_pton(addr.any.sa_family, ip,
+		      v6 ? (void *)&addr.v6.sin6_addr : &addr.v4.sin_addr) != 1)
+		return false;
+	*subnet = weft_subnet_of(&addr, (unsigned)bits);
 	return true;
 }
 

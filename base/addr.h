@@ -29,6 +29,15 @@ bool weft_addr_is_link_local(const union weft_addr *addr);
 bool weft_addr_is_loopback(const union weft_addr *addr);
 bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr);
 
+struct ifaddrs;
+/* False if the entry of getifaddrs() is not an IP address. */
+bool weft_subnet_from(struct weft_subnet *subnet, const struct ifaddrs *entry);
+/* The subnet of addr with a prefix of so many bits. */
+struct weft_subnet weft_subnet_of(const union weft_addr *addr, unsigned bits);
+unsigned weft_subnet_bits(const struct weft_subnet *subnet);
+/* Parse "address/bits", which is cut up in the process. */
+bool weft_subnet_parse(struct weft_subnet *subnet, char *text);
+
 /* To and from 16 bytes, with IPv4 in its mapped form. The port is left out. */
 void weft_addr_pack(const union weft_addr *addr, uint8_t ip[16]);
 void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16]);

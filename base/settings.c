@@ -73,6 +73,8 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 		return parse_set(setting->words, text, field);
 	case WEFT_NAMES:
 		return weft_filter_parse(field, text);
+	case WEFT_RANGE:
+		return weft_subnet_parse(field, text);
 	case WEFT_TEXT:
 		weft_text_copy(field, WEFT_VALUE_BYTES, text);
 		return true;
@@ -118,6 +120,7 @@ enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *c
 	union {
 		int number;
 		struct weft_filter filter;
+		struct weft_subnet subnet;
 		char text[WEFT_VALUE_BYTES];
 	} scratch;
 
@@ -168,6 +171,9 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 				 "up to %d of prefix[:port], with commas; ^ first excludes them, = "
 				 "first asks for whole names",
 				 WEFT_FILTER_NAMES);
+		break;
+	case WEFT_RANGE:
+		weft_text_append(text, size, "address/bits, such as 10.1.0.0/16 or fd00::/64");
 		break;
 	case WEFT_TEXT:
 		weft_text_append(text, size, "text of up to %d bytes", WEFT_VALUE_BYTES - 1);

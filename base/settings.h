@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/addr.h"
 #include "base/filter.h"
 
 #define WEFT_VALUE_BYTES 2048 /* the longest value, with its terminator */
@@ -20,6 +21,8 @@ struct weft_config {
 	int transports;
 	int connect_timeout;
 	int tcp_threads;
+	char fuse[WEFT_VALUE_BYTES];
+	int ib_use_cm;
 
 	struct weft_filter socket_ifname;
 	int socket_family;
@@ -29,9 +32,24 @@ struct weft_config {
 
 	int ib_disable;
 	struct weft_filter ib_hca;
+	int ib_merge_nics;
+	int ib_merge_vfs;
+	int ib_qps;
 	int ib_gid_index;
+	int ib_addr_family;
+	struct weft_subnet ib_addr_range;
+	int ib_roce_version;
+	int ib_tc;
+	int ib_sl;
+	int ib_pkey;
 	int ib_timeout;
 	int ib_retry_cnt;
+	int ib_ece;
+	int ib_adaptive_routing;
+	int ib_ar_threshold;
+	int ib_relaxed_ordering;
+	int dmabuf_enable;
+	int gdr_flush_disable;
 
 	int debug;
 	int debug_subsys;
@@ -45,6 +63,7 @@ enum weft_setting_type {
 	WEFT_CHOICE, /* int: one of words */
 	WEFT_SET,    /* int: a list of words, ORed; a leading ^ inverts it */
 	WEFT_NAMES,  /* struct weft_filter */
+	WEFT_RANGE,  /* struct weft_subnet */
 	WEFT_TEXT,   /* char[WEFT_VALUE_BYTES] */
 };
 

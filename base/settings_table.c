@@ -13,6 +13,8 @@ static const struct weft_word transports[] = {
 	{ "ib", WEFT_IB }, { "tcp", WEFT_TCP }, { "dpdk", WEFT_DPDK }, { 0 }
 };
 
+static const struct weft_word connectors[] = { { "verbs", 0 }, { "rdma_cm", 1 }, { 0 } };
+
 static const struct weft_word families[] = { { "AF_INET", AF_INET },
 					     { "AF_INET6", AF_INET6 },
 					     { 0 } };
@@ -50,6 +52,13 @@ const struct weft_setting weft_settings[] = {
 	  .offset = FIELD(connect_timeout),
 	  .help = "Seconds to keep trying a peer that cannot be reached. A peer that has been "
 		  "reached may take any time to accept." },
+	{ .name = "WEFT_FUSE", .type = WEFT_TEXT, .preset = "", .offset = FIELD(fuse),
+	  .help = "Groups such as a,b;c,d. Each replaces the named RDMA ports or TCP interfaces, up "
+		  "to 8, by one device that stripes over them." },
+	{ .name = "WEFT_IB_CONNECT", .type = WEFT_CHOICE, .preset = "verbs", .words = connectors,
+	  .offset = FIELD(ib_use_cm),
+	  .help = "rdma_cm, if set at both ends, lets the kernel resolve routes and connect RoCE "
+		  "lanes." },
 	{ .name = "WEFT_TCP_THREADS", .type = WEFT_NUMBER, .preset = "auto", .min = 0, .max = 16,
 	  .words = automatic, .offset = FIELD(tcp_threads),
 	  .help = "Copy threads for bulk TCP in this process, and so bulk sockets per connection. "
@@ -75,15 +84,67 @@ const struct weft_setting weft_settings[] = {
 	  .help = "1 passes over all RDMA ports." },
 	{ .name = "NCCL_IB_HCA", .type = WEFT_NAMES, .preset = "", .offset = FIELD(ib_hca),
 	  .help = "RDMA adapters and ports to use. Unset, every active port." },
-	{ .name = "NCCL_IB_GID_INDEX", .type = WEFT_NUMBER, .preset = "-1", .min = -1, .max = 255,
-	  .offset = FIELD(ib_gid_index),
-	  .help = "RoCE GID table entry. -1 takes a routable RoCE v2 entry, IPv4 first." },
+	{ .name = "NCCL_IB_MERGE_NICS", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(ib_merge_nics),
+	  .help = "0 keeps the ports of a card apart: Weft does not fuse them, and refuses when "
+		  "NCCL asks. WEFT_FUSE still applies." },
+	{ .name = "NCCL_IB_MERGE_VFS", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(ib_merge_vfs),
+	  .help = "0 reports SR-IOV functions at their own PCI address instead of their card's." },
+	{ .name = "NCCL_IB_QPS_PER_CONNECTION", .type = WEFT_NUMBER, .preset = "auto",
+	  .min = 1, .max = 128, .words = automatic, .offset = FIELD(ib_qps),
+	  .help = "Queue pairs per port, up to 16 per connection. auto is 1, or on a bond one per "
+		  "member. The sender's value applies." },
+	{ .name = "NCCL_IB_GID_INDEX", .type = WEFT_NUMBER, .preset = "-1",
+	  .min = -1, .max = 255, .offset = FIELD(ib_gid_index),
+	  .help = "RoCE GID table entry. -1 takes a routable RoCE v2 entry in a family that both "
+		  "ends have, IPv4 first." },
+	{ .name = "NCCL_IB_ADDR_FAMILY", .type = WEFT_CHOICE, .preset = "",
+	  .words = families, .offset = FIELD(ib_addr_family),
+	  .help = "Take only GIDs of this family." },
+	{ .name = "NCCL_IB_ADDR_RANGE", .type = WEFT_RANGE, .preset = "",
+	  .offset = FIELD(ib_addr_range),
+	  .help = "Take only GIDs in this range." },
+	{ .name = "NCCL_IB_ROCE_VERSION_NUM", .type = WEFT_NUMBER, .preset = "auto",
+	  .min = 1, .max = 2, .words = automatic, .offset = FIELD(ib_roce_version),
+	  .help = "Take only GIDs of this RoCE version. auto prefers 2." },
+	{ .name = "NCCL_IB_TC", .type = WEFT_NUMBER, .preset = "-1",
+	  .min = -1, .max = 255, .offset = FIELD(ib_tc),
+	  .help = "Traffic class byte. -1 takes the communicator's on RoCE, else 0. The sender's "
+		  "applies to both ends." },
+	{ .name = "NCCL_IB_SL", .type = WEFT_NUMBER, .preset = "-1",
+	  .min = -1, .max = 15, .offset = FIELD(ib_sl),
+	  .help = "Service level. -1 takes the communicator's traffic class on InfiniBand, else "
+		  "0. The sender's applies to both ends." },
+	{ .name = "NCCL_IB_PKEY", .type = WEFT_NUMBER, .preset = "0",
+	  .min = 0, .max = 65535, .offset = FIELD(ib_pkey),
+	  .help = "Index of the partition key in the port's table." },
 	{ .name = "NCCL_IB_TIMEOUT", .type = WEFT_NUMBER, .preset = "20", .min = 0, .max = 31,
 	  .offset = FIELD(ib_timeout),
 	  .help = "An adapter waits 4.096 us x 2^n for an acknowledgement; 0 waits for ever." },
 	{ .name = "NCCL_IB_RETRY_CNT", .type = WEFT_NUMBER, .preset = "7", .min = 0, .max = 7,
 	  .offset = FIELD(ib_retry_cnt),
 	  .help = "How often an adapter resends after that wait before it gives up." },
+	{ .name = "NCCL_IB_ECE_ENABLE", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(ib_ece),
+	  .help = "0 skips enhanced connection establishment, by which adapters agree on vendor "
+		  "features." },
+	{ .name = "NCCL_IB_ADAPTIVE_ROUTING", .type = WEFT_NUMBER, .preset = "auto",
+	  .min = 0, .max = 1, .words = automatic, .offset = FIELD(ib_adaptive_routing),
+	  .help = "1 sends large pieces apart from their completion notice, so that the fabric "
+		  "may route them adaptively. auto is 1 on InfiniBand and 0 on RoCE." },
+	{ .name = "NCCL_IB_AR_THRESHOLD", .type = WEFT_NUMBER, .preset = "8192",
+	  .min = 0, .max = INT_MAX, .offset = FIELD(ib_ar_threshold),
+	  .help = "Pieces of more bytes than this are large in that sense." },
+	{ .name = "NCCL_IB_PCI_RELAXED_ORDERING", .type = WEFT_NUMBER, .preset = "2",
+	  .min = 0, .max = 2, .offset = FIELD(ib_relaxed_ordering),
+	  .help = "1 or 2 registers data buffers with PCIe relaxed ordering, and 0 without." },
+	{ .name = "NCCL_DMABUF_ENABLE", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(dmabuf_enable),
+	  .help = "0 never registers GPU memory as a dma-buf." },
+	{ .name = "NCCL_GDR_FLUSH_DISABLE", .type = WEFT_SWITCH, .preset = "0",
+	  .offset = FIELD(gdr_flush_disable),
+	  .help = "1 skips the read that flushes a receive into GPU memory." },
 
 	{ .name = "NCCL_DEBUG", .type = WEFT_CHOICE, .preset = "WARN", .words = levels,
 	  .console = true, .offset = FIELD(debug),

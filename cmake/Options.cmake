@@ -31,7 +31,9 @@ function(weft_part name what packages)
   endif()
 endfunction()
 
-# libibverbs 1.12 is rdma-core 35, which has the GID table and dma-buf calls.
-weft_part(VERBS "the verbs module" "libibverbs-dev 35 or later" "libibverbs>=1.12")
+# libibverbs 1.13 is rdma-core 35, which has the GID table, dma-buf and fork status calls.
+weft_part(VERBS "the verbs module" "libibverbs-dev 35 or later" "libibverbs>=1.13")
+weft_part(RDMACM "connecting through rdma_cm" "librdmacm-dev" librdmacm)
+weft_part(DRM "dma-buf export through libdrm" "libdrm-dev" libdrm)
 weft_part(COMMAND "the weft command" "libjson-c-dev" "json-c>=0.15")
 weft_part(TESTS "the tests" "libcriterion-dev and libjson-c-dev" criterion "json-c>=0.15")

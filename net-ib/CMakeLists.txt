@@ -1,2 +1,11 @@
-weft_module(net-ib errors.c gid.c lane.c memory.c qp.c survey.c)
-target_link_libraries(net-ib PRIVATE PkgConfig::VERBS)
+add_library(weft-ib OBJECT
+  alerts.c connect.c errors.c gid.c lane.c memory.c qp.c survey.c sysfs.c)
+target_link_libraries(weft-ib PUBLIC weft-gdr PkgConfig::VERBS)
+
+weft_module(net-ib)
+target_link_libraries(net-ib PRIVATE weft-ib)
+
+if(WEFT_HAVE_RDMACM)
+  weft_module(net-ib-cm cm.c)
+  target_link_libraries(net-ib-cm PRIVATE weft-ib PkgConfig::RDMACM)
+endif()

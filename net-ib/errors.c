@@ -1,4 +1,5 @@
 /* Verbs failures, in words. */
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -25,27 +26,33 @@ static const char *likely_cause(enum ibv_wc_status status)
 	}
 }
 
+int weft_ib_failed(struct weft_ib_lane *ib, int err, const char *fmt, ...)
+{
+	va_list args;
+
+	if (ib->err)
+		return ib->err;
+	va_start(args, fmt);
+	vsnprintf(ib->lane.why, sizeof(ib->lane.why), fmt, args);
+	va_end(args);
+	ib->err =
+		err == EAGAIN ? -EIO : weft_negated(err); /* a failure must not read as "not yet" */
+	return ib->err;
+}
+
 int weft_ib_call_failed(struct weft_ib_lane *ib, const char *what, int err)
 {
-	if (!ib->err) {
-		snprintf(ib->lane.why, sizeof(ib->lane.why), "%s: cannot %s: %s",
-			 ib->rail->rail.name, what, strerror(err));
-		ib->err = weft_negated(err);
-	}
-	return ib->err;
+	return weft_ib_failed(ib, err, "%s: cannot %s: %s", ib->rail->rail.name, what,
+			      strerror(err));
 }
 
 /* Only the first failure says anything: the queue pair flushes all work after it. */
 int weft_ib_completion_failed(struct weft_ib_lane *ib, const struct ibv_wc *wc)
 {
-	if (!ib->err) {
-		snprintf(ib->lane.why, sizeof(ib->lane.why),
-			 "%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID "
-			 "%s. %s",
-			 ibv_wc_status_str(wc->status), wc->status, wc->vendor_err,
-			 ib->rail->rail.name, weft_ib_format_gid(&ib->own.gid).text,
-			 weft_ib_format_gid(&ib->peer.gid).text, likely_cause(wc->status));
-		ib->err = -EIO;
-	}
-	return ib->err;
+	return weft_ib_failed(
+		ib, EIO,
+		"%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID %s. %s",
+		ibv_wc_status_str(wc->status), wc->status, wc->vendor_err, ib->rail->rail.name,
+		weft_ib_format_gid(&ib->own.gids[ib->family]).text,
+		weft_ib_format_gid(&ib->peer.gids[ib->family]).text, likely_cause(wc->status));
 }

@@ -4,41 +4,77 @@
 
 #include <assert.h>
 #include <infiniband/verbs.h>
+#include <pthread.h>
 
 #include "base/log.h"
 #include "net/lane.h"
 
-#define WEFT_IB_DEPTH 256      /* pieces in flight */
+#define WEFT_IB_DEPTH 256      /* pieces in flight, of one or two work requests each */
 #define WEFT_IB_RECVS 512      /* empty receives kept posted, one per write with immediate */
 #define WEFT_IB_NOTE_DEPTH 512 /* the receiver's send queue */
 #define WEFT_IB_CELLS WEFT_NOTES_UNHEARD
+#define WEFT_IB_RNR_TIMER 12 /* 0.64 ms */
 
-/* A port. The ports of one adapter share its context and protection domain. */
-struct weft_ib_rail {
-	struct weft_rail rail;
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	uint8_t port;
-	uint8_t link_layer;
+/* The kinds of GID, best first. A port offers one of each that it has. */
+enum weft_ib_family {
+	WEFT_IB_IPV4,
+	WEFT_IB_IPV6,
+	WEFT_IB_LINK_LOCAL, /* also InfiniBand's one GID */
+	WEFT_IB_FAMILIES,
 };
 
-/* A queue pair's address, as it crosses the wire. */
+struct weft_ib_gid {
+	uint8_t raw[16];
+	uint8_t version; /* of RoCE; 2 on InfiniBand; 0 if there is no such GID */
+	uint8_t prefix;  /* bits of its subnet */
+	uint8_t index;   /* in its port's table just now */
+};
+
+struct weft_ib_adapter {
+	struct weft_alerts alerts;
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	SLIST_HEAD(, weft_ib_rail) rails;
+};
+
+/* A port. */
+struct weft_ib_rail {
+	struct weft_rail rail;
+	struct weft_ib_adapter *adapter;
+	SLIST_ENTRY(weft_ib_rail) link;
+	uint8_t port;
+	uint8_t link_layer;
+	pthread_mutex_t lock; /* guards gids */
+	struct weft_ib_gid gids[WEFT_IB_FAMILIES];
+};
+
+/* A queue pair's address and wishes, as they cross the wire. */
 struct weft_ib_endpoint {
-	union ibv_gid gid;
 	uint64_t mailbox_addr;
 	uint32_t mailbox_rkey;
 	uint32_t qpn, psn;
+	struct ibv_ece ece; /* the sender's options, or those agreed; vendor 0 if there are none */
 	uint16_t lid;
+	uint16_t cm_port; /* receiver: where rdma_cm listens, if it is to be used */
+	uint8_t wants_cm;
 	uint8_t mtu;
 	uint8_t link_layer;
+	uint8_t traffic_class, service_level; /* the sender's hold for both ends */
+	struct weft_ib_gid gids[WEFT_IB_FAMILIES];
 };
 
 static_assert(sizeof(struct weft_ib_endpoint) <= WEFT_ENDPOINT_BYTES, "it must fit an offer");
 
-/* One note in a mailbox: a ring in the sender's memory that the receiver writes. */
 struct weft_ib_cell {
 	uint64_t words[WEFT_NOTE_BYTES / 8];
 	uint64_t seal;
+};
+
+/* Each end has one. A writer fills its own copy of an entry, and writes that to the other end's. */
+struct weft_ib_mailbox {
+	struct weft_ib_cell notes[WEFT_IB_CELLS]; /* to the sender */
+	/* To the receiver, by piece number: it can be the depth and its receives behind. */
+	uint32_t lengths[2 * WEFT_IB_RECVS];
 };
 
 struct weft_ib_lane {
@@ -46,18 +82,28 @@ struct weft_ib_lane {
 	struct weft_ib_rail *rail;
 	struct ibv_qp *qp;
 	struct ibv_cq *cq;
-	bool sender;
+	bool sender; /* a flusher is one too */
 	uint32_t max_inline;
+	uint32_t max_joined; /* a longer piece goes apart from its completion notice */
 	int err;
 	uint64_t cells; /* sender: notes heard; receiver: notes told */
 	/* Receiver: work requests on the send queue, and receives to post again. */
 	uint32_t notes_posted, notes_retired;
 	uint32_t recvs_spent;
-	struct weft_ib_cell *mailbox; /* on the receiver, the source of its writes */
+	struct weft_ib_mailbox *mailbox;
 	struct ibv_mr *mailbox_mr;
-	struct ibv_send_wr write; /* kept, because it is large and most of it stays zero */
-	int gid_index;
+	/* Kept, because they are large and most of each never changes. */
+	struct ibv_send_wr write;
+	struct ibv_sge sge;
+
+	enum {
+		WEFT_IB_OPEN,
+		WEFT_IB_RESOLVING,
+		WEFT_IB_CONNECTED
+	} state;
+	enum weft_ib_family family;
 	struct weft_ib_endpoint own, peer;
+	struct weft_ib_cm *cm;
 };
 
 static inline struct weft_ib_rail *weft_ib_rail_of(struct weft_rail *rail)
@@ -70,27 +116,57 @@ static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_lane *lane)
 	return WEFT_OWNER(lane, struct weft_ib_lane, lane);
 }
 
-extern const struct weft_transport weft_ib_transport;
+extern const struct weft_transport weft_ib_transport, weft_ib_flusher;
 
 /* survey.c */
 void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey);
 
-/* gid.c: choose the port's GID. Returns its index, or a negative errno with the reason in *why. */
-int weft_ib_choose_gid(const struct weft_ib_rail *rail, union ibv_gid *gid, const char **why);
-struct weft_addr_text weft_ib_format_gid(const union ibv_gid *gid);
+/* sysfs.c: fill in the rail's speed, lanes and PCI path, and say what GPU memory it can reach. */
+void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *port);
+
+/* alerts.c */
+void weft_ib_hear_alerts(struct weft_alerts *alerts);
+
+/* gid.c. The first two are thread-safe. */
+/* Read the port's table again. Returns whether it has a GID that may be used. */
+bool weft_ib_scan_gids(struct weft_ib_rail *rail);
+/* The GIDs to offer, with the indices that they have now. */
+bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_FAMILIES]);
+/* The best family that both have, or WEFT_IB_FAMILIES. */
+enum weft_ib_family weft_ib_common_family(const struct weft_ib_gid *own,
+					  const struct weft_ib_gid *peer);
+void weft_ib_list_gids(const struct weft_ib_gid *gids, char *text, size_t size);
+struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid);
+/* The setting that narrows the choice, or NULL. */
+const char *weft_ib_gid_setting(const struct weft_config *config);
 
 /* memory.c */
-int weft_ib_register(struct weft_ib_rail *rail, void *base, size_t len, unsigned access,
+int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, unsigned access,
 		     struct ibv_mr **out);
-int weft_ib_pin(struct weft_rail *rail, void *base, size_t len, struct weft_pin *pin);
+int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin);
 void weft_ib_unpin(struct weft_pin *pin);
+/* After a failure with errno err: if the lock limit may be why, raise it. Returns whether it rose.
+ */
+bool weft_ib_raise_lock_limit(int err);
+/* If the lock limit may be why need more bytes could not be locked, append that and its cures. */
+void weft_ib_blame_lock_limit(int err, size_t need, char *text, size_t size);
 
 /* qp.c */
-int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args,
-		 struct weft_endpoint *own, struct weft_lane **out);
-int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer);
+int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args, struct weft_lane **out);
 void weft_ib_fence(struct weft_lane *lane);
 void weft_ib_close(struct weft_lane *lane);
+
+/* connect.c */
+enum weft_affinity weft_ib_affinity(struct weft_rail *rail, const struct weft_endpoint *peer);
+void weft_ib_describe(struct weft_lane *lane, struct weft_endpoint *own);
+int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer);
+/* Bring the queue pair to RTR and then RTS, adding our own timers to the attributes. */
+int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask,
+		  struct ibv_qp_attr *rts, int rts_mask);
+
+/* cm.c is only in the module net-ib-cm; in net-ib these are NULL. The first may say -EAGAIN. */
+__attribute__((weak)) int weft_ib_cm_connect(struct weft_ib_lane *ib);
+__attribute__((weak)) void weft_ib_cm_close(struct weft_ib_cm *cm);
 
 /* lane.c */
 int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count);
@@ -98,6 +174,8 @@ int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count);
 int weft_ib_reap(struct weft_ib_lane *ib);
 
 /* errors.c: record the lane's first failure in words, and return its errno. */
+WEFT_COLD WEFT_PRINTF(3, 4) int weft_ib_failed(struct weft_ib_lane *ib, int err, const char *fmt,
+					       ...);
 WEFT_COLD int weft_ib_call_failed(struct weft_ib_lane *ib, const char *what, int err);
 WEFT_COLD int weft_ib_completion_failed(struct weft_ib_lane *ib, const struct ibv_wc *wc);
 

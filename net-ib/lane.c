@@ -3,7 +3,6 @@
  * its ticket as the immediate, and the piece's send completion is its acknowledgement.
  */
 #include <endian.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/module.h"
@@ -13,6 +12,7 @@
 #define RECV_BATCH 128   /* receives are posted again this many to a call */
 #define SIGNAL_EVERY 256 /* notes; a completion frees the queue entries before it too */
 #define RECV_ID UINT64_MAX
+#define APART (1u << 31) /* in an immediate; tickets of pieces this large never reach it */
 
 static int post(struct weft_ib_lane *ib, struct ibv_send_wr *wr)
 {
@@ -22,21 +22,73 @@ static int post(struct weft_ib_lane *ib, struct ibv_send_wr *wr)
 	return weft_unlikely(err) ? weft_ib_call_failed(ib, "post a write", err) : 0;
 }
 
+static uint32_t count_launch(struct weft_lane *lane)
+{
+	uint32_t number = atomic_load_explicit(&lane->launched, memory_order_relaxed);
+
+	atomic_store_explicit(&lane->launched, number + 1, memory_order_relaxed);
+	return number;
+}
+
+/*
+ * Adapters route only plain writes adaptively. So the data goes as one, and a second write, of its
+ * length, brings the immediate; a queue pair completes that only when all before it has landed.
+ */
+static int put_apart(struct weft_ib_lane *ib, const struct weft_piece *piece, uint32_t number)
+{
+	size_t entry = number % WEFT_COUNT(ib->mailbox->lengths);
+	struct ibv_sge sge = { (uintptr_t)piece->data, piece->len, piece->lkey };
+	struct ibv_send_wr data = { .next = &ib->write,
+				    .sg_list = &sge,
+				    .num_sge = 1,
+				    .opcode = IBV_WR_RDMA_WRITE,
+				    .wr.rdma = { piece->remote_addr, piece->rkey } };
+	struct ibv_send_wr *notice = &ib->write;
+
+	ib->mailbox->lengths[entry] = piece->len;
+	ib->sge = (struct ibv_sge){ (uintptr_t)&ib->mailbox->lengths[entry], sizeof(uint32_t),
+				    ib->mailbox_mr->lkey };
+	notice->num_sge = 1;
+	notice->send_flags = IBV_SEND_SIGNALED | (ib->max_inline ? IBV_SEND_INLINE : 0);
+	notice->imm_data = htobe32(piece->label.ticket | APART);
+	notice->wr.rdma.remote_addr = ib->peer.mailbox_addr +
+				      offsetof(struct weft_ib_mailbox, lengths) +
+				      entry * sizeof(uint32_t);
+	notice->wr.rdma.rkey = ib->peer.mailbox_rkey;
+	return post(ib, &data);
+}
+
 static int ib_put(struct weft_lane *lane, const struct weft_piece *piece)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
-	uint32_t launched = atomic_load_explicit(&lane->launched, memory_order_relaxed);
-	struct ibv_sge sge = { (uintptr_t)piece->data, piece->len, piece->lkey };
+	uint32_t number = count_launch(lane);
 	struct ibv_send_wr *wr = &ib->write;
 
-	wr->sg_list = &sge;
-	wr->num_sge = piece->len != 0; /* to some adapters a length of 0 means 2 GiB */
 	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-	wr->send_flags = IBV_SEND_SIGNALED | (piece->len <= ib->max_inline ? IBV_SEND_INLINE : 0);
+	if (piece->len > ib->max_joined)
+		return put_apart(ib, piece, number);
+	ib->sge = (struct ibv_sge){ (uintptr_t)piece->data, piece->len, piece->lkey };
+	wr->num_sge = piece->len != 0; /* to some adapters a length of 0 means 2 GiB */
+	wr->send_flags = IBV_SEND_SIGNALED |
+			 (piece->len <= ib->max_inline && !piece->in_gpu ? IBV_SEND_INLINE : 0);
 	wr->imm_data = htobe32(piece->label.ticket);
 	wr->wr.rdma.remote_addr = piece->remote_addr;
 	wr->wr.rdma.rkey = piece->rkey;
-	atomic_store_explicit(&lane->launched, launched + 1, memory_order_relaxed);
+	return post(ib, wr);
+}
+
+static int flusher_put(struct weft_lane *lane, const struct weft_piece *piece)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+	struct ibv_send_wr *wr = &ib->write;
+
+	count_launch(lane);
+	ib->sge = (struct ibv_sge){ (uintptr_t)ib->mailbox->lengths, 1, ib->mailbox_mr->lkey };
+	wr->num_sge = 1;
+	wr->opcode = IBV_WR_RDMA_READ;
+	wr->send_flags = IBV_SEND_SIGNALED;
+	wr->wr.rdma.remote_addr = piece->remote_addr;
+	wr->wr.rdma.rkey = piece->rkey;
 	return post(ib, wr);
 }
 
@@ -58,21 +110,21 @@ static uint64_t seal_of(const uint64_t *words, uint64_t number)
 static int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned count)
 {
 	size_t first = ib->cells % WEFT_IB_CELLS;
-	struct weft_ib_cell *cell = &ib->mailbox[first];
-	struct ibv_sge sge = { (uintptr_t)cell, count * (uint32_t)sizeof(*cell),
-			       ib->mailbox_mr->lkey };
+	struct weft_ib_cell *cell = &ib->mailbox->notes[first];
 	struct ibv_send_wr *wr = &ib->write;
+
+	ib->sge = (struct ibv_sge){ (uintptr_t)cell, count * (uint32_t)sizeof(*cell),
+				    ib->mailbox_mr->lkey };
 
 	for (unsigned i = 0; i < count; i++, cell++, notes += WEFT_NOTE_BYTES) {
 		memcpy(cell->words, notes, WEFT_NOTE_BYTES);
 		cell->seal = seal_of(cell->words, ib->cells++);
 	}
 	wr->wr_id = ++ib->notes_posted;
-	wr->sg_list = &sge;
 	wr->num_sge = 1;
 	wr->opcode = IBV_WR_RDMA_WRITE;
 	wr->send_flags = (ib->notes_posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
-			 (sge.length <= ib->max_inline ? IBV_SEND_INLINE : 0);
+			 (ib->sge.length <= ib->max_inline ? IBV_SEND_INLINE : 0);
 	wr->wr.rdma.remote_addr = ib->peer.mailbox_addr + first * sizeof(*cell);
 	wr->wr.rdma.rkey = ib->peer.mailbox_rkey;
 	return post(ib, wr);
@@ -98,18 +150,11 @@ static int ib_tell(struct weft_lane *lane, const void *notes, unsigned count)
 	return err;
 }
 
-WEFT_COLD static void refused(struct weft_ib_lane *ib, int err, const char *why)
-{
-	if (ib->err)
-		return;
-	snprintf(ib->lane.why, sizeof(ib->lane.why), "%s", why);
-	ib->err = err;
-}
-
 static void read_mailbox(struct weft_ib_lane *ib)
 {
 	for (;;) {
-		const volatile struct weft_ib_cell *cell = &ib->mailbox[ib->cells % WEFT_IB_CELLS];
+		const volatile struct weft_ib_cell *cell =
+			&ib->mailbox->notes[ib->cells % WEFT_IB_CELLS];
 		uint64_t words[WEFT_COUNT(cell->words)], seal = cell->seal;
 		int err;
 
@@ -123,10 +168,10 @@ static void read_mailbox(struct weft_ib_lane *ib)
 			return;
 		/* Cleared before the note is acted on, which is what lets the peer reuse the cell.
 		 */
-		ib->mailbox[ib->cells++ % WEFT_IB_CELLS].seal = 0;
+		ib->mailbox->notes[ib->cells++ % WEFT_IB_CELLS].seal = 0;
 		err = ib->lane.upcalls->heard(&ib->lane, words);
 		if (weft_unlikely(err)) {
-			refused(ib, err, "a note makes no sense");
+			weft_ib_failed(ib, -err, "a note makes no sense");
 			return;
 		}
 	}
@@ -146,6 +191,22 @@ int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 	return err ? weft_ib_call_failed(ib, "post receives", err) : 0;
 }
 
+static void land(struct weft_ib_lane *ib, const struct ibv_wc *wc, uint32_t number)
+{
+	struct weft_label label = { .ticket = be32toh(wc->imm_data) };
+	uint32_t len = wc->byte_len;
+	int err;
+
+	if (label.ticket & APART) {
+		label.ticket &= ~APART;
+		len = ib->mailbox->lengths[number % WEFT_COUNT(ib->mailbox->lengths)];
+	}
+	ib->recvs_spent++;
+	err = ib->lane.upcalls->landed(&ib->lane, &label, len);
+	if (weft_unlikely(err))
+		weft_ib_failed(ib, -err, "a piece does not fit its message");
+}
+
 int weft_ib_reap(struct weft_ib_lane *ib)
 {
 	uint32_t delivered = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
@@ -162,13 +223,7 @@ int weft_ib_reap(struct weft_ib_lane *ib)
 		} else if (wc->wr_id != RECV_ID) {
 			ib->notes_retired = (uint32_t)wc->wr_id;
 		} else {
-			struct weft_label label = { .ticket = be32toh(wc->imm_data) };
-			int err = ib->lane.upcalls->landed(&ib->lane, &label, wc->byte_len);
-
-			if (weft_unlikely(err))
-				refused(ib, err, "a piece does not fit its message");
-			ib->recvs_spent++;
-			delivered++;
+			land(ib, wc, delivered++);
 		}
 	}
 	atomic_store_explicit(&ib->lane.delivered, delivered, memory_order_relaxed);
@@ -199,9 +254,19 @@ const struct weft_transport weft_ib_transport = {
 	.pin = weft_ib_pin,
 	.unpin = weft_ib_unpin,
 	.open = weft_ib_open,
+	.affinity = weft_ib_affinity,
+	.describe = weft_ib_describe,
 	.connect = weft_ib_connect,
 	.put = ib_put,
 	.tell = ib_tell,
+	.poll = ib_poll,
+	.fence = weft_ib_fence,
+	.close = weft_ib_close,
+};
+
+const struct weft_transport weft_ib_flusher = {
+	.name = "ib",
+	.put = flusher_put,
 	.poll = ib_poll,
 	.fence = weft_ib_fence,
 	.close = weft_ib_close,

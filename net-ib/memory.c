@@ -1,21 +1,110 @@
-/* Registering memory with an adapter. */
+/* Registering memory with an adapter, within the limit on locked memory. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/text.h"
 #include "net-ib/ib.h"
 
-int weft_ib_register(struct weft_ib_rail *rail, void *base, size_t len, unsigned access,
-		     struct ibv_mr **out)
+/* A limit of 0 gives EPERM. */
+static bool may_be_lock_limit(int err, struct rlimit *limit)
 {
-	*out = ibv_reg_mr(rail->pd, base, len, access);
-	if (*out)
-		return 0;
-	return weft_fail(errno, "%s: cannot pin %zu bytes at %p%s", rail->rail.name, len, base,
-			 errno == ENOMEM ? " (check that 'ulimit -l' allows it)" : "");
+	return (err == ENOMEM || err == EPERM) && !getrlimit(RLIMIT_MEMLOCK, limit) &&
+	       limit->rlim_cur != RLIM_INFINITY;
 }
 
-int weft_ib_pin(struct weft_rail *rail, void *base, size_t len, struct weft_pin *pin)
+bool weft_ib_raise_lock_limit(int err)
 {
+	struct rlimit limit;
+	bool raised =
+		may_be_lock_limit(err, &limit) && limit.rlim_cur < limit.rlim_max &&
+		!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ limit.rlim_max, limit.rlim_max });
+
+	if (raised)
+		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,
+			  "raised the soft limit on locked memory from %zu KiB to the hard limit",
+			  (size_t)limit.rlim_cur / WEFT_KIB);
+	errno = err;
+	return raised;
+}
+
+static size_t pinned_kib(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	size_t kib = 0;
+	char line[128];
+
+	while (status && fgets(line, sizeof(line), status))
+		if (!strncmp(line, "VmPin:", 6))
+			kib = strtoul(line + 6, NULL, 10);
+	if (status)
+		fclose(status);
+	return kib;
+}
+
+void weft_ib_blame_lock_limit(int err, size_t need, char *text, size_t size)
+{
+	struct rlimit limit;
+
+	if (may_be_lock_limit(err, &limit))
+		weft_text_append(
+			text, size,
+			". Locked memory is limited to %zu KiB, and this needs %zu KiB on top "
+			"of %zu. Lift the limit: Docker, --ulimit memlock=-1; systemd, "
+			"LimitMEMLOCK=infinity; Slurm, that for slurmd and "
+			"PropagateResourceLimitsExcept=MEMLOCK",
+			(size_t)limit.rlim_cur / WEFT_KIB, need / WEFT_KIB, pinned_kib());
+}
+
+static struct ibv_mr *try_register(struct ibv_pd *pd, const struct weft_range *pages,
+				   unsigned access)
+{
+	if (pages->dmabuf_fd >= 0)
+		return ibv_reg_dmabuf_mr(pd, pages->dmabuf_offset, pages->len,
+					 (uintptr_t)pages->data, pages->dmabuf_fd, (int)access);
+	return ibv_reg_mr_iova2(pd, pages->data, pages->len, (uintptr_t)pages->data, access);
+}
+
+int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, unsigned access,
+		     struct ibv_mr **out)
+{
+	char cure[WEFT_WHY_BYTES] = "";
+	int err;
+
+	*out = try_register(rail->adapter->pd, pages, access);
+	if (!*out && weft_ib_raise_lock_limit(errno))
+		*out = try_register(rail->adapter->pd, pages, access);
+	if (*out)
+		return 0;
+	err = errno;
+	if (pages->dmabuf_fd >= 0 && !rail->rail.dmabuf)
+		weft_text_copy(
+			cure, sizeof(cure),
+			". This adapter or kernel takes no dma-buf: set NCCL_DMABUF_ENABLE=0");
+	else if (pages->gpu)
+		weft_text_copy(
+			cure, sizeof(cure),
+			". Check the GPU's BAR size and the IOMMU, or set NCCL_NET_GDR_LEVEL=LOC");
+	else
+		weft_ib_blame_lock_limit(err, pages->len, cure, sizeof(cure));
+	return weft_refuse(err == EINVAL || err == EAGAIN ? EIO : err,
+			   "%s: cannot register %zu bytes of %s at %p: %s%s", rail->rail.name,
+			   pages->len,
+			   pages->dmabuf_fd >= 0 ? "a dma-buf"
+			   : pages->gpu          ? "GPU memory"
+						 : "host memory",
+			   pages->data, strerror(err), cure);
+}
+
+/* Relaxed ordering is an optional flag, which adapters and kernels that lack it ignore. */
+int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin)
+{
+	unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+			  (pages->gpu ? IBV_ACCESS_REMOTE_READ : 0) | /* for the flush */
+			  (rail->config->ib_relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
 	struct ibv_mr *mr;
-	int err = weft_ib_register(weft_ib_rail_of(rail), base, len,
-				   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE, &mr);
+	int err = weft_ib_register(weft_ib_rail_of(rail), pages, access, &mr);
 
 	if (!err)
 		*pin = (struct weft_pin){ mr, mr->lkey, mr->rkey };

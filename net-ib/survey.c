@@ -1,6 +1,6 @@
 /* Finding the adapters' usable ports. */
 #include <endian.h>
-#include <limits.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,113 +8,131 @@
 #include "base/text.h"
 #include "net-ib/ib.h"
 
-struct adapter {
-	struct ibv_device *device;
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	struct ibv_device_attr attr;
+#define MAX_PORTS 256
+
+struct search {
 	const struct weft_config *config;
 	const struct weft_survey *survey;
+	uint64_t guids[MAX_PORTS]; /* of the rails found so far */
+	int count;
 };
 
-static int port_mbps(const struct ibv_port_attr *port)
+/* Only an adapter that lacks the call refuses it before looking at the descriptor. */
+static bool takes_dmabufs(struct ibv_pd *pd)
 {
-	static const int lanes[] = { 1, 4, 8, 12, 2 };
-	/* SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR */
-	static const int mbps[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
-	size_t width = (size_t)ffs(port->active_width) - 1,
-	       speed = (size_t)ffs(port->active_speed) - 1;
-
-	return width < WEFT_COUNT(lanes) && speed < WEFT_COUNT(mbps) ? lanes[width] * mbps[speed]
-								     : 0;
+	return !ibv_reg_dmabuf_mr(pd, 0, 0, 0, -1, 0) && errno != EOPNOTSUPP &&
+	       errno != EPROTONOSUPPORT && errno != ENOSYS;
 }
 
 /* Returns why the port is no use, or NULL. */
-static const char *describe_port(struct weft_ib_rail *ib, const struct adapter *adapter)
+static const char *judge_port(struct weft_ib_rail *ib, struct ibv_port_attr *port)
+{
+	const struct weft_config *config = ib->rail.config;
+	struct ibv_context *context = ib->adapter->context;
+
+	if (!weft_filter_admits(&config->ib_hca, context->device->name, ib->port))
+		return "NCCL_IB_HCA leaves it out";
+	if (ibv_query_port(context, ib->port, port))
+		return "the port cannot be queried";
+	if (port->state == IBV_PORT_INIT || port->state == IBV_PORT_ARMED)
+		return "the link is up but no subnet manager has activated it; is opensm running?";
+	if (port->state != IBV_PORT_ACTIVE)
+		return "the port is down; check the cable, the switch and `ip link`";
+	if (port->link_layer != IBV_LINK_LAYER_INFINIBAND &&
+	    port->link_layer != IBV_LINK_LAYER_ETHERNET)
+		return "it is neither InfiniBand nor RoCE";
+	ib->link_layer = port->link_layer;
+	if (weft_ib_scan_gids(ib))
+		return NULL;
+	if (!weft_ib_gid_setting(config))
+		return "it has no GID; give its interface an IP address";
+	weft_warn(
+		"%s is passed over, because none of its GIDs fits %s. Unset that, and Weft chooses "
+		"one for each peer",
+		ib->rail.name, weft_ib_gid_setting(config));
+	return "none of its GIDs fits the NCCL_IB_ settings that narrow the choice";
+}
+
+static void describe_port(struct weft_ib_rail *ib, const struct ibv_port_attr *port)
 {
 	struct weft_rail *rail = &ib->rail;
+	bool roce = ib->link_layer == IBV_LINK_LAYER_ETHERNET;
+
+	rail->medium = roce ? "RoCE" : "InfiniBand";
+	rail->alerts = &ib->adapter->alerts;
+	rail->dmabuf = rail->config->dmabuf_enable && takes_dmabufs(ib->adapter->pd);
+	snprintf(rail->detail, sizeof(rail->detail), "%s, MTU %d, ", rail->medium,
+		 128 << port->active_mtu);
+	if (roce)
+		weft_ib_list_gids(ib->gids, rail->detail, sizeof(rail->detail));
+	else
+		weft_text_append(rail->detail, sizeof(rail->detail), "LID %u", port->lid);
+	weft_ib_read_sysfs(ib, port);
+}
+
+static void survey_port(struct search *search, struct weft_ib_adapter *adapter,
+			const struct ibv_device_attr *attr, uint8_t number)
+{
+	struct weft_ib_rail *ib = search->count < MAX_PORTS ? calloc(1, sizeof(*ib)) : NULL;
+	const char *name = adapter->context->device->name, *why;
 	struct ibv_port_attr port;
-	char path[PATH_MAX];
-	const char *why;
-	union ibv_gid gid;
-	int index;
 
-	if (!weft_filter_admits(&rail->config->ib_hca, adapter->device->name, ib->port))
-		return "NCCL_IB_HCA leaves it out";
-	if (ibv_query_port(ib->context, ib->port, &port))
-		return "the port cannot be queried";
-	if (port.state == IBV_PORT_INIT || port.state == IBV_PORT_ARMED)
-		return "the link is up but no subnet manager has activated it; is opensm running?";
-	if (port.state != IBV_PORT_ACTIVE)
-		return "the port is down; check the cable, the switch and `ip link`";
-	if (port.link_layer != IBV_LINK_LAYER_INFINIBAND &&
-	    port.link_layer != IBV_LINK_LAYER_ETHERNET)
-		return "it is neither InfiniBand nor RoCE";
-	ib->link_layer = port.link_layer;
-	index = weft_ib_choose_gid(ib, &gid, &why);
-	if (index < 0)
-		return why;
-	snprintf(rail->detail, sizeof(rail->detail), "%s, MTU %d, GID %d %s",
-		 port.link_layer == IBV_LINK_LAYER_ETHERNET ? "RoCE" : "InfiniBand",
-		 128 << port.active_mtu, index, weft_ib_format_gid(&gid).text);
-	snprintf(path, sizeof(path), "%s/device", adapter->device->ibdev_path);
-	rail->pci_path = realpath(path, NULL);
-	rail->guid = be64toh(adapter->attr.sys_image_guid);
-	rail->port = ib->port;
-	rail->mbps = port_mbps(&port);
-	return NULL;
-}
-
-static bool survey_port(const struct adapter *adapter, uint8_t port)
-{
-	struct weft_ib_rail found = { .context = adapter->context,
-				      .pd = adapter->pd,
-				      .port = port };
-	struct weft_ib_rail *kept = NULL;
-	const char *why;
-
-	found.rail.transport = &weft_ib_transport;
-	found.rail.config = adapter->config;
-	/* NCCL takes devices of one name for one device. */
-	weft_text_copy(found.rail.name, sizeof(found.rail.name) - 4, adapter->device->name);
-	if (adapter->attr.phys_port_cnt > 1)
-		weft_text_append(found.rail.name, sizeof(found.rail.name), ":%u", port);
-	why = describe_port(&found, adapter);
-	if (why || !(kept = malloc(sizeof(*kept)))) {
-		free(found.rail.pci_path);
-		adapter->survey->passed_over("ib", found.rail.name, why ? why : "out of memory");
-		return false;
-	}
-	*kept = found;
-	adapter->survey->found(&kept->rail);
-	return true;
-}
-
-static void survey_adapter(struct adapter *adapter)
-{
-	char why[WEFT_WHY_BYTES];
-	bool used = false;
-
-	if (adapter->device->transport_type != IBV_TRANSPORT_IB) {
-		adapter->survey->passed_over("ib", adapter->device->name,
-					     "it is neither InfiniBand nor RoCE");
+	if (!ib) {
+		search->survey->passed_over("ib", name, "there are too many ports");
 		return;
 	}
-	adapter->context = ibv_open_device(adapter->device);
-	adapter->pd = adapter->context ? ibv_alloc_pd(adapter->context) : NULL;
-	if (!adapter->pd || ibv_query_device(adapter->context, &adapter->attr)) {
+	pthread_mutex_init(&ib->lock, NULL);
+	ib->adapter = adapter;
+	ib->port = number;
+	ib->rail.transport = &weft_ib_transport;
+	ib->rail.config = search->config;
+	/* NCCL takes devices of one name for one device. */
+	weft_text_copy(ib->rail.name, sizeof(ib->rail.name) - 4, name);
+	if (attr->phys_port_cnt > 1)
+		weft_text_append(ib->rail.name, sizeof(ib->rail.name), ":%u", number);
+	why = judge_port(ib, &port);
+	if (why) {
+		search->survey->passed_over("ib", ib->rail.name, why);
+		free(ib);
+		return;
+	}
+	describe_port(ib, &port);
+	/* Each function of a card calls its port 1, and NCCL would have them share one budget. */
+	ib->rail.guid = search->guids[search->count++] = be64toh(attr->sys_image_guid);
+	for (int i = 0; i < search->count; i++)
+		ib->rail.port += search->guids[i] == ib->rail.guid;
+	SLIST_INSERT_HEAD(&adapter->rails, ib, link);
+	search->survey->found(&ib->rail);
+}
+
+static void survey_adapter(struct search *search, struct ibv_device *device)
+{
+	struct weft_ib_adapter *adapter = calloc(1, sizeof(*adapter));
+	struct ibv_context *context = adapter ? ibv_open_device(device) : NULL;
+	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
+	struct ibv_device_attr attr;
+	char why[WEFT_WHY_BYTES];
+
+	if (pd && !ibv_query_device(context, &attr)) {
+		*adapter = (struct weft_ib_adapter){ .context = context, .pd = pd };
+		adapter->alerts.fd = context->async_fd;
+		adapter->alerts.handle = weft_ib_hear_alerts;
+		fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
+		for (int port = 1; port <= attr.phys_port_cnt; port++)
+			survey_port(search, adapter, &attr, (uint8_t)port);
+		if (!SLIST_EMPTY(&adapter->rails))
+			return;
+	} else {
 		snprintf(why, sizeof(why),
 			 "it cannot be opened (%s); a container needs access to /dev/infiniband",
 			 strerror(errno));
-		adapter->survey->passed_over("ib", adapter->device->name, why);
-		adapter->attr.phys_port_cnt = 0;
+		search->survey->passed_over("ib", device->name, why);
 	}
-	for (int port = 1; port <= adapter->attr.phys_port_cnt; port++)
-		used |= survey_port(adapter, (uint8_t)port);
-	if (!used && adapter->pd)
-		ibv_dealloc_pd(adapter->pd);
-	if (!used && adapter->context)
-		ibv_close_device(adapter->context);
+	if (pd)
+		ibv_dealloc_pd(pd);
+	if (context)
+		ibv_close_device(context);
+	free(adapter);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -126,9 +144,17 @@ static int compare_names(const void *left, const void *right)
 
 void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey)
 {
+	struct search search = { .config = config, .survey = survey };
+	struct ibv_device **devices;
 	int count = 0;
-	struct ibv_device **devices = ibv_get_device_list(&count);
 
+	/*
+	 * Before Linux 5.9 a fork leaves the pinned page to whichever process writes it last. The
+	 * cure hides registered pages from children, so it is not applied where it is not needed.
+	 */
+	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+		ibv_fork_init();
+	devices = ibv_get_device_list(&count);
 	if (!count)
 		survey->passed_over(
 			"ib", "*",
@@ -139,8 +165,12 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_survey *
 		return;
 	/* libibverbs lists them in the order in which they were probed. */
 	qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_names);
-	for (int i = 0; i < count; i++)
-		survey_adapter(&(struct adapter){
-			.device = devices[i], .config = config, .survey = survey });
+	for (int i = 0; i < count; i++) {
+		if (devices[i]->transport_type == IBV_TRANSPORT_IB)
+			survey_adapter(&search, devices[i]);
+		else
+			survey->passed_over("ib", devices[i]->name,
+					    "it is neither InfiniBand nor RoCE");
+	}
 	ibv_free_device_list(devices);
 }

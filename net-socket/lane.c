@@ -85,7 +85,7 @@ static void run_threaded(struct weft_task *task)
 }
 
 static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
-		    struct weft_endpoint *own, struct weft_lane **out)
+		    struct weft_lane **out)
 {
 	uint32_t depth = args->thread < 0 ? HOME_DEPTH : BULK_DEPTH;
 	uint32_t frames = 2 * WEFT_MAX(args->sender ? depth : 0, WEFT_TCP_NOTE_FRAMES);
@@ -93,7 +93,6 @@ static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
 	struct weft_tcp_lane *tcp;
 	int err = args->thread < 0 ? 0 : weft_tcp_pool_thread(args->thread, &thread);
 
-	(void)own;
 	if (err)
 		return err;
 	tcp = calloc(1, sizeof(*tcp));
@@ -102,6 +101,7 @@ static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
 		return weft_fail(ENOMEM, "%s: cannot allocate a lane", rail->name);
 	}
 	tcp->lane.transport = rail->transport;
+	tcp->lane.rail = rail;
 	tcp->lane.upcalls = args->upcalls;
 	tcp->lane.user = args->user;
 	tcp->lane.depth = depth;

@@ -37,31 +37,25 @@ static bool starts_with(const char *name, const char *prefix)
 	return !strncmp(name, prefix, strlen(prefix));
 }
 
-/* IPv4 first, then routable IPv6, then link-local; -1 for what cannot be used. */
-static int preference(const struct ifaddrs *entry, int family)
+/* IPv4 first, then routable IPv6, then link-local. */
+static int preference(const union weft_addr *addr)
 {
-	int own = entry->ifa_addr && entry->ifa_netmask ? entry->ifa_addr->sa_family : AF_UNSPEC;
-
-	if ((own != AF_INET && own != AF_INET6) || (family && own != family))
-		return -1;
-	return own == AF_INET ? 0 : 1 + weft_addr_is_link_local((const void *)entry->ifa_addr);
+	return addr->any.sa_family == AF_INET ? 0 : 1 + weft_addr_is_link_local(addr);
 }
 
 /* Keep the first address of each preference. */
 static void gather_subnets(struct candidate *candidate, const struct ifaddrs *all, int family)
 {
+	struct weft_subnet subnet;
+
 	for (int wanted = 0; wanted < 3; wanted++) {
 		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-			struct weft_subnet *subnet = &candidate->subnets[candidate->subnet_count];
-			size_t len = wanted ? sizeof(subnet->addr.v6) : sizeof(subnet->addr.v4);
-
 			if (strcmp(entry->ifa_name, candidate->name) != 0 ||
-			    preference(entry, family) != wanted)
+			    !weft_subnet_from(&subnet, entry) ||
+			    (family && subnet.addr.any.sa_family != family) ||
+			    preference(&subnet.addr) != wanted)
 				continue;
-			memcpy(&subnet->addr, entry->ifa_addr, len);
-			memcpy(&subnet->mask, entry->ifa_netmask, len);
-			subnet->mask.any.sa_family = subnet->addr.any.sa_family;
-			candidate->subnet_count++;
+			candidate->subnets[candidate->subnet_count++] = subnet;
 			break;
 		}
 	}
@@ -123,6 +117,7 @@ static struct weft_rail *make_rail(const struct candidate *candidate, int number
 		return NULL;
 	rail->transport = &weft_tcp_transport;
 	rail->config = config;
+	rail->medium = "IP";
 	weft_text_copy(rail->name, sizeof(rail->name), candidate->name);
 	rail->pci_path = pci_path_of(candidate->name);
 	rail->guid = (uint64_t)number;

@@ -5,15 +5,50 @@
 #include "base/socket.h"
 #include "net/conn.h"
 
+static bool on_subnet(const struct weft_rail *rail, const struct weft_doors *doors)
+{
+	union weft_addr addr;
+
+	weft_addr_unpack(&addr, doors->at[0].ip);
+	for (int i = 0; i < rail->subnet_count; i++)
+		if (weft_subnet_holds(&rail->subnets[i], &addr))
+			return true;
+	return false;
+}
+
+/* The turn-th lane takes each end's rails in turn, but prefers a pair that shares a subnet. */
+static struct weft_route choose_route(const struct weft_conn *conn, unsigned turn)
+{
+	const struct weft_device *device = conn->device;
+	bool tcp = device->rails[0] == device->home;
+	unsigned rails = tcp ? (unsigned)device->rail_count : 1, peers = conn->peer_rails;
+	struct weft_rail *const *own = tcp ? device->rails : &device->home;
+	struct weft_route route = { own[turn % rails], false, conn->peer_doors[turn % peers] };
+
+	for (unsigned i = 0; i < rails * peers; i++) {
+		struct weft_rail *rail = own[(turn + i / peers) % rails];
+		const struct weft_doors *doors = &conn->peer_doors[(turn + i) % peers];
+
+		if (on_subnet(rail, doors)) {
+			route = (struct weft_route){ rail, false, *doors };
+			break;
+		}
+	}
+	for (unsigned i = 0; i < rails; i++)
+		route.pinned |= own[i] != route.rail && on_subnet(own[i], &route.doors);
+	return route;
+}
+
 static void start_dial(struct weft_conn *conn, unsigned index)
 {
 	struct weft_path *path = &conn->paths[index];
+	struct weft_route route = choose_route(conn, index - 1);
 	struct weft_greeting join;
 
 	weft_greeting_init(&join, WEFT_JOIN, &conn->joins.secret, conn->device);
 	join.lane = (uint8_t)index;
 	join.epoch = path->epoch;
-	weft_dial_start(conn->device->home, &conn->peer_door, 1, &join, &conn->task, &path->dial);
+	weft_dial_start(&route, &join, &conn->task, &path->dial);
 }
 
 static void finish_dial(struct weft_conn *conn, unsigned index)
@@ -35,7 +70,7 @@ static void finish_dial(struct weft_conn *conn, unsigned index)
 	else if (answer.greeting.kind != WEFT_WELCOME || conn->fault.settled)
 		weft_socket_close(answer.fd);
 	else
-		weft_conn_open_socket(conn, index, answer.fd);
+		weft_conn_open_socket(conn, index, &answer);
 }
 
 void weft_bulk_dial(struct weft_conn *conn)
@@ -70,7 +105,7 @@ bool weft_bulk_greet(struct weft_expected *expected, const struct weft_caller *c
 		caller->greeting.epoch == conn->paths[index].epoch && !conn->fault.settled &&
 		!weft_greeting_send(caller->fd, &welcome);
 	if (taken)
-		weft_conn_open_socket(conn, index, caller->fd);
+		weft_conn_open_socket(conn, index, caller);
 	weft_conn_unlock(conn);
 	return taken;
 }

@@ -6,7 +6,6 @@
  * tick, the service thread takes over and sleeps on the socket, so an idle connection costs
  * nothing.
  */
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -91,6 +90,7 @@ int weft_conn_start_care(struct weft_conn *conn)
 	LIST_INSERT_HEAD(&all, conn, link);
 	atomic_store(&all_pid, getpid());
 	pthread_mutex_unlock(&all_lock);
+	weft_mrs_join();
 	weft_task_poke(&conn->task);
 	return 0;
 }
@@ -100,13 +100,12 @@ static void log_traffic(const struct weft_conn *conn)
 	char lanes[640] = "";
 
 	for (unsigned i = 0; i < conn->path_count; i++) {
-		const struct weft_path *path = &conn->paths[i];
-		const struct weft_rail *rail =
-			i && conn->placed ? conn->device->rails[path->rail] : conn->device->home;
+		const struct weft_lane *lane = conn->paths[i].lane;
 
-		if (path->lane)
-			weft_text_append(lanes, sizeof(lanes), " %s/%s=%llu", rail->transport->name,
-					 rail->name, (unsigned long long)atomic_load(&path->bytes));
+		if (lane)
+			weft_text_append(lanes, sizeof(lanes), " %s/%s=%llu", lane->transport->name,
+					 lane->rail->name,
+					 (unsigned long long)atomic_load(&conn->paths[i].bytes));
 	}
 	weft_info(WEFT_LOG_NET, "closed after %s %s; bytes by lane:%s",
 		  conn->sender ? "sending to" : "receiving from", conn->peer, lanes);
@@ -114,26 +113,38 @@ static void log_traffic(const struct weft_conn *conn)
 
 void weft_conn_close(struct weft_conn *conn)
 {
-	struct weft_mr *mr, *next;
+	uint64_t serial = conn->serial;
 
 	weft_conn_lock(conn);
-	if (conn->sender ? weft_send_uses(conn, NULL) : weft_recv_uses(conn, NULL))
+	if (weft_conn_uses(conn, NULL))
 		weft_conn_abort(conn);
 	else if (owes(conn))
 		ask_for_acks(conn);
 	else
 		weft_conn_settle(conn);
 	log_traffic(conn);
-	mr = LIST_FIRST(&conn->mrs);
 	conn->closed = true;
 	atomic_store(&conn->attended, false);
 	weft_task_poke(&conn->task);
 	weft_conn_unlock(conn);
-	for (; mr; mr = next) {
-		next = LIST_NEXT(mr, link);
-		weft_region_put(mr->region);
-		free(mr);
+	weft_mrs_leave(serial);
+}
+
+void weft_conns_abort_users(const struct weft_mr *mr)
+{
+	bool anyone = atomic_load(&mr->lent);
+	struct weft_conn *conn;
+
+	pthread_mutex_lock(&all_lock);
+	LIST_FOREACH(conn, &all, link) {
+		if (!anyone && conn->serial != mr->maker)
+			continue;
+		weft_conn_lock(conn);
+		if (!conn->closed && weft_conn_uses(conn, mr))
+			weft_conn_abort(conn);
+		weft_conn_unlock(conn);
 	}
+	pthread_mutex_unlock(&all_lock);
 }
 
 /* Only tries locks, since exit() may have been called from a signal handler that holds one. */

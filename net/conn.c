@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/socket.h"
+#include "net/service.h"
 
 static int heard_tally(struct weft_conn *conn, const struct weft_note *note)
 {
@@ -55,6 +56,7 @@ int weft_conn_create(const struct weft_device *device, bool sender,
 		     const struct weft_secret *secret, struct weft_conn **out)
 {
 	struct weft_conn *conn = calloc(1, sizeof(*conn));
+	static _Atomic uint64_t serials;
 
 	if (conn && sender)
 		conn->tx = weft_tx_create(conn);
@@ -69,6 +71,9 @@ int weft_conn_create(const struct weft_device *device, bool sender,
 	conn->device = device;
 	conn->lead = conn->paths;
 	conn->first_thread = -1;
+	conn->width = 1;
+	conn->traffic_class = -1;
+	conn->serial = atomic_fetch_add(&serials, 1);
 	conn->joins = (struct weft_expected){ *secret, WEFT_JOIN, weft_bulk_greet };
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		conn->paths[i].conn = conn;
@@ -76,7 +81,7 @@ int weft_conn_create(const struct weft_device *device, bool sender,
 	return 0;
 }
 
-static void drop_lane(struct weft_path *path)
+void weft_path_drop(struct weft_path *path)
 {
 	if (path->dial)
 		weft_dial_end(path->dial);
@@ -89,7 +94,7 @@ static void drop_lane(struct weft_path *path)
 }
 
 static int open_lane(struct weft_conn *conn, unsigned index, struct weft_rail *rail,
-		     struct weft_lane_args *args, struct weft_endpoint *own)
+		     struct weft_lane_args *args)
 {
 	struct weft_path *path = &conn->paths[index];
 	int err;
@@ -97,29 +102,28 @@ static int open_lane(struct weft_conn *conn, unsigned index, struct weft_rail *r
 	args->upcalls = &upcalls;
 	args->user = path;
 	args->sender = conn->sender;
+	args->traffic_class = conn->traffic_class;
 	path->threaded = args->thread >= 0;
-	err = rail->transport->open(rail, args, own, &path->lane);
+	err = rail->transport->open(rail, args, &path->lane);
 	if (err) {
 		weft_socket_close(args->fd);
 		return err;
 	}
 	if (conn->sender && !(path->flights = weft_flights_create(path->lane->depth))) {
-		drop_lane(path);
+		weft_path_drop(path);
 		return weft_fail(ENOMEM, "%s: cannot allocate a lane", rail->name);
 	}
 	conn->path_count = WEFT_MAX(conn->path_count, index + 1);
 	return 0;
 }
 
-int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail,
-			  struct weft_offer *own)
+int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail)
 {
 	struct weft_lane_args args = { .fd = -1, .thread = -1 };
 
-	own->transport = conn->device->rails[rail]->transport->bit;
-	own->rail = rail;
 	conn->paths[index].rail = (uint8_t)rail;
-	return open_lane(conn, index, conn->device->rails[rail], &args, &own->endpoint);
+	weft_service_follow(conn->device->rails[rail]);
+	return open_lane(conn, index, conn->device->rails[rail], &args);
 }
 
 /*
@@ -128,7 +132,8 @@ int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail,
  */
 static int copy_thread(struct weft_conn *conn, unsigned index)
 {
-	unsigned threads = (unsigned)conn->device->home->threads;
+	/* A fused device has bulk lanes even where there are no cores to spare. */
+	unsigned threads = (unsigned)WEFT_MAX(conn->device->home->threads, 1);
 	static _Atomic unsigned connections;
 
 	if (conn->first_thread < 0) {
@@ -139,23 +144,27 @@ static int copy_thread(struct weft_conn *conn, unsigned index)
 	return (int)(((unsigned)conn->first_thread + index - 1) % threads);
 }
 
-int weft_conn_open_socket(struct weft_conn *conn, unsigned index, int fd)
+int weft_conn_open_socket(struct weft_conn *conn, unsigned index, const struct weft_caller *caller)
 {
-	struct weft_lane_args args = { .fd = fd, .thread = index ? copy_thread(conn, index) : -1 };
+	struct weft_lane_args args = { .fd = caller->fd,
+				       .thread = index ? copy_thread(conn, index) : -1 };
 
-	return open_lane(conn, index, conn->device->home, &args, NULL);
+	return open_lane(conn, index, caller->rail, &args);
 }
 
-void weft_conn_drop_lanes(struct weft_conn *conn, unsigned first)
+bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 {
-	for (unsigned i = first; i < WEFT_MAX_LANES; i++)
-		drop_lane(&conn->paths[i]);
-	conn->path_count = first;
+	if (conn->sender)
+		return weft_send_uses(conn, mr);
+	return weft_recv_uses(conn, mr) || (conn->flusher && weft_flusher_uses(conn->flusher, mr));
 }
 
 void weft_conn_destroy(struct weft_conn *conn)
 {
-	weft_conn_drop_lanes(conn, 0);
+	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
+		weft_path_drop(&conn->paths[i]);
+	if (conn->flusher)
+		weft_flusher_close(conn->flusher);
 	pthread_mutex_destroy(&conn->lock);
 	free(conn->tx);
 	free(conn);
@@ -190,19 +199,7 @@ int weft_req_test(struct weft_req *req, size_t sizes[WEFT_MAX_GROUP])
 	int result;
 
 	weft_conn_lock(conn);
-	result = conn->sender ? weft_send_test(req, sizes) : weft_recv_test(req, sizes);
-	if (weft_unlikely(conn->fault.err) && result == -EAGAIN)
-		result = weft_conn_verdict(conn);
+	result = req->test(req, sizes);
 	weft_conn_unlock(conn);
 	return result;
-}
-
-int weft_conn_refuse_buffer(const struct weft_conn *conn, const void *data, size_t len)
-{
-	if (len > WEFT_MAX_MESSAGE)
-		return weft_refuse(EINVAL, "a message of %zu bytes is over the limit of %zu", len,
-				   WEFT_MAX_MESSAGE);
-	return weft_refuse(
-		EINVAL, "%s: the %zu bytes at %p are not within the registration passed with them",
-		conn->device->name, len, data);
 }

@@ -16,6 +16,12 @@
 #include "net/dial.h"
 #include "net/mr.h"
 
+/* A sender's measure of how fast a lane is: bytes delivered over the time it was busy. */
+struct weft_pace {
+	double bytes, ns; /* both decay; 0 if it is not known */
+	uint64_t since;   /* when it last became busy or delivered */
+};
+
 /* A lane, and what its connection knows about it. */
 struct weft_path {
 	struct weft_lane *lane; /* NULL until it is made */
@@ -30,6 +36,7 @@ struct weft_path {
 	struct weft_flight *flights;
 	uint32_t put, retired;
 	uint64_t outstanding;
+	struct weft_pace pace;
 };
 
 /* Why a connection is ending. */
@@ -38,6 +45,7 @@ struct weft_fault {
 	uint64_t due;
 	bool settled; /* every lane is fenced, so open requests will never finish */
 	bool logged;
+	bool peer_spoke; /* it said why it was finished */
 	struct weft_note bye;
 	char text[2 * WEFT_WHY_BYTES];
 };
@@ -57,14 +65,19 @@ struct weft_conn {
 	struct weft_path *lead; /* carries credits and short messages */
 	unsigned path_count;    /* including those not made */
 	struct weft_path paths[WEFT_MAX_LANES];
+	unsigned width; /* how many lanes a large message can spread over */
+	bool paced;     /* those may differ in speed */
 	struct weft_fault fault;
+	struct weft_flusher *flusher; /* receiver, if its device reaches GPU memory */
 
 	const struct weft_device *device;
-	LIST_HEAD(, weft_mr) mrs;
+	uint64_t serial; /* unlike its address, never reused */
+	int traffic_class;
 	struct weft_task task;
 	LIST_ENTRY(weft_conn) link;
 	struct weft_expected joins; /* the secret, by which further sockets find this connection */
-	struct weft_door_addr peer_door;
+	struct weft_doors peer_doors[WEFT_MAX_RAILS]; /* sender: where to dial bulk lanes */
+	unsigned peer_rails;
 	unsigned joinable; /* how many bulk lanes both ends can drive */
 	int first_thread;  /* the copy thread of bulk lane 1, or -1 before there is one */
 	/* Sender: the service thread dials them once they are wanted. */
@@ -74,12 +87,14 @@ struct weft_conn {
 		WEFT_BULK_DIALLING,
 		WEFT_BULK_MADE
 	} bulk;
-	char peer[192]; /* host, process, address and device */
+	char peer[224]; /* host, process, address and device */
 };
 
-/* The start of a send or a receive. */
+/* The start of a send, a receive or a flush. */
 struct weft_req {
 	struct weft_conn *conn;
+	/* As weft_req_test(), under the lock. */
+	int (*test)(struct weft_req *req, size_t *sizes);
 };
 
 static inline void weft_conn_lock(struct weft_conn *conn)
@@ -95,6 +110,11 @@ static inline void weft_conn_unlock(struct weft_conn *conn)
 static inline bool weft_path_up(const struct weft_path *path)
 {
 	return path->lane && !path->down;
+}
+
+static inline bool weft_path_has_room(const struct weft_path *path)
+{
+	return weft_path_up(path) && path->put - path->retired < path->lane->depth;
 }
 
 /* Only the thread that drives the lane may add. */
@@ -125,13 +145,14 @@ static inline void weft_conn_attend(struct weft_conn *conn)
 /* conn.c: making, driving and freeing. */
 int weft_conn_create(const struct weft_device *device, bool sender,
 		     const struct weft_secret *secret, struct weft_conn **out);
-/* Make lane `index` on a rail of the device; own receives its description. */
-int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail,
-			  struct weft_offer *own);
-/* Make lane `index` of fd, which is closed on failure. */
-int weft_conn_open_socket(struct weft_conn *conn, unsigned index, int fd);
-/* Fence and free all lanes from `first` on. */
-void weft_conn_drop_lanes(struct weft_conn *conn, unsigned first);
+/* Make lane `index` on a rail of the device. */
+int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail);
+/* Make lane `index` of the caller's socket, which is closed on failure. */
+int weft_conn_open_socket(struct weft_conn *conn, unsigned index, const struct weft_caller *caller);
+/* Fence and free the lane, if there is one. */
+void weft_path_drop(struct weft_path *path);
+/* Whether an unfinished request uses mr; with NULL, whether there is any. */
+bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 int weft_conn_tell(struct weft_path *path, const struct weft_note *notes, unsigned count);
 /* Poll the lanes from `first` on, and act on what they brought. */
 void weft_conn_progress(struct weft_conn *conn, unsigned first);
@@ -159,6 +180,24 @@ WEFT_COLD int weft_conn_verdict(struct weft_conn *conn);
 
 /* care.c: the service thread's part. Call without the lock, once the home lane is made. */
 int weft_conn_start_care(struct weft_conn *conn);
+/* Abort every connection with a request open on mr. */
+void weft_conns_abort_users(const struct weft_mr *mr);
+
+/* stripe.c: how a sender spreads a message. */
+uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size);
+/* The lane for a piece of len bytes, or NULL if the piece had better wait. */
+struct weft_path *weft_stripe_path(struct weft_conn *conn, uint32_t len);
+/* On a paced connection: the lane, which had `before` bytes outstanding, has delivered some. */
+void weft_stripe_measure(struct weft_path *path, uint64_t before);
+
+/* flush.c */
+int weft_flusher_open(struct weft_conn *conn);
+/* A receive into data is done, and these rails wrote it, a bit for each. */
+void weft_flusher_note(struct weft_flusher *flusher, const void *data, unsigned rails);
+bool weft_flusher_uses(const struct weft_flusher *flusher, const struct weft_mr *mr);
+/* Stop the reads that are open; their requests then fail. */
+void weft_flusher_fence(struct weft_flusher *flusher);
+void weft_flusher_close(struct weft_flusher *flusher);
 
 /* bulk.c: the sockets opened for large messages. For the service thread, without the lock. */
 void weft_bulk_dial(struct weft_conn *conn);
@@ -170,8 +209,6 @@ struct weft_flight *weft_flights_create(uint32_t depth);
 int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note);
 /* Retire what was delivered and put what was waiting. */
 void weft_send_advance(struct weft_conn *conn);
-int weft_send_test(struct weft_req *req, size_t *sizes);
-/* Whether an unfinished send uses mr; with NULL, whether there is any. */
 bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 /* Whether the peer has yet to acknowledge a send that was copied. */
 bool weft_send_owes(const struct weft_conn *conn);
@@ -184,19 +221,17 @@ int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uin
 void weft_recv_heard_want(struct weft_conn *conn);
 /* Send the credits and acknowledgements that are due. */
 void weft_recv_advance(struct weft_conn *conn);
-int weft_recv_test(struct weft_req *req, size_t *sizes);
 bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 
-/* Check a buffer given to send or receive. Logs why it is refused. */
-WEFT_COLD int weft_conn_refuse_buffer(const struct weft_conn *conn, const void *data, size_t len);
+/* mr.c: the checks on a buffer that is not plainly in order. Logs why it is refused. */
+int weft_mr_admit(struct weft_conn *conn, const void *data, size_t len, struct weft_mr *mr);
 
-static inline int weft_conn_check_buffer(const struct weft_conn *conn, const void *data, size_t len,
-					 const struct weft_mr *mr)
+static inline int weft_conn_check_buffer(struct weft_conn *conn, const void *data, size_t len,
+					 struct weft_mr *mr)
 {
-	if (weft_unlikely(len > WEFT_MAX_MESSAGE ||
-			  (conn->placed && len && !weft_mr_covers(mr, data, len))))
-		return weft_conn_refuse_buffer(conn, data, len);
-	return 0;
+	if (mr && mr->maker == conn->serial && weft_mr_covers(mr, data, len))
+		return 0;
+	return weft_mr_admit(conn, data, len, mr);
 }
 
 #endif

@@ -1,167 +1,250 @@
-/* The process's settings, and the devices made from the rails that each transport finds. */
+/* Devices, and the three ways in which they are fused: by WEFT_FUSE, by card, and by NCCL. */
+#include "net/device.h"
+
 #include <pthread.h>
-#include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
 
-#include "base/console.h"
-#include "base/cpu.h"
-#include "base/module.h"
 #include "base/text.h"
-#include "net/net.h"
+#include "gdr/gdr.h"
 
-#define MAX_PASSED 256
+struct list {
+	const struct weft_device *at[WEFT_MAX_DEVICES];
+	int count;
+};
 
-static struct {
-	pthread_mutex_t lock; /* only for opening: nothing here changes afterwards */
-	bool open;
-	struct weft_config config;
-	struct weft_rail *rails[WEFT_MAX_DEVICES];
-	int rail_count;
-	struct weft_device devices[WEFT_MAX_DEVICES];
-	int device_count;
-	struct weft_passed passed[MAX_PASSED];
-	int passed_count;
-} host = { .lock = PTHREAD_MUTEX_INITIALIZER };
+/* Devices are never freed, since a closed connection may still be delivering over one. */
+struct made {
+	struct weft_device device;
+	struct made *next;
+};
 
-static void pass_over(const char *transport, const char *name, const char *why)
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct list views[2];
+static struct made *all_made;
+static int real_count; /* of WEFT_PORTS, before any that NCCL fused */
+
+/* The lasting copy of a device. NCCL asks for the same ones each time it loads the plugin. */
+static const struct weft_device *keep(const struct weft_device *device)
 {
-	struct weft_passed *passed = &host.passed[host.passed_count];
+	struct made *made;
 
-	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "passed over %s %s: %s", transport, name, why);
-	if (host.passed_count == MAX_PASSED)
-		return;
-	host.passed_count++;
-	weft_text_copy(passed->transport, sizeof(passed->transport), transport);
-	weft_text_copy(passed->name, sizeof(passed->name), name);
-	weft_text_copy(passed->why, sizeof(passed->why), why);
+	for (made = all_made; made; made = made->next)
+		if (!strcmp(made->device.name, device->name) &&
+		    made->device.member_count == device->member_count)
+			return &made->device;
+	made = malloc(sizeof(*made));
+	if (!made)
+		return NULL;
+	*made = (struct made){ *device, all_made };
+	all_made = made;
+	return &made->device;
 }
 
-static void keep_rail(struct weft_rail *rail)
+void weft_devices_add(struct weft_rail *rail, struct weft_rail *home)
 {
-	if (host.rail_count == WEFT_MAX_DEVICES)
-		pass_over(rail->transport->name, rail->name, "NCCL takes at most 128 devices");
-	else
-		host.rails[host.rail_count++] = rail;
+	struct weft_device device = { .rails = { rail }, .rail_count = 1, .home = home };
+	struct list *ports = &views[WEFT_PORTS];
+
+	weft_text_copy(device.name, sizeof(device.name), rail->name);
+	device.mbps = rail->mbps;
+	device.takes_dmabufs = rail->dmabuf;
+	device.takes_gpu_pointers = rail->peer_memory || (rail->dmabuf && weft_gdr_can_export());
+	ports->at[ports->count] = keep(&device);
+	ports->count += ports->at[ports->count] != NULL;
 }
 
-static const struct weft_survey survey = { keep_rail, pass_over };
-
-static void survey_verbs(void)
+/* Add part to a device that starts zeroed. Returns why that cannot be, or NULL. */
+static const char *join(struct weft_device *fused, const struct weft_device *part)
 {
-	const struct weft_transport *verbs;
-	char cause[256], why[WEFT_WHY_BYTES];
+	bool first = !fused->rail_count;
 
-	if (!(host.config.transports & WEFT_IB)) {
-		pass_over("ib", "*", "WEFT_TRANSPORTS does not list ib");
-	} else if (host.config.ib_disable) {
-		pass_over("ib", "*", "NCCL_IB_DISABLE is set");
-	} else if (!(verbs = weft_module_open("net-ib", cause, sizeof(cause)))) {
-		snprintf(
-			why, sizeof(why),
-			"the verbs module did not load (%s); it needs rdma-core, at build time too",
-			cause);
-		pass_over("ib", "*", why);
-	} else {
-		verbs->survey(&host.config, &survey);
-	}
-}
-
-static void add_device(struct weft_rail *rail, struct weft_rail *home)
-{
-	struct weft_device *device = &host.devices[host.device_count];
-
-	weft_text_copy(device->name, sizeof(device->name), rail->name);
-	device->rails[device->rail_count++] = rail;
-	device->home = home;
-	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "device %d: %s %s, %d Mbit/s, %s",
-		  host.device_count, rail->transport->name, rail->name, rail->mbps, rail->detail);
-	host.device_count++;
-}
-
-/* NCCL spreads channels over all that it is offered, so TCP never stands beside RDMA. */
-static void find_devices(void)
-{
-	int tcp_count;
-
-	weft_tcp_transport.survey(&host.config, &survey);
-	tcp_count = host.rail_count;
-	survey_verbs();
-	for (int i = tcp_count; i < host.rail_count; i++) {
-		if (tcp_count)
-			add_device(host.rails[i], host.rails[0]);
-		else
-			pass_over("ib", host.rails[i]->name,
-				  "no IP interface to set connections up over; see "
-				  "NCCL_SOCKET_IFNAME");
-	}
-	for (int i = 0; i < tcp_count; i++) {
-		if (host.rail_count > tcp_count)
-			pass_over("tcp", host.rails[i]->name,
-				  "RDMA is present, so TCP only sets up");
-		else if (!(host.config.transports & WEFT_TCP))
-			pass_over("tcp", host.rails[i]->name, "WEFT_TRANSPORTS does not list tcp");
-		else
-			add_device(host.rails[i], host.rails[i]);
-	}
-	if (host.device_count)
-		return;
-	if (host.config.transports & WEFT_DPDK)
-		pass_over("dpdk", "*", "this release has no DPDK transport");
-	weft_warn("no usable device; run `weft info` with the job's settings to see why");
-}
-
-static void warn_of_setting(const char *problem)
-{
-	weft_warn("%s", problem);
-}
-
-static void report_settings(bool own_logger)
-{
-	char value[WEFT_VALUE_BYTES];
-
-	weft_config_check(environ, own_logger, warn_of_setting);
-	for (const struct weft_setting *setting = weft_settings; setting->name; setting++)
-		if (!setting->console && weft_setting_lookup(setting, environ, value) == WEFT_GIVEN)
-			weft_info(WEFT_LOG_ENV, "%s is %s", setting->name, value);
-}
-
-void weft_net_open(weft_logger logger)
-{
-	pthread_mutex_lock(&host.lock);
-	if (logger)
-		weft_log_use(logger);
-	if (!host.open) {
-		host.open = true;
-		weft_cpu_mask();
-		weft_config_read(&host.config, environ);
-		if (!logger)
-			weft_log_use(weft_console_open(&host.config));
-		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
-		report_settings(!logger);
-		find_devices();
-	}
-	pthread_mutex_unlock(&host.lock);
-}
-
-const struct weft_config *weft_net_config(void)
-{
-	return &host.config;
-}
-
-int weft_device_count(void)
-{
-	return host.device_count;
-}
-
-const struct weft_device *weft_device_get(int index)
-{
-	if (index >= 0 && index < host.device_count)
-		return &host.devices[index];
-	weft_warn("there is no device %d: this host has %d", index, host.device_count);
+	if (fused->rail_count + part->rail_count > WEFT_MAX_RAILS)
+		return "a device has at most 8 ports";
+	if (!first && strcmp(fused->rails[0]->medium, part->rails[0]->medium) != 0)
+		return "InfiniBand and RoCE ports cannot be mixed";
+	for (int i = 0; i < fused->rail_count; i++)
+		for (int j = 0; j < part->rail_count; j++)
+			if (fused->rails[i] == part->rails[j])
+				return "a port is named twice";
+	for (int i = 0; i < part->rail_count; i++)
+		fused->rails[fused->rail_count++] = part->rails[i];
+	weft_text_append(fused->name, sizeof(fused->name), "%s%s", first ? "" : "+", part->name);
+	fused->home = first ? part->home : fused->home;
+	fused->mbps += part->mbps;
+	fused->takes_dmabufs = part->takes_dmabufs && (first || fused->takes_dmabufs);
+	fused->takes_gpu_pointers =
+		part->takes_gpu_pointers && (first || fused->takes_gpu_pointers);
 	return NULL;
 }
 
-const struct weft_passed *weft_passed_get(int index)
+/* Put fused in the place of its first part, and take the other parts out. */
+static void replace_parts(struct list *list, const bool *is_part, const struct weft_device *fused)
 {
-	return index < host.passed_count ? &host.passed[index] : NULL;
+	const struct weft_device *kept = keep(fused);
+	int count = 0;
+
+	if (!kept)
+		return;
+	for (int i = 0; i < list->count; i++) {
+		if (!is_part[i]) {
+			list->at[count++] = list->at[i];
+		} else if (kept) {
+			list->at[count++] = kept;
+			kept = NULL;
+		}
+	}
+	while (list->count > count)
+		list->at[--list->count] = NULL;
+}
+
+static void fuse_named(struct list *list, char *names)
+{
+	bool is_part[WEFT_MAX_DEVICES] = { 0 };
+	struct weft_device fused = { 0 };
+	char group[128], others[512] = "";
+	const char *why = NULL, *name = "";
+
+	weft_text_copy(group, sizeof(group), weft_text_trim(names));
+	while (names && !why) {
+		int at = 0;
+
+		name = weft_text_trim(strsep(&names, ",+"));
+		if (!*name)
+			continue;
+		while (at < list->count && strcasecmp(list->at[at]->name, name) != 0)
+			at++;
+		why = at < list->count ? join(&fused, list->at[at]) : "there is no such device";
+		if (!why)
+			is_part[at] = true;
+	}
+	if (!why) {
+		if (fused.rail_count)
+			replace_parts(list, is_part, &fused);
+		return;
+	}
+	for (int i = 0; i < list->count; i++)
+		weft_text_append(others, sizeof(others), " %s", list->at[i]->name);
+	weft_warn("WEFT_FUSE: \"%s\" is left unfused, because of %s: %s. Write groups like a,b;c,d "
+		  "from:%s",
+		  group, name, why, others);
+}
+
+static bool on_one_card(const struct weft_device *a, const struct weft_device *b)
+{
+	const struct weft_rail *x = a->rails[0], *y = b->rails[0];
+
+	return a->rail_count == 1 && b->rail_count == 1 && x->transport->places && x->pci_path &&
+	       y->pci_path && !strcmp(x->pci_path, y->pci_path) && x->guid == y->guid;
+}
+
+static void fuse_cards(struct list *list)
+{
+	for (int first = 0; first < list->count; first++) {
+		bool is_part[WEFT_MAX_DEVICES] = { 0 };
+		struct weft_device fused = { 0 };
+
+		for (int i = first; i < list->count; i++)
+			is_part[i] = on_one_card(list->at[first], list->at[i]) &&
+				     !join(&fused, list->at[i]);
+		if (fused.rail_count > 1)
+			replace_parts(list, is_part, &fused);
+	}
+}
+
+void weft_devices_arrange(const struct weft_config *config)
+{
+	struct list *ports = &views[WEFT_PORTS];
+	char text[WEFT_VALUE_BYTES];
+
+	weft_text_copy(text, sizeof(text), config->fuse);
+	for (char *groups = text; groups;)
+		fuse_named(ports, strsep(&groups, ";"));
+	real_count = ports->count;
+	views[WEFT_CARDS] = *ports;
+	if (config->ib_merge_nics)
+		fuse_cards(&views[WEFT_CARDS]);
+	for (int i = 0; i < ports->count; i++) {
+		for (int j = 0; j < ports->at[i]->rail_count; j++) {
+			const struct weft_rail *rail = ports->at[i]->rails[j];
+
+			weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "device %d: %s %s, %d Mbit/s, %s",
+				  i, rail->transport->name, rail->name, rail->mbps, rail->detail);
+		}
+	}
+}
+
+static int append_fused(const int *members, int count, int *index)
+{
+	struct list *ports = &views[WEFT_PORTS];
+	struct weft_device fused = { .member_count = count };
+	const char *why = NULL;
+
+	for (int i = 0; i < count && !why; i++) {
+		if (members[i] < 0 || members[i] >= real_count)
+			return weft_refuse(EINVAL, "cannot fuse device %d: this host has %d",
+					   members[i], real_count);
+		fused.members[i] = members[i];
+		why = join(&fused, ports->at[members[i]]);
+	}
+	if (!why && count > 1 && !fused.home->config->ib_merge_nics)
+		why = "NCCL_IB_MERGE_NICS is 0";
+	if (!why && ports->count == WEFT_MAX_DEVICES)
+		why = "NCCL takes at most 128 devices";
+	if (why) { /* no warning: NCCL often only tries, and says so itself when it insists */
+		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "not fusing %s and others: %s", fused.name,
+			  why);
+		return -EOPNOTSUPP;
+	}
+	/* NCCL takes devices of one name for one device. */
+	weft_text_append(fused.name, sizeof(fused.name), "%s", count == 1 ? "+" : "");
+	ports->at[ports->count] = keep(&fused);
+	if (!ports->at[ports->count])
+		return weft_fail(ENOMEM, "cannot allocate the device %s", fused.name);
+	*index = ports->count++;
+	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "device %d: %s, %d Mbit/s", *index, fused.name,
+		  fused.mbps);
+	return 0;
+}
+
+int weft_device_fuse(const int *members, int count, int *index)
+{
+	int err;
+
+	pthread_mutex_lock(&lock);
+	err = append_fused(members, count, index);
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+void weft_devices_unfuse(void)
+{
+	pthread_mutex_lock(&lock);
+	views[WEFT_PORTS].count = real_count;
+	pthread_mutex_unlock(&lock);
+}
+
+int weft_device_count(enum weft_view view)
+{
+	int count;
+
+	pthread_mutex_lock(&lock);
+	count = views[view].count;
+	pthread_mutex_unlock(&lock);
+	return count;
+}
+
+const struct weft_device *weft_device_get(enum weft_view view, int index)
+{
+	const struct weft_device *device = NULL;
+
+	pthread_mutex_lock(&lock);
+	if (index >= 0 && index < WEFT_MAX_DEVICES)
+		device = views[view].at[index];
+	pthread_mutex_unlock(&lock);
+	if (!device)
+		weft_warn("there is no device %d: this host has %d", index,
+			  weft_device_count(view));
+	return device;
 }

@@ -22,6 +22,7 @@ struct weft_dial {
 	struct weft_task task;
 	pthread_mutex_t lock;
 	const struct weft_rail *rail;
+	bool pinned;
 	struct weft_task *notify;
 	struct target targets[WEFT_RAIL_SUBNETS];
 	unsigned count, at;
@@ -69,6 +70,9 @@ static int call(struct weft_dial *dial)
 	dial->state = CONNECTING;
 	dial->due = WEFT_MIN(weft_now() + dial->patience, dial->deadline + PAUSE_NS);
 	bind_source(fd, dial->rail, peer);
+	if (dial->pinned) /* before Linux 5.7 this needs privilege, and routing decides after all */
+		setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, dial->rail->name,
+			   (socklen_t)strlen(dial->rail->name));
 	return connect(fd, &peer->any, weft_addr_len(peer)) && errno != EINPROGRESS ? -errno : 0;
 }
 
@@ -184,16 +188,17 @@ static uint32_t link_scope(const struct weft_rail *rail)
 	return 0;
 }
 
-int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors,
-		    unsigned count, const struct weft_greeting *greeting, struct weft_task *notify,
-		    struct weft_dial **out)
+int weft_dial_start(const struct weft_route *route, const struct weft_greeting *greeting,
+		    struct weft_task *notify, struct weft_dial **out)
 {
+	const struct weft_door_addr *doors = route->doors.at;
+	struct weft_rail *rail = route->rail;
 	struct weft_loop *service = weft_service();
 	struct weft_dial *dial = service ? calloc(1, sizeof(*dial)) : NULL;
 
 	if (!dial)
 		return weft_fail(ENOMEM, "cannot start dialling");
-	for (unsigned i = 0; i < count; i++) {
+	for (unsigned i = 0; i < route->doors.count; i++) {
 		union weft_addr *addr = &dial->targets[i].addr;
 
 		weft_addr_unpack(addr, doors[i].ip);
@@ -204,7 +209,9 @@ int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *d
 	pthread_mutex_init(&dial->lock, NULL);
 	dial->rail = rail;
 	dial->notify = notify;
-	dial->count = count;
+	dial->count = route->doors.count;
+	dial->pinned = route->pinned;
+	dial->answer.rail = rail;
 	dial->patience = FIRST_PATIENCE_NS;
 	dial->deadline = weft_now() + (uint64_t)rail->config->connect_timeout * WEFT_SEC;
 	dial->greeting = *greeting;

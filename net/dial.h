@@ -7,13 +7,18 @@
 
 struct weft_dial;
 
+struct weft_route {
+	struct weft_rail *rail;
+	bool pinned; /* to the rail's interface, because routing would choose another */
+	struct weft_doors doors;
+};
+
 /*
- * Try the doors in turn from rail, until one answers, all refuse or WEFT_CONNECT_TIMEOUT passes.
- * notify, unless NULL, is poked when there is a result.
+ * Try the doors in turn, until one answers, all refuse or WEFT_CONNECT_TIMEOUT passes. notify,
+ * unless NULL, is poked when there is a result.
  */
-int weft_dial_start(const struct weft_rail *rail, const struct weft_door_addr *doors,
-		    unsigned count, const struct weft_greeting *greeting, struct weft_task *notify,
-		    struct weft_dial **out);
+int weft_dial_start(const struct weft_route *route, const struct weft_greeting *greeting,
+		    struct weft_task *notify, struct weft_dial **out);
 
 /*
  * Returns -EAGAIN; or 0, with the socket, now the caller's, and a WELCOME or UNFIT in *answer; or

@@ -19,6 +19,7 @@
 struct door {
 	struct weft_task task;
 	LIST_ENTRY(door) link;
+	struct weft_rail *rail;
 	const struct weft_subnet *subnet;
 	union weft_addr addr;
 	int fd;
@@ -151,6 +152,7 @@ static int admit(struct door *door)
 	if (visitor_count == MAX_VISITORS)
 		drop_stranger(TAILQ_FIRST(&visitors), WEFT_STRANGERS_SILENT);
 	visitor->caller.fd = fd;
+	visitor->caller.rail = door->rail;
 	visitor->deadline = weft_now() + GREETING_NS;
 	weft_task_init(&visitor->task, door->task.loop, hear_visitor);
 	TAILQ_INSERT_TAIL(&visitors, visitor, link);
@@ -180,7 +182,7 @@ static void answer_door(struct weft_task *task)
 	door->warned = true;
 }
 
-static int open_door(const struct weft_subnet *subnet, const struct weft_config *config,
+static int open_door(struct weft_rail *rail, const struct weft_subnet *subnet,
 		     struct weft_loop *service, struct door **out)
 {
 	struct door *door = calloc(1, sizeof(*door));
@@ -189,9 +191,10 @@ static int open_door(const struct weft_subnet *subnet, const struct weft_config 
 
 	if (!door)
 		return -ENOMEM;
+	door->rail = rail;
 	door->subnet = subnet;
 	door->addr = subnet->addr;
-	door->fd = weft_socket_open(door->addr.any.sa_family, config);
+	door->fd = weft_socket_open(door->addr.any.sa_family, rail->config);
 	if (door->fd < 0 || bind(door->fd, &door->addr.any, len) || listen(door->fd, 65535) ||
 	    getsockname(door->fd, &door->addr.any, &len)) {
 		err = door->fd < 0 ? door->fd : weft_negated(errno);
@@ -218,7 +221,7 @@ static struct door *find_door(const struct weft_subnet *subnet)
 }
 
 /* One address is enough: another may be unusable, like an IPv6 one that is still tentative. */
-int weft_door_list(const struct weft_rail *rail, struct weft_handle *handle)
+int weft_door_list(struct weft_rail *rail, struct weft_doors *list)
 {
 	struct weft_loop *service = weft_service();
 	int err = -EADDRNOTAVAIL;
@@ -230,14 +233,14 @@ int weft_door_list(const struct weft_rail *rail, struct weft_handle *handle)
 		struct door *door = find_door(&rail->subnets[i]);
 
 		if (!door)
-			err = open_door(&rail->subnets[i], rail->config, service, &door);
+			err = open_door(rail, &rail->subnets[i], service, &door);
 		if (!door)
 			continue;
-		weft_addr_pack(&door->addr, handle->doors[handle->door_count].ip);
-		handle->doors[handle->door_count++].port = weft_addr_port(&door->addr);
+		weft_addr_pack(&door->addr, list->at[list->count].ip);
+		list->at[list->count++].port = weft_addr_port(&door->addr);
 	}
 	pthread_mutex_unlock(&lock);
-	if (handle->door_count)
+	if (list->count)
 		return 0;
 	return weft_fail(-err, "cannot listen on %s (%s)%s", rail->name, rail->detail,
 			 weft_socket_hint(-err));

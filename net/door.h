@@ -11,6 +11,7 @@
 struct weft_caller {
 	int fd;
 	union weft_addr from;
+	struct weft_rail *rail; /* whose door it came to, or from which it was dialled */
 	struct weft_greeting greeting;
 };
 
@@ -21,8 +22,8 @@ struct weft_expected {
 	bool (*greet)(struct weft_expected *expected, const struct weft_caller *caller);
 };
 
-/* List the rail's doors in the handle, opening them on first use. */
-int weft_door_list(const struct weft_rail *rail, struct weft_handle *handle);
+/* List the rail's doors, opening them on first use. */
+int weft_door_list(struct weft_rail *rail, struct weft_doors *list);
 
 int weft_door_expect(struct weft_expected *expected);
 

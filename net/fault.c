@@ -4,6 +4,7 @@
  */
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "net/conn.h"
@@ -52,7 +53,10 @@ void weft_path_lost(struct weft_path *path, int err)
 	if (!home || err != -EMSGSIZE)
 		weft_path_fence(path);
 	/* A sender's exit closes idle bulk lanes at once, while the home lane still delivers. */
-	if (conn->fault.err || (err == -ESHUTDOWN && !home && !conn->sender))
+	if (err == -ESHUTDOWN && !home && !conn->sender)
+		return;
+	/* A peer that died without a word is also why another lane has just failed. */
+	if (conn->fault.err && !(home && conn->fault.err == -ENOTCONN && !conn->fault.peer_spoke))
 		return;
 	if (err == -EPROTO)
 		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED, 0,
@@ -91,6 +95,7 @@ int weft_conn_heard_bye(struct weft_conn *conn, const struct weft_note *bye)
 		[WEFT_BYE_FAILED] = "the peer lost a lane of the connection",
 	};
 
+	conn->fault.peer_spoke = true;
 	if (bye->reason == WEFT_BYE_OVERSIZE)
 		weft_conn_oversize(conn, bye->sent, bye->room, bye->tag);
 	else if (bye->reason >= WEFT_COUNT(reasons))
@@ -107,6 +112,8 @@ void weft_conn_abort(struct weft_conn *conn)
 	note_fault(conn, -ECANCELED, WEFT_BYE_ABORTED, 0,
 		   "the connection ended when memory was deregistered under an open request");
 	weft_conn_settle(conn);
+	if (conn->flusher)
+		weft_flusher_fence(conn->flusher);
 }
 
 void weft_conn_settle(struct weft_conn *conn)
@@ -143,12 +150,16 @@ void weft_conn_check_fault(struct weft_conn *conn)
 int weft_conn_verdict(struct weft_conn *conn)
 {
 	struct weft_fault *fault = &conn->fault;
+	char host[65] = "";
 
 	if (!fault->settled)
 		return -EAGAIN;
-	if (!fault->logged)
-		weft_warn("%s %s over %s: %s", conn->sender ? "sending to" : "receiving from",
-			  conn->peer, conn->device->name, fault->text);
+	if (!fault->logged) {
+		gethostname(host, sizeof(host) - 1);
+		weft_warn("%s, %s %s over %s: %s", host,
+			  conn->sender ? "sending to" : "receiving from", conn->peer,
+			  conn->device->name, fault->text);
+	}
 	fault->logged = true;
 	return fault->err;
 }

@@ -13,6 +13,7 @@
 #include <stdint.h>
 
 #include "base/addr.h"
+#include "base/loop.h"
 #include "base/settings.h"
 
 #define WEFT_NAME_BYTES 48
@@ -21,17 +22,30 @@
 #define WEFT_NOTES_AT_ONCE 128 /* the most in one tell() */
 #define WEFT_NOTES_UNHEARD 256 /* the most that a placing lane is told ahead of its peer's poll */
 #define WEFT_ENDPOINT_BYTES 120
-#define WEFT_WHY_BYTES 384
+#define WEFT_WHY_BYTES 448
+
+/* A descriptor on which an adapter reports events. The service thread runs the task. */
+struct weft_alerts {
+	int fd; /* handle() sets it to -1 if the adapter is gone */
+	void (*handle)(struct weft_alerts *alerts);
+	struct weft_task task;
+};
 
 struct weft_rail {
 	const struct weft_transport *transport;
 	const struct weft_config *config;
 	char name[WEFT_NAME_BYTES];
-	char detail[128]; /* for people: link layer, addresses */
-	char *pci_path;   /* resolved sysfs path, or NULL */
+	const char *medium; /* only rails of one medium can be fused */
+	char detail[192];   /* for people: addresses, and why they were chosen */
+	char *pci_path;     /* resolved sysfs path, or NULL */
 	uint64_t guid;
 	int port;
 	int mbps;
+	/* Placing rails only. */
+	int lanes;                  /* for each connection */
+	bool peer_memory;           /* pin() takes GPU pointers */
+	bool dmabuf;                /* pin() takes dma-bufs */
+	struct weft_alerts *alerts; /* may be shared with other rails */
 	/* TCP only: where to listen, best first, and how many lanes can have a copy thread. */
 	struct weft_subnet subnets[WEFT_RAIL_SUBNETS];
 	int subnet_count;
@@ -42,6 +56,15 @@ struct weft_rail {
 struct weft_survey {
 	void (*found)(struct weft_rail *rail);
 	void (*passed_over)(const char *transport, const char *name, const char *why);
+};
+
+/* Memory to register. */
+struct weft_range {
+	void *data;
+	size_t len;
+	bool gpu;
+	int dmabuf_fd;          /* stands for the memory, or is -1; it stays the caller's */
+	uint64_t dmabuf_offset; /* of data, or of data's page */
 };
 
 /* Memory registered on one rail. */
@@ -68,6 +91,7 @@ struct weft_piece {
 	bool awaited; /* a request waits for delivery, so acknowledge it at once */
 	struct weft_label label;
 	/* For placing lanes. */
+	bool in_gpu; /* the CPU cannot read data */
 	uint64_t remote_addr;
 	uint32_t lkey, rkey;
 };
@@ -103,12 +127,19 @@ struct weft_lane_args {
 	const struct weft_upcalls *upcalls;
 	void *user;
 	bool sender;
-	int fd;     /* TCP: a connected socket, which the lane owns if open() succeeds */
-	int thread; /* TCP: the copy thread that drives the lane, or -1 for the caller's */
+	/*
+	 * Placing: make a lane from the port to itself, ready at once. It answers each piece by
+	 * reading one byte at remote_addr, which pushes the port's earlier writes ahead of it.
+	 */
+	bool flusher;
+	int traffic_class; /* the communicator's, or -1 */
+	int fd;            /* TCP: a connected socket, which the lane owns if open() succeeds */
+	int thread;        /* TCP: the copy thread that drives the lane, or -1 for the caller's */
 };
 
 struct weft_lane {
 	const struct weft_transport *transport;
+	const struct weft_rail *rail;
 	const struct weft_upcalls *upcalls;
 	void *user;
 	uint32_t depth;     /* the most pieces put and not delivered; a power of two */
@@ -120,6 +151,13 @@ struct weft_lane {
 	char why[WEFT_WHY_BYTES];   /* set when an operation returns an error */
 };
 
+/* How likely a rail is to reach an endpoint. */
+enum weft_affinity {
+	WEFT_UNREACHABLE,
+	WEFT_ROUTED,
+	WEFT_SAME_SUBNET,
+};
+
 struct weft_transport {
 	const char *name;
 	enum weft_transport_bit bit;
@@ -128,15 +166,21 @@ struct weft_transport {
 
 	void (*survey)(const struct weft_config *config, const struct weft_survey *survey);
 
-	/* Placing transports only. Thread-safe; pin() logs its failure. */
-	int (*pin)(struct weft_rail *rail, void *base, size_t len, struct weft_pin *pin);
-	void (*unpin)(struct weft_pin *pin);
-
-	/* Make one end of a lane and, if it places, describe it in *own. Logs its failure. */
+	/* Make one end of a lane. Logs its failure. */
 	int (*open)(struct weft_rail *rail, const struct weft_lane_args *args,
-		    struct weft_endpoint *own, struct weft_lane **out);
-	/* Placing transports only: aim the lane at its other end. */
+		    struct weft_lane **out);
+
+	/* The next five are for placing transports. The first three are thread-safe. */
+
+	/* Register whole pages. Logs its failure. */
+	int (*pin)(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin);
+	void (*unpin)(struct weft_pin *pin);
+	enum weft_affinity (*affinity)(struct weft_rail *rail, const struct weft_endpoint *peer);
+	/* The sender describes its end before connect(), and the receiver after its first one. */
+	void (*describe)(struct weft_lane *lane, struct weft_endpoint *own);
+	/* Aim the lane at its other end. After -EAGAIN call again; after 0, calls do nothing. */
 	int (*connect)(struct weft_lane *lane, const struct weft_endpoint *peer);
+
 	/* Queue a piece; the caller keeps within depth. An error is for poll() to explain. */
 	int (*put)(struct weft_lane *lane, const struct weft_piece *piece);
 	/*

@@ -1,35 +1,102 @@
-/* Registrations on a connection. */
+/* Registrations, which belong to the process: any connection of the device may use one. */
 #include <stdlib.h>
 
 #include "net/conn.h"
 
-int weft_mr_register(struct weft_conn *conn, void *data, size_t len, struct weft_mr **out)
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, weft_mr) mrs;
+static unsigned open_conns;
+
+static int refuse_gpu(const struct weft_conn *conn)
 {
-	struct weft_mr *mr = malloc(sizeof(*mr));
+	return weft_refuse(
+		EOPNOTSUPP,
+		"the connection with %s runs over TCP, which cannot reach GPU memory: set "
+		"NCCL_NET_GDR_LEVEL=LOC on the hosts that have RDMA",
+		conn->peer);
+}
+
+int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out)
+{
+	struct weft_mr *mr;
 	int err;
 
+	if (!conn->placed && range->gpu)
+		return refuse_gpu(conn);
+	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return weft_fail(ENOMEM, "cannot record a registration");
-	err = weft_region_get(conn->device, data, len, &mr->region);
+	err = weft_region_get(conn->device, range, &mr->region);
 	if (err) {
 		free(mr);
 		return err;
 	}
-	weft_conn_lock(conn);
-	LIST_INSERT_HEAD(&conn->mrs, mr, link);
-	weft_conn_unlock(conn);
+	mr->maker = conn->serial;
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&mrs, mr, link);
+	pthread_mutex_unlock(&lock);
 	*out = mr;
 	return 0;
 }
 
-void weft_mr_deregister(struct weft_conn *conn, struct weft_mr *mr)
+static void release(struct weft_mr *mr)
 {
-	weft_conn_lock(conn);
-	/* Unpinning would not stop the adapter: the cache may keep the key alive for others. */
-	if (conn->sender ? weft_send_uses(conn, mr) : weft_recv_uses(conn, mr))
-		weft_conn_abort(conn);
 	LIST_REMOVE(mr, link);
-	weft_conn_unlock(conn);
 	weft_region_put(mr->region);
 	free(mr);
+}
+
+void weft_mr_deregister(struct weft_mr *mr)
+{
+	/* Unpinning would not stop the adapter: the cache may keep the key alive for others. */
+	weft_conns_abort_users(mr);
+	pthread_mutex_lock(&lock);
+	release(mr);
+	pthread_mutex_unlock(&lock);
+}
+
+void weft_mrs_join(void)
+{
+	pthread_mutex_lock(&lock);
+	open_conns++;
+	pthread_mutex_unlock(&lock);
+}
+
+/*
+ * What was left registered may still be in use on another connection, or its memory may be freed
+ * next and the addresses reused. So it stays pinned, but leaves the cache.
+ */
+void weft_mrs_leave(uint64_t serial)
+{
+	struct weft_mr *next;
+
+	pthread_mutex_lock(&lock);
+	open_conns--;
+	for (struct weft_mr *mr = LIST_FIRST(&mrs); mr; mr = next) {
+		next = LIST_NEXT(mr, link);
+		if (!open_conns)
+			release(mr);
+		else if (mr->maker == serial)
+			weft_region_uncache(mr->region);
+	}
+	pthread_mutex_unlock(&lock);
+}
+
+int weft_mr_admit(struct weft_conn *conn, const void *data, size_t len, struct weft_mr *mr)
+{
+	if (len > WEFT_MAX_MESSAGE)
+		return weft_refuse(EINVAL, "a message of %zu bytes is over the limit of %zu", len,
+				   WEFT_MAX_MESSAGE);
+	if (conn->placed && len &&
+	    (!mr || mr->region->device != conn->device || !weft_mr_covers(mr, data, len)))
+		return weft_refuse(
+			EINVAL,
+			"the %zu bytes at %p were passed without a registration on %s that "
+			"covers them",
+			len, data, conn->device->name);
+	if (mr && !conn->placed && mr->region->gpu)
+		return refuse_gpu(conn);
+	if (mr && mr->maker != conn->serial)
+		atomic_store(&mr->lent, true);
+	return 0;
 }

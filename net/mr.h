@@ -10,6 +10,8 @@
 struct weft_region {
 	const struct weft_device *device;
 	uintptr_t start, end;
+	bool gpu;
+	bool cached;
 	unsigned refs;
 	struct weft_pin pins[WEFT_MAX_RAILS];
 };
@@ -17,20 +19,27 @@ struct weft_region {
 /* One call of weft_mr_register(), so that deregistering can tell whose requests are open. */
 struct weft_mr {
 	struct weft_region *region;
+	uint64_t maker;    /* the serial of the connection that it was made on */
+	_Atomic bool lent; /* another has used it */
 	LIST_ENTRY(weft_mr) link;
 };
 
-/* Thread-safe. */
-int weft_region_get(const struct weft_device *device, void *data, size_t len,
+/* All of these are thread-safe. */
+int weft_region_get(const struct weft_device *device, const struct weft_range *range,
 		    struct weft_region **out);
+/* Keep the region for its holders, but give it to nobody else. */
+void weft_region_uncache(struct weft_region *region);
 void weft_region_put(struct weft_region *region);
+
+/* A connection has opened, or closed. Call without its lock. */
+void weft_mrs_join(void);
+void weft_mrs_leave(uint64_t serial);
 
 static inline bool weft_mr_covers(const struct weft_mr *mr, const void *data, size_t len)
 {
 	uintptr_t at = (uintptr_t)data;
 
-	return mr && at >= mr->region->start && at <= mr->region->end &&
-	       len <= mr->region->end - at;
+	return at >= mr->region->start && at <= mr->region->end && len <= mr->region->end - at;
 }
 
 #endif

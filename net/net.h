@@ -28,11 +28,23 @@
 #define WEFT_MAX_RAILS 8 /* of one device */
 #define WEFT_MAX_DEVICES 128
 
+/* What NCCL takes for one NIC: a rail, or several fused. It lasts as long as the process. */
 struct weft_device {
-	char name[WEFT_NAME_BYTES];
+	char name[248];
 	struct weft_rail *rails[WEFT_MAX_RAILS];
 	int rail_count;
-	struct weft_rail *home; /* the TCP rail over which its connections are set up */
+	struct weft_rail *home;      /* the TCP rail over which its connections are set up */
+	int members[WEFT_MAX_RAILS]; /* the devices that weft_device_fuse() made it of */
+	int member_count;
+	/* What all its rails can do. */
+	int mbps;
+	bool takes_gpu_pointers, takes_dmabufs;
+};
+
+/* A numbering of the devices. */
+enum weft_view {
+	WEFT_PORTS, /* for callers that fuse ports themselves, with weft_device_fuse() */
+	WEFT_CARDS, /* for those that cannot: the RDMA ports of a card come fused */
 };
 
 struct weft_passed {
@@ -53,17 +65,23 @@ struct weft_req;
  */
 void weft_net_open(weft_logger logger);
 
-const struct weft_config *weft_net_config(void);
-int weft_device_count(void);
+int weft_device_count(enum weft_view view);
 /* NULL, with a warning, if there is no such device. */
-const struct weft_device *weft_device_get(int index);
+const struct weft_device *weft_device_get(enum weft_view view, int index);
+/* Append to WEFT_PORTS a device made of others. -EOPNOTSUPP if they cannot be fused. */
+int weft_device_fuse(const int *members, int count, int *index);
+/* Stop counting the appended devices. Their numbers keep working until they are given out again. */
+void weft_devices_unfuse(void);
 /* What was not made a device, and why; NULL past the last. */
 const struct weft_passed *weft_passed_get(int index);
 
-/* A scope owns listens and half-made connections, so that an abort can free them all. */
-int weft_scope_open(struct weft_scope **out);
-/* Ignores what is not an open scope: NCCL may finalize with the context of another plugin. */
-void weft_scope_close(struct weft_scope *scope);
+/*
+ * A scope owns listens and half-made connections, so that an abort can free them all. Its calls
+ * number devices by view, and its connections get traffic_class, or the fabric's default for -1.
+ */
+int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **out);
+/* False if it is not an open scope: NCCL may finalize with the context of another plugin. */
+bool weft_scope_close(struct weft_scope *scope);
 
 /* Fill handle, which a sender can then use once. */
 int weft_listen_open(struct weft_scope *scope, int device, void *handle, struct weft_listen **out);
@@ -71,20 +89,23 @@ int weft_listen_open(struct weft_scope *scope, int device, void *handle, struct 
 int weft_listen_accept(struct weft_listen *listen, struct weft_conn **out);
 void weft_listen_close(struct weft_listen *listen);
 
-/* The sending end. After -EAGAIN, call again with the handle at the same address. */
-int weft_conn_connect(struct weft_scope *scope, int device, const void *handle,
+/*
+ * The sending end. After -EAGAIN, call again with the handle at the same address. A traffic_class
+ * of -1 is the scope's.
+ */
+int weft_conn_connect(struct weft_scope *scope, int device, int traffic_class, const void *handle,
 		      struct weft_conn **out);
 
-/*
- * Drop open requests and registrations, and touch no buffer again. Sends that were reported done
- * are still delivered.
- */
+/* Drop open requests, and touch no buffer again. Sends reported done are still delivered. */
 void weft_conn_close(struct weft_conn *conn);
 
-/* Make any part of the range usable on conn. Equal ranges share one registration. */
-int weft_mr_register(struct weft_conn *conn, void *data, size_t len, struct weft_mr **out);
-/* If an open request uses mr, this ends the connection, and nothing touches its buffers again. */
-void weft_mr_deregister(struct weft_conn *conn, struct weft_mr *mr);
+/*
+ * Make any part of the range usable on every connection of conn's device. Equal ranges share one
+ * registration. One that is never deregistered goes with the process's last connection.
+ */
+int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out);
+/* Ends each connection that has a request open on mr; nothing touches their buffers again. */
+void weft_mr_deregister(struct weft_mr *mr);
 
 /*
  * Start a send, which pairs with the oldest unpaired receive of the same tag. Keep the data
@@ -105,6 +126,13 @@ struct weft_recv_args {
 /* Start a receive of count messages, which is done when all have come. */
 int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args,
 		   struct weft_req **out);
+
+/*
+ * Make sure that the GPU sees a receive that has just been reported done; lens are the sizes it
+ * got. *out is NULL if there is nothing to wait for. Never returns -EAGAIN.
+ */
+int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const int *lens,
+		    void *const *mrs, struct weft_req **out);
 
 /*
  * Drive req's connection. Returns -EAGAIN while req is open. Once it is done, it is freed, the

@@ -29,6 +29,7 @@ struct slot {
 	bool ordered;
 	/* The rest is under the connection's lock. */
 	bool listed;
+	uint8_t rails; /* that wrote to it, if there is a flusher */
 	uint16_t number;
 	int32_t tag;
 	uint32_t credit; /* how many credits came before this one's */
@@ -66,6 +67,8 @@ struct weft_rx {
 	char window[WEFT_WINDOW_BYTES];
 };
 
+static int test_recv(struct weft_req *req, size_t *sizes);
+
 struct weft_rx *weft_rx_create(struct weft_conn *conn)
 {
 	struct weft_rx *rx = calloc(1, sizeof(*rx));
@@ -74,7 +77,7 @@ struct weft_rx *weft_rx_create(struct weft_conn *conn)
 		return NULL;
 	TAILQ_INIT(&rx->unclaimed);
 	for (unsigned i = WEFT_MAX_RECVS; i--;) {
-		rx->recvs[i].req.conn = conn;
+		rx->recvs[i].req = (struct weft_req){ conn, test_recv };
 		for (unsigned j = 0; j < WEFT_MAX_GROUP; j++)
 			rx->recvs[i].slots[j].number = (uint16_t)(i * WEFT_MAX_GROUP + j);
 		SLIST_INSERT_HEAD(&rx->free, &rx->recvs[i], link);
@@ -209,6 +212,8 @@ int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uin
 	slot = slot_of(conn->rx, label->ticket);
 	if (weft_unlikely(!slot || !pieces))
 		return -EPROTO;
+	if (conn->flusher)
+		slot->rails |= (uint8_t)(1u << path->rail);
 	if (pieces > 1) {
 		atomic_fetch_add(&slot->size, len);
 		if (atomic_fetch_add(&slot->pieces, 1) + 1 < pieces)
@@ -339,7 +344,18 @@ static bool is_done(const struct recv *recv)
 	return true;
 }
 
-int weft_recv_test(struct weft_req *req, size_t *sizes)
+static void note_writers(struct recv *recv)
+{
+	unsigned rails = 0;
+
+	for (unsigned i = 0; i < recv->count; i++) {
+		rails |= recv->slots[i].rails;
+		recv->slots[i].rails = 0;
+	}
+	weft_flusher_note(recv->req.conn->flusher, recv->slots[0].data, rails);
+}
+
+static int test_recv(struct weft_req *req, size_t *sizes)
 {
 	struct recv *recv = WEFT_OWNER(req, struct recv, req);
 	struct weft_rx *rx = req->conn->rx;
@@ -348,7 +364,7 @@ int weft_recv_test(struct weft_req *req, size_t *sizes)
 	if (!is_done(recv)) {
 		weft_conn_drive(req->conn);
 		if (!is_done(recv))
-			return -EAGAIN;
+			return req->conn->fault.err ? weft_conn_verdict(req->conn) : -EAGAIN;
 	}
 	for (int i = 0; i < count; i++) {
 		unlist(rx, &recv->slots[i]);
@@ -356,6 +372,8 @@ int weft_recv_test(struct weft_req *req, size_t *sizes)
 		if (sizes[i] > weft_conn_small_bytes(req->conn))
 			rx->prompt = PROMPT_POSTS;
 	}
+	if (req->conn->flusher)
+		note_writers(recv);
 	recv->count = 0;
 	SLIST_INSERT_HEAD(&rx->free, recv, link);
 	return count;

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "gdr/gdr.h"
 #include "net/mr.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -21,6 +22,8 @@ static int compare_regions(const void *left, const void *right)
 		return a->start < b->start ? -1 : 1;
 	if (a->end != b->end)
 		return a->end < b->end ? -1 : 1;
+	if (a->gpu != b->gpu)
+		return a->gpu - b->gpu;
 	return (a->device > b->device) - (a->device < b->device);
 }
 
@@ -32,54 +35,91 @@ static void free_region(struct weft_region *region)
 	free(region);
 }
 
-static int make_region(const struct weft_region *key, char *base, struct weft_region **out)
+/* Without a peer-memory client, an adapter reaches a GPU pointer only as a dma-buf. */
+static int pin_on_rails(struct weft_region *region, struct weft_range pages)
+{
+	const struct weft_device *device = region->device;
+	struct weft_dmabuf exported = { .fd = -1 };
+	int err = 0;
+
+	if (!pages.len || !device->rails[0]->transport->places)
+		return 0;
+	if (pages.gpu && pages.dmabuf_fd < 0 && !device->rails[0]->peer_memory) {
+		err = weft_gdr_export(pages.data, pages.len, &exported);
+		if (err)
+			return err;
+		pages.dmabuf_fd = exported.fd;
+		pages.dmabuf_offset = exported.offset;
+	}
+	for (int i = 0; i < device->rail_count && !err; i++)
+		err = device->rails[i]->transport->pin(device->rails[i], &pages, &region->pins[i]);
+	if (exported.fd >= 0)
+		close(exported.fd);
+	return err;
+}
+
+static int make_region(const struct weft_region *key, const struct weft_range *pages,
+		       struct weft_region **out)
 {
 	struct weft_region *region = malloc(sizeof(*region));
-	size_t len = key->end - key->start;
-	int err = 0;
+	int err;
 
 	if (!region)
 		return weft_fail(ENOMEM, "cannot record a registration");
 	*region = *key;
-	for (int i = 0; i < key->device->rail_count && len && !err; i++) {
-		struct weft_rail *rail = key->device->rails[i];
-
-		if (rail->transport->places)
-			err = rail->transport->pin(rail, base, len, &region->pins[i]);
-	}
-	if (!err && !tsearch(region, &regions, compare_regions))
-		err = weft_fail(ENOMEM, "cannot record a registration");
+	err = pin_on_rails(region, *pages);
 	if (err) {
 		free_region(region);
 		return err;
 	}
-	weft_trace(WEFT_LOG_REG, "%s: registered %zu bytes at %p", key->device->name, len,
-		   (void *)base);
+	region->cached = tsearch(region, &regions, compare_regions) != NULL;
+	weft_trace(WEFT_LOG_REG, "%s: registered %zu bytes of %s memory at %p, dma-buf %d, key %#x",
+		   key->device->name, pages->len, pages->gpu ? "GPU" : "host", pages->data,
+		   pages->dmabuf_fd, region->pins[0].rkey);
 	*out = region;
 	return 0;
 }
 
-int weft_region_get(const struct weft_device *device, void *data, size_t len,
+int weft_region_get(const struct weft_device *device, const struct weft_range *range,
 		    struct weft_region **out)
 {
-	const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), at = (uintptr_t)data;
-	struct weft_region key = { .device = device, .start = at - at % page }, **found;
+	const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), at = (uintptr_t)range->data;
+	struct weft_region key = { .device = device, .start = at - at % page, .gpu = range->gpu };
+	struct weft_range pages = *range;
+	struct weft_region **found;
 	int err = 0;
 
-	if (at > UINTPTR_MAX - page || len > UINTPTR_MAX - page - at)
-		return weft_refuse(EINVAL, "cannot register %zu bytes at %p: the range wraps", len,
-				   data);
-	key.end = len ? WEFT_ROUND_UP(at + len, page) : key.start;
+	if (range->len > WEFT_MAX_MESSAGE - 2 * page || at > UINTPTR_MAX - WEFT_MAX_MESSAGE)
+		return weft_refuse(EINVAL, "cannot register %zu bytes at %p: the limit is 1 TiB",
+				   range->len, range->data);
+	key.end = range->len ? WEFT_ROUND_UP(at + range->len, page) : key.start;
+	pages.data = at ? (char *)range->data - at % page : NULL;
+	pages.len = key.end - key.start;
+	pages.dmabuf_offset -= pages.dmabuf_offset % page;
 	pthread_mutex_lock(&lock);
 	found = tfind(&key, &regions, compare_regions);
 	if (found)
 		*out = *found;
 	else
-		err = make_region(&key, data ? (char *)data - at % page : NULL, out);
+		err = make_region(&key, &pages, out);
 	if (!err)
 		(*out)->refs++;
 	pthread_mutex_unlock(&lock);
 	return err;
+}
+
+static void uncache(struct weft_region *region)
+{
+	if (region->cached)
+		tdelete(region, &regions, compare_regions);
+	region->cached = false;
+}
+
+void weft_region_uncache(struct weft_region *region)
+{
+	pthread_mutex_lock(&lock);
+	uncache(region);
+	pthread_mutex_unlock(&lock);
 }
 
 void weft_region_put(struct weft_region *region)
@@ -88,7 +128,7 @@ void weft_region_put(struct weft_region *region)
 	if (!--region->refs) {
 		weft_trace(WEFT_LOG_REG, "%s: released %zu bytes at %#zx", region->device->name,
 			   (size_t)(region->end - region->start), (size_t)region->start);
-		tdelete(region, &regions, compare_regions);
+		uncache(region);
 		free_region(region);
 	}
 	pthread_mutex_unlock(&lock);

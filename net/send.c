@@ -1,5 +1,5 @@
 /*
- * The sending end: pairing sends with credits, the replay ring, and striping.
+ * The sending end: pairing sends with credits, the replay ring, and putting pieces on lanes.
  *
  * A small message on TCP is copied to the replay ring, and is done once the kernel has it. If no
  * credit is at hand it goes eagerly, and pairs with its credit when that comes; until then its
@@ -10,8 +10,6 @@
 #include <string.h>
 
 #include "net/conn.h"
-
-#define LINE_BYTES 128 /* LL128's line, which no cut may split */
 
 struct credit {
 	struct weft_note note;
@@ -73,6 +71,8 @@ struct weft_tx {
 	char ring[WEFT_WINDOW_BYTES];
 };
 
+static int test_send(struct weft_req *req, size_t *sizes);
+
 struct weft_tx *weft_tx_create(struct weft_conn *conn)
 {
 	struct weft_tx *tx = calloc(1, sizeof(*tx));
@@ -83,7 +83,7 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 	STAILQ_INIT(&tx->cutting);
 	TAILQ_INIT(&tx->credits);
 	for (size_t i = 0; i < WEFT_COUNT(tx->sends); i++) {
-		tx->sends[i].req.conn = conn;
+		tx->sends[i].req = (struct weft_req){ conn, test_send };
 		STAILQ_INSERT_TAIL(&tx->free, &tx->sends[i], link);
 	}
 	return tx;
@@ -135,11 +135,6 @@ static struct credit *find_credit(struct weft_tx *tx, int tag)
 	return credit;
 }
 
-static bool has_room(const struct weft_path *path)
-{
-	return weft_path_up(path) && path->put - path->retired < path->lane->depth;
-}
-
 static void put(struct weft_path *path, const struct weft_piece *piece, struct weft_flight flight)
 {
 	path->flights[path->put++ & (path->lane->depth - 1)] = flight;
@@ -151,7 +146,10 @@ static void put(struct weft_path *path, const struct weft_piece *piece, struct w
 static void retire(struct weft_path *path)
 {
 	uint32_t delivered = atomic_load_explicit(&path->lane->delivered, memory_order_acquire);
+	uint64_t before = path->outstanding;
 
+	if (path->retired == delivered)
+		return;
 	while (path->retired != delivered) {
 		struct weft_flight *flight =
 			&path->flights[path->retired++ & (path->lane->depth - 1)];
@@ -162,6 +160,8 @@ static void retire(struct weft_path *path)
 		else
 			flight->kept->unacked = false;
 	}
+	if (path->conn->paced)
+		weft_stripe_measure(path, before);
 }
 
 static void trim_ring(struct weft_tx *tx)
@@ -188,7 +188,8 @@ static bool can_copy(const struct weft_conn *conn, size_t len)
 {
 	const struct weft_tx *tx = conn->tx;
 
-	return !conn->placed && len <= weft_conn_small_bytes(conn) && has_room(conn->paths) &&
+	return !conn->placed && len <= weft_conn_small_bytes(conn) &&
+	       weft_path_has_room(conn->paths) &&
 	       tx->kept_head - tx->kept_tail < WEFT_WINDOW_MESSAGES &&
 	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_WINDOW_BYTES;
 }
@@ -216,35 +217,21 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 	send->launch = conn->paths[0].put;
 }
 
-/* The lane for the next piece, or NULL if all are full. The home lane stands in for bulk lanes. */
-static struct weft_path *choose_path(struct weft_conn *conn)
-{
-	struct weft_path *best = NULL;
-	bool any = false;
-
-	for (unsigned i = 1; i < conn->path_count; i++) {
-		struct weft_path *path = &conn->paths[i];
-
-		any |= weft_path_up(path);
-		if (has_room(path) && (!best || path->outstanding < best->outstanding))
-			best = path;
-	}
-	if (!any && has_room(conn->lead))
-		best = conn->lead;
-	return best;
-}
-
 /* Put the rest of a direct send. Returns false if the lanes filled up first. */
 static bool cut_pieces(struct weft_conn *conn, struct send *send)
 {
 	do {
-		struct weft_path *path = choose_path(conn);
+		uint32_t len = (uint32_t)WEFT_MIN(send->size - send->cut, send->piece_len);
+		struct weft_path *path = conn->path_count == 2 && conn->placed
+						 ? conn->lead
+						 : weft_stripe_path(conn, len);
 		struct weft_piece piece;
 
-		if (!path)
+		if (!path || !weft_path_has_room(path))
 			return false;
 		piece.data = send->size ? send->data + send->cut : NULL;
-		piece.len = (uint32_t)WEFT_MIN(send->size - send->cut, send->piece_len);
+		piece.len = len;
+		piece.in_gpu = send->mr && send->mr->region->gpu;
 		piece.awaited = true;
 		piece.label = (struct weft_label){ .offset = send->cut, .ticket = send->ticket };
 		piece.remote_addr = send->credit->credit.addr + send->cut;
@@ -256,15 +243,6 @@ static bool cut_pieces(struct weft_conn *conn, struct send *send)
 	return true;
 }
 
-static uint32_t piece_length(const struct weft_conn *conn, size_t size)
-{
-	size_t lanes = conn->placed ? conn->path_count - 1 : WEFT_MAX(conn->joinable, 1);
-	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / conn->lead->lane->min_piece), 1);
-	size_t len = WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
-
-	return (uint32_t)WEFT_MIN(len, conn->lead->lane->max_piece);
-}
-
 static void send_direct(struct weft_conn *conn, struct send *send)
 {
 	struct weft_tx *tx = conn->tx;
@@ -274,7 +252,7 @@ static void send_direct(struct weft_conn *conn, struct send *send)
 	send->undelivered = 1;
 	send->piece_len = conn->lead->lane->min_piece;
 	if (send->size > send->piece_len) {
-		send->piece_len = piece_length(conn, send->size);
+		send->piece_len = weft_stripe_length(conn, send->size);
 		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->piece_len);
 	}
 	if (conn->joinable && atomic_load(&conn->bulk) == WEFT_BULK_UNUSED &&
@@ -391,7 +369,7 @@ static bool is_done(const struct weft_conn *conn, const struct send *send)
 	return (int32_t)(launched - send->launch) >= 0;
 }
 
-int weft_send_test(struct weft_req *req, size_t *sizes)
+static int test_send(struct weft_req *req, size_t *sizes)
 {
 	struct send *send = WEFT_OWNER(req, struct send, req);
 	struct weft_conn *conn = req->conn;
@@ -399,7 +377,7 @@ int weft_send_test(struct weft_req *req, size_t *sizes)
 	if (!is_done(conn, send)) {
 		weft_conn_drive(conn);
 		if (!is_done(conn, send))
-			return -EAGAIN;
+			return conn->fault.err ? weft_conn_verdict(conn) : -EAGAIN;
 	}
 	sizes[0] = send->size;
 	send->state = FREE;

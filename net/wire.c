@@ -8,6 +8,11 @@
 
 #define FIXED_BYTES offsetof(struct weft_greeting, offers)
 
+static bool doors_valid(const struct weft_doors *doors)
+{
+	return doors->count && doors->count <= WEFT_COUNT(doors->at);
+}
+
 int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 {
 	memcpy(handle, bytes, sizeof(*handle));
@@ -21,9 +26,8 @@ int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 				   "the peer speaks wire version %u and this host %u: install one "
 				   "release of Weft on every host",
 				   handle->stamp.version, WEFT_WIRE_VERSION);
-	if (!handle->door_count || handle->door_count > WEFT_COUNT(handle->doors))
-		return weft_refuse(ENOTCONN, "the peer's handle is corrupt: it lists %u addresses",
-				   handle->door_count);
+	if (!doors_valid(&handle->doors) || !handle->rails || handle->rails > WEFT_MAX_RAILS)
+		return weft_refuse(ENOTCONN, "the peer's handle is corrupt");
 	return 0;
 }
 
@@ -36,7 +40,9 @@ void weft_greeting_init(struct weft_greeting *greeting, enum weft_greeting_kind 
 	greeting->kind = (uint8_t)kind;
 	if (!device)
 		return;
-	greeting->threads = (uint8_t)device->home->threads;
+	greeting->bulk_lanes = (uint8_t)device->home->threads;
+	greeting->carrier = (uint8_t)device->rails[0]->transport->bit;
+	greeting->rails = (uint8_t)device->rail_count;
 	greeting->transports = (uint8_t)device->home->config->transports;
 	greeting->pid = (uint32_t)getpid();
 	gethostname(greeting->host, sizeof(greeting->host) - 1);
@@ -59,13 +65,16 @@ int weft_greeting_check(struct weft_greeting *greeting, size_t len)
 	if (len < FIXED_BYTES)
 		return (int)(FIXED_BYTES - len);
 	if (greeting->kind < WEFT_HELLO || greeting->kind > WEFT_UNFIT ||
-	    greeting->lane >= WEFT_MAX_LANES || greeting->threads >= WEFT_MAX_LANES ||
+	    greeting->lane >= WEFT_MAX_LANES || greeting->bulk_lanes >= WEFT_MAX_LANES ||
+	    greeting->rails > WEFT_MAX_RAILS ||
 	    greeting->offer_count > WEFT_COUNT(greeting->offers))
 		return -EPROTO;
 	if (len < greeting_size(greeting))
 		return (int)(greeting_size(greeting) - len);
 	for (uint32_t i = 0; i < greeting->offer_count; i++)
-		if (greeting->offers[i].rail >= WEFT_MAX_RAILS)
+		if (greeting->offers[i].rail >= WEFT_MAX_RAILS ||
+		    (greeting->carrier == WEFT_TCP &&
+		     (i >= WEFT_MAX_RAILS || !doors_valid(&greeting->offers[i].doors))))
 			return -EPROTO;
 	weft_text_tame(greeting->host, sizeof(greeting->host));
 	weft_text_tame(greeting->device, sizeof(greeting->device));

@@ -24,14 +24,20 @@ struct weft_secret {
 	uint8_t bytes[16];
 };
 
-struct weft_handle {
-	struct weft_stamp stamp;
-	struct weft_secret secret;
-	uint32_t door_count;
+/* Where one TCP rail listens. */
+struct weft_doors {
+	uint32_t count;
 	struct weft_door_addr {
 		uint8_t ip[16];
 		uint16_t port;
-	} doors[WEFT_RAIL_SUBNETS]; /* to be tried in order */
+	} at[WEFT_RAIL_SUBNETS]; /* to be tried in order */
+};
+
+struct weft_handle {
+	struct weft_stamp stamp;
+	struct weft_secret secret;
+	struct weft_doors doors;
+	uint32_t rails; /* of the receiver's device, so that the sender offers a lane for each */
 };
 
 enum weft_greeting_kind {
@@ -48,17 +54,26 @@ struct weft_greeting {
 	struct weft_secret secret;
 	uint8_t kind;
 	uint8_t lane;       /* JOIN: its number */
-	uint8_t threads;    /* how many bulk lanes this end can drive */
-	uint8_t transports; /* its WEFT_TRANSPORTS */
-	uint32_t epoch;     /* JOIN: how often that lane has been made before */
+	uint8_t bulk_lanes; /* HELLO: how many it can drive; WELCOME: how many may be dialled */
+	uint8_t transports; /* this end's WEFT_TRANSPORTS */
+	uint8_t carrier;    /* HELLO: its device's transport; WELCOME: the one agreed */
+	uint8_t rails;      /* of its device */
+	uint16_t offer_count;
+	uint32_t epoch; /* JOIN: how often that lane has been made before */
 	uint32_t pid;
-	uint32_t offer_count;
 	char host[64];
-	char device[WEFT_NAME_BYTES];
-	struct weft_offer { /* offer i describes this end of lane i + 1 */
-		uint32_t transport;
+	char device[64];
+	/*
+	 * With a placing carrier, offer i describes this end of lane i + 1. A WELCOME from a fused
+	 * TCP device lists the doors of each of its rails instead.
+	 */
+	struct weft_offer {
 		uint32_t rail;
-		struct weft_endpoint endpoint;
+		uint32_t declined; /* WELCOME: there is to be no such lane */
+		union {
+			struct weft_endpoint endpoint;
+			struct weft_doors doors;
+		};
 	} offers[WEFT_MAX_LANES - 1];
 };
 

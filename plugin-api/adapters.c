@@ -1,30 +1,49 @@
 /* The exported tables, and the shims that fit older forms of each call to plugin.h. */
-#include <pthread.h>
 #include <string.h>
 
-#include "net/net.h"
 #include "plugin-api/plugin.h"
 
-/* Before v11 there is no context and no finalize, so one context serves for good. */
-static void *shared_ctx;
-
-static ncclResult_t init_v10(weft_logger logger, nccl_profiler profiler)
-{
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	ncclResult_t result = ncclSuccess;
-
-	pthread_mutex_lock(&lock);
-	if (shared_ctx)
-		weft_net_open(logger);
-	else
-		result = weft_plugin_init(&shared_ctx, 0, NULL, logger, profiler);
-	pthread_mutex_unlock(&lock);
-	return result;
-}
+/* Before v11 there is no context. Before v9 NCCL cannot fuse ports, and is shown whole cards. */
+static void *ctx_v6, *ctx_v9;
 
 static ncclResult_t init_v6(weft_logger logger)
 {
-	return init_v10(logger, NULL);
+	return weft_plugin_init_for_good(&ctx_v6, WEFT_CARDS, logger);
+}
+
+static ncclResult_t init_v9(weft_logger logger)
+{
+	return weft_plugin_init_for_good(&ctx_v9, WEFT_PORTS, logger);
+}
+
+static ncclResult_t init_v10(weft_logger logger, nccl_profiler profiler)
+{
+	(void)profiler;
+	return init_v9(logger);
+}
+
+static ncclResult_t devices_v6(int *count)
+{
+	*count = weft_device_count(WEFT_CARDS);
+	return ncclSuccess;
+}
+
+static ncclResult_t devices_v9(int *count)
+{
+	*count = weft_device_count(WEFT_PORTS);
+	return ncclSuccess;
+}
+
+static ncclResult_t make_vdevice_v9(int *dev, struct nccl_vprops_v9 *vprops)
+{
+	return weft_plugin_make_vdevice(dev, vprops->devices, vprops->count,
+					WEFT_COUNT(vprops->devices));
+}
+
+static ncclResult_t make_vdevice_v12(int *dev, struct nccl_vprops_v12 *vprops)
+{
+	return weft_plugin_make_vdevice(dev, vprops->devices, vprops->count,
+					WEFT_COUNT(vprops->devices));
 }
 
 #define COPY_V6(from)                                                                              \
@@ -48,43 +67,64 @@ static struct nccl_vprops_v9 narrow(const struct nccl_vprops_v12 *wide)
 	return vprops;
 }
 
-#define DEFINE_PROPERTIES(version, copy)                                                           \
+#define DEFINE_PROPERTIES(version, view, copy)                                                     \
 	static ncclResult_t properties_##version(int dev, struct nccl_props_##version *props)      \
 	{                                                                                          \
 		struct nccl_props_v12 newest;                                                      \
-		ncclResult_t result = weft_plugin_properties(dev, &newest);                        \
+		ncclResult_t result = weft_plugin_properties(view, dev, &newest);                  \
                                                                                                    \
 		if (result == ncclSuccess)                                                         \
 			*props = (struct nccl_props_##version){ copy(newest) };                    \
 		return result;                                                                     \
 	}
 
-DEFINE_PROPERTIES(v6, COPY_V6)
-DEFINE_PROPERTIES(v7, COPY_V7)
-DEFINE_PROPERTIES(v8, COPY_V8)
-DEFINE_PROPERTIES(v9, COPY_V9)
-DEFINE_PROPERTIES(v11, COPY_V11)
+DEFINE_PROPERTIES(v6, WEFT_CARDS, COPY_V6)
+DEFINE_PROPERTIES(v7, WEFT_CARDS, COPY_V7)
+DEFINE_PROPERTIES(v8, WEFT_CARDS, COPY_V8)
+DEFINE_PROPERTIES(v9, WEFT_PORTS, COPY_V9)
+DEFINE_PROPERTIES(v11, WEFT_PORTS, COPY_V11)
+
+static ncclResult_t properties_v12(int dev, struct nccl_props_v12 *props)
+{
+	return weft_plugin_properties(WEFT_PORTS, dev, props);
+}
 
 static ncclResult_t listen_v6(int dev, void *handle, void **listen_comm)
 {
-	return weft_plugin_listen(shared_ctx, dev, handle, listen_comm);
+	return weft_plugin_listen(ctx_v6, dev, handle, listen_comm);
+}
+
+static ncclResult_t listen_v9(int dev, void *handle, void **listen_comm)
+{
+	return weft_plugin_listen(ctx_v9, dev, handle, listen_comm);
+}
+
+static ncclResult_t connect_v11(void *ctx, int dev, void *handle, void **send_comm, void **dev_comm)
+{
+	(void)dev_comm;
+	return weft_plugin_connect(ctx, dev, NULL, handle, send_comm);
 }
 
 static ncclResult_t connect_v10(int dev, struct nccl_net_config *config, void *handle,
 				void **send_comm, void **dev_comm)
 {
-	(void)config;
-	return weft_plugin_connect(shared_ctx, dev, handle, send_comm, dev_comm);
+	(void)dev_comm;
+	return weft_plugin_connect(ctx_v9, dev, config, handle, send_comm);
+}
+
+static ncclResult_t connect_v9(int dev, void *handle, void **send_comm, void **dev_comm)
+{
+	return connect_v11(ctx_v9, dev, handle, send_comm, dev_comm);
 }
 
 static ncclResult_t connect_v7(int dev, void *handle, void **send_comm, void **dev_comm)
 {
-	return connect_v10(dev, NULL, handle, send_comm, dev_comm);
+	return connect_v11(ctx_v6, dev, handle, send_comm, dev_comm);
 }
 
 static ncclResult_t connect_v6(int dev, void *handle, void **send_comm)
 {
-	return connect_v10(dev, NULL, handle, send_comm, NULL);
+	return connect_v11(ctx_v6, dev, handle, send_comm, NULL);
 }
 
 static ncclResult_t accept_v6(void *listen_comm, void **recv_comm)
@@ -127,51 +167,53 @@ static ncclResult_t irecv_v6(void *comm, int n, void **data, int *lens, int *tag
 	return weft_plugin_irecv(comm, n, data, wide, tags, mhandles, NULL, request);
 }
 
-/* irecv_consumed stays NULL: NCCL would pass it requests that have been reused. */
-#define COMMON                                                                                     \
-	.name = "Weft", .devices = weft_plugin_devices, .dereg_mr = weft_plugin_dereg_mr,          \
-	.iflush = weft_plugin_iflush, .test = weft_plugin_test, .close_send = weft_plugin_close,   \
-	.close_recv = weft_plugin_close, .close_listen = weft_plugin_close_listen
-
-#define SINCE_V8 COMMON, .accept = weft_plugin_accept, .reg_mr = weft_plugin_reg_mr
-#define SINCE_V10 SINCE_V8, .isend = weft_plugin_isend, .irecv = weft_plugin_irecv
-#define SINCE_V11                                                                                  \
-	SINCE_V10, .init = weft_plugin_init, .listen = weft_plugin_listen,                         \
-		.connect = weft_plugin_connect, .finalize = weft_plugin_finalize
-
 /* clang-format off */
+/* irecv_consumed stays NULL: NCCL would pass it requests that have been reused. */
+#define COMMON \
+	.name = "Weft", .reg_mr_dma_buf = weft_plugin_reg_mr_dma_buf, \
+	.dereg_mr = weft_plugin_dereg_mr, .iflush = weft_plugin_iflush, .test = weft_plugin_test, \
+	.close_send = weft_plugin_close, .close_recv = weft_plugin_close, \
+	.close_listen = weft_plugin_close_listen
+#define UNTIL_V8 \
+	COMMON, .init = init_v6, .devices = devices_v6, .listen = listen_v6, .isend = isend_v6, \
+	.irecv = irecv_v6
+#define SINCE_V9 \
+	COMMON, .devices = devices_v9, .accept = weft_plugin_accept, .reg_mr = weft_plugin_reg_mr
+#define SINCE_V10 SINCE_V9, .isend = weft_plugin_isend, .irecv = weft_plugin_irecv
+#define SINCE_V11 \
+	SINCE_V10, .init = weft_plugin_init, .listen = weft_plugin_listen, .connect = connect_v11, \
+	.finalize = weft_plugin_finalize
+
 WEFT_EXPORT const struct nccl_net_v6 ncclNetPlugin_v6 = {
-	COMMON, .init = init_v6, .get_properties = properties_v6, .listen = listen_v6,
-	.connect = connect_v6, .accept = accept_v6, .reg_mr = reg_mr_v6, .isend = isend_v6,
-	.irecv = irecv_v6,
+	UNTIL_V8, .get_properties = properties_v6, .connect = connect_v6, .accept = accept_v6,
+	.reg_mr = reg_mr_v6,
 };
 
 WEFT_EXPORT const struct nccl_net_v7 ncclNetPlugin_v7 = {
-	COMMON, .init = init_v6, .get_properties = properties_v7, .listen = listen_v6,
-	.connect = connect_v7, .accept = weft_plugin_accept, .reg_mr = reg_mr_v6, .isend = isend_v6,
-	.irecv = irecv_v6,
+	UNTIL_V8, .get_properties = properties_v7, .connect = connect_v7,
+	.accept = weft_plugin_accept, .reg_mr = reg_mr_v6,
 };
 
 WEFT_EXPORT const struct nccl_net_v8 ncclNetPlugin_v8 = {
-	SINCE_V8, .init = init_v6, .get_properties = properties_v8, .listen = listen_v6,
-	.connect = connect_v7, .isend = isend_v6, .irecv = irecv_v6,
+	UNTIL_V8, .get_properties = properties_v8, .connect = connect_v7,
+	.accept = weft_plugin_accept, .reg_mr = weft_plugin_reg_mr,
 };
 
 WEFT_EXPORT const struct nccl_net_v9 ncclNetPlugin_v9 = {
-	SINCE_V8, .init = init_v6, .get_properties = properties_v9, .listen = listen_v6,
-	.connect = connect_v7, .isend = isend_v9, .irecv = irecv_v9,
+	SINCE_V9, .init = init_v9, .get_properties = properties_v9, .listen = listen_v9,
+	.connect = connect_v9, .isend = isend_v9, .irecv = irecv_v9, .make_vdevice = make_vdevice_v9,
 };
 
 WEFT_EXPORT const struct nccl_net_v10 ncclNetPlugin_v10 = {
-	SINCE_V10, .init = init_v10, .get_properties = properties_v9, .listen = listen_v6,
-	.connect = connect_v10,
+	SINCE_V10, .init = init_v10, .get_properties = properties_v9, .listen = listen_v9,
+	.connect = connect_v10, .make_vdevice = make_vdevice_v9,
 };
 
 WEFT_EXPORT const struct nccl_net_v11 ncclNetPlugin_v11 = {
-	SINCE_V11, .get_properties = properties_v11,
+	SINCE_V11, .get_properties = properties_v11, .make_vdevice = make_vdevice_v9,
 };
 
 WEFT_EXPORT const struct nccl_net_v12 ncclNetPlugin_v12 = {
-	SINCE_V11, .get_properties = weft_plugin_properties,
+	SINCE_V11, .get_properties = properties_v12, .make_vdevice = make_vdevice_v12,
 };
 /* clang-format on */

@@ -1,10 +1,12 @@
 #include "plugin-api/plugin.h"
 
 #include <limits.h>
-
-#include "net/net.h"
+#include <pthread.h>
 
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int contexts; /* that finalize will be called for */
 
 /* "Not yet" is success with a NULL output, never ncclInProgress. */
 static ncclResult_t result_of(int err)
@@ -35,31 +37,57 @@ ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_conf
 	int err = 0;
 
 	(void)comm_id;
-	(void)config;
 	(void)profiler;
 	weft_net_open(logger);
-	if (weft_device_count())
-		err = weft_scope_open(&scope);
+	if (weft_device_count(WEFT_PORTS))
+		err = weft_scope_open(WEFT_PORTS, config ? config->traffic_class : -1, &scope);
+	pthread_mutex_lock(&lock);
+	/* NCCL believes it has loaded us afresh, and takes the count for that of real devices. */
+	if (!contexts)
+		weft_devices_unfuse();
+	contexts += scope != NULL;
+	pthread_mutex_unlock(&lock);
 	*ctx = scope;
 	return result_of(err);
 }
 
-/* The threads stay, to deliver what closed connections owe; the library is never unloaded. */
+/* The library is never unloaded, and its threads stay to deliver what closed connections owe. */
 ncclResult_t weft_plugin_finalize(void *ctx)
 {
-	weft_scope_close(ctx);
+	pthread_mutex_lock(&lock);
+	contexts -= weft_scope_close(ctx);
+	pthread_mutex_unlock(&lock);
 	return ncclSuccess;
 }
 
-ncclResult_t weft_plugin_devices(int *count)
+/* These versions repeat init only when no communicator is left, so it stands for finalize too. */
+ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_logger logger)
 {
-	*count = weft_device_count();
-	return ncclSuccess;
+	struct weft_scope *scope;
+	int err = 0;
+
+	weft_net_open(logger);
+	pthread_mutex_lock(&lock);
+	weft_devices_unfuse();
+	if (!*ctx && !(err = weft_scope_open(view, -1, &scope)))
+		*ctx = scope;
+	pthread_mutex_unlock(&lock);
+	return result_of(err);
 }
 
-ncclResult_t weft_plugin_properties(int dev, struct nccl_props_v12 *props)
+ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int most)
 {
-	const struct weft_device *device = weft_device_get(dev);
+	int err = count < 1 || count > most
+			  ? weft_refuse(EINVAL, "a fused device has 1 to %d members, not %d", most,
+					count)
+			  : weft_device_fuse(members, count, dev);
+
+	return err == -EOPNOTSUPP ? ncclInvalidUsage : result_of(err);
+}
+
+ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_props_v12 *props)
+{
+	const struct weft_device *device = weft_device_get(view, dev);
 
 	if (!device)
 		return ncclInvalidArgument;
@@ -67,8 +95,10 @@ ncclResult_t weft_plugin_properties(int dev, struct nccl_props_v12 *props)
 		.name = device->name,
 		.pci_path = device->rails[0]->pci_path,
 		.guid = device->rails[0]->guid,
-		.ptr_support = NCCL_PTR_HOST,
-		.speed = device->rails[0]->mbps,
+		.ptr_support = NCCL_PTR_HOST | (device->takes_gpu_pointers ? NCCL_PTR_CUDA : 0) |
+			       (device->takes_dmabufs ? NCCL_PTR_DMABUF : 0),
+		.reg_is_global = device->rails[0]->transport->places,
+		.speed = device->mbps,
 		.port = device->rails[0]->port,
 		.max_comms = MAX_COMMS,
 		/* The same everywhere: NCCL shares connections by it, and hosts may differ. */
@@ -81,6 +111,9 @@ ncclResult_t weft_plugin_properties(int dev, struct nccl_props_v12 *props)
 		.rail_id = -1,
 		.plane_id = -1,
 	};
+	for (int i = 0; i < device->member_count; i++)
+		props->vprops.devices[i] = device->members[i];
+	props->vprops.count = WEFT_MAX(device->member_count, 1);
 	return ncclSuccess;
 }
 
@@ -93,13 +126,12 @@ ncclResult_t weft_plugin_listen(void *ctx, int dev, void *handle, void **listen_
 	return result_of(err);
 }
 
-ncclResult_t weft_plugin_connect(void *ctx, int dev, void *handle, void **send_comm,
-				 void **dev_comm)
+ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_config *config,
+				 void *handle, void **send_comm)
 {
 	struct weft_conn *conn = NULL;
-	int err = weft_conn_connect(ctx, dev, handle, &conn);
+	int err = weft_conn_connect(ctx, dev, config ? config->traffic_class : -1, handle, &conn);
 
-	(void)dev_comm;
 	*send_comm = conn;
 	return result_of(err);
 }
@@ -114,24 +146,31 @@ ncclResult_t weft_plugin_accept(void *listen_comm, void **recv_comm, void **dev_
 	return result_of(err);
 }
 
-ncclResult_t weft_plugin_reg_mr(void *comm, void *data, size_t len, int type, void **mhandle)
+ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
+					uint64_t offset, int fd, void **mhandle)
 {
+	const struct weft_range range = { data, len, type != NCCL_PTR_HOST, fd, offset };
 	struct weft_mr *mr = NULL;
 	int err;
 
-	if (type == NCCL_PTR_HOST)
-		err = weft_mr_register(comm, data, len, &mr);
+	if (type == NCCL_PTR_HOST || type == NCCL_PTR_CUDA || type == NCCL_PTR_DMABUF)
+		err = weft_mr_register(comm, &range, &mr);
 	else
-		err = weft_refuse(EINVAL, "cannot register memory of type %d: only host memory",
-				  type);
+		err = weft_refuse(EINVAL, "cannot register memory of the unknown type %d", type);
 	*mhandle = mr;
 	return result_of(err);
 }
 
+ncclResult_t weft_plugin_reg_mr(void *comm, void *data, size_t len, int type, void **mhandle)
+{
+	return weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
+}
+
 ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle)
 {
+	(void)comm;
 	if (mhandle)
-		weft_mr_deregister(comm, mhandle);
+		weft_mr_deregister(mhandle);
 	return ncclSuccess;
 }
 
@@ -159,17 +198,15 @@ ncclResult_t weft_plugin_irecv(void *comm, int n, void **data, size_t *lens, int
 	return result_of(err);
 }
 
-/* Host memory needs no flush, which a NULL request says. */
+/* Here a NULL request means "nothing to do", not "call again". */
 ncclResult_t weft_plugin_iflush(void *comm, int n, void **data, int *lens, void **mhandles,
 				void **request)
 {
-	(void)comm;
-	(void)n;
-	(void)data;
-	(void)lens;
-	(void)mhandles;
-	*request = NULL;
-	return ncclSuccess;
+	struct weft_req *req = NULL;
+	int err = weft_conn_flush(comm, n, data, lens, mhandles, &req);
+
+	*request = req;
+	return result_of(err);
 }
 
 ncclResult_t weft_plugin_test(void *request, int *done, int *sizes)

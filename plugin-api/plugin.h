@@ -7,18 +7,22 @@
 #ifndef WEFT_PLUGIN_API_PLUGIN_H
 #define WEFT_PLUGIN_API_PLUGIN_H
 
-#include <stdbool.h>
-
+#include "net/net.h"
 #include "plugin-api/nccl_net.h"
 
 nccl_init_v11 weft_plugin_init;
 ncclResult_t weft_plugin_finalize(void *ctx);
-ncclResult_t weft_plugin_devices(int *count);
-ncclResult_t weft_plugin_properties(int dev, struct nccl_props_v12 *props);
+/* A context that is never finalized, for the versions that have none. */
+ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_logger logger);
+ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_props_v12 *props);
+ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int most);
 nccl_listen_v11 weft_plugin_listen;
-nccl_connect_v11 weft_plugin_connect;
+ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_config *config,
+				 void *handle, void **send_comm);
 nccl_accept_v7 weft_plugin_accept;
 nccl_reg_mr_v8 weft_plugin_reg_mr;
+ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
+					uint64_t offset, int fd, void **mhandle);
 ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle);
 nccl_isend_v10 weft_plugin_isend;
 nccl_irecv_v10 weft_plugin_irecv;

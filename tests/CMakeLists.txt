@@ -49,7 +49,22 @@ weft_test(conformance-tcp-threads-ipv6-rccl conformance WEFT_TRANSPORTS=tcp WEFT
 weft_suite(tcp tcp/lanes.c tcp/stream.c)
 weft_test(tcp tcp WEFT_TRANSPORTS=tcp)
 
-weft_suite(guest guest/verbs.c)
+if(TARGET net-ib)
+  add_subdirectory(sim)
+  set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
+  weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/gpu.c)
+  target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
+  target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
+  weft_test(rdma-simulated rdma ${simulated})
+  weft_test(conformance-simulated-fused-reordering conformance ${simulated} SIM_INFINIBAND=1
+    SIM_SCATTER=1 WEFT_FUSE=sim0,sim1 TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0+sim1
+    TEST_RECV_DEVICE=sim2 TEST_MESSAGES=400)
+endif()
+
+if(TARGET net-ib-cm AND TARGET gdr-drm)
+  weft_suite(guest guest/fabric.c guest/memory.c guest/verbs.c)
+  target_include_directories(test-guest SYSTEM PRIVATE ${DRM_INCLUDE_DIRS})
+endif()
 
 # weft_script_test(name file-pattern)
 function(weft_script_test name pattern)

@@ -3,7 +3,7 @@
 
 # shellcheck disable=SC2034 # used by the scripts that source this
 build_packages=(gcc libc6-dev cmake ninja-build pkg-config libibverbs-dev ibverbs-providers
-	libjson-c-dev)
+	librdmacm-dev libdrm-dev libjson-c-dev)
 
 as_root() {
 	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

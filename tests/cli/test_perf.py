@@ -121,15 +121,49 @@ class Served(Case):
         result = self.weft("perf", "10.9.0.2", prefix=near, NCCL_SOCKET_IFNAME="eth0", status=1)
         self.assertIn("The peer listens only on loopback", result.stderr)
 
+    def sent_on(self, prefix, name):
+        link = subprocess.check_output([*prefix, "ip", "-j", "-s", "link", "show", name])
+        return json.loads(link)[0]["stats64"]["tx"]["bytes"]
+
+    def fused_interfaces(self, second_subnet):
+        """Returns the share of a stream that each of the client's interfaces sent."""
+        (_, near), (far_pid, far) = self.host(), self.host()
+        for name, subnet, host in (("eth0", "10.9.0", 1), ("eth1", second_subnet, 3)):
+            self.ip(near, f"link add {name} type veth peer name {name} netns {far_pid}")
+            for prefix, number in ((near, host), (far, host + 1)):
+                self.ip(
+                    prefix, f"address add {subnet}.{number}/24 dev {name}", f"link set {name} up"
+                )
+                loosen = "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done"
+                subprocess.run([*prefix, "sh", "-c", loosen], check=True)
+            for prefix in (near, far):
+                self.await_carrier(prefix, name)
+        if second_subnet == "10.9.0":  # on separate cables, so the far end must answer by source
+            self.ip(far, "rule add to 10.9.0.3 table 9", "route add 10.9.0.0/24 dev eth1 table 9")
+        settings = {"NCCL_SOCKET_IFNAME": "eth", "WEFT_TRANSPORTS": "tcp"}
+        self.serve(
+            "", far, WEFT_FUSE="eth1,eth0" if second_subnet != "10.9.0" else "eth0,eth1", **settings
+        )
+        arguments = ("perf", "10.9.0.2", "-s", "1M", "-t", "send", "-T", "0.3")
+        report = self.weft_json(*arguments, prefix=near, WEFT_FUSE="eth0,eth1", **settings)
+        self.assertEqual(report["client"]["device"], "eth0+eth1")
+        sent = [self.sent_on(near, name) for name in ("eth0", "eth1")]
+        return [count / sum(sent) for count in sent]
+
+    def test_fused_interfaces_on_separate_subnets_both_carry_bytes(self):
+        self.assertGreater(min(self.fused_interfaces("10.9.1")), 0.1)
+
+    def test_fused_interfaces_on_one_subnet_both_carry_bytes(self):
+        self.assertGreater(min(self.fused_interfaces("10.9.0")), 0.1)
+
     def between_hosts(self, near_address, far_address, target):
         near, far = self.two_hosts(near_address, far_address)
         settings = {"NCCL_SOCKET_IFNAME": None, "WEFT_TRANSPORTS": "tcp", "WEFT_TCP_THREADS": "2"}
         self.serve("", far, **settings)
         report = self.weft_json("perf", target, "-s", "8,1M", *QUICK, prefix=near, **settings)
         self.assertEqual([report[end]["device"] for end in ("client", "server")], ["eth0"] * 2)
-        link = subprocess.check_output([*near, "ip", "-j", "-s", "link", "show", "eth0"])
         sent = sum(r["count"] * r["bytes"] for r in report["results"] if r["test"] != "receive")
-        self.assertGreater(json.loads(link)[0]["stats64"]["tx"]["bytes"], sent)
+        self.assertGreater(self.sent_on(near, "eth0"), sent)
 
     def test_between_hosts_over_ipv4(self):
         self.between_hosts("10.9.0.1/24", "10.9.0.2/24", "10.9.0.2")

@@ -1,6 +1,7 @@
 /* Oversize sends, and peers that close, exit or die. */
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/support/pair.h"
@@ -170,6 +171,9 @@ Test(endings, a_stopped_peer_is_not_dead_and_delays_no_close)
 	struct pair pair;
 	uint64_t start;
 
+	newest_net();
+	if (getenv("SIM_ROOT"))
+		cr_skip_test("a stopped process may hold the simulated adapter's lock");
 	peer_start(&peer, newest_net(), NULL, "recv 1x300000 post pause");
 	MUST(peer_try(&peer, &pair.tx, newest_net(), true, MIB) == OK);
 	kill(peer.pid, SIGSTOP);

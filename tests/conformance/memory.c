@@ -39,15 +39,14 @@ EACH_VERSION(memory, reused_addresses_get_their_new_pages)
 	pair_close(&pair);
 }
 
-EACH_VERSION(memory, closing_releases_registrations_left_open)
+EACH_VERSION(memory, registrations_left_open_go_with_the_last_connection)
 {
 	struct pair pair;
 
 	pair_open(&pair, net, 8192);
-	pair.rx.mhandle = NULL;
 	MUST(net_close(net, CLOSE_RECV, pair.rx.comm) == OK);
-	MUST(capture_count(WEFT_TRACE, "released 8192 bytes") == 1);
-	end_close(&pair.tx);
+	MUST(net_close(net, CLOSE_SEND, pair.tx.comm) == OK);
+	MUST(capture_count(WEFT_TRACE, "released 8192 bytes") == 2);
 }
 
 /* The second registration keeps the key alive, so only killing the lanes stops the writes. */

@@ -37,7 +37,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_SMALL_BYTES + 1 };
 	static struct weft_rail rail = { .transport = &weft_tcp_transport };
-	static const struct weft_device device = { "fuzz", { &rail }, 1, &rail };
+	static const struct weft_device device = { .rails = { &rail },
+						   .rail_count = 1,
+						   .home = &rail };
 	struct request requests[REQUESTS] = { 0 };
 	struct weft_conn *conn;
 	char sink[4096];
@@ -47,7 +49,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		return 0;
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	require(!weft_conn_create(&device, data[0] & 1, &(struct weft_secret){ 0 }, &conn));
-	require(!weft_conn_open_socket(conn, 0, fds[0]));
+	require(!weft_conn_open_socket(conn, 0,
+				       &(struct weft_caller){ .fd = fds[0], .rail = &rail }));
 	conn->ready = true;
 	for (int i = 0; i < REQUESTS; i++)
 		requests[i] = (struct request){ NULL, calloc(1, lens[i] + !lens[i]), lens[i] };

@@ -12,7 +12,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	int missing;
 
 	if (size >= WEFT_HANDLE_BYTES && !weft_handle_parse(&handle, data))
-		require(handle.door_count && handle.door_count <= WEFT_COUNT(handle.doors));
+		require(handle.doors.count && handle.doors.count <= WEFT_COUNT(handle.doors.at));
 	while ((missing = weft_greeting_check(&greeting, len)) > 0 && len < size) {
 		size_t step =
 			WEFT_MIN(WEFT_MIN((size_t)missing, size - len), 1 + (size_t)data[len]);

@@ -1,16 +1,5 @@
 /* What only real verbs can show. These run in the guest; `network` describes its ports. */
-#include <stdlib.h>
-
-#include "base/text.h"
-#include "tests/support/pair.h"
-
-static uint64_t bytes_sent_by(const char *port)
-{
-	char text[32];
-
-	MUST(weft_text_read(text, sizeof(text), "/sys/class/net/%s/statistics/tx_bytes", port));
-	return strtoull(text, NULL, 10);
-}
+#include "tests/guest/guest.h"
 
 Test(devices, rdma_ports_are_offered_instead_of_tcp)
 {
@@ -46,7 +35,7 @@ Test(devices, nccl_ib_hca_chooses_ports)
 Test(devices, a_forced_gid_that_is_empty_is_explained)
 {
 	check_only_device("NCCL_IB_GID_INDEX", "9", "lo");
-	cr_assert_eq(capture_count(WEFT_INFO, "NCCL_IB_GID_INDEX"), 5);
+	cr_assert_eq(capture_count(WEFT_WARN, "none of its GIDs fits NCCL_IB_GID_INDEX"), 4);
 }
 
 Test(wire, the_data_crosses_the_port_and_not_loopback)

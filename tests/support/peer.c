@@ -11,8 +11,10 @@
  * It exits without closing anything.
  */
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "tests/support/abi.h"
@@ -92,6 +94,7 @@ static void await_end_of_input(void)
 
 int main(int argc, char **argv)
 {
+	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed test must not leave it behind */
 	must(argc >= 3 && (argc == 3 || !putenv(argv[3])));
 	must(net_init(&net, (int)strtol(argv[1], NULL, 10)) == OK);
 	for (char *script = argv[2]; script;) {

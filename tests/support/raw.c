@@ -11,8 +11,8 @@ int raw_dial(const void *handle)
 	int fd, on = 1;
 
 	memcpy(&parsed, handle, sizeof(parsed));
-	weft_addr_unpack(&door, parsed.doors[0].ip);
-	weft_addr_set_port(&door, parsed.doors[0].port);
+	weft_addr_unpack(&door, parsed.doors.at[0].ip);
+	weft_addr_set_port(&door, parsed.doors.at[0].port);
 	fd = socket(door.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	MUST(fd >= 0 && !connect(fd, &door.any, weft_addr_len(&door)));
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
@@ -29,9 +29,9 @@ int raw_redirect(void *handle)
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	MUST(!bind(fd, &addr.any, len) && !listen(fd, 16) && !getsockname(fd, &addr.any, &len));
 	memcpy(&parsed, handle, sizeof(parsed));
-	parsed.door_count = 1;
-	weft_addr_pack(&addr, parsed.doors[0].ip);
-	parsed.doors[0].port = weft_addr_port(&addr);
+	parsed.doors.count = 1;
+	weft_addr_pack(&addr, parsed.doors.at[0].ip);
+	parsed.doors.at[0].port = weft_addr_port(&addr);
 	memcpy(handle, &parsed, sizeof(parsed));
 	return fd;
 }

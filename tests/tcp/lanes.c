@@ -201,7 +201,7 @@ Test(addresses, the_next_is_tried_when_another_program_answers)
 	memcpy(&handle, bytes, sizeof(handle));
 	decoy = handle;
 	door = raw_redirect(&decoy);
-	decoy.doors[decoy.door_count++] = handle.doors[0];
+	decoy.doors.at[decoy.doors.count++] = handle.doors.at[0];
 	memcpy(bytes, &decoy, sizeof(decoy));
 	MUST(net_connect(net, 0, bytes, &comm) == OK);
 	raw_send(accept(door, NULL, NULL), "SSH-2.0\r\n", 9);

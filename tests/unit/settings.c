@@ -74,6 +74,8 @@ Test(settings, a_bad_value_gives_the_default_and_what_is_accepted)
 		{ "WEFT_TCP_THREADS=4 cores", "0 to 16, or auto" },
 		{ "NCCL_IB_TIMEOUT=99999999999999999999", "0 to 31" },
 		{ "NCCL_IB_DISABLE=2", "0 or 1" },
+		{ "NCCL_IB_ADDR_RANGE=10.0.0.0/33", "address/bits" },
+		{ "NCCL_IB_ADDR_RANGE=10.0.0.0", "address/bits" },
 		{ "NCCL_SOCKET_FAMILY=ipv4", "one of AF_INET, AF_INET6" },
 		{ "NCCL_IB_HCA=mlx5_0:one", "prefix[:port]" },
 		{ "NCCL_SOCKET_IFNAME=eth*", "prefix[:port]" },

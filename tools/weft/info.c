@@ -15,17 +15,19 @@ static void print_text(void)
 {
 	const struct weft_passed *passed;
 
-	printf("Weft %s offers %d device%s\n", WEFT_RELEASE, weft_device_count(),
-	       weft_device_count() == 1 ? "" : "s");
-	for (int i = 0; i < weft_device_count(); i++) {
-		const struct weft_device *device = weft_device_get(i);
+	printf("Weft %s offers %d device%s\n", WEFT_RELEASE, weft_device_count(WEFT_PORTS),
+	       weft_device_count(WEFT_PORTS) == 1 ? "" : "s");
+	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++) {
+		const struct weft_device *device = weft_device_get(WEFT_PORTS, i);
 
+		printf("%4d  %-5s%s, %g Gbit/s%s\n", i, device->rails[0]->transport->name,
+		       device->name, device->mbps / 1000.0,
+		       device->takes_gpu_pointers || device->takes_dmabufs ? ", GPUDirect" : "");
 		for (int j = 0; j < device->rail_count; j++) {
 			const struct weft_rail *rail = device->rails[j];
 
-			printf("  %2d  %-4s%-14s %4g Gbit/s  %s%s%s\n", i, rail->transport->name,
-			       rail->name, rail->mbps / 1000.0, rail->detail,
-			       rail->pci_path ? ", PCI " : "",
+			printf("%11s%s: %s%s%s\n", "", rail->name, rail->detail,
+			       rail->pci_path ? "; PCI " : "",
 			       rail->pci_path ? basename(rail->pci_path) : "");
 		}
 	}
@@ -36,13 +38,17 @@ static void print_text(void)
 
 static void add_device(json_object *item, int index)
 {
-	const struct weft_device *device = weft_device_get(index);
+	const struct weft_device *device = weft_device_get(WEFT_PORTS, index);
 	json_object *rails;
 
 	cli_json_int(item, "index", index);
 	cli_json_text(item, "name", device->name);
 	cli_json_text(item, "transport", device->rails[0]->transport->name);
 	cli_json_text(item, "setup_interface", device->home->name);
+	cli_json_int(item, "mbit_per_s", device->mbps);
+	json_object_object_add(
+		item, "gpudirect",
+		json_object_new_boolean(device->takes_gpu_pointers || device->takes_dmabufs));
 	rails = cli_json_array(item, "rails");
 	for (int i = 0; i < device->rail_count; i++) {
 		json_object *rail = cli_json_append(rails);
@@ -61,7 +67,7 @@ static void print_json(void)
 	json_object *others = cli_json_array(document, "passed_over");
 	const struct weft_passed *passed;
 
-	for (int i = 0; i < weft_device_count(); i++)
+	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++)
 		add_device(cli_json_append(devices), i);
 	for (int i = 0; (passed = weft_passed_get(i)); i++) {
 		json_object *item = cli_json_append(others);
@@ -94,5 +100,5 @@ int cli_info(int argc, char **argv)
 		print_json();
 	else
 		print_text();
-	return weft_device_count() ? CLI_OK : CLI_FAILED;
+	return weft_device_count(WEFT_PORTS) ? CLI_OK : CLI_FAILED;
 }

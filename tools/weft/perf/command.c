@@ -4,7 +4,7 @@
 
 static const char *transport_of(int device)
 {
-	return weft_device_get(device)->rails[0]->transport->name;
+	return weft_device_get(WEFT_PORTS, device)->rails[0]->transport->name;
 }
 
 int cli_perf(int argc, char **argv)

@@ -1,0 +1,7 @@
+add_library(weft-gdr STATIC export.c peermem.c)
+target_link_libraries(weft-gdr PUBLIC weft-base)
+
+if(WEFT_HAVE_DRM)
+  weft_module(gdr-drm prime.c)
+  target_link_libraries(gdr-drm PRIVATE PkgConfig::DRM)
+endif()

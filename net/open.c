@@ -1,0 +1,171 @@
+/* Opening the process: its settings, and which of the rails that it finds become devices. */
+#include <pthread.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/console.h"
+#include "base/cpu.h"
+#include "base/module.h"
+#include "base/text.h"
+#include "net/device.h"
+
+#define MAX_PASSED 256
+
+static struct {
+	pthread_mutex_t lock; /* only for opening: nothing here changes afterwards */
+	bool open;
+	struct weft_config config;
+	struct weft_rail *rails[WEFT_MAX_DEVICES];
+	int rail_count;
+	struct weft_passed passed[MAX_PASSED];
+	int passed_count;
+} host = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+static void pass_over(const char *transport, const char *name, const char *why)
+{
+	struct weft_passed *passed = &host.passed[host.passed_count];
+
+	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "passed over %s %s: %s", transport, name, why);
+	if (host.passed_count == MAX_PASSED)
+		return;
+	host.passed_count++;
+	weft_text_copy(passed->transport, sizeof(passed->transport), transport);
+	weft_text_copy(passed->name, sizeof(passed->name), name);
+	weft_text_copy(passed->why, sizeof(passed->why), why);
+}
+
+static void keep_rail(struct weft_rail *rail)
+{
+	if (host.rail_count == WEFT_MAX_DEVICES)
+		pass_over(rail->transport->name, rail->name, "NCCL takes at most 128 devices");
+	else
+		host.rails[host.rail_count++] = rail;
+}
+
+static const struct weft_survey survey = { keep_rail, pass_over };
+
+/* net-ib-cm is net-ib linked with librdmacm too, which most hosts need not have. */
+static const struct weft_transport *load_verbs(char *cause, size_t size)
+{
+	const struct weft_transport *verbs =
+		host.config.ib_use_cm ? weft_module_open("net-ib-cm", cause, size) : NULL;
+
+	if (host.config.ib_use_cm && !verbs)
+		weft_warn("WEFT_IB_CONNECT=rdma_cm needs librdmacm, at build time too (%s); lanes "
+			  "will be connected without it",
+			  cause);
+	return verbs ? verbs : weft_module_open("net-ib", cause, size);
+}
+
+static void survey_verbs(void)
+{
+	const struct weft_transport *verbs;
+	char cause[256], why[WEFT_WHY_BYTES];
+
+	if (!(host.config.transports & WEFT_IB)) {
+		pass_over("ib", "*", "WEFT_TRANSPORTS does not list ib");
+	} else if (host.config.ib_disable) {
+		pass_over("ib", "*", "NCCL_IB_DISABLE is set");
+	} else if (!(verbs = load_verbs(cause, sizeof(cause)))) {
+		snprintf(
+			why, sizeof(why),
+			"the verbs module did not load (%s); it needs rdma-core, at build time too",
+			cause);
+		pass_over("ib", "*", why);
+	} else {
+		verbs->survey(&host.config, &survey);
+	}
+}
+
+/* The cause is the host's, or the same for every adapter, so it is given once. */
+static void explain_gpudirect(void)
+{
+	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++) {
+		const struct weft_device *device = weft_device_get(WEFT_PORTS, i);
+
+		if (device->rails[0] == device->home || device->takes_gpu_pointers ||
+		    device->takes_dmabufs)
+			continue;
+		pass_over(
+			"gpu", "GPUDirect",
+			host.config.dmabuf_enable
+				? "no peer-memory module is loaded (nvidia-peermem, or amdgpu's), "
+				  "and the adapter or kernel takes no dma-buf, so data goes "
+				  "through host memory"
+				: "no peer-memory module is loaded (nvidia-peermem, or amdgpu's), "
+				  "and NCCL_DMABUF_ENABLE is 0, so data goes through host memory");
+		return;
+	}
+}
+
+/* NCCL spreads channels over all that it is offered, so TCP never stands beside RDMA. */
+static void find_devices(void)
+{
+	int tcp_count;
+
+	weft_tcp_transport.survey(&host.config, &survey);
+	tcp_count = host.rail_count;
+	survey_verbs();
+	for (int i = tcp_count; i < host.rail_count; i++) {
+		if (tcp_count)
+			weft_devices_add(host.rails[i], host.rails[0]);
+		else
+			pass_over("ib", host.rails[i]->name,
+				  "no IP interface to set connections up over; see "
+				  "NCCL_SOCKET_IFNAME");
+	}
+	for (int i = 0; i < tcp_count; i++) {
+		if (host.rail_count > tcp_count)
+			pass_over("tcp", host.rails[i]->name,
+				  "RDMA is present, so TCP only sets up");
+		else if (!(host.config.transports & WEFT_TCP))
+			pass_over("tcp", host.rails[i]->name, "WEFT_TRANSPORTS does not list tcp");
+		else
+			weft_devices_add(host.rails[i], host.rails[i]);
+	}
+	weft_devices_arrange(&host.config);
+	explain_gpudirect();
+	if (weft_device_count(WEFT_PORTS))
+		return;
+	if (host.config.transports & WEFT_DPDK)
+		pass_over("dpdk", "*", "this release has no DPDK transport");
+	weft_warn("no usable device; run `weft info` with the job's settings to see why");
+}
+
+static void warn_of_setting(const char *problem)
+{
+	weft_warn("%s", problem);
+}
+
+static void report_settings(bool own_logger)
+{
+	char value[WEFT_VALUE_BYTES];
+
+	weft_config_check(environ, own_logger, warn_of_setting);
+	for (const struct weft_setting *setting = weft_settings; setting->name; setting++)
+		if (!setting->console && weft_setting_lookup(setting, environ, value) == WEFT_GIVEN)
+			weft_info(WEFT_LOG_ENV, "%s is %s", setting->name, value);
+}
+
+void weft_net_open(weft_logger logger)
+{
+	pthread_mutex_lock(&host.lock);
+	if (logger)
+		weft_log_use(logger);
+	if (!host.open) {
+		host.open = true;
+		weft_cpu_mask();
+		weft_config_read(&host.config, environ);
+		if (!logger)
+			weft_log_use(weft_console_open(&host.config));
+		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
+		report_settings(!logger);
+		find_devices();
+	}
+	pthread_mutex_unlock(&host.lock);
+}
+
+const struct weft_passed *weft_passed_get(int index)
+{
+	return index < host.passed_count ? &host.passed[index] : NULL;
+}

@@ -1,0 +1,118 @@
+/*
+ * How a message is spread over lanes. Each piece goes to the lane that will be through with it
+ * first, judging by what is outstanding there and, where lanes may differ, by its measured pace.
+ */
+#include "base/clock.h"
+#include "net/conn.h"
+
+#define LINE_BYTES 128   /* LL128's line, which no cut may split */
+#define MEMORY_PIECES 32 /* a pace is averaged over about this many of the smallest pieces */
+#define UNEVEN 1.25      /* a ratio of paces beyond which one piece per lane would waste time */
+#define FINE_CUT 4       /* pieces per lane, then */
+
+/* An idle lane's pace is forgotten, so that a bad moment is not held against it for good. */
+#define FORGET_NS (10 * WEFT_MSEC)
+
+static double ns_per_byte(const struct weft_pace *pace)
+{
+	return pace->bytes ? pace->ns / pace->bytes : 0;
+}
+
+/* Short bursts measure latency, not speed, so only a lane with a real backlog is timed. */
+void weft_stripe_measure(struct weft_path *path, uint64_t before)
+{
+	double memory = (double)path->lane->min_piece * MEMORY_PIECES;
+	struct weft_pace *pace = &path->pace;
+	uint64_t now = weft_now();
+
+	if (before >= path->lane->min_piece) {
+		double keep = pace->bytes > memory ? memory / pace->bytes : 1;
+
+		pace->bytes = pace->bytes * keep + (double)(before - path->outstanding);
+		pace->ns = pace->ns * keep + (double)(now - pace->since);
+	}
+	pace->since = now;
+}
+
+/* A lane is idle long enough when the piece that tries it again costs little by comparison. */
+static void forget_if_idle(struct weft_path *path, uint64_t now)
+{
+	struct weft_pace *pace = &path->pace;
+
+	if (!path->outstanding &&
+	    (double)(now - pace->since) >
+		    FORGET_NS + ns_per_byte(pace) * path->lane->min_piece * MEMORY_PIECES)
+		pace->bytes = pace->ns = 0;
+}
+
+static bool uneven(const struct weft_conn *conn)
+{
+	double fastest = 0, slowest = 0;
+
+	for (unsigned i = 1; i < conn->path_count; i++) {
+		double cost = ns_per_byte(&conn->paths[i].pace);
+
+		fastest = cost && (!fastest || cost < fastest) ? cost : fastest;
+		slowest = WEFT_MAX(slowest, cost);
+	}
+	return slowest > fastest * UNEVEN;
+}
+
+uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size)
+{
+	const struct weft_lane *lane = conn->lead->lane;
+	size_t lanes = conn->paced && uneven(conn) ? FINE_CUT * conn->width : conn->width;
+	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / lane->min_piece), 1);
+	uint32_t most = lane->max_piece;
+
+	for (unsigned i = 1; i < conn->path_count; i++)
+		if (conn->paths[i].lane)
+			most = WEFT_MIN(most, conn->paths[i].lane->max_piece);
+	pieces = WEFT_MAX(pieces, WEFT_DIV_UP(size, most));
+	return (uint32_t)WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
+}
+
+/*
+ * When the lane would be through with the piece; negative if it should get none now. A lane of
+ * unknown pace comes first, so that it is measured, but holds little until then.
+ */
+static double finish_time(const struct weft_path *path, uint32_t len)
+{
+	double bytes = (double)(path->outstanding + len);
+
+	if (!path->conn->paced)
+		return weft_path_has_room(path) ? bytes : -1;
+	if (!path->pace.bytes)
+		return path->outstanding < path->lane->min_piece && weft_path_has_room(path)
+			       ? bytes * 1e-9
+			       : -1;
+	return bytes * ns_per_byte(&path->pace);
+}
+
+/* A full lane may still be the best, if the others are slow. The home lane stands in for none. */
+struct weft_path *weft_stripe_path(struct weft_conn *conn, uint32_t len)
+{
+	uint64_t now = conn->paced ? weft_now() : 0;
+	struct weft_path *best = NULL;
+	double soonest = 0;
+	bool any = false;
+
+	for (unsigned i = 1; i < conn->path_count; i++) {
+		struct weft_path *path = &conn->paths[i];
+		double time;
+
+		if (!weft_path_up(path))
+			continue;
+		any = true;
+		if (conn->paced)
+			forget_if_idle(path, now);
+		time = finish_time(path, len);
+		if (time >= 0 && (!best || time < soonest)) {
+			best = path;
+			soonest = time;
+		}
+	}
+	if (best && !best->outstanding)
+		best->pace.since = now;
+	return any ? best : conn->lead;
+}

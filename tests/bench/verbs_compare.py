@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Weft beside NCCL's IB transport.
+
+  verbs_compare.py cost  BUILD LIBNCCL     on the simulated adapter; needs valgrind
+  verbs_compare.py guest BUILD LIBNCCL     on Soft-RoCE; run it through tests/guest/boot
+
+Every program run here checks its data, and fails if it is wrong.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from statistics import median
+
+MESSAGES = 4096
+ROUNDS = 11
+ADAPTER = ["simulate_post_send", "simulate_post_recv", "simulate_poll_cq"]
+
+
+def environment(**settings: str) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
+    return {**inherited, "NCCL_SOCKET_IFNAME": "lo", **settings}
+
+
+def cost_of(build: str, plugin: str, size: int, link: dict[str, str]) -> list[float]:
+    """Per message: work requests, doorbells, completions, instructions outside the adapter."""
+    with tempfile.NamedTemporaryFile("r") as profile:
+        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile.name}"]
+        callgrind += ["--fair-sched=yes", "--compress-strings=no", "--toggle-collect=move_message"]
+        program = [f"{build}/bin/message-cost", plugin, str(size), str(MESSAGES)]
+        env = environment(LD_LIBRARY_PATH=f"{build}/sim", **link)
+        counts = subprocess.check_output(callgrind + program, env=env, timeout=300).split()
+        text = profile.read()
+    total = int(re.findall(r"^(?:totals|summary): (\d+)", text, re.M)[-1])
+    calls = rf"^cfn=(?:{'|'.join(ADAPTER)})\ncalls=.*\n\S+ (\d+)"
+    inside = sum(map(int, re.findall(calls, text, re.M)))
+    if not inside:
+        sys.exit("the profile shows no call of the simulated adapter")
+    return [count / MESSAGES for count in [*map(int, counts), total - inside]]
+
+
+def compare_cost(build: str, libnccl: str) -> None:
+    print("Per message, both ends, Weft / NCCL, on the simulated adapter.\n")
+    print("| | Work requests | Doorbells | Completions | Instructions |\n|---" + "|---:" * 4 + "|")
+    for title, size, link in (
+        ("RoCE, 8 B", 8, {}),
+        ("RoCE, 4 KiB", 4096, {}),
+        ("InfiniBand, 16 KiB", 16384, {"SIM_INFINIBAND": "1"}),
+    ):
+        ours, theirs = (cost_of(build, plugin, size, link) for plugin in ("weft", libnccl))
+        cells = [f"{a:.3f} / {b:.3f}" for a, b in zip(ours[:3], theirs)]
+        cells.append(f"{ours[3]:.0f} / {theirs[3]:.0f} ({ours[3] / theirs[3]:.2f}x)")
+        print(f"| {title} |", " | ".join(cells), "|")
+
+
+def mbit_per_s(program: list[str], ends: str, seconds: float, **settings: str) -> float:
+    near, far = ends.split()
+    options = ["--json", "-t", "send", "-s", "512K", "-T", str(seconds), "-d", near, "-D", far]
+    output = subprocess.check_output(program + options, env=environment(**settings), timeout=200)
+    report = json.loads(output)
+    if report["transport"] != "ib":
+        sys.exit(f"{report['plugin']} ran over {report['transport']}")
+    return float(report["results"][0]["gbyte_per_s"]) * 8000
+
+
+def compare_in_guest(build: str, libnccl: str) -> None:
+    weft = [f"{build}/bin/weft", "perf"]
+    nccl = [f"{build}/bin/nccl-perf", libnccl, "ncclNetIb"]
+    pairs = [[mbit_per_s(p, "rxe_a0 rxe_b0", 0.8) for p in (weft, nccl)] for _ in range(ROUNDS)]
+    ours, theirs = (median(column) for column in zip(*pairs))
+    ratio = median(a / b for a, b in pairs)
+    print(f"512 KiB stream over Soft-RoCE: Weft {ours:.0f}, NCCL {theirs:.0f} Mbit/s, {ratio:.2f}x")
+
+    for port, rate in (("a0", 40), ("a1", 10)):
+        shape = f"tc qdisc add dev {port} root tbf rate {rate}mbit burst 32k limit 8m"
+        subprocess.run(shape.split(), check=True)
+    fuse = "rxe_a0,rxe_a1;rxe_b0,rxe_b1"
+    fused = mbit_per_s(weft, "rxe_a0+rxe_a1 rxe_b0+rxe_b1", 8, WEFT_FUSE=fuse)
+    print(f"Ports shaped to 40 and 10 Mbit/s, fused: {fused:.1f} Mbit/s, {fused / 50:.0%} of both")
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 4 or sys.argv[1] not in ("cost", "guest"):
+        sys.exit(__doc__)
+    (compare_cost if sys.argv[1] == "cost" else compare_in_guest)(*sys.argv[2:])

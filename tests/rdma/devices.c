@@ -1,0 +1,297 @@
+/* Speeds, names, PCI paths and fusion. */
+#include "tests/rdma/simulated.h"
+
+Test(devices, every_width_and_rate_has_its_speed)
+{
+	static const int widths[][2] = { { 1, 1 }, { 16, 2 }, { 2, 4 }, { 4, 8 }, { 8, 12 } };
+	static const int rates[][2] = {
+		{ 1, 2500 },   { 2, 5000 },   { 4, 10000 },  { 8, 10000 },
+		{ 16, 14000 }, { 32, 25000 }, { 64, 50000 }, { 128, 100000 }
+	};
+	char name[16];
+
+	for (int i = 0; i < 40; i++) {
+		struct ibv_port_attr *port;
+
+		snprintf(name, sizeof(name), "d%d", i);
+		port = &sim_add_device(name, INFINIBAND, 1)->ports[0].attr;
+		port->active_width = (uint8_t)widths[i / 8][0];
+		port->active_speed = (uint8_t)rates[i % 8][0];
+	}
+	/* Verbs reports XDR as NDR. */
+	sim_add_device("xdr", INFINIBAND, 1)->ports[0].attr.active_speed = 128;
+	sim_write("sys/class/infiniband/xdr/ports/1/rate", "800 Gb/sec (4X XDR)");
+	sim_add_device("sdr", INFINIBAND, 1);
+	sim_write("sys/class/infiniband/sdr/ports/1/rate", "2.5 Gb/sec (1X SDR)");
+	for (int i = 0; i < 40; i++) {
+		snprintf(name, sizeof(name), "d%d", i);
+		MUST(props_of(newest_net(), name).speed == widths[i / 8][1] * rates[i % 8][1]);
+	}
+	cr_assert_eq(props_of(newest_net(), "xdr").speed, 800000);
+	cr_assert_eq(props_of(newest_net(), "sdr").speed, 2500);
+}
+
+Test(devices, order_and_names_do_not_depend_on_probing)
+{
+	static const char *const expected[] = { "mlx4_0:2", "mlx5_2", "mlx5_10" };
+
+	sim_add_device("mlx5_10", ROCE, 1);
+	sim_add_device("mlx4_0", ROCE, 2)->ports[0].attr.state = IBV_PORT_DOWN;
+	sim_add_device("mlx5_2", ROCE, 1);
+	sim_add_device("mlx5_3", INFINIBAND, 1)->ports[0].attr.state = IBV_PORT_INIT;
+	cr_assert_eq(net_devices(newest_net()), 3);
+	for (int i = 0; i < 3; i++)
+		cr_assert_eq(net_device_named(newest_net(), expected[i]), i);
+	cr_assert_eq(capture_count(WEFT_INFO, "mlx4_0:1: the port is down"), 1);
+	cr_assert_eq(capture_count(WEFT_INFO, "mlx5_3: the link is up but no subnet manager"), 1);
+}
+
+static void add_bond(const char *name, const char *interface, const char *speed)
+{
+	char path[128];
+
+	sim_add_device(name, ROCE, 1);
+	snprintf(path, sizeof(path), "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs/1", name);
+	sim_write(path, interface);
+	snprintf(path, sizeof(path), "sys/class/net/%.5s/bonding/slaves", interface);
+	sim_write(path, "eth0 eth1");
+	snprintf(path, sizeof(path), "sys/class/net/%.5s/speed", interface);
+	sim_write(path, speed);
+}
+
+static void check_even_lanes(const char *from, const char *to, int count)
+{
+	struct lanes lanes;
+	struct pair pair;
+
+	connect_named(&pair, newest_net(), from, to, 4 * MIB);
+	transfer(&pair, 3 * MIB, 1);
+	pair_close(&pair);
+	lanes = closed_lanes(false);
+	cr_assert_eq(lanes.count, 1 + count);
+	for (int i = 1; i <= count; i++)
+		cr_assert_eq(lanes.lane[i].bytes, 3 * MIB / (size_t)count);
+}
+
+Test(devices, a_bond_has_its_total_speed_and_a_lane_per_member)
+{
+	add_bond("lacp", "bond0.100", "200000");
+	add_bond("backup", "bond1", "100000");
+	cr_assert_eq(props_of(newest_net(), "lacp").speed, 200000);
+	cr_assert_eq(props_of(newest_net(), "backup").speed, 100000);
+	check_even_lanes("lacp", "backup", 2);
+	check_even_lanes("backup", "lacp", 1);
+}
+
+Test(devices, more_queue_pairs_can_be_asked_for)
+{
+	setenv("NCCL_IB_QPS_PER_CONNECTION", "3", 1);
+	check_even_lanes("sim0", "sim1", 3);
+}
+
+Test(devices, but_at_most_sixteen)
+{
+	setenv("NCCL_IB_QPS_PER_CONNECTION", "128", 1);
+	setenv("WEFT_FUSE", "sim0,sim1", 1);
+	check_even_lanes("sim0+sim1", "sim2", 16);
+}
+
+static void add_functions(void)
+{
+	plug(sim_add_device("pf0", ROCE, 1), "0000:3b:00.0")->guid = 7;
+	plug(sim_add_device("pf1", ROCE, 1), "0000:3b:00.1")->guid = 7;
+	plug(sim_add_device("vf", ROCE, 1), "0000:3c:02.5");
+	sim_link("sys/devices/pci0000:00/0000:3c:02.5/physfn",
+		 "sys/devices/pci0000:00/0000:3b:00.1");
+	plug(sim_add_device("guest_vf", ROCE, 1), "0000:3b:04.2");
+	plug(sim_add_device("lone", ROCE, 1), "0000:5e:01.3");
+}
+
+static const char *address_of(const char *name)
+{
+	return basename(props_of(newest_net(), name).pci_path);
+}
+
+Test(devices, functions_are_shown_at_their_cards_address_as_separate_ports)
+{
+	add_functions();
+	cr_assert_str_eq(address_of("pf1"), "0000:3b:00.0");
+	cr_assert_str_eq(address_of("vf"), "0000:3b:00.0");
+	cr_assert_str_eq(address_of("guest_vf"), "0000:3b:00.0");
+	cr_assert_str_eq(address_of("lone"), "0000:5e:01.3");
+	cr_assert_eq(props_of(newest_net(), "pf0").guid, props_of(newest_net(), "pf1").guid);
+	cr_assert_neq(props_of(newest_net(), "pf0").port, props_of(newest_net(), "pf1").port);
+}
+
+Test(devices, unless_nccl_ib_merge_vfs_is_off)
+{
+	setenv("NCCL_IB_MERGE_VFS", "0", 1);
+	add_functions();
+	cr_assert_str_eq(address_of("pf1"), "0000:3b:00.0");
+	cr_assert_str_eq(address_of("vf"), "0000:3c:02.5");
+}
+
+static int make_vdevice(const struct net *net, int *index, int count, int first, int second)
+{
+	int vprops[9] = { count, first, second };
+
+	return NET_CALL(net, MAKE_VDEVICE, int *, int *)(index, vprops);
+}
+
+/* Both named ports carry half of a large message. */
+static void check_halves(struct net *net, int from, int to, bool sender, const char *a,
+			 const char *b)
+{
+	struct lanes lanes;
+	struct pair pair;
+
+	pair_open_on(&pair, net, from, to, MIB);
+	transfer(&pair, MIB, 1);
+	pair_close(&pair);
+	lanes = closed_lanes(sender);
+	MUST(bytes_by(&lanes, a) == MIB / 2 && bytes_by(&lanes, b) == MIB / 2);
+}
+
+static void check_cards(struct net *net)
+{
+	int fused = net_device_named(net, "pf0+pf1");
+
+	MUST(net_devices(net) == (net->version < 9 ? 4 : 5) && (fused >= 0) == (net->version < 9));
+	if (fused < 0)
+		return;
+	MUST(props_of(net, "pf0+pf1").speed == 200000);
+	check_halves(net, fused, net_device_named(net, "lone"), true, "ib/pf0", "ib/pf1");
+}
+
+Test(fusion, before_v9_the_ports_of_a_card_come_fused)
+{
+	add_functions();
+	run_versions(ABI_OLDEST, check_cards);
+}
+
+static void check_unfused(struct net *net)
+{
+	int index;
+
+	MUST(net_devices(net) == 5);
+	MUST(net->version < 9 || make_vdevice(net, &index, 2, 2, 3) == INVALID_USAGE);
+	MUST(!capture_count(WEFT_WARN, ""));
+}
+
+Test(fusion, nccl_ib_merge_nics_turns_it_off)
+{
+	setenv("NCCL_IB_MERGE_NICS", "0", 1);
+	add_functions();
+	run_versions(ABI_OLDEST, check_unfused);
+}
+
+EACH_VERSION_FROM(9, fusion, nccl_can_ask_for_it)
+{
+	struct props props;
+	int pair, single;
+
+	MUST(net_devices(net) == 4);
+	MUST(make_vdevice(net, &pair, 2, 3, 1) == OK && pair == 4);
+	MUST(make_vdevice(net, &single, 1, 0, 0) == OK && single == 5 && net_devices(net) == 6);
+	props = props_of(net, "sim3+sim1");
+	MUST(props.speed == 200000 && props.member_count == 2 && props.members[0] == 3 &&
+	     props.members[1] == 1);
+	MUST(net_device_named(net, "sim0+") == single && props_of(net, "sim0+").members[0] == 0);
+	check_halves(net, pair, single, true, "ib/sim3", "ib/sim1");
+	check_halves(net, single, pair, false, "ib/sim3", "ib/sim1");
+	MUST(make_vdevice(net, &pair, 2, 1, 1) == INVALID_USAGE);
+	MUST(make_vdevice(net, &pair, 2, 1, 4) == INVALID_ARGUMENT);
+	MUST(make_vdevice(net, &pair, 0, 1, 2) == INVALID_ARGUMENT);
+	MUST(make_vdevice(net, &pair, net->version == 12 ? 9 : 5, 1, 2) == INVALID_ARGUMENT);
+}
+
+Test(fusion, its_devices_are_counted_until_no_communicator_is_left)
+{
+	struct net first = { 0 }, second = { 0 };
+	struct props props;
+	int index;
+
+	MUST(net_init(&first, 11) == OK && net_init(&second, 11) == OK);
+	MUST(make_vdevice(&first, &index, 2, 0, 1) == OK);
+	MUST(net_finalize(&first) == OK && net_devices(&second) == 5);
+	MUST(net_finalize(&second) == OK && net_init(&first, 11) == OK && net_devices(&first) == 4);
+	/* An NCCL that kept the plugin loaded still remembers the number. */
+	cr_assert(net_properties(&first, index, &props) == OK && !strcmp(props.name, "sim0+sim1"));
+}
+
+static void check_named_groups(struct net *net)
+{
+	MUST(net_devices(net) == 2 && net_device_named(net, "sim3+sim0") == 0);
+	MUST(net->version < 9 || props_of(net, "sim1+sim2").members[0] == 1);
+	check_halves(net, 0, 1, true, "ib/sim0", "ib/sim3");
+	check_halves(net, 0, 1, false, "ib/sim1", "ib/sim2");
+}
+
+Test(fusion, weft_fuse_replaces_the_named_devices_under_every_version)
+{
+	setenv("WEFT_FUSE", " sim3, SIM0 ; sim1,sim2, ;\r", 1);
+	run_versions(ABI_OLDEST, check_named_groups);
+}
+
+Test(fusion, a_bad_group_is_left_unfused_with_the_reason)
+{
+	setenv("WEFT_FUSE", "a,nosuch;a,b;a,a;a,c", 1);
+	sim_add_device("a", ROCE, 1);
+	sim_add_device("b", INFINIBAND, 1);
+	sim_add_device("c", ROCE, 1);
+	cr_assert_eq(net_devices(newest_net()), 2);
+	cr_assert_eq(net_device_named(newest_net(), "a+c"), 0);
+	cr_assert_eq(
+		capture_count(
+			WEFT_WARN,
+			"nosuch: there is no such device. Write groups like a,b;c,d from: a b c"),
+		1);
+	cr_assert_eq(capture_count(WEFT_WARN, "cannot be mixed"), 1);
+	cr_assert_eq(capture_count(WEFT_WARN, "named twice"), 1);
+}
+
+static void add_on_network(const char *name, int network)
+{
+	struct sim_device *device = sim_add_device(name, ROCE, 1);
+	char address[32];
+
+	snprintf(address, sizeof(address), "10.%d.0.%d", network, sim_fabric()->device_count);
+	sim_set_gid(device, 1, address, 2);
+	device->ports[0].network = network;
+}
+
+Test(fusion, rails_are_paired_by_subnet_whatever_their_order_and_number)
+{
+	static const int networks[] = { 1, 2, 2, 1, 2 };
+	struct lanes lanes;
+	struct pair pair;
+
+	setenv("WEFT_FUSE", "a,b;c,d", 1);
+	for (int i = 0; i < 5; i++)
+		add_on_network((char[]){ (char)('a' + i), '\0' }, networks[i]);
+	check_halves(newest_net(), 0, 1, false, "ib/c", "ib/d");
+	for (int fused_sends = 0; fused_sends < 2; fused_sends++) {
+		pair_open_on(&pair, newest_net(), fused_sends ? 0 : 2, fused_sends ? 2 : 0, MIB);
+		transfer(&pair, MIB, 1);
+		pair_close(&pair);
+		lanes = closed_lanes(fused_sends);
+		cr_assert_eq(bytes_by(&lanes, "ib/b"), MIB);
+	}
+}
+
+Test(fusion, stripes_are_cut_at_whole_lines_and_small_messages_not_at_all)
+{
+	struct lanes lanes;
+	struct pair pair;
+
+	setenv("WEFT_FUSE", "sim0,sim1,sim2", 1);
+	pair_open_on(&pair, newest_net(), 0, 1, MIB);
+	transfer(&pair, 1000001, 1);
+	pair_close(&pair);
+	lanes = closed_lanes(true);
+	cr_assert(lanes.lane[1].bytes == 333440 && lanes.lane[2].bytes == 333440);
+	pair_open_on(&pair, newest_net(), 0, 1, MIB);
+	transfer(&pair, 200000, 1);
+	pair_close(&pair);
+	cr_assert_eq(closed_lanes(true).lane[1].bytes, 200000);
+}

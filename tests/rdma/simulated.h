@@ -1,0 +1,66 @@
+/* What the tests on the simulated adapter share. */
+#ifndef WEFT_TESTS_SIMULATED_H
+#define WEFT_TESTS_SIMULATED_H
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/sim/sim.h"
+#include "tests/support/traffic.h"
+
+#define ROCE false
+#define INFINIBAND true
+
+/* The one connected queue pair of a device. */
+static inline const struct sim_qp *qp_of(const struct sim_device *device)
+{
+	const struct sim_qp *found = NULL;
+
+	sim_lock();
+	for (const struct sim_qp *qp = sim_fabric()->qps; qp < sim_fabric()->qps + SIM_QPS; qp++)
+		if (qp->number && &sim_fabric()->devices[qp->device] == device &&
+		    qp->attr.qp_state == IBV_QPS_RTS)
+			found = qp;
+	sim_unlock();
+	MUST(found);
+	return found;
+}
+
+static inline void connect_named(struct pair *pair, struct net *net, const char *from,
+				 const char *to, size_t bytes)
+{
+	pair_open_on(pair, net, net_device_named(net, from), net_device_named(net, to), bytes);
+}
+
+/* The error of a connection that must fail. */
+static inline int failure_between(const char *from, const char *to)
+{
+	struct net *net = newest_net();
+	char handle[HANDLE_BYTES];
+	struct pair pair;
+	void *listen_comm;
+
+	MUST(net_listen(net, net_device_named(net, to), handle, &listen_comm) == OK);
+	return pair_try(&pair, net, net_device_named(net, from), handle, listen_comm, 4096);
+}
+
+static inline struct props props_of(const struct net *net, const char *name)
+{
+	struct props props;
+
+	MUST(net_properties(net, net_device_named(net, name), &props) == OK);
+	return props;
+}
+
+/* Put a device on the PCI bus; returns it. */
+static inline struct sim_device *plug(struct sim_device *device, const char *address)
+{
+	char link[128], target[128];
+
+	snprintf(link, sizeof(link), "sys/class/infiniband/%s/device", device->name);
+	snprintf(target, sizeof(target), "sys/devices/pci0000:00/%s", address);
+	sim_link(link, target);
+	return device;
+}
+
+#endif

@@ -1,0 +1,19 @@
+# In a folder of its own, so that only a test that asks for it finds it. It is never installed.
+add_library(sim-verbs SHARED fabric.c objects.c queues.c)
+set_target_properties(sim-verbs PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1
+  C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+target_include_directories(sim-verbs PUBLIC ${VERBS_INCLUDE_DIRS})
+target_link_libraries(sim-verbs PRIVATE Threads::Threads)
+target_link_options(sim-verbs PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/verbs.map)
+
+# NCCL opens this name first.
+add_custom_command(TARGET sim-verbs POST_BUILD WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/sim
+  COMMAND ${CMAKE_COMMAND} -E create_symlink libibverbs.so.1 libibverbs.so)
+
+# Stand-ins for the GPU runtimes' export calls, under the file names that gdr/ looks for.
+foreach(runtime cuda hsa-runtime64 amdhip64)
+  add_library(sim-${runtime} MODULE runtime.c)
+  set_target_properties(sim-${runtime} PROPERTIES OUTPUT_NAME ${runtime} SUFFIX .so.9
+    C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+  add_dependencies(sim-verbs sim-${runtime})
+endforeach()

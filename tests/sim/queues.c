@@ -1,0 +1,325 @@
+/* The data path of verbs: work requests, their execution, and completions. */
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "tests/sim/private.h"
+
+#define NOT_YET (-1) /* the responder has no receive posted */
+
+static struct sim_device *device_of(const struct sim_qp *qp)
+{
+	return &sim_fabric()->devices[qp->device];
+}
+
+static const struct sim_port *port_of(const struct sim_qp *qp)
+{
+	return &device_of(qp)->ports[qp->attr.port_num - 1];
+}
+
+static void complete(struct sim_qp *qp, int cq_index, struct ibv_wc wc, uint32_t frees)
+{
+	struct sim_cq *cq = &sim_fabric()->cqs[cq_index];
+
+	RULE(cq->head - cq->tail < cq->size, "a completion queue overran");
+	wc.qp_num = qp->number;
+	cq->entries[cq->head++ % SIM_CQ_DEPTH] = (struct sim_cqe){ wc, frees };
+	device_of(qp)->counts.completions++;
+}
+
+/* Only the id and the status of a failed completion mean anything. */
+static void finish_send(struct sim_qp *qp, enum ibv_wc_status status)
+{
+	const struct sim_wr *wr = &qp->sends[qp->executed++ % SIM_DEPTH];
+	struct ibv_wc wc = { .wr_id = wr->id, .status = status, .opcode = 0x7f };
+
+	if (!status)
+		wc.opcode = wr->opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE;
+	if (status || wr->signalled)
+		complete(qp, qp->send_cq, wc, qp->executed);
+	sim_fabric()->busy_qps -= qp->executed == qp->posted;
+}
+
+void flush_queues(struct sim_qp *qp)
+{
+	qp->attr.qp_state = IBV_QPS_ERR;
+	while (qp->executed != qp->posted)
+		finish_send(qp, IBV_WC_WR_FLUSH_ERR);
+	while (qp->recvs_used != qp->recvs_posted)
+		complete(qp, qp->recv_cq,
+			 (struct ibv_wc){ .wr_id = qp->recvs[qp->recvs_used++ % SIM_DEPTH],
+					  .status = IBV_WC_WR_FLUSH_ERR },
+			 0);
+}
+
+static bool is_aimed_at(const struct sim_qp *from, const struct sim_qp *to)
+{
+	const struct ibv_ah_attr *route = &from->attr.ah_attr;
+	const struct sim_gid *source = &port_of(from)->gids[route->grh.sgid_index];
+	const struct sim_gid *target = &port_of(to)->gids[to->attr.ah_attr.grh.sgid_index];
+
+	if (from->attr.dest_qp_num != to->number || port_of(from)->attr.state != IBV_PORT_ACTIVE)
+		return false;
+	if (port_of(from)->attr.lid)
+		return route->dlid == port_of(to)->attr.lid;
+	return target->state == SIM_PRESENT && source->type == target->type &&
+	       IN6_IS_ADDR_V4MAPPED(source->gid.raw) == IN6_IS_ADDR_V4MAPPED(target->gid.raw) &&
+	       !memcmp(&route->grh.dgid, &target->gid, sizeof(target->gid));
+}
+
+/* The queue pair that would answer qp's packets, or NULL. */
+static struct sim_qp *responder(const struct sim_qp *qp)
+{
+	struct sim_qp *peer = &sim_fabric()->qps[qp->attr.dest_qp_num % SIM_QPS];
+
+	if (!peer->number ||
+	    (peer->attr.qp_state != IBV_QPS_RTR && peer->attr.qp_state != IBV_QPS_RTS) ||
+	    !is_aimed_at(qp, peer) || !is_aimed_at(peer, qp) ||
+	    port_of(qp)->network != port_of(peer)->network)
+		return NULL;
+	RULE(peer->attr.rq_psn == qp->attr.sq_psn, "the ends disagree on the sequence number");
+	RULE(peer->attr.path_mtu == qp->attr.path_mtu, "the ends disagree on the MTU");
+	RULE(peer->ece_set == qp->ece_set && (!qp->ece_set || peer->ece_options == qp->ece_options),
+	     "the ends disagree on ECE");
+	return peer;
+}
+
+/* Where the range is in its process, or NULL if the key does not allow the access. */
+static char *translate(const struct sim_qp *qp, uint32_t key, uint64_t addr, uint32_t len,
+		       unsigned access)
+{
+	const struct sim_mr *mr = &sim_fabric()->mrs[key % SIM_MRS];
+
+	if (!key || mr->key != key || mr->pid != qp->pid || mr->pd != qp->pd ||
+	    (mr->access & access) != access || addr < mr->iova || len > mr->len ||
+	    addr - mr->iova > mr->len - len)
+		return NULL;
+	return mr->memory + (addr - mr->iova);
+}
+
+/* Move the last `len` of the bytes that are not yet placed. Called in the requester's process. */
+static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr, uint32_t len)
+{
+	bool read = wr->opcode == IBV_WR_RDMA_READ;
+	unsigned access = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	uint32_t all = wr->sge.length, at = all - wr->placed - len;
+	char *local = wr->is_inline ? wr->bytes
+				    : translate(qp, wr->sge.lkey, wr->sge.addr, all,
+						read ? IBV_ACCESS_LOCAL_WRITE : 0);
+	char *remote = translate(peer, wr->rkey, wr->remote_addr, all, access);
+
+	if (!len)
+		return IBV_WC_SUCCESS;
+	if (!local)
+		return IBV_WC_LOC_PROT_ERR;
+	if (!remote || !(peer->attr.qp_access_flags & access))
+		return IBV_WC_REM_ACCESS_ERR;
+	RULE(!read || (qp->attr.max_rd_atomic && peer->attr.max_dest_rd_atomic),
+	     "a read has no resources");
+	if ((read ? process_vm_readv
+		  : process_vm_writev)(peer->pid, &(struct iovec){ local + at, len }, 1,
+				       &(struct iovec){ remote + at, len }, 1, 0) != len)
+		return IBV_WC_RETRY_EXC_ERR; /* the process has died */
+	wr->placed += len;
+	device_of(qp)->counts.bytes += len;
+	return IBV_WC_SUCCESS;
+}
+
+/* Place up to `most` more bytes of a work request. Returns a status, or NOT_YET. */
+static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t most)
+{
+	struct sim_qp *peer = responder(qp);
+	int injected = (int)device_of(qp)->fail_next;
+
+	device_of(qp)->fail_next = IBV_WC_SUCCESS;
+	if (injected || !peer)
+		return injected ? injected : IBV_WC_RETRY_EXC_ERR;
+	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && peer->recvs_used == peer->recvs_posted)
+		return qp->attr.rnr_retry == 7 ? NOT_YET : IBV_WC_RNR_RETRY_EXC_ERR;
+	return move(qp, peer, wr, WEFT_MIN(most, wr->sge.length - wr->placed));
+}
+
+/* Work on the oldest request, and complete it if it has landed. Returns whether to go on. */
+static bool advance(struct sim_qp *qp, uint32_t most)
+{
+	struct sim_wr *wr = &qp->sends[qp->executed % SIM_DEPTH];
+	int status = execute(qp, wr, most);
+	struct sim_qp *peer = responder(qp);
+
+	if (status == NOT_YET || (!status && wr->placed < wr->sge.length))
+		return false;
+	if (!status && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
+		complete(peer, peer->recv_cq,
+			 (struct ibv_wc){ .wr_id = peer->recvs[peer->recvs_used++ % SIM_DEPTH],
+					  .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
+					  .byte_len = wr->sge.length,
+					  .imm_data = wr->imm,
+					  .wc_flags = IBV_WC_WITH_IMM },
+			 0);
+	finish_send(qp, (enum ibv_wc_status)status);
+	if (status)
+		flush_queues(qp);
+	return qp->executed != qp->posted;
+}
+
+static void run(struct sim_qp *qp)
+{
+	if (!device_of(qp)->scatter && qp->executed != qp->posted)
+		while (advance(qp, UINT32_MAX))
+			;
+}
+
+/* Short writes are torn every 8 bytes. A later write may land first, but completes in its turn. */
+static void scatter(struct sim_qp *qp, unsigned *random)
+{
+	uint32_t ahead = (uint32_t)rand_r(random) % WEFT_MIN(qp->posted - qp->executed, 4);
+	struct sim_wr *wr = &qp->sends[(qp->executed + ahead) % SIM_DEPTH];
+	uint32_t step = wr->sge.length <= 128 ? 8 : wr->sge.length / 4;
+	const struct sim_qp *peer = responder(qp);
+
+	if (!ahead)
+		advance(qp, step);
+	else if (peer && wr->placed < wr->sge.length &&
+		 !move(qp, peer, wr, WEFT_MIN(step, wr->sge.length - wr->placed)))
+		device_of(qp)->counts.reordered++;
+}
+
+static void *keep_scattering(void *arg)
+{
+	pid_t self = getpid();
+	unsigned random = 1;
+
+	for (;;) {
+		bool any = false;
+
+		if (sim_fabric()->busy_qps) {
+			sim_lock();
+			for (struct sim_qp *qp = sim_fabric()->qps;
+			     qp < sim_fabric()->qps + SIM_QPS; qp++) {
+				if (!qp->number || qp->pid != self || qp->executed == qp->posted ||
+				    !device_of(qp)->scatter)
+					continue;
+				any = true;
+				if (rand_r(&random) % 2)
+					scatter(qp, &random);
+			}
+			sim_unlock();
+		}
+		if (any)
+			sched_yield();
+		else
+			usleep(50);
+	}
+	return arg;
+}
+
+static void start_thread(void)
+{
+	pthread_t thread;
+
+	RULE(!pthread_create(&thread, NULL, keep_scattering, NULL) && !pthread_detach(thread),
+	     "cannot start a thread");
+}
+
+void start_scattering(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, start_thread);
+}
+
+static void enqueue(struct sim_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct sim_wr *queued = &qp->sends[qp->posted % SIM_DEPTH];
+	const void *source;
+
+	RULE(qp->posted - qp->freed < qp->cap.max_send_wr, "a send queue overflowed");
+	RULE(wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
+		     wr->opcode == IBV_WR_RDMA_READ,
+	     "that operation is not simulated");
+	RULE(!wr->num_sge || (wr->num_sge == 1 && wr->sg_list->length),
+	     "an entry is empty, or there are too many");
+	*queued = (struct sim_wr){ .id = wr->wr_id,
+				   .remote_addr = wr->wr.rdma.remote_addr,
+				   .opcode = wr->opcode,
+				   .rkey = wr->wr.rdma.rkey,
+				   .imm = wr->imm_data,
+				   .signalled = wr->send_flags & IBV_SEND_SIGNALED,
+				   .is_inline = wr->send_flags & IBV_SEND_INLINE };
+	if (wr->num_sge)
+		queued->sge = *wr->sg_list;
+	RULE(queued->sge.length <= port_of(qp)->attr.max_msg_sz,
+	     "a message is too long for the port");
+	if (queued->is_inline && wr->num_sge) {
+		RULE(queued->sge.length <= qp->cap.max_inline_data, "inline data is too long");
+		memcpy(&source, &queued->sge.addr, sizeof(source));
+		memcpy(queued->bytes, source, queued->sge.length);
+	}
+	sim_fabric()->busy_qps += qp->posted++ == qp->executed;
+	device_of(qp)->counts.work_requests++;
+	device_of(qp)->counts.plain_writes += wr->opcode == IBV_WR_RDMA_WRITE;
+	device_of(qp)->counts.reads += wr->opcode == IBV_WR_RDMA_READ;
+}
+
+int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
+{
+	struct sim_qp *shared = shared_qp(qp);
+
+	(void)bad;
+	sim_lock();
+	RULE(shared->attr.qp_state == IBV_QPS_RTS || shared->attr.qp_state == IBV_QPS_ERR,
+	     "a send was posted before RTS");
+	device_of(shared)->counts.doorbells++;
+	for (; wr; wr = wr->next)
+		enqueue(shared, wr);
+	if (shared->attr.qp_state == IBV_QPS_ERR)
+		flush_queues(shared);
+	run(shared);
+	sim_unlock();
+	return 0;
+}
+
+int simulate_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
+{
+	struct sim_qp *shared = shared_qp(qp);
+
+	(void)bad;
+	sim_lock();
+	RULE(shared->attr.qp_state != IBV_QPS_RESET, "a receive was posted before INIT");
+	device_of(shared)->counts.doorbells++;
+	for (; wr; wr = wr->next) {
+		RULE(shared->recvs_posted - shared->recvs_used < shared->cap.max_recv_wr,
+		     "a receive queue overflowed");
+		shared->recvs[shared->recvs_posted++ % SIM_DEPTH] = wr->wr_id;
+		device_of(shared)->counts.work_requests++;
+	}
+	if (shared->attr.qp_state == IBV_QPS_ERR)
+		flush_queues(shared);
+	sim_unlock();
+	return 0;
+}
+
+int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs)
+{
+	struct sim_fabric *fabric = sim_fabric();
+	struct sim_cq *shared = &fabric->cqs[cq->handle];
+	int count = 0;
+
+	sim_lock();
+	/* What waited for a receive is tried again when its sender looks. */
+	for (struct sim_qp *qp = fabric->qps; fabric->busy_qps && qp < fabric->qps + SIM_QPS; qp++)
+		if (qp->number && qp->send_cq == (int)cq->handle)
+			run(qp);
+	for (; count < most && shared->tail != shared->head; count++) {
+		const struct sim_cqe *entry = &shared->entries[shared->tail++ % SIM_CQ_DEPTH];
+		struct sim_qp *qp = &fabric->qps[entry->wc.qp_num % SIM_QPS];
+
+		wcs[count] = entry->wc;
+		if (entry->frees && qp->number == entry->wc.qp_num)
+			qp->freed = entry->frees;
+	}
+	sim_unlock();
+	return count;
+}
