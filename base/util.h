@@ -17,6 +17,9 @@
 
 #define weft_unlikely(cond) __builtin_expect(!!(cond), 0)
 #define WEFT_COLD __attribute__((cold))
+/* For the rarer half of a hot function, so that the common half saves fewer registers. */
+#define WEFT_APART __attribute__((noinline))
+#define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_EXPORT __attribute__((visibility("default")))
 #define WEFT_PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))
 

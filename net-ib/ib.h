@@ -116,7 +116,8 @@ static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_lane *lane)
 	return WEFT_OWNER(lane, struct weft_ib_lane, lane);
 }
 
-extern const struct weft_transport weft_ib_transport, weft_ib_flusher;
+extern const struct weft_transport weft_ib_transport, weft_ib_sender, weft_ib_receiver,
+	weft_ib_flusher;
 
 /* survey.c */
 void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey);

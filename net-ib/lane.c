@@ -34,7 +34,8 @@ static uint32_t count_launch(struct weft_lane *lane)
  * Adapters route only plain writes adaptively. So the data goes as one, and a second write, of its
  * length, brings the immediate; a queue pair completes that only when all before it has landed.
  */
-static int put_apart(struct weft_ib_lane *ib, const struct weft_piece *piece, uint32_t number)
+WEFT_APART static int put_apart(struct weft_ib_lane *ib, const struct weft_piece *piece,
+				uint32_t number)
 {
 	size_t entry = number % WEFT_COUNT(ib->mailbox->lengths);
 	struct ibv_sge sge = { (uintptr_t)piece->data, piece->len, piece->lkey };
@@ -107,7 +108,7 @@ static uint64_t seal_of(const uint64_t *words, uint64_t number)
 }
 
 /* Write count cells that do not wrap. */
-static int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned count)
+static inline int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned count)
 {
 	size_t first = ib->cells % WEFT_IB_CELLS;
 	struct weft_ib_cell *cell = &ib->mailbox->notes[first];
@@ -130,27 +131,32 @@ static int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned coun
 	return post(ib, wr);
 }
 
-/* Only a receiver tells. The adapter acknowledges by itself. */
-static int ib_tell(struct weft_lane *lane, const void *notes, unsigned count)
+WEFT_APART static int write_group(struct weft_ib_lane *ib, const char *notes, unsigned count)
 {
-	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
-	const char *next = notes;
 	int err = 0;
 
-	if (weft_unlikely(ib->notes_posted - ib->notes_retired > WEFT_IB_NOTE_DEPTH - 2))
-		return -EAGAIN;
 	while (count && !err) {
 		unsigned run =
 			WEFT_MIN(count, WEFT_IB_CELLS - (unsigned)(ib->cells % WEFT_IB_CELLS));
 
-		err = write_cells(ib, next, run);
-		next += (size_t)run * WEFT_NOTE_BYTES;
+		err = write_cells(ib, notes, run);
+		notes += (size_t)run * WEFT_NOTE_BYTES;
 		count -= run;
 	}
 	return err;
 }
 
-static void read_mailbox(struct weft_ib_lane *ib)
+/* Only a receiver tells. The adapter acknowledges by itself. */
+static int ib_tell(struct weft_lane *lane, const void *notes, unsigned count)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+
+	if (weft_unlikely(ib->notes_posted - ib->notes_retired > WEFT_IB_NOTE_DEPTH - 2))
+		return -EAGAIN;
+	return count == 1 ? write_cells(ib, notes, 1) : write_group(ib, notes, count);
+}
+
+static inline void read_mailbox(struct weft_ib_lane *ib)
 {
 	for (;;) {
 		const volatile struct weft_ib_cell *cell =
@@ -177,7 +183,7 @@ static void read_mailbox(struct weft_ib_lane *ib)
 	}
 }
 
-int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
+WEFT_APART int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 {
 	struct ibv_recv_wr chain[RECV_BATCH], *bad;
 	int err = 0;
@@ -191,8 +197,9 @@ int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 	return err ? weft_ib_call_failed(ib, "post receives", err) : 0;
 }
 
-static void land(struct weft_ib_lane *ib, const struct ibv_wc *wc, uint32_t number)
+static inline void land(struct weft_ib_lane *ib, const struct ibv_wc *wc)
 {
+	uint32_t number = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
 	struct weft_label label = { .ticket = be32toh(wc->imm_data) };
 	uint32_t len = wc->byte_len;
 	int err;
@@ -202,47 +209,79 @@ static void land(struct weft_ib_lane *ib, const struct ibv_wc *wc, uint32_t numb
 		len = ib->mailbox->lengths[number % WEFT_COUNT(ib->mailbox->lengths)];
 	}
 	ib->recvs_spent++;
+	atomic_store_explicit(&ib->lane.delivered, number + 1, memory_order_relaxed);
 	err = ib->lane.upcalls->landed(&ib->lane, &label, len);
 	if (weft_unlikely(err))
 		weft_ib_failed(ib, -err, "a piece does not fit its message");
 }
 
-int weft_ib_reap(struct weft_ib_lane *ib)
+static inline int poll_completions(struct weft_ib_lane *ib, struct ibv_wc *wcs)
 {
-	uint32_t delivered = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
-	struct ibv_wc wcs[REAP_BATCH];
 	int count = ibv_poll_cq(ib->cq, REAP_BATCH, wcs);
 
 	if (weft_unlikely(count < 0))
 		weft_ib_call_failed(ib, "poll a completion queue", EIO);
-	for (const struct ibv_wc *wc = wcs; wc < wcs + WEFT_MAX(count, 0); wc++) {
-		if (weft_unlikely(wc->status != IBV_WC_SUCCESS)) {
-			weft_ib_completion_failed(ib, wc);
-		} else if (ib->sender) {
-			delivered++;
-		} else if (wc->wr_id != RECV_ID) {
-			ib->notes_retired = (uint32_t)wc->wr_id;
-		} else {
-			land(ib, wc, delivered++);
-		}
-	}
-	atomic_store_explicit(&ib->lane.delivered, delivered, memory_order_relaxed);
 	return count;
 }
 
-static int ib_poll(struct weft_lane *lane)
+/* Completions come in order, so if the last is good, all are. */
+WEFT_INLINE int reap_sends(struct weft_ib_lane *ib)
+{
+	uint32_t delivered = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
+	struct ibv_wc wcs[REAP_BATCH];
+	int count = poll_completions(ib, wcs), good = count;
+
+	if (count <= 0)
+		return count;
+	if (weft_unlikely(wcs[count - 1].status != IBV_WC_SUCCESS)) {
+		for (good = 0; wcs[good].status == IBV_WC_SUCCESS;)
+			good++;
+		weft_ib_completion_failed(ib, &wcs[good]);
+	}
+	atomic_store_explicit(&ib->lane.delivered, delivered + (uint32_t)good,
+			      memory_order_relaxed);
+	return count;
+}
+
+WEFT_INLINE int reap_receives(struct weft_ib_lane *ib)
+{
+	struct ibv_wc wcs[REAP_BATCH];
+	int count = poll_completions(ib, wcs);
+
+	for (int i = 0; i < count; i++) {
+		if (weft_unlikely(wcs[i].status != IBV_WC_SUCCESS))
+			weft_ib_completion_failed(ib, &wcs[i]);
+		else if (weft_unlikely(wcs[i].wr_id != RECV_ID))
+			ib->notes_retired = (uint32_t)wcs[i].wr_id;
+		else
+			land(ib, &wcs[i]);
+	}
+	return count;
+}
+
+int weft_ib_reap(struct weft_ib_lane *ib)
+{
+	return ib->sender ? reap_sends(ib) : reap_receives(ib);
+}
+
+static int poll_receiver(struct weft_lane *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 
-	if (ib->sender) {
-		read_mailbox(ib);
-		if (atomic_load_explicit(&lane->launched, memory_order_relaxed) ==
-		    atomic_load_explicit(&lane->delivered, memory_order_relaxed))
-			return ib->err;
-	}
-	weft_ib_reap(ib);
-	if (ib->recvs_spent >= RECV_BATCH && !ib->err)
+	reap_receives(ib);
+	if (weft_unlikely(ib->recvs_spent >= RECV_BATCH) && !ib->err)
 		weft_ib_post_recvs(ib, ib->recvs_spent);
+	return ib->err;
+}
+
+static int poll_sender(struct weft_lane *lane)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+
+	read_mailbox(ib);
+	if (atomic_load_explicit(&lane->launched, memory_order_relaxed) !=
+	    atomic_load_explicit(&lane->delivered, memory_order_relaxed))
+		reap_sends(ib);
 	return ib->err;
 }
 
@@ -255,21 +294,15 @@ const struct weft_transport weft_ib_transport = {
 	.unpin = weft_ib_unpin,
 	.open = weft_ib_open,
 	.affinity = weft_ib_affinity,
-	.describe = weft_ib_describe,
-	.connect = weft_ib_connect,
-	.put = ib_put,
-	.tell = ib_tell,
-	.poll = ib_poll,
-	.fence = weft_ib_fence,
-	.close = weft_ib_close,
 };
 
-const struct weft_transport weft_ib_flusher = {
-	.name = "ib",
-	.put = flusher_put,
-	.poll = ib_poll,
-	.fence = weft_ib_fence,
-	.close = weft_ib_close,
-};
+/* Each kind of lane has only the operations that it is asked for. */
+#define LANE                                                                                       \
+	.name = "ib", .describe = weft_ib_describe, .connect = weft_ib_connect,                    \
+	.fence = weft_ib_fence, .close = weft_ib_close
+
+const struct weft_transport weft_ib_sender = { LANE, .put = ib_put, .poll = poll_sender };
+const struct weft_transport weft_ib_receiver = { LANE, .tell = ib_tell, .poll = poll_receiver };
+const struct weft_transport weft_ib_flusher = { LANE, .put = flusher_put, .poll = poll_sender };
 
 WEFT_MODULE(&weft_ib_transport);

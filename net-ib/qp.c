@@ -141,7 +141,9 @@ int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args, stru
 
 	if (!ib)
 		return weft_fail(ENOMEM, "%s: cannot allocate a lane", rail->name);
-	ib->lane.transport = args->flusher ? &weft_ib_flusher : rail->transport;
+	ib->lane.transport = args->flusher  ? &weft_ib_flusher
+			     : args->sender ? &weft_ib_sender
+					    : &weft_ib_receiver;
 	ib->lane.rail = rail;
 	ib->lane.upcalls = args->upcalls;
 	ib->lane.user = args->user;

@@ -158,7 +158,7 @@ static bool anything_owed(bool ask)
 	LIST_FOREACH(conn, &all, link) {
 		if (!conn->sender)
 			continue;
-		if (pthread_mutex_trylock(&conn->lock)) {
+		if (!weft_lock_try(&conn->lock)) {
 			owed = true;
 			continue;
 		}

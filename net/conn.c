@@ -2,7 +2,6 @@
 #include "net/conn.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/socket.h"
 #include "net/service.h"
@@ -24,30 +23,31 @@ static int heard_tally(struct weft_conn *conn, const struct weft_note *note)
 	return 0;
 }
 
-static int heard(struct weft_lane *lane, const void *bytes)
+WEFT_APART static int heard_on_home(struct weft_conn *conn, const struct weft_note *note)
 {
-	struct weft_path *path = lane->user;
-	struct weft_conn *conn = path->conn;
-	struct weft_note note;
-
-	if (path->threaded)
-		return -EPROTO;
-	memcpy(&note, bytes, sizeof(note));
-	if (note.kind == WEFT_CREDIT && conn->sender)
-		return weft_send_heard_credit(conn, &note);
-	if (path != conn->paths)
-		return -EPROTO;
-	if (note.kind == WEFT_BYE)
-		return weft_conn_heard_bye(conn, &note);
+	if (note->kind == WEFT_BYE)
+		return weft_conn_heard_bye(conn, note);
 	if (conn->sender)
-		return note.kind == WEFT_TALLY ? heard_tally(conn, &note) : -EPROTO;
-	if (note.kind == WEFT_READY)
+		return note->kind == WEFT_TALLY ? heard_tally(conn, note) : -EPROTO;
+	if (note->kind == WEFT_READY)
 		conn->ready = true;
-	else if (note.kind == WEFT_WANT)
+	else if (note->kind == WEFT_WANT)
 		weft_recv_heard_want(conn);
 	else
 		return -EPROTO;
 	return 0;
+}
+
+static int heard(struct weft_lane *lane, const void *note)
+{
+	struct weft_path *path = lane->user;
+	struct weft_conn *conn = path->conn;
+
+	if (weft_unlikely(path->threaded))
+		return -EPROTO;
+	if (((const struct weft_note *)note)->kind == WEFT_CREDIT && conn->sender)
+		return weft_send_heard_credit(conn, note);
+	return path == conn->paths ? heard_on_home(conn, note) : -EPROTO;
 }
 
 static const struct weft_upcalls upcalls = { weft_recv_place, weft_recv_landed, heard };
@@ -66,7 +66,6 @@ int weft_conn_create(const struct weft_device *device, bool sender,
 		free(conn);
 		return weft_fail(ENOMEM, "%s: cannot allocate a connection", device->name);
 	}
-	pthread_mutex_init(&conn->lock, NULL);
 	conn->sender = sender;
 	conn->device = device;
 	conn->lead = conn->paths;
@@ -122,6 +121,7 @@ int weft_conn_open_placed(struct weft_conn *conn, unsigned index, unsigned rail)
 	struct weft_lane_args args = { .fd = -1, .thread = -1 };
 
 	conn->paths[index].rail = (uint8_t)rail;
+	conn->paths[index].rail_bit = (uint8_t)(1u << rail);
 	weft_service_follow(conn->device->rails[rail]);
 	return open_lane(conn, index, conn->device->rails[rail], &args);
 }
@@ -165,7 +165,6 @@ void weft_conn_destroy(struct weft_conn *conn)
 		weft_path_drop(&conn->paths[i]);
 	if (conn->flusher)
 		weft_flusher_close(conn->flusher);
-	pthread_mutex_destroy(&conn->lock);
 	free(conn->tx);
 	free(conn);
 }
@@ -193,13 +192,7 @@ void weft_conn_progress(struct weft_conn *conn, unsigned first)
 		weft_recv_advance(conn);
 }
 
-int weft_req_test(struct weft_req *req, size_t sizes[WEFT_MAX_GROUP])
+int weft_req_test(struct weft_req *req, int *sizes)
 {
-	struct weft_conn *conn = req->conn;
-	int result;
-
-	weft_conn_lock(conn);
-	result = req->test(req, sizes);
-	weft_conn_unlock(conn);
-	return result;
+	return req->test(req, sizes);
 }

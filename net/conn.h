@@ -12,6 +12,7 @@
 
 #include <pthread.h>
 
+#include "base/lock.h"
 #include "base/loop.h"
 #include "net/dial.h"
 #include "net/mr.h"
@@ -29,6 +30,7 @@ struct weft_path {
 	struct weft_dial *dial; /* while it is being made */
 	uint32_t epoch;
 	uint8_t rail, peer_rail; /* indices in each end's device */
+	uint8_t rail_bit;        /* 1 << rail on a placing lane, else 0 */
 	bool threaded;
 	bool down; /* fenced */
 	_Atomic uint64_t bytes;
@@ -51,11 +53,13 @@ struct weft_fault {
 };
 
 struct weft_conn {
-	pthread_mutex_t lock;
+	struct weft_lock lock;
 	bool sender;
 	bool ready;  /* the peer's lanes are connected */
 	bool closed; /* the owner has let go */
 	bool placed; /* data goes by lanes that place it, not by TCP */
+	/* The lead lane, while it is the only one with data, places it, and all is well. */
+	struct weft_lane *lone;
 	/* The owner used the home lane since the service thread last looked. */
 	_Atomic bool attended;
 	union {
@@ -93,18 +97,17 @@ struct weft_conn {
 /* The start of a send, a receive or a flush. */
 struct weft_req {
 	struct weft_conn *conn;
-	/* As weft_req_test(), under the lock. */
-	int (*test)(struct weft_req *req, size_t *sizes);
+	int (*test)(struct weft_req *req, int *sizes);
 };
 
 static inline void weft_conn_lock(struct weft_conn *conn)
 {
-	pthread_mutex_lock(&conn->lock);
+	weft_lock_take(&conn->lock);
 }
 
 static inline void weft_conn_unlock(struct weft_conn *conn)
 {
-	pthread_mutex_unlock(&conn->lock);
+	weft_lock_give(&conn->lock);
 }
 
 static inline bool weft_path_up(const struct weft_path *path)
@@ -178,6 +181,25 @@ void weft_conn_check_fault(struct weft_conn *conn);
 /* For a call that cannot go on: -EAGAIN, or the fault once it is settled, logged the first time. */
 WEFT_COLD int weft_conn_verdict(struct weft_conn *conn);
 
+/* Ends a test that found its request still open, and unlocks. */
+static inline int weft_conn_not_yet(struct weft_conn *conn)
+{
+	int err = weft_unlikely(conn->fault.err) ? weft_conn_verdict(conn) : -EAGAIN;
+
+	weft_conn_unlock(conn);
+	return err;
+}
+
+/* As weft_conn_drive() for a connection with a lone lane, less the advance. False if it failed. */
+static inline bool weft_conn_poll_lone(struct weft_conn *conn)
+{
+	int err = conn->lone->transport->poll(conn->lone);
+
+	if (weft_unlikely(err))
+		weft_path_lost(conn->lead, err);
+	return !err;
+}
+
 /* care.c: the service thread's part. Call without the lock, once the home lane is made. */
 int weft_conn_start_care(struct weft_conn *conn);
 /* Abort every connection with a request open on mr. */
@@ -229,7 +251,7 @@ int weft_mr_admit(struct weft_conn *conn, const void *data, size_t len, struct w
 static inline int weft_conn_check_buffer(struct weft_conn *conn, const void *data, size_t len,
 					 struct weft_mr *mr)
 {
-	if (mr && mr->maker == conn->serial && weft_mr_covers(mr, data, len))
+	if (weft_mr_is_plain(mr, conn->serial, data, len))
 		return 0;
 	return weft_mr_admit(conn, data, len, mr);
 }

@@ -26,6 +26,7 @@ static int note_fault(struct weft_conn *conn, int err, enum weft_bye_reason reas
 		return fault->err;
 	fault->due = fault->err && grace ? fault->due : weft_now() + grace;
 	fault->err = err;
+	conn->lone = NULL;
 	fault->bye = (struct weft_note){ .kind = WEFT_BYE, .reason = (uint8_t)reason };
 	va_start(args, fmt);
 	vsnprintf(fault->text, sizeof(fault->text), fmt, args);
@@ -40,6 +41,7 @@ void weft_path_fence(struct weft_path *path)
 	if (!weft_path_up(path))
 		return;
 	path->down = true;
+	path->conn->lone = NULL;
 	path->lane->transport->fence(path->lane);
 }
 

@@ -38,25 +38,35 @@ static int lane_failed(struct weft_conn *conn, const struct weft_lane *lane)
 	return conn->flusher->err;
 }
 
-static int test_flush(struct weft_req *req, size_t *sizes)
+static int await_reads(struct flush *flush)
 {
-	struct flush *flush = WEFT_OWNER(req, struct flush, req);
-	struct weft_flusher *flusher = req->conn->flusher;
+	struct weft_flusher *flusher = flush->req.conn->flusher;
 
-	(void)sizes;
 	if (flusher->fenced)
 		return -ECANCELED;
 	for (int i = 0; i < WEFT_MAX_RAILS; i++) {
 		struct weft_lane *lane = flusher->lanes[i];
 
 		if (lane && lane->transport->poll(lane))
-			return lane_failed(req->conn, lane);
+			return lane_failed(flush->req.conn, lane);
 		if (lane && (int32_t)(atomic_load(&lane->delivered) - flush->reads[i]) < 0)
 			return -EAGAIN;
 	}
 	flush->mr = NULL;
 	SLIST_INSERT_HEAD(&flusher->free, flush, link);
 	return 0;
+}
+
+static int test_flush(struct weft_req *req, int *sizes)
+{
+	struct weft_conn *conn = req->conn;
+	int err;
+
+	(void)sizes;
+	weft_conn_lock(conn);
+	err = await_reads(WEFT_OWNER(req, struct flush, req));
+	weft_conn_unlock(conn);
+	return err;
 }
 
 int weft_flusher_open(struct weft_conn *conn)

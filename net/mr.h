@@ -42,4 +42,11 @@ static inline bool weft_mr_covers(const struct weft_mr *mr, const void *data, si
 	return at >= mr->region->start && at <= mr->region->end && len <= mr->region->end - at;
 }
 
+/* Whether mr was made on the connection with that serial, and covers the buffer. */
+static inline bool weft_mr_is_plain(const struct weft_mr *mr, uint64_t serial, const void *data,
+				    size_t len)
+{
+	return mr && mr->maker == serial && weft_mr_covers(mr, data, len);
+}
+
 #endif

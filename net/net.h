@@ -135,9 +135,10 @@ int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const 
 		    void *const *mrs, struct weft_req **out);
 
 /*
- * Drive req's connection. Returns -EAGAIN while req is open. Once it is done, it is freed, the
- * size of each message is in sizes, and the number of messages is returned.
+ * Drive req's connection. Returns -EAGAIN while req is open. Once it is done it is freed, and
+ * sizes, unless NULL, has the size of each message. As in NCCL's ABI those are ints, so they stop
+ * at INT_MAX.
  */
-int weft_req_test(struct weft_req *req, size_t sizes[WEFT_MAX_GROUP]);
+int weft_req_test(struct weft_req *req, int *sizes);
 
 #endif

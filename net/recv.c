@@ -4,6 +4,7 @@
  * Every piece has a home before it is sent, so a lane never has to stop reading: a credited piece
  * names its slot, and an eager message that finds no buffer waits in the window.
  */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -29,7 +30,7 @@ struct slot {
 	bool ordered;
 	/* The rest is under the connection's lock. */
 	bool listed;
-	uint8_t rails; /* that wrote to it, if there is a flusher */
+	uint8_t rails; /* that wrote to it; only a flusher reads and clears this */
 	uint16_t number;
 	int32_t tag;
 	uint32_t credit; /* how many credits came before this one's */
@@ -67,7 +68,7 @@ struct weft_rx {
 	char window[WEFT_WINDOW_BYTES];
 };
 
-static int test_recv(struct weft_req *req, size_t *sizes);
+static int test_recv(struct weft_req *req, int *sizes);
 
 struct weft_rx *weft_rx_create(struct weft_conn *conn)
 {
@@ -194,15 +195,14 @@ static int land_eager(struct weft_conn *conn, const struct weft_label *label, ui
 	return 0;
 }
 
-int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+WEFT_APART static int land_piece(struct weft_path *path, const struct weft_label *label,
+				 uint32_t len)
 {
 	uint32_t pieces = label->ticket >> WEFT_SLOT_BITS;
-	struct weft_path *path = lane->user;
 	struct weft_conn *conn = path->conn;
 	size_t size = len;
 	struct slot *slot;
 
-	weft_path_count_bytes(path, len);
 	if (path == conn->paths) {
 		if (len <= weft_conn_small_bytes(conn))
 			conn->rx->small_bytes += len;
@@ -212,8 +212,8 @@ int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uin
 	slot = slot_of(conn->rx, label->ticket);
 	if (weft_unlikely(!slot || !pieces))
 		return -EPROTO;
-	if (conn->flusher)
-		slot->rails |= (uint8_t)(1u << path->rail);
+	if (path->rail_bit)
+		slot->rails |= path->rail_bit;
 	if (pieces > 1) {
 		atomic_fetch_add(&slot->size, len);
 		if (atomic_fetch_add(&slot->pieces, 1) + 1 < pieces)
@@ -223,6 +223,20 @@ int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uin
 	if (weft_unlikely(size > slot->room))
 		return -EPROTO;
 	finish(slot, size);
+	return 0;
+}
+
+/* Most pieces are whole messages on a placing lane. */
+int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+{
+	struct weft_path *path = lane->user;
+	struct slot *slot = slot_of(path->conn->rx, label->ticket);
+
+	weft_path_count_bytes(path, len);
+	if (!path->rail_bit || label->ticket >> WEFT_SLOT_BITS != 1 || !slot || len > slot->room)
+		return land_piece(path, label, len);
+	slot->rails = path->rail_bit;
+	finish(slot, len);
 	return 0;
 }
 
@@ -264,28 +278,60 @@ static bool take_early(struct weft_conn *conn, struct slot *slot)
 	return false;
 }
 
-static void post(struct weft_conn *conn, struct slot *slot)
+/* Open the slot for the i-th buffer, and write its credit. */
+static inline void open_slot(struct weft_rx *rx, struct slot *slot,
+			     const struct weft_recv_args *args, unsigned i, struct weft_note *note)
+{
+	slot->data = args->data[i];
+	slot->room = note->room = args->room[i];
+	slot->tag = note->tag = args->tags[i];
+	slot->mr = args->mrs ? args->mrs[i] : NULL;
+	slot->ordered = args->polled;
+	slot->number = note->slot = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
+	slot->credit = rx->credits_made++;
+	note->kind = WEFT_CREDIT;
+	atomic_store_explicit(&slot->pieces, 0, memory_order_relaxed);
+	atomic_store_explicit(&slot->size, 0, memory_order_relaxed);
+	atomic_store_explicit(&slot->open, SLOT_OPEN | slot->number, memory_order_release);
+}
+
+static void post(struct weft_conn *conn, struct slot *slot, const struct weft_recv_args *args,
+		 unsigned i)
 {
 	struct weft_rx *rx = conn->rx;
 	struct weft_note *note = &rx->credits[rx->held++];
 
-	slot->number = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
-	slot->credit = rx->credits_made++;
-	atomic_store_explicit(&slot->pieces, 0, memory_order_relaxed);
-	atomic_store_explicit(&slot->size, 0, memory_order_relaxed);
-	atomic_store_explicit(&slot->open, SLOT_OPEN | slot->number, memory_order_release);
-	note->kind = WEFT_CREDIT;
-	note->slot = slot->number;
-	note->tag = slot->tag;
-	note->room = slot->room;
+	open_slot(rx, slot, args, i, note);
 	if (conn->placed) {
 		note->credit.addr = (uintptr_t)slot->data;
-		for (int i = 0; slot->mr && i < conn->device->rail_count; i++)
-			note->credit.rkeys[i] = slot->mr->region->pins[i].rkey;
+		for (int rail = 0; slot->mr && rail < conn->device->rail_count; rail++)
+			note->credit.rkeys[rail] = slot->mr->region->pins[rail].rkey;
 	} else if (!take_early(conn, slot)) {
 		slot->listed = true;
 		TAILQ_INSERT_TAIL(&rx->unclaimed, slot, link);
 	}
+}
+
+/* The usual case on RDMA: one lane, one buffer, and its credit goes at once. NULL if it is not. */
+static inline struct recv *post_plainly(struct weft_conn *conn, const struct weft_recv_args *args)
+{
+	struct weft_rx *rx = conn->rx;
+	struct recv *recv = SLIST_FIRST(&rx->free);
+	const struct weft_mr *mr = args->mrs[0];
+	struct weft_note *note = rx->credits;
+
+	if (!conn->lone || !conn->ready || rx->held || !recv)
+		return NULL;
+	SLIST_REMOVE_HEAD(&rx->free, link);
+	recv->count = 1;
+	open_slot(rx, recv->slots, args, 0, note);
+	note->credit.addr = (uintptr_t)args->data[0];
+	note->credit.rkeys[conn->lead->rail] = mr->region->pins[conn->lead->rail].rkey;
+	if (weft_unlikely(conn->lone->transport->tell(conn->lone, note, 1) == -EAGAIN)) {
+		rx->held = 1;
+		rx->due = true;
+	}
+	return recv;
 }
 
 /* A receive is taken even after a fault: its message may be waiting in the window. */
@@ -301,16 +347,8 @@ static int start_recv(struct weft_conn *conn, const struct weft_recv_args *args,
 	}
 	SLIST_REMOVE_HEAD(&rx->free, link);
 	recv->count = (unsigned)args->count;
-	for (unsigned i = 0; i < recv->count; i++) {
-		struct slot *slot = &recv->slots[i];
-
-		slot->data = args->data[i];
-		slot->room = args->room[i];
-		slot->tag = args->tags[i];
-		slot->mr = args->mrs ? args->mrs[i] : NULL;
-		slot->ordered = args->polled;
-		post(conn, slot);
-	}
+	for (unsigned i = 0; i < recv->count; i++)
+		post(conn, &recv->slots[i], args, i);
 	rx->due |= conn->placed || rx->prompt || rx->held >= CREDIT_BATCH;
 	rx->prompt -= rx->prompt > 0;
 	weft_recv_advance(conn);
@@ -318,7 +356,8 @@ static int start_recv(struct weft_conn *conn, const struct weft_recv_args *args,
 	return 0;
 }
 
-int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, struct weft_req **out)
+WEFT_APART static int recv_group(struct weft_conn *conn, const struct weft_recv_args *args,
+				 struct weft_req **out)
 {
 	int err = 0;
 
@@ -336,15 +375,33 @@ int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, st
 	return err;
 }
 
-static bool is_done(const struct recv *recv)
+int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, struct weft_req **out)
 {
-	for (unsigned i = 0; i < recv->count; i++)
+	struct recv *recv = NULL;
+
+	if (args->count == 1 && conn->placed && args->mrs &&
+	    weft_mr_is_plain(args->mrs[0], conn->serial, args->data[0], args->room[0])) {
+		weft_conn_lock(conn);
+		recv = post_plainly(conn, args);
+		weft_conn_unlock(conn);
+	}
+	if (!recv)
+		return recv_group(conn, args, out);
+	*out = &recv->req;
+	return 0;
+}
+
+static inline bool is_done(const struct recv *recv)
+{
+	if (is_open(recv->slots))
+		return false;
+	for (unsigned i = 1; i < recv->count; i++)
 		if (is_open(&recv->slots[i]))
 			return false;
 	return true;
 }
 
-static void note_writers(struct recv *recv)
+WEFT_APART static void note_writers(struct recv *recv)
 {
 	unsigned rails = 0;
 
@@ -355,28 +412,37 @@ static void note_writers(struct recv *recv)
 	weft_flusher_note(recv->req.conn->flusher, recv->slots[0].data, rails);
 }
 
-static int test_recv(struct weft_req *req, size_t *sizes)
+static int test_recv(struct weft_req *req, int *sizes)
 {
 	struct recv *recv = WEFT_OWNER(req, struct recv, req);
-	struct weft_rx *rx = req->conn->rx;
-	int count = (int)recv->count;
+	struct weft_conn *conn = req->conn;
+	struct weft_rx *rx = conn->rx;
+	unsigned i = 0;
 
+	weft_conn_lock(conn);
 	if (!is_done(recv)) {
-		weft_conn_drive(req->conn);
+		if (conn->lone && !rx->held)
+			weft_conn_poll_lone(conn);
+		else
+			weft_conn_drive(conn);
 		if (!is_done(recv))
-			return req->conn->fault.err ? weft_conn_verdict(req->conn) : -EAGAIN;
+			return weft_conn_not_yet(conn);
 	}
-	for (int i = 0; i < count; i++) {
+	do {
+		size_t size = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
+
+		if (sizes)
+			sizes[i] = (int)WEFT_MIN(size, INT_MAX);
 		unlist(rx, &recv->slots[i]);
-		sizes[i] = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
-		if (sizes[i] > weft_conn_small_bytes(req->conn))
+		if (!conn->placed && size > weft_conn_small_bytes(conn))
 			rx->prompt = PROMPT_POSTS;
-	}
-	if (req->conn->flusher)
+	} while (++i < recv->count);
+	if (conn->flusher)
 		note_writers(recv);
 	recv->count = 0;
 	SLIST_INSERT_HEAD(&rx->free, recv, link);
-	return count;
+	weft_conn_unlock(conn);
+	return 0;
 }
 
 bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr)

@@ -82,6 +82,7 @@ int weft_conn_aim(struct weft_conn *conn, const struct weft_greeting *peer)
 				   conn->peer);
 	conn->placed = true;
 	conn->paced = conn->width > 1;
+	conn->lone = conn->width == 1 && !conn->fault.err ? conn->lead->lane : NULL;
 	return waiting;
 }
 

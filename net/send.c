@@ -6,6 +6,7 @@
  * place in the ring is also its home in the receiver's eager window. Any other message waits for
  * its credit, is read from the caller's buffer, and is done when the peer has every piece.
  */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,8 @@ struct credit {
 
 struct send {
 	struct weft_req req;
-	STAILQ_ENTRY(send) link; /* in free or cutting */
+	SLIST_ENTRY(send) free_link;
+	STAILQ_ENTRY(send) link; /* in cutting */
 	enum {
 		FREE,
 		COPIED,
@@ -56,7 +58,8 @@ struct weft_flight {
 };
 
 struct weft_tx {
-	STAILQ_HEAD(, send) free, cutting;
+	SLIST_HEAD(, send) free;
+	STAILQ_HEAD(, send) cutting;
 	TAILQ_HEAD(, credit) credits; /* unused ones, oldest first */
 	uint32_t credits_heard;
 	bool asked;    /* a WANT is unanswered */
@@ -71,7 +74,7 @@ struct weft_tx {
 	char ring[WEFT_WINDOW_BYTES];
 };
 
-static int test_send(struct weft_req *req, size_t *sizes);
+static int test_send(struct weft_req *req, int *sizes);
 
 struct weft_tx *weft_tx_create(struct weft_conn *conn)
 {
@@ -79,12 +82,11 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 
 	if (!tx)
 		return NULL;
-	STAILQ_INIT(&tx->free);
 	STAILQ_INIT(&tx->cutting);
 	TAILQ_INIT(&tx->credits);
 	for (size_t i = 0; i < WEFT_COUNT(tx->sends); i++) {
 		tx->sends[i].req = (struct weft_req){ conn, test_send };
-		STAILQ_INSERT_TAIL(&tx->free, &tx->sends[i], link);
+		SLIST_INSERT_HEAD(&tx->free, &tx->sends[i], free_link);
 	}
 	return tx;
 }
@@ -100,6 +102,21 @@ static struct kept *kept_at(struct weft_tx *tx, uint32_t counter)
 }
 
 /* Both ends pair the oldest send with the oldest receive of a tag, and so agree. */
+WEFT_APART static bool pair_with_eager(struct weft_tx *tx, int tag)
+{
+	while (tx->kept_unpaired != tx->kept_head && !kept_at(tx, tx->kept_unpaired)->uncredited)
+		tx->kept_unpaired++;
+	for (uint32_t i = tx->kept_unpaired; i != tx->kept_head; i++) {
+		struct kept *kept = kept_at(tx, i);
+
+		if (kept->uncredited && kept->label.tag == tag) {
+			kept->uncredited = false;
+			return true;
+		}
+	}
+	return false;
+}
+
 int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note)
 {
 	struct weft_tx *tx = conn->tx;
@@ -107,16 +124,8 @@ int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note)
 
 	tx->credits_heard++;
 	tx->asked = false;
-	while (tx->kept_unpaired != tx->kept_head && !kept_at(tx, tx->kept_unpaired)->uncredited)
-		tx->kept_unpaired++;
-	for (uint32_t i = tx->kept_unpaired; i != tx->kept_head; i++) {
-		struct kept *kept = kept_at(tx, i);
-
-		if (kept->uncredited && kept->label.tag == note->tag) {
-			kept->uncredited = false;
-			return 0;
-		}
-	}
+	if (tx->kept_unpaired != tx->kept_head && pair_with_eager(tx, note->tag))
+		return 0;
 	if (weft_unlikely(credit->unused || note->slot > WEFT_SLOT_MASK))
 		return -EPROTO;
 	credit->note = *note;
@@ -135,15 +144,17 @@ static struct credit *find_credit(struct weft_tx *tx, int tag)
 	return credit;
 }
 
-static void put(struct weft_path *path, const struct weft_piece *piece, struct weft_flight flight)
+static inline void put(struct weft_path *path, const struct weft_piece *piece,
+		       struct weft_flight flight)
 {
 	path->flights[path->put++ & (path->lane->depth - 1)] = flight;
 	path->outstanding += piece->len;
 	weft_path_count_bytes(path, piece->len);
-	path->conn->tx->troubled |= path->lane->transport->put(path->lane, piece) != 0;
+	if (weft_unlikely(path->lane->transport->put(path->lane, piece)))
+		path->conn->tx->troubled = true;
 }
 
-static void retire(struct weft_path *path)
+static inline void retire(struct weft_path *path)
 {
 	uint32_t delivered = atomic_load_explicit(&path->lane->delivered, memory_order_acquire);
 	uint64_t before = path->outstanding;
@@ -217,28 +228,33 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 	send->launch = conn->paths[0].put;
 }
 
+WEFT_INLINE void put_piece(struct weft_path *path, struct send *send, size_t offset, uint32_t len)
+{
+	const struct weft_region *region = send->mr ? send->mr->region : NULL;
+	struct weft_piece piece;
+
+	piece.data = offset ? send->data + offset : send->data;
+	piece.len = len;
+	piece.awaited = true;
+	piece.in_gpu = region && region->gpu;
+	piece.label = (struct weft_label){ .offset = offset, .ticket = send->ticket };
+	piece.remote_addr = send->credit->credit.addr + offset;
+	piece.rkey = send->credit->credit.rkeys[path->peer_rail];
+	piece.lkey = region ? region->pins[path->rail].lkey : 0;
+	put(path, &piece, (struct weft_flight){ send, { offset }, len });
+}
+
 /* Put the rest of a direct send. Returns false if the lanes filled up first. */
 static bool cut_pieces(struct weft_conn *conn, struct send *send)
 {
 	do {
 		uint32_t len = (uint32_t)WEFT_MIN(send->size - send->cut, send->piece_len);
-		struct weft_path *path = conn->path_count == 2 && conn->placed
-						 ? conn->lead
-						 : weft_stripe_path(conn, len);
-		struct weft_piece piece;
+		struct weft_path *path = weft_stripe_path(conn, len);
 
 		if (!path || !weft_path_has_room(path))
 			return false;
-		piece.data = send->size ? send->data + send->cut : NULL;
-		piece.len = len;
-		piece.in_gpu = send->mr && send->mr->region->gpu;
-		piece.awaited = true;
-		piece.label = (struct weft_label){ .offset = send->cut, .ticket = send->ticket };
-		piece.remote_addr = send->credit->credit.addr + send->cut;
-		piece.rkey = send->credit->credit.rkeys[path->peer_rail];
-		piece.lkey = send->mr ? send->mr->region->pins[path->rail].lkey : 0;
-		put(path, &piece, (struct weft_flight){ send, { send->cut }, piece.len });
-		send->cut += piece.len;
+		put_piece(path, send, send->cut, len);
+		send->cut += len;
 	} while (send->cut < send->size);
 	return true;
 }
@@ -303,13 +319,55 @@ static int decline(struct weft_conn *conn)
 	return -EAGAIN;
 }
 
-static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
-		      struct weft_mr *mr, struct weft_req **out)
+/* Take the first free send, and the credit if there is one. */
+static inline struct send *take_send(struct weft_tx *tx, struct credit *credit, const void *data,
+				     size_t len, const struct weft_mr *mr)
+{
+	struct send *send = SLIST_FIRST(&tx->free);
+
+	if (credit) {
+		TAILQ_REMOVE(&tx->credits, credit, link);
+		credit->unused = false;
+	}
+	SLIST_REMOVE_HEAD(&tx->free, free_link);
+	send->data = data;
+	send->size = len;
+	send->mr = mr;
+	send->credit = credit ? &credit->note : NULL;
+	return send;
+}
+
+/* The usual case on RDMA: one lane, the oldest credit, one piece. NULL if it is not that. */
+static inline struct send *send_plainly(struct weft_conn *conn, const void *data, size_t len,
+					int tag, const struct weft_mr *mr)
 {
 	struct weft_tx *tx = conn->tx;
-	struct send *send = STAILQ_FIRST(&tx->free);
+	struct weft_path *path = conn->lead;
+	struct credit *credit;
+	struct send *send;
+
+	if (!conn->lone || (TAILQ_EMPTY(&tx->credits) && !weft_conn_poll_lone(conn)))
+		return NULL;
+	credit = TAILQ_FIRST(&tx->credits);
+	if (!credit || credit->note.tag != tag || len > credit->note.room ||
+	    len > path->lane->max_piece || SLIST_EMPTY(&tx->free) || !STAILQ_EMPTY(&tx->cutting) ||
+	    path->put - path->retired == path->lane->depth)
+		return NULL;
+	send = take_send(tx, credit, data, len, mr);
+	send->state = DIRECT;
+	send->undelivered = 1;
+	send->ticket = 1u << WEFT_SLOT_BITS | credit->note.slot;
+	put_piece(path, send, 0, (uint32_t)len);
+	return send;
+}
+
+WEFT_APART static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
+				 struct weft_mr *mr, struct weft_req **out)
+{
+	struct weft_tx *tx = conn->tx;
 	struct credit *credit = find_credit(tx, tag);
 	bool copy = can_copy(conn, len);
+	struct send *send;
 
 	if (!credit && !copy) {
 		weft_conn_drive(conn);
@@ -322,19 +380,11 @@ static int start_send(struct weft_conn *conn, const void *data, size_t len, int 
 		weft_conn_drive(conn);
 		return weft_conn_verdict(conn);
 	}
-	if (weft_unlikely(!send))
+	if (weft_unlikely(SLIST_EMPTY(&tx->free)))
 		return -EAGAIN;
 	if (!credit && !copy)
 		return decline(conn);
-	if (credit) {
-		TAILQ_REMOVE(&tx->credits, credit, link);
-		credit->unused = false;
-	}
-	STAILQ_REMOVE_HEAD(&tx->free, link);
-	send->data = data;
-	send->size = len;
-	send->mr = mr;
-	send->credit = credit ? &credit->note : NULL;
+	send = take_send(tx, credit, data, len, mr);
 	*out = &send->req;
 	if (copy) {
 		send_copy(conn, send, tag);
@@ -349,11 +399,16 @@ int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag
 		   struct weft_mr *mr, struct weft_req **out)
 {
 	int err = weft_conn_check_buffer(conn, data, len, mr);
+	struct send *send;
 
 	if (err)
 		return err;
 	weft_conn_lock(conn);
-	err = start_send(conn, data, len, tag, mr, out);
+	send = send_plainly(conn, data, len, tag, mr);
+	if (send)
+		*out = &send->req;
+	else
+		err = start_send(conn, data, len, tag, mr, out);
 	weft_conn_unlock(conn);
 	return err;
 }
@@ -369,20 +424,26 @@ static bool is_done(const struct weft_conn *conn, const struct send *send)
 	return (int32_t)(launched - send->launch) >= 0;
 }
 
-static int test_send(struct weft_req *req, size_t *sizes)
+static int test_send(struct weft_req *req, int *sizes)
 {
 	struct send *send = WEFT_OWNER(req, struct send, req);
 	struct weft_conn *conn = req->conn;
 
+	weft_conn_lock(conn);
 	if (!is_done(conn, send)) {
-		weft_conn_drive(conn);
+		if (!conn->lone || !STAILQ_EMPTY(&conn->tx->cutting))
+			weft_conn_drive(conn);
+		else if (weft_conn_poll_lone(conn))
+			retire(conn->lead);
 		if (!is_done(conn, send))
-			return conn->fault.err ? weft_conn_verdict(conn) : -EAGAIN;
+			return weft_conn_not_yet(conn);
 	}
-	sizes[0] = send->size;
+	if (sizes)
+		*sizes = (int)WEFT_MIN(send->size, INT_MAX);
 	send->state = FREE;
-	STAILQ_INSERT_HEAD(&conn->tx->free, send, link);
-	return 1;
+	SLIST_INSERT_HEAD(&conn->tx->free, send, free_link);
+	weft_conn_unlock(conn);
+	return 0;
 }
 
 bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr)

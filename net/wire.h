@@ -111,7 +111,8 @@ enum weft_bye_reason {
 	WEFT_BYE_OVERSIZE,
 };
 
-struct weft_note {
+/* Lanes hand notes over where they lie in their buffers. */
+struct __attribute__((packed, may_alias)) weft_note {
 	uint8_t kind;
 	uint8_t reason; /* BYE */
 	uint16_t slot;  /* CREDIT */

@@ -1,6 +1,5 @@
 #include "plugin-api/plugin.h"
 
-#include <limits.h>
 #include <pthread.h>
 
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
@@ -8,11 +7,8 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int contexts; /* that finalize will be called for */
 
-/* "Not yet" is success with a NULL output, never ncclInProgress. */
-static ncclResult_t result_of(int err)
+WEFT_COLD WEFT_APART static ncclResult_t failure_of(int err)
 {
-	if (err >= 0 || err == -EAGAIN)
-		return ncclSuccess;
 	switch (-err) {
 	case EINVAL:
 		return ncclInvalidArgument;
@@ -24,6 +20,12 @@ static ncclResult_t result_of(int err)
 	default:
 		return ncclSystemError;
 	}
+}
+
+/* "Not yet" is success with a NULL output, never ncclInProgress. */
+static inline ncclResult_t result_of(int err)
+{
+	return weft_unlikely(err) && err != -EAGAIN ? failure_of(err) : ncclSuccess;
 }
 
 /*
@@ -211,14 +213,10 @@ ncclResult_t weft_plugin_iflush(void *comm, int n, void **data, int *lens, void 
 
 ncclResult_t weft_plugin_test(void *request, int *done, int *sizes)
 {
-	size_t exact[WEFT_MAX_GROUP];
-	int count = weft_req_test(request, exact);
+	int err = weft_req_test(request, sizes);
 
-	*done = count >= 0;
-	/* The ABI has only an int here. Saturating keeps a size of 4 GiB from reading as 0. */
-	for (int i = 0; sizes && i < count; i++)
-		sizes[i] = (int)WEFT_MIN(exact[i], INT_MAX);
-	return result_of(count);
+	*done = !err;
+	return result_of(err);
 }
 
 ncclResult_t weft_plugin_close(void *comm)

@@ -1,5 +1,6 @@
 # The suites load the built plugin, as NCCL does. tests/run adds the guest, the fuzzers and lint.
 add_subdirectory(bench)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
 if(CMAKE_C_COMPILER_ID MATCHES Clang AND WEFT_SANITIZE MATCHES fuzzer-no-link)
   add_subdirectory(fuzz)
 endif()

@@ -4,6 +4,8 @@ if(TARGET weft-perf AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   if(TARGET net-ib)
     add_executable(message-cost message_cost.c nccl_table.c)
     target_link_libraries(message-cost PRIVATE weft-perf weft-plugin sim-verbs)
+    # Or the plugin could be inlined into the caller, which NCCL cannot do.
+    set_source_files_properties(message_cost.c PROPERTIES COMPILE_OPTIONS -fno-lto)
   endif()
 endif()
 

@@ -36,12 +36,14 @@ def cost_of(build: str, plugin: str, size: int, link: dict[str, str]) -> list[fl
         env = environment(LD_LIBRARY_PATH=f"{build}/sim", **link)
         counts = subprocess.check_output(callgrind + program, env=env, timeout=300).split()
         text = profile.read()
-    total = int(re.findall(r"^(?:totals|summary): (\d+)", text, re.M)[-1])
+    # What the benchmark's own function calls, less what that in turn spends in the adapter.
+    driver = "".join(re.findall(r"^fn=move_message\n(?:.+\n)*", text, re.M))
+    plugin_and_adapter = sum(map(int, re.findall(r"^calls=.*\n\S+ (\d+)", driver, re.M)))
     calls = rf"^cfn=(?:{'|'.join(ADAPTER)})\ncalls=.*\n\S+ (\d+)"
-    inside = sum(map(int, re.findall(calls, text, re.M)))
-    if not inside:
-        sys.exit("the profile shows no call of the simulated adapter")
-    return [count / MESSAGES for count in [*map(int, counts), total - inside]]
+    adapter = sum(map(int, re.findall(calls, text, re.M)))
+    if not 0 < adapter < plugin_and_adapter:
+        sys.exit("the profile does not show the calls that it should")
+    return [count / MESSAGES for count in [*map(int, counts), plugin_and_adapter - adapter]]
 
 
 def compare_cost(build: str, libnccl: str) -> None:

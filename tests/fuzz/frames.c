@@ -21,14 +21,14 @@ struct request {
 static void drive(struct weft_conn *conn, struct request *request, int tag)
 {
 	struct weft_recv_args args = { 1, &request->buffer, &request->len, &tag, NULL, tag };
-	size_t sizes[WEFT_MAX_GROUP];
+	int size;
 
 	if (!request->req && conn->sender)
 		weft_conn_send(conn, request->buffer, request->len, tag, NULL, &request->req);
 	else if (!request->req)
 		weft_conn_recv(conn, &args, &request->req);
-	if (request->req && weft_req_test(request->req, sizes) > 0) {
-		require(sizes[0] <= request->len);
+	if (request->req && !weft_req_test(request->req, &size)) {
+		require((size_t)size <= request->len);
 		request->req = NULL;
 	}
 }

@@ -119,7 +119,7 @@ void sim_write(const char *path, const char *text)
 
 void sim_link(const char *path, const char *target)
 {
-	char full[PATH_MAX], folder[PATH_MAX], resolved[PATH_MAX];
+	char full[PATH_MAX], folder[256], resolved[PATH_MAX];
 
 	snprintf(folder, sizeof(folder), "%s/", target);
 	make_folders(folder, resolved);
