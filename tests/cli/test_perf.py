@@ -126,7 +126,7 @@ class Served(Case):
         return json.loads(link)[0]["stats64"]["tx"]["bytes"]
 
     def fused_interfaces(self, second_subnet):
-        """Returns the share of a stream that each of the client's interfaces sent."""
+        """Returns the bytes of a stream that each of the client's interfaces sent."""
         (_, near), (far_pid, far) = self.host(), self.host()
         for name, subnet, host in (("eth0", "10.9.0", 1), ("eth1", second_subnet, 3)):
             self.ip(near, f"link add {name} type veth peer name {name} netns {far_pid}")
@@ -147,14 +147,13 @@ class Served(Case):
         arguments = ("perf", "10.9.0.2", "-s", "1M", "-t", "send", "-T", "0.3")
         report = self.weft_json(*arguments, prefix=near, WEFT_FUSE="eth0,eth1", **settings)
         self.assertEqual(report["client"]["device"], "eth0+eth1")
-        sent = [self.sent_on(near, name) for name in ("eth0", "eth1")]
-        return [count / sum(sent) for count in sent]
+        return [self.sent_on(near, name) for name in ("eth0", "eth1")]
 
     def test_fused_interfaces_on_separate_subnets_both_carry_bytes(self):
-        self.assertGreater(min(self.fused_interfaces("10.9.1")), 0.1)
+        self.assertGreater(min(self.fused_interfaces("10.9.1")), 400_000)
 
     def test_fused_interfaces_on_one_subnet_both_carry_bytes(self):
-        self.assertGreater(min(self.fused_interfaces("10.9.0")), 0.1)
+        self.assertGreater(min(self.fused_interfaces("10.9.0")), 400_000)
 
     def between_hosts(self, near_address, far_address, target):
         near, far = self.two_hosts(near_address, far_address)

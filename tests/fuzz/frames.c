@@ -1,6 +1,7 @@
 /*
  * A peer's byte stream, into a real connection with requests open. The first byte chooses the end
- * and the second how the stream is cut. Buffers are exact, so that ASan sees any stray write.
+ * and the form of the input, and the second how the stream is cut. Buffers are exact, so that ASan
+ * sees any stray write.
  */
 #include <string.h>
 #include <sys/socket.h>
@@ -11,6 +12,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #define REQUESTS 6
+#define MAX_FRAMES ((size_t)32)
 
 struct request {
 	struct weft_req *req;
@@ -33,6 +35,37 @@ static void drive(struct weft_conn *conn, struct request *request, int tag)
 	}
 }
 
+/*
+ * Random bytes seldom make a header that passes. So each 8 bytes can stand for a well-formed one,
+ * with fields near the edges, and a note or payload made of the same bytes. Returns the length.
+ */
+static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
+{
+	size_t len = 0;
+
+	for (const uint8_t *in = data; in + 8 <= data + size; in += 8) {
+		struct weft_tcp_frame frame = { .kind = WEFT_TCP_NOTES + in[0] % 3, .len = in[1] };
+		struct weft_note note = { .kind = in[2] % 8,
+					  .reason = in[3] % 8,
+					  .slot = in[4],
+					  .tag = in[5] % 2,
+					  .room = (uint64_t)in[6] << in[7] % 16 };
+
+		frame.landed = in[1] % 4;
+		frame.label.ticket = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
+				     (in[4] & 0x39u);
+		frame.label.tag = note.tag;
+		frame.label.offset = in[6] < 128 ? note.room : UINT64_MAX - in[7];
+		note.tally.lane = in[7] % 32;
+		if (frame.kind == WEFT_TCP_NOTES)
+			frame.len = sizeof(note);
+		memcpy(stream + len, &frame, sizeof(frame));
+		memcpy(stream + len + sizeof(frame), &note, sizeof(note));
+		len += sizeof(frame) + frame.len;
+	}
+	return len;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_SMALL_BYTES + 1 };
@@ -40,6 +73,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	static const struct weft_device device = { .rails = { &rail },
 						   .rail_count = 1,
 						   .home = &rail };
+	static uint8_t stream[2 + MAX_FRAMES * (sizeof(struct weft_tcp_frame) + UINT8_MAX)];
 	struct request requests[REQUESTS] = { 0 };
 	struct weft_conn *conn;
 	char sink[4096];
@@ -47,6 +81,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	if (size < 2)
 		return 0;
+	if (data[0] & 2) {
+		memcpy(stream, data, 2);
+		size = 2 + make_frames(data + 2, WEFT_MIN(size - 2, 8 * MAX_FRAMES), stream + 2);
+		data = stream;
+	}
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	require(!weft_conn_create(&device, data[0] & 1, &(struct weft_secret){ 0 }, &conn));
 	require(!weft_conn_open_socket(conn, 0,
