@@ -66,10 +66,10 @@ static void try_sibling(char *path, const char *ending)
 
 	if (len < 8 || path[len - 2] != '.' || path[len - 5] != ':')
 		return;
-	memcpy(before, path + len - changed, changed);
-	memcpy(path + len - changed, ending, changed);
+	weft_text_copy(before, sizeof(before), path + len - changed);
+	weft_text_copy(path + len - changed, changed + 1, ending);
 	if (access(path, F_OK))
-		memcpy(path + len - changed, before, changed);
+		weft_text_copy(path + len - changed, changed + 1, before);
 }
 
 /* All functions of a card share its PCI link, so NCCL is shown them at one address. */

@@ -136,15 +136,16 @@ static int start_flush(struct weft_conn *conn, const void *first, const void *da
 int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const int *lens,
 		    void *const *mrs, struct weft_req **out)
 {
-	struct weft_mr *mr = NULL;
+	struct weft_mr *mr;
 	int last = conn->flusher ? count : 0, err;
 
 	*out = NULL;
-	while (last-- > 0 && !((mr = mrs[last]) && mr->region->gpu && lens[last] > 0))
-		;
-	if (last < 0)
-		return 0;
-	err = weft_conn_check_buffer(conn, data[last], 1, mr);
+	do {
+		if (--last < 0)
+			return 0;
+		mr = mrs[last];
+	} while (!mr || !mr->region->gpu || lens[last] <= 0);
+	err = weft_mr_admit(conn, data[last], 1, mr);
 	if (err)
 		return err;
 	weft_conn_lock(conn);
