@@ -5,6 +5,7 @@
 #include "net-ib/ib.h"
 
 #define MAX_24_BITS 0xffffffu
+#define ARP_TRIES 10
 
 enum weft_affinity weft_ib_affinity(struct weft_rail *rail, const struct weft_endpoint *peer)
 {
@@ -90,11 +91,13 @@ int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask
 		  struct ibv_qp_attr *rts, int rts_mask)
 {
 	const struct weft_config *config = ib->rail->rail.config;
-	int err;
+	int err = ETIMEDOUT;
 
 	rtr->path_mtu = WEFT_MIN(ib->own.mtu, ib->peer.mtu);
 	rtr->min_rnr_timer = WEFT_IB_RNR_TIMER;
-	err = ibv_modify_qp(ib->qp, rtr, rtr_mask);
+	/* On RoCE the kernel waits a second for ARP, which a job's start-up storm may drop. */
+	for (int tries = 0; err == ETIMEDOUT && tries < ARP_TRIES; tries++)
+		err = ibv_modify_qp(ib->qp, rtr, rtr_mask);
 	if (err)
 		return weft_ib_failed(
 			ib, err,

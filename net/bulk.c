@@ -102,10 +102,10 @@ bool weft_bulk_greet(struct weft_expected *expected, const struct weft_caller *c
 	weft_greeting_init(&welcome, WEFT_WELCOME, &expected->secret, conn->device);
 	weft_conn_lock(conn);
 	taken = index && index <= conn->joinable && !conn->paths[index].lane &&
-		caller->greeting.epoch == conn->paths[index].epoch && !conn->fault.settled &&
-		!weft_greeting_send(caller->fd, &welcome);
-	if (taken)
-		weft_conn_open_socket(conn, index, caller);
+		caller->greeting.epoch == conn->paths[index].epoch && !conn->fault.settled;
+	/* A lane that cannot be made is never welcomed, so the sender carries on without it. */
+	if (taken && !weft_conn_open_socket(conn, index, caller))
+		weft_greeting_send(caller->fd, &welcome);
 	weft_conn_unlock(conn);
 	return taken;
 }

@@ -14,17 +14,21 @@
  * completion, or the note that says why. Requests get this long to finish regardless.
  */
 #define GRACE_NS (100 * WEFT_MSEC)
+/* A receiver that closes a bulk lane sends its tally on the home lane, which may be retransmitting.
+ */
+#define TALLY_NS (5 * WEFT_SEC)
 
 WEFT_PRINTF(5, 6)
 static int note_fault(struct weft_conn *conn, int err, enum weft_bye_reason reason, uint64_t grace,
 		      const char *fmt, ...)
 {
 	struct weft_fault *fault = &conn->fault;
+	uint64_t due = weft_now() + grace;
 	va_list args;
 
 	if (fault->settled)
 		return fault->err;
-	fault->due = fault->err && grace ? fault->due : weft_now() + grace;
+	fault->due = WEFT_MIN(fault->err ? fault->due : UINT64_MAX, due);
 	fault->err = err;
 	conn->lone = NULL;
 	fault->bye = (struct weft_note){ .kind = WEFT_BYE, .reason = (uint8_t)reason };
@@ -70,7 +74,8 @@ void weft_path_lost(struct weft_path *path, int err)
 			"the peer has exited or been cut off (%s); look at that rank's log first",
 			why);
 	else
-		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED, GRACE_NS, "lane %d failed: %s",
+		note_fault(conn, -ENOTCONN, WEFT_BYE_FAILED,
+			   err == -ESHUTDOWN ? TALLY_NS : GRACE_NS, "lane %d failed: %s",
 			   (int)(path - conn->paths), why);
 }
 

@@ -144,7 +144,7 @@ int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const 
 		if (--last < 0)
 			return 0;
 		mr = mrs[last];
-	} while (!mr || !mr->region->gpu || lens[last] <= 0);
+	} while (!mr || (mr->region && !mr->region->gpu) || lens[last] <= 0);
 	err = weft_mr_admit(conn, data[last], 1, mr);
 	if (err)
 		return err;

@@ -39,20 +39,16 @@ int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, str
 	return 0;
 }
 
-static void release(struct weft_mr *mr)
-{
-	LIST_REMOVE(mr, link);
-	weft_region_put(mr->region);
-	free(mr);
-}
-
 void weft_mr_deregister(struct weft_mr *mr)
 {
 	/* Unpinning would not stop the adapter: the cache may keep the key alive for others. */
 	weft_conns_abort_users(mr);
 	pthread_mutex_lock(&lock);
-	release(mr);
+	LIST_REMOVE(mr, link);
+	if (mr->region)
+		weft_region_put(mr->region);
 	pthread_mutex_unlock(&lock);
+	free(mr);
 }
 
 void weft_mrs_join(void)
@@ -64,20 +60,21 @@ void weft_mrs_join(void)
 
 /*
  * What was left registered may still be in use on another connection, or its memory may be freed
- * next and the addresses reused. So it stays pinned, but leaves the cache.
+ * next and the addresses reused. So it leaves the cache, and stays pinned while any is open.
  */
 void weft_mrs_leave(uint64_t serial)
 {
-	struct weft_mr *next;
+	struct weft_mr *mr;
 
 	pthread_mutex_lock(&lock);
 	open_conns--;
-	for (struct weft_mr *mr = LIST_FIRST(&mrs); mr; mr = next) {
-		next = LIST_NEXT(mr, link);
-		if (!open_conns)
-			release(mr);
-		else if (mr->maker == serial)
+	LIST_FOREACH(mr, &mrs, link) {
+		if (mr->region && !open_conns) {
+			weft_region_put(mr->region);
+			mr->region = NULL;
+		} else if (mr->region && mr->maker == serial) {
 			weft_region_uncache(mr->region);
+		}
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -87,6 +84,11 @@ int weft_mr_admit(struct weft_conn *conn, const void *data, size_t len, struct w
 	if (len > WEFT_MAX_MESSAGE)
 		return weft_refuse(EINVAL, "a message of %zu bytes is over the limit of %zu", len,
 				   WEFT_MAX_MESSAGE);
+	if (mr && !mr->region)
+		return weft_refuse(
+			EINVAL,
+			"the registration of %p ended with the last connection; register it again",
+			data);
 	if (conn->placed && len &&
 	    (!mr || mr->region->device != conn->device || !weft_mr_covers(mr, data, len)))
 		return weft_refuse(

@@ -18,9 +18,9 @@ struct weft_region {
 
 /* One call of weft_mr_register(), so that deregistering can tell whose requests are open. */
 struct weft_mr {
-	struct weft_region *region;
-	uint64_t maker;    /* the serial of the connection that it was made on */
-	_Atomic bool lent; /* another has used it */
+	struct weft_region *region; /* NULL once every connection has closed */
+	uint64_t maker;             /* the serial of the connection that it was made on */
+	_Atomic bool lent;          /* another has used it */
 	LIST_ENTRY(weft_mr) link;
 };
 

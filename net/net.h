@@ -101,7 +101,7 @@ void weft_conn_close(struct weft_conn *conn);
 
 /*
  * Make any part of the range usable on every connection of conn's device. Equal ranges share one
- * registration. One that is never deregistered goes with the process's last connection.
+ * registration. One that is not deregistered is unpinned with the process's last connection.
  */
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out);
 /* Ends each connection that has a request open on mr; nothing touches their buffers again. */

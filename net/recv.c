@@ -401,6 +401,17 @@ static inline bool is_done(const struct recv *recv)
 	return true;
 }
 
+/* This may be the owner's last call, so an acknowledgement stuck in a full socket is handed on. */
+WEFT_APART static void took_large(struct weft_conn *conn)
+{
+	struct weft_lane *home = conn->paths[0].lane;
+	int fd;
+
+	conn->rx->prompt = PROMPT_POSTS;
+	if (weft_path_up(conn->paths) && home->transport->waits_for(home, &fd) & EPOLLOUT)
+		weft_task_poke(&conn->task);
+}
+
 WEFT_APART static void note_writers(struct recv *recv)
 {
 	unsigned rails = 0;
@@ -435,7 +446,7 @@ static int test_recv(struct weft_req *req, int *sizes)
 			sizes[i] = (int)WEFT_MIN(size, INT_MAX);
 		unlist(rx, &recv->slots[i]);
 		if (!conn->placed && size > weft_conn_small_bytes(conn))
-			rx->prompt = PROMPT_POSTS;
+			took_large(conn);
 	} while (++i < recv->count);
 	if (conn->flusher)
 		note_writers(recv);

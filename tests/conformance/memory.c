@@ -41,12 +41,18 @@ EACH_VERSION(memory, reused_addresses_get_their_new_pages)
 
 EACH_VERSION(memory, registrations_left_open_go_with_the_last_connection)
 {
-	struct pair pair;
+	struct pair pair, later;
+	void *request;
 
 	pair_open(&pair, net, 8192);
 	MUST(net_close(net, CLOSE_RECV, pair.rx.comm) == OK);
 	MUST(net_close(net, CLOSE_SEND, pair.tx.comm) == OK);
 	MUST(capture_count(WEFT_TRACE, "released 8192 bytes") == 2);
+	pair_open(&later, net, 8192);
+	MUST(net_isend(net, later.tx.comm, pair.tx.memory, 8, 0, pair.tx.mhandle, &request) ==
+	     INVALID_ARGUMENT);
+	MUST(net_dereg(net, later.tx.comm, pair.tx.mhandle) == OK);
+	pair_close(&later);
 }
 
 /* The second registration keeps the key alive, so only killing the lanes stops the writes. */

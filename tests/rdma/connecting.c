@@ -118,6 +118,17 @@ Test(gids, a_change_event_brings_a_better_address_into_use)
 		;
 }
 
+Test(gids, a_few_lost_arp_replies_are_borne_and_more_are_explained)
+{
+	add_two(ROCE);
+	a->arp_timeouts = b->arp_timeouts = 9;
+	check_indices(1, 1);
+	b->arp_timeouts = 10;
+	cr_assert_eq(failure_between("a", "b"), REMOTE_ERROR);
+	cr_assert_eq(capture_count(WEFT_WARN, "b finds no route from GID 10.0.0.2 to GID 10.0.0.1"),
+		     1);
+}
+
 Test(infiniband, is_addressed_by_lid_and_ignores_the_gid_settings)
 {
 	struct ibv_qp_attr attrs[2];

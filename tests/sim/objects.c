@@ -372,6 +372,10 @@ static int to_rtr(struct sim_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	if (attr->ah_attr.is_global &&
 	    port->gids[attr->ah_attr.grh.sgid_index].state != SIM_PRESENT)
 		return ENODATA;
+	if (sim_fabric()->devices[qp->device].arp_timeouts) {
+		sim_fabric()->devices[qp->device].arp_timeouts--;
+		return ETIMEDOUT;
+	}
 	qp->attr.ah_attr = attr->ah_attr;
 	qp->attr.path_mtu = attr->path_mtu;
 	qp->attr.dest_qp_num = attr->dest_qp_num;

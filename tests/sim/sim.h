@@ -53,6 +53,7 @@ struct sim_device {
 	bool dmabuf;
 	/* Writes land in the background, bit by bit, back to front, and overtaking one another. */
 	bool scatter;
+	int arp_timeouts;             /* so many moves to RTR time out */
 	enum ibv_wc_status fail_next; /* the next work request ends so */
 	struct sim_counts counts;
 };

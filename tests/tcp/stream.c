@@ -10,7 +10,9 @@
 /* The test is the network: bytes cross only when it moves them. */
 struct relay {
 	struct pair pair;
-	int near, far; /* to the sender, to the receiver */
+	int near, far;             /* to the sender, to the receiver */
+	int door;                  /* which the sender dials */
+	char handle[HANDLE_BYTES]; /* the receiver's own */
 };
 
 static size_t move(int from, int to, size_t most)
@@ -29,15 +31,15 @@ static void relay_open(struct relay *relay, size_t bytes)
 	void *listen_comm, *send_comm = NULL, *recv_comm = NULL;
 	char handle[HANDLE_BYTES];
 	struct net *net;
-	int door;
 
-	setenv("WEFT_TCP_THREADS", "0", 1);
+	setenv("WEFT_TCP_THREADS", "0", 0);
 	net = newest_net();
 	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
+	memcpy(relay->handle, handle, sizeof(handle));
 	relay->far = raw_dial(handle);
-	door = raw_redirect(handle);
+	relay->door = raw_redirect(handle);
 	MUST(net_connect(net, 0, handle, &send_comm) == OK);
-	relay->near = accept(door, NULL, NULL);
+	relay->near = accept(relay->door, NULL, NULL);
 	UNTIL(send_comm &&recv_comm) { /* the greetings go byte by byte too */
 		move(relay->near, relay->far, 1);
 		move(relay->far, relay->near, 1);
@@ -47,7 +49,6 @@ static void relay_open(struct relay *relay, size_t bytes)
 	}
 	UNTIL(move(relay->near, relay->far, 4096)) /* READY */
 		;
-	close(door);
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
 	end_init(&relay->pair.tx, net, send_comm, true, bytes);
 	end_init(&relay->pair.rx, net, recv_comm, false, bytes);
@@ -208,6 +209,38 @@ Test(stream, a_bulk_send_is_not_done_until_the_peer_acknowledges_it)
 	UNTIL(is_done(&pair->tx, send, NULL))
 		move(relay.far, relay.near, SIZE_MAX);
 	pair_close(pair);
+}
+
+Test(stream, a_delivered_send_ends_well_though_the_tally_comes_long_after_the_lanes_close)
+{
+	struct relay relay;
+	struct pair *pair = &relay.pair;
+	void *recv, *send;
+	int near, far;
+
+	setenv("WEFT_TCP_THREADS", "1", 1);
+	relay_open(&relay, 128 * KIB);
+	/* The first large message goes by the home lane, and has the bulk lane dialled. */
+	recv = start_recv(&pair->rx, 0, 128 * KIB, 0);
+	UNTIL((send = try_send(&pair->tx, 0, 100 * KIB, 0))) {
+		move(relay.near, relay.far, SIZE_MAX);
+		move(relay.far, relay.near, SIZE_MAX);
+	}
+	near = accept(relay.door, NULL, NULL);
+	far = raw_dial(relay.handle);
+	UNTIL(move(far, near, SIZE_MAX))
+		move(near, far, SIZE_MAX);
+	UNTIL(is_done(&pair->rx, recv, NULL)) {
+		move(relay.near, relay.far, SIZE_MAX);
+		MUST(!is_done(&pair->tx, send, NULL));
+	}
+	end_close(&pair->rx);
+	raw_await_close(far);
+	close(near);
+	DURING(400)
+		MUST(!is_done(&pair->tx, send, NULL));
+	UNTIL(is_done(&pair->tx, send, NULL))
+		move(relay.far, relay.near, SIZE_MAX);
 }
 
 Test(stream, a_closed_sender_keeps_its_socket_until_all_is_acknowledged)
