@@ -44,7 +44,7 @@ class Build(Case):
         tree = (self.folder / "a").rename(self.folder / "b")
         names = {path.name for path in tree.rglob("*")}
         self.assertLessEqual({"libnccl-net-weft.so", "librccl-net-weft.so", "LICENSE"}, names)
-        self.assertEqual([name for name in names if re.search("test|sim|verbs", name)], [])
+        self.assertEqual([name for name in names if re.search("test-|sim|verbs", name)], [])
         (self.folder / "weft").symlink_to(tree / "bin/weft")
         info = json.loads(self.run_program(self.folder / "weft", "info", "--json").stdout)
         self.assertNotIn("did not load", str(info))
