@@ -115,12 +115,12 @@ EACH_VERSION_FROM(11, setup, finalize_frees_what_an_abort_leaves)
 {
 	char handles[8][HANDLE_BYTES], foreign[64] = { 0 };
 	struct net aborted = { 0 };
+	static int before;
 	void *comm;
-	int before;
 
-	/* The first listen opens what stays for good. */
+	/* The first listen opens what stays for good. Later, stragglers may be at the door. */
 	MUST(net_listen(net, 0, handles[0], &comm) == OK);
-	before = open_descriptors();
+	before = before ? before : open_descriptors();
 	MUST(net_init(&aborted, net->version) == OK);
 	for (int i = 0; i < 8; i++) {
 		MUST(net_listen(&aborted, 0, handles[i], &comm) == OK);
