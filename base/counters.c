@@ -8,8 +8,3 @@ uint64_t weft_counter_bump(enum weft_counter counter)
 {
 	return atomic_fetch_add(&counts[counter], 1) + 1;
 }
-
-uint64_t weft_counter_read(enum weft_counter counter)
-{
-	return atomic_load(&counts[counter]);
-}

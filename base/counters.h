@@ -15,6 +15,4 @@ enum weft_counter {
 /* Add one, and return the new count. */
 uint64_t weft_counter_bump(enum weft_counter counter);
 
-uint64_t weft_counter_read(enum weft_counter counter);
-
 #endif
