@@ -20,7 +20,7 @@ struct weft_loop {
 	pthread_mutex_t lock; /* guards ready; nothing is locked inside it */
 	struct task_list ready;
 	_Atomic int ready_count;
-	_Atomic bool asleep;
+	_Atomic bool asleep, busy;
 	struct task_list timers; /* soonest first */
 	uint64_t spin_ns;
 	int epoll_fd;
@@ -106,8 +106,10 @@ static void *loop_main(void *arg)
 			sched_yield(); /* a spinning loop must not keep a core from real work */
 			continue;
 		}
+		atomic_store_explicit(&loop->busy, true, memory_order_relaxed);
 		while (count-- && (task = take_ready(loop, NULL)))
 			task->run(task);
+		atomic_store_explicit(&loop->busy, false, memory_order_relaxed);
 		spin_until = weft_now() + loop->spin_ns;
 	}
 	return NULL;
@@ -158,6 +160,11 @@ int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
 		close(loop->bell_fd);
 	free(loop);
 	return weft_fail(err, "cannot start the thread %s%s", name, weft_socket_hint(err));
+}
+
+bool weft_loop_is_busy(const struct weft_loop *loop)
+{
+	return atomic_load_explicit(&loop->busy, memory_order_relaxed);
 }
 
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,

@@ -33,6 +33,9 @@ int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg);
 /* Start a loop that keeps polling for spin_ns after its last task before it sleeps. */
 int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out);
 
+/* Whether it is running tasks just now. A hint, for any thread. */
+bool weft_loop_is_busy(const struct weft_loop *loop);
+
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 		    void (*run)(struct weft_task *task));
 

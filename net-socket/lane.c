@@ -1,4 +1,5 @@
 /* The TCP lane's operations, on the caller's thread or on a copy thread. */
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -59,6 +60,19 @@ static void free_lane(struct weft_tcp_lane *tcp)
 	free(tcp);
 }
 
+/* With the lock. Returns whether the lane is still alive. */
+static bool step_threaded(struct weft_tcp_lane *tcp)
+{
+	int err;
+
+	if (atomic_load(&tcp->fenced) || atomic_load(&tcp->err))
+		return false;
+	err = step(tcp);
+	if (err)
+		atomic_store(&tcp->err, err);
+	return !err;
+}
+
 static void run_threaded(struct weft_task *task)
 {
 	struct weft_tcp_lane *tcp = WEFT_OWNER(task, struct weft_tcp_lane, task);
@@ -66,15 +80,14 @@ static void run_threaded(struct weft_task *task)
 	bool closed;
 	int fd = -1;
 
-	pthread_mutex_lock(&tcp->lock);
-	if (!atomic_load(&tcp->fenced) && !atomic_load(&tcp->err)) {
-		int err = step(tcp);
-
-		if (err)
-			atomic_store(&tcp->err, err);
-		else
-			events = tcp_waits_for(&tcp->lane, &fd);
+	/* A helper may hold it for a whole piece, and meanwhile there are other lanes. */
+	if (pthread_mutex_trylock(&tcp->lock)) {
+		weft_task_poke(task);
+		sched_yield();
+		return;
 	}
+	if (step_threaded(tcp))
+		events = tcp_waits_for(&tcp->lane, &fd);
 	closed = tcp->closed;
 	pthread_mutex_unlock(&tcp->lock);
 	weft_task_watch(task, fd, events);
@@ -142,11 +155,26 @@ static int tcp_tell(struct weft_lane *lane, const void *notes, unsigned count)
 	return err;
 }
 
+/* A caller that would only spin takes a step for a thread that is busy with another lane. */
+static void help(struct weft_tcp_lane *tcp)
+{
+	if ((tcp->sender && !weft_tcp_has_frames(tcp)) || !weft_loop_is_busy(tcp->task.loop) ||
+	    pthread_mutex_trylock(&tcp->lock))
+		return;
+	if (step_threaded(tcp) && weft_tcp_backlog(tcp))
+		weft_task_poke(&tcp->task);
+	pthread_mutex_unlock(&tcp->lock);
+}
+
 static int tcp_poll(struct weft_lane *lane)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 
-	return tcp->threaded ? atomic_load(&tcp->err) : step(tcp);
+	if (!tcp->threaded)
+		return step(tcp);
+	if (lane->rail->helped)
+		help(tcp);
+	return atomic_load(&tcp->err);
 }
 
 /* The harmless something is a frame of no notes. */

@@ -65,7 +65,7 @@ struct weft_tcp_lane {
 	struct weft_lane lane;
 	int fd;
 	bool sender;
-	/* A threaded lane is stepped by its task, under its lock; poll() only reports. */
+	/* A threaded lane is stepped under its lock: by its task, or by a poll() that helps. */
 	bool threaded;
 	struct weft_task task;
 	pthread_mutex_t lock;
@@ -79,11 +79,16 @@ struct weft_tcp_lane {
 	struct weft_tcp_reader reader;
 };
 
+/* This needs no lock. */
+static inline bool weft_tcp_has_frames(const struct weft_tcp_lane *tcp)
+{
+	return atomic_load_explicit(&tcp->writer.head, memory_order_acquire) !=
+	       atomic_load_explicit(&tcp->writer.tail, memory_order_relaxed);
+}
+
 static inline bool weft_tcp_backlog(const struct weft_tcp_lane *tcp)
 {
-	return !tcp->writer.err &&
-	       atomic_load_explicit(&tcp->writer.head, memory_order_acquire) !=
-		       atomic_load_explicit(&tcp->writer.tail, memory_order_relaxed);
+	return !tcp->writer.err && weft_tcp_has_frames(tcp);
 }
 
 /* write.c */

@@ -281,6 +281,7 @@ void weft_net_suit(int threads, bool blocking)
 	for (int i = 0; i < host_rail_count; i++) {
 		struct weft_rail *rail = host_rails[i];
 
+		rail->helped = true;
 		rail->awaited = rail->awaited || blocking;
 		if (rail->config->tcp_threads == WEFT_AUTO)
 			rail->threads = WEFT_MIN(rail->threads, WEFT_MAX(threads, 0));

@@ -68,6 +68,7 @@ struct weft_rail {
 	struct weft_subnet subnets[WEFT_RAIL_SUBNETS];
 	int subnet_count;
 	_Atomic int threads;
+	_Atomic bool helped;  /* its user has time to do their work when they are behind */
 	_Atomic bool awaited; /* its user waits for each message */
 };
 

@@ -73,8 +73,8 @@ void weft_net_open(weft_logger logger);
 void weft_net_open_alone(weft_logger logger);
 
 /*
- * Suit later TCP connections to a user that has cores for at most so many copy threads, and if
- * `blocking` waits for each message. WEFT_TCP_THREADS still wins.
+ * Suit later TCP connections to a user that has cores for at most so many copy threads, may be kept
+ * in a call to help them, and if `blocking` waits for each message. WEFT_TCP_THREADS still wins.
  */
 void weft_net_suit(int threads, bool blocking);
 

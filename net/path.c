@@ -53,12 +53,6 @@ int weft_path_adopt(struct weft_path *path, struct weft_lane *lane)
 	return 0;
 }
 
-/* A caller that only waits, and has but one copy thread, leaves that the sending. */
-static bool reads_for_itself(const struct weft_conn *conn)
-{
-	return !conn->sender && conn->device->home->awaited && conn->device->home->threads == 1;
-}
-
 /*
  * A lightly loaded connection uses only its first bulk lanes, so successive connections start on
  * copy threads far apart: of six, on 0, 3, 1, 4, 2 and 5.
@@ -86,7 +80,7 @@ int weft_path_open_socket(struct weft_path *path, const struct weft_caller *call
 	int err;
 
 	args.fd = caller->fd;
-	path->threaded = number != WEFT_HOME && !reads_for_itself(path->conn);
+	path->threaded = number != WEFT_HOME;
 	if (path->threaded)
 		args.thread = copy_thread(path->conn, number - WEFT_FIRST_BULK);
 	move_to(path, caller->rail);

@@ -41,12 +41,12 @@ function(weft_test name suite)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" FAIL_REGULAR_EXPRESSION Sanitizer)
 endfunction()
 
-weft_suite(unit unit/base.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/shapes.c
+weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/shapes.c
   unit/topo.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
 weft_test(unit unit)
 if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
-  set_property(TEST unit APPEND PROPERTY ENVIRONMENT CRITERION_TEST_PATTERN=loop/*)
+  set_property(TEST unit APPEND PROPERTY ENVIRONMENT "CRITERION_TEST_PATTERN=@(loop|helping)/*")
 endif()
 
 weft_suite(conformance conformance/endings.c conformance/idle.c conformance/memory.c
