@@ -109,6 +109,12 @@ struct weft_ballot {
 	struct weft_call call; /* which is not booked, being none of the caller's */
 };
 
+/* A ring of slots in the heap, for messages that go to all other ranks of one host. */
+struct weft_bulletins {
+	char *slots;
+	uint32_t used;
+};
+
 struct weft_cached_plan {
 	struct weft_plan *plan;
 	unsigned opened; /* a bit for each turn in which its FIFOs have been asked for */
@@ -156,8 +162,9 @@ struct weft_comm {
 	int memory_fd;
 	size_t memory_bytes;
 	struct weft_view_of_peer *views; /* by peer: its heap, as far as it is mapped here */
-	_Atomic bool dropped;            /* a registration, which may still be pinned */
-	struct weft_network *networks;   /* the plugin's devices; NULL on one host */
+	struct weft_bulletins bulletins[WEFT_TURNS];
+	_Atomic bool dropped;          /* a registration, which may still be pinned */
+	struct weft_network *networks; /* the plugin's devices; NULL on one host */
 	struct weft_switch *head;
 	uint32_t switch_can;     /* a bit for each collective that CollNet can do */
 	uint64_t switch_reduces; /* and for each operator of each type */

@@ -48,6 +48,19 @@ static char *home_of(const struct weft_run *run, const struct weft_step *step,
 	return address_of(run, extent, home);
 }
 
+/* What can be lent from where it is needs no copy. */
+static bool is_bulletin(const struct weft_run *run, const struct weft_step *step, const char *home,
+			size_t len)
+{
+	const struct weft_shape *shape = &run->call->comm->shape;
+	struct weft_file_place unused;
+
+	return len >= WEFT_LONG_IN_MEMORY && run->plan->traffic == WEFT_ALL_PAIRS &&
+	       step->destinations >= shape->ranks - 1 &&
+	       weft_has_bulletins(shape, run->plan->collective) &&
+	       !(home && weft_heap_find(home, len, &unused));
+}
+
 /* A collective's step may lie past the end of the data. An empty send is a message, though. */
 static bool is_void(const struct weft_run *run, const struct extent *extent)
 {
@@ -95,9 +108,12 @@ static bool perform(struct weft_run *run, const struct weft_step *step, size_t s
 				    .last = step->last,
 				    .count = extent.count };
 	char *home = home_of(run, step, &extent);
+	bool bulletin = is_bulletin(run, step, home, message.len);
 
 	if (is_void(run, &extent) || !count)
 		return true;
+	if (bulletin && !(home = weft_shared_bulletin(comm, call->signature.turn)))
+		return false;
 	for (int i = 0; i < count; i++) {
 		const struct weft_operand *operand = &step->operands[i];
 		bool outward = i >= step->sources;
@@ -123,6 +139,11 @@ static bool perform(struct weft_run *run, const struct weft_step *step, size_t s
 			places[placed++] = place;
 		else
 			lent++;
+	}
+	if (bulletin) {
+		places[placed++] = home;
+		comm->bulletins[call->signature.turn].used++;
+		lent = 0;
 	}
 	fused.destination_count = placed - step->sources;
 	for (int i = 0; i < fifo_count; i++)

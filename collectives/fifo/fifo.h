@@ -1,6 +1,6 @@
 /*
  * A FIFO carries messages one way between two ranks, through a ring of slots. In shared memory both
- * ends use one ring. Over a network each has its own, and the plugin copies a slot to its twin.
+ * ends use one ring. Over a network each has its own, and the plugin copies between them.
  * It is made on first use: the reader makes its end and posts the writer an offer.
  *
  * A long message need not be in its slot. The writer may lend it from the caller's buffer, and over
@@ -40,11 +40,12 @@ struct weft_message {
 	int order;    /* for a switch */
 };
 
-/* What is asked of the network for one slot. */
+/* What is asked of the network for one message. */
 struct weft_transfer {
 	void *data, *registration, *request;
 	size_t len;
 	int tag;
+	unsigned slot_bit; /* of the one that it holds, if any */
 };
 
 struct weft_fifo {
@@ -142,6 +143,11 @@ void weft_network_progress(struct weft_fifo *fifo);
 
 char *weft_shared_lend(struct weft_fifo *fifo, struct weft_slot *slot, char *home);
 char *weft_shared_borrow(struct weft_fifo *fifo, const struct weft_slot *slot, size_t len);
+/*
+ * The slot for a turn's next bulletin, a home that every FIFO of an all-pairs plan can lend. It is
+ * free once they all have room, and is the next until it is counted as used. NULL after a failure.
+ */
+char *weft_shared_bulletin(struct weft_comm *comm, unsigned turn);
 /* Take back what was lent, before the caller may change it. */
 void weft_shared_withdraw(struct weft_fifo *fifo);
 /* After reading what was borrowed: whether it was still lent. */

@@ -119,11 +119,21 @@ void weft_network_progress(struct weft_fifo *fifo)
 		;
 }
 
-static void prepare_slot(struct weft_fifo *fifo, size_t len)
+/* The next transfer, in the first slot that is free. Few are then ever used, and stay cached. */
+static struct weft_transfer *prepare_slot(struct weft_fifo *fifo, size_t len)
 {
-	*transfer_of(fifo, fifo->prepared) =
-		(struct weft_transfer){ weft_fifo_slot(fifo, fifo->prepared), fifo->registration,
-					NULL, len, 0 };
+	struct weft_transfer *transfer = transfer_of(fifo, fifo->prepared);
+	unsigned held = 0;
+	uint32_t first;
+
+	for (uint32_t i = fifo->outward ? fifo->finished : fifo->used; i != fifo->prepared; i++)
+		held |= transfer_of(fifo, i)->slot_bit;
+	first = (uint32_t)__builtin_ctz(~held);
+	*transfer = (struct weft_transfer){ .data = weft_fifo_slot(fifo, first),
+					    .registration = fifo->registration,
+					    .len = len,
+					    .slot_bit = 1u << first };
+	return transfer;
 }
 
 static bool is_bare(const struct weft_fifo *fifo, const struct weft_message *message)
@@ -136,13 +146,10 @@ static char *prepare_long(struct weft_fifo *fifo, const struct weft_message *mes
 	struct weft_transfer *transfer = transfer_of(fifo, fifo->prepared);
 	size_t len = message->len;
 
-	*transfer = (struct weft_transfer){ .data = home,
-					    .len = len,
-					    .tag = fifo->switched ? message->order : 0 };
-	if (!home || !weft_registry_pin(fifo, home, len, &transfer->registration)) {
-		transfer->data = weft_slot_bytes(weft_fifo_slot(fifo, fifo->prepared), len);
-		transfer->registration = fifo->registration;
-	}
+	*transfer = (struct weft_transfer){ .data = home, .len = len };
+	if (!home || !weft_registry_pin(fifo, home, len, &transfer->registration))
+		transfer->data = weft_slot_bytes(prepare_slot(fifo, len)->data, len);
+	transfer->tag = fifo->switched ? message->order : 0;
 	return transfer->data;
 }
 
@@ -155,11 +162,12 @@ static bool has_room(struct weft_fifo *fifo)
 
 static char *write_short(struct weft_fifo *fifo, uint64_t stamp, size_t len)
 {
-	struct weft_slot *slot = weft_fifo_slot(fifo, fifo->used);
+	struct weft_transfer *transfer = prepare_slot(fifo, len);
+	struct weft_slot *slot = transfer->data;
 
 	slot->len = (uint32_t)len;
 	slot->stamp = stamp;
-	prepare_slot(fifo, (size_t)(weft_slot_bytes(slot, len) - (char *)slot) + len);
+	transfer->len += (size_t)(weft_slot_bytes(slot, len) - (char *)slot);
 	fifo->streaming = 0;
 	return weft_slot_bytes(slot, len);
 }
@@ -191,13 +199,15 @@ static void expect_head(struct weft_fifo *fifo)
  */
 static char *take(struct weft_fifo *fifo, const struct weft_message *message)
 {
-	struct weft_slot *slot = weft_fifo_slot(fifo, fifo->used);
+	void *data = transfer_of(fifo, fifo->used)->data;
+	struct weft_slot *slot;
 
 	post(fifo);
 	if (fifo->finished == fifo->used && !finish_one(fifo))
 		return NULL;
 	if (is_bare(fifo, message))
-		return transfer_of(fifo, fifo->used)->data;
+		return data;
+	slot = data;
 	if (weft_unlikely(slot->stamp != message->stamp || slot->len != message->len))
 		return weft_fifo_mismatch(fifo, slot, message);
 	return weft_slot_bytes(slot, message->len);

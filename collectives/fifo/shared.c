@@ -109,6 +109,20 @@ char *weft_shared_lend(struct weft_fifo *fifo, struct weft_slot *slot, char *hom
 	return home;
 }
 
+char *weft_shared_bulletin(struct weft_comm *comm, unsigned turn)
+{
+	struct weft_bulletins *bulletins = &comm->bulletins[turn];
+	size_t bytes = comm->slot_bytes[WEFT_ALL_PAIRS];
+
+	if (!bulletins->slots &&
+	    weft_heap_allocate(WEFT_FIFO_SLOTS * bytes, (void **)&bulletins->slots)) {
+		weft_comm_fail(comm, -ENOMEM,
+			       "cannot reserve shared memory. NCCL_SHM_DISABLE=1 does without");
+		return NULL;
+	}
+	return bulletins->slots + bulletins->used % WEFT_FIFO_SLOTS * bytes;
+}
+
 WEFT_COLD static int widen_view(struct weft_fifo *fifo, const struct weft_file_place *place,
 				size_t len)
 {
@@ -177,6 +191,8 @@ void weft_shared_close(struct weft_comm *comm)
 		if (comm->views[rank].memory)
 			munmap(comm->views[rank].memory, comm->views[rank].bytes);
 	free(comm->views);
+	for (int turn = 0; turn < WEFT_TURNS; turn++)
+		weft_heap_free(comm->bulletins[turn].slots);
 	if (comm->memory_fd >= 0)
 		close(comm->memory_fd);
 }

@@ -18,6 +18,8 @@ static const struct medium network[] = { { 3, 7, 1 / 2.5e3 }, { 12, 7, 1 / 8e3 }
 #define ROOTED_HOP 0.25
 /* What is left of a byte's cost where all ranks read it from its owner's buffer. */
 #define LENT_BYTE 0.5
+/* And where they all read it from one copy. */
+#define BULLETIN_BYTE 0.6
 /* Waiting for a credit and waking a copy thread take as long as so many short messages. */
 #define BULKY_MESSAGE 5.5
 /* Short messages pass through each connection's own ring, and those of many overflow the cache. */
@@ -111,13 +113,20 @@ static double in_two_levels(enum weft_algorithm algorithm, const struct weft_sha
 	return time_of(&near, inside, wish->bytes) + time_of(&far, across, wish->bytes);
 }
 
-static bool is_lent(enum weft_algorithm algorithm, const struct weft_shape *shape,
-		    const struct weft_wish *wish)
+/* What is left of a byte's cost in an all-pairs plan, given how its long messages are read. */
+static double sharing(enum weft_algorithm algorithm, const struct weft_shape *shape,
+		      const struct weft_wish *wish)
 {
 	bool cut = wish->collective == WEFT_ALL_REDUCE && algorithm == WEFT_DIRECT;
 
-	return wish->lendable && weft_lending_matters(wish->collective) &&
-	       wish->bytes / (cut ? (size_t)shape->ranks : 1) >= WEFT_LONG_IN_MEMORY;
+	if (!weft_lending_matters(wish->collective) ||
+	    wish->bytes / (cut ? (size_t)shape->ranks : 1) < WEFT_LONG_IN_MEMORY)
+		return 1;
+	if (wish->lendable)
+		return LENT_BYTE;
+	if (!weft_has_bulletins(shape, wish->collective))
+		return 1;
+	return cut ? (1 + BULLETIN_BYTE) / 2 : BULLETIN_BYTE;
 }
 
 /* How many of an all-reduce's messages are too long for TCP to send at once. */
@@ -159,8 +168,8 @@ static double estimate(enum weft_algorithm algorithm, const struct weft_shape *s
 		load.volume *= 0.8;
 	if (algorithm == WEFT_ONE_SHOT && shape->on_gpu && shape->hosts == 1)
 		load.messages /= 10;
-	if (all_pairs && is_lent(algorithm, shape, wish))
-		load.volume *= LENT_BYTE;
+	if (all_pairs)
+		load.volume *= sharing(algorithm, shape, wish);
 	medium = at_rate(shape->hosts > 1 ? network : memory, shape,
 			 algorithm == WEFT_RING ? shape->ring_rate : rate);
 	if (shape->hosts > 1 && !shape->on_gpu && !shape->rules.wire_speed &&

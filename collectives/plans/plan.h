@@ -188,6 +188,17 @@ static inline bool weft_lending_matters(enum weft_collective collective)
 	       collective == WEFT_REDUCE_SCATTER;
 }
 
+/*
+ * Whether a long message for all other ranks is a bulletin: copied once, and lent to them. Lending
+ * makes a call wait for its readers, and so this is only for calls that do anyway.
+ */
+static inline bool weft_has_bulletins(const struct weft_shape *shape,
+				      enum weft_collective collective)
+{
+	return shape->hosts == 1 && shape->ranks > 2 && !shape->on_gpu &&
+	       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER);
+}
+
 /* Each algorithm's time in microseconds, or -1 if it is not to be had. Returns the quickest. */
 enum weft_algorithm weft_plan_choose(const struct weft_shape *shape, const struct weft_wish *wish,
 				     double times[WEFT_ALGORITHMS]);

@@ -34,13 +34,33 @@ Test(buffers, allocated_ones_are_read_in_place_by_the_other_ranks_of_a_host)
 	cr_assert(moved.copied == 16 * MIB + VOTES && moved.in_place == 0);
 }
 
+/* A share is more than a ring of bulletins. Only the first half of an all-reduce is for one rank.
+ */
+Test(buffers, what_is_for_all_ranks_of_a_host_is_copied_once_from_any)
+{
+	const struct trial trials[] = { { WEFT_ALL_GATHER, ncclFloat, .count = FLOATS / 2 },
+					{ WEFT_ALL_REDUCE, ncclFloat, .count = 2 * FLOATS } };
+
+	for (size_t i = 0; i < WEFT_COUNT(trials); i++) {
+		struct world world;
+		struct moved moved;
+
+		world_open(&world, 4, SHARED);
+		world_try(&world, &trials[i], 1);
+		world_close(&world);
+		moved = log_moved();
+		cr_assert_eq(moved.in_place, 48 * MIB);
+		cr_assert_eq(moved.copied / MIB, i ? 48 : 0);
+	}
+}
+
 /* Three ranks' buffers are from ncclMemAlloc, and the last one's only if it is told so. */
 static int direct_plans_after(struct world *world, int calls, bool allocated)
 {
 	struct part parts[4];
 
 	for (int i = 0; i < calls; i++) {
-		struct trial trial = { WEFT_ALL_GATHER, ncclFloat, .count = 1 << 16 };
+		struct trial trial = { WEFT_REDUCE_SCATTER, ncclFloat, .count = 1 << 16 };
 
 		OK_OR_WHY(ncclGroupStart());
 		for (int rank = 0; rank < 4; rank++) {
@@ -52,7 +72,7 @@ static int direct_plans_after(struct world *world, int calls, bool allocated)
 		for (int rank = 0; rank < 4; rank++)
 			part_check(&parts[rank], &trial, 4, rank);
 	}
-	return log_count("plans AllGather by Direct");
+	return log_count("plans ReduceScatter by Direct");
 }
 
 Test(buffers, change_the_plan_once_all_ranks_have_found_theirs_allocated)
