@@ -37,7 +37,7 @@ struct weft_stager *weft_gdr_stager(const void *pointer);
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len);
 /* No flag of LL or LL128 is there before its data, if `gpu` is the start of a line. */
 int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size_t len);
-/* Faster, for memory that nothing reads until this has returned. */
+/* For memory that nothing reads until this has returned. */
 int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *host, size_t len);
 
 bool weft_gdr_has_cuda(void);

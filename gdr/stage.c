@@ -216,8 +216,18 @@ int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *
 }
 
 /*
- * A copy engine keeps 8-byte words whole, which is all that LL needs, and promises no order.
- * LL128's flag is the last word of a line, which is 64 bytes under RCCL and 128 under NCCL.
+ * LL128's flag is the last word of a line, which is 64 bytes under RCCL and 128 under NCCL. All the
+ * lines of a message have the same, a count from 1.
+ */
+static bool may_be_ll128(const char *bytes, size_t len)
+{
+	return len < 256 || (!memcmp(bytes + 120, bytes + 248, 8) &&
+			     memcmp(bytes + 120, &(uint64_t){ 0 }, 8) != 0);
+}
+
+/*
+ * A copy engine keeps 8-byte words whole, which is all that LL needs, and promises no order. The
+ * narrow rows that put LL128's flags last are many times slower than one wide one.
  */
 int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size_t len)
 {
@@ -231,5 +241,6 @@ int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size
 		{ to + 120, from + 120, 128, 8, halves / 2 },
 	};
 
-	return copy(stager, passes, WEFT_COUNT(passes));
+	return may_be_ll128(from, len) ? copy(stager, passes, WEFT_COUNT(passes))
+				       : copy_whole(stager, to, from, len);
 }

@@ -62,15 +62,20 @@ static char *view_of(const struct end *end)
 	return in_gpu ? gpu.view + (end->memory - gpu.pointer) : end->memory;
 }
 
-static void gpu_transfer(struct pair *pair, size_t len)
+static void send_as_it_is(struct pair *pair, size_t len)
 {
 	void *recv = start_recv(&pair->rx, 0, len, 0), *send;
 
-	pattern_fill(view_of(&pair->tx), len, len);
 	UNTIL((send = try_send(&pair->tx, 0, len, 0)))
 		;
-	MUST(finish(pair, send, recv, NULL) == (int)len &&
-	     pattern_holds(view_of(&pair->rx), len, len));
+	MUST(finish(pair, send, recv, NULL) == (int)len);
+}
+
+static void gpu_transfer(struct pair *pair, size_t len)
+{
+	pattern_fill(view_of(&pair->tx), len, len);
+	send_as_it_is(pair, len);
+	MUST(pattern_holds(view_of(&pair->rx), len, len));
 }
 
 /* Flush the last receive. Returns whether there was anything to wait for. */
@@ -374,7 +379,7 @@ static void set_ports(bool up)
 
 #define WATCHED 1000
 static char expected[WATCHED];
-static _Atomic int watches;
+static _Atomic int watches, overtaken;
 
 /* As a GPU would that took the last word of each 64 or 128 bytes for a flag. */
 static void watch_lines(void)
@@ -382,8 +387,23 @@ static void watch_lines(void)
 	watches++;
 	for (size_t line = 64; line <= 128; line *= 2)
 		for (size_t at = 0; at + line <= WATCHED; at += line)
-			MUST(memcmp(gpu.view + at + line - 8, expected + at + line - 8, 8) != 0 ||
-			     !memcmp(gpu.view + at, expected + at, line));
+			overtaken +=
+				!memcmp(gpu.view + at + line - 8, expected + at + line - 8, 8) &&
+				memcmp(gpu.view + at, expected + at, line) != 0;
+}
+
+/* Whether a message with a flag at the end of every so many bytes has its lines kept in order. */
+static bool is_ordered(struct pair *pair, size_t line, uint64_t flag)
+{
+	pattern_fill(expected, WATCHED, line + flag);
+	for (size_t end = line; end <= WATCHED; end += line)
+		memcpy(expected + end - 8, &flag, 8);
+	memcpy(view_of(&pair->tx), expected, WATCHED);
+	memset(gpu.view, 0xff, WATCHED);
+	watches = overtaken = 0;
+	send_as_it_is(pair, WATCHED);
+	cr_assert(watches == WATCHED / 8 && !memcmp(gpu.view, expected, WATCHED));
+	return !overtaken;
 }
 
 static void check_drop(const char *runtime, bool sending_too)
@@ -394,11 +414,10 @@ static void check_drop(const char *runtime, bool sending_too)
 
 	open_in_gpu(&pair, sending_too);
 	set_ports(false);
-	pattern_fill(expected, WATCHED, WATCHED);
 	*watch = watch_lines;
-	gpu_transfer(&pair, WATCHED);
+	cr_assert(is_ordered(&pair, 128, 1) && is_ordered(&pair, 64, UINT64_C(1) << 32));
+	cr_assert(!is_ordered(&pair, 256, 1) && !is_ordered(&pair, 128, 0), "these are not LL128");
 	*watch = NULL;
-	cr_assert_eq(watches, WATCHED / 8);
 	for (size_t less = 0; less < 4; less++)
 		gpu_transfer(&pair, MIB - less * 61);
 	cr_assert(flush(&pair, MIB) && !devices[1]->counts.reads, "a copy needs no read");
@@ -407,7 +426,7 @@ static void check_drop(const char *runtime, bool sending_too)
 	pair.tx.bytes = pair.rx.bytes = 0;
 	pair_close(&pair);
 	lanes = closed_lanes(false);
-	cr_assert_eq(bytes_by(&lanes, "tcp"), WATCHED + 4 * MIB - (size_t)6 * 61);
+	cr_assert_eq(bytes_by(&lanes, "tcp"), 4 * (WATCHED + MIB) - (size_t)6 * 61);
 	cr_assert_eq(bytes_by(&lanes, "ib"), MIB + MIB / 2);
 }
 
