@@ -201,7 +201,8 @@ class Served(Case):
         self.serve(
             "", far, WEFT_FUSE="eth1,eth0" if second_subnet != "10.9.0" else "eth0,eth1", **settings
         )
-        arguments = ("perf", "10.9.0.2", "-s", "1M", "-t", "send", "-T", "0.3")
+        # On a busy host one size can be over before the second lane has been dialled.
+        arguments = ("perf", "10.9.0.2", "-s", "1M,2M,3M,4M", "-t", "send", "-T", "0.2")
         report = self.weft_json(*arguments, prefix=near, WEFT_FUSE="eth0,eth1", **settings)
         self.assertEqual(report["client"]["device"], "eth0+eth1")
         return [self.sent_on(near, name) for name in ("eth0", "eth1")]
