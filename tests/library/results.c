@@ -264,9 +264,12 @@ Test(results, beyond_four_gibibytes)
 	if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
 		cr_skip_test("it needs a machine with 12 GiB of memory");
 	world_open(&world, 2, SHARED);
+	/* One rank lends its buffer, and the other's goes through slots. */
+	OK_OR_WHY(ncclMemAlloc((void **)&memory[0], len));
+	memory[1] = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	MUST(memory[1] != MAP_FAILED);
 	OK_OR_WHY(ncclGroupStart());
 	for (int rank = 0; rank < 2; rank++) {
-		OK_OR_WHY(ncclMemAlloc((void **)&memory[rank], len));
 		madvise(memory[rank], len, MADV_HUGEPAGE);
 		for (size_t at = (len - 1) % step; at < len; at += step)
 			memory[rank][at] = (char)(at / step % 50 + (size_t)rank);

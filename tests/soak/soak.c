@@ -24,7 +24,7 @@ static struct {
 
 struct held {
 	int descriptors, threads;
-	long heap_kib, mapped_kib;
+	long heap_kib, mapped_kib, resident_kib;
 };
 
 static struct trial trials[4];
@@ -103,6 +103,7 @@ static void keep_least(struct held *least)
 	least->threads = WEFT_MIN(least->threads, now.threads);
 	least->heap_kib = WEFT_MIN(least->heap_kib, (long)((heap.uordblks + heap.hblkhd) / KIB));
 	least->mapped_kib = WEFT_MIN(least->mapped_kib, now.mapped_kib);
+	least->resident_kib = WEFT_MIN(least->resident_kib, now.resident_kib);
 }
 
 static void check_flat(const struct held *warm, const struct held *last)
@@ -127,7 +128,7 @@ void soak(soak_fault *fault)
 	harm.random = random_next(&random);
 	MUST(!pthread_create(&thread, NULL, do_harm, NULL));
 	for (int i = 0; i < PERIODS; i++) {
-		least[i] = (struct held){ INT_MAX, INT_MAX, LONG_MAX, LONG_MAX };
+		least[i] = (struct held){ INT_MAX, INT_MAX, LONG_MAX, LONG_MAX, LONG_MAX };
 		for (uint64_t end = weft_now() + seconds * 1000 * WEFT_MSEC / PERIODS;
 		     weft_now() < end;) {
 			run_round(&world, &random);
@@ -139,10 +140,11 @@ void soak(soak_fault *fault)
 		if (seconds >= 60)
 			fprintf(stderr,
 				"%s: %ld collectives, %ld faults, %ld failovers; "
-				"%d descriptors, %d threads, %ld KiB of heap, %ld KiB mapped\n",
+				"%d descriptors, %d threads, %ld KiB of heap, %ld mapped, %ld "
+				"resident\n",
 				criterion_current_test->name, rounds * (long)WEFT_COUNT(trials),
 				harm.count, failovers, least[i].descriptors, least[i].threads,
-				least[i].heap_kib, least[i].mapped_kib);
+				least[i].heap_kib, least[i].mapped_kib, least[i].resident_kib);
 	}
 	UNTIL(failovers += log_count("Cause: "))
 		run_round(&world, &random);
