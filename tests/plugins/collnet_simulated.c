@@ -82,7 +82,7 @@ Test(collnet_simulated, the_ring_runs_over_rdma_and_outlives_a_port)
 	team_exercise(&team, SHARE);
 	set_port(first, false);
 	team_exercise(&team, SHARE);
-	cr_assert(capture_count(WEFT_WARN, "failed over"));
+	cr_assert(capture_count(WEFT_WARN, "; now on ")); /* another port, or TCP if that is slow */
 	team_close(&team);
 	lanes = closed_lanes(false);
 	cr_assert(bytes_by(&lanes, "ib") > 10 * SHARE);

@@ -301,7 +301,7 @@ Test(failover, gpu_memory_moves_to_other_ports_and_is_flushed_there)
 	open_in_gpu(&pair, true);
 	set_port(devices[0], false);
 	set_port(devices[1], false);
-	UNTIL(capture_count(WEFT_WARN, "failed over; now on RDMA from c to c"))
+	UNTIL(capture_count(WEFT_WARN, "now on RDMA from c to c")) /* by way of TCP, if slow */
 		;
 	gpu_transfer(&pair, MIB - 8);
 	cr_assert(flush(&pair, MIB));
