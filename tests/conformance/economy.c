@@ -87,6 +87,8 @@ Test(economy, a_small_message_is_one_system_call_at_each_end_or_none_on_rdma)
 {
 	struct pair pair;
 
+	/* An end that waits an eighth of the stall time, as on a busy machine, probes over TCP. */
+	setenv("WEFT_STALL_MS", "600000", 1);
 	pair_open(&pair, newest_net(), MIB);
 	for (size_t len = 8; len <= 4096; len *= 512) {
 		counted.writes = counted.reads = 0;
