@@ -24,6 +24,7 @@ def resealed(frame):
     return frame
 wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
 wire.bind((sys.argv[1], 3))
+print(flush=True)
 while not (len(frame := wire.recv(9000)) > 1400 and frame[45] == 0 and frame[33] == 2):
     pass
 assert total(frame[14:34]) == 0 and total(frame[26:] + b"\\0\\x11" + frame[38:40]) == 0
@@ -215,23 +216,33 @@ class Starting(Dpdk):
 
 
 class BadFrames(Dpdk):
+    def pester(self, far, seconds, settings):
+        """Returns the metrics once all bad frames are counted, or nothing if the run ends first."""
+        pest = subprocess.Popen([*far, sys.executable, "-c", PEST, "s1"], stdout=subprocess.PIPE)
+        self.addCleanup(pest.kill)
+        pest.stdout.readline()
+        command = [*self.prefix, BIN / "weft", "perf", "--json", "-s8K", "-w1", "-tboth", seconds]
+        perf = subprocess.Popen(command, env=self.environment(**settings), stdout=subprocess.PIPE)
+        self.addCleanup(lambda: perf.stdout.closed or perf.communicate())
+        pest.communicate(timeout=60)
+        self.assertEqual(pest.returncode, 0)
+        wanted, metrics = {"runt": 3, "corrupt": 4, "stale": 5, "foreign": 6, "duplicate": 7}, ""
+        while not metrics and perf.poll() is None:
+            for process in self.weft_json("stats", **settings)["processes"]:
+                if all(process["frames"].get(kind, 0) >= n for kind, n in wanted.items()):
+                    metrics = self.weft("stats", "--prometheus", **settings).stdout
+        report = json.loads(perf.communicate()[0])
+        self.assertEqual((report["transport"], report["complete"]), ("dpdk", True))
+        return re.findall(r"^weft_frames_total\{.*", metrics, re.MULTILINE)
+
     def test_they_are_counted_and_dropped(self):
         pid, far = self.host()
         self.ip(far, "link add br0 up type bridge mcast_snooping 0", "link set br0 addrgen none")
         self.veths(2, pid, "master br0")
         settings = self.settings(2, 1, "net_af_packet{0},iface=p{0}".format)
         settings["WEFT_TRACE_DIR"] = str(self.folder)
-        command = [*self.prefix, BIN / "weft", "perf", "--json", "-s8K", "-w1", "-tboth", "-T1"]
-        perf = subprocess.Popen(command, env=self.environment(**settings), stdout=subprocess.PIPE)
-        self.addCleanup(lambda: perf.stdout.closed or perf.communicate())
-        self.run_program(*far, sys.executable, "-c", PEST, "s1")
-        wanted, frames = {"runt": 3, "corrupt": 4, "stale": 5, "foreign": 6, "duplicate": 7}, [{}]
-        while not any(all(f.get(kind, 0) >= n for kind, n in wanted.items()) for f in frames):
-            self.assertIsNone(perf.poll(), frames)
-            frames = [
-                process["frames"] for process in self.weft_json("stats", **settings)["processes"]
-            ]
-        metrics = self.weft("stats", "--prometheus", **settings).stdout
-        self.assertRegex(metrics, r'weft_frames_total\{.*kind="sent"\} [1-9]')
-        report = json.loads(perf.communicate()[0])
-        self.assertEqual((report["transport"], report["complete"]), ("dpdk", True))
+        # Only living processes have counters, and a run is sized by a trial that load can slow.
+        for seconds in ("-T1", "-T4", "-T16"):
+            if metrics := self.pester(far, seconds, settings):
+                break
+        self.assertRegex("\n".join(metrics), r'kind="sent"\} [1-9]', "they were never counted")
