@@ -4,9 +4,10 @@ if(CMAKE_INTERPROCEDURAL_OPTIMIZATION AND CMAKE_C_COMPILER_ID MATCHES Clang)
   add_link_options(-flto=thin) # the archives hold bitcode, which only gcc's linking finds unasked
 endif()
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
-if(CMAKE_C_COMPILER_ID MATCHES Clang AND WEFT_SANITIZE MATCHES fuzzer-no-link)
-  add_subdirectory(fuzz)
-endif()
+# Every build describes these two, so that clang-tidy finds their flags, and builds them on demand.
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
+add_library(test-tsan-arena OBJECT EXCLUDE_FROM_ALL support/tsan_arena.c)
+target_link_libraries(test-tsan-arena PRIVATE weft-base)
 
 add_library(test-abi STATIC support/abi.c support/capture.c support/stream.c)
 target_compile_definitions(test-abi PRIVATE TEST_PLUGIN="$<TARGET_FILE:nccl-net-weft>")
@@ -26,7 +27,7 @@ function(weft_suite name)
   add_executable(test-${name} ${ARGN})
   target_link_libraries(test-${name} PRIVATE test-support)
   if(WEFT_SANITIZE STREQUAL thread)
-    target_sources(test-${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests/support/tsan_arena.c)
+    target_link_libraries(test-${name} PRIVATE test-tsan-arena)
   endif()
 endfunction()
 
