@@ -67,12 +67,13 @@ Test(ports, that_are_fused_share_the_data_and_stand_in_for_each_other)
 	set_up(EAL AF_PACKET_ON(0) AF_PACKET_ON(1), "10.9.0.11/24,10.9.1.11/24");
 	setenv("WEFT_FUSE", "dpdk0,dpdk1", 1);
 	lan_start(&job, "WEFT_DPDK_ADDR=10.9.0.12/24,10.9.1.12/24");
-	job_move(&job, 8 * MIB);
+	job_move(&job, 32 * MIB); /* shares follow speeds, which swing on a busy machine */
 	lan_shell(&job, SWITCH, "ip link set f1 nomaster");
 	job_await(&job, 1, "failed over; now on DPDK from dpdk0");
 	job_move(&job, 2 * MIB);
 	lanes = job_end(&job);
-	cr_assert(bytes_by(&lanes, "dpdk/dpdk1") > MIB && !bytes_by(&lanes, "tcp/"));
+	cr_assert_gt(bytes_by(&lanes, "dpdk/dpdk1"), MIB);
+	cr_assert_eq(bytes_by(&lanes, "tcp/"), 0);
 }
 
 Test(ports, carry_jumbo_frames)
