@@ -4,11 +4,14 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 void job_spawn(struct job *job, const char *settings)
 {
+	/* The peer inherits this. Merging pages into a huge one looks like a leak of 2 MiB. */
+	MUST(!prctl(PR_SET_THP_DISABLE, 1UL, 0UL, 0UL, 0UL));
 	peer_start(&job->peer, &(struct net){ .version = ABI_NEWEST }, settings,
 		   "recv stream pause");
 }
@@ -110,19 +113,30 @@ struct holdings holdings_of(pid_t pid)
 	return holdings;
 }
 
-static bool holds_no_more(pid_t pid, const struct holdings *before)
+/* Returns whether it holds more than it did, and says what. */
+static bool has_grown(pid_t pid, const struct holdings *before, char *text, size_t size)
 {
 	struct holdings now = holdings_of(pid);
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-	now.resident_kib = 0; /* they hold on to what is freed, and find leaks by themselves */
+	now.resident_kib = before->resident_kib; /* they keep what is freed, and find leaks */
 #endif
-	return now.descriptors <= before->descriptors && now.threads <= before->threads &&
-	       now.resident_kib <= before->resident_kib + 2048;
+	snprintf(text, size, "the %s holds %+d descriptors, %+d threads and %+ld KiB",
+		 pid == getpid() ? "sender" : "receiver", now.descriptors - before->descriptors,
+		 now.threads - before->threads, now.resident_kib - before->resident_kib);
+	return now.descriptors > before->descriptors || now.threads > before->threads ||
+	       now.resident_kib > before->resident_kib + 2048;
 }
 
 void job_await_flat(struct job *job, const struct holdings before[2])
 {
-	UNTIL(holds_no_more(getpid(), &before[0]) && holds_no_more(job->peer.pid, &before[1]))
+	uint64_t deadline = weft_now() + patience();
+	char text[128];
+
+	while (has_grown(getpid(), &before[0], text, sizeof(text)) ||
+	       has_grown(job->peer.pid, &before[1], text, sizeof(text))) {
+		if (weft_now() > deadline)
+			fail_test(text, __FILE__, __LINE__);
 		job_run(job, 20);
+	}
 }
