@@ -130,13 +130,10 @@ static bool has_grown(pid_t pid, const struct holdings *before, char *text, size
 
 void job_await_flat(struct job *job, const struct holdings before[2])
 {
-	uint64_t deadline = weft_now() + patience();
 	char text[128];
 
-	while (has_grown(getpid(), &before[0], text, sizeof(text)) ||
-	       has_grown(job->peer.pid, &before[1], text, sizeof(text))) {
-		if (weft_now() > deadline)
-			fail_test(text, __FILE__, __LINE__);
+	UNTIL_OR_SAY(!has_grown(getpid(), &before[0], text, sizeof(text)) &&
+			     !has_grown(job->peer.pid, &before[1], text, sizeof(text)),
+		     text)
 		job_run(job, 20);
-	}
 }

@@ -27,10 +27,11 @@
 	} while (0)
 
 /* Repeat a statement until the condition holds; fail after a minute, or TEST_PATIENCE seconds. */
-#define UNTIL(condition)                                                                           \
+#define UNTIL(condition) UNTIL_OR_SAY(condition, "waiting for " #condition)
+#define UNTIL_OR_SAY(condition, what)                                                              \
 	for (uint64_t deadline_ = weft_now() + patience();                                         \
-	     !(condition) && (weft_now() < deadline_ ||                                            \
-			      (fail_test("waiting for " #condition, __FILE__, __LINE__), false));  \
+	     !(condition) &&                                                                       \
+	     (weft_now() < deadline_ || (fail_test(what, __FILE__, __LINE__), false));             \
 	     sched_yield())
 
 /* Repeat a statement for so many milliseconds. */
