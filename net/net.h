@@ -93,8 +93,8 @@ const struct weft_passed *weft_passed_get(int index);
  * number devices by view, and its connections get traffic_class, or the fabric's default for -1.
  */
 int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **out);
-/* False if it is not an open scope: NCCL may finalize with the context of another plugin. */
-bool weft_scope_close(struct weft_scope *scope);
+/* Does nothing for NULL. */
+void weft_scope_close(struct weft_scope *scope);
 
 /* Fill handle, which a sender can then use once. */
 int weft_listen_open(struct weft_scope *scope, int device, void *handle, struct weft_listen **out);

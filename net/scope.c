@@ -18,15 +18,11 @@ struct weft_listen {
 TAILQ_HEAD(waiting, weft_listen);
 
 struct weft_scope {
-	LIST_ENTRY(weft_scope) link;
 	enum weft_view view;
 	int traffic_class;
 	pthread_mutex_t lock; /* guards the lists; nothing is locked inside it */
 	struct waiting listens, connects;
 };
-
-static pthread_mutex_t scopes_lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, weft_scope) scopes;
 
 int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **out)
 {
@@ -39,9 +35,6 @@ int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **
 	TAILQ_INIT(&scope->connects);
 	scope->view = view;
 	scope->traffic_class = traffic_class;
-	pthread_mutex_lock(&scopes_lock);
-	LIST_INSERT_HEAD(&scopes, scope, link);
-	pthread_mutex_unlock(&scopes_lock);
 	*out = scope;
 	return 0;
 }
@@ -63,24 +56,14 @@ static void abandon_all(struct waiting *list)
 	}
 }
 
-bool weft_scope_close(struct weft_scope *scope)
+void weft_scope_close(struct weft_scope *scope)
 {
-	struct weft_scope *known;
-
-	pthread_mutex_lock(&scopes_lock);
-	LIST_FOREACH(known, &scopes, link)
-		if (known == scope)
-			break;
-	if (known)
-		LIST_REMOVE(known, link);
-	pthread_mutex_unlock(&scopes_lock);
-	if (!known)
-		return false;
+	if (!scope)
+		return;
 	abandon_all(&scope->listens);
 	abandon_all(&scope->connects);
 	pthread_mutex_destroy(&scope->lock);
 	free(scope);
-	return true;
 }
 
 static void enlist(struct waiting *list, struct weft_listen *entry)

@@ -1,11 +1,25 @@
 #include "plugin-api/plugin.h"
 
 #include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
 
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
 
+/*
+ * From 2.29.7, NCCL hands the net plugin's context to its own one-sided InfiniBand code, which takes
+ * it for a struct of NCCL's. That code reads the traffic class from it and, from 2.30, stores one.
+ * So the context begins with such a struct and with room for it to grow, and Weft reads neither.
+ */
+struct context {
+	struct nccl_net_config for_nccl;
+	char reserved[60];
+	struct weft_scope *scope;
+	LIST_ENTRY(context) link;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static int contexts; /* that finalize will be called for */
+static LIST_HEAD(, context) contexts; /* those that finalize will be called for */
 
 WEFT_COLD WEFT_APART static ncclResult_t failure_of(int err)
 {
@@ -33,6 +47,28 @@ ncclResult_t weft_plugin_result(int err)
 	return result_of(err);
 }
 
+static int open_context(enum weft_view view, int traffic_class, struct context **out)
+{
+	struct context *context = calloc(1, sizeof(*context));
+	int err;
+
+	if (!context)
+		return weft_fail(ENOMEM, "cannot allocate a context");
+	err = weft_scope_open(view, traffic_class, &context->scope);
+	if (err) {
+		free(context);
+		return err;
+	}
+	context->for_nccl.traffic_class = traffic_class;
+	*out = context;
+	return 0;
+}
+
+static struct weft_scope *scope_of(void *ctx)
+{
+	return ((struct context *)ctx)->scope;
+}
+
 /*
  * A host without devices is a success with no context. After a failed init, NCCL 2.28 and 2.29
  * call finalize through a table that may not be filled in, and may free() the context.
@@ -40,44 +76,57 @@ ncclResult_t weft_plugin_result(int err)
 ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_config *config,
 			      weft_logger logger, nccl_profiler profiler)
 {
-	struct weft_scope *scope = NULL;
+	struct context *context = NULL;
 	int err = 0;
 
 	(void)comm_id;
 	(void)profiler;
 	weft_net_open(logger);
 	if (weft_device_count(WEFT_PORTS))
-		err = weft_scope_open(WEFT_PORTS, config ? config->traffic_class : -1, &scope);
+		err = open_context(WEFT_PORTS, config ? config->traffic_class : -1, &context);
 	pthread_mutex_lock(&lock);
 	/* NCCL believes it has loaded us afresh, and takes the count for that of real devices. */
-	if (!contexts)
+	if (LIST_EMPTY(&contexts))
 		weft_devices_unfuse();
-	contexts += scope != NULL;
+	if (context)
+		LIST_INSERT_HEAD(&contexts, context, link);
 	pthread_mutex_unlock(&lock);
-	*ctx = scope;
+	*ctx = context;
 	return result_of(err);
 }
 
-/* The library is never unloaded, and its threads stay to deliver what closed connections owe. */
+/*
+ * After a failed init, NCCL may pass NULL or the context of another plugin. The library is never
+ * unloaded, and its threads stay to deliver what closed connections owe.
+ */
 ncclResult_t weft_plugin_finalize(void *ctx)
 {
+	struct context *context;
+
 	pthread_mutex_lock(&lock);
-	contexts -= weft_scope_close(ctx);
+	LIST_FOREACH(context, &contexts, link)
+		if (context == ctx)
+			break;
+	if (context)
+		LIST_REMOVE(context, link);
 	pthread_mutex_unlock(&lock);
+	if (context)
+		weft_scope_close(context->scope);
+	free(context);
 	return ncclSuccess;
 }
 
 /* These versions repeat init only when no communicator is left, so it stands for finalize too. */
 ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_logger logger)
 {
-	struct weft_scope *scope;
+	struct context *context = NULL;
 	int err = 0;
 
 	weft_net_open(logger);
 	pthread_mutex_lock(&lock);
 	weft_devices_unfuse();
-	if (!*ctx && !(err = weft_scope_open(view, -1, &scope)))
-		*ctx = scope;
+	if (!*ctx && !(err = open_context(view, -1, &context)))
+		*ctx = context;
 	pthread_mutex_unlock(&lock);
 	return result_of(err);
 }
@@ -128,7 +177,7 @@ ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_pr
 ncclResult_t weft_plugin_listen(void *ctx, int dev, void *handle, void **listen_comm)
 {
 	struct weft_listen *listen = NULL;
-	int err = weft_listen_open(ctx, dev, handle, &listen);
+	int err = weft_listen_open(scope_of(ctx), dev, handle, &listen);
 
 	*listen_comm = listen;
 	return result_of(err);
@@ -138,7 +187,7 @@ ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_confi
 				 void *handle, void **send_comm)
 {
 	struct weft_conn *conn = NULL;
-	int err = weft_conn_connect(ctx, dev, config ? config->traffic_class : -1, handle, &conn);
+	int err = weft_conn_connect(scope_of(ctx), dev, config ? config->traffic_class : -1, handle, &conn);
 
 	*send_comm = conn;
 	return result_of(err);

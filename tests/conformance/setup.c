@@ -1,4 +1,5 @@
 /* Tables, properties, connecting and finalizing. */
+#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -134,6 +135,24 @@ EACH_VERSION_FROM(11, setup, finalize_frees_what_an_abort_leaves)
 	/* After a failed init, NCCL finalizes with nothing, or with another plugin's context. */
 	MUST(NET_CALL(net, FINALIZE, void *)(NULL) == OK);
 	MUST(NET_CALL(net, FINALIZE, void *)(foreign) == OK);
+}
+
+/*
+ * NCCL 2.30.7 gives the context to its own one-sided table (rma/rma_proxy.cc), which reads an int
+ * from it as the traffic class and stores one there (net_ib/connect.cc, ncclIbSetTrafficClass).
+ */
+EACH_VERSION_FROM(11, setup, the_context_begins_with_a_traffic_class_that_nccl_may_overwrite)
+{
+	struct net later = { .traffic_class = 40 };
+	struct pair pair;
+
+	MUST(net_init(&later, net->version) == OK);
+	MUST(*(int *)net->ctx == -1 && *(int *)later.ctx == 40);
+	*(int *)net->ctx = *(int *)later.ctx = INT_MIN;
+	pair_open(&pair, &later, 4096);
+	transfer(&pair, 100, 1);
+	pair_close(&pair);
+	MUST(net_finalize(&later) == OK);
 }
 
 Test(setup, no_device_is_a_success_with_no_context)
