@@ -53,7 +53,9 @@ struct weft_config {
 	int ib_addr_family;
 	struct weft_subnet ib_addr_range;
 	int ib_roce_version;
+	int ib_flid_gid_index;
 	int ib_tc;
+	int ib_fifo_tc;
 	int ib_sl;
 	int ib_pkey;
 	int ib_timeout;

@@ -157,8 +157,8 @@ const struct weft_setting weft_settings[] = {
 		  "member. The sender's value applies." },
 	{ .name = "NCCL_IB_GID_INDEX", .type = WEFT_NUMBER, .preset = "-1",
 	  .min = -1, .max = 255, .offset = FIELD(ib_gid_index),
-	  .help = "RoCE GID table entry. -1 takes a routable RoCE v2 entry in a family that both "
-		  "ends have, IPv4 first." },
+	  .help = "RoCE GID table entry. -1 tries the port's addresses in turn, starting with RoCE "
+		  "v2, this network namespace and IPv4." },
 	{ .name = "NCCL_IB_ADDR_FAMILY", .type = WEFT_CHOICE, .preset = "",
 	  .words = families, .offset = FIELD(ib_addr_family),
 	  .help = "Take only GIDs of this family." },
@@ -168,10 +168,18 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_IB_ROCE_VERSION_NUM", .type = WEFT_NUMBER, .preset = "auto",
 	  .min = 1, .max = 2, .words = automatic, .offset = FIELD(ib_roce_version),
 	  .help = "Take only GIDs of this RoCE version. auto prefers 2." },
+	{ .name = "NCCL_IB_ROUTABLE_FLID_GID_INDEX", .type = WEFT_NUMBER, .preset = "1",
+	  .min = 0, .max = 255, .offset = FIELD(ib_flid_gid_index),
+	  .help = "InfiniBand GID table entry that holds the FLID, by which other subnets reach the "
+		  "port. If it holds none, entry 0 is used." },
 	{ .name = "NCCL_IB_TC", .type = WEFT_NUMBER, .preset = "-1",
 	  .min = -1, .max = 255, .offset = FIELD(ib_tc),
 	  .help = "Traffic class byte. -1 takes the communicator's on RoCE, else 0. The sender's "
 		  "applies to both ends." },
+	{ .name = "NCCL_IB_FIFO_TC", .type = WEFT_NUMBER, .preset = "-1",
+	  .min = -1, .max = 255, .offset = FIELD(ib_fifo_tc),
+	  .help = "Traffic class byte of what a receiver sends on RoCE, which is credits and "
+		  "acknowledgements. -1 takes that of the data." },
 	{ .name = "NCCL_IB_SL", .type = WEFT_NUMBER, .preset = "-1",
 	  .min = -1, .max = 15, .offset = FIELD(ib_sl),
 	  .help = "Service level. -1 takes the communicator's traffic class on InfiniBand, else "

@@ -1,22 +1,5 @@
 /* An adapter's asynchronous events. Runs on the service thread. */
-#include <string.h>
-
 #include "net-ib/ib.h"
-
-/* A queue pair does not outlive the table entry that it was made with. */
-static bool lost_its_address(struct weft_ib_rail *rail)
-{
-	struct weft_ib_gid was = rail->main_gid, now[WEFT_IB_FAMILIES];
-
-	weft_ib_scan_gids(rail);
-	weft_ib_current_gids(rail, now);
-	rail->main_gid = weft_ib_main_gid(rail);
-	for (int family = 0; family < WEFT_IB_FAMILIES; family++)
-		if (now[family].version && now[family].index == was.index &&
-		    !memcmp(now[family].raw, was.raw, sizeof(was.raw)))
-			return false;
-	return was.version;
-}
 
 static void hear_port_event(struct weft_ib_rail *ib, enum ibv_event_type type)
 {
@@ -29,7 +12,10 @@ static void hear_port_event(struct weft_ib_rail *ib, enum ibv_event_type type)
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "%s: the port is up", rail->name);
 	if (type == IBV_EVENT_DEVICE_FATAL)
 		weft_warn("%s: the adapter has failed; look for its messages in dmesg", rail->name);
-	if (lost_its_address(ib) || type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_DEVICE_FATAL)
+	weft_ib_scan_gids(ib);
+	/* A queue pair does not outlive the table entry that it was made with. */
+	if (weft_ib_lost_used_gid(ib) || type == IBV_EVENT_PORT_ERR ||
+	    type == IBV_EVENT_DEVICE_FATAL)
 		rail->outages++;
 	rail->down = ibv_query_port(ib->adapter->context, ib->port, &port) ||
 		     port.state != IBV_PORT_ACTIVE;

@@ -22,23 +22,24 @@ struct token {
 	uint32_t qpn, psn;
 };
 
-static union weft_addr address_of(const struct weft_ib_lane *ib, const struct weft_ib_endpoint *end)
+static union weft_addr address_of(const struct weft_ib_lane *ib, const struct weft_ib_gid *gid,
+				  uint16_t port)
 {
-	struct ibv_gid_entry entry;
+	char interface[IF_NAMESIZE];
 	union weft_addr addr;
 
-	weft_addr_unpack(&addr, end->gids[ib->family].raw);
-	weft_addr_set_port(&addr, end->cm_port);
-	if (ib->family == WEFT_IB_LINK_LOCAL &&
-	    !ibv_query_gid_ex(ib->rail->adapter->context, ib->rail->port,
-			      ib->own.gids[ib->family].index, &entry, 0))
-		addr.v6.sin6_scope_id = entry.ndev_ifindex;
+	weft_addr_unpack(&addr, gid->raw);
+	weft_addr_set_port(&addr, port);
+	if (weft_ib_kind_of(gid) == WEFT_IB_IPV6_LINK_LOCAL &&
+	    weft_ib_read_interface(ib->rail, ib->own_gid.index, interface))
+		addr.v6.sin6_scope_id = if_nametoindex(interface);
 	return addr;
 }
 
 static int begin(struct weft_ib_lane *ib)
 {
-	union weft_addr own = address_of(ib, &ib->own), peer = address_of(ib, &ib->peer);
+	union weft_addr own = address_of(ib, &ib->own_gid, ib->own.cm_port);
+	union weft_addr peer = address_of(ib, &ib->peer_gid, ib->peer.cm_port);
 	struct weft_ib_cm *cm = ib->cm = calloc(1, sizeof(*cm));
 	struct rdma_cm_id **id;
 
@@ -110,9 +111,8 @@ static int step(struct weft_ib_lane *ib, enum rdma_cm_event_type type, int statu
 			ib, ENETUNREACH,
 			"rdma_cm gave %s (status %d) from GID %s to GID %s; see whether "
 			"ping and rping reach it",
-			rdma_event_str(type), status,
-			weft_ib_format_gid(&ib->own.gids[ib->family]).text,
-			weft_ib_format_gid(&ib->peer.gids[ib->family]).text);
+			rdma_event_str(type), status, weft_ib_format_gid(&ib->own_gid).text,
+			weft_ib_format_gid(&ib->peer_gid).text);
 	}
 	return failed ? weft_ib_call_failed(ib, "connect through rdma_cm", errno) : -EAGAIN;
 }

@@ -54,6 +54,6 @@ int weft_ib_completion_failed(struct weft_ib_lane *ib, const struct ibv_wc *wc)
 		ib, EIO,
 		"%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID %s. %s",
 		ibv_wc_status_str(wc->status), wc->status, wc->vendor_err, ib->rail->rail.name,
-		weft_ib_format_gid(&ib->own.gids[ib->family]).text,
-		weft_ib_format_gid(&ib->peer.gids[ib->family]).text, likely_cause(wc->status));
+		weft_ib_format_gid(&ib->own_gid).text, weft_ib_format_gid(&ib->peer_gid).text,
+		likely_cause(wc->status));
 }

@@ -1,16 +1,18 @@
 /*
- * Choosing GIDs. A RoCE port's table mirrors its interfaces' addresses: it has holes, entries of
- * other containers that cannot be read, and an address that is removed and added again may come
- * back at another index. So a port remembers addresses, and looks their indices up when it
- * connects.
+ * The GIDs that a port offers. A RoCE port's table mirrors its interfaces' addresses. It has holes
+ * and entries of other containers, and an address that is removed and added again may come back at
+ * another index. So a port remembers addresses, and looks their indices up when it connects.
  */
 #include <ifaddrs.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
 #include "net-ib/ib.h"
 
+#define LISTED_OFFERS 3
 #define LISTED_GIDS 6
+#define MAX_ENTRIES (UINT8_MAX + 1) /* an address vector has eight bits for the index */
 
 struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid)
 {
@@ -20,18 +22,42 @@ struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid)
 	return weft_addr_format(&addr);
 }
 
+bool weft_ib_is_ipv4(const struct weft_ib_gid *gid)
+{
+	union weft_addr addr;
+
+	weft_addr_unpack(&addr, gid->raw);
+	return addr.any.sa_family == AF_INET;
+}
+
+enum weft_ib_gid_kind weft_ib_kind_of(const struct weft_ib_gid *gid)
+{
+	union weft_addr addr;
+
+	weft_addr_unpack(&addr, gid->raw);
+	if (addr.any.sa_family == AF_INET)
+		return gid->raw[12] == 169 && gid->raw[13] == 254 ? WEFT_IB_IPV4_LINK_LOCAL
+								  : WEFT_IB_IPV4;
+	return weft_addr_is_link_local(&addr) ? WEFT_IB_IPV6_LINK_LOCAL : WEFT_IB_IPV6;
+}
+
+uint16_t weft_ib_flid_of(const struct weft_ib_gid *gid)
+{
+	return (uint16_t)(gid->raw[4] << 8 | gid->raw[5]);
+}
+
 void weft_ib_list_gids(const struct weft_ib_gid *gids, char *text, size_t size)
 {
-	const char *lead = "GID";
+	int count = 0;
 
-	for (const struct weft_ib_gid *gid = gids; gid < gids + WEFT_IB_FAMILIES; gid++) {
-		if (!gid->version)
-			continue;
-		weft_text_append(text, size, "%s %u %s%s", lead, gid->index,
-				 weft_ib_format_gid(gid).text, gid->version == 1 ? " (v1)" : "");
-		lead = " or";
-	}
-	if (*lead == 'G')
+	for (; count < WEFT_IB_GIDS && gids[count].version; count++)
+		if (count < LISTED_OFFERS)
+			weft_text_append(text, size, "%s %u %s%s", count ? " or" : "GID",
+					 gids[count].index, weft_ib_format_gid(&gids[count]).text,
+					 gids[count].version == 1 ? " (v1)" : "");
+	if (count > LISTED_OFFERS)
+		weft_text_append(text, size, " or %d more", count - LISTED_OFFERS);
+	if (!count)
 		weft_text_append(text, size, "no GID");
 }
 
@@ -46,18 +72,27 @@ const char *weft_ib_gid_setting(const struct weft_config *config)
 	return config->ib_roce_version != WEFT_AUTO ? "NCCL_IB_ROCE_VERSION_NUM" : NULL;
 }
 
+/*
+ * False for an entry that is empty or not for this process. MLNX_OFED shows another namespace's
+ * entries through verbs, and refuses only to connect with them. It hides their type in sysfs.
+ */
 static bool read_entry(const struct weft_ib_rail *rail, int index, struct weft_ib_gid *gid)
 {
-	static const uint8_t nobody[8];
-	struct ibv_gid_entry entry;
+	struct ibv_context *context = rail->adapter->context;
+	union ibv_gid entry;
+	char type[16] = "";
 
-	if (ibv_query_gid_ex(rail->adapter->context, rail->port, (uint32_t)index, &entry, 0))
-		return false;
-	memcpy(gid->raw, entry.gid.raw, sizeof(gid->raw));
-	gid->version = entry.gid_type == IBV_GID_TYPE_ROCE_V1 ? 1 : 2;
-	gid->index = (uint8_t)index;
 	/* Some drivers fill unused entries with zeros, or with the bare link-local prefix. */
-	return memcmp(gid->raw + 8, nobody, sizeof(nobody)) != 0;
+	if (ibv_query_gid(context, rail->port, index, &entry) || !entry.global.interface_id)
+		return false;
+	if (rail->link_layer == IBV_LINK_LAYER_ETHERNET &&
+	    !weft_text_read(type, sizeof(type), "%s/ports/%u/gid_attrs/types/%d",
+			    context->device->ibdev_path, rail->port, index))
+		return false;
+	*gid = (struct weft_ib_gid){ .version = strstr(type, "v1") ? 1 : 2,
+				     .index = (uint8_t)index };
+	memcpy(gid->raw, entry.raw, sizeof(gid->raw));
+	return true;
 }
 
 void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text, size_t size)
@@ -65,7 +100,7 @@ void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text
 	struct weft_ib_gid gid;
 	int count = 0;
 
-	for (int i = 0; i < WEFT_MIN(entries, UINT8_MAX + 1) && count < LISTED_GIDS; i++)
+	for (int i = 0; i < WEFT_MIN(entries, MAX_ENTRIES) && count < LISTED_GIDS; i++)
 		if (read_entry(rail, i, &gid))
 			weft_text_append(text, size, "%s%d %s%s", count++ ? ", " : "", i,
 					 weft_ib_format_gid(&gid).text,
@@ -73,90 +108,127 @@ void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text
 	weft_text_append(text, size, "%s", !count ? "none" : count == LISTED_GIDS ? ", ..." : "");
 }
 
-static bool same_gid(const struct weft_ib_gid *a, const struct weft_ib_gid *b)
+static bool same_address(const struct weft_ib_gid *a, const struct weft_ib_gid *b)
 {
-	return a->version == b->version && !memcmp(a->raw, b->raw, sizeof(a->raw));
+	return !memcmp(a->raw, b->raw, sizeof(a->raw));
 }
 
-/* The family of an entry that the settings allow, else WEFT_IB_FAMILIES. */
-static enum weft_ib_family family_of(const struct weft_ib_rail *rail, const struct weft_ib_gid *gid)
+static bool is_in_table(const struct weft_ib_rail *rail, const struct weft_ib_gid *gid)
 {
-	const struct weft_config *config = rail->rail.config;
+	struct weft_ib_gid now;
+
+	return read_entry(rail, gid->index, &now) && now.version == gid->version &&
+	       same_address(&now, gid);
+}
+
+/* Where a list has the address, or WEFT_IB_GIDS. */
+static int place_in(const struct weft_ib_gid *gids, const struct weft_ib_gid *gid)
+{
+	int place = 0;
+
+	while (place < WEFT_IB_GIDS && !same_address(&gids[place], gid))
+		place++;
+	return place;
+}
+
+static bool settings_allow(const struct weft_config *config, const struct weft_ib_gid *gid)
+{
 	union weft_addr addr;
 
-	if (rail->link_layer != IBV_LINK_LAYER_ETHERNET)
-		return gid->index ? WEFT_IB_FAMILIES : WEFT_IB_LINK_LOCAL;
+	if (config->ib_gid_index >= 0)
+		return gid->index == config->ib_gid_index;
 	weft_addr_unpack(&addr, gid->raw);
-	if (config->ib_gid_index >= 0
-		    ? gid->index != config->ib_gid_index
-		    : (config->ib_addr_family && addr.any.sa_family != config->ib_addr_family) ||
-			      (config->ib_addr_range.addr.any.sa_family &&
-			       !weft_subnet_holds(&config->ib_addr_range, &addr)) ||
-			      (config->ib_roce_version != WEFT_AUTO &&
-			       gid->version != config->ib_roce_version))
-		return WEFT_IB_FAMILIES;
-	if (addr.any.sa_family == AF_INET)
-		return WEFT_IB_IPV4;
-	return weft_addr_is_link_local(&addr) ? WEFT_IB_LINK_LOCAL : WEFT_IB_IPV6;
+	return (!config->ib_addr_family || addr.any.sa_family == config->ib_addr_family) &&
+	       (!config->ib_addr_range.addr.any.sa_family ||
+		weft_subnet_holds(&config->ib_addr_range, &addr)) &&
+	       (config->ib_roce_version == WEFT_AUTO || gid->version == config->ib_roce_version);
 }
 
-/* An address in another network namespace is assumed to be on a subnet of the usual size. */
-static void find_prefixes(struct weft_ib_gid *gids)
+/* An address of another network namespace is assumed to be on a subnet of the usual size. */
+static void find_interface(struct weft_ib_gid *gid, const struct ifaddrs *interfaces)
 {
-	struct ifaddrs *all = NULL;
+	struct weft_subnet subnet;
+	uint8_t ip[16];
 
-	if (getifaddrs(&all))
-		all = NULL;
-	for (int family = 0; family < WEFT_IB_FAMILIES; family++) {
-		int kind = family == WEFT_IB_IPV4 ? AF_INET : AF_INET6;
-		struct weft_subnet subnet;
-		uint8_t ip[16];
-
-		gids[family].prefix = kind == AF_INET ? 24 : 64;
-		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-			if (!weft_subnet_from(&subnet, entry) || subnet.addr.any.sa_family != kind)
-				continue;
-			weft_addr_pack(&subnet.addr, ip);
-			if (!memcmp(ip, gids[family].raw, sizeof(ip)))
-				gids[family].prefix = (uint8_t)weft_subnet_bits(&subnet);
+	gid->prefix = weft_ib_is_ipv4(gid) ? 24 : 64;
+	for (const struct ifaddrs *entry = interfaces; entry; entry = entry->ifa_next) {
+		if (!weft_subnet_from(&subnet, entry))
+			continue;
+		weft_addr_pack(&subnet.addr, ip);
+		if (!memcmp(ip, gid->raw, sizeof(ip))) {
+			gid->prefix = (uint8_t)weft_subnet_bits(&subnet);
+			gid->local = true;
 		}
 	}
-	freeifaddrs(all);
 }
 
-static bool any_gid(const struct weft_ib_gid *gids)
+/* Among equals, the addresses that were offered so far keep their order, and come first. */
+static int compare_gids(const void *left, const void *right, void *offered)
 {
-	return gids[WEFT_IB_IPV4].version || gids[WEFT_IB_IPV6].version ||
-	       gids[WEFT_IB_LINK_LOCAL].version;
+	const struct weft_ib_gid *a = left, *b = right;
+
+	if (a->version != b->version)
+		return b->version - a->version;
+	if (a->local != b->local)
+		return b->local - a->local;
+	if (weft_ib_kind_of(a) != weft_ib_kind_of(b))
+		return (int)weft_ib_kind_of(a) - (int)weft_ib_kind_of(b);
+	if (place_in(offered, a) != place_in(offered, b))
+		return place_in(offered, a) - place_in(offered, b);
+	return a->index - b->index;
 }
 
-/* In each family: the higher RoCE version, then the address in use so far, then the lowest index.
- */
+/* Each address is offered once, with its highest version of RoCE. */
+static void scan_roce(struct weft_ib_rail *rail, int entries, struct weft_ib_gid *best)
+{
+	struct weft_ib_gid table[MAX_ENTRIES];
+	struct ifaddrs *interfaces;
+	size_t count = 0, taken = 0;
+
+	if (getifaddrs(&interfaces))
+		interfaces = NULL;
+	for (int i = 0; i < entries; i++)
+		if (read_entry(rail, i, &table[count]) &&
+		    settings_allow(rail->rail.config, &table[count]))
+			find_interface(&table[count++], interfaces);
+	freeifaddrs(interfaces);
+	qsort_r(table, count, sizeof(*table), compare_gids, rail->gids);
+	for (size_t i = 0; i < count && taken < WEFT_IB_GIDS; i++)
+		if (place_in(best, &table[i]) == WEFT_IB_GIDS)
+			best[taken++] = table[i];
+}
+
+/* Where subnets are routed, the subnet manager gives each port a second GID that holds its FLID. */
+static void scan_infiniband(const struct weft_ib_rail *rail, int entries, struct weft_ib_gid *best)
+{
+	int routable = rail->rail.config->ib_flid_gid_index;
+	struct weft_ib_gid gid;
+
+	if ((routable < entries && read_entry(rail, routable, &gid) && weft_ib_flid_of(&gid)) ||
+	    read_entry(rail, 0, &gid))
+		*best = gid;
+}
+
 static bool scan(struct weft_ib_rail *rail)
 {
-	struct weft_ib_gid best[WEFT_IB_FAMILIES] = { 0 }, gid = { 0 };
+	struct weft_ib_gid best[WEFT_IB_GIDS] = { 0 };
 	struct ibv_port_attr port;
 	char text[192] = "";
+	int entries = ibv_query_port(rail->adapter->context, rail->port, &port)
+			      ? 0
+			      : WEFT_MIN(port.gid_tbl_len, MAX_ENTRIES);
 
-	if (ibv_query_port(rail->adapter->context, rail->port, &port))
-		port.gid_tbl_len = 0;
-	for (int i = 0; i < WEFT_MIN(port.gid_tbl_len, UINT8_MAX + 1); i++) {
-		enum weft_ib_family family =
-			read_entry(rail, i, &gid) ? family_of(rail, &gid) : WEFT_IB_FAMILIES;
-
-		if (family != WEFT_IB_FAMILIES &&
-		    (gid.version > best[family].version ||
-		     (gid.version == best[family].version && same_gid(&gid, &rail->gids[family]))))
-			best[family] = gid;
-	}
-	find_prefixes(best);
+	if (rail->link_layer == IBV_LINK_LAYER_ETHERNET)
+		scan_roce(rail, entries, best);
+	else
+		scan_infiniband(rail, entries, best);
 	if (rail->rail.medium && memcmp(best, rail->gids, sizeof(best)) != 0) {
 		weft_ib_list_gids(best, text, sizeof(text));
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,
 			  "%s: its addresses changed; it now offers %s", rail->rail.name, text);
 	}
 	memcpy(rail->gids, best, sizeof(best));
-	return any_gid(best);
+	return best->version;
 }
 
 bool weft_ib_scan_gids(struct weft_ib_rail *rail)
@@ -170,39 +242,50 @@ bool weft_ib_scan_gids(struct weft_ib_rail *rail)
 }
 
 /* The event that tells of a change may still be on its way, so what is remembered is checked. */
-bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_FAMILIES])
+bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_GIDS])
 {
-	struct weft_ib_gid now;
 	bool good;
 
 	pthread_mutex_lock(&rail->lock);
-	good = any_gid(rail->gids);
-	for (const struct weft_ib_gid *gid = rail->gids; gid < rail->gids + WEFT_IB_FAMILIES; gid++)
-		good &= !gid->version ||
-			(read_entry(rail, gid->index, &now) && same_gid(gid, &now));
+	good = rail->gids->version;
+	for (int i = 0; good && i < WEFT_IB_GIDS && rail->gids[i].version; i++)
+		good = is_in_table(rail, &rail->gids[i]);
 	good = good || scan(rail);
 	memcpy(gids, rail->gids, sizeof(rail->gids));
 	pthread_mutex_unlock(&rail->lock);
 	return good;
 }
 
-struct weft_ib_gid weft_ib_main_gid(struct weft_ib_rail *rail)
+void weft_ib_use_gid(struct weft_ib_lane *ib, bool use)
 {
-	struct weft_ib_gid gid = { 0 };
+	struct weft_ib_rail *rail = ib->rail;
 
+	if (ib->uses_gid == use)
+		return;
+	ib->uses_gid = use;
 	pthread_mutex_lock(&rail->lock);
-	for (int family = 0; family < WEFT_IB_FAMILIES && !gid.version; family++)
-		gid = rail->gids[family];
+	if (use) {
+		rail->used_gids[ib->own_gid.index].gid = ib->own_gid;
+		rail->used_gids[ib->own_gid.index].lanes++;
+	} else {
+		rail->used_gids[ib->own_gid.index].lanes--;
+	}
 	pthread_mutex_unlock(&rail->lock);
-	return gid;
 }
 
-enum weft_ib_family weft_ib_common_family(const struct weft_ib_gid *own,
-					  const struct weft_ib_gid *peer)
+bool weft_ib_lost_used_gid(struct weft_ib_rail *rail)
 {
-	for (int version = 2; version; version--)
-		for (enum weft_ib_family family = 0; family < WEFT_IB_FAMILIES; family++)
-			if (own[family].version == version && peer[family].version == version)
-				return family;
-	return WEFT_IB_FAMILIES;
+	bool lost = false;
+
+	pthread_mutex_lock(&rail->lock);
+	for (size_t i = 0; i < WEFT_COUNT(rail->used_gids); i++) {
+		struct weft_ib_gid *gid = &rail->used_gids[i].gid;
+
+		if (rail->used_gids[i].lanes && gid->version && !is_in_table(rail, gid)) {
+			gid->version = 0;
+			lost = true;
+		}
+	}
+	pthread_mutex_unlock(&rail->lock);
+	return lost;
 }

@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <infiniband/verbs.h>
+#include <net/if.h>
 #include <pthread.h>
 
 #include "base/log.h"
@@ -16,19 +17,32 @@
 #define WEFT_IB_ERRANDS 32     /* a sender's writes that are not pieces, at one time */
 #define WEFT_IB_RNR_TIMER 12   /* 0.64 ms */
 
-/* The kinds of GID, best first. A port offers one of each that it has. */
-enum weft_ib_family {
+#define WEFT_IB_GIDS 8 /* that a port offers */
+
+/* The kinds of address, best first. */
+enum weft_ib_gid_kind {
 	WEFT_IB_IPV4,
 	WEFT_IB_IPV6,
-	WEFT_IB_LINK_LOCAL, /* also InfiniBand's one GID */
-	WEFT_IB_FAMILIES,
+	WEFT_IB_IPV4_LINK_LOCAL, /* 169.254.0.0/16, which an interface gives itself */
+	WEFT_IB_IPV6_LINK_LOCAL,
 };
 
+/* Lists of these are WEFT_IB_GIDS long, and best first. */
 struct weft_ib_gid {
 	uint8_t raw[16];
 	uint8_t version; /* of RoCE; 2 on InfiniBand; 0 if there is no such GID */
 	uint8_t prefix;  /* bits of its subnet */
 	uint8_t index;   /* in its port's table just now */
+	uint8_t local;   /* an interface of this network namespace has the address */
+};
+
+/* Calls that older releases of libibverbs lack. Each is NULL there. */
+struct weft_ib_optional {
+	__typeof__(ibv_reg_mr_iova2) *reg_mr_iova2;
+	__typeof__(ibv_reg_dmabuf_mr) *reg_dmabuf_mr;
+	__typeof__(ibv_query_ece) *query_ece;
+	__typeof__(ibv_set_ece) *set_ece;
+	__typeof__(ibv_is_fork_initialized) *is_fork_initialized;
 };
 
 struct weft_ib_adapter {
@@ -46,16 +60,21 @@ struct weft_ib_rail {
 	SLIST_ENTRY(weft_ib_rail) link;
 	uint8_t port;
 	uint8_t link_layer;
-	pthread_mutex_t lock; /* guards gids */
-	struct weft_ib_gid gids[WEFT_IB_FAMILIES];
-	struct weft_ib_gid main_gid; /* the service thread's: the best, when it last looked */
+	pthread_mutex_t lock; /* guards gids and used_gids */
+	struct weft_ib_gid gids[WEFT_IB_GIDS];
+	/* By index in the table: the entry that lanes were connected with, and how many there are.
+	 */
+	struct {
+		struct weft_ib_gid gid;
+		unsigned lanes;
+	} used_gids[UINT8_MAX + 1];
 };
 
 static_assert(offsetof(struct weft_ib_rail, facts) == sizeof(struct weft_rail), "see facts.h");
 
 struct weft_ib_locator {
 	uint8_t link_layer;
-	struct weft_ib_gid gids[WEFT_IB_FAMILIES];
+	struct weft_ib_gid gids[WEFT_IB_GIDS];
 };
 
 static_assert(sizeof(struct weft_ib_locator) <= WEFT_LOCATOR_BYTES, "it must fit a greeting");
@@ -65,14 +84,15 @@ struct weft_ib_endpoint {
 	uint64_t mailbox_addr;
 	uint32_t mailbox_rkey;
 	uint32_t qpn, psn;
-	struct ibv_ece ece; /* the sender's options, or those agreed; vendor 0 if there are none */
+	struct ibv_ece ece; /* the sender's options, or those agreed; which may be 0 */
 	uint16_t lid;
 	uint16_t cm_port; /* receiver: where rdma_cm listens, if it is to be used */
 	uint8_t wants_cm;
 	uint8_t mtu;
 	uint8_t link_layer;
-	uint8_t traffic_class, service_level; /* the sender's hold for both ends */
-	struct weft_ib_gid gids[WEFT_IB_FAMILIES];
+	uint8_t needs_grh;
+	uint8_t traffic_class, service_level, address_pair; /* the sender's hold for both ends */
+	struct weft_ib_gid gids[WEFT_IB_GIDS];
 };
 
 static_assert(sizeof(struct weft_ib_endpoint) <= WEFT_ENDPOINT_BYTES, "it must fit an offer");
@@ -126,7 +146,8 @@ struct weft_ib_lane {
 		WEFT_IB_HELPER_DONE,
 		WEFT_IB_ABANDONED
 	} helper;
-	enum weft_ib_family family;
+	struct weft_ib_gid own_gid, peer_gid; /* once they are chosen */
+	bool uses_gid;                        /* it is counted in its rail's used_gids */
 	struct weft_ib_endpoint own, peer;
 	struct weft_ib_cm *cm;
 };
@@ -144,6 +165,11 @@ static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_lane *lane)
 extern const struct weft_transport weft_ib_transport, weft_ib_sender, weft_ib_receiver,
 	weft_ib_flusher;
 
+/* optional.c */
+extern struct weft_ib_optional weft_ib_optional;
+/* Fill that in, before any other call of verbs. */
+void weft_ib_find_optional_calls(void);
+
 /* survey.c */
 void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey);
 /* For an adapter whose ports cannot be counted: the setting that leaves it out, or else why. */
@@ -156,26 +182,41 @@ void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *por
 /* Pass over the kernel's adapters that are not in libibverbs' list. Returns how many. */
 int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
 			       const struct weft_survey *survey);
+/* The interface that has an entry of the port's table. False if that is not known. */
+bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE]);
 
 /* alerts.c */
 bool weft_ib_hear_alerts(struct weft_alerts *alerts);
 
-/* gid.c. The first two are thread-safe. */
+/* gid.c. All are thread-safe. */
 /* Read the port's table again. Returns whether it has a GID that may be used. */
 bool weft_ib_scan_gids(struct weft_ib_rail *rail);
 /* The GIDs to offer, with the indices that they have now. */
-bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_FAMILIES]);
-/* The best GID as last scanned, which most lanes use. Thread-safe. */
-struct weft_ib_gid weft_ib_main_gid(struct weft_ib_rail *rail);
-/* The best family that both have, or WEFT_IB_FAMILIES. */
-enum weft_ib_family weft_ib_common_family(const struct weft_ib_gid *own,
-					  const struct weft_ib_gid *peer);
+bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_GIDS]);
+/* Count the lane as a user of its own_gid, or no longer. */
+void weft_ib_use_gid(struct weft_ib_lane *ib, bool use);
+/* Whether an entry that a lane uses has left the table since this was last asked. */
+bool weft_ib_lost_used_gid(struct weft_ib_rail *rail);
+bool weft_ib_is_ipv4(const struct weft_ib_gid *gid);
+enum weft_ib_gid_kind weft_ib_kind_of(const struct weft_ib_gid *gid);
+/* On InfiniBand, the LID by which other subnets reach the port, or 0 if it has none. */
+uint16_t weft_ib_flid_of(const struct weft_ib_gid *gid);
 void weft_ib_list_gids(const struct weft_ib_gid *gids, char *text, size_t size);
 /* Append the start of the port's table, whatever the settings. */
 void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text, size_t size);
 struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid);
 /* The setting that narrows the choice, or NULL. */
 const char *weft_ib_gid_setting(const struct weft_config *config);
+
+/* pairs.c */
+void weft_ib_locate(struct weft_rail *rail, struct weft_locator *own);
+enum weft_affinity weft_ib_affinity(const struct weft_locator *own,
+				    const struct weft_locator *peer);
+unsigned weft_ib_count_pairs(const struct weft_locator *own, const struct weft_locator *peer);
+/* Set the lane's own_gid and peer_gid from the two endpoints, or fail it. */
+int weft_ib_choose_gids(struct weft_ib_lane *ib);
+/* The address vector from the lane's own_gid to its peer_gid. */
+struct ibv_ah_attr weft_ib_route_to_peer(const struct weft_ib_lane *ib);
 
 /* memory.c */
 int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, unsigned access,
@@ -196,9 +237,6 @@ void weft_ib_fence(struct weft_lane *lane);
 void weft_ib_close(struct weft_lane *lane);
 
 /* connect.c */
-void weft_ib_locate(struct weft_rail *rail, struct weft_locator *own);
-enum weft_affinity weft_ib_affinity(const struct weft_locator *own,
-				    const struct weft_locator *peer);
 bool weft_ib_describe(struct weft_lane *lane, struct weft_endpoint *own);
 int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer);
 /* Bring the queue pair to RTR and then RTS, adding our own timers to the attributes. */

@@ -360,6 +360,7 @@ const struct weft_transport weft_ib_transport = {
 	.open = weft_ib_open,
 	.locate = weft_ib_locate,
 	.affinity = weft_ib_affinity,
+	.count_address_pairs = weft_ib_count_pairs,
 };
 
 /* Each kind of lane has only the operations that it is asked for. */

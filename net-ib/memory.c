@@ -60,10 +60,20 @@ void weft_ib_blame_lock_limit(int err, size_t need, char *text, size_t size)
 static struct ibv_mr *try_register(struct ibv_pd *pd, const struct weft_range *pages,
 				   unsigned access)
 {
+	const struct weft_ib_optional *calls = &weft_ib_optional;
+	uint64_t iova = (uintptr_t)pages->data;
+
+	errno = EOPNOTSUPP;
 	if (pages->dmabuf_fd >= 0)
-		return ibv_reg_dmabuf_mr(pd, pages->dmabuf_offset, pages->len,
-					 (uintptr_t)pages->data, pages->dmabuf_fd, (int)access);
-	return ibv_reg_mr_iova2(pd, pages->data, pages->len, (uintptr_t)pages->data, access);
+		return calls->reg_dmabuf_mr
+			       ? calls->reg_dmabuf_mr(pd, pages->dmabuf_offset, pages->len, iova,
+						      pages->dmabuf_fd, (int)access)
+			       : NULL;
+	if (calls->reg_mr_iova2)
+		return calls->reg_mr_iova2(pd, pages->data, pages->len, iova, access);
+	/* The brackets bypass a macro that would call the newer function. */
+	return (ibv_reg_mr)(pd, pages->data, pages->len,
+			    (int)(access & ~(unsigned)IBV_ACCESS_OPTIONAL_RANGE));
 }
 
 int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, unsigned access,

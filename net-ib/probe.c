@@ -11,8 +11,8 @@ static_assert(sizeof(((struct weft_ib_mailbox *)0)->lengths) >= 4096, "it takes 
 
 static int unproven(struct weft_ib_lane *ib, uint32_t mtu)
 {
-	struct weft_addr_text own = weft_ib_format_gid(&ib->own.gids[ib->family]),
-			      peer = weft_ib_format_gid(&ib->peer.gids[ib->family]);
+	struct weft_addr_text own = weft_ib_format_gid(&ib->own_gid),
+			      peer = weft_ib_format_gid(&ib->peer_gid);
 
 	if (!ib->errands_done)
 		return weft_ib_failed(ib, ETIMEDOUT, "nothing gets from GID %s to GID %s. %s",

@@ -99,8 +99,10 @@ static void apply_settings(struct weft_ib_lane *ib, const struct weft_lane_args 
 					  : roce             ? 0
 							     : asked % 16);
 	ib->max_joined = adaptive ? (uint32_t)config->ib_ar_threshold : UINT32_MAX;
+	ib->own.address_pair = args->address_pair;
 	ib->own.wants_cm = weft_ib_cm_connect && roce && !args->flusher;
-	if (!config->ib_ece || args->flusher || ibv_query_ece(ib->qp, &ib->own.ece))
+	if (!config->ib_ece || args->flusher || !weft_ib_optional.query_ece ||
+	    weft_ib_optional.query_ece(ib->qp, &ib->own.ece))
 		ib->own.ece = (struct ibv_ece){ 0 };
 }
 
@@ -121,6 +123,7 @@ static int fill_endpoint(struct weft_ib_lane *ib, uint32_t mtu)
 		return weft_ib_call_failed(ib, "draw a sequence number", errno);
 	own->qpn = ib->qp->qp_num;
 	own->lid = port.lid;
+	own->needs_grh = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
 	own->mtu = (uint8_t)port.active_mtu;
 	while (mtu && own->mtu > IBV_MTU_256 && 128u << own->mtu > mtu)
 		own->mtu--;
@@ -209,6 +212,7 @@ void weft_ib_fence(struct weft_lane *lane)
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
 
+	weft_ib_use_gid(ib, false);
 	if (atomic_load(&ib->helper) != WEFT_IB_NO_HELPER) /* no piece can have come near it */
 		return;
 	drain(ib, !ibv_modify_qp(ib->qp, &stop, IBV_QP_STATE));
@@ -222,6 +226,7 @@ void weft_ib_close(struct weft_lane *lane)
 
 	if (atomic_exchange(&ib->helper, WEFT_IB_ABANDONED) == WEFT_IB_HELPER_RUNS)
 		return;
+	weft_ib_use_gid(ib, false);
 	if (ib->qp)
 		ibv_destroy_qp(ib->qp);
 	if (ib->cq)

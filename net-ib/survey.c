@@ -21,7 +21,8 @@ struct search {
 /* Only an adapter that lacks the call refuses it before looking at the descriptor. */
 static bool takes_dmabufs(struct ibv_pd *pd)
 {
-	return !ibv_reg_dmabuf_mr(pd, 0, 0, 0, -1, 0) && errno != EOPNOTSUPP &&
+	return weft_ib_optional.reg_dmabuf_mr &&
+	       !weft_ib_optional.reg_dmabuf_mr(pd, 0, 0, 0, -1, 0) && errno != EOPNOTSUPP &&
 	       errno != EPROTONOSUPPORT && errno != ENOSYS;
 }
 
@@ -68,9 +69,9 @@ static void note_facts(struct weft_ib_rail *ib, const struct ibv_port_attr *port
 
 	facts->mtu = 128 << port->active_mtu;
 	facts->max_mtu = 128 << port->max_mtu;
-	facts->roce_version = ib->link_layer == IBV_LINK_LAYER_ETHERNET ? ib->main_gid.version : 0;
+	facts->roce_version = ib->link_layer == IBV_LINK_LAYER_ETHERNET ? ib->gids->version : 0;
 	facts->gid_setting = weft_ib_gid_setting(ib->rail.config);
-	weft_addr_unpack(&facts->gid, ib->main_gid.raw);
+	weft_addr_unpack(&facts->gid, ib->gids->raw);
 }
 
 static void describe_port(struct weft_ib_rail *ib, const struct ibv_port_attr *port)
@@ -118,7 +119,6 @@ static void survey_port(struct search *search, struct weft_ib_adapter *adapter,
 		return;
 	}
 	describe_port(ib, &port);
-	ib->main_gid = weft_ib_main_gid(ib);
 	note_facts(ib, &port);
 	/* Each function of a card calls its port 1, and NCCL would have them share one budget. */
 	ib->rail.guid = search->guids[search->count++] = be64toh(attr->sys_image_guid);
@@ -183,11 +183,14 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_survey *
 	struct ibv_device **devices;
 	int count = 0;
 
+	weft_ib_find_optional_calls();
 	/*
 	 * Before Linux 5.9 a fork leaves the pinned page to whichever process writes it last. The
 	 * cure hides registered pages from children, so it is not applied where it is not needed.
+	 * A libibverbs that cannot tell gets it, as it does under NCCL.
 	 */
-	if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+	if (!weft_ib_optional.is_fork_initialized ||
+	    weft_ib_optional.is_fork_initialized() == IBV_FORK_DISABLED)
 		ibv_fork_init();
 	devices = ibv_get_device_list(&count);
 	if (!weft_ib_pass_over_unlisted(devices, config, survey) && !count)

@@ -33,18 +33,21 @@ static int port_mbps(const char *device, uint8_t number, const struct ibv_port_a
 								     : 0;
 }
 
+bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE])
+{
+	return weft_text_read(name, IF_NAMESIZE, "%s/ports/%u/gid_attrs/ndevs/%d",
+			      ib->adapter->context->device->ibdev_path, ib->port, index);
+}
+
 /* A bonded adapter reports one member's rate, and needs a queue pair per member to fill them all.
  */
-static void read_bond(struct weft_ib_rail *ib, const char *device, const char *root)
+static void read_bond(struct weft_ib_rail *ib, const char *root)
 {
-	char interface[64], text[512], *members = text;
+	char interface[IF_NAMESIZE], text[512], *members = text;
 	long long mbps;
-	int index = 0, count = 0;
+	int count = 0;
 
-	for (int family = WEFT_IB_FAMILIES; family--;)
-		index = ib->gids[family].version ? ib->gids[family].index : index;
-	if (!weft_text_read(interface, sizeof(interface), "%s/ports/%u/gid_attrs/ndevs/%d", device,
-			    ib->port, index))
+	if (!weft_ib_read_interface(ib, ib->gids->index, interface))
 		return;
 	interface[strcspn(interface, ".")] = '\0'; /* a VLAN's parent */
 	if (!weft_text_read(text, sizeof(text), "%s/sys/class/net/%s/bonding/slaves", root,
@@ -109,7 +112,7 @@ void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *por
 	rail->mbps = port_mbps(device, ib->port, port);
 	rail->lanes = 1;
 	if (ib->link_layer == IBV_LINK_LAYER_ETHERNET)
-		read_bond(ib, device, root);
+		read_bond(ib, root);
 	if (rail->config->ib_qps != WEFT_AUTO)
 		rail->lanes = rail->config->ib_qps;
 	rail->pci_path = card_path(device, rail->config->ib_merge_vfs);

@@ -29,7 +29,8 @@ void weft_path_strike(struct weft_path *path, uint64_t now)
 
 void weft_path_miss(struct weft_path *path, uint64_t now)
 {
-	path->record.misses += path->record.misses < UINT8_MAX;
+	/* The count also picks the addresses to try, so it keeps turning. */
+	path->record.misses = path->record.misses == UINT8_MAX ? 128 : path->record.misses + 1;
 	path->trace->retries++;
 	path->record.failed_at = path->conn->mending.failed_at = now;
 }

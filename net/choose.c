@@ -10,6 +10,33 @@
 /* How long the search for a spare lane may hold data up, before TCP takes it meanwhile. */
 #define HEAD_START_NS (120 * WEFT_MSEC)
 
+/* A guess is a port of the peer's and a pair of addresses, for a lane that has never worked. */
+#define GUESSES_WITHOUT_PAUSE 16
+#define GUESSES_DURING_SET_UP 4
+#define OTHER_ADDRESSES_EVERY 4 /* tries of a lane that has worked */
+
+static unsigned count_guesses(const struct weft_path *path)
+{
+	return weft_pairing_likely_ports(path) * weft_pairing_address_pairs(path);
+}
+
+/* A lane that has worked mostly keeps to the same addresses, since it is the link that has failed.
+ */
+static uint8_t next_address_pair(const struct weft_path *path)
+{
+	const struct weft_record *record = &path->record;
+
+	if (path->mtu)
+		return path->address_pair;
+	if (!record->misses)
+		return record->address_pair;
+	if (!record->proven)
+		return (uint8_t)(record->misses / weft_pairing_likely_ports(path));
+	if (record->misses % OTHER_ADDRESSES_EVERY)
+		return record->address_pair;
+	return (uint8_t)(record->address_pair + record->misses / OTHER_ADDRESSES_EVERY);
+}
+
 static void try_mains(struct weft_conn *conn, bool urgent, uint64_t now)
 {
 	struct weft_path *path;
@@ -17,16 +44,27 @@ static void try_mains(struct weft_conn *conn, bool urgent, uint64_t now)
 	WEFT_EACH_PATH(path, conn, conn->mending.mains & weft_conn_lanes_in(conn, WEFT_IDLE)) {
 		struct weft_record *record = &path->record;
 		bool guessing = record->misses && !record->proven && !record->blocked && !path->mtu;
-		unsigned peer_rail = guessing ? weft_pairing_other(path) : path->peer_rail;
+		bool has_new_guess = guessing && record->misses < GUESSES_WITHOUT_PAUSE &&
+				     record->misses < count_guesses(path);
 
 		if (record->blocked && !conn->device->rails[path->rail]->down)
 			record->misses = 0;
-		if (path->mtu ||
-		    (guessing && record->misses < conn->mending.peer.rails &&
-		     peer_rail != path->peer_rail) ||
-		    weft_path_due(path, urgent, now))
-			weft_offer_start(path, path->rail, peer_rail, now);
+		if (!path->mtu && !has_new_guess && !weft_path_due(path, urgent, now))
+			continue;
+		path->address_pair = next_address_pair(path);
+		weft_offer_start(path, path->rail,
+				 guessing ? weft_pairing_other(path) : path->peer_rail, now);
 	}
+}
+
+/* A host's ports tend to be set up alike, so every other sweep takes what served a main lane. */
+static uint8_t spare_address_pair(const struct weft_conn *conn)
+{
+	const struct weft_mending *mending = &conn->mending;
+
+	if (mending->search.sweeps % 2 || !mending->mains)
+		return (uint8_t)(mending->search.sweeps / 2);
+	return conn->paths[__builtin_ctzll(mending->mains)].record.address_pair;
 }
 
 /* One pair of ports after another, with a pause only when all have been tried. */
@@ -43,24 +81,31 @@ static void search(struct weft_conn *conn, bool urgent, uint64_t now)
 		if (!weft_path_due(spare, urgent, now))
 			return;
 		memset(search->tried, 0, sizeof(search->tried));
+		search->sweeps++;
 		if (!weft_pairing_spare(conn, &rail, &peer_rail))
 			return;
 	}
 	search->tried[rail] |= 1u << peer_rail;
 	search->tries++;
+	spare->address_pair = spare_address_pair(conn);
 	weft_offer_start(spare, rail, peer_rail, now);
 }
 
-/* A new connection is in no hurry, and gives each main lane a try or two before it settles. */
+/*
+ * A new connection is in no hurry, and gives each main lane a few tries before it settles. It waits
+ * for other addresses only while no main lane works.
+ */
 static bool mains_have_had_their_chance(const struct weft_conn *conn)
 {
 	const struct weft_path *path;
 
-	WEFT_EACH_PATH(path, conn, conn->mending.mains & ~conn->up) {
+	WEFT_EACH_PATH(path, conn, conn->ready ? 0 : conn->mending.mains & ~conn->up) {
 		const struct weft_record *record = &path->record;
+		unsigned guesses = conn->up & WEFT_MAIN_LANES
+					   ? WEFT_MIN(weft_pairing_likely_ports(path), 2)
+					   : WEFT_MIN(count_guesses(path), GUESSES_DURING_SET_UP);
 
-		if (!conn->ready && !record->proven &&
-		    record->misses < 1 + (weft_pairing_other(path) != path->peer_rail))
+		if (!record->proven && !record->blocked && record->misses < guesses)
 			return false;
 	}
 	return true;

@@ -25,8 +25,8 @@
 /* The most that a placing lane is told ahead of its peer's poll, by a receiver and by a sender. */
 #define WEFT_NOTES_UNHEARD 1024
 #define WEFT_SENDER_NOTES_UNHEARD 64
-#define WEFT_ENDPOINT_BYTES 120
-#define WEFT_LOCATOR_BYTES 64
+#define WEFT_ENDPOINT_BYTES 208
+#define WEFT_LOCATOR_BYTES 168
 #define WEFT_WHY_BYTES 448
 
 /* A descriptor on which ports report events. The service thread runs the task. */
@@ -163,8 +163,10 @@ struct weft_lane_args {
 	 * reading one byte at remote_addr, which pushes the port's earlier writes ahead of it.
 	 */
 	bool flusher;
-	uint32_t first;    /* where its counts of pieces start; the same at both ends */
-	uint32_t mtu;      /* placing: the largest packet to try, or 0 for the port's */
+	uint32_t first; /* where its counts of pieces start; the same at both ends */
+	uint32_t mtu;   /* placing: the largest packet to try, or 0 for the port's */
+	/* Placing sender: which pair of the two ports' addresses to use, from 0. It wraps round. */
+	uint8_t address_pair;
 	int traffic_class; /* the communicator's, or -1 */
 	int fd;            /* TCP: a connected socket, which the lane owns if open() succeeds */
 	int thread;        /* TCP: the copy thread that drives the lane, or -1 for the caller's */
@@ -205,7 +207,7 @@ struct weft_transport {
 	int (*open)(struct weft_rail *rail, const struct weft_lane_args *args,
 		    struct weft_lane **out, char why[WEFT_WHY_BYTES]);
 
-	/* The next six are for placing transports. The first four are thread-safe. */
+	/* For placing transports. All but describe() and connect() are thread-safe. */
 
 	/* Register whole pages, or say why not. */
 	int (*pin)(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin,
@@ -214,6 +216,9 @@ struct weft_transport {
 	void (*locate)(struct weft_rail *rail, struct weft_locator *own);
 	enum weft_affinity (*affinity)(const struct weft_locator *own,
 				       const struct weft_locator *peer);
+	/* How many pairs of addresses the two rails could use. NULL if a rail has one address. */
+	unsigned (*count_address_pairs)(const struct weft_locator *own,
+					const struct weft_locator *peer);
 	/* A sender describes its end before connect(). A receiver cannot until that is under way.
 	 */
 	bool (*describe)(struct weft_lane *lane, struct weft_endpoint *own);

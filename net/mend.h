@@ -17,7 +17,8 @@ struct weft_search {
 	uint64_t since;                 /* no main lane has been up since; or 0 */
 	uint32_t tried[WEFT_MAX_REACH]; /* for each of our ports, a bit for each of the peer's */
 	unsigned tries;
-	bool exhausted; /* every pair has been tried once */
+	unsigned sweeps; /* how often it has started again */
+	bool exhausted;  /* every pair has been tried once */
 };
 
 /* What the operator has yet to be told. */
@@ -157,6 +158,10 @@ bool weft_pairing_possible(const struct weft_conn *conn);
 void weft_pairing_plan(struct weft_conn *conn);
 /* For a main lane that has never worked: another of the peer's ports that is as likely. */
 unsigned weft_pairing_other(const struct weft_path *path);
+/* How many of the peer's ports are as likely as the main lane's, that one included. */
+unsigned weft_pairing_likely_ports(const struct weft_path *path);
+/* How many pairs of addresses the lane's two ports have; at least 1. */
+unsigned weft_pairing_address_pairs(const struct weft_path *path);
 /* The likeliest pair that the search has not tried, if there is one. */
 bool weft_pairing_spare(const struct weft_conn *conn, unsigned *rail, unsigned *peer_rail);
 

@@ -94,6 +94,30 @@ unsigned weft_pairing_other(const struct weft_path *path)
 	return path->peer_rail;
 }
 
+unsigned weft_pairing_likely_ports(const struct weft_path *path)
+{
+	enum weft_affinity level = affinity(path->conn, path->rail, path->peer_rail);
+	unsigned count = 0;
+
+	for (unsigned i = 0; i < path->conn->mending.peer.rails; i++)
+		count += affinity(path->conn, path->rail, i) >= level;
+	return WEFT_MAX(count, 1);
+}
+
+unsigned weft_pairing_address_pairs(const struct weft_path *path)
+{
+	const struct weft_port *peer = &path->conn->mending.peer.ports[path->peer_rail];
+	struct weft_rail *own = path->conn->device->rails[path->rail];
+	struct weft_locator locator = { 0 };
+	unsigned count;
+
+	if (!own->transport->count_address_pairs)
+		return 1;
+	own->transport->locate(own, &locator);
+	count = own->transport->count_address_pairs(&locator, &peer->locator);
+	return WEFT_MAX(count, 1);
+}
+
 /*
  * After the addresses: keep one of the devices' own ports, which are near the GPUs, unless they
  * fell silent, which leaves it open whose fault that is. Then the nearest. 0 for no use at all.

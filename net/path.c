@@ -12,6 +12,7 @@ struct weft_lane_args weft_path_args(struct weft_path *path)
 					.sender = path->conn->sender,
 					.first = path->retired,
 					.mtu = path->mtu,
+					.address_pair = path->address_pair,
 					.traffic_class = path->conn->traffic_class,
 					.fd = -1,
 					.thread = -1 };
@@ -107,6 +108,7 @@ void weft_path_bring_up(struct weft_path *path)
 	path->record.since = weft_now();
 	path->record.first = path->retired;
 	path->record.misses = 0;
+	path->record.address_pair = path->address_pair;
 	path->record.proven |= weft_path_number(path) != WEFT_HOME;
 	path->conn->up |= weft_path_bit(path);
 	weft_conn_review(path->conn);

@@ -35,6 +35,7 @@ struct weft_record {
 	uint8_t strikes;          /* times that it has been lost soon after coming up */
 	uint8_t misses;           /* tries that have failed since */
 	uint8_t patience;         /* doublings of the stall time, earned by false alarms */
+	uint8_t address_pair;     /* with which it was last up */
 	bool proven;              /* it has been up */
 	bool stalled;             /* it was lost by silence */
 	bool barren;              /* it was lost without delivering any of what it was given */
@@ -46,6 +47,7 @@ struct weft_path {
 	struct weft_conn *conn;
 	enum weft_path_state state;
 	uint8_t rail, peer_rail; /* placing: indices in each end's device */
+	uint8_t address_pair;    /* placing sender: as in weft_lane_args */
 	uint8_t key;             /* which of a credit's keys it writes with */
 	bool threaded;
 	uint16_t rail_bit; /* for a flusher: 1 << key on a main lane, the next on the spare, else 0

@@ -9,7 +9,7 @@
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
 
 #define WEFT_MAGIC 0x54464557u /* "WEFT" */
-#define WEFT_WIRE_VERSION 2
+#define WEFT_WIRE_VERSION 3
 
 /* A lane's number tells its part. A set of lanes is a mask of these numbers. */
 #define WEFT_WIDEST 16     /* the most lanes that a message is spread over */

@@ -110,7 +110,22 @@ if(TARGET net-ib)
   weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/gpu.c)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
-  weft_test(rdma-simulated rdma ${simulated})
+  weft_test(rdma-simulated-mlx5 rdma ${simulated})
+  # A personality changes answers and not threads or memory, so the sanitizers need only one.
+  foreach(driver mlx5 bnxt_re ofed-pod)
+    if(NOT WEFT_SANITIZE)
+      if(NOT TEST rdma-simulated-${driver})
+        weft_test(rdma-simulated-${driver} rdma ${simulated} SIM_DRIVER=${driver})
+      endif()
+      weft_test(conformance-simulated-${driver} conformance ${simulated} SIM_DRIVER=${driver}
+        TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0 TEST_RECV_DEVICE=sim1 TEST_MESSAGES=400
+        TEST_NEWEST_ABI=1)
+    endif()
+  endforeach()
+  add_dependencies(test-conformance sim-verbs sim-verbs-old)
+  weft_test(conformance-simulated-old-libibverbs conformance
+    LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs-old> TEST_TRANSPORT=ib TEST_NEWEST_ABI=1
+    CRITERION_TEST_PATTERN=memory/*)
   weft_test(conformance-simulated-fused-reordering conformance ${simulated} SIM_INFINIBAND=1
     SIM_SCATTER=1 WEFT_FUSE=sim0,sim1 TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0+sim1
     TEST_RECV_DEVICE=sim2 TEST_MESSAGES=400)

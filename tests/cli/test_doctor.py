@@ -170,7 +170,7 @@ class Simulated(Doctor):
         self.add("sim0", "sim1,infiniband")
         self.doctor(WEFT_FUSE="sim0,sim1")
         self.assertEqual(self.alarms(), [])
-        self.says("ok", "port", "sim0 is up at 100 Gbit/s: RoCE, MTU 4096, GID 1 10.0.0.1")
+        self.says("ok", "port", "sim0 is up at 100 Gbit/s: RoCE, MTU 4096, GID 3 10.0.0.1")
         self.says("note", "gpudirect", "no NVIDIA or AMD GPU")
         self.assertEqual(list(self.carriers("loopback").values()), ["ib sim0 sim0", "ib sim1 sim1"])
 

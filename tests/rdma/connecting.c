@@ -37,12 +37,13 @@ static void add_odd_tables(void)
 	for (int i = 0; i < 2; i++) {
 		struct sim_device *device = i ? b : a;
 
-		sim_set_gid(device, 1, NULL, 0);
+		sim_clear_gids(device);
+		sim_set_gid(device, 0, i ? "fe80::2" : "fe80::1", 2);
 		sim_set_gid(device, 2, "10.9.9.9", 2);
-		device->ports[0].gids[2].state = SIM_UNREADABLE;
+		sim_hide_gid(device, 2);
 		sim_set_gid(device, 3, "fe80::", 2);
 		sim_set_gid(device, 4, "::", 2);
-		sim_set_gid(device, 5 + i, i ? "fd00::2" : "fd00::1", 2);
+		sim_set_gid(device, 5 + i, i ? "fd57::2" : "fd57::1", 2);
 		sim_set_gid(device, 7 + i, i ? "10.1.0.2" : "10.1.0.1", 1);
 		sim_set_gid(device, 9 + i, i ? "10.1.0.2" : "10.1.0.1", 2);
 		sim_set_gid(device, 12, i ? "10.2.0.2" : "10.2.0.1", 2);
@@ -98,17 +99,28 @@ static const char *detour_between(const char *from, const char *to)
 	return capture_last(WEFT_WARN, "took another path");
 }
 
+/* Two ports that have only the address at index 1, and a link-local one. */
+static void add_short_tables(void)
+{
+	add_two(ROCE);
+	for (int i = 0; i < 2; i++) {
+		sim_clear_gids(i ? b : a);
+		sim_set_gid(i ? b : a, 0, i ? "fe80::2" : "fe80::1", 2);
+		sim_set_gid(i ? b : a, 1, i ? "10.0.0.2" : "10.0.0.1", 2);
+	}
+}
+
 Test(gids, ends_with_nothing_in_common_are_told_what_each_has)
 {
 	setenv("NCCL_IB_GID_INDEX", "1", 1);
-	add_two(ROCE);
-	sim_set_gid(b, 1, "fd00::2", 2);
-	cr_assert(strstr(detour_between("a", "b"), "here GID 1 fd00::2, there GID 1 10.0.0.1"));
+	add_short_tables();
+	sim_set_gid(b, 1, "fd57::2", 2);
+	cr_assert(strstr(detour_between("a", "b"), "here GID 1 fd57::2, there GID 1 10.0.0.1"));
 }
 
 Test(gids, the_address_is_remembered_and_not_its_index)
 {
-	add_two(ROCE);
+	add_short_tables();
 	check_indices(1, 1);
 	sim_set_gid(a, 1, "10.0.0.77", 2);
 	sim_set_gid(a, 6, "10.0.0.1", 2);
@@ -117,7 +129,7 @@ Test(gids, the_address_is_remembered_and_not_its_index)
 
 Test(gids, a_change_event_brings_a_better_address_into_use)
 {
-	add_two(ROCE);
+	add_short_tables();
 	sim_set_gid(a, 1, NULL, 0);
 	check_indices(0, 0);
 	sim_set_gid(a, 3, "10.0.0.1", 2);
@@ -130,12 +142,131 @@ Test(gids, a_change_event_brings_a_better_address_into_use)
 		;
 }
 
+Test(gids, in_a_pod_under_ofed_the_hosts_entries_are_skipped)
+{
+	setenv("SIM_DRIVER", "ofed-pod", 1);
+	add_two(ROCE);
+	check_indices(7, 7);
+	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+}
+
+/* An upstream kernel hides nothing. The addresses of lo are the only ones that every host has. */
+Test(gids, an_address_of_this_namespace_comes_before_one_of_another)
+{
+	add_short_tables();
+	sim_set_gid(a, 5, "127.0.0.1", 2);
+	sim_set_gid(b, 6, "127.0.0.1", 2);
+	check_indices(5, 6);
+}
+
+Test(gids, an_entry_that_the_driver_refuses_is_blamed_on_its_namespace)
+{
+	setenv("NCCL_IB_GID_INDEX", "1", 1);
+	add_short_tables();
+	b->ports[0].gids[1].state = SIM_FOREIGN; /* sysfs still shows it */
+	cr_assert(strstr(detour_between("a", "b"),
+			 "b refuses GID 1 10.0.0.2, which belongs to another network namespace"));
+}
+
+Test(gids, a_self_assigned_address_comes_last_and_one_on_the_peers_subnet_first)
+{
+	add_short_tables();
+	sim_set_gid(a, 1, "169.254.7.7", 2);
+	sim_set_gid(a, 2, "10.5.0.1", 2);
+	sim_set_gid(a, 3, "10.0.0.1", 2);
+	sim_set_gid(b, 2, "169.254.8.8", 2);
+	check_indices(3, 1);
+	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+}
+
+/* Nothing tells these apart but trying them. Returns the index that a's lane ends up with. */
+static int connect_with_dead_addresses(struct pair *pair, int dead)
+{
+	char address[32];
+
+	setenv("WEFT_STALL_MS", "200", 1);
+	add_short_tables();
+	for (int i = 1; i <= dead + 1; i++) {
+		snprintf(address, sizeof(address), "10.%d.0.1", i);
+		sim_set_gid(a, i, address, 2);
+	}
+	a->ports[0].unreachable_gids = (2u << dead) - 1;
+	connect_named(pair, newest_net(), "a", "b", MIB);
+	return dead + 1;
+}
+
+static void check_all_went_by(struct pair *pair, uint64_t bytes)
+{
+	struct lanes lanes;
+
+	pair_close(pair);
+	lanes = closed_lanes(false);
+	cr_assert(bytes_by(&lanes, "ib/b") == bytes && bytes_by(&lanes, "") == bytes);
+}
+
+Test(gids, each_address_is_tried_before_any_other_port)
+{
+	struct pair pair;
+	int good = connect_with_dead_addresses(&pair, 2);
+
+	transfer(&pair, 5000, 1);
+	cr_assert_eq(qp_of(a)->attr.ah_attr.grh.sgid_index, good);
+	check_all_went_by(&pair, 5000);
+}
+
+Test(gids, those_that_set_up_does_not_wait_for_are_tried_afterwards)
+{
+	struct pair pair;
+
+	connect_with_dead_addresses(&pair, 6);
+	UNTIL(capture_count(WEFT_WARN, "now on RDMA from a to b"))
+		;
+	transfer(&pair, 5000, 1);
+	check_all_went_by(&pair, 5000);
+}
+
+Test(gids, only_losing_an_address_that_is_in_use_ends_a_lane)
+{
+	struct pair pair;
+	uint32_t first;
+	int good = connect_with_dead_addresses(&pair, 1);
+
+	first = qp_of(a)->number;
+	capture_clear();
+	sim_set_gid(a, 1, NULL, 0);
+	sim_raise(a, IBV_EVENT_GID_CHANGE);
+	UNTIL(capture_count(WEFT_INFO, "a: its addresses changed"))
+		;
+	DURING(50)
+		transfer(&pair, 5000, 1);
+	cr_assert(qp_of(a)->number == first && !capture_count(WEFT_WARN, ""));
+	sim_set_gid(a, good, NULL, 0);
+	sim_raise(a, IBV_EVENT_GID_CHANGE);
+	UNTIL(capture_count(WEFT_WARN, "a lost its link or its address"))
+		;
+}
+
+Test(gids, a_lane_whose_address_stops_working_moves_to_another)
+{
+	struct pair pair;
+
+	setenv("WEFT_STALL_MS", "40", 1);
+	add_short_tables();
+	connect_named(&pair, newest_net(), "a", "b", MIB);
+	sim_lock();
+	a->ports[0].unreachable_gids = 1u << 1;
+	sim_unlock();
+	UNTIL(capture_count(WEFT_WARN, "now on RDMA from a to b"))
+		transfer(&pair, 5000, 1);
+	cr_assert_eq(qp_of(a)->attr.ah_attr.grh.sgid_index, 0);
+}
+
 Test(gids, a_few_lost_arp_replies_are_borne_and_more_are_explained)
 {
-	add_two(ROCE);
+	add_short_tables();
 	a->arp_timeouts = b->arp_timeouts = 1;
 	check_indices(1, 1);
-	b->arp_timeouts = 2;
+	b->arp_timeouts = 4; /* two for each pair of addresses */
 	cr_assert(strstr(detour_between("a", "b"),
 			 "b finds no route from GID 10.0.0.2 to GID 10.0.0.1"));
 }
@@ -150,6 +281,62 @@ Test(infiniband, is_addressed_by_lid_and_ignores_the_gid_settings)
 	cr_assert(!attrs[0].ah_attr.is_global && attrs[0].ah_attr.dlid == b->ports[0].attr.lid);
 }
 
+static void check_route(const struct sim_device *from, bool global, uint16_t dlid)
+{
+	struct lanes lanes;
+	struct pair pair;
+
+	connect_named(&pair, newest_net(), "a", "b", MIB);
+	transfer(&pair, 5000, 1);
+	cr_assert_eq(qp_of(from)->attr.ah_attr.is_global, global);
+	cr_assert_eq(qp_of(from)->attr.ah_attr.dlid, dlid);
+	pair_close(&pair);
+	lanes = closed_lanes(false);
+	cr_assert(bytes_by(&lanes, "ib/b") == 5000 && !capture_count(WEFT_WARN, ""));
+}
+
+Test(infiniband, a_port_that_requires_a_grh_gets_one_in_both_directions)
+{
+	add_two(INFINIBAND);
+	b->ports[0].attr.flags = IBV_QPF_GRH_REQUIRED;
+	b->dmabuf = true; /* so that it has a flusher too */
+	check_route(a, true, b->ports[0].attr.lid);
+	check_route(b, true, a->ports[0].attr.lid);
+}
+
+static void add_routable(int index, int subnet_of_b)
+{
+	char address[48];
+
+	add_two(INFINIBAND);
+	sim_set_gid(a, 0, "fec0:0:0:1::a", 0);
+	sim_set_gid(a, index, "fec0:0:c001:1::a", 0);
+	snprintf(address, sizeof(address), "fec0:0:0:%d::b", subnet_of_b);
+	sim_set_gid(b, 0, address, 0);
+	snprintf(address, sizeof(address), "fec0:0:c002:%d::b", subnet_of_b);
+	sim_set_gid(b, index, address, 0);
+}
+
+Test(infiniband, another_subnet_is_reached_by_flid)
+{
+	add_routable(1, 2);
+	check_route(a, true, 0xc002);
+	check_route(b, true, 0xc001);
+}
+
+Test(infiniband, the_flid_can_be_in_another_entry)
+{
+	setenv("NCCL_IB_ROUTABLE_FLID_GID_INDEX", "4", 1);
+	add_routable(4, 2);
+	check_route(a, true, 0xc002);
+}
+
+Test(infiniband, flids_are_not_used_within_a_subnet)
+{
+	add_routable(1, 1);
+	check_route(a, false, b->ports[0].attr.lid);
+}
+
 /* The simulator enforces the order of the calls, and that the ends agree. */
 static void check_ece(uint32_t of_a, uint32_t of_b, uint32_t agreed)
 {
@@ -162,7 +349,7 @@ static void check_ece(uint32_t of_a, uint32_t of_b, uint32_t agreed)
 	for (int i = 0; i < 2; i++) {
 		const struct sim_qp *qp = qp_of(i ? a : b);
 
-		cr_assert_eq(qp->ece_set ? qp->ece_options : 0, agreed);
+		cr_assert_eq(qp->ece_in_force, agreed);
 	}
 	pair_close(&pair);
 	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
@@ -170,11 +357,14 @@ static void check_ece(uint32_t of_a, uint32_t of_b, uint32_t agreed)
 
 Test(ece, is_agreed_if_both_ends_have_it_and_skipped_if_not)
 {
+	setenv("SIM_DRIVER", "mlx5", 1);
 	add_two(ROCE);
 	check_ece(0x1d, 0x37, 0x15);
 	check_ece(0x1d, 0, 0);
 	check_ece(0, 0x37, 0);
 	check_ece(0, 0, 0);
+	b->driver = SIM_BNXT_RE;
+	check_ece(0x1d, 0, 0);
 }
 
 Test(ece, can_be_turned_off)
@@ -217,6 +407,18 @@ Test(attributes, follow_nccls_settings_ahead_of_the_communicator)
 		cr_assert(attrs[i].pkey_index == 2 && attrs[i].timeout == 22 &&
 			  attrs[i].retry_cnt == 5);
 	}
+}
+
+Test(attributes, credits_can_have_a_traffic_class_of_their_own)
+{
+	struct ibv_qp_attr attrs[2];
+
+	setenv("NCCL_IB_TC", "52", 1);
+	setenv("NCCL_IB_FIFO_TC", "84", 1);
+	add_two(ROCE);
+	try_out(newest_net(), attrs);
+	cr_assert(attrs[0].ah_attr.grh.traffic_class == 52 &&
+		  attrs[1].ah_attr.grh.traffic_class == 84);
 }
 
 static void check_communicator_class(bool infiniband)

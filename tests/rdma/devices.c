@@ -50,8 +50,8 @@ static void add_bond(const char *name, const char *interface, const char *speed)
 {
 	char path[128];
 
-	sim_add_device(name, ROCE, 1);
-	snprintf(path, sizeof(path), "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs/1", name);
+	snprintf(path, sizeof(path), "sys/class/infiniband/%s/ports/1/gid_attrs/ndevs/%d", name,
+		 sim_add_device(name, ROCE, 1)->ports[0].address_index);
 	sim_write(path, interface);
 	snprintf(path, sizeof(path), "sys/class/net/%.5s/bonding/slaves", interface);
 	sim_write(path, "eth0 eth1");
@@ -256,7 +256,7 @@ static void add_on_network(const char *name, int network)
 	char address[32];
 
 	snprintf(address, sizeof(address), "10.%d.0.%d", network, sim_fabric()->device_count);
-	sim_set_gid(device, 1, address, 2);
+	sim_set_address(device, address);
 	device->ports[0].network = network;
 }
 

@@ -88,9 +88,9 @@ Test(failover, pins_nothing_on_a_spare_port_until_it_is_needed)
 	job_start(&job, "NCCL_IB_HCA=b");
 	check_carriers(1);
 	sim_lock();
-	for (int i = 0; i < SIM_QPS; i++)
+	for (int i = 0; i < (int)fabric->qp_slots.end; i++)
 		queue_pairs += fabric->qps[i].number != 0;
-	for (int i = 0; i < SIM_MRS; i++)
+	for (int i = 0; i < (int)fabric->mr_slots.end; i++)
 		registrations += fabric->mrs[i].key != 0;
 	sim_unlock();
 	cr_assert(queue_pairs == 2 && registrations == 4, "at each end a mailbox and the buffer");

@@ -11,15 +11,16 @@
 #define ROCE false
 #define INFINIBAND true
 
-/* The one connected queue pair of a device. */
+/* The one queue pair of a device that is connected to another. */
 static inline const struct sim_qp *qp_of(const struct sim_device *device)
 {
 	const struct sim_qp *found = NULL;
 
 	sim_lock();
-	for (const struct sim_qp *qp = sim_fabric()->qps; qp < sim_fabric()->qps + SIM_QPS; qp++)
+	for (const struct sim_qp *qp = sim_fabric()->qps;
+	     qp < sim_fabric()->qps + sim_fabric()->qp_slots.end; qp++)
 		if (qp->number && &sim_fabric()->devices[qp->device] == device &&
-		    qp->attr.qp_state == IBV_QPS_RTS)
+		    qp->attr.qp_state == IBV_QPS_RTS && qp->attr.dest_qp_num != qp->number)
 			found = qp;
 	sim_unlock();
 	MUST(found);

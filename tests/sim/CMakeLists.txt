@@ -1,10 +1,22 @@
 # In a folder of its own, so that only a test that asks for it finds it. It is never installed.
-add_library(sim-verbs SHARED fabric.c objects.c queues.c)
-set_target_properties(sim-verbs PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1
-  C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
-target_include_directories(sim-verbs PUBLIC ${VERBS_INCLUDE_DIRS})
-target_link_libraries(sim-verbs PRIVATE Threads::Threads)
-target_link_options(sim-verbs PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/verbs.map)
+add_library(sim-verbs-objects OBJECT contexts.c drivers.c fabric.c gids.c objects.c queues.c regions.c)
+set_target_properties(sim-verbs-objects PROPERTIES C_VISIBILITY_PRESET default)
+target_include_directories(sim-verbs-objects PUBLIC ${VERBS_INCLUDE_DIRS})
+
+function(weft_sim_verbs target folder symbols)
+  add_library(${target} SHARED $<TARGET_OBJECTS:sim-verbs-objects>)
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+  target_include_directories(${target} PUBLIC ${VERBS_INCLUDE_DIRS})
+  target_link_libraries(${target} PRIVATE Threads::Threads)
+  foreach(map verbs.map ${symbols})
+    target_link_options(${target} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${map})
+  endforeach()
+endfunction()
+
+weft_sim_verbs(sim-verbs sim later_verbs.map)
+# With only the calls of rdma-core 17, as in RHEL 7.6 and Ubuntu 18.04.
+weft_sim_verbs(sim-verbs-old sim/old "")
 
 # NCCL opens this name first.
 add_custom_command(TARGET sim-verbs POST_BUILD WORKING_DIRECTORY ${PROJECT_BINARY_DIR}/sim

@@ -28,7 +28,7 @@ static bool apply(struct sim_device *device, char *trait)
 	else if (!strcmp(key, "mtu"))
 		port->attr.active_mtu = (enum ibv_mtu)(ffs(number) - 8);
 	else if (!strcmp(key, "ipv4")) /* with no value, it has none */
-		sim_set_gid(device, 1, trait, 2);
+		sim_set_address(device, trait);
 	else
 		return !strcmp(key, "infiniband");
 	return true;

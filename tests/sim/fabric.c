@@ -1,5 +1,4 @@
 /* The shared state, the devices, and the stand-in sysfs. */
-#include <arpa/inet.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -17,6 +16,7 @@
 static struct sim_fabric *fabric;
 static char root[128] = "/tmp/weft-sim-XXXXXX";
 static pid_t maker;
+struct sim_usage usage;
 
 _Noreturn void broken(const char *rule)
 {
@@ -96,6 +96,39 @@ void sim_unlock(void)
 	pthread_mutex_unlock(&fabric->lock);
 }
 
+void lock_for_control(void)
+{
+	sim_lock();
+	usage.control_calls++;
+}
+
+struct sim_usage sim_usage(void)
+{
+	struct sim_usage now;
+
+	sim_lock();
+	now = usage;
+	sim_unlock();
+	return now;
+}
+
+uint32_t take_slot(struct sim_slots *slots, const void *table, size_t entry_bytes, uint32_t count)
+{
+	uint32_t index = slots->first_free;
+
+	while (index < slots->end && *(const uint32_t *)((const char *)table + index * entry_bytes))
+		index++;
+	RULE(index < count, "there are too many queues or memory regions");
+	slots->first_free = index + 1;
+	slots->end = WEFT_MAX(slots->end, index + 1);
+	return index;
+}
+
+void free_slot(struct sim_slots *slots, uint32_t index)
+{
+	slots->first_free = WEFT_MIN(slots->first_free, index);
+}
+
 static void make_folders(const char *path, char full[PATH_MAX])
 {
 	snprintf(full, PATH_MAX, "%s/%s", root_folder(), path);
@@ -127,32 +160,13 @@ void sim_link(const char *path, const char *target)
 	RULE(!symlink(resolved, full), "cannot link under SIM_ROOT");
 }
 
-static void fill_gid(struct sim_gid *entry, const char *address, enum ibv_gid_type type)
-{
-	char text[64];
-
-	*entry = (struct sim_gid){ .type = type, .state = address ? SIM_PRESENT : SIM_HOLE };
-	if (!address)
-		return;
-	snprintf(text, sizeof(text), "%s%s", strchr(address, ':') ? "" : "::ffff:", address);
-	RULE(inet_pton(AF_INET6, text, entry->gid.raw) == 1, "a test gave a bad address");
-}
-
-void sim_set_gid(struct sim_device *device, int index, const char *address, int roce_version)
-{
-	sim_lock();
-	fill_gid(&device->ports[0].gids[index], address,
-		 roce_version == 1 ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2);
-	sim_unlock();
-}
-
 struct sim_device *sim_add_device(const char *name, bool infiniband, int ports)
 {
 	struct sim_device *device = &sim_fabric()->devices[sim_fabric()->device_count++];
-	char address[32];
 
 	RULE(fabric->device_count <= SIM_DEVICES && ports <= 2, "a test added too many devices");
 	snprintf(device->name, sizeof(device->name), "%s", name);
+	device->driver = infiniband ? SIM_MLX5 : chosen_driver();
 	device->guid = 0x1000 + (uint64_t)fabric->device_count;
 	device->port_count = ports;
 	device->max_inline = SIM_INLINE;
@@ -172,11 +186,7 @@ struct sim_device *sim_add_device(const char *name, bool infiniband, int ports)
 			.link_layer =
 				infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
 		};
-		snprintf(address, sizeof(address), "fe80::%u", number);
-		fill_gid(&port->gids[0], address,
-			 infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2);
-		snprintf(address, sizeof(address), "10.0.0.%u", number);
-		fill_gid(&port->gids[1], infiniband ? NULL : address, IBV_GID_TYPE_ROCE_V2);
+		lay_out_gids(device, (int)(port - device->ports), number);
 	}
 	return device;
 }

@@ -2,6 +2,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -54,17 +55,46 @@ void flush_queues(struct sim_qp *qp)
 			 0);
 }
 
+static bool has_gid(const struct sim_port *port, const union ibv_gid *gid)
+{
+	for (int i = 0; i < SIM_GIDS; i++)
+		if (port->gids[i].state == SIM_PRESENT &&
+		    !memcmp(&port->gids[i].gid, gid, sizeof(*gid)))
+			return true;
+	return false;
+}
+
+/*
+ * As NCCL has it in net_ib/connect.cc, ncclIbQpRtr: a subnet is the last two bytes of a prefix, and
+ * a router takes a packet to another by the FLID in bytes 4 and 5 of its GID. A virtual function
+ * that requires a GRH shares its LID, so only the GID tells its packets apart.
+ */
+static bool infiniband_reaches(const struct sim_port *from, const struct ibv_ah_attr *route,
+			       const struct sim_port *to)
+{
+	const uint8_t *gid = route->grh.dgid.raw;
+
+	if (route->is_global && !has_gid(to, &route->grh.dgid))
+		return false;
+	if (memcmp(from->gids[0].gid.raw + 6, to->gids[0].gid.raw + 6, 2) != 0)
+		return route->is_global && route->dlid && route->dlid == (gid[4] << 8 | gid[5]);
+	return route->dlid == to->attr.lid &&
+	       (route->is_global || !(to->attr.flags & IBV_QPF_GRH_REQUIRED));
+}
+
 static bool is_aimed_at(const struct sim_qp *from, const struct sim_qp *to)
 {
 	const struct ibv_ah_attr *route = &from->attr.ah_attr;
+	const uint8_t index = to->attr.ah_attr.grh.sgid_index;
 	const struct sim_gid *source = &port_of(from)->gids[route->grh.sgid_index];
-	const struct sim_gid *target = &port_of(to)->gids[to->attr.ah_attr.grh.sgid_index];
+	const struct sim_gid *target = &port_of(to)->gids[index];
 
 	if (from->attr.dest_qp_num != to->number || port_of(from)->attr.state != IBV_PORT_ACTIVE)
 		return false;
 	if (port_of(from)->attr.lid)
-		return route->dlid == port_of(to)->attr.lid;
+		return infiniband_reaches(port_of(from), route, port_of(to));
 	return target->state == SIM_PRESENT && source->type == target->type &&
+	       (from == to || !(port_of(to)->unreachable_gids >> index & 1)) &&
 	       IN6_IS_ADDR_V4MAPPED(source->gid.raw) == IN6_IS_ADDR_V4MAPPED(target->gid.raw) &&
 	       !memcmp(&route->grh.dgid, &target->gid, sizeof(target->gid));
 }
@@ -81,8 +111,7 @@ static struct sim_qp *responder(const struct sim_qp *qp)
 		return NULL;
 	RULE(peer->attr.rq_psn == qp->attr.sq_psn, "the ends disagree on the sequence number");
 	RULE(peer->attr.path_mtu == qp->attr.path_mtu, "the ends disagree on the MTU");
-	RULE(peer->ece_set == qp->ece_set && (!qp->ece_set || peer->ece_options == qp->ece_options),
-	     "the ends disagree on ECE");
+	RULE(peer->ece_in_force == qp->ece_in_force, "the ends disagree on ECE");
 	return peer;
 }
 
@@ -123,10 +152,51 @@ static bool vanishes(const struct sim_qp *qp, const struct sim_qp *peer, const s
 	return false;
 }
 
+struct held_write {
+	STAILQ_ENTRY(held_write) link;
+	char *to;
+	uint32_t len;
+	char bytes[];
+};
+
+static STAILQ_HEAD(, held_write) held_writes = STAILQ_HEAD_INITIALIZER(held_writes);
+
+void land_held_writes(void)
+{
+	struct held_write *write;
+
+	while ((write = STAILQ_FIRST(&held_writes))) {
+		STAILQ_REMOVE_HEAD(&held_writes, link);
+		memcpy(write->to, write->bytes, write->len);
+		free(write);
+	}
+}
+
+/* Keep a relaxed write to a dma-buf back, and return true; a strict one pushes those ahead of it.
+ */
+static bool hold_write(const struct sim_mr *mr, char *to, const char *from, uint32_t len)
+{
+	struct held_write *write;
+
+	if (!mr->dmabuf)
+		return false;
+	if (!(mr->access & IBV_ACCESS_RELAXED_ORDERING)) {
+		land_held_writes();
+		return false;
+	}
+	write = malloc(sizeof(*write) + len);
+	RULE(write && mr->pid == getpid(), "cannot hold a write back");
+	write->to = to;
+	write->len = len;
+	memcpy(write->bytes, from, len);
+	STAILQ_INSERT_TAIL(&held_writes, write, link);
+	return true;
+}
+
 /* Move the last `len` of the bytes that are not yet placed. Called in the requester's process. */
 static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr, uint32_t len)
 {
-	bool read = wr->opcode == IBV_WR_RDMA_READ;
+	bool read = wr->opcode == IBV_WR_RDMA_READ, held;
 	unsigned access = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
 	uint32_t all = wr->sge.length, at = all - wr->placed - len;
 	char *local = wr->is_inline ? wr->bytes
@@ -142,9 +212,11 @@ static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr,
 		return IBV_WC_REM_ACCESS_ERR;
 	RULE(!read || (qp->attr.max_rd_atomic && peer->attr.max_dest_rd_atomic),
 	     "a read has no resources");
-	if ((read ? process_vm_readv
-		  : process_vm_writev)(peer->pid, &(struct iovec){ local + at, len }, 1,
-				       &(struct iovec){ remote + at, len }, 1, 0) != len) {
+	held = !read && device_of(peer)->holds_relaxed_writes &&
+	       hold_write(&sim_fabric()->mrs[wr->rkey % SIM_MRS], remote + at, local + at, len);
+	if (!held && (read ? process_vm_readv
+			   : process_vm_writev)(peer->pid, &(struct iovec){ local + at, len }, 1,
+						&(struct iovec){ remote + at, len }, 1, 0) != len) {
 		if (!sim_gpu_move || peer->pid != getpid())
 			return IBV_WC_RETRY_EXC_ERR; /* the process has died */
 		sim_gpu_move((read ? local : remote) + at, (read ? remote : local) + at, len);
@@ -231,7 +303,7 @@ static void *keep_scattering(void *arg)
 		if (sim_fabric()->busy_qps) {
 			sim_lock();
 			for (struct sim_qp *qp = sim_fabric()->qps;
-			     qp < sim_fabric()->qps + SIM_QPS; qp++) {
+			     qp < sim_fabric()->qps + sim_fabric()->qp_slots.end; qp++) {
 				if (!qp->number || qp->pid != self || qp->executed == qp->posted ||
 				    !device_of(qp)->scatter)
 					continue;
@@ -341,6 +413,18 @@ int simulate_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_rec
 	return 0;
 }
 
+/* What waited for a receive is tried again when its sender looks. */
+static void retry_senders(int cq)
+{
+	struct sim_fabric *fabric = sim_fabric();
+	int sender = fabric->cqs[cq].sender;
+	int end = sender == SIM_SEVERAL ? (int)fabric->qp_slots.end : sender + 1;
+
+	for (int i = WEFT_MAX(sender, 0); i < end; i++)
+		if (fabric->qps[i].number && fabric->qps[i].send_cq == cq)
+			run(&fabric->qps[i]);
+}
+
 int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs)
 {
 	struct sim_fabric *fabric = sim_fabric();
@@ -348,10 +432,8 @@ int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs)
 	int count = 0;
 
 	sim_lock();
-	/* What waited for a receive is tried again when its sender looks. */
-	for (struct sim_qp *qp = fabric->qps; fabric->busy_qps && qp < fabric->qps + SIM_QPS; qp++)
-		if (qp->number && qp->send_cq == (int)cq->handle)
-			run(qp);
+	if (fabric->busy_qps)
+		retry_senders((int)cq->handle);
 	if (shared->blind_polls) {
 		shared->blind_polls--;
 		most = 0;
