@@ -1,5 +1,6 @@
 #include "base/filter.h"
 
+#include <stdint.h>
 #include <string.h>
 #include <strings.h>
 
@@ -14,20 +15,28 @@ static bool take_mark(char **text, char mark)
 	return true;
 }
 
-/* Newer NCCL releases allow :rail:plane after the port; those fields are passed over. */
+/* A field that is empty or missing is -1. */
+static bool take_number(char **text, int most, int *out)
+{
+	const char *field = *text ? weft_text_trim(strsep(text, ":")) : "";
+	long long number = -1;
+
+	if (*field && (!weft_text_int(field, &number) || number < -1 || number > most))
+		return false;
+	*out = (int)number;
+	return true;
+}
+
 static bool parse_entry(struct weft_filter_entry *entry, char *text)
 {
 	const char *name = weft_text_trim(strsep(&text, ":"));
-	const char *port = text ? weft_text_trim(strsep(&text, ":")) : "";
-	long long number = WEFT_ANY_PORT;
 
 	if (!*name || strlen(name) >= sizeof(entry->name) || strpbrk(name, " \t;^=*\"'"))
 		return false;
-	if (*port && (!weft_text_int(port, &number) || number < WEFT_ANY_PORT || number > 255))
-		return false;
 	weft_text_copy(entry->name, sizeof(entry->name), name);
-	entry->port = (int)number;
-	return true;
+	return take_number(&text, UINT8_MAX, &entry->port) &&
+	       take_number(&text, INT16_MAX, &entry->rail) &&
+	       take_number(&text, WEFT_FUSED_PLANE - 1, &entry->plane);
 }
 
 bool weft_filter_parse(struct weft_filter *filter, char *text)
@@ -52,7 +61,8 @@ bool weft_filter_parse(struct weft_filter *filter, char *text)
 	return filter->count || !(filter->exclude || filter->exact);
 }
 
-bool weft_filter_admits(const struct weft_filter *filter, const char *name, int port)
+const struct weft_filter_entry *weft_filter_find(const struct weft_filter *filter, const char *name,
+						 int port)
 {
 	for (int i = 0; i < filter->count; i++) {
 		const struct weft_filter_entry *entry = &filter->entries[i];
@@ -60,7 +70,13 @@ bool weft_filter_admits(const struct weft_filter *filter, const char *name, int 
 
 		if (!strncasecmp(entry->name, name, len) &&
 		    (entry->port == WEFT_ANY_PORT || port == WEFT_ANY_PORT || entry->port == port))
-			return !filter->exclude;
+			return entry;
 	}
-	return filter->exclude || !filter->count;
+	return NULL;
+}
+
+bool weft_filter_admits(const struct weft_filter *filter, const char *name, int port)
+{
+	return weft_filter_find(filter, name, port) ? !filter->exclude
+						    : filter->exclude || !filter->count;
 }

@@ -5,8 +5,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#define LINE_BYTES 1024 /* NCCL's own limit */
-
 static _Atomic(weft_logger) current;
 
 void weft_log_use(weft_logger logger)
@@ -23,7 +21,7 @@ void weft_log_relay(int level, unsigned long subsystems, const char *file, int l
 		    const char *fmt, ...)
 {
 	weft_logger logger = atomic_load(&current);
-	char text[LINE_BYTES];
+	char text[WEFT_LINE_BYTES];
 	va_list args;
 
 	if (!logger)
@@ -38,7 +36,7 @@ void weft_log_at(int level, unsigned long subsystems, const char *file, int line
 		 const char *fmt, ...)
 {
 	weft_logger logger = atomic_load(&current);
-	char text[LINE_BYTES];
+	char text[WEFT_LINE_BYTES];
 	int saved = errno;
 	va_list args;
 

@@ -15,6 +15,8 @@ enum weft_level {
 	WEFT_TRACE,
 };
 
+#define WEFT_LINE_BYTES 1024 /* NCCL's own limit */
+
 #define WEFT_LOG_INIT 0x1UL
 #define WEFT_LOG_NET 0x10UL
 #define WEFT_LOG_TUNING 0x40UL

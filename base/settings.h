@@ -46,9 +46,11 @@ struct weft_config {
 
 	int ib_disable;
 	struct weft_filter ib_hca;
+	int ib_pci_order;
 	int ib_merge_nics;
 	int ib_merge_vfs;
 	int ib_qps;
+	int ib_split_data;
 	int ib_gid_index;
 	int ib_addr_family;
 	struct weft_subnet ib_addr_range;

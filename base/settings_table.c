@@ -143,7 +143,11 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_IB_DISABLE", .type = WEFT_SWITCH, .preset = "0", .offset = FIELD(ib_disable),
 	  .help = "1 passes over all RDMA ports." },
 	{ .name = "NCCL_IB_HCA", .type = WEFT_NAMES, .preset = "", .offset = FIELD(ib_hca),
-	  .help = "RDMA adapters and ports to use. Unset, every active port." },
+	  .help = "RDMA adapters and ports to use. Unset, every active port. An entry "
+		  "name:port:rail:plane also gives NCCL the port's rail and plane." },
+	{ .name = "NCCL_IB_DEVICE_PCI_ORDER", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(ib_pci_order),
+	  .help = "1 numbers the adapters by PCI address. 0 keeps the order of libibverbs." },
 	{ .name = "NCCL_IB_MERGE_NICS", .type = WEFT_SWITCH, .preset = "1",
 	  .offset = FIELD(ib_merge_nics),
 	  .help = "0 keeps the ports of a card apart: Weft does not fuse them, and refuses when "
@@ -155,6 +159,10 @@ const struct weft_setting weft_settings[] = {
 	  .min = 1, .max = 128, .words = automatic, .offset = FIELD(ib_qps),
 	  .help = "Queue pairs per port, up to 16 per connection. auto is 1, or on a bond one per "
 		  "member. The sender's value applies." },
+	{ .name = "NCCL_IB_SPLIT_DATA_ON_QPS", .type = WEFT_NUMBER, .preset = "auto",
+	  .min = 0, .max = 1, .words = automatic, .offset = FIELD(ib_split_data),
+	  .help = "0 sends a message on one queue pair of each port, taking them in turn. 1 splits "
+		  "every message over all of them. auto splits from 256 KiB." },
 	{ .name = "NCCL_IB_GID_INDEX", .type = WEFT_NUMBER, .preset = "-1",
 	  .min = -1, .max = 255, .offset = FIELD(ib_gid_index),
 	  .help = "RoCE GID table entry. -1 tries the port's addresses in turn, starting with RoCE "

@@ -182,6 +182,9 @@ void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *por
 /* Pass over the kernel's adapters that are not in libibverbs' list. Returns how many. */
 int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
 			       const struct weft_survey *survey);
+/* These two take an adapter's folder. The first gives a number to sort by, or UINT64_MAX. */
+uint64_t weft_ib_pci_address(const char *device);
+bool weft_ib_is_efa(const char *device);
 /* The interface that has an entry of the port's table. False if that is not known. */
 bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE]);
 
@@ -258,6 +261,10 @@ int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count);
 int weft_ib_write_mailbox(struct weft_ib_lane *ib, size_t offset, uint32_t len);
 /* Take one batch of completions. Returns how many there were. */
 int weft_ib_reap(struct weft_ib_lane *ib);
+
+#define WEFT_IB_EFA                                                                                \
+	"it is neither InfiniBand nor RoCE but an EFA, which needs aws-ofi-nccl; unset "           \
+	"NCCL_NET_PLUGIN so that NCCL loads that"
 
 #define WEFT_IB_NO_ANSWER                                                                          \
 	"The peer's adapter never answered: a link is down, the two GIDs cannot reach each "       \

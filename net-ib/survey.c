@@ -9,7 +9,6 @@
 #include "net-ib/ib.h"
 
 #define MAX_PORTS 256
-#define LEFT_OUT "NCCL_IB_HCA leaves it out"
 
 struct search {
 	const struct weft_config *config;
@@ -45,7 +44,7 @@ static const char *judge_port(struct weft_ib_rail *ib, struct ibv_port_attr *por
 	struct ibv_context *context = ib->adapter->context;
 
 	if (!weft_filter_admits(&config->ib_hca, context->device->name, ib->port))
-		return LEFT_OUT;
+		return WEFT_LEFT_OUT;
 	if (ibv_query_port(context, ib->port, port))
 		return "the port cannot be queried";
 	if (port->state == IBV_PORT_INIT || port->state == IBV_PORT_ARMED)
@@ -78,8 +77,12 @@ static void describe_port(struct weft_ib_rail *ib, const struct ibv_port_attr *p
 {
 	struct weft_rail *rail = &ib->rail;
 	bool roce = ib->link_layer == IBV_LINK_LAYER_ETHERNET;
+	const struct weft_filter_entry *named = weft_filter_find(
+		&rail->config->ib_hca, ib->adapter->context->device->name, ib->port);
 
 	rail->medium = roce ? "RoCE" : "InfiniBand";
+	rail->rail_id = named ? named->rail : WEFT_NO_ID;
+	rail->plane_id = named ? named->plane : WEFT_NO_ID;
 	rail->alerts = &ib->adapter->alerts;
 	rail->dmabuf = rail->config->dmabuf_enable && takes_dmabufs(ib->adapter->pd);
 	snprintf(rail->detail, sizeof(rail->detail), "%s, MTU %d, ", rail->medium,
@@ -135,7 +138,7 @@ const char *weft_ib_unless_left_out(const struct weft_config *config, const char
 
 	return weft_filter_admits(hca, adapter, 1) || weft_filter_admits(hca, adapter, 2)
 		       ? why
-		       : LEFT_OUT;
+		       : WEFT_LEFT_OUT;
 }
 
 static void survey_adapter(struct search *search, struct ibv_device *device)
@@ -170,11 +173,14 @@ static void survey_adapter(struct search *search, struct ibv_device *device)
 	free(adapter);
 }
 
-static int compare_names(const void *left, const void *right)
+/* As in NCCL from 2.29.7, an adapter with no PCI address comes last. Names break ties. */
+static int compare_addresses(const void *left, const void *right)
 {
 	struct ibv_device *const *a = left, *const *b = right;
+	uint64_t first = weft_ib_pci_address((*a)->ibdev_path);
+	uint64_t second = weft_ib_pci_address((*b)->ibdev_path);
 
-	return strverscmp((*a)->name, (*b)->name);
+	return first != second ? (first < second ? -1 : 1) : strverscmp((*a)->name, (*b)->name);
 }
 
 void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey)
@@ -202,13 +208,18 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_survey *
 	if (!devices)
 		return;
 	/* libibverbs lists them in the order in which they were probed. */
-	qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_names);
+	if (config->ib_pci_order)
+		qsort(devices, (size_t)count, sizeof(struct ibv_device *), compare_addresses);
 	for (int i = 0; i < count; i++) {
 		if (devices[i]->transport_type == IBV_TRANSPORT_IB)
 			survey_adapter(&search, devices[i]);
 		else
 			survey->passed_over("ib", devices[i]->name,
-					    "it is neither InfiniBand nor RoCE");
+					    weft_ib_unless_left_out(
+						    config, devices[i]->name,
+						    weft_ib_is_efa(devices[i]->ibdev_path)
+							    ? WEFT_IB_EFA
+							    : "it is neither InfiniBand nor RoCE"));
 	}
 	ibv_free_device_list(devices);
 }

@@ -94,6 +94,28 @@ static char *card_path(const char *device, bool merge_vfs)
 	return path;
 }
 
+uint64_t weft_ib_pci_address(const char *device)
+{
+	char link[PATH_MAX], path[PATH_MAX], *field;
+	uint64_t address = 0;
+
+	snprintf(link, sizeof(link), "%s/device", device);
+	if (!realpath(link, path))
+		return UINT64_MAX;
+	/* The domain, the bus, the device and the function, as in 0000:3b:00.1. */
+	for (field = basename(path); *field; field += *field != '\0')
+		address = address << 8 | strtoul(field, &field, 16);
+	return address;
+}
+
+bool weft_ib_is_efa(const char *device)
+{
+	char link[PATH_MAX], path[PATH_MAX];
+
+	snprintf(link, sizeof(link), "%.*s/device/driver", PATH_MAX / 2, device);
+	return realpath(link, path) && !strcmp(basename(path), "efa");
+}
+
 /* Everything is read from the tree in which libibverbs found the adapter. */
 static void find_root(const char *device, char root[IBV_SYSFS_PATH_MAX])
 {
@@ -104,7 +126,10 @@ static void find_root(const char *device, char root[IBV_SYSFS_PATH_MAX])
 
 void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *port)
 {
-	const char *device = ib->adapter->context->device->ibdev_path, *vendor;
+	const char *device = ib->adapter->context->device->ibdev_path;
+	static bool
+		has_looked; /* the answer is the host's, and may take a search of /proc/kallsyms */
+	static const char *vendor;
 	struct weft_rail *rail = &ib->rail;
 	char *root = ib->facts.root;
 
@@ -116,7 +141,9 @@ void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *por
 	if (rail->config->ib_qps != WEFT_AUTO)
 		rail->lanes = rail->config->ib_qps;
 	rail->pci_path = card_path(device, rail->config->ib_merge_vfs);
-	vendor = weft_gdr_peer_memory(root);
+	if (!has_looked)
+		vendor = weft_gdr_peer_memory(root);
+	has_looked = true;
 	rail->peer_memory = vendor != NULL;
 	if (vendor)
 		weft_text_append(rail->detail, sizeof(rail->detail), "; %s peer memory", vendor);
@@ -164,7 +191,8 @@ int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct we
 		if (!weft_text_read(name, sizeof(name), "%s/ibdev", folder) ||
 		    is_listed(listed, name))
 			continue;
-		why = why_unlisted(root, basename(folder), text);
+		why = weft_ib_is_efa(folder) ? WEFT_IB_EFA
+					     : why_unlisted(root, basename(folder), text);
 		survey->passed_over("ib", name, weft_ib_unless_left_out(config, name, why));
 		count++;
 	}

@@ -1,5 +1,5 @@
 # All but what reaches the kernel, which the fault schedules of tests/schedules replace.
-set(logic backoff.c bulk.c care.c choose.c conn.c fault.c fence.c flush.c grant.c greet.c home.c
+set(logic backoff.c bulk.c care.c choose.c claim.c conn.c fault.c fence.c flush.c grant.c greet.c home.c
   lead.c mend.c mr.c notes.c offer.c pairing.c path.c recv.c region.c remains.c replay.c report.c
   scope.c send.c show.c stage.c stripe.c unpack.c watch.c wire.c)
 add_library(weft-net STATIC ${logic} bounce.c device.c dial.c door.c open.c service.c)

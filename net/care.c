@@ -16,9 +16,14 @@
 #define TICK_NS (20 * WEFT_MSEC)
 #define DOZE_NS (200 * WEFT_MSEC) /* the first small send after this long wakes the thread */
 #define EXIT_PATIENCE_NS (2 * WEFT_SEC)
+#define BUCKETS 256
+
+#define EACH_CONN(conn)                                                                            \
+	for (size_t bucket_ = 0; bucket_ < BUCKETS; bucket_++)                                     \
+		LIST_FOREACH(conn, &buckets[bucket_], link)
 
 static pthread_mutex_t all_lock = PTHREAD_MUTEX_INITIALIZER; /* taken before a connection's */
-static LIST_HEAD(, weft_conn) all;
+static LIST_HEAD(, weft_conn) buckets[BUCKETS];              /* every connection, by its serial */
 static _Atomic pid_t all_pid;
 
 void weft_conn_stir(struct weft_conn *conn)
@@ -33,7 +38,7 @@ void weft_conns_stir(void)
 	struct weft_conn *conn;
 
 	pthread_mutex_lock(&all_lock);
-	LIST_FOREACH(conn, &all, link)
+	EACH_CONN(conn)
 		weft_conn_stir(conn);
 	pthread_mutex_unlock(&all_lock);
 }
@@ -100,12 +105,26 @@ static void await(struct weft_conn *conn, int fd, uint32_t events, uint64_t unti
 	weft_task_watch(&conn->task, fd, events);
 }
 
+/*
+ * NCCL never asks again about a connect that lost a race. One that it does ask about is polled all
+ * the time, so a connect that has been left alone since it failed is freed.
+ */
+static bool is_forsaken(struct weft_conn *conn, uint64_t now)
+{
+	uint64_t patience = weft_conn_stall_ns(conn) / 4, due = conn->fault.due + patience;
+
+	if (!conn->sender || conn->owned || conn->closed || !conn->fault.settled)
+		return false;
+	weft_mend_at(conn, now < due ? due : now + patience);
+	return now >= due;
+}
+
 static void tend(struct weft_task *task)
 {
 	struct weft_conn *conn = WEFT_OWNER(task, struct weft_conn, task);
 	struct weft_mending *mending = &conn->mending;
 	bool stirred = atomic_exchange(&mending->stirred, false);
-	bool attended = atomic_exchange(&conn->attended, false), finished = false;
+	bool attended = atomic_exchange(&conn->attended, false), finished = false, forsaken = false;
 	uint64_t now = weft_now();
 	uint32_t events = 0;
 	int fd = -1;
@@ -119,10 +138,13 @@ static void tend(struct weft_task *task)
 		weft_conn_lock(conn);
 		work(conn, now);
 		finished = conn->closed && conn->fault.settled;
+		forsaken = is_forsaken(conn, now);
 		if (!attended && weft_path_up(home))
 			events = home->lane->transport->waits_for(home->lane, &fd);
 		weft_conn_unlock(conn);
 	}
+	if (forsaken)
+		weft_scope_reclaim(conn);
 	if (finished)
 		retire(conn);
 	else
@@ -150,7 +172,7 @@ int weft_conn_start_care(struct weft_conn *conn)
 	}
 	weft_service_follow(service, conn->device);
 	pthread_mutex_lock(&all_lock);
-	LIST_INSERT_HEAD(&all, conn, link);
+	LIST_INSERT_HEAD(&buckets[conn->serial % BUCKETS], conn, link);
 	atomic_store(&all_pid, getpid());
 	pthread_mutex_unlock(&all_lock);
 	if (conn->sender)
@@ -158,15 +180,19 @@ int weft_conn_start_care(struct weft_conn *conn)
 	return 0;
 }
 
-/* A connection that has ended since it was made may still hold messages. */
 int weft_conn_hand_over(struct weft_conn *conn)
 {
 	int err;
 
 	if (!weft_lock_try(&conn->lock))
 		return -EAGAIN;
-	err = conn->ready ? 0 : weft_conn_verdict(conn);
+	err = weft_claim_ready(conn);
 	conn->owned = !err;
+	if (!err && conn->sender) {
+		weft_claim_on(conn, WEFT_LANE(WEFT_HOME) | weft_path_bit(conn->lead));
+		weft_claim_tell(conn);
+		weft_conn_stir(conn);
+	}
 	if (!err)
 		weft_info(WEFT_LOG_NET, "%s %s over %s %s",
 			  conn->sender ? "sending to" : "receiving from", conn->peer,
@@ -224,19 +250,27 @@ void weft_conn_close(struct weft_conn *conn)
 		weft_mrs_leave(serial);
 }
 
+static void abort_if_user(struct weft_conn *conn, const struct weft_mr *mr)
+{
+	weft_conn_lock(conn);
+	if (!conn->closed && weft_conn_uses(conn, mr))
+		weft_conn_abort(conn);
+	weft_conn_unlock(conn);
+}
+
+/* NCCL 2.20 to 2.23 deregister after every operation, so the usual case looks at one connection. */
 void weft_conns_abort_users(const struct weft_mr *mr)
 {
-	bool anyone = atomic_load(&mr->lent);
 	struct weft_conn *conn;
 
 	pthread_mutex_lock(&all_lock);
-	LIST_FOREACH(conn, &all, link) {
-		if (!anyone && conn->serial != mr->maker)
-			continue;
-		weft_conn_lock(conn);
-		if (!conn->closed && weft_conn_uses(conn, mr))
-			weft_conn_abort(conn);
-		weft_conn_unlock(conn);
+	if (atomic_load(&mr->lent)) {
+		EACH_CONN(conn)
+			abort_if_user(conn, mr);
+	} else {
+		LIST_FOREACH(conn, &buckets[mr->maker % BUCKETS], link)
+			if (conn->serial == mr->maker)
+				abort_if_user(conn, mr);
 	}
 	pthread_mutex_unlock(&all_lock);
 }
@@ -249,7 +283,7 @@ static bool anything_owed(bool ask)
 
 	if (pthread_mutex_trylock(&all_lock))
 		return true;
-	LIST_FOREACH(conn, &all, link) {
+	EACH_CONN(conn) {
 		if (!conn->sender)
 			continue;
 		if (!weft_lock_try(&conn->lock)) {

@@ -80,6 +80,7 @@ void weft_conn_review(struct weft_conn *conn)
 	conn->width = conn->placed ? (unsigned)__builtin_popcountll(conn->active) : conn->joinable;
 	conn->width = WEFT_MAX(conn->width, 1);
 	conn->paced = conn->placed ? conn->width > 1 : conn->mending.fused_tcp;
+	conn->rotates = false;
 	conn->lone = lead && may_go_alone(conn) ? lead->lane : NULL;
 	if (!lead || !weft_path_up(lead))
 		return;
@@ -87,6 +88,8 @@ void weft_conn_review(struct weft_conn *conn)
 	conn->max_piece = lead->lane->max_piece;
 	WEFT_EACH_PATH(path, conn, conn->active)
 		conn->max_piece = WEFT_MIN(conn->max_piece, path->lane->max_piece);
+	if (conn->sender && lead->on->transport->bit == WEFT_IB)
+		weft_stripe_follow_setting(conn);
 }
 
 bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr)

@@ -58,12 +58,14 @@ struct weft_conn {
 	/* weft_conn_review() derives these from those. */
 	bool placed;                 /* the owner leaves the home lane alone */
 	bool paced;                  /* the active lanes may differ in speed */
+	bool rotates;                /* pieces take the active lanes in turn */
 	struct weft_lane *lone;      /* the lead, if it is a main lane, alone, and all is well */
 	struct weft_path *crediting; /* sender: the lead, unless switching */
 	uint64_t active;             /* what pieces may be put on, other than the home lane */
 	unsigned width;              /* how many lanes a large message can spread over */
 	uint32_t min_piece, max_piece;
 
+	unsigned last_lane;           /* that took a piece, if they rotate */
 	unsigned joinable;            /* how many bulk lanes both ends can drive */
 	bool spreads_early;           /* over them, as its user has many messages in flight */
 	int first_thread;             /* the copy thread of the first, or -1 before there is one */
@@ -74,10 +76,12 @@ struct weft_conn {
 	struct weft_fault fault;
 	struct weft_path paths[WEFT_MAX_LANES];
 
-	bool ready;  /* it has had a path */
-	bool owned;  /* connect or accept has returned it */
-	bool closed; /* the owner has let go */
+	bool ready;   /* it has had a path */
+	bool owned;   /* connect or accept has returned it */
+	bool claimed; /* receiver: the sender's connect has returned it */
+	bool closed;  /* the owner has let go */
 	int traffic_class;
+	struct weft_listen *pending; /* the scope's entry, between calls of connect; see scope.c */
 	struct weft_task task;
 	LIST_ENTRY(weft_conn) link;
 	struct weft_mending mending;
@@ -235,7 +239,7 @@ static inline bool weft_conn_poll_lone(struct weft_conn *conn)
 /* care.c: the service thread's part. The first three are called without the lock. */
 /* Have the service thread make the connection, or free it. Afterwards weft_conn_close() does. */
 int weft_conn_start_care(struct weft_conn *conn);
-/* Give it to its owner if it has a path; else return -EAGAIN, or why it never will. */
+/* Give it to its owner if it is ready; else return -EAGAIN, or why it never will be. */
 int weft_conn_hand_over(struct weft_conn *conn);
 /* Abort every connection with a request open on mr. */
 void weft_conns_abort_users(const struct weft_mr *mr);
@@ -243,7 +247,15 @@ void weft_conns_abort_users(const struct weft_mr *mr);
 WEFT_COLD void weft_conn_stir(struct weft_conn *conn);
 void weft_conns_stir(void);
 
+/*
+ * scope.c: for the service thread, without the lock. Close a failed connection that its connect has
+ * not asked about, and keep its error in case it does. Does nothing during such a call.
+ */
+void weft_scope_reclaim(struct weft_conn *conn);
+
 /* stripe.c: how a sender spreads a message. */
+/* For weft_conn_review(): apply NCCL_IB_SPLIT_DATA_ON_QPS, if it is given. */
+void weft_stripe_follow_setting(struct weft_conn *conn);
 uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size);
 /* The lane for a piece of len bytes, or NULL if the piece had better wait. */
 struct weft_path *weft_stripe_path(struct weft_conn *conn, uint32_t len);

@@ -75,6 +75,44 @@ static void add_stand_ins(struct weft_device *device)
 	device->home = device->nets[0];
 }
 
+static int plane_of(const struct weft_rail *rail)
+{
+	return rail->transport->bit == WEFT_IB ? rail->plane_id : WEFT_NO_ID;
+}
+
+/* The host's planes have a bit each, in the order of their first ports. Bit 0 is for no plane. */
+static int plane_bit(int plane)
+{
+	int seen[WEFT_MAX_DEVICES + 1] = { WEFT_NO_ID }, count = 1;
+
+	for (int i = 0; i < host_rail_count && seen[count - 1] != plane; i++) {
+		int known = 0;
+
+		while (known < count && seen[known] != plane_of(host_rails[i]))
+			known++;
+		if (known == count)
+			seen[count++] = plane_of(host_rails[i]);
+	}
+	return count <= 14 ? 1 << (count - 1) : 0;
+}
+
+/* As in NCCL: fused ports have a rail only if they share it, and a plane id that lists theirs. */
+static void assign_ids(struct weft_device *device)
+{
+	const struct weft_rail *first = device->rails[0];
+	int planes = 0;
+
+	device->rail_id = first->transport->bit == WEFT_IB ? first->rail_id : WEFT_NO_ID;
+	for (int i = 0; i < device->rail_count; i++) {
+		if (device->rails[i]->rail_id != device->rail_id)
+			device->rail_id = WEFT_NO_ID;
+		planes |= plane_bit(plane_of(device->rails[i]));
+	}
+	device->plane_id = device->rail_count == 1 || planes == plane_bit(WEFT_NO_ID)
+				   ? plane_of(first)
+				   : WEFT_FUSED_PLANE | planes;
+}
+
 /* The lasting copy of a device. NCCL asks for the same ones each time it loads the plugin. */
 static const struct weft_device *keep(const struct weft_device *device)
 {
@@ -89,6 +127,7 @@ static const struct weft_device *keep(const struct weft_device *device)
 		return NULL;
 	*made = (struct made){ *device, all_made };
 	add_stand_ins(&made->device);
+	assign_ids(&made->device);
 	all_made = made;
 	return &made->device;
 }

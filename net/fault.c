@@ -87,6 +87,7 @@ int weft_conn_heard_ending(struct weft_conn *conn, const struct weft_ending *end
 	if (bye->reason > WEFT_BYE_OVERSIZE)
 		return -EPROTO;
 	conn->fault.peer_spoke = true;
+	conn->claimed |= !conn->sender && bye->claimed;
 	if (conn->sender)
 		take_counts(conn, ending->counts);
 	if (bye->reason == WEFT_BYE_OVERSIZE)
@@ -121,6 +122,7 @@ void weft_conn_settle(struct weft_conn *conn)
 		ending->counts[weft_path_number(path)] = path->retired;
 	}
 	ending->bye.kind = WEFT_BYE;
+	ending->bye.claimed = conn->owned;
 	weft_note_enclose(conn, &ending->bye, ending->counts, sizeof(ending->counts));
 	weft_path_fence(home);
 	ending->counts[WEFT_HOME] = home->retired;
@@ -140,7 +142,7 @@ int weft_conn_verdict(struct weft_conn *conn)
 	if (!fault->settled)
 		return -EAGAIN;
 	if (!fault->logged) {
-		weft_conn_warn(conn, "%s", fault->text);
+		weft_conn_warn(conn, WEFT_LOG_ONLY, "%s", fault->text);
 		weft_trace_fail(&conn->trace->entry, fault->text);
 	}
 	fault->logged = true;

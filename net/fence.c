@@ -190,4 +190,5 @@ void weft_fence_retell(struct weft_conn *conn)
 	}
 	if (conn->sender && conn->switching && conn->lead)
 		conn->mending.lead_on |= WEFT_LANE(WEFT_HOME);
+	weft_claim_on(conn, WEFT_LANE(WEFT_HOME));
 }

@@ -47,7 +47,7 @@ static int settle_for_tcp(struct weft_conn *conn)
 				      peer->transports & WEFT_TCP ? "here" : "there");
 	if (conn->device->rails[0]->transport->places)
 		weft_conn_warn(
-			conn,
+			conn, WEFT_NOTICE_TCP,
 			"%s, so this connection uses TCP. Run `weft info` on both to see why; "
 			"WEFT_TRANSPORTS=%s makes this an error",
 			why_no_rdma(conn), conn->device->rails[0]->transport->name);

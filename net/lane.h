@@ -58,6 +58,7 @@ struct weft_rail {
 	/* These two are the service thread's. A lane made before an outage is dead after it. */
 	bool down;
 	uint32_t outages;
+	int rail_id, plane_id; /* RDMA only: what NCCL_IB_HCA calls them, or WEFT_NO_ID */
 	/* Placing rails only. */
 	int lanes;        /* for each connection */
 	bool peer_memory; /* pin() takes GPU pointers */
@@ -71,6 +72,9 @@ struct weft_rail {
 	_Atomic bool helped;  /* its user has time to do their work when they are behind */
 	_Atomic bool awaited; /* its user waits for each message */
 };
+
+/* The reason for passing over a port that the user did not ask for. */
+#define WEFT_LEFT_OUT "NCCL_IB_HCA leaves it out"
 
 /* Receives what a transport finds on this host. Rails last as long as the process. */
 struct weft_survey {

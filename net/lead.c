@@ -30,6 +30,7 @@ void weft_lead_by(struct weft_path *path)
 	conn->mending.repeats = 0;
 	conn->mending.stuck = false;
 	conn->mending.lead_on = WEFT_LANE(WEFT_HOME) | weft_path_bit(path);
+	weft_claim_on(conn, weft_path_bit(path));
 	weft_conn_review(conn);
 	weft_conn_stir(conn);
 }

@@ -99,7 +99,7 @@ static void keep_looking(struct weft_conn *conn, uint64_t now)
 	bool waiting = conn->sender && (unsettled || conn->switching);
 	bool homeless = !weft_path_up(conn->paths) && conn->up;
 	struct weft_path *path;
-	uint64_t untold = conn->mending.lead_on;
+	uint64_t untold = conn->mending.lead_on | conn->mending.claim_on;
 
 	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
 		untold |= path->tell_on;
@@ -129,6 +129,7 @@ void weft_conn_mend(struct weft_conn *conn, uint64_t now)
 	}
 	weft_fence_tell(conn);
 	weft_lead_tell(conn);
+	weft_claim_tell(conn);
 	keep_deadline(conn, now);
 	keep_looking(conn, now);
 }

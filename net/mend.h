@@ -10,6 +10,7 @@
 #define WEFT_NET_MEND_H
 
 #include "base/clock.h"
+#include "base/notice.h"
 #include "net/path.h"
 
 /* The search for a spare lane. */
@@ -68,6 +69,8 @@ struct weft_mending {
 	uint64_t lead_on; /* sender: lanes on which the LEAD has yet to go */
 	uint32_t repeats; /* sender: credits still to come after the REGRANT */
 
+	uint64_t claim_on; /* sender: lanes on which the CLAIM has yet to go */
+
 	/* The deadline. */
 	bool stuck;         /* only TCP is left, for GPU memory that cannot be staged */
 	uint64_t stranded;  /* since when there has been no way on; or 0 */
@@ -120,6 +123,13 @@ int weft_lead_heard(struct weft_conn *conn, const struct weft_note *note);
 int weft_lead_heard_grant(struct weft_path *on, const struct weft_note *note);
 /* The lanes that may carry data beside a lead. */
 uint64_t weft_lead_tier(const struct weft_path *lead);
+
+/* claim.c */
+/* If the receiver may not know yet that this sender has an owner, say so on these lanes too. */
+void weft_claim_on(struct weft_conn *conn, uint64_t lanes);
+void weft_claim_tell(struct weft_conn *conn);
+/* For connect or accept: 0 if it may return the connection now, -EAGAIN, or the fault. */
+int weft_claim_ready(struct weft_conn *conn);
 
 /* notes.c */
 /* Any note but an ordinary credit. */
@@ -178,6 +188,9 @@ void weft_report_failure(const struct weft_path *path, const char *why);
 void weft_report(struct weft_conn *conn);
 /* Warn that there is no path and Weft keeps trying; or fail the connection, since time is up. */
 void weft_report_outage(struct weft_conn *conn, int seconds, bool final);
-WEFT_PRINTF(2, 3) void weft_conn_warn(const struct weft_conn *conn, const char *fmt, ...);
+/* The start of each warning: this host, the direction, the peer and the device. */
+void weft_conn_introduce(const struct weft_conn *conn, char *text, size_t size);
+WEFT_PRINTF(3, 4)
+void weft_conn_warn(const struct weft_conn *conn, enum weft_notice notice, const char *fmt, ...);
 
 #endif

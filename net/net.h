@@ -41,6 +41,7 @@ struct weft_device {
 	struct weft_rail *home;      /* the first of those */
 	int members[WEFT_MAX_RAILS]; /* the devices that weft_device_fuse() made it of */
 	int member_count;
+	int rail_id, plane_id; /* for NCCL, or WEFT_NO_ID */
 	/* What all its rails can do. */
 	int mbps;
 	bool takes_gpu_pointers, takes_dmabufs;
@@ -71,6 +72,8 @@ struct weft_req;
 void weft_net_open(weft_logger logger);
 /* The same with a logger of Weft's, so that the settings which are otherwise NCCL's are checked. */
 void weft_net_open_alone(weft_logger logger);
+/* The same with NCCL's logger. If that will drop warnings, those of base/notice.h are printed. */
+void weft_net_open_under_nccl(weft_logger logger);
 
 /*
  * Suit later TCP connections to a user that has cores for at most so many copy threads, may be kept

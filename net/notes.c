@@ -49,6 +49,9 @@ static int heard_anywhere(struct weft_path *on, const struct weft_note *note)
 		return sender ? weft_fence_heard_tally(on, note) : -EPROTO;
 	case WEFT_FENCE:
 		return sender ? -EPROTO : weft_fence_heard(on, note);
+	case WEFT_CLAIM:
+		on->conn->claimed = !sender;
+		return sender ? -EPROTO : 0;
 	case WEFT_LEAD:
 		return sender ? -EPROTO : weft_lead_heard(on->conn, note);
 	default:

@@ -1,11 +1,15 @@
 /* Opening the process: its settings, and which of the rails that it finds become devices. */
+#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/console.h"
 #include "base/cpu.h"
 #include "base/module.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "base/trace.h"
 #include "net/device.h"
@@ -81,7 +85,7 @@ static void survey_verbs(void)
 /* Whoever has set DPDK up means it to be used, so falling back is worth a warning. */
 static void pass_over_dpdk(const char *transport, const char *name, const char *why)
 {
-	weft_warn("DPDK is not used: %s", why);
+	weft_notice(WEFT_NOTICE_UNUSED, "DPDK is not used: %s", why);
 	pass_over(transport, name, why);
 }
 
@@ -128,6 +132,54 @@ static void explain_gpudirect(void)
 	}
 }
 
+static bool kernel_has_adapters(void)
+{
+	glob_t found = { 0 };
+	bool any = !glob("/sys/class/infiniband/*", GLOB_NOSORT, NULL, &found);
+
+	globfree(&found);
+	return any;
+}
+
+/* The port that best explains why there is no RDMA: one that NCCL_IB_HCA does not leave out. */
+static const struct weft_passed *find_unused_port(int *count)
+{
+	const struct weft_passed *best = NULL;
+
+	*count = 0;
+	for (const struct weft_passed *at = host.passed; at < host.passed + host.passed_count;
+	     at++) {
+		if (strcmp(at->transport, "ib") != 0)
+			continue;
+		++*count;
+		if (!best ||
+		    (!strcmp(best->why, WEFT_LEFT_OUT) && strcmp(at->why, WEFT_LEFT_OUT) != 0))
+			best = at;
+	}
+	return best;
+}
+
+/* If all hosts are alike, no connection warns, and the job is merely many times too slow. */
+static void warn_of_unused_rdma(void)
+{
+	char others[64] = "";
+	int count;
+	const struct weft_passed *port = find_unused_port(&count);
+	bool named = port && strcmp(port->name, "*") != 0;
+	bool left_out = port && !strcmp(port->why, WEFT_LEFT_OUT);
+
+	if (!(host.config.transports & WEFT_IB) || host.config.ib_disable || !port ||
+	    (left_out && host.config.ib_hca.exclude) || (!named && !kernel_has_adapters()))
+		return;
+	if (count > 1)
+		snprintf(others, sizeof(others), "`weft info` lists the other %d. ", count - 1);
+	weft_notice(WEFT_NOTICE_UNUSED,
+		    "this host has RDMA adapters and uses none, so data goes over TCP. %s: %s%s. "
+		    "%sIf TCP is what you want, set NCCL_IB_DISABLE=1",
+		    named ? port->name : "Cause", port->why,
+		    left_out ? ", and names no adapter that is here" : "", others);
+}
+
 /* NCCL spreads channels over all that it is offered, so TCP never stands beside RDMA. */
 static void find_devices(void)
 {
@@ -159,12 +211,15 @@ static void find_devices(void)
 	}
 	weft_devices_arrange(&host.config);
 	explain_gpudirect();
+	if (weft_device_count(WEFT_PORTS) && host.rail_count == tcp_count)
+		warn_of_unused_rdma();
 	if (weft_device_count(WEFT_PORTS))
 		return;
 	if (host.config.transports & WEFT_DPDK && !*host.config.dpdk_args &&
 	    !*host.config.dpdk_addr)
 		pass_over("dpdk", "*", "WEFT_DPDK_ARGS and WEFT_DPDK_ADDR are not set");
-	weft_warn("no usable device; run `weft info` with the job's settings to see why");
+	weft_notice(WEFT_NOTICE_UNUSED,
+		    "no usable device; run `weft info` with the job's settings to see why");
 }
 
 static void warn_of_setting(const char *problem)
@@ -182,7 +237,15 @@ static void report_settings(bool own_logger)
 			weft_info(WEFT_LOG_ENV, "%s is %s", setting->name, value);
 }
 
-static void open_host(weft_logger logger, bool alone)
+/* NCCL has copied its configuration files into the environment by now. */
+static bool nccl_drops_warnings(void)
+{
+	const char *level = getenv("NCCL_DEBUG");
+
+	return !level || !*level;
+}
+
+static void open_host(weft_logger logger, bool alone, bool under_nccl)
 {
 	pthread_mutex_lock(&host.lock);
 	if (logger)
@@ -193,6 +256,8 @@ static void open_host(weft_logger logger, bool alone)
 		weft_config_read(&host.config, environ);
 		if (!logger)
 			weft_log_use(weft_console_open(&host.config));
+		if (under_nccl && nccl_drops_warnings())
+			weft_notices_print();
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
 		report_settings(alone);
 		weft_trace_use(&host.config);
@@ -203,12 +268,17 @@ static void open_host(weft_logger logger, bool alone)
 
 void weft_net_open(weft_logger logger)
 {
-	open_host(logger, !logger);
+	open_host(logger, !logger, false);
 }
 
 void weft_net_open_alone(weft_logger logger)
 {
-	open_host(logger, true);
+	open_host(logger, true, false);
+}
+
+void weft_net_open_under_nccl(weft_logger logger)
+{
+	open_host(logger, !logger, logger != NULL);
 }
 
 const struct weft_passed *weft_passed_get(int index)

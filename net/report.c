@@ -11,17 +11,26 @@
 #include "base/text.h"
 #include "net/conn.h"
 
-void weft_conn_warn(const struct weft_conn *conn, const char *fmt, ...)
+void weft_conn_introduce(const struct weft_conn *conn, char *text, size_t size)
 {
-	char host[65] = "", text[2 * WEFT_WHY_BYTES];
+	char host[65] = "";
+
+	gethostname(host, sizeof(host) - 1);
+	weft_text_append(text, size, "%s, %s %s over %s: ", host,
+			 conn->sender ? "sending to" : "receiving from", conn->peer,
+			 conn->device->name);
+}
+
+void weft_conn_warn(const struct weft_conn *conn, enum weft_notice notice, const char *fmt, ...)
+{
+	char introduction[WEFT_LINE_BYTES] = "", text[2 * WEFT_WHY_BYTES];
 	va_list args;
 
 	va_start(args, fmt);
 	vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
-	gethostname(host, sizeof(host) - 1);
-	weft_warn("%s, %s %s over %s: %s", host, conn->sender ? "sending to" : "receiving from",
-		  conn->peer, conn->device->name, text);
+	weft_conn_introduce(conn, introduction, sizeof(introduction));
+	weft_notice(notice, "%s%s", introduction, text);
 }
 
 /* A failed try is news only the first time, for a main lane that has never worked. */
@@ -59,17 +68,17 @@ static void warn(struct weft_conn *conn)
 
 	list_lanes(conn, lanes, sizeof(lanes));
 	if (conn->rdma && !conn->placed)
-		weft_conn_warn(conn,
+		weft_conn_warn(conn, WEFT_NOTICE_TCP,
 			       "dropped to TCP; now on %s (WEFT_TRANSPORTS=%s would wait instead). "
 			       "Cause: %s",
 			       lanes, best->name,
 			       *news->text ? news->text : "no port reaches the peer");
 	else if (*news->text)
-		weft_conn_warn(conn, "%s; now on %s. Cause: %s",
+		weft_conn_warn(conn, WEFT_NOTICE_FAILOVER, "%s; now on %s. Cause: %s",
 			       conn->ready ? "failed over" : "took another path", lanes,
 			       news->text);
 	else
-		weft_conn_warn(conn, "recovered; now on %s", lanes);
+		weft_conn_warn(conn, WEFT_LOG_ONLY, "recovered; now on %s", lanes);
 }
 
 void weft_report(struct weft_conn *conn)
@@ -145,7 +154,8 @@ void weft_report_outage(struct weft_conn *conn, int seconds, bool final)
 		weft_conn_fail(conn, -ENOTCONN, "no path to the peer for %d s (%s). %s", seconds,
 			       setting, tries);
 	else
-		weft_conn_warn(conn, "no path to the peer; trying for up to %d s (%s). %s", seconds,
+		weft_conn_warn(conn, WEFT_NOTICE_NO_PATH,
+			       "no path to the peer; trying for up to %d s (%s). %s", seconds,
 			       setting, tries);
 	conn->mending.news.outage = true;
 }

@@ -5,14 +5,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "net/conn.h"
 
 /* A listen, or a connect that has said "not yet". */
 struct weft_listen {
 	TAILQ_ENTRY(weft_listen) link;
 	struct weft_scope *scope;
-	struct weft_conn *conn; /* NULL once collected */
-	const void *handle;     /* by which a connect is found; we therefore never write to it */
+	struct weft_conn *conn; /* NULL once collected or reclaimed */
+	/* A connect is found by these two. We therefore never write to the handle. */
+	const void *handle;
+	struct weft_secret secret;
+	/* A reclaimed connect: what its connection would have said, and until when that is kept. */
+	int err;
+	char *warning;
+	uint64_t kept_until;
 };
 
 TAILQ_HEAD(waiting, weft_listen);
@@ -20,9 +27,11 @@ TAILQ_HEAD(waiting, weft_listen);
 struct weft_scope {
 	enum weft_view view;
 	int traffic_class;
-	pthread_mutex_t lock; /* guards the lists; nothing is locked inside it */
-	struct waiting listens, connects;
+	struct waiting listens, connects, reclaimed;
 };
+
+/* Guards the lists of every scope and each connection's `pending`. Nothing is locked inside it. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **out)
 {
@@ -30,9 +39,9 @@ int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **
 
 	if (!scope)
 		return weft_fail(ENOMEM, "cannot allocate a context");
-	pthread_mutex_init(&scope->lock, NULL);
 	TAILQ_INIT(&scope->listens);
 	TAILQ_INIT(&scope->connects);
+	TAILQ_INIT(&scope->reclaimed);
 	scope->view = view;
 	scope->traffic_class = traffic_class;
 	*out = scope;
@@ -43,6 +52,7 @@ static void abandon(struct weft_listen *entry)
 {
 	if (entry->conn)
 		weft_conn_close(entry->conn);
+	free(entry->warning);
 	free(entry);
 }
 
@@ -58,19 +68,65 @@ static void abandon_all(struct waiting *list)
 
 void weft_scope_close(struct weft_scope *scope)
 {
+	struct weft_listen *entry;
+
 	if (!scope)
 		return;
+	pthread_mutex_lock(&lock);
+	TAILQ_FOREACH(entry, &scope->connects, link)
+		entry->conn->pending = NULL;
+	pthread_mutex_unlock(&lock);
 	abandon_all(&scope->listens);
 	abandon_all(&scope->connects);
-	pthread_mutex_destroy(&scope->lock);
+	abandon_all(&scope->reclaimed);
 	free(scope);
 }
 
 static void enlist(struct waiting *list, struct weft_listen *entry)
 {
-	pthread_mutex_lock(&entry->scope->lock);
+	pthread_mutex_lock(&lock);
 	TAILQ_INSERT_TAIL(list, entry, link);
-	pthread_mutex_unlock(&entry->scope->lock);
+	if (entry->conn->sender)
+		entry->conn->pending = entry;
+	pthread_mutex_unlock(&lock);
+}
+
+static void forget_old_errors(struct weft_scope *scope, uint64_t now)
+{
+	struct weft_listen *next;
+
+	for (struct weft_listen *entry = TAILQ_FIRST(&scope->reclaimed);
+	     entry && entry->kept_until <= now; entry = next) {
+		next = TAILQ_NEXT(entry, link);
+		TAILQ_REMOVE(&scope->reclaimed, entry, link);
+		abandon(entry);
+	}
+}
+
+void weft_scope_reclaim(struct weft_conn *conn)
+{
+	char warning[WEFT_LINE_BYTES] = "";
+	struct weft_listen *entry;
+	uint64_t now = weft_now();
+
+	weft_conn_introduce(conn, warning, sizeof(warning));
+	weft_text_append(warning, sizeof(warning), "%s", conn->fault.text);
+	pthread_mutex_lock(&lock);
+	entry = conn->pending;
+	if (entry) {
+		forget_old_errors(entry->scope, now);
+		TAILQ_REMOVE(&entry->scope->connects, entry, link);
+		TAILQ_INSERT_TAIL(&entry->scope->reclaimed, entry, link);
+		conn->pending = NULL;
+		entry->conn = NULL;
+		entry->err = conn->fault.err;
+		entry->warning = strdup(warning);
+		entry->kept_until =
+			now + (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
+	}
+	pthread_mutex_unlock(&lock);
+	if (entry)
+		weft_conn_close(conn);
 }
 
 /* Start the sending end of a handle, or with NULL a receiving end. */
@@ -103,6 +159,9 @@ static int collect(struct weft_listen *entry, struct weft_conn **out)
 {
 	int err = entry->conn ? weft_conn_hand_over(entry->conn) : -EAGAIN;
 
+	if (entry->err)
+		return weft_refuse(-entry->err, "%s",
+				   entry->warning ? entry->warning : "cannot connect");
 	if (err)
 		return err;
 	*out = entry->conn;
@@ -131,26 +190,38 @@ int weft_listen_accept(struct weft_listen *listen, struct weft_conn **out)
 
 void weft_listen_close(struct weft_listen *listen)
 {
-	pthread_mutex_lock(&listen->scope->lock);
+	pthread_mutex_lock(&lock);
 	TAILQ_REMOVE(&listen->scope->listens, listen, link);
-	pthread_mutex_unlock(&listen->scope->lock);
+	pthread_mutex_unlock(&lock);
 	abandon(listen);
 }
 
 /* NCCL retries in rotation and each goes back at the tail, so the first is usually the one. */
+static struct weft_listen *take_from(struct waiting *list, const void *handle,
+				     const struct weft_secret *secret)
+{
+	struct weft_listen *entry;
+
+	TAILQ_FOREACH(entry, list, link)
+		if (entry->handle == handle && !memcmp(&entry->secret, secret, sizeof(*secret)))
+			break;
+	if (entry)
+		TAILQ_REMOVE(list, entry, link);
+	return entry;
+}
+
 static struct weft_listen *take_connect(struct weft_scope *scope, const void *handle,
 					const struct weft_secret *secret)
 {
 	struct weft_listen *entry;
 
-	pthread_mutex_lock(&scope->lock);
-	TAILQ_FOREACH(entry, &scope->connects, link)
-		if (entry->handle == handle &&
-		    !memcmp(&entry->conn->mending.peer_secret, secret, sizeof(*secret)))
-			break;
+	pthread_mutex_lock(&lock);
+	entry = take_from(&scope->connects, handle, secret);
 	if (entry)
-		TAILQ_REMOVE(&scope->connects, entry, link);
-	pthread_mutex_unlock(&scope->lock);
+		entry->conn->pending = NULL;
+	else
+		entry = take_from(&scope->reclaimed, handle, secret);
+	pthread_mutex_unlock(&lock);
 	return entry;
 }
 
@@ -170,6 +241,7 @@ int weft_conn_connect(struct weft_scope *scope, int device, int traffic_class, c
 	if (!started && (err = start(scope, found, traffic_class, &parsed, &entry)))
 		return err;
 	entry->handle = handle;
+	entry->secret = parsed.secret;
 	err = started ? collect(entry, out) : -EAGAIN;
 	if (err == -EAGAIN)
 		enlist(&scope->connects, entry);

@@ -58,6 +58,32 @@ static bool uneven(const struct weft_conn *conn)
 	return slowest > fastest * UNEVEN;
 }
 
+/*
+ * Clusters give a port several queue pairs so that its traffic takes several routes. Consecutive
+ * lanes are on different ports, so taking them in turn also spreads each message over the ports.
+ */
+void weft_stripe_follow_setting(struct weft_conn *conn)
+{
+	int split = weft_conn_config(conn)->ib_split_data;
+	uint32_t rails = 0, peer_rails = 0;
+	const struct weft_path *path;
+	unsigned ports;
+
+	if (split == WEFT_AUTO || conn->width == 1)
+		return;
+	WEFT_EACH_PATH(path, conn, conn->active) {
+		rails |= 1u << path->rail;
+		peer_rails |= 1u << path->peer_rail;
+	}
+	ports = (unsigned)WEFT_MAX(__builtin_popcount(rails), __builtin_popcount(peer_rails));
+	conn->rotates = split || conn->width > ports;
+	conn->paced = !conn->rotates;
+	if (split)
+		conn->min_piece = LINE_BYTES;
+	else
+		conn->width = ports;
+}
+
 uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size)
 {
 	size_t lanes = conn->paced && uneven(conn) ? FINE_CUT * conn->width : conn->width;
@@ -84,6 +110,16 @@ static double finish_time(const struct weft_path *path, uint32_t len)
 	return bytes * ns_per_byte(&path->pace);
 }
 
+static struct weft_path *next_in_turn(struct weft_conn *conn)
+{
+	uint64_t later = conn->active & ~(WEFT_LANE(conn->last_lane + 1) - 1);
+	struct weft_path *path = &conn->paths[__builtin_ctzll(later ? later : conn->active)];
+
+	if (weft_path_has_room(path))
+		conn->last_lane = weft_path_number(path);
+	return path;
+}
+
 /* A full lane may still be the best, if the others are slow. The home lane stands in for none. */
 struct weft_path *weft_stripe_path(struct weft_conn *conn, uint32_t len)
 {
@@ -91,6 +127,8 @@ struct weft_path *weft_stripe_path(struct weft_conn *conn, uint32_t len)
 	struct weft_path *best = NULL, *path;
 	double soonest = 0;
 
+	if (weft_unlikely(conn->rotates))
+		return next_in_turn(conn);
 	WEFT_EACH_PATH(path, conn, conn->active) {
 		double time;
 

@@ -86,6 +86,7 @@ enum weft_note_kind {
 	WEFT_LEAD,    /* sender: grant the open credits again, and all later ones, on this lane */
 	WEFT_REGRANT, /* receiver: the next so many credits answer that */
 	WEFT_BYE,     /* either: this end is finished, after so many pieces on each lane */
+	WEFT_CLAIM,   /* sender: connect has returned this connection, so accept may too */
 	WEFT_PART,    /* home lane only: some of what the next other note encloses */
 };
 
@@ -108,8 +109,12 @@ struct __attribute__((packed, may_alias)) weft_note {
 				    */
 		uint8_t port_down; /* TALLY */
 	};
-	uint16_t slot; /* CREDIT */
-	int32_t tag;   /* CREDIT, oversize BYE */
+	union {
+		uint16_t slot;    /* CREDIT */
+		uint16_t claimed; /* a sender's BYE: it stands for a CLAIM, which may have been lost
+				   */
+	};
+	int32_t tag; /* CREDIT, oversize BYE */
 	union {
 		struct {
 			uint64_t room; /* CREDIT, oversize BYE: the buffer's size */

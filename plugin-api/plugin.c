@@ -7,9 +7,10 @@
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
 
 /*
- * From 2.29.7, NCCL hands the net plugin's context to its own one-sided InfiniBand code, which takes
- * it for a struct of NCCL's. That code reads the traffic class from it and, from 2.30, stores one.
- * So the context begins with such a struct and with room for it to grow, and Weft reads neither.
+ * From 2.29.7, NCCL hands the net plugin's context to its own one-sided InfiniBand code, which
+ * takes it for a struct of NCCL's. That code reads the traffic class from it and, from 2.30, stores
+ * one. So the context begins with such a struct and with room for it to grow, and Weft reads
+ * neither.
  */
 struct context {
 	struct nccl_net_config for_nccl;
@@ -81,7 +82,7 @@ ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_conf
 
 	(void)comm_id;
 	(void)profiler;
-	weft_net_open(logger);
+	weft_net_open_under_nccl(logger);
 	if (weft_device_count(WEFT_PORTS))
 		err = open_context(WEFT_PORTS, config ? config->traffic_class : -1, &context);
 	pthread_mutex_lock(&lock);
@@ -122,7 +123,7 @@ ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_log
 	struct context *context = NULL;
 	int err = 0;
 
-	weft_net_open(logger);
+	weft_net_open_under_nccl(logger);
 	pthread_mutex_lock(&lock);
 	weft_devices_unfuse();
 	if (!*ctx && !(err = open_context(view, -1, &context)))
@@ -164,8 +165,8 @@ ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_pr
 		.max_p2p_bytes = WEFT_MAX_MESSAGE,
 		.max_coll_bytes = WEFT_MAX_MESSAGE,
 		.max_multi_request = 1,
-		.rail_id = -1,
-		.plane_id = -1,
+		.rail_id = (int16_t)device->rail_id,
+		.plane_id = (int16_t)device->plane_id,
 	};
 	for (int i = 0; i < device->member_count; i++)
 		props->vprops.devices[i] = device->members[i];
@@ -187,7 +188,8 @@ ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_confi
 				 void *handle, void **send_comm)
 {
 	struct weft_conn *conn = NULL;
-	int err = weft_conn_connect(scope_of(ctx), dev, config ? config->traffic_class : -1, handle, &conn);
+	int err = weft_conn_connect(scope_of(ctx), dev, config ? config->traffic_class : -1, handle,
+				    &conn);
 
 	*send_comm = conn;
 	return result_of(err);

@@ -51,7 +51,7 @@ if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
 endif()
 
 weft_suite(conformance conformance/endings.c conformance/idle.c conformance/memory.c
-  conformance/messages.c conformance/setup.c conformance/strangers.c)
+  conformance/messages.c conformance/racing.c conformance/setup.c conformance/strangers.c)
 if(NOT WEFT_SANITIZE)
   target_sources(test-conformance PRIVATE conformance/economy.c)
   set_target_properties(test-conformance PROPERTIES ENABLE_EXPORTS ON)
@@ -107,7 +107,8 @@ target_link_libraries(bench-stalls PRIVATE test-support)
 if(TARGET net-ib)
   add_subdirectory(sim)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
-  weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/gpu.c)
+  weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/gpu.c
+    rdma/warnings.c)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})

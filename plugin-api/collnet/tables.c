@@ -20,7 +20,7 @@ static ncclResult_t init_v6(weft_logger logger)
 
 	weft_config_read(&config, environ);
 	if (config.collnet)
-		weft_net_open(logger);
+		weft_net_open_under_nccl(logger);
 	offered = config.collnet;
 	return ncclSuccess;
 }

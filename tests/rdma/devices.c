@@ -46,6 +46,28 @@ Test(devices, order_and_names_do_not_depend_on_probing)
 	cr_assert_eq(capture_count(WEFT_INFO, "mlx5_3: the link is up but no subnet manager"), 1);
 }
 
+static void check_order(const char *const expected[4])
+{
+	plug(sim_add_device("mlx5_0", ROCE, 1), "0000:a0:00.0");
+	sim_add_device("a_virtual", ROCE, 1);
+	plug(sim_add_device("mlx5_1", ROCE, 1), "0001:0c:00.0");
+	plug(sim_add_device("mlx5_2", ROCE, 1), "0000:9b:00.1");
+	for (int i = 0; i < 4; i++)
+		cr_assert_eq(net_device_named(newest_net(), expected[i]), i);
+}
+
+/* NCCL 2.30.7, net_ib/init.cc, ncclIbCompareDevs. It matches its own table's devices to ours. */
+Test(devices, are_numbered_by_pci_address_as_nccls_are)
+{
+	check_order((const char *[]){ "mlx5_2", "mlx5_0", "mlx5_1", "a_virtual" });
+}
+
+Test(devices, unless_nccl_ib_device_pci_order_is_off)
+{
+	setenv("NCCL_IB_DEVICE_PCI_ORDER", "0", 1);
+	check_order((const char *[]){ "mlx5_0", "a_virtual", "mlx5_1", "mlx5_2" });
+}
+
 static void add_bond(const char *name, const char *interface, const char *speed)
 {
 	char path[128];
@@ -94,6 +116,38 @@ Test(devices, but_at_most_sixteen)
 	setenv("NCCL_IB_QPS_PER_CONNECTION", "128", 1);
 	setenv("WEFT_FUSE", "sim0,sim1", 1);
 	check_even_lanes("sim0+sim1", "sim2", 16);
+}
+
+/* What each of four lanes on two ports has carried after so many messages of that size. */
+static struct lanes split_as(const char *setting, int messages, size_t len)
+{
+	struct pair pair;
+
+	setenv("NCCL_IB_SPLIT_DATA_ON_QPS", setting, 1);
+	setenv("NCCL_IB_QPS_PER_CONNECTION", "2", 1);
+	setenv("WEFT_FUSE", "sim0,sim1;sim2,sim3", 1);
+	pair_open_on(&pair, newest_net(), 0, 1, MIB);
+	for (int i = 0; i < messages; i++)
+		transfer(&pair, len, (uint64_t)i);
+	pair_close(&pair);
+	return closed_lanes(true);
+}
+
+Test(devices, unsplit_a_message_takes_one_queue_pair_of_each_port_in_turn)
+{
+	struct lanes lanes = split_as("0", 3, MIB);
+
+	cr_assert(lanes.lane[1].bytes == MIB && lanes.lane[2].bytes == MIB);
+	cr_assert(lanes.lane[3].bytes == MIB / 2 && lanes.lane[4].bytes == MIB / 2);
+	cr_assert_eq(bytes_by(&lanes, "ib/sim0"), bytes_by(&lanes, "ib/sim1"));
+}
+
+Test(devices, split_even_a_small_message_takes_every_queue_pair)
+{
+	struct lanes lanes = split_as("1", 1, 1000);
+
+	for (int i = 1; i <= 4; i++)
+		cr_assert_eq(lanes.lane[i].bytes, i < 4 ? 256 : 232);
 }
 
 static void add_functions(void)
@@ -203,6 +257,29 @@ EACH_VERSION_FROM(9, fusion, nccl_can_ask_for_it)
 	MUST(make_vdevice(net, &pair, 2, 1, 4) == INVALID_ARGUMENT);
 	MUST(make_vdevice(net, &pair, 0, 1, 2) == INVALID_ARGUMENT);
 	MUST(make_vdevice(net, &pair, net->version == 12 ? 9 : 5, 1, 2) == INVALID_ARGUMENT);
+}
+
+static void check_ids(const char *name, int rail, int plane)
+{
+	cr_assert_eq(props_of(newest_net(), name).rail_id, rail, "%s", name);
+	cr_assert_eq(props_of(newest_net(), name).plane_id, plane, "%s", name);
+}
+
+/* NCCL 2.30.7, net_ib/init.cc, ncclIbMakeVDeviceInternal. */
+Test(fusion, rail_and_plane_ids_come_from_nccl_ib_hca_and_are_combined_as_nccls_are)
+{
+	int index;
+
+	setenv("NCCL_IB_HCA", "sim0:1:3:7, sim1::3:5, sim2:1:4, sim3", 1);
+	check_ids("sim0", 3, 7);
+	check_ids("sim1", 3, 5);
+	check_ids("sim2", 4, -1);
+	check_ids("sim3", -1, -1);
+	for (int i = 0; i < 3; i++)
+		MUST(make_vdevice(newest_net(), &index, 2, i, i + 1) == OK);
+	check_ids("sim0+sim1", 3, 0x4006);
+	check_ids("sim1+sim2", -1, 0x4005);
+	check_ids("sim2+sim3", -1, -1);
 }
 
 Test(fusion, its_devices_are_counted_until_no_communicator_is_left)

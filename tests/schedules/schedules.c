@@ -310,6 +310,7 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	world.config.stall_ms = 40;
 	world.config.connect_timeout = world.config.retry_timeout = 300;
 	world.config.gdr_flush_disable = true;
+	world.config.ib_split_data = draw(4) ? WEFT_AUTO : (int)draw(2);
 	threads = (int)draw(3);
 	for (int host = 0; host < 2; host++)
 		lay_out_host(host, rdma, threads);

@@ -45,7 +45,7 @@ struct ibv_device **ibv_get_device_list(int *num_devices)
 
 		list[i] = &devices[i];
 		devices[i].node_type = IBV_NODE_CA;
-		devices[i].transport_type = IBV_TRANSPORT_IB;
+		devices[i].transport_type = sim_fabric()->devices[i].transport;
 		snprintf(devices[i].name, sizeof(devices[i].name), "%s", name);
 		snprintf(devices[i].ibdev_path, sizeof(devices[i].ibdev_path),
 			 "%.128s/sys/class/infiniband/%s", root_folder(), name);

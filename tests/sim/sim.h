@@ -63,6 +63,7 @@ struct sim_counts {
 struct sim_device {
 	char name[32];
 	enum sim_driver driver;
+	enum ibv_transport_type transport;
 	uint64_t guid;
 	int port_count;
 	struct sim_port ports[2];

@@ -25,6 +25,8 @@ const char *plugin_table(const char *kind, int version)
 
 	/* No test may dial through the machine's own interface. */
 	setenv("NCCL_SOCKET_IFNAME", "=lo", 0);
+	/* The capturing logger keeps warnings, as NCCL's does at this level. */
+	setenv("NCCL_DEBUG", "WARN", 0);
 	snprintf(symbol, sizeof(symbol), "nccl%sPlugin_v%d", kind, version);
 	table = library ? dlsym(library, symbol) : NULL;
 	if (!table) {
