@@ -68,6 +68,7 @@ struct weft_config {
 	int ib_relaxed_ordering;
 	int dmabuf_enable;
 	int gdr_flush_disable;
+	int amd_strict_flush;
 
 	int cpu_only;
 	int deterministic;

@@ -221,6 +221,10 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_GDR_FLUSH_DISABLE", .type = WEFT_SWITCH, .preset = "0",
 	  .offset = FIELD(gdr_flush_disable),
 	  .help = "1 skips the read that flushes a receive into GPU memory." },
+	{ .name = "RCCL_GDR_FLUSH_GPU_MEM_NO_RELAXED_ORDERING", .type = WEFT_SWITCH, .preset = "1",
+	  .offset = FIELD(amd_strict_flush),
+	  .help = "On AMD GPUs, 1 makes a flush a strictly ordered write and then a read. 0 makes it "
+		  "a read alone." },
 
 	{ .name = "WEFT_DEVICE", .type = WEFT_CHOICE, .preset = "auto", .words = devices,
 	  .offset = FIELD(cpu_only),

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 
 #define TRACKED_FDS (1 << 20) /* the kernel's default ceiling, fs.nr_open */
@@ -52,8 +53,12 @@ void weft_socket_keep_alive(int fd, bool keenly)
 /* Accepted sockets inherit these options from their listener. */
 int weft_socket_open(int family, const struct weft_config *config)
 {
-	int fd = track(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	int fd;
 
+	do
+		fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	while (weft_descriptors_make_room(fd) && fd < 0);
+	fd = track(fd);
 	if (fd < 0)
 		return fd;
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -107,8 +112,12 @@ int weft_socket_cannot_listen(const char *interface, const struct weft_config *c
 int weft_socket_accept(int listener, union weft_addr *from)
 {
 	socklen_t len = sizeof(*from);
+	int fd;
 
-	return track(accept4(listener, &from->any, &len, SOCK_NONBLOCK | SOCK_CLOEXEC));
+	do
+		fd = accept4(listener, &from->any, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+	while (weft_descriptors_make_room(fd) && fd < 0);
+	return track(fd);
 }
 
 void weft_socket_close(int fd)

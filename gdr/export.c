@@ -1,4 +1,6 @@
 /* Exporting GPU memory as a dma-buf. */
+#include <stdio.h>
+
 #include "base/log.h"
 #include "base/text.h"
 #include "gdr/gdr.h"
@@ -8,19 +10,30 @@
 #define HSA_DMABUF_SUPPORTED 0x204 /* a system attribute */
 #define DMABUF_HANDLE 1            /* the kind of handle, in CUDA and in HIP */
 
+struct request {
+	void *base;
+	size_t len;
+	struct weft_dmabuf *out;
+	char tried[192];
+};
+
 bool weft_gdr_can_export(void)
 {
-	int (*cuda_attribute)(int *, int, int) =
-		weft_loaded_call(WEFT_LIBCUDA, "cuDeviceGetAttribute");
-	int (*hsa_info)(int, void *) = weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info");
-	bool hsa = false;
-	int cuda = 0;
+	int (*attribute)(int *, int, int) = weft_loaded_call(WEFT_LIBCUDA, "cuDeviceGetAttribute");
+	int supported = 0;
 
-	return (cuda_attribute && !cuda_attribute(&cuda, CUDA_DMABUF_SUPPORTED, 0) && cuda) ||
-	       (hsa_info && !hsa_info(HSA_DMABUF_SUPPORTED, &hsa) && hsa);
+	return attribute && !attribute(&supported, CUDA_DMABUF_SUPPORTED, 0) && supported;
 }
 
-int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out)
+bool weft_gdr_amd_may_export(void)
+{
+	int (*info)(int, void *) = weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info");
+	bool supported = false;
+
+	return info && !info(HSA_DMABUF_SUPPORTED, &supported) && supported;
+}
+
+static int try_exporters(void *arg)
 {
 	static const struct {
 		const char *library, *name;
@@ -30,7 +43,8 @@ int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out)
 		{ WEFT_LIBHSA, "hsa_amd_portable_export_dmabuf", true },
 		{ WEFT_LIBHIP, "hipMemGetHandleForAddressRange", false },
 	};
-	char tried[256] = "";
+	struct request *request = arg;
+	struct weft_dmabuf *out = request->out;
 
 	for (size_t i = 0; i < WEFT_COUNT(exporters); i++) {
 		void *call = weft_loaded_call(exporters[i].library, exporters[i].name);
@@ -41,15 +55,35 @@ int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out)
 		if (!call)
 			continue;
 		*out = (struct weft_dmabuf){ .fd = -1 };
-		status = exporters[i].gives_offset ? whole(base, len, &out->fd, &out->offset)
-						   : range(&out->fd, base, len, DMABUF_HANDLE, 0);
+		status = exporters[i].gives_offset
+				 ? whole(request->base, request->len, &out->fd, &out->offset)
+				 : range(&out->fd, request->base, request->len, DMABUF_HANDLE, 0);
 		if (!status)
 			return 0;
-		weft_text_append(tried, sizeof(tried), "%s gave %d; ", exporters[i].name, status);
+		weft_text_append(request->tried, sizeof(request->tried), "%s gave %d; ",
+				 exporters[i].name, status);
 	}
-	return weft_refuse(
-		EOPNOTSUPP,
-		"cannot export the %zu bytes at %p as a dma-buf: %scheck that they are GPU "
-		"memory, or load a peer-memory module such as nvidia-peermem",
-		len, base, *tried ? tried : "no loaded GPU runtime can; ");
+	return -1;
+}
+
+int weft_gdr_export_from(struct weft_stager *stager, void *base, size_t len,
+			 struct weft_dmabuf *out, char *why, size_t size)
+{
+	struct request request = { base, len, out, "" };
+
+	if (!weft_gdr_on_gpu(stager, try_exporters, &request))
+		return 0;
+	snprintf(why, size,
+		 "cannot export the %zu bytes at %p as a dma-buf: %scheck that they are GPU "
+		 "memory, or load a peer-memory module such as nvidia-peermem",
+		 len, base, *request.tried ? request.tried : "no loaded GPU runtime can; ");
+	return -EOPNOTSUPP;
+}
+
+int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out)
+{
+	char why[WEFT_LINE_BYTES];
+	int err = weft_gdr_export_from(NULL, base, len, out, why, sizeof(why));
+
+	return err ? weft_refuse(-err, "%s", why) : 0;
 }

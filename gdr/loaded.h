@@ -6,6 +6,8 @@
 #ifndef WEFT_GDR_LOADED_H
 #define WEFT_GDR_LOADED_H
 
+#define WEFT_MAX_GPUS 64
+
 #define WEFT_LIBCUDA "libcuda.so"
 #define WEFT_LIBHSA "libhsa-runtime64.so"
 #define WEFT_LIBHIP "libamdhip64.so"

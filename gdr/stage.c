@@ -9,7 +9,6 @@
 #include "gdr/gdr.h"
 #include "gdr/loaded.h"
 
-#define MAX_GPUS 64
 #define NON_BLOCKING 1    /* a stream's flag */
 #define RELAXED_CAPTURE 2 /* another thread's capture of a graph then forbids us nothing */
 #define DEVICE_ORDINAL 9  /* a pointer's attribute */
@@ -144,7 +143,7 @@ static bool look_up(const struct runtime *runtime, struct calls *calls)
 
 struct weft_stager *weft_gdr_stager(const void *pointer)
 {
-	static struct weft_stager stagers[WEFT_COUNT(runtimes)][MAX_GPUS];
+	static struct weft_stager stagers[WEFT_COUNT(runtimes)][WEFT_MAX_GPUS];
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 	for (size_t i = 0; i < WEFT_COUNT(runtimes); i++) {
@@ -154,7 +153,7 @@ struct weft_stager *weft_gdr_stager(const void *pointer)
 
 		if (!look_up(&runtimes[i], &calls) ||
 		    calls.attribute(&ordinal, DEVICE_ORDINAL, pointer) || ordinal < 0 ||
-		    ordinal >= MAX_GPUS)
+		    ordinal >= WEFT_MAX_GPUS)
 			continue;
 		stager = &stagers[i][ordinal];
 		pthread_mutex_lock(&lock);
@@ -167,26 +166,54 @@ struct weft_stager *weft_gdr_stager(const void *pointer)
 	return NULL;
 }
 
-/* Each pass is whole in memory before the next begins. */
-static int copy(struct weft_stager *stager, const struct rows *passes, size_t count)
+bool weft_gdr_is_amd(const struct weft_stager *stager)
 {
-	const struct calls *calls = &stager->calls;
+	return stager ? stager->runtime->enter == hip_enter
+		      : weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info") != NULL;
+}
+
+int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
+{
 	int mode = RELAXED_CAPTURE, previous, status;
 
+	if (!stager)
+		return step(arg);
 	pthread_mutex_lock(&stager->lock);
 	status = stager->runtime->enter(stager, &previous);
 	if (!status) {
-		calls->exchange_mode(&mode);
-		if (!stager->stream)
-			status = calls->create_stream(&stager->stream, NON_BLOCKING);
-		for (const struct rows *rows = passes; !status && rows < passes + count; rows++)
-			if (rows->width && rows->count &&
-			    !(status = stager->runtime->copy(stager, rows)))
-				status = calls->synchronize(stager->stream);
-		calls->exchange_mode(&mode);
+		stager->calls.exchange_mode(&mode);
+		status = step(arg);
+		stager->calls.exchange_mode(&mode);
 		stager->runtime->leave(stager, previous);
 	}
 	pthread_mutex_unlock(&stager->lock);
+	return status;
+}
+
+struct passes {
+	struct weft_stager *stager;
+	const struct rows *first, *end;
+};
+
+/* Each pass is whole in memory before the next begins. */
+static int run_passes(void *arg)
+{
+	const struct passes *passes = arg;
+	struct weft_stager *stager = passes->stager;
+	int status =
+		stager->stream ? 0 : stager->calls.create_stream(&stager->stream, NON_BLOCKING);
+
+	for (const struct rows *rows = passes->first; !status && rows < passes->end; rows++)
+		if (rows->width && rows->count && !(status = stager->runtime->copy(stager, rows)))
+			status = stager->calls.synchronize(stager->stream);
+	return status;
+}
+
+static int copy(struct weft_stager *stager, const struct rows *passes, size_t count)
+{
+	int status = weft_gdr_on_gpu(stager, run_passes,
+				     &(struct passes){ stager, passes, passes + count });
+
 	return status ? weft_refuse(EFAULT, "cannot copy from %p to %p for TCP: %s gave error %d",
 				    (const void *)passes->from, (void *)passes->to,
 				    stager->runtime->library, status)

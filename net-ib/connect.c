@@ -85,7 +85,7 @@ int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask
  */
 static int connect_directly(struct weft_ib_lane *ib)
 {
-	uint8_t reads = ib->lane.transport == &weft_ib_flusher;
+	uint8_t reads = ib->lane.transport == &weft_ib_flusher ? ib->rail->adapter->max_reads : 0;
 	struct ibv_qp_attr rtr = { .qp_state = IBV_QPS_RTR,
 				   .dest_qp_num = ib->peer.qpn,
 				   .rq_psn = ib->peer.psn,

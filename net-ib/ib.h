@@ -11,9 +11,14 @@
 #include "net-ib/facts.h"
 #include "net/lane.h"
 
-#define WEFT_IB_DEPTH 256      /* pieces in flight, of one or two work requests each */
+/*
+ * mlx5 rounds a send queue up to a power of two, and its entries take 320 bytes when they have room
+ * for a note. These depths keep each end's within 128 KiB.
+ */
+#define WEFT_IB_DEPTH 128      /* pieces in flight, of one or two work requests each */
+#define WEFT_IB_NOTE_DEPTH 368 /* the receiver's send queue */
+#define WEFT_IB_FLUSH_DEPTH 32 /* a port's flushes in flight, of one or two work requests each */
 #define WEFT_IB_RECVS 512      /* empty receives kept posted, one per write with immediate */
-#define WEFT_IB_NOTE_DEPTH 512 /* the receiver's send queue */
 #define WEFT_IB_ERRANDS 32     /* a sender's writes that are not pieces, at one time */
 #define WEFT_IB_RNR_TIMER 12   /* 0.64 ms */
 
@@ -49,6 +54,7 @@ struct weft_ib_adapter {
 	struct weft_alerts alerts;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	uint8_t max_reads; /* that a queue pair may have outstanding */
 	SLIST_HEAD(, weft_ib_rail) rails;
 };
 
@@ -127,7 +133,7 @@ struct weft_ib_lane {
 	/* Receiver: work requests on the send queue, and receives to post again. */
 	uint32_t notes_posted, notes_retired;
 	uint32_t recvs_spent;
-	struct weft_ib_mailbox *mailbox;
+	struct weft_ib_mailbox *mailbox; /* a flusher has only its first cell */
 	struct ibv_mr *mailbox_mr;
 	/* Kept, because they are large and most of each never changes. */
 	struct ibv_send_wr write;

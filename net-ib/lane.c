@@ -79,19 +79,29 @@ static int ib_put(struct weft_lane *lane, const struct weft_piece *piece)
 	return post(ib, wr);
 }
 
+/* The first word of its cell is what it writes, and the second is where it reads to. */
 static int flusher_put(struct weft_lane *lane, const struct weft_piece *piece)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
-	struct ibv_send_wr *wr = &ib->write;
+	uint64_t *words = ib->mailbox->to_sender[0].words;
+	struct ibv_sge source = { (uintptr_t)words, piece->len, ib->mailbox_mr->lkey };
+	struct ibv_sge sink = { (uintptr_t)(words + 1), 1, ib->mailbox_mr->lkey };
+	struct ibv_send_wr read = { .sg_list = &sink,
+				    .num_sge = 1,
+				    .opcode = IBV_WR_RDMA_READ,
+				    .send_flags = IBV_SEND_SIGNALED,
+				    .wr.rdma = { piece->remote_addr, piece->rkey } };
+	struct ibv_send_wr write = { .next = &read,
+				     .sg_list = &source,
+				     .num_sge = 1,
+				     .opcode = IBV_WR_RDMA_WRITE,
+				     .wr.rdma = { piece->remote_addr, piece->rkey } };
 
 	count_launch(lane);
-	ib->sge = (struct ibv_sge){ (uintptr_t)ib->mailbox->lengths, 1, ib->mailbox_mr->lkey };
-	wr->num_sge = 1;
-	wr->opcode = IBV_WR_RDMA_READ;
-	wr->send_flags = IBV_SEND_SIGNALED;
-	wr->wr.rdma.remote_addr = piece->remote_addr;
-	wr->wr.rdma.rkey = piece->rkey;
-	return post(ib, wr);
+	if (!piece->len)
+		return post(ib, &read);
+	memcpy(words, piece->data, piece->len);
+	return post(ib, &write);
 }
 
 /*
@@ -349,11 +359,18 @@ static int poll_sender(struct weft_lane *lane)
 	return ib->err;
 }
 
+static int poll_flusher(struct weft_lane *lane)
+{
+	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+
+	weft_ib_reap(ib);
+	return ib->err;
+}
+
+#define PROPERTIES .name = "ib", .title = "RDMA", .bit = WEFT_IB, .places = true
+
 const struct weft_transport weft_ib_transport = {
-	.name = "ib",
-	.title = "RDMA",
-	.bit = WEFT_IB,
-	.places = true,
+	PROPERTIES,
 	.survey = weft_ib_survey,
 	.pin = weft_ib_pin,
 	.unpin = weft_ib_unpin,
@@ -365,13 +382,13 @@ const struct weft_transport weft_ib_transport = {
 
 /* Each kind of lane has only the operations that it is asked for. */
 #define LANE                                                                                       \
-	.name = "ib", .describe = weft_ib_describe, .connect = weft_ib_connect,                    \
-	.silence = weft_ib_silence, .fence = weft_ib_fence, .close = weft_ib_close
+	PROPERTIES, .describe = weft_ib_describe, .connect = weft_ib_connect,                      \
+		.silence = weft_ib_silence, .fence = weft_ib_fence, .close = weft_ib_close
 
 const struct weft_transport weft_ib_sender = { LANE, .put = ib_put, .tell = sender_tell,
 					       .poll = poll_sender };
 const struct weft_transport weft_ib_receiver = { LANE, .tell = receiver_tell,
 						 .poll = poll_receiver };
-const struct weft_transport weft_ib_flusher = { LANE, .put = flusher_put, .poll = poll_sender };
+const struct weft_transport weft_ib_flusher = { LANE, .put = flusher_put, .poll = poll_flusher };
 
 WEFT_MODULE(&weft_ib_transport);

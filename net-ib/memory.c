@@ -112,9 +112,11 @@ int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, 
 int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin,
 		char why[WEFT_WHY_BYTES])
 {
-	unsigned access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
-			  (pages->gpu ? IBV_ACCESS_REMOTE_READ : 0) | /* for the flush */
-			  (rail->config->ib_relaxed_ordering ? IBV_ACCESS_RELAXED_ORDERING : 0);
+	unsigned access =
+		IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+		(pages->gpu ? IBV_ACCESS_REMOTE_READ : 0) | /* for the flush */
+		(rail->config->ib_relaxed_ordering && !pages->strict ? IBV_ACCESS_RELAXED_ORDERING
+								     : 0);
 	struct ibv_mr *mr;
 	int err = weft_ib_register(weft_ib_rail_of(rail), pages, access, &mr, why);
 

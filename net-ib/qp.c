@@ -10,15 +10,28 @@
 #include "net-ib/ib.h"
 
 #define INLINE_BYTES sizeof(struct weft_ib_cell)
-#define QUEUE_BYTES (128 * WEFT_KIB) /* about what an adapter locks for a lane's queues */
+#define QUEUE_BYTES (200 * WEFT_KIB) /* about what an adapter locks for a lane's queues */
 #define MIN_PIECE (128 * WEFT_KIB)
 /* Only a whole piece shows that a lane is moving, so one takes about a millisecond at most. */
 #define MBPS_PER_MIB 10000
 #define DRAIN_NS (100 * WEFT_MSEC) /* only a dead adapter takes so long to flush */
 
+static size_t mailbox_bytes(const struct weft_ib_lane *ib)
+{
+	return ib->lane.transport == &weft_ib_flusher ? sizeof(struct weft_ib_cell)
+						      : sizeof(*ib->mailbox);
+}
+
+static uint32_t send_queue_depth(const struct weft_ib_lane *ib)
+{
+	if (ib->lane.transport == &weft_ib_flusher)
+		return 2 * WEFT_IB_FLUSH_DEPTH;
+	return ib->sender ? 2 * WEFT_IB_DEPTH + WEFT_IB_ERRANDS : WEFT_IB_NOTE_DEPTH;
+}
+
 static int make_mailbox(struct weft_ib_lane *ib)
 {
-	struct weft_range pages = { .len = sizeof(*ib->mailbox), .dmabuf_fd = -1 };
+	struct weft_range pages = { .len = mailbox_bytes(ib), .dmabuf_fd = -1 };
 
 	pages.data =
 		mmap(NULL, pages.len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -44,8 +57,7 @@ static bool make_queues(struct weft_ib_lane *ib)
 {
 	struct ibv_qp_init_attr init = {
 		.qp_type = IBV_QPT_RC,
-		.cap = { .max_send_wr = ib->sender ? 2 * WEFT_IB_DEPTH + WEFT_IB_ERRANDS
-						   : WEFT_IB_NOTE_DEPTH,
+		.cap = { .max_send_wr = send_queue_depth(ib),
 			 .max_recv_wr = ib->sender ? 1 : WEFT_IB_RECVS,
 			 .max_send_sge = 1,
 			 .max_recv_sge = 1 },
@@ -74,7 +86,7 @@ static int make_qp(struct weft_ib_lane *ib, bool flusher)
 		return err;
 	}
 	attr.pkey_index = (uint16_t)ib->rail->rail.config->ib_pkey;
-	attr.qp_access_flags = flusher ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
+	attr.qp_access_flags = IBV_ACCESS_REMOTE_WRITE | (flusher ? IBV_ACCESS_REMOTE_READ : 0);
 	err = ibv_modify_qp(ib->qp, &attr,
 			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
 	if (err)
@@ -166,7 +178,7 @@ int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args, stru
 	ib->lane.rail = rail;
 	ib->lane.upcalls = args->upcalls;
 	ib->lane.user = args->user;
-	ib->lane.depth = WEFT_IB_DEPTH;
+	ib->lane.depth = args->flusher ? WEFT_IB_FLUSH_DEPTH : WEFT_IB_DEPTH;
 	ib->lane.min_piece = MIN_PIECE;
 	ib->rail = weft_ib_rail_of(rail);
 	ib->sender = args->sender || args->flusher;
@@ -234,7 +246,7 @@ void weft_ib_close(struct weft_lane *lane)
 	if (ib->mailbox_mr)
 		ibv_dereg_mr(ib->mailbox_mr);
 	if (ib->mailbox)
-		munmap(ib->mailbox, sizeof(*ib->mailbox));
+		munmap(ib->mailbox, mailbox_bytes(ib));
 	if (ib->cm)
 		weft_ib_cm_close(ib->cm);
 	free(ib);

@@ -9,6 +9,7 @@
 #include "net-ib/ib.h"
 
 #define MAX_PORTS 256
+#define MAX_READS 16
 
 struct search {
 	const struct weft_config *config;
@@ -151,6 +152,8 @@ static void survey_adapter(struct search *search, struct ibv_device *device)
 
 	if (pd && !ibv_query_device(context, &attr)) {
 		*adapter = (struct weft_ib_adapter){ .context = context, .pd = pd };
+		adapter->max_reads = (uint8_t)WEFT_MIN(
+			WEFT_MIN(attr.max_qp_rd_atom, attr.max_qp_init_rd_atom), MAX_READS);
 		adapter->alerts.fd = context->async_fd;
 		adapter->alerts.handle = weft_ib_hear_alerts;
 		fcntl(context->async_fd, F_SETFL, O_NONBLOCK);

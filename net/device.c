@@ -132,6 +132,19 @@ static const struct weft_device *keep(const struct weft_device *device)
 	return &made->device;
 }
 
+/* The answer is the kernel's and not a port's, so that every rank of a host gives the same. */
+static bool can_export(void)
+{
+	static bool known, answer;
+
+	if (!known)
+		answer = weft_gdr_can_export() ||
+			 (weft_gdr_amd_may_export() &&
+			  weft_amd_dmabufs_work(host_rails, host_rail_count));
+	known = true;
+	return answer;
+}
+
 void weft_devices_add(struct weft_rail *rail)
 {
 	struct weft_device device = { .rails = { rail }, .rail_count = 1 };
@@ -140,7 +153,7 @@ void weft_devices_add(struct weft_rail *rail)
 	weft_text_copy(device.name, sizeof(device.name), rail->name);
 	device.mbps = rail->mbps;
 	device.takes_dmabufs = rail->dmabuf;
-	device.takes_gpu_pointers = rail->peer_memory || (rail->dmabuf && weft_gdr_can_export());
+	device.takes_gpu_pointers = rail->peer_memory || (rail->dmabuf && can_export());
 	ports->at[ports->count] = keep(&device);
 	ports->count += ports->at[ports->count] != NULL;
 }

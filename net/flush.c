@@ -2,6 +2,10 @@
  * Flushing a receive into GPU memory. Its completion reaches host memory by another PCIe route than
  * its data, and can be there first. A read through the same port cannot pass the port's writes.
  *
+ * On AMD GPUs it can, if those writes use relaxed ordering. There the flush is that of RCCL's own
+ * transport: a write to a scratch page that is registered without relaxed ordering, and a read of
+ * it.
+ *
  * The lanes for this lead from each port to itself, so they outlive the peer, which may close
  * before its last message has been flushed. They do not outlive the port. Once the lanes that
  * wrote are fenced there is nothing left to flush: destroying a queue pair is a round trip to the
@@ -11,6 +15,7 @@
 
 #include "base/text.h"
 #include "net/conn.h"
+#include "net/loopback.h"
 
 #define PORTS (WEFT_MAX_RAILS + 1) /* by rail bit */
 
@@ -18,29 +23,38 @@ struct flush {
 	struct weft_req req;
 	SLIST_ENTRY(flush) link;
 	const struct weft_mr *mr; /* NULL while free */
-	uint32_t reads[PORTS];    /* done when each lane has delivered so many */
+	const void *data;
+	/* Rail bits: the ports whose loopback had no room for it yet, and those on which it is
+	 * open. */
+	unsigned waiting, posted;
+	uint32_t tickets[PORTS];
 };
 
 struct weft_flusher {
-	struct weft_lane *lanes[PORTS]; /* NULL for a rail that carries nothing */
-	uint32_t reads[PORTS];
+	struct weft_loopback *loopbacks[PORTS]; /* NULL for a rail that carries nothing */
 	uint8_t rails[PORTS];
 	bool fenced;
 	const void *last_data;
 	unsigned last_rails;
 	SLIST_HEAD(, flush) free;
-	struct flush flushes[WEFT_MAX_SENDS]; /* no more than a lane's depth */
+	struct flush flushes[WEFT_MAX_SENDS];
 };
 
-static void drop_lane(struct weft_flusher *flusher, int port)
+/* A read of memory that is deregistered next would break the loopback for all who share it. */
+static void drop_port(struct weft_flusher *flusher, int port)
 {
-	struct weft_lane *lane = flusher->lanes[port];
-
-	if (!lane)
+	if (!flusher->loopbacks[port])
 		return;
-	lane->transport->fence(lane);
-	lane->transport->close(lane);
-	flusher->lanes[port] = NULL;
+	for (size_t i = 0; i < WEFT_COUNT(flusher->flushes); i++) {
+		struct flush *flush = &flusher->flushes[i];
+
+		if (flush->posted >> port & 1)
+			weft_loopback_await(flusher->loopbacks[port], flush->tickets[port]);
+		flush->posted &= ~(1u << port);
+		flush->waiting &= ~(1u << port);
+	}
+	weft_loopback_put(flusher->loopbacks[port]);
+	flusher->loopbacks[port] = NULL;
 }
 
 /* A port that cannot be flushed is no use for data either. */
@@ -54,7 +68,43 @@ static void port_failed(struct weft_conn *conn, int port, const char *cause)
 		if (path->rail_bit == 1u << port &&
 		    (weft_path_up(path) || path->state == WEFT_MAKING))
 			weft_path_fail(path, "GPU memory cannot be flushed: %s", why);
-	drop_lane(conn->flusher, port);
+	drop_port(conn->flusher, port);
+}
+
+static void post(struct flush *flush, int port)
+{
+	static const uint32_t word;
+	struct weft_conn *conn = flush->req.conn;
+	struct weft_loopback *loopback = conn->flusher->loopbacks[port];
+	struct weft_region *region = flush->mr->region;
+	struct weft_piece piece = { .remote_addr = (uintptr_t)flush->data };
+	unsigned rail = conn->flusher->rails[port];
+	char why[WEFT_WHY_BYTES];
+	int err;
+
+	if (region->scratch) {
+		region = region->scratch;
+		piece = (struct weft_piece){ &word, sizeof(word), .remote_addr = region->start };
+	}
+	if (port == WEFT_MAX_RAILS && weft_region_pin(region, rail, why)) {
+		port_failed(conn, port, why);
+		return;
+	}
+	piece.rkey = region->pins[rail].rkey;
+	err = weft_loopback_post(loopback, &piece, &flush->tickets[port]);
+	if (!err) {
+		flush->waiting &= ~(1u << port);
+		flush->posted |= 1u << port;
+	} else if (err != -EAGAIN) {
+		port_failed(conn, port, weft_loopback_why(loopback));
+	}
+}
+
+static void post_waiting(struct flush *flush)
+{
+	for (int port = 0; flush->waiting >> port; port++)
+		if (flush->waiting >> port & 1)
+			post(flush, port);
 }
 
 static int await_reads(struct flush *flush)
@@ -64,14 +114,20 @@ static int await_reads(struct flush *flush)
 
 	if (flusher->fenced)
 		return -ECANCELED;
-	for (int i = 0; i < PORTS; i++) {
-		struct weft_lane *lane = flusher->lanes[i];
+	post_waiting(flush);
+	for (int port = 0; flush->posted >> port; port++) {
+		struct weft_loopback *loopback = flusher->loopbacks[port];
+		int err = flush->posted >> port & 1
+				  ? weft_loopback_test(loopback, flush->tickets[port])
+				  : 0;
 
-		if (lane && lane->transport->poll(lane))
-			port_failed(conn, i, lane->why);
-		else if (lane && (int32_t)(atomic_load(&lane->delivered) - flush->reads[i]) < 0)
-			return -EAGAIN;
+		if (!err)
+			flush->posted &= ~(1u << port);
+		else if (err != -EAGAIN)
+			port_failed(conn, port, weft_loopback_why(loopback));
 	}
+	if (flush->waiting | flush->posted)
+		return -EAGAIN;
 	flush->mr = NULL;
 	SLIST_INSERT_HEAD(&flusher->free, flush, link);
 	return 0;
@@ -102,9 +158,6 @@ static struct weft_flusher *create(struct weft_conn *conn)
 
 int weft_flusher_add(struct weft_path *path)
 {
-	struct weft_lane_args args = {
-		.flusher = true, .traffic_class = -1, .fd = -1, .thread = -1
-	};
 	struct weft_conn *conn = path->conn;
 	struct weft_rail *rail = conn->device->rails[path->rail];
 	int port = __builtin_ctz(path->rail_bit);
@@ -116,11 +169,10 @@ int weft_flusher_add(struct weft_path *path)
 		weft_text_copy(path->why, sizeof(path->why), "out of memory");
 		return -ENOMEM;
 	}
-	if (conn->flusher->lanes[port])
+	if (conn->flusher->loopbacks[port])
 		return 0;
-	args.first = conn->flusher->reads[port];
 	conn->flusher->rails[port] = path->rail;
-	return rail->transport->open(rail, &args, &conn->flusher->lanes[port], path->why);
+	return weft_loopback_get(rail, &conn->flusher->loopbacks[port], path->why);
 }
 
 void weft_flusher_remove(const struct weft_path *path)
@@ -130,29 +182,13 @@ void weft_flusher_remove(const struct weft_path *path)
 	WEFT_EACH_PATH(other, path->conn, WEFT_PLACING_LANES)
 		if (other->lane && other->rail_bit == path->rail_bit)
 			return;
-	drop_lane(path->conn->flusher, __builtin_ctz(path->rail_bit));
+	drop_port(path->conn->flusher, __builtin_ctz(path->rail_bit));
 }
 
 void weft_flusher_note(struct weft_flusher *flusher, const void *data, unsigned rails)
 {
 	flusher->last_data = data;
 	flusher->last_rails = rails;
-}
-
-static void read_through(struct weft_conn *conn, int port, const void *data,
-			 struct weft_region *region)
-{
-	struct weft_flusher *flusher = conn->flusher;
-	struct weft_lane *lane = flusher->lanes[port];
-	struct weft_piece read = { .remote_addr = (uintptr_t)data };
-
-	if (port == WEFT_MAX_RAILS && weft_region_pin(region, flusher->rails[port], lane->why)) {
-		port_failed(conn, port, lane->why);
-		return;
-	}
-	read.rkey = region->pins[flusher->rails[port]].rkey;
-	flusher->reads[port]++;
-	lane->transport->put(lane, &read);
 }
 
 /* NCCL flushes a receive as soon as it is done; a caller that waits longer flushes every rail. */
@@ -168,13 +204,12 @@ static int start_flush(struct weft_conn *conn, const void *first, const void *da
 	if (!flush)
 		return weft_refuse(EINVAL, "a connection has at most %d flushes open",
 				   WEFT_MAX_SENDS);
-	for (int i = 0; i < PORTS; i++) {
-		if (rails >> i & 1 && flusher->lanes[i])
-			read_through(conn, i, data, mr->region);
-		flush->reads[i] = flusher->reads[i];
-	}
 	SLIST_REMOVE_HEAD(&flusher->free, link);
 	flush->mr = mr;
+	flush->data = data;
+	for (int port = 0; port < PORTS; port++)
+		flush->waiting |= flusher->loopbacks[port] ? rails & 1u << port : 0;
+	post_waiting(flush);
 	*out = &flush->req;
 	return 0;
 }
@@ -211,7 +246,7 @@ bool weft_flusher_uses(const struct weft_flusher *flusher, const struct weft_mr 
 void weft_flusher_fence(struct weft_flusher *flusher)
 {
 	for (int i = 0; i < PORTS; i++)
-		drop_lane(flusher, i);
+		drop_port(flusher, i);
 	flusher->fenced = true;
 }
 

@@ -92,6 +92,7 @@ struct weft_range {
 	bool gpu;
 	int dmabuf_fd;          /* stands for the memory, or is -1; it stays the caller's */
 	uint64_t dmabuf_offset; /* of data, or of data's page */
+	bool strict;            /* writes to it must not use PCIe's relaxed ordering */
 };
 
 /* Memory registered on one rail. */
@@ -163,8 +164,9 @@ struct weft_lane_args {
 	void *user;
 	bool sender;
 	/*
-	 * Placing: make a lane from the port to itself, ready at once. It answers each piece by
-	 * reading one byte at remote_addr, which pushes the port's earlier writes ahead of it.
+	 * Placing: make a lane from the port to itself, ready at once. For each piece it writes the
+	 * data, if there is any and up to 8 bytes, to remote_addr. Then it reads one byte there,
+	 * which pushes the port's earlier writes ahead of it.
 	 */
 	bool flusher;
 	uint32_t first; /* where its counts of pieces start; the same at both ends */

@@ -5,7 +5,7 @@
 #include "net/conn.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, weft_mr) mrs;
+static LIST_HEAD(, weft_mr) mrs; /* those that have a region */
 static unsigned open_conns;
 
 static int refuse_gpu(const struct weft_conn *conn)
@@ -19,6 +19,7 @@ static int refuse_gpu(const struct weft_conn *conn)
 
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out)
 {
+	char why[WEFT_WHY_BYTES];
 	struct weft_mr *mr;
 	int err;
 
@@ -27,10 +28,10 @@ int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, str
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return weft_fail(ENOMEM, "cannot record a registration");
-	err = weft_region_get(conn->device, range, &mr->region);
+	err = weft_region_get(conn->device, range, &mr->region, &mr->owns, why);
 	if (err) {
 		free(mr);
-		return err;
+		return weft_refuse(-err, "%s", why);
 	}
 	mr->maker = conn->serial;
 	pthread_mutex_lock(&lock);
@@ -40,15 +41,26 @@ int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, str
 	return 0;
 }
 
+/* Needs the lock, and gives it up before the pages are unpinned. */
+static void release_and_unlock(struct weft_mr *mr)
+{
+	struct weft_region *region = mr->region;
+	bool owns = mr->owns;
+
+	if (region)
+		LIST_REMOVE(mr, link);
+	mr->region = NULL;
+	pthread_mutex_unlock(&lock);
+	if (region)
+		weft_region_put(region, owns);
+}
+
 void weft_mr_deregister(struct weft_mr *mr)
 {
 	/* Unpinning would not stop the adapter: the cache may keep the key alive for others. */
 	weft_conns_abort_users(mr);
 	pthread_mutex_lock(&lock);
-	LIST_REMOVE(mr, link);
-	if (mr->region)
-		weft_region_put(mr->region);
-	pthread_mutex_unlock(&lock);
+	release_and_unlock(mr);
 	free(mr);
 }
 
@@ -69,13 +81,12 @@ void weft_mrs_leave(uint64_t serial)
 
 	pthread_mutex_lock(&lock);
 	open_conns--;
-	LIST_FOREACH(mr, &mrs, link) {
-		if (mr->region && !open_conns) {
-			weft_region_put(mr->region);
-			mr->region = NULL;
-		} else if (mr->region && mr->maker == serial) {
+	LIST_FOREACH(mr, &mrs, link)
+		if (mr->maker == serial && mr->owns)
 			weft_region_uncache(mr->region);
-		}
+	while (!open_conns && !LIST_EMPTY(&mrs)) {
+		release_and_unlock(LIST_FIRST(&mrs));
+		pthread_mutex_lock(&lock);
 	}
 	pthread_mutex_unlock(&lock);
 }

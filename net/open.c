@@ -8,6 +8,7 @@
 
 #include "base/console.h"
 #include "base/cpu.h"
+#include "base/descriptors.h"
 #include "base/module.h"
 #include "base/notice.h"
 #include "base/text.h"
@@ -260,6 +261,7 @@ static void open_host(weft_logger logger, bool alone, bool under_nccl)
 			weft_notices_print();
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
 		report_settings(alone);
+		weft_descriptors_raise_limit();
 		weft_trace_use(&host.config);
 		find_devices();
 	}

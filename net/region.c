@@ -1,149 +1,204 @@
 /*
- * The registration cache. Only equal page ranges share an entry. If a part could hold an entry
- * for the whole, the rest might be unmapped and its addresses reused while the entry still pointed
- * at the old pages.
+ * The registration cache. A range borrows any entry that covers it, which makes registering a part
+ * of a registered buffer immediate, as regIsGlobal promises. Only an owner, who registered all of
+ * an entry's pages, vouches that they are still mapped. So the entry leaves the cache with its last
+ * owner, before the rest of the buffer can be freed and its addresses reused.
+ *
+ * Pages are pinned and unpinned outside the lock. Two threads that miss at once each make an entry.
  */
-#include <fcntl.h>
-#include <pthread.h>
-#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/socket.h"
+#include "base/text.h"
 #include "gdr/gdr.h"
 #include "net/mr.h"
 
+/* The ranges are side by side, so that a search of thousands takes microseconds. */
+struct entry {
+	uintptr_t start, end;
+	struct weft_region *region;
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static void *regions;
+static struct entry *entries;
+static size_t entry_count, entry_room;
 
-static int compare_regions(const void *left, const void *right)
+/* Without memory for an entry, the region is merely not shared. */
+static void cache(struct weft_region *region)
 {
-	const struct weft_region *a = left, *b = right;
+	if (entry_count == entry_room) {
+		struct entry *more = reallocarray(entries, 2 * entry_room + 64, sizeof(*entries));
 
-	if (a->start != b->start)
-		return a->start < b->start ? -1 : 1;
-	if (a->end != b->end)
-		return a->end < b->end ? -1 : 1;
-	if (a->gpu != b->gpu)
-		return a->gpu - b->gpu;
-	return (a->device > b->device) - (a->device < b->device);
-}
-
-static void free_region(struct weft_region *region)
-{
-	for (int i = 0; i < region->device->reach; i++)
-		if (region->pins[i].object)
-			region->device->rails[i]->transport->unpin(&region->pins[i]);
-	if (region->pages.dmabuf_fd >= 0)
-		close(region->pages.dmabuf_fd);
-	free(region);
-}
-
-/*
- * Without a peer-memory client, an adapter reaches a GPU pointer only as a dma-buf. Spare rails are
- * pinned only when a failover needs them, so the dma-buf is kept for that day.
- */
-static int pin_on_rails(struct weft_region *region, struct weft_range pages)
-{
-	const struct weft_device *device = region->device;
-	struct weft_dmabuf exported = { .fd = -1 };
-	char why[WEFT_WHY_BYTES];
-	int err = 0;
-
-	if (!pages.len || !device->rails[0]->transport->places)
-		return 0;
-	if (pages.gpu && pages.dmabuf_fd < 0 && !device->rails[0]->peer_memory) {
-		err = weft_gdr_export(pages.data, pages.len, &exported);
-		if (err)
-			return err;
-		pages.dmabuf_fd = exported.fd;
-		pages.dmabuf_offset = exported.offset;
+		if (!more)
+			return;
+		entries = more;
+		entry_room = 2 * entry_room + 64;
 	}
-	for (int i = 0; i < device->rail_count && !err; i++)
-		err = device->rails[i]->transport->pin(device->rails[i], &pages, &region->pins[i],
-						       why);
-	if (err)
-		weft_warn("%s", why);
-	region->pages = pages;
-	region->pages.dmabuf_fd = -1;
-	if (!err && pages.dmabuf_fd >= 0 && device->reach > device->rail_count &&
-	    (region->pages.dmabuf_fd = fcntl(pages.dmabuf_fd, F_DUPFD_CLOEXEC, 0)) < 0)
-		err = weft_fail(errno, "%s: cannot keep a dma-buf for failover%s", device->name,
-				weft_socket_hint(errno));
-	if (exported.fd >= 0)
-		close(exported.fd);
-	return err;
-}
-
-int weft_region_pin(struct weft_region *region, unsigned rail, char why[WEFT_WHY_BYTES])
-{
-	struct weft_rail *on = region->device->rails[rail];
-	int err = 0;
-
-	pthread_mutex_lock(&lock);
-	if (region->pages.len && !region->pins[rail].object)
-		err = on->transport->pin(on, &region->pages, &region->pins[rail], why);
-	pthread_mutex_unlock(&lock);
-	return err;
-}
-
-static int make_region(const struct weft_region *key, const struct weft_range *pages,
-		       struct weft_region **out)
-{
-	struct weft_region *region = malloc(sizeof(*region));
-	int err;
-
-	if (!region)
-		return weft_fail(ENOMEM, "cannot record a registration");
-	*region = *key;
-	region->stager = pages->gpu ? weft_gdr_stager(pages->data) : NULL;
-	region->pages.dmabuf_fd = -1;
-	err = pin_on_rails(region, *pages);
-	if (err) {
-		free_region(region);
-		return err;
-	}
-	region->cached = tsearch(region, &regions, compare_regions) != NULL;
-	weft_trace(WEFT_LOG_REG, "%s: registered %zu bytes of %s memory at %p, dma-buf %d, key %#x",
-		   key->device->name, pages->len, pages->gpu ? "GPU" : "host", pages->data,
-		   pages->dmabuf_fd, region->pins[0].rkey);
-	*out = region;
-	return 0;
-}
-
-int weft_region_get(const struct weft_device *device, const struct weft_range *range,
-		    struct weft_region **out)
-{
-	const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE), at = (uintptr_t)range->data;
-	struct weft_region key = { .device = device, .start = at - at % page, .gpu = range->gpu };
-	struct weft_range pages = *range;
-	struct weft_region **found;
-	int err = 0;
-
-	if (range->len > WEFT_MAX_MESSAGE - 2 * page || at > UINTPTR_MAX - WEFT_MAX_MESSAGE)
-		return weft_refuse(EINVAL, "cannot register %zu bytes at %p: the limit is 1 TiB",
-				   range->len, range->data);
-	key.end = range->len ? WEFT_ROUND_UP(at + range->len, page) : key.start;
-	pages.data = at ? (char *)range->data - at % page : NULL;
-	pages.len = key.end - key.start;
-	pages.dmabuf_offset -= pages.dmabuf_offset % page;
-	pthread_mutex_lock(&lock);
-	found = tfind(&key, &regions, compare_regions);
-	if (found)
-		*out = *found;
-	else
-		err = make_region(&key, &pages, out);
-	if (!err)
-		(*out)->refs++;
-	pthread_mutex_unlock(&lock);
-	return err;
+	region->cached = true;
+	region->slot = entry_count++;
+	entries[region->slot] = (struct entry){ region->start, region->end, region };
 }
 
 static void uncache(struct weft_region *region)
 {
-	if (region->cached)
-		tdelete(region, &regions, compare_regions);
+	if (!region->cached)
+		return;
 	region->cached = false;
+	entries[region->slot] = entries[--entry_count];
+	entries[region->slot].region->slot = region->slot;
+}
+
+static struct weft_region *hold_cached(const struct weft_device *device,
+				       const struct weft_range *pages, bool *owns)
+{
+	uintptr_t start = (uintptr_t)pages->data, end = start + pages->len;
+	struct weft_region *found = NULL;
+
+	pthread_mutex_lock(&lock);
+	for (size_t i = 0; i < entry_count && !found; i++) {
+		struct weft_region *region = entries[i].region;
+
+		if (entries[i].start <= start && end <= entries[i].end &&
+		    region->device == device && region->gpu == pages->gpu &&
+		    (region->pages.strict || !pages->strict))
+			found = region;
+	}
+	if (found) {
+		*owns = found->start == start && found->end == end;
+		found->owners += *owns;
+		found->refs++;
+	}
+	pthread_mutex_unlock(&lock);
+	return found;
+}
+
+static void free_region(struct weft_region *region)
+{
+	weft_region_unpin(region);
+	pthread_mutex_destroy(&region->pin_lock);
+	free(region);
+}
+
+static int make_region(const struct weft_device *device, const struct weft_range *pages,
+		       struct weft_stager *stager, struct weft_region *scratch,
+		       struct weft_region **out, char why[WEFT_WHY_BYTES])
+{
+	struct weft_region *region = malloc(sizeof(*region));
+	int err;
+
+	if (!region) {
+		weft_text_copy(why, WEFT_WHY_BYTES, "cannot record a registration: out of memory");
+		return -ENOMEM;
+	}
+	*region = (struct weft_region){ .device = device,
+					.start = (uintptr_t)pages->data,
+					.end = (uintptr_t)pages->data + pages->len,
+					.gpu = pages->gpu,
+					.stager = stager,
+					.scratch = scratch,
+					.refs = 1,
+					.owners = 1 };
+	pthread_mutex_init(&region->pin_lock, NULL);
+	err = weft_region_pin_own(region, pages, why);
+	if (err) {
+		free_region(region);
+		return err;
+	}
+	weft_trace(WEFT_LOG_REG, "%s: registered %zu bytes of %s memory at %p, dma-buf %d, key %#x",
+		   device->name, pages->len, pages->gpu ? "GPU" : "host", pages->data,
+		   pages->dmabuf_fd, region->pins[0].rkey);
+	pthread_mutex_lock(&lock);
+	cache(region);
+	pthread_mutex_unlock(&lock);
+	*out = region;
+	return 0;
+}
+
+/* Returns the region's scratch page if this was the last hold, for the caller to put. */
+static struct weft_region *release(struct weft_region *region, bool owns)
+{
+	struct weft_region *scratch = region->scratch;
+	bool last;
+
+	pthread_mutex_lock(&lock);
+	region->owners -= owns;
+	if (!region->owners)
+		uncache(region);
+	last = !--region->refs;
+	pthread_mutex_unlock(&lock);
+	if (!last)
+		return NULL;
+	weft_trace(WEFT_LOG_REG, "%s: released %zu bytes at %#zx", region->device->name,
+		   (size_t)(region->end - region->start), (size_t)region->start);
+	free_region(region);
+	return scratch;
+}
+
+static bool needs_strict_flush(const struct weft_device *device, const struct weft_range *pages,
+			       const struct weft_stager *stager)
+{
+	const struct weft_rail *rail = device->rails[0];
+
+	return pages->gpu && rail->transport->bit == WEFT_IB && !rail->config->gdr_flush_disable &&
+	       rail->config->amd_strict_flush && weft_gdr_is_amd(stager);
+}
+
+static struct weft_region *hold_scratch(const struct weft_device *device,
+					struct weft_stager *stager)
+{
+	struct weft_range page = { .data = stager ? weft_gdr_amd_scratch(stager) : NULL,
+				   .len = (size_t)getpagesize(),
+				   .gpu = true,
+				   .dmabuf_fd = -1,
+				   .strict = true };
+	char why[WEFT_WHY_BYTES] = "HIP gives no page of this GPU's memory";
+	struct weft_region *scratch = page.data ? hold_cached(device, &page, &(bool){ 0 }) : NULL;
+
+	if (!scratch && (!page.data || make_region(device, &page, stager, NULL, &scratch, why)))
+		weft_info(WEFT_LOG_NET, "%s: GPU memory is registered without relaxed ordering: %s",
+			  device->name, why);
+	return scratch;
+}
+
+/*
+ * On AMD GPUs a read does not push relaxed writes ahead of it; see flush.c. Memory that has no
+ * scratch page for a strict write is therefore registered without relaxed ordering.
+ */
+static int register_pages(const struct weft_device *device, struct weft_range pages,
+			  struct weft_region **out, char why[WEFT_WHY_BYTES])
+{
+	struct weft_stager *stager = pages.gpu ? weft_gdr_stager(pages.data) : NULL;
+	struct weft_region *scratch = NULL;
+	int err;
+
+	if (needs_strict_flush(device, &pages, stager)) {
+		scratch = hold_scratch(device, stager);
+		pages.strict |= !scratch;
+	}
+	err = make_region(device, &pages, stager, scratch, out, why);
+	if (err && scratch)
+		release(scratch, true);
+	return err;
+}
+
+int weft_region_get(const struct weft_device *device, const struct weft_range *range,
+		    struct weft_region **out, bool *owns, char why[WEFT_WHY_BYTES])
+{
+	const uintptr_t page = (uintptr_t)getpagesize(), at = (uintptr_t)range->data;
+	struct weft_range pages = *range;
+
+	if (range->len > WEFT_MAX_MESSAGE - 2 * page || at > UINTPTR_MAX - WEFT_MAX_MESSAGE) {
+		snprintf(why, WEFT_WHY_BYTES, "cannot register %zu bytes at %p: the limit is 1 TiB",
+			 range->len, range->data);
+		return -EINVAL;
+	}
+	pages.data = at ? (char *)range->data - at % page : NULL;
+	pages.len = range->len ? WEFT_ROUND_UP(at % page + range->len, page) : 0;
+	pages.dmabuf_offset -= pages.dmabuf_offset % page;
+	*owns = true;
+	*out = hold_cached(device, &pages, owns);
+	return *out ? 0 : register_pages(device, pages, out, why);
 }
 
 void weft_region_uncache(struct weft_region *region)
@@ -153,14 +208,10 @@ void weft_region_uncache(struct weft_region *region)
 	pthread_mutex_unlock(&lock);
 }
 
-void weft_region_put(struct weft_region *region)
+void weft_region_put(struct weft_region *region, bool owns)
 {
-	pthread_mutex_lock(&lock);
-	if (!--region->refs) {
-		weft_trace(WEFT_LOG_REG, "%s: released %zu bytes at %#zx", region->device->name,
-			   (size_t)(region->end - region->start), (size_t)region->start);
-		uncache(region);
-		free_region(region);
-	}
-	pthread_mutex_unlock(&lock);
+	struct weft_region *scratch = release(region, owns);
+
+	if (scratch)
+		release(scratch, true);
 }

@@ -209,7 +209,7 @@ ncclResult_t weft_plugin_accept(void *listen_comm, void **recv_comm, void **dev_
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle)
 {
-	const struct weft_range range = { data, len, type != NCCL_PTR_HOST, fd, offset };
+	const struct weft_range range = { data, len, type != NCCL_PTR_HOST, fd, offset, false };
 	struct weft_mr *mr = NULL;
 	int err;
 

@@ -105,7 +105,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	require(!weft_path_open_socket(conn->paths,
 				       &(struct weft_caller){ .fd = fds[0], .rail = &rail }, 1));
 	for (int i = 0; i < REQUESTS; i++) {
-		struct weft_range range = { calloc(1, lens[i] + !lens[i]), lens[i], false, -1, 0 };
+		struct weft_range range = { calloc(1, lens[i] + !lens[i]), lens[i],
+					    .dmabuf_fd = -1 };
 
 		requests[i] = (struct request){ NULL, range.data, lens[i], NULL };
 		require(!weft_mr_register(conn, &range, &requests[i].mr));

@@ -80,10 +80,25 @@ const char *weft_socket_hint(int err)
 	return err ? "" : NULL;
 }
 
-int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out)
+/* These ports take GPU pointers as they are, and their GPU is not AMD's. */
+int weft_gdr_export_from(struct weft_stager *stager, void *base, size_t len,
+			 struct weft_dmabuf *out, char *why, size_t size)
 {
-	CHECK(!base && !len && !out); /* these ports take GPU pointers as they are */
+	CHECK(!stager && !base && !len && !out);
+	weft_text_copy(why, size, "there is no exporter");
 	return -EOPNOTSUPP;
+}
+
+bool weft_gdr_is_amd(const struct weft_stager *stager)
+{
+	(void)stager;
+	return false;
+}
+
+void *weft_gdr_amd_scratch(struct weft_stager *stager)
+{
+	(void)stager;
+	return NULL;
 }
 
 struct weft_stager *weft_gdr_stager(const void *pointer)

@@ -173,7 +173,8 @@ static bool step_receiver(struct owner *rx)
 
 static bool step_set_up(struct owner *owner)
 {
-	struct weft_range range = { memory[world.host], sizeof(memory[0]), world.gpu, -1, 0 };
+	struct weft_range range = { memory[world.host], sizeof(memory[0]), world.gpu,
+				    .dmabuf_fd = -1 };
 	int err = world.host ? weft_listen_accept(run.listen, &owner->conn)
 			     : weft_conn_connect(owner->scope, 0, -1, run.handle, &owner->conn);
 

@@ -29,7 +29,7 @@ static char *view_of(const char *at)
 	return (uintptr_t)at - (uintptr_t)pointer < bytes ? view + (at - pointer) : NULL;
 }
 
-int cuPointerGetAttribute(int *ordinal, int attribute, const void *at)
+static void find_allocation(void)
 {
 	const char *gpu = getenv("SIM_GPU");
 	char *rest;
@@ -41,8 +41,23 @@ int cuPointerGetAttribute(int *ordinal, int attribute, const void *at)
 		bytes = (size_t)lseek(fd, 0, SEEK_END);
 		view = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	}
+}
+
+int cuPointerGetAttribute(int *ordinal, int attribute, const void *at)
+{
+	find_allocation();
 	*ordinal = 3;
 	return attribute == 9 && view_of(at) ? 0 : REFUSED;
+}
+
+/* It has one page to give, the allocation's last, and none with SIM_GPU_FULL. */
+int hipExtMallocWithFlags(void **out, size_t len, unsigned flags)
+{
+	find_allocation();
+	if (!view || len != 4096 || flags != 3 || getenv("SIM_GPU_FULL"))
+		return REFUSED;
+	*out = pointer + bytes - len;
+	return 0;
 }
 
 int cuThreadExchangeStreamCaptureMode(int *next)

@@ -1,0 +1,39 @@
+/* A page of each AMD GPU's memory for Weft's own writes. */
+#include <pthread.h>
+#include <unistd.h>
+
+#include "gdr/gdr.h"
+#include "gdr/loaded.h"
+
+/* Flags of hipExtMallocWithFlags. Older releases of ROCm have only the second. */
+#define UNCACHED 3
+#define FINE_GRAINED 1
+
+static int find_or_allocate(void *out)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static void *pages[WEFT_MAX_GPUS];
+	int (*current)(int *) = weft_loaded_call(WEFT_LIBHIP, "hipGetDevice");
+	int (*allocate)(void **, size_t, unsigned) =
+		weft_loaded_call(WEFT_LIBHIP, "hipExtMallocWithFlags");
+	size_t bytes = (size_t)getpagesize();
+	int ordinal = -1;
+
+	if (!current || !allocate || current(&ordinal) || ordinal < 0 || ordinal >= WEFT_MAX_GPUS)
+		return -1;
+	pthread_mutex_lock(&lock);
+	if (!pages[ordinal] && allocate(&pages[ordinal], bytes, UNCACHED) &&
+	    allocate(&pages[ordinal], bytes, FINE_GRAINED))
+		pages[ordinal] = NULL;
+	*(void **)out = pages[ordinal];
+	pthread_mutex_unlock(&lock);
+	return 0;
+}
+
+void *weft_gdr_amd_scratch(struct weft_stager *stager)
+{
+	void *page = NULL;
+
+	weft_gdr_on_gpu(stager, find_or_allocate, &page);
+	return page;
+}
