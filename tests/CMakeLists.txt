@@ -50,7 +50,8 @@ if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
   set_property(TEST unit APPEND PROPERTY ENVIRONMENT "CRITERION_TEST_PATTERN=@(loop|helping)/*")
 endif()
 
-weft_suite(conformance conformance/endings.c conformance/idle.c conformance/memory.c
+weft_suite(conformance conformance/endings.c conformance/habits.c conformance/idle.c
+  conformance/memory.c
   conformance/messages.c conformance/racing.c conformance/setup.c conformance/strangers.c)
 if(NOT WEFT_SANITIZE)
   target_sources(test-conformance PRIVATE conformance/economy.c)

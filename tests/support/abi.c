@@ -8,6 +8,7 @@
 #include "tests/support/capture.h"
 
 static char rubbish;
+static _Atomic int times_opened;
 
 void *net_entry(const struct net *net, enum entry entry)
 {
@@ -17,10 +18,17 @@ void *net_entry(const struct net *net, enum entry entry)
 	return pointer;
 }
 
+static void *open_plugin(int flags)
+{
+	const char *path = getenv("TEST_PLUGIN");
+
+	return dlopen(path ? path : TEST_PLUGIN, RTLD_NOW | RTLD_LOCAL | flags);
+}
+
 const char *plugin_table(const char *kind, int version)
 {
-	const char *path = getenv("TEST_PLUGIN"), *table;
-	void *library = dlopen(path ? path : TEST_PLUGIN, RTLD_NOW | RTLD_LOCAL);
+	void *library = open_plugin(0);
+	const char *table;
 	char symbol[32];
 
 	/* No test may dial through the machine's own interface. */
@@ -33,7 +41,18 @@ const char *plugin_table(const char *kind, int version)
 		fprintf(stderr, "%s\n", dlerror());
 		abort();
 	}
+	times_opened++;
 	return table;
+}
+
+bool plugin_unload(void)
+{
+	void *library = open_plugin(RTLD_NOLOAD);
+
+	for (times_opened++; library && times_opened; times_opened--)
+		dlclose(library);
+	library = open_plugin(RTLD_NOLOAD);
+	return library && !dlclose(library);
 }
 
 int net_init(struct net *net, int version)

@@ -44,9 +44,11 @@ enum entry {
 	CLOSE_SEND = 112,
 	CLOSE_RECV = 120,
 	CLOSE_LISTEN = 128,
+	GET_DEVICE_MR = 136,
 	IRECV_CONSUMED = 144,
 	MAKE_VDEVICE = 152,
 	FINALIZE = 160,
+	SET_NET_ATTR = 168,
 };
 
 struct net {
@@ -71,6 +73,8 @@ struct props {
 
 /* ncclKINDPlugin_vVERSION, of TEST_PLUGIN or the library of this build. */
 const char *plugin_table(const char *kind, int version);
+/* Close the library as often as it has been opened. Returns whether it is still in memory. */
+bool plugin_unload(void);
 
 void *net_entry(const struct net *net, enum entry entry);
 #define NET_CALL(net, entry, ...) ((int (*)(__VA_ARGS__))net_entry(net, entry))
