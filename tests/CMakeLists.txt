@@ -51,7 +51,7 @@ if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
 endif()
 
 weft_suite(conformance conformance/endings.c conformance/habits.c conformance/idle.c
-  conformance/memory.c
+  conformance/habits_data.c conformance/memory.c
   conformance/messages.c conformance/racing.c conformance/setup.c conformance/strangers.c)
 if(NOT WEFT_SANITIZE)
   target_sources(test-conformance PRIVATE conformance/economy.c)
