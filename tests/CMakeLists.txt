@@ -109,7 +109,7 @@ if(TARGET net-ib)
   add_subdirectory(sim)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
   weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/gpu.c
-    rdma/warnings.c)
+    rdma/habits.c rdma/warnings.c)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})

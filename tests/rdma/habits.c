@@ -1,0 +1,107 @@
+/*
+ * Habits of NCCL and RCCL that need GPU memory, in the manner of tests/conformance/habits.c. The
+ * functions are in transport/net.cc. With a peer-memory client the simulated adapter takes any
+ * address for a GPU's, so the tests can read these buffers.
+ */
+#include "tests/rdma/simulated.h"
+
+static struct sim_device *receiving_adapter;
+
+static void add_adapters(void)
+{
+	sim_add_device("a", ROCE, 1);
+	receiving_adapter = sim_add_device("b", ROCE, 1);
+	sim_write("sys/module/nvidia_peermem/version", "1");
+}
+
+static void move_to_gpu(struct end *end)
+{
+	MUST(net_dereg(end->net, end->comm, end->mhandle) == OK);
+	MUST(net_reg(end->net, end->comm, end->memory, end->bytes, GPU_MEMORY, &end->mhandle) ==
+	     OK);
+}
+
+static void open_in_gpu(struct pair *pair, struct net *net, size_t bytes)
+{
+	connect_named(pair, net, "a", "b", bytes);
+	move_to_gpu(&pair->tx);
+	move_to_gpu(&pair->rx);
+}
+
+/* There must be something to wait for. */
+static void *start_flush(const struct end *rx, int count, void **data, int *sizes)
+{
+	void *mhandles[] = { rx->mhandle, rx->mhandle }, *request = NULL;
+
+	MUST(NET_CALL(rx->net, IFLUSH, void *, int, void **, int *, void **,
+		      void **)(rx->comm, count, data, sizes, mhandles, &request) == OK);
+	MUST(request);
+	return request;
+}
+
+static void check_flushes_of_other_slots(struct net *net)
+{
+	const size_t slot = 4096;
+	void *recvs[8], *flushes[8];
+	struct pair pair;
+	uint64_t before;
+
+	open_in_gpu(&pair, net, 8 * slot);
+	before = receiving_adapter->counts.reads;
+	for (size_t i = 0; i < 8; i++)
+		recvs[i] = start_recv(&pair.rx, i * slot, slot, 0);
+	for (size_t i = 0; i < 8; i++) {
+		int size = finish(&pair, start_send(&pair.tx, 0, slot, 0, i), recvs[i], NULL);
+		void *other = pair.rx.memory + (i + 3) % 8 * slot;
+
+		flushes[i] = start_flush(&pair.rx, 1, &other, &size);
+	}
+	for (size_t i = 0; i < 8; i++) {
+		UNTIL(is_done(&pair.rx, flushes[i], NULL))
+			;
+		MUST(pattern_holds(pair.rx.memory + i * slot, slot, i));
+	}
+	MUST(receiving_adapter->counts.reads == before + 8);
+	pair_close(&pair);
+}
+
+/*
+ * NCCL 2.18.3 and 2.19.3 give iflush the slot that they will post next, not the one that was just
+ * filled, so a receive may be open on it. All releases start the flush of one receive before they
+ * test that of the last, so eight can be open (recvProxyProgress).
+ */
+Test(habits, a_flush_names_another_slot_and_eight_are_open_at_once)
+{
+	add_adapters();
+	run_versions(ABI_OLDEST, check_flushes_of_other_slots);
+}
+
+static void check_flush_of_group(struct net *net)
+{
+	void *data[2], *mhandles[2], *request;
+	int tags[] = { 0, 1 }, sizes[2];
+	size_t rooms[] = { 4096, 0 };
+	struct pair pair;
+	uint64_t before;
+
+	open_in_gpu(&pair, net, 4096);
+	before = receiving_adapter->counts.reads;
+	data[0] = pair.rx.memory;
+	data[1] = pair.rx.memory + 4096;
+	mhandles[0] = mhandles[1] = pair.rx.mhandle;
+	MUST(net_irecv(net, pair.rx.comm, 2, data, rooms, tags, mhandles, false, &request) == OK);
+	finish(&pair, start_send(&pair.tx, 0, 100, 0, 1), NULL, NULL);
+	finish(&pair, start_send(&pair.tx, 0, 0, 1, 1), request, sizes);
+	request = start_flush(&pair.rx, 2, data, sizes);
+	UNTIL(is_done(&pair.rx, request, NULL))
+		;
+	MUST(receiving_adapter->counts.reads == before + 1);
+	pair_close(&pair);
+}
+
+/* A group is flushed whole if any of its messages had bytes (2.18.3 to 2.30.7, the same place). */
+Test(habits, a_group_is_flushed_though_its_last_message_is_empty)
+{
+	add_adapters();
+	run_versions(ABI_OLDEST, check_flush_of_group);
+}
