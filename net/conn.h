@@ -80,6 +80,7 @@ struct weft_conn {
 	bool owned;   /* connect or accept has returned it */
 	bool claimed; /* receiver: the sender's connect has returned it */
 	bool closed;  /* the owner has let go */
+	bool trims;   /* see weft_conn_allow_trimming() */
 	int traffic_class;
 	struct weft_listen *pending; /* the scope's entry, between calls of connect; see scope.c */
 	struct weft_task task;

@@ -34,6 +34,7 @@ int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, str
 		return weft_refuse(-err, "%s", why);
 	}
 	mr->maker = conn->serial;
+	mr->end = (uintptr_t)range->data + range->len;
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&mrs, mr, link);
 	pthread_mutex_unlock(&lock);

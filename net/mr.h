@@ -34,6 +34,7 @@ struct weft_region {
 struct weft_mr {
 	struct weft_region *region; /* NULL once every connection has closed */
 	uint64_t maker;             /* the serial of the connection that it was made on */
+	uintptr_t end;              /* of the range as it was given */
 	_Atomic bool lent;          /* another has used it */
 	bool owns;                  /* it is one of the region's owners */
 	LIST_ENTRY(weft_mr) link;

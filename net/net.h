@@ -130,6 +130,12 @@ void weft_mr_deregister(struct weft_mr *mr);
 int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag,
 		   struct weft_mr *mr, struct weft_req **out);
 
+/*
+ * From now on, a send of all that is left of a GPU registration, or of 1 GiB of it, may be larger
+ * than its receive. Only what fits is sent, and the request reports that size. Call before sending.
+ */
+void weft_conn_allow_trimming(struct weft_conn *conn);
+
 struct weft_recv_args {
 	int count;
 	void *const *data;

@@ -320,6 +320,19 @@ static inline struct send *send_plainly(struct weft_conn *conn, const void *data
 	return send;
 }
 
+void weft_conn_allow_trimming(struct weft_conn *conn)
+{
+	conn->trims = true;
+}
+
+/* Any other send that does not fit means that the ranks disagree, and would lose data silently. */
+static bool may_trim(const struct weft_conn *conn, const void *data, size_t len,
+		     const struct weft_mr *mr)
+{
+	return conn->trims && weft_mr_in_gpu(mr) &&
+	       ((uintptr_t)data + len == mr->end || len == 1024 * WEFT_MIB);
+}
+
 WEFT_APART static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
 				 struct weft_mr *mr, struct weft_req **out)
 {
@@ -333,8 +346,12 @@ WEFT_APART static int start_send(struct weft_conn *conn, const void *data, size_
 		credit = find_credit(tx, tag);
 		copy = can_copy(conn, len, mr);
 	}
-	if (weft_unlikely(credit && len > credit->note.room))
-		weft_conn_oversize(conn, len, credit->note.room, tag);
+	if (weft_unlikely(credit && len > credit->note.room)) {
+		if (credit->note.room && may_trim(conn, data, len, mr))
+			len = credit->note.room;
+		else
+			weft_conn_oversize(conn, len, credit->note.room, tag);
+	}
 	if (weft_unlikely(conn->fault.err)) {
 		weft_conn_drive(conn);
 		return weft_conn_verdict(conn);

@@ -122,6 +122,19 @@ static ncclResult_t connect_v7(int dev, void *handle, void **send_comm, void **d
 	return connect_v11(ctx_v6, dev, handle, send_comm, dev_comm);
 }
 
+/*
+ * NCCL 2.20 to 2.23 offer isend the whole rest of a registered user buffer, and count on it to send
+ * only as much as the receiver has posted.
+ */
+static ncclResult_t connect_v8(int dev, void *handle, void **send_comm, void **dev_comm)
+{
+	ncclResult_t result = connect_v7(dev, handle, send_comm, dev_comm);
+
+	if (*send_comm)
+		weft_conn_allow_trimming(*send_comm);
+	return result;
+}
+
 static ncclResult_t connect_v6(int dev, void *handle, void **send_comm)
 {
 	return connect_v11(ctx_v6, dev, handle, send_comm, NULL);
@@ -194,7 +207,7 @@ WEFT_EXPORT const struct nccl_net_v7 ncclNetPlugin_v7 = {
 };
 
 WEFT_EXPORT const struct nccl_net_v8 ncclNetPlugin_v8 = {
-	UNTIL_V8, .get_properties = weft_plugin_properties_v8, .connect = connect_v7,
+	UNTIL_V8, .get_properties = weft_plugin_properties_v8, .connect = connect_v8,
 	SINCE_V7, .reg_mr = weft_plugin_reg_mr,
 };
 

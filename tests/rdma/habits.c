@@ -105,3 +105,77 @@ Test(habits, a_group_is_flushed_though_its_last_message_is_empty)
 	add_adapters();
 	run_versions(ABI_OLDEST, check_flush_of_group);
 }
+
+/* Offer isend all that is left of so many bytes, until they have gone. Returns its first error. */
+static int send_in_pieces(struct pair *pair, size_t bytes, size_t room)
+{
+	pattern_fill(pair->tx.memory, bytes, 1);
+	for (size_t at = 0; at < bytes; at += room) {
+		size_t piece = WEFT_MIN(room, bytes - at);
+		void *recv = start_recv(&pair->rx, at, piece, 0), *send = NULL;
+		int result = OK, sent = -1;
+
+		UNTIL(send || result != OK)
+			result = net_isend(pair->tx.net, pair->tx.comm, pair->tx.memory + at,
+					   bytes - at, 0, pair->tx.mhandle, &send);
+		if (result != OK)
+			return result;
+		MUST(finish(pair, NULL, recv, NULL) == (int)piece);
+		UNTIL(is_done(&pair->tx, send, &sent))
+			;
+		MUST(sent == (int)piece && !pair->rx.memory[at + piece]);
+	}
+	MUST(pattern_holds(pair->rx.memory, bytes, 1));
+	return OK;
+}
+
+static void check_long_sends(struct net *net)
+{
+	const size_t bytes = MIB + 100, room = 256 * KIB;
+	struct pair pair;
+
+	open_in_gpu(&pair, net, bytes);
+	MUST(send_in_pieces(&pair, bytes, room) == (net->version == 8 ? OK : INVALID_USAGE));
+	pair_close(&pair);
+	/* A slot inside one of NCCL's buffers, or host memory, is too large only by a mistake. */
+	open_in_gpu(&pair, net, bytes);
+	MUST(send_in_pieces(&pair, 2 * room, room) == INVALID_USAGE);
+	pair_close(&pair);
+	connect_named(&pair, net, "a", "b", bytes);
+	MUST(send_in_pieces(&pair, bytes, room) == INVALID_USAGE);
+	pair_close(&pair);
+}
+
+/*
+ * For ncclSend of a registered buffer, 2.21.5, 2.23.4 and the RCCL of ROCm 6.3 give isend all that
+ * is left of it, while the receiver posts at most an eighth of its pool. They count on the plugin
+ * to send what fits, and go on from the size that test reports (sendProxyProgress and
+ * recvProxyProgress). Releases of the other versions never rely on that.
+ */
+Test(habits, under_v8_a_registered_send_is_cut_to_the_size_of_its_receive)
+{
+	add_adapters();
+	run_versions(ABI_OLDEST, check_long_sends);
+}
+
+/* Of a larger buffer they offer 1 GiB at a time. Only the pages that are sent are ever touched. */
+Test(habits, under_v8_a_gibibyte_of_a_larger_buffer_is_cut_too)
+{
+	struct net net = { 0 };
+	void *recv, *send;
+	struct pair pair;
+	int sent = -1;
+
+	add_adapters();
+	MUST(net_init(&net, 8) == OK);
+	open_in_gpu(&pair, &net, 1025 * MIB);
+	pattern_fill(pair.tx.memory, 4096, 1);
+	recv = start_recv(&pair.rx, 0, 4096, 0);
+	UNTIL((send = try_send(&pair.tx, 0, 1024 * MIB, 0)))
+		;
+	MUST(finish(&pair, NULL, recv, NULL) == 4096 && pattern_holds(pair.rx.memory, 4096, 1));
+	UNTIL(is_done(&pair.tx, send, &sent))
+		;
+	MUST(sent == 4096);
+	pair_close(&pair);
+}
