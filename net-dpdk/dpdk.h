@@ -48,8 +48,10 @@ struct weft_dpdk_port {
 	uint16_t id;
 	struct weft_station own;
 	struct weft_route route;
-	uint64_t identity; /* tells it from another with the same address */
-	bool offloaded;    /* it makes checksums */
+	uint64_t identity;         /* tells it from another with the same address */
+	bool offloaded;            /* it makes checksums */
+	uint16_t rx_ring, tx_ring; /* descriptors, as the driver adjusted them */
+	uint16_t window;           /* packets that its senders may have in flight together */
 	struct rte_mempool *pool;
 	unsigned reserve; /* of its mbufs, which connections may not keep */
 

@@ -95,7 +95,7 @@ static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
 		own->flow.lane = &own->lane;
 		own->flow.counts = port->counts;
 		own->flow.sender = args->sender;
-		own->flow.window = WEFT_FLOW_MOST_WINDOW;
+		own->flow.window = port->window;
 		weft_flow_init(&own->flow);
 		weft_lock_take(&port->lock);
 		added = weft_port_add(own);

@@ -194,8 +194,7 @@ static void share_ring(struct weft_dpdk_lane *lane, uint64_t now)
 	}
 	port->senders += lane->heard_in != epoch;
 	lane->heard_in = epoch;
-	lane->flow.window =
-		(uint16_t)(WEFT_FLOW_MOST_WINDOW / WEFT_MAX(port->senders, port->last_senders));
+	lane->flow.window = (uint16_t)(port->window / WEFT_MAX(port->senders, port->last_senders));
 }
 
 static void hear_frame(struct weft_dpdk_lane *lane, const struct weft_frame *frame, uint64_t now)

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "net-dpdk/dpdk.h"
 
-#define MBUFS 4095                 /* for each port */
+#define LOOSE_MBUFS 1023           /* for each port, beside those in its rings */
 #define KEPT_BYTES (32 * WEFT_MIB) /* of more, for unpacking */
 #define SUMS_IN (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
 #define SUMS_OUT (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
@@ -57,11 +57,19 @@ static void widen(struct rte_mempool *pool, void *arg, struct rte_mempool_memhdr
 static const char *make_pool(struct weft_dpdk_port *port)
 {
 	size_t room = WEFT_ROUND_UP((size_t)host.config->dpdk_mtu + FRAMING, WEFT_KIB);
-	unsigned ports = (unsigned)host.share.port_count, count = MBUFS;
 	bool shared = host.config->unpack;
+	unsigned count, reserve = 0;
 
 	room = WEFT_MAX(room, RTE_MBUF_DEFAULT_DATAROOM);
-	count = shared ? count * ports + (unsigned)(KEPT_BYTES / room) : count;
+	count = shared ? (unsigned)(KEPT_BYTES / room) : 0;
+	for (int i = 0; i < host.count; i++) {
+		const struct weft_dpdk_port *user = host.ports[i];
+
+		if (shared || user == port) {
+			count += user->rx_ring + user->tx_ring + LOOSE_MBUFS;
+			reserve += user->tx_ring + 8 * WEFT_DPDK_BURST;
+		}
+	}
 	port->pool =
 		shared && port != host.ports[0]
 			? host.ports[0]->pool
@@ -73,7 +81,7 @@ static const char *make_pool(struct weft_dpdk_port *port)
 	if (shared) {
 		rte_mempool_mem_iter(port->pool, widen, &host.packets);
 		port->rail.packets = &host.packets;
-		port->reserve = ports * (WEFT_FLOW_MOST_WINDOW + 8 * WEFT_DPDK_BURST);
+		port->reserve = reserve;
 	}
 	return NULL;
 }
@@ -81,26 +89,50 @@ static const char *make_pool(struct weft_dpdk_port *port)
 /* Some drivers carry larger frames than they admit to, so the lanes' tries have the last word. */
 static const char *configure(struct weft_dpdk_port *port, const struct rte_eth_dev_info *info)
 {
-	uint16_t in = 2 * WEFT_FLOW_MOST_WINDOW, out = WEFT_FLOW_MOST_WINDOW;
-	unsigned socket = (unsigned)rte_eth_dev_socket_id(port->id);
 	uint32_t mtu = (uint32_t)host.config->dpdk_mtu;
 	struct rte_eth_conf conf = { 0 };
 
+	port->is_memif = !strcmp(info->driver_name, "net_memif");
 	port->offloaded = (info->tx_offload_capa & SUMS_OUT) == SUMS_OUT;
 	conf.txmode.offloads = port->offloaded ? SUMS_OUT : 0;
 	conf.rxmode.offloads = info->rx_offload_capa & SUMS_IN;
 	if (mtu > RTE_ETHER_MTU && mtu <= info->max_mtu && mtu + FRAMING <= info->max_rx_pktlen)
 		conf.rxmode.mtu = mtu;
+	port->rx_ring = 2 * WEFT_FLOW_MOST_WINDOW;
+	port->tx_ring = WEFT_FLOW_MOST_WINDOW;
 	if (rte_eth_dev_configure(port->id, 1, 1, &conf) ||
-	    rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &in, &out))
+	    rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &port->rx_ring, &port->tx_ring))
 		return "be configured";
-	if (rte_eth_rx_queue_setup(port->id, 0, in, socket, NULL, port->pool) ||
-	    rte_eth_tx_queue_setup(port->id, 0, out, socket, NULL))
+	return NULL;
+}
+
+/*
+ * Half of the receive ring is granted. The rest is for acknowledgements, repeated packets and the
+ * descriptors that the driver has yet to refill. Some drivers, such as virtio, make a smaller ring
+ * than they agreed to, and say so only when they are asked about the queue.
+ */
+static uint16_t window_of(const struct weft_dpdk_port *port)
+{
+	struct rte_eth_rxq_info queue;
+	unsigned ring = port->rx_ring;
+
+	if (!rte_eth_rx_queue_info_get(port->id, 0, &queue) && queue.nb_desc)
+		ring = WEFT_MIN(ring, queue.nb_desc);
+	return (uint16_t)WEFT_MIN(ring / 2, WEFT_FLOW_MOST_WINDOW);
+}
+
+static const char *start_queues(struct weft_dpdk_port *port)
+{
+	unsigned socket = (unsigned)rte_eth_dev_socket_id(port->id);
+
+	if (rte_eth_rx_queue_setup(port->id, 0, port->rx_ring, socket, NULL, port->pool) ||
+	    rte_eth_tx_queue_setup(port->id, 0, port->tx_ring, socket, NULL))
 		return "have its queues";
 	/* A memif client fails while its server is not there, and is started again later. */
 	if ((rte_eth_dev_start(port->id) && !port->is_memif) ||
 	    rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&port->own.mac))
 		return "start";
+	port->window = window_of(port);
 	return NULL;
 }
 
@@ -129,6 +161,12 @@ static void describe(struct weft_dpdk_port *port, const struct rte_eth_dev_info 
 			 host.config->dpdk_mtu, port->offloaded ? "offloaded" : "by the CPU");
 }
 
+static bool refuse_port(const struct weft_dpdk_port *port, const char *cannot)
+{
+	return refuse("the port for %s cannot %s (%s)", weft_ip_text(port->route.ip).text, cannot,
+		      weft_eal_errors());
+}
+
 static bool open_port(uint16_t id, const struct weft_route *route)
 {
 	struct weft_dpdk_port *port = aligned_alloc(_Alignof(struct weft_dpdk_port), sizeof(*port));
@@ -153,14 +191,22 @@ static bool open_port(uint16_t id, const struct weft_route *route)
 	host.ports[host.count++] = port;
 	weft_eal_errors();
 	if (port->lanes && getrandom(&port->identity, sizeof(port->identity), 0) > 0 &&
-	    !rte_eth_dev_info_get(id, &info)) {
-		port->is_memif = !strcmp(info.driver_name, "net_memif");
-		cannot = make_pool(port);
-		cannot = cannot ? cannot : configure(port, &info);
-	}
+	    !rte_eth_dev_info_get(id, &info))
+		cannot = configure(port, &info);
+	return !cannot || refuse_port(port, cannot);
+}
+
+/* A shared pool is sized by every port's rings, so all are opened before any is started. */
+static bool start_port(struct weft_dpdk_port *port)
+{
+	struct rte_eth_dev_info info;
+	const char *cannot;
+
+	weft_eal_errors();
+	cannot = rte_eth_dev_info_get(port->id, &info) ? "be examined" : make_pool(port);
+	cannot = cannot ? cannot : start_queues(port);
 	if (cannot)
-		return refuse("the port for %s cannot %s (%s)", weft_ip_text(route->ip).text,
-			      cannot, weft_eal_errors());
+		return refuse_port(port, cannot);
 	describe(port, &info);
 	return true;
 }
@@ -182,6 +228,9 @@ static bool open_ports(void)
 			      share->port_count == 1 ? "" : "es");
 	RTE_ETH_FOREACH_DEV(id)
 		if (!open_port(id, &share->routes[host.count]))
+			return false;
+	for (int i = 0; i < host.count; i++)
+		if (!start_port(host.ports[i]))
 			return false;
 	for (int i = 0; i < host.count; i++)
 		if (!weft_link_start(host.ports[i]))

@@ -12,6 +12,16 @@ if(TARGET net-dpdk)
   add_dependencies(test-dpdk net-dpdk rccl-net-weft)
   weft_test(dpdk dpdk WEFT_TRANSPORTS=dpdk,tcp)
 
+  # TSan cannot see the lock of a pool that DPDK's ports share for unpacking.
+  if(NOT WEFT_SANITIZE STREQUAL thread)
+    weft_suite(dpdk-drivers driver.c drivers.c ../faults/lan.c)
+    target_link_libraries(test-dpdk-drivers PRIVATE PkgConfig::DPDK ${CMAKE_DL_LIBS})
+    target_link_options(test-dpdk-drivers PRIVATE LINKER:--as-needed)
+    set_target_properties(test-dpdk-drivers PROPERTIES ENABLE_EXPORTS ON)
+    add_dependencies(test-dpdk-drivers net-dpdk)
+    weft_test(dpdk-drivers dpdk-drivers WEFT_TRANSPORTS=dpdk,tcp)
+  endif()
+
   add_executable(test-switch switch.c)
   target_link_libraries(test-switch PRIVATE PkgConfig::DPDK)
   target_link_options(test-switch PRIVATE LINKER:--as-needed)

@@ -1,0 +1,26 @@
+/*
+ * A stand-in for the driver of two NICs that are joined by a cable. It takes over two of DPDK's
+ * null ports, and holds them to the rules of real drivers, which the tests choose. The files named
+ * are under drivers/net in DPDK 26.07, unless another release is given.
+ */
+#ifndef WEFT_TESTS_DRIVER_H
+#define WEFT_TESTS_DRIVER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define DRIVER_EAL "--no-huge -m 256 --no-pci --vdev=net_null0 --vdev=net_null1"
+
+struct driver {
+	/* Set these before the plugin starts. Zero is no limit. */
+	uint16_t least_ring, most_ring; /* as it reports them, like ena/ena_ethdev.c */
+	uint16_t hidden_ring; /* it cuts a ring to this unasked, like virtio/virtio_rxtx.c */
+	unsigned sloth;       /* so many polls find nothing for each that is served */
+
+	/* What the driver has seen. */
+	_Atomic unsigned missed; /* frames that found the receive ring full */
+};
+
+extern struct driver drivers[2];
+
+#endif
