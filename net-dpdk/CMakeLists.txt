@@ -3,7 +3,7 @@ add_library(weft-flow STATIC acks.c flow.c frame.c inflow.c outflow.c share.c wi
 target_link_libraries(weft-flow PUBLIC weft-base)
 
 if(WEFT_HAVE_DPDK)
-  weft_module(net-dpdk eal.c lane.c link.c memif.c port.c survey.c)
+  weft_module(net-dpdk eal.c lane.c link.c memif.c port.c prepare.c survey.c)
   target_link_libraries(net-dpdk PRIVATE weft-flow PkgConfig::DPDK)
   target_link_options(net-dpdk PRIVATE LINKER:--as-needed)
 endif()

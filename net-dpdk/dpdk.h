@@ -49,7 +49,7 @@ struct weft_dpdk_port {
 	struct weft_station own;
 	struct weft_route route;
 	uint64_t identity;         /* tells it from another with the same address */
-	bool offloaded;            /* it makes checksums */
+	bool offloaded;            /* it makes checksums. Cleared, under the lock, if it refuses */
 	uint16_t rx_ring, tx_ring; /* descriptors, as the driver adjusted them */
 	uint16_t window;           /* packets that its senders may have in flight together */
 	struct rte_mempool *pool;
@@ -58,8 +58,9 @@ struct weft_dpdk_port {
 	_Alignas(64) struct weft_lock lock;
 	_Atomic bool attended; /* a lane has been polled since its own thread last looked */
 	_Atomic bool live;     /* it has a link. Without one its driver is left alone */
-	bool warned_of_twin;
+	bool warned_of_twin, warned_of_refusal;
 	struct weft_frames blank, out, looped;
+	unsigned prepared; /* so many at the head of `out` have been through the driver's check */
 	TAILQ_HEAD(, weft_dpdk_lane) ready; /* may have a frame to send */
 	LIST_HEAD(, weft_dpdk_lane) armed;  /* may have a timer */
 	uint64_t due;                       /* none is earlier */
@@ -99,6 +100,10 @@ void weft_port_push(struct weft_dpdk_lane *lane);
 void weft_port_try(struct weft_dpdk_lane *lane, uint32_t mtu);
 bool weft_port_add(struct weft_dpdk_lane *lane);
 void weft_port_remove(struct weft_dpdk_lane *lane);
+
+/* prepare.c. It needs the lock, and a link. */
+/* Leave in `out` only frames that the driver has prepared, each of them once. */
+void weft_port_prepare(struct weft_dpdk_port *port);
 
 /* link.c */
 /* Have the ports' own thread look after this one, from now on. */

@@ -44,11 +44,14 @@ static void flush(struct weft_dpdk_port *port)
 
 	if (!out->count)
 		return;
-	if (port->live)
+	if (port->live) {
+		weft_port_prepare(port);
 		sent = rte_eth_tx_burst(port->id, 0, out->at, (uint16_t)out->count);
-	else
+	} else {
 		rte_pktmbuf_free_bulk(out->at, out->count);
+	}
 	out->count -= sent;
+	port->prepared = out->count;
 	if (sent && out->count)
 		memmove((void *)out->at, (void *)(out->at + sent), out->count * sizeof(void *));
 }

@@ -4,12 +4,15 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <rte_ethdev.h>
+#include <rte_net.h>
 
 #include "base/util.h"
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 #define MOST_RING 8192
 #define MOST_MTU 9702
+#define TAGGED_FRAMING 26
+#define SUMS (RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK)
 
 struct driver drivers[2];
 
@@ -19,8 +22,9 @@ static struct nic {
 	struct nic *other;
 	void *queues[1]; /* what its burst functions are given */
 	struct rte_mempool *pool;
-	uint16_t rx_size, tx_size;
+	uint16_t mtu, rx_size, tx_size;
 	unsigned filled, taken, sent, polls;
+	struct rte_mbuf *_Atomic watched; /* a refused frame, to which it holds a reference */
 	struct rte_mbuf *rx_ring[MOST_RING], *tx_ring[MOST_RING];
 } nics[2] = {
 	{ .driver = &drivers[0], .other = &nics[1], .queues = { &nics[0] } },
@@ -54,24 +58,86 @@ static void arrive(struct nic *nic, const struct rte_mbuf *frame)
 {
 	struct rte_mbuf *slot;
 
+	if (frame->data_len > nic->mtu + TAGGED_FRAMING)
+		return;
 	if (nic->filled - nic->taken == nic->rx_size) {
 		nic->driver->missed++;
 		return;
 	}
 	slot = nic->rx_ring[nic->filled++ % nic->rx_size];
+	nic->driver->received += frame->data_len;
 	slot->pkt_len = slot->data_len = frame->data_len;
 	memcpy(rte_pktmbuf_mtod(slot, void *), rte_pktmbuf_mtod(frame, void *), slot->data_len);
+}
+
+static void note_refusal(struct nic *nic, struct rte_mbuf *frame)
+{
+	nic->driver->refused++;
+	if (!frame->ol_flags && !nic->watched) {
+		rte_mbuf_refcnt_update(frame, 1);
+		nic->watched = frame;
+	}
+}
+
+bool driver_refusal_was_freed(void)
+{
+	return nics[0].watched && rte_mbuf_refcnt_read(nics[0].watched) == 1;
+}
+
+/*
+ * A frame that is too long for the port is refused as by iavf_prep_pkts() in iavf/iavf_rxtx.c of
+ * DPDK 22.11. The field that counts a frame's preparations is where ena leaves a mark of its own.
+ */
+static uint16_t prepare(void *queue, struct rte_mbuf **frames, uint16_t count)
+{
+	struct nic *nic = queue;
+
+	for (uint16_t i = 0; i < count; i++) {
+		int err;
+
+		if (frames[i]->data_len > nic->mtu + TAGGED_FRAMING)
+			err = -EINVAL;
+		else if (frames[i]->ol_flags & SUMS && nic->driver->refuses_sums)
+			err = -ENOTSUP;
+		else
+			err = rte_net_intel_cksum_prepare(frames[i]);
+		if (err) {
+			note_refusal(nic, frames[i]);
+			rte_errno = -err;
+			return i;
+		}
+		frames[i]->packet_type++;
+	}
+	return count;
+}
+
+/* Like Intel's NICs, this adds the datagram to whatever its checksum field holds. */
+static void make_sums(struct rte_mbuf *frame)
+{
+	struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(frame, void *, frame->l2_len);
+	struct rte_udp_hdr *udp = (void *)((char *)ip + frame->l3_len);
+	uint16_t sum = (uint16_t)~rte_raw_cksum(udp, rte_be_to_cpu_16(udp->dgram_len));
+
+	udp->dgram_cksum = sum ? sum : UINT16_MAX;
+	ip->hdr_checksum = rte_ipv4_cksum(ip);
 }
 
 /* A buffer is freed only when its descriptor is used again. */
 static uint16_t transmit(void *queue, struct rte_mbuf **frames, uint16_t count)
 {
 	struct nic *nic = queue;
+	struct driver *driver = nic->driver;
 
+	count = driver->burst ? (uint16_t)WEFT_MIN(count, driver->burst) : count;
 	pthread_mutex_lock(&cable);
 	for (uint16_t i = 0; i < count; i++) {
 		struct rte_mbuf **slot = &nic->tx_ring[nic->sent++ % nic->tx_size];
 
+		driver->ill_prepared += frames[i]->packet_type != 1;
+		if (frames[i]->ol_flags & SUMS && !driver->refuses_sums) {
+			make_sums(frames[i]);
+			driver->summed++;
+		}
 		arrive(nic->other, frames[i]);
 		rte_pktmbuf_free(*slot);
 		*slot = frames[i];
@@ -82,10 +148,14 @@ static uint16_t transmit(void *queue, struct rte_mbuf **frames, uint16_t count)
 
 WEFT_EXPORT int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *dev_info)
 {
+	const struct driver *driver = &drivers[port_id];
 	int err = REAL(rte_eth_dev_info_get)(port_id, dev_info);
 
-	dev_info->max_mtu = MOST_MTU;
-	dev_info->max_rx_pktlen = MOST_MTU + 26;
+	dev_info->max_mtu = driver->most_mtu ? driver->most_mtu : MOST_MTU;
+	dev_info->max_rx_pktlen = dev_info->max_mtu + TAGGED_FRAMING;
+	if (driver->offers_sums)
+		dev_info->tx_offload_capa |=
+			RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
 	return err;
 }
 
@@ -106,7 +176,7 @@ WEFT_EXPORT int rte_eth_dev_adjust_nb_rx_tx_desc(uint16_t port_id, uint16_t *nb_
 WEFT_EXPORT int rte_eth_dev_configure(uint16_t port_id, uint16_t nb_rx_queue, uint16_t nb_tx_queue,
 				      const struct rte_eth_conf *eth_conf)
 {
-	(void)eth_conf;
+	nics[port_id].mtu = eth_conf->rxmode.mtu ? (uint16_t)eth_conf->rxmode.mtu : RTE_ETHER_MTU;
 	return REAL(rte_eth_dev_configure)(port_id, nb_rx_queue, nb_tx_queue,
 					   &(struct rte_eth_conf){ 0 });
 }
@@ -155,6 +225,7 @@ WEFT_EXPORT int rte_eth_dev_start(uint16_t port_id)
 
 	ops->rxq.data = ops->txq.data = nics[port_id].queues;
 	ops->rx_pkt_burst = receive;
+	ops->tx_pkt_prepare = prepare;
 	ops->tx_pkt_burst = transmit;
 	return err;
 }

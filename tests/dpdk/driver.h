@@ -16,11 +16,22 @@ struct driver {
 	uint16_t least_ring, most_ring; /* as it reports them, like ena/ena_ethdev.c */
 	uint16_t hidden_ring; /* it cuts a ring to this unasked, like virtio/virtio_rxtx.c */
 	unsigned sloth;       /* so many polls find nothing for each that is served */
+	uint16_t most_mtu;
+	bool offers_sums;
+	/* It refuses what it offered, like ena/ena_ethdev.c on a NIC that sums only IPv6. */
+	bool refuses_sums;
+	unsigned burst; /* the most frames that it takes at once */
 
 	/* What the driver has seen. */
-	_Atomic unsigned missed; /* frames that found the receive ring full */
+	_Atomic uint64_t received; /* bytes */
+	_Atomic unsigned missed;   /* frames that found the receive ring full */
+	_Atomic unsigned summed, refused;
+	_Atomic unsigned ill_prepared; /* sent without having been prepared just once */
 };
 
 extern struct driver drivers[2];
+
+/* Whether the first port refused a frame that asked for no offload, and that has been freed. */
+bool driver_refusal_was_freed(void);
 
 #endif

@@ -5,8 +5,9 @@
 #include "tests/faults/lan.h"
 
 #define MESSAGE (4 * MIB)
+#define BURST 64 /* frames that a port sends at once */
 
-/* Send from the first port to the second. All of it must go by DPDK. */
+/* Send from the first port to the second. All of it must go by DPDK, and by the cable. */
 static void send_messages(int count)
 {
 	struct lanes lanes;
@@ -23,6 +24,7 @@ static void send_messages(int count)
 	pair_close(&pair);
 	lanes = closed_lanes(true);
 	cr_assert_eq(bytes_by(&lanes, "dpdk/dpdk0"), (size_t)count * MESSAGE);
+	cr_assert_gt(drivers[1].received, (size_t)count * MESSAGE, "it did not cross the cable");
 }
 
 static void check_that_a_slow_receiver_misses_nothing(void)
@@ -58,4 +60,39 @@ Test(rings, of_every_port_count_when_they_share_a_pool)
 	drivers[0].most_ring = 256;
 	drivers[1].least_ring = 8192;
 	send_messages(2);
+}
+
+/* The second port offers no offloads, so it checks every sum itself. */
+Test(preparing, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_time)
+{
+	drivers[0].offers_sums = true;
+	drivers[0].burst = drivers[1].burst = 5;
+	send_messages(2);
+	cr_assert_eq(drivers[0].ill_prepared + drivers[1].ill_prepared, 0);
+	cr_assert_gt(drivers[0].summed, 2 * MESSAGE / 1500);
+}
+
+Test(preparing, that_refuses_the_offload_leaves_checksums_to_the_cpu)
+{
+	drivers[0].offers_sums = drivers[0].refuses_sums = true;
+	send_messages(2);
+	cr_assert_eq(drivers[0].ill_prepared, 0);
+	cr_assert(drivers[0].refused && drivers[0].refused <= BURST);
+	cr_assert_eq(capture_count(WEFT_INFO, "dpdk0: the driver refuses to make checksums"), 1);
+	MUST(!capture_count(WEFT_WARN, ""));
+}
+
+/* The lane tries frames of 9,000 bytes until it settles for less. */
+Test(preparing, that_refuses_a_frame_drops_that_one_alone)
+{
+	setenv("WEFT_DPDK_MTU", "9000", 1);
+	setenv("WEFT_STALL_MS", "300", 1);
+	drivers[0].offers_sums = true;
+	drivers[0].most_mtu = 1500;
+	send_messages(2);
+	cr_assert_eq(drivers[0].ill_prepared, 0);
+	cr_assert_eq(capture_count(WEFT_WARN, "dpdk0: the driver refuses a frame of 9014 bytes"),
+		     1);
+	MUST(driver_refusal_was_freed());
+	cr_assert_gt(drivers[0].summed, 2 * MESSAGE / 1500);
 }
