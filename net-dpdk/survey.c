@@ -14,7 +14,7 @@
 #define KEPT_BYTES (32 * WEFT_MIB) /* of more, for unpacking */
 #define SUMS_IN (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
 #define SUMS_OUT (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
-#define FRAMING (RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN)
+#define MOST_FRAMING 64
 #define PRESUMED_MBPS 10000
 
 /* The plugin and the library may both be in a process, and then share all of this. */
@@ -51,16 +51,27 @@ static void widen(struct rte_mempool *pool, void *arg, struct rte_mempool_memhdr
 }
 
 /*
+ * A frame must fit one buffer, by the driver's reckoning. Beside Ethernet's 18 bytes most allow for
+ * two VLAN tags, and some for a header of their own, which they do not report. Some use only whole
+ * KiB of a buffer, and others only 2 or 4 KiB.
+ */
+static size_t buffer_room(void)
+{
+	size_t frame = (size_t)host.config->dpdk_mtu + MOST_FRAMING;
+
+	return WEFT_ROUND_UP(frame, frame <= 4 * WEFT_KIB ? 2 * WEFT_KIB : WEFT_KIB);
+}
+
+/*
  * The pool is a stack, which keeps few buffers in use, since its callers' threads have no lcore and
  * so no cache. A GPU gathers from one range, so for unpacking all ports share a pool.
  */
 static const char *make_pool(struct weft_dpdk_port *port)
 {
-	size_t room = WEFT_ROUND_UP((size_t)host.config->dpdk_mtu + FRAMING, WEFT_KIB);
+	size_t room = buffer_room();
 	bool shared = host.config->unpack;
 	unsigned count, reserve = 0;
 
-	room = WEFT_MAX(room, RTE_MBUF_DEFAULT_DATAROOM);
 	count = shared ? (unsigned)(KEPT_BYTES / room) : 0;
 	for (int i = 0; i < host.count; i++) {
 		const struct weft_dpdk_port *user = host.ports[i];
@@ -86,6 +97,15 @@ static const char *make_pool(struct weft_dpdk_port *port)
 	return NULL;
 }
 
+/* A driver that states no largest MTU is bound by its largest frame, as DPDK reckons that. */
+static bool admits(const struct rte_eth_dev_info *info, uint32_t mtu)
+{
+	bool stated = info->max_mtu != UINT16_MAX && info->max_mtu < info->max_rx_pktlen;
+
+	return mtu <= info->max_mtu &&
+	       (stated || mtu + RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN <= info->max_rx_pktlen);
+}
+
 /* Some drivers carry larger frames than they admit to, so the lanes' tries have the last word. */
 static const char *configure(struct weft_dpdk_port *port, const struct rte_eth_dev_info *info)
 {
@@ -96,7 +116,7 @@ static const char *configure(struct weft_dpdk_port *port, const struct rte_eth_d
 	port->offloaded = (info->tx_offload_capa & SUMS_OUT) == SUMS_OUT;
 	conf.txmode.offloads = port->offloaded ? SUMS_OUT : 0;
 	conf.rxmode.offloads = info->rx_offload_capa & SUMS_IN;
-	if (mtu > RTE_ETHER_MTU && mtu <= info->max_mtu && mtu + FRAMING <= info->max_rx_pktlen)
+	if (mtu > RTE_ETHER_MTU && admits(info, mtu))
 		conf.rxmode.mtu = mtu;
 	port->rx_ring = 2 * WEFT_FLOW_MOST_WINDOW;
 	port->tx_ring = WEFT_FLOW_MOST_WINDOW;

@@ -22,7 +22,7 @@ static struct nic {
 	struct nic *other;
 	void *queues[1]; /* what its burst functions are given */
 	struct rte_mempool *pool;
-	uint16_t mtu, rx_size, tx_size;
+	uint16_t mtu, room, rx_size, tx_size;
 	unsigned filled, taken, sent, polls;
 	struct rte_mbuf *_Atomic watched; /* a refused frame, to which it holds a reference */
 	struct rte_mbuf *rx_ring[MOST_RING], *tx_ring[MOST_RING];
@@ -65,8 +65,9 @@ static void arrive(struct nic *nic, const struct rte_mbuf *frame)
 		return;
 	}
 	slot = nic->rx_ring[nic->filled++ % nic->rx_size];
-	nic->driver->received += frame->data_len;
-	slot->pkt_len = slot->data_len = frame->data_len;
+	slot->pkt_len = frame->data_len;
+	slot->data_len = WEFT_MIN(frame->data_len, nic->room); /* the rest would be chained to it */
+	nic->driver->received += slot->data_len;
 	memcpy(rte_pktmbuf_mtod(slot, void *), rte_pktmbuf_mtod(frame, void *), slot->data_len);
 }
 
@@ -152,7 +153,8 @@ WEFT_EXPORT int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *
 	int err = REAL(rte_eth_dev_info_get)(port_id, dev_info);
 
 	dev_info->max_mtu = driver->most_mtu ? driver->most_mtu : MOST_MTU;
-	dev_info->max_rx_pktlen = dev_info->max_mtu + TAGGED_FRAMING;
+	dev_info->max_rx_pktlen =
+		dev_info->max_mtu + (driver->framing ? driver->framing : TAGGED_FRAMING);
 	if (driver->offers_sums)
 		dev_info->tx_offload_capa |=
 			RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
@@ -188,7 +190,11 @@ WEFT_EXPORT int rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, u
 	struct nic *nic = &nics[port_id];
 	const struct driver *driver = nic->driver;
 
-	if (nb_rx_desc != within_limits(driver, nb_rx_desc))
+	nic->room = rte_pktmbuf_data_room_size(mb_pool) - RTE_PKTMBUF_HEADROOM;
+	if (driver->few_buffer_sizes)
+		nic->room = nic->room < 4096 ? 2048 : 4096;
+	if (nb_rx_desc != within_limits(driver, nb_rx_desc) ||
+	    nic->mtu + driver->buffer_framing > nic->room)
 		return -EINVAL;
 	nic->pool = mb_pool;
 	nic->rx_size = driver->hidden_ring ? WEFT_MIN(nb_rx_desc, driver->hidden_ring) : nb_rx_desc;

@@ -17,6 +17,13 @@ struct driver {
 	uint16_t hidden_ring; /* it cuts a ring to this unasked, like virtio/virtio_rxtx.c */
 	unsigned sloth;       /* so many polls find nothing for each that is served */
 	uint16_t most_mtu;
+	/* What it reports that a frame adds to its MTU, if not 26 bytes. gve/gve_ethdev.c has 14.
+	 */
+	uint16_t framing;
+	/* It wants this much in a buffer beside the MTU, like virtio_rx_check_scatter(). */
+	uint16_t buffer_framing;
+	/* It uses 2 or 4 KiB of a buffer, like hns3_rx_buf_len_calc() in hns3/hns3_rxtx.c. */
+	bool few_buffer_sizes;
 	bool offers_sums;
 	/* It refuses what it offered, like ena/ena_ethdev.c on a NIC that sums only IPv6. */
 	bool refuses_sums;

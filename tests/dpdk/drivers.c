@@ -1,4 +1,7 @@
 /* What the drivers of real NICs ask of a port, with driver.h standing in for them. */
+#include <criterion/criterion.h>
+#include <criterion/parameterized.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/dpdk/driver.h"
@@ -95,4 +98,43 @@ Test(preparing, that_refuses_a_frame_drops_that_one_alone)
 		     1);
 	MUST(driver_refusal_was_freed());
 	cr_assert_gt(drivers[0].summed, 2 * MESSAGE / 1500);
+}
+
+/* A lane that had to take a smaller MTU would have warned. */
+static void check_mtu(int mtu)
+{
+	char text[8];
+
+	snprintf(text, sizeof(text), "%d", mtu);
+	setenv("WEFT_DPDK_MTU", text, 1);
+	send_messages(1);
+	cr_assert(!capture_count(WEFT_WARN, ""), "%s", capture_last(WEFT_WARN, ""));
+}
+
+/* These are the limits, and some that leave too little of their last KiB for the driver. */
+ParameterizedTestParameters(buffers, have_room_for_tags_at_any_mtu)
+{
+	static int mtus[] = { 576, 2048 - 18, 4096 - 37, 9216 - 18, 9600 };
+
+	return cr_make_param_array(int, mtus, WEFT_COUNT(mtus));
+}
+
+/* virtio counts an Ethernet header, a tag and up to 20 bytes of its own. */
+ParameterizedTest(const int *mtu, buffers, have_room_for_tags_at_any_mtu)
+{
+	drivers[0].buffer_framing = drivers[1].buffer_framing = 14 + 4 + 20;
+	check_mtu(*mtu);
+}
+
+Test(buffers, suit_a_driver_that_has_few_sizes)
+{
+	drivers[0].few_buffer_sizes = drivers[1].few_buffer_sizes = true;
+	check_mtu(3000);
+}
+
+Test(buffers, take_the_largest_mtu_of_a_driver_that_counts_no_crc)
+{
+	drivers[0].most_mtu = drivers[1].most_mtu = 8896;
+	drivers[0].framing = drivers[1].framing = 14;
+	check_mtu(8896);
 }
