@@ -50,9 +50,10 @@ if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
   set_property(TEST unit APPEND PROPERTY ENVIRONMENT "CRITERION_TEST_PATTERN=@(loop|helping)/*")
 endif()
 
-weft_suite(conformance conformance/endings.c conformance/habits.c conformance/idle.c
-  conformance/habits_data.c conformance/memory.c
-  conformance/messages.c conformance/racing.c conformance/setup.c conformance/strangers.c)
+weft_suite(conformance conformance/endings.c conformance/habits.c conformance/habits_data.c
+  conformance/idle.c conformance/lanes.c conformance/memory.c conformance/messages.c
+  conformance/racing.c conformance/setup.c conformance/strangers.c support/lane_contract.c)
+target_link_libraries(test-conformance PRIVATE weft-net)
 if(NOT WEFT_SANITIZE)
   target_sources(test-conformance PRIVATE conformance/economy.c)
   set_target_properties(test-conformance PROPERTIES ENABLE_EXPORTS ON)
@@ -94,7 +95,7 @@ endif()
 
 # It has one thread, so TSan has nothing to find.
 add_executable(test-schedules schedules/kernel.c schedules/lanes.c schedules/schedules.c
-  support/capture.c ${WEFT_NET_LOGIC})
+  support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_link_options(test-schedules PRIVATE
   LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_greeting_send)
@@ -108,8 +109,8 @@ target_link_libraries(bench-stalls PRIVATE test-support)
 if(TARGET net-ib)
   add_subdirectory(sim)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
-  weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/gpu.c
-    rdma/habits.c rdma/warnings.c)
+  weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/flush.c
+    rdma/gpu.c rdma/gpu_memory.c rdma/habits.c rdma/regions.c rdma/staging.c rdma/warnings.c)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})

@@ -466,13 +466,15 @@ static int put(struct weft_lane *lane, const struct weft_piece *piece)
 {
 	struct end *end = end_of(lane);
 	const struct weft_path *path = lane->user;
-	bool again = weft_replay_pending(path->conn);
+	bool again = path && weft_replay_pending(path->conn);
 
 	CHECK(!end->fenced && (!piece->label.ticket || piece->label.offset % LINE == 0));
 	CHECK(!piece->len || (end->wire->places ? piece->lkey == key_of(lane->rail)
 						: (uintptr_t)piece->data - (uintptr_t)world.gpu >=
 							  world.gpu_bytes));
 	queue(end, PIECE)->piece = *piece;
+	if (!path) /* the test of the contract has no connection */
+		return 0;
 	world.seen[SENT_AGAIN] += again;
 	world.seen[SPARE_USED] += weft_path_number(path) == WEFT_SPARE;
 	world.seen[DROPPED_TO_TCP] += path->conn->rdma && !end->wire->places;

@@ -13,6 +13,7 @@
 #include "net/conn.h"
 #include "tests/schedules/world.h"
 #include "tests/support/capture.h"
+#include "tests/support/lane_contract.h"
 
 #define WINDOW 6
 #define MESSAGES 24
@@ -404,4 +405,35 @@ Test(schedules, over_tcp)
 {
 	run_schedules(false, ~(1u << LATE_WRITE | 1u << FENCE_BY_RDMA | 1u << SPARE_USED |
 			       1u << DROPPED_TO_TCP));
+}
+
+static void move_wires(void)
+{
+	step_wires();
+	world.now += 20 * WEFT_USEC;
+}
+
+Test(fakes, keep_the_contract_of_real_lanes)
+{
+	struct weft_loop *hosts = world.hosts;
+
+	world.config.stall_ms = 40;
+	for (world.seed = 1; world.seed <= 100; world.seed++) {
+		bool rdma = world.seed % 2;
+		struct lane_rig rig = { .fds = { -1, -1 }, .wait = move_wires };
+
+		world.random = world.seed;
+		for (int host = 0; host < 2; host++) {
+			lay_out_host(host, rdma, 0);
+			rig.rails[host] = hosts[host].device.rails[0];
+		}
+		if (!rdma) {
+			rig.fds[0] = socket_pair(hosts[0].nets, hosts[1].nets);
+			rig.fds[1] = rig.fds[0] + 1;
+		}
+		check_lane_contract(&rig);
+		CHECK(!world.pins && !world.lanes);
+	}
+	while (step_wires())
+		;
 }
