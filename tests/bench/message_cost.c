@@ -9,8 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/bench/nccl_table.h"
-#include "tests/sim/sim.h"
+#include "tests/bench/simulated.h"
 #include "tests/support/pattern.h"
 
 #define MUST(call) must(!(call), #call)
@@ -71,16 +70,16 @@ __attribute__((noinline)) int move_message(size_t len)
 
 int main(int argc, char **argv)
 {
-	bool infiniband = getenv("SIM_INFINIBAND");
-	struct sim_device *a = sim_add_device("a", infiniband, 1),
-			  *b = sim_add_device("b", infiniband, 1);
+	struct sim_device *devices[2], *a, *b;
 	size_t len, count;
 
 	must(argc == 4, "usage: message-cost weft|LIBNCCL BYTES COUNT");
 	len = strtoul(argv[2], NULL, 10);
 	count = strtoul(argv[3], NULL, 10);
 	MUST(len > SLOT_BYTES);
-	net = strcmp(argv[1], "weft") != 0 ? nccl_table(argv[1], "ncclNetIb") : &ncclNetPlugin_v11;
+	net = simulated_table(argv[1], devices);
+	a = devices[0];
+	b = devices[1];
 	connect_ends();
 	MUST(exchange(len));
 	a->counts = b->counts = (struct sim_counts){ 0 };

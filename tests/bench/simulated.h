@@ -1,0 +1,14 @@
+/* Either table on two simulated adapters, for the benchmarks that set Weft beside NCCL. */
+#ifndef WEFT_TESTS_BENCH_SIMULATED_H
+#define WEFT_TESTS_BENCH_SIMULATED_H
+
+#include "plugin-api/nccl_net.h"
+#include "tests/sim/sim.h"
+
+/*
+ * Add devices 0 and 1, which are RoCE or with SIM_INFINIBAND=1 InfiniBand. Returns Weft's table for
+ * "weft", or else the IB table of the NCCL library at that path, not yet initialised.
+ */
+const struct nccl_net_v11 *simulated_table(const char *plugin, struct sim_device *devices[2]);
+
+#endif
