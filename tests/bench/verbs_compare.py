@@ -2,9 +2,11 @@
 """Weft beside NCCL's IB transport.
 
   verbs_compare.py cost  BUILD LIBNCCL     on the simulated adapter; needs valgrind
+  verbs_compare.py scale BUILD LIBNCCL     1,000 connections on it; needs `unshare`
   verbs_compare.py guest BUILD LIBNCCL     on Soft-RoCE; run it through tests/guest/boot
 
-Every program run here checks its data, and fails if it is wrong.
+Every program run here checks its data, and fails if it is wrong. `scale` is on RoCE, or on
+InfiniBand with SIM_INFINIBAND=1.
 """
 
 from __future__ import annotations
@@ -16,10 +18,22 @@ import subprocess
 import sys
 import tempfile
 from statistics import median
+from typing import Any
 
 MESSAGES = 4096
 ROUNDS = 11
 ADAPTER = ["simulate_post_send", "simulate_post_recv", "simulate_poll_cq"]
+CONNECTIONS = 1000
+HOLDINGS = {
+    "pinned_bytes": "Pinned bytes, less the buffers",
+    "queue_pairs": "Queue pairs",
+    "completion_queues": "Completion queues",
+    "regions": "Memory regions",
+    "control_calls": "Verbs control calls",
+    "descriptors": "Open descriptors",
+    "flush_reads": "Reads that flushed",
+}
+TIMES = {"setup_ms": "Set-up, ms", "first_messages_ms": "Set-up and a message on each, ms"}
 
 
 def environment(**settings: str) -> dict[str, str]:
@@ -60,6 +74,42 @@ def compare_cost(build: str, libnccl: str) -> None:
         print(f"| {title} |", " | ".join(cells), "|")
 
 
+def connect_many(build: str, plugin: str, memory: str) -> dict[str, Any]:
+    """One run, in a network namespace of its own, where no earlier run's ports are still taken."""
+    apart = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
+    program = [f"{build}/bin/connection-cost", plugin, memory, str(CONNECTIONS)]
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as fabric:  # so that no disk is timed
+        env = environment(LD_LIBRARY_PATH=f"{build}/sim", SIM_ROOT=fabric)
+        output = subprocess.check_output([*apart, "sh", *program], env=env, timeout=300)
+    report: dict[str, Any] = json.loads(output)
+    if report["by_adapter"] != CONNECTIONS:
+        sys.exit(f"only {report['by_adapter']} of {report['table']}'s messages went by RDMA")
+    return report
+
+
+def scale_row(title: str, pairs: list[tuple[float, float]], with_range: bool) -> str:
+    ours, theirs = (median(column) for column in zip(*pairs))
+    ratios = [a / b for a, b in pairs if b]
+    ratio = f"{median(ratios):.2f}x" if ratios else ""
+    if with_range:
+        ratio += f" ({min(ratios):.2f} to {max(ratios):.2f})"
+    return f"| {title} | {ours:,.0f} | {theirs:,.0f} | {ratio} |"
+
+
+def compare_scale(build: str, libnccl: str) -> None:
+    print(f"Both ends of {CONNECTIONS:,} connections in one process, on the simulated adapter.")
+    print(
+        f"Medians of {ROUNDS} interleaved pairs of runs. The adapter's calls take next to no time."
+    )
+    for memory, title in (("host", "Host buffers"), ("dmabuf", "dma-buf buffers")):
+        runs = [[connect_many(build, p, memory) for p in ("weft", libnccl)] for _ in range(ROUNDS)]
+        print(f"\n| {title} | Weft | NCCL | Weft / NCCL |\n|---" + "|---:" * 3 + "|")
+        for key, name in (HOLDINGS | TIMES).items():
+            print(scale_row(name, [(a[key], b[key]) for a, b in runs], key in TIMES))
+        carried = " | ".join(f"{run['by_adapter']:,}" for run in runs[-1])
+        print(f"| Connections whose checked message went by RDMA | {carried} | |")
+
+
 def mbit_per_s(program: list[str], ends: str, seconds: float, **settings: str) -> float:
     near, far = ends.split()
     options = ["--json", "-t", "send", "-s", "512K", "-T", str(seconds), "-d", near, "-D", far]
@@ -87,6 +137,7 @@ def compare_in_guest(build: str, libnccl: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 4 or sys.argv[1] not in ("cost", "guest"):
+    modes = {"cost": compare_cost, "scale": compare_scale, "guest": compare_in_guest}
+    if len(sys.argv) != 4 or sys.argv[1] not in modes:
         sys.exit(__doc__)
-    (compare_cost if sys.argv[1] == "cost" else compare_in_guest)(*sys.argv[2:])
+    modes[sys.argv[1]](*sys.argv[2:])
