@@ -202,6 +202,24 @@ void weft_task_watch(struct weft_task *task, int fd, uint32_t events)
 	task->events = events;
 }
 
+/* Short polls gather at the front of the list and long timeouts at its back. */
+static struct weft_task *last_due_by(struct task_list *timers, uint64_t due)
+{
+	struct weft_task *first = TAILQ_FIRST(timers), *last = TAILQ_LAST(timers, task_list), *task;
+
+	if (!last || last->due <= due)
+		return last;
+	if (due < first->due || due - first->due < last->due - due) {
+		for (task = first; task->due <= due;)
+			task = TAILQ_NEXT(task, timer_link);
+		return TAILQ_PREV(task, task_list, timer_link);
+	}
+	TAILQ_FOREACH_REVERSE(task, timers, task_list, timer_link)
+		if (task->due <= due)
+			break;
+	return task;
+}
+
 void weft_task_wake_at(struct weft_task *task, uint64_t due)
 {
 	struct task_list *timers = &task->loop->timers;
@@ -212,9 +230,7 @@ void weft_task_wake_at(struct weft_task *task, uint64_t due)
 	task->due = due;
 	if (!due)
 		return;
-	TAILQ_FOREACH_REVERSE(before, timers, task_list, timer_link)
-		if (before->due <= due)
-			break;
+	before = last_due_by(timers, due);
 	if (before)
 		TAILQ_INSERT_AFTER(timers, before, task, timer_link);
 	else

@@ -1,5 +1,6 @@
 add_library(weft-ib OBJECT
-  alerts.c connect.c errors.c gid.c lane.c memory.c optional.c pairs.c probe.c qp.c survey.c sysfs.c)
+  alerts.c connect.c errors.c gid.c helpers.c lane.c memory.c optional.c pairs.c probe.c qp.c
+  survey.c sysfs.c)
 target_link_libraries(weft-ib PUBLIC weft-gdr PkgConfig::VERBS)
 
 weft_module(net-ib)

@@ -117,14 +117,13 @@ static int connect_directly(struct weft_ib_lane *ib)
 	return err;
 }
 
-static void *help(void *arg)
+static void help(struct weft_ib_job *job)
 {
-	struct weft_ib_lane *ib = arg;
+	struct weft_ib_lane *ib = WEFT_OWNER(job, struct weft_ib_lane, job);
 
 	connect_directly(ib);
 	if (atomic_exchange(&ib->helper, WEFT_IB_HELPER_DONE) == WEFT_IB_ABANDONED)
 		weft_ib_close(&ib->lane);
-	return NULL;
 }
 
 /*
@@ -136,7 +135,8 @@ static int connect_aside(struct weft_ib_lane *ib)
 	int err;
 
 	atomic_store(&ib->helper, WEFT_IB_HELPER_RUNS);
-	err = weft_thread_start("weft-connect", help, ib);
+	ib->job.run = help;
+	err = weft_ib_run_aside(&ib->job);
 	if (!err)
 		return -EAGAIN;
 	atomic_store(&ib->helper, WEFT_IB_NO_HELPER);

@@ -116,6 +116,11 @@ struct weft_ib_mailbox {
 	uint32_t lengths[2 * WEFT_IB_RECVS];
 };
 
+struct weft_ib_job {
+	void (*run)(struct weft_ib_job *job); /* it may free the job */
+	STAILQ_ENTRY(weft_ib_job) link;
+};
+
 struct weft_ib_lane {
 	struct weft_lane lane;
 	struct weft_ib_rail *rail;
@@ -152,6 +157,7 @@ struct weft_ib_lane {
 		WEFT_IB_HELPER_DONE,
 		WEFT_IB_ABANDONED
 	} helper;
+	struct weft_ib_job job;
 	struct weft_ib_gid own_gid, peer_gid; /* once they are chosen */
 	bool uses_gid;                        /* it is counted in its rail's used_gids */
 	struct weft_ib_endpoint own, peer;
@@ -251,6 +257,9 @@ int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer);
 /* Bring the queue pair to RTR and then RTS, adding our own timers to the attributes. */
 int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask,
 		  struct ibv_qp_attr *rts, int rts_mask);
+
+/* helpers.c: run the job on another thread, at once. Returns 0 or a positive errno. */
+int weft_ib_run_aside(struct weft_ib_job *job);
 
 /* cm.c is only in the module net-ib-cm; in net-ib these are NULL. The first may say -EAGAIN. */
 __attribute__((weak)) int weft_ib_cm_connect(struct weft_ib_lane *ib);

@@ -1,0 +1,57 @@
+/*
+ * Threads for calls of verbs that may block. A call never waits for another: it takes an idle
+ * thread or gets a new one. A thread stays for a moment after its call, since connections come in
+ * bursts.
+ */
+#include <time.h>
+
+#include "net-ib/ib.h"
+
+#define LINGER_SECONDS 1
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
+static STAILQ_HEAD(, weft_ib_job) jobs = STAILQ_HEAD_INITIALIZER(jobs);
+static unsigned idle_threads; /* less one for each job in the queue */
+
+static struct weft_ib_job *await_job(void)
+{
+	struct timespec deadline;
+	struct weft_ib_job *job;
+
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += LINGER_SECONDS;
+	pthread_mutex_lock(&lock);
+	idle_threads++;
+	while (STAILQ_EMPTY(&jobs) && !pthread_cond_timedwait(&has_work, &lock, &deadline))
+		;
+	job = STAILQ_FIRST(&jobs);
+	if (job)
+		STAILQ_REMOVE_HEAD(&jobs, link);
+	else
+		idle_threads--;
+	pthread_mutex_unlock(&lock);
+	return job;
+}
+
+static void *work(void *first)
+{
+	for (struct weft_ib_job *job = first; job; job = await_job())
+		job->run(job);
+	return NULL;
+}
+
+int weft_ib_run_aside(struct weft_ib_job *job)
+{
+	bool queued;
+
+	pthread_mutex_lock(&lock);
+	queued = idle_threads;
+	if (queued) {
+		idle_threads--;
+		STAILQ_INSERT_TAIL(&jobs, job, link);
+	}
+	pthread_mutex_unlock(&lock);
+	return queued ? pthread_cond_signal(&has_work)
+		      : weft_thread_start("weft-connect", work, job);
+}
