@@ -114,6 +114,10 @@ class Host(Doctor):
         self.doctor(prefix=["prlimit", "--nofile=256"], WEFT_TCP_THREADS="3")
         self.says("warning", "descriptors", "256 .* 64 connections", "ulimit -n")
 
+    def test_only_the_hard_limit_on_descriptors_counts(self):
+        self.doctor(prefix=["prlimit", "--nofile=256:1000"])
+        self.says("warning", "descriptors", "may have 1000 descriptors", "ulimit -n")
+
     def test_dev_shm_matters_only_under_nccl(self):
         small = self.mounting("-o size=64m none /dev/shm")
         self.doctor(prefix=small, **PLUGIN)

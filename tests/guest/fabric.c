@@ -134,6 +134,19 @@ Test(addresses, ipv6_serves_when_one_end_has_no_ipv4_and_link_local_is_blocked,
 	check_connects_by("fd77::1 to fd77::2, RoCE v2");
 }
 
+/* Nothing but a try tells these two apart. The filter stands for a switch that drops the first. */
+Test(addresses, a_ports_second_address_is_tried_when_its_first_is_of_no_use,
+     .fini = restore_addresses)
+{
+	MUST(!system("ip -4 address flush dev a0 && ip address add 10.77.0.9/24 dev a0 && "
+		     "ip address add 10.77.0.1/24 dev a0 && tc qdisc add dev a0 clsact && "
+		     "tc filter add dev a0 egress protocol ip flower ip_proto udp src_ip "
+		     "10.77.0.9 action drop"));
+	usleep(300000);
+	check_connects_by("10.77.0.1 to 10.77.0.2, RoCE v2");
+	cr_assert(capture_count(WEFT_INFO, "nothing gets from GID 10.77.0.9"));
+}
+
 Test(addresses, a_changing_table_is_followed, .fini = restore_addresses)
 {
 	check_connects_by("10.77.0.1 to 10.77.0.2");

@@ -35,7 +35,8 @@ Test(devices, nccl_ib_hca_chooses_ports)
 Test(devices, a_forced_gid_that_is_empty_is_explained)
 {
 	check_only_device("NCCL_IB_GID_INDEX", "9", "lo");
-	cr_assert_eq(capture_count(WEFT_WARN, "none of its GIDs fits NCCL_IB_GID_INDEX"), 4);
+	cr_assert_eq(capture_count(WEFT_WARN, "passed over, because none of its GIDs fits"), 4);
+	cr_assert(strstr(capture_last(WEFT_WARN, "uses none"), "fits NCCL_IB_GID_INDEX"));
 }
 
 Test(wire, the_data_crosses_the_port_and_not_loopback)
