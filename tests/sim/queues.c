@@ -214,9 +214,10 @@ static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr,
 	     "a read has no resources");
 	held = !read && device_of(peer)->holds_relaxed_writes &&
 	       hold_write(&sim_fabric()->mrs[wr->rkey % SIM_MRS], remote + at, local + at, len);
-	if (!held && (read ? process_vm_readv
-			   : process_vm_writev)(peer->pid, &(struct iovec){ local + at, len }, 1,
-						&(struct iovec){ remote + at, len }, 1, 0) != len) {
+	if (!held && (device_of(qp)->in_order ||
+		      (read ? process_vm_readv : process_vm_writev)(
+			      peer->pid, &(struct iovec){ local + at, len }, 1,
+			      &(struct iovec){ remote + at, len }, 1, 0) != len)) {
 		if (!sim_gpu_move || peer->pid != getpid())
 			return IBV_WC_RETRY_EXC_ERR; /* the process has died */
 		sim_gpu_move((read ? local : remote) + at, (read ? remote : local) + at, len);

@@ -78,6 +78,8 @@ struct sim_device {
 	bool holds_relaxed_writes;
 	/* Writes land in the background, bit by bit, back to front, and overtaking one another. */
 	bool scatter;
+	/* sim_gpu_move moves all its bytes, since the kernel's copy is in no order. */
+	bool in_order;
 	int arp_timeouts;             /* so many moves to RTR time out */
 	enum ibv_wc_status fail_next; /* the next work request ends so */
 	int post_result;              /* unless 0, the next send is refused with this */
