@@ -134,6 +134,10 @@ if(TARGET net-ib)
     TEST_RECV_DEVICE=sim2 TEST_MESSAGES=400)
 endif()
 
+if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE)
+  add_subdirectory(releases)
+endif()
+
 add_subdirectory(dpdk)
 add_subdirectory(plugins)
 add_subdirectory(soak)
