@@ -1,0 +1,264 @@
+"""What a job does in each case, and what its counts must then be."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass
+
+from job import Counts, Job, JobError
+from release import Release
+
+MIB = 1 << 20
+LARGE = 6 * MIB + 3
+SIZES = (1, 4099, 256 << 10, LARGE)
+COLLECTIVES = ("all-reduce", "all-gather")
+OPERATIONS = (*COLLECTIVES, "all-to-all", "send")
+# The bytes that cross the network for each byte of data, which show the protocol that NCCL used.
+INFLATION = {"LL": 2, "LL128": 128 / 120, "Simple": 1}
+PADDING = 1.03  # at most, in a large operation
+RECOVERY_SECONDS = 20
+NEWS_OF_A_LOST_PORT = "went down|is down|retry counter exceeded|at the peer, it was lost|recovered;"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    ports: int  # of each rank's card
+    gpu: str = "none"  # how the ports reach GPU memory
+    loses_port: bool = False
+
+    def sends_under_ll(self, protocol: str) -> bool:
+        """Sends ignore NCCL_PROTO, but small ones can be put under LL.
+
+        That also moves every LL buffer to the host, so the cases with GPU buffers do without.
+        """
+        return protocol == "LL" and self.gpu == "none"
+
+    def settings(self, protocol: str) -> dict[str, str]:
+        settings = {"NCCL_PROTO": protocol, "WEFT_TRANSPORTS": "ib,tcp" if self.ports else "tcp"}
+        if self.sends_under_ll(protocol):
+            settings["NCCL_ALLOC_P2P_NET_LL_BUFFERS"] = "1"
+        if self.gpu != "none":  # NCCL flushes unasked only on GPUs before Hopper.
+            settings.update(NCCL_NET_GDR_LEVEL="SYS", NCCL_NET_GDR_READ="1")
+            settings.update(NCCL_NET_FORCE_FLUSH="1")
+        return settings
+
+
+CASES = (
+    Case("tcp", 0),
+    Case("verbs", 1),
+    Case("gpu-peermem", 1, "peermem"),
+    Case("gpu-dmabuf", 1, "dmabuf"),
+    Case("fused", 2),
+    Case("fused-port-lost", 2, "peermem", loses_port=True),
+    Case("only-port-lost", 1, "peermem", loses_port=True),
+)
+
+
+class Trial:
+    """One case under one protocol. Wrong counts are gathered in `faults`, and do not stop it."""
+
+    def __init__(self, job: Job, release: Release, case: Case, protocol: str) -> None:
+        self.job, self.release, self.case, self.protocol = job, release, case, protocol
+        self.ranks = job.site.ranks
+        self.faults: list[str] = []
+        self.remarks: list[str] = []
+        self.received = 0
+        self.impaired = False  # A port is down, or not yet back in use.
+
+    def require(self, holds: object, fault: str) -> None:
+        if not holds:
+            self.faults.append(fault)
+
+    def step(self, step: str) -> Counts:
+        self.counts = self.job.step(step)
+        return self.counts
+
+    def least_bytes(self, operation: str, size: int) -> int:
+        """That all ranks together must receive."""
+        ranks = self.ranks
+        blocks = {"all-reduce": 2 * (ranks - 1), "send": ranks}.get(operation, ranks * (ranks - 1))
+        small_ll = self.case.sends_under_ll(self.protocol) and size <= 8192
+        inflation = INFLATION[self.protocol] if operation in COLLECTIVES or small_ll else 1
+        return int(blocks * size * inflation)
+
+    def operate(self, operation: str, size: int) -> None:
+        """The program checks the result, and this checks the way that it took."""
+        before, least = self.counts, self.least_bytes(operation, size)
+        step = f"{operation} {size}"
+        after = self.step(step)
+        # Under LL and LL128 a kernel can finish before the plugin has counted its last message.
+        deadline = time.monotonic() + 0.5
+        while after.received() - before.received() < least and time.monotonic() < deadline:
+            time.sleep(0.01)
+            after = self.step("count")
+        received = after.received() - before.received()
+        self.received += received
+        self.require(received >= least, f"{step}: Weft carried {received} bytes, not {least}")
+        if self.impaired:
+            return
+        transport = "ib/" if self.case.ports else "tcp/"
+        astray = received - (after.received(transport) - before.received(transport))
+        self.require(not astray, f"{step}: {astray} bytes did not take {transport}")
+        if self.case.ports:
+            sent = after.sent() - before.sent()
+            self.require(sent >= least, f"{step}: the ports carried {sent} bytes, not {least}")
+        if size >= LARGE:
+            self.require(received <= least * PADDING, f"{step}: {received} bytes, not {least}")
+            self.check_gpu_bytes(step, before, least)
+
+    def check_gpu_bytes(self, step: str, before: Counts, least: int) -> None:
+        if self.case.gpu == "none":
+            return
+        written = self.counts.gpu_written - before.gpu_written
+        self.require(written >= least, f"{step}: {written} of {least} bytes went into the GPU")
+        if self.protocol != "LL":  # NCCL keeps LL's outgoing buffer on the host.
+            read = self.counts.gpu_read - before.gpu_read
+            self.require(read >= least, f"{step}: {read} of {least} bytes came from the GPU")
+
+    def sweep(self, sizes: tuple[int, ...] = SIZES) -> None:
+        for size in sizes:
+            for operation in OPERATIONS:
+                self.operate(operation, size)
+
+    def idle_ports(self, before: Counts) -> list[str]:
+        """A fault for each port that has not had a fair part of what was carried since."""
+        now, faults = self.counts, []
+        for port in now.ports:
+            share = (now.received() - before.received()) // len(now.ports)
+            sent = now.ports[port] - before.ports[port]
+            received = now.lanes.get(f"ib/{port}", 0) - before.lanes.get(f"ib/{port}", 0)
+            if min(sent, received) <= share // 4:
+                faults.append(f"{port} sent {sent} bytes and received {received}, not {share}")
+        return faults
+
+    def check_gpu_regions(self) -> None:
+        counts = self.counts
+        on_gpu = self.case.gpu != "none"
+        self.require(
+            counts.gpu_regions >= len(counts.ports) if on_gpu else not counts.gpu_regions,
+            f"{counts.gpu_regions} regions of GPU memory are registered",
+        )
+        self.require(
+            counts.dmabufs == (counts.gpu_regions if self.case.gpu == "dmabuf" else 0),
+            f"{counts.dmabufs} of {counts.gpu_regions} GPU regions are dma-bufs",
+        )
+        self.require(bool(counts.flushes) == on_gpu, f"there were {counts.flushes} flushes")
+
+    def try_registered(self) -> None:
+        self.step("register")
+        self.sweep((4099, LARGE))
+        before = self.counts
+        self.operate("send", LARGE)
+        if self.case.gpu != "none" and self.release.sends_in_place:
+            moved = self.counts.in_place - before.in_place
+            self.require(
+                moved >= 2 * self.least_bytes("send", LARGE),
+                f"only {moved} bytes of registered sends and receives were moved in place",
+            )
+        self.step("deregister")
+
+    def try_window(self) -> None:
+        """NCCL may decline to make one, but the buffers must work either way."""
+        self.remarks.append("window" if self.step("window").windows else "window declined")
+        self.sweep((4099, LARGE))
+        self.step("deregister")
+
+    def switch_port_midway(self, direction: str) -> None:
+        before = self.step(f"{direction} {MIB}")
+        self.operate("all-reduce", 16 * MIB)
+        self.require(
+            before.sent() < self.counts.switched_at < self.counts.sent() - MIB,
+            f"the port did not go {direction} in the middle of an operation",
+        )
+
+    def lose_port(self) -> None:
+        port = f"rank{self.ranks - 1}_0"
+        self.impaired = True
+        self.switch_port_midway("down")
+        before = self.counts
+        self.sweep()
+        after = self.counts
+        self.require(after.ports[port] == before.ports[port], f"{port} was used while down")
+        by_tcp = after.received("tcp/") - before.received("tcp/")
+        self.require(
+            bool(by_tcp) == (self.case.ports == 1), f"TCP carried {by_tcp} bytes without {port}"
+        )
+        self.switch_port_midway("up")
+        self.await_recovery()
+        self.impaired = False
+        before = self.counts
+        self.sweep()
+        self.faults += self.idle_ports(before)
+
+    def await_recovery(self) -> None:
+        """Each connection returns to the port in its own time."""
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(0.5)
+            before = self.counts
+            self.sweep((MIB,))
+            by_tcp = self.counts.received("tcp/") - before.received("tcp/")
+            if not by_tcp and not self.idle_ports(before):
+                return
+        raise JobError(f"traffic is not back on the port after {RECOVERY_SECONDS} s")
+
+    def check_warnings(self) -> None:
+        """A lost port is told of, and nothing else is."""
+        warnings = re.findall(r"NCCL WARN NET/Weft: (.*)", self.job.log())
+        if self.case.loses_port:
+            for news in (
+                "dropped to TCP;" if self.case.ports == 1 else "failed over;",
+                "recovered;",
+            ):
+                self.require(any(news in text for text in warnings), f"nothing warned '{news}'")
+            warnings = [text for text in warnings if not re.search(NEWS_OF_A_LOST_PORT, text)]
+        self.faults += [f"Weft warned: {text}" for text in warnings]
+
+    def check_identity(self) -> None:
+        release, log = self.release, self.job.log()
+        self.require(
+            self.counts.versions == [release.code] * self.ranks,
+            f"the ranks ran the versions {self.counts.versions}",
+        )
+        tables = self.job.tables()
+        self.require(
+            tables == {(rank, release.abi) for rank in range(self.ranks)},
+            f"the ranks took the tables {sorted(tables)}, not v{release.abi}",
+        )
+        networks = set(re.findall(r"Using network (\w+)", log))
+        self.require(networks == {"Weft"}, f"NCCL used the networks {networks}")
+        devices = set(re.findall(r"NET/Weft: sending to .* over \w+ (\S+)", log))
+        self.require(
+            devices and all(name.count("rank") == self.case.ports for name in devices),
+            f"the devices were {sorted(devices)}",
+        )
+
+    def close(self) -> None:
+        deadline = time.monotonic() + 5
+        self.step("close")
+        while self.counts.regions and time.monotonic() < deadline:
+            time.sleep(0.05)
+            self.step("count")
+        left = self.counts.regions
+        self.require(not left, f"{left} regions are registered with no communicator left")
+
+    def run(self) -> None:
+        opened = self.step("open")
+        self.sweep()
+        self.faults += self.idle_ports(opened)
+        self.check_gpu_regions()
+        if self.case.loses_port:
+            self.lose_port()
+        if self.release.registers:
+            self.try_registered()
+        if self.release.has_windows:
+            self.try_window()
+        self.close()
+        self.step("open")  # Newer releases have unloaded the plugin, and now load it again.
+        self.sweep((4099, LARGE))
+        self.close()
+        self.job.finish()
+        self.check_identity()
+        self.check_warnings()
