@@ -87,6 +87,7 @@ static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
 						.depth = WEFT_FLOW_PIECES,
 						.min_piece = 64 * WEFT_KIB,
 						.max_piece = WEFT_MIB,
+						.launched = args->first,
 						.delivered = args->first };
 		own->port = port;
 		own->mtu = args->mtu ? WEFT_MIN(args->mtu, mtu) : mtu;
@@ -217,6 +218,7 @@ static int put(struct weft_lane *lane, const struct weft_piece *piece)
 
 	weft_lock_take(&own->port->lock);
 	weft_flow_put(&own->flow, piece);
+	lane->launched++; /* the port's own thread sends whatever the window holds back */
 	weft_port_push(own);
 	weft_lock_give(&own->port->lock);
 	return 0;

@@ -5,9 +5,10 @@
  */
 #include <time.h>
 
+#include "base/clock.h"
 #include "net-ib/ib.h"
 
-#define LINGER_SECONDS 1
+#define LINGER_NS (100 * WEFT_MSEC)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
@@ -16,11 +17,10 @@ static unsigned idle_threads; /* less one for each job in the queue */
 
 static struct weft_ib_job *await_job(void)
 {
-	struct timespec deadline;
+	uint64_t until = weft_clock_read(CLOCK_REALTIME) + LINGER_NS;
+	const struct timespec deadline = { (time_t)(until / WEFT_SEC), (long)(until % WEFT_SEC) };
 	struct weft_ib_job *job;
 
-	clock_gettime(CLOCK_REALTIME, &deadline);
-	deadline.tv_sec += LINGER_SECONDS;
 	pthread_mutex_lock(&lock);
 	idle_threads++;
 	while (STAILQ_EMPTY(&jobs) && !pthread_cond_timedwait(&has_work, &lock, &deadline))
