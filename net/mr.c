@@ -42,6 +42,11 @@ int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, str
 	return 0;
 }
 
+void weft_mr_set_polled(struct weft_mr *mr)
+{
+	mr->polled = true;
+}
+
 /* Needs the lock, and gives it up before the pages are unpinned. */
 static void release_and_unlock(struct weft_mr *mr)
 {

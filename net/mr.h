@@ -36,6 +36,7 @@ struct weft_mr {
 	uint64_t maker;             /* the serial of the connection that it was made on */
 	uintptr_t end;              /* of the range as it was given */
 	_Atomic bool lent;          /* another has used it */
+	bool polled;                /* see weft_mr_set_polled() */
 	bool owns;                  /* it is one of the region's owners */
 	LIST_ENTRY(weft_mr) link;
 };

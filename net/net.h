@@ -120,6 +120,8 @@ void weft_conn_close(struct weft_conn *conn);
  * registration. One that is not deregistered is unpinned with the process's last connection.
  */
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out);
+/* A GPU may read any receive into mr before it is done. Call before the first. */
+void weft_mr_set_polled(struct weft_mr *mr);
 /* Ends each connection that has a request open on mr; nothing touches their buffers again. */
 void weft_mr_deregister(struct weft_mr *mr);
 

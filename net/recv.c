@@ -36,6 +36,11 @@ struct weft_rx *weft_rx_create(struct weft_conn *conn)
 	return rx;
 }
 
+static bool is_polled(const struct slot *slot)
+{
+	return slot->ordered || (slot->mr && slot->mr->polled);
+}
+
 /* The open slot that a ticket from the wire names, or NULL. */
 static struct slot *slot_of(struct weft_rx *rx, uint32_t ticket)
 {
@@ -83,7 +88,7 @@ static int fill_from_window(struct weft_conn *conn, struct slot *slot, uint32_t 
 			weft_conn_fail(conn, -EINVAL, "a message cannot be copied to GPU memory");
 			return -EFAULT;
 		}
-	} else if (slot->ordered) {
+	} else if (is_polled(slot)) {
 		weft_ordered_copy(slot->data, conn->rx->window + home, len);
 	} else if (len) {
 		memcpy(slot->data, conn->rx->window + home, len);
@@ -107,7 +112,7 @@ static int place_eager(struct weft_path *path, const struct weft_label *label, u
 		return weft_conn_oversize(conn, len, slot->room, label->tag);
 	if (weft_unlikely(slot && weft_mr_in_gpu(slot->mr)))
 		slot = rx->claimed = NULL; /* it goes through the window */
-	*spot = slot ? (struct weft_spot){ slot->data, slot->ordered }
+	*spot = slot ? (struct weft_spot){ slot->data, is_polled(slot) }
 		     : (struct weft_spot){ rx->window + label->home, false };
 	return 0;
 }
@@ -135,7 +140,7 @@ int weft_recv_place(struct weft_lane *lane, const struct weft_label *label, uint
 		return -EPROTO;
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)))
 		return weft_stage_place(path, slot, len, spot);
-	*spot = (struct weft_spot){ len ? slot->data + label->offset : NULL, slot->ordered };
+	*spot = (struct weft_spot){ len ? slot->data + label->offset : NULL, is_polled(slot) };
 	if (slot->row && !lane->transport->places &&
 	    (path->bounced = weft_row_place(slot->row, len)))
 		spot->data = path->bounced;

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/queue.h>
 
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
@@ -221,8 +222,32 @@ ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int 
 	return result_of(err);
 }
 
+bool weft_plugin_nccl_marks_receives(void)
+{
+	const char *hint = getenv("NCCL_NET_OPTIONAL_RECV_COMPLETION");
+
+	return !hint || !strcmp(hint, "1");
+}
+
+/*
+ * A read from a socket can store an LL128 flag before its data, so such receives need a second,
+ * ordered copy. NCCL and RCCL register each protocol's buffer by itself. By default the size of
+ * LL128's is not a power of two, and those of the others are, so Simple's data is spared that copy.
+ */
+ncclResult_t weft_plugin_reg_mr_unmarked(void *comm, void *data, size_t len, int type,
+					 void **mhandle)
+{
+	ncclResult_t result = weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
+
+	if (*mhandle && (len & (len - 1) || getenv("NCCL_LL128_BUFFSIZE")))
+		weft_mr_set_polled(*mhandle);
+	return result;
+}
+
 ncclResult_t weft_plugin_reg_mr(void *comm, void *data, size_t len, int type, void **mhandle)
 {
+	if (!weft_plugin_nccl_marks_receives())
+		return weft_plugin_reg_mr_unmarked(comm, data, len, type, mhandle);
 	return weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
 }
 

@@ -32,6 +32,9 @@ nccl_accept_v7 weft_plugin_accept;
 nccl_reg_mr_v8 weft_plugin_reg_mr;
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle);
+/* The same as weft_plugin_reg_mr, for an NCCL that does not mark the receives that its GPU polls.
+ */
+nccl_reg_mr_v8 weft_plugin_reg_mr_unmarked;
 ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle);
 nccl_isend_v10 weft_plugin_isend;
 nccl_irecv_v10 weft_plugin_irecv;
@@ -41,6 +44,9 @@ ncclResult_t weft_plugin_test(void *request, int *done, int *sizes);
 ncclResult_t weft_plugin_irecv_consumed(void *comm, int n, void *request);
 ncclResult_t weft_plugin_close(void *comm);
 ncclResult_t weft_plugin_close_listen(void *comm);
+
+/* Whether NCCL 2.24 or later marks such receives, which one of its variables can turn off. */
+bool weft_plugin_nccl_marks_receives(void);
 
 /* unpack.c */
 /* The kernels of this copy's user can gather any receive that is not marked as polled. */

@@ -26,9 +26,7 @@ static bool is(const char *name, const char *value)
 /* From v9 NCCL marks the receives of LL and LL128, which then get no row. */
 static bool tells_protocols_apart(enum weft_view view)
 {
-	static const char hint[] = "NCCL_NET_OPTIONAL_RECV_COMPLETION";
-
-	return (view == WEFT_PORTS && (!getenv(hint) || is(hint, "1"))) ||
+	return (view == WEFT_PORTS && weft_plugin_nccl_marks_receives()) ||
 	       (is("NCCL_PROTO", "Simple") && !getenv("NCCL_ALLOC_P2P_NET_LL_BUFFERS") &&
 		!getenv("NCCL_NET_SHARED_BUFFERS"));
 }

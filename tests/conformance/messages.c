@@ -233,7 +233,7 @@ static void *poll_lines(void *arg)
 }
 
 /* Under ThreadSanitizer this also shows that every store into a polled buffer is atomic. */
-EACH_VERSION_FROM(9, messages, a_polled_flag_never_shows_before_its_data)
+EACH_VERSION(messages, a_polled_flag_never_shows_before_its_data)
 {
 	struct pair pair;
 

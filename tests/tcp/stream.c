@@ -26,14 +26,15 @@ static size_t move(int from, int to, size_t most)
 	return (size_t)got;
 }
 
-static void relay_open(struct relay *relay, size_t bytes)
+static void relay_open_under(struct relay *relay, int version, size_t bytes)
 {
 	void *listen_comm, *send_comm = NULL, *recv_comm = NULL;
 	char handle[HANDLE_BYTES];
-	struct net *net;
+	static struct net nets[ABI_NEWEST + 1];
+	struct net *net = &nets[version];
 
 	setenv("WEFT_TCP_THREADS", "0", 0);
-	net = newest_net();
+	MUST(net->table || net_init(net, version) == OK);
 	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
 	memcpy(relay->handle, handle, sizeof(handle));
 	relay->far = raw_dial(handle);
@@ -50,6 +51,11 @@ static void relay_open(struct relay *relay, size_t bytes)
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
 	end_init(&relay->pair.tx, net, send_comm, true, bytes);
 	end_init(&relay->pair.rx, net, recv_comm, false, bytes);
+}
+
+static void relay_open(struct relay *relay, size_t bytes)
+{
+	relay_open_under(relay, ABI_NEWEST, bytes);
 }
 
 static bool holds_only_whole_words(const char *data, const char *expected, size_t len)
@@ -108,6 +114,35 @@ Test(stream, is_reassembled_when_cut_once_at_any_byte)
 	for (size_t cut = 1; cut < 300; cut++) {
 		cut_transfer(&relay, 256, cut, SIZE_MAX, false);
 		cut_transfer(&relay, 256, cut, SIZE_MAX, true);
+	}
+	pair_close(&relay.pair);
+}
+
+/* These do not mark the receives that their GPUs poll. The size is that of NCCL's LL128 buffer. */
+Test(stream, fills_an_ll128_buffer_in_order_under_nccl_before_2_24)
+{
+	struct relay relay;
+
+	for (int version = ABI_OLDEST; version <= 8; version++) {
+		relay_open_under(&relay, version, 4915200);
+		cut_transfer(&relay, 256, 1, 1, true);
+		pair_close(&relay.pair);
+	}
+}
+
+Test(stream, and_a_buffer_of_any_size_if_the_user_sizes_ll128s_and_turns_the_marks_off)
+{
+	void *recv;
+	struct relay relay;
+
+	setenv("NCCL_LL128_BUFFSIZE", "1048576", 1);
+	setenv("NCCL_NET_OPTIONAL_RECV_COMPLETION", "0", 1);
+	relay_open(&relay, MIB);
+	recv = start_recv(&relay.pair.rx, 0, MIB, 0);
+	finish(&relay.pair, start_send(&relay.pair.tx, 0, 256, 0, 1), NULL, NULL);
+	UNTIL(is_done(&relay.pair.rx, recv, NULL)) {
+		MUST(holds_only_whole_words(relay.pair.rx.memory, relay.pair.tx.memory, 256));
+		move(relay.near, relay.far, 1);
 	}
 	pair_close(&relay.pair);
 }
