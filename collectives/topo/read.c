@@ -12,6 +12,7 @@
 #define USUAL_PLACE "/var/run/nvidia-topologyd/virtualTopology.xml"
 #define MAX_BYTES (4 * WEFT_MIB)
 #define MAX_ELEMENTS 8192
+#define SWITCH_CLASS "0x0604"
 #define MAX_CHILDREN 256
 #define MAX_ATTRIBUTES 32
 #define MAX_KEY 64
@@ -161,6 +162,16 @@ static void take_attributes(struct weft_xml *xml, struct weft_node *node)
 	}
 }
 
+/* In one of RCCL's own files a switch has the bus id of a NIC, and RCCL takes that. */
+static bool is_other_kind(const struct weft_node *a, const struct weft_node *b)
+{
+	const char *first = weft_node_text(a, "class"), *second = weft_node_text(b, "class");
+
+	return *first && *second &&
+	       !strncmp(first, SWITCH_CLASS, strlen(SWITCH_CLASS)) !=
+		       !strncmp(second, SWITCH_CLASS, strlen(SWITCH_CLASS));
+}
+
 /* The node that a new one only repeats, if any. Within one file, links add up instead. */
 static struct weft_node *find_twin(struct weft_xml *xml, const struct weft_node *node)
 {
@@ -169,6 +180,8 @@ static struct weft_node *find_twin(struct weft_xml *xml, const struct weft_node 
 
 	if (node->tag == WEFT_TAG_PCI)
 		twin = weft_node_find(node->topo, node->host, node->tag, node->id);
+	if (twin && is_other_kind(twin, node))
+		twin = NULL;
 	if (twin && twin->file == node->file && twin->parent != node->parent)
 		weft_xml_fail(xml, "bus id %s is in two places; take one out",
 			      weft_node_text(node, "busid"));

@@ -106,6 +106,14 @@ Test(topo, ways_on_pcie_have_their_span_switches_and_narrowest_rate)
 	cr_expect_null(weft_topo_nic_name(topo, 0));
 }
 
+Test(topo, a_switch_and_a_card_may_share_a_bus_id_as_in_one_of_rccls_files)
+{
+	load(SYSTEM(CPU(0, "",
+			PCI(01, "class='0x060400'",
+			    GPU(10, "") PCI(01, "class='0x020700'", NET("ib", "dev='0'"))))));
+	cr_expect(strstr(ways(0), "LOC PIX"), "%s", ways(0));
+}
+
 Test(topo, nvlinks_reach_directly_through_a_gpu_or_through_switches)
 {
 	// clang-format off
