@@ -57,6 +57,11 @@ class Case(unittest.TestCase):
         self.ip(prefix, "link set lo up")
         return holder.pid, prefix
 
+    def mounting(self, mount):
+        if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+            self.skipTest("making mount namespaces needs root")
+        return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs {mount} && exec "$@"', "-"]
+
     def await_carrier(self, prefix, name):
         """The kernel may take a second to call a new link running."""
         deadline = time.monotonic() + 30

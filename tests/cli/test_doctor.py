@@ -61,11 +61,6 @@ class Doctor(Case):
 
 
 class Host(Doctor):
-    def mounting(self, mount):
-        if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-            self.skipTest("making mount namespaces needs root")
-        return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs {mount} && exec "$@"', "-"]
-
     def test_a_healthy_host_without_rdma_gives_no_alarm(self):
         report = self.doctor(**PLUGIN)
         self.assertEqual((report["format"], report["version"]), ("weft-doctor", 1))

@@ -56,6 +56,16 @@ class Interfaces(Case):
         self.assertEqual(self.why["*"], "NCCL_IB_DISABLE is set")
 
 
+class UnusedAdapters(Case):
+    def test_a_verbs_module_that_does_not_load_is_a_warning_only_beside_an_adapter(self):
+        weft, prefix = self.weft_with_modules(), self.mounting("none /sys/class")
+        for setup, warnings in ("true", 0), ("mkdir -p /sys/class/infiniband/mlx5_0", 1):
+            shell = [*prefix, "sh", "-c", f'{setup} && exec "$@"', "-"]
+            log = self.run_program(*shell, weft, "info", WEFT_TRANSPORTS=None).stderr
+            self.assertEqual(log.count("uses none"), warnings, log)
+        self.assertIn("the verbs module did not load", log)
+
+
 class Usage(Case):
     def test_help_has_an_example_and_mistakes_exit_2(self):
         listed = [

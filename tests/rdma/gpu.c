@@ -1,4 +1,5 @@
 /* GPUDirect: peer memory, dma-bufs, and failover of GPU memory between ports. */
+#include <sys/inotify.h>
 #include <unistd.h>
 
 #include "gdr/gdr.h"
@@ -39,6 +40,22 @@ Test(gpudirect, every_kind_of_peer_memory_is_found)
 		cr_assert_str_eq(vendor ? vendor : "", files[i][1] ? files[i][1] : "", "%s",
 				 files[i][0]);
 	}
+}
+
+/* The kernel makes that file of some 200,000 lines anew each time. */
+Test(gpudirect, kallsyms_is_searched_once_for_all_ports)
+{
+	_Alignas(struct inotify_event) char events[16 * sizeof(struct inotify_event)];
+	int watch = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+	char path[256];
+
+	add_devices(false);
+	sim_write("sys/module/amdgpu/version", "1");
+	sim_write("proc/kallsyms", "0000 T ib_register_peer_memory_client");
+	snprintf(path, sizeof(path), "%s/proc/kallsyms", getenv("SIM_ROOT"));
+	MUST(inotify_add_watch(watch, path, IN_OPEN | IN_CLOSE) >= 0);
+	cr_assert(props_of(newest_net(), "d").ptr_support & GPU_MEMORY);
+	cr_assert_eq(read(watch, events, sizeof(events)), 2 * sizeof(struct inotify_event));
 }
 
 Test(gpudirect, with_peer_memory_a_gpu_pointer_is_registered_as_it_is)
