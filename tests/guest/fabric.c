@@ -144,7 +144,7 @@ Test(addresses, a_ports_second_address_is_tried_when_its_first_is_of_no_use,
 		     "10.77.0.9 action drop"));
 	usleep(300000);
 	check_connects_by("10.77.0.1 to 10.77.0.2, RoCE v2");
-	cr_assert(capture_count(WEFT_INFO, "nothing gets from GID 10.77.0.9"));
+	cr_assert(capture_count(WEFT_INFO, "10.77.0.9 to 10.77.0.2"));
 }
 
 Test(addresses, a_changing_table_is_followed, .fini = restore_addresses)
