@@ -172,12 +172,10 @@ bool weft_gdr_is_amd(const struct weft_stager *stager)
 		      : weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info") != NULL;
 }
 
-int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
+static int run_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
 {
 	int mode = RELAXED_CAPTURE, previous, status;
 
-	if (!stager)
-		return step(arg);
 	pthread_mutex_lock(&stager->lock);
 	status = stager->runtime->enter(stager, &previous);
 	if (!status) {
@@ -188,6 +186,11 @@ int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *ar
 	}
 	pthread_mutex_unlock(&stager->lock);
 	return status;
+}
+
+int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
+{
+	return stager ? run_on_gpu(stager, step, arg) : step(arg);
 }
 
 struct passes {
@@ -211,8 +214,8 @@ static int run_passes(void *arg)
 
 static int copy(struct weft_stager *stager, const struct rows *passes, size_t count)
 {
-	int status = weft_gdr_on_gpu(stager, run_passes,
-				     &(struct passes){ stager, passes, passes + count });
+	int status =
+		run_on_gpu(stager, run_passes, &(struct passes){ stager, passes, passes + count });
 
 	return status ? weft_refuse(EFAULT, "cannot copy from %p to %p for TCP: %s gave error %d",
 				    (const void *)passes->from, (void *)passes->to,

@@ -14,6 +14,6 @@ struct lane_rig {
 };
 
 /* Fails the Criterion test at the first promise that is broken. */
-void check_lane_contract(const struct lane_rig *rig);
+void check_lane_contract(const struct lane_rig *given);
 
 #endif
