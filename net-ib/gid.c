@@ -241,7 +241,18 @@ bool weft_ib_scan_gids(struct weft_ib_rail *rail)
 	return any;
 }
 
-/* The event that tells of a change may still be on its way, so what is remembered is checked. */
+static bool is_at_its_index(const struct weft_ib_rail *rail, const struct weft_ib_gid *gid)
+{
+	union ibv_gid entry;
+
+	return !ibv_query_gid(rail->adapter->context, rail->port, gid->index, &entry) &&
+	       !memcmp(entry.raw, gid->raw, sizeof(gid->raw));
+}
+
+/*
+ * The event that tells of a change may still be on its way, so the addresses that are remembered
+ * are checked. Their versions are left to that event, since sysfs is slow and each lane asks.
+ */
 bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_GIDS])
 {
 	bool good;
@@ -249,7 +260,7 @@ bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEF
 	pthread_mutex_lock(&rail->lock);
 	good = rail->gids->version;
 	for (int i = 0; good && i < WEFT_IB_GIDS && rail->gids[i].version; i++)
-		good = is_in_table(rail, &rail->gids[i]);
+		good = is_at_its_index(rail, &rail->gids[i]);
 	good = good || scan(rail);
 	memcpy(gids, rail->gids, sizeof(rail->gids));
 	pthread_mutex_unlock(&rail->lock);

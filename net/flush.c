@@ -12,6 +12,7 @@
  * adapter, which takes far longer than a write that has already left it.
  */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "net/conn.h"
@@ -37,6 +38,7 @@ struct weft_flusher {
 	const void *last_data;
 	unsigned last_rails;
 	SLIST_HEAD(, flush) free;
+	size_t made; /* the later ones have never been touched; most connections need a few */
 	struct flush flushes[WEFT_MAX_SENDS];
 };
 
@@ -45,7 +47,7 @@ static void drop_port(struct weft_flusher *flusher, int port)
 {
 	if (!flusher->loopbacks[port])
 		return;
-	for (size_t i = 0; i < WEFT_COUNT(flusher->flushes); i++) {
+	for (size_t i = 0; i < flusher->made; i++) {
 		struct flush *flush = &flusher->flushes[i];
 
 		if (flush->posted >> port & 1)
@@ -145,15 +147,25 @@ static int test_flush(struct weft_req *req, int *sizes)
 	return err;
 }
 
-static struct weft_flusher *create(struct weft_conn *conn)
+static struct weft_flusher *create(void)
 {
-	struct weft_flusher *flusher = calloc(1, sizeof(*flusher));
+	struct weft_flusher *flusher = malloc(sizeof(*flusher));
 
-	for (size_t i = 0; flusher && i < WEFT_COUNT(flusher->flushes); i++) {
-		flusher->flushes[i].req = (struct weft_req){ conn, .test = test_flush };
-		SLIST_INSERT_HEAD(&flusher->free, &flusher->flushes[i], link);
+	return flusher ? memset(flusher, 0, offsetof(struct weft_flusher, flushes)) : NULL;
+}
+
+static struct flush *take_flush(struct weft_conn *conn)
+{
+	struct weft_flusher *flusher = conn->flusher;
+	struct flush *flush = SLIST_FIRST(&flusher->free);
+
+	if (flush) {
+		SLIST_REMOVE_HEAD(&flusher->free, link);
+	} else if (flusher->made < WEFT_COUNT(flusher->flushes)) {
+		flush = &flusher->flushes[flusher->made++];
+		*flush = (struct flush){ .req = { conn, .test = test_flush } };
 	}
-	return flusher;
+	return flush;
 }
 
 int weft_flusher_add(struct weft_path *path)
@@ -165,7 +177,7 @@ int weft_flusher_add(struct weft_path *path)
 	if (weft_conn_config(conn)->gdr_flush_disable ||
 	    !(conn->device->takes_gpu_pointers || conn->device->takes_dmabufs))
 		return 0;
-	if (!conn->flusher && !(conn->flusher = create(conn))) {
+	if (!conn->flusher && !(conn->flusher = create())) {
 		weft_text_copy(path->why, sizeof(path->why), "out of memory");
 		return -ENOMEM;
 	}
@@ -197,14 +209,14 @@ static int start_flush(struct weft_conn *conn, const void *first, const void *da
 {
 	struct weft_flusher *flusher = conn->flusher;
 	unsigned rails = first == flusher->last_data ? flusher->last_rails : ~0u;
-	struct flush *flush = SLIST_FIRST(&flusher->free);
+	struct flush *flush;
 
 	if (flusher->fenced)
 		return -ECANCELED;
+	flush = take_flush(conn);
 	if (!flush)
 		return weft_refuse(EINVAL, "a connection has at most %d flushes open",
 				   WEFT_MAX_SENDS);
-	SLIST_REMOVE_HEAD(&flusher->free, link);
 	flush->mr = mr;
 	flush->data = data;
 	for (int port = 0; port < PORTS; port++)
@@ -237,7 +249,7 @@ int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const 
 
 bool weft_flusher_uses(const struct weft_flusher *flusher, const struct weft_mr *mr)
 {
-	for (size_t i = 0; i < WEFT_COUNT(flusher->flushes); i++)
+	for (size_t i = 0; i < flusher->made; i++)
 		if (flusher->flushes[i].mr && (!mr || flusher->flushes[i].mr == mr))
 			return true;
 	return false;
