@@ -75,6 +75,7 @@ const char *weft_ib_gid_setting(const struct weft_config *config)
 /*
  * False for an entry that is empty or not for this process. MLNX_OFED shows another namespace's
  * entries through verbs, and refuses only to connect with them. It hides their type in sysfs.
+ * Where sysfs has no types at all, an entry is taken for RoCE v2.
  */
 static bool read_entry(const struct weft_ib_rail *rail, int index, struct weft_ib_gid *gid)
 {
@@ -85,9 +86,11 @@ static bool read_entry(const struct weft_ib_rail *rail, int index, struct weft_i
 	/* Some drivers fill unused entries with zeros, or with the bare link-local prefix. */
 	if (ibv_query_gid(context, rail->port, index, &entry) || !entry.global.interface_id)
 		return false;
+	errno = 0;
 	if (rail->link_layer == IBV_LINK_LAYER_ETHERNET &&
 	    !weft_text_read(type, sizeof(type), "%s/ports/%u/gid_attrs/types/%d",
-			    context->device->ibdev_path, rail->port, index))
+			    context->device->ibdev_path, rail->port, index) &&
+	    errno != ENOENT)
 		return false;
 	*gid = (struct weft_ib_gid){ .version = strstr(type, "v1") ? 1 : 2,
 				     .index = (uint8_t)index };
@@ -111,14 +114,6 @@ void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text
 static bool same_address(const struct weft_ib_gid *a, const struct weft_ib_gid *b)
 {
 	return !memcmp(a->raw, b->raw, sizeof(a->raw));
-}
-
-static bool is_in_table(const struct weft_ib_rail *rail, const struct weft_ib_gid *gid)
-{
-	struct weft_ib_gid now;
-
-	return read_entry(rail, gid->index, &now) && now.version == gid->version &&
-	       same_address(&now, gid);
 }
 
 /* Where a list has the address, or WEFT_IB_GIDS. */
@@ -251,7 +246,7 @@ static bool is_at_its_index(const struct weft_ib_rail *rail, const struct weft_i
 
 /*
  * The event that tells of a change may still be on its way, so the addresses that are remembered
- * are checked. Their versions are left to that event, since sysfs is slow and each lane asks.
+ * are checked. Their versions are not, since sysfs is slow and each lane asks.
  */
 bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_GIDS])
 {
@@ -292,7 +287,7 @@ bool weft_ib_lost_used_gid(struct weft_ib_rail *rail)
 	for (size_t i = 0; i < WEFT_COUNT(rail->used_gids); i++) {
 		struct weft_ib_gid *gid = &rail->used_gids[i].gid;
 
-		if (rail->used_gids[i].lanes && gid->version && !is_in_table(rail, gid)) {
+		if (rail->used_gids[i].lanes && gid->version && !is_at_its_index(rail, gid)) {
 			gid->version = 0;
 			lost = true;
 		}

@@ -29,8 +29,7 @@ void weft_path_strike(struct weft_path *path, uint64_t now)
 
 void weft_path_miss(struct weft_path *path, uint64_t now)
 {
-	/* The count also picks the addresses to try, so it keeps turning. */
-	path->record.misses = path->record.misses == UINT8_MAX ? 128 : path->record.misses + 1;
+	path->record.misses += path->record.misses < UINT32_MAX;
 	path->trace->retries++;
 	path->record.failed_at = path->conn->mending.failed_at = now;
 }
@@ -38,17 +37,19 @@ void weft_path_miss(struct weft_path *path, uint64_t now)
 /*
  * A path that has worked is tried at least every 4, and one that never has every 256. When data is
  * waiting for it, a path is tried at once and then every quarter, unless it takes data and drops
- * it.
+ * it. A path that has several guesses makes them all, and pauses only then.
  */
 bool weft_path_due(struct weft_path *path, bool urgent, uint64_t now)
 {
 	const struct weft_record *record = &path->record;
+	unsigned guesses = WEFT_MAX(record->guesses, 1);
+	unsigned rounds = record->misses % guesses ? 0 : record->misses / guesses;
 	uint64_t pause = 0, due;
 
-	if (record->misses && urgent)
-		pause = doubled(path, record->misses, 5) / 32;
-	else if (record->misses)
-		pause = doubled(path, record->misses - 1u, record->proven ? 4 : 10);
+	if (rounds && urgent)
+		pause = doubled(path, rounds, 5) / 32;
+	else if (rounds)
+		pause = doubled(path, rounds - 1, record->proven ? 4 : 10);
 	due = record->failed_at + pause;
 	if (!urgent || record->barren)
 		due = WEFT_MAX(due, record->held_until);

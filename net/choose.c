@@ -11,16 +11,17 @@
 #define HEAD_START_NS (120 * WEFT_MSEC)
 
 /* A guess is a port of the peer's and a pair of addresses, for a lane that has never worked. */
-#define GUESSES_WITHOUT_PAUSE 16
 #define GUESSES_DURING_SET_UP 4
-#define OTHER_ADDRESSES_EVERY 4 /* tries of a lane that has worked */
 
 static unsigned count_guesses(const struct weft_path *path)
 {
 	return weft_pairing_likely_ports(path) * weft_pairing_address_pairs(path);
 }
 
-/* A lane that has worked mostly keeps to the same addresses, since it is the link that has failed.
+/*
+ * A lane that has worked never takes worse addresses. It is the link that has failed, and they
+ * might be what is being tried when that returns. It tries better ones in between, as the list may
+ * have changed.
  */
 static uint8_t next_address_pair(const struct weft_path *path)
 {
@@ -28,13 +29,12 @@ static uint8_t next_address_pair(const struct weft_path *path)
 
 	if (path->mtu)
 		return path->address_pair;
-	if (!record->misses)
-		return record->address_pair;
 	if (!record->proven)
-		return (uint8_t)(record->misses / weft_pairing_likely_ports(path));
-	if (record->misses % OTHER_ADDRESSES_EVERY)
-		return record->address_pair;
-	return (uint8_t)(record->address_pair + record->misses / OTHER_ADDRESSES_EVERY);
+		return (uint8_t)(record->misses / weft_pairing_likely_ports(path) %
+				 weft_pairing_address_pairs(path));
+	if (record->misses % 2 && record->address_pair)
+		return (uint8_t)(record->misses / 2 % record->address_pair);
+	return record->address_pair;
 }
 
 static void try_mains(struct weft_conn *conn, bool urgent, uint64_t now)
@@ -44,12 +44,11 @@ static void try_mains(struct weft_conn *conn, bool urgent, uint64_t now)
 	WEFT_EACH_PATH(path, conn, conn->mending.mains & weft_conn_lanes_in(conn, WEFT_IDLE)) {
 		struct weft_record *record = &path->record;
 		bool guessing = record->misses && !record->proven && !record->blocked && !path->mtu;
-		bool has_new_guess = guessing && record->misses < GUESSES_WITHOUT_PAUSE &&
-				     record->misses < count_guesses(path);
 
 		if (record->blocked && !conn->device->rails[path->rail]->down)
 			record->misses = 0;
-		if (!path->mtu && !has_new_guess && !weft_path_due(path, urgent, now))
+		record->guesses = (uint16_t)(guessing ? count_guesses(path) : 0);
+		if (!path->mtu && !weft_path_due(path, urgent, now))
 			continue;
 		path->address_pair = next_address_pair(path);
 		weft_offer_start(path, path->rail,

@@ -145,6 +145,19 @@ const char *weft_loopback_why(const struct weft_loopback *loopback)
 	return loopback->lane->why;
 }
 
+/* The thread may have been stopped meanwhile, and a poll takes only some of what is done. */
+static bool is_stuck(struct weft_loopback *loopback, uint32_t ticket)
+{
+	uint32_t before;
+
+	do {
+		before = atomic_load(&loopback->lane->delivered);
+		if (poll_for(loopback, ticket) != -EAGAIN)
+			return false;
+	} while (atomic_load(&loopback->lane->delivered) != before);
+	return true;
+}
+
 int weft_loopback_await(struct weft_loopback *loopback, uint32_t ticket)
 {
 	uint64_t deadline = weft_now() + PATIENCE_NS;
@@ -153,7 +166,7 @@ int weft_loopback_await(struct weft_loopback *loopback, uint32_t ticket)
 	while (weft_loopback_test(loopback, ticket) == -EAGAIN && weft_now() < deadline)
 		sched_yield();
 	weft_lock_take(&loopback->lock);
-	if (poll_for(loopback, ticket) == -EAGAIN) {
+	if (is_stuck(loopback, ticket)) {
 		weft_text_copy(
 			loopback->lane->why, sizeof(loopback->lane->why),
 			"the adapter did not answer its own read; look for its messages in dmesg");

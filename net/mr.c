@@ -5,7 +5,7 @@
 #include "net/conn.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, weft_mr) mrs; /* those that have a region */
+static LIST_HEAD(, weft_mr) mrs, unpinned; /* those that have a region, and those that lost it */
 static unsigned open_conns;
 
 static int refuse_gpu(const struct weft_conn *conn)
@@ -47,27 +47,30 @@ void weft_mr_set_polled(struct weft_mr *mr)
 	mr->polled = true;
 }
 
-/* Needs the lock, and gives it up before the pages are unpinned. */
-static void release_and_unlock(struct weft_mr *mr)
-{
-	struct weft_region *region = mr->region;
-	bool owns = mr->owns;
-
-	if (region)
-		LIST_REMOVE(mr, link);
-	mr->region = NULL;
-	pthread_mutex_unlock(&lock);
-	if (region)
-		weft_region_put(region, owns);
-}
-
 void weft_mr_deregister(struct weft_mr *mr)
 {
 	/* Unpinning would not stop the adapter: the cache may keep the key alive for others. */
 	weft_conns_abort_users(mr);
 	pthread_mutex_lock(&lock);
-	release_and_unlock(mr);
+	LIST_REMOVE(mr, link);
+	pthread_mutex_unlock(&lock);
+	if (mr->region)
+		weft_region_put(mr->region, mr->owns);
 	free(mr);
+}
+
+/* Needs the lock, and gives it up while the pages are unpinned. The handle stays its holder's. */
+static void unpin(struct weft_mr *mr)
+{
+	struct weft_region *region = mr->region;
+	bool owns = mr->owns;
+
+	LIST_REMOVE(mr, link);
+	LIST_INSERT_HEAD(&unpinned, mr, link);
+	mr->region = NULL;
+	pthread_mutex_unlock(&lock);
+	weft_region_put(region, owns);
+	pthread_mutex_lock(&lock);
 }
 
 void weft_mrs_join(void)
@@ -90,10 +93,8 @@ void weft_mrs_leave(uint64_t serial)
 	LIST_FOREACH(mr, &mrs, link)
 		if (mr->maker == serial && mr->owns)
 			weft_region_uncache(mr->region);
-	while (!open_conns && !LIST_EMPTY(&mrs)) {
-		release_and_unlock(LIST_FIRST(&mrs));
-		pthread_mutex_lock(&lock);
-	}
+	while (!open_conns && !LIST_EMPTY(&mrs))
+		unpin(LIST_FIRST(&mrs));
 	pthread_mutex_unlock(&lock);
 }
 

@@ -20,7 +20,8 @@ struct weft_region {
 
 	/* The cache's lock covers these. */
 	unsigned refs;
-	unsigned owners; /* the holders that registered all of its pages */
+	unsigned owners;                /* the holders that registered all of its pages */
+	uintptr_t lent_start, lent_end; /* around every part that has been borrowed */
 	bool cached;
 	size_t slot;
 
@@ -57,6 +58,8 @@ int weft_region_pin_own(struct weft_region *region, const struct weft_range *pag
 			char why[WEFT_WHY_BYTES]);
 /* Pin it on any rail in its device's reach, unless it is already; or say why not. */
 int weft_region_pin(struct weft_region *region, unsigned rail, char why[WEFT_WHY_BYTES]);
+/* Only these of its pages are sure to stay mapped, so pin no others on a spare rail. */
+void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t end);
 void weft_region_unpin(struct weft_region *region);
 
 /* mr.c */

@@ -128,11 +128,33 @@ static void tell_own_end(struct weft_path *path)
 		path->told_own_end = !weft_note_enclose(path->conn, &note, &own, sizeof(own));
 }
 
+/*
+ * The best addresses may have failed only because the link was down, or ARP was lost, for that
+ * moment. Others may lead over a network that is not meant for RDMA, such as a VLAN's untagged
+ * parent. So once those have shown that the link works, the best get a second try before the lane
+ * settles.
+ */
+static bool goes_back_to_best_addresses(struct weft_path *path)
+{
+	struct weft_record *record = &path->record;
+
+	if (!path->address_pair || record->proven || record->rechecked ||
+	    weft_path_number(path) == WEFT_SPARE)
+		return false;
+	record->rechecked = true;
+	record->misses = 0;
+	path->mtu = 0;
+	weft_path_leave(path);
+	return true;
+}
+
 /* A lane that comes straight back after a stall was most likely only slow. */
 static void made(struct weft_path *path, uint64_t now)
 {
 	struct weft_record *record = &path->record;
 
+	if (goes_back_to_best_addresses(path))
+		return;
 	if (record->stalled && !record->misses && record->patience < 4 &&
 	    now < record->since + weft_conn_stall_ns(path->conn) / 4 &&
 	    weft_path_number(path) != WEFT_SPARE)

@@ -33,13 +33,15 @@ struct weft_record {
 	uint32_t first;           /* its count when the lane came up */
 	uint32_t mtu_that_passed; /* in the last try in which larger packets did not */
 	uint8_t strikes;          /* times that it has been lost soon after coming up */
-	uint8_t misses;           /* tries that have failed since */
-	uint8_t patience;         /* doublings of the stall time, earned by false alarms */
-	uint8_t address_pair;     /* with which it was last up */
-	bool proven;              /* it has been up */
-	bool stalled;             /* it was lost by silence */
-	bool barren;              /* it was lost without delivering any of what it was given */
-	bool blocked;             /* the last try was not made, since the port was down */
+	uint32_t misses;          /* tries that have failed since */
+	uint16_t guesses; /* how many different tries there are, if it has never worked; else 0 */
+	uint8_t patience; /* doublings of the stall time, earned by false alarms */
+	uint8_t address_pair; /* with which it was last up */
+	bool rechecked;       /* it has gone back to its best addresses once, after others worked */
+	bool proven;          /* it has been up */
+	bool stalled;         /* it was lost by silence */
+	bool barren;          /* it was lost without delivering any of what it was given */
+	bool blocked;         /* the last try was not made, since the port was down */
 };
 
 struct weft_path {

@@ -85,6 +85,19 @@ int weft_region_pin(struct weft_region *region, unsigned rail, char why[WEFT_WHY
 	return err;
 }
 
+void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t end)
+{
+	struct weft_range *pages = &region->pages;
+
+	pthread_mutex_lock(&region->pin_lock);
+	if (pages->len) {
+		pages->data = (char *)pages->data + (start - region->start);
+		pages->dmabuf_offset += start - region->start;
+		pages->len = end - start;
+	}
+	pthread_mutex_unlock(&region->pin_lock);
+}
+
 void weft_region_unpin(struct weft_region *region)
 {
 	for (int i = 0; i < region->device->reach; i++)

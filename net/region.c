@@ -69,6 +69,10 @@ static struct weft_region *hold_cached(const struct weft_device *device,
 		found->owners += *owns;
 		found->refs++;
 	}
+	if (found && !*owns && pages->len) {
+		found->lent_start = WEFT_MIN(found->lent_start, start);
+		found->lent_end = WEFT_MAX(found->lent_end, end);
+	}
 	pthread_mutex_unlock(&lock);
 	return found;
 }
@@ -98,7 +102,8 @@ static int make_region(const struct weft_device *device, const struct weft_range
 					.stager = stager,
 					.scratch = scratch,
 					.refs = 1,
-					.owners = 1 };
+					.owners = 1,
+					.lent_start = UINTPTR_MAX };
 	pthread_mutex_init(&region->pin_lock, NULL);
 	err = weft_region_pin_own(region, pages, why);
 	if (err) {
@@ -115,16 +120,29 @@ static int make_region(const struct weft_device *device, const struct weft_range
 	return 0;
 }
 
+/* Once its last owner has gone, the region has no new holders, and so its lent range is final. */
+static void disown(struct weft_region *region)
+{
+	bool orphaned;
+
+	pthread_mutex_lock(&lock);
+	orphaned = !--region->owners;
+	if (orphaned)
+		uncache(region);
+	pthread_mutex_unlock(&lock);
+	if (orphaned && region->lent_end)
+		weft_region_narrow(region, region->lent_start, region->lent_end);
+}
+
 /* Returns the region's scratch page if this was the last hold, for the caller to put. */
 static struct weft_region *release(struct weft_region *region, bool owns)
 {
 	struct weft_region *scratch = region->scratch;
 	bool last;
 
+	if (owns)
+		disown(region);
 	pthread_mutex_lock(&lock);
-	region->owners -= owns;
-	if (!region->owners)
-		uncache(region);
 	last = !--region->refs;
 	pthread_mutex_unlock(&lock);
 	if (!last)

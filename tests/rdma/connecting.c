@@ -179,17 +179,23 @@ Test(gids, a_self_assigned_address_comes_last_and_one_on_the_peers_subnet_first)
 	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
 }
 
-/* Nothing tells these apart but trying them. Returns the index that a's lane ends up with. */
-static int connect_with_dead_addresses(struct pair *pair, int dead)
+/* Give a so many IPv4 addresses, from index 1 on. Nothing tells them apart but trying them. */
+static void add_addresses(int count)
 {
 	char address[32];
 
 	setenv("WEFT_STALL_MS", "200", 1);
 	add_short_tables();
-	for (int i = 1; i <= dead + 1; i++) {
+	for (int i = 1; i <= count; i++) {
 		snprintf(address, sizeof(address), "10.%d.0.1", i);
 		sim_set_gid(a, i, address, 2);
 	}
+}
+
+/* Returns the index of the one that works. */
+static int connect_with_dead_addresses(struct pair *pair, int dead)
+{
+	add_addresses(dead + 1);
 	a->ports[0].unreachable_gids = (2u << dead) - 1;
 	connect_named(pair, newest_net(), "a", "b", MIB);
 	return dead + 1;
@@ -246,19 +252,51 @@ Test(gids, only_losing_an_address_that_is_in_use_ends_a_lane)
 		;
 }
 
-Test(gids, a_lane_whose_address_stops_working_moves_to_another)
+Test(gids, a_passing_failure_does_not_leave_a_lane_on_a_worse_address)
+{
+	add_short_tables();
+	b->arp_timeouts = 2; /* all that one try waits for */
+	check_indices(1, 1);
+	cr_assert_eq(capture_count(WEFT_INFO, "a: GID 0 fe80::1 to fe80::2"), 1);
+}
+
+Test(gids, a_lane_that_has_worked_waits_for_its_own_addresses)
 {
 	struct pair pair;
 
 	setenv("WEFT_STALL_MS", "40", 1);
 	add_short_tables();
 	connect_named(&pair, newest_net(), "a", "b", MIB);
+	capture_clear();
 	sim_lock();
 	a->ports[0].unreachable_gids = 1u << 1;
 	sim_unlock();
-	UNTIL(capture_count(WEFT_WARN, "now on RDMA from a to b"))
+	UNTIL(capture_count(WEFT_INFO, "a: GID 1 10.0.0.1 to 10.0.0.2") >= 6)
 		transfer(&pair, 5000, 1);
-	cr_assert_eq(qp_of(a)->attr.ah_attr.grh.sgid_index, 0);
+	cr_assert_eq(capture_count(WEFT_WARN, "now on RDMA from a to b"), 0);
+}
+
+/* Pauses that doubled with each try would put the fourth round of eight pairs minutes away. */
+Test(gids, pauses_grow_with_each_round_of_addresses_and_not_with_each_try)
+{
+	struct pair pair;
+
+	add_addresses(7);
+	a->ports[0].network = 1;
+	connect_named(&pair, newest_net(), "a", "b", MIB);
+	UNTIL(capture_count(WEFT_INFO, "a: GID 1 10.1.0.1 to 10.0.0.2") >= 4)
+		;
+}
+
+Test(gids, are_usable_where_sysfs_shows_no_types)
+{
+	char path[256];
+
+	add_short_tables();
+	snprintf(path, sizeof(path), "%s/sys/class/infiniband/a/ports/1/gid_attrs/types/1",
+		 getenv("SIM_ROOT"));
+	MUST(!remove(path));
+	check_indices(1, 1);
 }
 
 Test(gids, a_few_lost_arp_replies_are_borne_and_more_are_explained)

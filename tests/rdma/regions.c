@@ -85,6 +85,32 @@ Test(global, a_part_outlives_the_whole_and_does_not_keep_it_in_the_cache)
 	cr_assert_eq(capture_count(WEFT_TRACE, "released 1048576 bytes"), 1);
 }
 
+Test(global, a_part_fails_over_to_a_spare_port_after_the_rest_has_been_freed)
+{
+	struct lanes lanes;
+	struct pair pair;
+	char *all;
+	void *whole;
+
+	add_devices(false);
+	connect_named(&pair, newest_net(), "a", "b", MIB);
+	all = pair.rx.memory;
+	whole = pair.rx.mhandle;
+	pair.rx.memory += MIB - 8192;
+	pair.rx.bytes = 8192;
+	MUST(net_reg(newest_net(), pair.rx.comm, pair.rx.memory, 8192, HOST_MEMORY,
+		     &pair.rx.mhandle) == OK);
+	MUST(net_dereg(newest_net(), pair.rx.comm, whole) == OK);
+	MUST(!mprotect(all, MIB - 8192, PROT_NONE));
+	set_port(devices[1], false);
+	UNTIL(capture_count(WEFT_WARN, "now on RDMA"))
+		;
+	transfer(&pair, 8192, 1);
+	pair_close(&pair);
+	lanes = closed_lanes(false);
+	cr_assert_eq(bytes_by(&lanes, "ib"), 8192);
+}
+
 static _Atomic int registering;
 
 static void wait_for_the_other(void)
