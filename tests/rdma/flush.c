@@ -50,17 +50,19 @@ Test(flush, can_be_turned_off)
 	cr_assert(!flush(&pair, MIB));
 }
 
-/* The receiving adapter works in the background, so reads stay open after they are posted. */
+/* Afterwards reads stay open once they are posted. */
 static void open_several(struct pair *pairs, size_t count)
 {
 	add_devices(true);
-	devices[1]->scatter = true;
 	for (size_t i = 0; i < count; i++) {
 		connect_named(&pairs[i], newest_net(), "a", "b", 4096);
 		MUST(reg_dmabuf(&pairs[i].rx, i * 4096, 4096, i * 4096) == OK);
 		pairs[i].rx.bytes = 0;
 		gpu_transfer(&pairs[i], 100 + i);
 	}
+	sim_lock();
+	devices[1]->works_when_polled = true;
+	sim_unlock();
 }
 
 Test(flush, connections_share_one_small_lane_for_each_port_and_queue_for_it)
@@ -95,7 +97,6 @@ Test(flush, an_abort_with_one_open_does_no_harm_to_other_connections)
 		MUST(start_flush(&pairs[0], 100));
 	pair_close(&pairs[0]);
 	cr_assert(flush(&pairs[1], 100));
-	gpu_transfer(&pairs[1], 200);
 	cr_assert_eq(capture_count(WEFT_INFO, "cannot be flushed"), 0);
 }
 

@@ -389,7 +389,8 @@ int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 		enqueue(shared, wr);
 	if (shared->attr.qp_state == IBV_QPS_ERR)
 		flush_queues(shared);
-	run(shared);
+	if (!device_of(shared)->works_when_polled)
+		run(shared);
 	sim_unlock();
 	return result;
 }

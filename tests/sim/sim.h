@@ -80,7 +80,8 @@ struct sim_device {
 	bool scatter;
 	/* sim_gpu_move moves all its bytes, since the kernel's copy is in no order. */
 	bool in_order;
-	int arp_timeouts;             /* so many moves to RTR time out */
+	bool works_when_polled; /* a work request waits until its completion queue is polled */
+	int arp_timeouts;       /* so many moves to RTR time out */
 	enum ibv_wc_status fail_next; /* the next work request ends so */
 	int post_result;              /* unless 0, the next send is refused with this */
 	struct sim_counts counts;
