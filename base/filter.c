@@ -35,7 +35,7 @@ static bool parse_entry(struct weft_filter_entry *entry, char *text)
 		return false;
 	weft_text_copy(entry->name, sizeof(entry->name), name);
 	return take_number(&text, UINT8_MAX, &entry->port) &&
-	       take_number(&text, INT16_MAX, &entry->rail) &&
+	       take_number(&text, WEFT_FUSED_PLANE - 1, &entry->rail) &&
 	       take_number(&text, WEFT_FUSED_PLANE - 1, &entry->plane);
 }
 

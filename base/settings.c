@@ -199,6 +199,10 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 				 "up to %d of prefix[:port], with commas; ^ first excludes them, = "
 				 "first asks for whole names",
 				 WEFT_FILTER_NAMES);
+		if (setting->offset == offsetof(struct weft_config, ib_hca))
+			weft_text_append(text, size,
+					 "; :rail:plane, each below %d, may follow a port",
+					 WEFT_FUSED_PLANE);
 		break;
 	case WEFT_RANGE:
 		weft_text_append(text, size, "address/bits, such as 10.1.0.0/16 or fd00::/64");

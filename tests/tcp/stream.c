@@ -26,27 +26,39 @@ static size_t move(int from, int to, size_t most)
 	return (size_t)got;
 }
 
-static void relay_open_under(struct relay *relay, int version, size_t bytes)
+/* Returns the sending end, whose claim has yet to cross. The greetings go byte by byte too. */
+static void *relay_connect(struct relay *relay, struct net *net, void **listen_comm)
 {
-	void *listen_comm, *send_comm = NULL, *recv_comm = NULL;
 	char handle[HANDLE_BYTES];
-	static struct net nets[ABI_NEWEST + 1];
-	struct net *net = &nets[version];
+	void *send_comm;
 
-	setenv("WEFT_TCP_THREADS", "0", 0);
-	MUST(net->table || net_init(net, version) == OK);
-	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
+	MUST(net_listen(net, 0, handle, listen_comm) == OK);
 	memcpy(relay->handle, handle, sizeof(handle));
 	relay->far = raw_dial(handle);
 	relay->door = raw_redirect(handle);
 	MUST(net_connect(net, 0, handle, &send_comm) == OK);
 	relay->near = accept(relay->door, NULL, NULL);
-	UNTIL(send_comm &&recv_comm) { /* the greetings go byte by byte too */
+	UNTIL(send_comm) {
 		move(relay->near, relay->far, 1);
 		move(relay->far, relay->near, 1);
 		usleep(200);
-		MUST(send_comm || net_connect(net, 0, handle, &send_comm) == OK);
-		MUST(recv_comm || net_accept(net, listen_comm, &recv_comm) == OK);
+		MUST(net_connect(net, 0, handle, &send_comm) == OK);
+	}
+	return send_comm;
+}
+
+static void relay_open_under(struct relay *relay, int version, size_t bytes)
+{
+	void *listen_comm, *send_comm, *recv_comm = NULL;
+	static struct net nets[ABI_NEWEST + 1];
+	struct net *net = &nets[version];
+
+	setenv("WEFT_TCP_THREADS", "0", 0);
+	MUST(net->table || net_init(net, version) == OK);
+	send_comm = relay_connect(relay, net, &listen_comm);
+	UNTIL(recv_comm) {
+		move(relay->near, relay->far, 1);
+		MUST(net_accept(net, listen_comm, &recv_comm) == OK);
 	}
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
 	end_init(&relay->pair.tx, net, send_comm, true, bytes);
@@ -170,6 +182,24 @@ static void cut(struct relay *relay)
 	close(relay->door);
 	close(relay->near);
 	close(relay->far);
+}
+
+Test(stream, that_loses_the_claim_gets_it_again_whether_or_not_the_sender_has_closed)
+{
+	for (int closed = 0; closed < 2; closed++) {
+		void *listen_comm, *recv_comm = NULL;
+		struct net *net = newest_net();
+		struct relay relay;
+		void *send_comm = relay_connect(&relay, net, &listen_comm);
+
+		MUST(!closed || net_close(net, CLOSE_SEND, send_comm) == OK);
+		cut(&relay);
+		UNTIL(recv_comm)
+			MUST(net_accept(net, listen_comm, &recv_comm) == OK);
+		MUST(closed || net_close(net, CLOSE_SEND, send_comm) == OK);
+		MUST(net_close(net, CLOSE_RECV, recv_comm) == OK);
+		MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
+	}
 }
 
 Test(stream, that_is_cut_at_any_byte_resumes_with_the_whole_message_once)

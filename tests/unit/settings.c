@@ -97,6 +97,7 @@ Test(settings, a_bad_value_gives_the_default_and_what_is_accepted)
 		{ "NCCL_IB_ADDR_RANGE=10.0.0.0", "address/bits" },
 		{ "NCCL_SOCKET_FAMILY=ipv4", "one of AF_INET, AF_INET6" },
 		{ "NCCL_IB_HCA=mlx5_0:one", "prefix[:port]" },
+		{ "NCCL_IB_HCA=mlx5_0:1:2:16384", ":rail:plane, each below 16384" },
 		{ "NCCL_SOCKET_IFNAME=eth*", "prefix[:port]" },
 	};
 	static struct weft_config defaults;
