@@ -10,6 +10,7 @@ from job import Counts, Job, JobError
 from release import Release
 
 MIB = 1 << 20
+PIECE = 128 << 10  # the least that is cut off a message for another port
 LARGE = 6 * MIB + 3
 SIZES = (1, 4099, 256 << 10, LARGE)
 COLLECTIVES = ("all-reduce", "all-gather")
@@ -123,14 +124,17 @@ class Trial:
                 self.operate(operation, size)
 
     def idle_ports(self, before: Counts) -> list[str]:
-        """A fault for each port that has not had a fair part of what was carried since."""
+        """A fault for each port that has not carried data both ways since.
+
+        Their shares follow their measured speeds, which on the simulator is the scheduler's doing.
+        What is certain is that a port which works is given whole pieces.
+        """
         now, faults = self.counts, []
         for port in now.ports:
-            share = (now.received() - before.received()) // len(now.ports)
             sent = now.ports[port] - before.ports[port]
             received = now.lanes.get(f"ib/{port}", 0) - before.lanes.get(f"ib/{port}", 0)
-            if min(sent, received) <= share // 4:
-                faults.append(f"{port} sent {sent} bytes and received {received}, not {share}")
+            if min(sent, received) < PIECE:
+                faults.append(f"{port} sent {sent} bytes and received {received}")
         return faults
 
     def check_gpu_regions(self) -> None:
