@@ -115,16 +115,15 @@ if(TARGET net-ib)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})
   # A personality changes answers and not threads or memory, so the sanitizers need only one.
-  foreach(driver mlx5 bnxt_re ofed-pod)
-    if(NOT WEFT_SANITIZE)
-      if(NOT TEST rdma-simulated-${driver})
-        weft_test(rdma-simulated-${driver} rdma ${simulated} SIM_DRIVER=${driver})
-      endif()
+  if(NOT WEFT_SANITIZE)
+    weft_test(rdma-simulated-bnxt_re rdma ${simulated} SIM_DRIVER=bnxt_re)
+    weft_test(rdma-simulated-ofed-pod rdma ${simulated} SIM_DRIVER=ofed-pod)
+    foreach(driver mlx5 bnxt_re ofed-pod) # strangers come only by TCP
       weft_test(conformance-simulated-${driver} conformance ${simulated} SIM_DRIVER=${driver}
         TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0 TEST_RECV_DEVICE=sim1 TEST_MESSAGES=400
-        TEST_NEWEST_ABI=1)
-    endif()
-  endforeach()
+        TEST_NEWEST_ABI=1 "CRITERION_TEST_PATTERN=!(strangers)/*")
+    endforeach()
+  endif()
   add_dependencies(test-conformance sim-verbs sim-verbs-old)
   weft_test(conformance-simulated-old-libibverbs conformance
     LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs-old> TEST_TRANSPORT=ib TEST_NEWEST_ABI=1

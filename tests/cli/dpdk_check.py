@@ -90,10 +90,11 @@ class Switched(Dpdk):
             self.assertGreater(min(counts.values()), 100, counts)
             self.assertGreater(counts["resent"], counts["lost"] * 0.8, counts)
 
-    def conform(self, driver, harm):
+    def conform(self, driver, harm, but="strangers|habits"):
+        """Strangers come only by TCP, and NCCL's habits depend on neither driver nor harm."""
         settings = self.plug_in(driver, harm, 5, 2)
         settings |= {"TEST_TRANSPORT": "dpdk", "TEST_RECV_DEVICE": "dpdk1", "TEST_MESSAGES": "500"}
-        options = ["-j2", "--timeout=150", "--filter=!(strangers)/*"]  # those come only by TCP
+        options = ["-j2", "--timeout=150", f"--filter=!({but})/*"]
         self.run_program(
             *self.prefix, BIN / "test-conformance", *options, TEST_NEWEST_ABI="1", **settings
         )
@@ -112,7 +113,7 @@ class Switched(Dpdk):
         self.check_harm(harm)
 
     def test_conformance_over_memif(self):
-        self.conform("memif", CLEAN)
+        self.conform("memif", CLEAN, but="strangers")
 
     def test_conformance_over_memif_with_harm(self):
         self.conform("memif", HARM)
