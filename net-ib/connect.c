@@ -1,5 +1,4 @@
 /* Connecting a queue pair to its peer: which options, and the state changes. */
-#include <stdio.h>
 #include <string.h>
 
 #include "net-ib/ib.h"

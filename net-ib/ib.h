@@ -90,7 +90,7 @@ struct weft_ib_endpoint {
 	uint64_t mailbox_addr;
 	uint32_t mailbox_rkey;
 	uint32_t qpn, psn;
-	struct ibv_ece ece; /* the sender's options, or those agreed; which may be 0 */
+	struct ibv_ece ece; /* the sender's options, or those agreed. Either may be 0 */
 	uint16_t lid;
 	uint16_t cm_port; /* receiver: where rdma_cm listens, if it is to be used */
 	uint8_t wants_cm;

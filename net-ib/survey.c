@@ -176,6 +176,15 @@ static void survey_adapter(struct search *search, struct ibv_device *device)
 	free(adapter);
 }
 
+static void pass_over_other_kind(const struct search *search, const struct ibv_device *device)
+{
+	const char *why = weft_ib_is_efa(device->ibdev_path) ? WEFT_IB_EFA
+							     : "it is neither InfiniBand nor RoCE";
+
+	search->survey->passed_over("ib", device->name,
+				    weft_ib_unless_left_out(search->config, device->name, why));
+}
+
 /* As in NCCL from 2.29.7, an adapter with no PCI address comes last. Names break ties. */
 static int compare_addresses(const void *left, const void *right)
 {
@@ -217,12 +226,7 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_survey *
 		if (devices[i]->transport_type == IBV_TRANSPORT_IB)
 			survey_adapter(&search, devices[i]);
 		else
-			survey->passed_over("ib", devices[i]->name,
-					    weft_ib_unless_left_out(
-						    config, devices[i]->name,
-						    weft_ib_is_efa(devices[i]->ibdev_path)
-							    ? WEFT_IB_EFA
-							    : "it is neither InfiniBand nor RoCE"));
+			pass_over_other_kind(&search, devices[i]);
 	}
 	ibv_free_device_list(devices);
 }

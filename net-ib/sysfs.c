@@ -124,12 +124,21 @@ static void find_root(const char *device, char root[IBV_SYSFS_PATH_MAX])
 	weft_text_copy(root, tail ? (size_t)(tail - device) + 1 : 1, device);
 }
 
+/* The answer is the host's, and may take a search of /proc/kallsyms. */
+static const char *peer_memory_vendor(const char *root)
+{
+	static const char *vendor;
+	static bool has_looked;
+
+	if (!has_looked)
+		vendor = weft_gdr_peer_memory(root);
+	has_looked = true;
+	return vendor;
+}
+
 void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *port)
 {
-	const char *device = ib->adapter->context->device->ibdev_path;
-	static bool
-		has_looked; /* the answer is the host's, and may take a search of /proc/kallsyms */
-	static const char *vendor;
+	const char *device = ib->adapter->context->device->ibdev_path, *vendor;
 	struct weft_rail *rail = &ib->rail;
 	char *root = ib->facts.root;
 
@@ -141,9 +150,7 @@ void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *por
 	if (rail->config->ib_qps != WEFT_AUTO)
 		rail->lanes = rail->config->ib_qps;
 	rail->pci_path = card_path(device, rail->config->ib_merge_vfs);
-	if (!has_looked)
-		vendor = weft_gdr_peer_memory(root);
-	has_looked = true;
+	vendor = peer_memory_vendor(root);
 	rail->peer_memory = vendor != NULL;
 	if (vendor)
 		weft_text_append(rail->detail, sizeof(rail->detail), "; %s peer memory", vendor);

@@ -98,13 +98,18 @@ static bool mains_have_had_their_chance(const struct weft_conn *conn)
 {
 	const struct weft_path *path;
 
-	WEFT_EACH_PATH(path, conn, conn->ready ? 0 : conn->mending.mains & ~conn->up) {
+	if (conn->ready)
+		return true;
+	WEFT_EACH_PATH(path, conn, conn->mending.mains & ~conn->up) {
 		const struct weft_record *record = &path->record;
-		unsigned guesses = conn->up & WEFT_MAIN_LANES
-					   ? WEFT_MIN(weft_pairing_likely_ports(path), 2)
-					   : WEFT_MIN(count_guesses(path), GUESSES_DURING_SET_UP);
+		unsigned guesses;
 
-		if (!record->proven && !record->blocked && record->misses < guesses)
+		if (record->proven || record->blocked)
+			continue;
+		guesses = conn->up & WEFT_MAIN_LANES
+				  ? WEFT_MIN(weft_pairing_likely_ports(path), 2)
+				  : WEFT_MIN(count_guesses(path), GUESSES_DURING_SET_UP);
+		if (record->misses < guesses)
 			return false;
 	}
 	return true;

@@ -119,10 +119,11 @@ static int await_reads(struct flush *flush)
 	post_waiting(flush);
 	for (int port = 0; flush->posted >> port; port++) {
 		struct weft_loopback *loopback = flusher->loopbacks[port];
-		int err = flush->posted >> port & 1
-				  ? weft_loopback_test(loopback, flush->tickets[port])
-				  : 0;
+		int err;
 
+		if (!(flush->posted >> port & 1))
+			continue;
+		err = weft_loopback_test(loopback, flush->tickets[port]);
 		if (!err)
 			flush->posted &= ~(1u << port);
 		else if (err != -EAGAIN)

@@ -120,8 +120,8 @@ int weft_loopback_post(struct weft_loopback *loopback, const struct weft_piece *
 	int err;
 
 	weft_lock_take(&loopback->lock);
-	err = poll_for(loopback,
-		       loopback->posted + 1 - lane->depth); /* the piece whose room it takes */
+	/* The piece whose room it takes must be done. */
+	err = poll_for(loopback, loopback->posted + 1 - lane->depth);
 	if (!err) {
 		lane->transport->put(lane, piece);
 		*ticket = ++loopback->posted;

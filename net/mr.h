@@ -53,6 +53,9 @@ void weft_region_uncache(struct weft_region *region);
 void weft_region_put(struct weft_region *region, bool owns);
 
 /* pin.c */
+/* Give GPU pages a dma-buf, which the caller closes, or say why not. */
+int weft_range_export(struct weft_stager *stager, struct weft_range *pages,
+		      char why[WEFT_WHY_BYTES]);
 /* Pin a new region on its device's own rails, or say why not. */
 int weft_region_pin_own(struct weft_region *region, const struct weft_range *pages,
 			char why[WEFT_WHY_BYTES]);

@@ -116,8 +116,9 @@ int weft_conn_connect(struct weft_scope *scope, int device, int traffic_class, c
 void weft_conn_close(struct weft_conn *conn);
 
 /*
- * Make any part of the range usable on every connection of conn's device. Equal ranges share one
- * registration. One that is not deregistered is unpinned with the process's last connection.
+ * Make any part of the range usable on every connection of conn's device. A range inside one that
+ * is registered shares its pages. One that is not deregistered is unpinned with the process's last
+ * connection.
  */
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out);
 /* A GPU may read any receive into mr before it is done. Call before the first. */

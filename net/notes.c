@@ -50,8 +50,10 @@ static int heard_anywhere(struct weft_path *on, const struct weft_note *note)
 	case WEFT_FENCE:
 		return sender ? -EPROTO : weft_fence_heard(on, note);
 	case WEFT_CLAIM:
-		on->conn->claimed = !sender;
-		return sender ? -EPROTO : 0;
+		if (sender)
+			return -EPROTO;
+		on->conn->claimed = true;
+		return 0;
 	case WEFT_LEAD:
 		return sender ? -EPROTO : weft_lead_heard(on->conn, note);
 	default:

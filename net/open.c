@@ -212,10 +212,11 @@ static void find_devices(void)
 	}
 	weft_devices_arrange(&host.config);
 	explain_gpudirect();
-	if (weft_device_count(WEFT_PORTS) && host.rail_count == tcp_count)
-		warn_of_unused_rdma();
-	if (weft_device_count(WEFT_PORTS))
+	if (weft_device_count(WEFT_PORTS)) {
+		if (host.rail_count == tcp_count)
+			warn_of_unused_rdma();
 		return;
+	}
 	if (host.config.transports & WEFT_DPDK && !*host.config.dpdk_args &&
 	    !*host.config.dpdk_addr)
 		pass_over("dpdk", "*", "WEFT_DPDK_ARGS and WEFT_DPDK_ADDR are not set");

@@ -16,8 +16,8 @@ static int pin_on(struct weft_region *region, unsigned rail, const struct weft_r
 	return on->transport->pin(on, pages, &region->pins[rail], why);
 }
 
-static int export_pages(struct weft_stager *stager, struct weft_range *pages,
-			char why[WEFT_WHY_BYTES])
+int weft_range_export(struct weft_stager *stager, struct weft_range *pages,
+		      char why[WEFT_WHY_BYTES])
 {
 	struct weft_dmabuf exported;
 	int err = weft_gdr_export_from(stager, pages->data, pages->len, &exported, why,
@@ -41,7 +41,7 @@ int weft_region_pin_own(struct weft_region *region, const struct weft_range *pag
 	if (!pages->len || !device->rails[0]->transport->places)
 		return 0;
 	if (pages->gpu && pages->dmabuf_fd < 0 && !peer_memory)
-		err = export_pages(NULL, &pinned, why);
+		err = weft_range_export(NULL, &pinned, why);
 	for (int i = 0; i < device->rail_count && !err; i++)
 		err = pin_on(region, (unsigned)i, &pinned, why);
 	region->pages = pinned;
@@ -66,7 +66,7 @@ static int pin_on_spare(struct weft_region *region, unsigned rail, char why[WEFT
 	if (pages.dmabuf_fd < 0 && (!pages.gpu || region->device->rails[rail]->peer_memory))
 		return pin_on(region, rail, &pages, why);
 	if (pages.dmabuf_fd < 0)
-		err = export_pages(region->stager, &pages, why);
+		err = weft_range_export(region->stager, &pages, why);
 	if (err)
 		return err;
 	err = pin_on(region, rail, &pages, why);

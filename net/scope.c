@@ -157,11 +157,12 @@ static int start(struct weft_scope *scope, const struct weft_device *device, int
 
 static int collect(struct weft_listen *entry, struct weft_conn **out)
 {
-	int err = entry->conn ? weft_conn_hand_over(entry->conn) : -EAGAIN;
+	int err;
 
 	if (entry->err)
 		return weft_refuse(-entry->err, "%s",
 				   entry->warning ? entry->warning : "cannot connect");
+	err = entry->conn ? weft_conn_hand_over(entry->conn) : -EAGAIN;
 	if (err)
 		return err;
 	*out = entry->conn;

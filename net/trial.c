@@ -9,6 +9,7 @@
 #include "gdr/gdr.h"
 #include "net/device.h"
 #include "net/loopback.h"
+#include "net/mr.h"
 
 static int write_through(struct weft_rail *rail, const struct weft_piece *piece,
 			 char why[WEFT_WHY_BYTES])
@@ -54,16 +55,12 @@ bool weft_amd_dmabufs_work(struct weft_rail *const *rails, int count)
 				   .strict = true };
 	struct weft_stager *stager = page.data ? weft_gdr_stager(page.data) : NULL;
 	char why[WEFT_WHY_BYTES] = "HIP gives no GPU memory to try it with";
-	struct weft_dmabuf exported;
 	bool work = false;
 
-	if (stager &&
-	    !weft_gdr_export_from(stager, page.data, page.len, &exported, why, sizeof(why))) {
-		page.dmabuf_fd = exported.fd;
-		page.dmabuf_offset = exported.offset;
+	if (stager && !weft_range_export(stager, &page, why)) {
 		for (int i = 0; i < count && !work; i++)
 			work = rails[i]->dmabuf && reaches(rails[i], &page, stager, why);
-		close(exported.fd);
+		close(page.dmabuf_fd);
 	}
 	if (!work)
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,

@@ -12,10 +12,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
 #include "tests/bench/simulated.h"
 #include "tests/support/pattern.h"
 
@@ -183,15 +183,6 @@ static int open_descriptors(void)
 	return count;
 }
 
-static void raise_descriptor_limit(void)
-{
-	struct rlimit limit;
-
-	MUST(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = limit.rlim_max;
-	MUST(setrlimit(RLIMIT_NOFILE, &limit));
-}
-
 /* Both tables make ready to flush when the adapter takes dma-bufs, whatever the buffers are. */
 static void start_table(void)
 {
@@ -247,7 +238,7 @@ int main(int argc, char **argv)
 	must(count && (!strcmp(argv[2], "host") || !strcmp(argv[2], "dmabuf")),
 	     "usage: connection-cost weft|LIBNCCL host|dmabuf COUNT");
 	on_gpu = !strcmp(argv[2], "dmabuf");
-	raise_descriptor_limit();
+	weft_descriptors_raise_limit(); /* for NCCL's table too */
 	net = simulated_table(argv[1], adapters);
 	adapters[0]->dmabuf = adapters[1]->dmabuf = true;
 	connections = calloc(count, sizeof(*connections));

@@ -1,5 +1,4 @@
-/* The contract of a lane, over the transport under test. This alone does not go through the plugin.
- */
+/* The contract of a lane, over the transport under test. This alone bypasses the plugin. */
 #include <stdlib.h>
 #include <unistd.h>
 

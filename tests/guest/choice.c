@@ -30,9 +30,8 @@ Test(choice, roce_is_blocked_while_tcp_passes, .fini = guest_restore)
 {
 	job_shell(NULL,
 		  "for port in b0 b1; do tc qdisc add dev $port clsact; for family in ip ipv6; do "
-		  "tc filter add dev $port ingress protocol $family flower ip_proto udp dst_port "
-		  "4791 "
-		  "action drop; done; done");
+		  "tc filter add dev $port ingress protocol $family flower ip_proto udp "
+		  "dst_port 4791 action drop; done; done");
 	guest_start(&job, "NCCL_IB_HCA=rxe_b");
 	guest_check_carriers(&job, LOOPBACK);
 	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);

@@ -159,7 +159,7 @@ void adapters_print(FILE *to)
 	uint64_t flushes = 0;
 
 	sim_lock();
-	for (const struct sim_mr *mr = mrs; mr < mrs + SIM_MRS; mr++) {
+	for (const struct sim_mr *mr = mrs; mr < mrs + sim_fabric()->mr_slots.end; mr++) {
 		regions += mr->key != 0;
 		gpu_regions += mr->key && is_on_gpu(mr->memory);
 		dmabufs += mr->key && mr->dmabuf;

@@ -119,8 +119,9 @@ void driver_apply_ece(const struct sim_device *device, struct sim_qp *qp)
 
 /*
  * Linux, drivers/infiniband/core/verbs.c: rdma_check_ah_attr wants a GRH on RoCE and on a port that
- * requires one, and rdma_fill_sgid_attr an entry that exists. OFED adds a check to
- * ib_resolve_eth_dmac, which refuses an entry of another namespace (NVIDIA/nccl issue 1573).
+ * requires one, and rdma_fill_sgid_attr an entry that exists. Under OFED, ib_resolve_eth_dmac also
+ * refuses an entry of another namespace. That rule comes from the reports of NCCL's users
+ * (github.com/NVIDIA/nccl/issues/1573), and not from OFED's source.
  */
 int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *route)
 {
