@@ -23,7 +23,7 @@ static inline uint64_t weft_now(void)
 }
 
 /* Cheaper, and behind weft_now() by up to a scheduler tick. */
-static inline uint64_t weft_now_roughly(void)
+static inline uint64_t weft_now_coarse(void)
 {
 	return weft_clock_read(CLOCK_MONOTONIC_COARSE);
 }

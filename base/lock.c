@@ -7,7 +7,7 @@
 
 void weft_lock_wait(struct weft_lock *lock)
 {
-	for (unsigned tries = 0; !weft_lock_try(lock); tries++) {
+	for (unsigned tries = 0; !weft_lock_try_acquire(lock); tries++) {
 		if (tries < YIELDS)
 			sched_yield();
 		else

@@ -1,35 +1,53 @@
 /*
- * A lock for the data path, where one thread takes it for every call and others only seldom and
- * briefly. It costs a few instructions where a pthread mutex costs over fifty. Zero is unlocked.
+ * A lock for the data path, where one thread takes it for every call and other threads take it
+ * seldom and briefly. It costs a few instructions where a pthread mutex costs over fifty. A zeroed
+ * lock is unlocked. It is not recursive.
  */
 #ifndef WEFT_BASE_LOCK_H
 #define WEFT_BASE_LOCK_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/util.h"
+#include "base/assert.h"
 
 struct weft_lock {
 	_Atomic bool held;
+	_Atomic pthread_t owner; /* It is kept only in builds with assertions. */
 };
 
-static inline bool weft_lock_try(struct weft_lock *lock)
+/* Whether the calling thread holds the lock. Use it only inside WEFT_ASSERT(). */
+static inline bool weft_lock_is_mine(const struct weft_lock *lock)
 {
-	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+	return pthread_equal(atomic_load_explicit(&lock->owner, memory_order_relaxed),
+			     pthread_self());
 }
 
-/* Yields, and in the end sleeps, so that a holder of lower priority gets to run. */
+static inline bool weft_lock_try_acquire(struct weft_lock *lock)
+{
+	if (atomic_exchange_explicit(&lock->held, true, memory_order_acquire))
+		return false;
+	if (WEFT_ASSERTS)
+		atomic_store_explicit(&lock->owner, pthread_self(), memory_order_relaxed);
+	return true;
+}
+
+/* Take the lock. It yields, and in the end sleeps, so that a holder of lower priority can run. */
 WEFT_COLD void weft_lock_wait(struct weft_lock *lock);
 
-static inline void weft_lock_take(struct weft_lock *lock)
+static inline void weft_lock_acquire(struct weft_lock *lock)
 {
-	if (weft_unlikely(!weft_lock_try(lock)))
+	WEFT_ASSERT(!weft_lock_is_mine(lock));
+	if (weft_unlikely(!weft_lock_try_acquire(lock)))
 		weft_lock_wait(lock);
 }
 
-static inline void weft_lock_give(struct weft_lock *lock)
+static inline void weft_lock_release(struct weft_lock *lock)
 {
+	WEFT_ASSERT(weft_lock_is_mine(lock));
+	if (WEFT_ASSERTS)
+		atomic_store_explicit(&lock->owner, 0, memory_order_relaxed);
 	atomic_store_explicit(&lock->held, false, memory_order_release);
 }
 

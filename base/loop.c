@@ -72,7 +72,7 @@ static int prepare_sleep(struct weft_loop *loop)
 static void gather(struct weft_loop *loop, int timeout_ms)
 {
 	struct epoll_event events[64];
-	int count = epoll_wait(loop->epoll_fd, events, WEFT_COUNT(events), timeout_ms);
+	int count = epoll_wait(loop->epoll_fd, events, WEFT_ARRAY_SIZE(events), timeout_ms);
 	struct weft_task *task;
 	eventfd_t rings;
 
@@ -173,7 +173,7 @@ void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 	*task = (struct weft_task){ .run = run, .loop = loop };
 }
 
-void weft_task_poke(struct weft_task *task)
+void weft_task_kick(struct weft_task *task)
 {
 	struct weft_loop *loop = task->loop; /* task may be gone once it is ready */
 

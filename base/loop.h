@@ -40,7 +40,7 @@ void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 		    void (*run)(struct weft_task *task));
 
 /* Have the task run soon. Any thread may call this, holding any lock. */
-void weft_task_poke(struct weft_task *task);
+void weft_task_kick(struct weft_task *task);
 
 /* The rest are for the loop's own thread. */
 

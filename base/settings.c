@@ -87,9 +87,9 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 		return parse_set(setting->words, text, field);
 	case WEFT_NAMES:
 		return weft_filter_parse(field, text);
-	case WEFT_RANGE:
+	case WEFT_SUBNET:
 		return weft_subnet_parse(field, text);
-	case WEFT_SPAN:
+	case WEFT_PORT_INTERVAL:
 		return parse_span(text, field);
 	case WEFT_TEXT:
 		weft_text_copy(field, WEFT_VALUE_BYTES, text);
@@ -170,7 +170,7 @@ void weft_config_read(struct weft_config *config, char *const *env)
 	memset(config, 0, sizeof(*config));
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		bool given = weft_setting_lookup(setting, env, value) == WEFT_GIVEN;
-		const char *text = given ? value : setting->preset;
+		const char *text = given ? value : setting->default_value;
 
 		if (*text)
 			parse(setting, text, (char *)config + setting->offset);
@@ -204,10 +204,10 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 					 "; :rail:plane, each below %d, may follow a port",
 					 WEFT_FUSED_PLANE);
 		break;
-	case WEFT_RANGE:
+	case WEFT_SUBNET:
 		weft_text_append(text, size, "address/bits, such as 10.1.0.0/16 or fd00::/64");
 		break;
-	case WEFT_SPAN:
+	case WEFT_PORT_INTERVAL:
 		weft_text_append(text, size, "first-last within 1 to 65535, such as 40000-40099");
 		break;
 	case WEFT_TEXT:
@@ -275,7 +275,7 @@ static void describe_rejected(const struct weft_setting *setting, const char *va
 	weft_setting_accepts(setting, accepts, sizeof(accepts));
 	snprintf(text, size, "%s=\"%.*s\"%s is not valid, so it is taken as %s. Accepted: %s",
 		 setting->name, shown, value, strlen(value) > (size_t)shown ? "..." : "",
-		 *setting->preset ? setting->preset : "unset", accepts);
+		 *setting->default_value ? setting->default_value : "unset", accepts);
 }
 
 int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem))
@@ -288,7 +288,7 @@ int weft_config_check(char *const *env, bool with_console, void (*report)(const 
 		    weft_setting_lookup(setting, env, value) != WEFT_REJECTED)
 			continue;
 		describe_rejected(setting, value, text, sizeof(text));
-		weft_text_tame(text, sizeof(text));
+		weft_text_sanitize(text, sizeof(text));
 		report(text);
 		problems++;
 	}
@@ -297,7 +297,7 @@ int weft_config_check(char *const *env, bool with_console, void (*report)(const 
 		if (strncasecmp(name, "WEFT_", 5) != 0 ||
 		    !describe_unknown(name, text, sizeof(text)))
 			continue;
-		weft_text_tame(text, sizeof(text));
+		weft_text_sanitize(text, sizeof(text));
 		report(text);
 		problems++;
 	}

@@ -108,14 +108,14 @@ struct weft_config {
 };
 
 enum weft_setting_type {
-	WEFT_SWITCH, /* int: 0 or 1 */
-	WEFT_NUMBER, /* int: min to max, or one of words */
-	WEFT_CHOICE, /* int: one of words */
-	WEFT_SET,    /* int: a list of words, ORed; a leading ^ inverts it */
-	WEFT_NAMES,  /* struct weft_filter */
-	WEFT_RANGE,  /* struct weft_subnet */
-	WEFT_SPAN,   /* struct weft_ports */
-	WEFT_TEXT,   /* char[WEFT_VALUE_BYTES] */
+	WEFT_SWITCH,        /* int: 0 or 1 */
+	WEFT_NUMBER,        /* int: min to max, or one of words */
+	WEFT_CHOICE,        /* int: one of words */
+	WEFT_SET,           /* int: a list of words, ORed; a leading ^ inverts it */
+	WEFT_NAMES,         /* struct weft_filter */
+	WEFT_SUBNET,        /* struct weft_subnet */
+	WEFT_PORT_INTERVAL, /* struct weft_ports */
+	WEFT_TEXT,          /* char[WEFT_VALUE_BYTES] */
 };
 
 struct weft_word {
@@ -125,7 +125,7 @@ struct weft_word {
 
 struct weft_setting {
 	const char *name;
-	const char *preset; /* parsed like a user's value; "" leaves the field zero */
+	const char *default_value; /* parsed like a user's value; "" leaves the field zero */
 	const char *help;
 	const struct weft_word *words; /* ends with a NULL text */
 	size_t offset;
@@ -137,7 +137,7 @@ struct weft_setting {
 /* Ends with a NULL name. */
 extern const struct weft_setting weft_settings[];
 
-/* Fill config from env, a vector like environ. A missing or bad value gives the preset. */
+/* Fill config from env, a vector like environ. A missing or bad value gives the default_value. */
 void weft_config_read(struct weft_config *config, char *const *env);
 
 /* Report each bad value and unknown WEFT_ name in env, as one sentence. Returns how many. */

@@ -15,7 +15,7 @@ static _Atomic uint64_t ours[TRACKED_FDS / 64];
 
 static void close_in_child(void)
 {
-	for (int word = 0; word < (int)WEFT_COUNT(ours); word++)
+	for (int word = 0; word < (int)WEFT_ARRAY_SIZE(ours); word++)
 		for (uint64_t bits = atomic_load(&ours[word]); bits; bits &= bits - 1)
 			weft_socket_close(word * 64 + __builtin_ctzll(bits));
 }

@@ -62,7 +62,7 @@ void weft_text_append(char *dst, size_t size, const char *fmt, ...)
 	va_end(args);
 }
 
-void weft_text_tame(char *field, size_t size)
+void weft_text_sanitize(char *field, size_t size)
 {
 	field[size - 1] = '\0';
 	for (unsigned char *c = (unsigned char *)field; *c; c++)

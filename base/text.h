@@ -20,7 +20,7 @@ void weft_text_copy(char *dst, size_t size, const char *src);
 WEFT_PRINTF(3, 4) void weft_text_append(char *dst, size_t size, const char *fmt, ...);
 
 /* Terminate an untrusted field of the given size and make its characters printable. */
-void weft_text_tame(char *field, size_t size);
+void weft_text_sanitize(char *field, size_t size);
 
 /* Copy text that may be UTF-8, with a ? for each control character and stray byte. Returns dst. */
 char *weft_text_printable(char *dst, size_t size, const char *src);

@@ -57,13 +57,13 @@ static int job_rank(void)
 					     "SLURM_PROCID" };
 	long long rank;
 
-	for (size_t i = 0; i < WEFT_COUNT(names); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++)
 		if (getenv(names[i]) && weft_text_int(getenv(names[i]), &rank))
 			return (int)rank;
 	return -1;
 }
 
-static void write_head(struct weft_trace_head *head)
+static void write_head(struct weft_trace_header *head)
 {
 	head->version = WEFT_TRACE_VERSION;
 	head->pid = own.pid;
@@ -176,7 +176,7 @@ void weft_trace_close(struct weft_trace_entry *entry)
 	pthread_mutex_unlock(&lock);
 }
 
-static void dump(enum weft_condition condition)
+static void dump(enum weft_process_state condition)
 {
 	int err = weft_trace_copy(own.fd, &own.pages->head, condition, settings->dump_folder);
 

@@ -30,11 +30,11 @@ void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS]);
 /* Where this user's processes keep theirs. */
 void weft_trace_folder(const struct weft_config *config, char path[PATH_MAX]);
 /* Of the process whose trace is open as fd, which must not be this one. */
-enum weft_condition weft_trace_condition(int fd);
+enum weft_process_state weft_trace_process_state(int fd);
 /* Remove the traces of dead processes that are old, or too many. */
 void weft_trace_sweep(int folder);
 /* Dump the trace that is open as fd, in place of any earlier dump of it. Logs nothing. */
-int weft_trace_copy(int fd, const struct weft_trace_head *head, enum weft_condition condition,
+int weft_trace_copy(int fd, const struct weft_trace_header *head, enum weft_process_state condition,
 		    const char *folder);
 
 #endif

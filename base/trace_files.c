@@ -26,7 +26,7 @@ void weft_trace_folder(const struct weft_config *config, char path[PATH_MAX])
 }
 
 /* The lock has the holder's id as this process's namespace numbers it, or 0 if it does not. */
-enum weft_condition weft_trace_condition(int fd)
+enum weft_process_state weft_trace_process_state(int fd)
 {
 	struct flock holder = { .l_type = F_RDLCK };
 	char status[256], *state;
@@ -58,7 +58,7 @@ struct remains {
 static bool examine(int folder, const char *name, struct remains *remains)
 {
 	int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-	struct weft_trace_head head;
+	struct weft_trace_header head;
 	struct stat status;
 	bool dead;
 
@@ -66,7 +66,7 @@ static bool examine(int folder, const char *name, struct remains *remains)
 		return false;
 	dead = read(fd, &head, sizeof(head)) == sizeof(head) &&
 	       !memcmp(head.magic, WEFT_TRACE_MAGIC, sizeof(head.magic)) && !head.dumped_at &&
-	       !fstat(fd, &status) && weft_trace_condition(fd) == WEFT_DEAD;
+	       !fstat(fd, &status) && weft_trace_process_state(fd) == WEFT_DEAD;
 	if (dead)
 		*remains = (struct remains){ name, head.started_at, status.st_size };
 	close(fd);
@@ -102,7 +102,7 @@ void weft_trace_sweep(int folder)
 }
 
 /* The kernel does the copying, of memory that other threads are writing. */
-static int fill(int to, int from, enum weft_condition condition)
+static int fill(int to, int from, enum weft_process_state condition)
 {
 	int64_t now = (int64_t)weft_clock_read(CLOCK_REALTIME);
 	uint32_t then = condition;
@@ -112,13 +112,13 @@ static int fill(int to, int from, enum weft_condition condition)
 	while ((copied = sendfile(to, from, &at, WEFT_MIB)) > 0)
 		;
 	if (copied < 0 ||
-	    pwrite(to, &then, sizeof(then), offsetof(struct weft_trace_head, condition)) < 0 ||
-	    pwrite(to, &now, sizeof(now), offsetof(struct weft_trace_head, dumped_at)) < 0)
+	    pwrite(to, &then, sizeof(then), offsetof(struct weft_trace_header, condition)) < 0 ||
+	    pwrite(to, &now, sizeof(now), offsetof(struct weft_trace_header, dumped_at)) < 0)
 		return -errno;
 	return 0;
 }
 
-int weft_trace_copy(int fd, const struct weft_trace_head *head, enum weft_condition condition,
+int weft_trace_copy(int fd, const struct weft_trace_header *head, enum weft_process_state condition,
 		    const char *folder)
 {
 	char host[sizeof(head->host)], path[PATH_MAX], draft[PATH_MAX + 8];

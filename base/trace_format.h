@@ -46,14 +46,14 @@ enum weft_frame_count {
 	WEFT_FRAME_COUNTS
 };
 
-enum weft_condition {
+enum weft_process_state {
 	WEFT_RUNNING,
 	WEFT_STOPPED,
 	WEFT_DEAD,
-	WEFT_CONDITIONS
+	WEFT_PROCESS_STATES
 };
 
-struct weft_trace_head {
+struct weft_trace_header {
 	char magic[8];
 	uint32_t version;
 	int32_t pid;
@@ -122,7 +122,7 @@ struct weft_trace_conn {
 	uint64_t former_bytes; /* of lanes on rails that they have left */
 	int32_t peer_pid;
 	uint8_t sender, route;
-	uint8_t let_go; /* its owner has closed it */
+	uint8_t closed_by_owner; /* its owner has closed it */
 	char device[64], peer_host[64], peer_device[64];
 	_Alignas(64) struct weft_trace_lane lanes[WEFT_TRACE_LANES];
 };
@@ -151,7 +151,7 @@ struct weft_trace_comm {
 };
 
 union weft_trace_page {
-	struct weft_trace_head head;
+	struct weft_trace_header head;
 	struct weft_trace_entry entry;
 	struct weft_trace_conn conn;
 	struct weft_trace_comm comm;

@@ -6,21 +6,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define WEFT_ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define WEFT_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define WEFT_MAX(a, b) ((a) > (b) ? (a) : (b))
 #define WEFT_DIV_UP(n, unit) (((n) + (unit) - 1) / (unit))
 #define WEFT_ROUND_UP(n, unit) (WEFT_DIV_UP(n, unit) * (unit))
+#define WEFT_BIT(n) (1u << (n))
 #define WEFT_KIB ((size_t)1 << 10)
 #define WEFT_MIB ((size_t)1 << 20)
 
 /* The struct of the given type whose member ptr points to. */
-#define WEFT_OWNER(ptr, type, member) ((type *)(void *)((char *)(ptr) - offsetof(type, member)))
+#define WEFT_CONTAINER_OF(ptr, type, member)                                                       \
+	((type *)(void *)((char *)(ptr) - offsetof(type, member)))
 
 #define weft_unlikely(cond) __builtin_expect(!!(cond), 0)
 #define WEFT_COLD __attribute__((cold))
 /* For the rarer half of a hot function, so that the common half saves fewer registers. */
-#define WEFT_APART __attribute__((noinline))
+#define WEFT_NOINLINE __attribute__((noinline))
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_EXPORT __attribute__((visibility("default")))
 #define WEFT_PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))

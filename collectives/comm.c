@@ -69,7 +69,7 @@ int weft_comm_arrange(struct weft_comm *comm)
 			      comm->peers[rank].cores == comm->peers[comm->rank].cores;
 	comm->crowded = neighbours > weft_cpu_count();
 	threads = weft_cpu_count() / neighbours - (comm->gpu ? 2 : 1); /* the caller, and a proxy */
-	weft_net_suit(comm->gpu ? threads : WEFT_MIN(threads, COPY_THREADS), !comm->gpu);
+	weft_net_configure_tcp(comm->gpu ? threads : WEFT_MIN(threads, COPY_THREADS), !comm->gpu);
 	if (comm->gpu) /* it has sizes of its own */
 		return 0;
 	wide = narrow = comm->shape.hosts > 1 ? NETWORK_SLOT : MEMORY_SLOT;

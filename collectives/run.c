@@ -26,7 +26,7 @@ void weft_call_book(struct weft_call *call)
 	struct weft_comm *comm = call->comm;
 	struct weft_trace_comm *trace = comm->trace;
 
-	weft_lock_take(&comm->books);
+	weft_lock_acquire(&comm->books);
 	if (weft_call_is_p2p(call)) {
 		++*(own->collective == WEFT_SEND ? &comm->with[own->root].sends
 						 : &comm->with[own->root].receives);
@@ -40,7 +40,7 @@ void weft_call_book(struct weft_call *call)
 	trace->recent[trace->calls++ % WEFT_TRACE_CALLS] =
 		(struct weft_trace_call){ call->number, own->count, own->root,     own->collective,
 					  own->type,    own->op,    own->algorithm };
-	weft_lock_give(&comm->books);
+	weft_lock_release(&comm->books);
 }
 
 /* If one communicator of a group fails, the others are left in mid-call and so fail too. */
@@ -70,7 +70,7 @@ int weft_calls_run(struct weft_call *calls, size_t count)
 		while (known && known != comm)
 			known = known->next_running;
 		if (!known) {
-			weft_lock_take(&comm->running);
+			weft_lock_acquire(&comm->running);
 			comm->turns = 0;
 			comm->next_running = comms;
 			comms = comm;
@@ -87,7 +87,7 @@ int weft_calls_run(struct weft_call *calls, size_t count)
  */
 void weft_comm_audit(struct weft_comm *comm)
 {
-	if (comm->shape.ranks < 2 || !weft_lock_try(&comm->running))
+	if (comm->shape.ranks < 2 || !weft_lock_try_acquire(&comm->running))
 		return;
 	if (comm->audited != comm->begun.collectives &&
 	    weft_now() - comm->audited_at > 100 * WEFT_MSEC) {

@@ -20,13 +20,13 @@ void weft_comm_show(struct weft_comm *comm)
 /* Before its first call, the peers may still be being written. */
 static void name_peer(struct weft_comm *comm, int rank)
 {
-	weft_lock_take(&comm->books);
+	weft_lock_acquire(&comm->books);
 	if (comm->trace->calls) {
 		comm->trace->peer_pid = comm->peers[rank].pid;
 		weft_text_copy(comm->trace->peer_host, sizeof(comm->trace->peer_host),
 			       comm->peers[rank].name);
 	}
-	weft_lock_give(&comm->books);
+	weft_lock_release(&comm->books);
 }
 
 void weft_comm_show_wait(struct weft_comm *comm, int rank, int kind, const struct weft_wait *wait)

@@ -102,7 +102,7 @@ void weft_comm_abort(struct weft_comm *comm)
 
 static void hear_bad_news(struct weft_comm *comm, struct bad_news *news)
 {
-	weft_text_tame(news->text, sizeof(news->text));
+	weft_text_sanitize(news->text, sizeof(news->text));
 	if (!atomic_load(&comm->err))
 		weft_warn("rank %d: rank %d reports: %s", comm->rank, news->rank, news->text);
 	weft_comm_blame(comm, news->rank);
@@ -118,9 +118,9 @@ static void describe(const struct weft_comm *comm, const struct weft_signature *
 	snprintf(text, size, "%s(count %llu, %s, %s, root %d) by %s%s, in turn %d of its group",
 		 weft_collective_names[call->collective % WEFT_COLLECTIVES],
 		 (unsigned long long)call->count, weft_type_names[call->type % WEFT_TYPES],
-		 ops[call->op % WEFT_COUNT(ops)], call->root,
+		 ops[call->op % WEFT_ARRAY_SIZE(ops)], call->root,
 		 weft_algorithm_names[call->algorithm % (WEFT_MSCCL + 1)],
-		 comm->shape.on_gpu ? protocols[call->protocol % WEFT_COUNT(protocols)] : "",
+		 comm->shape.on_gpu ? protocols[call->protocol % WEFT_ARRAY_SIZE(protocols)] : "",
 		 call->turn);
 }
 
@@ -129,7 +129,7 @@ static void write_question(struct weft_comm *comm, int rank, uint64_t about,
 {
 	uint64_t end;
 
-	weft_lock_take(&comm->books);
+	weft_lock_acquire(&comm->books);
 	end = about && comm->begun.collectives - about < WEFT_HISTORY - RECENT
 		      ? about
 		      : comm->begun.collectives;
@@ -137,7 +137,7 @@ static void write_question(struct weft_comm *comm, int rank, uint64_t about,
 	question->begun.collectives = end;
 	for (uint64_t i = end - WEFT_MIN(end, RECENT); i < end; i++)
 		question->history[i % RECENT] = comm->history[i % WEFT_HISTORY];
-	weft_lock_give(&comm->books);
+	weft_lock_release(&comm->books);
 	question->kind =
 		atomic_load(&comm->awaited) == rank ? atomic_load(&comm->awaited_kind) : -1;
 }
@@ -198,7 +198,7 @@ static void hear_question(struct weft_comm *comm, int rank, const struct questio
 
 static bool hear(struct weft_mailbox *box, const struct weft_letter *letter)
 {
-	struct weft_comm *comm = WEFT_OWNER(box, struct weft_comm, box);
+	struct weft_comm *comm = WEFT_CONTAINER_OF(box, struct weft_comm, box);
 	bool known = letter->from >= 0 && letter->from < atomic_load(&comm->ranks_known);
 	struct question question;
 	struct bad_news news;
@@ -215,7 +215,7 @@ static bool hear(struct weft_mailbox *box, const struct weft_letter *letter)
 
 static void bounce(struct weft_mailbox *box, int rank, uint64_t tag, int err)
 {
-	struct weft_comm *comm = WEFT_OWNER(box, struct weft_comm, box);
+	struct weft_comm *comm = WEFT_CONTAINER_OF(box, struct weft_comm, box);
 
 	if (tag >> 56 < WEFT_QUESTION && rank == WEFT_ROOT) {
 		weft_comm_fail(comm, -ENOTCONN,

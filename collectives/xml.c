@@ -31,7 +31,7 @@ bool weft_xml_fail(struct weft_xml *xml, const char *fmt, ...)
 	va_start(args, fmt);
 	vsnprintf(xml->why + len, sizeof(xml->why) - (size_t)len, fmt, args);
 	va_end(args);
-	weft_text_tame(xml->why, sizeof(xml->why));
+	weft_text_sanitize(xml->why, sizeof(xml->why));
 	XML_StopParser(xml->parser, XML_FALSE);
 	return false;
 }
@@ -54,15 +54,15 @@ const char *weft_xml_text(struct weft_xml *xml, const char *key)
 	return weft_text_trim(xml->value);
 }
 
-long long weft_xml_number(struct weft_xml *xml, const char *key, long long preset, long long least,
-			  long long most)
+long long weft_xml_number(struct weft_xml *xml, const char *key, long long default_value,
+			  long long least, long long most)
 {
 	const char *text = weft_xml_text(xml, key);
 	char *end;
 	long long number = strtoll(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
 
-	if (!*text && preset != WEFT_XML_REQUIRED)
-		return preset;
+	if (!*text && default_value != WEFT_XML_REQUIRED)
+		return default_value;
 	if (*text && !*end && number >= least && number <= most)
 		return number;
 	if (*text)

@@ -38,8 +38,8 @@ WEFT_PRINTF(2, 3) bool weft_xml_fail(struct weft_xml *xml, const char *fmt, ...)
 /* The trimmed value, good until the next call; or "". */
 const char *weft_xml_text(struct weft_xml *xml, const char *key);
 /* Decimal, or hexadecimal after 0x. After a fault, the result is still within the range. */
-long long weft_xml_number(struct weft_xml *xml, const char *key, long long preset, long long least,
-			  long long most);
+long long weft_xml_number(struct weft_xml *xml, const char *key, long long default_value,
+			  long long least, long long most);
 /* The index of the value among the words, which end with NULL. 0 after a fault. */
 int weft_xml_choice(struct weft_xml *xml, const char *key, const char *const *words);
 

@@ -138,7 +138,7 @@ static int break_in(int device)
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);
-	for (size_t i = 0; !err && !done[device] && i < WEFT_COUNT(kernels); i++)
+	for (size_t i = 0; !err && !done[device] && i < WEFT_ARRAY_SIZE(kernels); i++)
 		err = checked(
 			gpu_launch((const void *)kernels[i], grid, block, &nothing, stream, false),
 			"LaunchKernel");
@@ -157,7 +157,7 @@ static int describe(struct weft_gpu_info *info)
 	if (err || (err = TRY(DeviceGetPCIBusId, info->bus, sizeof(info->bus), device)) ||
 	    (err = checked(gpu_describe(device, info), "GetDeviceProperties")))
 		return err;
-	for (size_t i = 0; i < WEFT_COUNT(kernels); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(kernels); i++)
 		if (TRY(FuncGetAttributes, &attributes, (const void *)kernels[i]))
 			return weft_refuse(
 				ENOEXEC,

@@ -46,7 +46,7 @@ static int try_exporters(void *arg)
 	struct request *request = arg;
 	struct weft_dmabuf *out = request->out;
 
-	for (size_t i = 0; i < WEFT_COUNT(exporters); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(exporters); i++) {
 		void *call = weft_loaded_call(exporters[i].library, exporters[i].name);
 		int (*whole)(const void *, size_t, int *, uint64_t *) = call;
 		int (*range)(void *, void *, size_t, int, unsigned long long) = call;

@@ -14,7 +14,7 @@
 const char *weft_gdr_peer_memory(const char *root);
 
 /* How many folders two resolved sysfs paths share. Either may be NULL. */
-int weft_pci_nearness(const char *a, const char *b);
+int weft_pci_common_depth(const char *a, const char *b);
 
 struct weft_dmabuf {
 	int fd;          /* the caller's to close */
@@ -57,7 +57,7 @@ int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *
 
 bool weft_gdr_has_cuda(void);
 /* Pin whole pages of host memory for every GPU, for good. One must be current. Logs its failure. */
-int weft_gdr_show(void *host, size_t bytes, uint64_t *address);
+int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address);
 
 /* The table of the module gdr-drm, for buffers that belong to a DRM device. */
 struct weft_prime {

@@ -1,7 +1,7 @@
 /* How near two devices are on the PCI tree, by their paths in sysfs. */
 #include "gdr/gdr.h"
 
-int weft_pci_nearness(const char *a, const char *b)
+int weft_pci_common_depth(const char *a, const char *b)
 {
 	int shared = 0;
 

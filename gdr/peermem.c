@@ -42,7 +42,7 @@ const char *weft_gdr_peer_memory(const char *root)
 		{ "sys/memory_peers/amdkfd/version", "AMD" },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(clients); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(clients); i++)
 		if (exists(root, clients[i][0]))
 			return clients[i][1];
 	/* Where the interface is built into the kernel, amdgpu joins it and sysfs shows nothing. */

@@ -143,10 +143,10 @@ static bool look_up(const struct runtime *runtime, struct calls *calls)
 
 struct weft_stager *weft_gdr_stager(const void *pointer)
 {
-	static struct weft_stager stagers[WEFT_COUNT(runtimes)][WEFT_MAX_GPUS];
+	static struct weft_stager stagers[WEFT_ARRAY_SIZE(runtimes)][WEFT_MAX_GPUS];
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-	for (size_t i = 0; i < WEFT_COUNT(runtimes); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(runtimes); i++) {
 		struct weft_stager *stager;
 		struct calls calls;
 		int ordinal = -1;
@@ -232,7 +232,7 @@ static int copy_whole(struct weft_stager *stager, char *to, const char *from, si
 		{ to + (len - rest), from + (len - rest), rest, rest, 1 },
 	};
 
-	return copy(stager, passes, WEFT_COUNT(passes));
+	return copy(stager, passes, WEFT_ARRAY_SIZE(passes));
 }
 
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len)
@@ -271,6 +271,6 @@ int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size
 		{ to + 120, from + 120, 128, 8, halves / 2 },
 	};
 
-	return may_be_ll128(from, len) ? copy(stager, passes, WEFT_COUNT(passes))
+	return may_be_ll128(from, len) ? copy(stager, passes, WEFT_ARRAY_SIZE(passes))
 				       : copy_whole(stager, to, from, len);
 }

@@ -18,7 +18,7 @@
 struct rte_mbuf;
 
 struct weft_dpdk_lane {
-	struct weft_lane lane;
+	struct weft_ep lane;
 	struct weft_dpdk_port *port;
 	uint64_t key;
 	uint32_t mtu;
@@ -76,7 +76,7 @@ struct weft_dpdk_port {
 	uint64_t worked_at, checked_at;
 	uint64_t published[WEFT_FRAME_COUNTS];
 	void (*publish)(const uint64_t counts[WEFT_FRAME_COUNTS]);
-	struct weft_alerts alerts;
+	struct weft_async_events alerts;
 	_Atomic uint32_t outages;
 	bool is_memif;
 };
@@ -84,7 +84,7 @@ struct weft_dpdk_port {
 extern const struct weft_transport weft_dpdk_transport;
 
 /* survey.c */
-void weft_dpdk_survey(const struct weft_config *config, const struct weft_survey *survey);
+void weft_dpdk_survey(const struct weft_config *config, const struct weft_discovery *survey);
 
 /* eal.c. For the thread that starts DPDK, which the EAL pins. */
 bool weft_eal_start(struct weft_share *share, char why[WEFT_WHY_BYTES]);

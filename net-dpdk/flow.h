@@ -75,7 +75,7 @@ struct weft_outflow {
 				uint64_t offset;
 				uint32_t len, ticket;
 			};
-			char note[WEFT_NOTE_BYTES];
+			char note[WEFT_CTRL_MSG_BYTES];
 		};
 	} items[WEFT_FLOW_ITEMS];
 };
@@ -96,14 +96,14 @@ struct weft_inflow {
 			struct {
 				uint32_t len, ticket;
 			};
-			char note[WEFT_NOTE_BYTES];
+			char note[WEFT_CTRL_MSG_BYTES];
 		};
 	} items[WEFT_FLOW_ITEMS];
 };
 
 struct weft_flow {
-	struct weft_lane *lane; /* for its upcalls, and a sender's count of pieces */
-	uint64_t *counts;       /* WEFT_FRAME_COUNTS of them, to add to */
+	struct weft_ep *lane; /* for its upcalls, and a sender's count of pieces */
+	uint64_t *counts;     /* WEFT_FRAME_COUNTS of them, to add to */
 	bool sender;
 	bool offloaded;   /* the NIC makes the checksums */
 	uint32_t payload; /* the most in a packet: a multiple of 128 */
@@ -126,7 +126,7 @@ int weft_flow_receive(struct weft_flow *flow, const struct weft_frame *frame, ui
 uint64_t weft_flow_due(const struct weft_flow *flow);
 
 /* outflow.c. Queueing is as for a lane's put() and tell(). */
-void weft_flow_put(struct weft_flow *flow, const struct weft_piece *piece);
+void weft_flow_put(struct weft_flow *flow, const struct weft_frag *piece);
 int weft_flow_tell(struct weft_flow *flow, const void *notes, unsigned count);
 /* Whether the peer owes an acknowledgement. If not, it is about to. */
 bool weft_flow_probe(struct weft_flow *flow);

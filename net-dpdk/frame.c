@@ -126,8 +126,8 @@ static bool payload_fits(const struct weft_frame *frame, size_t len)
 	case WEFT_FRAME_TRY:
 		return true;
 	case WEFT_FRAME_NOTES:
-		return len && len % WEFT_NOTE_BYTES == 0 &&
-		       len / WEFT_NOTE_BYTES <= WEFT_FRAME_MOST_NOTES;
+		return len && len % WEFT_CTRL_MSG_BYTES == 0 &&
+		       len / WEFT_CTRL_MSG_BYTES <= WEFT_FRAME_MOST_NOTES;
 	case WEFT_FRAME_ACK:
 		return len % sizeof(uint64_t) == 0 && len <= WEFT_FRAME_SPAN / 8;
 	default:

@@ -2,7 +2,7 @@
 #ifndef WEFT_NET_DPDK_FRAME_H
 #define WEFT_NET_DPDK_FRAME_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 
 #define WEFT_FRAME_MAGIC 0x4457 /* "WD" */
 #define WEFT_FRAME_VERSION 1
@@ -73,7 +73,7 @@ struct __attribute__((packed, may_alias)) weft_frame {
 };
 
 static_assert(sizeof(struct weft_frame) == 96, "a payload is aligned for a GPU's 16-byte loads");
-static_assert(WEFT_FRAME_OVERHEAD + WEFT_FRAME_MOST_NOTES * (size_t)WEFT_NOTE_BYTES <=
+static_assert(WEFT_FRAME_OVERHEAD + WEFT_FRAME_MOST_NOTES * (size_t)WEFT_CTRL_MSG_BYTES <=
 		      WEFT_FRAME_LEAST_MTU,
 	      "notes and acknowledgements fit any path, so only the sender tries it");
 

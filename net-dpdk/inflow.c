@@ -24,9 +24,9 @@ static bool has_room(const struct weft_inflow *in, const struct weft_frame *fram
 
 static int place(struct weft_flow *flow, const struct weft_frame *frame, uint32_t len)
 {
-	const struct weft_label label = { .offset = frame->offset, .ticket = frame->ticket };
-	struct weft_lane *lane = flow->lane;
-	struct weft_spot spot;
+	const struct weft_frag_hdr label = { .offset = frame->offset, .ticket = frame->ticket };
+	struct weft_ep *lane = flow->lane;
+	struct weft_frag_dest spot;
 	int err;
 
 	if (!label.ticket)
@@ -68,7 +68,7 @@ static int take_piece(struct weft_flow *flow, const struct weft_frame *frame)
 
 static int take_notes(struct weft_inflow *in, const struct weft_frame *frame)
 {
-	size_t count = weft_frame_payload(frame) / WEFT_NOTE_BYTES;
+	size_t count = weft_frame_payload(frame) / WEFT_CTRL_MSG_BYTES;
 
 	if (!has_room(in, frame, count))
 		return -EPROTO;
@@ -77,8 +77,8 @@ static int take_notes(struct weft_inflow *in, const struct weft_frame *frame)
 
 		item->seq = frame->seq;
 		item->ended = item->is_note = true;
-		memcpy(item->note, (const char *)(frame + 1) + i * WEFT_NOTE_BYTES,
-		       WEFT_NOTE_BYTES);
+		memcpy(item->note, (const char *)(frame + 1) + i * WEFT_CTRL_MSG_BYTES,
+		       WEFT_CTRL_MSG_BYTES);
 	}
 	return 0;
 }
@@ -166,12 +166,12 @@ size_t weft_inflow_report(struct weft_flow *flow, struct weft_frame *frame, uint
 	return len;
 }
 
-static int land(struct weft_lane *lane, const struct weft_in_item *item)
+static int land(struct weft_ep *lane, const struct weft_in_item *item)
 {
 	uint32_t count = atomic_load_explicit(&lane->delivered, memory_order_relaxed);
 
 	atomic_store_explicit(&lane->delivered, count + 1, memory_order_relaxed);
-	return lane->upcalls->landed(lane, &(struct weft_label){ .ticket = item->ticket },
+	return lane->upcalls->landed(lane, &(struct weft_frag_hdr){ .ticket = item->ticket },
 				     item->len);
 }
 

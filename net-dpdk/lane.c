@@ -17,11 +17,11 @@ struct place {
 	uint64_t identity, key;
 };
 
-static_assert(sizeof(struct place) <= WEFT_LOCATOR_BYTES, "it travels in a greeting");
+static_assert(sizeof(struct place) <= WEFT_RAIL_ADDR_BYTES, "it travels in a greeting");
 
-static struct weft_dpdk_lane *lane_of(struct weft_lane *lane)
+static struct weft_dpdk_lane *lane_of(struct weft_ep *lane)
 {
-	return WEFT_OWNER(lane, struct weft_dpdk_lane, lane);
+	return WEFT_CONTAINER_OF(lane, struct weft_dpdk_lane, lane);
 }
 
 static struct place place_in(const void *bytes)
@@ -37,15 +37,17 @@ static uint32_t next_hop(const struct weft_route *own, uint32_t ip)
 	return (own->ip ^ ip) & own->mask ? own->gateway : ip;
 }
 
-static void locate(struct weft_rail *rail, struct weft_locator *own)
+static void locate(struct weft_rail *rail, struct weft_rail_addr *own)
 {
-	const struct place place = { .route =
-					     WEFT_OWNER(rail, struct weft_dpdk_port, rail)->route };
+	const struct place place = {
+		.route = WEFT_CONTAINER_OF(rail, struct weft_dpdk_port, rail)->route
+	};
 
 	memcpy(own, &place, sizeof(place));
 }
 
-static enum weft_affinity affinity(const struct weft_locator *own, const struct weft_locator *peer)
+static enum weft_affinity affinity(const struct weft_rail_addr *own,
+				   const struct weft_rail_addr *peer)
 {
 	const struct weft_route from = place_in(own).route, to = place_in(peer).route;
 
@@ -55,10 +57,10 @@ static enum weft_affinity affinity(const struct weft_locator *own, const struct 
 }
 
 /* The CPU copies every byte, so there is nothing to pin. */
-static int pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *out,
+static int pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
 	       char why[WEFT_WHY_BYTES])
 {
-	*out = (struct weft_pin){ .object = rail };
+	*out = (struct weft_rail_mr){ .object = rail };
 	if (!pages->gpu)
 		return 0;
 	snprintf(why, WEFT_WHY_BYTES, "%s takes only host memory; see NCCL_NET_GDR_LEVEL",
@@ -66,29 +68,29 @@ static int pin(struct weft_rail *rail, const struct weft_range *pages, struct we
 	return -EOPNOTSUPP;
 }
 
-static void unpin(struct weft_pin *pinned)
+static void unpin(struct weft_rail_mr *pinned)
 {
 	pinned->object = NULL;
 }
 
-static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
-		     struct weft_lane **out, char why[WEFT_WHY_BYTES])
+static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
+		     char why[WEFT_WHY_BYTES])
 {
-	struct weft_dpdk_port *port = WEFT_OWNER(rail, struct weft_dpdk_port, rail);
+	struct weft_dpdk_port *port = WEFT_CONTAINER_OF(rail, struct weft_dpdk_port, rail);
 	struct weft_dpdk_lane *own = calloc(1, sizeof(*own));
 	uint32_t mtu = (uint32_t)rail->config->dpdk_mtu;
 	bool added = false;
 
 	if (own && getrandom(&own->key, sizeof(own->key), 0) == sizeof(own->key)) {
-		own->lane = (struct weft_lane){ .transport = &weft_dpdk_transport,
-						.rail = rail,
-						.upcalls = args->upcalls,
-						.user = args->user,
-						.depth = WEFT_FLOW_PIECES,
-						.min_piece = 64 * WEFT_KIB,
-						.max_piece = WEFT_MIB,
-						.launched = args->first,
-						.delivered = args->first };
+		own->lane = (struct weft_ep){ .transport = &weft_dpdk_transport,
+					      .rail = rail,
+					      .upcalls = args->upcalls,
+					      .user = args->user,
+					      .depth = WEFT_FLOW_PIECES,
+					      .min_piece = 64 * WEFT_KIB,
+					      .max_piece = WEFT_MIB,
+					      .launched = args->first,
+					      .delivered = args->first };
 		own->port = port;
 		own->mtu = args->mtu ? WEFT_MIN(args->mtu, mtu) : mtu;
 		own->tos = (uint8_t)(WEFT_MAX(args->traffic_class, 0) &
@@ -98,21 +100,21 @@ static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
 		own->flow.sender = args->sender;
 		own->flow.window = port->window;
 		weft_flow_init(&own->flow);
-		weft_lock_take(&port->lock);
+		weft_lock_acquire(&port->lock);
 		added = weft_port_add(own);
-		weft_lock_give(&port->lock);
+		weft_lock_release(&port->lock);
 	}
 	if (!added) {
 		snprintf(why, WEFT_WHY_BYTES, "%s has no room for another lane", rail->name);
 		free(own);
 		return -ENOMEM;
 	}
-	weft_task_poke(&port->task);
+	weft_task_kick(&port->task);
 	*out = &own->lane;
 	return 0;
 }
 
-static bool describe(struct weft_lane *lane, struct weft_endpoint *endpoint)
+static bool describe(struct weft_ep *lane, struct weft_ep_addr *endpoint)
 {
 	const struct weft_dpdk_lane *own = lane_of(lane);
 	const struct place place = { own->port->route, own->mtu, own->port->identity, own->key };
@@ -192,61 +194,61 @@ static int prove(struct weft_dpdk_lane *own)
 		return -EAGAIN;
 	own->tried_at = now;
 	weft_port_try(own, own->mtu);
-	for (size_t i = 0; i < WEFT_COUNT(smaller) && own->resolved; i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(smaller) && own->resolved; i++)
 		if (smaller[i] < own->mtu && smaller[i] > own->tried_mtu)
 			weft_port_try(own, smaller[i]);
 	return -EAGAIN;
 }
 
-static int connect_lane(struct weft_lane *lane, const struct weft_endpoint *endpoint)
+static int connect_lane(struct weft_ep *lane, const struct weft_ep_addr *endpoint)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 	const struct place peer = place_in(endpoint);
 	int err;
 
-	weft_lock_take(&own->port->lock);
+	weft_lock_acquire(&own->port->lock);
 	err = own->next_hop ? 0 : aim(own, &peer);
 	if (!err && own->flow.sender)
 		err = prove(own);
-	weft_lock_give(&own->port->lock);
+	weft_lock_release(&own->port->lock);
 	return err;
 }
 
-static int put(struct weft_lane *lane, const struct weft_piece *piece)
+static int put(struct weft_ep *lane, const struct weft_frag *piece)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 
-	weft_lock_take(&own->port->lock);
+	weft_lock_acquire(&own->port->lock);
 	weft_flow_put(&own->flow, piece);
 	lane->launched++; /* the port's own thread sends whatever the window holds back */
 	weft_port_push(own);
-	weft_lock_give(&own->port->lock);
+	weft_lock_release(&own->port->lock);
 	return 0;
 }
 
-static int tell(struct weft_lane *lane, const void *notes, unsigned count)
+static int tell(struct weft_ep *lane, const void *notes, unsigned count)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 	int err;
 
-	weft_lock_take(&own->port->lock);
+	weft_lock_acquire(&own->port->lock);
 	err = weft_flow_tell(&own->flow, notes, count);
 	weft_port_push(own);
-	weft_lock_give(&own->port->lock);
+	weft_lock_release(&own->port->lock);
 	return err;
 }
 
 /* Whoever has the port's lock is doing this lane's work too. */
-static int poll_lane(struct weft_lane *lane)
+static int poll_lane(struct weft_ep *lane)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 	struct weft_dpdk_port *port = own->port;
 	int err;
 
 	atomic_store_explicit(&port->attended, true, memory_order_relaxed);
-	if (weft_lock_try(&port->lock)) {
+	if (weft_lock_try_acquire(&port->lock)) {
 		weft_port_step(port);
-		weft_lock_give(&port->lock);
+		weft_lock_release(&port->lock);
 	}
 	err = weft_flow_deliver(&own->flow, true);
 	if (!weft_unlikely(err || (err = own->err)))
@@ -255,31 +257,31 @@ static int poll_lane(struct weft_lane *lane)
 	return err;
 }
 
-static uint64_t silence(struct weft_lane *lane, uint64_t now)
+static uint64_t silence(struct weft_ep *lane, uint64_t now)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 
-	weft_lock_take(&own->port->lock);
+	weft_lock_acquire(&own->port->lock);
 	if (!weft_flow_probe(&own->flow) || own->answers != own->flow.out.answers)
 		own->awaited_at = now;
 	own->answers = own->flow.out.answers;
 	weft_port_push(own);
-	weft_lock_give(&own->port->lock);
+	weft_lock_release(&own->port->lock);
 	return now - WEFT_MIN(own->awaited_at, now);
 }
 
 /* Pieces that the port has acknowledged must be counted, whether or not they were polled for. */
-static void fence(struct weft_lane *lane)
+static void fence(struct weft_ep *lane)
 {
 	struct weft_dpdk_lane *own = lane_of(lane);
 
-	weft_lock_take(&own->port->lock);
+	weft_lock_acquire(&own->port->lock);
 	weft_port_remove(own);
-	weft_lock_give(&own->port->lock);
+	weft_lock_release(&own->port->lock);
 	weft_flow_deliver(&own->flow, false);
 }
 
-static void close_lane(struct weft_lane *lane)
+static void close_lane(struct weft_ep *lane)
 {
 	free(lane_of(lane));
 }
@@ -288,7 +290,7 @@ const struct weft_transport weft_dpdk_transport = {
 	.name = "dpdk",
 	.title = "DPDK",
 	.bit = WEFT_DPDK,
-	.places = true,
+	.one_sided = true,
 	.survey = weft_dpdk_survey,
 	.open = open_lane,
 	.pin = pin,

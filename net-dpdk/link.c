@@ -24,9 +24,9 @@ void weft_link_check(struct weft_dpdk_port *port)
 }
 
 /* A link that has yet to come up is not down: a lane's first try waits for it. */
-static bool hear_alert(struct weft_alerts *alerts)
+static bool hear_alert(struct weft_async_events *alerts)
 {
-	struct weft_dpdk_port *port = WEFT_OWNER(alerts, struct weft_dpdk_port, alerts);
+	struct weft_dpdk_port *port = WEFT_CONTAINER_OF(alerts, struct weft_dpdk_port, alerts);
 	eventfd_t rings;
 
 	if (eventfd_read(alerts->fd, &rings))
@@ -40,12 +40,12 @@ static void publish(struct weft_dpdk_port *port)
 {
 	uint64_t fresh[WEFT_FRAME_COUNTS], any = 0;
 
-	weft_lock_take(&port->lock);
+	weft_lock_acquire(&port->lock);
 	for (int i = 0; i < WEFT_FRAME_COUNTS; i++) {
 		any |= fresh[i] = port->counts[i] - port->published[i];
 		port->published[i] = port->counts[i];
 	}
-	weft_lock_give(&port->lock);
+	weft_lock_release(&port->lock);
 	if (any)
 		port->publish(fresh);
 }
@@ -55,7 +55,7 @@ static uint64_t drive(struct weft_dpdk_port *port, uint64_t now)
 {
 	uint64_t nap;
 
-	if (atomic_exchange(&port->attended, false) || !weft_lock_try(&port->lock)) {
+	if (atomic_exchange(&port->attended, false) || !weft_lock_try_acquire(&port->lock)) {
 		port->worked_at = now - SPIN_NS;
 		return WEFT_MSEC;
 	}
@@ -67,13 +67,13 @@ static uint64_t drive(struct weft_dpdk_port *port, uint64_t now)
 		nap = WEFT_MIN(nap, port->due - WEFT_MIN(port->due, now));
 	else if (!port->lane_count && nap == LONGEST_NAP_NS)
 		nap = CHECK_NS;
-	weft_lock_give(&port->lock);
+	weft_lock_release(&port->lock);
 	return nap;
 }
 
 static void tend(struct weft_task *task)
 {
-	struct weft_dpdk_port *port = WEFT_OWNER(task, struct weft_dpdk_port, task);
+	struct weft_dpdk_port *port = WEFT_CONTAINER_OF(task, struct weft_dpdk_port, task);
 	uint64_t now = weft_now(), nap = drive(port, now);
 
 	if (now - port->checked_at >= CHECK_NS) {
@@ -91,12 +91,12 @@ bool weft_link_start(struct weft_dpdk_port *port)
 {
 	static struct weft_loop *loop;
 
-	port->alerts = (struct weft_alerts){ .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-					     .handle = hear_alert };
+	port->alerts = (struct weft_async_events){ .fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+						   .handle = hear_alert };
 	if (port->alerts.fd < 0 || (!loop && weft_loop_start("weft-dpdk", 0, &loop)))
 		return false;
 	port->rail.alerts = &port->alerts;
 	weft_task_init(&port->task, loop, tend);
-	weft_task_poke(&port->task);
+	weft_task_kick(&port->task);
 	return true;
 }

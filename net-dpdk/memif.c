@@ -51,14 +51,14 @@ static void park(void *unused)
 
 		weft_link_check(memif->port);
 		if (locked)
-			weft_lock_give(&memif->port->lock);
+			weft_lock_release(&memif->port->lock);
 		redial(memif, weft_now());
 		all_live &= memif->port->live;
 	}
 	usleep(all_live ? PARKED_US : DIALLING_US);
 	for (struct memif *memif = memifs; memif->port; memif++)
 		if (memif->port->live)
-			weft_lock_take(&memif->port->lock);
+			weft_lock_acquire(&memif->port->lock);
 	while (rte_eal_alarm_set(TURN_US, park, unused)) /* for want of memory */
 		usleep(DIALLING_US);
 }

@@ -8,7 +8,7 @@ static struct weft_out_item *item_at(struct weft_outflow *out, uint32_t number)
 	return &out->items[number % WEFT_FLOW_ITEMS];
 }
 
-void weft_flow_put(struct weft_flow *flow, const struct weft_piece *piece)
+void weft_flow_put(struct weft_flow *flow, const struct weft_frag *piece)
 {
 	struct weft_out_item *item = item_at(&flow->out, flow->out.queued++);
 
@@ -29,7 +29,8 @@ int weft_flow_tell(struct weft_flow *flow, const void *notes, unsigned count)
 		struct weft_out_item *item = item_at(out, out->queued++);
 
 		item->is_note = true;
-		memcpy(item->note, (const char *)notes + i * WEFT_NOTE_BYTES, WEFT_NOTE_BYTES);
+		memcpy(item->note, (const char *)notes + i * WEFT_CTRL_MSG_BYTES,
+		       WEFT_CTRL_MSG_BYTES);
 	}
 	return 0;
 }
@@ -62,7 +63,7 @@ static void cut_packet(struct weft_flow *flow, struct weft_packet *packet)
 		for (; may_cut(out) && item_at(out, out->cut)->is_note &&
 		       out->cut - packet->item < WEFT_FRAME_MOST_NOTES;
 		     out->cut++)
-			packet->len += WEFT_NOTE_BYTES;
+			packet->len += WEFT_CTRL_MSG_BYTES;
 	} else {
 		packet->kind = WEFT_FRAME_PIECE;
 		packet->len = (uint16_t)WEFT_MIN(item->len - packet->at, flow->payload);
@@ -131,10 +132,11 @@ static uint64_t fill(struct weft_flow *flow, const struct weft_packet *packet,
 	frame->kind = packet->kind;
 	frame->item = (uint16_t)packet->item;
 	if (packet->kind != WEFT_FRAME_PIECE) {
-		for (uint32_t at = 0; at < packet->len; at += WEFT_NOTE_BYTES)
-			sum += copy(flow, payload + at,
-				    item_at(&flow->out, packet->item + at / WEFT_NOTE_BYTES)->note,
-				    WEFT_NOTE_BYTES);
+		for (uint32_t at = 0; at < packet->len; at += WEFT_CTRL_MSG_BYTES)
+			sum += copy(
+				flow, payload + at,
+				item_at(&flow->out, packet->item + at / WEFT_CTRL_MSG_BYTES)->note,
+				WEFT_CTRL_MSG_BYTES);
 		return sum;
 	}
 	frame->offset = item->offset + packet->at;

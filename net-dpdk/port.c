@@ -11,7 +11,7 @@ static struct rte_mbuf *next_blank(struct weft_dpdk_port *port)
 
 	if (!blank->count && !rte_pktmbuf_alloc_bulk(port->pool, blank->at, WEFT_DPDK_BURST))
 		blank->count = WEFT_DPDK_BURST;
-	return blank->count && port->out.count + port->looped.count < WEFT_COUNT(port->out.at)
+	return blank->count && port->out.count + port->looped.count < WEFT_ARRAY_SIZE(port->out.at)
 		       ? blank->at[blank->count - 1]
 		       : NULL;
 }
@@ -130,7 +130,7 @@ static void send_arp(struct weft_dpdk_port *port, const struct weft_station *oth
 }
 
 /* Each lane asks for itself, so one that returns after a fault trusts nothing old. */
-WEFT_APART static void hear_arp(struct weft_dpdk_port *port, const struct weft_arp *arp)
+WEFT_NOINLINE static void hear_arp(struct weft_dpdk_port *port, const struct weft_arp *arp)
 {
 	const struct weft_station other = { arp->sender_mac, arp->sender_ip };
 	const uint8_t *mac = other.mac.bytes;

@@ -56,7 +56,7 @@ static void drop(struct weft_dpdk_port *port, struct rte_mbuf **mbuf)
 	memmove((void *)mbuf, (void *)(mbuf + 1), (size_t)(end - mbuf) * sizeof(void *));
 }
 
-WEFT_APART static void settle_refusal(struct weft_dpdk_port *port)
+WEFT_NOINLINE static void settle_refusal(struct weft_dpdk_port *port)
 {
 	struct rte_mbuf **refused = &port->out.at[port->prepared];
 

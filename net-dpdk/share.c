@@ -130,7 +130,7 @@ static int local_rank(void)
 					     "MPI_LOCALRANKID", "SLURM_LOCALID" };
 	long long rank;
 
-	for (size_t i = 0; i < WEFT_COUNT(names); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++)
 		if (getenv(names[i]) && weft_text_int(getenv(names[i]), &rank) && rank >= 0)
 			return (int)(rank % UINT16_MAX);
 	return 0;

@@ -2,9 +2,9 @@
 #ifndef WEFT_NET_DPDK_SHARE_H
 #define WEFT_NET_DPDK_SHARE_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 
-#define WEFT_DPDK_PORTS WEFT_MAX_NETS
+#define WEFT_DPDK_PORTS WEFT_MAX_TCP_RAILS
 #define WEFT_DPDK_SHARES 64
 #define WEFT_DPDK_WORDS 64
 

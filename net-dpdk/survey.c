@@ -25,7 +25,7 @@ static struct {
 	struct weft_share share;
 	struct weft_dpdk_port *ports[WEFT_DPDK_PORTS];
 	int count;
-	struct weft_packets packets;
+	struct weft_packet_pool packets;
 	char why[WEFT_WHY_BYTES]; /* there are none */
 } host = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
@@ -39,7 +39,7 @@ static void release(void *const *packets, unsigned count)
 static void widen(struct rte_mempool *pool, void *arg, struct rte_mempool_memhdr *chunk,
 		  unsigned index)
 {
-	struct weft_packets *all = arg;
+	struct weft_packet_pool *all = arg;
 	size_t page = (size_t)getpagesize();
 	char *start = RTE_PTR_ALIGN_FLOOR((char *)chunk->addr, page);
 	char *end = RTE_PTR_ALIGN_CEIL((char *)chunk->addr + chunk->len, page);
@@ -47,7 +47,7 @@ static void widen(struct rte_mempool *pool, void *arg, struct rte_mempool_memhdr
 	(void)pool;
 	end = index ? WEFT_MAX(end, all->base + all->bytes) : end;
 	start = index ? WEFT_MIN(start, all->base) : start;
-	*all = (struct weft_packets){ start, (size_t)(end - start), release };
+	*all = (struct weft_packet_pool){ start, (size_t)(end - start), release };
 }
 
 /*
@@ -285,7 +285,7 @@ static void start_apart(void)
 		pthread_join(thread, NULL);
 }
 
-void weft_dpdk_survey(const struct weft_config *config, const struct weft_survey *survey)
+void weft_dpdk_survey(const struct weft_config *config, const struct weft_discovery *survey)
 {
 	pthread_mutex_lock(&host.lock);
 	if (!host.config) {

@@ -22,9 +22,9 @@ static void hear_port_event(struct weft_ib_rail *ib, enum ibv_event_type type)
 }
 
 /* What happens to a queue pair also shows in its completions, and is reported from there. */
-bool weft_ib_hear_alerts(struct weft_alerts *alerts)
+bool weft_ib_hear_alerts(struct weft_async_events *alerts)
 {
-	struct weft_ib_adapter *adapter = WEFT_OWNER(alerts, struct weft_ib_adapter, alerts);
+	struct weft_ib_adapter *adapter = WEFT_CONTAINER_OF(alerts, struct weft_ib_adapter, alerts);
 	struct ibv_async_event event;
 	struct weft_ib_rail *rail;
 	bool changed = false;

@@ -7,7 +7,7 @@
 #define ARP_TRIES 2
 
 /* A receiver has to tell the agreed ECE options, or else the port on which rdma_cm listens. */
-bool weft_ib_describe(struct weft_lane *lane, struct weft_endpoint *own)
+bool weft_ib_describe(struct weft_ep *lane, struct weft_ep_addr *own)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 
@@ -17,7 +17,7 @@ bool weft_ib_describe(struct weft_lane *lane, struct weft_endpoint *own)
 	return true;
 }
 
-static int take_endpoint(struct weft_ib_lane *ib, const struct weft_endpoint *bytes)
+static int take_endpoint(struct weft_ib_lane *ib, const struct weft_ep_addr *bytes)
 {
 	struct weft_ib_endpoint *peer = &ib->peer;
 
@@ -118,7 +118,7 @@ static int connect_directly(struct weft_ib_lane *ib)
 
 static void help(struct weft_ib_job *job)
 {
-	struct weft_ib_lane *ib = WEFT_OWNER(job, struct weft_ib_lane, job);
+	struct weft_ib_lane *ib = WEFT_CONTAINER_OF(job, struct weft_ib_lane, job);
 
 	connect_directly(ib);
 	if (atomic_exchange(&ib->helper, WEFT_IB_HELPER_DONE) == WEFT_IB_ABANDONED)
@@ -142,7 +142,7 @@ static int connect_aside(struct weft_ib_lane *ib)
 	return weft_ib_call_failed(ib, "start a thread (see 'ulimit -u')", err);
 }
 
-static int resolve(struct weft_ib_lane *ib, const struct weft_endpoint *peer)
+static int resolve(struct weft_ib_lane *ib, const struct weft_ep_addr *peer)
 {
 	int helper = atomic_load(&ib->helper);
 
@@ -162,7 +162,7 @@ static int resolve(struct weft_ib_lane *ib, const struct weft_endpoint *peer)
 	return connect_directly(ib);
 }
 
-int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer)
+int weft_ib_connect(struct weft_ep *lane, const struct weft_ep_addr *peer)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	int err = ib->state < WEFT_IB_PROVING ? resolve(ib, peer) : 0;

@@ -2,7 +2,7 @@
 #ifndef WEFT_NET_IB_FACTS_H
 #define WEFT_NET_IB_FACTS_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 
 struct weft_ib_facts {
 	char root[256];          /* of the tree that holds its sysfs; "" for / */

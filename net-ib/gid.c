@@ -284,7 +284,7 @@ bool weft_ib_lost_used_gid(struct weft_ib_rail *rail)
 	bool lost = false;
 
 	pthread_mutex_lock(&rail->lock);
-	for (size_t i = 0; i < WEFT_COUNT(rail->used_gids); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(rail->used_gids); i++) {
 		struct weft_ib_gid *gid = &rail->used_gids[i].gid;
 
 		if (rail->used_gids[i].lanes && gid->version && !is_at_its_index(rail, gid)) {

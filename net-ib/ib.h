@@ -9,7 +9,7 @@
 
 #include "base/log.h"
 #include "net-ib/facts.h"
-#include "net/lane.h"
+#include "net/transport.h"
 
 /*
  * mlx5 rounds a send queue up to a power of two, and its entries take 320 bytes when they have room
@@ -51,7 +51,7 @@ struct weft_ib_optional {
 };
 
 struct weft_ib_adapter {
-	struct weft_alerts alerts;
+	struct weft_async_events alerts;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	uint8_t max_reads; /* that a queue pair may have outstanding */
@@ -83,7 +83,7 @@ struct weft_ib_locator {
 	struct weft_ib_gid gids[WEFT_IB_GIDS];
 };
 
-static_assert(sizeof(struct weft_ib_locator) <= WEFT_LOCATOR_BYTES, "it must fit a greeting");
+static_assert(sizeof(struct weft_ib_locator) <= WEFT_RAIL_ADDR_BYTES, "it must fit a greeting");
 
 /* A queue pair's address and wishes, as they cross the wire. */
 struct weft_ib_endpoint {
@@ -101,17 +101,17 @@ struct weft_ib_endpoint {
 	struct weft_ib_gid gids[WEFT_IB_GIDS];
 };
 
-static_assert(sizeof(struct weft_ib_endpoint) <= WEFT_ENDPOINT_BYTES, "it must fit an offer");
+static_assert(sizeof(struct weft_ib_endpoint) <= WEFT_EP_ADDR_BYTES, "it must fit an offer");
 
 struct weft_ib_cell {
-	uint64_t words[WEFT_NOTE_BYTES / 8];
+	uint64_t words[WEFT_CTRL_MSG_BYTES / 8];
 	uint64_t seal;
 };
 
 /* Each end has one. A writer fills its own copy of an entry, and writes that to the other end's. */
 struct weft_ib_mailbox {
-	struct weft_ib_cell to_sender[WEFT_NOTES_UNHEARD];
-	struct weft_ib_cell to_receiver[WEFT_SENDER_NOTES_UNHEARD];
+	struct weft_ib_cell to_sender[WEFT_RECEIVER_CTRL_DEPTH];
+	struct weft_ib_cell to_receiver[WEFT_SENDER_CTRL_DEPTH];
 	/* To the receiver, by piece number: it can be the depth and its receives behind. */
 	uint32_t lengths[2 * WEFT_IB_RECVS];
 };
@@ -122,7 +122,7 @@ struct weft_ib_job {
 };
 
 struct weft_ib_lane {
-	struct weft_lane lane;
+	struct weft_ep lane;
 	struct weft_ib_rail *rail;
 	struct ibv_qp *qp;
 	struct ibv_cq *cq;
@@ -166,12 +166,12 @@ struct weft_ib_lane {
 
 static inline struct weft_ib_rail *weft_ib_rail_of(struct weft_rail *rail)
 {
-	return WEFT_OWNER(rail, struct weft_ib_rail, rail);
+	return WEFT_CONTAINER_OF(rail, struct weft_ib_rail, rail);
 }
 
-static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_lane *lane)
+static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_ep *lane)
 {
-	return WEFT_OWNER(lane, struct weft_ib_lane, lane);
+	return WEFT_CONTAINER_OF(lane, struct weft_ib_lane, lane);
 }
 
 extern const struct weft_transport weft_ib_transport, weft_ib_sender, weft_ib_receiver,
@@ -183,7 +183,7 @@ extern struct weft_ib_optional weft_ib_optional;
 void weft_ib_find_optional_calls(void);
 
 /* survey.c */
-void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey);
+void weft_ib_survey(const struct weft_config *config, const struct weft_discovery *survey);
 /* For an adapter whose ports cannot be counted: the setting that leaves it out, or else why. */
 const char *weft_ib_unless_left_out(const struct weft_config *config, const char *adapter,
 				    const char *why);
@@ -193,7 +193,7 @@ const char *weft_ib_unless_left_out(const struct weft_config *config, const char
 void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *port);
 /* Pass over the kernel's adapters that are not in libibverbs' list. Returns how many. */
 int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
-			       const struct weft_survey *survey);
+			       const struct weft_discovery *survey);
 /* These two take an adapter's folder. The first gives a number to sort by, or UINT64_MAX. */
 uint64_t weft_ib_pci_address(const char *device);
 bool weft_ib_is_efa(const char *device);
@@ -201,7 +201,7 @@ bool weft_ib_is_efa(const char *device);
 bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE]);
 
 /* alerts.c */
-bool weft_ib_hear_alerts(struct weft_alerts *alerts);
+bool weft_ib_hear_alerts(struct weft_async_events *alerts);
 
 /* gid.c. All are thread-safe. */
 /* Read the port's table again. Returns whether it has a GID that may be used. */
@@ -224,10 +224,10 @@ struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid);
 const char *weft_ib_gid_setting(const struct weft_config *config);
 
 /* pairs.c */
-void weft_ib_locate(struct weft_rail *rail, struct weft_locator *own);
-enum weft_affinity weft_ib_affinity(const struct weft_locator *own,
-				    const struct weft_locator *peer);
-unsigned weft_ib_count_pairs(const struct weft_locator *own, const struct weft_locator *peer);
+void weft_ib_locate(struct weft_rail *rail, struct weft_rail_addr *own);
+enum weft_affinity weft_ib_affinity(const struct weft_rail_addr *own,
+				    const struct weft_rail_addr *peer);
+unsigned weft_ib_count_pairs(const struct weft_rail_addr *own, const struct weft_rail_addr *peer);
 /* Set the lane's own_gid and peer_gid from the two endpoints, or fail it. */
 int weft_ib_choose_gids(struct weft_ib_lane *ib);
 /* The address vector from the lane's own_gid to its peer_gid. */
@@ -236,9 +236,9 @@ struct ibv_ah_attr weft_ib_route_to_peer(const struct weft_ib_lane *ib);
 /* memory.c */
 int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, unsigned access,
 		     struct ibv_mr **out, char why[WEFT_WHY_BYTES]);
-int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin,
+int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *pin,
 		char why[WEFT_WHY_BYTES]);
-void weft_ib_unpin(struct weft_pin *pin);
+void weft_ib_unpin(struct weft_rail_mr *pin);
 /* After a failure with errno err: if the lock limit may be why, raise it. Returns whether it rose.
  */
 bool weft_ib_raise_lock_limit(int err);
@@ -246,14 +246,14 @@ bool weft_ib_raise_lock_limit(int err);
 void weft_ib_blame_lock_limit(int err, size_t need, char *text, size_t size);
 
 /* qp.c */
-int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args, struct weft_lane **out,
+int weft_ib_open(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		 char why[WEFT_WHY_BYTES]);
-void weft_ib_fence(struct weft_lane *lane);
-void weft_ib_close(struct weft_lane *lane);
+void weft_ib_fence(struct weft_ep *lane);
+void weft_ib_close(struct weft_ep *lane);
 
 /* connect.c */
-bool weft_ib_describe(struct weft_lane *lane, struct weft_endpoint *own);
-int weft_ib_connect(struct weft_lane *lane, const struct weft_endpoint *peer);
+bool weft_ib_describe(struct weft_ep *lane, struct weft_ep_addr *own);
+int weft_ib_connect(struct weft_ep *lane, const struct weft_ep_addr *peer);
 /* Bring the queue pair to RTR and then RTS, adding our own timers to the attributes. */
 int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask,
 		  struct ibv_qp_attr *rts, int rts_mask);
@@ -268,7 +268,7 @@ __attribute__((weak)) void weft_ib_cm_close(struct weft_ib_cm *cm);
 /* probe.c */
 /* Have a connected sender try packets of every size. Says -EAGAIN until it knows. */
 int weft_ib_prove(struct weft_ib_lane *ib);
-uint64_t weft_ib_silence(struct weft_lane *lane, uint64_t now);
+uint64_t weft_ib_silence(struct weft_ep *lane, uint64_t now);
 
 /* lane.c */
 int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count);

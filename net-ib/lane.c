@@ -23,7 +23,7 @@ static int post(struct weft_ib_lane *ib, struct ibv_send_wr *wr)
 	return weft_unlikely(err) ? weft_ib_call_failed(ib, "post a write", err) : 0;
 }
 
-static uint32_t count_launch(struct weft_lane *lane)
+static uint32_t count_launch(struct weft_ep *lane)
 {
 	uint32_t number = atomic_load_explicit(&lane->launched, memory_order_relaxed);
 
@@ -35,10 +35,10 @@ static uint32_t count_launch(struct weft_lane *lane)
  * Adapters route only plain writes adaptively. So the data goes as one, and a second write, of its
  * length, brings the immediate; a queue pair completes that only when all before it has landed.
  */
-WEFT_APART static int put_apart(struct weft_ib_lane *ib, const struct weft_piece *piece,
-				uint32_t number)
+WEFT_NOINLINE static int put_apart(struct weft_ib_lane *ib, const struct weft_frag *piece,
+				   uint32_t number)
 {
-	size_t entry = number % WEFT_COUNT(ib->mailbox->lengths);
+	size_t entry = number % WEFT_ARRAY_SIZE(ib->mailbox->lengths);
 	struct ibv_sge sge = { (uintptr_t)piece->data, piece->len, piece->lkey };
 	struct ibv_send_wr data = { .next = &ib->write,
 				    .sg_list = &sge,
@@ -60,7 +60,7 @@ WEFT_APART static int put_apart(struct weft_ib_lane *ib, const struct weft_piece
 	return post(ib, &data);
 }
 
-static int ib_put(struct weft_lane *lane, const struct weft_piece *piece)
+static int ib_put(struct weft_ep *lane, const struct weft_frag *piece)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	uint32_t number = count_launch(lane);
@@ -80,7 +80,7 @@ static int ib_put(struct weft_lane *lane, const struct weft_piece *piece)
 }
 
 /* The first word of its cell is what it writes, and the second is where it reads to. */
-static int flusher_put(struct weft_lane *lane, const struct weft_piece *piece)
+static int flusher_put(struct weft_ep *lane, const struct weft_frag *piece)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	uint64_t *words = ib->mailbox->to_sender[0].words;
@@ -113,18 +113,18 @@ static uint64_t seal_of(const uint64_t *words, uint64_t number)
 	uint64_t seal = number + 1;
 
 #pragma GCC unroll 7
-	for (size_t i = 0; i < WEFT_NOTE_BYTES / 8; i++)
+	for (size_t i = 0; i < WEFT_CTRL_MSG_BYTES / 8; i++)
 		seal = (seal ^ words[i]) * UINT64_C(0x9e3779b97f4a7c15);
 	return seal;
 }
 
 static inline void fill_cell(struct weft_ib_lane *ib, struct weft_ib_cell *cell, const void *note)
 {
-	memcpy(cell->words, note, WEFT_NOTE_BYTES);
+	memcpy(cell->words, note, WEFT_CTRL_MSG_BYTES);
 	cell->seal = seal_of(cell->words, ib->told++);
 }
 
-WEFT_APART int weft_ib_write_mailbox(struct weft_ib_lane *ib, size_t offset, uint32_t len)
+WEFT_NOINLINE int weft_ib_write_mailbox(struct weft_ib_lane *ib, size_t offset, uint32_t len)
 {
 	struct ibv_sge sge = { (uintptr_t)ib->mailbox + offset, len, ib->mailbox_mr->lkey };
 	struct ibv_send_wr wr = {
@@ -141,10 +141,10 @@ WEFT_APART int weft_ib_write_mailbox(struct weft_ib_lane *ib, size_t offset, uin
 }
 
 /* A sender has notes only when a lane has failed, and one at a time. */
-static int sender_tell(struct weft_lane *lane, const void *note, unsigned count)
+static int sender_tell(struct weft_ep *lane, const void *note, unsigned count)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
-	struct weft_ib_cell *cell = &ib->mailbox->to_receiver[ib->told % WEFT_SENDER_NOTES_UNHEARD];
+	struct weft_ib_cell *cell = &ib->mailbox->to_receiver[ib->told % WEFT_SENDER_CTRL_DEPTH];
 
 	if (count != 1 || ib->errands == WEFT_IB_ERRANDS)
 		return -EAGAIN;
@@ -156,14 +156,14 @@ static int sender_tell(struct weft_lane *lane, const void *note, unsigned count)
 /* Write count cells that do not wrap. */
 static inline int write_cells(struct weft_ib_lane *ib, const char *notes, unsigned count)
 {
-	size_t first = ib->told % WEFT_NOTES_UNHEARD;
+	size_t first = ib->told % WEFT_RECEIVER_CTRL_DEPTH;
 	struct weft_ib_cell *cell = &ib->mailbox->to_sender[first];
 	struct ibv_send_wr *wr = &ib->write;
 
 	ib->sge = (struct ibv_sge){ (uintptr_t)cell, count * (uint32_t)sizeof(*cell),
 				    ib->mailbox_mr->lkey };
 
-	for (unsigned i = 0; i < count; i++, cell++, notes += WEFT_NOTE_BYTES)
+	for (unsigned i = 0; i < count; i++, cell++, notes += WEFT_CTRL_MSG_BYTES)
 		fill_cell(ib, cell, notes);
 	wr->wr_id = ++ib->notes_posted;
 	wr->num_sge = 1;
@@ -175,23 +175,24 @@ static inline int write_cells(struct weft_ib_lane *ib, const char *notes, unsign
 	return post(ib, wr);
 }
 
-WEFT_APART static int write_group(struct weft_ib_lane *ib, const char *notes, unsigned count)
+WEFT_NOINLINE static int write_group(struct weft_ib_lane *ib, const char *notes, unsigned count)
 {
 	int err = 0;
 
 	while (count && !err) {
-		unsigned run = WEFT_MIN(count, WEFT_NOTES_UNHEARD -
-						       (unsigned)(ib->told % WEFT_NOTES_UNHEARD));
+		unsigned run =
+			WEFT_MIN(count, WEFT_RECEIVER_CTRL_DEPTH -
+						(unsigned)(ib->told % WEFT_RECEIVER_CTRL_DEPTH));
 
 		err = write_cells(ib, notes, run);
-		notes += (size_t)run * WEFT_NOTE_BYTES;
+		notes += (size_t)run * WEFT_CTRL_MSG_BYTES;
 		count -= run;
 	}
 	return err;
 }
 
 /* The adapter acknowledges by itself. The queue keeps room for a wrap and for a probe. */
-static int receiver_tell(struct weft_lane *lane, const void *notes, unsigned count)
+static int receiver_tell(struct weft_ep *lane, const void *notes, unsigned count)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 
@@ -204,14 +205,14 @@ WEFT_INLINE void read_cells(struct weft_ib_lane *ib, struct weft_ib_cell *ring, 
 {
 	for (;;) {
 		const volatile struct weft_ib_cell *cell = &ring[ib->heard % size];
-		uint64_t words[WEFT_COUNT(cell->words)], seal = cell->seal;
+		uint64_t words[WEFT_ARRAY_SIZE(cell->words)], seal = cell->seal;
 		int err;
 
 		if (!seal)
 			return;
 		/* Judge a copy, since the adapter may still be writing the cell. */
 #pragma GCC unroll 7
-		for (size_t i = 0; i < WEFT_COUNT(words); i++)
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(words); i++)
 			words[i] = cell->words[i];
 		if (seal != seal_of(words, ib->heard))
 			return;
@@ -225,12 +226,12 @@ WEFT_INLINE void read_cells(struct weft_ib_lane *ib, struct weft_ib_cell *ring, 
 	}
 }
 
-WEFT_APART static void hear_sender(struct weft_ib_lane *ib)
+WEFT_NOINLINE static void hear_sender(struct weft_ib_lane *ib)
 {
-	read_cells(ib, ib->mailbox->to_receiver, WEFT_SENDER_NOTES_UNHEARD);
+	read_cells(ib, ib->mailbox->to_receiver, WEFT_SENDER_CTRL_DEPTH);
 }
 
-WEFT_APART int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
+WEFT_NOINLINE int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 {
 	struct ibv_recv_wr chain[RECV_BATCH], *bad;
 	int err = 0;
@@ -247,13 +248,13 @@ WEFT_APART int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 static inline void land(struct weft_ib_lane *ib, const struct ibv_wc *wc)
 {
 	uint32_t number = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
-	struct weft_label label = { .ticket = be32toh(wc->imm_data) };
+	struct weft_frag_hdr label = { .ticket = be32toh(wc->imm_data) };
 	uint32_t len = wc->byte_len;
 	int err;
 
 	if (label.ticket & APART) {
 		label.ticket &= ~APART;
-		len = ib->mailbox->lengths[number % WEFT_COUNT(ib->mailbox->lengths)];
+		len = ib->mailbox->lengths[number % WEFT_ARRAY_SIZE(ib->mailbox->lengths)];
 	}
 	ib->recvs_spent++;
 	atomic_store_explicit(&ib->lane.delivered, number + 1, memory_order_relaxed);
@@ -272,7 +273,7 @@ static inline int poll_completions(struct weft_ib_lane *ib, struct ibv_wc *wcs)
 }
 
 /* Returns how many of the completions are of pieces that were delivered. */
-WEFT_APART static int sort_out(struct weft_ib_lane *ib, const struct ibv_wc *wcs, int count)
+WEFT_NOINLINE static int sort_out(struct weft_ib_lane *ib, const struct ibv_wc *wcs, int count)
 {
 	int pieces = 0;
 
@@ -333,11 +334,11 @@ int weft_ib_reap(struct weft_ib_lane *ib)
 	return ib->sender ? reap_sends(ib) : reap_receives(ib);
 }
 
-static int poll_receiver(struct weft_lane *lane)
+static int poll_receiver(struct weft_ep *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	const volatile struct weft_ib_cell *cell =
-		&ib->mailbox->to_receiver[ib->heard % WEFT_SENDER_NOTES_UNHEARD];
+		&ib->mailbox->to_receiver[ib->heard % WEFT_SENDER_CTRL_DEPTH];
 
 	if (weft_unlikely(cell->seal))
 		hear_sender(ib);
@@ -347,11 +348,11 @@ static int poll_receiver(struct weft_lane *lane)
 	return ib->err;
 }
 
-static int poll_sender(struct weft_lane *lane)
+static int poll_sender(struct weft_ep *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 
-	read_cells(ib, ib->mailbox->to_sender, WEFT_NOTES_UNHEARD);
+	read_cells(ib, ib->mailbox->to_sender, WEFT_RECEIVER_CTRL_DEPTH);
 	if (atomic_load_explicit(&lane->launched, memory_order_relaxed) !=
 		    atomic_load_explicit(&lane->delivered, memory_order_relaxed) ||
 	    weft_unlikely(ib->errands))
@@ -359,7 +360,7 @@ static int poll_sender(struct weft_lane *lane)
 	return ib->err;
 }
 
-static int poll_flusher(struct weft_lane *lane)
+static int poll_flusher(struct weft_ep *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 
@@ -367,7 +368,7 @@ static int poll_flusher(struct weft_lane *lane)
 	return ib->err;
 }
 
-#define PROPERTIES .name = "ib", .title = "RDMA", .bit = WEFT_IB, .places = true
+#define PROPERTIES .name = "ib", .title = "RDMA", .bit = WEFT_IB, .one_sided = true
 
 const struct weft_transport weft_ib_transport = {
 	PROPERTIES,

@@ -109,7 +109,7 @@ int weft_ib_register(struct weft_ib_rail *rail, const struct weft_range *pages, 
 }
 
 /* Relaxed ordering is an optional flag, which adapters and kernels that lack it ignore. */
-int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin,
+int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *pin,
 		char why[WEFT_WHY_BYTES])
 {
 	unsigned access =
@@ -121,11 +121,11 @@ int weft_ib_pin(struct weft_rail *rail, const struct weft_range *pages, struct w
 	int err = weft_ib_register(weft_ib_rail_of(rail), pages, access, &mr, why);
 
 	if (!err)
-		*pin = (struct weft_pin){ mr, mr->lkey, mr->rkey };
+		*pin = (struct weft_rail_mr){ mr, mr->lkey, mr->rkey };
 	return err;
 }
 
-void weft_ib_unpin(struct weft_pin *pin)
+void weft_ib_unpin(struct weft_rail_mr *pin)
 {
 	ibv_dereg_mr(pin->object);
 }

@@ -80,7 +80,7 @@ static void rank_pairs(struct ranking *ranking, const struct weft_ib_gid *sender
 	qsort(ranking->pairs, ranking->count, sizeof(struct pair), compare_pairs);
 }
 
-void weft_ib_locate(struct weft_rail *rail, struct weft_locator *own)
+void weft_ib_locate(struct weft_rail *rail, struct weft_rail_addr *own)
 {
 	struct weft_ib_rail *ib = weft_ib_rail_of(rail);
 	struct weft_ib_locator locator = { .link_layer = ib->link_layer };
@@ -91,8 +91,8 @@ void weft_ib_locate(struct weft_rail *rail, struct weft_locator *own)
 	memcpy(own, &locator, sizeof(locator));
 }
 
-static enum weft_affinity compare_locators(const struct weft_locator *own,
-					   const struct weft_locator *peer, unsigned *pairs)
+static enum weft_affinity compare_locators(const struct weft_rail_addr *own,
+					   const struct weft_rail_addr *peer, unsigned *pairs)
 {
 	struct weft_ib_locator ours, theirs;
 	struct ranking ranking;
@@ -109,14 +109,15 @@ static enum weft_affinity compare_locators(const struct weft_locator *own,
 	return ranking.pairs->same_subnet ? WEFT_SAME_SUBNET : WEFT_ROUTED;
 }
 
-enum weft_affinity weft_ib_affinity(const struct weft_locator *own, const struct weft_locator *peer)
+enum weft_affinity weft_ib_affinity(const struct weft_rail_addr *own,
+				    const struct weft_rail_addr *peer)
 {
 	unsigned pairs;
 
 	return compare_locators(own, peer, &pairs);
 }
 
-unsigned weft_ib_count_pairs(const struct weft_locator *own, const struct weft_locator *peer)
+unsigned weft_ib_count_pairs(const struct weft_rail_addr *own, const struct weft_rail_addr *peer)
 {
 	unsigned pairs;
 

@@ -44,7 +44,7 @@ int weft_ib_prove(struct weft_ib_lane *ib)
 }
 
 /* A receiver's notes mostly have no completion, so it awaits only its probes. */
-uint64_t weft_ib_silence(struct weft_lane *lane, uint64_t now)
+uint64_t weft_ib_silence(struct weft_ep *lane, uint64_t now)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	uint32_t delivered = atomic_load(&lane->delivered);

@@ -98,7 +98,7 @@ static int make_qp(struct weft_ib_lane *ib, bool flusher)
 }
 
 /* A communicator's traffic class is the class byte on RoCE, and the service level on InfiniBand. */
-static void apply_settings(struct weft_ib_lane *ib, const struct weft_lane_args *args)
+static void apply_settings(struct weft_ib_lane *ib, const struct weft_ep_args *args)
 {
 	const struct weft_config *config = ib->rail->rail.config;
 	bool roce = ib->rail->link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -148,9 +148,9 @@ static int fill_endpoint(struct weft_ib_lane *ib, uint32_t mtu)
 	return 0;
 }
 
-static int prepare(struct weft_ib_lane *ib, const struct weft_lane_args *args)
+static int prepare(struct weft_ib_lane *ib, const struct weft_ep_args *args)
 {
-	struct weft_endpoint self = { 0 };
+	struct weft_ep_addr self = { 0 };
 
 	if (make_qp(ib, args->flusher) || fill_endpoint(ib, args->mtu))
 		return ib->err;
@@ -162,7 +162,7 @@ static int prepare(struct weft_ib_lane *ib, const struct weft_lane_args *args)
 	return weft_ib_connect(&ib->lane, &self);
 }
 
-int weft_ib_open(struct weft_rail *rail, const struct weft_lane_args *args, struct weft_lane **out,
+int weft_ib_open(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		 char why[WEFT_WHY_BYTES])
 {
 	struct weft_ib_lane *ib = calloc(1, sizeof(*ib));
@@ -219,7 +219,7 @@ static void drain(struct weft_ib_lane *ib, bool flushing)
  * The error state stops new work, and what completed before it is counted. Only destroying the
  * queue pair promises that the adapter is done with memory, and that discards its completions.
  */
-void weft_ib_fence(struct weft_lane *lane)
+void weft_ib_fence(struct weft_ep *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
@@ -232,7 +232,7 @@ void weft_ib_fence(struct weft_lane *lane)
 	ib->qp = NULL;
 }
 
-void weft_ib_close(struct weft_lane *lane)
+void weft_ib_close(struct weft_ep *lane)
 {
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 

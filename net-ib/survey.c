@@ -13,7 +13,7 @@
 
 struct search {
 	const struct weft_config *config;
-	const struct weft_survey *survey;
+	const struct weft_discovery *survey;
 	uint64_t guids[MAX_PORTS]; /* of the rails found so far */
 	int count;
 };
@@ -195,7 +195,7 @@ static int compare_addresses(const void *left, const void *right)
 	return first != second ? (first < second ? -1 : 1) : strverscmp((*a)->name, (*b)->name);
 }
 
-void weft_ib_survey(const struct weft_config *config, const struct weft_survey *survey)
+void weft_ib_survey(const struct weft_config *config, const struct weft_discovery *survey)
 {
 	struct search search = { .config = config, .survey = survey };
 	struct ibv_device **devices;

@@ -29,8 +29,9 @@ static int port_mbps(const char *device, uint8_t number, const struct ibv_port_a
 	if (weft_text_read(text, sizeof(text), "%s/ports/%u/rate", device, number) &&
 	    (whole = strtol(text, &rest, 10)) > 0 && whole <= MAX_MBPS / 1000)
 		return (int)whole * 1000 + (strncmp(rest, ".5", 2) ? 0 : 500);
-	return width < WEFT_COUNT(lanes) && speed < WEFT_COUNT(mbps) ? lanes[width] * mbps[speed]
-								     : 0;
+	return width < WEFT_ARRAY_SIZE(lanes) && speed < WEFT_ARRAY_SIZE(mbps)
+		       ? lanes[width] * mbps[speed]
+		       : 0;
 }
 
 bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE])
@@ -182,7 +183,7 @@ static const char *why_unlisted(const char *root, const char *uverbs, char why[W
 }
 
 int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
-			       const struct weft_survey *survey)
+			       const struct weft_discovery *survey)
 {
 	char root[IBV_SYSFS_PATH_MAX], pattern[PATH_MAX], name[IBV_SYSFS_NAME_MAX];
 	char text[WEFT_WHY_BYTES];

@@ -17,9 +17,9 @@
 #define MIN_PIECE (32 * WEFT_KIB)
 #define READS_PER_STEP 2
 
-static struct weft_tcp_lane *tcp_of(struct weft_lane *lane)
+static struct weft_tcp_lane *tcp_of(struct weft_ep *lane)
 {
-	return WEFT_OWNER(lane, struct weft_tcp_lane, lane);
+	return WEFT_CONTAINER_OF(lane, struct weft_tcp_lane, lane);
 }
 
 static int step(struct weft_tcp_lane *tcp)
@@ -46,7 +46,7 @@ static int step(struct weft_tcp_lane *tcp)
 	return 0;
 }
 
-static uint32_t tcp_waits_for(struct weft_lane *lane, int *fd)
+static uint32_t tcp_waits_for(struct weft_ep *lane, int *fd)
 {
 	*fd = tcp_of(lane)->fd;
 	return EPOLLIN | (weft_tcp_backlog(tcp_of(lane)) ? EPOLLOUT : 0);
@@ -75,14 +75,14 @@ static bool step_threaded(struct weft_tcp_lane *tcp)
 
 static void run_threaded(struct weft_task *task)
 {
-	struct weft_tcp_lane *tcp = WEFT_OWNER(task, struct weft_tcp_lane, task);
+	struct weft_tcp_lane *tcp = WEFT_CONTAINER_OF(task, struct weft_tcp_lane, task);
 	uint32_t events = 0;
 	bool closed;
 	int fd = -1;
 
 	/* A helper may hold it for a whole piece, and meanwhile there are other lanes. */
 	if (pthread_mutex_trylock(&tcp->lock)) {
-		weft_task_poke(task);
+		weft_task_kick(task);
 		sched_yield();
 		return;
 	}
@@ -97,8 +97,8 @@ static void run_threaded(struct weft_task *task)
 	}
 }
 
-static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
-		    struct weft_lane **out, char why[WEFT_WHY_BYTES])
+static int tcp_open(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
+		    char why[WEFT_WHY_BYTES])
 {
 	uint32_t depth = args->thread < 0 ? HOME_DEPTH : BULK_DEPTH;
 	uint32_t frames = 2 * WEFT_MAX(args->sender ? depth : 0, WEFT_TCP_NOTE_FRAMES);
@@ -128,18 +128,18 @@ static int tcp_open(struct weft_rail *rail, const struct weft_lane_args *args,
 	*out = &tcp->lane;
 	if (thread) {
 		weft_task_init(&tcp->task, thread, run_threaded);
-		weft_task_poke(&tcp->task);
+		weft_task_kick(&tcp->task);
 	}
 	return 0;
 }
 
-static int tcp_put(struct weft_lane *lane, const struct weft_piece *piece)
+static int tcp_put(struct weft_ep *lane, const struct weft_frag *piece)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 
 	weft_tcp_queue_piece(tcp, piece);
 	if (tcp->threaded) {
-		weft_task_poke(&tcp->task);
+		weft_task_kick(&tcp->task);
 		return 0;
 	}
 	weft_tcp_write(tcp);
@@ -147,7 +147,7 @@ static int tcp_put(struct weft_lane *lane, const struct weft_piece *piece)
 }
 
 /* Notes go only by lanes on the caller's thread. */
-static int tcp_tell(struct weft_lane *lane, const void *notes, unsigned count)
+static int tcp_tell(struct weft_ep *lane, const void *notes, unsigned count)
 {
 	int err = weft_tcp_queue_notes(tcp_of(lane), notes, count);
 
@@ -162,11 +162,11 @@ static void help(struct weft_tcp_lane *tcp)
 	    pthread_mutex_trylock(&tcp->lock))
 		return;
 	if (step_threaded(tcp) && weft_tcp_backlog(tcp))
-		weft_task_poke(&tcp->task);
+		weft_task_kick(&tcp->task);
 	pthread_mutex_unlock(&tcp->lock);
 }
 
-static int tcp_poll(struct weft_lane *lane)
+static int tcp_poll(struct weft_ep *lane)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 
@@ -184,11 +184,11 @@ static void probe(struct weft_tcp_lane *tcp)
 	if (!weft_tcp_backlog(tcp) && !weft_tcp_queue_notes(tcp, NULL, 0))
 		weft_tcp_write(tcp);
 	if (tcp->threaded && weft_tcp_backlog(tcp))
-		weft_task_poke(&tcp->task);
+		weft_task_kick(&tcp->task);
 	pthread_mutex_unlock(&tcp->lock);
 }
 
-static uint64_t tcp_silence(struct weft_lane *lane, uint64_t now)
+static uint64_t tcp_silence(struct weft_ep *lane, uint64_t now)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 	struct weft_acks acks = weft_socket_acks(tcp->fd);
@@ -202,7 +202,7 @@ static uint64_t tcp_silence(struct weft_lane *lane, uint64_t now)
 }
 
 /* The descriptor stays open until close(), because a loop may still be watching it. */
-static void tcp_fence(struct weft_lane *lane)
+static void tcp_fence(struct weft_ep *lane)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 
@@ -213,7 +213,7 @@ static void tcp_fence(struct weft_lane *lane)
 	pthread_mutex_unlock(&tcp->lock);
 }
 
-static void tcp_close(struct weft_lane *lane)
+static void tcp_close(struct weft_ep *lane)
 {
 	struct weft_tcp_lane *tcp = tcp_of(lane);
 
@@ -223,7 +223,7 @@ static void tcp_close(struct weft_lane *lane)
 	}
 	pthread_mutex_lock(&tcp->lock);
 	tcp->closed = true;
-	weft_task_poke(&tcp->task);
+	weft_task_kick(&tcp->task);
 	pthread_mutex_unlock(&tcp->lock);
 }
 

@@ -8,11 +8,11 @@
 #include "base/text.h"
 #include "net-socket/tcp.h"
 
-static struct weft_rail *rails[WEFT_MAX_NETS];
+static struct weft_rail *rails[WEFT_MAX_TCP_RAILS];
 static int rail_count;
 
 /* An event only says that it is time to look: events can be lost, and most are about others. */
-static bool hear_links(struct weft_alerts *alerts)
+static bool hear_links(struct weft_async_events *alerts)
 {
 	bool changed = false;
 	char unread;
@@ -37,7 +37,7 @@ static bool hear_links(struct weft_alerts *alerts)
 /* Where netlink is forbidden, a lost link still shows as a stall. */
 void weft_tcp_follow_link(struct weft_rail *rail)
 {
-	static struct weft_alerts alerts = { .fd = -1, .handle = hear_links };
+	static struct weft_async_events alerts = { .fd = -1, .handle = hear_links };
 	const struct sockaddr_nl links = { .nl_family = AF_NETLINK, .nl_groups = RTMGRP_LINK };
 
 	if (!rail_count) {

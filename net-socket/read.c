@@ -47,7 +47,7 @@ static int begin_frame(struct weft_tcp_lane *tcp)
 	reader->start += sizeof(*frame);
 	reader->in_frame = true;
 	reader->got = 0;
-	if (frame->kind == WEFT_TCP_NOTES && !frame->zero && frame->len % WEFT_NOTE_BYTES == 0)
+	if (frame->kind == WEFT_TCP_NOTES && !frame->zero && frame->len % WEFT_CTRL_MSG_BYTES == 0)
 		return tcp->sender ? take_ack(tcp, frame->landed) : 0;
 	if (!piece || frame->zero || tcp->sender)
 		return fail(tcp, -EPROTO, "a frame header is malformed");
@@ -61,13 +61,14 @@ static int take_notes(struct weft_tcp_lane *tcp)
 {
 	struct weft_tcp_reader *reader = &tcp->reader;
 
-	while (reader->got < reader->frame.len && reader->end - reader->start >= WEFT_NOTE_BYTES) {
+	while (reader->got < reader->frame.len &&
+	       reader->end - reader->start >= WEFT_CTRL_MSG_BYTES) {
 		int err = tcp->lane.upcalls->heard(&tcp->lane, reader->stage + reader->start);
 
 		if (err)
 			return fail(tcp, err, "a note makes no sense");
-		reader->start += WEFT_NOTE_BYTES;
-		reader->got += WEFT_NOTE_BYTES;
+		reader->start += WEFT_CTRL_MSG_BYTES;
+		reader->got += WEFT_CTRL_MSG_BYTES;
 	}
 	return 0;
 }

@@ -95,7 +95,7 @@ static char *pci_path_of(const char *name)
 	static const char *const steps[] = { "device", "device/.." };
 	char path[PATH_MAX], bus[PATH_MAX];
 
-	for (size_t i = 0; i < WEFT_COUNT(steps); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(steps); i++) {
 		snprintf(path, sizeof(path), "/sys/class/net/%s/%s/subsystem", name, steps[i]);
 		if (!realpath(path, bus) || strcmp(basename(bus), "pci") != 0)
 			continue;
@@ -161,7 +161,7 @@ static int list_candidates(const struct ifaddrs *all, const struct weft_config *
 	return count;
 }
 
-void weft_tcp_survey(const struct weft_config *config, const struct weft_survey *survey)
+void weft_tcp_survey(const struct weft_config *config, const struct weft_discovery *survey)
 {
 	struct candidate *candidates;
 	enum rank best = UNUSABLE;
@@ -185,7 +185,7 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_survey 
 		if (!why && candidates[i].rank != best)
 			why = "a better kind of interface is present; NCCL_SOCKET_IFNAME can "
 			      "choose it";
-		else if (!why && used == WEFT_MAX_NETS)
+		else if (!why && used == WEFT_MAX_TCP_RAILS)
 			why = "at most 16 interfaces are used; NCCL_SOCKET_IFNAME can choose it";
 		else if (!why)
 			rail = make_rail(&candidates[i], used++, config);

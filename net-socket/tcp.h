@@ -7,7 +7,7 @@
 
 #include "base/log.h"
 #include "base/loop.h"
-#include "net/lane.h"
+#include "net/transport.h"
 
 #define WEFT_TCP_MAX_THREADS 16
 #define WEFT_TCP_NOTE_FRAMES 64 /* queued at one time */
@@ -24,7 +24,7 @@ struct weft_tcp_frame {
 	uint32_t len;
 	uint32_t landed; /* from the receiver: how many pieces have landed */
 	uint32_t zero;
-	struct weft_label label;
+	struct weft_frag_hdr label;
 };
 
 static_assert(sizeof(struct weft_tcp_frame) == 32, "a frame header has no padding");
@@ -43,13 +43,13 @@ struct weft_tcp_writer {
 	int err;
 	unsigned note_frames;
 	size_t note_bytes;
-	char notes[2 * WEFT_NOTES_AT_ONCE * WEFT_NOTE_BYTES];
+	char notes[2 * WEFT_CTRL_MSG_BATCH * WEFT_CTRL_MSG_BYTES];
 };
 
 struct weft_tcp_reader {
 	struct weft_tcp_frame frame;
 	bool in_frame;
-	struct weft_spot spot;
+	struct weft_frag_dest spot;
 	uint32_t got; /* of the frame's payload */
 	bool ack_due;
 	bool expect_large, expect_tiny; /* judging by the last piece */
@@ -62,7 +62,7 @@ struct weft_tcp_reader {
 };
 
 struct weft_tcp_lane {
-	struct weft_lane lane;
+	struct weft_ep lane;
 	int fd;
 	bool sender;
 	/* A threaded lane is stepped under its lock: by its task, or by a poll() that helps. */
@@ -92,7 +92,7 @@ static inline bool weft_tcp_backlog(const struct weft_tcp_lane *tcp)
 }
 
 /* write.c */
-void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_piece *piece);
+void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_frag *piece);
 int weft_tcp_queue_notes(struct weft_tcp_lane *tcp, const void *notes, unsigned count);
 /* One system call. An error is only remembered: what the peer sent before it must still be read. */
 void weft_tcp_write(struct weft_tcp_lane *tcp);
@@ -109,6 +109,6 @@ int weft_tcp_pool_thread(int index, struct weft_loop **out);
 void weft_tcp_follow_link(struct weft_rail *rail);
 
 /* survey.c */
-void weft_tcp_survey(const struct weft_config *config, const struct weft_survey *survey);
+void weft_tcp_survey(const struct weft_config *config, const struct weft_discovery *survey);
 
 #endif

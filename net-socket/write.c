@@ -15,7 +15,7 @@ static void queue(struct weft_tcp_writer *writer, struct weft_tcp_frame frame, c
 }
 
 /* There is always room: a piece is delivered only after it has left the queue. */
-void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_piece *piece)
+void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_frag *piece)
 {
 	struct weft_tcp_frame frame = { .len = piece->len, .label = piece->label };
 
@@ -25,7 +25,8 @@ void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_piece *pi
 
 int weft_tcp_queue_notes(struct weft_tcp_lane *tcp, const void *notes, unsigned count)
 {
-	struct weft_tcp_frame frame = { .kind = WEFT_TCP_NOTES, .len = count * WEFT_NOTE_BYTES };
+	struct weft_tcp_frame frame = { .kind = WEFT_TCP_NOTES,
+					.len = count * WEFT_CTRL_MSG_BYTES };
 	struct weft_tcp_writer *writer = &tcp->writer;
 	char *copy = writer->notes + writer->note_bytes;
 

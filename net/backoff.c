@@ -23,7 +23,7 @@ void weft_path_strike(struct weft_path *path, uint64_t now)
 	record->strikes += record->strikes < UINT8_MAX;
 	path->trace->failovers += !path->conn->fault.err;
 	record->barren = path->conn->sender && path->retired == record->first &&
-			 path->put != path->retired && weft_path_bit(path) & WEFT_PLACING_LANES;
+			 path->put != path->retired && weft_path_bit(path) & WEFT_ONE_SIDED_LANES;
 	record->failed_at = path->conn->mending.failed_at = now;
 }
 

@@ -56,23 +56,23 @@ static void *map_for_gpu(size_t bytes, uint64_t *address)
 
 	if (memory == MAP_FAILED)
 		return NULL;
-	if (!weft_gdr_show(memory, bytes, address))
+	if (!weft_gdr_host_register(memory, bytes, address))
 		return memory;
 	munmap(memory, bytes);
 	return NULL;
 }
 
-static bool open_bounce(const struct weft_packets *packets)
+static bool open_bounce(const struct weft_packet_pool *packets)
 {
 	struct weft_bounce fresh = { .recycle = recycle };
 
 	if (!packets) {
 		fresh.memory =
-			(struct weft_packets){ map_for_gpu(PAGES * PAGE_BYTES, &fresh.address),
-					       PAGES * PAGE_BYTES, release_pages };
+			(struct weft_packet_pool){ map_for_gpu(PAGES * PAGE_BYTES, &fresh.address),
+						   PAGES * PAGE_BYTES, release_pages };
 		fresh.take = take_pages;
 	} else if (packets->bytes <= UINT32_MAX &&
-		   !weft_gdr_show(packets->base, packets->bytes, &fresh.address)) {
+		   !weft_gdr_host_register(packets->base, packets->bytes, &fresh.address)) {
 		fresh.memory = *packets;
 	}
 	bounce = fresh;

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "net/conn.h"
 
-static bool on_subnet(const struct weft_rail *rail, const struct weft_door_addr *door)
+static bool on_subnet(const struct weft_rail *rail, const struct weft_listen_addr *door)
 {
 	union weft_addr addr;
 
@@ -14,7 +14,8 @@ static bool on_subnet(const struct weft_rail *rail, const struct weft_door_addr 
 	return weft_subnet_with(rail, &addr);
 }
 
-static void list_doors(const struct weft_doors *all, unsigned net, struct weft_doors *doors)
+static void list_doors(const struct weft_listen_addrs *all, unsigned net,
+		       struct weft_listen_addrs *doors)
 {
 	doors->count = 0;
 	for (uint32_t i = 0; i < all->count; i++)
@@ -25,16 +26,16 @@ static void list_doors(const struct weft_doors *all, unsigned net, struct weft_d
 /* The turn-th lane takes each end's interfaces in turn, but prefers a pair that shares a subnet. */
 static void spread(const struct weft_conn *conn, unsigned turn, struct weft_route *route)
 {
-	const struct weft_greeting *peer = &conn->mending.peer;
-	unsigned nets = (unsigned)WEFT_MAX(conn->device->own_nets, 1),
-		 peers = WEFT_MAX(peer->nets, 1u);
+	const struct weft_handshake *peer = &conn->mending.peer;
+	unsigned nets = (unsigned)WEFT_MAX(conn->device->own_tcp_rails, 1),
+		 peers = WEFT_MAX(peer->tcp_rails, 1u);
 
 	route->pinned = true;
 	for (unsigned i = 0; i < nets * peers; i++) {
 		route->net = (turn + i / peers) % nets;
 		list_doors(&peer->doors, (turn + i) % peers, &route->doors);
 		if (route->doors.count &&
-		    on_subnet(conn->device->nets[route->net], route->doors.at))
+		    on_subnet(conn->device->tcp_rails[route->net], route->doors.at))
 			return;
 	}
 	route->net = turn % nets;
@@ -52,11 +53,11 @@ static void start_dial(struct weft_path *path, uint64_t now)
 				    .stagger = weft_conn_stall_ns(conn) / 4,
 				    .mss = mending->mss,
 				    .doors = { 1, { mending->door } } };
-	struct weft_greeting join;
+	struct weft_handshake join;
 
 	if (mending->fused_tcp && !mending->detour)
-		spread(conn, weft_path_number(path) - WEFT_FIRST_BULK, &route);
-	weft_conn_greeting(conn, WEFT_JOIN, &join);
+		spread(conn, weft_path_number(path) - WEFT_FIRST_WORKER_LANE, &route);
+	weft_conn_greeting(conn, WEFT_HS_JOIN, &join);
 	join.lane = (uint8_t)weft_path_number(path);
 	path->dial = weft_dial_start(&route, &join, &conn->mending.bell);
 	if (!path->dial)
@@ -74,7 +75,7 @@ static void finish_dial(struct weft_path *path, uint64_t now)
 		return;
 	weft_dial_end(&path->dial);
 	if (!err &&
-	    (answer.greeting.kind != WEFT_WELCOME || answer.greeting.count != path->retired)) {
+	    (answer.greeting.kind != WEFT_HS_ACCEPT || answer.greeting.count != path->retired)) {
 		weft_socket_close(answer.fd);
 		weft_text_copy(path->why, sizeof(path->why), "the peer declined it");
 	} else if (!err && !weft_path_open_socket(path, &answer, answer.greeting.epoch)) {
@@ -85,7 +86,8 @@ static void finish_dial(struct weft_path *path, uint64_t now)
 		weft_log(err == -EMFILE ? WEFT_WARN : WEFT_INFO,
 			 err == -EMFILE ? WEFT_LOG_ALL : WEFT_LOG_NET, 0,
 			 "no bulk lane %u to %s for now, so large messages will be slower: %s",
-			 weft_path_number(path) - WEFT_FIRST_BULK + 1, conn->peer, path->why);
+			 weft_path_number(path) - WEFT_FIRST_WORKER_LANE + 1, conn->peer,
+			 path->why);
 	weft_path_miss(path, now);
 }
 
@@ -96,7 +98,7 @@ void weft_bulk_mend(struct weft_conn *conn, uint64_t now)
 		conn->mending.bulk_wanted && conn->lead == conn->paths && weft_path_up(conn->paths);
 	struct weft_path *path;
 
-	WEFT_EACH_PATH(path, conn, (WEFT_LANE(conn->joinable) - 1) << WEFT_FIRST_BULK) {
+	WEFT_EACH_PATH(path, conn, (WEFT_LANE_BIT(conn->joinable) - 1) << WEFT_FIRST_WORKER_LANE) {
 		if (!wanted)
 			weft_dial_end(&path->dial);
 		if (path->dial)

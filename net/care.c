@@ -30,7 +30,7 @@ void weft_conn_stir(struct weft_conn *conn)
 {
 	atomic_store(&conn->mending.stirred, true);
 	if (conn->task.loop)
-		weft_task_poke(&conn->task);
+		weft_task_kick(&conn->task);
 }
 
 void weft_conns_stir(void)
@@ -50,7 +50,8 @@ static bool owes(const struct weft_conn *conn)
 
 static bool ask_for_acks(struct weft_conn *conn)
 {
-	return !weft_path_tell(conn->paths, &(struct weft_note){ .kind = WEFT_WANT }, 1);
+	return !weft_path_tell(conn->paths, &(struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT_REQ },
+			       1);
 }
 
 /*
@@ -121,7 +122,7 @@ static bool is_forsaken(struct weft_conn *conn, uint64_t now)
 
 static void tend(struct weft_task *task)
 {
-	struct weft_conn *conn = WEFT_OWNER(task, struct weft_conn, task);
+	struct weft_conn *conn = WEFT_CONTAINER_OF(task, struct weft_conn, task);
 	struct weft_mending *mending = &conn->mending;
 	bool stirred = atomic_exchange(&mending->stirred, false);
 	bool attended = atomic_exchange(&conn->attended, false), finished = false, forsaken = false;
@@ -153,7 +154,7 @@ static void tend(struct weft_task *task)
 
 static void ring(struct weft_task *task)
 {
-	weft_conn_stir(WEFT_OWNER(task, struct weft_conn, mending.bell));
+	weft_conn_stir(WEFT_CONTAINER_OF(task, struct weft_conn, mending.bell));
 }
 
 int weft_conn_start_care(struct weft_conn *conn)
@@ -184,12 +185,12 @@ int weft_conn_hand_over(struct weft_conn *conn)
 {
 	int err;
 
-	if (!weft_lock_try(&conn->lock))
+	if (!weft_lock_try_acquire(&conn->lock))
 		return -EAGAIN;
 	err = weft_claim_ready(conn);
 	conn->owned = !err;
 	if (!err && conn->sender) {
-		weft_claim_on(conn, WEFT_LANE(WEFT_HOME) | weft_path_bit(conn->lead));
+		weft_claim_on(conn, WEFT_LANE_BIT(WEFT_CTRL_LANE) | weft_path_bit(conn->lead));
 		weft_claim_tell(conn);
 		weft_conn_stir(conn);
 	}
@@ -198,7 +199,7 @@ int weft_conn_hand_over(struct weft_conn *conn)
 			  conn->sender ? "sending to" : "receiving from", conn->peer,
 			  conn->rdma && conn->lead != conn->paths
 				  ? conn->device->rails[0]->transport->name
-				  : conn->device->home->transport->name,
+				  : conn->device->tcp_rails[0]->transport->name,
 			  conn->device->name);
 	weft_conn_unlock(conn);
 	if (!err)
@@ -220,7 +221,7 @@ static void log_traffic(const struct weft_conn *conn)
 	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
 		if (path->on)
 			add_bytes(lanes, sizeof(lanes), path->on, atomic_load(&path->trace->bytes));
-	for (size_t i = 0; i < WEFT_COUNT(conn->ledger) && conn->ledger[i].rail; i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->ledger) && conn->ledger[i].rail; i++)
 		add_bytes(lanes, sizeof(lanes), conn->ledger[i].rail, conn->ledger[i].bytes);
 	if (conn->unpack)
 		weft_info(WEFT_LOG_NET, "the GPU gathered %llu bytes from %s",
@@ -242,7 +243,7 @@ void weft_conn_close(struct weft_conn *conn)
 	if (owned)
 		log_traffic(conn);
 	conn->closed = true;
-	conn->trace->let_go = true;
+	conn->trace->closed_by_owner = true;
 	atomic_store(&conn->attended, false);
 	weft_conn_stir(conn);
 	weft_conn_unlock(conn);
@@ -286,7 +287,7 @@ static bool anything_owed(bool ask)
 	EACH_CONN(conn) {
 		if (!conn->sender)
 			continue;
-		if (!weft_lock_try(&conn->lock)) {
+		if (!weft_lock_try_acquire(&conn->lock)) {
 			owed = true;
 			continue;
 		}

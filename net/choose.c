@@ -70,7 +70,7 @@ static uint8_t spare_address_pair(const struct weft_conn *conn)
 static void search(struct weft_conn *conn, bool urgent, uint64_t now)
 {
 	struct weft_search *search = &conn->mending.search;
-	struct weft_path *spare = &conn->paths[WEFT_SPARE];
+	struct weft_path *spare = &conn->paths[WEFT_BACKUP_LANE];
 	unsigned rail = spare->rail, peer_rail = spare->peer_rail;
 
 	if (spare->state != WEFT_IDLE)
@@ -106,7 +106,7 @@ static bool mains_have_had_their_chance(const struct weft_conn *conn)
 
 		if (record->proven || record->blocked)
 			continue;
-		guesses = conn->up & WEFT_MAIN_LANES
+		guesses = conn->up & WEFT_PRIMARY_LANES
 				  ? WEFT_MIN(weft_pairing_likely_ports(path), 2)
 				  : WEFT_MIN(count_guesses(path), GUESSES_DURING_SET_UP);
 		if (record->misses < guesses)
@@ -117,7 +117,7 @@ static bool mains_have_had_their_chance(const struct weft_conn *conn)
 
 static void use_mains(struct weft_conn *conn, uint64_t mains)
 {
-	struct weft_path *spare = &conn->paths[WEFT_SPARE];
+	struct weft_path *spare = &conn->paths[WEFT_BACKUP_LANE];
 
 	conn->mending.search = (struct weft_search){ 0 };
 	spare->record.proven = true;
@@ -132,7 +132,7 @@ static void use_mains(struct weft_conn *conn, uint64_t mains)
 static bool do_without_mains(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_mending *mending = &conn->mending;
-	struct weft_path *home = conn->paths, *spare = &conn->paths[WEFT_SPARE];
+	struct weft_path *home = conn->paths, *spare = &conn->paths[WEFT_BACKUP_LANE];
 	uint64_t until;
 
 	if (weft_path_up(spare)) {
@@ -159,7 +159,7 @@ static bool do_without_mains(struct weft_conn *conn, uint64_t now)
 
 void weft_choose(struct weft_conn *conn, uint64_t now)
 {
-	uint64_t mains = conn->up & WEFT_MAIN_LANES;
+	uint64_t mains = conn->up & WEFT_PRIMARY_LANES;
 	bool urgent = false;
 
 	if (mains_have_had_their_chance(conn)) {

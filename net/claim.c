@@ -18,14 +18,15 @@ void weft_claim_tell(struct weft_conn *conn)
 	struct weft_path *on;
 
 	WEFT_EACH_PATH(on, conn, conn->mending.claim_on)
-		if (weft_path_tell(on, &(struct weft_note){ .kind = WEFT_CLAIM }, 1) != -EAGAIN)
+		if (weft_path_tell(on, &(struct weft_ctrl_msg){ .kind = WEFT_CTRL_RTU }, 1) !=
+		    -EAGAIN)
 			conn->mending.claim_on &= ~weft_path_bit(on);
 }
 
 /* The sender awaits no answer to its claim, so it is the receiver that finds a silent path. */
 static void await_claim(struct weft_conn *conn)
 {
-	if (weft_now_roughly() < conn->look_at)
+	if (weft_now_coarse() < conn->look_at)
 		return;
 	weft_conn_progress(conn, conn->up);
 	if (!conn->fault.err)

@@ -7,19 +7,20 @@
 #include "base/text.h"
 #include "net/unpack.h"
 
-static int heard(struct weft_lane *lane, const void *note)
+static int heard(struct weft_ep *lane, const void *note)
 {
 	struct weft_path *path = lane->user;
 
 	if (weft_unlikely(path->threaded))
 		return -EPROTO;
-	if (((const struct weft_note *)note)->kind == WEFT_CREDIT && path == path->conn->crediting)
+	if (((const struct weft_ctrl_msg *)note)->kind == WEFT_CTRL_CREDIT &&
+	    path == path->conn->crediting)
 		return weft_send_heard_credit(path->conn, note);
 	return weft_note_heard(path, note);
 }
 
-const struct weft_upcalls weft_conn_upcalls = { weft_recv_place, weft_recv_landed, heard,
-						weft_recv_keep };
+const struct weft_ep_upcalls weft_conn_upcalls = { weft_recv_place, weft_recv_landed, heard,
+						   weft_recv_keep };
 
 int weft_conn_create(const struct weft_device *device, bool sender, struct weft_conn **out)
 {
@@ -63,8 +64,9 @@ int weft_conn_create(const struct weft_device *device, bool sender, struct weft_
 
 static bool may_go_alone(const struct weft_conn *conn)
 {
-	if (conn->fault.err || conn->switching || !(weft_path_bit(conn->lead) & WEFT_MAIN_LANES) ||
-	    (conn->up & ~WEFT_LANE(WEFT_HOME)) != weft_path_bit(conn->lead))
+	if (conn->fault.err || conn->switching ||
+	    !(weft_path_bit(conn->lead) & WEFT_PRIMARY_LANES) ||
+	    (conn->up & ~WEFT_LANE_BIT(WEFT_CTRL_LANE)) != weft_path_bit(conn->lead))
 		return false;
 	/* A credit needs the keys of lanes that may yet return. */
 	return conn->sender ? !weft_replay_pending(conn) : conn->device->rail_count == 1;
@@ -74,7 +76,7 @@ void weft_conn_review(struct weft_conn *conn)
 {
 	struct weft_path *lead = conn->lead, *path;
 
-	conn->placed = weft_path_bit(lead) & WEFT_PLACING_LANES;
+	conn->placed = weft_path_bit(lead) & WEFT_ONE_SIDED_LANES;
 	conn->crediting = conn->sender && !conn->switching ? lead : NULL;
 	conn->active = conn->switching ? 0 : conn->up & weft_lead_tier(lead);
 	conn->width = conn->placed ? (unsigned)__builtin_popcountll(conn->active) : conn->joinable;
@@ -141,7 +143,7 @@ void weft_conn_progress(struct weft_conn *conn, uint64_t lanes)
 		weft_grant_advance(conn);
 }
 
-WEFT_APART int weft_conn_not_yet(struct weft_conn *conn)
+WEFT_NOINLINE int weft_conn_not_yet(struct weft_conn *conn)
 {
 	int err = weft_conn_wait(conn);
 

@@ -24,7 +24,7 @@ struct weft_fault {
 	bool settled; /* every lane is fenced, so open requests will never finish */
 	bool logged;
 	bool peer_spoke; /* it said why it was finished */
-	struct weft_ending ending;
+	struct weft_close_info ending;
 	char text[2 * WEFT_WHY_BYTES];
 };
 
@@ -59,7 +59,7 @@ struct weft_conn {
 	bool placed;                 /* the owner leaves the home lane alone */
 	bool paced;                  /* the active lanes may differ in speed */
 	bool rotates;                /* pieces take the active lanes in turn */
-	struct weft_lane *lone;      /* the lead, if it is a main lane, alone, and all is well */
+	struct weft_ep *lone;        /* the lead, if it is a main lane, alone, and all is well */
 	struct weft_path *crediting; /* sender: the lead, unless switching */
 	uint64_t active;             /* what pieces may be put on, other than the home lane */
 	unsigned width;              /* how many lanes a large message can spread over */
@@ -86,7 +86,7 @@ struct weft_conn {
 	struct weft_task task;
 	LIST_ENTRY(weft_conn) link;
 	struct weft_mending mending;
-	struct weft_ledger ledger[WEFT_MAX_REACH + WEFT_MAX_NETS];
+	struct weft_ledger ledger[WEFT_MAX_USABLE_RAILS + WEFT_MAX_TCP_RAILS];
 	char peer[224]; /* host, process, address and device */
 };
 
@@ -117,7 +117,7 @@ static inline void weft_req_trace_end(struct weft_conn *conn, const struct weft_
 #define WEFT_EACH_PATH(path, conn, lanes)                                                          \
 	for (uint64_t rest_ = (lanes);                                                             \
 	     rest_ && ((path) = &(conn)->paths[__builtin_ctzll(rest_)], true); rest_ &= rest_ - 1)
-#define WEFT_ALL_LANES (WEFT_LANE(WEFT_MAX_LANES) - 1)
+#define WEFT_ALL_LANES (WEFT_LANE_BIT(WEFT_MAX_LANES) - 1)
 
 static inline unsigned weft_path_number(const struct weft_path *path)
 {
@@ -127,12 +127,12 @@ static inline unsigned weft_path_number(const struct weft_path *path)
 /* The set that holds just this path; an empty one for NULL. */
 static inline uint64_t weft_path_bit(const struct weft_path *path)
 {
-	return path ? WEFT_LANE(weft_path_number(path)) : 0;
+	return path ? WEFT_LANE_BIT(weft_path_number(path)) : 0;
 }
 
 static inline const struct weft_config *weft_conn_config(const struct weft_conn *conn)
 {
-	return conn->device->home->config;
+	return conn->device->tcp_rails[0]->config;
 }
 
 /* The unit of all its timers. */
@@ -143,12 +143,12 @@ static inline uint64_t weft_conn_stall_ns(const struct weft_conn *conn)
 
 static inline void weft_conn_lock(struct weft_conn *conn)
 {
-	weft_lock_take(&conn->lock);
+	weft_lock_acquire(&conn->lock);
 }
 
 static inline void weft_conn_unlock(struct weft_conn *conn)
 {
-	weft_lock_give(&conn->lock);
+	weft_lock_release(&conn->lock);
 }
 
 /*
@@ -157,7 +157,7 @@ static inline void weft_conn_unlock(struct weft_conn *conn)
  */
 static inline size_t weft_conn_small_bytes(const struct weft_conn *conn)
 {
-	return conn->spreads_early ? 16 * WEFT_KIB : WEFT_SMALL_BYTES;
+	return conn->spreads_early ? 16 * WEFT_KIB : WEFT_MAX_EAGER_BYTES;
 }
 
 /* Tell the service thread that the owner is looking after the home lane. */
@@ -170,7 +170,7 @@ static inline void weft_conn_attend(struct weft_conn *conn)
 /* Unless said otherwise, the functions below need the lock, or a connection not yet shared. */
 
 /* conn.c: making, driving and freeing. */
-extern const struct weft_upcalls weft_conn_upcalls;
+extern const struct weft_ep_upcalls weft_conn_upcalls;
 int weft_conn_create(const struct weft_device *device, bool sender, struct weft_conn **out);
 /* Call after any change to the lead, the lanes that are up, the fault, or what awaits a replay. */
 void weft_conn_review(struct weft_conn *conn);
@@ -197,7 +197,7 @@ WEFT_COLD WEFT_PRINTF(3, 4) int weft_conn_fail(struct weft_conn *conn, int err, 
 WEFT_COLD int weft_conn_oversize(struct weft_conn *conn, uint64_t sent, uint64_t room, int tag);
 void weft_conn_abort(struct weft_conn *conn);
 /* The peer is finished. Returns 0, or -EPROTO. */
-int weft_conn_heard_ending(struct weft_conn *conn, const struct weft_ending *ending);
+int weft_conn_heard_ending(struct weft_conn *conn, const struct weft_close_info *ending);
 /* Fence every lane, and tell the peer what arrived and why this end is finished. */
 void weft_conn_settle(struct weft_conn *conn);
 /* Settle if the fault is due. */
@@ -212,7 +212,7 @@ static inline int weft_conn_wait(struct weft_conn *conn)
 
 	if (weft_unlikely(conn->fault.err))
 		return weft_conn_verdict(conn);
-	now = weft_now_roughly();
+	now = weft_now_coarse();
 	if (weft_unlikely(now >= conn->look_at))
 		weft_conn_look(conn, true);
 	if (weft_unlikely(now >= conn->show_at))
@@ -229,7 +229,7 @@ int weft_conn_not_yet(struct weft_conn *conn);
  */
 static inline bool weft_conn_poll_lone(struct weft_conn *conn)
 {
-	struct weft_lane *lane = conn->lone;
+	struct weft_ep *lane = conn->lone;
 	int err = lane->transport->poll(lane);
 
 	if (weft_unlikely(err))
@@ -279,7 +279,7 @@ void weft_flusher_close(struct weft_flusher *flusher);
 struct weft_tx *weft_tx_create(struct weft_conn *conn);
 void weft_tx_destroy(struct weft_tx *tx);
 struct weft_flight *weft_flights_create(uint32_t depth);
-int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note);
+int weft_send_heard_credit(struct weft_conn *conn, const struct weft_ctrl_msg *note);
 uint32_t weft_send_credits_heard(const struct weft_conn *conn);
 /* Retire what was delivered and put what was waiting. */
 void weft_send_advance(struct weft_conn *conn);
@@ -298,14 +298,14 @@ bool weft_replay_pending(const struct weft_conn *conn);
 /* Put what was handed on. Returns false if the lanes filled up first. */
 bool weft_replay_advance(struct weft_conn *conn);
 /* A credit that may have been heard before. */
-int weft_replay_heard_credit(struct weft_conn *conn, const struct weft_note *note);
+int weft_replay_heard_credit(struct weft_conn *conn, const struct weft_ctrl_msg *note);
 
 /* recv.c. Its upcalls may come from another thread. */
 struct weft_rx *weft_rx_create(struct weft_conn *conn);
-int weft_recv_place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		    struct weft_spot *spot);
-int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len);
-bool weft_recv_keep(struct weft_lane *lane, const struct weft_label *label, const char *payload,
+int weft_recv_place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		    struct weft_frag_dest *spot);
+int weft_recv_landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len);
+bool weft_recv_keep(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
 		    uint32_t len, void *packet);
 bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 

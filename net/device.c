@@ -49,9 +49,9 @@ static struct weft_rail *nearest_other(const struct weft_device *device)
 		struct weft_rail *rail = host_rails[i];
 
 		if (rail->transport == own->transport &&
-		    !is_among(rail, device->rails, device->reach) &&
-		    (!best || weft_pci_nearness(own->pci_path, rail->pci_path) >
-				      weft_pci_nearness(own->pci_path, best->pci_path)))
+		    !is_among(rail, device->rails, device->usable_rails) &&
+		    (!best || weft_pci_common_depth(own->pci_path, rail->pci_path) >
+				      weft_pci_common_depth(own->pci_path, best->pci_path)))
 			best = rail;
 	}
 	return best;
@@ -59,20 +59,21 @@ static struct weft_rail *nearest_other(const struct weft_device *device)
 
 static void add_stand_ins(struct weft_device *device)
 {
-	bool places = device->rails[0]->transport->places;
+	bool places = device->rails[0]->transport->one_sided;
 	struct weft_rail *other;
 
-	device->reach = device->rail_count;
-	while (places && device->reach < WEFT_MAX_REACH && (other = nearest_other(device)))
-		device->rails[device->reach++] = other;
+	device->usable_rails = device->rail_count;
+	while (places && device->usable_rails < WEFT_MAX_USABLE_RAILS &&
+	       (other = nearest_other(device)))
+		device->rails[device->usable_rails++] = other;
 	for (int i = 0; !places && i < device->rail_count; i++)
-		device->nets[device->net_count++] = device->rails[i];
-	device->own_nets = WEFT_MAX(device->net_count, 1);
+		device->tcp_rails[device->tcp_rail_count++] = device->rails[i];
+	device->own_tcp_rails = WEFT_MAX(device->tcp_rail_count, 1);
 	for (int i = 0; i < host_rail_count; i++)
-		if (!host_rails[i]->transport->places &&
-		    !is_among(host_rails[i], device->nets, device->net_count))
-			device->nets[device->net_count++] = host_rails[i];
-	device->home = device->nets[0];
+		if (!host_rails[i]->transport->one_sided &&
+		    !is_among(host_rails[i], device->tcp_rails, device->tcp_rail_count))
+			device->tcp_rails[device->tcp_rail_count++] = host_rails[i];
+	device->tcp_rails[0] = device->tcp_rails[0];
 }
 
 static int plane_of(const struct weft_rail *rail)
@@ -237,7 +238,7 @@ static bool on_one_card(const struct weft_device *a, const struct weft_device *b
 {
 	const struct weft_rail *x = a->rails[0], *y = b->rails[0];
 
-	return a->rail_count == 1 && b->rail_count == 1 && x->transport->places && x->pci_path &&
+	return a->rail_count == 1 && b->rail_count == 1 && x->transport->one_sided && x->pci_path &&
 	       y->pci_path && !strcmp(x->pci_path, y->pci_path) && x->guid == y->guid;
 }
 
@@ -327,7 +328,7 @@ void weft_devices_unfuse(void)
 	pthread_mutex_unlock(&lock);
 }
 
-void weft_net_suit(int threads, bool blocking)
+void weft_net_configure_tcp(int threads, bool blocking)
 {
 	pthread_mutex_lock(&lock);
 	for (int i = 0; i < host_rail_count; i++) {

@@ -21,7 +21,7 @@ static const int smaller_segments[] = { 1380, 1200, 536 };
 struct target {
 	struct weft_task task;
 	struct weft_dial *dial;
-	struct weft_door_addr door;
+	struct weft_listen_addr door;
 	union weft_addr addr;
 	struct weft_rail *rail;
 	enum {
@@ -47,7 +47,7 @@ struct weft_dial {
 	size_t sent, got;
 	struct weft_caller answer;
 	union {
-		struct weft_greeting greeting;
+		struct weft_handshake greeting;
 		char padded[WEFT_MAX_PADDING];
 	};
 	unsigned count;
@@ -68,9 +68,9 @@ static int bind_source(const struct weft_route *route, struct target *target)
 	const struct weft_subnet *source = NULL;
 	int choices = 0, on = 1;
 
-	for (int i = 0; i < device->net_count; i++) {
-		struct weft_rail *rail =
-			device->nets[(route->net + (unsigned)i) % (unsigned)device->net_count];
+	for (int i = 0; i < device->tcp_rail_count; i++) {
+		struct weft_rail *rail = device->tcp_rails[(route->net + (unsigned)i) %
+							   (unsigned)device->tcp_rail_count];
 		const struct weft_subnet *subnet = weft_subnet_with(rail, &target->addr);
 
 		choices += subnet != NULL;
@@ -99,7 +99,7 @@ static int bind_source(const struct weft_route *route, struct target *target)
 static int call(struct target *target, uint64_t now)
 {
 	const struct weft_route *route = &target->dial->route;
-	int err = weft_socket_open(target->addr.any.sa_family, route->device->home->config);
+	int err = weft_socket_open(target->addr.any.sa_family, route->device->tcp_rails[0]->config);
 
 	if (err < 0)
 		return err;
@@ -140,13 +140,13 @@ static int segment_size(const struct target *target)
 
 static void begin_greeting(struct weft_dial *dial, struct target *target, uint64_t now)
 {
-	struct weft_greeting *greeting = &dial->greeting;
-	size_t size = weft_greeting_size(greeting);
+	struct weft_handshake *greeting = &dial->greeting;
+	size_t size = weft_handshake_size(greeting);
 	size_t packet = weft_addr_is_loopback(&target->addr) ? 0 : (size_t)segment_size(target);
 
 	greeting->padding =
 		(uint32_t)(WEFT_MAX(WEFT_MIN(packet, sizeof(dial->padded)), size) - size);
-	if (greeting->kind == WEFT_HELLO || greeting->kind == WEFT_JOIN)
+	if (greeting->kind == WEFT_HS_CONNECT || greeting->kind == WEFT_HS_JOIN)
 		greeting->epoch = weft_epoch_next();
 	dial->greeted = target;
 	dial->sent = dial->got = 0;
@@ -179,15 +179,15 @@ static int await_connection(struct weft_dial *dial, struct target *target, uint6
 
 static int read_answer(struct weft_dial *dial, int fd)
 {
-	struct weft_greeting *answer = &dial->answer.greeting;
-	int err = weft_greeting_read(fd, answer, &dial->got);
+	struct weft_handshake *answer = &dial->answer.greeting;
+	int err = weft_handshake_read(fd, answer, &dial->got);
 
 	if (err)
 		return err;
 	if (memcmp(&answer->secret, &dial->greeting.secret, sizeof(answer->secret)) != 0 ||
-	    answer->kind < WEFT_WELCOME)
+	    answer->kind < WEFT_HS_ACCEPT)
 		return -EPROTO;
-	return answer->kind == WEFT_STALE ? -ESTALE : 0;
+	return answer->kind == WEFT_HS_REJECT_STALE ? -ESTALE : 0;
 }
 
 static bool has_rival(const struct weft_dial *dial)
@@ -204,7 +204,7 @@ static bool has_rival(const struct weft_dial *dial)
  */
 static int converse(struct weft_dial *dial, struct target *target, uint64_t now)
 {
-	size_t size = weft_greeting_size(&dial->greeting) + dial->greeting.padding;
+	size_t size = weft_handshake_size(&dial->greeting) + dial->greeting.padding;
 	ssize_t sent = send(target->fd, dial->padded + dial->sent, size - dial->sent, MSG_NOSIGNAL);
 	uint64_t due = target->since + dial->patience / 2;
 	int err;
@@ -242,7 +242,7 @@ static void fail(struct target *target, int err)
 		target->dial->first = (unsigned)(target - target->dial->targets) + 1;
 		target->dial->turn *= 2;
 	}
-	for (size_t i = 0; i < WEFT_COUNT(smaller_segments) && target->state == FAILED; i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(smaller_segments) && target->state == FAILED; i++) {
 		if (smaller_segments[i] < mss) {
 			target->mss = smaller_segments[i];
 			target->state = UNTRIED;
@@ -314,21 +314,21 @@ static void advance(struct weft_dial *dial)
 	weft_task_end(&dial->task);
 	for (unsigned i = 0; i < dial->count; i++)
 		weft_task_end(&dial->targets[i].task);
-	weft_task_poke(dial->notify);
+	weft_task_kick(dial->notify);
 }
 
 static void run_dial(struct weft_task *task)
 {
-	advance(WEFT_OWNER(task, struct weft_dial, task));
+	advance(WEFT_CONTAINER_OF(task, struct weft_dial, task));
 }
 
 static void run_target(struct weft_task *task)
 {
-	advance(WEFT_OWNER(task, struct target, task)->dial);
+	advance(WEFT_CONTAINER_OF(task, struct target, task)->dial);
 }
 
 struct weft_dial *weft_dial_start(const struct weft_route *route,
-				  const struct weft_greeting *greeting, struct weft_task *notify)
+				  const struct weft_handshake *greeting, struct weft_task *notify)
 {
 	struct weft_dial *dial =
 		calloc(1, sizeof(*dial) + route->doors.count * sizeof(struct target));
@@ -337,7 +337,7 @@ struct weft_dial *weft_dial_start(const struct weft_route *route,
 		return NULL;
 	dial->notify = notify;
 	dial->route = *route;
-	dial->patience = (uint64_t)route->device->home->config->stall_ms * WEFT_MSEC;
+	dial->patience = (uint64_t)route->device->tcp_rails[0]->config->stall_ms * WEFT_MSEC;
 	dial->turn = 2 * dial->patience;
 	dial->result = -EAGAIN;
 	dial->greeting = *greeting;
@@ -353,7 +353,7 @@ struct weft_dial *weft_dial_start(const struct weft_route *route,
 		weft_task_init(&target->task, notify->loop, run_target);
 	}
 	weft_task_init(&dial->task, notify->loop, run_dial);
-	weft_task_poke(&dial->task);
+	weft_task_kick(&dial->task);
 	return dial;
 }
 
@@ -396,7 +396,7 @@ static void list_failures(const struct weft_dial *dial, char why[WEFT_WHY_BYTES]
 					 i + 1 < dial->count ? "; " : "");
 	}
 	if (dial->count && weft_addr_is_loopback(&dial->targets[0].addr) &&
-	    !weft_addr_is_loopback(&dial->route.device->home->subnets[0].addr))
+	    !weft_addr_is_loopback(&dial->route.device->tcp_rails[0]->subnets[0].addr))
 		weft_text_append(why, WEFT_WHY_BYTES,
 				 ". The peer listens only on loopback: see `weft info` there");
 }
@@ -408,10 +408,10 @@ static struct weft_rail *rail_of(const struct weft_device *device, int fd)
 	socklen_t len = sizeof(own);
 
 	getsockname(fd, &own.any, &len);
-	for (int i = 0; i < device->net_count; i++)
-		if (weft_subnet_with(device->nets[i], &own))
-			return device->nets[i];
-	return device->home;
+	for (int i = 0; i < device->tcp_rail_count; i++)
+		if (weft_subnet_with(device->tcp_rails[i], &own))
+			return device->tcp_rails[i];
+	return device->tcp_rails[0];
 }
 
 int weft_dial_result(struct weft_dial *dial, struct weft_caller *answer, char why[WEFT_WHY_BYTES])

@@ -13,7 +13,7 @@ struct weft_route {
 	bool pinned;  /* and hold to it, though routing would choose another */
 	uint64_t stagger; /* how long a door has to itself, before the next is tried beside it */
 	int mss;          /* the segment size to start with, or 0 for the interface's */
-	struct weft_doors doors;
+	struct weft_listen_addrs doors;
 };
 
 /* The rail's subnet that holds the address, or NULL. */
@@ -34,7 +34,7 @@ uint32_t weft_epoch_next(void);
  * Each HELLO or JOIN gets a new epoch. notify is poked when there is a result. NULL without memory.
  */
 struct weft_dial *weft_dial_start(const struct weft_route *route,
-				  const struct weft_greeting *greeting, struct weft_task *notify);
+				  const struct weft_handshake *greeting, struct weft_task *notify);
 
 /*
  * Returns -EAGAIN; or 0, with the socket, now the caller's, and a WELCOME, CLOSED or UNFIT in

@@ -108,10 +108,10 @@ static void drop_stranger(struct visitor *visitor, enum weft_stranger kind)
 
 static void hear_visitor(struct weft_task *task)
 {
-	struct visitor *visitor = WEFT_OWNER(task, struct visitor, task);
+	struct visitor *visitor = WEFT_CONTAINER_OF(task, struct visitor, task);
 	struct weft_caller *caller = &visitor->caller;
-	int err = weft_greeting_read(caller->fd, &caller->greeting, &visitor->len);
-	struct weft_greeting refusal;
+	int err = weft_handshake_read(caller->fd, &caller->greeting, &visitor->len);
+	struct weft_handshake refusal;
 
 	if (err == -EAGAIN && weft_now() < visitor->deadline) {
 		weft_task_wake_at(task, visitor->deadline);
@@ -128,8 +128,8 @@ static void hear_visitor(struct weft_task *task)
 	} else if (hand_over(caller)) {
 		free_visitor(visitor);
 	} else {
-		weft_greeting_init(&refusal, WEFT_STALE, &caller->greeting.secret, NULL);
-		weft_greeting_send(caller->fd, &refusal);
+		weft_handshake_init(&refusal, WEFT_HS_REJECT_STALE, &caller->greeting.secret, NULL);
+		weft_handshake_send(caller->fd, &refusal);
 		drop_stranger(visitor, WEFT_STRANGER_STALE);
 	}
 }
@@ -154,13 +154,13 @@ static int admit(struct door *door)
 	weft_task_init(&visitor->task, door->task.loop, hear_visitor);
 	TAILQ_INSERT_TAIL(&visitors, visitor, link);
 	visitor_count++;
-	weft_task_poke(&visitor->task);
+	weft_task_kick(&visitor->task);
 	return 0;
 }
 
 static void answer_door(struct weft_task *task)
 {
-	struct door *door = WEFT_OWNER(task, struct door, task);
+	struct door *door = WEFT_CONTAINER_OF(task, struct door, task);
 	int err = 0;
 
 	for (int i = 0; i < ACCEPTS_PER_RUN && !err; i++)
@@ -194,7 +194,7 @@ static int open_door(struct weft_rail *rail, const struct weft_subnet *subnet,
 	LIST_INSERT_HEAD(&doors, door, link);
 	weft_info(WEFT_LOG_NET, "listening on %s", weft_addr_format(&door->addr).text);
 	weft_task_init(&door->task, service, answer_door);
-	weft_task_poke(&door->task);
+	weft_task_kick(&door->task);
 	*out = door;
 	return 0;
 }
@@ -210,18 +210,18 @@ static struct door *find_door(const struct weft_subnet *subnet)
 }
 
 static int add_door(const struct weft_device *device, int net, int address,
-		    struct weft_loop *service, struct weft_doors *list)
+		    struct weft_loop *service, struct weft_listen_addrs *list)
 {
-	struct weft_rail *rail = device->nets[net];
-	struct weft_door_addr *entry = &list->at[list->count];
+	struct weft_rail *rail = device->tcp_rails[net];
+	struct weft_listen_addr *entry = &list->at[list->count];
 	struct door *door = find_door(&rail->subnets[address]);
 	int err = door ? 0 : open_door(rail, &rail->subnets[address], service, &door);
 
 	if (!door)
 		return err;
-	*entry = (struct weft_door_addr){ .port = weft_addr_port(&door->addr),
-					  .net = (uint8_t)net,
-					  .own = net < device->own_nets };
+	*entry = (struct weft_listen_addr){ .port = weft_addr_port(&door->addr),
+					    .net = (uint8_t)net,
+					    .own = net < device->own_tcp_rails };
 	weft_addr_pack(&door->addr, entry->ip);
 	list->count++;
 	return 0;
@@ -231,7 +231,7 @@ static int add_door(const struct weft_device *device, int net, int address,
  * Every interface's best address comes before any second one, since a handle holds only a few. One
  * may be unusable, like an IPv6 one that is still tentative, but a limit that was hit is reported.
  */
-int weft_door_list(const struct weft_device *device, struct weft_doors *list)
+int weft_door_list(const struct weft_device *device, struct weft_listen_addrs *list)
 {
 	struct weft_loop *service = weft_service();
 	int err = -EADDRNOTAVAIL;
@@ -240,16 +240,17 @@ int weft_door_list(const struct weft_device *device, struct weft_doors *list)
 		return -ENOMEM;
 	list->count = 0;
 	pthread_mutex_lock(&lock);
-	for (int i = 0; i < WEFT_RAIL_SUBNETS * device->net_count; i++) {
-		int net = i % device->net_count, address = i / device->net_count;
+	for (int i = 0; i < WEFT_RAIL_SUBNETS * device->tcp_rail_count; i++) {
+		int net = i % device->tcp_rail_count, address = i / device->tcp_rail_count;
 
-		if (address < device->nets[net]->subnet_count && list->count < WEFT_MAX_DOORS)
+		if (address < device->tcp_rails[net]->subnet_count &&
+		    list->count < WEFT_MAX_LISTEN_ADDRS)
 			err = add_door(device, net, address, service, list);
 		if (!list->count && *weft_socket_hint(-err))
 			break;
 	}
 	pthread_mutex_unlock(&lock);
-	return list->count
-		       ? 0
-		       : weft_socket_cannot_listen(device->home->name, device->home->config, err);
+	return list->count ? 0
+			   : weft_socket_cannot_listen(device->tcp_rails[0]->name,
+						       device->tcp_rails[0]->config, err);
 }

@@ -13,9 +13,9 @@ struct weft_caller {
 	union weft_addr from;
 	struct weft_rail *rail; /* whose door it came to, or from which it was dialled */
 	/* If it was dialled: which door answered, and the segment size that got through, or 0. */
-	struct weft_door_addr door;
+	struct weft_listen_addr door;
 	int mss;
-	struct weft_greeting greeting;
+	struct weft_handshake greeting;
 };
 
 struct weft_expected {
@@ -25,7 +25,7 @@ struct weft_expected {
 };
 
 /* List the doors of every permitted interface, the device's first, opening them on first use. */
-int weft_door_list(const struct weft_device *device, struct weft_doors *list);
+int weft_door_list(const struct weft_device *device, struct weft_listen_addrs *list);
 
 int weft_door_expect(struct weft_expected *expected);
 

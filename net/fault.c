@@ -14,7 +14,8 @@
 #define GRACE_NS (100 * WEFT_MSEC)
 
 /* The first fault stands. Returns whether this is it. */
-static bool note_fault(struct weft_conn *conn, int err, enum weft_bye_reason reason, uint64_t grace)
+static bool note_fault(struct weft_conn *conn, int err, enum weft_close_reason reason,
+		       uint64_t grace)
 {
 	struct weft_fault *fault = &conn->fault;
 
@@ -33,7 +34,7 @@ int weft_conn_fail(struct weft_conn *conn, int err, const char *fmt, ...)
 	va_list args;
 
 	va_start(args, fmt);
-	if (note_fault(conn, err, err == -ECANCELED ? WEFT_BYE_ABORTED : WEFT_BYE_FAILED, 0))
+	if (note_fault(conn, err, err == -ECANCELED ? WEFT_CLOSE_ABORTED : WEFT_CLOSE_FAILED, 0))
 		vsnprintf(conn->fault.text, sizeof(conn->fault.text), fmt, args);
 	va_end(args);
 	return conn->fault.err;
@@ -44,13 +45,13 @@ int weft_conn_oversize(struct weft_conn *conn, uint64_t sent, uint64_t room, int
 {
 	struct weft_fault *fault = &conn->fault;
 
-	note_fault(conn, -EMSGSIZE, WEFT_BYE_OVERSIZE, 0);
+	note_fault(conn, -EMSGSIZE, WEFT_CLOSE_OVERSIZE, 0);
 	if (fault->settled)
 		return fault->err;
 	fault->err = -EMSGSIZE;
 	fault->due = 0;
-	fault->ending.bye = (struct weft_note){ .reason = WEFT_BYE_OVERSIZE, .tag = tag };
-	fault->ending.bye.room = room;
+	fault->ending.bye = (struct weft_ctrl_msg){ .reason = WEFT_CLOSE_OVERSIZE, .tag = tag };
+	fault->ending.bye.capacity = room;
 	fault->ending.bye.sent = sent;
 	snprintf(
 		fault->text, sizeof(fault->text),
@@ -75,24 +76,24 @@ static void take_counts(struct weft_conn *conn, const uint32_t *counts)
 	}
 }
 
-int weft_conn_heard_ending(struct weft_conn *conn, const struct weft_ending *ending)
+int weft_conn_heard_ending(struct weft_conn *conn, const struct weft_close_info *ending)
 {
 	static const char *const reasons[] = {
-		[WEFT_BYE_CLOSED] = "the peer closed the connection",
-		[WEFT_BYE_ABORTED] = "the peer aborted with requests open",
-		[WEFT_BYE_FAILED] = "the peer gave the connection up",
+		[WEFT_CLOSE_NORMAL] = "the peer closed the connection",
+		[WEFT_CLOSE_ABORTED] = "the peer aborted with requests open",
+		[WEFT_CLOSE_FAILED] = "the peer gave the connection up",
 	};
-	const struct weft_note *bye = &ending->bye;
+	const struct weft_ctrl_msg *bye = &ending->bye;
 
-	if (bye->reason > WEFT_BYE_OVERSIZE)
+	if (bye->reason > WEFT_CLOSE_OVERSIZE)
 		return -EPROTO;
 	conn->fault.peer_spoke = true;
 	conn->claimed |= !conn->sender && bye->claimed;
 	if (conn->sender)
 		take_counts(conn, ending->counts);
-	if (bye->reason == WEFT_BYE_OVERSIZE)
-		weft_conn_oversize(conn, bye->sent, bye->room, bye->tag);
-	else if (note_fault(conn, -ENOTCONN, WEFT_BYE_CLOSED, conn->sender ? 0 : GRACE_NS))
+	if (bye->reason == WEFT_CLOSE_OVERSIZE)
+		weft_conn_oversize(conn, bye->sent, bye->capacity, bye->tag);
+	else if (note_fault(conn, -ENOTCONN, WEFT_CLOSE_NORMAL, conn->sender ? 0 : GRACE_NS))
 		snprintf(conn->fault.text, sizeof(conn->fault.text),
 			 "%s; look at that rank's log first", reasons[bye->reason]);
 	return 0;
@@ -112,20 +113,20 @@ void weft_conn_abort(struct weft_conn *conn)
 /* If the BYE is lost, the peer dials again and is told the same ending. */
 void weft_conn_settle(struct weft_conn *conn)
 {
-	struct weft_ending *ending = &conn->fault.ending;
+	struct weft_close_info *ending = &conn->fault.ending;
 	struct weft_path *home = conn->paths, *path;
 
 	if (conn->fault.settled)
 		return;
-	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES & ~WEFT_LANE(WEFT_HOME)) {
+	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES & ~WEFT_LANE_BIT(WEFT_CTRL_LANE)) {
 		weft_path_fence(path);
 		ending->counts[weft_path_number(path)] = path->retired;
 	}
-	ending->bye.kind = WEFT_BYE;
+	ending->bye.kind = WEFT_CTRL_CLOSE;
 	ending->bye.claimed = conn->owned;
 	weft_note_enclose(conn, &ending->bye, ending->counts, sizeof(ending->counts));
 	weft_path_fence(home);
-	ending->counts[WEFT_HOME] = home->retired;
+	ending->counts[WEFT_CTRL_LANE] = home->retired;
 	conn->fault.settled = true;
 }
 

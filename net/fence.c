@@ -12,7 +12,7 @@
 
 static bool is_home(const struct weft_path *path)
 {
-	return weft_path_number(path) == WEFT_HOME;
+	return weft_path_number(path) == WEFT_CTRL_LANE;
 }
 
 /* A receiver's count is all that it needs of a fenced lane. */
@@ -38,9 +38,9 @@ void weft_path_leave(struct weft_path *path)
 	weft_conn_stir(conn);
 	if (is_home(path)) /* the next HELLO is its fence, and the WELCOME its tally */
 		return;
-	path->tell_on = WEFT_LANE(WEFT_HOME);
+	path->tell_on = WEFT_LANE_BIT(WEFT_CTRL_LANE);
 	if (conn->sender) {
-		path->tell_on |= conn->up & WEFT_PLACING_LANES;
+		path->tell_on |= conn->up & WEFT_ONE_SIDED_LANES;
 	} else {
 		path->tell_on |= weft_path_bit(conn->lead);
 		put_away(path);
@@ -88,23 +88,23 @@ void weft_path_lost(struct weft_path *path, int err)
 	conn->mending.hung_up |= is_home(path) && err == -ESHUTDOWN;
 	if (conn->fault.err)
 		weft_path_fence(path);
-	else if (weft_path_bit(path) & WEFT_PLACING_LANES)
+	else if (weft_path_bit(path) & WEFT_ONE_SIDED_LANES)
 		weft_path_fail(path, "%s", why);
 	else
 		weft_path_fail(path, "%s. Look for a firewall or NAT that drops connections", why);
 }
 
 /* The path that a note is about, or NULL if it cannot be. */
-static struct weft_path *subject(struct weft_path *on, const struct weft_note *note)
+static struct weft_path *subject(struct weft_path *on, const struct weft_ctrl_msg *note)
 {
-	if (note->lane == WEFT_HOME || note->lane >= WEFT_MAX_LANES ||
+	if (note->lane == WEFT_CTRL_LANE || note->lane >= WEFT_MAX_LANES ||
 	    note->lane == weft_path_number(on))
 		return NULL;
 	return &on->conn->paths[note->lane];
 }
 
 /* A later epoch than ours is one whose offer was lost. */
-int weft_fence_heard(struct weft_path *on, const struct weft_note *note)
+int weft_fence_heard(struct weft_path *on, const struct weft_ctrl_msg *note)
 {
 	struct weft_path *path = subject(on, note);
 
@@ -122,7 +122,7 @@ int weft_fence_heard(struct weft_path *on, const struct weft_note *note)
 	return 0;
 }
 
-int weft_fence_heard_tally(struct weft_path *on, const struct weft_note *note)
+int weft_fence_heard_tally(struct weft_path *on, const struct weft_ctrl_msg *note)
 {
 	struct weft_mending *mending = &on->conn->mending;
 	struct weft_path *path = subject(on, note);
@@ -133,12 +133,12 @@ int weft_fence_heard_tally(struct weft_path *on, const struct weft_note *note)
 	if (path->state == WEFT_IDLE || path->dial || note->epoch != path->epoch)
 		return 0;
 	if (is_home(on) && mending->enclosed_len)
-		weft_text_tame(why, mending->enclosed_len);
+		weft_text_sanitize(why, mending->enclosed_len);
 	else
 		why = "it was lost; that rank's log says more with NCCL_DEBUG=INFO";
 	if (path->state != WEFT_FENCED)
 		weft_path_fail(path, "at the peer, %s", why);
-	for (int i = 0; note->port_down && i < WEFT_MAX_REACH; i++)
+	for (int i = 0; note->port_down && i < WEFT_MAX_USABLE_RAILS; i++)
 		mending->search.tried[i] |= 1u << path->peer_rail;
 	if (!weft_replay_tally(path, note->count))
 		return -EPROTO;
@@ -153,7 +153,8 @@ int weft_fence_heard_tally(struct weft_path *on, const struct weft_note *note)
 static int tell(struct weft_path *path, struct weft_path *on)
 {
 	struct weft_conn *conn = path->conn;
-	struct weft_note note = { .kind = conn->sender ? WEFT_FENCE : WEFT_TALLY };
+	struct weft_ctrl_msg note = { .kind = conn->sender ? WEFT_CTRL_FENCE
+							   : WEFT_CTRL_FENCE_ACK };
 
 	note.lane = weft_path_number(path);
 	note.epoch = path->epoch;
@@ -180,15 +181,15 @@ void weft_fence_retell(struct weft_conn *conn)
 {
 	struct weft_path *path;
 
-	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES & ~WEFT_LANE(WEFT_HOME)) {
+	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES & ~WEFT_LANE_BIT(WEFT_CTRL_LANE)) {
 		if (conn->sender && path->state == WEFT_MAKING && !path->dial &&
 		    !path->has_peer_end)
 			weft_path_leave(path);
 		if (conn->sender ? path->state == WEFT_FENCED
 				 : path->state == WEFT_IDLE && path->epoch)
-			path->tell_on |= WEFT_LANE(WEFT_HOME);
+			path->tell_on |= WEFT_LANE_BIT(WEFT_CTRL_LANE);
 	}
 	if (conn->sender && conn->switching && conn->lead)
-		conn->mending.lead_on |= WEFT_LANE(WEFT_HOME);
-	weft_claim_on(conn, WEFT_LANE(WEFT_HOME));
+		conn->mending.lead_on |= WEFT_LANE_BIT(WEFT_CTRL_LANE);
+	weft_claim_on(conn, WEFT_LANE_BIT(WEFT_CTRL_LANE));
 }

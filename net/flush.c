@@ -66,7 +66,7 @@ static void port_failed(struct weft_conn *conn, int port, const char *cause)
 	struct weft_path *path;
 
 	weft_text_copy(why, sizeof(why), cause);
-	WEFT_EACH_PATH(path, conn, WEFT_PLACING_LANES)
+	WEFT_EACH_PATH(path, conn, WEFT_ONE_SIDED_LANES)
 		if (path->rail_bit == 1u << port &&
 		    (weft_path_up(path) || path->state == WEFT_MAKING))
 			weft_path_fail(path, "GPU memory cannot be flushed: %s", why);
@@ -79,14 +79,14 @@ static void post(struct flush *flush, int port)
 	struct weft_conn *conn = flush->req.conn;
 	struct weft_loopback *loopback = conn->flusher->loopbacks[port];
 	struct weft_region *region = flush->mr->region;
-	struct weft_piece piece = { .remote_addr = (uintptr_t)flush->data };
+	struct weft_frag piece = { .remote_addr = (uintptr_t)flush->data };
 	unsigned rail = conn->flusher->rails[port];
 	char why[WEFT_WHY_BYTES];
 	int err;
 
 	if (region->scratch) {
 		region = region->scratch;
-		piece = (struct weft_piece){ &word, sizeof(word), .remote_addr = region->start };
+		piece = (struct weft_frag){ &word, sizeof(word), .remote_addr = region->start };
 	}
 	if (port == WEFT_MAX_RAILS && weft_region_pin(region, rail, why)) {
 		port_failed(conn, port, why);
@@ -143,7 +143,7 @@ static int test_flush(struct weft_req *req, int *sizes)
 
 	(void)sizes;
 	weft_conn_lock(conn);
-	err = await_reads(WEFT_OWNER(req, struct flush, req));
+	err = await_reads(WEFT_CONTAINER_OF(req, struct flush, req));
 	weft_conn_unlock(conn);
 	return err;
 }
@@ -162,7 +162,7 @@ static struct flush *take_flush(struct weft_conn *conn)
 
 	if (flush) {
 		SLIST_REMOVE_HEAD(&flusher->free, link);
-	} else if (flusher->made < WEFT_COUNT(flusher->flushes)) {
+	} else if (flusher->made < WEFT_ARRAY_SIZE(flusher->flushes)) {
 		flush = &flusher->flushes[flusher->made++];
 		*flush = (struct flush){ .req = { conn, .test = test_flush } };
 	}
@@ -192,7 +192,7 @@ void weft_flusher_remove(const struct weft_path *path)
 {
 	const struct weft_path *other;
 
-	WEFT_EACH_PATH(other, path->conn, WEFT_PLACING_LANES)
+	WEFT_EACH_PATH(other, path->conn, WEFT_ONE_SIDED_LANES)
 		if (other->lane && other->rail_bit == path->rail_bit)
 			return;
 	drop_port(path->conn->flusher, __builtin_ctz(path->rail_bit));

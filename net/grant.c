@@ -3,10 +3,10 @@
 
 #include "net/rx.h"
 
-void weft_grant_keys(struct weft_conn *conn, const struct slot *slot, struct weft_note *note)
+void weft_grant_keys(struct weft_conn *conn, const struct slot *slot, struct weft_ctrl_msg *note)
 {
-	struct weft_region *region = slot->mr && slot->room ? slot->mr->region : NULL;
-	struct weft_path *spare = &conn->paths[WEFT_SPARE];
+	struct weft_region *region = slot->mr && slot->capacity ? slot->mr->region : NULL;
+	struct weft_path *spare = &conn->paths[WEFT_BACKUP_LANE];
 
 	note->credit.addr = (uintptr_t)slot->data;
 	note->rdma_only = region && region->gpu && !region->stager;
@@ -46,11 +46,11 @@ static int oldest_first(const void *left, const void *right)
 }
 
 /* What was waiting to be sent is among the open ones, since no piece comes without its credit. */
-WEFT_APART static void grant_again(struct weft_conn *conn)
+WEFT_NOINLINE static void grant_again(struct weft_conn *conn)
 {
 	const struct slot *open[WEFT_SLOTS];
 	struct weft_rx *rx = conn->rx;
-	struct weft_note *note;
+	struct weft_ctrl_msg *note;
 	uint32_t count = 0;
 
 	for (unsigned i = 0; i < WEFT_SLOTS; i++)
@@ -60,15 +60,15 @@ WEFT_APART static void grant_again(struct weft_conn *conn)
 	rx->told = rx->head;
 	rx->due = true;
 	note = next_credit(rx);
-	*note = (struct weft_note){ .kind = WEFT_REGRANT };
+	*note = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_REGRANT };
 	note->count = count;
 	note->round = conn->mending.round;
 	for (uint32_t i = 0; i < count; i++) {
 		note = next_credit(rx);
-		*note = (struct weft_note){ .kind = WEFT_CREDIT,
-					    .slot = open[i]->number,
-					    .tag = open[i]->tag };
-		note->room = open[i]->room;
+		*note = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT,
+						.slot = open[i]->number,
+						.tag = open[i]->tag };
+		note->capacity = open[i]->capacity;
 		weft_grant_keys(conn, open[i], note);
 	}
 	conn->switching = false;
@@ -76,14 +76,14 @@ WEFT_APART static void grant_again(struct weft_conn *conn)
 }
 
 /* A frame of no credits still acknowledges. */
-WEFT_APART static void tell(struct weft_conn *conn)
+WEFT_NOINLINE static void tell(struct weft_conn *conn)
 {
 	struct weft_rx *rx = conn->rx;
 
 	do {
 		uint32_t at = rx->told % CREDIT_RING;
 		uint32_t count = WEFT_MIN(WEFT_MIN(rx->head - rx->told, CREDIT_RING - at),
-					  WEFT_NOTES_AT_ONCE);
+					  WEFT_CTRL_MSG_BATCH);
 
 		if (!conn->lead || weft_path_tell(conn->lead, &rx->credits[at], count))
 			return;
@@ -97,6 +97,6 @@ void weft_grant_advance(struct weft_conn *conn)
 {
 	if (weft_unlikely(conn->switching))
 		grant_again(conn);
-	if (conn->rx->due || conn->rx->small_bytes >= WEFT_WINDOW_BYTES / 4)
+	if (conn->rx->due || conn->rx->small_bytes >= WEFT_EAGER_RING_BYTES / 4)
 		tell(conn);
 }

@@ -5,25 +5,26 @@
 #include "base/socket.h"
 #include "net/conn.h"
 
-void weft_conn_greeting(const struct weft_conn *conn, enum weft_greeting_kind kind,
-			struct weft_greeting *greeting)
+void weft_conn_greeting(const struct weft_conn *conn, enum weft_handshake_kind kind,
+			struct weft_handshake *greeting)
 {
-	bool first = kind == WEFT_HELLO && !conn->mending.met;
+	bool first = kind == WEFT_HS_CONNECT && !conn->mending.met;
 
-	weft_greeting_init(greeting, kind, &conn->mending.peer_secret, first ? conn->device : NULL);
+	weft_handshake_init(greeting, kind, &conn->mending.peer_secret,
+			    first ? conn->device : NULL);
 	greeting->from = conn->mending.expected.secret;
 	greeting->doors = conn->mending.doors;
 }
 
 /* A fused end gets as many bulk lanes on each of its interfaces. */
-static unsigned bulk_lanes(const struct weft_conn *conn, const struct weft_greeting *peer)
+static unsigned bulk_lanes(const struct weft_conn *conn, const struct weft_handshake *peer)
 {
-	unsigned nets = WEFT_MAX((unsigned)conn->device->own_nets, peer->nets);
-	unsigned lanes = WEFT_MIN((unsigned)conn->device->home->threads, peer->bulk_lanes);
+	unsigned nets = WEFT_MAX((unsigned)conn->device->own_tcp_rails, peer->tcp_rails);
+	unsigned lanes = WEFT_MIN((unsigned)conn->device->tcp_rails[0]->threads, peer->bulk_lanes);
 
 	if (nets < 2)
 		return lanes;
-	return nets * WEFT_MIN(WEFT_DIV_UP(WEFT_MAX(lanes, 1), nets), WEFT_WIDEST / nets);
+	return nets * WEFT_MIN(WEFT_DIV_UP(WEFT_MAX(lanes, 1), nets), WEFT_MAX_STRIPE / nets);
 }
 
 static const char *why_no_rdma(const struct weft_conn *conn)
@@ -37,7 +38,7 @@ static const char *why_no_rdma(const struct weft_conn *conn)
 
 static int settle_for_tcp(struct weft_conn *conn)
 {
-	const struct weft_greeting *peer = &conn->mending.peer;
+	const struct weft_handshake *peer = &conn->mending.peer;
 
 	if (!conn->mending.tcp_allowed)
 		return weft_conn_fail(conn, -ENOTCONN,
@@ -45,7 +46,7 @@ static int settle_for_tcp(struct weft_conn *conn)
 				      "forbids tcp. Compare `weft info` on both",
 				      why_no_rdma(conn),
 				      peer->transports & WEFT_TCP ? "here" : "there");
-	if (conn->device->rails[0]->transport->places)
+	if (conn->device->rails[0]->transport->one_sided)
 		weft_conn_warn(
 			conn, WEFT_NOTICE_TCP,
 			"%s, so this connection uses TCP. Run `weft info` on both to see why; "
@@ -59,7 +60,7 @@ static int settle_for_tcp(struct weft_conn *conn)
 /* Both ends reach the same terms from the same two greetings. */
 int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer)
 {
-	const struct weft_greeting *greeting = &peer->greeting;
+	const struct weft_handshake *greeting = &peer->greeting;
 	struct weft_mending *mending = &conn->mending;
 	union weft_addr addr = peer->from;
 
@@ -71,9 +72,9 @@ int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer)
 	snprintf(conn->peer, sizeof(conn->peer), "%s (pid %u, %s, device %s)", greeting->host,
 		 greeting->pid, weft_addr_format(&addr).text, greeting->device);
 	mending->tcp_allowed = weft_conn_config(conn)->transports & greeting->transports & WEFT_TCP;
-	mending->fused_tcp = conn->device->own_nets > 1 || greeting->nets > 1;
+	mending->fused_tcp = conn->device->own_tcp_rails > 1 || greeting->tcp_rails > 1;
 	conn->joinable = mending->tcp_allowed ? bulk_lanes(conn, greeting) : 0;
-	conn->spreads_early = conn->joinable && !conn->device->home->awaited;
+	conn->spreads_early = conn->joinable && !conn->device->tcp_rails[0]->awaited;
 	conn->rdma = weft_pairing_possible(conn);
 	if (!conn->rdma)
 		return settle_for_tcp(conn);
@@ -84,21 +85,21 @@ int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer)
 
 /* A WELCOME at home describes this end, since the sender may have missed all earlier ones. */
 static void answer(const struct weft_conn *conn, const struct weft_caller *caller,
-		   enum weft_greeting_kind kind, uint32_t count)
+		   enum weft_handshake_kind kind, uint32_t count)
 {
-	struct weft_greeting answer;
+	struct weft_handshake answer;
 
-	weft_greeting_init(&answer, kind, &conn->mending.expected.secret,
-			   caller->greeting.kind == WEFT_HELLO ? conn->device : NULL);
+	weft_handshake_init(&answer, kind, &conn->mending.expected.secret,
+			    caller->greeting.kind == WEFT_HS_CONNECT ? conn->device : NULL);
 	answer.doors = conn->mending.doors;
 	answer.epoch = caller->greeting.epoch;
 	answer.count = count;
 	/* If the peer has gone, the lane or the next dial says so. */
-	weft_greeting_send(caller->fd, &answer);
+	weft_handshake_send(caller->fd, &answer);
 }
 
 static bool answer_and_close(const struct weft_conn *conn, const struct weft_caller *caller,
-			     enum weft_greeting_kind kind)
+			     enum weft_handshake_kind kind)
 {
 	answer(conn, caller, kind, 0);
 	weft_socket_close(caller->fd);
@@ -129,13 +130,13 @@ static bool take_home(struct weft_conn *conn, const struct weft_caller *caller)
 	struct weft_path *home = conn->paths;
 
 	if (!conn->mending.met && weft_conn_meet(conn, caller))
-		return answer_and_close(conn, caller, WEFT_UNFIT);
+		return answer_and_close(conn, caller, WEFT_HS_REJECT_TRANSPORT);
 	if (!is_newer(home, caller) ||
 	    (!conn->rdma && !weft_grant_rewind(conn, caller->greeting.count)))
 		return false;
 	note_origin(&conn->mending, caller);
 	if (!weft_home_replace(conn, caller))
-		answer(conn, caller, WEFT_WELCOME, home->retired);
+		answer(conn, caller, WEFT_HS_ACCEPT, home->retired);
 	return true;
 }
 
@@ -145,7 +146,7 @@ static bool take_bulk(struct weft_conn *conn, const struct weft_caller *caller)
 	unsigned number = caller->greeting.lane;
 	struct weft_path *path = &conn->paths[number];
 
-	if (number - WEFT_FIRST_BULK >= conn->joinable || !is_newer(path, caller))
+	if (number - WEFT_FIRST_WORKER_LANE >= conn->joinable || !is_newer(path, caller))
 		return false;
 	weft_path_fence(path);
 	weft_path_close(path);
@@ -153,7 +154,7 @@ static bool take_bulk(struct weft_conn *conn, const struct weft_caller *caller)
 	path->tell_on = 0;
 	*path->why = '\0';
 	if (!weft_path_open_socket(path, caller, caller->greeting.epoch))
-		answer(conn, caller, WEFT_WELCOME, path->retired);
+		answer(conn, caller, WEFT_HS_ACCEPT, path->retired);
 	return true;
 }
 
@@ -163,16 +164,17 @@ static bool hear_knock(struct weft_conn *conn, const struct weft_caller *caller)
 
 	if (weft_path_up(home) && home->epoch == caller->greeting.epoch)
 		weft_path_fail(home, "at the peer, %s", caller->greeting.why);
-	return answer_and_close(conn, caller, WEFT_WELCOME);
+	return answer_and_close(conn, caller, WEFT_HS_ACCEPT);
 }
 
 static bool greet(struct weft_conn *conn, const struct weft_caller *caller)
 {
-	const struct weft_greeting *greeting = &caller->greeting;
+	const struct weft_handshake *greeting = &caller->greeting;
 	bool known = !memcmp(&greeting->from, &conn->mending.peer_secret, sizeof(greeting->from));
 	bool first = !conn->sender && !conn->mending.met && !conn->closed;
 
-	if (first ? greeting->kind != WEFT_HELLO : !known || (!conn->sender && !conn->mending.met))
+	if (first ? greeting->kind != WEFT_HS_CONNECT
+		  : !known || (!conn->sender && !conn->mending.met))
 		return false;
 	if (conn->fault.err || conn->fault.settled) {
 		weft_conn_settle(conn);
@@ -181,17 +183,18 @@ static bool greet(struct weft_conn *conn, const struct weft_caller *caller)
 		return true;
 	}
 	if (conn->sender)
-		return greeting->kind == WEFT_KNOCK && hear_knock(conn, caller);
-	if (greeting->kind == WEFT_HELLO)
+		return greeting->kind == WEFT_HS_PROBE && hear_knock(conn, caller);
+	if (greeting->kind == WEFT_HS_CONNECT)
 		return take_home(conn, caller);
-	if (greeting->kind == WEFT_JOIN)
+	if (greeting->kind == WEFT_HS_JOIN)
 		return take_bulk(conn, caller);
-	return greeting->kind == WEFT_TRY && answer_and_close(conn, caller, WEFT_WELCOME);
+	return greeting->kind == WEFT_HS_TEST_ROUTE &&
+	       answer_and_close(conn, caller, WEFT_HS_ACCEPT);
 }
 
 bool weft_conn_greet(struct weft_expected *expected, const struct weft_caller *caller)
 {
-	struct weft_conn *conn = WEFT_OWNER(expected, struct weft_conn, mending.expected);
+	struct weft_conn *conn = WEFT_CONTAINER_OF(expected, struct weft_conn, mending.expected);
 	bool taken;
 
 	weft_conn_lock(conn);

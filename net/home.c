@@ -12,19 +12,20 @@
 #define REDIAL_STAGGER_NS (20 * WEFT_MSEC)
 #define REFUSED_NS (400 * WEFT_MSEC) /* a firewall may reject for less than this unharmed */
 
-static bool same_door(const struct weft_door_addr *a, const struct weft_door_addr *b)
+static bool same_door(const struct weft_listen_addr *a, const struct weft_listen_addr *b)
 {
 	return a->port == b->port && !memcmp(a->ip, b->ip, sizeof(a->ip));
 }
 
 /* The door that last worked comes first, unless the point is to get away from it. */
-static void list_doors(const struct weft_mending *mending, struct weft_doors *doors)
+static void list_doors(const struct weft_mending *mending, struct weft_listen_addrs *doors)
 {
 	doors->count = 0;
 	if (!mending->trying && mending->door.port)
 		doors->at[doors->count++] = mending->door;
-	for (uint32_t i = 0; i < mending->peer.doors.count && doors->count < WEFT_MAX_DOORS; i++) {
-		const struct weft_door_addr *door = &mending->peer.doors.at[i];
+	for (uint32_t i = 0; i < mending->peer.doors.count && doors->count < WEFT_MAX_LISTEN_ADDRS;
+	     i++) {
+		const struct weft_listen_addr *door = &mending->peer.doors.at[i];
 
 		if (mending->trying ? door->own : !same_door(door, &mending->door))
 			doors->at[doors->count++] = *door;
@@ -36,7 +37,7 @@ static void start_dial(struct weft_conn *conn, uint64_t now)
 	struct weft_mending *mending = &conn->mending;
 	struct weft_path *home = conn->paths;
 	struct weft_route route = { .device = conn->device };
-	struct weft_greeting greeting;
+	struct weft_handshake greeting;
 
 	mending->trying = weft_path_up(home);
 	list_doors(mending, &route.doors);
@@ -46,11 +47,11 @@ static void start_dial(struct weft_conn *conn, uint64_t now)
 		route.net = mending->net + home->record.misses + home->record.stalled;
 		route.mss = mending->mss;
 	}
-	route.pinned = route.net || conn->device->home->down || mending->trying;
+	route.pinned = route.net || conn->device->tcp_rails[0]->down || mending->trying;
 	weft_conn_greeting(conn,
-			   !conn->sender     ? WEFT_KNOCK
-			   : mending->trying ? WEFT_TRY
-					     : WEFT_HELLO,
+			   !conn->sender     ? WEFT_HS_PROBE
+			   : mending->trying ? WEFT_HS_TEST_ROUTE
+					     : WEFT_HS_CONNECT,
 			   &greeting);
 	greeting.epoch = home->epoch;
 	if (conn->sender)
@@ -70,7 +71,7 @@ static void close_lane(struct weft_conn *conn)
 	if (conn->task.events)
 		weft_task_watch(&conn->task, -1, 0);
 	weft_path_close(conn->paths);
-	conn->paths[WEFT_HOME].state = WEFT_IDLE;
+	conn->paths[WEFT_CTRL_LANE].state = WEFT_IDLE;
 }
 
 int weft_home_replace(struct weft_conn *conn, const struct weft_caller *caller)
@@ -93,7 +94,7 @@ static unsigned net_of(const struct weft_conn *conn, const struct weft_caller *a
 {
 	unsigned net = 0;
 
-	while (conn->device->nets[net] != answer->rail)
+	while (conn->device->tcp_rails[net] != answer->rail)
 		net++;
 	return net;
 }
@@ -108,8 +109,8 @@ static void remember_way(struct weft_conn *conn, const struct weft_caller *answe
 /* Our own interface is no better than another unless it is on the door's subnet. */
 static bool is_detour(const struct weft_conn *conn, const struct weft_caller *answer)
 {
-	return !answer->door.own || ((int)net_of(conn, answer) >= conn->device->own_nets &&
-				     weft_subnet_with(conn->device->home, &answer->from));
+	return !answer->door.own || ((int)net_of(conn, answer) >= conn->device->own_tcp_rails &&
+				     weft_subnet_with(conn->device->tcp_rails[0], &answer->from));
 }
 
 /* Small segments may have been chosen for what was only a moment's loss. */
@@ -152,7 +153,7 @@ static void resume(struct weft_conn *conn, const struct weft_caller *answer,
 		weft_report_failure(home, "full-size packets vanish, so smaller ones are used. "
 					  "Raise the MTU of the switches on the way");
 	/* They shared its way, unless that is a fused device's, and so its fate. */
-	WEFT_EACH_PATH(bulk, conn, conn->up & WEFT_BULK_LANES)
+	WEFT_EACH_PATH(bulk, conn, conn->up & WEFT_WORKER_LANES)
 		if (!mending->fused_tcp || !mending->detour)
 			weft_path_leave(bulk);
 	weft_replay_home(conn);
@@ -188,7 +189,7 @@ static void failed(struct weft_conn *conn, int err, const char *why, uint64_t no
 	weft_text_copy(home->why, sizeof(home->why), why);
 	if (!mending->met && (err == -ECONNREFUSED || err == -EMFILE))
 		weft_conn_fail(conn, err == -EMFILE ? err : -ENOTCONN, "cannot connect from %s: %s",
-			       conn->device->home->name, why);
+			       conn->device->tcp_rails[0]->name, why);
 	else if (err == -ECONNREFUSED || (err == -ECONNRESET && mending->door.port))
 		refused(conn, why, now);
 	else
@@ -202,20 +203,21 @@ static void answered(struct weft_conn *conn, const struct weft_caller *answer, c
 	struct weft_path *home = conn->paths;
 	int kind = answer->greeting.kind;
 
-	if (kind == WEFT_WELCOME && conn->sender && !mending->trying) {
+	if (kind == WEFT_HS_ACCEPT && conn->sender && !mending->trying) {
 		resume(conn, answer, why);
 		return;
 	}
 	weft_socket_close(answer->fd);
 	mending->refused_since = 0;
-	if (kind == WEFT_CLOSED) /* its last acknowledgements may never come */
+	if (kind == WEFT_HS_REJECT_CLOSED) /* its last acknowledgements may never come */
 		weft_path_fence(home);
-	if (kind == WEFT_UNFIT && !mending->met && weft_conn_meet(conn, answer))
+	if (kind == WEFT_HS_REJECT_TRANSPORT && !mending->met && weft_conn_meet(conn, answer))
 		return;
-	if (kind == WEFT_UNFIT ||
-	    (kind == WEFT_CLOSED && weft_conn_heard_ending(conn, &answer->greeting.ending))) {
+	if (kind == WEFT_HS_REJECT_TRANSPORT ||
+	    (kind == WEFT_HS_REJECT_CLOSED &&
+	     weft_conn_heard_ending(conn, &answer->greeting.ending))) {
 		weft_conn_fail(conn, -ENOTCONN, "the peer broke the protocol (in its greeting)");
-	} else if (kind == WEFT_WELCOME && conn->sender) {
+	} else if (kind == WEFT_HS_ACCEPT && conn->sender) {
 		tried(conn, answer, now);
 	} else {
 		/* The sender knows now. If its HELLO does not come, knock again. */

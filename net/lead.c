@@ -9,9 +9,9 @@ uint64_t weft_lead_tier(const struct weft_path *lead)
 {
 	uint64_t lane = weft_path_bit(lead);
 
-	if (lane & WEFT_MAIN_LANES)
-		return WEFT_MAIN_LANES;
-	return lane == WEFT_LANE(WEFT_HOME) ? WEFT_BULK_LANES : lane;
+	if (lane & WEFT_PRIMARY_LANES)
+		return WEFT_PRIMARY_LANES;
+	return lane == WEFT_LANE_BIT(WEFT_CTRL_LANE) ? WEFT_WORKER_LANES : lane;
 }
 
 /* The lanes of other tiers are given up, which also brings their pieces back. */
@@ -22,14 +22,15 @@ void weft_lead_by(struct weft_path *path)
 
 	if (conn->lead == path)
 		return;
-	WEFT_EACH_PATH(other, conn, conn->up & ~weft_lead_tier(path) & ~WEFT_LANE(WEFT_HOME))
+	WEFT_EACH_PATH(other, conn,
+		       conn->up & ~weft_lead_tier(path) & ~WEFT_LANE_BIT(WEFT_CTRL_LANE))
 		weft_path_leave(other);
 	conn->lead = path;
 	conn->switching = true;
 	conn->mending.round++;
 	conn->mending.repeats = 0;
 	conn->mending.stuck = false;
-	conn->mending.lead_on = WEFT_LANE(WEFT_HOME) | weft_path_bit(path);
+	conn->mending.lead_on = WEFT_LANE_BIT(WEFT_CTRL_LANE) | weft_path_bit(path);
 	weft_claim_on(conn, weft_path_bit(path));
 	weft_conn_review(conn);
 	weft_conn_stir(conn);
@@ -39,7 +40,7 @@ void weft_lead_by(struct weft_path *path)
  */
 void weft_lead_tell(struct weft_conn *conn)
 {
-	struct weft_note note = { .kind = WEFT_LEAD };
+	struct weft_ctrl_msg note = { .kind = WEFT_CTRL_CREDIT_LANE };
 	struct weft_path *on;
 
 	if (!conn->lead) {
@@ -55,12 +56,12 @@ void weft_lead_tell(struct weft_conn *conn)
 }
 
 /* If that lane is lost here, its tally is on the way and the sender will choose again. */
-int weft_lead_heard(struct weft_conn *conn, const struct weft_note *note)
+int weft_lead_heard(struct weft_conn *conn, const struct weft_ctrl_msg *note)
 {
 	struct weft_path *path;
 
-	if (!conn->rdma || note->lane >= WEFT_FIRST_BULK ||
-	    (note->lane == WEFT_HOME && !conn->mending.tcp_allowed))
+	if (!conn->rdma || note->lane >= WEFT_FIRST_WORKER_LANE ||
+	    (note->lane == WEFT_CTRL_LANE && !conn->mending.tcp_allowed))
 		return -EPROTO;
 	if ((int32_t)(note->round - conn->mending.round) <= 0)
 		return 0;
@@ -76,19 +77,19 @@ int weft_lead_heard(struct weft_conn *conn, const struct weft_note *note)
 	return 0;
 }
 
-int weft_lead_heard_grant(struct weft_path *on, const struct weft_note *note)
+int weft_lead_heard_grant(struct weft_path *on, const struct weft_ctrl_msg *note)
 {
 	struct weft_conn *conn = on->conn;
 	struct weft_mending *mending = &conn->mending;
 	int err = 0;
 
-	if (!conn->rdma || (note->kind == WEFT_REGRANT && note->count > WEFT_SLOTS))
+	if (!conn->rdma || (note->kind == WEFT_CTRL_REGRANT && note->count > WEFT_SLOTS))
 		return -EPROTO;
 	if (on != conn->lead || !conn->switching)
 		return 0;
-	if (note->kind == WEFT_REGRANT && note->round == mending->round) {
+	if (note->kind == WEFT_CTRL_REGRANT && note->round == mending->round) {
 		mending->repeats = note->count;
-	} else if (note->kind == WEFT_CREDIT && mending->repeats) {
+	} else if (note->kind == WEFT_CTRL_CREDIT && mending->repeats) {
 		mending->repeats--;
 		err = weft_replay_heard_credit(conn, note);
 	} else {

@@ -19,7 +19,7 @@ struct weft_loopback {
 	LIST_ENTRY(weft_loopback) link;
 
 	struct weft_lock lock; /* guards the rest */
-	struct weft_lane *lane;
+	struct weft_ep *lane;
 	uint32_t posted;
 	_Atomic int err; /* unless 0, the lane has been fenced */
 };
@@ -43,7 +43,7 @@ static struct weft_loopback *hold_working(const struct weft_rail *rail)
 
 int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char why[WEFT_WHY_BYTES])
 {
-	const struct weft_lane_args args = {
+	const struct weft_ep_args args = {
 		.flusher = true, .traffic_class = -1, .fd = -1, .thread = -1
 	};
 	struct weft_loopback *loopback;
@@ -103,7 +103,7 @@ static bool is_delivered(const struct weft_loopback *loopback, uint32_t ticket)
 /* Needs the lock. Another connection's poll may have found the piece done already. */
 static int poll_for(struct weft_loopback *loopback, uint32_t ticket)
 {
-	struct weft_lane *lane = loopback->lane;
+	struct weft_ep *lane = loopback->lane;
 	int err = loopback->err || is_delivered(loopback, ticket) ? 0 : lane->transport->poll(lane);
 
 	if (err)
@@ -113,20 +113,20 @@ static int poll_for(struct weft_loopback *loopback, uint32_t ticket)
 	return is_delivered(loopback, ticket) ? 0 : -EAGAIN;
 }
 
-int weft_loopback_post(struct weft_loopback *loopback, const struct weft_piece *piece,
+int weft_loopback_post(struct weft_loopback *loopback, const struct weft_frag *piece,
 		       uint32_t *ticket)
 {
-	struct weft_lane *lane = loopback->lane;
+	struct weft_ep *lane = loopback->lane;
 	int err;
 
-	weft_lock_take(&loopback->lock);
+	weft_lock_acquire(&loopback->lock);
 	/* The piece whose room it takes must be done. */
 	err = poll_for(loopback, loopback->posted + 1 - lane->depth);
 	if (!err) {
 		lane->transport->put(lane, piece);
 		*ticket = ++loopback->posted;
 	}
-	weft_lock_give(&loopback->lock);
+	weft_lock_release(&loopback->lock);
 	return err;
 }
 
@@ -134,9 +134,9 @@ int weft_loopback_test(struct weft_loopback *loopback, uint32_t ticket)
 {
 	int err;
 
-	weft_lock_take(&loopback->lock);
+	weft_lock_acquire(&loopback->lock);
 	err = poll_for(loopback, ticket);
-	weft_lock_give(&loopback->lock);
+	weft_lock_release(&loopback->lock);
 	return err;
 }
 
@@ -165,7 +165,7 @@ int weft_loopback_await(struct weft_loopback *loopback, uint32_t ticket)
 
 	while (weft_loopback_test(loopback, ticket) == -EAGAIN && weft_now() < deadline)
 		sched_yield();
-	weft_lock_take(&loopback->lock);
+	weft_lock_acquire(&loopback->lock);
 	if (is_stuck(loopback, ticket)) {
 		weft_text_copy(
 			loopback->lane->why, sizeof(loopback->lane->why),
@@ -173,6 +173,6 @@ int weft_loopback_await(struct weft_loopback *loopback, uint32_t ticket)
 		give_up(loopback, -ETIMEDOUT);
 	}
 	err = loopback->err;
-	weft_lock_give(&loopback->lock);
+	weft_lock_release(&loopback->lock);
 	return err;
 }

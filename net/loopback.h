@@ -5,7 +5,7 @@
 #ifndef WEFT_NET_LOOPBACK_H
 #define WEFT_NET_LOOPBACK_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 
 struct weft_loopback;
 
@@ -18,8 +18,8 @@ void weft_loopback_put(struct weft_loopback *loopback);
  * These two return 0, -EAGAIN, or another negative errno once the lane is lost. A lost lane touches
  * no memory.
  */
-/* Start a piece, as weft_lane_args describes it for a flusher, and give its ticket. */
-int weft_loopback_post(struct weft_loopback *loopback, const struct weft_piece *piece,
+/* Start a piece, as weft_ep_args describes it for a flusher, and give its ticket. */
+int weft_loopback_post(struct weft_loopback *loopback, const struct weft_frag *piece,
 		       uint32_t *ticket);
 int weft_loopback_test(struct weft_loopback *loopback, uint32_t ticket);
 /* Why it was lost. */

@@ -18,7 +18,7 @@ uint64_t weft_conn_lanes_in(const struct weft_conn *conn, enum weft_path_state s
 	uint64_t lanes = 0;
 
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
-		lanes |= conn->paths[i].state == state ? WEFT_LANE(i) : 0;
+		lanes |= conn->paths[i].state == state ? WEFT_LANE_BIT(i) : 0;
 	return lanes;
 }
 
@@ -27,7 +27,7 @@ bool weft_conn_has_way(const struct weft_conn *conn)
 {
 	if (conn->sender)
 		return conn->lead && weft_path_up(conn->lead) && !conn->mending.stuck;
-	return conn->up & (WEFT_LANE(WEFT_HOME) | weft_path_bit(conn->lead));
+	return conn->up & (WEFT_LANE_BIT(WEFT_CTRL_LANE) | weft_path_bit(conn->lead));
 }
 
 static void follow_ports(struct weft_conn *conn)
@@ -51,7 +51,7 @@ static bool awaits_peer(struct weft_conn *conn, uint64_t now)
 	const struct weft_path *path;
 
 	WEFT_EACH_PATH(path, conn,
-		       conn->sender && weft_path_up(conn->paths) ? WEFT_PLACING_LANES : 0)
+		       conn->sender && weft_path_up(conn->paths) ? WEFT_ONE_SIDED_LANES : 0)
 		awaiting |= path->state == WEFT_FENCED ||
 			    (path->state == WEFT_MAKING && !path->has_peer_end);
 	if (answered && mending->asked_at && now - mending->asked_at > WEFT_STOPPED_NS)
@@ -117,7 +117,7 @@ void weft_conn_mend(struct weft_conn *conn, uint64_t now)
 		return;
 	follow_ports(conn);
 	weft_home_mend(conn, now);
-	WEFT_EACH_PATH(path, conn, weft_conn_lanes_in(conn, WEFT_MAKING) & WEFT_PLACING_LANES)
+	WEFT_EACH_PATH(path, conn, weft_conn_lanes_in(conn, WEFT_MAKING) & WEFT_ONE_SIDED_LANES)
 		weft_offer_step(path, now);
 	if (conn->fault.err || conn->fault.settled)
 		return;

@@ -15,8 +15,9 @@
 
 /* The search for a spare lane. */
 struct weft_search {
-	uint64_t since;                 /* no main lane has been up since; or 0 */
-	uint32_t tried[WEFT_MAX_REACH]; /* for each of our ports, a bit for each of the peer's */
+	uint64_t since;                        /* no main lane has been up since; or 0 */
+	uint32_t tried[WEFT_MAX_USABLE_RAILS]; /* for each of our ports, a bit for each of the
+						  peer's */
 	unsigned tries;
 	unsigned sweeps; /* how often it has started again */
 	bool exhausted;  /* every pair has been tried once */
@@ -41,22 +42,22 @@ struct weft_mending {
 
 	/* The two ends. Before they have met, only the peer's secret and doors are known. */
 	struct weft_expected expected; /* this end's secret, by which sockets find it */
-	struct weft_doors doors;
+	struct weft_listen_addrs doors;
 	bool met;
 	struct weft_secret peer_secret;
-	struct weft_greeting peer;
+	struct weft_handshake peer;
 	bool tcp_allowed;
 
 	/* The home lane. */
-	struct weft_door_addr door; /* the peer's that last worked; port 0 if none has */
-	unsigned net;               /* the interface that it left by */
+	struct weft_listen_addr door; /* the peer's that last worked; port 0 if none has */
+	unsigned net;                 /* the interface that it left by */
 	int mss;
 	bool detour;  /* it is not on the devices' own interfaces */
 	bool trying;  /* its dial only tries those, or full-size segments */
 	bool hung_up; /* the peer closed it in good order */
 	bool knocked; /* receiver: the sender has answered since it was lost */
 	uint64_t dialled_at, refused_since;
-	uint8_t enclosed[WEFT_ENCLOSED_BYTES];
+	uint8_t enclosed[WEFT_MAX_PAYLOAD_BYTES];
 	size_t enclosed_len;
 
 	uint64_t mains; /* the main lanes that the sender wants */
@@ -108,8 +109,8 @@ void weft_path_failed(struct weft_path *path);
 WEFT_PRINTF(2, 3) void weft_path_fail(struct weft_path *path, const char *fmt, ...);
 /* It is no longer wanted. */
 void weft_path_leave(struct weft_path *path);
-int weft_fence_heard(struct weft_path *on, const struct weft_note *note);
-int weft_fence_heard_tally(struct weft_path *on, const struct weft_note *note);
+int weft_fence_heard(struct weft_path *on, const struct weft_ctrl_msg *note);
+int weft_fence_heard_tally(struct weft_path *on, const struct weft_ctrl_msg *note);
 /* Send the fences or tallies that are owed. */
 void weft_fence_tell(struct weft_conn *conn);
 /* There is a new home lane, and what was told on the old one may be lost. */
@@ -118,9 +119,9 @@ void weft_fence_retell(struct weft_conn *conn);
 /* lead.c: moving the credits, and with them the data, to another lane. */
 void weft_lead_by(struct weft_path *path);
 void weft_lead_tell(struct weft_conn *conn);
-int weft_lead_heard(struct weft_conn *conn, const struct weft_note *note);
+int weft_lead_heard(struct weft_conn *conn, const struct weft_ctrl_msg *note);
 /* A REGRANT, or a credit that did not come by the crediting lane. */
-int weft_lead_heard_grant(struct weft_path *on, const struct weft_note *note);
+int weft_lead_heard_grant(struct weft_path *on, const struct weft_ctrl_msg *note);
 /* The lanes that may carry data beside a lead. */
 uint64_t weft_lead_tier(const struct weft_path *lead);
 
@@ -133,15 +134,15 @@ int weft_claim_ready(struct weft_conn *conn);
 
 /* notes.c */
 /* Any note but an ordinary credit. */
-WEFT_COLD int weft_note_heard(struct weft_path *on, const struct weft_note *note);
-/* Tell a note on the home lane, with up to WEFT_ENCLOSED_BYTES more: all of it, or nothing. */
-int weft_note_enclose(struct weft_conn *conn, const struct weft_note *note, const void *data,
+WEFT_COLD int weft_note_heard(struct weft_path *on, const struct weft_ctrl_msg *note);
+/* Tell a note on the home lane, with up to WEFT_MAX_PAYLOAD_BYTES more: all of it, or nothing. */
+int weft_note_enclose(struct weft_conn *conn, const struct weft_ctrl_msg *note, const void *data,
 		      size_t len);
 
 /* greet.c: the sockets that come to this end's doors. Takes the lock itself. */
 bool weft_conn_greet(struct weft_expected *expected, const struct weft_caller *caller);
-void weft_conn_greeting(const struct weft_conn *conn, enum weft_greeting_kind kind,
-			struct weft_greeting *greeting);
+void weft_conn_greeting(const struct weft_conn *conn, enum weft_handshake_kind kind,
+			struct weft_handshake *greeting);
 /* Learn who the peer is, and agree on transports. Fails the connection if there is none. */
 int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer);
 
@@ -149,7 +150,7 @@ int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer);
 /* Answer the peer's late calls with the ending of a connection that is about to be freed. */
 void weft_remains_leave(const struct weft_conn *conn);
 /* Answer so, and close the socket. */
-void weft_remains_tell(const struct weft_ending *ending, const struct weft_caller *caller);
+void weft_remains_tell(const struct weft_close_info *ending, const struct weft_caller *caller);
 
 /* home.c: making the home lane, again and again. */
 void weft_home_mend(struct weft_conn *conn, uint64_t now);
@@ -160,7 +161,7 @@ int weft_home_replace(struct weft_conn *conn, const struct weft_caller *caller);
 void weft_offer_start(struct weft_path *path, unsigned rail, unsigned peer_rail, uint64_t now);
 /* May unlock for a while. */
 void weft_offer_step(struct weft_path *path, uint64_t now);
-int weft_offer_heard(struct weft_conn *conn, const struct weft_note *note);
+int weft_offer_heard(struct weft_conn *conn, const struct weft_ctrl_msg *note);
 
 /* pairing.c: which of the sender's ports to try with which of the receiver's. */
 /* Whether any two could reach each other. */

@@ -14,7 +14,7 @@ struct weft_region {
 	uintptr_t start, end;
 	bool gpu;
 	struct weft_stager *stager; /* NULL if TCP cannot carry that GPU memory */
-	struct weft_pin pins[WEFT_MAX_REACH];
+	struct weft_rail_mr pins[WEFT_MAX_USABLE_RAILS];
 	/* On an AMD GPU: the page that a flush writes and reads, in place of this memory. */
 	struct weft_region *scratch;
 

@@ -18,27 +18,27 @@
 #include <stdint.h>
 
 #include "base/log.h"
-#include "net/lane.h"
+#include "net/transport.h"
 
 #define WEFT_HANDLE_BYTES 128
 #define WEFT_MAX_GROUP 8  /* buffers in one receive */
 #define WEFT_MAX_RECVS 32 /* open receives on a connection */
 #define WEFT_MAX_SENDS (WEFT_MAX_RECVS * WEFT_MAX_GROUP)
 #define WEFT_MAX_MESSAGE ((size_t)1 << 40)
-#define WEFT_MAX_RAILS 8  /* of one device */
-#define WEFT_MAX_REACH 32 /* ports that its connections may use */
+#define WEFT_MAX_RAILS 8         /* of one device */
+#define WEFT_MAX_USABLE_RAILS 32 /* ports that its connections may use */
 #define WEFT_MAX_DEVICES 128
 
 /* What NCCL takes for one NIC: a rail, or several fused. It lasts as long as the process. */
 struct weft_device {
 	char name[248];
 	/* Its own rails and then, up to reach, the host's other placing ones, nearest first. */
-	struct weft_rail *rails[WEFT_MAX_REACH];
-	int rail_count, reach;
-	/* Every permitted TCP rail. The first own_nets are its own, or on RDMA just the best. */
-	struct weft_rail *nets[WEFT_MAX_NETS];
-	int own_nets, net_count;
-	struct weft_rail *home;      /* the first of those */
+	struct weft_rail *rails[WEFT_MAX_USABLE_RAILS];
+	int rail_count, usable_rails;
+	/* Every permitted TCP rail. The first own_tcp_rails are its own, or on RDMA just the best.
+	 */
+	struct weft_rail *tcp_rails[WEFT_MAX_TCP_RAILS];
+	int own_tcp_rails, tcp_rail_count;
 	int members[WEFT_MAX_RAILS]; /* the devices that weft_device_fuse() made it of */
 	int member_count;
 	int rail_id, plane_id; /* for NCCL, or WEFT_NO_ID */
@@ -53,7 +53,7 @@ enum weft_view {
 	WEFT_CARDS, /* for those that cannot: the RDMA ports of a card come fused */
 };
 
-struct weft_passed {
+struct weft_skipped {
 	char transport[8];
 	char name[WEFT_NAME_BYTES];
 	char why[WEFT_WHY_BYTES];
@@ -79,7 +79,7 @@ void weft_net_open_under_nccl(weft_logger logger);
  * Suit later TCP connections to a user that has cores for at most so many copy threads, may be kept
  * in a call to help them, and if `blocking` waits for each message. WEFT_TCP_THREADS still wins.
  */
-void weft_net_suit(int threads, bool blocking);
+void weft_net_configure_tcp(int threads, bool blocking);
 
 int weft_device_count(enum weft_view view);
 /* NULL, with a warning, if there is no such device. */
@@ -89,7 +89,7 @@ int weft_device_fuse(const int *members, int count, int *index);
 /* Stop counting the appended devices. Their numbers keep working until they are given out again. */
 void weft_devices_unfuse(void);
 /* What was not made a device, and why; NULL past the last. */
-const struct weft_passed *weft_passed_get(int index);
+const struct weft_skipped *weft_skipped_get(int index);
 
 /*
  * A scope owns listens and half-made connections, so that an abort can free them all. Its calls
@@ -142,7 +142,7 @@ void weft_conn_allow_trimming(struct weft_conn *conn);
 struct weft_recv_args {
 	int count;
 	void *const *data;
-	const size_t *room;
+	const size_t *capacity;
 	const int *tags;
 	void *const *mrs; /* of struct weft_mr */
 	bool polled;      /* a GPU reads the buffers before the request is done */

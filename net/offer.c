@@ -12,7 +12,7 @@
 
 static void begin(struct weft_path *path, unsigned rail, unsigned key, uint32_t epoch)
 {
-	bool spare = weft_path_number(path) == WEFT_SPARE;
+	bool spare = weft_path_number(path) == WEFT_BACKUP_LANE;
 
 	path->state = WEFT_MAKING;
 	path->epoch = epoch;
@@ -49,10 +49,11 @@ void weft_offer_start(struct weft_path *path, unsigned rail, unsigned peer_rail,
 	weft_mend_at(path->conn, now);
 }
 
-static int heard_by_receiver(struct weft_path *path, const struct weft_note *note)
+static int heard_by_receiver(struct weft_path *path, const struct weft_ctrl_msg *note)
 {
 	const struct weft_device *device = path->conn->device;
-	int rails = weft_path_number(path) == WEFT_SPARE ? device->reach : device->rail_count;
+	int rails = weft_path_number(path) == WEFT_BACKUP_LANE ? device->usable_rails
+							       : device->rail_count;
 
 	/* The sender has had the tally of the last epoch before it offers another. */
 	if (path->state != WEFT_IDLE || note->rail >= (uint32_t)rails)
@@ -63,11 +64,11 @@ static int heard_by_receiver(struct weft_path *path, const struct weft_note *not
 	return 0;
 }
 
-int weft_offer_heard(struct weft_conn *conn, const struct weft_note *note)
+int weft_offer_heard(struct weft_conn *conn, const struct weft_ctrl_msg *note)
 {
 	struct weft_path *path = &conn->paths[note->lane % WEFT_MAX_LANES];
 
-	if (!conn->rdma || note->lane == WEFT_HOME || note->lane > WEFT_SPARE ||
+	if (!conn->rdma || note->lane == WEFT_CTRL_LANE || note->lane > WEFT_BACKUP_LANE ||
 	    conn->mending.enclosed_len < sizeof(path->peer_end))
 		return -EPROTO;
 	if (conn->fault.err)
@@ -91,10 +92,10 @@ static bool open_end(struct weft_path *path)
 {
 	struct weft_conn *conn = path->conn;
 	struct weft_rail *rail = conn->device->rails[path->rail];
-	struct weft_lane_args args = weft_path_args(path);
+	struct weft_ep_args args = weft_path_args(path);
 	uint32_t epoch = path->epoch;
 	char why[WEFT_WHY_BYTES];
-	struct weft_lane *lane = NULL;
+	struct weft_ep *lane = NULL;
 
 	snprintf(why, sizeof(why), "%s is down. Check its cable and switch port", rail->name);
 	weft_conn_unlock(conn);
@@ -118,8 +119,8 @@ static bool open_end(struct weft_path *path)
 
 static void tell_own_end(struct weft_path *path)
 {
-	struct weft_note note = { .kind = WEFT_OFFER };
-	struct weft_endpoint own = { 0 };
+	struct weft_ctrl_msg note = { .kind = WEFT_CTRL_EP_ADDR };
+	struct weft_ep_addr own = { 0 };
 
 	note.lane = weft_path_number(path);
 	note.epoch = path->epoch;
@@ -139,7 +140,7 @@ static bool goes_back_to_best_addresses(struct weft_path *path)
 	struct weft_record *record = &path->record;
 
 	if (!path->address_pair || record->proven || record->rechecked ||
-	    weft_path_number(path) == WEFT_SPARE)
+	    weft_path_number(path) == WEFT_BACKUP_LANE)
 		return false;
 	record->rechecked = true;
 	record->misses = 0;
@@ -157,7 +158,7 @@ static void made(struct weft_path *path, uint64_t now)
 		return;
 	if (record->stalled && !record->misses && record->patience < 4 &&
 	    now < record->since + weft_conn_stall_ns(path->conn) / 4 &&
-	    weft_path_number(path) != WEFT_SPARE)
+	    weft_path_number(path) != WEFT_BACKUP_LANE)
 		record->patience++;
 	if (path->mtu != record->mtu_that_passed)
 		record->mtu_that_passed = 0;

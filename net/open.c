@@ -23,13 +23,13 @@ static struct {
 	struct weft_config config;
 	struct weft_rail *rails[WEFT_MAX_DEVICES];
 	int rail_count;
-	struct weft_passed passed[MAX_PASSED];
+	struct weft_skipped passed[MAX_PASSED];
 	int passed_count;
 } host = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static void pass_over(const char *transport, const char *name, const char *why)
 {
-	struct weft_passed *passed = &host.passed[host.passed_count];
+	struct weft_skipped *passed = &host.passed[host.passed_count];
 
 	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "passed over %s %s: %s", transport, name, why);
 	if (host.passed_count == MAX_PASSED)
@@ -48,7 +48,7 @@ static void keep_rail(struct weft_rail *rail)
 		host.rails[host.rail_count++] = rail;
 }
 
-static const struct weft_survey survey = { keep_rail, pass_over, weft_trace_count_frames };
+static const struct weft_discovery survey = { keep_rail, pass_over, weft_trace_count_frames };
 
 /* net-ib-cm is net-ib linked with librdmacm too, which most hosts need not have. */
 static const struct weft_transport *load_verbs(char *cause, size_t size)
@@ -92,8 +92,8 @@ static void pass_over_dpdk(const char *transport, const char *name, const char *
 
 static void survey_dpdk(bool has_rdma)
 {
-	static const struct weft_survey loud = { keep_rail, pass_over_dpdk,
-						 weft_trace_count_frames };
+	static const struct weft_discovery loud = { keep_rail, pass_over_dpdk,
+						    weft_trace_count_frames };
 	const struct weft_transport *dpdk;
 	char cause[256], why[WEFT_WHY_BYTES];
 
@@ -143,12 +143,12 @@ static bool kernel_has_adapters(void)
 }
 
 /* The port that best explains why there is no RDMA: one that NCCL_IB_HCA does not leave out. */
-static const struct weft_passed *find_unused_port(int *count)
+static const struct weft_skipped *find_unused_port(int *count)
 {
-	const struct weft_passed *best = NULL;
+	const struct weft_skipped *best = NULL;
 
 	*count = 0;
-	for (const struct weft_passed *at = host.passed; at < host.passed + host.passed_count;
+	for (const struct weft_skipped *at = host.passed; at < host.passed + host.passed_count;
 	     at++) {
 		if (strcmp(at->transport, "ib") != 0)
 			continue;
@@ -165,7 +165,7 @@ static void warn_of_unused_rdma(void)
 {
 	char others[64] = "";
 	int count;
-	const struct weft_passed *port = find_unused_port(&count);
+	const struct weft_skipped *port = find_unused_port(&count);
 	bool named = port && strcmp(port->name, "*") != 0;
 	bool left_out = port && !strcmp(port->why, WEFT_LEFT_OUT);
 
@@ -284,7 +284,7 @@ void weft_net_open_under_nccl(weft_logger logger)
 	open_host(logger, !logger, logger != NULL);
 }
 
-const struct weft_passed *weft_passed_get(int index)
+const struct weft_skipped *weft_skipped_get(int index)
 {
 	return index < host.passed_count ? &host.passed[index] : NULL;
 }

@@ -4,7 +4,7 @@
 static enum weft_affinity affinity(const struct weft_conn *conn, unsigned rail, unsigned peer_rail)
 {
 	struct weft_rail *own = conn->device->rails[rail];
-	struct weft_locator locator = { 0 };
+	struct weft_rail_addr locator = { 0 };
 
 	own->transport->locate(own, &locator);
 	return own->transport->affinity(&locator, &conn->mending.peer.ports[peer_rail].locator);
@@ -13,11 +13,11 @@ static enum weft_affinity affinity(const struct weft_conn *conn, unsigned rail, 
 bool weft_pairing_possible(const struct weft_conn *conn)
 {
 	const struct weft_transport *transport = conn->device->rails[0]->transport;
-	const struct weft_greeting *peer = &conn->mending.peer;
+	const struct weft_handshake *peer = &conn->mending.peer;
 
-	if (!transport->places || peer->carrier != transport->bit)
+	if (!transport->one_sided || peer->carrier != transport->bit)
 		return false;
-	for (unsigned i = 0; i < (unsigned)conn->device->reach * peer->port_count; i++)
+	for (unsigned i = 0; i < (unsigned)conn->device->usable_rails * peer->port_count; i++)
 		if (affinity(conn, i / peer->port_count, i % peer->port_count) != WEFT_UNREACHABLE)
 			return true;
 	return false;
@@ -31,7 +31,7 @@ static unsigned lanes_wanted(const struct weft_conn *conn)
 
 	for (int i = 0; i < device->rail_count; i++)
 		each = WEFT_MAX(each, (unsigned)device->rails[i]->lanes);
-	return rails * WEFT_MIN(each, WEFT_WIDEST / rails);
+	return rails * WEFT_MIN(each, WEFT_MAX_STRIPE / rails);
 }
 
 /* The peer's rail that ours most likely reaches and, among equals, has the fewest lanes. */
@@ -65,7 +65,7 @@ void weft_pairing_plan(struct weft_conn *conn)
 		bool only_idle = *mains;
 
 		for (unsigned i = 0; i < wanted; i++) {
-			struct weft_path *path = &conn->paths[WEFT_FIRST_MAIN + i];
+			struct weft_path *path = &conn->paths[WEFT_FIRST_PRIMARY_LANE + i];
 			unsigned rail = i % (unsigned)conn->device->rail_count, peer_rail;
 
 			if (*mains & weft_path_bit(path) ||
@@ -108,7 +108,7 @@ unsigned weft_pairing_address_pairs(const struct weft_path *path)
 {
 	const struct weft_port *peer = &path->conn->mending.peer.ports[path->peer_rail];
 	struct weft_rail *own = path->conn->device->rails[path->rail];
-	struct weft_locator locator = { 0 };
+	struct weft_rail_addr locator = { 0 };
 	unsigned count;
 
 	if (!own->transport->count_address_pairs)
@@ -137,14 +137,15 @@ static unsigned merit(const struct weft_conn *conn, unsigned rail, unsigned peer
 	}
 	if (level == WEFT_UNREACHABLE || conn->device->rails[rail]->down)
 		return 0;
-	return (level * 3 + (silent ? 2 - own : own) + 1) * 2 * WEFT_MAX_REACH - rail - peer_rail;
+	return (level * 3 + (silent ? 2 - own : own) + 1) * 2 * WEFT_MAX_USABLE_RAILS - rail -
+	       peer_rail;
 }
 
 bool weft_pairing_spare(const struct weft_conn *conn, unsigned *rail, unsigned *peer_rail)
 {
 	unsigned most = 0;
 
-	for (unsigned i = 0; i < (unsigned)conn->device->reach; i++) {
+	for (unsigned i = 0; i < (unsigned)conn->device->usable_rails; i++) {
 		for (unsigned j = 0; j < conn->mending.peer.port_count; j++) {
 			unsigned worth =
 				conn->mending.search.tried[i] >> j & 1 ? 0 : merit(conn, i, j);

@@ -5,17 +5,17 @@
 #include "base/text.h"
 #include "net/conn.h"
 
-struct weft_lane_args weft_path_args(struct weft_path *path)
+struct weft_ep_args weft_path_args(struct weft_path *path)
 {
-	return (struct weft_lane_args){ .upcalls = &weft_conn_upcalls,
-					.user = path,
-					.sender = path->conn->sender,
-					.first = path->retired,
-					.mtu = path->mtu,
-					.address_pair = path->address_pair,
-					.traffic_class = path->conn->traffic_class,
-					.fd = -1,
-					.thread = -1 };
+	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
+				      .user = path,
+				      .sender = path->conn->sender,
+				      .first = path->retired,
+				      .mtu = path->mtu,
+				      .address_pair = path->address_pair,
+				      .traffic_class = path->conn->traffic_class,
+				      .fd = -1,
+				      .thread = -1 };
 }
 
 /* Keep the bytes of each rail apart, for the log. There is an entry for every rail. */
@@ -38,7 +38,7 @@ static void move_to(struct weft_path *path, const struct weft_rail *rail)
 	weft_text_copy(path->trace->rail, sizeof(path->trace->rail), rail->name);
 }
 
-int weft_path_adopt(struct weft_path *path, struct weft_lane *lane)
+int weft_path_adopt(struct weft_path *path, struct weft_ep *lane)
 {
 	if (path->conn->sender && !path->flights &&
 	    !(path->flights = weft_flights_create(lane->depth))) {
@@ -61,7 +61,7 @@ int weft_path_adopt(struct weft_path *path, struct weft_lane *lane)
 static int copy_thread(struct weft_conn *conn, unsigned index)
 {
 	/* A fused device has bulk lanes even where there are no cores to spare. */
-	unsigned threads = (unsigned)WEFT_MAX(conn->device->home->threads, 1);
+	unsigned threads = (unsigned)WEFT_MAX(conn->device->tcp_rails[0]->threads, 1);
 	static unsigned connections;
 
 	if (conn->first_thread < 0) {
@@ -74,16 +74,16 @@ static int copy_thread(struct weft_conn *conn, unsigned index)
 
 int weft_path_open_socket(struct weft_path *path, const struct weft_caller *caller, uint32_t epoch)
 {
-	struct weft_lane_args args = weft_path_args(path);
+	struct weft_ep_args args = weft_path_args(path);
 	unsigned number = weft_path_number(path);
 	union weft_addr peer = caller->from;
-	struct weft_lane *lane;
+	struct weft_ep *lane;
 	int err;
 
 	args.fd = caller->fd;
-	path->threaded = number != WEFT_HOME;
+	path->threaded = number != WEFT_CTRL_LANE;
 	if (path->threaded)
-		args.thread = copy_thread(path->conn, number - WEFT_FIRST_BULK);
+		args.thread = copy_thread(path->conn, number - WEFT_FIRST_WORKER_LANE);
 	move_to(path, caller->rail);
 	err = caller->rail->transport->open(caller->rail, &args, &lane, path->why);
 	if (err) {
@@ -109,7 +109,7 @@ void weft_path_bring_up(struct weft_path *path)
 	path->record.first = path->retired;
 	path->record.misses = 0;
 	path->record.address_pair = path->address_pair;
-	path->record.proven |= weft_path_number(path) != WEFT_HOME;
+	path->record.proven |= weft_path_number(path) != WEFT_CTRL_LANE;
 	path->conn->up |= weft_path_bit(path);
 	weft_conn_review(path->conn);
 }
@@ -141,7 +141,7 @@ void weft_path_close(struct weft_path *path)
 	path->lane = NULL;
 }
 
-int weft_path_tell(struct weft_path *path, const struct weft_note *notes, unsigned count)
+int weft_path_tell(struct weft_path *path, const struct weft_ctrl_msg *notes, unsigned count)
 {
 	return weft_path_up(path) ? path->lane->transport->tell(path->lane, notes, count)
 				  : -ENOTCONN;

@@ -45,11 +45,11 @@ struct weft_record {
 };
 
 struct weft_path {
-	struct weft_lane *lane; /* may be NULL unless UP */
+	struct weft_ep *lane; /* may be NULL unless UP */
 	struct weft_conn *conn;
 	enum weft_path_state state;
 	uint8_t rail, peer_rail; /* placing: indices in each end's device */
-	uint8_t address_pair;    /* placing sender: as in weft_lane_args */
+	uint8_t address_pair;    /* placing sender: as in weft_ep_args */
 	uint8_t key;             /* which of a credit's keys it writes with */
 	bool threaded;
 	uint16_t rail_bit; /* for a flusher: 1 << key on a main lane, the next on the spare, else 0
@@ -74,7 +74,7 @@ struct weft_path {
 	struct weft_record record;
 	/* While MAKING. */
 	struct weft_dial *dial;
-	struct weft_endpoint peer_end;
+	struct weft_ep_addr peer_end;
 	bool has_peer_end, told_own_end;
 	uint32_t mtu; /* the limit for a try that is to follow at once, or 0 */
 
@@ -102,9 +102,9 @@ static inline void weft_path_count_bytes(struct weft_path *path, uint64_t bytes)
 /* path.c */
 
 /* The arguments for the path's next lane, on the caller's thread and with no socket. */
-struct weft_lane_args weft_path_args(struct weft_path *path);
+struct weft_ep_args weft_path_args(struct weft_path *path);
 /* Take a lane that was opened with those. Without memory it is closed, and why is set. */
-int weft_path_adopt(struct weft_path *path, struct weft_lane *lane);
+int weft_path_adopt(struct weft_path *path, struct weft_ep *lane);
 /* Make a lane of the caller's socket, or close that and set why. */
 int weft_path_open_socket(struct weft_path *path, const struct weft_caller *caller, uint32_t epoch);
 void weft_path_bring_up(struct weft_path *path);
@@ -112,7 +112,7 @@ void weft_path_bring_up(struct weft_path *path);
 void weft_path_fence(struct weft_path *path);
 /* Free the fenced lane, if there is one. The home lane's is for the service thread to free. */
 void weft_path_close(struct weft_path *path);
-int weft_path_tell(struct weft_path *path, const struct weft_note *notes, unsigned count);
+int weft_path_tell(struct weft_path *path, const struct weft_ctrl_msg *notes, unsigned count);
 
 /* backoff.c */
 

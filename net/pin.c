@@ -38,7 +38,7 @@ int weft_region_pin_own(struct weft_region *region, const struct weft_range *pag
 	struct weft_range pinned = *pages;
 	int err = 0;
 
-	if (!pages->len || !device->rails[0]->transport->places)
+	if (!pages->len || !device->rails[0]->transport->one_sided)
 		return 0;
 	if (pages->gpu && pages->dmabuf_fd < 0 && !peer_memory)
 		err = weft_range_export(NULL, &pinned, why);
@@ -49,7 +49,7 @@ int weft_region_pin_own(struct weft_region *region, const struct weft_range *pag
 	if (pinned.dmabuf_fd < 0)
 		return err;
 	if (!weft_descriptors_make_room(pinned.dmabuf_fd) && !err &&
-	    device->reach > device->rail_count)
+	    device->usable_rails > device->rail_count)
 		weft_optional_fd_keep(&region->dmabuf, pinned.dmabuf_fd);
 	if (pages->dmabuf_fd < 0)
 		close(pinned.dmabuf_fd);
@@ -100,7 +100,7 @@ void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t e
 
 void weft_region_unpin(struct weft_region *region)
 {
-	for (int i = 0; i < region->device->reach; i++)
+	for (int i = 0; i < region->device->usable_rails; i++)
 		if (region->pins[i].object)
 			region->device->rails[i]->transport->unpin(&region->pins[i]);
 	weft_optional_fd_close(&region->dmabuf);

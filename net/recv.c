@@ -68,7 +68,7 @@ static void unlist(struct weft_rx *rx, struct slot *slot)
  * messages, which may still be on their way over other lanes. A slot stays listed until it is
  * full, so a message that is cut off and replayed finds it again.
  */
-static struct slot *claim(struct weft_rx *rx, const struct weft_label *label)
+static struct slot *claim(struct weft_rx *rx, const struct weft_frag_hdr *label)
 {
 	struct slot *slot;
 
@@ -81,8 +81,8 @@ static struct slot *claim(struct weft_rx *rx, const struct weft_label *label)
 
 static int fill_from_window(struct weft_conn *conn, struct slot *slot, uint32_t home, uint32_t len)
 {
-	if (weft_unlikely(len > slot->room))
-		return weft_conn_oversize(conn, len, slot->room, slot->tag);
+	if (weft_unlikely(len > slot->capacity))
+		return weft_conn_oversize(conn, len, slot->capacity, slot->tag);
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr))) {
 		if (weft_stage_land(slot, 0, conn->rx->window + home, len)) {
 			weft_conn_fail(conn, -EINVAL, "a message cannot be copied to GPU memory");
@@ -97,38 +97,39 @@ static int fill_from_window(struct weft_conn *conn, struct slot *slot, uint32_t 
 	return 0;
 }
 
-static int place_eager(struct weft_path *path, const struct weft_label *label, uint32_t len,
-		       struct weft_spot *spot)
+static int place_eager(struct weft_path *path, const struct weft_frag_hdr *label, uint32_t len,
+		       struct weft_frag_dest *spot)
 {
 	struct weft_conn *conn = path->conn;
 	struct weft_rx *rx = conn->rx;
 	struct slot *slot;
 
-	if (weft_unlikely(path != conn->paths || conn->rdma || len > WEFT_SMALL_BYTES ||
-			  label->home > WEFT_WINDOW_BYTES - len))
+	if (weft_unlikely(path != conn->paths || conn->rdma || len > WEFT_MAX_EAGER_BYTES ||
+			  label->home > WEFT_EAGER_RING_BYTES - len))
 		return -EPROTO;
 	slot = rx->claimed = claim(rx, label);
-	if (weft_unlikely(slot && len > slot->room))
-		return weft_conn_oversize(conn, len, slot->room, label->tag);
+	if (weft_unlikely(slot && len > slot->capacity))
+		return weft_conn_oversize(conn, len, slot->capacity, label->tag);
 	if (weft_unlikely(slot && weft_mr_in_gpu(slot->mr)))
 		slot = rx->claimed = NULL; /* it goes through the window */
-	*spot = slot ? (struct weft_spot){ slot->data, is_polled(slot) }
-		     : (struct weft_spot){ rx->window + label->home, false };
+	*spot = slot ? (struct weft_frag_dest){ slot->data, is_polled(slot) }
+		     : (struct weft_frag_dest){ rx->window + label->home, false };
 	return 0;
 }
 
 /* The open slot in which the label's bytes fit, or NULL. */
-static struct slot *slot_for(const struct weft_path *path, const struct weft_label *label,
+static struct slot *slot_for(const struct weft_path *path, const struct weft_frag_hdr *label,
 			     uint32_t len)
 {
 	struct slot *slot = slot_of(path->conn->rx, label->ticket);
 
-	return slot && label->offset <= slot->room && len <= slot->room - label->offset ? slot
-											: NULL;
+	return slot && label->offset <= slot->capacity && len <= slot->capacity - label->offset
+		       ? slot
+		       : NULL;
 }
 
-int weft_recv_place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		    struct weft_spot *spot)
+int weft_recv_place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		    struct weft_frag_dest *spot)
 {
 	struct weft_path *path = lane->user;
 	struct slot *slot;
@@ -140,14 +141,14 @@ int weft_recv_place(struct weft_lane *lane, const struct weft_label *label, uint
 		return -EPROTO;
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)))
 		return weft_stage_place(path, slot, len, spot);
-	*spot = (struct weft_spot){ len ? slot->data + label->offset : NULL, is_polled(slot) };
-	if (slot->row && !lane->transport->places &&
+	*spot = (struct weft_frag_dest){ len ? slot->data + label->offset : NULL, is_polled(slot) };
+	if (slot->row && !lane->transport->one_sided &&
 	    (path->bounced = weft_row_place(slot->row, len)))
 		spot->data = path->bounced;
 	return 0;
 }
 
-bool weft_recv_keep(struct weft_lane *lane, const struct weft_label *label, const char *payload,
+bool weft_recv_keep(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
 		    uint32_t len, void *packet)
 {
 	const struct slot *slot = slot_for(lane->user, label, len);
@@ -155,7 +156,7 @@ bool weft_recv_keep(struct weft_lane *lane, const struct weft_label *label, cons
 	return slot && slot->row && weft_row_keep(slot->row, packet, payload, label->offset, len);
 }
 
-static int land_eager(struct weft_conn *conn, const struct weft_label *label, uint32_t len)
+static int land_eager(struct weft_conn *conn, const struct weft_frag_hdr *label, uint32_t len)
 {
 	struct weft_rx *rx = conn->rx;
 	struct slot *slot = rx->claimed;
@@ -170,15 +171,15 @@ static int land_eager(struct weft_conn *conn, const struct weft_label *label, ui
 		unlist(rx, slot);
 		return fill_from_window(conn, slot, label->home, len);
 	}
-	if (weft_unlikely(rx->early_head - rx->early_tail == WEFT_WINDOW_MESSAGES))
+	if (weft_unlikely(rx->early_head - rx->early_tail == WEFT_EAGER_RING_MESSAGES))
 		return -EPROTO;
-	rx->early[rx->early_head++ % WEFT_WINDOW_MESSAGES] =
+	rx->early[rx->early_head++ % WEFT_EAGER_RING_MESSAGES] =
 		(struct early){ label->home, len, label->tag, false };
 	return 0;
 }
 
-WEFT_APART static int land_piece(struct weft_path *path, const struct weft_label *label,
-				 uint32_t len)
+WEFT_NOINLINE static int land_piece(struct weft_path *path, const struct weft_frag_hdr *label,
+				    uint32_t len)
 {
 	uint32_t pieces = label->ticket >> WEFT_SLOT_BITS;
 	struct weft_conn *conn = path->conn;
@@ -207,20 +208,21 @@ WEFT_APART static int land_piece(struct weft_path *path, const struct weft_label
 			return 0;
 		size = atomic_load(&slot->size);
 	}
-	if (weft_unlikely(size > slot->room))
+	if (weft_unlikely(size > slot->capacity))
 		return -EPROTO;
 	finish(slot, size);
 	return 0;
 }
 
 /* Most pieces are whole messages on a placing lane. */
-int weft_recv_landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+int weft_recv_landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	struct weft_path *path = lane->user;
 	struct slot *slot = slot_of(path->conn->rx, label->ticket);
 
 	weft_path_count_bytes(path, len);
-	if (!path->rail_bit || label->ticket >> WEFT_SLOT_BITS != 1 || !slot || len > slot->room)
+	if (!path->rail_bit || label->ticket >> WEFT_SLOT_BITS != 1 || !slot ||
+	    len > slot->capacity)
 		return land_piece(path, label, len);
 	slot->rails = path->rail_bit;
 	finish(slot, len);
@@ -233,14 +235,14 @@ static bool take_early(struct weft_conn *conn, struct slot *slot)
 	struct weft_rx *rx = conn->rx;
 
 	for (uint32_t i = rx->early_tail; i != rx->early_head; i++) {
-		struct early *early = &rx->early[i % WEFT_WINDOW_MESSAGES];
+		struct early *early = &rx->early[i % WEFT_EAGER_RING_MESSAGES];
 
 		if (early->taken || early->tag != slot->tag)
 			continue;
 		early->taken = true;
 		fill_from_window(conn, slot, early->home, early->len);
 		while (rx->early_tail != rx->early_head &&
-		       rx->early[rx->early_tail % WEFT_WINDOW_MESSAGES].taken)
+		       rx->early[rx->early_tail % WEFT_EAGER_RING_MESSAGES].taken)
 			rx->early_tail++;
 		return true;
 	}
@@ -249,16 +251,17 @@ static bool take_early(struct weft_conn *conn, struct slot *slot)
 
 /* Open the slot for the i-th buffer, and write its credit. */
 static inline void open_slot(struct weft_rx *rx, struct slot *slot,
-			     const struct weft_recv_args *args, unsigned i, struct weft_note *note)
+			     const struct weft_recv_args *args, unsigned i,
+			     struct weft_ctrl_msg *note)
 {
 	slot->data = args->data[i];
-	slot->room = note->room = args->room[i];
+	slot->capacity = note->capacity = args->capacity[i];
 	slot->tag = note->tag = args->tags[i];
 	slot->mr = args->mrs ? args->mrs[i] : NULL;
 	slot->ordered = args->polled;
 	slot->number = note->slot = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
 	slot->credit = rx->credits_made++;
-	note->kind = WEFT_CREDIT;
+	note->kind = WEFT_CTRL_CREDIT;
 	atomic_store_explicit(&slot->pieces, 0, memory_order_relaxed);
 	atomic_store_explicit(&slot->size, 0, memory_order_relaxed);
 	atomic_store_explicit(&slot->open, SLOT_OPEN | slot->number, memory_order_release);
@@ -268,7 +271,7 @@ static void post(struct weft_conn *conn, struct slot *slot, const struct weft_re
 		 unsigned i)
 {
 	struct weft_rx *rx = conn->rx;
-	struct weft_note *note = next_credit(rx);
+	struct weft_ctrl_msg *note = next_credit(rx);
 
 	if (conn->unpack)
 		slot->row = weft_unpack_post(conn->unpack, args->polled);
@@ -287,7 +290,7 @@ static inline struct recv *post_plainly(struct weft_conn *conn, const struct wef
 	struct weft_rx *rx = conn->rx;
 	struct recv *recv = SLIST_FIRST(&rx->free);
 	const struct weft_mr *mr = args->mrs[0];
-	struct weft_note *note = &rx->plain;
+	struct weft_ctrl_msg *note = &rx->plain;
 
 	if (!conn->lone || rx->due || !recv)
 		return NULL;
@@ -327,8 +330,8 @@ static int start_recv(struct weft_conn *conn, const struct weft_recv_args *args,
 	return 0;
 }
 
-WEFT_APART static int recv_group(struct weft_conn *conn, const struct weft_recv_args *args,
-				 struct weft_req **out)
+WEFT_NOINLINE static int recv_group(struct weft_conn *conn, const struct weft_recv_args *args,
+				    struct weft_req **out)
 {
 	int err = 0;
 
@@ -336,7 +339,7 @@ WEFT_APART static int recv_group(struct weft_conn *conn, const struct weft_recv_
 		return weft_refuse(EINVAL, "a receive takes 1 to %d buffers, not %d",
 				   WEFT_MAX_GROUP, args->count);
 	for (int i = 0; i < args->count && !err; i++)
-		err = weft_conn_check_buffer(conn, args->data[i], args->room[i],
+		err = weft_conn_check_buffer(conn, args->data[i], args->capacity[i],
 					     args->mrs ? args->mrs[i] : NULL);
 	if (err || (conn->unpack && (err = weft_unpack_admit(conn->unpack, args))))
 		return err;
@@ -351,7 +354,7 @@ int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, st
 	struct recv *recv = NULL;
 
 	if (args->count == 1 && conn->rdma && !conn->unpack && args->mrs &&
-	    weft_mr_is_plain(args->mrs[0], conn->serial, args->data[0], args->room[0])) {
+	    weft_mr_is_plain(args->mrs[0], conn->serial, args->data[0], args->capacity[0])) {
 		weft_conn_lock(conn);
 		recv = post_plainly(conn, args);
 		weft_conn_unlock(conn);
@@ -373,17 +376,17 @@ static inline bool is_done(const struct recv *recv)
 }
 
 /* This may be the owner's last call, so an acknowledgement stuck in a full socket is handed on. */
-WEFT_APART static void took_large(struct weft_conn *conn)
+WEFT_NOINLINE static void took_large(struct weft_conn *conn)
 {
-	struct weft_lane *home = conn->paths[0].lane;
+	struct weft_ep *home = conn->paths[0].lane;
 	int fd;
 
 	conn->rx->prompt = PROMPT_POSTS;
 	if (weft_path_up(conn->paths) && home->transport->waits_for(home, &fd) & EPOLLOUT)
-		weft_task_poke(&conn->task);
+		weft_task_kick(&conn->task);
 }
 
-WEFT_APART static void note_writers(struct recv *recv)
+WEFT_NOINLINE static void note_writers(struct recv *recv)
 {
 	unsigned rails = 0;
 
@@ -396,7 +399,7 @@ WEFT_APART static void note_writers(struct recv *recv)
 
 static int test_recv(struct weft_req *req, int *sizes)
 {
-	struct recv *recv = WEFT_OWNER(req, struct recv, req);
+	struct recv *recv = WEFT_CONTAINER_OF(req, struct recv, req);
 	struct weft_conn *conn = req->conn;
 	struct weft_rx *rx = conn->rx;
 	size_t total = 0;
@@ -434,7 +437,7 @@ static int test_recv(struct weft_req *req, int *sizes)
 
 bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 {
-	for (size_t i = 0; i < WEFT_COUNT(conn->rx->recvs); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->rx->recvs); i++) {
 		const struct recv *recv = &conn->rx->recvs[i];
 
 		for (unsigned j = 0; j < recv->count; j++)

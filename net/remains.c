@@ -11,7 +11,7 @@
 struct remains {
 	struct weft_expected expected;
 	struct weft_secret peer_secret;
-	struct weft_ending ending;
+	struct weft_close_info ending;
 	uint64_t until;
 	STAILQ_ENTRY(remains) link;
 };
@@ -19,19 +19,19 @@ struct remains {
 static STAILQ_HEAD(, remains) all = STAILQ_HEAD_INITIALIZER(all); /* oldest first */
 static struct weft_task sweeper;
 
-void weft_remains_tell(const struct weft_ending *ending, const struct weft_caller *caller)
+void weft_remains_tell(const struct weft_close_info *ending, const struct weft_caller *caller)
 {
-	struct weft_greeting answer;
+	struct weft_handshake answer;
 
-	weft_greeting_init(&answer, WEFT_CLOSED, &caller->greeting.secret, NULL);
+	weft_handshake_init(&answer, WEFT_HS_REJECT_CLOSED, &caller->greeting.secret, NULL);
 	answer.ending = *ending;
-	weft_greeting_send(caller->fd, &answer);
+	weft_handshake_send(caller->fd, &answer);
 	weft_socket_close(caller->fd);
 }
 
 static bool greet(struct weft_expected *expected, const struct weft_caller *caller)
 {
-	struct remains *remains = WEFT_OWNER(expected, struct remains, expected);
+	struct remains *remains = WEFT_CONTAINER_OF(expected, struct remains, expected);
 
 	if (memcmp(&caller->greeting.from, &remains->peer_secret, sizeof(remains->peer_secret)) !=
 	    0)

@@ -77,11 +77,11 @@ bool weft_replay_advance(struct weft_conn *conn)
 }
 
 /* A slot's number changes with each use, and no use ends before its credit has been heard. */
-int weft_replay_heard_credit(struct weft_conn *conn, const struct weft_note *note)
+int weft_replay_heard_credit(struct weft_conn *conn, const struct weft_ctrl_msg *note)
 {
-	struct weft_note *known = &conn->tx->credit_of_slot[note->slot % WEFT_SLOTS].note;
+	struct weft_ctrl_msg *known = &conn->tx->credit_of_slot[note->slot % WEFT_SLOTS].note;
 
-	if (known->kind != WEFT_CREDIT || known->slot != note->slot)
+	if (known->kind != WEFT_CTRL_CREDIT || known->slot != note->slot)
 		return weft_send_heard_credit(conn, note);
 	known->rdma_only = note->rdma_only;
 	known->credit = note->credit;

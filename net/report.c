@@ -43,9 +43,9 @@ void weft_report_failure(const struct weft_path *path, const char *why)
 	weft_info(WEFT_LOG_NET, "%s %s: %s: %s", conn->sender ? "to" : "from", conn->peer,
 		  path->name, why);
 	if (!conn->sender ||
-	    (!weft_path_up(path) && !path->mtu && (!(lane & WEFT_MAIN_LANES) || conn->ready)))
+	    (!weft_path_up(path) && !path->mtu && (!(lane & WEFT_PRIMARY_LANES) || conn->ready)))
 		return;
-	if (lane & WEFT_MAIN_LANES || (lane & WEFT_BULK_LANES && conn->mending.fused_tcp))
+	if (lane & WEFT_PRIMARY_LANES || (lane & WEFT_WORKER_LANES && conn->mending.fused_tcp))
 		news->missed |= lane;
 	if (!*news->text)
 		weft_text_append(news->text, sizeof(news->text), "%s: %s", path->name, why);
@@ -86,7 +86,7 @@ void weft_report(struct weft_conn *conn)
 	struct weft_mending *mending = &conn->mending;
 	struct weft_news *news = &mending->news;
 	uint64_t tier = weft_lead_tier(conn->lead);
-	uint64_t good = conn->up & ~(mending->detour ? WEFT_LANE(WEFT_HOME) : 0);
+	uint64_t good = conn->up & ~(mending->detour ? WEFT_LANE_BIT(WEFT_CTRL_LANE) : 0);
 	uint64_t back = news->missed & good;
 
 	if (!conn->lead || !weft_path_up(conn->lead) || conn->switching ||
@@ -96,14 +96,14 @@ void weft_report(struct weft_conn *conn)
 	if (!weft_path_up(conn->paths) && tier == news->tier && !(news->missed & ~news->told))
 		return;
 	if (!conn->ready)
-		news->tier = conn->rdma ? WEFT_MAIN_LANES : tier;
+		news->tier = conn->rdma ? WEFT_PRIMARY_LANES : tier;
 	if (*news->text || tier != news->tier || (news->outage && !mending->stuck) ||
 	    (back && !(news->missed & weft_conn_lanes_in(conn, WEFT_MAKING)))) {
 		warn(conn);
 		news->missed &= ~good;
 		news->outage &= mending->stuck;
 	}
-	news->missed |= mending->detour ? WEFT_LANE(WEFT_HOME) : 0;
+	news->missed |= mending->detour ? WEFT_LANE_BIT(WEFT_CTRL_LANE) : 0;
 	news->told = news->missed;
 	news->tier = tier;
 	*news->text = '\0';
@@ -124,7 +124,7 @@ static void list_tries(const struct weft_conn *conn, char *text, size_t size)
 {
 	const struct weft_path *path;
 
-	WEFT_EACH_PATH(path, conn, WEFT_PLACING_LANES & ~conn->up)
+	WEFT_EACH_PATH(path, conn, WEFT_ONE_SIDED_LANES & ~conn->up)
 		if (*path->why && !strstr(text, path->name))
 			weft_text_append(text, size, "%s: %.*s. ", path->name,
 					 *text ? gist(path->why) : WEFT_WHY_BYTES, path->why);
@@ -132,8 +132,8 @@ static void list_tries(const struct weft_conn *conn, char *text, size_t size)
 		weft_text_append(text, size, "Other ports were tried %u times. ",
 				 conn->mending.search.tries);
 	if (!weft_path_up(conn->paths))
-		weft_text_append(text, size, "TCP from %s: %s", conn->device->home->name,
-				 conn->paths[WEFT_HOME].why);
+		weft_text_append(text, size, "TCP from %s: %s", conn->device->tcp_rails[0]->name,
+				 conn->paths[WEFT_CTRL_LANE].why);
 	else if (conn->mending.stuck)
 		weft_text_append(text, size,
 				 "TCP works, but no loaded runtime can copy this GPU memory for "

@@ -7,7 +7,7 @@
 /* Credits stay in a ring after they are sent, for as long as the sender may have missed them. */
 #define CREDIT_RING 1024u
 
-static_assert(CREDIT_RING >= WEFT_SLOTS + WEFT_WINDOW_MESSAGES,
+static_assert(CREDIT_RING >= WEFT_SLOTS + WEFT_EAGER_RING_MESSAGES,
 	      "an unheard credit holds a slot, or a message's place in the window");
 
 #define SLOT_OPEN (1u << 16)
@@ -18,7 +18,7 @@ struct slot {
 	_Atomic uint32_t pieces;
 	_Atomic size_t size;
 	char *data;
-	size_t room;
+	size_t capacity;
 	bool ordered;
 	struct weft_row *row; /* unless NULL, lists what a GPU is to gather */
 	/* The rest is under the connection's lock. */
@@ -55,11 +55,11 @@ struct weft_rx {
 	size_t small_bytes;  /* of the sender's ring, which the next credits will free */
 	bool due;            /* send credits and acknowledgements now */
 	uint32_t early_tail, early_head;
-	struct weft_note plain; /* the credit that goes at once */
+	struct weft_ctrl_msg plain; /* the credit that goes at once */
 	struct recv recvs[WEFT_MAX_RECVS];
-	struct weft_note credits[CREDIT_RING];
-	struct early early[WEFT_WINDOW_MESSAGES];
-	char window[WEFT_WINDOW_BYTES];
+	struct weft_ctrl_msg credits[CREDIT_RING];
+	struct early early[WEFT_EAGER_RING_MESSAGES];
+	char window[WEFT_EAGER_RING_BYTES];
 };
 
 static inline bool is_open(const struct slot *slot)
@@ -72,17 +72,17 @@ static inline struct slot *slot_at(struct weft_rx *rx, unsigned index)
 	return &rx->recvs[index / WEFT_MAX_GROUP].slots[index % WEFT_MAX_GROUP];
 }
 
-static inline struct weft_note *next_credit(struct weft_rx *rx)
+static inline struct weft_ctrl_msg *next_credit(struct weft_rx *rx)
 {
 	return &rx->credits[rx->head++ % CREDIT_RING];
 }
 
 /* grant.c: on an RDMA connection, add to a slot's credit what the lead's lanes need to reach it. */
-void weft_grant_keys(struct weft_conn *conn, const struct slot *slot, struct weft_note *note);
+void weft_grant_keys(struct weft_conn *conn, const struct slot *slot, struct weft_ctrl_msg *note);
 
 /* stage.c: a piece for a slot in GPU memory goes to the path's buffer first, and then there. */
 int weft_stage_place(struct weft_path *path, const struct slot *slot, uint32_t len,
-		     struct weft_spot *spot);
+		     struct weft_frag_dest *spot);
 int weft_stage_land(const struct slot *slot, size_t offset, const char *bytes, uint32_t len);
 
 #endif

@@ -22,7 +22,7 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 		return NULL;
 	STAILQ_INIT(&tx->cutting);
 	TAILQ_INIT(&tx->credits);
-	for (size_t i = 0; i < WEFT_COUNT(tx->sends); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(tx->sends); i++) {
 		tx->sends[i].req = (struct weft_req){ conn, .test = test_send };
 		SLIST_INSERT_HEAD(&tx->free, &tx->sends[i], free_link);
 	}
@@ -31,7 +31,7 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 
 void weft_tx_destroy(struct weft_tx *tx)
 {
-	for (size_t i = 0; i < WEFT_COUNT(tx->sends); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(tx->sends); i++)
 		free(tx->sends[i].staged);
 	free(tx->orphans);
 	free(tx);
@@ -44,11 +44,11 @@ struct weft_flight *weft_flights_create(uint32_t depth)
 
 static struct kept *kept_at(struct weft_tx *tx, uint32_t counter)
 {
-	return &tx->kept[counter % WEFT_WINDOW_MESSAGES];
+	return &tx->kept[counter % WEFT_EAGER_RING_MESSAGES];
 }
 
 /* Both ends pair the oldest send with the oldest receive of a tag, and so agree. */
-WEFT_APART static bool pair_with_eager(struct weft_tx *tx, int tag)
+WEFT_NOINLINE static bool pair_with_eager(struct weft_tx *tx, int tag)
 {
 	while (tx->kept_unpaired != tx->kept_head && !kept_at(tx, tx->kept_unpaired)->uncredited)
 		tx->kept_unpaired++;
@@ -63,7 +63,7 @@ WEFT_APART static bool pair_with_eager(struct weft_tx *tx, int tag)
 	return false;
 }
 
-int weft_send_heard_credit(struct weft_conn *conn, const struct weft_note *note)
+int weft_send_heard_credit(struct weft_conn *conn, const struct weft_ctrl_msg *note)
 {
 	struct weft_tx *tx = conn->tx;
 	struct credit *credit = &tx->credit_of_slot[note->slot % WEFT_SLOTS];
@@ -122,9 +122,9 @@ static void trim_ring(struct weft_tx *tx)
 /* Where len bytes would start in the ring: a message never wraps. */
 static uint32_t ring_start(const struct weft_tx *tx, size_t len)
 {
-	if (tx->ring_head % WEFT_WINDOW_BYTES + len <= WEFT_WINDOW_BYTES)
+	if (tx->ring_head % WEFT_EAGER_RING_BYTES + len <= WEFT_EAGER_RING_BYTES)
 		return tx->ring_head;
-	return (uint32_t)WEFT_ROUND_UP(tx->ring_head, WEFT_WINDOW_BYTES);
+	return (uint32_t)WEFT_ROUND_UP(tx->ring_head, WEFT_EAGER_RING_BYTES);
 }
 
 static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft_mr *mr)
@@ -133,16 +133,16 @@ static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft
 
 	return !conn->rdma && len <= weft_conn_small_bytes(conn) && !weft_mr_in_gpu(mr) &&
 	       weft_path_has_room(conn->paths) &&
-	       tx->kept_head - tx->kept_tail < WEFT_WINDOW_MESSAGES &&
-	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_WINDOW_BYTES;
+	       tx->kept_head - tx->kept_tail < WEFT_EAGER_RING_MESSAGES &&
+	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_EAGER_RING_BYTES;
 }
 
 static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 {
 	struct weft_tx *tx = conn->tx;
 	struct kept *kept = kept_at(tx, tx->kept_head++);
-	uint32_t start = ring_start(tx, send->size), home = start % WEFT_WINDOW_BYTES;
-	struct weft_label label = { .tag = tag };
+	uint32_t start = ring_start(tx, send->size), home = start % WEFT_EAGER_RING_BYTES;
+	struct weft_frag_hdr label = { .tag = tag };
 	uint32_t len = (uint32_t)send->size;
 
 	if (len)
@@ -157,7 +157,7 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 	*kept = (struct kept){ label, home, len, tx->ring_head, true, !send->credit };
 	weft_tx_put_kept(conn, kept);
 	send->state = COPIED;
-	send->launch = conn->paths[WEFT_HOME].put;
+	send->launch = conn->paths[WEFT_CTRL_LANE].put;
 	if (weft_unlikely(conn->dozing)) {
 		conn->dozing = false;
 		weft_conn_stir(conn);
@@ -165,7 +165,7 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 }
 
 /* Away from RDMA's main lanes, memory is pinned or staged as it is needed. */
-WEFT_APART static bool can_stand_in(struct weft_path *path, struct send *send)
+WEFT_NOINLINE static bool can_stand_in(struct weft_path *path, struct send *send)
 {
 	struct weft_region *region = send->mr && send->size ? send->mr->region : NULL;
 	struct weft_conn *conn = path->conn;
@@ -192,7 +192,7 @@ struct weft_path *weft_tx_lane_for(struct weft_conn *conn, struct send *send, ui
 	if (!path ||
 	    !weft_path_has_room(path)) /* as after an abort, when the registration is gone */
 		return NULL;
-	if (conn->rdma ? conn->active & WEFT_MAIN_LANES : !weft_mr_in_gpu(send->mr))
+	if (conn->rdma ? conn->active & WEFT_PRIMARY_LANES : !weft_mr_in_gpu(send->mr))
 		return path;
 	return can_stand_in(path, send) ? path : NULL;
 }
@@ -256,8 +256,8 @@ static void poll_if_due(struct weft_conn *conn)
 	struct weft_tx *tx = conn->tx;
 
 	weft_conn_attend(conn);
-	if (tx->kept_head - tx->kept_at_poll < WEFT_WINDOW_MESSAGES / 8 &&
-	    tx->ring_head - tx->ring_at_poll < WEFT_WINDOW_BYTES / 4 && !tx->troubled)
+	if (tx->kept_head - tx->kept_at_poll < WEFT_EAGER_RING_MESSAGES / 8 &&
+	    tx->ring_head - tx->ring_at_poll < WEFT_EAGER_RING_BYTES / 4 && !tx->troubled)
 		return;
 	tx->kept_at_poll = tx->kept_head;
 	tx->ring_at_poll = tx->ring_head;
@@ -272,8 +272,8 @@ static int decline(struct weft_conn *conn, size_t len, int tag)
 		conn->trace->begun + 1, tag, len
 	}; /* An RDMA receiver grants every credit at once, unasked. */
 	if (!conn->rdma && !tx->asked)
-		tx->asked =
-			!weft_path_tell(conn->paths, &(struct weft_note){ .kind = WEFT_WANT }, 1);
+		tx->asked = !weft_path_tell(
+			conn->paths, &(struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT_REQ }, 1);
 	return weft_conn_wait(conn);
 }
 
@@ -307,7 +307,7 @@ static inline struct send *send_plainly(struct weft_conn *conn, const void *data
 	if (!conn->lone || (TAILQ_EMPTY(&tx->credits) && !weft_conn_poll_lone(conn)))
 		return NULL;
 	credit = TAILQ_FIRST(&tx->credits);
-	if (!credit || credit->note.tag != tag || len > credit->note.room ||
+	if (!credit || credit->note.tag != tag || len > credit->note.capacity ||
 	    len > path->lane->max_piece || SLIST_EMPTY(&tx->free) || !STAILQ_EMPTY(&tx->cutting) ||
 	    path->put - path->retired > path->mask)
 		return NULL;
@@ -333,8 +333,8 @@ static bool may_trim(const struct weft_conn *conn, const void *data, size_t len,
 	       ((uintptr_t)data + len == mr->end || len == 1024 * WEFT_MIB);
 }
 
-WEFT_APART static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
-				 struct weft_mr *mr, struct weft_req **out)
+WEFT_NOINLINE static int start_send(struct weft_conn *conn, const void *data, size_t len, int tag,
+				    struct weft_mr *mr, struct weft_req **out)
 {
 	struct weft_tx *tx = conn->tx;
 	struct credit *credit = find_credit(tx, tag);
@@ -346,11 +346,11 @@ WEFT_APART static int start_send(struct weft_conn *conn, const void *data, size_
 		credit = find_credit(tx, tag);
 		copy = can_copy(conn, len, mr);
 	}
-	if (weft_unlikely(credit && len > credit->note.room)) {
-		if (credit->note.room && may_trim(conn, data, len, mr))
-			len = credit->note.room;
+	if (weft_unlikely(credit && len > credit->note.capacity)) {
+		if (credit->note.capacity && may_trim(conn, data, len, mr))
+			len = credit->note.capacity;
 		else
-			weft_conn_oversize(conn, len, credit->note.room, tag);
+			weft_conn_oversize(conn, len, credit->note.capacity, tag);
 	}
 	if (weft_unlikely(conn->fault.err)) {
 		weft_conn_drive(conn);
@@ -393,20 +393,20 @@ int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag
 /* A copy waits for the kernel, or it could sit in a full socket until the service thread's tick. */
 static bool is_done(const struct weft_conn *conn, const struct send *send)
 {
-	const struct weft_lane *home = conn->paths[WEFT_HOME].lane;
+	const struct weft_ep *home = conn->paths[WEFT_CTRL_LANE].lane;
 	uint32_t launched;
 
 	if (send->state == DIRECT)
 		return !send->undelivered;
 	launched = weft_path_up(conn->paths)
 			   ? atomic_load_explicit(&home->launched, memory_order_relaxed)
-			   : conn->paths[WEFT_HOME].retired;
+			   : conn->paths[WEFT_CTRL_LANE].retired;
 	return (int32_t)(launched - send->launch) >= 0;
 }
 
 static int test_send(struct weft_req *req, int *sizes)
 {
-	struct send *send = WEFT_OWNER(req, struct send, req);
+	struct send *send = WEFT_CONTAINER_OF(req, struct send, req);
 	struct weft_conn *conn = req->conn;
 
 	weft_conn_lock(conn);
@@ -433,7 +433,7 @@ static int test_send(struct weft_req *req, int *sizes)
 
 bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 {
-	for (size_t i = 0; i < WEFT_COUNT(conn->tx->sends); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->tx->sends); i++) {
 		const struct send *send = &conn->tx->sends[i];
 
 		if (send->state == DIRECT && send->undelivered && (!mr || send->mr == mr))
@@ -448,5 +448,5 @@ bool weft_send_owes(const struct weft_conn *conn)
 
 	/* One lane carries all copies, in order, so the newest is acknowledged last. */
 	return tx->kept_head != tx->kept_tail &&
-	       tx->kept[(tx->kept_head - 1) % WEFT_WINDOW_MESSAGES].unacked;
+	       tx->kept[(tx->kept_head - 1) % WEFT_EAGER_RING_MESSAGES].unacked;
 }

@@ -21,26 +21,26 @@ struct weft_loop *weft_service(void)
 
 static void hear_alerts(struct weft_task *task)
 {
-	struct weft_alerts *alerts = WEFT_OWNER(task, struct weft_alerts, task);
+	struct weft_async_events *alerts = WEFT_CONTAINER_OF(task, struct weft_async_events, task);
 
 	if (alerts->handle(alerts))
 		weft_conns_stir();
 	weft_task_watch(task, alerts->fd, alerts->fd < 0 ? 0 : EPOLLIN);
 }
 
-static void follow(struct weft_loop *service, struct weft_alerts *alerts)
+static void follow(struct weft_loop *service, struct weft_async_events *alerts)
 {
 	if (!alerts || alerts->task.loop)
 		return;
 	weft_task_init(&alerts->task, service, hear_alerts);
-	weft_task_poke(&alerts->task);
+	weft_task_kick(&alerts->task);
 }
 
 void weft_service_follow(struct weft_loop *service, const struct weft_device *device)
 {
 	pthread_mutex_lock(&lock);
-	follow(service, device->home->alerts);
-	for (int i = 0; i < device->reach; i++)
+	follow(service, device->tcp_rails[0]->alerts);
+	for (int i = 0; i < device->usable_rails; i++)
 		follow(service, device->rails[i]->alerts);
 	pthread_mutex_unlock(&lock);
 }

@@ -19,14 +19,14 @@ static enum weft_trace_route route_of(const struct weft_conn *conn)
 		return WEFT_NO_PATH;
 	if (conn->fault.err)
 		return conn->trace->route;
-	return conn->device->rails[0]->transport->places && !conn->placed ? WEFT_DROPPED_TO_TCP
-									  : WEFT_ON_ITS_PATH;
+	return conn->device->rails[0]->transport->one_sided && !conn->placed ? WEFT_DROPPED_TO_TCP
+									     : WEFT_ON_ITS_PATH;
 }
 
 void weft_conn_show(struct weft_conn *conn)
 {
 	struct weft_trace_conn *trace = conn->trace;
-	const struct weft_greeting *peer = &conn->mending.peer;
+	const struct weft_handshake *peer = &conn->mending.peer;
 	enum weft_trace_route route = route_of(conn);
 
 	if (conn->mending.met && !trace->peer_pid) {
@@ -37,12 +37,13 @@ void weft_conn_show(struct weft_conn *conn)
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		trace->lanes[i].up = conn->up >> i & 1;
 	if (!trace->entry.failed && (route != trace->route || route == WEFT_CONNECTING))
-		weft_text_copy(trace->entry.why, sizeof(trace->entry.why),
-			       route == WEFT_ON_ITS_PATH
-				       ? ""
-				       : conn->paths[route == WEFT_DROPPED_TO_TCP ? WEFT_FIRST_MAIN
-										  : WEFT_HOME]
-						 .why);
+		weft_text_copy(
+			trace->entry.why, sizeof(trace->entry.why),
+			route == WEFT_ON_ITS_PATH
+				? ""
+				: conn->paths[route == WEFT_DROPPED_TO_TCP ? WEFT_FIRST_PRIMARY_LANE
+									   : WEFT_CTRL_LANE]
+					  .why);
 	trace->route = (uint8_t)route;
 }
 
@@ -65,7 +66,7 @@ static void add(struct list *list, struct weft_trace_request request, enum weft_
 /* A send that has no credit is declined, and so is no request yet. */
 static void list_sends(const struct weft_conn *conn, struct list *list)
 {
-	for (size_t i = 0; i < WEFT_COUNT(conn->tx->sends); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->tx->sends); i++) {
 		const struct send *send = &conn->tx->sends[i];
 
 		if (send->state == COPIED || (send->state == DIRECT && send->undelivered))
@@ -80,7 +81,7 @@ static void list_sends(const struct weft_conn *conn, struct list *list)
 
 static void list_receives(const struct weft_conn *conn, struct list *list)
 {
-	for (size_t i = 0; i < WEFT_COUNT(conn->rx->recvs); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->rx->recvs); i++) {
 		const struct recv *recv = &conn->rx->recvs[i];
 		const struct slot *slot = recv->slots;
 
@@ -88,7 +89,8 @@ static void list_receives(const struct weft_conn *conn, struct list *list)
 			slot++;
 		if (slot < recv->slots + recv->count)
 			add(list,
-			    (struct weft_trace_request){ recv->req.number, slot->tag, slot->room },
+			    (struct weft_trace_request){ recv->req.number, slot->tag,
+							 slot->capacity },
 			    WEFT_AWAITS_DATA);
 	}
 	if (!list->count && conn->flusher && weft_flusher_uses(conn->flusher, NULL))
@@ -100,7 +102,7 @@ static void list_receives(const struct weft_conn *conn, struct list *list)
 void weft_conn_show_wait(struct weft_conn *conn)
 {
 	struct weft_trace_conn *trace = conn->trace;
-	uint64_t now = weft_now_roughly(), passed = now + SHOW_NS - conn->show_at;
+	uint64_t now = weft_now_coarse(), passed = now + SHOW_NS - conn->show_at;
 	uint32_t patience = WEFT_STALLS_TO_DUMP * (uint32_t)weft_conn_config(conn)->stall_ms;
 	uint32_t before = trace->open_count ? trace->open->waited_ms : 0;
 	struct list list = { .count = 0 };

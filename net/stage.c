@@ -25,7 +25,7 @@ bool weft_stage_send(struct weft_conn *conn, struct send *send)
 }
 
 int weft_stage_place(struct weft_path *path, const struct slot *slot, uint32_t len,
-		     struct weft_spot *spot)
+		     struct weft_frag_dest *spot)
 {
 	if (!slot->mr->region->stager)
 		return -EPROTO;
@@ -34,7 +34,7 @@ int weft_stage_place(struct weft_path *path, const struct slot *slot, uint32_t l
 		path->stage = malloc(len);
 		path->stage_bytes = path->stage ? len : 0;
 	}
-	*spot = (struct weft_spot){ path->stage, false };
+	*spot = (struct weft_frag_dest){ path->stage, false };
 	return path->stage ? 0 : -ENOMEM;
 }
 

@@ -89,7 +89,7 @@ uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size)
 	size_t lanes = conn->paced && uneven(conn) ? FINE_CUT * conn->width : conn->width;
 	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / conn->min_piece), 1);
 
-	pieces = WEFT_MIN(WEFT_MAX(pieces, WEFT_DIV_UP(size, conn->max_piece)), WEFT_MAX_PIECES);
+	pieces = WEFT_MIN(WEFT_MAX(pieces, WEFT_DIV_UP(size, conn->max_piece)), WEFT_MAX_FRAGS);
 	return (uint32_t)WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
 }
 
@@ -112,7 +112,7 @@ static double finish_time(const struct weft_path *path, uint32_t len)
 
 static struct weft_path *next_in_turn(struct weft_conn *conn)
 {
-	uint64_t later = conn->active & ~(WEFT_LANE(conn->last_lane + 1) - 1);
+	uint64_t later = conn->active & ~(WEFT_LANE_BIT(conn->last_lane + 1) - 1);
 	struct weft_path *path = &conn->paths[__builtin_ctzll(later ? later : conn->active)];
 
 	if (weft_path_has_room(path))

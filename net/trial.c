@@ -11,7 +11,7 @@
 #include "net/loopback.h"
 #include "net/mr.h"
 
-static int write_through(struct weft_rail *rail, const struct weft_piece *piece,
+static int write_through(struct weft_rail *rail, const struct weft_frag *piece,
 			 char why[WEFT_WHY_BYTES])
 {
 	struct weft_loopback *loopback;
@@ -34,8 +34,8 @@ static bool reaches(struct weft_rail *rail, const struct weft_range *page,
 		    struct weft_stager *stager, char why[WEFT_WHY_BYTES])
 {
 	uint64_t word = 0, found = 0;
-	struct weft_piece piece = { &word, sizeof(word), .remote_addr = (uintptr_t)page->data };
-	struct weft_pin pin;
+	struct weft_frag piece = { &word, sizeof(word), .remote_addr = (uintptr_t)page->data };
+	struct weft_rail_mr pin;
 	int err;
 
 	if (getrandom(&word, sizeof(word), 0) < 0 || rail->transport->pin(rail, page, &pin, why))

@@ -5,7 +5,7 @@
 #include "net/conn.h"
 
 struct credit {
-	struct weft_note note;
+	struct weft_ctrl_msg note;
 	TAILQ_ENTRY(credit) link;
 	bool unused;
 };
@@ -29,12 +29,12 @@ struct send {
 	char *staged; /* a copy of GPU memory, once a socket has needed it */
 	const struct weft_mr *mr;
 	/* Stays valid while a piece has not landed, because its receive is then still open. */
-	const struct weft_note *credit;
+	const struct weft_ctrl_msg *credit;
 };
 
 /* A message in the replay ring. */
 struct kept {
-	struct weft_label label;
+	struct weft_frag_hdr label;
 	uint32_t home, len;
 	uint32_t end; /* the ring's head after it */
 	bool unacked, uncredited;
@@ -67,11 +67,11 @@ struct weft_tx {
 	size_t orphans_put, orphan_count;
 	struct send sends[WEFT_MAX_SENDS];
 	struct credit credit_of_slot[WEFT_SLOTS];
-	struct kept kept[WEFT_WINDOW_MESSAGES];
-	char ring[WEFT_WINDOW_BYTES];
+	struct kept kept[WEFT_EAGER_RING_MESSAGES];
+	char ring[WEFT_EAGER_RING_BYTES];
 };
 
-static inline void weft_tx_put(struct weft_path *path, const struct weft_piece *piece,
+static inline void weft_tx_put(struct weft_path *path, const struct weft_frag *piece,
 			       struct weft_flight flight)
 {
 	path->flights[path->put++ & path->mask] = flight;
@@ -85,15 +85,15 @@ WEFT_INLINE void weft_tx_put_piece(struct weft_path *path, struct send *send, si
 				   uint32_t len)
 {
 	const struct weft_region *region = send->mr ? send->mr->region : NULL;
-	struct weft_piece piece;
+	struct weft_frag piece;
 
 	piece.data = offset ? send->data + offset : send->data;
 	piece.len = len;
 	piece.awaited = true;
 	piece.in_gpu = region && region->gpu;
-	if (piece.in_gpu && send->staged && !path->lane->transport->places)
+	if (piece.in_gpu && send->staged && !path->lane->transport->one_sided)
 		piece.data = send->staged + offset;
-	piece.label = (struct weft_label){ .offset = offset, .ticket = send->ticket };
+	piece.label = (struct weft_frag_hdr){ .offset = offset, .ticket = send->ticket };
 	piece.remote_addr = send->credit->credit.addr + offset;
 	piece.rkey = send->credit->credit.rkeys[path->key];
 	piece.lkey = region ? region->pins[path->rail].lkey : 0;
@@ -102,9 +102,9 @@ WEFT_INLINE void weft_tx_put_piece(struct weft_path *path, struct send *send, si
 
 static inline void weft_tx_put_kept(struct weft_conn *conn, struct kept *kept)
 {
-	struct weft_piece piece = { .data = conn->tx->ring + kept->home,
-				    .len = kept->len,
-				    .label = kept->label };
+	struct weft_frag piece = { .data = conn->tx->ring + kept->home,
+				   .len = kept->len,
+				   .label = kept->label };
 
 	weft_tx_put(conn->paths, &piece, (struct weft_flight){ .kept = kept, .len = kept->len });
 }

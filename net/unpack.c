@@ -55,7 +55,7 @@ void weft_row_list(struct weft_row *row, const char *bytes, uint64_t offset, uin
 bool weft_row_keep(struct weft_row *row, void *packet, const char *bytes, uint64_t offset,
 		   uint32_t len)
 {
-	const struct weft_packets *memory = &row->unpack->bounce->memory;
+	const struct weft_packet_pool *memory = &row->unpack->bounce->memory;
 
 	if (!weft_covers(memory->base, memory->bytes, bytes, len) || !promise(row, len))
 		return false;

@@ -13,7 +13,7 @@
 
 /* A process has one, since NCCL's kernel keeps one address for all of its connections. */
 struct weft_bounce {
-	struct weft_packets memory;
+	struct weft_packet_pool memory;
 	uint64_t address;
 	/* NULL for packets. Returns pages, which are their own token for release(), or NULL. */
 	char *(*take)(uint32_t len);

@@ -50,9 +50,9 @@ void weft_conn_look(struct weft_conn *conn, bool waiting)
 	struct weft_path *path;
 
 	if (waiting && deliveries == conn->mending.progress_seen)
-		awaited = WEFT_LANE(WEFT_HOME) | weft_path_bit(conn->lead);
+		awaited = WEFT_LANE_BIT(WEFT_CTRL_LANE) | weft_path_bit(conn->lead);
 	if (weft_conn_lanes_in(conn, WEFT_MAKING) | weft_conn_lanes_in(conn, WEFT_FENCED))
-		awaited |= WEFT_LANE(WEFT_HOME);
+		awaited |= WEFT_LANE_BIT(WEFT_CTRL_LANE);
 	conn->mending.progress_seen = deliveries;
 	conn->look_at = now + weft_conn_stall_ns(conn) / LOOKS;
 	WEFT_EACH_PATH(path, conn, conn->up) {

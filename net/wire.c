@@ -6,8 +6,8 @@
 
 #include "base/text.h"
 
-#define FIXED_BYTES offsetof(struct weft_greeting, ports)
-#define HANDLE_DOORS (sizeof(struct weft_stamp) + sizeof(struct weft_secret))
+#define FIXED_BYTES offsetof(struct weft_handshake, ports)
+#define HANDLE_DOORS (sizeof(struct weft_preamble) + sizeof(struct weft_secret))
 
 enum {
 	DOOR_PRESENT = 1,
@@ -22,10 +22,10 @@ void weft_handle_pack(const struct weft_handle *handle, void *bytes)
 	uint8_t *out = bytes, *at = out + HANDLE_DOORS;
 
 	memset(out, 0, WEFT_HANDLE_BYTES);
-	memcpy(out, &WEFT_STAMP, sizeof(struct weft_stamp));
-	memcpy(out + sizeof(struct weft_stamp), &handle->secret, sizeof(handle->secret));
+	memcpy(out, &WEFT_PREAMBLE, sizeof(struct weft_preamble));
+	memcpy(out + sizeof(struct weft_preamble), &handle->secret, sizeof(handle->secret));
 	for (uint32_t i = 0; i < handle->doors.count; i++) {
-		const struct weft_door_addr *door = &handle->doors.at[i];
+		const struct weft_listen_addr *door = &handle->doors.at[i];
 		bool ipv6 = memcmp(door->ip, mapped_ipv4, sizeof(mapped_ipv4)) != 0;
 		size_t len = ipv6 ? 16 : 4;
 
@@ -38,15 +38,15 @@ void weft_handle_pack(const struct weft_handle *handle, void *bytes)
 	}
 }
 
-static bool unpack_doors(struct weft_doors *doors, const uint8_t *at, const uint8_t *end)
+static bool unpack_doors(struct weft_listen_addrs *doors, const uint8_t *at, const uint8_t *end)
 {
 	for (doors->count = 0; at < end && *at; doors->count++) {
-		struct weft_door_addr *door = &doors->at[doors->count];
+		struct weft_listen_addr *door = &doors->at[doors->count];
 		size_t len = *at & DOOR_IPV6 ? 16 : 4;
 
 		if (*at >= 2 * DOOR_IPV6 || 3 + len > (size_t)(end - at))
 			return false;
-		*door = (struct weft_door_addr){ .own = !!(*at & DOOR_OWN) };
+		*door = (struct weft_listen_addr){ .own = !!(*at & DOOR_OWN) };
 		memcpy(&door->port, at + 1, 2);
 		memcpy(door->ip, mapped_ipv4, sizeof(mapped_ipv4));
 		memcpy(door->ip + 16 - len, at + 3, len);
@@ -55,12 +55,13 @@ static bool unpack_doors(struct weft_doors *doors, const uint8_t *at, const uint
 	return doors->count;
 }
 
-static_assert((WEFT_HANDLE_BYTES - HANDLE_DOORS) / 7 < WEFT_MAX_DOORS, "any handle's doors fit");
+static_assert((WEFT_HANDLE_BYTES - HANDLE_DOORS) / 7 < WEFT_MAX_LISTEN_ADDRS,
+	      "any handle's doors fit");
 
 int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 {
 	const uint8_t *in = bytes;
-	struct weft_stamp stamp;
+	struct weft_preamble stamp;
 
 	memcpy(&stamp, in, sizeof(stamp));
 	if (stamp.magic != WEFT_MAGIC)
@@ -79,26 +80,26 @@ int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 	return 0;
 }
 
-void weft_greeting_init(struct weft_greeting *greeting, enum weft_greeting_kind kind,
-			const struct weft_secret *secret, const struct weft_device *device)
+void weft_handshake_init(struct weft_handshake *greeting, enum weft_handshake_kind kind,
+			 const struct weft_secret *secret, const struct weft_device *device)
 {
 	const struct weft_transport *carrier = device ? device->rails[0]->transport : NULL;
 
 	memset(greeting, 0, sizeof(*greeting));
-	greeting->stamp = WEFT_STAMP;
+	greeting->stamp = WEFT_PREAMBLE;
 	greeting->secret = *secret;
 	greeting->kind = (uint8_t)kind;
 	if (!device)
 		return;
-	greeting->bulk_lanes = (uint8_t)device->home->threads;
+	greeting->bulk_lanes = (uint8_t)device->tcp_rails[0]->threads;
 	greeting->carrier = (uint8_t)carrier->bit;
 	greeting->rails = (uint8_t)device->rail_count;
-	greeting->nets = (uint8_t)device->own_nets;
-	greeting->transports = (uint8_t)device->home->config->transports;
+	greeting->tcp_rails = (uint8_t)device->own_tcp_rails;
+	greeting->transports = (uint8_t)device->tcp_rails[0]->config->transports;
 	greeting->pid = (uint32_t)getpid();
 	gethostname(greeting->host, sizeof(greeting->host) - 1);
 	weft_text_copy(greeting->device, sizeof(greeting->device), device->name);
-	for (int i = 0; carrier->places && i < device->reach; i++) {
+	for (int i = 0; carrier->one_sided && i < device->usable_rails; i++) {
 		struct weft_port *port = &greeting->ports[greeting->port_count++];
 
 		weft_text_copy(port->name, sizeof(port->name), device->rails[i]->name);
@@ -106,22 +107,23 @@ void weft_greeting_init(struct weft_greeting *greeting, enum weft_greeting_kind 
 	}
 }
 
-size_t weft_greeting_size(const struct weft_greeting *greeting)
+size_t weft_handshake_size(const struct weft_handshake *greeting)
 {
 	return FIXED_BYTES + greeting->port_count * sizeof(greeting->ports[0]);
 }
 
-static bool fields_in_range(const struct weft_greeting *greeting)
+static bool fields_in_range(const struct weft_handshake *greeting)
 {
-	return greeting->kind >= WEFT_HELLO && greeting->kind <= WEFT_UNFIT &&
-	       greeting->lane < WEFT_MAX_LANES && greeting->bulk_lanes <= WEFT_WIDEST &&
-	       greeting->rails <= WEFT_MAX_RAILS && greeting->nets <= WEFT_MAX_RAILS &&
-	       greeting->port_count <= WEFT_MAX_REACH && greeting->padding <= WEFT_MAX_PADDING &&
+	return greeting->kind >= WEFT_HS_CONNECT && greeting->kind <= WEFT_HS_REJECT_TRANSPORT &&
+	       greeting->lane < WEFT_MAX_LANES && greeting->bulk_lanes <= WEFT_MAX_STRIPE &&
+	       greeting->rails <= WEFT_MAX_RAILS && greeting->tcp_rails <= WEFT_MAX_RAILS &&
+	       greeting->port_count <= WEFT_MAX_USABLE_RAILS &&
+	       greeting->padding <= WEFT_MAX_PADDING &&
 	       (!greeting->port_count || greeting->rails <= greeting->port_count) &&
-	       greeting->doors.count <= WEFT_MAX_DOORS;
+	       greeting->doors.count <= WEFT_MAX_LISTEN_ADDRS;
 }
 
-int weft_greeting_check(struct weft_greeting *greeting, size_t len)
+int weft_handshake_check(struct weft_handshake *greeting, size_t len)
 {
 	const uint32_t magic = WEFT_MAGIC;
 
@@ -133,24 +135,24 @@ int weft_greeting_check(struct weft_greeting *greeting, size_t len)
 		return (int)(FIXED_BYTES - len);
 	if (!fields_in_range(greeting))
 		return -EPROTO;
-	if (len < weft_greeting_size(greeting) + greeting->padding)
-		return (int)(weft_greeting_size(greeting) + greeting->padding - len);
-	weft_text_tame(greeting->host, sizeof(greeting->host));
-	weft_text_tame(greeting->device, sizeof(greeting->device));
-	if (greeting->kind == WEFT_KNOCK)
-		weft_text_tame(greeting->why, sizeof(greeting->why));
+	if (len < weft_handshake_size(greeting) + greeting->padding)
+		return (int)(weft_handshake_size(greeting) + greeting->padding - len);
+	weft_text_sanitize(greeting->host, sizeof(greeting->host));
+	weft_text_sanitize(greeting->device, sizeof(greeting->device));
+	if (greeting->kind == WEFT_HS_PROBE)
+		weft_text_sanitize(greeting->why, sizeof(greeting->why));
 	for (unsigned i = 0; i < greeting->port_count; i++)
-		weft_text_tame(greeting->ports[i].name, sizeof(greeting->ports[i].name));
+		weft_text_sanitize(greeting->ports[i].name, sizeof(greeting->ports[i].name));
 	return 0;
 }
 
 /* Padding lands in the unused ports, and what does not fit there is thrown away. */
-int weft_greeting_read(int fd, struct weft_greeting *greeting, size_t *len)
+int weft_handshake_read(int fd, struct weft_handshake *greeting, size_t *len)
 {
 	char unwanted[WEFT_MAX_PADDING];
 	int missing;
 
-	while ((missing = weft_greeting_check(greeting, *len)) > 0) {
+	while ((missing = weft_handshake_check(greeting, *len)) > 0) {
 		ssize_t got = *len < sizeof(*greeting)
 				      ? recv(fd, (char *)greeting + *len,
 					     WEFT_MIN((size_t)missing, sizeof(*greeting) - *len), 0)
@@ -163,11 +165,11 @@ int weft_greeting_read(int fd, struct weft_greeting *greeting, size_t *len)
 	return missing;
 }
 
-int weft_greeting_send(int fd, const struct weft_greeting *greeting)
+int weft_handshake_send(int fd, const struct weft_handshake *greeting)
 {
-	ssize_t sent = send(fd, greeting, weft_greeting_size(greeting), MSG_NOSIGNAL);
+	ssize_t sent = send(fd, greeting, weft_handshake_size(greeting), MSG_NOSIGNAL);
 
 	if (sent < 0)
 		return -errno;
-	return (size_t)sent == weft_greeting_size(greeting) ? 0 : -ENOBUFS;
+	return (size_t)sent == weft_handshake_size(greeting) ? 0 : -ENOBUFS;
 }

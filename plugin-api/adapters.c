@@ -37,13 +37,13 @@ static ncclResult_t devices_v9(int *count)
 static ncclResult_t make_vdevice_v9(int *dev, struct nccl_vprops_v9 *vprops)
 {
 	return weft_plugin_make_vdevice(dev, vprops->devices, vprops->count,
-					WEFT_COUNT(vprops->devices));
+					WEFT_ARRAY_SIZE(vprops->devices));
 }
 
 static ncclResult_t make_vdevice_v12(int *dev, struct nccl_vprops_v12 *vprops)
 {
 	return weft_plugin_make_vdevice(dev, vprops->devices, vprops->count,
-					WEFT_COUNT(vprops->devices));
+					WEFT_ARRAY_SIZE(vprops->devices));
 }
 
 #define COPY_V6(from)                                                                              \
@@ -62,7 +62,7 @@ static struct nccl_vprops_v9 narrow(const struct nccl_vprops_v12 *wide)
 {
 	struct nccl_vprops_v9 vprops;
 
-	vprops.count = WEFT_MIN(wide->count, (int)WEFT_COUNT(vprops.devices));
+	vprops.count = WEFT_MIN(wide->count, (int)WEFT_ARRAY_SIZE(vprops.devices));
 	memcpy(vprops.devices, wide->devices, sizeof(vprops.devices));
 	return vprops;
 }

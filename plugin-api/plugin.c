@@ -23,7 +23,7 @@ struct context {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, context) contexts; /* those that finalize will be called for */
 
-WEFT_COLD WEFT_APART static ncclResult_t failure_of(int err)
+WEFT_COLD WEFT_NOINLINE static ncclResult_t failure_of(int err)
 {
 	switch (-err) {
 	case EINVAL:
@@ -155,7 +155,7 @@ ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_pr
 		.guid = device->rails[0]->guid,
 		.ptr_support = NCCL_PTR_HOST | (device->takes_gpu_pointers ? NCCL_PTR_CUDA : 0) |
 			       (device->takes_dmabufs ? NCCL_PTR_DMABUF : 0),
-		.reg_is_global = device->rails[0]->transport->places,
+		.reg_is_global = device->rails[0]->transport->one_sided,
 		.speed = device->mbps,
 		.port = device->rails[0]->port,
 		.max_comms = MAX_COMMS,

@@ -54,7 +54,7 @@ void weft_plugin_offer_unpack(enum weft_view view, const struct weft_device *dev
 {
 	const char *why;
 
-	if (!device->home->config->unpack)
+	if (!device->tcp_rails[0]->config->unpack)
 		return;
 	props->max_recvs = 1; /* whatever follows, since all ranks must agree on it */
 	if ((why = objection(view, device))) {

@@ -89,8 +89,8 @@ static void reduce_block(struct work *work, const struct weft_reduction *reducti
 		memcpy(out, sum, work->count * weft_type_size(work->type));
 }
 
-WEFT_APART static void reduce_blocks(const struct weft_reduction *reduction,
-				     const struct weft_fused *step)
+WEFT_NOINLINE static void reduce_blocks(const struct weft_reduction *reduction,
+					const struct weft_fused *step)
 {
 	size_t size = weft_type_size(reduction->type), block;
 	_Alignas(64) char unbiased[BLOCK_BYTES];

@@ -98,7 +98,7 @@ add_executable(test-schedules schedules/kernel.c schedules/lanes.c schedules/sch
   support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_link_options(test-schedules PRIVATE
-  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_greeting_send)
+  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_handshake_send)
 if(NOT WEFT_SANITIZE STREQUAL thread)
   weft_test(schedules schedules)
 endif()

@@ -102,7 +102,7 @@ const char *pncclGetErrorString(ncclResult_t result)
 		"the operation is in progress",
 	};
 
-	return (size_t)result < WEFT_COUNT(words) ? words[result] : "unknown result code";
+	return (size_t)result < WEFT_ARRAY_SIZE(words) ? words[result] : "unknown result code";
 }
 WEFT_ALIAS(ncclGetErrorString);
 

@@ -88,6 +88,6 @@ void weft_api_polled(ncclComm_t comm, ncclResult_t state)
 	static _Atomic uintptr_t answers[1024];
 	uintptr_t answer = (uintptr_t)comm * ncclNumResults + state;
 
-	if (atomic_exchange(&answers[(uintptr_t)comm % WEFT_COUNT(answers)], answer) != answer)
+	if (atomic_exchange(&answers[(uintptr_t)comm % WEFT_ARRAY_SIZE(answers)], answer) != answer)
 		WEFT_RECORDED(ncclSuccess, WEFT_RECORD_ASYNC_ERROR, .comm = comm, .state = state);
 }

@@ -154,7 +154,7 @@ static bool read_on(struct caller *caller)
 
 static void hear_caller(struct weft_task *task)
 {
-	struct caller *caller = WEFT_OWNER(task, struct caller, task);
+	struct caller *caller = WEFT_CONTAINER_OF(task, struct caller, task);
 
 	if (read_on(caller) && weft_now() < caller->deadline) {
 		weft_task_wake_at(task, caller->deadline);
@@ -170,7 +170,7 @@ static void hear_caller(struct weft_task *task)
 
 static void answer_door(struct weft_task *task)
 {
-	struct door *door = WEFT_OWNER(task, struct door, task);
+	struct door *door = WEFT_CONTAINER_OF(task, struct door, task);
 	struct caller *caller = callers < MAX_CALLERS ? calloc(1, sizeof(*caller)) : NULL;
 	union weft_addr from;
 	int fd = caller ? weft_socket_accept(door->fd, &from) : -ENOMEM;
@@ -187,7 +187,7 @@ static void answer_door(struct weft_task *task)
 	caller->fd = fd;
 	caller->deadline = weft_now() + CALLER_NS;
 	weft_task_init(&caller->task, task->loop, hear_caller);
-	weft_task_poke(&caller->task);
+	weft_task_kick(&caller->task);
 }
 
 /* With the lock. A port of 0 is filled in. */
@@ -203,7 +203,7 @@ static int open_door(union weft_addr *addr)
 	*door = (struct door){ .addr = *addr, .fd = fd };
 	SLIST_INSERT_HEAD(&doors, door, link);
 	weft_task_init(&door->task, weft_office.loop, answer_door);
-	weft_task_poke(&door->task);
+	weft_task_kick(&door->task);
 	return 0;
 }
 
@@ -229,10 +229,11 @@ static int open_office(struct weft_address *own)
 		return weft_refuse(
 			ENODEV,
 			"there is no interface to find the other ranks over; run `weft info`");
-	weft_office.config = device->home->config;
+	weft_office.config = device->tcp_rails[0]->config;
 	err = weft_office.loop ? 0 : weft_loop_start("weft-post", 0, &weft_office.loop);
-	for (int i = 0; weft_office.loop && i < WEFT_MIN(device->net_count, WEFT_POST_DOORS); i++) {
-		union weft_addr addr = device->nets[i]->subnets[0].addr;
+	for (int i = 0; weft_office.loop && i < WEFT_MIN(device->tcp_rail_count, WEFT_POST_DOORS);
+	     i++) {
+		union weft_addr addr = device->tcp_rails[i]->subnets[0].addr;
 
 		if (weft_addr_is_link_local(&addr) && !weft_office.link_scope)
 			weft_office.link_scope = addr.v6.sin6_scope_id;
@@ -240,9 +241,9 @@ static int open_office(struct weft_address *own)
 		if (!err)
 			weft_address_add(own, &addr);
 	}
-	return own->doors[0].port
-		       ? 0
-		       : weft_socket_cannot_listen(device->home->name, weft_office.config, err);
+	return own->doors[0].port ? 0
+				  : weft_socket_cannot_listen(device->tcp_rails[0]->name,
+							      weft_office.config, err);
 }
 
 int weft_post_open(struct weft_address *own)

@@ -130,7 +130,7 @@ static int check_in(struct weft_comm *comm, const struct weft_id *id, struct wef
 	if (!err)
 		err = await_letter(comm, WEFT_ROOT, WEFT_TAG(WEFT_WELCOME_IN, 0), &root, welcome,
 				   sizeof(*welcome));
-	weft_text_tame(welcome->refusal, sizeof(welcome->refusal));
+	weft_text_sanitize(welcome->refusal, sizeof(welcome->refusal));
 	return !err && *welcome->refusal ? weft_comm_fail(comm, -EPERM, "%s", welcome->refusal)
 					 : err;
 }
@@ -156,10 +156,10 @@ static int learn_peers(struct weft_comm *comm)
 		peer->machine = all[rank].machine;
 		peer->process = all[rank].process;
 		memcpy(peer->gpu, all[rank].gpu, sizeof(peer->gpu));
-		weft_text_tame(peer->gpu, sizeof(peer->gpu));
+		weft_text_sanitize(peer->gpu, sizeof(peer->gpu));
 		peer->memory = all[rank].memory;
 		memcpy(peer->name, all[rank].name, sizeof(peer->name));
-		weft_text_tame(peer->name, sizeof(peer->name));
+		weft_text_sanitize(peer->name, sizeof(peer->name));
 	}
 	free(all);
 	return err;

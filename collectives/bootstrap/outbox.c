@@ -114,7 +114,7 @@ static void hang_up(struct parcel *parcel)
 /* A door may lead to another host, so the process is gone only if every door refuses. */
 static void carry(struct weft_task *task)
 {
-	struct parcel *parcel = WEFT_OWNER(task, struct parcel, task);
+	struct parcel *parcel = WEFT_CONTAINER_OF(task, struct parcel, task);
 	int err = try_door(parcel);
 
 	if (err == -EAGAIN) {
@@ -129,7 +129,7 @@ static void carry(struct weft_task *task)
 		parcel->verdict = err == -ENOENT ? err : -ETIMEDOUT;
 	if (err && ++parcel->door < WEFT_POST_DOORS &&
 	    parcel->envelope.address.doors[parcel->door].port) {
-		weft_task_poke(task);
+		weft_task_kick(task);
 		return;
 	}
 	if (!end_round(parcel, err ? parcel->verdict : 0)) {
@@ -167,6 +167,6 @@ int weft_mailbox_send(struct weft_mailbox *box, const struct weft_envelope *enve
 	LIST_INSERT_HEAD(&parcels, parcel, link);
 	box->unsent++;
 	pthread_mutex_unlock(&weft_office.lock);
-	weft_task_poke(&parcel->task);
+	weft_task_kick(&parcel->task);
 	return 0;
 }

@@ -79,7 +79,7 @@ static void admit(struct root *root, const struct weft_check_in *guest)
 
 static bool hear(struct weft_mailbox *box, const struct weft_letter *letter)
 {
-	struct root *root = WEFT_OWNER(box, struct root, box);
+	struct root *root = WEFT_CONTAINER_OF(box, struct root, box);
 	struct weft_welcome refusal = { 0 };
 	struct weft_check_in guest;
 

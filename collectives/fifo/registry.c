@@ -62,7 +62,7 @@ int weft_registry_drop(struct weft_comm *comm, const void *handle)
 	if (last && comm->gpu)
 		weft_gpu_deregister(comm, last->memory, last->bytes);
 	free(last);
-	if (weft_lock_try(&comm->running))
+	if (weft_lock_try_acquire(&comm->running))
 		weft_registry_stop_running(comm);
 	return 0;
 }
@@ -141,5 +141,5 @@ void weft_registry_stop_running(struct weft_comm *comm)
 	if (weft_unlikely(atomic_load(&comm->dropped)) && atomic_exchange(&comm->dropped, false))
 		LIST_FOREACH(fifo, &comm->all_fifos, all_link)
 			weft_registry_unpin(fifo, false);
-	weft_lock_give(&comm->running);
+	weft_lock_release(&comm->running);
 }

@@ -113,7 +113,7 @@ static int start(struct weft_network *first)
 	for (int device = first->count; device--;) {
 		first->device = device;
 		first->pins = first->table != &ncclNetPlugin_v11 ||
-			      weft_device_get(WEFT_PORTS, device)->rails[0]->transport->places;
+			      weft_device_get(WEFT_PORTS, device)->rails[0]->transport->one_sided;
 		first[device] = *first;
 	}
 	return 0;

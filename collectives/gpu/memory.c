@@ -14,7 +14,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_holding *left_over;
 static unsigned communicators;
 
-static void let_go(const struct weft_gpu_runtime *runtime, const struct weft_holding *holding)
+static void closed_by_owner(const struct weft_gpu_runtime *runtime,
+			    const struct weft_holding *holding)
 {
 	struct weft_gpu_visit visit;
 
@@ -38,7 +39,7 @@ static int hold(struct weft_comm *comm, struct weft_holding holding)
 	holding.device = comm->device;
 	holding.next = comm->gpu->holdings;
 	if (!record) {
-		let_go(comm->gpu->runtime, &holding);
+		closed_by_owner(comm->gpu->runtime, &holding);
 		return weft_fail(ENOMEM, "cannot record GPU memory");
 	}
 	*record = holding;
@@ -126,11 +127,11 @@ void weft_gpu_memory_close(struct weft_comm *comm, bool now)
 	 */
 	for (const struct weft_holding *holding = ending; holding; holding = holding->next)
 		if (holding->kind == WEFT_ALLOCATED)
-			let_go(comm->gpu->runtime, holding);
+			closed_by_owner(comm->gpu->runtime, holding);
 	for (struct weft_holding *next; ending; ending = next) {
 		next = ending->next;
 		if (ending->kind != WEFT_ALLOCATED)
-			let_go(comm->gpu->runtime, ending);
+			closed_by_owner(comm->gpu->runtime, ending);
 		free(ending);
 	}
 }

@@ -191,10 +191,10 @@ void weft_gpu_register(struct weft_comm *comm, const void *memory, size_t bytes)
 	if (use < windows->uses + WEFT_WINDOWS &&
 	    gpu->runtime->export_buffer(memory, bytes, request.handle, &request.offset)) {
 		request.serial = ++windows->serials;
-		weft_lock_take(&windows->looking);
+		weft_lock_acquire(&windows->looking);
 		*use = (struct weft_window_use){ memory, bytes, request.serial, 0, 0 };
 		windows->top = WEFT_MAX(windows->top, (unsigned)(use - windows->uses));
-		weft_lock_give(&windows->looking);
+		weft_lock_release(&windows->looking);
 		fill(comm, use, &request);
 	} else {
 		weft_info(WEFT_LOG_REG,
@@ -231,10 +231,10 @@ void weft_gpu_deregister(struct weft_comm *comm, const void *memory, size_t byte
 	     use++) {
 		if (use->memory != memory || use->bytes != bytes)
 			continue;
-		weft_lock_take(&windows->looking);
+		weft_lock_acquire(&windows->looking);
 		use->memory = NULL;
 		use->bytes = 0;
-		weft_lock_give(&windows->looking);
+		weft_lock_release(&windows->looking);
 		gpu->runtime->upload(&gpu->head.state->windows[use - windows->uses], NULL,
 				     sizeof(struct weft_window));
 		use->last_launch = atomic_load(&gpu->launched);
@@ -262,12 +262,12 @@ uint16_t weft_window_of(struct weft_gpu *gpu, const void *memory)
 	struct weft_windows *windows = &gpu->windows;
 	unsigned number;
 
-	weft_lock_take(&windows->looking);
+	weft_lock_acquire(&windows->looking);
 	for (number = windows->top; number; number--)
 		if (weft_covers(windows->uses[number].memory, windows->uses[number].bytes, memory,
 				1))
 			break;
-	weft_lock_give(&windows->looking);
+	weft_lock_release(&windows->looking);
 	return (uint16_t)number;
 }
 

@@ -53,9 +53,9 @@ struct reader {
 	struct block blocks[WEFT_PLAN_WORKERS];
 };
 
-static int number(struct reader *r, const char *key, long long preset, int least, int most)
+static int number(struct reader *r, const char *key, long long default_value, int least, int most)
 {
-	int value = (int)weft_xml_number(&r->xml, key, preset, least, most);
+	int value = (int)weft_xml_number(&r->xml, key, default_value, least, most);
 
 	r->schedule->digest = weft_hash(r->schedule->digest, &value, sizeof(value));
 	return value;
@@ -95,12 +95,12 @@ static bool read_algo(struct reader *r)
 		return decline(r, -ESRCH, "ngpus", "is another number of ranks");
 	if (s->ranks > WEFT_SCHEDULE_RANKS)
 		return decline(r, -EINVAL, "ngpus", "is over the limit of 256");
-	if (word >= WEFT_COUNT(collectives))
+	if (word >= WEFT_ARRAY_SIZE(collectives))
 		return decline(r, -EOPNOTSUPP, "coll",
 			       "is not imported, since a file cannot say what its result must be");
 	s->collective = collectives[word];
 	weft_text_copy(s->name, sizeof(s->name), weft_xml_text(&r->xml, "name"));
-	weft_text_tame(s->name, sizeof(s->name));
+	weft_text_sanitize(s->name, sizeof(s->name));
 	r->channels = number(r, "nchannels", WEFT_XML_REQUIRED, 1, MOST_CHANNELS);
 	s->chunks = number(r, "nchunksperloop", WEFT_XML_REQUIRED, 1, MOST_CHUNKS);
 	s->serves[true] = number(r, "inplace", WEFT_XML_REQUIRED, 0, 1);
@@ -238,7 +238,7 @@ static bool read_step(struct reader *r)
 {
 	struct block *block = &r->blocks[r->plan->worker];
 	size_t type = (size_t)choice(r, "type", types);
-	unsigned effect = type < WEFT_COUNT(effects) ? effects[type] : 0;
+	unsigned effect = type < WEFT_ARRAY_SIZE(effects) ? effects[type] : 0;
 	struct weft_operand from = read_operand(r, "srcbuf", "srcoff", effect & READS);
 	struct weft_operand to = read_operand(r, "dstbuf", "dstoff", effect & STORES);
 	int count = effect ? number(r, "cnt", WEFT_XML_REQUIRED, 1, MOST_COUNT) : 1;
@@ -246,7 +246,7 @@ static bool read_step(struct reader *r)
 	int after_step = after < 0 ? 0 : number(r, "deps", WEFT_XML_REQUIRED, 0, MOST_STEPS - 1);
 	bool awaited = number(r, "hasdep", 0, 0, 1);
 
-	if (type >= WEFT_COUNT(effects))
+	if (type >= WEFT_ARRAY_SIZE(effects))
 		return decline(r, -EOPNOTSUPP, "type",
 			       "is not imported, since no call of NCCL's has a residual");
 	if (number(r, "s", block->steps, 0, MOST_STEPS - 1) != block->steps ||
@@ -281,7 +281,7 @@ static bool read_element(struct weft_xml *xml)
 							     read_step };
 
 	if (xml->depth < 4 && weft_xml_is(xml, tags[xml->depth]))
-		return readers[xml->depth](WEFT_OWNER(xml, struct reader, xml));
+		return readers[xml->depth](WEFT_CONTAINER_OF(xml, struct reader, xml));
 	return !xml->depth &&
 	       weft_xml_fail(xml, "an MSCCL file begins with <algo>, not <%.40s>", xml->tag);
 }

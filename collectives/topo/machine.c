@@ -24,7 +24,7 @@ static void load(void)
 		failure = -weft_negated(errno);
 		return;
 	}
-	for (size_t i = 0; i < WEFT_COUNT(unwanted); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(unwanted); i++)
 		hwloc_topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
 					      unwanted[i]);
 	/* Ranks that are confined to different processors must still see one machine. */
@@ -71,7 +71,7 @@ static void describe_cpu(struct weft_node *cpu, hwloc_const_cpuset_t cpus)
 		weft_node_fill(cpu, "affinity", "%s", mask);
 	if (arch)
 		weft_node_fill(cpu, "arch", "%s", strcmp(arch, "aarch64") ? arch : "arm64");
-	for (size_t i = 0; package && i < WEFT_COUNT(facts); i++) {
+	for (size_t i = 0; package && i < WEFT_ARRAY_SIZE(facts); i++) {
 		const char *value = hwloc_obj_get_info_by_name(package, facts[i][1]);
 
 		if (value)
@@ -129,7 +129,7 @@ static void describe_link(struct weft_node *pci, hwloc_obj_t object, const char 
 	hwloc_obj_t ends[] = { object, is_pci_bridge(object->parent) ? object->parent : object };
 	char least[32] = "", value[32], bus[16];
 
-	for (size_t i = 0; i < WEFT_COUNT(ends); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ends); i++)
 		if (weft_text_read(value, sizeof(value), "/sys/bus/pci/devices/%s/max_%s",
 				   weft_bus_format(bus_of(ends[i]), bus), key) &&
 		    strtol(value, NULL, 10) > 0 &&

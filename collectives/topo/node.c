@@ -185,12 +185,12 @@ const char *weft_node_text(const struct weft_node *node, const char *key)
 }
 
 /* Hashes fill all 64 bits, and strtoull() takes a minus sign too. */
-long long weft_node_number(const struct weft_node *node, const char *key, long long preset)
+long long weft_node_number(const struct weft_node *node, const char *key, long long default_value)
 {
 	const char *text = weft_node_text(node, key);
 
 	return *text ? (long long)strtoull(text, NULL, strncasecmp(text, "0x", 2) ? 10 : 16)
-		     : preset;
+		     : default_value;
 }
 
 static WEFT_PRINTF(3, 0) void store(struct weft_node *node, const char *key, const char *fmt,

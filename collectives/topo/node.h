@@ -71,9 +71,9 @@ struct weft_node *weft_node_find(const struct weft_topo *topo, uint64_t host, en
 				 uint64_t id);
 const struct weft_node *weft_node_cpu(const struct weft_node *node);
 
-/* "" or the preset for an attribute that is missing or empty. */
+/* "" or the default_value for an attribute that is missing or empty. */
 const char *weft_node_text(const struct weft_node *node, const char *key);
-long long weft_node_number(const struct weft_node *node, const char *key, long long preset);
+long long weft_node_number(const struct weft_node *node, const char *key, long long default_value);
 /* The second leaves a value that is there. Both take NULL. */
 WEFT_PRINTF(3, 4) void weft_node_set(struct weft_node *node, const char *key, const char *fmt, ...);
 WEFT_PRINTF(3, 4)

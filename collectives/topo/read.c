@@ -109,7 +109,7 @@ static void identify(struct weft_xml *xml, struct weft_node *node)
 {
 	cpu_set_t cpus;
 
-	for (size_t i = 0; i < WEFT_COUNT(numbers); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(numbers); i++)
 		if (numbers[i].tag == node->tag)
 			weft_xml_number(xml, numbers[i].key, 0, numbers[i].least, numbers[i].most);
 	switch (node->tag) {
@@ -217,7 +217,7 @@ static struct weft_node *add(struct weft_xml *xml, struct weft_node *parent, enu
 
 static bool open_element(struct weft_xml *xml)
 {
-	struct reader *reader = WEFT_OWNER(xml, struct reader, xml);
+	struct reader *reader = WEFT_CONTAINER_OF(xml, struct reader, xml);
 	struct weft_node **open = &reader->open[xml->depth];
 	enum weft_tag tag = WEFT_TAG_CPU;
 

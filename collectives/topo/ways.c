@@ -39,7 +39,7 @@ static long long pci_rate(const struct weft_node *pci)
 	long speed = strtol(weft_node_text(pci, "link_speed"), NULL, 10);
 	long long width = weft_node_number(pci, "link_width", 0), lane = 60;
 
-	for (size_t i = 0; i < WEFT_COUNT(transfers); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(transfers); i++)
 		if (speed == transfers[i])
 			lane = 15 << i;
 	return (width ? width : 16) * lane / 8;

@@ -51,7 +51,7 @@ static bool is_in_place(const struct weft_call *call, size_t bytes)
 }
 
 /* A schedule does not say where a reduction begins and ends, so it can neither scale nor divide. */
-WEFT_APART static int find_schedule(const struct weft_call *call, const struct weft_wish *wish)
+WEFT_NOINLINE static int find_schedule(const struct weft_call *call, const struct weft_wish *wish)
 {
 	const struct weft_advisers *advisers = call->comm->advisers;
 	bool reduces = weft_collective_reduces(wish->collective);
@@ -67,7 +67,7 @@ WEFT_APART static int find_schedule(const struct weft_call *call, const struct w
 	return -1;
 }
 
-WEFT_APART static void advise(struct weft_comm *comm, const struct weft_wish *wish)
+WEFT_NOINLINE static void advise(struct weft_comm *comm, const struct weft_wish *wish)
 {
 	size_t bytes =
 		wish->bytes * (wish->collective > WEFT_REDUCE ? (size_t)comm->shape.ranks : 1);

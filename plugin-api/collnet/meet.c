@@ -44,7 +44,7 @@ int weft_meeting_open(const void *owner, enum weft_view view, int device, void *
 	}
 	meeting->owner = owner;
 	meeting->device = device;
-	meeting->timeout = weft_device_get(view, device)->home->config->connect_timeout;
+	meeting->timeout = weft_device_get(view, device)->tcp_rails[0]->config->connect_timeout;
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&meetings, meeting, link);
 	pthread_mutex_unlock(&lock);

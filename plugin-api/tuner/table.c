@@ -171,7 +171,7 @@ static bool read_lines(struct weft_tuning *table, char *text, char *why, size_t 
 		read_header(&line);
 	if (!*line.fault)
 		return true;
-	weft_text_tame(line.fault, sizeof(line.fault));
+	weft_text_sanitize(line.fault, sizeof(line.fault));
 	snprintf(why, size, "line %d: %s", WEFT_MAX(number, 1), line.fault);
 	return false;
 }

@@ -89,7 +89,7 @@ Test(tcp, two_interfaces)
 	};
 
 	lan_open_with(2);
-	measure(faults, WEFT_COUNT(faults), NULL);
+	measure(faults, WEFT_ARRAY_SIZE(faults), NULL);
 }
 
 static void measure_port(const char *outcome, const char *peer_settings)
@@ -102,7 +102,7 @@ static void measure_port(const char *outcome, const char *peer_settings)
 	};
 
 	job_shell(NULL, "tc qdisc add dev b0 clsact");
-	measure(faults, WEFT_COUNT(faults), peer_settings);
+	measure(faults, WEFT_ARRAY_SIZE(faults), peer_settings);
 }
 
 Test(rdma, fused, .fini = guest_restore)

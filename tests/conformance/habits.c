@@ -249,12 +249,12 @@ Test(habits, ranks_run_side_by_side_and_each_stage_is_on_a_thread_that_exits)
 {
 	struct rank ranks[3] = { 0 };
 
-	for (size_t i = 0; i < WEFT_COUNT(ranks); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ranks); i++)
 		run_stage(&ranks[i], 1, init_rank);
-	run_stage(ranks, WEFT_COUNT(ranks), connect_rank);
-	run_stage(ranks, WEFT_COUNT(ranks), drive_rank);
-	run_stage(ranks, WEFT_COUNT(ranks), close_rank);
-	for (size_t i = 0; i < WEFT_COUNT(ranks); i++)
+	run_stage(ranks, WEFT_ARRAY_SIZE(ranks), connect_rank);
+	run_stage(ranks, WEFT_ARRAY_SIZE(ranks), drive_rank);
+	run_stage(ranks, WEFT_ARRAY_SIZE(ranks), close_rank);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ranks); i++)
 		MUST(net_finalize(&ranks[i].net) == OK);
 	MUST(!capture_count(WEFT_WARN, ""));
 }
@@ -297,7 +297,7 @@ static void gather(struct pair *links, size_t slice)
 
 		MUST((tables[r] = calloc(RING_RANKS, slice)));
 		pattern_fill(tables[r] + r * slice, slice, r);
-		for (size_t i = 0; i < WEFT_COUNT(ends); i++) {
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(ends); i++) {
 			ends[i]->memory = tables[r];
 			MUST(net_reg(ends[i]->net, ends[i]->comm, tables[r], RING_RANKS * slice,
 				     HOST_MEMORY, &ends[i]->mhandle) == OK);

@@ -27,7 +27,7 @@ EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
 	struct pair pair;
 
 	pair_open(&pair, net, 2 * MIB);
-	for (size_t i = 0; i < WEFT_COUNT(sizes); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(sizes); i++) {
 		int sent[2] = { -1, -1 }, received[2] = { -1, -1 };
 		void *recv, *send;
 

@@ -116,7 +116,7 @@ ParameterizedTestParameters(buffers, have_room_for_tags_at_any_mtu)
 {
 	static int mtus[] = { 576, 2048 - 18, 4096 - 37, 9216 - 18, 9600 };
 
-	return cr_make_param_array(int, mtus, WEFT_COUNT(mtus));
+	return cr_make_param_array(int, mtus, WEFT_ARRAY_SIZE(mtus));
 }
 
 /* virtio counts an Ethernet header, a tag and up to 20 bytes of its own. */

@@ -69,7 +69,7 @@ Test(frames, a_payload_must_fit_its_kind_and_a_version_be_ours)
 					   { WEFT_FRAME_TRIED + 1, 0 } };
 	size_t len;
 
-	for (size_t i = 0; i < WEFT_COUNT(wrong); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(wrong); i++)
 		MUST(weft_frame_check(bytes, make(wrong[i][0], wrong[i][1]), OWN, false) ==
 		     WEFT_FRAME_CORRUPT);
 	len = make(WEFT_FRAME_PROBE, 0);
@@ -99,7 +99,7 @@ Test(shares, read_the_same_however_they_are_typed)
 		  "\" 10.0.0.1/24 ; 10.0.0.2 / 24  VIA\t10.0.0.9 , 10.1.0.2/16, ;\"\r" },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(typed); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(typed); i++) {
 		cr_assert_eq(read_share(typed[i][0], typed[i][1], 1), 2, "%s", why);
 		MUST(share.word_count == 3 && !strcmp(share.words[1], "b") &&
 		     !strcmp(share.words[2], "--no-huge"));
@@ -125,7 +125,7 @@ Test(shares, mistakes_are_named_with_their_cure)
 	};
 	char many[3][2000] = { "" };
 
-	for (size_t i = 0; i < WEFT_COUNT(mistakes); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(mistakes); i++)
 		cr_assert(!read_share(mistakes[i][0], mistakes[i][1], 0) &&
 				  strstr(why, mistakes[i][2]),
 			  "%s", why);

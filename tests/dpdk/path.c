@@ -31,21 +31,21 @@ static const char *data_of(uint32_t piece)
 	return source + piece * UINT64_C(7919) % PATH_ROOM;
 }
 
-static int place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		 struct weft_spot *spot)
+static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		 struct weft_frag_dest *spot)
 {
 	struct flows *pair = lane->user;
 	uint32_t piece = label->ticket - 1;
 
 	MUST(piece >= pair->landed && piece < pair->put);
 	MUST(label->offset % 128 == 0 && label->offset + len <= len_of(piece));
-	*spot = (struct weft_spot){ pair->slots[piece % PATH_SLOTS] + label->offset,
-				    piece % 7 == 0 };
+	*spot = (struct weft_frag_dest){ pair->slots[piece % PATH_SLOTS] + label->offset,
+					 piece % 7 == 0 };
 	pair->placed_bytes += len;
 	return 0;
 }
 
-static int landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	struct flows *pair = lane->user;
 	uint32_t piece = pair->landed++;
@@ -56,23 +56,23 @@ static int landed(struct weft_lane *lane, const struct weft_label *label, uint32
 	return 0;
 }
 
-static int heard(struct weft_lane *lane, const void *note)
+static int heard(struct weft_ep *lane, const void *note)
 {
 	struct flows *pair = lane->user;
 
-	MUST(pattern_holds(note, WEFT_NOTE_BYTES, pair->heard++));
+	MUST(pattern_holds(note, WEFT_CTRL_MSG_BYTES, pair->heard++));
 	return 0;
 }
 
 static void open_side(struct flows *pair, struct side *side, uint32_t first)
 {
-	static const struct weft_upcalls upcalls = { .place = place,
-						     .landed = landed,
-						     .heard = heard };
+	static const struct weft_ep_upcalls upcalls = { .place = place,
+							.landed = landed,
+							.heard = heard };
 	struct weft_flow *flow = &side->flow;
 	struct weft_outflow *out = &flow->out;
 
-	side->lane = (struct weft_lane){ .upcalls = &upcalls, .user = pair };
+	side->lane = (struct weft_ep){ .upcalls = &upcalls, .user = pair };
 	flow->lane = &side->lane;
 	flow->counts = side->counts;
 	flow->sender = side == &pair->tx;
@@ -184,7 +184,7 @@ static void drive(struct path *path, struct side *from, struct side *to, uint64_
 /* Empty pieces need no slot, so only the receiver's flow control holds them back. */
 static void use(struct flows *pair)
 {
-	char note[WEFT_NOTE_BYTES];
+	char note[WEFT_CTRL_MSG_BYTES];
 
 	MUST(!weft_flow_deliver(&pair->tx.flow, true));
 	MUST(pair->away || !weft_flow_deliver(&pair->rx.flow, true));
@@ -198,10 +198,9 @@ static void use(struct flows *pair)
 	     pair->put != pair->wanted && pair->put - pair->tx.lane.delivered < WEFT_FLOW_PIECES &&
 	     (!current->piece_len || pair->put - pair->landed < PATH_SLOTS);
 	     pair->put++)
-		weft_flow_put(&pair->tx.flow,
-			      &(struct weft_piece){ .data = data_of(pair->put),
-						    .len = len_of(pair->put),
-						    .label.ticket = pair->put + 1 });
+		weft_flow_put(&pair->tx.flow, &(struct weft_frag){ .data = data_of(pair->put),
+								   .len = len_of(pair->put),
+								   .label.ticket = pair->put + 1 });
 }
 
 void path_run(struct path *path, uint64_t us)

@@ -11,7 +11,7 @@
 #define PATH_CALENDAR 8192 /* microseconds */
 
 struct side {
-	struct weft_lane lane;
+	struct weft_ep lane;
 	struct weft_flow flow;
 	uint64_t counts[WEFT_FRAME_COUNTS];
 };

@@ -170,7 +170,7 @@ Test(ports, are_not_taken_from_a_program_that_has_its_own_eal)
 
 	lan_open_with(1);
 	set_up(EAL AF_PACKET_ON(0), "10.9.0.11/24");
-	MUST(init && init(WEFT_COUNT(argv) - 1, argv) >= 0);
+	MUST(init && init(WEFT_ARRAY_SIZE(argv) - 1, argv) >= 0);
 	MUST(net_device_named(newest_net(), "eth0") == 0);
 	MUST(capture_count(WEFT_WARN, "has started DPDK's EAL for itself"));
 }

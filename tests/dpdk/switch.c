@@ -58,7 +58,7 @@ static bool is_dropped(const struct rte_mbuf *mbuf)
 	bool packet = mbuf->data_len >= sizeof(*frame) && frame->magic == WEFT_FRAME_MAGIC &&
 		      frame->kind == WEFT_FRAME_PIECE;
 	uint64_t name = packet ? frame->key ^ frame->seq : 0,
-		 *entry = &missing[name % WEFT_COUNT(missing)];
+		 *entry = &missing[name % WEFT_ARRAY_SIZE(missing)];
 	bool dropped = happens(lose);
 
 	if (packet && *entry == name) {
@@ -74,7 +74,7 @@ static bool is_dropped(const struct rte_mbuf *mbuf)
 
 static void pass(uint16_t port, struct rte_mbuf *mbuf, uint64_t now)
 {
-	if (held_count == WEFT_COUNT(held) || !happens(reorder)) {
+	if (held_count == WEFT_ARRAY_SIZE(held) || !happens(reorder)) {
 		send_on(port, mbuf);
 		return;
 	}

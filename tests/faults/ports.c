@@ -40,7 +40,7 @@ Test(port_range, gives_one_port_however_many_peers_there_are)
 	open_loopback();
 	setenv("WEFT_PORT_RANGE", "7000-7002", 1);
 	take_port(7000);
-	for (size_t i = 0; i < WEFT_COUNT(pairs); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++) {
 		pair_open(&pairs[i], newest_net(), 4096);
 		transfer(&pairs[i], 100, i);
 	}

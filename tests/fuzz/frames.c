@@ -49,18 +49,18 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 
 	for (const uint8_t *in = data; in + 8 <= data + size; in += 8) {
 		struct weft_tcp_frame frame = { .kind = WEFT_TCP_NOTES + in[0] % 3, .len = in[1] };
-		struct weft_note note = { .kind = in[2] % 10,
-					  .reason = in[3] % 8,
-					  .slot = in[4],
-					  .tag = in[5] % 2,
-					  .room = (uint64_t)in[6] << in[7] % 16 };
+		struct weft_ctrl_msg note = { .kind = in[2] % 10,
+					      .reason = in[3] % 8,
+					      .slot = in[4],
+					      .tag = in[5] % 2,
+					      .capacity = (uint64_t)in[6] << in[7] % 16 };
 
 		frame.landed = in[1] % 4;
 		frame.label.ticket = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
 				     (in[4] & 0x39u);
 		frame.label.tag = note.tag;
-		frame.label.offset = in[6] < 128 ? note.room : UINT64_MAX - in[7];
-		if (note.kind >= WEFT_OFFER && note.kind <= WEFT_REGRANT) {
+		frame.label.offset = in[6] < 128 ? note.capacity : UINT64_MAX - in[7];
+		if (note.kind >= WEFT_CTRL_EP_ADDR && note.kind <= WEFT_CTRL_REGRANT) {
 			note.lane = in[3] % 36;
 			note.epoch = in[4] % 4;
 			note.count = in[5] % 4;
@@ -78,11 +78,11 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_SMALL_BYTES + 1 };
+	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_MAX_EAGER_BYTES + 1 };
 	static const struct weft_config config = { .transports = WEFT_TCP, .stall_ms = 1000 };
 	static struct weft_rail rail = { .transport = &weft_tcp_transport, .config = &config };
 	static const struct weft_device device = {
-		.rails = { &rail }, .rail_count = 1, .reach = 1, .home = &rail
+		.rails = { &rail }, .rail_count = 1, .usable_rails = 1, .tcp_rails = { &rail }
 	};
 	static uint8_t stream[2 + MAX_FRAMES * (sizeof(struct weft_tcp_frame) + UINT8_MAX)];
 	struct request requests[REQUESTS] = { 0 };

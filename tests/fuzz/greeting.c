@@ -10,38 +10,39 @@
 #include "net/conn.h"
 #include "tests/fuzz/fuzz.h"
 
-static void locate(struct weft_rail *rail, struct weft_locator *own)
+static void locate(struct weft_rail *rail, struct weft_rail_addr *own)
 {
 	own->bytes[0] = (uint8_t)rail->port;
 }
 
-static enum weft_affinity affinity(const struct weft_locator *own, const struct weft_locator *peer)
+static enum weft_affinity affinity(const struct weft_rail_addr *own,
+				   const struct weft_rail_addr *peer)
 {
 	return (own->bytes[0] + peer->bytes[0]) % (WEFT_SAME_SUBNET + 1);
 }
 
 static const struct weft_config config = { .transports = WEFT_IB | WEFT_TCP, .stall_ms = 1000 };
 static const struct weft_transport placing = {
-	.bit = WEFT_IB, .places = true, .locate = locate, .affinity = affinity
+	.bit = WEFT_IB, .one_sided = true, .locate = locate, .affinity = affinity
 };
 static struct weft_rail net = { .transport = &weft_tcp_transport, .config = &config };
 static struct weft_rail ports[] = { { .transport = &placing, .port = 1, .lanes = 3 },
 				    { .transport = &placing, .port = 2, .lanes = 1 } };
 
-#define NETS .nets = { &net }, .own_nets = 1, .net_count = 1, .home = &net
+#define NETS .tcp_rails = { &net }, .own_tcp_rails = 1, .tcp_rail_count = 1
 static const struct weft_device devices[] = {
-	{ .rails = { &net }, .rail_count = 1, .reach = 1, NETS },
-	{ .rails = { ports, ports + 1 }, .rail_count = 1, .reach = 2, NETS },
-	{ .rails = { ports, ports + 1 }, .rail_count = 2, .reach = 2, NETS },
+	{ .rails = { &net }, .rail_count = 1, .usable_rails = 1, NETS },
+	{ .rails = { ports, ports + 1 }, .rail_count = 1, .usable_rails = 2, NETS },
+	{ .rails = { ports, ports + 1 }, .rail_count = 2, .usable_rails = 2, NETS },
 };
 
 /* In steps of any size. Returns how many bytes it took, or 0 if they are no greeting. */
-static size_t parse(struct weft_greeting *greeting, const uint8_t *data, size_t size)
+static size_t parse(struct weft_handshake *greeting, const uint8_t *data, size_t size)
 {
 	size_t len = 0;
 	int missing;
 
-	while ((missing = weft_greeting_check(greeting, len)) > 0 && len < size) {
+	while ((missing = weft_handshake_check(greeting, len)) > 0 && len < size) {
 		size_t step =
 			WEFT_MIN(WEFT_MIN((size_t)missing, size - len), 1 + (size_t)data[len]);
 
@@ -59,18 +60,18 @@ static size_t parse(struct weft_greeting *greeting, const uint8_t *data, size_t 
 }
 
 /* Random bytes seldom make a greeting, so each 3 can stand for a change to a good one. */
-static size_t edit(struct weft_greeting *greeting, const uint8_t *data, size_t size)
+static size_t edit(struct weft_handshake *greeting, const uint8_t *data, size_t size)
 {
 	size_t len = 1;
 
 	if (!size)
 		return 0;
-	weft_greeting_init(greeting, 1 + data[0] % 8, &(struct weft_secret){ 0 },
-			   &devices[data[0] / 8 % WEFT_COUNT(devices)]);
+	weft_handshake_init(greeting, 1 + data[0] % 8, &(struct weft_secret){ 0 },
+			    &devices[data[0] / 8 % WEFT_ARRAY_SIZE(devices)]);
 	for (; len + 3 <= size && data[len] < 224; len += 3)
 		((uint8_t *)greeting)[(data[len] << 8 | data[len + 1]) % sizeof(*greeting)] =
 			data[len + 2];
-	return weft_greeting_check(greeting, sizeof(*greeting) + WEFT_MAX_PADDING) ? 0 : len;
+	return weft_handshake_check(greeting, sizeof(*greeting) + WEFT_MAX_PADDING) ? 0 : len;
 }
 
 static void present(struct weft_conn *conn, struct weft_caller *caller)
@@ -83,13 +84,13 @@ static void present(struct weft_conn *conn, struct weft_caller *caller)
 	if (conn->sender && !conn->mending.met) {
 		if (!weft_conn_meet(conn, caller) && conn->rdma &&
 		    weft_pairing_spare(conn, &rail, &peer_rail))
-			require((int)rail < conn->device->reach &&
+			require((int)rail < conn->device->usable_rails &&
 				peer_rail < caller->greeting.port_count);
 		close(fds[0]);
 	} else if (!weft_conn_greet(&conn->mending.expected, caller)) {
 		close(fds[0]);
 	}
-	if (caller->greeting.kind == WEFT_CLOSED)
+	if (caller->greeting.kind == WEFT_HS_REJECT_CLOSED)
 		weft_conn_heard_ending(conn, &caller->greeting.ending);
 	close(fds[1]);
 }
@@ -108,7 +109,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	if (!size)
 		return 0;
-	require(!weft_conn_create(&devices[data[0] / 2 % WEFT_COUNT(devices)], data[0] & 1, &conn));
+	require(!weft_conn_create(&devices[data[0] / 2 % WEFT_ARRAY_SIZE(devices)], data[0] & 1,
+				  &conn));
 	for (size_t at = 1, len;
 	     (len = (data[0] < 128 ? edit : parse)(&caller.greeting, data + at, size - at));
 	     at += len)

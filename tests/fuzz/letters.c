@@ -69,7 +69,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	comm.begun.collectives = 3;
 	weft_comm_listen(&comm, id.secret, 0);
 	require(!open_root(&id));
-	root = WEFT_OWNER(LIST_FIRST(&boxes), struct root, box);
+	root = WEFT_CONTAINER_OF(LIST_FIRST(&boxes), struct root, box);
 	for (size_t at = 0, len; at + 4 <= size; at += 4 + len) {
 		struct weft_letterhead head = { WEFT_LETTER_MAGIC,
 						WEFT_LETTER_VERSION,

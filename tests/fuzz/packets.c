@@ -11,28 +11,29 @@
 static char memory[4096];
 static struct weft_flow flow;
 
-static int place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		 struct weft_spot *spot)
+static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		 struct weft_frag_dest *spot)
 {
 	(void)lane;
 	require(!flow.sender && label->ticket);
 	if (label->offset > sizeof(memory) || len > sizeof(memory) - label->offset)
 		return -EPROTO;
-	*spot = (struct weft_spot){ .data = memory + label->offset, .ordered = label->ticket % 2 };
+	*spot = (struct weft_frag_dest){ .data = memory + label->offset,
+					 .ordered = label->ticket % 2 };
 	return 0;
 }
 
-static int landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	(void)lane, (void)label, (void)len;
 	require(!flow.sender);
 	return 0;
 }
 
-static int heard(struct weft_lane *lane, const void *note)
+static int heard(struct weft_ep *lane, const void *note)
 {
 	(void)lane;
-	memcpy(memory, note, WEFT_NOTE_BYTES);
+	memcpy(memory, note, WEFT_CTRL_MSG_BYTES);
 	return 0;
 }
 
@@ -61,7 +62,7 @@ static void converse(const uint8_t *data, size_t size)
 	     data += 2 + len, size -= 2 + len) {
 		if (flow.sender && put++ < WEFT_FLOW_PIECES)
 			weft_flow_put(&flow,
-				      &(struct weft_piece){ .data = memory, .len = data[1] * 16u });
+				      &(struct weft_frag){ .data = memory, .len = data[1] * 16u });
 		weft_flow_tell(&flow, memory, data[1] % 4);
 		answer(now += data[1] * data[1] * WEFT_USEC);
 		*frame = flow.header;
@@ -77,10 +78,10 @@ static void converse(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct weft_upcalls upcalls = { .place = place,
-						     .landed = landed,
-						     .heard = heard };
-	struct weft_lane lane = { .upcalls = &upcalls };
+	static const struct weft_ep_upcalls upcalls = { .place = place,
+							.landed = landed,
+							.heard = heard };
+	struct weft_ep lane = { .upcalls = &upcalls };
 	uint64_t counts[WEFT_FRAME_COUNTS] = { 0 };
 
 	weft_arp_of(data, size);

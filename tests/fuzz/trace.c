@@ -54,14 +54,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	memset(pages, 0, sizeof(pages));
 	for (int rank = 0; rank < RANKS; rank++) {
 		pages[rank]->head =
-			(struct weft_trace_head){ WEFT_TRACE_MAGIC, 1, rank + 1, .dumped_at = 1 };
+			(struct weft_trace_header){ WEFT_TRACE_MAGIC, 1, rank + 1, .dumped_at = 1 };
 		for (int i = 1; i < PAGES; i++)
 			pages[rank][i].entry.kind = i < 3 ? WEFT_TRACE_COMM : WEFT_TRACE_CONN;
 		pages[rank][1].comm.rank = pages[rank][2].comm.rank = rank;
 	}
 	for (const uint8_t *at = data; at + 4 <= data + size; at += 4)
 		pages[at[0] % RANKS][at[0] / RANKS % PAGES]
-			.bytes[at[1] < 192 ? fields[at[1] % WEFT_COUNT(fields)] + at[2] / 64
+			.bytes[at[1] < 192 ? fields[at[1] % WEFT_ARRAY_SIZE(fields)] + at[2] / 64
 					   : (size_t)(at[1] % 16) << 8 | at[2]] = (char)at[3];
 	for (int rank = 0; rank < RANKS; rank++)
 		add_dump(&traces, pages[rank]);

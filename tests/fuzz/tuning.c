@@ -45,7 +45,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	for (size_t i = 0; i < size; i++) {
 		if (data[i] >= 0x80 && data[i] < 0xe0)
-			fputs(words[data[i] % WEFT_COUNT(words)], out);
+			fputs(words[data[i] % WEFT_ARRAY_SIZE(words)], out);
 		else
 			fputc(data[i], out);
 	}

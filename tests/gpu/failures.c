@@ -78,7 +78,7 @@ Test(failures, ranks_disagree)
 	};
 
 	usual = (struct trial){ .type = ncclFloat, .count = 100 };
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		struct world world;
 
 		odd = cases[i].trial;

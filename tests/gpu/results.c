@@ -89,9 +89,9 @@ Test(results, of_many_operations_in_one_group_and_of_one_rank)
 
 		setenv("NCCL_ALGO", round == 1 ? "Tree,Doubling,Halving" : "", 1);
 		gpu_world_open(&world, round == 2 ? 1 : 4, round ? MIXED : PEER_MEMORY);
-		for (size_t i = 0; i < WEFT_COUNT(trials); i++)
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++)
 			trials[i] = random_trial(&random, world.ranks, 60000);
-		world_try(&world, trials, WEFT_COUNT(trials));
+		world_try(&world, trials, WEFT_ARRAY_SIZE(trials));
 		world_close(&world);
 	}
 }

@@ -21,7 +21,7 @@ static void check_results(void)
 	static const char *const protocols[] = { "LL", "LL128", "Simple" };
 	uint64_t random = 9;
 
-	for (size_t i = 0; i < WEFT_COUNT(protocols); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(protocols); i++) {
 		struct trial large = { .type = ncclFloat, .count = 400001, .seed = i };
 		struct world world;
 

@@ -41,7 +41,7 @@ Test(buffers, what_is_for_all_ranks_of_a_host_is_copied_once_from_any)
 	const struct trial trials[] = { { WEFT_ALL_GATHER, ncclFloat, .count = FLOATS / 2 },
 					{ WEFT_ALL_REDUCE, ncclFloat, .count = 2 * FLOATS } };
 
-	for (size_t i = 0; i < WEFT_COUNT(trials); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
 		struct world world;
 		struct moved moved;
 
@@ -150,7 +150,7 @@ Test(buffers, allocations_never_overlap_and_bad_ones_are_refused)
 	void *memory;
 
 	for (int round = 0; round < 400; round++) {
-		size_t i = random_below(&random, WEFT_COUNT(blocks));
+		size_t i = random_below(&random, WEFT_ARRAY_SIZE(blocks));
 
 		MUST(!blocks[i].memory || pattern_holds(blocks[i].memory, blocks[i].len, i));
 		OK_OR_WHY(ncclMemFree(blocks[i].memory));

@@ -25,7 +25,7 @@ Test(collnet, gives_right_results_in_every_layout)
 		struct world world;
 
 		world_open(&world, ranks, layout);
-		for (size_t i = 0; i < WEFT_COUNT(trials); i++) {
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
 			trials[i] = random_trial(&random, ranks, 3000);
 			trials[i].collective = switched[i % 3];
 			trials[i].count += i == layout ? 300000 : 1;
@@ -37,7 +37,7 @@ Test(collnet, gives_right_results_in_every_layout)
 			trials[i].biased = false;
 		}
 		world_try(&world, trials, 1);
-		world_try(&world, trials + 1, WEFT_COUNT(trials) - 1);
+		world_try(&world, trials + 1, WEFT_ARRAY_SIZE(trials) - 1);
 		world_close(&world);
 		cr_assert_eq(log_count("by CollNet"), 3 * ranks);
 	}
@@ -153,7 +153,7 @@ Test(collnet, replays_in_graphs_and_flushes_slots_on_the_gpu)
 	other->takes_gpu_memory = true;
 	setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
 	world_open(&world, 4, PAIRS);
-	for (size_t i = 0; i < WEFT_COUNT(switched); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(switched); i++)
 		gpu_replay(&world,
 			   (struct trial){ switched[i], ncclBfloat16, ncclAvg, .count = 5001 });
 	world_close(&world);

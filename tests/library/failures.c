@@ -279,7 +279,7 @@ Test(failures, ranks_that_count_differently_or_share_a_number_are_told)
 {
 	static const int cases[][4] = { { 2, 0, 3, 1 }, { 2, 1, 2, 1 } };
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		ncclComm_t comms[2];
 		ncclUniqueId id;
 

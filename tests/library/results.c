@@ -118,9 +118,9 @@ Test(results, of_many_operations_in_one_group)
 
 		world_open(&world, 4, layout);
 		for (int round = 0; round < 12 / SAMPLE; round++) {
-			for (size_t i = 0; i < WEFT_COUNT(trials); i++)
+			for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++)
 				trials[i] = random_trial(&random, 4, 40000);
-			world_try(&world, trials, WEFT_COUNT(trials));
+			world_try(&world, trials, WEFT_ARRAY_SIZE(trials));
 		}
 		world_close(&world);
 	}

@@ -49,7 +49,7 @@ Test(schedules, every_public_one_gives_right_results)
 		  { WEFT_ALL_REDUCE, ncclDouble, .count = 64 * 4061, .in_place = true } },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		struct trial trials[] = { cases[i].trial, cases[i].trial };
 		struct world world;
 

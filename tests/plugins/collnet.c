@@ -85,7 +85,7 @@ Test(collnet, windows_start_and_end_anywhere)
 	};
 
 	open_newest(3);
-	for (size_t i = 0; i < WEFT_COUNT(windows); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(windows); i++) {
 		struct call call = {
 			REDUCE_SCATTER, WEFT_BFLOAT16,           WEFT_SUM,
 			.share = share, .offset = windows[i][0], .bytes = windows[i][1]
@@ -102,7 +102,7 @@ Test(collnet, windows_start_and_end_anywhere)
 Test(collnet, ranks_may_have_different_numbers_in_flight)
 {
 	static struct call calls[DEPTH + 40];
-	const int count = WEFT_COUNT(calls), depths[] = { count, 5, 1 };
+	const int count = WEFT_ARRAY_SIZE(calls), depths[] = { count, 5, 1 };
 	int posted[3] = { 0 }, done[3] = { 0 }, most = 0;
 	size_t at = 0;
 

@@ -48,7 +48,7 @@ Test(collnet_failures, mismatched_calls_are_named)
 	struct net table = coll_init(ABI_NEWEST);
 	struct team team;
 
-	for (size_t i = 0; i < WEFT_COUNT(odd); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(odd); i++) {
 		struct call calls[] = { usual, odd[i].call };
 		const char *warning;
 
@@ -97,7 +97,7 @@ EACH_VERSION_FROM(8, collnet_failures, bad_arguments_are_refused_and_break_nothi
 	void *mhandle;
 
 	team_open(&team, &table, 1);
-	for (size_t i = 0; i < WEFT_COUNT(bad); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(bad); i++) {
 		cr_assert_eq(call_post(&team, &bad[i], 0), INVALID_ARGUMENT, "case %zu", i);
 		MUST(!bad[i].requests[0] && capture_count(WEFT_WARN, "CollNet: ") == (int)i + 1);
 	}

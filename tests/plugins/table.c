@@ -62,7 +62,7 @@ Test(table, the_library_numbers_its_algorithms_in_order)
 	struct weft_tuning table;
 	char text[128];
 
-	for (int i = 0; i < (int)WEFT_COUNT(names); i++) {
+	for (int i = 0; i < (int)WEFT_ARRAY_SIZE(names); i++) {
 		snprintf(text, sizeof(text), HEAD "cpu AllReduce * * * %s * *", names[i]);
 		MUST(read_bytes(&table, text, strlen(text)));
 		cr_assert_eq(table.rows->algorithm, i);
@@ -81,7 +81,7 @@ Test(table, untidy_forms_read_the_same)
 	};
 	struct weft_tuning table;
 
-	for (size_t i = 0; i < WEFT_COUNT(texts); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(texts); i++) {
 		cr_assert(read_bytes(&table, texts[i], strlen(texts[i])), "%zu: %s", i, why);
 		cr_assert_eq(table.count, 1);
 		check_row(table.rows, (struct weft_tuning_row){ WEFT_ENGINE_GPU, NCCL_ALL_GATHER, 2,
@@ -110,7 +110,7 @@ Test(table, errors_give_the_line_the_cause_and_the_cure)
 		{ HEAD "cpu Reduce * * * Ring * 65", "channels; write a whole number up to 64" },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++)
 		check_refusal(cases[i][0], strlen(cases[i][0]), cases[i][1]);
 	check_refusal(HEAD "\0" ROW, sizeof(HEAD ROW), "line 2: this is not plain text; save");
 }

@@ -435,7 +435,7 @@ Test(attributes, follow_nccls_settings_ahead_of_the_communicator)
 	struct net net = { .traffic_class = 40 };
 	struct ibv_qp_attr attrs[2];
 
-	for (size_t i = 0; i < WEFT_COUNT(settings); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(settings); i++)
 		setenv(settings[i][0], settings[i][1], 1);
 	add_two(ROCE);
 	MUST(net_init(&net, ABI_NEWEST) == OK);

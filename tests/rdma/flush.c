@@ -70,18 +70,18 @@ Test(flush, connections_share_one_small_lane_for_each_port_and_queue_for_it)
 	void *requests[5][40];
 	struct pair pairs[5];
 
-	open_several(pairs, WEFT_COUNT(pairs));
-	cr_assert_eq(sim_usage().queue_pairs, 2 * WEFT_COUNT(pairs) + 1);
-	for (size_t i = 0; i < WEFT_COUNT(pairs); i++)
-		for (size_t j = 0; j < WEFT_COUNT(*requests); j++)
+	open_several(pairs, WEFT_ARRAY_SIZE(pairs));
+	cr_assert_eq(sim_usage().queue_pairs, 2 * WEFT_ARRAY_SIZE(pairs) + 1);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
+		for (size_t j = 0; j < WEFT_ARRAY_SIZE(*requests); j++)
 			MUST((requests[i][j] = start_flush(&pairs[i], 100)));
-	for (size_t i = WEFT_COUNT(pairs); i--;)
-		for (size_t j = 0; j < WEFT_COUNT(*requests); j++)
+	for (size_t i = WEFT_ARRAY_SIZE(pairs); i--;)
+		for (size_t j = 0; j < WEFT_ARRAY_SIZE(*requests); j++)
 			UNTIL(is_done(&pairs[i].rx, requests[i][j], NULL))
 				;
 	cr_assert_eq(devices[1]->counts.reads, 200);
-	cr_assert_lt(sim_usage().pinned_bytes, WEFT_COUNT(pairs) * 600 * KIB);
-	for (size_t i = 0; i < WEFT_COUNT(pairs); i++)
+	cr_assert_lt(sim_usage().pinned_bytes, WEFT_ARRAY_SIZE(pairs) * 600 * KIB);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
 		pair_close(&pairs[i]);
 	UNTIL(!sim_usage().queue_pairs && !sim_usage().pinned_bytes)
 		;

@@ -31,7 +31,7 @@ Test(gpudirect, every_kind_of_peer_memory_is_found)
 		  "0000 T ib_umem_get\n0000 T ib_register_peer_memory_client\t[ib_core]");
 	sim_write("8/proc/kallsyms", "0000 T not_ib_register_peer_memory_client_2");
 	sim_write("9/proc/kallsyms", "0000 T ib_register_peer_memory_client");
-	for (size_t i = 0; i < WEFT_COUNT(files); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(files); i++) {
 		const char *vendor;
 
 		sim_write(files[i][0], "1");

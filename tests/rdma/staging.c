@@ -95,7 +95,7 @@ Test(staging, carries_gpu_memory_on_a_tcp_connection)
 			   we_send ? "recv 2x100 1x3000 1x1048576" : "send 2x100 1x3000 1x1048576");
 		MUST(peer_try(&peer, &end, newest_net(), we_send, MIB) == OK);
 		cr_assert_eq(reg_dmabuf(&end, 0, MIB, 0), OK);
-		for (size_t i = 0; i < WEFT_COUNT(lens); i++) {
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(lens); i++) {
 			pattern_fill(gpu.view, lens[i], we_send ? i : 99);
 			UNTIL((request = we_send ? try_send(&end, 0, lens[i], 0)
 						 : try_recv(&end, 0, MIB, 0)))

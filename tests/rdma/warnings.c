@@ -93,7 +93,7 @@ static void fail_twice(void)
 
 	for (int i = 0; i < 3; i++)
 		devices[i] = sim_add_device((char[]){ (char)('a' + i), '\0' }, INFINIBAND, 1);
-	for (size_t i = 0; i < WEFT_COUNT(pairs); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
 		connect_named(&pairs[i], newest_net(), "a", "b", 4096);
 	set_port(devices[0], false);
 	UNTIL(capture_count(WEFT_WARN, "now on RDMA") >= 10)
@@ -102,7 +102,7 @@ static void fail_twice(void)
 	set_port(devices[2], false);
 	UNTIL(capture_count(WEFT_WARN, "dropped to TCP") >= 10)
 		;
-	for (size_t i = 0; i < WEFT_COUNT(pairs); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
 		pair_close(&pairs[i]);
 }
 

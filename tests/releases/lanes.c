@@ -26,7 +26,7 @@ static void add(struct tally *tally, const char *transport, const char *rail, ui
 	snprintf(name, sizeof(name), "%.7s/%.40s", transport, rail);
 	while (at < tally->count && strcmp(tally->rails[at].name, name) != 0)
 		at++;
-	MUST(at < WEFT_COUNT(tally->rails));
+	MUST(at < WEFT_ARRAY_SIZE(tally->rails));
 	tally->count = WEFT_MAX(tally->count, at + 1);
 	memcpy(tally->rails[at].name, name, sizeof(name));
 	tally->rails[at].bytes += bytes;

@@ -163,7 +163,7 @@ static void verify(struct rank *rank)
 /* The phases are kept apart, since a call that waits for the whole GPU would wait for a peer. */
 bool operation_run(const char *name, size_t bytes)
 {
-	for (size_t i = 0; i < WEFT_COUNT(operations); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(operations); i++) {
 		if (strcmp(operations[i].name, name) != 0)
 			continue;
 		trial.operation = &operations[i];

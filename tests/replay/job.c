@@ -285,7 +285,7 @@ int main(int argc, char **argv)
 #endif
 	};
 
-	for (size_t i = 0; argc == 2 && i < WEFT_COUNT(scenes); i++) {
+	for (size_t i = 0; argc == 2 && i < WEFT_ARRAY_SIZE(scenes); i++) {
 		if (!strcmp(argv[1], scenes[i].name)) {
 			scenes[i].play();
 			await_children();

@@ -14,8 +14,8 @@
 struct weft_dial {
 	struct weft_task *notify; /* NULL once it is given up; its greeting may still arrive */
 	struct link *near, *far;
-	struct weft_door_addr door;
-	struct weft_greeting greeting, answer;
+	struct weft_listen_addr door;
+	struct weft_handshake greeting, answer;
 	enum {
 		CALLING,
 		GREETING,
@@ -35,7 +35,7 @@ static struct weft_dial *greeted;
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for what it redirects */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
-int __wrap_weft_greeting_send(int fd, const struct weft_greeting *greeting);
+int __wrap_weft_handshake_send(int fd, const struct weft_handshake *greeting);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -51,7 +51,7 @@ ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags)
 	return (ssize_t)len;
 }
 
-int __wrap_weft_greeting_send(int fd, const struct weft_greeting *greeting)
+int __wrap_weft_handshake_send(int fd, const struct weft_handshake *greeting)
 {
 	CHECK(fd == greeted->fd + 1);
 	greeted->answer = *greeting;
@@ -149,7 +149,7 @@ static void relist(struct weft_task *task)
 	}
 }
 
-void weft_task_poke(struct weft_task *task)
+void weft_task_kick(struct weft_task *task)
 {
 	task->ready = true;
 	relist(task);
@@ -193,15 +193,15 @@ bool step_tasks(void)
 	return false;
 }
 
-int weft_door_list(const struct weft_device *device, struct weft_doors *list)
+int weft_door_list(const struct weft_device *device, struct weft_listen_addrs *list)
 {
-	for (list->count = 0; list->count < (uint32_t)device->net_count; list->count++) {
-		const struct link *link = (const struct link *)device->nets[list->count];
-		struct weft_door_addr *door = &list->at[list->count];
+	for (list->count = 0; list->count < (uint32_t)device->tcp_rail_count; list->count++) {
+		const struct link *link = (const struct link *)device->tcp_rails[list->count];
+		struct weft_listen_addr *door = &list->at[list->count];
 
-		*door = (struct weft_door_addr){ .port = 1,
-						 .net = (uint8_t)link->index,
-						 .own = link->index < device->own_nets };
+		*door = (struct weft_listen_addr){ .port = 1,
+						   .net = (uint8_t)link->index,
+						   .own = link->index < device->own_tcp_rails };
 		weft_addr_pack(&link->rail.subnets[0].addr, door->ip);
 	}
 	return 0;
@@ -229,7 +229,7 @@ uint32_t weft_epoch_next(void)
 }
 
 struct weft_dial *weft_dial_start(const struct weft_route *route,
-				  const struct weft_greeting *greeting, struct weft_task *notify)
+				  const struct weft_handshake *greeting, struct weft_task *notify)
 {
 	struct weft_loop *near = notify->loop, *far = &world.hosts[near == world.hosts];
 	struct weft_dial *dial = malloc(sizeof(*dial));
@@ -243,14 +243,15 @@ struct weft_dial *weft_dial_start(const struct weft_route *route,
 	for (uint32_t i = route->doors.count; i--;) {
 		int net = route->doors.at[i].ip[14];
 
-		if (i + 1 < route->doors.count && !(passes(&near->nets[net], &far->nets[net]) &&
-						    passes(&far->nets[net], &near->nets[net])))
+		if (i + 1 < route->doors.count &&
+		    !(passes(&near->tcp_rails[net], &far->tcp_rails[net]) &&
+		      passes(&far->tcp_rails[net], &near->tcp_rails[net])))
 			continue;
 		dial->door = route->doors.at[i];
-		dial->near = &near->nets[net];
-		dial->far = &far->nets[net];
+		dial->near = &near->tcp_rails[net];
+		dial->far = &far->tcp_rails[net];
 	}
-	if (greeting->kind == WEFT_HELLO || greeting->kind == WEFT_JOIN)
+	if (greeting->kind == WEFT_HS_CONNECT || greeting->kind == WEFT_HS_JOIN)
 		dial->greeting.epoch = weft_epoch_next();
 	dials[dial_count++] = dial;
 	return dial;
@@ -264,7 +265,7 @@ static void finish(struct weft_dial *dial, int result)
 	dial->state = FINISHED;
 	dial->result = result;
 	if (dial->notify)
-		weft_task_poke(dial->notify);
+		weft_task_kick(dial->notify);
 }
 
 static void greet(struct weft_dial *dial)
@@ -277,8 +278,8 @@ static void greet(struct weft_dial *dial)
 
 	greeted = dial;
 	dial->state = ANSWERING;
-	dial->answer.kind = WEFT_STALE;
-	world.seen[LATE_HELLO] += !dial->notify && dial->greeting.kind == WEFT_HELLO;
+	dial->answer.kind = WEFT_HS_REJECT_STALE;
+	world.seen[LATE_HELLO] += !dial->notify && dial->greeting.kind == WEFT_HS_CONNECT;
 	for (size_t i = 0; i < expected_count && !taken; i++)
 		taken = !memcmp(&expecteds[i]->secret, &caller.greeting.secret,
 				sizeof(struct weft_secret)) &&
@@ -306,7 +307,7 @@ static bool step_dial(struct weft_dial *dial)
 			return false;
 		greet(dial);
 	} else if (dial->state == ANSWERING && back) {
-		finish(dial, dial->answer.kind == WEFT_STALE ? -ECONNREFUSED : 0);
+		finish(dial, dial->answer.kind == WEFT_HS_REJECT_STALE ? -ECONNREFUSED : 0);
 	} else if (world.now >= dial->deadline) {
 		finish(dial, -ENOTCONN);
 	} else {
@@ -351,7 +352,7 @@ int weft_dial_result(struct weft_dial *dial, struct weft_caller *answer, char wh
 	weft_text_copy(why, WEFT_WHY_BYTES, "no answer");
 	if (dial->result)
 		return dial->result;
-	world.seen[TOLD_CLOSED] += dial->answer.kind == WEFT_CLOSED && !dial->near->host;
+	world.seen[TOLD_CLOSED] += dial->answer.kind == WEFT_HS_REJECT_CLOSED && !dial->near->host;
 	*answer = (struct weft_caller){ .fd = dial->fd,
 					.from = dial->far->rail.subnets[0].addr,
 					.rail = &dial->near->rail,

@@ -1,6 +1,7 @@
 /*
- * Lanes that take every liberty that net/lane.h allows. An item is read from its buffer, carried,
- * acknowledged and consumed in separate steps, and what has been read goes on after a fence.
+ * Lanes that take every liberty that net/transport.h allows. An item is read from its buffer,
+ * carried, acknowledged and consumed in separate steps, and what has been read goes on after a
+ * fence.
  */
 #include <stdlib.h>
 
@@ -21,17 +22,17 @@ struct item {
 		ACK,
 		END
 	} kind;
-	struct weft_piece piece;
-	struct weft_note note;
+	struct weft_frag piece;
+	struct weft_ctrl_msg note;
 	char *copy;
 	uint32_t count; /* ACK */
 	uint32_t done;  /* bytes that are in place */
-	struct weft_spot spot;
+	struct weft_frag_dest spot;
 };
 
 /* One end, and what it has sent: consumed or acked <= carried <= launched <= queued. */
 struct end {
-	struct weft_lane lane;
+	struct weft_ep lane;
 	struct link *link;
 	struct end *peer;
 	struct wire *wire;
@@ -44,7 +45,7 @@ struct end {
 };
 
 struct wire {
-	bool places;
+	bool one_sided;
 	uint32_t serial; /* 0 while free */
 	struct end ends[2];
 };
@@ -53,9 +54,9 @@ static struct wire wires[WIRES];
 static struct wire *live[WIRES];
 static size_t live_count;
 
-static struct end *end_of(struct weft_lane *lane)
+static struct end *end_of(struct weft_ep *lane)
 {
-	return WEFT_OWNER(lane, struct end, lane);
+	return WEFT_CONTAINER_OF(lane, struct end, lane);
 }
 
 static struct item *item_at(struct end *end, uint32_t number)
@@ -63,14 +64,14 @@ static struct item *item_at(struct end *end, uint32_t number)
 	return &end->items[number % ITEMS];
 }
 
-static struct wire *new_wire(bool places)
+static struct wire *new_wire(bool one_sided)
 {
 	static uint32_t serial;
 	struct wire *wire = wires;
 
 	while (wire->serial)
 		CHECK(++wire < wires + WIRES);
-	wire->places = places;
+	wire->one_sided = one_sided;
 	wire->serial = ++serial;
 	for (int i = 0; i < 2; i++) {
 		memset(&wire->ends[i], 0, offsetof(struct end, items));
@@ -129,7 +130,7 @@ static void shut(struct end *end)
 		return;
 	end->fenced = true;
 	end->queued = end->launched;
-	if (!end->wire->places && !end->err) {
+	if (!end->wire->one_sided && !end->err) {
 		queue(end, END);
 		launch(end);
 	}
@@ -193,10 +194,11 @@ static bool carry(struct end *end)
 		return false;
 	if (peer->fenced || peer->err) {
 		/* A socket is reset. An adapter gives up only after a long time, if at all. */
-		if (end->err || !passes(peer->link, end->link) || (end->wire->places && draw(256)))
+		if (end->err || !passes(peer->link, end->link) ||
+		    (end->wire->one_sided && draw(256)))
 			return false;
 		end->err = -ECONNRESET;
-	} else if (!end->wire->places || item->kind != PIECE || !place_lines(end, item)) {
+	} else if (!end->wire->one_sided || item->kind != PIECE || !place_lines(end, item)) {
 		end->carried++;
 	}
 	return true;
@@ -223,18 +225,18 @@ static int consume_bytes(struct end *end, struct item *item)
 
 static void acknowledge(struct end *end)
 {
-	if (!end->sender && !end->wire->places && !is_full(end, 1))
+	if (!end->sender && !end->wire->one_sided && !is_full(end, 1))
 		queue(end, ACK)->count = end->lane.delivered;
 }
 
 static int consume_piece(struct end *end, struct item *item)
 {
-	struct weft_label ticket = { .ticket = item->piece.label.ticket };
-	int err = end->wire->places ? 0 : consume_bytes(end, item);
+	struct weft_frag_hdr ticket = { .ticket = item->piece.label.ticket };
+	int err = end->wire->one_sided ? 0 : consume_bytes(end, item);
 
 	if (!err)
 		err = end->lane.upcalls->landed(&end->lane,
-						end->wire->places ? &ticket : &item->piece.label,
+						end->wire->one_sided ? &ticket : &item->piece.label,
 						item->piece.len);
 	if (err)
 		return err;
@@ -263,7 +265,7 @@ static int consume(struct end *end)
 		end->lane.delivered = item->count;
 	if (item->kind != NOTE || end->fenced)
 		return 0;
-	if (item->note.kind == WEFT_FENCE) {
+	if (item->note.kind == WEFT_CTRL_FENCE) {
 		const struct weft_conn *conn = ((struct weft_path *)end->lane.user)->conn;
 
 		world.seen[FENCE_BY_RDMA] += !weft_path_up(conn->paths);
@@ -274,7 +276,7 @@ static int consume(struct end *end)
 
 static void reap(struct end *end)
 {
-	for (; end->wire->places && end->reaped != end->acked; end->reaped++)
+	for (; end->wire->one_sided && end->reaped != end->acked; end->reaped++)
 		end->lane.delivered += end->sender && item_at(end, end->reaped)->kind == PIECE;
 }
 
@@ -283,7 +285,7 @@ static int drive(struct end *end)
 	int err = 0;
 
 	reap(end);
-	while (!end->wire->places && end->launched != end->queued && draw(4))
+	while (!end->wire->one_sided && end->launched != end->queued && draw(4))
 		launch(end);
 	for (size_t most = 1 + draw(16); !err && most && end->peer->consumed != end->peer->carried;
 	     most--)
@@ -297,7 +299,7 @@ static bool step_end(struct end *end)
 	switch (draw(4)) {
 	case 0:
 		if (end->launched == end->queued || end->err ||
-		    !(end->wire->places || end->threaded))
+		    !(end->wire->one_sided || end->threaded))
 			return false;
 		launch(end);
 		return true;
@@ -333,7 +335,7 @@ static void free_wire(size_t at)
 		for (uint32_t i = end->consumed; i != end->launched; i++)
 			free(item_at(end, i)->copy);
 	for (size_t i = 0; i < live_count; i++)
-		if (live[i]->places && live[i]->ends[0].peer == live[at]->ends)
+		if (live[i]->one_sided && live[i]->ends[0].peer == live[at]->ends)
 			live[i]->ends[0].peer = &live[i]->ends[1];
 	live[at]->serial = 0;
 	live[at] = live[--live_count];
@@ -365,23 +367,23 @@ void break_a_wire(void)
 			ends[i].err = -ECONNRESET;
 }
 
-static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
-		     struct weft_lane **out, char why[WEFT_WHY_BYTES])
+static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
+		     char why[WEFT_WHY_BYTES])
 {
-	bool places = rail->transport->places;
+	bool places = rail->transport->one_sided;
 	struct end *end = places ? new_wire(true)->ends : socket_end(args->fd);
 
 	*why = '\0';
-	end->lane = (struct weft_lane){ .transport = rail->transport,
-					.rail = rail,
-					.upcalls = args->upcalls,
-					.user = args->user,
-					.depth = places || args->thread >= 0 ? 4 : 8,
-					.min_piece = places ? 2 * LINE : 8 * LINE,
-					.max_piece = places ? 8 * LINE : 32 * LINE,
-					.launched = args->first,
-					.delivered = args->first,
-					.why = "broken" };
+	end->lane = (struct weft_ep){ .transport = rail->transport,
+				      .rail = rail,
+				      .upcalls = args->upcalls,
+				      .user = args->user,
+				      .depth = places || args->thread >= 0 ? 4 : 8,
+				      .min_piece = places ? 2 * LINE : 8 * LINE,
+				      .max_piece = places ? 8 * LINE : 32 * LINE,
+				      .launched = args->first,
+				      .delivered = args->first,
+				      .why = "broken" };
 	end->link = (struct link *)rail;
 	end->used = end->open = true;
 	end->sender = args->sender;
@@ -391,26 +393,27 @@ static int open_lane(struct weft_rail *rail, const struct weft_lane_args *args,
 	return 0;
 }
 
-static int pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *out,
+static int pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
 	       char why[WEFT_WHY_BYTES])
 {
 	*why = '\0';
-	*out = (struct weft_pin){ pages->data, key_of(rail), key_of(rail) };
+	*out = (struct weft_rail_mr){ pages->data, key_of(rail), key_of(rail) };
 	world.pins++;
 	return 0;
 }
 
-static void unpin(struct weft_pin *pinned)
+static void unpin(struct weft_rail_mr *pinned)
 {
 	world.pins -= pinned->object != NULL;
 }
 
-static void locate(struct weft_rail *rail, struct weft_locator *own)
+static void locate(struct weft_rail *rail, struct weft_rail_addr *own)
 {
 	own->bytes[0] = (uint8_t)((struct link *)rail)->index;
 }
 
-static enum weft_affinity affinity(const struct weft_locator *own, const struct weft_locator *peer)
+static enum weft_affinity affinity(const struct weft_rail_addr *own,
+				   const struct weft_rail_addr *peer)
 {
 	return own->bytes[0] == peer->bytes[0] ? WEFT_SAME_SUBNET : WEFT_ROUTED;
 }
@@ -420,7 +423,7 @@ struct address {
 	uint32_t serial;
 };
 
-static bool describe(struct weft_lane *lane, struct weft_endpoint *own)
+static bool describe(struct weft_ep *lane, struct weft_ep_addr *own)
 {
 	struct end *end = end_of(lane);
 
@@ -428,14 +431,14 @@ static bool describe(struct weft_lane *lane, struct weft_endpoint *own)
 	return end->sender || end->aimed;
 }
 
-static uint64_t silence(struct weft_lane *lane, uint64_t now)
+static uint64_t silence(struct weft_ep *lane, uint64_t now)
 {
 	struct end *end = end_of(lane);
 	bool awaiting = end->acked != end->queued;
 
 	if (!awaiting && !is_full(end, 1))
 		queue(end, PROBE);
-	while (!end->wire->places && end->launched != end->queued)
+	while (!end->wire->one_sided && end->launched != end->queued)
 		launch(end);
 	if (!awaiting || !end->awaited_at || end->acked != end->acked_before)
 		end->awaited_at = now;
@@ -444,7 +447,7 @@ static uint64_t silence(struct weft_lane *lane, uint64_t now)
 }
 
 /* Each end began on a wire of its own; connecting crosses the two. */
-static int connect_lane(struct weft_lane *lane, const struct weft_endpoint *peer)
+static int connect_lane(struct weft_ep *lane, const struct weft_ep_addr *peer)
 {
 	struct end *end = end_of(lane);
 	struct address far;
@@ -462,22 +465,23 @@ static int connect_lane(struct weft_lane *lane, const struct weft_endpoint *peer
 	return -EAGAIN;
 }
 
-static int put(struct weft_lane *lane, const struct weft_piece *piece)
+static int put(struct weft_ep *lane, const struct weft_frag *piece)
 {
 	struct end *end = end_of(lane);
 	const struct weft_path *path = lane->user;
 	bool again = path && weft_replay_pending(path->conn);
 
 	CHECK(!end->fenced && (!piece->label.ticket || piece->label.offset % LINE == 0));
-	CHECK(!piece->len || (end->wire->places ? piece->lkey == key_of(lane->rail)
-						: (uintptr_t)piece->data - (uintptr_t)world.gpu >=
-							  world.gpu_bytes));
+	CHECK(!piece->len ||
+	      (end->wire->one_sided
+		       ? piece->lkey == key_of(lane->rail)
+		       : (uintptr_t)piece->data - (uintptr_t)world.gpu >= world.gpu_bytes));
 	queue(end, PIECE)->piece = *piece;
 	if (!path) /* the test of the contract has no connection */
 		return 0;
 	world.seen[SENT_AGAIN] += again;
-	world.seen[SPARE_USED] += weft_path_number(path) == WEFT_SPARE;
-	world.seen[DROPPED_TO_TCP] += path->conn->rdma && !end->wire->places;
+	world.seen[SPARE_USED] += weft_path_number(path) == WEFT_BACKUP_LANE;
+	world.seen[DROPPED_TO_TCP] += path->conn->rdma && !end->wire->one_sided;
 	if (again && !draw(8)) {
 		world.seen[FAULT_IN_REPLAY]++;
 		end->err = -ECONNRESET;
@@ -485,7 +489,7 @@ static int put(struct weft_lane *lane, const struct weft_piece *piece)
 	return 0;
 }
 
-static int tell(struct weft_lane *lane, const void *notes, unsigned count)
+static int tell(struct weft_ep *lane, const void *notes, unsigned count)
 {
 	struct end *end = end_of(lane);
 
@@ -494,13 +498,13 @@ static int tell(struct weft_lane *lane, const void *notes, unsigned count)
 		return -EAGAIN;
 	acknowledge(end);
 	for (unsigned i = 0; i < count; i++)
-		queue(end, NOTE)->note = ((const struct weft_note *)notes)[i];
-	while (!end->wire->places && end->launched != end->queued && draw(16))
+		queue(end, NOTE)->note = ((const struct weft_ctrl_msg *)notes)[i];
+	while (!end->wire->one_sided && end->launched != end->queued && draw(16))
 		launch(end);
 	return 0;
 }
 
-static int poll_lane(struct weft_lane *lane)
+static int poll_lane(struct weft_ep *lane)
 {
 	struct end *end = end_of(lane);
 
@@ -508,7 +512,7 @@ static int poll_lane(struct weft_lane *lane)
 	return end->threaded ? end->err : drive(end);
 }
 
-static uint32_t waits_for(struct weft_lane *lane, int *fd)
+static uint32_t waits_for(struct weft_ep *lane, int *fd)
 {
 	struct end *end = end_of(lane);
 
@@ -516,20 +520,20 @@ static uint32_t waits_for(struct weft_lane *lane, int *fd)
 	return EPOLLIN | (end->launched != end->queued ? EPOLLOUT : 0);
 }
 
-static void fence(struct weft_lane *lane)
+static void fence(struct weft_ep *lane)
 {
 	struct end *end = end_of(lane);
 
 	CHECK(!end->fenced);
 	shut(end);
 	reap(end);
-	while (end->wire->places && !end->sender && end->peer->consumed != end->peer->carried)
+	while (end->wire->one_sided && !end->sender && end->peer->consumed != end->peer->carried)
 		CHECK(!consume(end));
 	world.seen[LOST_ACK] += end->sender && end->peer->used &&
 				(int32_t)(end->peer->lane.delivered - lane->delivered) > 0;
 }
 
-static void close_lane(struct weft_lane *lane)
+static void close_lane(struct weft_ep *lane)
 {
 	CHECK(end_of(lane)->fenced && end_of(lane)->open);
 	end_of(lane)->open = false;
@@ -546,7 +550,7 @@ const struct weft_transport fake_sockets = {
 const struct weft_transport fake_ports = { .name = "ib",
 					   .title = "RDMA",
 					   .bit = WEFT_IB,
-					   .places = true,
+					   .one_sided = true,
 					   LANE,
 					   .pin = pin,
 					   .unpin = unpin,

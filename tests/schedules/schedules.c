@@ -217,7 +217,7 @@ static void poll_flags(void)
 static void strike(void)
 {
 	struct weft_loop *host = &world.hosts[draw(2)];
-	struct link *link = draw(2) ? &host->nets[draw(3) / 2] : &host->ports[draw(4) % PORTS];
+	struct link *link = draw(2) ? &host->tcp_rails[draw(3) / 2] : &host->ports[draw(4) % PORTS];
 	uint64_t until = world.now + (1 + draw(200)) * WEFT_MSEC;
 
 	switch (draw(10)) {
@@ -238,7 +238,7 @@ static void strike(void)
 		break;
 	case 5:
 		for (int i = 0; i < NETS; i++)
-			host->nets[i].deaf_until = until;
+			host->tcp_rails[i].deaf_until = until;
 		break;
 	case 6:
 		break_a_dial();
@@ -252,7 +252,8 @@ static void follow_links(void)
 {
 	for (int i = 0; i < 2 * (NETS + PORTS); i++) {
 		struct weft_loop *host = &world.hosts[i % 2];
-		struct link *link = i / 2 < NETS ? &host->nets[i / 2] : &host->ports[i / 2 - NETS];
+		struct link *link =
+			i / 2 < NETS ? &host->tcp_rails[i / 2] : &host->ports[i / 2 - NETS];
 
 		if (link->rail.down == (world.now < link->down_until))
 			continue;
@@ -269,7 +270,7 @@ static void lay_out_host(int number, bool rdma, int threads)
 
 	memset(host, 0, sizeof(*host));
 	for (int i = 0; i < NETS + PORTS; i++) {
-		struct link *link = i < NETS ? &host->nets[i] : &host->ports[i - NETS];
+		struct link *link = i < NETS ? &host->tcp_rails[i] : &host->ports[i - NETS];
 		union weft_addr addr = { .v4 = { .sin_family = AF_INET } };
 
 		link->host = number;
@@ -288,15 +289,15 @@ static void lay_out_host(int number, bool rdma, int threads)
 					    .subnet_count = 1,
 					    .threads = threads };
 		if (i < NETS)
-			device->nets[i] = &link->rail;
+			device->tcp_rails[i] = &link->rail;
 		if (rdma == (i >= NETS))
 			device->rails[link->index] = &link->rail;
 	}
-	device->home = device->nets[0];
-	device->net_count = NETS;
+	device->tcp_rails[0] = device->tcp_rails[0];
+	device->tcp_rail_count = NETS;
 	device->rail_count = 1 + (int)draw(2);
-	device->reach = rdma ? device->rail_count + (int)draw(2) : device->rail_count;
-	device->own_nets = rdma ? 1 : device->rail_count;
+	device->usable_rails = rdma ? device->rail_count + (int)draw(2) : device->rail_count;
+	device->own_tcp_rails = rdma ? 1 : device->rail_count;
 }
 
 static void draw_schedule(uint64_t seed, bool rdma)
@@ -372,11 +373,11 @@ static void run_schedule(uint64_t seed, bool rdma)
 	CHECK(!world.pins && !world.lanes);
 }
 
-static uint64_t number_from(const char *variable, uint64_t preset)
+static uint64_t number_from(const char *variable, uint64_t default_value)
 {
 	const char *text = getenv(variable);
 
-	return text ? strtoull(text, NULL, 10) : preset;
+	return text ? strtoull(text, NULL, 10) : default_value;
 }
 
 /* Each sighting in `expected`, a bit for each, must come at least once in 500 schedules. */
@@ -428,7 +429,7 @@ Test(fakes, keep_the_contract_of_real_lanes)
 			rig.rails[host] = hosts[host].device.rails[0];
 		}
 		if (!rdma) {
-			rig.fds[0] = socket_pair(hosts[0].nets, hosts[1].nets);
+			rig.fds[0] = socket_pair(hosts[0].tcp_rails, hosts[1].tcp_rails);
 			rig.fds[1] = rig.fds[0] + 1;
 		}
 		check_lane_contract(&rig);

@@ -27,7 +27,7 @@ struct link {
 
 /* A host is its service thread too. */
 struct weft_loop {
-	struct link nets[NETS], ports[PORTS];
+	struct link tcp_rails[NETS], ports[PORTS];
 	struct weft_device device;
 	uint64_t stopped_until;
 };

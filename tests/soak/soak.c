@@ -29,11 +29,11 @@ struct held {
 
 static struct trial trials[4];
 
-static uint64_t number_in(const char *name, uint64_t preset)
+static uint64_t number_in(const char *name, uint64_t default_value)
 {
 	const char *text = getenv(name);
 
-	return text ? strtoull(text, NULL, 10) : preset;
+	return text ? strtoull(text, NULL, 10) : default_value;
 }
 
 void soak_reset(uint64_t *random)
@@ -56,7 +56,7 @@ static void *do_harm(void *unused)
 
 static void run_trials(struct world *world, int rank)
 {
-	for (size_t i = 0; i < WEFT_COUNT(trials); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
 		struct part part;
 
 		part_fill(&part, &trials[i], RANKS, rank);
@@ -68,12 +68,12 @@ static void run_trials(struct world *world, int rank)
 /* As one group on one thread, or with a thread for each rank. */
 static void run_round(struct world *world, uint64_t *random)
 {
-	for (size_t i = 0; i < WEFT_COUNT(trials); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
 		trials[i] = random_trial(random, RANKS, 1 << 17);
 		trials[i].registered = !random_below(random, 4);
 	}
 	if (random_below(random, 2))
-		world_try(world, trials, WEFT_COUNT(trials));
+		world_try(world, trials, WEFT_ARRAY_SIZE(trials));
 	else
 		each_rank(world, run_trials);
 }
@@ -142,9 +142,10 @@ void soak(soak_fault *fault)
 				"%s: %ld collectives, %ld faults, %ld failovers; "
 				"%d descriptors, %d threads, %ld KiB of heap, %ld mapped, %ld "
 				"resident\n",
-				criterion_current_test->name, rounds * (long)WEFT_COUNT(trials),
-				harm.count, failovers, least[i].descriptors, least[i].threads,
-				least[i].heap_kib, least[i].mapped_kib, least[i].resident_kib);
+				criterion_current_test->name,
+				rounds * (long)WEFT_ARRAY_SIZE(trials), harm.count, failovers,
+				least[i].descriptors, least[i].threads, least[i].heap_kib,
+				least[i].mapped_kib, least[i].resident_kib);
 	}
 	UNTIL(failovers += log_count("Cause: "))
 		run_round(&world, &random);

@@ -24,12 +24,12 @@ void capture_log(int level, unsigned long subsystems, const char *file, int line
 	if (level == WEFT_WARN && subsystems != WEFT_LOG_ALL)
 		abort();
 	pthread_mutex_lock(&lock);
-	lines[total % WEFT_COUNT(lines)].level = level;
+	lines[total % WEFT_ARRAY_SIZE(lines)].level = level;
 	va_start(args, fmt);
-	vsnprintf(lines[total % WEFT_COUNT(lines)].text, sizeof(lines[0].text), fmt, args);
+	vsnprintf(lines[total % WEFT_ARRAY_SIZE(lines)].text, sizeof(lines[0].text), fmt, args);
 	va_end(args);
 	if (getenv("TEST_VERBOSE"))
-		fprintf(stderr, "%s\n", lines[total % WEFT_COUNT(lines)].text);
+		fprintf(stderr, "%s\n", lines[total % WEFT_ARRAY_SIZE(lines)].text);
 	total++;
 	pthread_mutex_unlock(&lock);
 }
@@ -46,10 +46,10 @@ static int search(int level, const char *text, const char **last, FILE *echo)
 	int count = 0;
 
 	pthread_mutex_lock(&lock);
-	for (size_t i = total - WEFT_MIN(total, WEFT_COUNT(lines)); i < total; i++) {
-		const char *line = lines[i % WEFT_COUNT(lines)].text;
+	for (size_t i = total - WEFT_MIN(total, WEFT_ARRAY_SIZE(lines)); i < total; i++) {
+		const char *line = lines[i % WEFT_ARRAY_SIZE(lines)].text;
 
-		if (lines[i % WEFT_COUNT(lines)].level != level || !strstr(line, text))
+		if (lines[i % WEFT_ARRAY_SIZE(lines)].level != level || !strstr(line, text))
 			continue;
 		*last = line;
 		count++;

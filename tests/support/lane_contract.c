@@ -27,8 +27,8 @@ enum {
 
 static _Alignas(4096) char memory[2][PIECES * ROOM];
 static const struct lane_rig *rig;
-static struct weft_lane *lanes[2];
-static struct weft_pin pins[2];
+static struct weft_ep *lanes[2];
+static struct weft_rail_mr pins[2];
 static uint32_t landed_count, heard_counts[2];
 
 static void wait_before(uint64_t deadline)
@@ -42,15 +42,15 @@ static uint32_t length_of(uint32_t piece)
 	return piece % 3 == 1 ? 0 : ROOM - 8 * piece;
 }
 
-static int place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		 struct weft_spot *spot)
+static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		 struct weft_frag_dest *spot)
 {
 	PROMISED(lane == lanes[RECEIVER] && label->offset + len <= sizeof(*memory));
-	*spot = (struct weft_spot){ memory[RECEIVER] + label->offset, false };
+	*spot = (struct weft_frag_dest){ memory[RECEIVER] + label->offset, false };
 	return 0;
 }
 
-static int landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	uint32_t piece = landed_count++;
 
@@ -60,23 +60,23 @@ static int landed(struct weft_lane *lane, const struct weft_label *label, uint32
 }
 
 /* A note's first byte is its kind, and 0 is none that the fakes act on. */
-static void fill_note(char note[WEFT_NOTE_BYTES], int from, uint32_t number)
+static void fill_note(char note[WEFT_CTRL_MSG_BYTES], int from, uint32_t number)
 {
-	pattern_fill(note, WEFT_NOTE_BYTES, 2 * number + (uint32_t)from);
+	pattern_fill(note, WEFT_CTRL_MSG_BYTES, 2 * number + (uint32_t)from);
 	*note = 0;
 }
 
-static int heard(struct weft_lane *lane, const void *note)
+static int heard(struct weft_ep *lane, const void *note)
 {
 	int end = lane == lanes[RECEIVER];
-	char expected[WEFT_NOTE_BYTES];
+	char expected[WEFT_CTRL_MSG_BYTES];
 
 	fill_note(expected, !end, heard_counts[end]++);
 	PROMISED(!memcmp(note, expected, sizeof(expected)));
 	return 0;
 }
 
-static bool keep(struct weft_lane *lane, const struct weft_label *label, const char *payload,
+static bool keep(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
 		 uint32_t len, void *packet)
 {
 	PROMISED(lane == lanes[RECEIVER] && label->ticket && (payload || !len) && packet);
@@ -85,21 +85,21 @@ static bool keep(struct weft_lane *lane, const struct weft_label *label, const c
 
 static void open_end(int end)
 {
-	static const struct weft_upcalls upcalls = { place, landed, heard, keep };
-	const struct weft_lane_args args = { .upcalls = &upcalls,
-					     .sender = end == SENDER,
-					     .first = FIRST,
-					     .traffic_class = -1,
-					     .fd = rig->fds[end],
-					     .thread = -1 };
+	static const struct weft_ep_upcalls upcalls = { place, landed, heard, keep };
+	const struct weft_ep_args args = { .upcalls = &upcalls,
+					   .sender = end == SENDER,
+					   .first = FIRST,
+					   .traffic_class = -1,
+					   .fd = rig->fds[end],
+					   .thread = -1 };
 	const struct weft_transport *transport = rig->rails[end]->transport;
 	char why[WEFT_WHY_BYTES];
-	const struct weft_lane *lane;
+	const struct weft_ep *lane;
 
 	PROMISED(!transport->open(rig->rails[end], &args, &lanes[end], why));
 	lane = lanes[end];
 	/* A caller may ask either table what kind of transport it is. */
-	PROMISED(lane->transport->places == transport->places &&
+	PROMISED(lane->transport->one_sided == transport->one_sided &&
 		 lane->transport->bit == transport->bit);
 	PROMISED(!strcmp(lane->transport->name, transport->name));
 	PROMISED(lane->rail == rig->rails[end] && lane->upcalls == &upcalls);
@@ -124,7 +124,7 @@ static void fence_ends(void)
 static bool connect_ends(void)
 {
 	const struct weft_transport *table = lanes[SENDER]->transport;
-	struct weft_endpoint ends[2] = { 0 };
+	struct weft_ep_addr ends[2] = { 0 };
 	int errs[2] = { -EAGAIN, -EAGAIN };
 	bool described = false;
 
@@ -146,7 +146,7 @@ static bool open_ends(void)
 {
 	open_end(SENDER);
 	open_end(RECEIVER);
-	if (!rig->rails[SENDER]->transport->places || connect_ends())
+	if (!rig->rails[SENDER]->transport->one_sided || connect_ends())
 		return true;
 	fence_ends();
 	close_ends();
@@ -162,13 +162,13 @@ static void poll_ends(void)
 static void put_piece(uint32_t number)
 {
 	const size_t offset = (size_t)number * ROOM;
-	const struct weft_piece piece = { .data = memory[SENDER] + offset,
-					  .len = length_of(number),
-					  .awaited = true,
-					  .label = { .offset = offset, .ticket = number + 1 },
-					  .remote_addr = (uintptr_t)memory[RECEIVER] + offset,
-					  .lkey = pins[SENDER].lkey,
-					  .rkey = pins[RECEIVER].rkey };
+	const struct weft_frag piece = { .data = memory[SENDER] + offset,
+					 .len = length_of(number),
+					 .awaited = true,
+					 .label = { .offset = offset, .ticket = number + 1 },
+					 .remote_addr = (uintptr_t)memory[RECEIVER] + offset,
+					 .lkey = pins[SENDER].lkey,
+					 .rkey = pins[RECEIVER].rkey };
 
 	pattern_fill(memory[SENDER] + offset, piece.len, number);
 	WAIT_UNTIL(FIRST + number - lanes[SENDER]->delivered < lanes[SENDER]->depth)
@@ -178,7 +178,7 @@ static void put_piece(uint32_t number)
 
 static void tell_note(int from, uint32_t number)
 {
-	char note[WEFT_NOTE_BYTES];
+	char note[WEFT_CTRL_MSG_BYTES];
 	int err;
 
 	fill_note(note, from, number);
@@ -220,7 +220,7 @@ static void check_fence(void)
 
 void check_lane_contract(const struct lane_rig *given)
 {
-	bool places = given->rails[SENDER]->transport->places;
+	bool places = given->rails[SENDER]->transport->one_sided;
 	char why[WEFT_WHY_BYTES];
 
 	rig = given;

@@ -1,11 +1,11 @@
 /*
- * What net/lane.h promises of a lane, as one test. It runs over the real transports and over the
- * fakes of tests/schedules, so that a fake cannot keep a promise that a real lane breaks.
+ * What net/transport.h promises of a lane, as one test. It runs over the real transports and over
+ * the fakes of tests/schedules, so that a fake cannot keep a promise that a real lane breaks.
  */
 #ifndef WEFT_TESTS_LANE_CONTRACT_H
 #define WEFT_TESTS_LANE_CONTRACT_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 
 struct lane_rig {
 	struct weft_rail *rails[2]; /* the sender's and the receiver's */

@@ -8,7 +8,7 @@ static size_t length_of(uint64_t message)
 {
 	static const size_t limits[] = { 64, 64, 4000, 40000, STREAM_ROOM, STREAM_ROOM };
 	uint64_t random = message;
-	size_t limit = limits[random_below(&random, WEFT_COUNT(limits))];
+	size_t limit = limits[random_below(&random, WEFT_ARRAY_SIZE(limits))];
 
 	return limit - random_below(&random, limit / 4);
 }

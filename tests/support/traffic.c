@@ -29,7 +29,7 @@ struct traffic {
 static size_t random_length(uint64_t *random, size_t room)
 {
 	static const size_t edges[] = { 0, 1, 8, 480, 16 * KIB, 32 * KIB, 64 * KIB, 256 * KIB };
-	size_t len = edges[random_below(random, WEFT_COUNT(edges))] + random_below(random, 2);
+	size_t len = edges[random_below(random, WEFT_ARRAY_SIZE(edges))] + random_below(random, 2);
 
 	if (random_below(random, 4))
 		len = random_below(random, (size_t)2 << random_below(random, 20));
@@ -119,7 +119,7 @@ uint64_t random_traffic(struct pair *pair, uint64_t seed, int messages)
 {
 	static const int tags[] = { 0, 1, -1, INT_MAX, INT_MIN };
 	struct traffic t = { pair, seed << 32, seed, .total = messages };
-	size_t tag_count = 1 + seed % WEFT_COUNT(tags), eagerness = 0;
+	size_t tag_count = 1 + seed % WEFT_ARRAY_SIZE(tags), eagerness = 0;
 	uint64_t bytes = 0;
 
 	t.room = pair->rx.bytes / TRAFFIC_SLOTS;

@@ -29,9 +29,9 @@ static size_t fill_window(struct pair *pair, size_t len, int tag)
 
 Test(window, is_bounded_and_never_blocks_another_tag)
 {
-	static const size_t cases[][2] = { { 8, WEFT_WINDOW_MESSAGES }, { 16 * KIB, 32 } };
+	static const size_t cases[][2] = { { 8, WEFT_EAGER_RING_MESSAGES }, { 16 * KIB, 32 } };
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		size_t len = cases[i][0], taken = 0;
 		struct pair pair;
 

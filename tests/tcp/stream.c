@@ -113,7 +113,7 @@ Test(stream, is_reassembled_when_it_comes_byte_by_byte)
 	struct relay relay;
 
 	relay_open(&relay, 128 * KIB);
-	for (size_t i = 0; i < 2 * WEFT_COUNT(sizes); i++)
+	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(sizes); i++)
 		cut_transfer(&relay, sizes[i / 2], 1, 1, i % 2);
 	pair_close(&relay.pair);
 }
@@ -256,10 +256,12 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 	const struct weft_tcp_frame frames[] = {
 		{ .kind = 0 },
 		{ .kind = WEFT_TCP_NOTES, .len = 3 },
-		{ .kind = WEFT_TCP_NOTES, .len = WEFT_NOTE_BYTES },
+		{ .kind = WEFT_TCP_NOTES, .len = WEFT_CTRL_MSG_BYTES },
 		{ .kind = WEFT_TCP_PIECE, .len = UINT32_MAX },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .home = WEFT_WINDOW_BYTES - 63 } },
-		{ .kind = WEFT_TCP_PIECE, .len = WEFT_SMALL_BYTES + 1 },
+		{ .kind = WEFT_TCP_PIECE,
+		  .len = 64,
+		  .label = { .home = WEFT_EAGER_RING_BYTES - 63 } },
+		{ .kind = WEFT_TCP_PIECE, .len = WEFT_MAX_EAGER_BYTES + 1 },
 		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + 1 } },
 		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + WEFT_SLOTS } },
 		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 37, .ticket = slot } },
@@ -272,7 +274,7 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 	char payload[64];
 
 	memset(payload, 0x33, sizeof(payload));
-	for (size_t i = 0; i < WEFT_COUNT(frames); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(frames); i++) {
 		struct relay relay;
 		void *recv;
 
@@ -281,7 +283,7 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 		recv = start_recv(&relay.pair.rx, 0, 100, 0);
 		raw_send(relay.far, &frames[i], sizeof(frames[i]));
 		send(relay.far, payload, sizeof(payload), MSG_NOSIGNAL);
-		if (i + 1 == WEFT_COUNT(frames)) {
+		if (i + 1 == WEFT_ARRAY_SIZE(frames)) {
 			MUST(finish(&relay.pair, NULL, recv, NULL) == 64);
 		} else {
 			MUST(await_error(&relay.pair.rx, recv) == REMOTE_ERROR);

@@ -87,7 +87,7 @@ Test(cpu, the_pool_follows_the_cores_unless_it_is_set)
 					{ 8, 2 }, { 16, 6 }, { 224, 8 } };
 	static struct weft_config config = { .tcp_threads = WEFT_AUTO };
 
-	for (size_t i = 0; i < WEFT_COUNT(sizes); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(sizes); i++)
 		cr_assert_eq(weft_tcp_pool_size(&config, sizes[i][0]), sizes[i][1]);
 	config.tcp_threads = 3;
 	cr_assert_eq(weft_tcp_pool_size(&config, 2), 3);
@@ -101,7 +101,7 @@ struct alarm {
 
 static void run_alarm(struct weft_task *task)
 {
-	struct alarm *alarm = WEFT_OWNER(task, struct alarm, task);
+	struct alarm *alarm = WEFT_CONTAINER_OF(task, struct alarm, task);
 
 	if (weft_now() < alarm->due)
 		weft_task_wake_at(task, alarm->due);
@@ -120,7 +120,7 @@ Test(loop, timers_set_in_any_order_ring_in_time_order, .timeout = 30)
 	for (size_t i = 0; i < 4; i++) {
 		alarms[order[i]].due = start + order[i] * 10 * WEFT_MSEC;
 		weft_task_init(&alarms[order[i]].task, loop, run_alarm);
-		weft_task_poke(&alarms[order[i]].task);
+		weft_task_kick(&alarms[order[i]].task);
 	}
 	while (!atomic_load(&alarms[3].rang_at))
 		usleep(1000);

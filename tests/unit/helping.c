@@ -10,15 +10,15 @@
 static char sent[WEFT_MIB], received[WEFT_MIB];
 static sem_t held, released;
 
-static int place(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		 struct weft_spot *spot)
+static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		 struct weft_frag_dest *spot)
 {
 	(void)lane;
-	*spot = (struct weft_spot){ received + label->offset, false };
+	*spot = (struct weft_frag_dest){ received + label->offset, false };
 	return len == sizeof(received) ? 0 : -EPROTO;
 }
 
-static int landed(struct weft_lane *lane, const struct weft_label *label, uint32_t len)
+static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	(void)lane, (void)label, (void)len;
 	return 0;
@@ -34,10 +34,10 @@ static void hold_up(struct weft_task *task)
 /* Polls both ends of a piece's lane, and returns whether it landed before the thread was free. */
 static bool lands_without_its_thread(bool helped)
 {
-	static const struct weft_upcalls upcalls = { place, landed, NULL, NULL };
+	static const struct weft_ep_upcalls upcalls = { place, landed, NULL, NULL };
 	static struct weft_rail rail = { .transport = &weft_tcp_transport };
 	static struct weft_task task;
-	struct weft_lane *ends[2];
+	struct weft_ep *ends[2];
 	struct weft_loop *thread;
 	char why[WEFT_WHY_BYTES];
 	bool early;
@@ -48,15 +48,15 @@ static bool lands_without_its_thread(bool helped)
 	cr_assert(!sem_init(&held, 0, 0) && !sem_init(&released, 0, 0));
 	cr_assert(!weft_tcp_pool_thread(0, &thread));
 	weft_task_init(&task, thread, hold_up);
-	weft_task_poke(&task);
+	weft_task_kick(&task);
 	sem_wait(&held);
 	cr_assert(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	for (int i = 0; i < 2; i++)
 		cr_assert(!rail.transport->open(
-			&rail, &(struct weft_lane_args){ &upcalls, .sender = !i, .fd = fds[i] },
+			&rail, &(struct weft_ep_args){ &upcalls, .sender = !i, .fd = fds[i] },
 			&ends[i], why));
-	cr_assert(!rail.transport->put(
-		ends[0], &(struct weft_piece){ sent, sizeof(sent), .awaited = true }));
+	cr_assert(!rail.transport->put(ends[0],
+				       &(struct weft_frag){ sent, sizeof(sent), .awaited = true }));
 	for (int i = 0; i < 2000; i++)
 		cr_assert(!rail.transport->poll(ends[i % 2]));
 	early = ends[1]->delivered;

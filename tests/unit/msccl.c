@@ -59,7 +59,7 @@ Test(msccl, public_files_are_right_and_stay_so_in_fewer_workers)
 					     "alltoall-8n-0-9kb.xml", "ar_tree_12_LL.xml",
 					     "r48ll128.xml" };
 
-	for (size_t i = 0; i < WEFT_COUNT(names); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++) {
 		cr_assert_eq(read_from(fopen(public_file("msccl", names[i]), "r"), 0), 0, "%s",
 			     why);
 		check_folds();
@@ -136,7 +136,7 @@ Test(msccl, faults_are_named_with_their_rank_step_and_line)
 		{ "<algo", "<system", "line 1: an MSCCL file begins with <algo>" },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		cr_expect_eq(read_changed(cases[i][0], cases[i][1]), -EINVAL, "%s", cases[i][1]);
 		cr_expect(strstr(why, cases[i][2]), "%s: %s", cases[i][1], why);
 	}

@@ -35,7 +35,7 @@ static unsigned code_of(const struct format *format, double value)
 
 Test(reduce, small_floats_are_exact_and_round_to_the_nearest_even)
 {
-	for (const struct format *f = formats; f < formats + WEFT_COUNT(formats); f++) {
+	for (const struct format *f = formats; f < formats + WEFT_ARRAY_SIZE(formats); f++) {
 		uint16_t code = (uint16_t)code_of(f, NAN);
 		int wrong = !isnan(weft_element_read(f->type, &code));
 
@@ -69,7 +69,7 @@ static double reduced(enum weft_type type, enum weft_op op, const double *values
 
 Test(reduce, a_step_accumulates_in_single_precision_and_a_number_beats_a_nan)
 {
-	for (const struct format *f = formats; f < formats + WEFT_COUNT(formats); f++) {
+	for (const struct format *f = formats; f < formats + WEFT_ARRAY_SIZE(formats); f++) {
 		double big = ldexp(1, f->fraction + 1);
 
 		cr_assert_eq(reduced(f->type, WEFT_SUM, (double[]){ big, 1, 1 }, 3), big + 2);
@@ -87,7 +87,7 @@ Test(reduce, the_best_loops_give_the_portable_ones_bits)
 {
 	const struct weft_loops *sets[] = { &weft_loops_portable, weft_loops_best() };
 	static uint64_t in[2][1003], out[2][1003];
-	const size_t count = WEFT_COUNT(in[0]);
+	const size_t count = WEFT_ARRAY_SIZE(in[0]);
 
 	if (sets[0] == sets[1])
 		cr_skip_test("this processor has no other");

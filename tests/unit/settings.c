@@ -27,7 +27,7 @@ Test(settings, every_preset_is_a_value_its_row_accepts)
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		char entry[256];
 
-		snprintf(entry, sizeof(entry), "%s=%s", setting->name, setting->preset);
+		snprintf(entry, sizeof(entry), "%s=%s", setting->name, setting->default_value);
 		cr_assert_eq(load(ENV(entry)), 0, "%s", problems);
 	}
 	cr_assert_eq(load(ENV("PATH=/bin")), 0);
@@ -47,7 +47,7 @@ Test(settings, untidy_forms_mean_the_same)
 			  "\xef\xbb\xbfWEFT_TRANSPORTS = ib,tcp",
 			  "weft_transports=ib,tcp" };
 
-	for (size_t i = 0; i < WEFT_COUNT(forms); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(forms); i++) {
 		cr_assert_eq(load(ENV(forms[i])), 0, "%s", problems);
 		cr_assert_eq(config.transports, WEFT_IB | WEFT_TCP, "%s", forms[i]);
 	}
@@ -68,11 +68,11 @@ Test(settings, a_port_range_is_taken_as_firewalls_and_sysctl_write_it)
 			"WEFT_PORT_RANGE=-7000",       "WEFT_PORT_RANGE=1,2",
 			"WEFT_PORT_RANGE=1-4294967297" };
 
-	for (size_t i = 0; i < WEFT_COUNT(good); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(good); i++) {
 		cr_assert_eq(load(ENV(good[i])), 0, "%s", problems);
 		cr_assert(config.port_range.first == 7000 && config.port_range.last == 7099);
 	}
-	for (size_t i = 0; i < WEFT_COUNT(bad); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(bad); i++) {
 		cr_assert_eq(load(ENV(bad[i])), 1, "%s", bad[i]);
 		cr_assert(strstr(problems, "such as 40000-40099") && !config.port_range.last);
 	}
@@ -103,7 +103,7 @@ Test(settings, a_bad_value_gives_the_default_and_what_is_accepted)
 	static struct weft_config defaults;
 
 	weft_config_read(&defaults, ENV("A=b"));
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		cr_assert_eq(load(ENV((char *)cases[i][0])), 1, "%s", cases[i][0]);
 		cr_assert(strstr(problems, cases[i][1]), "%s", problems);
 		cr_assert(strstr(problems, strchr(cases[i][0], '=') + 1), "%s", problems);

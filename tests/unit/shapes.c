@@ -149,7 +149,7 @@ static void check_rails(int hosts)
 
 Test(shapes, of_public_machines_are_right_and_even_and_cross_no_rail)
 {
-	for (size_t i = 0; i < WEFT_COUNT(machines); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(machines); i++) {
 		read_host(fopen(public_file("topo", machines[i]), "r"));
 		check_rails(2);
 		check_rails(3);
@@ -160,7 +160,7 @@ Test(shapes, of_public_machines_are_right_and_even_and_cross_no_rail)
 
 Test(shapes, and_so_on_many_hosts)
 {
-	for (size_t i = 0; i < WEFT_COUNT(machines); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(machines); i++) {
 		read_host(fopen(public_file("topo", machines[i]), "r"));
 		check_rails(MANY_HOSTS);
 	}
@@ -186,7 +186,7 @@ Test(shapes, do_not_depend_on_which_rank_has_which_gpu)
 	char first[8192], again[8192], spare[16];
 	uint64_t random = 5;
 
-	for (size_t i = 0; i < 8 * WEFT_COUNT(machines); i++) {
+	for (size_t i = 0; i < 8 * WEFT_ARRAY_SIZE(machines); i++) {
 		read_host(fopen(public_file("topo", machines[i / 8]), "r"));
 		for (int seat = 1; i % 4 && seat < seats; seat++) {
 			char *other = buses[random_below(&random, (size_t)seat + 1)];

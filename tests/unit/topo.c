@@ -176,7 +176,7 @@ Test(topo, a_broadcom_switch_is_one_level_and_merges_once)
 		  "LOC PXB2/7 PXB3/7" },
 	};
 
-	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		load(cases[i][0]);
 		expect_ways(0, cases[i][1]);
 		expect_dumped(BUS(02));
@@ -378,13 +378,13 @@ Test(detect, devices_get_their_places_in_whatever_order_they_come)
 		{ "eth1", "/sys/devices/pci0001:00/0001:00:05.0", .device = 4 },
 		{ "l\xff\"\xc3\xb6", NULL, .device = 5 },
 	};
-	struct weft_topo_nic reversed[WEFT_COUNT(nics)];
+	struct weft_topo_nic reversed[WEFT_ARRAY_SIZE(nics)];
 	cpu_set_t cpus;
 	char *first;
 
 	cr_assert(!mkdir(BUS(20), 0700) && !mkdir("0000:20:02.3", 0700) &&
 		  !symlink("../" BUS(20), "0000:20:02.3/physfn"));
-	detect(buses, 4, nics, WEFT_COUNT(nics));
+	detect(buses, 4, nics, WEFT_ARRAY_SIZE(nics));
 	expect_ways(0,
 		    "LOC NVL0/3708 SYS1/120 SYS1/120 PIX1/120 PIX1/120 PIX1/120 SYS1/120 SYS1/120");
 	cr_expect(site.nics[1].device == 2 && site.nics[1].identity != site.nics[2].identity);
@@ -406,9 +406,9 @@ Test(detect, devices_get_their_places_in_whatever_order_they_come)
 	load(first);
 	cr_expect_str_eq(dump(), first);
 	clear();
-	for (size_t i = 0; i < WEFT_COUNT(nics); i++)
-		reversed[i] = nics[WEFT_COUNT(nics) - 1 - i];
-	detect(buses, 4, reversed, WEFT_COUNT(nics));
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(nics); i++)
+		reversed[i] = nics[WEFT_ARRAY_SIZE(nics) - 1 - i];
+	detect(buses, 4, reversed, WEFT_ARRAY_SIZE(nics));
 	cr_expect_str_eq(dump(), first);
 	free(first);
 }
@@ -428,7 +428,7 @@ Test(detect, a_file_stands_but_for_numbers_and_absent_devices)
 		PCI(30, "", NET("named", "dev='8' speed='8000'") NET("old", "dev='9'"))
 		PCI(f2, "", GPU(40, "") NIC(41, 1)))));
 	// clang-format on
-	detect(buses, 1, nics, WEFT_COUNT(nics));
+	detect(buses, 1, nics, WEFT_ARRAY_SIZE(nics));
 	expect_ways(0, "LOC PHB1/120 PHB1/120 PIX1/120");
 	cr_expect(site.capability == 80 && site.switched);
 	cr_expect(site.nics[0].device == 1 && site.nics[0].rate == 10);

@@ -71,7 +71,7 @@ struct cli_size_text cli_format_size(uint64_t size)
 	struct cli_size_text out;
 	size_t unit = 0;
 
-	for (; size && size % 1024 == 0 && unit + 1 < WEFT_COUNT(units); size /= 1024)
+	for (; size && size % 1024 == 0 && unit + 1 < WEFT_ARRAY_SIZE(units); size /= 1024)
 		unit++;
 	snprintf(out.text, sizeof(out.text), "%llu %s", (unsigned long long)size, units[unit]);
 	return out;

@@ -33,7 +33,7 @@ static void fill_row(struct row *row, const struct weft_setting *setting)
 	row->setting = setting;
 	row->origin = weft_setting_lookup(setting, environ, row->value);
 	if (row->origin != WEFT_GIVEN)
-		weft_text_copy(row->value, sizeof(row->value), setting->preset);
+		weft_text_copy(row->value, sizeof(row->value), setting->default_value);
 	weft_setting_accepts(setting, row->accepts, sizeof(row->accepts));
 }
 
@@ -71,7 +71,7 @@ static void add_json(json_object *list, const struct row *row)
 	cli_json_text(item, "name", row->setting->name);
 	cli_json_text(item, "value", row->value);
 	cli_json_text(item, "origin", origins[row->origin]);
-	cli_json_text(item, "default", row->setting->preset);
+	cli_json_text(item, "default", row->setting->default_value);
 	cli_json_text(item, "accepts", row->accepts);
 	cli_json_text(item, "help", row->setting->help);
 }
@@ -99,7 +99,7 @@ static void print_page(void)
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		fill_row(&row, setting);
 		printf("| `%s` |", setting->name);
-		print_cell(*setting->preset ? setting->preset : "unset");
+		print_cell(*setting->default_value ? setting->default_value : "unset");
 		print_cell(row.accepts);
 		print_cell(setting->help);
 		putchar('\n');

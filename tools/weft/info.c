@@ -13,7 +13,7 @@ static const char help[] =
 
 static void print_text(void)
 {
-	const struct weft_passed *passed;
+	const struct weft_skipped *passed;
 
 	printf("Weft %s offers %d device%s\n", WEFT_RELEASE, weft_device_count(WEFT_PORTS),
 	       weft_device_count(WEFT_PORTS) == 1 ? "" : "s");
@@ -31,7 +31,7 @@ static void print_text(void)
 			       rail->pci_path ? basename(rail->pci_path) : "");
 		}
 	}
-	for (int i = 0; (passed = weft_passed_get(i)); i++)
+	for (int i = 0; (passed = weft_skipped_get(i)); i++)
 		printf("%s      %-5s%-13s %s\n", i ? "" : "\nPassed over\n", passed->transport,
 		       passed->name, passed->why);
 }
@@ -44,7 +44,7 @@ static void add_device(json_object *item, int index)
 	cli_json_int(item, "index", index);
 	cli_json_text(item, "name", device->name);
 	cli_json_text(item, "transport", device->rails[0]->transport->name);
-	cli_json_text(item, "setup_interface", device->home->name);
+	cli_json_text(item, "setup_interface", device->tcp_rails[0]->name);
 	cli_json_int(item, "mbit_per_s", device->mbps);
 	json_object_object_add(
 		item, "gpudirect",
@@ -65,11 +65,11 @@ static void print_json(void)
 	json_object *document = cli_json_document("weft-info", 1);
 	json_object *devices = cli_json_array(document, "devices");
 	json_object *others = cli_json_array(document, "passed_over");
-	const struct weft_passed *passed;
+	const struct weft_skipped *passed;
 
 	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++)
 		add_device(cli_json_append(devices), i);
-	for (int i = 0; (passed = weft_passed_get(i)); i++) {
+	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
 		json_object *item = cli_json_append(others);
 
 		cli_json_text(item, "transport", passed->transport);

@@ -29,7 +29,7 @@ static const struct {
 static void usage(FILE *out)
 {
 	fputs("Usage: weft COMMAND [OPTIONS]\n\n", out);
-	for (size_t i = 0; i < WEFT_COUNT(commands); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++)
 		fprintf(out, "  %-8s%s\n", commands[i].name, commands[i].summary);
 	fputs("\n`weft COMMAND --help` has the options, and `weft --version` the release.\n"
 	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
@@ -50,7 +50,7 @@ static int run(int argc, char **argv)
 		puts("weft " WEFT_RELEASE);
 		return CLI_OK;
 	}
-	for (size_t i = 0; i < WEFT_COUNT(commands); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name)) {
 			cli_file_problems = weft_conffile_load(cli_warn);
 			return commands[i].run(argc - 1, argv + 1);

@@ -121,7 +121,7 @@ static int name_meeting_point(const struct launcher *launcher, struct bench_job 
 
 int bench_find_job(struct bench_job *job)
 {
-	for (size_t i = 0; i < WEFT_COUNT(launchers); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(launchers); i++) {
 		job->rank = number_in(launchers[i].rank);
 		job->ranks = number_in(launchers[i].ranks);
 		if (job->rank >= 0 && job->ranks > 0)

@@ -54,7 +54,7 @@ void doctor_explain(struct doctor_finding *finding, const char *why)
 	}
 	len = cause_length(why);
 	weft_text_append(finding->text, sizeof(finding->text), "%.*s", (int)len, why);
-	for (size_t i = 0; i < WEFT_COUNT(cures); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cures); i++) {
 		if (strstr(why, cures[i].sign)) {
 			doctor_cure(finding, "%s", cures[i].cure);
 			return;

@@ -71,7 +71,7 @@ static int post(struct doctor_flow *flow)
 {
 	struct weft_recv_args args = { .count = 1,
 				       .data = (void *[]){ flow->data },
-				       .room = (size_t[]){ MESSAGE_BYTES },
+				       .capacity = (size_t[]){ MESSAGE_BYTES },
 				       .tags = (int[]){ 0 },
 				       .mrs = (void *[]){ flow->mr } };
 
@@ -92,7 +92,7 @@ static void note_carrier(struct doctor_flow *flow)
 	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
 		if (path->on && path->on != own && atomic_load(&path->trace->bytes))
 			rail = path->on;
-	for (size_t i = 0; i < WEFT_COUNT(conn->ledger) && conn->ledger[i].rail; i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->ledger) && conn->ledger[i].rail; i++)
 		rail = conn->ledger[i].rail != own ? conn->ledger[i].rail : rail;
 	weft_conn_unlock(conn);
 	weft_text_copy(outcome->transport, sizeof(outcome->transport), rail->transport->name);

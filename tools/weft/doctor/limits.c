@@ -22,7 +22,7 @@
 static int pin(struct weft_rail *rail, size_t len, char why[WEFT_WHY_BYTES])
 {
 	struct weft_range pages = { .len = len, .dmabuf_fd = -1 };
-	struct weft_pin pinned;
+	struct weft_rail_mr pinned;
 	int err;
 
 	pages.data = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

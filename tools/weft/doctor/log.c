@@ -22,7 +22,7 @@ static void keep_change(const char *text)
 	size_t at = 0;
 
 	pthread_mutex_lock(&lock);
-	while (at < WEFT_COUNT(changes) - 1 && *changes[at])
+	while (at < WEFT_ARRAY_SIZE(changes) - 1 && *changes[at])
 		at++;
 	weft_text_copy(changes[at], sizeof(changes[at]), text);
 	pthread_mutex_unlock(&lock);
@@ -93,7 +93,7 @@ void doctor_take_cause(int device, char why[DOCTOR_TEXT_BYTES])
 	snprintf(over, sizeof(over), ") over %s: ", doctor_rail(device)->name);
 	*why = '\0';
 	pthread_mutex_lock(&lock);
-	for (size_t i = 0; i < WEFT_COUNT(changes); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(changes); i++) {
 		if (!strstr(changes[i], over))
 			continue;
 		if (!*why)

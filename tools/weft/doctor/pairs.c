@@ -73,9 +73,9 @@ static bool swap_outcome(const struct round *round, const struct doctor_flow *fl
 {
 	if (!doctor_link_swap(round->link, &flow->outcome, far, sizeof(*far)))
 		return false;
-	weft_text_tame(far->transport, sizeof(far->transport));
-	weft_text_tame(far->rail, sizeof(far->rail));
-	weft_text_tame(far->why, sizeof(far->why));
+	weft_text_sanitize(far->transport, sizeof(far->transport));
+	weft_text_sanitize(far->rail, sizeof(far->rail));
+	weft_text_sanitize(far->why, sizeof(far->why));
 	return true;
 }
 

@@ -73,7 +73,7 @@ static int acs_control(const char *bridge)
 	close(fd);
 	if (len < PCI_CFG_SPACE_SIZE)
 		return -1;
-	for (size_t hops = 0; at >= PCI_CFG_SPACE_SIZE && hops < WEFT_COUNT(words); hops++) {
+	for (size_t hops = 0; at >= PCI_CFG_SPACE_SIZE && hops < WEFT_ARRAY_SIZE(words); hops++) {
 		uint32_t header = le32toh(words[at / 4]);
 
 		if (PCI_EXT_CAP_ID(header) == PCI_EXT_CAP_ID_ACS)

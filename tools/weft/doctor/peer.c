@@ -117,7 +117,7 @@ bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const cha
 {
 	union weft_addr addrs[8];
 	const char *why = "";
-	int count = weft_addr_resolve(host, PERF_PORT, addrs, WEFT_COUNT(addrs), &why);
+	int count = weft_addr_resolve(host, PERF_PORT, addrs, WEFT_ARRAY_SIZE(addrs), &why);
 	int tried = 0, fd = -1;
 
 	while (fd < 0 && tried < count)
@@ -143,11 +143,11 @@ static bool swap_hosts(struct doctor *doctor, const struct doctor_link *link)
 	struct doctor_host peer;
 
 	if (!doctor_link_swap(link, &doctor->own, &peer, sizeof(peer)) ||
-	    peer.nic_count > WEFT_COUNT(peer.nics))
+	    peer.nic_count > WEFT_ARRAY_SIZE(peer.nics))
 		return false;
-	weft_text_tame(peer.name, sizeof(peer.name));
+	weft_text_sanitize(peer.name, sizeof(peer.name));
 	for (uint32_t i = 0; i < peer.nic_count; i++)
-		weft_text_tame(peer.nics[i].name, sizeof(peer.nics[i].name));
+		weft_text_sanitize(peer.nics[i].name, sizeof(peer.nics[i].name));
 	doctor->peer = peer;
 	return true;
 }
@@ -156,9 +156,9 @@ static bool keep_finding(struct doctor_list *list, struct doctor_finding *findin
 {
 	if (finding->level == DOCTOR_OK || finding->level >= DOCTOR_LEVELS)
 		return finding->level == DOCTOR_OK;
-	weft_text_tame(finding->check, sizeof(finding->check));
-	weft_text_tame(finding->text, sizeof(finding->text));
-	weft_text_tame(finding->cure, sizeof(finding->cure));
+	weft_text_sanitize(finding->check, sizeof(finding->check));
+	weft_text_sanitize(finding->text, sizeof(finding->text));
+	weft_text_sanitize(finding->cure, sizeof(finding->cure));
 	list->at = doctor_grow(list->at, list->count + 1, sizeof(*finding));
 	list->at[list->count++] = *finding;
 	return true;

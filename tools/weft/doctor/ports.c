@@ -17,7 +17,7 @@ static bool rdma_is_asked_for(const struct weft_config *config)
 }
 
 /* The plugin's reason starts with the name of a setting if that asked for it. */
-static bool is_meant(const struct weft_passed *passed)
+static bool is_meant(const struct weft_skipped *passed)
 {
 	return !strncmp(passed->why, "NCCL_", 5) || !strncmp(passed->why, "WEFT_", 5);
 }
@@ -39,7 +39,7 @@ static const char *check_of(const char *why)
 }
 
 /* Many hosts have a port with no cable, and many containers only their share of the adapters. */
-static enum doctor_level level_of(const struct doctor *doctor, const struct weft_passed *passed)
+static enum doctor_level level_of(const struct doctor *doctor, const struct weft_skipped *passed)
 {
 	const struct weft_config *config = &doctor->config;
 	bool usual = strstr(passed->why, "is down") || strstr(passed->why, "is missing") ||
@@ -53,7 +53,7 @@ static enum doctor_level level_of(const struct doctor *doctor, const struct weft
 									      : DOCTOR_WARNING;
 }
 
-static void explain_lost_port(struct doctor *doctor, const struct weft_passed *passed)
+static void explain_lost_port(struct doctor *doctor, const struct weft_skipped *passed)
 {
 	enum doctor_level level = level_of(doctor, passed);
 	bool all = !strcmp(passed->name, "*");
@@ -74,10 +74,10 @@ static void explain_lost_port(struct doctor *doctor, const struct weft_passed *p
 
 static void check_lost_ports(struct doctor *doctor)
 {
-	const struct weft_passed *passed, *meant = NULL;
+	const struct weft_skipped *passed, *meant = NULL;
 	int lost = 0;
 
-	for (int i = 0; (passed = weft_passed_get(i)); i++) {
+	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
 		if (strcmp(passed->transport, "ib") != 0)
 			continue;
 		meant = is_meant(passed) ? passed : meant;
@@ -103,9 +103,9 @@ static void check_lost_ports(struct doctor *doctor)
 
 static void check_dpdk(struct doctor *doctor)
 {
-	const struct weft_passed *passed;
+	const struct weft_skipped *passed;
 
-	for (int i = 0; (passed = weft_passed_get(i)); i++) {
+	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
 		bool meant = !strncmp(passed->why, "WEFT_TRANSPORTS", strlen("WEFT_TRANSPORTS"));
 
 		if (!strcmp(passed->transport, "dpdk"))
@@ -187,9 +187,9 @@ static void explain_no_device(struct doctor *doctor)
 {
 	struct doctor_finding *finding =
 		doctor_find(doctor, DOCTOR_FAILURE, "port", "a job would get no device");
-	const struct weft_passed *passed;
+	const struct weft_skipped *passed;
 
-	for (int i = 0; (passed = weft_passed_get(i)); i++)
+	for (int i = 0; (passed = weft_skipped_get(i)); i++)
 		if (!strcmp(passed->transport, weft_tcp_transport.name))
 			weft_text_append(finding->text, sizeof(finding->text), "; %s: %s",
 					 passed->name, passed->why);
@@ -227,7 +227,7 @@ void doctor_check_ports(struct doctor *doctor)
 	check_lost_ports(doctor);
 	check_dpdk(doctor);
 	if (doctor->own.nic_count)
-		check_home(doctor, weft_device_get(WEFT_PORTS, 0)->home);
+		check_home(doctor, weft_device_get(WEFT_PORTS, 0)->tcp_rails[0]);
 	else
 		explain_no_device(doctor);
 }

@@ -65,7 +65,7 @@ int perf_control_serve(const char *address, const char *cure, union weft_addr *b
 
 	/* The IPv6 wildcard takes both families; the IPv4 one is for kernels without IPv6. */
 	snprintf(text, sizeof(text), "%s%s", anywhere ? "[::]" : "", address);
-	count = resolve(text, addrs, WEFT_COUNT(addrs) - 1);
+	count = resolve(text, addrs, WEFT_ARRAY_SIZE(addrs) - 1);
 	if (anywhere && count) {
 		addrs[count] = (union weft_addr){ .v4.sin_family = AF_INET };
 		weft_addr_set_port(&addrs[count++], weft_addr_port(addrs));
@@ -90,7 +90,7 @@ int perf_control_try(const union weft_addr *addrs, int count)
 int perf_control_dial(const char *host)
 {
 	union weft_addr addrs[8], used;
-	int count = resolve(host, addrs, WEFT_COUNT(addrs));
+	int count = resolve(host, addrs, WEFT_ARRAY_SIZE(addrs));
 	int fd = open_first(addrs, count, false, &used);
 
 	if (fd < 0 && count)

@@ -20,8 +20,8 @@ bool perf_check(ncclResult_t result, const char *call)
 
 	if (result != ncclSuccess)
 		cli_error(CLI_FAILED, "the plugin's %s failed: %s", call,
-			  result < WEFT_COUNT(names) && names[result] ? names[result]
-								      : "internal error");
+			  result < WEFT_ARRAY_SIZE(names) && names[result] ? names[result]
+									   : "internal error");
 	return result == ncclSuccess;
 }
 
@@ -71,10 +71,10 @@ static bool swap_ends(struct perf_link *link)
 	if (!perf_control_send(link->control, &link->own, sizeof(link->own)) ||
 	    !perf_control_recv(link->control, peer, sizeof(*peer)))
 		return false;
-	weft_text_tame(peer->error, sizeof(peer->error));
-	weft_text_tame(peer->host, sizeof(peer->host));
-	weft_text_tame(peer->device, sizeof(peer->device));
-	weft_text_tame(peer->transport, sizeof(peer->transport));
+	weft_text_sanitize(peer->error, sizeof(peer->error));
+	weft_text_sanitize(peer->host, sizeof(peer->host));
+	weft_text_sanitize(peer->device, sizeof(peer->device));
+	weft_text_sanitize(peer->transport, sizeof(peer->transport));
 	if (!*link->own.error && !*peer->error)
 		return true;
 	if (link->client)

@@ -78,7 +78,7 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 	if (!ok)
 		cli_error(CLI_FAILED, "dropped a caller that is not this release's `weft perf`");
 	perf_control_patience(link.control, 0);
-	weft_text_tame(hello.device, ok ? sizeof(hello.device) : 1);
+	weft_text_sanitize(hello.device, ok ? sizeof(hello.device) : 1);
 	link.memory = ok ? hello.memory : PERF_HOST;
 	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
 	     perf_measure_serve(&link);

@@ -250,14 +250,14 @@ static void print_notes(const struct plot_script *script, const struct chart *ch
 	size_t outliers = plot_length(chart->run, chart->run->document, "outliers"),
 	       lines = WEFT_MIN(outliers, MAX_NOTES);
 	size_t absent = plot_length(chart->run, chart->run->document, "absent_ranks");
-	bool seen[WEFT_COUNT(gaps)] = { 0 };
+	bool seen[WEFT_ARRAY_SIZE(gaps)] = { 0 };
 	char text[64], style[64];
 	double left = 100;
 
 	plot_label(script, "\u25a1 outlier", sizeof(text), 20, top, "tc rgb '" FRAME "'");
 	for (size_t i = 0; i < chart->count; i++)
 		seen[gap_of(&chart->cells[i]) - gaps] |= !chart->cells[i].values[BANDWIDTH];
-	for (size_t i = 0; i < WEFT_COUNT(gaps); i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(gaps); i++) {
 		if (!seen[i])
 			continue;
 		snprintf(text, sizeof(text), "\u25a0 %s", gaps[i].legend);

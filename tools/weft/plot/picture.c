@@ -15,7 +15,7 @@ const char *picture_format(const char *path, bool allow_pdf)
 	static const char *const formats[] = { "svg", "png", "pdf" };
 	const char *ending = strrchr(path, '.');
 
-	for (size_t i = 0; ending && i < WEFT_COUNT(formats) - !allow_pdf; i++)
+	for (size_t i = 0; ending && i < WEFT_ARRAY_SIZE(formats) - !allow_pdf; i++)
 		if (!strcasecmp(ending + 1, formats[i]))
 			return formats[i];
 	return NULL;

@@ -94,7 +94,7 @@ static int refuse_gap(struct replay_script *script, const struct replay_member *
 
 	weft_record_decode(before->made, &made);
 	weft_record_text(&made, host, sizeof(host));
-	weft_text_tame(host, sizeof(host));
+	weft_text_sanitize(host, sizeof(host));
 	return replay_refuse(script,
 			     "the file of rank %d of %d is missing: that was process %" PRId64
 			     " on %s. Put the files of all hosts in one folder, and name them all",

@@ -105,7 +105,7 @@ static void add_parties(struct graph *graph, const struct traces *traces)
 	const struct trace *trace;
 
 	TRACE_EACH(trace, traces) {
-		const struct weft_trace_head *head = &trace->pages->head;
+		const struct weft_trace_header *head = &trace->pages->head;
 		size_t before = graph->count;
 
 		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM) {
@@ -236,7 +236,7 @@ static void find_cuts(struct graph *graph, const struct traces *traces)
 			size_t here, there;
 
 			if (page->conn.route != WEFT_NO_PATH ||
-			    (page->conn.let_go && !page->entry.failed))
+			    (page->conn.closed_by_owner && !page->entry.failed))
 				continue;
 			here = find_process(graph, trace->pages->head.host, trace->pages->head.pid);
 			there = find_process(graph, page->conn.peer_host, page->conn.peer_pid);

@@ -24,7 +24,7 @@ static void clean(char *field, size_t size)
 /* Host names are compared with those that came over the wire, which are tamed there. */
 static void clean_conn(struct weft_trace_conn *conn)
 {
-	weft_text_tame(conn->peer_host, sizeof(conn->peer_host));
+	weft_text_sanitize(conn->peer_host, sizeof(conn->peer_host));
 	CLEAN(conn->device);
 	CLEAN(conn->peer_device);
 	conn->route %= WEFT_TRACE_ROUTES;
@@ -41,20 +41,20 @@ static void clean_trace(const struct trace *trace)
 {
 	union weft_trace_page *page;
 
-	weft_text_tame(trace->pages->head.host, sizeof(trace->pages->head.host));
+	weft_text_sanitize(trace->pages->head.host, sizeof(trace->pages->head.host));
 	CLEAN(trace->pages->head.program);
 	for (page = trace->pages + 1; page < trace->pages + trace->count; page++)
 		CLEAN(page->entry.why);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
 		clean_conn(&page->conn);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM)
-		weft_text_tame(page->comm.peer_host, sizeof(page->comm.peer_host));
+		weft_text_sanitize(page->comm.peer_host, sizeof(page->comm.peer_host));
 }
 
 /* Returns why not, or NULL. A file that was cut off gives its whole pages. */
 static const char *read_pages(struct trace *trace, int fd)
 {
-	struct weft_trace_head head;
+	struct weft_trace_header head;
 	struct stat status;
 	ssize_t len;
 
@@ -75,15 +75,15 @@ static const char *read_pages(struct trace *trace, int fd)
 		return "it cannot be read";
 	trace->count = (size_t)len / WEFT_TRACE_PAGE;
 	trace->read_at = weft_now();
-	trace->condition =
-		head.dumped_at ? head.condition % WEFT_CONDITIONS : weft_trace_condition(fd);
+	trace->condition = head.dumped_at ? head.condition % WEFT_PROCESS_STATES
+					  : weft_trace_process_state(fd);
 	clean_trace(trace);
 	return NULL;
 }
 
 static struct trace *same_in(const struct traces *traces, const struct trace *trace)
 {
-	const struct weft_trace_head *head = &trace->pages->head;
+	const struct weft_trace_header *head = &trace->pages->head;
 	struct trace *other;
 
 	TRACE_EACH(other, traces)

@@ -45,7 +45,7 @@ static void print_comm(const struct weft_trace_comm *comm)
 
 void trace_print_operations(const struct trace *trace)
 {
-	const struct weft_trace_head *head = &trace->pages->head;
+	const struct weft_trace_header *head = &trace->pages->head;
 	const union weft_trace_page *page;
 
 	printf("%s, pid %d on %s, %s\n", head->program, head->pid, head->host,

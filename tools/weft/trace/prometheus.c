@@ -42,7 +42,7 @@ static void print_label(const char *name, const char *value)
 /* A process has a trace for each copy of Weft in it. */
 static void begin(enum metric metric, const struct trace *trace, const struct weft_trace_conn *conn)
 {
-	const struct weft_trace_head *head = &trace->pages->head;
+	const struct weft_trace_header *head = &trace->pages->head;
 
 	printf("%s{pid=\"%d\",trace=\"%08x\"", metrics[metric].name, head->pid,
 	       (uint32_t)head->started_at);
@@ -100,7 +100,7 @@ static void print_kind(enum metric metric, const struct trace *trace, const char
 
 static void print_samples(enum metric metric, const struct trace *trace)
 {
-	const struct weft_trace_head *head = &trace->pages->head;
+	const struct weft_trace_header *head = &trace->pages->head;
 	const union weft_trace_page *page;
 
 	for (int i = 0; metric == STRANGERS && i < WEFT_STRANGERS; i++)

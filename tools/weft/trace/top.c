@@ -81,7 +81,7 @@ static int run_on_terminal(struct viewer *viewer)
 	struct termios before, keys;
 	int status;
 
-	for (size_t i = 0; i < WEFT_COUNT(signals); i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(signals); i++)
 		sigaction(signals[i], &(struct sigaction){ .sa_handler = note_signal }, NULL);
 	if ((viewer->has_keys = !tcgetattr(STDIN_FILENO, &before))) {
 		keys = before;

@@ -13,7 +13,7 @@
 struct trace {
 	union weft_trace_page *pages;
 	size_t count; /* of pages, the head included */
-	enum weft_condition condition;
+	enum weft_process_state condition;
 	uint64_t read_at;
 };
 
@@ -43,7 +43,7 @@ const struct weft_trace_conn *traces_find(const struct traces *earlier, const st
 					  const struct weft_trace_conn *conn, double *seconds);
 
 /* words.c */
-extern const char *const trace_conditions[WEFT_CONDITIONS];
+extern const char *const trace_conditions[WEFT_PROCESS_STATES];
 extern const char *const trace_awaited[WEFT_AWAITED_KINDS], *const trace_strangers[WEFT_STRANGERS];
 extern const char *const trace_frames[WEFT_FRAME_COUNTS];
 

@@ -36,7 +36,7 @@ const char *trace_state_of(const struct weft_trace_conn *conn)
 
 bool trace_is_open(const struct trace *trace, const struct weft_trace_conn *conn)
 {
-	return trace->condition != WEFT_DEAD && !conn->let_go && !conn->entry.closed &&
+	return trace->condition != WEFT_DEAD && !conn->closed_by_owner && !conn->entry.closed &&
 	       (conn->peer_pid || conn->sender);
 }
 
@@ -94,7 +94,8 @@ struct trace_text trace_describe_call(const struct weft_trace_call *call)
 	snprintf(words.text, sizeof(words.text), "%s(%llu %s%s%s)",
 		 weft_collective_names[collective], (unsigned long long)call->count,
 		 weft_type_names[call->type % WEFT_TYPES],
-		 weft_collective_reduces(collective) ? ops[call->op % WEFT_COUNT(ops)] : "", root);
+		 weft_collective_reduces(collective) ? ops[call->op % WEFT_ARRAY_SIZE(ops)] : "",
+		 root);
 	return words;
 }
 

@@ -185,7 +185,8 @@ static json_object *start_report(const struct tune_race *race)
 
 static int run_rank(const struct bench_options *bench, const struct bench_rank *self)
 {
-	struct tune_race race = { .options = WEFT_OWNER(bench, const struct tune_options, bench) };
+	struct tune_race race = { .options = WEFT_CONTAINER_OF(bench, const struct tune_options,
+							       bench) };
 	struct weft_tuning_row rows[NCCL_TUNED_FUNCS * 41]; /* sizes at least double, up to 2^40 */
 	struct weft_tuning table = { rows, 0 };
 	json_object *document = NULL;

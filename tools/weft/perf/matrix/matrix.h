@@ -10,7 +10,7 @@
 #ifndef WEFT_TOOLS_MATRIX_H
 #define WEFT_TOOLS_MATRIX_H
 
-#include "net/lane.h"
+#include "net/transport.h"
 #include "tools/weft/bench/launch.h"
 #include "tools/weft/perf/perf.h"
 

@@ -33,7 +33,7 @@ int matrix_join(const struct bench_job *job, int seconds)
 {
 	uint64_t deadline = weft_now() + (uint64_t)seconds * WEFT_SEC;
 	union weft_addr addrs[8];
-	int count = resolve(job, addrs, WEFT_COUNT(addrs)), fd = -1;
+	int count = resolve(job, addrs, WEFT_ARRAY_SIZE(addrs)), fd = -1;
 	char host[PERF_NAME_BYTES] = "";
 
 	while (count && (fd = perf_control_try(addrs, count)) < 0 && weft_now() < deadline)
@@ -80,7 +80,7 @@ static bool hear_hello(const struct matrix *matrix, int fd, struct matrix_hello 
 	    matrix->came[hello->rank] || hello->device_count > MATRIX_RAILS)
 		return false;
 	weft_text_printable(hello->host, sizeof(hello->host), hello->host);
-	weft_text_tame(hello->boot, sizeof(hello->boot));
+	weft_text_sanitize(hello->boot, sizeof(hello->boot));
 	for (uint32_t i = 0; i < hello->device_count; i++)
 		weft_text_printable(hello->devices[i].name, WEFT_NAME_BYTES,
 				    hello->devices[i].name);

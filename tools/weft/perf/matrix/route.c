@@ -20,7 +20,7 @@ static const struct weft_rail *other_rail(const struct weft_conn *conn)
 	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
 		if (path->on && path->on != own && atomic_load(&path->trace->bytes))
 			return path->on;
-	for (size_t i = 0; i < WEFT_COUNT(conn->ledger) && conn->ledger[i].rail; i++)
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->ledger) && conn->ledger[i].rail; i++)
 		if (conn->ledger[i].rail != own)
 			return conn->ledger[i].rail;
 	return NULL;
@@ -100,14 +100,14 @@ static unsigned way_in(int fd)
 static enum matrix_state route_of(const struct weft_conn *conn, char via[WEFT_NAME_BYTES])
 {
 	const struct weft_rail *own = conn->device->rails[0], *other = other_rail(conn);
-	const struct weft_path *home = &conn->paths[WEFT_HOME];
+	const struct weft_path *home = &conn->paths[WEFT_CTRL_LANE];
 	int fd;
 
 	if (other) {
 		weft_text_copy(via, WEFT_NAME_BYTES, other->name);
 		return other->transport == own->transport ? MATRIX_DETOUR : MATRIX_TCP;
 	}
-	if (own->transport->places || !weft_path_up(home))
+	if (own->transport->one_sided || !weft_path_up(home))
 		return MATRIX_OK;
 	home->lane->transport->waits_for(home->lane, &fd);
 	if (!if_indextoname(conn->sender ? way_out(fd) : way_in(fd), via))
@@ -121,7 +121,7 @@ enum matrix_state matrix_route(const struct perf_link *link, char via[WEFT_NAME_
 	struct weft_conn *conns[] = { link->send_comm, link->recv_comm };
 	enum matrix_state state = MATRIX_OK;
 
-	for (size_t i = 0; i < WEFT_COUNT(conns) && !state; i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conns) && !state; i++) {
 		weft_conn_lock(conns[i]);
 		state = route_of(conns[i], via);
 		weft_conn_unlock(conns[i]);

@@ -22,7 +22,7 @@ bool weft_gdr_has_cuda(void)
 	return weft_loaded_call(runtimes->library, runtimes->pin);
 }
 
-int weft_gdr_show(void *host, size_t bytes, uint64_t *address)
+int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address)
 {
 	const struct runtime *runtime = &runtimes[!weft_gdr_has_cuda()];
 	int (*exchange_mode)(int *) = weft_loaded_call(runtime->library, runtime->exchange_mode);

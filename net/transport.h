@@ -5,8 +5,8 @@
  *
  * The caller serialises all operations on a lane, and none of them waits for the peer.
  */
-#ifndef WEFT_NET_LANE_H
-#define WEFT_NET_LANE_H
+#ifndef WEFT_NET_TRANSPORT_H
+#define WEFT_NET_TRANSPORT_H
 
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -18,27 +18,27 @@
 #include "base/trace_format.h"
 
 #define WEFT_NAME_BYTES 48
-#define WEFT_MAX_NETS 16 /* TCP rails */
+#define WEFT_MAX_TCP_RAILS 16 /* TCP rails */
 #define WEFT_RAIL_SUBNETS 4
-#define WEFT_NOTE_BYTES 56
-#define WEFT_NOTES_AT_ONCE 128 /* the most in one tell() */
+#define WEFT_CTRL_MSG_BYTES 56
+#define WEFT_CTRL_MSG_BATCH 128 /* the most in one tell() */
 /* The most that a placing lane is told ahead of its peer's poll, by a receiver and by a sender. */
-#define WEFT_NOTES_UNHEARD 1024
-#define WEFT_SENDER_NOTES_UNHEARD 64
-#define WEFT_ENDPOINT_BYTES 208
-#define WEFT_LOCATOR_BYTES 168
+#define WEFT_RECEIVER_CTRL_DEPTH 1024
+#define WEFT_SENDER_CTRL_DEPTH 64
+#define WEFT_EP_ADDR_BYTES 208
+#define WEFT_RAIL_ADDR_BYTES 168
 #define WEFT_WHY_BYTES 448
 
 /* A descriptor on which ports report events. The service thread runs the task. */
-struct weft_alerts {
+struct weft_async_events {
 	int fd; /* handle() sets it to -1 if the adapter is gone */
 	/* Returns whether a rail's `down` or `outages` changed. */
-	bool (*handle)(struct weft_alerts *alerts);
+	bool (*handle)(struct weft_async_events *alerts);
 	struct weft_task task;
 };
 
 /* Memory in which payloads arrive, and can be kept for a while. */
-struct weft_packets {
+struct weft_packet_pool {
 	char *base; /* whole pages */
 	size_t bytes;
 	void (*release)(void *const *packets, unsigned count); /* thread-safe */
@@ -54,7 +54,7 @@ struct weft_rail {
 	uint64_t guid;
 	int port;
 	int mbps;
-	struct weft_alerts *alerts; /* may be NULL, or shared with other rails */
+	struct weft_async_events *alerts; /* may be NULL, or shared with other rails */
 	/* These two are the service thread's. A lane made before an outage is dead after it. */
 	bool down;
 	uint32_t outages;
@@ -63,7 +63,7 @@ struct weft_rail {
 	int lanes;        /* for each connection */
 	bool peer_memory; /* pin() takes GPU pointers */
 	bool dmabuf;      /* pin() takes dma-bufs */
-	const struct weft_packets
+	const struct weft_packet_pool
 		*packets; /* of all a process's packet rails, if they call keep() */
 	/* TCP only: where to listen, best first, and how many lanes can have a copy thread. */
 	struct weft_subnet subnets[WEFT_RAIL_SUBNETS];
@@ -77,7 +77,7 @@ struct weft_rail {
 #define WEFT_LEFT_OUT "NCCL_IB_HCA leaves it out"
 
 /* Receives what a transport finds on this host. Rails last as long as the process. */
-struct weft_survey {
+struct weft_discovery {
 	void (*found)(struct weft_rail *rail);
 	void (*passed_over)(const char *transport, const char *name, const char *why);
 	/* Add to the process's counts of frames. Any thread may, for as long as the process lasts.
@@ -96,13 +96,13 @@ struct weft_range {
 };
 
 /* Memory registered on one rail. */
-struct weft_pin {
+struct weft_rail_mr {
 	void *object;
 	uint32_t lkey, rkey;
 };
 
 /* Travels with a piece. A placing lane need carry only the ticket. */
-struct weft_label {
+struct weft_frag_hdr {
 	union {
 		uint64_t offset; /* in the message */
 		struct {
@@ -113,11 +113,11 @@ struct weft_label {
 	int32_t tag;
 };
 
-struct weft_piece {
+struct weft_frag {
 	const void *data; /* read until the piece is delivered or the lane is fenced */
 	uint32_t len;
 	bool awaited; /* a request waits for delivery, so acknowledge it at once */
-	struct weft_label label;
+	struct weft_frag_hdr label;
 	/* For placing lanes. */
 	bool in_gpu; /* the CPU cannot read data */
 	uint64_t remote_addr;
@@ -125,42 +125,42 @@ struct weft_piece {
 };
 
 /* Where an arriving piece goes. */
-struct weft_spot {
+struct weft_frag_dest {
 	char *data;
 	bool ordered; /* a GPU is polling it: write only through weft_ordered_copy() */
 };
 
-struct weft_lane;
+struct weft_ep;
 
 /*
  * Calls from a lane into its connection, made inside poll() and fence(), or by its own thread.
  * Each checks what came from the wire, and returns 0 or a negative errno that ends the lane.
  */
-struct weft_upcalls {
+struct weft_ep_upcalls {
 	/* Where does this piece go? An adapter does not ask; a packet lane does for each packet. */
-	int (*place)(struct weft_lane *lane, const struct weft_label *label, uint32_t len,
-		     struct weft_spot *spot);
+	int (*place)(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
+		     struct weft_frag_dest *spot);
 	/* Every byte of the piece is in place. */
-	int (*landed)(struct weft_lane *lane, const struct weft_label *label, uint32_t len);
-	/* A note of WEFT_NOTE_BYTES has come; it need not be aligned. */
-	int (*heard)(struct weft_lane *lane, const void *note);
+	int (*landed)(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len);
+	/* A note of WEFT_CTRL_MSG_BYTES has come; it need not be aligned. */
+	int (*heard)(struct weft_ep *lane, const void *note);
 	/* Before place(): whether the connection takes the packet as it is, and will release it. */
-	bool (*keep)(struct weft_lane *lane, const struct weft_label *label, const char *payload,
+	bool (*keep)(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
 		     uint32_t len, void *packet);
 };
 
 /* What one end of a lane must learn about the other. Its layout is the transport's. */
-struct weft_endpoint {
-	uint8_t bytes[WEFT_ENDPOINT_BYTES];
+struct weft_ep_addr {
+	uint8_t bytes[WEFT_EP_ADDR_BYTES];
 };
 
 /* Where a rail is in its fabric, as far as addresses tell. Its layout is the transport's. */
-struct weft_locator {
-	uint8_t bytes[WEFT_LOCATOR_BYTES];
+struct weft_rail_addr {
+	uint8_t bytes[WEFT_RAIL_ADDR_BYTES];
 };
 
-struct weft_lane_args {
-	const struct weft_upcalls *upcalls;
+struct weft_ep_args {
+	const struct weft_ep_upcalls *upcalls;
 	void *user;
 	bool sender;
 	/*
@@ -178,10 +178,10 @@ struct weft_lane_args {
 	int thread;        /* TCP: the copy thread that drives the lane, or -1 for the caller's */
 };
 
-struct weft_lane {
+struct weft_ep {
 	const struct weft_transport *transport;
 	const struct weft_rail *rail;
-	const struct weft_upcalls *upcalls;
+	const struct weft_ep_upcalls *upcalls;
 	void *user;
 	uint32_t depth;     /* the most pieces put and not delivered; a power of two */
 	uint32_t min_piece; /* the least that is worth cutting off for another lane */
@@ -205,63 +205,63 @@ struct weft_transport {
 	const char *name, *title; /* in settings and JSON, and in sentences */
 	enum weft_transport_bit bit;
 	/* Pieces land with no call from the receiver, so each needs a credit, and pins. */
-	bool places;
+	bool one_sided;
 
-	void (*survey)(const struct weft_config *config, const struct weft_survey *survey);
+	void (*survey)(const struct weft_config *config, const struct weft_discovery *survey);
 
 	/* Make one end of a lane, or say why not. */
-	int (*open)(struct weft_rail *rail, const struct weft_lane_args *args,
-		    struct weft_lane **out, char why[WEFT_WHY_BYTES]);
+	int (*open)(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
+		    char why[WEFT_WHY_BYTES]);
 
 	/* For placing transports. All but describe() and connect() are thread-safe. */
 
 	/* Register whole pages, or say why not. */
-	int (*pin)(struct weft_rail *rail, const struct weft_range *pages, struct weft_pin *pin,
+	int (*pin)(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *pin,
 		   char why[WEFT_WHY_BYTES]);
-	void (*unpin)(struct weft_pin *pin);
-	void (*locate)(struct weft_rail *rail, struct weft_locator *own);
-	enum weft_affinity (*affinity)(const struct weft_locator *own,
-				       const struct weft_locator *peer);
+	void (*unpin)(struct weft_rail_mr *pin);
+	void (*locate)(struct weft_rail *rail, struct weft_rail_addr *own);
+	enum weft_affinity (*affinity)(const struct weft_rail_addr *own,
+				       const struct weft_rail_addr *peer);
 	/* How many pairs of addresses the two rails could use. NULL if a rail has one address. */
-	unsigned (*count_address_pairs)(const struct weft_locator *own,
-					const struct weft_locator *peer);
+	unsigned (*count_address_pairs)(const struct weft_rail_addr *own,
+					const struct weft_rail_addr *peer);
 	/* A sender describes its end before connect(). A receiver cannot until that is under way.
 	 */
-	bool (*describe)(struct weft_lane *lane, struct weft_endpoint *own);
+	bool (*describe)(struct weft_ep *lane, struct weft_ep_addr *own);
 	/*
 	 * Aim the lane at its other end; after -EAGAIN, call again. A sender returns 0 only once
 	 * full-size packets have crossed.
 	 */
-	int (*connect)(struct weft_lane *lane, const struct weft_endpoint *peer);
+	int (*connect)(struct weft_ep *lane, const struct weft_ep_addr *peer);
 
 	/* Queue a piece; the caller keeps within depth. An error is for poll() to explain. */
-	int (*put)(struct weft_lane *lane, const struct weft_piece *piece);
+	int (*put)(struct weft_ep *lane, const struct weft_frag *piece);
 	/*
 	 * Queue all count notes, behind the pieces already put, or return -EAGAIN. This also
 	 * acknowledges all that has landed, so a count of 0 is meaningful.
 	 */
-	int (*tell)(struct weft_lane *lane, const void *notes, unsigned count);
+	int (*tell)(struct weft_ep *lane, const void *notes, unsigned count);
 	/*
 	 * Make a bounded step. Returns 0, -ESHUTDOWN if the peer closed the lane between pieces,
 	 * or another negative errno if the lane is lost.
 	 */
-	int (*poll)(struct weft_lane *lane);
+	int (*poll)(struct weft_ep *lane);
 	/*
 	 * For how many nanoseconds, as far as calls of this have seen, the far adapter or kernel
 	 * has owed an acknowledgement and given none. If it owes none, it is sent something
 	 * harmless. The peer's process plays no part, so it may be slow or stopped. Call after a
 	 * poll().
 	 */
-	uint64_t (*silence)(struct weft_lane *lane, uint64_t now);
+	uint64_t (*silence)(struct weft_ep *lane, uint64_t now);
 	/* TCP only: the descriptor and the EPOLL events after which poll() would have work. */
-	uint32_t (*waits_for)(struct weft_lane *lane, int *fd);
+	uint32_t (*waits_for)(struct weft_ep *lane, int *fd);
 	/*
 	 * Kill and drain. Afterwards the lane touches no piece's memory, makes no upcall, and
 	 * `delivered` is final. Only close() may follow.
 	 */
-	void (*fence)(struct weft_lane *lane);
+	void (*fence)(struct weft_ep *lane);
 	/* Free a fenced lane. */
-	void (*close)(struct weft_lane *lane);
+	void (*close)(struct weft_ep *lane);
 };
 
 /* Always built in, because every connection is set up over it. The others are modules. */
