@@ -17,11 +17,14 @@ add_dependencies(test-abi nccl-net-weft)
 add_executable(test-peer support/peer.c)
 target_link_libraries(test-peer PRIVATE test-abi)
 
-add_library(test-support STATIC support/job.c support/pair.c support/raw.c support/traffic.c ../net/wire.c)
+add_library(test-support STATIC support/counters.c support/deadline.c support/job.c support/pair.c
+  support/raw.c support/settings_guard.c support/traffic.c ../net/wire.c)
 target_compile_definitions(test-support PRIVATE TEST_PEER="$<TARGET_FILE:test-peer>"
   PUBLIC TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data")
 target_link_libraries(test-support PUBLIC test-abi PkgConfig::TESTS)
 add_dependencies(test-support test-peer)
+# Whatever links this library gets the guard against rejected settings (support/settings_guard.h).
+target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wrap_setenv)
 
 function(weft_suite name)
   add_executable(test-${name} ${ARGN})
@@ -65,7 +68,7 @@ weft_test(conformance-tcp-threads-ipv6-rccl conformance WEFT_TRANSPORTS=tcp WEFT
 weft_suite(tcp tcp/lanes.c tcp/stream.c)
 weft_test(tcp tcp WEFT_TRANSPORTS=tcp)
 
-weft_suite(faults faults/choice.c faults/lan.c faults/ports.c faults/tcp.c)
+weft_suite(faults faults/choice.c faults/lan.c faults/ports.c faults/tcp.c support/selftest.c)
 weft_test(faults faults WEFT_TRANSPORTS=tcp)
 
 add_library(test-world OBJECT library/world.c)

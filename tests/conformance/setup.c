@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "tests/support/pair.h"
+#include "tests/support/settings_guard.h"
 
 EACH_VERSION(setup, every_property_is_filled_in)
 {
@@ -173,9 +174,9 @@ Test(setup, no_device_is_a_success_with_no_context)
 
 Test(setup, settings_are_reported_through_the_hosts_logger)
 {
-	setenv("WEFT_CONNECT_TIMEOUT", "soon", 1);
-	setenv("WEFT_TRANSPORT", "tcp", 1);
-	setenv("NCCL_DEBUG_SUBSYS", "ADDED_BY_A_LATER_NCCL", 1);
+	setenv_rejected("WEFT_CONNECT_TIMEOUT", "soon");
+	setenv_rejected("WEFT_TRANSPORT", "tcp");
+	setenv_rejected("NCCL_DEBUG_SUBSYS", "ADDED_BY_A_LATER_NCCL");
 	newest_net();
 	cr_assert_eq(capture_count(WEFT_WARN, "\"soon\" is not valid, so it is taken as 60"), 1);
 	cr_assert_eq(capture_count(WEFT_WARN, "Did you mean WEFT_TRANSPORTS?"), 1);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tests/faults/lan.h"
+#include "tests/support/counters.h"
 
 static struct job job;
 
@@ -47,13 +48,12 @@ Test(choice, interfaces_on_separate_subnets_in_different_orders)
 
 Test(choice, a_peer_with_more_interfaces_than_the_one_we_share)
 {
-	struct lanes lanes;
-
 	lan_open_with(3);
 	lan_shell(NULL, NEAR, "ip link del eth0; ip link del eth1");
 	lan_start(&job, NULL);
-	lanes = job_end(&job);
-	cr_assert_eq(bytes_by(&lanes, "tcp/eth2"), job.stream.bytes);
+	COUNTERS_AWAIT(lanes_on(job.peer.pid, RECEIVERS, "tcp/eth2").up);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, NEWEST_SENDER, "tcp/eth2").bytes, job.stream.bytes);
 }
 
 Test(choice, only_permitted_interfaces_are_used)

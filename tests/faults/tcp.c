@@ -218,7 +218,7 @@ Test(flaps, keep_an_interface_out_of_use_for_longer_each_time)
 	job_end(&job);
 }
 
-Test(deadline, ends_both_ends_with_what_was_tried)
+Test(retry_timeout, ends_both_ends_with_what_was_tried)
 {
 	const char *error;
 	uint64_t lost;
@@ -239,7 +239,7 @@ Test(deadline, ends_both_ends_with_what_was_tried)
 	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == REMOTE_ERROR);
 }
 
-Test(deadline, does_not_run_for_a_stopped_peer_even_after_a_reset)
+Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_reset)
 {
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	setenv("WEFT_STALL_MS", "200", 1);

@@ -235,7 +235,7 @@ Test(failover, a_hundred_times_leaves_nothing_behind)
 	job_end(&job);
 }
 
-Test(deadline, weft_transports_forbids_the_drop_and_the_error_lists_what_was_tried)
+Test(retry_timeout, weft_transports_forbids_the_drop_and_the_error_lists_what_was_tried)
 {
 	struct lanes lanes;
 	const char *error;
@@ -270,7 +270,7 @@ static void stop_peer(void)
 }
 
 /* Meanwhile every try of the main lane fails, and after it the first spare pair too. */
-Test(deadline, does_not_run_for_a_stopped_peer_even_after_a_fault)
+Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_fault)
 {
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	setenv("WEFT_TRANSPORTS", "ib", 1);
@@ -287,7 +287,7 @@ Test(deadline, does_not_run_for_a_stopped_peer_even_after_a_fault)
 	job_end(&job);
 }
 
-Test(deadline, nor_while_it_has_yet_to_answer_a_new_connection)
+Test(connect_timeout, does_not_run_for_a_stopped_peer)
 {
 	char handle[HANDLE_BYTES];
 	void *comm = NULL;

@@ -10,6 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/text.h"
+#include "tests/support/settings_guard.h"
+
 static int version_under_test;
 
 _Noreturn void fail_test(const char *what, const char *file, int line)
@@ -247,12 +250,22 @@ uint64_t bytes_by(const struct lanes *lanes, const char *prefix)
 	return bytes;
 }
 
+static void check_peer_settings(const char *settings)
+{
+	char copy[4096], *rest = copy;
+
+	weft_text_copy(copy, sizeof(copy), settings ? settings : "");
+	while (rest)
+		settings_guard_check(strsep(&rest, " "));
+}
+
 void peer_start(struct peer *peer, const struct net *net, const char *settings, const char *script)
 {
 	char version[8], *argv[] = { TEST_PEER, version, (char *)script, (char *)settings, NULL };
 	posix_spawn_file_actions_t actions;
 	int to[2], from[2];
 
+	check_peer_settings(settings);
 	snprintf(version, sizeof(version), "%d", net->version);
 	MUST(!pipe2(to, O_CLOEXEC) && !pipe2(from, O_CLOEXEC));
 	posix_spawn_file_actions_init(&actions);

@@ -1,0 +1,20 @@
+#include "tests/support/deadline.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/support/pair.h"
+
+void deadline_check(uint64_t ns, uint64_t limit_ns, const char *file, int line)
+{
+	const char *untimed = getenv("TEST_UNTIMED");
+	char text[96];
+
+	if (strncmp(criterion_current_suite->name, "deadline", strlen("deadline")) != 0)
+		fail_test("a bound on time belongs in a suite named deadline...", file, line);
+	if (ns <= limit_ns || (untimed && !strcmp(untimed, "1")))
+		return;
+	snprintf(text, sizeof(text), "it took %.3f ms, and the bound is %.3f ms",
+		 (double)ns / WEFT_MSEC, (double)limit_ns / WEFT_MSEC);
+	fail_test(text, file, line);
+}
