@@ -1,9 +1,16 @@
 add_library(weft-tuning STATIC tuner/table.c)
 target_link_libraries(weft-tuning PUBLIC weft-base)
 
-add_library(weft-plugin OBJECT adapters.c plugin.c unpack.c collnet/meet.c collnet/pipe.c collnet/ring.c
-  collnet/tables.c tuner/tuner.c)
-target_link_libraries(weft-plugin PUBLIC weft-net weft-reduce weft-tuning)
+# The module does not link net/ or gdr/. It calls its host's copy through collnet/ops.h.
+weft_module(collnet collnet/listen.c collnet/module.c collnet/pipe.c collnet/ring.c)
+target_link_libraries(collnet PRIVATE weft-reduce)
+# Whatever links weft-plugin has the module built too. An object library passes on no dependency of
+# its own, but an interface library does.
+add_library(weft-needs-collnet INTERFACE)
+add_dependencies(weft-needs-collnet collnet)
+
+add_library(weft-plugin OBJECT adapters.c collnet_tables.c plugin.c unpack.c tuner/tuner.c)
+target_link_libraries(weft-plugin PUBLIC weft-net weft-tuning weft-needs-collnet)
 
 # NCCL 2.28 and 2.29 unload the plugin with their last communicator, forget its name, and then look
 # for libnccl-net.so. A library that stays loaded under that SONAME is what they find.

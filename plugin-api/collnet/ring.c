@@ -1,12 +1,14 @@
 /*
- * An operation is cut into pieces, each within one share and with that share's rank as its root.
- * A piece is reduced along the ring so as to end at its root, or spread along it from there; an
- * all-reduce does both, about the last rank. Every result is thus computed once, and all ranks get
- * the same bits.
+ * An operation is cut into chunks. A chunk lies within one rank's share, and that rank is its root.
+ * A reduce-scatter reduces each chunk along the ring so that the result ends at the root. An
+ * all-gather broadcasts each chunk along the ring from the root. An all-reduce does both, with the
+ * last rank as every chunk's root. Every result is thus computed once, and all ranks get the same
+ * bits.
  *
- * Each stage takes all operations in order through a pipe of its own, so the oldest piece can
- * always move, however far ahead another rank has posted. Pieces carry no header: each rank tells
- * the next its terms, and takes no piece of an operation before it has checked those it was told.
+ * Each stage takes all operations in order through a pipe of its own, so the oldest chunk can
+ * always move, however far ahead another rank has posted. Chunks carry no header. Instead each rank
+ * sends every operation's signature to the next rank, and takes no chunk of an operation until the
+ * previous rank's signature has matched its own.
  */
 #include "plugin-api/collnet/ring.h"
 
@@ -18,65 +20,98 @@
 #include "plugin-api/collnet/pipe.h"
 #include "reduce/reduce.h"
 
-#define PIECE_BYTES (64 * WEFT_KIB)
-#define TERMS_TEXT_BYTES 192
+#define CHUNK_BYTES (64 * WEFT_KIB)
+#define SIGNATURE_TEXT_BYTES 192
 
-enum stage {
-	TELL,
-	REDUCE,
-	SPREAD,
+/* A stage's number is also its pipe's tag on the wire. */
+enum collnet_stage {
+	STAGE_SIGNATURE,
+	STAGE_REDUCE,
+	STAGE_BROADCAST,
 	STAGES
 };
 
 _Static_assert(WEFT_MAX_RECVS >= STAGES * WEFT_PIPE_SLOTS, "every slot has a receive open");
 
-struct weft_ring_op {
-	struct weft_ring *ring; /* NULL while it is free */
+/* What all ranks must agree on about an operation. It goes over the wire as it is. */
+struct collnet_signature {
+	uint64_t share;         /* each rank's bytes; 0 in an all-reduce */
+	uint64_t offset, bytes; /* the range of all shares, laid end to end */
+	uint32_t kind, type, op;
+	uint32_t ranks;
+};
+
+struct weft_collnet_req {
+	struct weft_collnet_ring *ring; /* NULL while the request is free */
 	uint64_t number;
-	struct weft_ring_terms terms;
-	struct weft_ring_buffer input, output;
-	uint64_t last_put[STAGES]; /* each pipe's count when its stage left this operation */
+	struct collnet_signature signature;
+	struct weft_collnet_buffer input, output;
+	/* How many messages each stage's pipe had committed when the stage left this request. */
+	uint64_t committed[STAGES];
 };
 
-struct cursor {
-	uint64_t op;
-	size_t at; /* in its window */
+/* How far a stage has come. */
+struct collnet_cursor {
+	uint64_t req_number;
+	size_t offset; /* within that request's range */
 };
 
-struct weft_ring {
-	struct weft_conn *from, *to;
+struct weft_collnet_ring {
+	const struct weft_collnet_host_ops *host;
+	struct weft_conn *from_prev, *to_next;
 	int ranks, rank, err;
-	uint64_t posted, checked, bytes;
-	struct cursor cursors[STAGES];
+	uint64_t posted;  /* requests so far */
+	uint64_t matched; /* requests whose signature has matched the previous rank's */
+	uint64_t bytes;
+	struct collnet_cursor cursors[STAGES];
 	struct weft_pipe pipes[STAGES];
-	struct weft_ring_op ops[WEFT_RING_DEPTH];
+	struct weft_collnet_req reqs[WEFT_COLLNET_MAX_REQS];
 };
 
-static void hang_up(struct weft_ring *ring)
+/* In one stage, a chunk passes through every rank once. That sequence of ranks is its chain. */
+struct collnet_chunk {
+	size_t offset, len; /* within the range */
+	size_t root_offset; /* within the root's part of the range */
+	int root;
+	const char *in;  /* what the previous rank sent; NULL where the chain starts */
+	char *out;       /* what goes to the next rank */
+	bool ends_chain; /* This rank sends nothing on, so out is only scratch space. */
+};
+
+static void disconnect(struct weft_collnet_ring *ring)
 {
-	weft_conn_close(ring->to);
-	weft_conn_close(ring->from);
+	ring->host->conn_close(ring->to_next);
+	ring->host->conn_close(ring->from_prev);
 	for (int stage = 0; stage < STAGES; stage++)
 		weft_pipe_close(&ring->pipes[stage]);
 }
 
-int weft_ring_open(struct weft_conn *from, struct weft_conn *to, int ranks, int rank,
-		   struct weft_ring **out)
+int weft_collnet_ring_open(const struct weft_collnet_host_ops *host, struct weft_conn *from_prev,
+			   struct weft_conn *to_next, int ranks, int rank,
+			   struct weft_collnet_ring **out)
 {
-	struct weft_ring *ring = malloc(sizeof(*ring));
+	struct weft_collnet_ring *ring = malloc(sizeof(*ring));
 	int err = 0;
 
 	if (!ring) {
-		weft_conn_close(to);
-		weft_conn_close(from);
+		host->conn_close(to_next);
+		host->conn_close(from_prev);
 		return weft_fail(ENOMEM, "CollNet: cannot allocate a ring");
 	}
-	*ring = (struct weft_ring){ .from = from, .to = to, .ranks = ranks, .rank = rank };
-	for (int stage = 0; stage < STAGES && !err; stage++)
-		err = weft_pipe_open(&ring->pipes[stage], from, to, stage,
-				     stage == TELL ? sizeof(struct weft_ring_terms) : PIECE_BYTES);
+	*ring = (struct weft_collnet_ring){ .host = host,
+					    .from_prev = from_prev,
+					    .to_next = to_next,
+					    .ranks = ranks,
+					    .rank = rank };
+	for (int stage = 0; stage < STAGES && !err; stage++) {
+		size_t slot_bytes =
+			stage == STAGE_SIGNATURE ? sizeof(struct collnet_signature) : CHUNK_BYTES;
+
+		err = weft_pipe_open(&ring->pipes[stage], host, from_prev, to_next, stage,
+				     slot_bytes);
+	}
 	if (err) {
-		hang_up(ring);
+		disconnect(ring);
 		free(ring);
 		return err;
 	}
@@ -84,302 +119,359 @@ int weft_ring_open(struct weft_conn *from, struct weft_conn *to, int ranks, int 
 	return 0;
 }
 
-void weft_ring_close(struct weft_ring *ring)
+void weft_collnet_ring_close(struct weft_collnet_ring *ring)
 {
 	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,
 		  "CollNet: rank %d of %d closes after %" PRIu64 " operations on %" PRIu64 " bytes",
 		  ring->rank, ring->ranks, ring->posted, ring->bytes);
 	if (!ring->err)
-		hang_up(ring);
+		disconnect(ring);
 	free(ring);
 }
 
-static const char *describe(const struct weft_ring_terms *terms, char text[TERMS_TEXT_BYTES])
+/* The signature may have come from the wire, so every index is reduced to its table's size. */
+static const char *describe(const struct collnet_signature *signature,
+			    char text[SIGNATURE_TEXT_BYTES])
 {
 	static const char *const kinds[] = { "all-reduce", "all-gather", "reduce-scatter" };
 	static const char *const ops[] = { "sum", "prod", "max", "min" };
 
 	*text = '\0';
-	weft_text_append(text, TERMS_TEXT_BYTES, "%s of %" PRIu64 " bytes",
-			 kinds[terms->kind % WEFT_RING_KINDS], terms->bytes);
-	if (terms->kind != WEFT_RING_ALL_REDUCE)
-		weft_text_append(text, TERMS_TEXT_BYTES, " at %" PRIu64 " in %u shares of %" PRIu64,
-				 terms->offset, terms->ranks, terms->share);
-	if (terms->kind != WEFT_RING_ALL_GATHER)
-		weft_text_append(text, TERMS_TEXT_BYTES, " (%s, %s)",
-				 weft_type_names[terms->type % WEFT_TYPES],
-				 ops[terms->op % WEFT_OPS]);
+	weft_text_append(text, SIGNATURE_TEXT_BYTES, "%s of %" PRIu64 " bytes",
+			 kinds[signature->kind % WEFT_COLLNET_KINDS], signature->bytes);
+	if (signature->kind != WEFT_COLLNET_ALL_REDUCE)
+		weft_text_append(text, SIGNATURE_TEXT_BYTES,
+				 " at %" PRIu64 " in %u shares of %" PRIu64, signature->offset,
+				 signature->ranks, signature->share);
+	if (signature->kind != WEFT_COLLNET_ALL_GATHER)
+		weft_text_append(text, SIGNATURE_TEXT_BYTES, " (%s, %s)",
+				 weft_type_names[signature->type % WEFT_TYPES],
+				 ops[signature->op % WEFT_OPS]);
 	return text;
 }
 
-static int check(struct weft_ring *ring)
+static int match_next_signature(struct weft_collnet_ring *ring)
 {
-	const struct weft_ring_terms *own = &ring->ops[ring->checked % WEFT_RING_DEPTH].terms;
-	struct weft_pipe *pipe = &ring->pipes[TELL];
-	char texts[2][TERMS_TEXT_BYTES];
-	const char *told;
-	int err = weft_pipe_peek(pipe, sizeof(*own), &told);
+	const struct collnet_signature *own =
+		&ring->reqs[ring->matched % WEFT_COLLNET_MAX_REQS].signature;
+	struct weft_pipe *pipe = &ring->pipes[STAGE_SIGNATURE];
+	char texts[2][SIGNATURE_TEXT_BYTES];
+	const char *received;
+	int err = weft_pipe_peek(pipe, sizeof(*own), &received);
 
 	if (err)
 		return err;
-	if (!memcmp(told, own, sizeof(*own))) {
-		weft_pipe_take(pipe);
-		ring->checked++;
+	if (!memcmp(received, own, sizeof(*own))) {
+		weft_pipe_consume(pipe);
+		ring->matched++;
 		return 0;
 	}
-	/* Let the next rank hear these terms before the end, in case it differs too. */
-	if (pipe->out.finished <= ring->checked)
+	/* Send our signature before failing, so that the next rank can report its own mismatch. */
+	if (pipe->out.completed <= ring->matched)
 		return -EAGAIN;
 	return weft_refuse(EMSGSIZE,
 			   "CollNet: operation %" PRIu64 " is %s on rank %d, but %s on the rank "
 			   "before; all ranks must make the same calls in the same order",
-			   ring->checked, describe(own, texts[0]), ring->rank,
-			   describe((const void *)told, texts[1]));
+			   ring->matched, describe(own, texts[0]), ring->rank,
+			   describe((const void *)received, texts[1]));
 }
 
-static int load(char *to, const struct weft_ring_buffer *from, size_t at, size_t len)
+/* Copy len bytes at offset in one of req's buffers to host memory. */
+static int load(const struct weft_collnet_req *req, char *to,
+		const struct weft_collnet_buffer *from, size_t offset, size_t len)
 {
 	if (from->stager)
-		return weft_gdr_read(from->stager, to, from->data + at, len);
-	memcpy(to, from->data + at, len);
+		return req->ring->host->gdr_read(from->stager, to, from->data + offset, len);
+	memcpy(to, from->data + offset, len);
 	return 0;
 }
 
-static int store(const struct weft_ring_buffer *to, size_t at, const char *from, size_t len)
+/* Copy len bytes of host memory to offset in req's output. */
+static int store(const struct weft_collnet_req *req, size_t offset, const char *from, size_t len)
 {
+	const struct weft_collnet_buffer *to = &req->output;
+
 	if (to->stager)
-		return weft_gdr_write_unordered(to->stager, to->data + at, from, len);
-	memcpy(to->data + at, from, len);
+		return req->ring->host->gdr_write_unordered(to->stager, to->data + offset, from,
+							    len);
+	memcpy(to->data + offset, from, len);
 	return 0;
 }
 
-struct piece {
-	size_t at, len;
-	size_t root_at; /* within the root's part of the window */
-	int root;
-	const char *in; /* what the previous rank sent; NULL where the chain starts */
-	char *out;      /* for the next rank */
-	bool ends;      /* the chain does, so out is only scratch */
-};
-
-static struct piece cut(const struct weft_ring_terms *terms, size_t at)
+static struct collnet_chunk chunk_at(const struct collnet_signature *signature, size_t offset)
 {
-	struct piece piece = { .at = at,
-			       .len = WEFT_MIN(terms->bytes - at, PIECE_BYTES),
-			       .root_at = at,
-			       .root = (int)terms->ranks - 1 };
+	struct collnet_chunk chunk = { .offset = offset,
+				       .len = WEFT_MIN(signature->bytes - offset, CHUNK_BYTES),
+				       .root_offset = offset,
+				       .root = (int)signature->ranks - 1 };
 
-	if (terms->kind != WEFT_RING_ALL_REDUCE) {
-		size_t in_share = (terms->offset + at) % terms->share;
+	if (signature->kind != WEFT_COLLNET_ALL_REDUCE) {
+		size_t in_share = (signature->offset + offset) % signature->share;
 
-		piece.root = (int)((terms->offset + at) / terms->share);
-		piece.root_at = WEFT_MIN(at, in_share);
-		piece.len = WEFT_MIN(piece.len, terms->share - in_share);
+		chunk.root = (int)((signature->offset + offset) / signature->share);
+		chunk.root_offset = WEFT_MIN(offset, in_share);
+		chunk.len = WEFT_MIN(chunk.len, signature->share - in_share);
 	}
-	return piece;
+	return chunk;
 }
 
-/* How many ranks the piece passes in this stage before it comes to this one. */
-static int place_of(const struct weft_ring *ring, enum stage stage, const struct piece *piece)
+/* Returns how many ranks come before this rank in the chunk's chain. */
+static int position_in_chain(const struct weft_collnet_ring *ring, enum collnet_stage stage,
+			     const struct collnet_chunk *chunk)
 {
-	return (ring->rank - piece->root - (stage == REDUCE) + ring->ranks) % ring->ranks;
+	int first = stage == STAGE_REDUCE ? chunk->root + 1 : chunk->root;
+
+	return (ring->rank - first + ring->ranks) % ring->ranks;
 }
 
-static size_t bytes_in(enum stage stage, const struct weft_ring_terms *terms)
+/* Returns how many bytes of the operation pass through the stage as chunks. */
+static size_t stage_bytes(enum collnet_stage stage, const struct collnet_signature *signature)
 {
-	uint32_t skipped = stage == REDUCE ? WEFT_RING_ALL_GATHER : WEFT_RING_REDUCE_SCATTER;
-
-	return stage == TELL || terms->kind == skipped ? 0 : terms->bytes;
+	if (stage == STAGE_REDUCE && signature->kind != WEFT_COLLNET_ALL_GATHER)
+		return signature->bytes;
+	if (stage == STAGE_BROADCAST && signature->kind != WEFT_COLLNET_REDUCE_SCATTER)
+		return signature->bytes;
+	return 0;
 }
 
-static void combine(const struct weft_ring_terms *terms, const struct piece *piece, const char *own)
+static void combine(const struct collnet_signature *signature, const struct collnet_chunk *chunk,
+		    const char *own)
 {
-	weft_reduce(&(struct weft_reduction){ .type = terms->type, .op = terms->op },
-		    &(struct weft_fused){ .sources = (const char *[]){ piece->in, own },
-					  .destinations = (char *[]){ piece->out },
+	weft_reduce(&(struct weft_reduction){ .type = signature->type, .op = signature->op },
+		    &(struct weft_fused){ .sources = (const char *[]){ chunk->in, own },
+					  .destinations = (char *[]){ chunk->out },
 					  .source_count = 2,
 					  .destination_count = 1,
 					  .input = -1,
-					  .count = piece->len / weft_type_size(terms->type) });
+					  .count = chunk->len / weft_type_size(signature->type) });
 }
 
-static int reduce(const struct weft_ring_op *op, const struct piece *piece)
+static int reduce_chunk(const struct weft_collnet_req *req, const struct collnet_chunk *chunk)
 {
-	bool loads = op->input.stager || !piece->in;
-	int err = loads ? load(piece->out, &op->input, piece->at, piece->len) : 0;
+	const char *own = req->input.data + chunk->offset;
 
-	if (err)
-		return err;
-	if (piece->in)
-		combine(&op->terms, piece, loads ? piece->out : op->input.data + piece->at);
-	return piece->ends ? store(&op->output, piece->root_at, piece->out, piece->len) : 0;
+	if (req->input.stager || !chunk->in) {
+		int err = load(req, chunk->out, &req->input, chunk->offset, chunk->len);
+
+		if (err)
+			return err;
+		own = chunk->out;
+	}
+	if (chunk->in)
+		combine(&req->signature, chunk, own);
+	return chunk->ends_chain ? store(req, chunk->root_offset, chunk->out, chunk->len) : 0;
 }
 
-static int spread(const struct weft_ring_op *op, const struct piece *piece)
+static int broadcast_chunk(const struct weft_collnet_req *req, const struct collnet_chunk *chunk)
 {
 	int err;
 
-	if (piece->in) {
-		if (!piece->ends)
-			memcpy(piece->out, piece->in, piece->len);
-		return store(&op->output, piece->at, piece->in, piece->len);
+	if (chunk->in) {
+		if (!chunk->ends_chain)
+			memcpy(chunk->out, chunk->in, chunk->len);
+		return store(req, chunk->offset, chunk->in, chunk->len);
 	}
-	if (op->terms.kind == WEFT_RING_ALL_REDUCE)
-		return load(piece->out, &op->output, piece->at, piece->len);
-	err = load(piece->out, &op->input, piece->root_at, piece->len);
-	return err ? err : store(&op->output, piece->at, piece->out, piece->len);
+	if (req->signature.kind == WEFT_COLLNET_ALL_REDUCE)
+		return load(req, chunk->out, &req->output, chunk->offset, chunk->len);
+	err = load(req, chunk->out, &req->input, chunk->root_offset, chunk->len);
+	return err ? err : store(req, chunk->offset, chunk->out, chunk->len);
 }
 
-static bool is_reduced(const struct weft_ring *ring, const struct weft_ring_op *op, size_t at)
+/* Returns whether the reduce stage is past the chunk at offset, or has nothing to do for req. */
+static bool is_reduced(const struct weft_collnet_ring *ring, const struct weft_collnet_req *req,
+		       size_t offset)
 {
-	const struct cursor *reduced = &ring->cursors[REDUCE];
+	const struct collnet_cursor *reduced = &ring->cursors[STAGE_REDUCE];
 
-	return op->terms.kind == WEFT_RING_ALL_GATHER || reduced->op > op->number ||
-	       (reduced->op == op->number && reduced->at > at);
+	return req->signature.kind == WEFT_COLLNET_ALL_GATHER ||
+	       reduced->req_number > req->number ||
+	       (reduced->req_number == req->number && reduced->offset > offset);
 }
 
-static int pass_piece(struct weft_ring *ring, enum stage stage, const struct weft_ring_op *op)
+static int forward_chunk(struct weft_collnet_ring *ring, enum collnet_stage stage,
+			 const struct weft_collnet_req *req)
 {
 	struct weft_pipe *pipe = &ring->pipes[stage];
-	struct piece piece = cut(&op->terms, ring->cursors[stage].at);
-	int place = place_of(ring, stage, &piece), err;
+	struct collnet_chunk chunk = chunk_at(&req->signature, ring->cursors[stage].offset);
+	int position = position_in_chain(ring, stage, &chunk), err;
+	bool receives = position > 0;
 
-	piece.out = weft_pipe_room(pipe);
-	piece.ends = place == ring->ranks - 1;
-	if (!piece.out || (place && ring->checked <= op->number) ||
-	    (stage == SPREAD && !is_reduced(ring, op, piece.at)))
+	chunk.out = weft_pipe_send_slot(pipe);
+	chunk.ends_chain = position == ring->ranks - 1;
+	if (!chunk.out || (receives && ring->matched <= req->number) ||
+	    (stage == STAGE_BROADCAST && !is_reduced(ring, req, chunk.offset)))
 		return -EAGAIN;
-	err = place ? weft_pipe_peek(pipe, piece.len, &piece.in) : 0;
+	err = receives ? weft_pipe_peek(pipe, chunk.len, &chunk.in) : 0;
 	if (!err)
-		err = stage == REDUCE ? reduce(op, &piece) : spread(op, &piece);
+		err = stage == STAGE_REDUCE ? reduce_chunk(req, &chunk)
+					    : broadcast_chunk(req, &chunk);
 	if (err)
 		return err;
-	if (piece.in)
-		weft_pipe_take(pipe);
-	if (!piece.ends)
-		weft_pipe_put(pipe, piece.len);
-	ring->cursors[stage].at += piece.len;
+	if (receives)
+		weft_pipe_consume(pipe);
+	if (!chunk.ends_chain)
+		weft_pipe_commit(pipe, chunk.len);
+	ring->cursors[stage].offset += chunk.len;
 	return 0;
 }
 
-static int tell(struct weft_pipe *pipe, const struct weft_ring_op *op)
+static int send_signature(struct weft_pipe *pipe, const struct weft_collnet_req *req)
 {
-	char *room = weft_pipe_room(pipe);
+	char *slot = weft_pipe_send_slot(pipe);
 
-	if (!room)
+	if (!slot)
 		return -EAGAIN;
-	memcpy(room, &op->terms, sizeof(op->terms));
-	weft_pipe_put(pipe, sizeof(op->terms));
+	memcpy(slot, &req->signature, sizeof(req->signature));
+	weft_pipe_commit(pipe, sizeof(req->signature));
 	return 0;
 }
 
-static int step(struct weft_ring *ring, enum stage stage)
+static int step_stage(struct weft_collnet_ring *ring, enum collnet_stage stage)
 {
-	struct cursor *cursor = &ring->cursors[stage];
-	struct weft_ring_op *op = &ring->ops[cursor->op % WEFT_RING_DEPTH];
-	size_t bytes = bytes_in(stage, &op->terms);
+	struct collnet_cursor *cursor = &ring->cursors[stage];
+	struct weft_collnet_req *req = &ring->reqs[cursor->req_number % WEFT_COLLNET_MAX_REQS];
+	size_t bytes = stage_bytes(stage, &req->signature);
 	int err = 0;
 
-	if (cursor->op == ring->posted)
+	if (cursor->req_number == ring->posted)
 		return -EAGAIN;
-	if (stage == TELL)
-		err = tell(&ring->pipes[TELL], op);
+	if (stage == STAGE_SIGNATURE)
+		err = send_signature(&ring->pipes[stage], req);
 	else if (bytes)
-		err = pass_piece(ring, stage, op);
-	if (!err && cursor->at == bytes) {
-		op->last_put[stage] = ring->pipes[stage].put;
-		*cursor = (struct cursor){ cursor->op + 1, 0 };
+		err = forward_chunk(ring, stage, req);
+	if (!err && cursor->offset == bytes) {
+		req->committed[stage] = ring->pipes[stage].committed;
+		*cursor = (struct collnet_cursor){ cursor->req_number + 1, 0 };
 	}
 	return err;
 }
 
-/* For a pipe's worth of steps at most, so that the stages overlap and the caller soon returns. */
-static int run(struct weft_ring *ring, enum stage stage)
+/* A stage takes at most one step for each slot, so that stages overlap and the call is short. */
+static int progress_stage(struct weft_collnet_ring *ring, enum collnet_stage stage)
 {
-	int err = 0;
+	for (int steps = 0; steps < WEFT_PIPE_SLOTS; steps++) {
+		int err = step_stage(ring, stage);
+		bool blocked = err == -EAGAIN;
 
-	for (int steps = 0; steps < WEFT_PIPE_SLOTS && !err; steps++) {
-		int stepped = step(ring, stage);
-
-		err = stepped && stepped != -EAGAIN ? stepped : weft_pipe_pump(&ring->pipes[stage]);
-		if (stepped)
-			break;
+		if (!err || blocked)
+			err = weft_pipe_progress(&ring->pipes[stage]);
+		if (err || blocked)
+			return err;
 	}
-	return err;
+	return 0;
 }
 
-static void advance(struct weft_ring *ring)
+static void progress(struct weft_collnet_ring *ring)
 {
-	int err = run(ring, TELL);
+	int err = progress_stage(ring, STAGE_SIGNATURE);
 
-	while (!err && ring->checked < ring->posted)
-		err = check(ring);
+	while (!err && ring->matched < ring->posted)
+		err = match_next_signature(ring);
 	if (!err || err == -EAGAIN)
-		err = run(ring, REDUCE);
+		err = progress_stage(ring, STAGE_REDUCE);
 	if (!err)
-		err = run(ring, SPREAD);
-	/* Ranks further round would otherwise wait for ever. */
+		err = progress_stage(ring, STAGE_BROADCAST);
+	/* Disconnecting passes the failure round the ring. Other ranks would otherwise wait for
+	 * ever. */
 	if (err)
-		hang_up(ring);
+		disconnect(ring);
 	ring->err = err;
 }
 
-static bool is_sound(const struct weft_ring_terms *terms)
+static bool is_valid_range(const struct collnet_signature *signature)
 {
-	uint64_t all, end;
+	size_t size = weft_type_size(signature->type);
+	uint64_t all_shares, end;
 
-	if (terms->kind == WEFT_RING_ALL_REDUCE)
+	if (signature->kind == WEFT_COLLNET_ALL_REDUCE)
 		return true;
-	return !((terms->share | terms->offset | terms->bytes) % weft_type_size(terms->type)) &&
-	       !__builtin_mul_overflow(terms->share, terms->ranks, &all) &&
-	       !__builtin_add_overflow(terms->offset, terms->bytes, &end) && end <= all;
+	if (signature->share % size || signature->offset % size || signature->bytes % size)
+		return false;
+	if (__builtin_mul_overflow(signature->share, signature->ranks, &all_shares) ||
+	    __builtin_add_overflow(signature->offset, signature->bytes, &end))
+		return false;
+	return end <= all_shares;
 }
 
-int weft_ring_post(struct weft_ring *ring, struct weft_ring_terms terms,
-		   struct weft_ring_buffer input, struct weft_ring_buffer output,
-		   struct weft_ring_op **out)
+/* Check the caller's arguments, and make the operation's signature from them. */
+static int make_signature(const struct weft_collnet_args *args, int ranks,
+			  struct collnet_signature *signature)
 {
-	struct weft_ring_op *op = &ring->ops[ring->posted % WEFT_RING_DEPTH];
-	char text[TERMS_TEXT_BYTES];
+	char text[SIGNATURE_TEXT_BYTES];
 
-	terms.ranks = (uint32_t)ring->ranks;
-	if (!is_sound(&terms))
+	*signature = (struct collnet_signature){ .share = args->share,
+						 .offset = args->offset,
+						 .bytes = args->bytes,
+						 .kind = args->kind,
+						 .type = (uint32_t)args->type,
+						 .op = (uint32_t)args->op,
+						 .ranks = (uint32_t)ranks };
+	if (!weft_collnet_can_reduce(args->type, args->op))
+		return weft_refuse(
+			EINVAL, "CollNet: cannot reduce type %d by operator %d; ask reduceSupport",
+			args->type, args->op);
+	if (args->kind == WEFT_COLLNET_ALL_REDUCE) {
+		size_t size = weft_type_size(signature->type);
+
+		signature->bytes = WEFT_MIN(args->count, SIZE_MAX / size) * size;
+	}
+	if (signature->bytes > WEFT_MAX_MESSAGE)
+		return weft_refuse(EINVAL, "CollNet: an operation takes 0 to %zu bytes",
+				   WEFT_MAX_MESSAGE);
+	if (!is_valid_range(signature))
 		return weft_refuse(
 			EINVAL,
 			"CollNet: cannot do the %s; a window must lie within the shares, "
 			"and both must be of whole elements",
-			describe(&terms, text));
-	if (ring->err)
-		return ring->err;
-	if (op->ring) {
-		advance(ring);
-		return -EAGAIN;
-	}
-	*op = (struct weft_ring_op){ ring, ring->posted++, terms, input, output, { 0 } };
-	ring->bytes += terms.bytes;
-	advance(ring);
-	*out = op;
+			describe(signature, text));
 	return 0;
 }
 
-static bool is_done(const struct weft_ring *ring, const struct weft_ring_op *op)
+int weft_collnet_ring_post(struct weft_collnet_ring *ring, const struct weft_collnet_args *args,
+			   struct weft_collnet_req **out)
 {
-	for (int stage = 0; stage < STAGES; stage++)
-		if (ring->cursors[stage].op <= op->number ||
-		    ring->pipes[stage].out.finished < op->last_put[stage])
-			return false;
-	return ring->checked > op->number;
+	struct weft_collnet_req *req = &ring->reqs[ring->posted % WEFT_COLLNET_MAX_REQS];
+	struct collnet_signature signature;
+	int err = make_signature(args, ring->ranks, &signature);
+
+	if (err)
+		return err;
+	if (ring->err)
+		return ring->err;
+	if (req->ring) {
+		progress(ring);
+		return -EAGAIN;
+	}
+	*req = (struct weft_collnet_req){ .ring = ring,
+					  .number = ring->posted,
+					  .signature = signature,
+					  .input = args->input,
+					  .output = args->output };
+	ring->posted++;
+	ring->bytes += signature.bytes;
+	progress(ring);
+	*out = req;
+	return 0;
 }
 
-int weft_ring_test(struct weft_ring_op *op, size_t *bytes)
+static bool is_done(const struct weft_collnet_ring *ring, const struct weft_collnet_req *req)
 {
-	struct weft_ring *ring = op->ring;
+	for (int stage = 0; stage < STAGES; stage++)
+		if (ring->cursors[stage].req_number <= req->number ||
+		    ring->pipes[stage].out.completed < req->committed[stage])
+			return false;
+	return ring->matched > req->number;
+}
 
-	if (!ring->err && !is_done(ring, op))
-		advance(ring);
-	if (!is_done(ring, op))
+int weft_collnet_req_test(struct weft_collnet_req *req, size_t *bytes)
+{
+	struct weft_collnet_ring *ring = req->ring;
+
+	if (!ring->err && !is_done(ring, req))
+		progress(ring);
+	if (!is_done(ring, req))
 		return ring->err ? ring->err : -EAGAIN;
-	*bytes = op->terms.bytes;
-	op->ring = NULL;
+	*bytes = req->signature.bytes;
+	req->ring = NULL;
 	return 0;
 }

@@ -1,10 +1,11 @@
-weft_suite(plugins collnet.c collnet_failures.c team.c)
+weft_suite(plugins collnet.c collnet_failures.c collnet_module.c team.c)
 # These have one thread, so TSan has nothing to find.
 if(NOT WEFT_SANITIZE STREQUAL thread)
   target_sources(test-plugins PRIVATE table.c tuner.c)
 endif()
-target_link_libraries(test-plugins PRIVATE weft-reduce weft-tuning)
-target_compile_definitions(test-plugins PRIVATE TEST_TABLE="${CMAKE_CURRENT_SOURCE_DIR}/version-1.table")
+target_link_libraries(test-plugins PRIVATE weft-library weft-reduce weft-tuning)
+target_compile_definitions(test-plugins PRIVATE TEST_TABLE="${CMAKE_CURRENT_SOURCE_DIR}/version-1.table"
+  PLUGIN_FILE="$<TARGET_FILE:nccl-net-weft>")
 if(TARGET sim-verbs)
   target_sources(test-plugins PRIVATE collnet_simulated.c)
   target_link_libraries(test-plugins PRIVATE sim-verbs)

@@ -9,16 +9,20 @@
 #define RUBBISH 0x5a
 #define GUARD_BYTES 8
 
+int coll_try_init(struct net *table, int version)
+{
+	*table = (struct net){ version, plugin_table("CollNet", version), .ctx = table };
+	if (version < 11)
+		return NET_CALL(table, INIT, void *)(capture_log);
+	return NET_CALL(table, INIT, void **, uint64_t, void *)(&table->ctx, 1, capture_log);
+}
+
 struct net coll_init(int version)
 {
-	struct net table = { version, plugin_table("CollNet", version), .ctx = &table };
+	struct net table;
 
 	setenv("WEFT_COLLNET", "1", 0);
-	if (version < 11)
-		MUST(NET_CALL(&table, INIT, void *)(capture_log) == OK);
-	else
-		MUST(NET_CALL(&table, INIT, void **, uint64_t, void *)(&table.ctx, 1,
-								       capture_log) == OK);
+	MUST(coll_try_init(&table, version) == OK);
 	return table;
 }
 

@@ -41,7 +41,9 @@ struct call {
 	bool done[MAX_RANKS];
 };
 
-/* With WEFT_COLLNET=1 unless it is set. */
+/* Call the table's init, and return its result. */
+int coll_try_init(struct net *table, int version);
+/* Call the table's init, which must succeed. WEFT_COLLNET is 1 unless the test has set it. */
 struct net coll_init(int version);
 void coll_finalize(const struct net *table);
 /* An entry after the windows, by its offset in version 8. */
