@@ -1,20 +1,15 @@
-add_library(weft-xml STATIC xml.c)
-target_link_libraries(weft-xml PUBLIC weft-base PkgConfig::LIBRARY)
+add_subdirectory(xml)
+add_subdirectory(plans)
 
-add_library(weft-plans STATIC plans/algorithms.c plans/build.c plans/check.c plans/choose.c
-  plans/collnet.c plans/fold.c plans/loads.c plans/msccl.c plans/races.c plans/rails.c plans/relay.c plans/routes.c
-  plans/sites.c)
-target_link_libraries(weft-plans PUBLIC weft-xml)
-
-add_library(weft-peer STATIC bootstrap/peer.c)
+add_library(weft-peer STATIC oob/peer.c)
 target_link_libraries(weft-peer PUBLIC weft-base)
 
 add_subdirectory(topo)
 
 add_library(weft-library SHARED
   api/calls.c api/device.c api/group.c api/handles.c api/init.c api/local.c api/memory.c
-  api/operators.c api/process.c api/state.c bootstrap/agree.c bootstrap/inbox.c bootstrap/meet.c
-  bootstrap/outbox.c bootstrap/root.c bootstrap/survey.c comm.c cpu/ballot.c cpu/execute.c cpu/step.c fifo/fifo.c
+  api/operators.c api/process.c api/state.c bootstrap/agree.c oob/inbox.c bootstrap/meet.c
+  oob/outbox.c oob/root.c bootstrap/survey.c comm.c cpu/ballot.c cpu/execute.c cpu/step.c fifo/fifo.c
   fifo/heads.c fifo/heap.c fifo/network.c fifo/registry.c fifo/shared.c fifo/switch.c fifo/table.c
   gpu/launch.c gpu/link.c gpu/memory.c gpu/open.c gpu/program.c gpu/proxy.c gpu/tend.c gpu/windows.c
   run.c show.c tuning/advice.c tuning/folder.c tuning/tuner.c watch.c)

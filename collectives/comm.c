@@ -37,7 +37,7 @@ int weft_comm_create(struct weft_comm **out)
 	comm->memory_fd = comm->traffic_class = -1;
 	comm->missing = comm->trace->blamed = -1;
 	weft_comm_end_wait(comm);
-	comm->last_wish.collective = WEFT_SEND;
+	comm->last_query.collective = WEFT_SEND;
 	comm->blocking = true;
 	*out = comm;
 	return 0;
@@ -48,7 +48,7 @@ int weft_comm_size(struct weft_comm *comm, int ranks, int rank)
 	size_t count = (size_t)ranks;
 
 	comm->rank = rank;
-	comm->shape.ranks = ranks;
+	comm->graph.ranks = ranks;
 	comm->peers = calloc(count, sizeof(*comm->peers));
 	comm->with = calloc(count, sizeof(*comm->with));
 	comm->places = calloc(3 * (2 * count + 4), sizeof(void *));
@@ -62,9 +62,9 @@ int weft_comm_arrange(struct weft_comm *comm)
 	size_t wide, narrow;
 	int neighbours = 1, threads;
 
-	if (!weft_peers_group(comm->peers, &comm->shape))
-		return weft_fail(ENOMEM, "cannot put %d ranks in order", comm->shape.ranks);
-	for (int rank = 0; rank < comm->shape.ranks; rank++)
+	if (!weft_peers_group(comm->peers, &comm->graph))
+		return weft_fail(ENOMEM, "cannot put %d ranks in order", comm->graph.ranks);
+	for (int rank = 0; rank < comm->graph.ranks; rank++)
 		neighbours += rank != comm->rank &&
 			      comm->peers[rank].cores == comm->peers[comm->rank].cores;
 	comm->crowded = neighbours > weft_cpu_count();
@@ -72,17 +72,18 @@ int weft_comm_arrange(struct weft_comm *comm)
 	weft_net_configure_tcp(comm->gpu ? threads : WEFT_MIN(threads, COPY_THREADS), !comm->gpu);
 	if (comm->gpu) /* it has sizes of its own */
 		return 0;
-	wide = narrow = comm->shape.hosts > 1 ? NETWORK_SLOT : MEMORY_SLOT;
+	wide = narrow = comm->graph.hosts > 1 ? NETWORK_SLOT : MEMORY_SLOT;
 	while (narrow > SMALLEST_SLOT &&
-	       narrow * (size_t)(comm->shape.ranks - 1) > ALL_PAIRS_SLOTS * wide)
+	       narrow * (size_t)(comm->graph.ranks - 1) > ALL_PAIRS_SLOTS * wide)
 		narrow /= 2;
 	for (int band = 0; band < WEFT_P2P_BAND; band++)
-		comm->slot_bytes[band] = band % WEFT_TRAFFICS == WEFT_ALL_PAIRS   ? narrow
-					 : band % WEFT_TRAFFICS == WEFT_SCHEDULED ? WEFT_PLAN_SLOT
-										  : wide;
+		comm->slot_bytes[band] = band % WEFT_TRAFFICS == WEFT_TRAFFIC_ALL_PAIRS ? narrow
+					 : band % WEFT_TRAFFICS == WEFT_TRAFFIC_MSCCL
+						 ? WEFT_PLAN_SLOT
+						 : wide;
 	comm->slot_bytes[WEFT_P2P_BAND] = WEFT_MAX(narrow, SMALLEST_P2P_SLOT);
 	weft_info(WEFT_LOG_INIT, "rank %d of %d, in %d groups that share memory; slots of %zu KiB",
-		  comm->rank, comm->shape.ranks, comm->shape.hosts, wide / WEFT_KIB);
+		  comm->rank, comm->graph.ranks, comm->graph.hosts, wide / WEFT_KIB);
 	return 0;
 }
 
@@ -107,7 +108,7 @@ void weft_comm_destroy(struct weft_comm *comm)
 		free(comm->scratch[turn]);
 	free(comm->places);
 	weft_tuning_close(comm);
-	weft_shape_free(&comm->shape);
+	weft_graph_free(&comm->graph);
 	free(comm->with);
 	free(comm->peers);
 	weft_trace_close(&comm->trace->entry);

@@ -20,8 +20,8 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/trace.h"
-#include "collectives/bootstrap/peer.h"
-#include "collectives/bootstrap/root.h"
+#include "collectives/oob/peer.h"
+#include "collectives/oob/root.h"
 #include "collectives/plans/plan.h"
 #include "reduce/reduce.h"
 
@@ -35,22 +35,23 @@
  */
 #define WEFT_TURNS 4
 #define WEFT_P2P_BAND (WEFT_TURNS * WEFT_TRAFFICS)
-#define WEFT_P2P_CHANNEL (WEFT_P2P_BAND * WEFT_PLAN_LANES)
+#define WEFT_P2P_CHANNEL (WEFT_P2P_BAND * WEFT_PLAN_CHANNELS)
 #define WEFT_CHANNELS (WEFT_P2P_CHANNEL + 1)
 
 static inline int weft_channel(unsigned set, enum weft_traffic traffic)
 {
-	return (int)(set * WEFT_TRAFFICS + traffic) * WEFT_PLAN_LANES;
+	return (int)(set * WEFT_TRAFFICS + traffic) * WEFT_PLAN_CHANNELS;
 }
 
 static inline int weft_band_of(int channel)
 {
-	return channel / WEFT_PLAN_LANES;
+	return channel / WEFT_PLAN_CHANNELS;
 }
 
 static inline enum weft_traffic weft_traffic_of(int channel)
 {
-	return channel == WEFT_P2P_CHANNEL ? WEFT_ALL_PAIRS : weft_band_of(channel) % WEFT_TRAFFICS;
+	return channel == WEFT_P2P_CHANNEL ? WEFT_TRAFFIC_ALL_PAIRS
+					   : weft_band_of(channel) % WEFT_TRAFFICS;
 }
 
 /* What ranks must agree on about a call. */
@@ -82,7 +83,7 @@ struct weft_call {
 
 static inline bool weft_call_is_p2p(const struct weft_call *call)
 {
-	return call->signature.collective >= WEFT_SEND;
+	return weft_collective_is_p2p(call->signature.collective);
 }
 
 static inline bool weft_plan_is_for(const struct weft_plan *plan, const struct weft_signature *call)
@@ -124,7 +125,7 @@ struct weft_cached_plan {
 struct weft_comm {
 	int rank;
 	_Atomic int err; /* the first failure, which sticks */
-	struct weft_shape shape;
+	struct weft_graph graph;
 	struct weft_peer *peers;
 	bool crowded;       /* its host has more ranks than cores */
 	cpu_set_t near_nic; /* those of its cores, if any */
@@ -151,7 +152,7 @@ struct weft_comm {
 
 	/* tuning/ */
 	struct weft_advisers *advisers;
-	struct weft_wish last_wish;
+	struct weft_algo_query last_query;
 	struct weft_advice last_advice;
 
 	/* fifo/ */

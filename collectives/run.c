@@ -16,7 +16,7 @@ struct weft_plan *weft_call_make_plan(const struct weft_call *call, int workers)
 		return weft_plan_fold(
 			call->comm->advisers->schedules[own->root].plans[call->comm->rank],
 			own->root, workers);
-	return weft_plan_make(own->collective, algorithm, &call->comm->shape, call->comm->rank,
+	return weft_plan_make(own->collective, algorithm, &call->comm->graph, call->comm->rank,
 			      own->root);
 }
 
@@ -87,7 +87,7 @@ int weft_calls_run(struct weft_call *calls, size_t count)
  */
 void weft_comm_audit(struct weft_comm *comm)
 {
-	if (comm->shape.ranks < 2 || !weft_lock_try_acquire(&comm->running))
+	if (comm->graph.ranks < 2 || !weft_lock_try_acquire(&comm->running))
 		return;
 	if (comm->audited != comm->begun.collectives &&
 	    weft_now() - comm->audited_at > 100 * WEFT_MSEC) {
@@ -95,8 +95,8 @@ void weft_comm_audit(struct weft_comm *comm)
 		comm->audited_at = weft_now();
 		for (int side = 0; side < 2; side++)
 			weft_comm_ask(comm,
-				      (comm->rank + (side ? 1 : comm->shape.ranks - 1)) %
-					      comm->shape.ranks,
+				      (comm->rank + (side ? 1 : comm->graph.ranks - 1)) %
+					      comm->graph.ranks,
 				      -1, &(struct weft_wait){ .since = weft_now() });
 	}
 	weft_registry_stop_running(comm);

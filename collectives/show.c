@@ -14,7 +14,7 @@ void weft_comm_show(struct weft_comm *comm)
 	comm->trace->id =
 		(uint32_t)weft_hash(0, comm->box.name.secret, sizeof(comm->box.name.secret));
 	comm->trace->rank = comm->rank;
-	comm->trace->ranks = comm->shape.ranks;
+	comm->trace->ranks = comm->graph.ranks;
 }
 
 /* Before its first call, the peers may still be being written. */

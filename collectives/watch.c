@@ -120,7 +120,7 @@ static void describe(const struct weft_comm *comm, const struct weft_signature *
 		 (unsigned long long)call->count, weft_type_names[call->type % WEFT_TYPES],
 		 ops[call->op % WEFT_ARRAY_SIZE(ops)], call->root,
 		 weft_algorithm_names[call->algorithm % (WEFT_MSCCL + 1)],
-		 comm->shape.on_gpu ? protocols[call->protocol % WEFT_ARRAY_SIZE(protocols)] : "",
+		 comm->graph.on_gpu ? protocols[call->protocol % WEFT_ARRAY_SIZE(protocols)] : "",
 		 call->turn);
 }
 

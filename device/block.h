@@ -3,7 +3,7 @@
 struct block {
 	weft_work work;
 	weft_kernel_state *state;
-	weft_board *board;
+	weft_kernel_status *status;
 	bool jitter;
 	/* The step in hand, by operand. A destination that is lent instead has no place. */
 	char *places[WEFT_DEVICE_OPERANDS];
@@ -33,8 +33,8 @@ WEFT_DEVICE bool meet(const block &self, bool failed)
 WEFT_DEVICE_APART bool look_up(const block &self, int peer)
 {
 	if (peer >= 0)
-		store_now((uint64_t *)(self.board + 1) + peer, self.work.number + 1);
-	return load_now(&self.board->stop) || load_now(&self.state->stopped);
+		store_now((uint64_t *)(self.status + 1) + peer, self.work.number + 1);
+	return load_now(&self.status->stop) || load_now(&self.state->stopped);
 }
 
 /* Call after each poll that was in vain, with -1 for a block of the same rank. Returns whether to
@@ -51,10 +51,10 @@ WEFT_DEVICE_APART void report(const block &self, weft_kernel_fault fault, int pe
 {
 	if (add_one(&self.state->stopped))
 		return;
-	store_now(&self.board->peer, peer);
-	store_now(&self.board->own, own);
-	store_now(&self.board->got, got);
-	store_now(&self.board->number, self.work.number);
+	store_now(&self.status->peer, peer);
+	store_now(&self.status->expected_flag, own);
+	store_now(&self.status->received_flag, got);
+	store_now(&self.status->number, self.work.number);
 	fence(true);
-	store_now(&self.board->fault, (uint32_t)fault);
+	store_now(&self.status->fault, (uint32_t)fault);
 }

@@ -24,19 +24,19 @@ WEFT_DEVICE void read_scalar(weft_work &work)
 
 /* A launch of one work has only so much, since every byte of its arguments delays it. */
 template <unsigned WORKS> struct launch_of {
-	weft_launch_head head;
+	weft_launch_hdr hdr;
 	weft_work works[WORKS];
 };
 
 /* One thread of each block calls these two. */
-WEFT_DEVICE void begin(block &self, const weft_launch_head &head)
+WEFT_DEVICE void begin(block &self, const weft_launch_hdr &head)
 {
 	self.state = head.state;
-	self.board = head.board;
+	self.status = head.status;
 	self.jitter = head.jitter;
 }
 
-WEFT_DEVICE void end(const weft_launch_head &head, bool stopped)
+WEFT_DEVICE void end(const weft_launch_hdr &head, bool stopped)
 {
 	if (stopped)
 		add_one(&head.state->stopped);
@@ -49,12 +49,12 @@ WEFT_DEVICE void end(const weft_launch_head &head, bool stopped)
 		store_now(&head.state->ended, 0u);
 	}
 	fence(false);
-	store_now(&head.board->finished, head.serial);
+	store_now(&head.status->finished, head.serial);
 }
 
 template <unsigned WORKS> WEFT_DEVICE void run_launch(block &self, const launch_of<WORKS> &launch)
 {
-	const weft_launch_head &head = launch.head;
+	const weft_launch_hdr &head = launch.hdr;
 
 	if (!head.state)
 		return;
@@ -63,7 +63,7 @@ template <unsigned WORKS> WEFT_DEVICE void run_launch(block &self, const launch_
 	if (first)
 		begin(self, head);
 
-	while (first && head.after && load_flag(&head.board->finished) < head.after)
+	while (first && head.after && load_flag(&head.status->finished) < head.after)
 		relax();
 	for (unsigned w = 0; w < head.count; w++) {
 		const weft_work &work = launch.works[w];
@@ -89,15 +89,15 @@ WEFT_KERNEL void weft_kernel_tiny(WEFT_ARGUMENT launch_of<1> launch)
 	WEFT_SHARED(block, self);
 	bool last = thread_number() == THREADS - 1, stopped;
 
-	if (!launch.head.state)
+	if (!launch.hdr.state)
 		return;
 	if (last) {
-		begin(self, launch.head);
+		begin(self, launch.hdr);
 		self.work = launch.works[0];
 	}
-	stopped = !run_tiny(self, launch.works[0], launch.head.tiny);
+	stopped = !run_tiny(self, launch.works[0], launch.hdr.tiny);
 	if (last)
-		end(launch.head, stopped);
+		end(launch.hdr, stopped);
 }
 
 WEFT_KERNEL void weft_kernel_one(WEFT_ARGUMENT launch_of<1> launch)

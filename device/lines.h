@@ -139,9 +139,9 @@ WEFT_DEVICE_APART loaded load_unit(const block &self, const motion &m, int i, un
 	if (protocol == WEFT_SIMPLE || !operand.rings)
 		return { load_plain(self.places[i] + u.offset, u.len), false };
 	if (protocol == WEFT_LL128)
-		return load_ll128(self, operand.at, at, line_flag(self.numbers[i]),
+		return load_ll128(self, operand.index, at, line_flag(self.numbers[i]),
 				  u.number < units_of(protocol, m.bytes));
-	return u.len ? load_ll(self, operand.at, at, line_flag(self.numbers[i])) : loaded{};
+	return u.len ? load_ll(self, operand.index, at, line_flag(self.numbers[i])) : loaded{};
 }
 
 WEFT_DEVICE void store_lines(const block &self, int i, uint32_t number, weft_vector v)

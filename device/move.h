@@ -35,7 +35,7 @@ WEFT_DEVICE_APART bool move_units(const block &self, const motion &m, uint32_t f
 				return false;
 			take_in(sum, next.vector, reduction, m, i);
 		}
-		if (m.step.last && reduction.divisor)
+		if (m.step.ends_reduction && reduction.divisor)
 			sum.divide(reduction.divisor);
 		for (int biased = 0;; biased++) {
 			if (reduction.clips)
@@ -125,7 +125,7 @@ template <class T> WEFT_DEVICE_APART void move_vectors(const block &self, const 
 
 template <class T> WEFT_DEVICE bool move_as(const block &self, const motion &m, bool aligned)
 {
-	if (!aligned || (m.step.last && self.work.reduction.divisor))
+	if (!aligned || (m.step.ends_reduction && self.work.reduction.divisor))
 		return move_units<T>(self, m, 0);
 	move_vectors<T>(self, m);
 	return m.bytes % 16 == 0 || move_units<T>(self, m, m.bytes / 16);
@@ -136,7 +136,7 @@ WEFT_DEVICE bool move(const block &self, const motion &m, bool aligned)
 {
 	const weft_reduction &reduction = self.work.reduction;
 	bool copies = m.step.sources == 1 && !m.bias && !(reduction.scales && m.step.input == 0) &&
-		      !(m.step.last && reduction.divisor);
+		      !(m.step.ends_reduction && reduction.divisor);
 
 	return with_type(copies ? WEFT_UINT32 : reduction.type,
 			 [&](auto type) { return move_as<decltype(type)>(self, m, aligned); });

@@ -87,7 +87,7 @@ static bool is_active(void *gpu, unsigned link)
 }
 
 /* An end that has no place on the bus is a switch: in a guest, or in another chassis. */
-static void add_link(void *gpu, unsigned link, struct weft_gpu_survey *out)
+static void add_link(void *gpu, unsigned link, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_link found = { .to_switch = true };
 	struct pci_info pci = { 0 };
@@ -124,7 +124,7 @@ static uint64_t read_clique(void *gpu)
 	return named ? (hash ^ info.clique) | 1ULL << 63 : 0;
 }
 
-void weft_nvml_survey(const char *bus, struct weft_gpu_survey *out)
+void weft_nvml_discover(const char *bus, struct weft_gpu_topo *out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int major, minor;

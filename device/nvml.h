@@ -5,6 +5,6 @@
 #include "device/runtime.h"
 
 /* Adds the capability, the links and the clique, as far as they are known. Thread-safe. */
-void weft_nvml_survey(const char *bus, struct weft_gpu_survey *out);
+void weft_nvml_discover(const char *bus, struct weft_gpu_topo *out);
 
 #endif

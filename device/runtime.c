@@ -60,39 +60,39 @@ static bool locate(int device, char bus[16])
 	return !failed(GPU(DeviceGetPCIBusId)(bus, 16, device));
 }
 
-static bool survey(const char *bus, struct weft_gpu_survey *out)
+static bool survey(const char *bus, struct weft_gpu_topo *out)
 {
-	*out = (struct weft_gpu_survey){ 0 };
+	*out = (struct weft_gpu_topo){ 0 };
 	if (failed(GPU(DeviceGetByPCIBusId)(&out->device, bus)))
 		out->device = -1;
 	failed(gpu_survey(bus, out));
 	return out->capability;
 }
 
-static int enter(int device, struct weft_gpu_visit *visit)
+static int enter(int device, struct weft_gpu_guard *guard)
 {
 	gpu_capture_mode mode = GPU(StreamCaptureModeRelaxed);
-	GPU(Error_t) error = GPU(GetDevice)(&visit->device);
+	GPU(Error_t) error = GPU(GetDevice)(&guard->device);
 	/* The runtime may end before a communicator that is destroyed at exit, and frees its
 	 * memory. */
 	int err = error == GPU_EXITING ? -ENOEXEC : checked(error, "GetDevice");
 
 	/* A thread that has made no call yet has device 0, but no context. */
-	visit->moved = !err && visit->device != device;
+	guard->moved = !err && guard->device != device;
 	if (!err)
 		err = TRY(SetDevice, device);
 	if (!err)
 		err = TRY(ThreadExchangeStreamCaptureMode, &mode);
-	visit->capture_mode = (int)mode;
+	guard->capture_mode = (int)mode;
 	return err;
 }
 
-static void leave(struct weft_gpu_visit *visit)
+static void leave(struct weft_gpu_guard *guard)
 {
 	failed(GPU(ThreadExchangeStreamCaptureMode)(
-		&(gpu_capture_mode){ (gpu_capture_mode)visit->capture_mode }));
-	if (visit->moved)
-		failed(GPU(SetDevice)(visit->device));
+		&(gpu_capture_mode){ (gpu_capture_mode)guard->capture_mode }));
+	if (guard->moved)
+		failed(GPU(SetDevice)(guard->device));
 }
 
 static void (*const kernels[])(void) = { weft_kernel_tiny, weft_kernel_one, weft_kernel_many };
@@ -167,21 +167,21 @@ static int describe(struct weft_gpu_info *info)
 	return break_in(device);
 }
 
-static enum weft_reach reach(const char *bus, bool open)
+static enum weft_peer_access reach(const char *bus, bool open)
 {
 	int own, other, can = 0;
 
 	if (failed(GPU(GetDevice)(&own)) || failed(GPU(DeviceGetByPCIBusId)(&other, bus)))
-		return WEFT_OUT_OF_REACH;
+		return WEFT_PEER_ACCESS_NONE;
 	if (own == other)
-		return WEFT_IN_REACH;
+		return WEFT_PEER_ACCESS_BASIC;
 	if (failed(GPU(DeviceCanAccessPeer)(&can, own, other)) || !can)
-		return WEFT_OUT_OF_REACH;
+		return WEFT_PEER_ACCESS_NONE;
 	if (open) {
 		GPU(Error_t) error = GPU(DeviceEnablePeerAccess)(other, 0);
 
 		if (failed(error) && error != GPU(ErrorPeerAccessAlreadyEnabled))
-			return WEFT_OUT_OF_REACH;
+			return WEFT_PEER_ACCESS_NONE;
 	}
 	return gpu_link(own, other);
 }
@@ -269,11 +269,11 @@ static int stream_state(void *stream, struct weft_stream_state *state)
 
 static int launch(struct weft_launch *arguments, unsigned blocks, void *stream)
 {
-	int kernel = arguments->head.tiny ? 0 : arguments->head.count > 1 ? 2 : 1;
+	int kernel = arguments->hdr.tiny ? 0 : arguments->hdr.count > 1 ? 2 : 1;
 	dim3 grid = { blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 
 	return checked(gpu_launch((const void *)kernels[kernel], grid, block, arguments, stream,
-				  arguments->head.overlaps),
+				  arguments->hdr.overlaps),
 		       "LaunchKernel");
 }
 
@@ -310,32 +310,32 @@ static const struct weft_gpu_runtime runtime = {
 #endif
 	.current = current,
 	.count = count_gpus,
-	.locate = locate,
-	.survey = survey,
+	.bus_id = locate,
+	.discover = survey,
 	.enter = enter,
 	.leave = leave,
 	.describe = describe,
-	.reach = reach,
+	.peer_access = reach,
 	.check = check,
 	.allocate = allocate,
 	.release = release,
 	.upload = upload,
-	.pin = pin,
-	.unpin = unpin,
+	.host_register = pin,
+	.host_unregister = unpin,
 	.export_memory = export_memory,
 	.export_buffer = export_buffer,
 	.import_memory = import_memory,
-	.unimport = unimport,
+	.close_import = unimport,
 	.stream_create = stream_create,
 	.stream_state = stream_state,
 	.launch = launch,
 	.event_create = event_create,
 	.event_destroy = event_destroy,
-	.record = record,
-	.wait = wait,
-	.is_pending = is_pending,
-	.push = gpu_push,
-	.pop = gpu_pop,
+	.event_record = record,
+	.stream_wait = wait,
+	.event_is_pending = is_pending,
+	.range_push = gpu_push,
+	.range_pop = gpu_pop,
 };
 
 WEFT_MODULE(&runtime);

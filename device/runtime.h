@@ -23,7 +23,7 @@ struct weft_gpu_info {
 
 #define WEFT_GPU_LINKS 64
 
-struct weft_gpu_survey {
+struct weft_gpu_topo {
 	char name[48];  /* its architecture */
 	int capability; /* 90 for sm_90, 942 for gfx942, 910 for gfx90a */
 	/* These four are known only of a GPU that the process sees. Another's device is -1. */
@@ -40,15 +40,15 @@ struct weft_gpu_survey {
 	} links[WEFT_GPU_LINKS];
 };
 
-enum weft_reach {
-	WEFT_OUT_OF_REACH,
-	WEFT_IN_REACH,
-	WEFT_QUICK_READS, /* over a link on which reading is as quick as writing */
-	WEFT_WHOLE_LINES, /* and 128 bytes that a warp stores appear at once */
+enum weft_peer_access {
+	WEFT_PEER_ACCESS_NONE,
+	WEFT_PEER_ACCESS_BASIC,
+	WEFT_PEER_ACCESS_FAST_READS,  /* over a link on which reading is as quick as writing */
+	WEFT_PEER_ACCESS_WHOLE_LINES, /* and 128 bytes that a warp stores appear at once */
 };
 
 /* What enter() changed. */
-struct weft_gpu_visit {
+struct weft_gpu_guard {
 	int device, capture_mode;
 	bool moved;
 };
@@ -64,15 +64,15 @@ struct weft_gpu_runtime {
 	int (*current)(char *why, size_t size);
 	/* These three log nothing. The last takes any GPU of the host. */
 	int (*count)(void);
-	bool (*locate)(int device, char bus[16]);
-	bool (*survey)(const char *bus, struct weft_gpu_survey *out);
+	bool (*bus_id)(int device, char bus[16]);
+	bool (*discover)(const char *bus, struct weft_gpu_topo *out);
 	/* Make a GPU current, and allow calls that another thread's capture would forbid. */
-	int (*enter)(int device, struct weft_gpu_visit *visit);
-	void (*leave)(struct weft_gpu_visit *visit);
+	int (*enter)(int device, struct weft_gpu_guard *guard);
+	void (*leave)(struct weft_gpu_guard *guard);
 	/* Also loads the kernels, which at a first launch would wait for the whole GPU. */
 	int (*describe)(struct weft_gpu_info *info);
 	/* With `open`, a GPU that it can reach may from now on be addressed. */
-	enum weft_reach (*reach)(const char *bus, bool open);
+	enum weft_peer_access (*peer_access)(const char *bus, bool open);
 	/* Whether a kernel has faulted, so that no other will ever end. */
 	int (*check)(void);
 
@@ -81,15 +81,15 @@ struct weft_gpu_runtime {
 	int (*release)(void *memory); /* waits */
 	/* Have it there on return. Without a source, write zeros. */
 	int (*upload)(void *to, const void *from, size_t bytes);
-	int (*pin)(void *host, size_t bytes, void **address);
-	void (*unpin)(void *host); /* waits */
+	int (*host_register)(void *host, size_t bytes, void **address);
+	void (*host_unregister)(void *host); /* waits */
 	int (*export_memory)(void *memory, char handle[WEFT_IPC_BYTES]);
 	/* The same for the allocation that an application's buffer is in, if it can be; this logs
 	 * nothing. */
 	bool (*export_buffer)(const void *memory, size_t bytes, char handle[WEFT_IPC_BYTES],
 			      uint64_t *offset);
 	int (*import_memory)(const char handle[WEFT_IPC_BYTES], void **out);
-	void (*unimport)(void *memory); /* waits */
+	void (*close_import)(void *memory); /* waits */
 
 	/* It does not wait for the null stream, and lasts as long as the process. */
 	int (*stream_create)(void **stream);
@@ -98,13 +98,13 @@ struct weft_gpu_runtime {
 	int (*event_create)(void **event);
 	void (*event_destroy)(void *event);
 	/* In a capture, an `external` one acts on the event itself at each replay. */
-	int (*record)(void *event, void *stream, bool external);
-	int (*wait)(void *stream, void *event, bool external);
-	bool (*is_pending)(void *event);
+	int (*event_record)(void *event, void *stream, bool external);
+	int (*stream_wait)(void *stream, void *event, bool external);
+	bool (*event_is_pending)(void *event);
 
 	/* A range for profilers. */
-	void (*push)(const char *name);
-	void (*pop)(void);
+	void (*range_push)(const char *name);
+	void (*range_pop)(void);
 };
 
 #endif

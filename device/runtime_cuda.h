@@ -36,15 +36,15 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 }
 
 /* Only NVLink has native atomics between GPUs. */
-static enum weft_reach gpu_link(int own, int other)
+static enum weft_peer_access gpu_link(int own, int other)
 {
 	int atomics = 0;
 
 	return !cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, own,
 					  other) &&
 			       atomics
-		       ? WEFT_WHOLE_LINES
-		       : WEFT_IN_REACH;
+		       ? WEFT_PEER_ACCESS_WHOLE_LINES
+		       : WEFT_PEER_ACCESS_BASIC;
 }
 
 static cudaError_t gpu_allocate(void **out, size_t bytes, bool polled)
@@ -81,12 +81,12 @@ static bool supports(int device, int attribute)
 	return get && !get(&value, attribute, device) && value;
 }
 
-static cudaError_t gpu_survey(const char *bus, struct weft_gpu_survey *out)
+static cudaError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_info info = { 0 };
 	cudaError_t error = cudaSuccess;
 
-	weft_nvml_survey(bus, out);
+	weft_nvml_discover(bus, out);
 	if (out->device >= 0 && !(error = gpu_describe(out->device, &info))) {
 		out->capability = (int)strtol(info.name + strlen("sm_"), NULL, 10);
 		out->units = info.units;

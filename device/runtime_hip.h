@@ -44,17 +44,17 @@ static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 	return hipSuccess;
 }
 
-static enum weft_reach gpu_link(int own, int other)
+static enum weft_peer_access gpu_link(int own, int other)
 {
 	uint32_t type = 0, hops = 0;
 
 	return !hipExtGetLinkTypeAndHopCount(own, other, &type, &hops) && type == XGMI && hops == 1
-		       ? WEFT_QUICK_READS
-		       : WEFT_IN_REACH;
+		       ? WEFT_PEER_ACCESS_FAST_READS
+		       : WEFT_PEER_ACCESS_BASIC;
 }
 
 /* HIP tells nothing of GPUs that it hides, nor how many links join two, so each pair has one. */
-static hipError_t gpu_survey(const char *bus, struct weft_gpu_survey *out)
+static hipError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_info info = { 0 };
 	int count = 0;
@@ -75,7 +75,8 @@ static hipError_t gpu_survey(const char *bus, struct weft_gpu_survey *out)
 	for (int other = 0; other < count && out->link_count < WEFT_GPU_LINKS; other++) {
 		struct weft_gpu_link *link = &out->links[out->link_count];
 
-		if (other != out->device && gpu_link(out->device, other) == WEFT_QUICK_READS &&
+		if (other != out->device &&
+		    gpu_link(out->device, other) == WEFT_PEER_ACCESS_FAST_READS &&
 		    !hipDeviceGetPCIBusId(link->bus, sizeof(link->bus), other)) {
 			link->count = 1;
 			out->link_count++;

@@ -16,7 +16,7 @@ WEFT_DEVICE uint64_t least(uint64_t a, uint64_t b)
 
 WEFT_DEVICE extent extent_of(const weft_work &work, const weft_device_step &step, uint64_t slice)
 {
-	uint64_t piece = work.piece, span = (uint64_t)step.span;
+	uint64_t piece = work.chunk_bytes, span = (uint64_t)step.chunk_count;
 	uint64_t first = slice * piece * (work.chunks ? work.chunks : 1);
 
 	if (!work.chunks)
@@ -30,7 +30,7 @@ WEFT_DEVICE extent extent_of(const weft_work &work, const weft_device_step &step
 WEFT_DEVICE char *address_of(const weft_work &work, const extent &e,
 			     const weft_device_operand &operand)
 {
-	return work.buffers[operand.buffer] + e.base + (uint64_t)operand.at * e.chunk;
+	return work.buffers[operand.buffer] + e.base + (uint64_t)operand.index * e.chunk;
 }
 
 /* Where that reader can find exactly what the step sends in the caller's buffers, or 0. */
@@ -39,19 +39,20 @@ WEFT_DEVICE uint64_t loan_for(const block &self, const weft_device_step &step, c
 {
 	const weft_work &work = self.work;
 
-	if (!work.lends || step.home < 0 || !may_be_lent(work, reader, e.bytes))
+	if (!work.zcopy_buffers || step.zcopy_operand < 0 || !may_be_lent(work, reader, e.bytes))
 		return 0;
-	const weft_device_operand home = step.operands[step.home];
+	const weft_device_operand home = step.operands[step.zcopy_operand];
 	uint64_t address = (uintptr_t)address_of(work, e, home);
 
-	if (!(work.lends >> home.buffer & 1))
+	if (!(work.zcopy_buffers >> home.buffer & 1))
 		return 0;
-	if (!(reader.path & WEFT_PATH_WINDOWED))
+	if (!(reader.link_flags & WEFT_LINK_IPC_REG))
 		return address;
 	/* A graph may outlive its window, which is then empty or another buffer's. */
-	const weft_window *window = self.state->windows + work.windows[home.buffer];
+	const weft_ipc_reg *window = self.state->ipc_regs + work.ipc_regs[home.buffer];
 	uint64_t offset = address - load_now(&window->start);
-	uint64_t bytes = load_now(&window->bytes), theirs = load_now(&window->seen[reader.seat]);
+	uint64_t bytes = load_now(&window->bytes),
+		 theirs = load_now(&window->mapped_at[reader.local_rank]);
 
 	return theirs && offset < bytes && e.bytes <= bytes - offset ? theirs + offset : 0;
 }
@@ -63,8 +64,8 @@ WEFT_DEVICE bool was_withdrawn(const block &self, const motion &m, unsigned ring
 		const weft_device_operand operand = m.step.operands[i];
 
 		if (operand.rings && may_be_lent(self.work, operand, m.bytes) &&
-		    load_now(&end_of(self.work, operand, ring).head->withdrawn)) {
-			report(self, WEFT_FAULT_WITHDRAWN, operand.at, 0, 0);
+		    load_now(&end_of(self.work, operand, ring).hdr->zcopy_revoked)) {
+			report(self, WEFT_FAULT_ZCOPY_REVOKED, operand.index, 0, 0);
 			return true;
 		}
 	}
@@ -87,9 +88,9 @@ WEFT_DEVICE bool open_operand(block &self, const motion &m, const extent &e, int
 	}
 	if (!open_destination(self, end, i, m.bytes, loan_for(self, m.step, e, operand)))
 		return false;
-	if (operand.path & WEFT_PATH_SWITCHED)
-		store_now(&end.head->orders[slot_number(self.work, self.numbers[i])],
-			  (uint32_t)(self.work.order + WEFT_ORDER_HOST(m.step.chunk)));
+	if (operand.link_flags & WEFT_LINK_COLLNET)
+		store_now(&end.hdr->collnet_ops[slot_number(self.work, self.numbers[i])],
+			  (uint32_t)(self.work.collnet_op + WEFT_COLLNET_OP_HOST(m.step.chunk)));
 	return true;
 }
 
@@ -117,7 +118,7 @@ WEFT_DEVICE bool perform(block &self, const weft_device_step &step, uint64_t sli
 	if (!e.bytes && work.number) /* past the end of the data; an empty send is a message */
 		return true;
 	if (work.bias && !step.operands[step.sources].rings)
-		m.bias = work.bias + e.base + (uint64_t)step.operands[step.sources].at * e.chunk;
+		m.bias = work.bias + e.base + (uint64_t)step.operands[step.sources].index * e.chunk;
 	for (int i = (int)thread_number(); i < count && !failed; i += THREADS)
 		failed = !open_operand(self, m, e, i, ring);
 	if (meet(self, failed) || (step.unpacks && !unpack_sources(self, m, ring)))
@@ -133,7 +134,7 @@ WEFT_DEVICE bool perform(block &self, const weft_device_step &step, uint64_t sli
 		clean_slots(self, m);
 	failed = stored && !move(self, m, work.protocol == WEFT_SIMPLE && spread % 16 == 0);
 	if (meet(self, failed) ||
-	    (m.bytes >= WEFT_LEAST_LOAN && meet(self, was_withdrawn(self, m, ring))))
+	    (m.bytes >= WEFT_ZCOPY_MIN_GPU && meet(self, was_withdrawn(self, m, ring))))
 		return false;
 	for (int i = (int)thread_number(); i < count; i += THREADS)
 		close_operand(self, m, i, ring);
@@ -145,22 +146,22 @@ WEFT_DEVICE bool call_in_loans(const block &self, const weft_device_step *steps,
 			       bool good)
 {
 	bool windows =
-		self.work.windows[WEFT_BUFFER_INPUT] || self.work.windows[WEFT_BUFFER_OUTPUT];
+		self.work.ipc_regs[WEFT_BUFFER_INPUT] || self.work.ipc_regs[WEFT_BUFFER_OUTPUT];
 
-	for (const weft_device_step *step = steps; step == steps || !step[-1].final; step++) {
+	for (const weft_device_step *step = steps; step == steps || !step[-1].ends_worker; step++) {
 		for (int i = step->sources + (int)thread_number();
 		     i < step->sources + step->destinations; i += THREADS) {
 			const weft_device_operand operand = step->operands[i];
 
-			if (!operand.rings || !(operand.path & WEFT_PATH_LENDS) ||
-			    (operand.path & WEFT_PATH_WINDOWED && !windows))
+			if (!operand.rings || !(operand.link_flags & WEFT_LINK_ZCOPY) ||
+			    (operand.link_flags & WEFT_LINK_IPC_REG && !windows))
 				continue;
 			const ring_end end = end_of(self.work, operand, ring);
 			weft_ring_count count = *end.count;
 
 			good = good && await_reader(self, end, count, 0);
 			if (!good) {
-				store_now(&end.head->withdrawn, 1u);
+				store_now(&end.hdr->zcopy_revoked, 1u);
 				fence(true);
 			}
 		}
@@ -188,8 +189,8 @@ WEFT_DEVICE bool await_worker(const block &self, const weft_device_step &step, u
 
 WEFT_DEVICE uint64_t publish(uint64_t *progress, const weft_device_step &step, uint64_t mark)
 {
-	mark = step.final ? ((mark >> 32) + 1) << 32 : mark + 1;
-	if (!thread_number() && (step.awaited || step.final))
+	mark = step.ends_worker ? ((mark >> 32) + 1) << 32 : mark + 1;
+	if (!thread_number() && (step.awaited || step.ends_worker))
 		store_flag(progress, mark, false, false);
 	return mark;
 }
@@ -212,8 +213,8 @@ WEFT_DEVICE_APART bool run_work(block &self)
 			       perform(self, step, slice, work.first_ring + ring);
 			if (good && work.progress)
 				mark = publish(work.progress + worker, step, mark);
-			at = step.final ? nullptr : at + 1;
+			at = step.ends_worker ? nullptr : at + 1;
 		}
 	}
-	return work.lends ? call_in_loans(self, steps, work.first_ring + ring, good) : good;
+	return work.zcopy_buffers ? call_in_loans(self, steps, work.first_ring + ring, good) : good;
 }

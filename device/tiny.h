@@ -42,7 +42,7 @@ WEFT_DEVICE bool gather(const block &self, const weft_device_operand *operands, 
 		loaded next = from_lines(all[r], seconds[r], flag);
 
 		if (next.failed)
-			next = load_ll(self, operands[ranks + r].at,
+			next = load_ll(self, operands[ranks + r].index,
 				       self.places[ranks + r] + 32 * u.number, flag);
 		if (next.failed)
 			return false;
@@ -77,8 +77,8 @@ WEFT_DEVICE weft_vector reduce_all(weft_vector (&all)[WEFT_TINY_RANKS], int rank
 WEFT_DEVICE bool run_tiny(block &self, const weft_work &work, int ranks)
 {
 	const auto *operands = (const weft_device_operand *)(work.steps + 2);
-	uint32_t start = block_number() * work.piece,
-		 bytes = (uint32_t)least(work.piece, work.bytes - start);
+	uint32_t start = block_number() * work.chunk_bytes,
+		 bytes = (uint32_t)least(work.chunk_bytes, work.bytes - start);
 	const char *input = work.buffers[WEFT_BUFFER_INPUT] + start;
 	int i = (int)thread_number();
 	const ring_end end =

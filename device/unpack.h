@@ -29,8 +29,8 @@ WEFT_DEVICE_APART bool unpack_sources(const block &self, const motion &m, unsign
 
 	for (int i = 0; i < m.step.sources; i++) {
 		const weft_device_operand operand = m.step.operands[i];
-		uint64_t state = operand.path & WEFT_PATH_UNPACKS
-					 ? load_now(&end_of(self.work, operand, ring).head->unpack)
+		uint64_t state = operand.link_flags & WEFT_LINK_UNPACKS
+					 ? load_now(&end_of(self.work, operand, ring).hdr->unpack)
 					 : 0;
 
 		if (state)
@@ -40,9 +40,9 @@ WEFT_DEVICE_APART bool unpack_sources(const block &self, const motion &m, unsign
 	fence(true);
 	meet(self, false);
 	for (int i = (int)thread_number(); i < m.step.sources && !failed; i += THREADS)
-		failed = m.step.operands[i].path & WEFT_PATH_UNPACKS &&
+		failed = m.step.operands[i].link_flags & WEFT_LINK_UNPACKS &&
 			 !is_of_this_call(
-				 self, m.step.operands[i].at, self.numbers[i],
+				 self, m.step.operands[i].index, self.numbers[i],
 				 load_now((const uint64_t *)(self.places[i] - WEFT_SLOT_PREFIX)));
 	return !meet(self, failed);
 }

@@ -45,7 +45,7 @@ function(weft_test name suite)
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" FAIL_REGULAR_EXPRESSION Sanitizer)
 endfunction()
 
-weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/shapes.c
+weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/graphs.c
   unit/topo.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
 weft_test(unit unit)

@@ -30,9 +30,9 @@ static int check(struct weft_call *call, const struct weft_gpu_runtime *runtime,
 
 	if (weft_unlikely((unsigned)args->type >= ncclNumTypes))
 		return weft_refuse(EINVAL, "nccl%s: %d is not a type", name, (int)args->type);
-	if (weft_unlikely(args->root < 0 || args->root >= call->comm->shape.ranks))
+	if (weft_unlikely(args->root < 0 || args->root >= call->comm->graph.ranks))
 		return weft_refuse(EINVAL, "nccl%s: there is no rank %d among %d", name, args->root,
-				   call->comm->shape.ranks);
+				   call->comm->graph.ranks);
 	if (weft_unlikely(args->count > MAX_COUNT))
 		return weft_refuse(EINVAL, "nccl%s: a count of %zu is over the limit of %zu", name,
 				   args->count, MAX_COUNT);
@@ -73,9 +73,9 @@ static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct a
 	}
 	if (!runtime || call.comm->config.nvtx_disable)
 		return weft_group_add_call(&call);
-	runtime->push(weft_collective_names[args->collective]);
+	runtime->range_push(weft_collective_names[args->collective]);
 	result = weft_group_add_call(&call);
-	runtime->pop();
+	runtime->range_pop();
 	return result;
 }
 

@@ -231,7 +231,7 @@ static int hold_parent(ncclComm_t comm, ncclComm_t *child, struct weft_job *job)
 		return weft_refuse(EINVAL, "a new communicator needs a place for its handle");
 	*child = NULL;
 	job->out = child;
-	return job->parent->shape.hosts
+	return job->parent->graph.hosts
 		       ? 0
 		       : weft_refuse(EINVAL, "the communicator has not been set up");
 }
@@ -271,14 +271,14 @@ static int mark_excluded(struct weft_job *job, const int *excluded, int count)
 
 	if (!excluded || count < 1)
 		return weft_refuse(EINVAL, "ncclCommShrink needs at least one rank to exclude");
-	job->excluded = calloc((size_t)parent->shape.ranks, sizeof(bool));
+	job->excluded = calloc((size_t)parent->graph.ranks, sizeof(bool));
 	if (!job->excluded)
 		return weft_fail(ENOMEM, "cannot shrink a communicator");
 	for (int i = 0; i < count; i++) {
-		if (excluded[i] < 0 || excluded[i] >= parent->shape.ranks ||
+		if (excluded[i] < 0 || excluded[i] >= parent->graph.ranks ||
 		    excluded[i] == parent->rank)
 			return weft_refuse(EINVAL, "rank %d of %d cannot exclude rank %d",
-					   parent->rank, parent->shape.ranks, excluded[i]);
+					   parent->rank, parent->graph.ranks, excluded[i]);
 		job->excluded[excluded[i]] = true;
 	}
 	return 0;

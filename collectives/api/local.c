@@ -14,7 +14,7 @@ static bool is_done_here(struct weft_call *call)
 
 	if (weft_call_is_p2p(call))
 		return false;
-	call->alone |= call->comm->shape.ranks == 1;
+	call->alone |= call->comm->graph.ranks == 1;
 	if (!call->signature.count ||
 	    (call->alone && input == output && !call->bias && !call->reduction.scales))
 		return true;

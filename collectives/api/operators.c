@@ -30,7 +30,7 @@ static int resolve(struct weft_call *call, ncclRedOp_t op)
 	call->signature.op = (uint8_t)WEFT_MIN((unsigned)op, ncclNumOps);
 	call->scalar = NULL;
 	if ((unsigned)op <= ncclAvg) {
-		call->reduction = op == ncclAvg ? weft_reduction_average(type, comm->shape.ranks)
+		call->reduction = op == ncclAvg ? weft_reduction_average(type, comm->graph.ranks)
 						: (struct weft_reduction){ .type = type,
 									   .op = (enum weft_op)op };
 		return 0;

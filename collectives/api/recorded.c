@@ -13,25 +13,25 @@ static int64_t graph_of(const struct weft_comm *comm, const void *stream)
 {
 	const struct weft_gpu_runtime *runtime = weft_gpu_runtime(comm);
 	struct weft_stream_state state;
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 	int err;
 
-	if (!runtime || runtime->enter(comm->device, &visit))
+	if (!runtime || runtime->enter(comm->device, &guard))
 		return 0;
 	err = runtime->stream_state((void *)stream, &state);
-	runtime->leave(&visit);
+	runtime->leave(&guard);
 	return err ? 0 : (int64_t)state.capture;
 }
 
 /* Add what only the communicator knows: whether the stream is captured, and how long arrays are. */
 static void complete(struct weft_record *record)
 {
-	const struct weft_record_form *form = &weft_record_forms[record->kind];
+	const struct weft_record_layout *form = &weft_record_layouts[record->kind];
 	struct weft_comm *comm;
 
 	if (form->fields & WEFT_FIELD(graph) && weft_comm_try_hold(record->comm, &comm)) {
 		record->graph = graph_of(comm, record->stream);
-		record->items = comm->shape.ranks;
+		record->items = comm->graph.ranks;
 		weft_comm_let_go(comm);
 	}
 	for (int i = 0; i < WEFT_RECORD_LISTS && form->lists[i]; i++)
@@ -71,12 +71,12 @@ int64_t weft_api_entered(void)
 void weft_api_made(const struct weft_job *job)
 {
 	const struct weft_comm *comm = job->comm;
-	const struct weft_peer *next = &comm->peers[(comm->rank + 1) % comm->shape.ranks];
+	const struct weft_peer *next = &comm->peers[(comm->rank + 1) % comm->graph.ranks];
 
 	weft_record_write(&(struct weft_record){
-		WEFT_RECORD_MADE, .call = job->recorded, .comm = job->handle,
+		WEFT_RECORD_COMM_READY, .call = job->recorded, .comm = job->handle,
 		.id = weft_hash(0, comm->box.name.secret, sizeof(comm->box.name.secret)),
-		.rank = comm->rank, .ranks = comm->shape.ranks, .gpu = comm->gpu != NULL,
+		.rank = comm->rank, .ranks = comm->graph.ranks, .gpu = comm->gpu != NULL,
 		.device = comm->device, .blocking = comm->blocking, .max_ctas = comm->most_blocks,
 		.pid = next->pid, .token = next->process, .items = (int64_t)strlen(next->name),
 		.lists = { next->name } });

@@ -22,7 +22,7 @@ static ncclResult_t tell(ncclComm_t comm, int *out, size_t field)
 
 ncclResult_t pncclCommCount(ncclComm_t comm, int *ranks)
 {
-	return WEFT_RECORDED(tell(comm, ranks, offsetof(struct weft_comm, shape.ranks)),
+	return WEFT_RECORDED(tell(comm, ranks, offsetof(struct weft_comm, graph.ranks)),
 			     WEFT_RECORD_COUNT, .comm = comm);
 }
 WEFT_ALIAS(ncclCommCount);

@@ -75,7 +75,7 @@ static int await_letter(struct weft_comm *comm, int from, uint64_t tag,
 /* Bruck's all-gather. */
 int weft_comm_gather(struct weft_comm *comm, void *all, size_t size)
 {
-	size_t ranks = (size_t)comm->shape.ranks, rank = (size_t)comm->rank;
+	size_t ranks = (size_t)comm->graph.ranks, rank = (size_t)comm->rank;
 	char *items = malloc(ranks * size); /* from this rank's on */
 	unsigned number = comm->gathers++;
 	int err = 0;
@@ -118,7 +118,7 @@ static int check_in(struct weft_comm *comm, const struct weft_id *id, struct wef
 				      comm->config.connect_timeout,
 				      id->fixed };
 	struct weft_check_in own = {
-		comm->shape.ranks, comm->rank, comm->peers[comm->rank].address, { { 0 }, 0 }
+		comm->graph.ranks, comm->rank, comm->peers[comm->rank].address, { { 0 }, 0 }
 	};
 	int err;
 
@@ -138,14 +138,14 @@ static int check_in(struct weft_comm *comm, const struct weft_id *id, struct wef
 /* The post office reads the neighbours' entries meanwhile, so only the rest of those is written. */
 static int learn_peers(struct weft_comm *comm)
 {
-	struct weft_peer *all = calloc((size_t)comm->shape.ranks, sizeof(*all));
+	struct weft_peer *all = calloc((size_t)comm->graph.ranks, sizeof(*all));
 	int err;
 
 	if (!all)
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for the list of ranks");
 	all[comm->rank] = comm->peers[comm->rank];
 	err = weft_comm_gather(comm, all, sizeof(*all));
-	for (int rank = 0; !err && rank < comm->shape.ranks; rank++) {
+	for (int rank = 0; !err && rank < comm->graph.ranks; rank++) {
 		struct weft_peer *peer = &comm->peers[rank];
 
 		if (!peer->address.doors[0].port)
@@ -167,7 +167,7 @@ static int learn_peers(struct weft_comm *comm)
 
 int weft_comm_join(struct weft_comm *comm, const struct weft_id *id)
 {
-	int ranks = comm->shape.ranks, rank = comm->rank;
+	int ranks = comm->graph.ranks, rank = comm->rank;
 	struct weft_welcome welcome = { 0 };
 	int err = describe_self(comm, &comm->peers[rank]);
 
@@ -230,7 +230,7 @@ static int by_color_and_key(const void *left, const void *right)
 
 int weft_comm_split(struct weft_comm *parent, int color, int key, struct weft_comm *child)
 {
-	int ranks = parent->shape.ranks, first = 0, count = 0, err;
+	int ranks = parent->graph.ranks, first = 0, count = 0, err;
 	struct claim *claims = calloc((size_t)ranks, sizeof(*claims));
 
 	if (!claims)
@@ -251,12 +251,12 @@ int weft_comm_split(struct weft_comm *parent, int color, int key, struct weft_co
 
 int weft_comm_shrink(struct weft_comm *parent, const bool *excluded, struct weft_comm *child)
 {
-	struct claim *claims = calloc((size_t)parent->shape.ranks, sizeof(*claims));
+	struct claim *claims = calloc((size_t)parent->graph.ranks, sizeof(*claims));
 	int count = 0, err;
 
 	if (!claims)
-		return weft_fail(ENOMEM, "cannot shrink %d ranks", parent->shape.ranks);
-	for (int rank = 0; rank < parent->shape.ranks; rank++)
+		return weft_fail(ENOMEM, "cannot shrink %d ranks", parent->graph.ranks);
+	for (int rank = 0; rank < parent->graph.ranks; rank++)
 		if (!excluded[rank])
 			claims[count++].rank = rank;
 	err = descend(parent, (uint64_t)++parent->children << 32, claims, count, child);

@@ -14,32 +14,33 @@ static bool dumps(const struct weft_comm *comm)
 }
 
 /* The shape is not laid out yet, so a host's ranks are still rising in its order. */
-static int detect(struct weft_comm *comm, struct weft_topo *topo, struct weft_site *site)
+static int detect(struct weft_comm *comm, struct weft_topo *topo, struct weft_rank_topo *rank_topo)
 {
-	const struct weft_shape *shape = &comm->shape;
+	const struct weft_graph *graph = &comm->graph;
 	struct weft_topo_nic nics[WEFT_TABLE_DEVICES];
 	struct weft_topo_live live = { comm->peers[comm->rank].host, weft_gpu_runtime(comm),
 				       .nics = nics };
-	int first = shape->place[comm->rank], seats = 0, err;
+	int first = graph->position[comm->rank], seats = 0, err;
 	char (*buses)[16];
 
-	while (first && shape->host_of[shape->order[first - 1]] == shape->host_of[comm->rank])
+	while (first && graph->host_of[graph->order[first - 1]] == graph->host_of[comm->rank])
 		first--;
-	while (first + seats < shape->ranks &&
-	       shape->host_of[shape->order[first + seats]] == shape->host_of[comm->rank])
+	while (first + seats < graph->ranks &&
+	       graph->host_of[graph->order[first + seats]] == graph->host_of[comm->rank])
 		seats++;
 	if (!(buses = calloc((size_t)seats + 1, sizeof(*buses))))
 		return weft_fail(ENOMEM, "cannot list a host's GPUs");
 	for (int seat = 0; seat < seats; seat++)
-		memcpy(buses[seat], comm->peers[shape->order[first + seat]].gpu, sizeof(*buses));
+		memcpy(buses[seat], comm->peers[graph->order[first + seat]].gpu, sizeof(*buses));
 	live.buses = comm->gpu ? (const char (*)[16])buses : NULL;
-	live.ranks = shape->order + first;
+	live.ranks = graph->order + first;
 	live.gpu_count = comm->gpu ? seats : 0;
 	live.nic_count = comm->networks ? weft_table_list(comm->networks, nics) : 0;
 	err = weft_topo_detect(topo, &live);
 	if (!err)
-		weft_topo_site(topo, live.buses, seats, shape->place[comm->rank] - first,
-			       weft_cpu_mask(), site);
+		weft_topo_describe_rank(topo, live.buses, seats,
+					graph->position[comm->rank] - first, weft_cpu_mask(),
+					rank_topo);
 	free(buses);
 	return err;
 }
@@ -48,19 +49,19 @@ int weft_survey_host(struct weft_comm *comm, struct weft_terms *own, struct weft
 {
 	int err = 0;
 
-	if (comm->shape.hosts > 1)
+	if (comm->graph.hosts > 1)
 		err = weft_table_open(&comm->config, comm->traffic_class, &comm->networks);
-	if (err || !(comm->networks || (comm->gpu && comm->shape.ranks > 1) || dumps(comm)))
+	if (err || !(comm->networks || (comm->gpu && comm->graph.ranks > 1) || dumps(comm)))
 		return err;
 	if (!(*out = weft_topo_create()))
 		return weft_fail(ENOMEM, "cannot allocate the topology");
 	if ((err = weft_topo_load(*out, comm->config.topo_file)) ||
-	    (err = detect(comm, *out, &own->site)))
+	    (err = detect(comm, *out, &own->rank_topo)))
 		return err;
 	own->clique = weft_topo_fabric(*out, comm->peers[comm->rank].gpu).clique;
 	own->wire_speed =
-		own->site.nic_count &&
-		weft_table_pins(weft_table_device(comm->networks, own->site.nics[0].device));
+		own->rank_topo.nic_count &&
+		weft_table_pins(weft_table_device(comm->networks, own->rank_topo.nics[0].device));
 	return 0;
 }
 
@@ -68,7 +69,7 @@ int weft_survey_host(struct weft_comm *comm, struct weft_terms *own, struct weft
 static bool speaks_for_host(const struct weft_comm *comm, const struct weft_terms *all, int rank)
 {
 	return all[rank].clique && all[rank].clique == all[comm->rank].clique &&
-	       !comm->shape.seat_of[rank];
+	       !comm->graph.local_rank_of[rank];
 }
 
 static int tell_clique(struct weft_comm *comm, const struct weft_terms *all,
@@ -82,7 +83,7 @@ static int tell_clique(struct weft_comm *comm, const struct weft_terms *all,
 	if (file)
 		weft_topo_write(topo, file);
 	err = !file || fclose(file) ? weft_fail(ENOMEM, "cannot write the topology") : 0;
-	for (int rank = 0; !err && rank < comm->shape.ranks; rank++)
+	for (int rank = 0; !err && rank < comm->graph.ranks; rank++)
 		if (all[rank].clique == all[comm->rank].clique &&
 		    comm->peers[rank].host != comm->peers[comm->rank].host)
 			err = weft_comm_send(comm, rank, WEFT_TAG(WEFT_TOPOLOGY, 0), text, len);
@@ -122,17 +123,17 @@ static void dump(const struct weft_comm *comm, const struct weft_topo *topo)
 
 static void report(const struct weft_comm *comm, const struct weft_topo *topo, int clique_hosts)
 {
-	const struct weft_site *site = &comm->shape.sites[comm->rank];
+	const struct weft_rank_topo *rank_topo = &comm->graph.rank_topos[comm->rank];
 	struct weft_topo_fabric fabric = weft_topo_fabric(topo, comm->peers[comm->rank].gpu);
 	char nics[400] = "";
 
-	for (int rail = 0; rail < site->nic_count; rail++)
-		if (comm->shape.rails_of[comm->rank] >> rail & 1)
+	for (int rail = 0; rail < rank_topo->nic_count; rail++)
+		if (comm->graph.rails_of[comm->rank] >> rail & 1)
 			weft_text_append(nics, sizeof(nics), " %s (%s)",
-					 weft_topo_nic_name(topo, site->nics[rail].device),
-					 weft_span_names[site->nics[rail].way.span]);
+					 weft_topo_nic_name(topo, rank_topo->nics[rail].device),
+					 weft_path_type_names[rank_topo->nics[rail].path.type]);
 	weft_info(WEFT_LOG_INIT, "rank %d has %d routes, and the NICs:%s", comm->rank,
-		  WEFT_MAX(comm->shape.routes, 1), *nics ? nics : " none");
+		  WEFT_MAX(comm->graph.routes, 1), *nics ? nics : " none");
 	if (fabric.multicast || fabric.memory || clique_hosts > 1)
 		weft_info(WEFT_LOG_INIT,
 			  "rank %d is in an NVLink clique of %d hosts, %s multicast and %s fabric "
@@ -143,11 +144,11 @@ static void report(const struct weft_comm *comm, const struct weft_topo *topo, i
 
 int weft_survey_finish(struct weft_comm *comm, const struct weft_terms *all, struct weft_topo *topo)
 {
-	const struct weft_site *site = &comm->shape.sites[comm->rank];
-	int rail = weft_rails_pick(comm->shape.rails_of[comm->rank], 0), hosts = 1;
+	const struct weft_rank_topo *rank_topo = &comm->graph.rank_topos[comm->rank];
+	int rail = weft_rails_pick(comm->graph.rails_of[comm->rank], 0), hosts = 1;
 	int err = speaks_for_host(comm, all, comm->rank) ? tell_clique(comm, all, topo) : 0;
 
-	for (int rank = 0; !err && rank < comm->shape.ranks; rank++) {
+	for (int rank = 0; !err && rank < comm->graph.ranks; rank++) {
 		if (speaks_for_host(comm, all, rank) &&
 		    comm->peers[rank].host != comm->peers[comm->rank].host) {
 			err = hear_host(comm, rank, topo);
@@ -156,7 +157,7 @@ int weft_survey_finish(struct weft_comm *comm, const struct weft_terms *all, str
 	}
 	if (err)
 		return err;
-	if (weft_topo_nic_cpus(topo, site->nics[rail].device, &comm->near_nic))
+	if (weft_topo_nic_cpus(topo, rank_topo->nics[rail].device, &comm->near_nic))
 		CPU_AND(&comm->near_nic, &comm->near_nic, weft_cpu_mask());
 	if (dumps(comm))
 		dump(comm, topo);

@@ -7,13 +7,13 @@
 #include "collectives/topo/topo.h"
 
 struct weft_terms {
-	struct weft_site site;
+	struct weft_rank_topo rank_topo;
 	uint64_t clique; /* of its GPU's NVLinks, or 0 */
 	uint64_t digest; /* of its tuning */
-	int32_t least_routes, most_routes;
-	uint8_t crossing, pxn, wire_speed, collnet;
+	int32_t min_routes, max_routes;
+	uint8_t cross_nic, pxn, wire_speed, collnet;
 	/* On a GPU. */
-	uint8_t reach;
+	uint8_t peer_access;
 	uint16_t blocks;
 };
 

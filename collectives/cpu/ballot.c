@@ -19,7 +19,7 @@ bool weft_ballot_consider(const struct weft_call *call)
 	struct weft_comm *comm = call->comm;
 	struct weft_ballot *ballot = &comm->ballot;
 
-	if (comm->shape.hosts > 1 || !weft_lending_matters(call->signature.collective) ||
+	if (comm->graph.hosts > 1 || !weft_zcopy_affects_choice(call->signature.collective) ||
 	    ballot->open)
 		return false;
 	ballot->long_calls++;

@@ -39,19 +39,19 @@ static void cut(struct weft_run *run)
 {
 	const struct weft_plan *plan = run->plan;
 	size_t total = run->call->signature.count * run->size;
-	size_t bytes = plan->parts > 1 ? total / (size_t)plan->parts : total;
-	size_t chunks = plan->parts ? 1 : (size_t)plan->chunks;
+	size_t bytes = plan->chunks_per_count > 1 ? total / (size_t)plan->chunks_per_count : total;
+	size_t chunks = plan->chunks_per_count ? 1 : (size_t)plan->chunks;
 	size_t most = run->call->comm->slot_bytes[weft_band_of(run->channel)], piece = bytes;
 	size_t shares = plan->collective == WEFT_ALL_GATHER || plan->collective == WEFT_ALL_TO_ALL
 				? (size_t)plan->chunks
 				: 1;
 	bool in_place = run->call->input == run->call->output;
 
-	if (plan->widest_span > 1)
-		most /= (size_t)plan->widest_span;
+	if (plan->max_step_chunks > 1)
+		most /= (size_t)plan->max_step_chunks;
 	if (chunks > 1)
 		piece = WEFT_DIV_UP(bytes, chunks);
-	if (plan->traffic == WEFT_ON_ROUTES)
+	if (plan->traffic == WEFT_TRAFFIC_ROUTES)
 		piece = WEFT_MAX(WEFT_DIV_UP(piece, (size_t)plan->stripes),
 				 WEFT_MIN(piece, WORTH_A_ROUTE));
 	piece = WEFT_MIN(WEFT_ROUND_UP(WEFT_MAX(piece, 1), WEFT_LINE),
@@ -59,8 +59,8 @@ static void cut(struct weft_run *run)
 	run->count = bytes >> __builtin_ctzl(run->size);
 	run->piece = piece >> __builtin_ctzl(run->size);
 	run->slices = bytes <= chunks * piece ? 1 : WEFT_DIV_UP(bytes, chunks * piece);
-	run->lends = piece * (size_t)plan->widest_span >= WEFT_LONG_IN_MEMORY &&
-		     (in_place ? plan->lends_in_place : plan->lends);
+	run->lends = piece * (size_t)plan->max_step_chunks >= WEFT_ZCOPY_MIN_SHM &&
+		     (in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe);
 	run->streams = !in_place && plan->algorithm != WEFT_MSCCL && bytes * shares >= STREAM_BYTES;
 	for (int i = 0; i < plan->worker_count; i++) {
 		struct weft_cursor first = { .slice = (size_t)plan->workers[i].stripe };
@@ -105,9 +105,9 @@ static void start_collective(struct weft_run *run)
 	if (!run->plan)
 		return;
 	traffic = run->plan->traffic;
-	if (traffic == WEFT_ALL_PAIRS &&
-	    comm->slot_bytes[traffic] == comm->slot_bytes[WEFT_NEIGHBOURS])
-		traffic = WEFT_NEIGHBOURS;
+	if (traffic == WEFT_TRAFFIC_ALL_PAIRS &&
+	    comm->slot_bytes[traffic] == comm->slot_bytes[WEFT_TRAFFIC_NEIGHBOURS])
+		traffic = WEFT_TRAFFIC_NEIGHBOURS;
 	run->channel = weft_channel(turn, traffic);
 	if (!run->cached || !(run->cached->opened >> turn & 1))
 		weft_fifos_get(comm, run->plan, run->channel);
@@ -222,7 +222,7 @@ static size_t open_ballots(const struct weft_call *calls, size_t count)
 
 	for (const struct weft_call *call = calls; call < calls + count; call++)
 		ballots += call->signature.count * weft_type_size(call->signature.type) >=
-				   WEFT_LONG_IN_MEMORY &&
+				   WEFT_ZCOPY_MIN_SHM &&
 			   weft_ballot_consider(call);
 	return ballots;
 }

@@ -16,14 +16,14 @@ static struct extent extent_of(const struct weft_run *run, const struct weft_ste
 {
 	size_t total = run->count, first, start;
 
-	if (run->plan->parts)
+	if (run->plan->chunks_per_count)
 		return (struct extent){ slice * run->piece * run->size, total * run->size,
-					(size_t)step->span *
+					(size_t)step->chunk_count *
 						WEFT_MIN(run->piece, total - slice * run->piece) };
 	first = slice * (size_t)run->plan->chunks * run->piece;
 	start = WEFT_MIN(first + (size_t)step->chunk * run->piece, total);
 	return (struct extent){ first * run->size, run->piece * run->size,
-				WEFT_MIN((size_t)step->span * run->piece, total - start) };
+				WEFT_MIN((size_t)step->chunk_count * run->piece, total - start) };
 }
 
 static char *address_of(const struct weft_run *run, const struct extent *extent,
@@ -34,14 +34,14 @@ static char *address_of(const struct weft_run *run, const struct extent *extent,
 		       : operand->kind == WEFT_INPUT ? (char *)call->input
 						     : call->comm->scratch[call->signature.turn];
 
-	return buffer + extent->base + (size_t)operand->at * extent->chunk;
+	return buffer + extent->base + (size_t)operand->index * extent->chunk;
 }
 
 /* Where the caller's buffers have exactly what the step sends, if they may be lent. */
 static char *home_of(const struct weft_run *run, const struct weft_step *step,
 		     const struct extent *extent)
 {
-	const struct weft_operand *home = run->lends ? weft_step_home(step) : NULL;
+	const struct weft_operand *home = run->lends ? weft_step_local_result(step) : NULL;
 
 	if (!home || (home->kind == WEFT_INPUT ? run->call->reduction.scales : !!run->call->bias))
 		return NULL;
@@ -52,12 +52,12 @@ static char *home_of(const struct weft_run *run, const struct weft_step *step,
 static bool is_bulletin(const struct weft_run *run, const struct weft_step *step, const char *home,
 			size_t len)
 {
-	const struct weft_shape *shape = &run->call->comm->shape;
+	const struct weft_graph *graph = &run->call->comm->graph;
 	struct weft_file_place unused;
 
-	return len >= WEFT_LONG_IN_MEMORY && run->plan->traffic == WEFT_ALL_PAIRS &&
-	       step->destinations >= shape->ranks - 1 &&
-	       weft_has_bulletins(shape, run->plan->collective) &&
+	return len >= WEFT_ZCOPY_MIN_SHM && run->plan->traffic == WEFT_TRAFFIC_ALL_PAIRS &&
+	       step->destinations >= graph->ranks - 1 &&
+	       weft_uses_bcast_slots(graph, run->plan->collective) &&
 	       !(home && weft_heap_find(home, len, &unused));
 }
 
@@ -86,9 +86,9 @@ static struct weft_message message_of(const struct weft_run *run, const struct w
 	const struct weft_call *call = run->call;
 
 	return (struct weft_message){ extent->count * run->size, call->stamp, run->serial,
-				      WEFT_ORDER(call->signature.collective, call->signature.type,
-						 call->reduction.op) +
-					      WEFT_ORDER_HOST(step->chunk) };
+				      WEFT_COLLNET_OP(call->signature.collective,
+						      call->signature.type, call->reduction.op) +
+					      WEFT_COLLNET_OP_HOST(step->chunk) };
 }
 
 static bool perform(struct weft_run *run, const struct weft_step *step, size_t slice)
@@ -105,7 +105,7 @@ static bool perform(struct weft_run *run, const struct weft_step *step, size_t s
 				    .destinations = places + step->sources,
 				    .source_count = step->sources,
 				    .input = -1,
-				    .last = step->last,
+				    .last = step->ends_reduction,
 				    .count = extent.count };
 	char *home = home_of(run, step, &extent);
 	bool bulletin = is_bulletin(run, step, home, message.len);
@@ -128,7 +128,7 @@ static bool perform(struct weft_run *run, const struct weft_step *step, size_t s
 			continue;
 		}
 		run->stuck_on = fifos[fifo_count++] =
-			comm->fifos[run->channel + operand->lane][2 * operand->at + outward];
+			comm->fifos[run->channel + operand->channel][2 * operand->index + outward];
 		inward += !outward;
 		place = outward ? weft_fifo_write(run->stuck_on, &message, home)
 				: weft_fifo_read(run->stuck_on, &message);
@@ -187,7 +187,7 @@ static void look_ahead(struct weft_run *run, int number)
 		for (; ahead->operand < step->sources && !is_void(run, &extent); ahead->operand++) {
 			const struct weft_operand *source = &step->operands[ahead->operand];
 			struct weft_fifo *fifo = source->kind == WEFT_PEER
-							 ? fifos[source->lane][2 * source->at]
+							 ? fifos[source->channel][2 * source->index]
 							 : NULL;
 
 			if (fifo && !fifo->shared &&
@@ -207,7 +207,7 @@ static bool advance_worker(struct weft_run *run, int number)
 	bool moved = false;
 
 	while (next->slice < end) {
-		if (run->call->comm->shape.hosts > 1)
+		if (run->call->comm->graph.hosts > 1)
 			look_ahead(run, number);
 		if (!perform(run, &worker->steps[next->step], next->slice))
 			break;

@@ -28,7 +28,7 @@ WEFT_COLD static struct weft_fifo *create(struct weft_comm *comm, int channel, i
 
 	if (!comm->fifos[channel])
 		comm->fifos[channel] =
-			calloc(2 * (size_t)comm->shape.ranks, sizeof(struct weft_fifo *));
+			calloc(2 * (size_t)comm->graph.ranks, sizeof(struct weft_fifo *));
 	fifo = comm->fifos[channel] ? calloc(1, sizeof(*fifo)) : NULL;
 	if (!fifo) {
 		weft_comm_fail(comm, -ENOMEM, "there is no memory for a connection to rank %d",
@@ -39,19 +39,21 @@ WEFT_COLD static struct weft_fifo *create(struct weft_comm *comm, int channel, i
 		.outward = outward, .peer = peer, .channel = channel, .comm = comm
 	};
 	fifo->shared = own->memory && own->memory == other->memory;
-	fifo->switched = weft_lane_is_switch(weft_traffic_of(channel), channel % WEFT_PLAN_LANES);
+	fifo->switched =
+		weft_channel_is_collnet(weft_traffic_of(channel), channel % WEFT_PLAN_CHANNELS);
 	/* A writer that is ahead polls the count, so it changes in fours, unless all slots are
 	 * needed. */
-	fifo->batch = weft_traffic_of(channel) == WEFT_SCHEDULED
+	fifo->batch = weft_traffic_of(channel) == WEFT_TRAFFIC_MSCCL
 			      ? 0
 			      : WEFT_FIFO_SLOTS - WEFT_FIFO_DEPTH - 1;
 	fifo->carrier = comm->gpu      ? weft_gpu_carrier(fifo)
 			: fifo->shared ? &weft_shared_carrier
 				       : &weft_network_carrier;
 	fifo->stride = comm->slot_bytes[weft_band_of(channel)] + 2 * (size_t)WEFT_LINE;
-	fifo->memory_bytes = WEFT_ROUND_UP(
-		sizeof(struct weft_ring) + WEFT_FIFO_SLOTS * fifo->stride, (size_t)getpagesize());
-	fifo->round = (WEFT_MIN(distance, comm->shape.ranks - distance) - 1) /
+	fifo->memory_bytes =
+		WEFT_ROUND_UP(sizeof(struct weft_shm_ring) + WEFT_FIFO_SLOTS * fifo->stride,
+			      (size_t)getpagesize());
+	fifo->round = (WEFT_MIN(distance, comm->graph.ranks - distance) - 1) /
 		      comm->config.connect_round_peers;
 	comm->fifos[channel][2 * peer + outward] = fifo;
 	fifo->network = fifo->carrier->name ? NULL : weft_network_of(fifo, 0);
@@ -96,8 +98,8 @@ void weft_fifos_get(struct weft_comm *comm, const struct weft_plan *plan, int ch
 		     step < worker->steps + worker->count; step++)
 			for (int i = 0; i < step->sources + step->destinations; i++)
 				if (step->operands[i].kind == WEFT_PEER)
-					weft_fifo_get(comm, channel + step->operands[i].lane,
-						      step->operands[i].at, i >= step->sources);
+					weft_fifo_get(comm, channel + step->operands[i].channel,
+						      step->operands[i].index, i >= step->sources);
 }
 
 void weft_fifo_ask_after(const struct weft_fifo *fifo, const struct weft_wait *wait)

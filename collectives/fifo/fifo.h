@@ -26,7 +26,7 @@ struct weft_slot {
 	};
 };
 
-struct weft_ring {
+struct weft_shm_ring {
 	_Atomic uint32_t taken;
 	_Alignas(2 * WEFT_LINE) uint64_t secret;
 	_Atomic bool withdrawn; /* the writer has failed, and taken back what it lent */
@@ -49,7 +49,7 @@ struct weft_transfer {
 };
 
 struct weft_fifo {
-	struct weft_ring *ring; /* on the CPU, once it is connected */
+	struct weft_shm_ring *ring; /* on the CPU, once it is connected */
 	size_t stride;
 	uint32_t used;  /* messages that this end has written or taken */
 	uint32_t limit; /* it may go on up to this without looking again */
@@ -126,7 +126,7 @@ static inline struct weft_slot *weft_fifo_slot(const struct weft_fifo *fifo, uin
  * where the next one is. Both return NULL for "not yet", and can be repeated until the signal.
  */
 /* The NIC of a FIFO, or on a GPU of one of its rings; and that as a network. */
-const struct weft_site_nic *weft_network_nic(const struct weft_fifo *fifo, int ring);
+const struct weft_rank_nic *weft_network_nic(const struct weft_fifo *fifo, int ring);
 struct weft_network *weft_network_of(const struct weft_fifo *fifo, int ring);
 /* Connect or accept by that ring's handle in the offer. After -EAGAIN, call again. */
 int weft_network_join(struct weft_fifo *fifo, int ring, void **listening, void **connection,
@@ -188,8 +188,8 @@ static inline char *weft_fifo_write(struct weft_fifo *fifo, const struct weft_me
 	slot = weft_fifo_slot(fifo, fifo->used);
 	slot->len = (uint32_t)message->len;
 	slot->stamp = message->stamp;
-	return message->len < WEFT_LONG_IN_MEMORY ? weft_slot_bytes(slot, message->len)
-						  : weft_shared_lend(fifo, slot, home);
+	return message->len < WEFT_ZCOPY_MIN_SHM ? weft_slot_bytes(slot, message->len)
+						 : weft_shared_lend(fifo, slot, home);
 }
 
 static inline char *weft_fifo_read(struct weft_fifo *fifo, const struct weft_message *message)
@@ -203,7 +203,7 @@ static inline char *weft_fifo_read(struct weft_fifo *fifo, const struct weft_mes
 		return NULL;
 	if (weft_unlikely(slot->stamp != message->stamp || slot->len != message->len))
 		return weft_fifo_mismatch(fifo, slot, message);
-	fifo->borrowing = message->len >= WEFT_LONG_IN_MEMORY && slot->lent.fd >= 0;
+	fifo->borrowing = message->len >= WEFT_ZCOPY_MIN_SHM && slot->lent.fd >= 0;
 	return fifo->borrowing ? weft_shared_borrow(fifo, slot, message->len)
 			       : weft_slot_bytes(slot, message->len);
 }
@@ -218,7 +218,7 @@ static inline void weft_fifo_signal(struct weft_fifo *fifo)
 	} else if (fifo->outward) {
 		atomic_store_explicit(&slot->number, ++fifo->used, memory_order_release);
 	} else {
-		if (!(++fifo->used & fifo->batch) || slot->len >= WEFT_LONG_IN_MEMORY)
+		if (!(++fifo->used & fifo->batch) || slot->len >= WEFT_ZCOPY_MIN_SHM)
 			atomic_store_explicit(&fifo->ring->taken, fifo->used, memory_order_release);
 	}
 }

@@ -10,19 +10,21 @@ struct bid {
 	uint32_t can;     /* and its switch_can; 0 after a failure */
 };
 
-static void count_heads(struct weft_shape *shape)
+static void count_heads(struct weft_graph *graph)
 {
-	shape->heads = WEFT_MIN(WEFT_HEADS, WEFT_MAX(shape->least_rails, 1));
-	if (shape->rules.blocks)
-		shape->heads = WEFT_MIN(shape->heads, WEFT_MAX(shape->rules.blocks / 2, 1));
-	for (int host = 0; host < shape->hosts; host++)
-		shape->heads = WEFT_MIN(shape->heads, weft_shape_seats(shape, host));
+	graph->collnet_heads = WEFT_MIN(WEFT_MAX_COLLNET_HEADS, WEFT_MAX(graph->min_rails, 1));
+	if (graph->rules.blocks)
+		graph->collnet_heads =
+			WEFT_MIN(graph->collnet_heads, WEFT_MAX(graph->rules.blocks / 2, 1));
+	for (int host = 0; host < graph->hosts; host++)
+		graph->collnet_heads =
+			WEFT_MIN(graph->collnet_heads, weft_graph_local_ranks(graph, host));
 }
 
 /* Returns why not, or NULL. A plugin numbers its CollNet devices as it does its others. */
 static const char *start(const struct weft_comm *comm, struct weft_switch *s, struct bid *own)
 {
-	const struct weft_shape *shape = &comm->shape;
+	const struct weft_graph *graph = &comm->graph;
 	void *library = weft_table_library(&comm->config);
 	int count = 0;
 
@@ -36,8 +38,8 @@ static const char *start(const struct weft_comm *comm, struct weft_switch *s, st
 	if (!s->started || s->v6->devices(&count) || count < 1)
 		return library ? "the plugin has no device for it"
 			       : "Weft's own, in software, needs WEFT_COLLNET=1";
-	s->device = shape->sites[comm->rank]
-			    .nics[weft_rails_pick(shape->rails_of[comm->rank], 0)]
+	s->device = graph->rank_topos[comm->rank]
+			    .nics[weft_rails_pick(graph->rails_of[comm->rank], 0)]
 			    .device %
 		    count;
 	if (s->version >= 11 ? s->v11->listen(s->ctx, s->device, own->handle, &s->listening)
@@ -54,14 +56,14 @@ static const char *start(const struct weft_comm *comm, struct weft_switch *s, st
 static const char *join(const struct weft_comm *comm, struct weft_switch *s, int head,
 			struct bid *bids)
 {
-	const struct weft_shape *shape = &comm->shape;
-	void **handles = calloc((size_t)shape->hosts, sizeof(void *));
+	const struct weft_graph *graph = &comm->graph;
+	void **handles = calloc((size_t)graph->hosts, sizeof(void *));
 	bool joined;
 
-	for (int host = 0; handles && host < shape->hosts; host++)
-		handles[host] = bids[weft_shape_head(shape, host, head)].handle;
+	for (int host = 0; handles && host < graph->hosts; host++)
+		handles[host] = bids[weft_graph_collnet_head(graph, host, head)].handle;
 	joined = handles &&
-		 !s->v6->connect(handles, shape->hosts, shape->host_of[comm->rank], s->listening,
+		 !s->v6->connect(handles, graph->hosts, graph->host_of[comm->rank], s->listening,
 				 &s->connection) &&
 		 weft_switch_dress(s);
 	free((void *)handles);
@@ -81,7 +83,7 @@ static int compare(struct weft_comm *comm, struct bid *bids, const char *obstacl
 		weft_warn("rank %d: CollNet is off, since %s", comm->rank, obstacle);
 	}
 	err = weft_comm_gather(comm, bids, sizeof(*bids));
-	for (int rank = 0; rank < comm->shape.ranks; rank++) {
+	for (int rank = 0; rank < comm->graph.ranks; rank++) {
 		comm->switch_can &= err ? 0 : bids[rank].can;
 		comm->switch_reduces &= bids[rank].reduces;
 	}
@@ -91,8 +93,8 @@ static int compare(struct weft_comm *comm, struct bid *bids, const char *obstacl
 /* A switch knows nothing of WEFT_CLIP. */
 int weft_switch_open(struct weft_comm *comm)
 {
-	struct weft_shape *shape = &comm->shape;
-	struct bid *bids = calloc((size_t)shape->ranks, sizeof(*bids));
+	struct weft_graph *graph = &comm->graph;
+	struct bid *bids = calloc((size_t)graph->ranks, sizeof(*bids));
 	struct weft_switch *s = comm->head = calloc(1, sizeof(*s));
 	int head = -1, err;
 
@@ -100,20 +102,22 @@ int weft_switch_open(struct weft_comm *comm)
 		free(bids);
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for CollNet");
 	}
-	count_heads(shape);
-	for (int i = 0; i < shape->heads; i++)
-		head = weft_shape_head(shape, shape->host_of[comm->rank], i) == comm->rank ? i
-											   : head;
+	count_heads(graph);
+	for (int i = 0; i < graph->collnet_heads; i++)
+		head = weft_graph_collnet_head(graph, graph->host_of[comm->rank], i) == comm->rank
+			       ? i
+			       : head;
 	bids[comm->rank].can = comm->switch_can = ~0u;
 	bids[comm->rank].reduces = comm->switch_reduces = comm->config.clip ? 0 : UINT64_MAX;
 	err = compare(comm, bids, head < 0 ? NULL : start(comm, s, &bids[comm->rank]));
 	if (comm->switch_can)
 		err = compare(comm, bids, head < 0 ? NULL : join(comm, s, head, bids));
-	shape->heads = comm->switch_can ? shape->heads : 0;
-	if (shape->heads && head >= 0)
+	graph->collnet_heads = comm->switch_can ? graph->collnet_heads : 0;
+	if (graph->collnet_heads && head >= 0)
 		weft_info(WEFT_LOG_INIT,
 			  "rank %d is head %d of %d for the CollNet of %s (v%d), on device %d",
-			  comm->rank, head, shape->heads, s->v6->name, s->version, s->device);
+			  comm->rank, head, graph->collnet_heads, s->v6->name, s->version,
+			  s->device);
 	free(bids);
 	return err;
 }

@@ -14,14 +14,15 @@
 /* A rank that fails closes its connections, and its word of why may come a moment later. */
 #define NEWS_MS 200
 
-const struct weft_site_nic *weft_network_nic(const struct weft_fifo *fifo, int ring)
+const struct weft_rank_nic *weft_network_nic(const struct weft_fifo *fifo, int ring)
 {
 	const struct weft_comm *comm = fifo->comm;
-	struct weft_hop hop = weft_plan_hop(
-		&comm->shape, weft_traffic_of(fifo->channel), fifo->channel % WEFT_PLAN_LANES, ring,
-		fifo->outward ? comm->rank : fifo->peer, fifo->outward ? fifo->peer : comm->rank);
+	struct weft_hop hop = weft_plan_hop(&comm->graph, weft_traffic_of(fifo->channel),
+					    fifo->channel % WEFT_PLAN_CHANNELS, ring,
+					    fifo->outward ? comm->rank : fifo->peer,
+					    fifo->outward ? fifo->peer : comm->rank);
 
-	return &comm->shape.sites[comm->rank].nics[fifo->outward ? hop.out : hop.in];
+	return &comm->graph.rank_topos[comm->rank].nics[fifo->outward ? hop.out : hop.in];
 }
 
 struct weft_network *weft_network_of(const struct weft_fifo *fifo, int ring)
@@ -138,7 +139,7 @@ static struct weft_transfer *prepare_slot(struct weft_fifo *fifo, size_t len)
 
 static bool is_bare(const struct weft_fifo *fifo, const struct weft_message *message)
 {
-	return message->len >= WEFT_LONG_ON_NETWORK || fifo->switched;
+	return message->len >= WEFT_ZCOPY_MIN_NET || fifo->switched;
 }
 
 static char *prepare_long(struct weft_fifo *fifo, const struct weft_message *message, char *home)

@@ -49,7 +49,7 @@ static int offer_file(struct weft_fifo *fifo, union weft_offer *offer)
 				      fifo->memory_bytes / WEFT_KIB, fifo->peer, strerror(errno),
 				      weft_socket_hint(errno));
 	comm->memory_bytes += fifo->memory_bytes;
-	((struct weft_ring *)fifo->memory)->secret = offer->file.secret;
+	((struct weft_shm_ring *)fifo->memory)->secret = offer->file.secret;
 	return 0;
 }
 
@@ -86,7 +86,7 @@ static int take_file(struct weft_fifo *fifo, const union weft_offer *offer)
 	if (fd >= 0 &&
 	    (fstat(fd, &file) || (uint64_t)file.st_size < offer->file.offset + fifo->memory_bytes ||
 	     pread(fd, &secret, sizeof(secret),
-		   (off_t)(offer->file.offset + offsetof(struct weft_ring, secret))) < 0 ||
+		   (off_t)(offer->file.offset + offsetof(struct weft_shm_ring, secret))) < 0 ||
 	     secret != offer->file.secret))
 		err = ENOENT;
 	else if (fd < 0 || !map(fifo, fd, offer->file.offset))
@@ -112,7 +112,7 @@ char *weft_shared_lend(struct weft_fifo *fifo, struct weft_slot *slot, char *hom
 char *weft_shared_bulletin(struct weft_comm *comm, unsigned turn)
 {
 	struct weft_bulletins *bulletins = &comm->bulletins[turn];
-	size_t bytes = comm->slot_bytes[WEFT_ALL_PAIRS];
+	size_t bytes = comm->slot_bytes[WEFT_TRAFFIC_ALL_PAIRS];
 
 	if (!bulletins->slots &&
 	    weft_heap_allocate(WEFT_FIFO_SLOTS * bytes, (void **)&bulletins->slots)) {
@@ -134,7 +134,7 @@ WEFT_COLD static int widen_view(struct weft_fifo *fifo, const struct weft_file_p
 	if (fd < 0)
 		return cannot_share(fifo, errno);
 	if (!comm->views)
-		comm->views = calloc((size_t)comm->shape.ranks, sizeof(*comm->views));
+		comm->views = calloc((size_t)comm->graph.ranks, sizeof(*comm->views));
 	if (fstat(fd, &file) || file.st_ino != place->inode ||
 	    (uint64_t)file.st_size < place->offset + len)
 		err = ENOENT;
@@ -187,7 +187,7 @@ bool weft_shared_was_valid(struct weft_fifo *fifo)
 
 void weft_shared_close(struct weft_comm *comm)
 {
-	for (int rank = 0; comm->views && rank < comm->shape.ranks; rank++)
+	for (int rank = 0; comm->views && rank < comm->graph.ranks; rank++)
 		if (comm->views[rank].memory)
 			munmap(comm->views[rank].memory, comm->views[rank].bytes);
 	free(comm->views);

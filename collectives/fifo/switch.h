@@ -1,6 +1,6 @@
 /*
  * CollNet. A head's two FIFOs to and from the switch see it as a network of one connection, whose
- * nth send and nth receive are one operation. The tag of the send says which: see WEFT_ORDER.
+ * nth send and nth receive are one operation. The tag of the send says which: see WEFT_COLLNET_OP.
  */
 #ifndef WEFT_COLLECTIVES_SWITCH_H
 #define WEFT_COLLECTIVES_SWITCH_H

@@ -22,9 +22,9 @@ struct weft_program {
 struct weft_net_ring {
 	struct weft_network *network;
 	void *listening, *connection, *registration;
-	void *requests[WEFT_DEEP_SLOTS];
-	void *spent[WEFT_DEEP_SLOTS]; /* the same, for after they are done */
-	uint64_t unpack;              /* as in its head */
+	void *requests[WEFT_MSCCL_RING_SLOTS];
+	void *spent[WEFT_MSCCL_RING_SLOTS]; /* the same, for after they are done */
+	uint64_t unpack;                    /* as in its head */
 	uint32_t posted, finished, consumed;
 	bool flushing; /* the oldest request is a flush of its receive */
 	bool refused;  /* a receive, which matters only if the kernel comes to want it */
@@ -36,7 +36,7 @@ struct weft_link {
 	char *slots;        /* on the GPU, if they are apart */
 	bool flushes;
 	struct weft_ring_count *counts;
-	unsigned path;
+	unsigned flags;
 	struct weft_fifo *fifo;
 	struct weft_program program; /* of a send or a receive */
 	struct weft_link *next;      /* of the proxy's */
@@ -73,7 +73,7 @@ struct weft_windows {
 	unsigned top;
 	uint64_t serials;
 	_Atomic uint64_t awaited; /* the tag of the answers that are worth keeping */
-	struct weft_window_use uses[WEFT_WINDOWS];
+	struct weft_window_use uses[WEFT_IPC_REGS];
 	pthread_mutex_t mapping;
 	struct weft_mapping *mapped; /* other ranks' */
 	_Atomic int answering;       /* threads */
@@ -86,10 +86,10 @@ struct weft_gpu {
 	/* What all ranks agree on. */
 	int blocks;
 	bool networked;
-	enum weft_reach reach;        /* the worst */
-	int rings[WEFT_P2P_BAND + 1]; /* of each band's links */
-	bool lends;                   /* some link may */
-	uint8_t *reaches;             /* by rank: how it reaches the other GPUs of its host */
+	enum weft_peer_access peer_access; /* the worst */
+	int rings[WEFT_P2P_BAND + 1];      /* of each band's links */
+	bool lends;                        /* some link may */
+	uint8_t *reaches;                  /* by rank: how it reaches the other GPUs of its host */
 
 	/* memory.c */
 	struct weft_holding *holdings;
@@ -97,8 +97,8 @@ struct weft_gpu {
 	size_t spare_bytes;
 
 	struct weft_windows windows;
-	struct weft_board *board;
-	struct weft_launch_head head; /* with the board as the GPU sees it */
+	struct weft_kernel_status *status;
+	struct weft_launch_hdr launch_hdr; /* with the board as the GPU sees it */
 	char *scratch;
 	size_t scratch_bytes;
 	struct weft_program *programs[WEFT_PROGRAM_BUCKETS], alone;
@@ -124,7 +124,8 @@ static inline int weft_rings_of(const struct weft_comm *comm, int channel)
 
 static inline unsigned weft_slots_of(int channel)
 {
-	return weft_traffic_of(channel) == WEFT_SCHEDULED ? WEFT_DEEP_SLOTS : WEFT_RING_SLOTS;
+	return weft_traffic_of(channel) == WEFT_TRAFFIC_MSCCL ? WEFT_MSCCL_RING_SLOTS
+							      : WEFT_RING_SLOTS;
 }
 
 static inline size_t weft_ring_bytes(const struct weft_comm *comm, int channel)
@@ -134,7 +135,7 @@ static inline size_t weft_ring_bytes(const struct weft_comm *comm, int channel)
 
 static inline bool weft_gpu_is_busy(const struct weft_gpu *gpu)
 {
-	return __atomic_load_n(&gpu->board->finished, __ATOMIC_ACQUIRE) !=
+	return __atomic_load_n(&gpu->status->finished, __ATOMIC_ACQUIRE) !=
 	       atomic_load(&gpu->launched);
 }
 

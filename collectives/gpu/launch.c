@@ -18,7 +18,7 @@ struct launcher {
 static int flush(struct launcher *launcher)
 {
 	struct weft_gpu *gpu = launcher->gpu;
-	struct weft_launch_head *head = &launcher->launch.head;
+	struct weft_launch_hdr *head = &launcher->launch.hdr;
 	int err;
 
 	if (!head->count)
@@ -36,8 +36,8 @@ static int flush(struct launcher *launcher)
 
 static void add(struct launcher *launcher, const struct weft_work *work)
 {
-	launcher->launch.head.tiny = 0;
-	launcher->launch.works[launcher->launch.head.count++] = *work;
+	launcher->launch.hdr.tiny = 0;
+	launcher->launch.works[launcher->launch.hdr.count++] = *work;
 	launcher->blocks = WEFT_MAX(launcher->blocks,
 				    work->first_block + (unsigned)work->rings * work->workers);
 }
@@ -47,10 +47,10 @@ static bool is_tiny(const struct weft_call *call, const struct weft_work *work)
 	const struct weft_plan *plan = call->program->plan;
 
 	return plan->collective == WEFT_ALL_REDUCE && plan->algorithm == WEFT_ONE_SHOT &&
-	       !call->comm->gpu->unpacks && call->comm->shape.ranks <= WEFT_TINY_RANKS &&
+	       !call->comm->gpu->unpacks && call->comm->graph.ranks <= WEFT_TINY_RANKS &&
 	       work->bytes && work->slices == work->rings &&
 	       (work->protocol == WEFT_LL ||
-		(work->protocol == WEFT_SIMPLE && work->piece < WEFT_LEAST_LOAN)) &&
+		(work->protocol == WEFT_SIMPLE && work->chunk_bytes < WEFT_ZCOPY_MIN_GPU)) &&
 	       !work->bias && !work->reduction.scales && !work->reduction.divisor;
 }
 
@@ -62,10 +62,10 @@ static int add_collective(struct launcher *launcher, struct weft_call *call)
 {
 	struct weft_work work;
 	int err = weft_program_work(call, &work);
-	bool apart = !err && (call->program->plan->most_workers > 1 ||
+	bool apart = !err && (call->program->plan->max_workers > 1 ||
 			      call->program->plan->algorithm == WEFT_MSCCL);
 
-	if (!err && (apart || launcher->launch.head.count == WEFT_LAUNCH_WORKS))
+	if (!err && (apart || launcher->launch.hdr.count == WEFT_LAUNCH_WORKS))
 		err = flush(launcher);
 	if (err)
 		return err;
@@ -77,8 +77,8 @@ static int add_collective(struct launcher *launcher, struct weft_call *call)
 		launcher->next_ring += work.rings;
 	}
 	add(launcher, &work);
-	if (launcher->launch.head.count == 1 && is_tiny(call, &work))
-		launcher->launch.head.tiny = (uint8_t)call->comm->shape.ranks;
+	if (launcher->launch.hdr.count == 1 && is_tiny(call, &work))
+		launcher->launch.hdr.tiny = (uint8_t)call->comm->graph.ranks;
 	return apart ? flush(launcher) : 0;
 }
 
@@ -124,7 +124,7 @@ static int add_exchanges(struct launcher *launcher, const struct exchange *list,
 	for (const struct exchange *at = list; !err && at < list + count; at++) {
 		struct weft_work work;
 
-		if (launcher->launch.head.count >= WEFT_LAUNCH_WORKS - 1 &&
+		if (launcher->launch.hdr.count >= WEFT_LAUNCH_WORKS - 1 &&
 		    (at == list || at->distance != at[-1].distance || at->place != at[-1].place))
 			err = flush(launcher);
 		if (err || (err = weft_program_work(at->call, &work)))
@@ -141,7 +141,7 @@ static int add_all(struct launcher *launcher, struct weft_comm *comm, struct wef
 		   size_t count)
 {
 	struct exchange *list = NULL;
-	int ranks = comm->shape.ranks, err = 0;
+	int ranks = comm->graph.ranks, err = 0;
 	size_t listed = 0;
 
 	for (struct weft_call *call = calls; !err && call < calls + count; call++) {
@@ -189,8 +189,8 @@ static int join_streams(struct launcher *launcher, struct weft_comm *comm,
 			err = weft_refuse(
 				EPERM, "a group's streams must all be in one capture, or in none");
 		if (!err &&
-		    !(err = runtime->record(event, before ? last : launcher->stream, false)))
-			err = runtime->wait(before ? launcher->stream : last, event, false);
+		    !(err = runtime->event_record(event, before ? last : launcher->stream, false)))
+			err = runtime->stream_wait(before ? launcher->stream : last, event, false);
 	}
 	return err;
 }
@@ -210,16 +210,17 @@ static int follow_the_last(struct launcher *launcher)
 	if (continues)
 		return state->id == gpu->last_captured.id
 			       ? 0
-			       : gpu->runtime->wait(launcher->stream, gpu->in_graph, false);
+			       : gpu->runtime->stream_wait(launcher->stream, gpu->in_graph, false);
 	if (state->capture)
 		atomic_store(&gpu->captured, true);
 	if (gpu->captured)
-		err = gpu->runtime->wait(launcher->stream, gpu->between_graphs, state->capture);
+		err = gpu->runtime->stream_wait(launcher->stream, gpu->between_graphs,
+						state->capture);
 	if (err || (!state->capture && state->id == gpu->last.id) || !weft_gpu_is_busy(gpu))
 		return err;
-	launcher->launch.head.after = atomic_load(&gpu->launched);
+	launcher->launch.hdr.after = atomic_load(&gpu->launched);
 	err = gpu->runtime->launch(&launcher->launch, 1, launcher->stream);
-	launcher->launch.head.after = 0;
+	launcher->launch.hdr.after = 0;
 	return err;
 }
 
@@ -227,12 +228,12 @@ static int become_the_last(struct launcher *launcher)
 {
 	struct weft_gpu *gpu = launcher->gpu;
 	bool captured = launcher->state.capture;
-	int err = captured ? gpu->runtime->record(gpu->in_graph, launcher->stream, false) : 0;
+	int err = captured ? gpu->runtime->event_record(gpu->in_graph, launcher->stream, false) : 0;
 
 	*(captured ? &gpu->last_captured : &gpu->last) = launcher->state;
-	return err || !gpu->captured
-		       ? err
-		       : gpu->runtime->record(gpu->between_graphs, launcher->stream, captured);
+	return err || !gpu->captured ? err
+				     : gpu->runtime->event_record(gpu->between_graphs,
+								  launcher->stream, captured);
 }
 
 static void *first_stream(const struct weft_comm *comm, const struct weft_call *calls)
@@ -245,22 +246,22 @@ static void *first_stream(const struct weft_comm *comm, const struct weft_call *
 static int launch_all(struct weft_comm *comm, struct weft_call *calls, size_t count)
 {
 	const struct weft_gpu_runtime *runtime = comm->gpu->runtime;
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 	struct launcher launcher;
-	int err = runtime->enter(comm->device, &visit);
+	int err = runtime->enter(comm->device, &guard);
 
 	if (err)
 		return err;
 	launcher.gpu = comm->gpu;
 	launcher.stream = first_stream(comm, calls);
 	launcher.blocks = launcher.next_ring = 0;
-	launcher.launch.head = comm->gpu->head;
+	launcher.launch.hdr = comm->gpu->launch_hdr;
 	if (!(err = runtime->stream_state(launcher.stream, &launcher.state)) &&
 	    !(err = join_streams(&launcher, comm, calls, count, true)) &&
 	    !(err = follow_the_last(&launcher)) &&
 	    !(err = add_all(&launcher, comm, calls, count)) && !(err = become_the_last(&launcher)))
 		err = join_streams(&launcher, comm, calls, count, false);
-	runtime->leave(&visit);
+	runtime->leave(&guard);
 	return err;
 }
 
@@ -281,13 +282,13 @@ static int check_streams(const struct weft_call *calls, const struct weft_comm *
 
 static bool connect_some(struct weft_comm *comm)
 {
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 	bool moved;
 
-	if (comm->gpu->runtime->enter(comm->device, &visit))
+	if (comm->gpu->runtime->enter(comm->device, &guard))
 		return weft_comm_fail(comm, -ENOEXEC, "its GPU has failed");
 	moved = weft_fifos_progress(comm);
-	comm->gpu->runtime->leave(&visit);
+	comm->gpu->runtime->leave(&guard);
 	return moved;
 }
 

@@ -20,8 +20,8 @@ int weft_link_make(struct weft_fifo *fifo, unsigned path, int net_rings)
 	if (!link)
 		return -ENOMEM;
 	link->fifo = fifo;
-	link->path = path;
-	fifo->comm->gpu->lends |= path & WEFT_PATH_LENDS;
+	link->flags = path;
+	fifo->comm->gpu->lends |= path & WEFT_LINK_ZCOPY;
 	fifo->gpu = link;
 	fifo->memory_bytes = WEFT_ROUND_UP(bytes_of(fifo), (size_t)getpagesize());
 	return weft_gpu_carve(fifo->comm,
@@ -47,30 +47,30 @@ static bool is_in_reach(const struct weft_comm *comm, int rank)
 bool weft_link_is_windowed(const struct weft_comm *comm, int rank)
 {
 	if (!is_in_reach(comm, rank) ||
-	    weft_comm_seat_of(comm, WEFT_MAX(rank, comm->rank)) >= WEFT_WINDOW_SEATS)
+	    weft_comm_seat_of(comm, WEFT_MAX(rank, comm->rank)) >= WEFT_IPC_LOCAL_RANKS)
 		return false;
 	return weft_peers_share_gpu(&comm->peers[rank], &comm->peers[comm->rank])
 		       ? !weft_comm_shares_process(comm, rank)
 		       : WEFT_MIN(comm->gpu->reaches[rank], comm->gpu->reaches[comm->rank]) >=
-				 WEFT_QUICK_READS;
+				 WEFT_PEER_ACCESS_FAST_READS;
 }
 
 static unsigned path_between_gpus(const struct weft_fifo *fifo)
 {
 	const struct weft_comm *comm = fifo->comm;
 	bool lines = weft_band_of(fifo->channel) / WEFT_TRAFFICS != WEFT_LL128 ||
-		     comm->gpu->reach == WEFT_WHOLE_LINES;
+		     comm->gpu->peer_access == WEFT_PEER_ACCESS_WHOLE_LINES;
 	bool lends = weft_slots_of(fifo->channel) == WEFT_RING_SLOTS;
 	unsigned path = comm->gpu->info.has_cheap_fence && !comm->config.cheap_fence_off
-				? WEFT_PATH_UNCACHED
+				? WEFT_LINK_UNCACHED
 				: 0;
 
 	if (lends && weft_link_is_windowed(comm, fifo->peer))
-		path |= WEFT_PATH_LENDS | WEFT_PATH_WINDOWED;
+		path |= WEFT_LINK_ZCOPY | WEFT_LINK_IPC_REG;
 	if (weft_peers_share_gpu(&comm->peers[fifo->peer], &comm->peers[comm->rank]))
 		return path |
-		       (lends && weft_comm_shares_process(comm, fifo->peer) ? WEFT_PATH_LENDS : 0);
-	return path | WEFT_PATH_FAR | (lines ? 0 : WEFT_PATH_FENCED);
+		       (lends && weft_comm_shares_process(comm, fifo->peer) ? WEFT_LINK_ZCOPY : 0);
+	return path | WEFT_LINK_REMOTE | (lines ? 0 : WEFT_LINK_MEMORY_FENCE);
 }
 
 static int offer_gpu_memory(struct weft_fifo *fifo, union weft_offer *offer)
@@ -109,7 +109,7 @@ static int take_gpu_memory(struct weft_fifo *fifo, const union weft_offer *offer
 static int make_in_host_memory(struct weft_fifo *fifo)
 {
 	bool lines = weft_band_of(fifo->channel) / WEFT_TRAFFICS != WEFT_LL128;
-	int err = weft_link_make(fifo, WEFT_PATH_FAR | (lines ? 0 : WEFT_PATH_FENCED), 0);
+	int err = weft_link_make(fifo, WEFT_LINK_REMOTE | (lines ? 0 : WEFT_LINK_MEMORY_FENCE), 0);
 
 	fifo->memory_bytes += (size_t)getpagesize(); /* for the head that names it */
 	return err;

@@ -17,19 +17,19 @@ static unsigned communicators;
 static void closed_by_owner(const struct weft_gpu_runtime *runtime,
 			    const struct weft_holding *holding)
 {
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 
-	if (runtime->enter(holding->device, &visit))
+	if (runtime->enter(holding->device, &guard))
 		return;
 	if (holding->kind == WEFT_ALLOCATED) {
 		runtime->release(holding->memory);
 	} else if (holding->kind == WEFT_IMPORTED) {
-		runtime->unimport(holding->memory);
+		runtime->close_import(holding->memory);
 	} else {
-		runtime->unpin(holding->memory);
+		runtime->host_unregister(holding->memory);
 		munmap(holding->memory, holding->bytes);
 	}
-	runtime->leave(&visit);
+	runtime->leave(&guard);
 }
 
 static int hold(struct weft_comm *comm, struct weft_holding holding)
@@ -91,7 +91,7 @@ int weft_gpu_pin(struct weft_comm *comm, void **host, size_t bytes, void **addre
 	err = hold(comm,
 		   (struct weft_holding){ .kind = WEFT_PINNED, .memory = memory, .bytes = bytes });
 	*host = err ? NULL : memory;
-	return err ? err : comm->gpu->runtime->pin(memory, bytes, address);
+	return err ? err : comm->gpu->runtime->host_register(memory, bytes, address);
 }
 
 int weft_gpu_keep_import(struct weft_comm *comm, void *memory)

@@ -12,17 +12,19 @@ static enum weft_protocol protocol_of(const struct weft_call *call)
 {
 	const struct weft_comm *comm = call->comm;
 	unsigned allowed = comm->config.protocols ? (unsigned)comm->config.protocols : ~0u;
-	size_t bytes = call->signature.count * weft_type_size(call->signature.type) *
-		       (call->signature.collective > WEFT_REDUCE ? (size_t)comm->shape.ranks : 1);
+	size_t bytes =
+		call->signature.count * weft_type_size(call->signature.type) *
+		(weft_count_is_per_rank(call->signature.collective) ? (size_t)comm->graph.ranks
+								    : 1);
 
-	if (call->signature.algorithm >= WEFT_COLLNET)
+	if (weft_algorithm_is_simple_only(call->signature.algorithm))
 		return WEFT_SIMPLE;
 	if (comm->last_advice.protocol >= 0 && allowed >> comm->last_advice.protocol & 1)
 		return comm->last_advice.protocol;
 	if (!comm->gpu->networked && bytes <= LL_BYTES && allowed >> WEFT_LL & 1)
 		return WEFT_LL;
-	if (!comm->gpu->networked && comm->gpu->reach == WEFT_WHOLE_LINES && bytes <= LL128_BYTES &&
-	    allowed >> WEFT_LL128 & 1)
+	if (!comm->gpu->networked && comm->gpu->peer_access == WEFT_PEER_ACCESS_WHOLE_LINES &&
+	    bytes <= LL128_BYTES && allowed >> WEFT_LL128 & 1)
 		return WEFT_LL128;
 	return allowed >> WEFT_SIMPLE & 1  ? WEFT_SIMPLE
 	       : allowed >> WEFT_LL128 & 1 ? WEFT_LL128
@@ -36,21 +38,21 @@ static int fill(struct weft_call *call, struct weft_program *program, enum weft_
 	call->program = program;
 	if (program->plan)
 		return 0;
-	program->plan =
-		call->alone ? weft_plan_alone() : weft_call_make_plan(call, comm->gpu->blocks);
+	program->plan = call->alone ? weft_plan_make_single_rank()
+				    : weft_call_make_plan(call, comm->gpu->blocks);
 	if (!program->plan)
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for a plan");
 	program->protocol = protocol;
 	program->channel = call->alone || weft_call_is_p2p(call)
 				   ? WEFT_P2P_CHANNEL
 				   : weft_channel(protocol, program->plan->traffic);
-	if (program->plan->most_operands > WEFT_DEVICE_OPERANDS)
+	if (program->plan->max_operands > WEFT_DEVICE_OPERANDS)
 		return weft_comm_fail(
 			comm, -EPERM,
 			"a GPU cannot run %s by %s among %d ranks; unset NCCL_ALGO and "
 			"WEFT_DETERMINISTIC",
 			weft_collective_names[program->plan->collective],
-			weft_algorithm_names[program->plan->algorithm], comm->shape.ranks);
+			weft_algorithm_names[program->plan->algorithm], comm->graph.ranks);
 	weft_fifos_get(comm, program->plan, program->channel);
 	return 0;
 }
@@ -99,17 +101,18 @@ static struct weft_device_operand resolve(const struct weft_comm *comm, int chan
 
 	_Static_assert((int)WEFT_BUFFER_SCRATCH == WEFT_SCRATCH, "buffers are numbered alike");
 	if (operand.kind != WEFT_PEER)
-		return (struct weft_device_operand){ .at = operand.at,
+		return (struct weft_device_operand){ .index = operand.index,
 						     .buffer = (uint8_t)operand.kind };
-	link = comm->fifos[channel + operand.lane][2 * operand.at + outward]->gpu;
+	link = comm->fifos[channel + operand.channel][2 * operand.index + outward]->gpu;
 	return (struct weft_device_operand){
 		link->rings,
 		link->slots ? link->slots : link->rings,
 		link->counts,
-		operand.at,
-		(uint16_t)link->path,
+		operand.index,
+		(uint16_t)link->flags,
 		0,
-		(uint8_t)(link->path & WEFT_PATH_WINDOWED ? weft_comm_seat_of(comm, operand.at) : 0)
+		(uint8_t)(link->flags & WEFT_LINK_IPC_REG ? weft_comm_seat_of(comm, operand.index)
+							  : 0)
 	};
 }
 
@@ -125,17 +128,17 @@ static size_t operands_in(const struct weft_worker *worker)
 static struct weft_device_step translate(const struct weft_worker *worker,
 					 const struct weft_step *step, const void *operands)
 {
-	const struct weft_operand *home = weft_step_home(step);
+	const struct weft_operand *home = weft_step_local_result(step);
 	struct weft_device_step out = {
 		operands,
 		step->chunk,
-		step->span,
+		step->chunk_count,
 		(int16_t)step->sources,
 		(int16_t)step->destinations,
 		.input = -1,
-		.home = (int16_t)(home ? home - step->operands : -1),
-		.last = step->last,
-		.final = step + 1 == worker->steps + worker->count,
+		.zcopy_operand = (int16_t)(home ? home - step->operands : -1),
+		.ends_reduction = step->ends_reduction,
+		.ends_worker = step + 1 == worker->steps + worker->count,
 		.awaited = step->awaited,
 		.stripe = (uint8_t)worker->stripe,
 		.after_worker = (int16_t)step->after_worker,
@@ -166,7 +169,7 @@ static void lay_out(const struct weft_comm *comm, const struct weft_program *pro
 			for (int i = 0; i < step->sources + step->destinations; i++) {
 				*operand = resolve(comm, program->channel, step->operands[i],
 						   i >= step->sources);
-				out[at].unpacks |= !!(operand++->path & WEFT_PATH_UNPACKS);
+				out[at].unpacks |= !!(operand++->link_flags & WEFT_LINK_UNPACKS);
 			}
 		}
 	}
@@ -227,7 +230,7 @@ static void cut(const struct weft_call *call, const struct weft_program *program
 		(size_t)(call->alone
 				 ? blocks
 				 : WEFT_MAX(WEFT_MIN(weft_rings_of(call->comm, program->channel),
-						     blocks / plan->most_workers),
+						     blocks / plan->max_workers),
 					    1));
 	size_t room = work->protocol == WEFT_LL      ? work->slot_bytes / 2
 		      : work->protocol == WEFT_LL128 ? work->slot_bytes / 128 * 120
@@ -237,14 +240,15 @@ static void cut(const struct weft_call *call, const struct weft_program *program
 			       ? 4
 			       : 1;
 	size_t least = far ? 128 * WEFT_KIB : lines ? 8 * WEFT_KIB : 32 * WEFT_KIB;
-	size_t share = WEFT_DIV_UP(bytes, chunks), most = room / (size_t)plan->widest_span, piece;
+	size_t share = WEFT_DIV_UP(bytes, chunks), most = room / (size_t)plan->max_step_chunks,
+	       piece;
 
 	piece = WEFT_MIN(WEFT_MAX(WEFT_DIV_UP(share, rings * work->stripes * depth), least), share);
 	piece = WEFT_MIN(WEFT_ROUND_UP(piece, 128), most & -(size_t)(most < 128 ? 8 : 128));
 	if (!work->chunks && plan->algorithm != WEFT_MSCCL &&
-	    (plan->widest_span > 1 || plan->has_scratch))
+	    (plan->max_step_chunks > 1 || plan->has_scratch))
 		piece = bytes;
-	work->piece = (uint32_t)piece;
+	work->chunk_bytes = (uint32_t)piece;
 	work->slices = WEFT_DIV_UP(bytes, chunks * piece);
 	work->rings = (uint16_t)WEFT_MIN(rings, WEFT_DIV_UP(work->slices, work->stripes));
 }
@@ -254,8 +258,8 @@ static uint8_t lendable(const struct weft_call *call, const struct weft_work *wo
 	const struct weft_plan *plan = call->program->plan;
 
 	if (!call->comm->gpu->lends || work->protocol != WEFT_SIMPLE ||
-	    (size_t)work->piece * (size_t)plan->widest_span < WEFT_LEAST_LOAN ||
-	    !(call->input == call->output ? plan->lends_in_place : plan->lends))
+	    (size_t)work->chunk_bytes * (size_t)plan->max_step_chunks < WEFT_ZCOPY_MIN_GPU ||
+	    !(call->input == call->output ? plan->zcopy_safe_in_place : plan->zcopy_safe))
 		return 0;
 	return (uint8_t)(!call->reduction.scales << WEFT_BUFFER_INPUT |
 			 !call->bias << WEFT_BUFFER_OUTPUT);
@@ -280,7 +284,8 @@ int weft_program_work(struct weft_call *call, struct weft_work *work)
 		.steps = program->steps,
 		.progress = program->progress,
 		.stride = program->stride,
-		.order = (uint16_t)WEFT_ORDER(own->collective, own->type, call->reduction.op),
+		.collnet_op =
+			(uint16_t)WEFT_COLLNET_OP(own->collective, own->type, call->reduction.op),
 		.stripes = (uint8_t)program->plan->stripes,
 		.slots = (uint8_t)weft_slots_of(program->channel),
 		.buffers = { (char *)call->input, call->output },
@@ -288,11 +293,11 @@ int weft_program_work(struct weft_call *call, struct weft_work *work)
 		.scalar = call->scalar,
 		.reduction = call->reduction,
 		.bytes = own->count * weft_type_size(own->type) /
-			 (size_t)WEFT_MAX(program->plan->parts, 1),
-		.stamp = call->stamp,
+			 (size_t)WEFT_MAX(program->plan->chunks_per_count, 1),
+		.call_hash = call->stamp,
 		.number = call->number,
 		.slot_bytes = (uint32_t)comm->slot_bytes[weft_band_of(program->channel)],
-		.chunks = program->plan->parts ? 0 : (uint32_t)program->plan->chunks,
+		.chunks = program->plan->chunks_per_count ? 0 : (uint32_t)program->plan->chunks,
 		.workers = (uint8_t)program->plan->worker_count,
 		.protocol = (uint8_t)program->protocol,
 	};
@@ -300,10 +305,10 @@ int weft_program_work(struct weft_call *call, struct weft_work *work)
 		return err;
 	work->buffers[WEFT_BUFFER_SCRATCH] = comm->gpu->scratch;
 	cut(call, program, work);
-	work->lends = lendable(call, work);
+	work->zcopy_buffers = lendable(call, work);
 	for (int i = WEFT_BUFFER_INPUT; i <= WEFT_BUFFER_OUTPUT; i++)
-		if (work->lends >> i & 1 && comm->gpu->windows.wanted)
-			work->windows[i] = weft_window_of(comm->gpu, work->buffers[i]);
+		if (work->zcopy_buffers >> i & 1 && comm->gpu->windows.wanted)
+			work->ipc_regs[i] = weft_window_of(comm->gpu, work->buffers[i]);
 	return 0;
 }
 

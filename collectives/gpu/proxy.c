@@ -24,10 +24,10 @@ static bool nics_reach_gpu(const struct weft_fifo *fifo)
 
 	for (int i = 0; all && i < rings_of(fifo); i++) {
 		struct weft_gpu_direct nic = weft_table_gpu_direct(fifo->gpu->net[i].network);
-		enum weft_span span = weft_network_nic(fifo, i)->way.span;
-		int level = span <= WEFT_P2C   ? 1
-			    : span == WEFT_PHB ? 3
-					       : 4; /* as NCCL_NET_GDR_LEVEL has it */
+		enum weft_path_type span = weft_network_nic(fifo, i)->path.type;
+		int level = span <= WEFT_PATH_P2C   ? 1
+			    : span == WEFT_PATH_PHB ? 3
+						    : 4; /* as NCCL_NET_GDR_LEVEL has it */
 
 		all = (nic.pointers || (nic.dmabufs && weft_gdr_can_export())) &&
 		      level <= fifo->comm->config.gdr_level;
@@ -42,7 +42,7 @@ static int furnish(struct weft_link *link, bool apart)
 	int err;
 
 	link->host = link->slots = NULL;
-	link->path = (link->path & ~(unsigned)WEFT_PATH_APART) | (apart ? WEFT_PATH_APART : 0);
+	link->flags = (link->flags & ~(unsigned)WEFT_LINK_SPLIT) | (apart ? WEFT_LINK_SPLIT : 0);
 	link->flushes = apart && (comm->gpu->info.needs_flush ||
 				  weft_table_gpu_direct(link->fifo->network).forces_flush);
 	err = apart ? weft_gpu_allocate(comm, bytes, (void **)&link->slots) : 0;
@@ -55,8 +55,8 @@ static int furnish(struct weft_link *link, bool apart)
 static int make(struct weft_fifo *fifo)
 {
 	int err = weft_link_make(fifo,
-				 WEFT_PATH_FAR | WEFT_PATH_FENCED | WEFT_PATH_PROXIED |
-					 (fifo->switched ? WEFT_PATH_SWITCHED : 0),
+				 WEFT_LINK_REMOTE | WEFT_LINK_MEMORY_FENCE | WEFT_LINK_PROXIED |
+					 (fifo->switched ? WEFT_LINK_COLLNET : 0),
 				 rings_of(fifo));
 
 	for (int i = 0; !err && i < rings_of(fifo); i++)
@@ -131,10 +131,10 @@ static void announce_unpacking(struct weft_link *link)
 	for (int i = 0; i < rings_of(fifo); i++) {
 		if (!link->net[i].unpack)
 			continue;
-		((struct weft_ring_head *)(link->host +
-					   (size_t)i * weft_ring_bytes(fifo->comm, fifo->channel)))
+		((struct weft_ring_hdr *)(link->host +
+					  (size_t)i * weft_ring_bytes(fifo->comm, fifo->channel)))
 			->unpack = link->net[i].unpack;
-		link->path |= WEFT_PATH_UNPACKS;
+		link->flags |= WEFT_LINK_UNPACKS;
 		fifo->comm->gpu->unpacks = true;
 	}
 }
@@ -182,7 +182,7 @@ const struct weft_carrier weft_proxy_carrier = { NULL, offer_rings, take_rings, 
 struct end {
 	struct weft_net_ring *ring;
 	const struct weft_link *link;
-	struct weft_ring_head *head;
+	struct weft_ring_hdr *head;
 	char *slots;
 	size_t stride;
 	uint32_t depth;
@@ -202,7 +202,7 @@ static int post(const struct end *end, bool send, size_t len)
 	size_t skipped = end->link->fifo->switched ? WEFT_SLOT_PREFIX : 0;
 	int err = weft_table_post(ring->network, ring->connection, send,
 				  prefix_of(end, ring->posted) + skipped, len - skipped,
-				  skipped && send ? (int)end->head->orders[slot] : 0,
+				  skipped && send ? (int)end->head->collnet_ops[slot] : 0,
 				  ring->registration, request);
 
 	ring->spent[slot] = *request;
@@ -296,8 +296,8 @@ bool weft_proxy_pump(struct weft_comm *comm, bool *owing)
 				&link->net[i],
 				link,
 				(void *)(link->host +
-					 (link->slots ? (size_t)i * WEFT_RING_HEAD : at)),
-				(link->slots ? link->slots : link->host) + at + WEFT_RING_HEAD,
+					 (link->slots ? (size_t)i * WEFT_RING_HDR_BYTES : at)),
+				(link->slots ? link->slots : link->host) + at + WEFT_RING_HDR_BYTES,
 				WEFT_SLOT_PREFIX + comm->slot_bytes[weft_band_of(fifo->channel)],
 				weft_slots_of(fifo->channel)
 			};

@@ -16,28 +16,28 @@ struct lookout {
 	struct weft_wait wait;
 };
 
-static void act_on_fault(struct weft_comm *comm, const struct weft_board *board)
+static void act_on_fault(struct weft_comm *comm, const struct weft_kernel_status *board)
 {
-	if (board->fault == WEFT_FAULT_WITHDRAWN) {
+	if (board->fault == WEFT_FAULT_ZCOPY_REVOKED) {
 		weft_comm_blame(comm, board->peer);
 		weft_comm_fail(comm, -ENOTCONN,
 			       "rank %d has failed or aborted; look at its log first", board->peer);
 	} else if (board->number) {
 		weft_comm_disagree(comm, board->peer, board->number);
 	} else {
-		weft_comm_mispaired(comm, board->peer, FLAG_STAMP(board->got),
-				    FLAG_STAMP(board->own));
+		weft_comm_mispaired(comm, board->peer, FLAG_STAMP(board->received_flag),
+				    FLAG_STAMP(board->expected_flag));
 	}
 }
 
 /* It stays with one rank for as long as the same work waits for it. */
 static void ask_after_awaited(struct weft_comm *comm, struct lookout *lookout)
 {
-	uint64_t *waits = (uint64_t *)(comm->gpu->board + 1), first_number = 0;
+	uint64_t *waits = (uint64_t *)(comm->gpu->status + 1), first_number = 0;
 	int first = -1;
 	bool same = false;
 
-	for (int rank = comm->shape.ranks; rank--;) {
+	for (int rank = comm->graph.ranks; rank--;) {
 		uint64_t number = __atomic_load_n(&waits[rank], __ATOMIC_RELAXED);
 
 		if (!number--)
@@ -92,8 +92,8 @@ static void *tend(void *arg)
 		}
 		if (closing && !owing)
 			break;
-		if (!failed && __atomic_load_n(&gpu->board->fault, __ATOMIC_ACQUIRE))
-			act_on_fault(comm, gpu->board);
+		if (!failed && __atomic_load_n(&gpu->status->fault, __ATOMIC_ACQUIRE))
+			act_on_fault(comm, gpu->status);
 		if (!failed && weft_now() >= lookout.due) {
 			lookout.due = weft_now() + LOOK_NS;
 			ask_after_awaited(comm, &lookout);
@@ -137,7 +137,7 @@ void weft_gpu_settle(struct weft_comm *comm)
 {
 	struct weft_gpu *gpu = comm->gpu;
 
-	if (!gpu->has_proxy || !__atomic_load_n(&gpu->board->fault, __ATOMIC_ACQUIRE))
+	if (!gpu->has_proxy || !__atomic_load_n(&gpu->status->fault, __ATOMIC_ACQUIRE))
 		return;
 	sem_post(&gpu->bell);
 	while (!atomic_load(&comm->err))

@@ -40,7 +40,7 @@ static uint64_t answer_tag(const struct request *request)
 /* The n-th rank of this host, or -1. */
 static int rank_in_seat(const struct weft_comm *comm, int seat)
 {
-	for (int rank = 0; rank < comm->shape.ranks; rank++)
+	for (int rank = 0; rank < comm->graph.ranks; rank++)
 		if (comm->peers[rank].host == comm->peers[comm->rank].host && !seat--)
 			return rank;
 	return -1;
@@ -74,7 +74,7 @@ static void unmap(struct weft_mapping *asked)
 		*at = mapping->next;
 	pthread_mutex_unlock(&gpu->windows.mapping);
 	if (mapping)
-		gpu->runtime->unimport(mapping->base);
+		gpu->runtime->close_import(mapping->base);
 	free(mapping);
 	free(asked);
 }
@@ -86,13 +86,13 @@ static void *answer(void *arg)
 	uint64_t tag = answer_tag(&mapping->request);
 	uint64_t seen = 0;
 	int rank = mapping->rank;
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 
-	if (comm->gpu->runtime->enter(comm->device, &visit)) {
+	if (comm->gpu->runtime->enter(comm->device, &guard)) {
 		free(mapping);
 	} else {
 		mapping->request.maps ? map(mapping, &seen) : unmap(mapping);
-		comm->gpu->runtime->leave(&visit);
+		comm->gpu->runtime->leave(&guard);
 	}
 	weft_comm_send(comm, rank, tag, &seen, sizeof(seen));
 	atomic_fetch_sub(&comm->gpu->windows.answering, 1);
@@ -124,7 +124,7 @@ bool weft_gpu_hear(struct weft_comm *comm, const struct weft_letter *letter)
 
 /* Wait so long for the answers, which go in the window. */
 static void ask(struct weft_comm *comm, unsigned seats, const struct request *request, uint64_t ns,
-		struct weft_window *window)
+		struct weft_ipc_reg *window)
 {
 	uint64_t tag = answer_tag(request), end = weft_now() + ns;
 
@@ -141,8 +141,8 @@ static void ask(struct weft_comm *comm, unsigned seats, const struct request *re
 			struct weft_letter *letter =
 				weft_mailbox_take(&comm->box, rank_in_seat(comm, seat), tag);
 
-			if (letter && letter->len == sizeof(window->seen[seat]))
-				memcpy(&window->seen[seat], letter->bytes, letter->len);
+			if (letter && letter->len == sizeof(window->mapped_at[seat]))
+				memcpy(&window->mapped_at[seat], letter->bytes, letter->len);
 			seats &= ~((unsigned)!!letter << seat);
 			free(letter);
 		}
@@ -153,22 +153,22 @@ static void ask(struct weft_comm *comm, unsigned seats, const struct request *re
 static void fill(struct weft_comm *comm, struct weft_window_use *use, struct request *request)
 {
 	struct weft_gpu *gpu = comm->gpu;
-	struct weft_window window = { (uintptr_t)use->memory, use->bytes, { 0 } };
+	struct weft_ipc_reg window = { (uintptr_t)use->memory, use->bytes, { 0 } };
 	int readers = 0;
 
-	for (int seat = 0, rank; seat < WEFT_WINDOW_SEATS && (rank = rank_in_seat(comm, seat)) >= 0;
-	     seat++) {
+	for (int seat = 0, rank;
+	     seat < WEFT_IPC_LOCAL_RANKS && (rank = rank_in_seat(comm, seat)) >= 0; seat++) {
 		if (!weft_link_is_windowed(comm, rank))
 			continue;
 		if (weft_comm_shares_process(comm, rank))
-			window.seen[seat] = window.start;
+			window.mapped_at[seat] = window.start;
 		else
 			use->seats |= 1u << seat;
 	}
 	ask(comm, use->seats, request, MAP_NS, &window);
-	for (int seat = 0; seat < WEFT_WINDOW_SEATS; seat++)
-		readers += !!window.seen[seat];
-	gpu->runtime->upload(&gpu->head.state->windows[use - gpu->windows.uses], &window,
+	for (int seat = 0; seat < WEFT_IPC_LOCAL_RANKS; seat++)
+		readers += !!window.mapped_at[seat];
+	gpu->runtime->upload(&gpu->launch_hdr.state->ipc_regs[use - gpu->windows.uses], &window,
 			     sizeof(window));
 	weft_info(WEFT_LOG_REG, "rank %d: %d ranks read the %zu bytes at %p in place", comm->rank,
 		  readers, use->bytes, (const void *)use->memory);
@@ -180,15 +180,15 @@ void weft_gpu_register(struct weft_comm *comm, const void *memory, size_t bytes)
 	struct weft_windows *windows = &gpu->windows;
 	struct weft_window_use *use = windows->uses + 1;
 	struct request request = { .maps = true };
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 
-	if (!windows->wanted || bytes < WEFT_LEAST_LOAN ||
-	    gpu->runtime->enter(comm->device, &visit))
+	if (!windows->wanted || bytes < WEFT_ZCOPY_MIN_GPU ||
+	    gpu->runtime->enter(comm->device, &guard))
 		return;
 	pthread_mutex_lock(&windows->changing);
-	while (use < windows->uses + WEFT_WINDOWS && use->serial)
+	while (use < windows->uses + WEFT_IPC_REGS && use->serial)
 		use++;
-	if (use < windows->uses + WEFT_WINDOWS &&
+	if (use < windows->uses + WEFT_IPC_REGS &&
 	    gpu->runtime->export_buffer(memory, bytes, request.handle, &request.offset)) {
 		request.serial = ++windows->serials;
 		weft_lock_acquire(&windows->looking);
@@ -200,10 +200,10 @@ void weft_gpu_register(struct weft_comm *comm, const void *memory, size_t bytes)
 		weft_info(WEFT_LOG_REG,
 			  "rank %d: the %zu bytes at %p will be copied, since they cannot be "
 			  "shared or %d buffers are",
-			  comm->rank, bytes, memory, WEFT_WINDOWS - 1);
+			  comm->rank, bytes, memory, WEFT_IPC_REGS - 1);
 	}
 	pthread_mutex_unlock(&windows->changing);
-	gpu->runtime->leave(&visit);
+	gpu->runtime->leave(&guard);
 }
 
 /* A kernel ends only when what it lent has been read, unless the communicator has failed. */
@@ -211,10 +211,10 @@ static void retire(struct weft_comm *comm, struct weft_window_use *use, uint64_t
 {
 	struct request request = { .serial = use->serial, .maps = false };
 
-	if (__atomic_load_n(&comm->gpu->board->finished, __ATOMIC_ACQUIRE) < use->last_launch ||
+	if (__atomic_load_n(&comm->gpu->status->finished, __ATOMIC_ACQUIRE) < use->last_launch ||
 	    atomic_load(&comm->err))
 		return;
-	ask(comm, use->seats, &request, ns, &(struct weft_window){ 0 });
+	ask(comm, use->seats, &request, ns, &(struct weft_ipc_reg){ 0 });
 	use->serial = 0;
 }
 
@@ -222,9 +222,9 @@ void weft_gpu_deregister(struct weft_comm *comm, const void *memory, size_t byte
 {
 	struct weft_gpu *gpu = comm->gpu;
 	struct weft_windows *windows = &gpu->windows;
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 
-	if (!windows->wanted || gpu->runtime->enter(comm->device, &visit))
+	if (!windows->wanted || gpu->runtime->enter(comm->device, &guard))
 		return;
 	pthread_mutex_lock(&windows->changing);
 	for (struct weft_window_use *use = windows->uses; use <= windows->uses + windows->top;
@@ -235,13 +235,13 @@ void weft_gpu_deregister(struct weft_comm *comm, const void *memory, size_t byte
 		use->memory = NULL;
 		use->bytes = 0;
 		weft_lock_release(&windows->looking);
-		gpu->runtime->upload(&gpu->head.state->windows[use - windows->uses], NULL,
-				     sizeof(struct weft_window));
+		gpu->runtime->upload(&gpu->launch_hdr.state->ipc_regs[use - windows->uses], NULL,
+				     sizeof(struct weft_ipc_reg));
 		use->last_launch = atomic_load(&gpu->launched);
 		retire(comm, use, UNMAP_NS);
 	}
 	pthread_mutex_unlock(&windows->changing);
-	gpu->runtime->leave(&visit);
+	gpu->runtime->leave(&guard);
 }
 
 void weft_windows_retire(struct weft_comm *comm)

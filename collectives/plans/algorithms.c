@@ -14,7 +14,7 @@ const char *const weft_algorithm_names[] = { "Ring",    "Tree",     "Halving", "
 
 struct builder {
 	struct weft_plan *plan;
-	const struct weft_shape *shape;
+	const struct weft_graph *graph;
 	int rank, ranks, root;
 	const int *order, *place; /* the shape's, or a route's */
 };
@@ -30,24 +30,24 @@ static void relay(const struct builder *b, int chunk, bool last, int from, int i
 		  int to)
 {
 	weft_plan_add_step(b->plan, chunk, 1, last);
-	weft_plan_from(b->plan, WEFT_PEER, from);
-	weft_plan_from(b->plan, WEFT_INPUT, input);
-	weft_plan_to(b->plan, WEFT_OUTPUT, output);
-	weft_plan_to(b->plan, WEFT_PEER, to);
+	weft_plan_add_source(b->plan, WEFT_PEER, from);
+	weft_plan_add_source(b->plan, WEFT_INPUT, input);
+	weft_plan_add_destination(b->plan, WEFT_OUTPUT, output);
+	weft_plan_add_destination(b->plan, WEFT_PEER, to);
 }
 
 static void send_span(const struct builder *b, int kind, int chunk, int span, int to)
 {
 	weft_plan_add_step(b->plan, chunk, span, false);
-	weft_plan_from(b->plan, kind, chunk);
-	weft_plan_to(b->plan, WEFT_PEER, to);
+	weft_plan_add_source(b->plan, kind, chunk);
+	weft_plan_add_destination(b->plan, WEFT_PEER, to);
 }
 
 static void receive_span(const struct builder *b, int chunk, int span, int from)
 {
 	weft_plan_add_step(b->plan, chunk, span, false);
-	weft_plan_from(b->plan, WEFT_PEER, from);
-	weft_plan_to(b->plan, WEFT_OUTPUT, chunk);
+	weft_plan_add_source(b->plan, WEFT_PEER, from);
+	weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
 }
 
 /* Broadcast and reduce go once round, from the root or to it. */
@@ -92,19 +92,19 @@ static void ring_lap(const struct builder *b)
 /* Between hosts a second worker has a slice on the wire meanwhile. A GPU has its rings for that. */
 static void ring(const struct builder *b)
 {
-	const struct weft_shape *shape = b->shape;
+	const struct weft_graph *graph = b->graph;
 	bool chained = b->plan->collective == WEFT_BROADCAST || b->plan->collective == WEFT_REDUCE;
-	int stripes = shape->hosts > 1 && !chained && !shape->on_gpu ? 2 : 1;
+	int stripes = graph->hosts > 1 && !chained && !graph->on_gpu ? 2 : 1;
 	struct builder lap = *b;
 
 	b->plan->chunks = chained ? 1 : b->ranks;
-	b->plan->traffic = shape->routes ? WEFT_ON_ROUTES : WEFT_NEIGHBOURS;
-	for (int stripe = 0; stripe < WEFT_MAX(stripes, shape->routes); stripe++) {
-		if (shape->routes) {
-			size_t first = (size_t)(stripe % shape->routes) * (size_t)b->ranks;
+	b->plan->traffic = graph->routes ? WEFT_TRAFFIC_ROUTES : WEFT_TRAFFIC_NEIGHBOURS;
+	for (int stripe = 0; stripe < WEFT_MAX(stripes, graph->routes); stripe++) {
+		if (graph->routes) {
+			size_t first = (size_t)(stripe % graph->routes) * (size_t)b->ranks;
 
-			lap.order = shape->route_order + first;
-			lap.place = shape->route_place + first;
+			lap.order = graph->route_order + first;
+			lap.place = graph->route_position + first;
 		}
 		weft_plan_add_worker(b->plan, stripe, stripe);
 		ring_lap(&lap);
@@ -148,7 +148,7 @@ static void trees(const struct builder *b)
 	struct weft_plan *plan = b->plan;
 
 	plan->chunks = 2;
-	plan->most_workers = collective == WEFT_ALL_REDUCE ? 4 : 2;
+	plan->max_workers = collective == WEFT_ALL_REDUCE ? 4 : 2;
 	for (int tree = 0; tree < 2; tree++) {
 		int family[3];
 		bool top;
@@ -158,21 +158,21 @@ static void trees(const struct builder *b)
 		weft_plan_add_worker(plan, tree, 0);
 		weft_plan_add_step(plan, tree, 1, top && collective != WEFT_BROADCAST);
 		for (int i = 1; i < 3 && collective != WEFT_BROADCAST; i++)
-			weft_plan_from(plan, WEFT_PEER, family[i]);
+			weft_plan_add_source(plan, WEFT_PEER, family[i]);
 		if (top || collective != WEFT_BROADCAST)
-			weft_plan_from(plan, WEFT_INPUT, tree);
+			weft_plan_add_source(plan, WEFT_INPUT, tree);
 		if (!top && collective != WEFT_BROADCAST)
-			weft_plan_to(plan, WEFT_PEER, family[0]);
+			weft_plan_add_destination(plan, WEFT_PEER, family[0]);
 		if (!top && collective == WEFT_REDUCE)
 			continue;
 		if (!top && collective == WEFT_ALL_REDUCE) {
 			weft_plan_add_worker(plan, tree, 0);
 			weft_plan_add_step(plan, tree, 1, false);
 		}
-		weft_plan_from(plan, WEFT_PEER, family[0]);
-		weft_plan_to(plan, WEFT_OUTPUT, tree);
+		weft_plan_add_source(plan, WEFT_PEER, family[0]);
+		weft_plan_add_destination(plan, WEFT_OUTPUT, tree);
 		for (int i = 1; i < 3 && collective != WEFT_REDUCE; i++)
-			weft_plan_to(plan, WEFT_PEER, family[i]);
+			weft_plan_add_destination(plan, WEFT_PEER, family[i]);
 	}
 }
 
@@ -180,10 +180,10 @@ static void trees(const struct builder *b)
 static void reduce_span(const struct builder *b, int kind, int chunk, int span, int from, bool last)
 {
 	weft_plan_add_step(b->plan, chunk, span, last);
-	weft_plan_from(b->plan, WEFT_PEER, from < b->rank ? from : NOBODY);
-	weft_plan_from(b->plan, kind, chunk);
-	weft_plan_from(b->plan, WEFT_PEER, from > b->rank ? from : NOBODY);
-	weft_plan_to(b->plan, WEFT_OUTPUT, chunk);
+	weft_plan_add_source(b->plan, WEFT_PEER, from < b->rank ? from : NOBODY);
+	weft_plan_add_source(b->plan, kind, chunk);
+	weft_plan_add_source(b->plan, WEFT_PEER, from > b->rank ? from : NOBODY);
+	weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
 }
 
 /* Bruck's all-gather, with no rotating. A stretch that wraps round the ranks goes as two. */
@@ -192,7 +192,7 @@ static void gather_by_doubling(const struct builder *b)
 	int n = b->ranks;
 
 	b->plan->chunks = n;
-	b->plan->widest_span = n / 2;
+	b->plan->max_step_chunks = n / 2;
 	weft_plan_add_worker(b->plan, 0, 0);
 	relay(b, 0, false, NOBODY, 0, b->rank, NOBODY);
 	for (int have = 1; have < n; have *= 2) {
@@ -214,18 +214,19 @@ static void gather_by_doubling(const struct builder *b)
 static void scatter_by_halving(const struct builder *b)
 {
 	b->plan->chunks = b->ranks;
-	b->plan->widest_span = b->ranks / 2;
+	b->plan->max_step_chunks = b->ranks / 2;
 	b->plan->scratch_chunks = b->ranks;
-	b->plan->lends = b->plan->lends_in_place = false;
+	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = false;
 	weft_plan_add_worker(b->plan, 0, 0);
 	for (int span = b->ranks / 2, kind = WEFT_INPUT; span; span /= 2, kind = WEFT_SCRATCH) {
 		int own = b->rank & -span;
 
 		send_span(b, kind, own ^ span, span, b->rank ^ span);
 		weft_plan_add_step(b->plan, own, span, span == 1);
-		weft_plan_from(b->plan, kind, own);
-		weft_plan_from(b->plan, WEFT_PEER, b->rank ^ span);
-		weft_plan_to(b->plan, span == 1 ? WEFT_OUTPUT : WEFT_SCRATCH, span == 1 ? 0 : own);
+		weft_plan_add_source(b->plan, kind, own);
+		weft_plan_add_source(b->plan, WEFT_PEER, b->rank ^ span);
+		weft_plan_add_destination(b->plan, span == 1 ? WEFT_OUTPUT : WEFT_SCRATCH,
+					  span == 1 ? 0 : own);
 	}
 }
 
@@ -238,8 +239,8 @@ static void recursive_all_reduce(const struct builder *b)
 	int chunk = 0, span = halves ? core : 1, kind = WEFT_INPUT, partners[32], rounds = 0;
 
 	b->plan->chunks = span;
-	b->plan->lends = b->plan->lends_in_place = halves;
-	b->plan->widest_span = halves && !extra ? span / 2 : span;
+	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = halves;
+	b->plan->max_step_chunks = halves && !extra ? span / 2 : span;
 	weft_plan_add_worker(b->plan, 0, 0);
 	if (paired && place % 2) {
 		send_span(b, WEFT_INPUT, 0, span, rank_at(b, place - 1));
@@ -281,8 +282,8 @@ static void recursive(const struct builder *b)
 static void from_everyone(const struct builder *b, int input)
 {
 	for (int rank = 0; rank < b->ranks; rank++)
-		weft_plan_from(b->plan, rank == b->rank ? WEFT_INPUT : WEFT_PEER,
-			       rank == b->rank ? input : rank);
+		weft_plan_add_source(b->plan, rank == b->rank ? WEFT_INPUT : WEFT_PEER,
+				     rank == b->rank ? input : rank);
 }
 
 /* Each rank starts with its next, so that they do not all call on the same one. */
@@ -294,7 +295,7 @@ static int other(const struct builder *b, int distance)
 static void to_the_others(const struct builder *b)
 {
 	for (int i = 1; i < b->ranks; i++)
-		weft_plan_to(b->plan, WEFT_PEER, other(b, i));
+		weft_plan_add_destination(b->plan, WEFT_PEER, other(b, i));
 }
 
 static void direct_rooted(const struct builder *b)
@@ -313,7 +314,7 @@ static void direct_rooted(const struct builder *b)
 	} else if (collective == WEFT_REDUCE) {
 		weft_plan_add_step(b->plan, 0, 1, true);
 		from_everyone(b, 0);
-		weft_plan_to(b->plan, WEFT_OUTPUT, 0);
+		weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
 	} else {
 		for (int i = 1; i < b->ranks; i++)
 			if (outward)
@@ -329,12 +330,12 @@ static void direct(const struct builder *b)
 	enum weft_collective collective = b->plan->collective;
 	struct weft_plan *plan = b->plan;
 
-	plan->chunks =
-		collective == WEFT_BROADCAST || collective == WEFT_REDUCE || collective >= WEFT_SEND
-			? 1
-			: b->ranks;
-	plan->lends_in_place = collective != WEFT_ALL_TO_ALL;
-	plan->traffic = WEFT_ALL_PAIRS;
+	plan->chunks = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
+				       weft_collective_is_p2p(collective)
+			       ? 1
+			       : b->ranks;
+	plan->zcopy_safe_in_place = collective != WEFT_ALL_TO_ALL;
+	plan->traffic = WEFT_TRAFFIC_ALL_PAIRS;
 	weft_plan_add_worker(plan, 0, 0);
 	if (plan->chunks == 1 || collective >= WEFT_GATHER) {
 		direct_rooted(b);
@@ -345,10 +346,11 @@ static void direct(const struct builder *b)
 	weft_plan_add_step(plan, b->rank, 1,
 			   collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE_SCATTER);
 	if (collective == WEFT_ALL_GATHER || collective == WEFT_ALL_TO_ALL)
-		weft_plan_from(plan, WEFT_INPUT, collective == WEFT_ALL_GATHER ? 0 : b->rank);
+		weft_plan_add_source(plan, WEFT_INPUT, collective == WEFT_ALL_GATHER ? 0 : b->rank);
 	else
 		from_everyone(b, b->rank);
-	weft_plan_to(plan, WEFT_OUTPUT, collective == WEFT_REDUCE_SCATTER ? 0 : b->rank);
+	weft_plan_add_destination(plan, WEFT_OUTPUT,
+				  collective == WEFT_REDUCE_SCATTER ? 0 : b->rank);
 	if (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER)
 		to_the_others(b);
 	for (int i = 1; i < b->ranks && collective != WEFT_REDUCE_SCATTER; i++)
@@ -357,48 +359,48 @@ static void direct(const struct builder *b)
 
 static void one_shot(const struct builder *b)
 {
-	b->plan->lends_in_place = false;
-	b->plan->traffic = WEFT_ALL_PAIRS;
+	b->plan->zcopy_safe_in_place = false;
+	b->plan->traffic = WEFT_TRAFFIC_ALL_PAIRS;
 	weft_plan_add_worker(b->plan, 0, 0);
 	relay(b, 0, false, NOBODY, 0, NOBODY, NOBODY);
 	to_the_others(b);
 	weft_plan_add_step(b->plan, 0, 1, true);
 	from_everyone(b, 0);
-	weft_plan_to(b->plan, WEFT_OUTPUT, 0);
+	weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
 }
 
 /* Each of a host's ranks owns a stretch, and rings it with the ranks in its seat on other hosts. */
 static void two_level(const struct builder *b)
 {
-	int seats = b->shape->per_host, hosts = b->shape->hosts, place = b->place[b->rank];
+	int seats = b->graph->per_host, hosts = b->graph->hosts, place = b->place[b->rank];
 	int seat = place % seats, host = place / seats, first = place - seat, base = seat * hosts;
 	int previous = rank_at(b, place - seats), next = rank_at(b, place + seats);
 	struct weft_plan *plan = b->plan;
 
 	plan->chunks = b->ranks;
-	plan->widest_span = hosts;
+	plan->max_step_chunks = hosts;
 	weft_plan_add_worker(plan, 0, 0);
 	for (int i = 1; i < seats; i++)
 		send_span(b, WEFT_INPUT, (seat + i) % seats * hosts, hosts,
 			  rank_at(b, first + (seat + i) % seats));
 	weft_plan_add_step(plan, base, hosts, false);
 	for (int i = 0; i < seats; i++)
-		weft_plan_from(plan, i == seat ? WEFT_INPUT : WEFT_PEER,
-			       i == seat ? base : rank_at(b, first + i));
-	weft_plan_to(plan, WEFT_OUTPUT, base);
+		weft_plan_add_source(plan, i == seat ? WEFT_INPUT : WEFT_PEER,
+				     i == seat ? base : rank_at(b, first + i));
+	weft_plan_add_destination(plan, WEFT_OUTPUT, base);
 	for (int i = 1; i < 2 * hosts; i++) {
 		int chunk = base + (host + 2 * hosts - i) % hosts;
 
 		weft_plan_add_step(plan, chunk, 1, i == hosts);
-		weft_plan_from(plan, WEFT_PEER, i > 1 ? previous : NOBODY);
-		weft_plan_from(plan, WEFT_OUTPUT, i <= hosts ? chunk : NOBODY);
-		weft_plan_to(plan, WEFT_OUTPUT, i >= hosts ? chunk : NOBODY);
-		weft_plan_to(plan, WEFT_PEER, i + 1 < 2 * hosts ? next : NOBODY);
+		weft_plan_add_source(plan, WEFT_PEER, i > 1 ? previous : NOBODY);
+		weft_plan_add_source(plan, WEFT_OUTPUT, i <= hosts ? chunk : NOBODY);
+		weft_plan_add_destination(plan, WEFT_OUTPUT, i >= hosts ? chunk : NOBODY);
+		weft_plan_add_destination(plan, WEFT_PEER, i + 1 < 2 * hosts ? next : NOBODY);
 	}
 	weft_plan_add_step(plan, base, hosts, false);
-	weft_plan_from(plan, WEFT_OUTPUT, base);
+	weft_plan_add_source(plan, WEFT_OUTPUT, base);
 	for (int i = 1; i < seats; i++)
-		weft_plan_to(plan, WEFT_PEER, rank_at(b, first + (seat + i) % seats));
+		weft_plan_add_destination(plan, WEFT_PEER, rank_at(b, first + (seat + i) % seats));
 	for (int i = seats - 1; i; i--)
 		receive_span(b, (seat + i) % seats * hosts, hosts,
 			     rank_at(b, first + (seat + i) % seats));
@@ -406,12 +408,12 @@ static void two_level(const struct builder *b)
 
 static void collnet(const struct builder *b)
 {
-	b->plan->traffic = WEFT_SWITCHED;
-	weft_plan_collnet(b->plan, b->shape, b->rank);
+	b->plan->traffic = WEFT_TRAFFIC_COLLNET;
+	weft_plan_collnet(b->plan, b->graph, b->rank);
 }
 
-bool weft_algorithm_serves(enum weft_algorithm algorithm, enum weft_collective collective,
-			   const struct weft_shape *shape)
+bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective collective,
+			     const struct weft_graph *graph)
 {
 	switch (algorithm) {
 	case WEFT_DIRECT:
@@ -419,16 +421,16 @@ bool weft_algorithm_serves(enum weft_algorithm algorithm, enum weft_collective c
 	case WEFT_RING:
 		return collective <= WEFT_REDUCE_SCATTER;
 	case WEFT_TREE:
-		return collective <= WEFT_REDUCE;
+		return !weft_count_is_per_rank(collective);
 	case WEFT_HALVING:
 		return collective == WEFT_ALL_REDUCE ||
-		       (collective == WEFT_REDUCE_SCATTER && !(shape->ranks & (shape->ranks - 1)));
+		       (collective == WEFT_REDUCE_SCATTER && !(graph->ranks & (graph->ranks - 1)));
 	case WEFT_DOUBLING:
 		return collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER;
 	case WEFT_TWO_LEVEL:
-		return collective == WEFT_ALL_REDUCE && shape->hosts > 1 && shape->per_host > 1;
+		return collective == WEFT_ALL_REDUCE && graph->hosts > 1 && graph->per_host > 1;
 	case WEFT_COLLNET:
-		return shape->heads &&
+		return graph->collnet_heads &&
 		       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER ||
 			collective == WEFT_REDUCE_SCATTER);
 	default:
@@ -436,8 +438,9 @@ bool weft_algorithm_serves(enum weft_algorithm algorithm, enum weft_collective c
 	}
 }
 
-struct weft_plan *weft_plan_draft(enum weft_collective collective, enum weft_algorithm algorithm,
-				  const struct weft_shape *shape, int rank, int root)
+struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
+					   enum weft_algorithm algorithm,
+					   const struct weft_graph *graph, int rank, int root)
 {
 	static void (*const algorithms[])(const struct builder *b) = {
 		ring, trees, recursive, recursive, direct, one_shot, two_level, collnet,
@@ -446,13 +449,14 @@ struct weft_plan *weft_plan_draft(enum weft_collective collective, enum weft_alg
 
 	if (!plan)
 		return NULL;
-	plan->lends = plan->lends_in_place = true;
-	algorithms[algorithm](&(struct builder){ plan, shape, rank, shape->ranks, root,
-						 shape->order, shape->place });
+	plan->zcopy_safe = plan->zcopy_safe_in_place = true;
+	algorithms[algorithm](&(struct builder){ plan, graph, rank, graph->ranks, root,
+						 graph->order, graph->position });
 	return weft_plan_finish(plan);
 }
 
-struct weft_plan *weft_plan_alone(void)
+struct weft_plan *weft_plan_make_single_rank(void)
 {
-	return weft_plan_draft(WEFT_REDUCE, WEFT_DIRECT, &(struct weft_shape){ .ranks = 1 }, 0, 0);
+	return weft_plan_make_unrelayed(WEFT_REDUCE, WEFT_DIRECT,
+					&(struct weft_graph){ .ranks = 1 }, 0, 0);
 }

@@ -26,44 +26,45 @@ struct weft_plan *weft_plan_begin(enum weft_collective collective, enum weft_alg
 					    algorithm,
 					    .root = root,
 					    .chunks = 1,
-					    .widest_span = 1,
+					    .max_step_chunks = 1,
 					    .stripes = 1,
-					    .parts = collective > WEFT_REDUCE };
+					    .chunks_per_count =
+						    weft_count_is_per_rank(collective) };
 	return plan;
 }
 
 void weft_plan_add_worker(struct weft_plan *plan, int lane, int stripe)
 {
-	plan->worker = plan->worker_count;
-	plan->lane = lane;
-	plan->workers[plan->worker].stripe = stripe;
+	plan->build_worker = plan->worker_count;
+	plan->build_channel = lane;
+	plan->workers[plan->build_worker].stripe = stripe;
 	plan->stripes = WEFT_MAX(plan->stripes, stripe + 1);
 }
 
 struct weft_step *weft_plan_add_step(struct weft_plan *plan, int chunk, int span, bool last)
 {
-	struct weft_worker *worker = &plan->workers[plan->worker];
+	struct weft_worker *worker = &plan->workers[plan->build_worker];
 
 	worker->steps = grow(plan, worker->steps, worker->count, sizeof(*worker->steps));
 	if (plan->out_of_memory)
 		return NULL;
-	plan->worker_count = WEFT_MAX(plan->worker_count, plan->worker + 1);
-	plan->most_workers = WEFT_MAX(plan->most_workers, plan->worker_count);
+	plan->worker_count = WEFT_MAX(plan->worker_count, plan->build_worker + 1);
+	plan->max_workers = WEFT_MAX(plan->max_workers, plan->worker_count);
 	worker->steps[worker->count] = (struct weft_step){ .chunk = chunk,
-							   .span = span,
-							   .last = last,
+							   .chunk_count = span,
+							   .ends_reduction = last,
 							   .after_worker = -1,
-							   .label = worker->count };
+							   .xml_id = worker->count };
 	return &worker->steps[worker->count++];
 }
 
 static void add_operand(struct weft_plan *plan, struct weft_operand operand, bool source)
 {
-	struct weft_worker *worker = &plan->workers[plan->worker];
+	struct weft_worker *worker = &plan->workers[plan->build_worker];
 	struct weft_step *step;
 	int count;
 
-	if (operand.at < 0 || plan->out_of_memory)
+	if (operand.index < 0 || plan->out_of_memory)
 		return;
 	step = &worker->steps[worker->count - 1];
 	count = step->sources + step->destinations;
@@ -74,18 +75,20 @@ static void add_operand(struct weft_plan *plan, struct weft_operand operand, boo
 	plan->has_scratch |= operand.kind == WEFT_SCRATCH;
 	step->sources += source;
 	step->destinations += !source;
-	plan->most_operands = WEFT_MAX(plan->most_operands, count + 1);
+	plan->max_operands = WEFT_MAX(plan->max_operands, count + 1);
 }
 
-void weft_plan_from(struct weft_plan *plan, int kind, int at)
+void weft_plan_add_source(struct weft_plan *plan, int kind, int at)
 {
-	add_operand(plan, (struct weft_operand){ kind, at, kind == WEFT_PEER ? plan->lane : 0 },
+	add_operand(plan,
+		    (struct weft_operand){ kind, at, kind == WEFT_PEER ? plan->build_channel : 0 },
 		    true);
 }
 
-void weft_plan_to(struct weft_plan *plan, int kind, int at)
+void weft_plan_add_destination(struct weft_plan *plan, int kind, int at)
 {
-	add_operand(plan, (struct weft_operand){ kind, at, kind == WEFT_PEER ? plan->lane : 0 },
+	add_operand(plan,
+		    (struct weft_operand){ kind, at, kind == WEFT_PEER ? plan->build_channel : 0 },
 		    false);
 }
 

@@ -70,7 +70,8 @@ static int length_of(const struct run *run, int rank, int kind)
 		return root || input == (plan->collective == WEFT_REDUCE) ? plan->chunks : 0;
 	case WEFT_ALL_GATHER:
 	case WEFT_REDUCE_SCATTER:
-		return input == (plan->collective == WEFT_ALL_GATHER) ? plan->parts : plan->chunks;
+		return input == (plan->collective == WEFT_ALL_GATHER) ? plan->chunks_per_count
+								      : plan->chunks;
 	case WEFT_GATHER:
 	case WEFT_SCATTER:
 		return input == (plan->collective == WEFT_GATHER) ? 1 : root * run->ranks;
@@ -84,9 +85,9 @@ static int cell_number(const struct run *run, int rank, int kind, int chunk)
 {
 	const struct weft_plan *plan = run->plans[rank];
 
-	if (run->in_place && kind != WEFT_SCRATCH && plan->collective > WEFT_REDUCE &&
-	    length_of(run, rank, kind) == plan->parts)
-		chunk += rank * plan->parts;
+	if (run->in_place && kind != WEFT_SCRATCH && weft_count_is_per_rank(plan->collective) &&
+	    length_of(run, rank, kind) == plan->chunks_per_count)
+		chunk += rank * plan->chunks_per_count;
 	return (run->in_place && kind == WEFT_OUTPUT ? WEFT_INPUT : kind) * run->chunks + chunk + 1;
 }
 
@@ -101,16 +102,16 @@ static uint64_t *cell(const struct run *run, int rank, int kind, int slice, int 
 static struct fifo *fifo_of(const struct run *run, int rank, struct weft_operand operand,
 			    bool outward)
 {
-	bool switched =
-		rank < run->ranks && weft_lane_is_switch(run->plans[rank]->traffic, operand.lane);
-	int peer = switched ? run->ranks : operand.at;
+	bool switched = rank < run->ranks &&
+			weft_channel_is_collnet(run->plans[rank]->traffic, operand.channel);
+	int peer = switched ? run->ranks : operand.index;
 	struct fifo **at =
 		&run->fifos[outward ? rank * run->members + peer : peer * run->members + rank];
 
-	while (*at && (*at)->lane != operand.lane)
+	while (*at && (*at)->lane != operand.channel)
 		at = &(*at)->next;
 	if (!*at && (*at = calloc(1, sizeof(**at))))
-		(*at)->lane = operand.lane;
+		(*at)->lane = operand.channel;
 	return *at;
 }
 
@@ -124,9 +125,9 @@ static void name_step(const struct run *run, int rank, int worker, int number)
 	const struct weft_step *step = &run->plans[rank]->workers[worker].steps[number];
 
 	weft_text_append(run->why, run->size, "rank %d, %s %d, step %d ", rank,
-			 step->line ? "block" : "worker", worker, step->label);
-	if (step->line)
-		weft_text_append(run->why, run->size, "(line %d) ", step->line);
+			 step->xml_line ? "block" : "worker", worker, step->xml_id);
+	if (step->xml_line)
+		weft_text_append(run->why, run->size, "(line %d) ", step->xml_line);
 }
 
 static bool blame(const struct run *run, const struct weft_event *event, const char *what)
@@ -165,10 +166,10 @@ static const char *add_source(struct run *run, struct weft_event *event, int sli
 	struct message *message;
 
 	if (source.kind != WEFT_PEER) {
-		const uint64_t *values = cell(run, event->rank, source.kind, slice, source.at);
+		const uint64_t *values = cell(run, event->rank, source.kind, slice, source.index);
 
 		event->read[!!event->read[0]] =
-			cell_number(run, event->rank, source.kind, source.at);
+			cell_number(run, event->rank, source.kind, source.index);
 		for (int i = 0; i < sum->span; i++)
 			sum->values[i] += values[i];
 		return *values == UNSET ? "reads a chunk that nothing has written" : NULL;
@@ -197,8 +198,8 @@ static const char *store(struct run *run, struct weft_event *event, int slice,
 	struct fifo *fifo;
 
 	if (to.kind != WEFT_PEER) {
-		event->written = cell_number(run, event->rank, to.kind, to.at);
-		memcpy(cell(run, event->rank, to.kind, slice, to.at), sum->values,
+		event->written = cell_number(run, event->rank, to.kind, to.index);
+		memcpy(cell(run, event->rank, to.kind, slice, to.index), sum->values,
 		       size - sizeof(*sum));
 		return to.kind == WEFT_INPUT && !run->in_place
 			       ? "writes to the input of a call that is not in place"
@@ -215,24 +216,24 @@ static const char *perform(struct run *run, struct weft_event *event, int slice,
 			   const struct weft_step *step)
 {
 	const struct weft_plan *plan = run->plans[event->rank];
-	struct message *sum = malloc(sizeof(*sum) + (size_t)step->span * sizeof(uint64_t));
-	const struct weft_operand *home = weft_step_home(step);
+	struct message *sum = malloc(sizeof(*sum) + (size_t)step->chunk_count * sizeof(uint64_t));
+	const struct weft_operand *home = weft_step_local_result(step);
 	const char *fault = NULL;
 
 	if (!sum)
 		return NO_MEMORY;
-	*sum = (struct message){ .span = step->span, .sender = run->event_count + 1 };
-	if (home && (run->in_place ? plan->lends_in_place : plan->lends))
-		sum->home = cell(run, event->rank, home->kind, slice, home->at);
-	for (int i = 0; i < step->span; i++)
-		sum->values[i] = step->last ? FINISHED : 0;
+	*sum = (struct message){ .span = step->chunk_count, .sender = run->event_count + 1 };
+	if (home && (run->in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe))
+		sum->home = cell(run, event->rank, home->kind, slice, home->index);
+	for (int i = 0; i < step->chunk_count; i++)
+		sum->values[i] = step->ends_reduction ? FINISHED : 0;
 	for (int i = 0; !fault && i < step->sources + step->destinations; i++) {
 		struct weft_operand operand = step->operands[i];
 
 		if (operand.kind != WEFT_PEER &&
-		    operand.at + step->span > length_of(run, event->rank, operand.kind))
+		    operand.index + step->chunk_count > length_of(run, event->rank, operand.kind))
 			fault = "goes past the end of a buffer";
-		else if (operand.kind == WEFT_PEER && step->span > plan->widest_span)
+		else if (operand.kind == WEFT_PEER && step->chunk_count > plan->max_step_chunks)
 			fault = "carries more than a slot holds";
 		else
 			fault = (i < step->sources ? add_source(run, event, slice, operand, sum)
@@ -246,11 +247,11 @@ static void record(struct run *run, struct weft_event event, struct weft_step *s
 {
 	const struct weft_worker *workers = run->plans[event.rank]->workers;
 
-	event.previous = event.step ? step[-1].turn : 0;
+	event.previous = event.step ? step[-1].sequence : 0;
 	event.awaited = step->after_worker < 0
 				? 0
-				: workers[step->after_worker].steps[step->after_step].turn;
-	run->events[step->turn = ++run->event_count] = event;
+				: workers[step->after_worker].steps[step->after_step].sequence;
+	run->events[step->sequence = ++run->event_count] = event;
 }
 
 static int slice_of(const struct run *run, int rank, int worker)
@@ -298,7 +299,7 @@ static bool blame_wait(const struct run *run, int rank, int worker)
 	else
 		weft_text_append(run->why, run->size, "to %s rank %d",
 				 at < step->sources ? "receive from" : "send to",
-				 step->operands[at].at);
+				 step->operands[at].index);
 	return false;
 }
 
@@ -327,7 +328,7 @@ static uint64_t expected(const struct run *run, const uint64_t *sums, int rank, 
 			 int chunk)
 {
 	const struct weft_plan *plan = run->plans[rank];
-	int parts = WEFT_MAX(plan->parts, 1);
+	int parts = WEFT_MAX(plan->chunks_per_count, 1);
 
 	switch (plan->collective) {
 	case WEFT_BROADCAST:

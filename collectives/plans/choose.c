@@ -71,7 +71,7 @@ static struct load load_of(enum weft_algorithm algorithm, enum weft_collective c
 				      algorithm == WEFT_DOUBLING ? 0.9 * (n - 1)
 								 : 1.1 * (n - 1) + 0.5 };
 	}
-	if (collective > WEFT_REDUCE)
+	if (weft_count_is_per_rank(collective))
 		return algorithm == WEFT_RING
 			       ? (struct load){ n - 1, n - 1, n - 1 }
 			       : (struct load){ 1, n - 1, (n - 1) * (1.2 + n / 200) };
@@ -82,49 +82,49 @@ static struct load load_of(enum weft_algorithm algorithm, enum weft_collective c
 }
 
 /* Between GPUs whose rates the topology has told, those hold. */
-static struct medium at_rate(const struct medium *media, const struct weft_shape *shape,
+static struct medium at_rate(const struct medium *media, const struct weft_graph *graph,
 			     double rate)
 {
-	struct medium medium = media[shape->on_gpu];
+	struct medium medium = media[graph->on_gpu];
 
 	medium.byte = rate > 0 ? 1 / rate : medium.byte;
 	return medium;
 }
 
 /* Within each host, and then between them with a share of the data for each of several ranks. */
-static double in_two_levels(enum weft_algorithm algorithm, const struct weft_shape *shape,
-			    const struct weft_wish *wish)
+static double in_two_levels(enum weft_algorithm algorithm, const struct weft_graph *graph,
+			    const struct weft_algo_query *query)
 {
-	int seats = shape->per_host ? shape->per_host : shape->most_seats;
-	int users = algorithm == WEFT_COLLNET ? shape->heads : seats;
-	double sharers = (double)users / WEFT_MAX(WEFT_MIN(shape->least_rails, users), 1);
-	struct medium near = at_rate(memory, shape, shape->mesh_rate);
-	struct medium far = at_rate(network, shape, shape->nic_rate / sharers);
+	int seats = graph->per_host ? graph->per_host : graph->max_local_ranks;
+	int users = algorithm == WEFT_COLLNET ? graph->collnet_heads : seats;
+	double sharers = (double)users / WEFT_MAX(WEFT_MIN(graph->min_rails, users), 1);
+	struct medium near = at_rate(memory, graph, graph->mesh_rate);
+	struct medium far = at_rate(network, graph, graph->nic_rate / sharers);
 	struct load inside = all_reduce_load(WEFT_DIRECT, seats);
-	struct load across = all_reduce_load(WEFT_RING, shape->hosts);
+	struct load across = all_reduce_load(WEFT_RING, graph->hosts);
 
 	if (algorithm == WEFT_COLLNET) {
-		double shares = wish->collective == WEFT_ALL_REDUCE ? 1 : shape->ranks;
+		double shares = query->collective == WEFT_ALL_REDUCE ? 1 : graph->ranks;
 
 		inside.volume *= shares * seats / users;
 		across = (struct load){ 2, WEFT_MAX(shares / users, 1), shares };
 	}
 	across.volume /= users;
-	return time_of(&near, inside, wish->bytes) + time_of(&far, across, wish->bytes);
+	return time_of(&near, inside, query->bytes) + time_of(&far, across, query->bytes);
 }
 
 /* What is left of a byte's cost in an all-pairs plan, given how its long messages are read. */
-static double sharing(enum weft_algorithm algorithm, const struct weft_shape *shape,
-		      const struct weft_wish *wish)
+static double sharing(enum weft_algorithm algorithm, const struct weft_graph *graph,
+		      const struct weft_algo_query *query)
 {
-	bool cut = wish->collective == WEFT_ALL_REDUCE && algorithm == WEFT_DIRECT;
+	bool cut = query->collective == WEFT_ALL_REDUCE && algorithm == WEFT_DIRECT;
 
-	if (!weft_lending_matters(wish->collective) ||
-	    wish->bytes / (cut ? (size_t)shape->ranks : 1) < WEFT_LONG_IN_MEMORY)
+	if (!weft_zcopy_affects_choice(query->collective) ||
+	    query->bytes / (cut ? (size_t)graph->ranks : 1) < WEFT_ZCOPY_MIN_SHM)
 		return 1;
-	if (wish->lendable)
+	if (query->zcopy_capable)
 		return LENT_BYTE;
-	if (!weft_has_bulletins(shape, wish->collective))
+	if (!weft_uses_bcast_slots(graph, query->collective))
 		return 1;
 	return cut ? (1 + BULLETIN_BYTE) / 2 : BULLETIN_BYTE;
 }
@@ -145,71 +145,73 @@ static double bulky_messages(enum weft_algorithm algorithm, int ranks, size_t by
 }
 
 /* A host's ranks share its network, so what counts there is how many of them use it. */
-static double estimate(enum weft_algorithm algorithm, const struct weft_shape *shape,
-		       const struct weft_wish *wish)
+static double estimate(enum weft_algorithm algorithm, const struct weft_graph *graph,
+		       const struct weft_algo_query *query)
 {
-	struct load load = load_of(algorithm, wish->collective, shape->ranks);
-	double seats = (double)shape->ranks / shape->hosts, rate = shape->mesh_rate;
+	struct load load = load_of(algorithm, query->collective, graph->ranks);
+	double seats = (double)graph->ranks / graph->hosts, rate = graph->mesh_rate;
 	bool all_pairs = algorithm == WEFT_DIRECT || algorithm == WEFT_ONE_SHOT;
 	struct medium medium;
 
 	if (algorithm == WEFT_TWO_LEVEL || algorithm == WEFT_COLLNET)
-		return in_two_levels(algorithm, shape, wish);
-	if (shape->hosts > 1) {
+		return in_two_levels(algorithm, graph, query);
+	if (graph->hosts > 1) {
 		load.volume *=
-			all_pairs || (shape->nic_rate > 0 && algorithm > WEFT_TREE) ? seats : 1;
-		rate = shape->nic_rate *
-		       (algorithm == WEFT_TREE ? 1 : WEFT_MIN(shape->least_rails, seats));
-	} else if (!all_pairs && shape->routes > 1) {
-		rate = shape->ring_rate / shape->routes;
+			all_pairs || (graph->nic_rate > 0 && algorithm > WEFT_TREE) ? seats : 1;
+		rate = graph->nic_rate *
+		       (algorithm == WEFT_TREE ? 1 : WEFT_MIN(graph->min_rails, seats));
+	} else if (!all_pairs && graph->routes > 1) {
+		rate = graph->ring_rate / graph->routes;
 	}
 	/* A GPU's threads wait for all their sources at once, and reduce them in fewer passes. */
-	if (algorithm == WEFT_DIRECT && shape->on_gpu && shape->hosts == 1 && shape->ranks <= 8)
+	if (algorithm == WEFT_DIRECT && graph->on_gpu && graph->hosts == 1 && graph->ranks <= 8)
 		load.volume *= 0.8;
-	if (algorithm == WEFT_ONE_SHOT && shape->on_gpu && shape->hosts == 1)
+	if (algorithm == WEFT_ONE_SHOT && graph->on_gpu && graph->hosts == 1)
 		load.messages /= 10;
 	if (all_pairs)
-		load.volume *= sharing(algorithm, shape, wish);
-	medium = at_rate(shape->hosts > 1 ? network : memory, shape,
-			 algorithm == WEFT_RING ? shape->ring_rate : rate);
-	if (shape->hosts > 1 && !shape->on_gpu && !shape->rules.wire_speed &&
-	    wish->collective == WEFT_ALL_REDUCE) {
-		double bulky = bulky_messages(algorithm, shape->ranks, wish->bytes, load);
+		load.volume *= sharing(algorithm, graph, query);
+	medium = at_rate(graph->hosts > 1 ? network : memory, graph,
+			 algorithm == WEFT_RING ? graph->ring_rate : rate);
+	if (graph->hosts > 1 && !graph->on_gpu && !graph->rules.wire_speed &&
+	    query->collective == WEFT_ALL_REDUCE) {
+		double bulky = bulky_messages(algorithm, graph->ranks, query->bytes, load);
 
 		load.messages += BULKY_MESSAGE * bulky;
-		load.volume *= all_pairs && !bulky && shape->ranks > 2 ? SCATTERED_BYTE : 1;
+		load.volume *= all_pairs && !bulky && graph->ranks > 2 ? SCATTERED_BYTE : 1;
 	}
-	return time_of(&medium, load, wish->bytes);
+	return time_of(&medium, load, query->bytes);
 }
 
 /* A bias is for the own output alone, so plans that forward from their output cannot take one. */
-static bool is_fit(enum weft_algorithm algorithm, const struct weft_shape *shape,
-		   const struct weft_wish *wish)
+static bool is_fit(enum weft_algorithm algorithm, const struct weft_graph *graph,
+		   const struct weft_algo_query *query)
 {
 	bool in_rank_order = algorithm == WEFT_DIRECT || algorithm == WEFT_ONE_SHOT;
 
 	/* These span shares, and so can have only one slice. */
 	if ((algorithm == WEFT_DOUBLING || algorithm == WEFT_HALVING) &&
-	    wish->collective > WEFT_REDUCE && wish->bytes * (size_t)shape->ranks > WEFT_PLAN_SLOT)
+	    weft_count_is_per_rank(query->collective) &&
+	    query->bytes * (size_t)graph->ranks > WEFT_PLAN_SLOT)
 		return false;
-	return weft_algorithm_serves(algorithm, wish->collective, shape) &&
-	       (algorithm != WEFT_COLLNET || wish->switchable) &&
-	       (in_rank_order || !weft_collective_reduces(wish->collective) ||
-		!wish->deterministic) &&
-	       (in_rank_order || algorithm <= WEFT_TREE || !wish->biased);
+	return weft_algorithm_supports(algorithm, query->collective, graph) &&
+	       (algorithm != WEFT_COLLNET || query->collnet_capable) &&
+	       (in_rank_order || !weft_collective_reduces(query->collective) ||
+		!query->deterministic) &&
+	       (in_rank_order || algorithm <= WEFT_TREE || !query->biased);
 }
 
-enum weft_algorithm weft_plan_choose(const struct weft_shape *shape, const struct weft_wish *wish,
+enum weft_algorithm weft_plan_choose(const struct weft_graph *graph,
+				     const struct weft_algo_query *query,
 				     double times[WEFT_ALGORITHMS])
 {
 	enum weft_algorithm best = WEFT_DIRECT;
 	unsigned fit = 0;
 
 	for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++)
-		fit |= (unsigned)is_fit(algorithm, shape, wish) << algorithm;
-	fit &= fit & wish->allowed ? wish->allowed : fit;
+		fit |= (unsigned)is_fit(algorithm, graph, query) << algorithm;
+	fit &= fit & query->allowed ? query->allowed : fit;
 	for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++)
-		times[algorithm] = fit >> algorithm & 1 ? estimate(algorithm, shape, wish) : -1;
+		times[algorithm] = fit >> algorithm & 1 ? estimate(algorithm, graph, query) : -1;
 	for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++)
 		if (times[algorithm] >= 0 && (times[best] < 0 || times[algorithm] < times[best]))
 			best = algorithm;

@@ -8,15 +8,15 @@
 #include "base/util.h"
 #include "collectives/plans/schedule.h"
 
-bool weft_schedule_suits(const struct weft_schedule *schedule, enum weft_collective collective,
-			 uint64_t count, size_t element, bool in_place)
+bool weft_schedule_matches(const struct weft_schedule *schedule, enum weft_collective collective,
+			   uint64_t count, size_t element, bool in_place)
 {
 	uint64_t shares = collective == WEFT_ALL_REDUCE ? 1 : (uint64_t)schedule->ranks;
 
-	return collective == schedule->collective && schedule->serves[in_place] &&
+	return collective == schedule->collective && schedule->supports[in_place] &&
 	       count * shares % (uint64_t)schedule->chunks == 0 &&
-	       count * shares * element >= schedule->least_bytes &&
-	       count * shares * element <= schedule->most_bytes;
+	       count * shares * element >= schedule->min_bytes &&
+	       count * shares * element <= schedule->max_bytes;
 }
 
 /* Of the workers that fold into that one, the one whose next step has the earliest turn; or -1. */
@@ -26,8 +26,8 @@ static int earliest(const struct weft_plan *plan, const int *done, int worker, i
 
 	for (int i = worker; i < plan->worker_count; i += workers)
 		if (done[i] < plan->workers[i].count &&
-		    (best < 0 || plan->workers[i].steps[done[i]].turn <
-					 plan->workers[best].steps[done[best]].turn))
+		    (best < 0 || plan->workers[i].steps[done[i]].sequence <
+					 plan->workers[best].steps[done[best]].sequence))
 			best = i;
 	return best;
 }
@@ -36,29 +36,31 @@ static int earliest(const struct weft_plan *plan, const int *done, int worker, i
 static void copy_step(struct weft_plan *folded, const struct weft_plan *plan,
 		      const struct weft_step *step, int workers)
 {
-	bool waits = step->after_worker >= 0 && step->after_worker % workers != folded->worker;
+	bool waits =
+		step->after_worker >= 0 && step->after_worker % workers != folded->build_worker;
 	struct weft_step *copy;
 
 	if (!(step->sources || waits || (step->awaited && workers > 1)) &&
-	    folded->workers[folded->worker].count)
+	    folded->workers[folded->build_worker].count)
 		return;
-	if (!(copy = weft_plan_add_step(folded, step->chunk, step->span, false)))
+	if (!(copy = weft_plan_add_step(folded, step->chunk, step->chunk_count, false)))
 		return;
-	copy->turn = step->turn;
+	copy->sequence = step->sequence;
 	if (waits) {
 		copy->after_worker = step->after_worker % workers;
-		copy->after_step = plan->workers[step->after_worker].steps[step->after_step].turn;
+		copy->after_step =
+			plan->workers[step->after_worker].steps[step->after_step].sequence;
 	}
 	for (int i = 0; i < step->sources + step->destinations; i++) {
-		folded->lane = step->operands[i].lane;
-		(i < step->sources ? weft_plan_from : weft_plan_to)(folded, step->operands[i].kind,
-								    step->operands[i].at);
+		folded->build_channel = step->operands[i].channel;
+		(i < step->sources ? weft_plan_add_source : weft_plan_add_destination)(
+			folded, step->operands[i].kind, step->operands[i].index);
 	}
 }
 
 static int by_turn(const void *turn, const void *step)
 {
-	return *(const int *)turn - ((const struct weft_step *)step)->turn;
+	return *(const int *)turn - ((const struct weft_step *)step)->sequence;
 }
 
 static void link_step(struct weft_plan *folded, struct weft_step *step)
@@ -80,7 +82,7 @@ struct weft_plan *weft_plan_fold(const struct weft_plan *plan, int number, int w
 		return NULL;
 	folded->traffic = plan->traffic;
 	folded->chunks = plan->chunks;
-	folded->parts = plan->parts;
+	folded->chunks_per_count = plan->chunks_per_count;
 	folded->scratch_chunks = plan->scratch_chunks;
 	workers = WEFT_MIN(workers, plan->worker_count);
 	for (int worker = 0; worker < workers; worker++) {

@@ -4,36 +4,37 @@
 #include "base/util.h"
 #include "collectives/plans/plan.h"
 
-bool weft_shape_imagine(struct weft_shape *shape, const struct weft_site *sites, int seats,
-			int hosts, struct weft_rules rules)
+bool weft_graph_init_uniform(struct weft_graph *graph, const struct weft_rank_topo *rank_topos,
+			     int seats, int hosts, struct weft_graph_rules rules)
 {
 	size_t ranks = (size_t)seats * (size_t)hosts;
-	struct weft_site *all = calloc(ranks, sizeof(*all));
+	struct weft_rank_topo *all = calloc(ranks, sizeof(*all));
 
-	*shape = (struct weft_shape){ seats * hosts,
+	*graph = (struct weft_graph){ seats * hosts,
 				      hosts,
 				      seats,
-				      sites->bus,
+				      rank_topos->bus,
 				      .order = calloc(2 * ranks, sizeof(int)),
 				      .host_of = calloc(ranks, sizeof(int)) };
-	if (!all || !shape->order || !shape->host_of) {
+	if (!all || !graph->order || !graph->host_of) {
 		free(all);
 		return false;
 	}
-	shape->place = shape->order + ranks;
-	for (int rank = 0; rank < shape->ranks; rank++) {
-		shape->order[rank] = shape->place[rank] = rank;
-		shape->host_of[rank] = rank / seats;
-		all[rank] = sites[rank % seats];
+	graph->position = graph->order + ranks;
+	for (int rank = 0; rank < graph->ranks; rank++) {
+		graph->order[rank] = graph->position[rank] = rank;
+		graph->host_of[rank] = rank / seats;
+		all[rank] = rank_topos[rank % seats];
 	}
-	return weft_shape_lay_out(shape, all, rules);
+	return weft_graph_compute(graph, all, rules);
 }
 
-static void add_step(const struct weft_shape *shape, const struct weft_plan *plan, int rank,
+static void add_step(const struct weft_graph *graph, const struct weft_plan *plan, int rank,
 		     const struct weft_step *step, struct weft_loads *loads)
 {
-	double share =
-		(double)step->span / (plan->parts ? plan->parts : plan->chunks) / plan->stripes;
+	double share = (double)step->chunk_count /
+		       (plan->chunks_per_count ? plan->chunks_per_count : plan->chunks) /
+		       plan->stripes;
 
 	for (int i = 0; i < step->sources + step->destinations; i++) {
 		struct weft_operand operand = step->operands[i];
@@ -42,21 +43,22 @@ static void add_step(const struct weft_shape *shape, const struct weft_plan *pla
 
 		if (operand.kind != WEFT_PEER)
 			continue;
-		if (shape->host_of[operand.at] == shape->host_of[rank]) {
-			loads->relayed += outward && operand.lane / WEFT_ROUTES == 1 ? share : 0;
+		if (graph->host_of[operand.index] == graph->host_of[rank]) {
+			loads->relayed +=
+				outward && operand.channel / WEFT_MAX_ROUTES == 1 ? share : 0;
 			continue;
 		}
-		hop = weft_plan_hop(shape, plan->traffic, operand.lane, 0,
-				    outward ? rank : operand.at, outward ? operand.at : rank);
+		hop = weft_plan_hop(graph, plan->traffic, operand.channel, 0,
+				    outward ? rank : operand.index, outward ? operand.index : rank);
 		*(outward ? &loads->sent[hop.out] : &loads->received[hop.in]) += share;
 		loads->crossing += outward && hop.out != hop.in ? share : 0;
 	}
 }
 
-void weft_plan_add_loads(const struct weft_plan *plan, const struct weft_shape *shape, int rank,
+void weft_plan_add_loads(const struct weft_plan *plan, const struct weft_graph *graph, int rank,
 			 struct weft_loads *loads)
 {
 	for (int i = 0; i < plan->worker_count; i++)
 		for (int j = 0; j < plan->workers[i].count; j++)
-			add_step(shape, plan, rank, &plan->workers[i].steps[j], loads);
+			add_step(graph, plan, rank, &plan->workers[i].steps[j], loads);
 }

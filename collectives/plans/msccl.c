@@ -9,7 +9,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "collectives/plans/schedule.h"
-#include "collectives/xml.h"
+#include "collectives/xml/xml.h"
 
 #define MOST_BYTES (64 * WEFT_MIB)
 #define MOST_CHANNELS 64
@@ -103,15 +103,15 @@ static bool read_algo(struct reader *r)
 	weft_text_sanitize(s->name, sizeof(s->name));
 	r->channels = number(r, "nchannels", WEFT_XML_REQUIRED, 1, MOST_CHANNELS);
 	s->chunks = number(r, "nchunksperloop", WEFT_XML_REQUIRED, 1, MOST_CHUNKS);
-	s->serves[true] = number(r, "inplace", WEFT_XML_REQUIRED, 0, 1);
-	s->serves[false] = number(r, "outofplace", !s->serves[true], 0, 1);
-	s->least_bytes = (uint64_t)weft_xml_number(&r->xml, "minBytes", 0, 0, LLONG_MAX);
-	s->most_bytes = (uint64_t)weft_xml_number(&r->xml, "maxBytes", 128 << 20, 0, LLONG_MAX);
-	s->most_bytes -= !s->most_bytes;
-	s->digest = weft_hash(s->digest, (uint64_t[]){ s->least_bytes, s->most_bytes }, 16);
-	if (s->least_bytes > s->most_bytes)
+	s->supports[true] = number(r, "inplace", WEFT_XML_REQUIRED, 0, 1);
+	s->supports[false] = number(r, "outofplace", !s->supports[true], 0, 1);
+	s->min_bytes = (uint64_t)weft_xml_number(&r->xml, "minBytes", 0, 0, LLONG_MAX);
+	s->max_bytes = (uint64_t)weft_xml_number(&r->xml, "maxBytes", 128 << 20, 0, LLONG_MAX);
+	s->max_bytes -= !s->max_bytes;
+	s->digest = weft_hash(s->digest, (uint64_t[]){ s->min_bytes, s->max_bytes }, 16);
+	if (s->min_bytes > s->max_bytes)
 		return decline(r, -EINVAL, "minBytes", "is more than maxBytes");
-	if (!s->serves[true] && !s->serves[false])
+	if (!s->supports[true] && !s->supports[false])
 		return decline(r, -EINVAL, "inplace",
 			       "and outofplace=\"0\" leave it no call to serve");
 	return s->collective == WEFT_ALL_REDUCE || s->chunks % s->ranks == 0 ||
@@ -139,12 +139,12 @@ static bool resolve(struct reader *r, struct weft_step *step)
 	const struct weft_worker *other = &r->plan->workers[step->after_worker];
 	int at = other->count;
 
-	while (at-- && other->steps[at].label != step->after_step)
+	while (at-- && other->steps[at].xml_id != step->after_step)
 		;
 	if (at < 0 || !other->steps[at].awaited)
-		return fail_at(r, step->line,
+		return fail_at(r, step->xml_line,
 			       "rank %d, step %d depends on step %d of block %d, which %s", r->rank,
-			       step->label, step->after_step, step->after_worker,
+			       step->xml_id, step->after_step, step->after_worker,
 			       at < 0 ? "does not exist" : "needs hasdep=\"1\"");
 	step->after_step = at;
 	return true;
@@ -178,9 +178,9 @@ static bool read_gpu(struct reader *r)
 	if (!(r->plan = s->plans[r->rank] = weft_plan_begin(s->collective, WEFT_MSCCL, 0)))
 		return weft_xml_fail(&r->xml, "there is no memory for it");
 	memset(r->blocks, 0, sizeof(r->blocks));
-	r->plan->traffic = WEFT_SCHEDULED;
+	r->plan->traffic = WEFT_TRAFFIC_MSCCL;
 	r->plan->chunks = s->chunks;
-	r->plan->parts = s->chunks / (s->collective == WEFT_ALL_REDUCE ? 1 : s->ranks);
+	r->plan->chunks_per_count = s->chunks / (s->collective == WEFT_ALL_REDUCE ? 1 : s->ranks);
 	r->plan->scratch_chunks = number(r, "s_chunks", 0, 0, 2 * MOST_CHUNKS);
 	return true;
 }
@@ -205,19 +205,19 @@ static bool read_block(struct reader *r)
 			return decline(r, -EINVAL, "chan",
 				       "has another tb for the same peer already");
 	r->blocks[id] = block;
-	r->plan->worker = id;
-	r->plan->lane = block.channel;
+	r->plan->build_worker = id;
+	r->plan->build_channel = block.channel;
 	return true;
 }
 
 static struct weft_operand read_operand(struct reader *r, const char *buffer, const char *offset,
 					bool used)
 {
-	struct weft_operand operand = { .at = -1 };
+	struct weft_operand operand = { .index = -1 };
 
 	if (used) {
 		operand.kind = choice(r, buffer, (const char *const[]){ "i", "o", "s", NULL });
-		operand.at = number(r, offset, WEFT_XML_REQUIRED, 0, 2 * MOST_CHUNKS);
+		operand.index = number(r, offset, WEFT_XML_REQUIRED, 0, 2 * MOST_CHUNKS);
 	}
 	return operand;
 }
@@ -225,18 +225,18 @@ static struct weft_operand read_operand(struct reader *r, const char *buffer, co
 static void add_operands(struct reader *r, unsigned effect, struct weft_operand from,
 			 struct weft_operand to, int nth)
 {
-	const struct block *block = &r->blocks[r->plan->worker];
+	const struct block *block = &r->blocks[r->plan->build_worker];
 
-	weft_plan_from(r->plan, WEFT_PEER, effect & RECEIVES ? block->receive : -1);
-	weft_plan_from(r->plan, from.kind, effect & READS ? from.at + nth : -1);
-	weft_plan_from(r->plan, to.kind, effect & ACCUMULATES ? to.at + nth : -1);
-	weft_plan_to(r->plan, to.kind, effect & STORES ? to.at + nth : -1);
-	weft_plan_to(r->plan, WEFT_PEER, effect & SENDS ? block->send : -1);
+	weft_plan_add_source(r->plan, WEFT_PEER, effect & RECEIVES ? block->receive : -1);
+	weft_plan_add_source(r->plan, from.kind, effect & READS ? from.index + nth : -1);
+	weft_plan_add_source(r->plan, to.kind, effect & ACCUMULATES ? to.index + nth : -1);
+	weft_plan_add_destination(r->plan, to.kind, effect & STORES ? to.index + nth : -1);
+	weft_plan_add_destination(r->plan, WEFT_PEER, effect & SENDS ? block->send : -1);
 }
 
 static bool read_step(struct reader *r)
 {
-	struct block *block = &r->blocks[r->plan->worker];
+	struct block *block = &r->blocks[r->plan->build_worker];
 	size_t type = (size_t)choice(r, "type", types);
 	unsigned effect = type < WEFT_ARRAY_SIZE(effects) ? effects[type] : 0;
 	struct weft_operand from = read_operand(r, "srcbuf", "srcoff", effect & READS);
@@ -263,8 +263,8 @@ static bool read_step(struct reader *r)
 
 		if (!step)
 			break;
-		step->label = block->steps;
-		step->line = weft_xml_line(&r->xml);
+		step->xml_id = block->steps;
+		step->xml_line = weft_xml_line(&r->xml);
 		step->after_worker = i ? -1 : after;
 		step->after_step = after_step;
 		step->awaited = awaited && i + 1 == count;
@@ -290,7 +290,7 @@ int weft_schedule_read(struct weft_schedule *schedule, FILE *file, int ranks, ch
 		       size_t size)
 {
 	struct reader r = {
-		{ .open = read_element, .most_bytes = MOST_BYTES }, schedule, ranks, .err = -EINVAL
+		{ .open = read_element, .max_bytes = MOST_BYTES }, schedule, ranks, .err = -EINVAL
 	};
 	bool good;
 
@@ -301,7 +301,7 @@ int weft_schedule_read(struct weft_schedule *schedule, FILE *file, int ranks, ch
 		       fail_at(&r, r.line, "there is no <gpu> for rank %d", rank);
 	weft_text_copy(why, size, r.xml.why);
 	for (int in_place = 0; good && in_place < 2; in_place++)
-		good = !schedule->serves[in_place] ||
+		good = !schedule->supports[in_place] ||
 		       weft_plans_check(schedule->plans, schedule->ranks, in_place, WEFT_FIFO_SLOTS,
 					why, size);
 	if (!good)

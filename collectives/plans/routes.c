@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "collectives/plans/shape.h"
+#include "collectives/plans/graph.h"
 
 #define PATIENCE 2000 /* steps of search before it settles for worse links */
 #define MOST_ON_ONE_HOST 8
@@ -19,10 +19,10 @@ enum {
 
 /* One host. Its seats are counted in the order of their buses. */
 struct search {
-	const struct weft_shape *shape;
+	const struct weft_graph *graph;
 	const int *ranks;
 	int seats;
-	uint8_t uses[WEFT_SEATS][WEFT_SEATS];
+	uint8_t uses[WEFT_MAX_LOCAL_RANKS][WEFT_MAX_LOCAL_RANKS];
 	/* The route in hand. */
 	uint8_t *marks;
 	int *path;
@@ -31,27 +31,30 @@ struct search {
 	int patience;
 };
 
-static struct weft_way way_of(const struct search *s, int from, int to)
+static struct weft_topo_path way_of(const struct search *s, int from, int to)
 {
-	return weft_shape_way(s->shape, s->ranks[from], s->ranks[to]);
+	return weft_graph_path(s->graph, s->ranks[from], s->ranks[to]);
 }
 
 static bool is_cable(const struct search *s, int from, int to)
 {
-	return way_of(s, from, to).span == WEFT_NVL && !s->shape->sites[s->ranks[from]].switched;
+	return way_of(s, from, to).type == WEFT_PATH_NVL &&
+	       !s->graph->rank_topos[s->ranks[from]].has_nvswitch;
 }
 
 /* PCIe counts by its class alone, since its speeds are often missing. Rings do not relay. */
 static unsigned worth(const struct search *s, int from, int to)
 {
-	struct weft_way way = way_of(s, from, to);
+	struct weft_topo_path way = way_of(s, from, to);
 
-	if (way.span > WEFT_NVL)
-		return WEFT_NET - (way.span == WEFT_NVB ? WEFT_PHB : WEFT_MIN(way.span, WEFT_SYS)) +
+	if (way.type > WEFT_PATH_NVL)
+		return WEFT_PATH_NET -
+		       (way.type == WEFT_PATH_NVB ? WEFT_PATH_PHB
+						  : WEFT_MIN(way.type, WEFT_PATH_SYS)) +
 		       1u;
-	return way.span == WEFT_LOC
+	return way.type == WEFT_PATH_LOC
 		       ? 1u << 30
-		       : WEFT_NET + 1u +
+		       : WEFT_PATH_NET + 1u +
 				 840u * way.rate /
 					 (is_cable(s, from, to) ? s->uses[from][to] + 1u : 1);
 }
@@ -96,7 +99,7 @@ static bool extend(struct search *s, int length, int exits)
 /* The best worth of any link that is below the floor. */
 static unsigned lower_floor(const struct search *s)
 {
-	int known = WEFT_MIN(s->seats, WEFT_SEATS);
+	int known = WEFT_MIN(s->seats, WEFT_MAX_LOCAL_RANKS);
 	unsigned best = 0;
 
 	for (int i = 0; i < known * known; i++) {
@@ -109,9 +112,9 @@ static unsigned lower_floor(const struct search *s)
 
 static unsigned distance_to(const struct search *s, int seat, int rail)
 {
-	const struct weft_site_nic *nic = &s->shape->sites[s->ranks[seat]].nics[rail];
+	const struct weft_rank_nic *nic = &s->graph->rank_topos[s->ranks[seat]].nics[rail];
 
-	return nic->rate ? weft_way_distance(nic->way) : ~0u;
+	return nic->rate ? weft_topo_path_distance(nic->path) : ~0u;
 }
 
 /* Mark the seats that are nearest to the rail. Returns how many. */
@@ -151,15 +154,15 @@ static bool start_at(struct search *s, int first)
 }
 
 /* At the lowest floor any path will do, and so this ends. */
-static void find_path(struct search *s, int route, const struct weft_gate *gate)
+static void find_path(struct search *s, int route, const struct weft_route_nics *gate)
 {
 	int turn = 0;
 
 	memset(s->marks, 0, (size_t)s->seats);
-	if (s->shape->hosts > 1) {
+	if (s->graph->hosts > 1) {
 		mark_nearest(s, gate->in, ENTRY);
 		mark_nearest(s, gate->out, EXIT);
-		turn = route * s->seats / s->shape->routes;
+		turn = route * s->seats / s->graph->routes;
 	} else {
 		s->marks[0] = ENTRY | EXIT;
 	}
@@ -178,77 +181,79 @@ static double use_path(struct search *s, int routes)
 
 	for (int i = 0; i + !s->closes < s->seats; i++) {
 		int from = s->path[i], to = s->path[(i + 1) % s->seats];
-		struct weft_way way = way_of(s, from, to);
+		struct weft_topo_path way = way_of(s, from, to);
 		double rate =
 			100.0 * way.rate / (is_cable(s, from, to) ? ++s->uses[from][to] : routes);
 
-		if (way.span != WEFT_LOC && way.rate)
+		if (way.type != WEFT_PATH_LOC && way.rate)
 			least = least > 0 ? WEFT_MIN(least, rate) : rate;
 	}
 	return least;
 }
 
 /* A host by itself keeps as many of its routes as carry most. */
-static void route_host(struct weft_shape *shape, struct search *s, int host)
+static void route_host(struct weft_graph *graph, struct search *s, int host)
 {
 	double least = 1e9, total = 0;
 	int kept = 1;
 
 	memset(s->uses, 0, sizeof(s->uses));
-	for (int route = 0; route < shape->routes; route++) {
-		struct weft_gate *gate = &shape->gates[route * shape->hosts + host];
-		int *order = shape->route_order + (size_t)route * (size_t)shape->ranks;
+	for (int route = 0; route < graph->routes; route++) {
+		struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts + host];
+		int *order = graph->route_order + (size_t)route * (size_t)graph->ranks;
 		double rate;
 
 		find_path(s, route, gate);
-		rate = use_path(s, shape->hosts > 1 ? shape->routes : route + 1);
+		rate = use_path(s, graph->hosts > 1 ? graph->routes : route + 1);
 		least = rate > 0 ? WEFT_MIN(least, rate) : least;
-		if (shape->hosts > 1 || route < shape->rules.least_routes ||
+		if (graph->hosts > 1 || route < graph->rules.min_routes ||
 		    least * (route + 1) > total * 1.01) {
 			kept = route + 1;
 			total = least * kept;
 		}
 		for (int i = 0; i < s->seats; i++)
-			order[shape->firsts[host] + i] = s->ranks[s->path[i]];
-		if (shape->hosts > 1 && s->closes && shape->rules.pxn &&
-		    shape->rules.blocks >= 2 * shape->routes &&
-		    way_of(s, s->path[s->seats - 1], s->path[0]).span == WEFT_NVL &&
-		    distance_to(s, s->path[0], gate->out) >> 8 <= WEFT_P2C)
+			order[graph->host_start[host] + i] = s->ranks[s->path[i]];
+		if (graph->hosts > 1 && s->closes && graph->rules.pxn &&
+		    graph->rules.blocks >= 2 * graph->routes &&
+		    way_of(s, s->path[s->seats - 1], s->path[0]).type == WEFT_PATH_NVL &&
+		    distance_to(s, s->path[0], gate->out) >> 8 <= WEFT_PATH_P2C)
 			gate->relay = s->ranks[s->path[0]];
 	}
-	shape->routes = kept;
+	graph->routes = kept;
 	if (least < 1e9)
-		shape->ring_rate = shape->ring_rate > 0 ? WEFT_MIN(shape->ring_rate, total) : total;
+		graph->ring_rate = graph->ring_rate > 0 ? WEFT_MIN(graph->ring_rate, total) : total;
 }
 
-static void copy_host(struct weft_shape *shape, int host, int model)
+static void copy_host(struct weft_graph *graph, int host, int model)
 {
-	int shift = shape->firsts[host] - shape->firsts[model];
+	int shift = graph->host_start[host] - graph->host_start[model];
 
-	for (int route = 0; route < shape->routes; route++) {
-		int *order = shape->route_order + (size_t)route * (size_t)shape->ranks;
-		int relay = shape->gates[route * shape->hosts + model].relay;
+	for (int route = 0; route < graph->routes; route++) {
+		int *order = graph->route_order + (size_t)route * (size_t)graph->ranks;
+		int relay = graph->route_nics[route * graph->hosts + model].relay;
 
-		for (int place = shape->firsts[model]; place < shape->firsts[model + 1]; place++)
-			order[place + shift] = shape->order[shape->place[order[place]] + shift];
-		shape->gates[route * shape->hosts + host].relay =
-			relay < 0 ? -1 : shape->order[shape->place[relay] + shift];
+		for (int place = graph->host_start[model]; place < graph->host_start[model + 1];
+		     place++)
+			order[place + shift] = graph->order[graph->position[order[place]] + shift];
+		graph->route_nics[route * graph->hosts + host].relay =
+			relay < 0 ? -1 : graph->order[graph->position[relay] + shift];
 	}
 }
 
 /* Of all that a host's paths depend on. */
-static uint64_t likeness(const struct weft_shape *shape, int host)
+static uint64_t likeness(const struct weft_graph *graph, int host)
 {
 	uint64_t hash = 0;
 
-	for (int place = shape->firsts[host]; place < shape->firsts[host + 1]; place++) {
-		int rank = shape->order[place];
+	for (int place = graph->host_start[host]; place < graph->host_start[host + 1]; place++) {
+		int rank = graph->order[place];
 
-		hash = weft_hash(hash + (uint64_t)shape->seat_of[rank], &shape->sites[rank],
-				 sizeof(*shape->sites));
+		hash = weft_hash(hash + (uint64_t)graph->local_rank_of[rank],
+				 &graph->rank_topos[rank], sizeof(*graph->rank_topos));
 	}
-	for (int route = 0; route < shape->routes; route++) {
-		const struct weft_gate *gate = &shape->gates[route * shape->hosts + host];
+	for (int route = 0; route < graph->routes; route++) {
+		const struct weft_route_nics *gate =
+			&graph->route_nics[route * graph->hosts + host];
 
 		hash = weft_hash(hash, (uint8_t[]){ gate->in, gate->out }, 2);
 	}
@@ -257,19 +262,20 @@ static uint64_t likeness(const struct weft_shape *shape, int host)
 
 static void sit_at(struct search *s, int host)
 {
-	s->ranks = s->shape->order + s->shape->firsts[host];
-	s->seats = weft_shape_seats(s->shape, host);
+	s->ranks = s->graph->order + s->graph->host_start[host];
+	s->seats = weft_graph_local_ranks(s->graph, host);
 }
 
 /* The nth of the rails, or where the host does not use that, one that it has to spare. */
-static uint8_t rail_at(const struct weft_shape *shape, int host, uint32_t rails, int nth)
+static uint8_t rail_at(const struct weft_graph *graph, int host, uint32_t rails, int nth)
 {
-	uint32_t own = weft_shape_rails(shape, host), spare = own & ~rails;
+	uint32_t own = weft_graph_host_rails(graph, host), spare = own & ~rails;
 	int rail = weft_rails_pick(rails, nth);
 	int lacking = __builtin_popcount(rails & ~own & ((1u << rail) - 1));
 
-	if (own >> rail & 1 || (shape->rules.crossing == WEFT_NEVER_CROSS &&
-				shape->sites[weft_shape_rank(shape, host, 0)].nics[rail].rate))
+	if (own >> rail & 1 ||
+	    (graph->rules.cross_nic == WEFT_CROSS_NIC_NEVER &&
+	     graph->rank_topos[weft_graph_rank_at(graph, host, 0)].nics[rail].rate))
 		return (uint8_t)rail;
 	return (uint8_t)(lacking < __builtin_popcount(spare) ? weft_rails_pick(spare, lacking)
 							     : weft_rails_pick(own, nth));
@@ -278,9 +284,9 @@ static uint8_t rail_at(const struct weft_shape *shape, int host, uint32_t rails,
 /* Whether some NIC has only one GPU next to it, which cannot both begin and end a route. */
 static bool has_lone_nic(struct search *s)
 {
-	for (int host = 0; host < s->shape->hosts; host++) {
+	for (int host = 0; host < s->graph->hosts; host++) {
 		sit_at(s, host);
-		for (uint32_t rest = weft_shape_rails(s->shape, host); rest && s->seats > 1;
+		for (uint32_t rest = weft_graph_host_rails(s->graph, host); rest && s->seats > 1;
 		     rest &= rest - 1)
 			if (mark_nearest(s, __builtin_ctz(rest), 0) == 1)
 				return true;
@@ -292,21 +298,22 @@ static bool has_lone_nic(struct search *s)
  * Then routes come in pairs, which swap their two rails at each host, so that no hop crosses. The
  * last of an odd number of hosts, or of routes, has to stay on its rail.
  */
-static void open_gates(struct weft_shape *shape, struct search *s, uint32_t rails)
+static void open_gates(struct weft_graph *graph, struct search *s, uint32_t rails)
 {
-	int count = WEFT_MAX(WEFT_MIN(__builtin_popcount(rails), shape->routes), 1);
-	int paired = shape->rules.crossing != WEFT_NEVER_CROSS && has_lone_nic(s) ? count & ~1 : 0;
-	bool alternates = shape->rules.crossing == WEFT_CROSS_IN_NEED;
+	int count = WEFT_MAX(WEFT_MIN(__builtin_popcount(rails), graph->routes), 1);
+	int paired =
+		graph->rules.cross_nic != WEFT_CROSS_NIC_NEVER && has_lone_nic(s) ? count & ~1 : 0;
+	bool alternates = graph->rules.cross_nic == WEFT_CROSS_NIC_IF_NEEDED;
 
-	for (int i = 0; i < shape->routes * shape->hosts; i++) {
-		int own = i / shape->hosts % count, host = i % shape->hosts;
+	for (int i = 0; i < graph->routes * graph->hosts; i++) {
+		int own = i / graph->hosts % count, host = i % graph->hosts;
 		int other = paired && own < paired ? (own + paired / 2) % paired : own;
-		bool odd = alternates && host % 2, stays = alternates && host + 1 == shape->hosts;
+		bool odd = alternates && host % 2, stays = alternates && host + 1 == graph->hosts;
 
-		shape->gates[i] =
-			(struct weft_gate){ rail_at(shape, host, rails, odd ? other : own),
-					    rail_at(shape, host, rails, odd || stays ? own : other),
-					    -1 };
+		graph->route_nics[i] = (struct weft_route_nics){
+			rail_at(graph, host, rails, odd ? other : own),
+			rail_at(graph, host, rails, odd || stays ? own : other), -1
+		};
 	}
 }
 
@@ -325,75 +332,77 @@ static int count_cables(struct search *s)
 	return (int)WEFT_MIN(sum / least, MOST_ON_ONE_HOST);
 }
 
-static uint32_t count_routes(struct weft_shape *shape, struct search *s)
+static uint32_t count_routes(struct weft_graph *graph, struct search *s)
 {
-	const struct weft_rules *rules = &shape->rules;
+	const struct weft_graph_rules *rules = &graph->rules;
 	uint32_t rails = 0;
 	int count;
 
-	for (int host = 0; shape->hosts > 1 && host < shape->hosts; host++)
-		if (__builtin_popcount(weft_shape_rails(shape, host)) > __builtin_popcount(rails))
-			rails = weft_shape_rails(shape, host);
-	count = shape->hosts > 1 ? __builtin_popcount(rails) : count_cables(s);
+	for (int host = 0; graph->hosts > 1 && host < graph->hosts; host++)
+		if (__builtin_popcount(weft_graph_host_rails(graph, host)) >
+		    __builtin_popcount(rails))
+			rails = weft_graph_host_rails(graph, host);
+	count = graph->hosts > 1 ? __builtin_popcount(rails) : count_cables(s);
 	count = WEFT_MAX(count, 1);
-	count *= WEFT_MAX(WEFT_DIV_UP(WEFT_MIN(rules->least_routes, WEFT_ROUTES), count), 1);
-	shape->routes = WEFT_MIN(WEFT_MIN(count, WEFT_ROUTES),
-				 rules->most_routes ? rules->most_routes : WEFT_ROUTES);
+	count *= WEFT_MAX(WEFT_DIV_UP(WEFT_MIN(rules->min_routes, WEFT_MAX_ROUTES), count), 1);
+	graph->routes = WEFT_MIN(WEFT_MIN(count, WEFT_MAX_ROUTES),
+				 rules->max_routes ? rules->max_routes : WEFT_MAX_ROUTES);
 	return rails;
 }
 
-static void sum_up(struct weft_shape *shape)
+static void sum_up(struct weft_graph *graph)
 {
-	size_t ranks = (size_t)shape->ranks;
+	size_t ranks = (size_t)graph->ranks;
 
-	for (size_t i = 0; i < (size_t)shape->routes * ranks; i++)
-		shape->route_place[i - i % ranks + (size_t)shape->route_order[i]] =
+	for (size_t i = 0; i < (size_t)graph->routes * ranks; i++)
+		graph->route_position[i - i % ranks + (size_t)graph->route_order[i]] =
 			(int)(i % ranks);
-	for (int i = 0; i < shape->routes * shape->hosts; i++) {
+	for (int i = 0; i < graph->routes * graph->hosts; i++) {
 		int relayed = 0;
 
-		for (int j = i; j >= 0 && shape->gates[i].relay >= 0; j -= shape->hosts)
-			relayed += shape->gates[j].relay == shape->gates[i].relay;
-		shape->most_relayed = WEFT_MAX(shape->most_relayed, relayed);
+		for (int j = i; j >= 0 && graph->route_nics[i].relay >= 0; j -= graph->hosts)
+			relayed += graph->route_nics[j].relay == graph->route_nics[i].relay;
+		graph->max_relayed_routes = WEFT_MAX(graph->max_relayed_routes, relayed);
 	}
-	if (shape->hosts > 1) {
-		double wires = shape->nic_rate * WEFT_MIN(shape->least_rails, shape->routes);
+	if (graph->hosts > 1) {
+		double wires = graph->nic_rate * WEFT_MIN(graph->min_rails, graph->routes);
 
-		shape->ring_rate = shape->ring_rate > 0 ? WEFT_MIN(shape->ring_rate, wires) : wires;
+		graph->ring_rate = graph->ring_rate > 0 ? WEFT_MIN(graph->ring_rate, wires) : wires;
 	}
 	/* Then a ring can share its FIFOs with other plans. */
-	if (shape->routes == 1 && !shape->most_relayed && shape->least_rails <= 1 &&
-	    !memcmp(shape->route_order, shape->order, ranks * sizeof(int)))
-		shape->routes = 0;
+	if (graph->routes == 1 && !graph->max_relayed_routes && graph->min_rails <= 1 &&
+	    !memcmp(graph->route_order, graph->order, ranks * sizeof(int)))
+		graph->routes = 0;
 }
 
-bool weft_routes_find(struct weft_shape *shape)
+bool weft_routes_find(struct weft_graph *graph)
 {
-	struct search s = { .shape = shape,
-			    .marks = calloc((size_t)shape->most_seats, 1),
-			    .path = calloc((size_t)shape->most_seats, sizeof(int)) };
-	uint64_t *likes = calloc((size_t)shape->hosts, sizeof(*likes));
-	uint32_t rails = count_routes(shape, &s);
-	size_t places = (size_t)shape->routes * (size_t)shape->ranks;
+	struct search s = { .graph = graph,
+			    .marks = calloc((size_t)graph->max_local_ranks, 1),
+			    .path = calloc((size_t)graph->max_local_ranks, sizeof(int)) };
+	uint64_t *likes = calloc((size_t)graph->hosts, sizeof(*likes));
+	uint32_t rails = count_routes(graph, &s);
+	size_t places = (size_t)graph->routes * (size_t)graph->ranks;
 	bool good;
 
-	shape->route_order = calloc(2 * places, sizeof(int));
-	shape->gates = calloc((size_t)shape->routes * (size_t)shape->hosts, sizeof(*shape->gates));
-	good = s.marks && s.path && likes && shape->route_order && shape->gates;
+	graph->route_order = calloc(2 * places, sizeof(int));
+	graph->route_nics =
+		calloc((size_t)graph->routes * (size_t)graph->hosts, sizeof(*graph->route_nics));
+	good = s.marks && s.path && likes && graph->route_order && graph->route_nics;
 	if (good)
-		open_gates(shape, &s, rails);
-	for (int host = 0, model = 0; good && host < shape->hosts; host++, model = 0) {
-		for (likes[host] = likeness(shape, host); likes[model] != likes[host];)
+		open_gates(graph, &s, rails);
+	for (int host = 0, model = 0; good && host < graph->hosts; host++, model = 0) {
+		for (likes[host] = likeness(graph, host); likes[model] != likes[host];)
 			model++;
 		sit_at(&s, host);
 		if (model < host)
-			copy_host(shape, host, model);
+			copy_host(graph, host, model);
 		else
-			route_host(shape, &s, host);
+			route_host(graph, &s, host);
 	}
 	if (good) {
-		shape->route_place = shape->route_order + places;
-		sum_up(shape);
+		graph->route_position = graph->route_order + places;
+		sum_up(graph);
 	}
 	free(likes);
 	free(s.path);

@@ -11,10 +11,10 @@
 struct weft_schedule {
 	char name[64];
 	enum weft_collective collective;
-	int ranks, chunks;                /* the latter of the larger buffer */
-	bool serves[2];                   /* calls that are out of place, and in place */
-	uint64_t least_bytes, most_bytes; /* of the larger buffer */
-	uint64_t digest;                  /* of all that it says */
+	int ranks, chunks;             /* the latter of the larger buffer */
+	bool supports[2];              /* calls that are out of place, and in place */
+	uint64_t min_bytes, max_bytes; /* of the larger buffer */
+	uint64_t digest;               /* of all that it says */
 	struct weft_plan *plans[WEFT_SCHEDULE_RANKS];
 };
 
@@ -29,8 +29,8 @@ void weft_schedule_free(struct weft_schedule *schedule);
 
 /* fold.c */
 /* Whether it is meant for a call of that count. */
-bool weft_schedule_suits(const struct weft_schedule *schedule, enum weft_collective collective,
-			 uint64_t count, size_t element, bool in_place);
+bool weft_schedule_matches(const struct weft_schedule *schedule, enum weft_collective collective,
+			   uint64_t count, size_t element, bool in_place);
 /* A copy of a checked plan with at most so many workers, and the number for its root. NULL without
  * memory. */
 struct weft_plan *weft_plan_fold(const struct weft_plan *plan, int number, int workers);

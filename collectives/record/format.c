@@ -8,14 +8,15 @@
 #define VARIES (QUEUED | F(send) | F(recv) | F(items))
 #define REGISTERS (F(comm) | F(memory) | F(bytes))
 
-const struct weft_record_form weft_record_forms[] = {
+const struct weft_record_layout weft_record_layouts[] = {
 	[WEFT_RECORD_PROCESS] = { .name = "Process", F(pid) | F(token) | F(items), 1, { "host" } },
 	[WEFT_RECORD_RETURN] = { .name = "Return", F(call) | F(result) | F(handle) },
-	[WEFT_RECORD_MADE] = { .name = "Made",
-			       F(call) | F(comm) | F(id) | F(rank) | F(ranks) | F(gpu) | F(device) |
-				       F(blocking) | F(max_ctas) | F(pid) | F(token) | F(items),
-			       1,
-			       { "host" } },
+	[WEFT_RECORD_COMM_READY] = { .name = "Made",
+				     F(call) | F(comm) | F(id) | F(rank) | F(ranks) | F(gpu) |
+					     F(device) | F(blocking) | F(max_ctas) | F(pid) |
+					     F(token) | F(items),
+				     1,
+				     { "host" } },
 	[WEFT_RECORD_ALL_REDUCE] = { .name = "AllReduce", MOVES | F(op) },
 	[WEFT_RECORD_BROADCAST] = { .name = "Broadcast", MOVES | F(root) },
 	[WEFT_RECORD_REDUCE] = { .name = "Reduce", MOVES | F(op) | F(root) },
@@ -66,7 +67,7 @@ const struct weft_record_form weft_record_forms[] = {
 	[WEFT_RECORD_OP_DESTROY] = { .name = "RedOpDestroy", F(comm) | F(op) },
 };
 
-uint32_t weft_record_check(uint32_t check, const void *bytes, size_t len)
+uint32_t weft_record_checksum(uint32_t check, const void *bytes, size_t len)
 {
 	for (size_t i = 0; i < len; i++)
 		check = (check ^ ((const uint8_t *)bytes)[i]) * 16777619u;

@@ -11,17 +11,17 @@
 
 #define WEFT_RECORD_MAGIC "WEFTREC\n"
 #define WEFT_RECORD_VERSION 1
-#define WEFT_RECORD_MOST (16 * WEFT_MIB) /* bytes in a record */
+#define WEFT_RECORD_MAX_BYTES (16 * WEFT_MIB) /* bytes in a record */
 #define WEFT_RECORD_LISTS 4
 
-struct weft_record_start {
+struct weft_record_file_hdr {
 	char magic[8];
 	uint64_t version;
 };
 
 /* After it come a word for each bit of `present`, the kind's lists, and padding to a word. */
-struct weft_record_head {
-	uint32_t check; /* of all that follows it */
+struct weft_record_hdr {
+	uint32_t checksum; /* of all that follows it */
 	uint32_t size, kind, thread;
 	uint64_t time, present;
 };
@@ -29,7 +29,7 @@ struct weft_record_head {
 enum weft_record_kind {
 	WEFT_RECORD_PROCESS = 1,
 	WEFT_RECORD_RETURN,
-	WEFT_RECORD_MADE,       /* a communicator is ready */
+	WEFT_RECORD_COMM_READY, /* a communicator is ready */
 	WEFT_RECORD_ALL_REDUCE, /* these ten are in the order of enum weft_collective */
 	WEFT_RECORD_BROADCAST,
 	WEFT_RECORD_REDUCE,
@@ -128,18 +128,18 @@ struct weft_record {
 	const void *lists[WEFT_RECORD_LISTS]; /* of `items` each */
 };
 
-struct weft_record_form {
+struct weft_record_layout {
 	const char *name;
 	uint64_t fields;
 	unsigned item_bytes;
 	const char *lists[WEFT_RECORD_LISTS];
 };
 
-extern const struct weft_record_form weft_record_forms[WEFT_RECORD_KINDS];
+extern const struct weft_record_layout weft_record_layouts[WEFT_RECORD_KINDS];
 
 #define WEFT_RECORD_SEED 2166136261u
 /* FNV-1a, which goes on from a check of earlier bytes or from the seed. */
-uint32_t weft_record_check(uint32_t check, const void *bytes, size_t len);
+uint32_t weft_record_checksum(uint32_t check, const void *bytes, size_t len);
 
 /* Where the .EXT of BASE.EXT starts; its end, if it has none. */
 const char *weft_record_extension(const char *path);

@@ -8,9 +8,9 @@
 #define REFUSE(...) (snprintf(why, why_size, __VA_ARGS__), -EINVAL)
 
 /* Returns whether the record has room for its fields and its lists. */
-static bool unpack(const struct weft_record_head *head, struct weft_record *record)
+static bool unpack(const struct weft_record_hdr *head, struct weft_record *record)
 {
-	const struct weft_record_form *form = &weft_record_forms[head->kind];
+	const struct weft_record_layout *form = &weft_record_layouts[head->kind];
 	const uint64_t *word = (const uint64_t *)(head + 1);
 	size_t at = sizeof(*head) + 8 * (size_t)__builtin_popcountll(head->present);
 
@@ -29,7 +29,7 @@ static bool unpack(const struct weft_record_head *head, struct weft_record *reco
 	return true;
 }
 
-void weft_record_decode(const struct weft_record_head *head, struct weft_record *record)
+void weft_record_decode(const struct weft_record_hdr *head, struct weft_record *record)
 {
 	unpack(head, record);
 }
@@ -48,7 +48,7 @@ static bool is_rccls(const int32_t *words, size_t size)
 
 static int check_start(const void *bytes, size_t size, char *why, size_t why_size)
 {
-	const struct weft_record_start *start = bytes;
+	const struct weft_record_file_hdr *start = bytes;
 
 	if (size && memcmp(bytes, WEFT_RECORD_MAGIC, WEFT_MIN(size, sizeof(start->magic))) != 0)
 		return REFUSE("%s. To make one, run the job on libweft with WEFT_RECORD=BASE.EXT",
@@ -69,31 +69,31 @@ static int check_start(const void *bytes, size_t size, char *why, size_t why_siz
 static int by_place(const void *place, const void *entry)
 {
 	uintptr_t a = *(const uintptr_t *)place;
-	uintptr_t b = (uintptr_t)((const struct weft_entry *)entry)->head;
+	uintptr_t b = (uintptr_t)((const struct weft_recording_entry *)entry)->hdr;
 
 	return (a > b) - (a < b);
 }
 
 /* What refers to a call of an unknown kind is passed over with it. */
 static void file_away(struct weft_recording *recording, const void *bytes,
-		      const struct weft_record_head *head, const struct weft_record *record)
+		      const struct weft_record_hdr *head, const struct weft_record *record)
 {
 	uintptr_t place = (uintptr_t)bytes + (uintptr_t)record->call;
-	struct weft_entry *next = &recording->entries[recording->count], *call;
+	struct weft_recording_entry *next = &recording->entries[recording->count], *call;
 
 	if (record->kind == WEFT_RECORD_PROCESS) {
 		recording->pid = record->pid;
 		recording->token = record->token;
 		weft_record_text(record, recording->host, sizeof(recording->host));
-	} else if (record->kind > WEFT_RECORD_MADE) {
-		recording->entries[recording->count++].head = head;
+	} else if (record->kind > WEFT_RECORD_COMM_READY) {
+		recording->entries[recording->count++].hdr = head;
 	} else if ((call = bsearch(&place, recording->entries, recording->count, sizeof(*call),
 				   by_place))) {
 		if (record->kind == WEFT_RECORD_RETURN) {
 			call->returned = head;
 			return;
 		}
-		*next = (struct weft_entry){ head, .made = call->made };
+		*next = (struct weft_recording_entry){ head, .made = call->made };
 		call->made = next;
 		recording->count++;
 	}
@@ -101,12 +101,12 @@ static void file_away(struct weft_recording *recording, const void *bytes,
 
 /* Returns what is wrong with a record that is all there, or NULL. */
 static const char *take(struct weft_recording *recording, const void *bytes,
-			const struct weft_record_head *head)
+			const struct weft_record_hdr *head)
 {
 	struct weft_record record;
 
-	if (head->check !=
-	    weft_record_check(WEFT_RECORD_SEED, &head->size, head->size - sizeof(head->check)))
+	if (head->checksum != weft_record_checksum(WEFT_RECORD_SEED, &head->size,
+						   head->size - sizeof(head->checksum)))
 		return "fails its check";
 	if ((head->kind == WEFT_RECORD_PROCESS) == (recording->first_time != 0))
 		return "is out of place";
@@ -127,21 +127,21 @@ static const char *take(struct weft_recording *recording, const void *bytes,
 int weft_recording_read(struct weft_recording *recording, const void *bytes, size_t size, char *why,
 			size_t why_size)
 {
-	const struct weft_record_head *head;
-	size_t at = sizeof(struct weft_record_start);
+	const struct weft_record_hdr *head;
+	size_t at = sizeof(struct weft_record_file_hdr);
 	int err = check_start(bytes, size, why, why_size);
 
 	*recording = (struct weft_recording){ 0 };
 	if (err)
 		return err;
-	recording->entries = calloc(size / sizeof(*head) + 1, sizeof(struct weft_entry));
+	recording->entries = calloc(size / sizeof(*head) + 1, sizeof(struct weft_recording_entry));
 	if (!recording->entries)
 		return REFUSE("is too large for this host's memory");
 	for (; size - at >= sizeof(*head); at += head->size) {
 		const char *fault = "has an impossible size";
 
 		head = (const void *)((const char *)bytes + at);
-		if (head->size >= sizeof(*head) && head->size <= WEFT_RECORD_MOST &&
+		if (head->size >= sizeof(*head) && head->size <= WEFT_RECORD_MAX_BYTES &&
 		    !(head->size % 8)) {
 			if (head->size > size - at)
 				break;

@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "collectives/bootstrap/peer.h"
+#include "collectives/oob/peer.h"
 
 _Atomic bool weft_record_off;
 
@@ -47,11 +47,11 @@ static int put(struct iovec *parts, int count)
 
 static int append(const struct weft_record *record)
 {
-	const struct weft_record_form *form = &weft_record_forms[record->kind];
+	const struct weft_record_layout *form = &weft_record_layouts[record->kind];
 	struct {
-		struct weft_record_head head;
+		struct weft_record_hdr head;
 		uint64_t words[WEFT_FIELDS];
-	} out = { .head = { .check = WEFT_RECORD_SEED,
+	} out = { .head = { .checksum = WEFT_RECORD_SEED,
 			    .kind = record->kind,
 			    .thread = (uint32_t)gettid(),
 			    .time = file.epoch + weft_now() } };
@@ -72,9 +72,10 @@ static int append(const struct weft_record *record)
 	if (size % 8)
 		parts[count++] = (struct iovec){ &padding, -size % 8 };
 	out.head.size = (uint32_t)WEFT_ROUND_UP(size, 8);
-	for (size_t i = 0, from = sizeof(out.head.check); i < (size_t)count; i++, from = 0)
-		out.head.check = weft_record_check(out.head.check, (char *)parts[i].iov_base + from,
-						   parts[i].iov_len - from);
+	for (size_t i = 0, from = sizeof(out.head.checksum); i < (size_t)count; i++, from = 0)
+		out.head.checksum =
+			weft_record_checksum(out.head.checksum, (char *)parts[i].iov_base + from,
+					     parts[i].iov_len - from);
 	return put(parts, count);
 }
 
@@ -93,9 +94,9 @@ static int create(const char *setting, const char *host)
 	file.bytes = 0;
 	file.most = getrlimit(RLIMIT_FSIZE, &limit) ? RLIM_INFINITY : limit.rlim_cur;
 	file.epoch = weft_clock_read(CLOCK_REALTIME) - weft_now();
-	return put(&(struct iovec){ &(struct weft_record_start){ WEFT_RECORD_MAGIC,
-								 WEFT_RECORD_VERSION },
-				    sizeof(struct weft_record_start) },
+	return put(&(struct iovec){ &(struct weft_record_file_hdr){ WEFT_RECORD_MAGIC,
+								    WEFT_RECORD_VERSION },
+				    sizeof(struct weft_record_file_hdr) },
 		   1);
 }
 

@@ -35,7 +35,7 @@ static void keep(struct weft_node *node)
 		node->live = true;
 }
 
-static void add_links(struct weft_node *gpu, const struct weft_gpu_survey *survey)
+static void add_links(struct weft_node *gpu, const struct weft_gpu_topo *survey)
 {
 	struct weft_node *link;
 
@@ -60,7 +60,7 @@ static void add_links(struct weft_node *gpu, const struct weft_gpu_survey *surve
 	}
 }
 
-static void describe_gpu(struct weft_node *gpu, const struct weft_gpu_survey *survey)
+static void describe_gpu(struct weft_node *gpu, const struct weft_gpu_topo *survey)
 {
 	if (survey->device >= 0) {
 		weft_node_set(gpu, "dev", "%d", survey->device);
@@ -83,11 +83,11 @@ static void add_gpu(struct weft_topo *topo, const struct weft_gpu_runtime *runti
 {
 	uint64_t id = weft_bus_parse(bus);
 	struct weft_node *gpu = weft_node_ensure(weft_machine_place(topo, id), WEFT_TAG_GPU, id);
-	struct weft_gpu_survey survey;
+	struct weft_gpu_topo survey;
 
 	if (!gpu)
 		return;
-	if (!gpu->live && runtime && runtime->survey(bus, &survey))
+	if (!gpu->live && runtime && runtime->discover(bus, &survey))
 		describe_gpu(gpu, &survey);
 	if (!gpu->live || rank < weft_node_number(gpu, "rank", 0))
 		weft_node_set(gpu, "rank", "%d", rank);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "collectives/xml.h"
+#include "collectives/xml/xml.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
 

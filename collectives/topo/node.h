@@ -100,14 +100,14 @@ unsigned weft_node_switch_rate(const struct weft_node *gpu);
 /* Whether it is the lower level of a Broadcom switch, and so counts as part of its parent. */
 bool weft_node_is_merged(const struct weft_node *pci);
 /* From a GPU or a net to another, or to a CPU. */
-struct weft_way weft_node_way(const struct weft_node *from, const struct weft_node *to);
+struct weft_topo_path weft_node_path(const struct weft_node *from, const struct weft_node *to);
 
 /* site.c */
 /* The first of a host's GPUs or nets in use, by weft_node_compare(). Returns how many it has. */
 int weft_topo_list(const struct weft_topo *topo, uint64_t host, enum weft_tag tag,
 		   const struct weft_node **nodes, int most);
 /* A site without its seats, for a GPU of any host. */
-void weft_node_site(const struct weft_node *gpu, struct weft_site *site);
+void weft_node_describe_gpu(const struct weft_node *gpu, struct weft_rank_topo *rank_topo);
 struct weft_topo_fabric weft_node_fabric(const struct weft_node *gpu);
 
 #endif

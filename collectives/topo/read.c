@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "collectives/topo/node.h"
-#include "collectives/xml.h"
+#include "collectives/xml/xml.h"
 
 #define USUAL_PLACE "/var/run/nvidia-topologyd/virtualTopology.xml"
 #define MAX_BYTES (4 * WEFT_MIB)
@@ -245,7 +245,7 @@ static bool open_element(struct weft_xml *xml)
 
 bool weft_topo_read(struct weft_topo *topo, FILE *file, char *why, size_t size)
 {
-	struct reader reader = { { .open = open_element, .most_bytes = MAX_BYTES }, .topo = topo };
+	struct reader reader = { { .open = open_element, .max_bytes = MAX_BYTES }, .topo = topo };
 
 	topo->files++;
 	weft_xml_read(&reader.xml, file);

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "collectives/plans/site.h"
+#include "collectives/plans/rank_topo.h"
 #include "device/runtime.h"
 
 struct weft_topo;
@@ -60,8 +60,8 @@ int weft_topo_gpus(const struct weft_topo *topo, char (*buses)[16], int most);
  * Describe the place of the rank in that seat, where buses has the GPU of each seat. A rank on host
  * memory has NULL for them, and runs on cpus.
  */
-void weft_topo_site(const struct weft_topo *topo, const char (*buses)[16], int seats, int seat,
-		    const cpu_set_t *cpus, struct weft_site *site);
+void weft_topo_describe_rank(const struct weft_topo *topo, const char (*buses)[16], int seats,
+			     int seat, const cpu_set_t *cpus, struct weft_rank_topo *rank_topo);
 /* The name of the NIC with that number in the plugin, or NULL. */
 const char *weft_topo_nic_name(const struct weft_topo *topo, int device);
 /* The processors next to it; false if they are not known. */
@@ -78,9 +78,10 @@ struct weft_topo_fabric weft_topo_fabric(const struct weft_topo *topo, const cha
 
 /*
  * From a GPU of its first host to one of any. Hosts fuse by reading, after detection, what the
- * others have written. Between hosts the way is then WEFT_NVL within a clique, or else WEFT_NET.
+ * others have written. Between hosts the way is then WEFT_PATH_NVL within a clique, or else
+ * WEFT_PATH_NET.
  */
-struct weft_way weft_topo_way(const struct weft_topo *topo, const char *bus, uint64_t host,
-			      const char *other);
+struct weft_topo_path weft_topo_gpu_path(const struct weft_topo *topo, const char *bus,
+					 uint64_t host, const char *other);
 
 #endif

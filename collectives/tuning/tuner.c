@@ -49,16 +49,16 @@ static int find(const struct weft_config *config, struct weft_tuner *tuner)
 /* NCCL's model has no part here, so what it makes of the constants is dropped. */
 static ncclResult_t start(const struct weft_comm *comm, struct weft_tuner *tuner)
 {
-	const struct weft_shape *shape = &comm->shape;
-	size_t ranks = (size_t)shape->ranks, hosts = (size_t)shape->hosts;
-	int seats = WEFT_DIV_UP(shape->ranks, shape->hosts);
+	const struct weft_graph *graph = &comm->graph;
+	size_t ranks = (size_t)graph->ranks, hosts = (size_t)graph->hosts;
+	int seats = WEFT_DIV_UP(graph->ranks, graph->hosts);
 
 	if (tuner->version < 5)
 		return tuner->v2->init(ranks, hosts, weft_log_current(), &tuner->ctx);
 	return tuner->v5->init(
 		&tuner->ctx, weft_hash(0, comm->box.name.secret, sizeof(uint64_t)) >> 32, ranks,
 		hosts, weft_log_current(),
-		&(struct nccl_nvl_domains){ shape->hosts, shape->ranks / shape->hosts, seats },
+		&(struct nccl_nvl_domains){ graph->hosts, graph->ranks / graph->hosts, seats },
 		&(struct nccl_tuner_constants){ { 0 } });
 }
 

@@ -44,7 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	for (int rank = 0; rank < schedule.ranks; rank++)
 		folded[rank] =
 			weft_plan_fold(schedule.plans[rank], 0, 1 + (int)(size + (size_t)rank) % 3);
-	require(weft_plans_check(folded, schedule.ranks, schedule.serves[true], WEFT_FIFO_SLOTS,
+	require(weft_plans_check(folded, schedule.ranks, schedule.supports[true], WEFT_FIFO_SLOTS,
 				 why, sizeof(why)));
 	for (int rank = 0; rank < schedule.ranks; rank++)
 		weft_plan_free(folded[rank]);

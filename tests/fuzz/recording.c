@@ -13,25 +13,25 @@ static struct file {
 	size_t size, last_call;
 } files[PROCESSES];
 
-static void seal(struct weft_record_head *head)
+static void seal(struct weft_record_hdr *head)
 {
-	head->check = weft_record_check(WEFT_RECORD_SEED, &head->size, head->size - 4);
+	head->checksum = weft_record_checksum(WEFT_RECORD_SEED, &head->size, head->size - 4);
 }
 
 static void append(struct file *file, const struct weft_record *record)
 {
 	const size_t lists = (size_t)WEFT_RECORD_LISTS * PROCESSES;
-	struct weft_record_head *head = (void *)&file->words[file->size / 8];
+	struct weft_record_hdr *head = (void *)&file->words[file->size / 8];
 	uint64_t *words = (uint64_t *)(head + 1);
 	size_t size = sizeof(*head) + 8 * (WEFT_FIELDS + lists);
 
 	if (file->size + size > ROOM)
 		return;
-	*head = (struct weft_record_head){
+	*head = (struct weft_record_hdr){
 		0, (uint32_t)size, record->kind, record->thread, 1, (UINT64_C(1) << WEFT_FIELDS) - 1
 	};
 	memcpy(words, record->fields, sizeof(record->fields));
-	if (record->kind > WEFT_RECORD_MADE)
+	if (record->kind > WEFT_RECORD_COMM_READY)
 		file->last_call = file->size;
 	words[WEFT_FIELD_call] = file->last_call;
 	for (size_t i = 0; i < lists; i++)
@@ -71,8 +71,8 @@ static void paste(struct file *file, const uint8_t *data, size_t size)
 	size_t at = file->size;
 
 	memcpy((char *)file->words + at, data, size = WEFT_MIN(size, ROOM - at));
-	for (file->size += size; file->size - at >= sizeof(struct weft_record_head);) {
-		struct weft_record_head *head = (void *)&file->words[at / 8];
+	for (file->size += size; file->size - at >= sizeof(struct weft_record_hdr);) {
+		struct weft_record_hdr *head = (void *)&file->words[at / 8];
 
 		if (head->size < sizeof(*head) || head->size % 8 || head->size > file->size - at)
 			break;
@@ -124,7 +124,7 @@ static void read_all(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct weft_record_start start = { WEFT_RECORD_MAGIC, WEFT_RECORD_VERSION };
+	static const struct weft_record_file_hdr start = { WEFT_RECORD_MAGIC, WEFT_RECORD_VERSION };
 
 	if (!size)
 		return 0;
@@ -133,7 +133,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		append(&files[i], &(struct weft_record){ WEFT_RECORD_PROCESS, .token = 1 });
 	}
 	spell((const uint8_t[]){ WEFT_RECORD_INIT_RANK, 0, 0, 0 });
-	spell((const uint8_t[]){ WEFT_RECORD_MADE, 0, 0, 0 });
+	spell((const uint8_t[]){ WEFT_RECORD_COMM_READY, 0, 0, 0 });
 	if (*data % 4 == 3 && size > 1)
 		files[0].size = 0;
 	if (*data % 4 >= 2)

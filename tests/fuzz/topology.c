@@ -65,23 +65,26 @@ static struct weft_topo *parse(char *text, size_t size)
 
 static void compare(const struct weft_topo *topo, const struct weft_topo *copy)
 {
-	char buses[WEFT_SEATS][16];
-	int seats = weft_topo_gpus(topo, buses, WEFT_SEATS);
+	char buses[WEFT_MAX_LOCAL_RANKS][16];
+	int seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
 	const char (*gpus)[16] = seats ? (const char (*)[16])buses : NULL;
 
 	require(weft_topo_gpus(copy, NULL, 0) == seats);
-	seats = seats > WEFT_SEATS ? WEFT_SEATS : seats ? seats : 1;
+	seats = seats > WEFT_MAX_LOCAL_RANKS ? WEFT_MAX_LOCAL_RANKS : seats ? seats : 1;
 	for (int seat = 0; seat < seats; seat++) {
-		struct weft_site site, again;
+		struct weft_rank_topo rank_topo, again;
 
-		weft_topo_site(topo, gpus, seats, seat, NULL, &site);
-		weft_topo_site(copy, gpus, seats, seat, NULL, &again);
-		require(site.seats[seat].span == WEFT_LOC && site.nic_count == again.nic_count);
-		require(!memcmp(site.seats, again.seats, sizeof(site.seats)));
-		require(!memcmp(site.nics, again.nics, sizeof(site.nics)));
-		for (int i = 0; i < site.nic_count; i++)
-			require(site.nics[i].rate && site.nics[i].way.span < WEFT_NET &&
-				weft_topo_nic_name(topo, site.nics[i].device));
+		weft_topo_describe_rank(topo, gpus, seats, seat, NULL, &rank_topo);
+		weft_topo_describe_rank(copy, gpus, seats, seat, NULL, &again);
+		require(rank_topo.peer_paths[seat].type == WEFT_PATH_LOC &&
+			rank_topo.nic_count == again.nic_count);
+		require(!memcmp(rank_topo.peer_paths, again.peer_paths,
+				sizeof(rank_topo.peer_paths)));
+		require(!memcmp(rank_topo.nics, again.nics, sizeof(rank_topo.nics)));
+		for (int i = 0; i < rank_topo.nic_count; i++)
+			require(rank_topo.nics[i].rate &&
+				rank_topo.nics[i].path.type < WEFT_PATH_NET &&
+				weft_topo_nic_name(topo, rank_topo.nics[i].device));
 	}
 }
 

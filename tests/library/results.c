@@ -95,13 +95,13 @@ Test(results, of_more_slices_than_a_fifo_has_slots)
 		setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
 		world_open(&world, i % 2 ? 4 : 3, i % 2 ? PAIRS : SHARED);
 		for (; trial.collective < WEFT_COLLECTIVES; trial.collective++) {
-			trial.count = (i % 2 && trial.collective <= WEFT_REDUCE ? 600011
-				       : trial.collective                       ? 80021
-										: 240007);
+			trial.count = (i % 2 && !weft_count_is_per_rank(trial.collective) ? 600011
+				       : trial.collective                                 ? 80021
+											  : 240007);
 			trial.in_place &= trial.collective != WEFT_ALL_TO_ALL;
-			if (weft_algorithm_serves(
+			if (weft_algorithm_supports(
 				    algorithm, trial.collective,
-				    &(struct weft_shape){ .hosts = 2, .per_host = 2 }))
+				    &(struct weft_graph){ .hosts = 2, .per_host = 2 }))
 				world_try(&world, &trial, 1);
 		}
 		world_close(&world);

@@ -48,7 +48,7 @@ Test(tuning, a_table_and_a_tuner_choose_the_protocol)
 		world_try(&world,
 			  (struct trial[]){ of_bytes(WEFT_ALL_REDUCE, 99 * (size_t)protocol) }, 1);
 		snprintf(line, sizeof(line), "on channel %d ",
-			 protocol * WEFT_TRAFFICS * WEFT_PLAN_LANES);
+			 protocol * WEFT_TRAFFICS * WEFT_PLAN_CHANNELS);
 		cr_assert_eq(log_count(line), 4);
 	}
 	world_try(&world, (struct trial[]){ of_bytes(WEFT_ALL_REDUCE, 400000) }, 1);

@@ -190,10 +190,11 @@ static size_t length_of(const struct trial *trial, int ranks, bool input)
 {
 	bool gathers = trial->collective == WEFT_ALL_GATHER || trial->collective == WEFT_GATHER;
 
-	return trial->count * (trial->collective == WEFT_ALL_TO_ALL ||
-					       (trial->collective > WEFT_REDUCE && gathers != input)
-				       ? (size_t)ranks
-				       : 1);
+	return trial->count *
+	       (trial->collective == WEFT_ALL_TO_ALL ||
+				(weft_count_is_per_rank(trial->collective) && gathers != input)
+			? (size_t)ranks
+			: 1);
 }
 
 static int bias_of(int rank, size_t index)

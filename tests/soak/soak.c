@@ -79,7 +79,7 @@ static void run_round(struct world *world, uint64_t *random)
 }
 
 /* Ranks meet between faults: only connections promise to survive one. */
-static void visit(uint64_t *random)
+static void guard(uint64_t *random)
 {
 	struct world world;
 
@@ -133,7 +133,7 @@ void soak(soak_fault *fault)
 		     weft_now() < end;) {
 			run_round(&world, &random);
 			if (++rounds % ROUNDS_TO_A_VISITOR == ROUNDS_TO_A_VISITOR / 10)
-				visit(&random);
+				guard(&random);
 			keep_least(&least[i]);
 		}
 		failovers += log_count("Cause: ");

@@ -43,7 +43,7 @@ static void check_folds(void)
 			plans[rank] = weft_plan_fold(schedule.plans[rank], 0, workers);
 			cr_assert_leq(plans[rank]->worker_count, workers);
 		}
-		cr_assert(weft_plans_check(plans, schedule.ranks, schedule.serves[true],
+		cr_assert(weft_plans_check(plans, schedule.ranks, schedule.supports[true],
 					   WEFT_FIFO_SLOTS, why, sizeof(why)),
 			  "%s in %d workers: %s", schedule.name, workers, why);
 		for (int rank = 0; rank < schedule.ranks; rank++)
@@ -70,18 +70,18 @@ Test(msccl, public_files_are_right_and_stay_so_in_fewer_workers)
 Test(msccl, microsofts_dialect_has_its_defaults)
 {
 	cr_assert_eq(read_text(scatter_schedule(5, 3)), 0, "%s", why);
-	cr_assert(weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 3, 4, false));
-	cr_assert(!weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 3, 4, true));
-	cr_assert(!weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 4, 4, false));
-	cr_assert(!weft_schedule_suits(&schedule, WEFT_ALL_GATHER, 3, 4, false));
-	cr_assert(!weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 9 << 20, 4, false));
+	cr_assert(weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 3, 4, false));
+	cr_assert(!weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 3, 4, true));
+	cr_assert(!weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 4, 4, false));
+	cr_assert(!weft_schedule_matches(&schedule, WEFT_ALL_GATHER, 3, 4, false));
+	cr_assert(!weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 9 << 20, 4, false));
 	check_folds();
 	cr_assert_eq(read_changed("inplace='0'",
 				  "inplace='0' outofplace='1' minBytes='32' maxBytes='0'"),
 		     0);
-	cr_assert(weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 9 << 20, 4, false));
-	cr_assert(weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 4, 4, false));
-	cr_assert(!weft_schedule_suits(&schedule, WEFT_REDUCE_SCATTER, 2, 4, false));
+	cr_assert(weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 9 << 20, 4, false));
+	cr_assert(weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 4, 4, false));
+	cr_assert(!weft_schedule_matches(&schedule, WEFT_REDUCE_SCATTER, 2, 4, false));
 	weft_schedule_free(&schedule);
 }
 

@@ -11,7 +11,7 @@ static struct weft_plan *plans[MOST];
 static char why[200];
 
 /* Ranks are dealt round the hosts, so that order and rank differ. */
-static struct weft_shape shape_of(int ranks, int per_host)
+static struct weft_graph shape_of(int ranks, int per_host)
 {
 	int hosts = ranks / per_host;
 
@@ -19,14 +19,14 @@ static struct weft_shape shape_of(int ranks, int per_host)
 		place[rank] = rank % hosts * per_host + rank / hosts;
 		order[place[rank]] = rank;
 	}
-	return (struct weft_shape){ ranks, hosts, per_host, .order = order, .place = place };
+	return (struct weft_graph){ ranks, hosts, per_host, .order = order, .position = place };
 }
 
 static void make(enum weft_collective collective, enum weft_algorithm algorithm,
-		 const struct weft_shape *shape)
+		 const struct weft_graph *graph)
 {
-	for (int rank = 0; rank < shape->ranks; rank++)
-		plans[rank] = weft_plan_make(collective, algorithm, shape, rank, shape->ranks / 2);
+	for (int rank = 0; rank < graph->ranks; rank++)
+		plans[rank] = weft_plan_make(collective, algorithm, graph, rank, graph->ranks / 2);
 }
 
 static void discard(int ranks)
@@ -37,15 +37,15 @@ static void discard(int ranks)
 
 static void check_all(int ranks, int per_host)
 {
-	struct weft_shape shape = shape_of(ranks, per_host);
+	struct weft_graph graph = shape_of(ranks, per_host);
 
 	for (int i = 0; i < WEFT_COLLECTIVES * WEFT_ALGORITHMS; i++) {
 		enum weft_collective collective = i % WEFT_COLLECTIVES;
 		enum weft_algorithm algorithm = i / WEFT_COLLECTIVES;
 
-		if (!weft_algorithm_serves(algorithm, collective, &shape))
+		if (!weft_algorithm_supports(algorithm, collective, &graph))
 			continue;
-		make(collective, algorithm, &shape);
+		make(collective, algorithm, &graph);
 		for (int in_place = ranks == MOST; in_place < 2; in_place++)
 			if (!weft_plans_check(plans, ranks, in_place, WEFT_FIFO_DEPTH, why,
 					      sizeof(why)))
@@ -82,23 +82,23 @@ static void check_blame(bool in_place, int slots, const char *blame)
 
 Test(plans, that_are_broken_are_blamed)
 {
-	struct weft_shape shape = shape_of(4, 4);
+	struct weft_graph graph = shape_of(4, 4);
 	struct weft_step *steps, first;
 
-	make(WEFT_ALL_REDUCE, WEFT_RING, &shape);
-	plans[2]->workers[0].steps[1].operands[1].at ^= 1;
+	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
+	plans[2]->workers[0].steps[1].operands[1].index ^= 1;
 	check_blame(false, 8, "ends with a wrong chunk");
-	make(WEFT_ALL_REDUCE, WEFT_RING, &shape);
-	plans[2]->workers[0].steps[1].operands[1].at = 4;
+	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
+	plans[2]->workers[0].steps[1].operands[1].index = 4;
 	check_blame(false, 8, "rank 2, worker 0, step 1 goes past the end");
-	make(WEFT_ALL_REDUCE, WEFT_RING, &shape);
+	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
 	check_blame(false, 0, "waits for ever");
-	make(WEFT_ALL_REDUCE, WEFT_DOUBLING, &shape);
+	make(WEFT_ALL_REDUCE, WEFT_DOUBLING, &graph);
 	for (int rank = 0; rank < 4; rank++)
-		plans[rank]->lends = true;
+		plans[rank]->zcopy_safe = true;
 	check_blame(false, 8, "lent and overwritten");
 	/* Reducing before sending is a fault only where that overwrites the input. */
-	make(WEFT_ALL_REDUCE, WEFT_ONE_SHOT, &shape);
+	make(WEFT_ALL_REDUCE, WEFT_ONE_SHOT, &graph);
 	steps = plans[0]->workers[0].steps;
 	first = steps[0];
 	steps[0] = steps[1];
@@ -109,8 +109,8 @@ Test(plans, that_are_broken_are_blamed)
 
 Test(plans, are_chosen_by_size_and_shape_unless_told)
 {
-	struct weft_shape wide = shape_of(64, 1), nested = shape_of(64, 8);
-	struct weft_wish tiny = { WEFT_ALL_REDUCE, 8, .allowed = 0 }, huge = tiny;
+	struct weft_graph wide = shape_of(64, 1), nested = shape_of(64, 8);
+	struct weft_algo_query tiny = { WEFT_ALL_REDUCE, 8, .allowed = 0 }, huge = tiny;
 	double time[WEFT_ALGORITHMS];
 
 	huge.bytes = 1 << 28;

@@ -24,7 +24,7 @@
 	"vendor='0x1000' subsystem_vendor='0x1000' device='" device "' subsystem_device='" level "'"
 
 static struct weft_topo *topo;
-static struct weft_site site;
+static struct weft_rank_topo rank_topo;
 static char why[320];
 
 static void clear(void)
@@ -69,16 +69,17 @@ static const char *dump(void)
 static const char *ways(int seat)
 {
 	static char text[1024];
-	char buses[WEFT_SEATS][16];
-	int seats = weft_topo_gpus(topo, buses, WEFT_SEATS);
+	char buses[WEFT_MAX_LOCAL_RANKS][16];
+	int seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
 
-	weft_topo_site(topo, (const char (*)[16])buses, seats, seat, NULL, &site);
+	weft_topo_describe_rank(topo, (const char (*)[16])buses, seats, seat, NULL, &rank_topo);
 	*text = '\0';
-	for (int i = 0; i < seats + site.nic_count; i++) {
-		struct weft_way way = i < seats ? site.seats[i] : site.nics[i - seats].way;
+	for (int i = 0; i < seats + rank_topo.nic_count; i++) {
+		struct weft_topo_path way =
+			i < seats ? rank_topo.peer_paths[i] : rank_topo.nics[i - seats].path;
 
-		weft_text_append(text, sizeof(text), way.span ? "%s%d/%d " : "%s ",
-				 weft_span_names[way.span], way.switches, way.rate);
+		weft_text_append(text, sizeof(text), way.type ? "%s%d/%d " : "%s ",
+				 weft_path_type_names[way.type], way.switches, way.rate);
 	}
 	return weft_text_trim(text);
 }
@@ -100,8 +101,8 @@ Test(topo, ways_on_pcie_have_their_span_switches_and_narrowest_rate)
 	// clang-format on
 	expect_ways(0, "LOC PIX1/120 PHB2/30 SYS2/30 PXB2/60");
 	expect_ways(2, "PHB2/30 PHB2/30 LOC SYS0/120 PHB1/30");
-	cr_expect(site.nics[0].device == 1 && site.nics[0].rate == 12);
-	cr_expect(site.nics[1].device == 5 && site.nics[1].rate == 250);
+	cr_expect(rank_topo.nics[0].device == 1 && rank_topo.nics[0].rate == 12);
+	cr_expect(rank_topo.nics[1].device == 5 && rank_topo.nics[1].rate == 250);
 	cr_expect_str_eq(weft_topo_nic_name(topo, 5), "ib20");
 	cr_expect_null(weft_topo_nic_name(topo, 0));
 }
@@ -123,9 +124,9 @@ Test(topo, nvlinks_reach_directly_through_a_gpu_or_through_switches)
 		GPU(14, SWITCHED(12) LINK(66, 4) LINK(15, 4)) PCI(15, "", "<gpu/>"))));
 	// clang-format on
 	expect_ways(3, "PHB0/120 PHB0/120 PHB0/120 LOC NVL0/2400");
-	cr_expect(site.switched && site.capability == 90);
+	cr_expect(rank_topo.has_nvswitch && rank_topo.capability == 90);
 	expect_ways(0, "LOC NVL0/800 NVB0/200 PHB0/120 PHB0/120");
-	cr_expect(!site.switched && site.capability == 80);
+	cr_expect(!rank_topo.has_nvswitch && rank_topo.capability == 80);
 	load(SYSTEM(CPU(0, "", GPU(10, "") GPU(11, LINK(10, 1) LINK(12, 2)) GPU(12, ""))));
 	expect_ways(0, "LOC NVL0/200 NVB0/200");
 }
@@ -137,9 +138,9 @@ Test(topo, rccl_names_its_architectures_in_two_ways)
 		GPU_WITH(10, "sm='104' gcn='gfx90a'", "<xgmi target='" BUS(11) "' count='2'/>")
 			GPU_WITH(11, "sm='304' gcn='942'", "")) "</system>");
 	expect_ways(0, "LOC NVL0/720");
-	cr_expect_eq(site.capability, 910);
+	cr_expect_eq(rank_topo.capability, 910);
 	ways(1);
-	cr_expect_eq(site.capability, 942);
+	cr_expect_eq(rank_topo.capability, 942);
 }
 
 Test(topo, c2c_leads_to_the_own_cpu_and_a_pcilink_past_it)
@@ -195,11 +196,12 @@ Test(topo, hosts_fuse_and_only_a_clique_joins_them)
 	load(dump());
 	expect_ways(0, "LOC PHB0/120");
 	cr_expect_eq(weft_topo_fabric(topo, BUS(10)).clique, 7);
-	cr_expect_eq(weft_topo_way(topo, BUS(10), 0xf000000000000009, BUS(10)).span, WEFT_LOC);
-	cr_expect_eq(weft_topo_way(topo, BUS(10), 2, BUS(10)).span, WEFT_NVL);
-	cr_expect_eq(weft_topo_way(topo, BUS(10), 2, BUS(10)).rate, 400);
-	cr_expect_eq(weft_topo_way(topo, BUS(10), 3, BUS(10)).span, WEFT_NET);
-	cr_expect_eq(weft_topo_way(topo, BUS(10), 4, BUS(10)).span, WEFT_NET);
+	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 0xf000000000000009, BUS(10)).type,
+		     WEFT_PATH_LOC);
+	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 2, BUS(10)).type, WEFT_PATH_NVL);
+	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 2, BUS(10)).rate, 400);
+	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 3, BUS(10)).type, WEFT_PATH_NET);
+	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 4, BUS(10)).type, WEFT_PATH_NET);
 }
 
 Test(topo, a_site_holds_the_first_seats_and_nics_of_a_larger_host)
@@ -213,9 +215,10 @@ Test(topo, a_site_holds_the_first_seats_and_nics_of_a_larger_host)
 	}
 	weft_text_append(text, sizeof(text), "</nic></cpu></system>");
 	load(text);
-	weft_topo_site(topo, (const char (*)[16])buses, 40, 39, NULL, &site);
-	cr_expect(site.seats[30].span == WEFT_PHB && site.seats[31].span == WEFT_LOC);
-	cr_expect(site.nic_count == WEFT_RAILS && site.nics[31].device == 69);
+	weft_topo_describe_rank(topo, (const char (*)[16])buses, 40, 39, NULL, &rank_topo);
+	cr_expect(rank_topo.peer_paths[30].type == WEFT_PATH_PHB &&
+		  rank_topo.peer_paths[31].type == WEFT_PATH_LOC);
+	cr_expect(rank_topo.nic_count == WEFT_MAX_HOST_RAILS && rank_topo.nics[31].device == 69);
 	cr_expect_eq(weft_topo_gpus(topo, buses, 1), 2);
 }
 
@@ -229,10 +232,11 @@ Test(topo, host_memory_is_near_the_nics_of_its_processors)
 	cr_expect_not(weft_topo_nic_cpus(topo, 2, &cpus));
 	cr_assert(weft_topo_nic_cpus(topo, 1, &cpus) && CPU_COUNT(&cpus) == 1 &&
 		  CPU_ISSET(33, &cpus));
-	weft_topo_site(topo, NULL, 2, 1, &cpus, &site);
-	cr_expect(!site.bus && site.nics[0].way.span == WEFT_SYS &&
-		  site.nics[1].way.span == WEFT_PHB);
-	cr_expect_eq(weft_way_distance(site.nics[1].way), weft_way_distance(site.nics[2].way));
+	weft_topo_describe_rank(topo, NULL, 2, 1, &cpus, &rank_topo);
+	cr_expect(!rank_topo.bus && rank_topo.nics[0].path.type == WEFT_PATH_SYS &&
+		  rank_topo.nics[1].path.type == WEFT_PATH_PHB);
+	cr_expect_eq(weft_topo_path_distance(rank_topo.nics[1].path),
+		     weft_topo_path_distance(rank_topo.nics[2].path));
 }
 
 static void expect_refusal(const char *text, const char *cause)
@@ -347,19 +351,19 @@ static void stop_machine(void)
 
 TestSuite(detect, .init = start_machine, .fini = stop_machine);
 
-static bool survey(const char *bus, struct weft_gpu_survey *out)
+static bool survey(const char *bus, struct weft_gpu_topo *out)
 {
-	*out = (struct weft_gpu_survey){ .capability = 90,
-					 .multicast = true,
-					 .clique = 0xabc,
-					 .link_count = 1,
-					 .links = { { .count = 18, .to_switch = true } } };
+	*out = (struct weft_gpu_topo){ .capability = 90,
+				       .multicast = true,
+				       .clique = 0xabc,
+				       .link_count = 1,
+				       .links = { { .count = 18, .to_switch = true } } };
 	return strcmp(bus, BUS(77)) != 0;
 }
 
 static void detect(const char (*buses)[16], int gpus, const struct weft_topo_nic *nics, int count)
 {
-	static const struct weft_gpu_runtime runtime = { .survey = survey };
+	static const struct weft_gpu_runtime runtime = { .discover = survey };
 	static const int ranks[] = { 7, 6, 5, 4 };
 
 	cr_assert_eq(weft_topo_detect(topo, &(struct weft_topo_live){ 0x51, &runtime, buses, ranks,
@@ -387,7 +391,8 @@ Test(detect, devices_get_their_places_in_whatever_order_they_come)
 	detect(buses, 4, nics, WEFT_ARRAY_SIZE(nics));
 	expect_ways(0,
 		    "LOC NVL0/3708 SYS1/120 SYS1/120 PIX1/120 PIX1/120 PIX1/120 SYS1/120 SYS1/120");
-	cr_expect(site.nics[1].device == 2 && site.nics[1].identity != site.nics[2].identity);
+	cr_expect(rank_topo.nics[1].device == 2 &&
+		  rank_topo.nics[1].identity != rank_topo.nics[2].identity);
 	cr_expect(weft_topo_nic_cpus(topo, 3, &cpus) && CPU_ISSET(1, &cpus) &&
 		  !CPU_ISSET(0, &cpus));
 	cr_expect_not(weft_topo_nic_cpus(topo, 5, &cpus));
@@ -430,9 +435,9 @@ Test(detect, a_file_stands_but_for_numbers_and_absent_devices)
 	// clang-format on
 	detect(buses, 1, nics, WEFT_ARRAY_SIZE(nics));
 	expect_ways(0, "LOC PHB1/120 PHB1/120 PIX1/120");
-	cr_expect(site.capability == 80 && site.switched);
-	cr_expect(site.nics[0].device == 1 && site.nics[0].rate == 10);
-	cr_expect(site.nics[1].device == 0 && site.nics[1].rate == 500);
+	cr_expect(rank_topo.capability == 80 && rank_topo.has_nvswitch);
+	cr_expect(rank_topo.nics[0].device == 1 && rank_topo.nics[0].rate == 10);
+	cr_expect(rank_topo.nics[1].device == 0 && rank_topo.nics[1].rate == 500);
 	cr_expect_str_eq(weft_topo_nic_name(topo, 0), "renamed");
 	expect_dumped("rank=\"7\"");
 	cr_expect(!strstr(dump(), BUS(f2)) && !strstr(dump(), "0x9\"") && !strstr(dump(), "old"));

@@ -186,8 +186,9 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 			   char *const memory[2], size_t bytes, struct bench_row *row)
 {
 	enum weft_collective collective = options->collective;
-	size_t shares =
-		collective > WEFT_REDUCE && collective != BENCH_SENDRECV ? (size_t)self->ranks : 1;
+	size_t shares = weft_count_is_per_rank(collective) && collective != BENCH_SENDRECV
+				? (size_t)self->ranks
+				: 1;
 	struct trial t = { options, self, .size = weft_type_size(options->type), .input = memory[0],
 			   .output = memory[1] };
 	ncclResult_t result;

@@ -20,12 +20,12 @@ static int check(const char *path)
 		return cli_error(CLI_FAILED, "%s: %s", path, why);
 	printf("%s is right: %s of %d ranks, %s, in %d chunks, from %llu bytes", path,
 	       weft_collective_names[schedule.collective], schedule.ranks,
-	       !schedule.serves[false] ? "in place"
-	       : schedule.serves[true] ? "in and out of place"
-				       : "out of place",
-	       schedule.chunks, (unsigned long long)schedule.least_bytes);
-	if (schedule.most_bytes != UINT64_MAX)
-		printf(" to %llu", (unsigned long long)schedule.most_bytes);
+	       !schedule.supports[false] ? "in place"
+	       : schedule.supports[true] ? "in and out of place"
+					 : "out of place",
+	       schedule.chunks, (unsigned long long)schedule.min_bytes);
+	if (schedule.max_bytes != UINT64_MAX)
+		printf(" to %llu", (unsigned long long)schedule.max_bytes);
 	printf("\n");
 	weft_schedule_free(&schedule);
 	return CLI_OK;

@@ -13,8 +13,8 @@ int plan_help(void);
 /* What `weft plan show` has worked out. */
 struct plan_report {
 	const struct weft_topo *topo;
-	struct weft_shape shape;
-	struct weft_wish wish;
+	struct weft_graph graph;
+	struct weft_algo_query query;
 	size_t bytes; /* of the larger buffer */
 	enum weft_algorithm choice;
 	double times[WEFT_ALGORITHMS];

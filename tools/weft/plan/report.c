@@ -6,50 +6,51 @@
 static const char *nic_name(const struct plan_report *report, int rail)
 {
 	static char text[64];
-	const char *name = weft_topo_nic_name(report->topo, report->shape.sites->nics[rail].device);
+	const char *name =
+		weft_topo_nic_name(report->topo, report->graph.rank_topos->nics[rail].device);
 
 	return weft_text_printable(text, sizeof(text), name ? name : "?");
 }
 
 static int rails_of(const struct plan_report *report)
 {
-	return report->shape.hosts > 1 ? report->shape.sites->nic_count : 0;
+	return report->graph.hosts > 1 ? report->graph.rank_topos->nic_count : 0;
 }
 
 static int routes_of(const struct plan_report *report)
 {
-	return report->choice == WEFT_RING ? report->shape.routes : 0;
+	return report->choice == WEFT_RING ? report->graph.routes : 0;
 }
 
 static int64_t bytes_of(const struct plan_report *report, double load)
 {
-	return (int64_t)(load * (double)report->wish.bytes + 0.5);
+	return (int64_t)(load * (double)report->query.bytes + 0.5);
 }
 
 static void print_route(const struct plan_report *report, int route)
 {
-	const struct weft_shape *shape = &report->shape;
-	const struct weft_gate *gate = &shape->gates[route * shape->hosts];
+	const struct weft_graph *graph = &report->graph;
+	const struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts];
 
 	printf("  %2d ", route);
-	if (shape->hosts > 1)
+	if (graph->hosts > 1)
 		printf(" %s >", nic_name(report, gate->in));
-	for (int place = 0; place < shape->per_host; place++)
-		printf(" %d", shape->route_order[route * shape->ranks + place]);
+	for (int place = 0; place < graph->per_host; place++)
+		printf(" %d", graph->route_order[route * graph->ranks + place]);
 	if (gate->relay >= 0)
 		printf(" (relayed by %d)", gate->relay);
-	if (shape->hosts > 1)
+	if (graph->hosts > 1)
 		printf(" > %s", nic_name(report, gate->out));
 	printf("\n");
 }
 
 void plan_print_text(const struct plan_report *report)
 {
-	const struct weft_shape *shape = &report->shape;
+	const struct weft_graph *graph = &report->graph;
 
 	printf("%s of %zu bytes among %d ranks %s, %d to a host: %s\n\nPredicted times:\n",
-	       bench_collectives[report->wish.collective], report->bytes, shape->ranks,
-	       shape->on_gpu ? "on GPUs" : "on host memory", shape->per_host,
+	       bench_collectives[report->query.collective], report->bytes, graph->ranks,
+	       graph->on_gpu ? "on GPUs" : "on host memory", graph->per_host,
 	       weft_algorithm_names[report->choice]);
 	for (enum weft_algorithm i = 0; i < WEFT_ALGORITHMS; i++)
 		if (report->times[i] >= 0)
@@ -74,16 +75,16 @@ void plan_print_text(const struct plan_report *report)
 
 static void add_route(json_object *item, const struct plan_report *report, int route)
 {
-	const struct weft_shape *shape = &report->shape;
-	const struct weft_gate *gate = &shape->gates[route * shape->hosts];
+	const struct weft_graph *graph = &report->graph;
+	const struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts];
 	json_object *ranks = cli_json_array(item, "ranks");
 
-	for (int place = 0; place < shape->per_host; place++)
+	for (int place = 0; place < graph->per_host; place++)
 		json_object_array_add(
 			ranks,
-			json_object_new_int(shape->route_order[route * shape->ranks + place]));
-	cli_json_text(item, "in", shape->hosts > 1 ? nic_name(report, gate->in) : NULL);
-	cli_json_text(item, "out", shape->hosts > 1 ? nic_name(report, gate->out) : NULL);
+			json_object_new_int(graph->route_order[route * graph->ranks + place]));
+	cli_json_text(item, "in", graph->hosts > 1 ? nic_name(report, gate->in) : NULL);
+	cli_json_text(item, "out", graph->hosts > 1 ? nic_name(report, gate->out) : NULL);
 	json_object_object_add(item, "relay",
 			       gate->relay < 0 ? NULL : json_object_new_int(gate->relay));
 }
@@ -92,10 +93,10 @@ void plan_print_json(const struct plan_report *report)
 {
 	json_object *document = cli_json_document("weft-plan", 1), *list;
 
-	cli_json_text(document, "collective", bench_collectives[report->wish.collective]);
+	cli_json_text(document, "collective", bench_collectives[report->query.collective]);
 	cli_json_int(document, "bytes", (int64_t)report->bytes);
-	cli_json_int(document, "hosts", report->shape.hosts);
-	cli_json_int(document, "ranks", report->shape.ranks);
+	cli_json_int(document, "hosts", report->graph.hosts);
+	cli_json_int(document, "ranks", report->graph.ranks);
 	cli_json_text(document, "algorithm", weft_algorithm_names[report->choice]);
 	list = cli_json_object(document, "microseconds");
 	for (enum weft_algorithm i = 0; i < WEFT_ALGORITHMS; i++)

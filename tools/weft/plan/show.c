@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/settings.h"
-#include "collectives/bootstrap/root.h"
+#include "collectives/oob/root.h"
 #include "tools/weft/bench/bench.h"
 #include "tools/weft/plan/plan.h"
 #include "tools/weft/topo/view.h"
@@ -37,7 +37,7 @@ static int parse(int argc, char **argv, struct request *request)
 		if (letter == 'H')
 			status = cli_number(optarg, 1, WEFT_MAX_RANKS, &request->hosts);
 		else if (letter == 'p')
-			status = cli_number(optarg, 1, WEFT_SEATS, &request->seats);
+			status = cli_number(optarg, 1, WEFT_MAX_LOCAL_RANKS, &request->seats);
 		else if (letter == 's')
 			status = cli_number(optarg, 1, (size_t)1 << 40, &request->bytes);
 		else if (letter == 'h' || letter == '?')
@@ -51,17 +51,17 @@ static int parse(int argc, char **argv, struct request *request)
 }
 
 static int lay_out(struct weft_topo *topo, const struct request *request,
-		   const struct weft_config *config, struct weft_shape *shape)
+		   const struct weft_config *config, struct weft_graph *graph)
 {
-	struct weft_rules rules = { config->cross_nic,     config->least_channels,
-				    config->most_channels, BLOCKS,
-				    !config->pxn_disable,  true };
-	struct weft_site sites[WEFT_SEATS];
-	char buses[WEFT_SEATS][16];
+	struct weft_graph_rules rules = { config->cross_nic,     config->least_channels,
+					  config->most_channels, BLOCKS,
+					  !config->pxn_disable,  true };
+	struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
+	char buses[WEFT_MAX_LOCAL_RANKS][16];
 	int gpus, seats;
 
 	topo_view_free(topo_view_create(topo)); /* for a skeleton's GPUs and NICs */
-	gpus = WEFT_MIN(weft_topo_gpus(topo, buses, WEFT_SEATS), WEFT_SEATS);
+	gpus = WEFT_MIN(weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS), WEFT_MAX_LOCAL_RANKS);
 	seats = request->seats ? (int)request->seats : WEFT_MAX(gpus, 1);
 	if (gpus && seats > gpus)
 		return cli_error(CLI_USAGE, "--per-host is %d, but a host has %d GPUs", seats,
@@ -71,25 +71,25 @@ static int lay_out(struct weft_topo *topo, const struct request *request,
 				 "a plan is for 2 to %d ranks; change --hosts or --per-host",
 				 WEFT_MAX_RANKS);
 	for (int seat = 0; seat < seats; seat++)
-		weft_topo_site(topo, gpus ? (const char (*)[16])buses : NULL, seats, seat, NULL,
-			       &sites[seat]);
-	if (request->hosts > 1 && !sites->nic_count)
+		weft_topo_describe_rank(topo, gpus ? (const char (*)[16])buses : NULL, seats, seat,
+					NULL, &rank_topos[seat]);
+	if (request->hosts > 1 && !rank_topos->nic_count)
 		return cli_error(CLI_FAILED, "the topology has no NIC, so try --hosts 1");
-	return weft_shape_imagine(shape, sites, seats, (int)request->hosts, rules)
+	return weft_graph_init_uniform(graph, rank_topos, seats, (int)request->hosts, rules)
 		       ? CLI_OK
 		       : cli_error(CLI_FAILED, "there is no memory for so many ranks");
 }
 
 static int weigh(struct plan_report *report)
 {
-	report->choice = weft_plan_choose(&report->shape, &report->wish, report->times);
-	for (int rank = 0; rank < report->shape.per_host; rank++) {
-		struct weft_plan *plan = weft_plan_make(report->wish.collective, report->choice,
-							&report->shape, rank, 0);
+	report->choice = weft_plan_choose(&report->graph, &report->query, report->times);
+	for (int rank = 0; rank < report->graph.per_host; rank++) {
+		struct weft_plan *plan = weft_plan_make(report->query.collective, report->choice,
+							&report->graph, rank, 0);
 
 		if (!plan)
 			return cli_error(CLI_FAILED, "there is no memory for a plan");
-		weft_plan_add_loads(plan, &report->shape, rank, &report->loads);
+		weft_plan_add_loads(plan, &report->graph, rank, &report->loads);
 		weft_plan_free(plan);
 	}
 	return CLI_OK;
@@ -103,12 +103,12 @@ static int explain(struct weft_topo *topo, const struct request *request)
 	int status = topo_obtain(topo, request->file, unused, sizeof(unused));
 
 	weft_config_read(&config, environ);
-	if (!status && !(status = lay_out(topo, request, &config, &report.shape))) {
-		report.wish = (struct weft_wish){
+	if (!status && !(status = lay_out(topo, request, &config, &report.graph))) {
+		report.query = (struct weft_algo_query){
 			request->collective,
 			WEFT_DIV_UP(request->bytes,
-				    request->collective > WEFT_REDUCE
-					    ? (size_t)WEFT_MAX(report.shape.ranks, 1)
+				    weft_count_is_per_rank(request->collective)
+					    ? (size_t)WEFT_MAX(report.graph.ranks, 1)
 					    : 1),
 			(unsigned)config.algorithms, .deterministic = config.deterministic
 		};
@@ -116,7 +116,7 @@ static int explain(struct weft_topo *topo, const struct request *request)
 	}
 	if (!status)
 		(request->json ? plan_print_json : plan_print_text)(&report);
-	weft_shape_free(&report.shape);
+	weft_graph_free(&report.graph);
 	return status;
 }
 

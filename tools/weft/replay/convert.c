@@ -76,9 +76,9 @@ static void add_field(json_object *object, int field, uint64_t value)
 	}
 }
 
-static void add_arguments(json_object *object, const struct weft_record_head *head)
+static void add_arguments(json_object *object, const struct weft_record_hdr *head)
 {
-	const struct weft_record_form *form = &weft_record_forms[head->kind];
+	const struct weft_record_layout *form = &weft_record_layouts[head->kind];
 	struct weft_record record;
 
 	weft_record_decode(head, &record);
@@ -97,14 +97,14 @@ static void add_arguments(json_object *object, const struct weft_record_head *he
 	}
 }
 
-static void add_call(json_object *object, const struct weft_entry *entry)
+static void add_call(json_object *object, const struct weft_recording_entry *entry)
 {
 	json_object *made = entry->made ? cli_json_array(object, "made") : NULL;
 	struct weft_record returned = { 0 };
 
-	add_arguments(object, entry->head);
-	for (const struct weft_entry *comm = entry->made; comm; comm = comm->made)
-		add_arguments(cli_json_append(made), comm->head);
+	add_arguments(object, entry->hdr);
+	for (const struct weft_recording_entry *comm = entry->made; comm; comm = comm->made)
+		add_arguments(cli_json_append(made), comm->hdr);
 	if (entry->returned)
 		weft_record_decode(entry->returned, &returned);
 	if (returned.handle)
@@ -131,7 +131,7 @@ static struct span span_of(const struct replay_script *script)
 	return span;
 }
 
-typedef void describer(json_object *item, int64_t process, const struct weft_entry *entry,
+typedef void describer(json_object *item, int64_t process, const struct weft_recording_entry *entry,
 		       const struct span *span);
 
 static void print_calls(const struct replay_script *script, describer *describe)
@@ -141,11 +141,11 @@ static void print_calls(const struct replay_script *script, describer *describe)
 	for (size_t i = 0; i < script->process_count; i++) {
 		const struct weft_recording *recording = &script->processes[i].recording;
 
-		for (const struct weft_entry *entry = recording->entries;
+		for (const struct weft_recording_entry *entry = recording->entries;
 		     entry < recording->entries + recording->count; entry++) {
 			json_object *item;
 
-			if (entry->head->kind == WEFT_RECORD_MADE)
+			if (entry->hdr->kind == WEFT_RECORD_COMM_READY)
 				continue;
 			describe(item = json_object_new_object(), (int64_t)i, entry, &span);
 			print_item(item);
@@ -154,13 +154,13 @@ static void print_calls(const struct replay_script *script, describer *describe)
 	puts("\n]}");
 }
 
-static void describe_call(json_object *item, int64_t process, const struct weft_entry *entry,
-			  const struct span *span)
+static void describe_call(json_object *item, int64_t process,
+			  const struct weft_recording_entry *entry, const struct span *span)
 {
-	add_word(item, "call", weft_record_forms[entry->head->kind].name);
+	add_word(item, "call", weft_record_layouts[entry->hdr->kind].name);
 	cli_json_int(item, "process", process);
-	cli_json_int(item, "thread", entry->head->thread);
-	add_time(item, "entered_us", entry->head->time - span->first);
+	cli_json_int(item, "thread", entry->hdr->thread);
+	add_time(item, "entered_us", entry->hdr->time - span->first);
 	if (entry->returned)
 		add_time(item, "returned_us", entry->returned->time - span->first);
 	else
@@ -188,16 +188,16 @@ void replay_print_json(const struct replay_script *script)
 }
 
 /* A call that never returned lasts as long as the recording. Hosts may have equal pids. */
-static void describe_slice(json_object *item, int64_t process, const struct weft_entry *entry,
-			   const struct span *span)
+static void describe_slice(json_object *item, int64_t process,
+			   const struct weft_recording_entry *entry, const struct span *span)
 {
-	add_word(item, "name", weft_record_forms[entry->head->kind].name);
+	add_word(item, "name", weft_record_layouts[entry->hdr->kind].name);
 	add_word(item, "ph", "X");
 	cli_json_int(item, "pid", process + 1);
-	cli_json_int(item, "tid", entry->head->thread);
-	add_time(item, "ts", entry->head->time - span->first);
+	cli_json_int(item, "tid", entry->hdr->thread);
+	add_time(item, "ts", entry->hdr->time - span->first);
 	add_time(item, "dur",
-		 (entry->returned ? entry->returned->time : span->last) - entry->head->time);
+		 (entry->returned ? entry->returned->time : span->last) - entry->hdr->time);
 	add_call(cli_json_object(item, "args"), entry);
 }
 

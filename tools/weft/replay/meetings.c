@@ -183,7 +183,7 @@ static bool agree(const struct replay_tie *a, const struct replay_tie *b)
 
 static const char *describe(const struct replay_tie *own, char text[REPLAY_TEXT])
 {
-	const struct weft_record_form *form = &weft_record_forms[own->step->kind];
+	const struct weft_record_layout *form = &weft_record_layouts[own->step->kind];
 	struct weft_record call;
 
 	weft_record_decode(own->step->head, &call);

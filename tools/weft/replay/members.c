@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "collectives/bootstrap/root.h"
+#include "collectives/oob/root.h"
 #include "tools/weft/replay/script.h"
 
 /* In its first communicator, which is the rank that a launcher gave it. */
@@ -12,8 +12,8 @@ static int64_t first_rank(const struct replay_process *process)
 	struct weft_record made;
 
 	for (size_t i = 0; i < process->recording.count; i++) {
-		if (process->recording.entries[i].head->kind == WEFT_RECORD_MADE) {
-			weft_record_decode(process->recording.entries[i].head, &made);
+		if (process->recording.entries[i].hdr->kind == WEFT_RECORD_COMM_READY) {
+			weft_record_decode(process->recording.entries[i].hdr, &made);
 			return WEFT_MIN(made.rank, INT_MAX);
 		}
 	}
@@ -54,9 +54,9 @@ static int list_members(struct replay_script *script, struct replay_process *pro
 
 	process->members = script->members + script->member_count;
 	for (size_t i = 0; i < process->recording.count; i++) {
-		const struct weft_record_head *head = process->recording.entries[i].head;
+		const struct weft_record_hdr *head = process->recording.entries[i].hdr;
 
-		if (head->kind != WEFT_RECORD_MADE)
+		if (head->kind != WEFT_RECORD_COMM_READY)
 			continue;
 		weft_record_decode(head, &made);
 		if (made.rank < 0 || made.rank >= made.ranks || made.ranks > WEFT_MAX_RANKS ||

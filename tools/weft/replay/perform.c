@@ -80,9 +80,9 @@ static ncclResult_t move_scaled(const struct replay_step *step, const struct wef
 
 static ncclResult_t enter(const struct replay_stage *stage, const struct replay_seat *seat)
 {
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 
-	return stage->runtime && stage->runtime->enter(seat->device, &visit)
+	return stage->runtime && stage->runtime->enter(seat->device, &guard)
 		       ? ncclUnhandledCudaError
 		       : ncclSuccess;
 }
@@ -199,9 +199,9 @@ static ncclResult_t await(const struct replay_stage *stage, const struct replay_
 	if (!seat->busy)
 		return ncclSuccess;
 	seat->busy = false;
-	if (enter(stage, seat) || stage->runtime->record(seat->event, seat->stream, false))
+	if (enter(stage, seat) || stage->runtime->event_record(seat->event, seat->stream, false))
 		return ncclUnhandledCudaError;
-	while (stage->runtime->is_pending(seat->event))
+	while (stage->runtime->event_is_pending(seat->event))
 		;
 	return ncclCommGetAsyncError(seat->comm, &state) ? ncclInternalError : state;
 }

@@ -74,7 +74,7 @@ static void find_rows(struct report *report)
 
 static const char *name_of(const struct replay_step *step)
 {
-	return weft_record_forms[step->biased ? WEFT_RECORD_WITH_BIAS : step->kind].name;
+	return weft_record_layouts[step->biased ? WEFT_RECORD_WITH_BIAS : step->kind].name;
 }
 
 /* A collective counts once, whatever its ranks. */

@@ -114,7 +114,7 @@ static void note_deadlock(struct replay_script *script, const struct replay_proc
 			replay_note(script,
 				    "%s stops at a call of %s whose partners wait in other calls",
 				    process->path,
-				    weft_record_forms[thread->round->first->kind].name);
+				    weft_record_layouts[thread->round->first->kind].name);
 }
 
 /* Give each step of a round a stretch of its member's buffer. */

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "collectives/bootstrap/peer.h"
+#include "collectives/oob/peer.h"
 #include "tools/weft/replay/replay.h"
 #include "tools/weft/topo/view.h"
 

@@ -45,11 +45,11 @@ static void note_ending(struct replay_script *script, const struct replay_proces
 {
 	const struct weft_recording *recording = &process->recording;
 
-	for (const struct weft_entry *entry = recording->entries;
+	for (const struct weft_recording_entry *entry = recording->entries;
 	     entry < recording->entries + recording->count; entry++)
-		if (!entry->returned && entry->head->kind != WEFT_RECORD_MADE)
+		if (!entry->returned && entry->hdr->kind != WEFT_RECORD_COMM_READY)
 			replay_note(script, "%s ends before %s returns", process->path,
-				    weft_record_forms[entry->head->kind].name);
+				    weft_record_layouts[entry->hdr->kind].name);
 	if (recording->torn)
 		replay_note(script, "%s is cut off %zu bytes into a record", process->path,
 			    recording->torn);

@@ -16,7 +16,7 @@
 struct replay_member {
 	const void *handle;
 	uint64_t id;
-	const struct weft_record_head *made;
+	const struct weft_record_hdr *made;
 	struct replay_process *process;
 	int rank, ranks;
 	size_t comm; /* the number of its communicator */
@@ -31,7 +31,7 @@ struct replay_member {
 };
 
 struct replay_step {
-	const struct weft_record_head *head;
+	const struct weft_record_hdr *head;
 	enum weft_record_kind kind;           /* never that of a bias, of InitAll or of an abort */
 	struct replay_member *member, *child; /* that it acts on, and that it makes; or NULL */
 	struct replay_batch *batch;

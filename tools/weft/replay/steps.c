@@ -7,7 +7,7 @@ struct reader {
 	struct replay_script *script;
 	struct replay_process *process;
 	struct replay_thread *thread;
-	const struct weft_entry *entry;
+	const struct weft_recording_entry *entry;
 	struct weft_record call;
 	int64_t result;   /* success, if it never returned or went on in the background */
 	size_t abandoned; /* calls that the recorded process did not carry out either */
@@ -32,7 +32,7 @@ static void add_step(struct reader *r, struct replay_batch *batch, struct replay
 	struct replay_step *step = &r->script->steps[r->script->step_count++];
 
 	*step = model;
-	step->head = r->entry->head;
+	step->head = r->entry->hdr;
 	step->batch = &unclosed;
 	*(batch->last ? &batch->last->next : &batch->first) = step;
 	batch->last = step;
@@ -95,7 +95,7 @@ static int read_data_call(struct reader *r, struct replay_member *member)
 			r->script,
 			"%s is corrupt: a call of %s has a count, type, operator or rank "
 			"that the library never takes. `--convert json` shows it",
-			r->process->path, weft_record_forms[step.kind].name);
+			r->process->path, weft_record_layouts[step.kind].name);
 	if (sound)
 		add_step(r, &r->thread->open, step);
 	r->abandoned += !sound;
@@ -118,10 +118,11 @@ static int read_making(struct reader *r, struct replay_member *parent)
 		add_step(r, &r->thread->open, step);
 		return 0;
 	}
-	for (const struct weft_entry *entry = r->entry->made; entry; entry = entry->made) {
-		weft_record_decode(entry->head, &made);
+	for (const struct weft_recording_entry *entry = r->entry->made; entry;
+	     entry = entry->made) {
+		weft_record_decode(entry->hdr, &made);
 		step.child = replay_member_find(r->process, made.comm);
-		if (step.child->made != entry->head)
+		if (step.child->made != entry->hdr)
 			return replay_refuse(r->script,
 					     "%s is corrupt: two communicators have one handle. "
 					     "Record again",
@@ -180,7 +181,7 @@ static int read_call(struct reader *r)
 	struct weft_record returned = { 0 };
 	struct replay_member *member;
 
-	weft_record_decode(r->entry->head, &r->call);
+	weft_record_decode(r->entry->hdr, &r->call);
 	if (r->entry->returned)
 		weft_record_decode(r->entry->returned, &returned);
 	r->result = returned.result == ncclInProgress ? ncclSuccess : returned.result;

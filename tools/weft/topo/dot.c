@@ -85,18 +85,19 @@ static void print_links(FILE *out, const struct topo_view *view, int number)
 {
 	const struct topo_gpu *gpu = &view->gpus[number];
 
-	if (gpu->site.switched)
+	if (gpu->rank_topo.has_nvswitch)
 		print_switch(out, view, number);
 	for (int i = number + 1; i < view->gpu_count; i++) {
-		struct weft_way way = weft_node_way(gpu->node, view->gpus[i].node);
+		struct weft_topo_path way = weft_node_path(gpu->node, view->gpus[i].node);
 
-		if (way.span == WEFT_NVL && !(gpu->site.switched && view->gpus[i].site.switched))
+		if (way.type == WEFT_PATH_NVL &&
+		    !(gpu->rank_topo.has_nvswitch && view->gpus[i].rank_topo.has_nvswitch))
 			fprintf(out,
 				"  gpu%d -- gpu%d [" LINK_STYLE
 				", constraint=false, penwidth=%.1f];\n",
 				number, i, WEFT_MIN(0.5 + way.rate / 500.0, 5));
 	}
-	for (int i = 0; i < gpu->site.nic_count; i++)
+	for (int i = 0; i < gpu->rank_topo.nic_count; i++)
 		if (gpu->nics >> i & 1)
 			fprintf(out,
 				"  gpu%d -- nic%td_%d [color=\"#1565c0\", style=dashed, "

@@ -15,7 +15,7 @@ static int list_gpus(const struct weft_gpu_runtime *runtime, char (*buses)[16], 
 
 	for (int device = 0; device < devices && count < TOPO_GPUS; device++) {
 		ranks[count] = device;
-		count += runtime->locate(device, buses[count]);
+		count += runtime->bus_id(device, buses[count]);
 	}
 	return count;
 }

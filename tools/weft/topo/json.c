@@ -32,12 +32,12 @@ static void add_bus(json_object *object, uint64_t bus)
 	cli_json_text(object, "bus", bus ? weft_bus_format(bus, text) : NULL);
 }
 
-static void add_way(json_object *list, struct weft_way way)
+static void add_way(json_object *list, struct weft_topo_path way)
 {
 	json_object *object = cli_json_append(list);
 
-	cli_json_text(object, "class", weft_span_names[way.span]);
-	if (way.span == WEFT_LOC || way.span == WEFT_NET)
+	cli_json_text(object, "class", weft_path_type_names[way.type]);
+	if (way.type == WEFT_PATH_LOC || way.type == WEFT_PATH_NET)
 		cli_json_text(object, "gb_per_s", NULL);
 	else
 		cli_json_real(object, "gb_per_s", way.rate / 10.0);
@@ -71,9 +71,9 @@ static void add_paths(json_object *object, const struct topo_view *view, const s
 	json_object *to_nics = cli_json_array(object, "paths_to_nics");
 
 	for (int i = 0; i < view->gpu_count; i++)
-		add_way(to_gpus, weft_node_way(gpu->node, view->gpus[i].node));
-	for (int i = 0; i < gpu->site.nic_count; i++) {
-		add_way(to_nics, gpu->site.nics[i].way);
+		add_way(to_gpus, weft_node_path(gpu->node, view->gpus[i].node));
+	for (int i = 0; i < gpu->rank_topo.nic_count; i++) {
+		add_way(to_nics, gpu->rank_topo.nics[i].path);
 		if (gpu->nics >> i & 1)
 			json_object_array_add(own, json_object_new_int(i));
 	}

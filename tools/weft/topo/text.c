@@ -2,15 +2,15 @@
 #include "base/text.h"
 #include "tools/weft/topo/view.h"
 
-static const char *const meanings[WEFT_NET + 1] = {
-	[WEFT_NVL] = "NVLink or xGMI",
-	[WEFT_NVB] = "NVLink or xGMI, through another GPU",
-	[WEFT_PIX] = "one PCIe switch",
-	[WEFT_PXB] = "several PCIe switches",
-	[WEFT_P2C] = "C2C to the CPU, then PCIe",
-	[WEFT_PHB] = "through a CPU",
-	[WEFT_SYS] = "between NUMA nodes",
-	[WEFT_NET] = "over the network",
+static const char *const meanings[WEFT_PATH_NET + 1] = {
+	[WEFT_PATH_NVL] = "NVLink or xGMI",
+	[WEFT_PATH_NVB] = "NVLink or xGMI, through another GPU",
+	[WEFT_PATH_PIX] = "one PCIe switch",
+	[WEFT_PATH_PXB] = "several PCIe switches",
+	[WEFT_PATH_P2C] = "C2C to the CPU, then PCIe",
+	[WEFT_PATH_PHB] = "through a CPU",
+	[WEFT_PATH_SYS] = "between NUMA nodes",
+	[WEFT_PATH_NET] = "over the network",
 };
 
 static void print_tree(const struct topo_view *view)
@@ -36,10 +36,10 @@ static void print_heads(const char *kind, int count)
 }
 
 /* Returns a bit for its span. */
-static unsigned print_cell(struct weft_way way)
+static unsigned print_cell(struct weft_topo_path way)
 {
-	printf(" %5s", way.span == WEFT_LOC ? "-" : weft_span_names[way.span]);
-	return 1u << way.span;
+	printf(" %5s", way.type == WEFT_PATH_LOC ? "-" : weft_path_type_names[way.type]);
+	return 1u << way.type;
 }
 
 static void print_paths(const struct topo_view *view)
@@ -48,7 +48,7 @@ static void print_paths(const struct topo_view *view)
 	int nics = 0;
 
 	for (int i = 0; i < view->gpu_count; i++)
-		nics = WEFT_MAX(nics, view->gpus[i].site.nic_count);
+		nics = WEFT_MAX(nics, view->gpus[i].rank_topo.nic_count);
 	printf("\n%-6s", "Paths");
 	print_heads("GPU", view->gpu_count);
 	print_heads("NIC", nics);
@@ -57,14 +57,14 @@ static void print_paths(const struct topo_view *view)
 
 		printf("\nGPU%-3d", i);
 		for (int other = 0; other < view->gpu_count; other++)
-			spans |= print_cell(weft_node_way(gpu->node, view->gpus[other].node));
-		for (int nic = 0; nic < gpu->site.nic_count; nic++)
-			spans |= print_cell(gpu->site.nics[nic].way);
+			spans |= print_cell(weft_node_path(gpu->node, view->gpus[other].node));
+		for (int nic = 0; nic < gpu->rank_topo.nic_count; nic++)
+			spans |= print_cell(gpu->rank_topo.nics[nic].path);
 	}
 	puts("\n");
-	for (int span = 0; span <= WEFT_NET; span++)
+	for (int span = 0; span <= WEFT_PATH_NET; span++)
 		if (spans >> span & 1 && meanings[span])
-			printf("  %s  %s\n", weft_span_names[span], meanings[span]);
+			printf("  %s  %s\n", weft_path_type_names[span], meanings[span]);
 }
 
 static void print_deal(const struct topo_gpu *gpu, int number)
@@ -77,7 +77,7 @@ static void print_deal(const struct topo_gpu *gpu, int number)
 		weft_text_printable(name, sizeof(name),
 				    weft_node_text(gpu->host->nics[nic], "name"));
 		printf("%s NIC%d %s (%s)", rest == gpu->nics ? "" : ",", nic, name,
-		       weft_span_names[gpu->site.nics[nic].way.span]);
+		       weft_path_type_names[gpu->rank_topo.nics[nic].path.type]);
 	}
 	putchar('\n');
 }
@@ -103,7 +103,7 @@ static void print_notes(const struct topo_view *view)
 	if (omits)
 		printf("\nOnly the first %d GPUs, and %d NICs of each host, have numbers and "
 		       "paths.\n",
-		       TOPO_GPUS, WEFT_RAILS);
+		       TOPO_GPUS, WEFT_MAX_HOST_RAILS);
 }
 
 void topo_print_text(const struct topo_view *view)

@@ -57,7 +57,7 @@ static void add_gpus(struct topo_view *view, const struct weft_topo *topo,
 		     const struct topo_host *host)
 {
 	struct topo_gpu *gpus = view->gpus + view->gpu_count;
-	const struct weft_site *sites[TOPO_GPUS];
+	const struct weft_rank_topo *rank_topos[TOPO_GPUS];
 	const struct weft_node *nodes[TOPO_GPUS];
 	uint32_t nics[TOPO_GPUS];
 	int room = TOPO_GPUS - view->gpu_count;
@@ -66,11 +66,11 @@ static void add_gpus(struct topo_view *view, const struct weft_topo *topo,
 	count = WEFT_MIN(count, room);
 	for (int i = 0; i < count; i++) {
 		gpus[i] = (struct topo_gpu){ .node = nodes[i], .host = host };
-		weft_node_site(nodes[i], &gpus[i].site);
-		sites[i] = &gpus[i].site;
+		weft_node_describe_gpu(nodes[i], &gpus[i].rank_topo);
+		rank_topos[i] = &gpus[i].rank_topo;
 	}
 	if (count)
-		weft_sites_deal(sites, count, nics);
+		weft_rank_topos_assign_nics(rank_topos, count, nics);
 	for (int i = 0; i < count; i++)
 		gpus[i].nics = nics[i];
 	view->gpu_count += count;
@@ -79,10 +79,11 @@ static void add_gpus(struct topo_view *view, const struct weft_topo *topo,
 static const struct topo_item *add_host(struct topo_view *view, const struct weft_node *cpu)
 {
 	struct topo_host *host = &view->hosts[view->host_count++];
-	int count = weft_topo_list(cpu->topo, cpu->host, WEFT_TAG_NET, host->nics, WEFT_RAILS);
+	int count =
+		weft_topo_list(cpu->topo, cpu->host, WEFT_TAG_NET, host->nics, WEFT_MAX_HOST_RAILS);
 
 	host->hash = cpu->host;
-	host->nic_count = WEFT_MIN(count, WEFT_RAILS);
+	host->nic_count = WEFT_MIN(count, WEFT_MAX_HOST_RAILS);
 	add_gpus(view, cpu->topo, host);
 	view->items[view->item_count] =
 		(struct topo_item){ .kind = TOPO_HOST, .node = cpu, .host = host, .number = -1 };

@@ -32,13 +32,13 @@ struct topo_item {
 struct topo_host {
 	uint64_t hash;
 	int nic_count;
-	const struct weft_node *nics[WEFT_RAILS]; /* in the order of a site's */
+	const struct weft_node *nics[WEFT_MAX_HOST_RAILS]; /* in the order of a site's */
 };
 
 struct topo_gpu {
 	const struct weft_node *node;
 	const struct topo_host *host;
-	struct weft_site site;
+	struct weft_rank_topo rank_topo;
 	uint32_t nics; /* a bit for each that a job on all GPUs gives it */
 };
 

@@ -132,8 +132,9 @@ static int sweep(struct tune_race *race, enum weft_collective collective, struct
 		 json_object *results)
 {
 	const struct bench_options *bench = &race->options->bench;
-	size_t least = collective > WEFT_REDUCE ? sizeof(float) * (size_t)race->shape.ranks
-						: sizeof(float);
+	size_t least = weft_count_is_per_rank(collective)
+			       ? sizeof(float) * (size_t)race->graph.ranks
+			       : sizeof(float);
 	const struct tune_entrant *chosen = NULL, *best;
 
 	for (size_t bytes = bench->least; bytes <= bench->most; bytes *= bench->factor) {
@@ -151,8 +152,8 @@ static int sweep(struct tune_race *race, enum weft_collective collective, struct
 				(struct weft_tuning_row){ race->options->on_gpu ? WEFT_ENGINE_GPU
 										: WEFT_ENGINE_CPU,
 							  weft_func_of(collective),
-							  race->shape.hosts,
-							  race->shape.ranks,
+							  race->graph.hosts,
+							  race->graph.ranks,
 							  0,
 							  (chosen = best)->algorithm,
 							  best->protocol,
@@ -171,14 +172,14 @@ static json_object *start_report(const struct tune_race *race)
 	if (!document) {
 		printf("# weft tune: %d ranks, in %d groups that share memory, "
 		       "%s\n%-16s%12s%12s%12s  %-16s%6s\n",
-		       race->shape.ranks, race->shape.hosts,
+		       race->graph.ranks, race->graph.hosts,
 		       race->options->on_gpu ? "on GPUs" : "on host memory", "# collective",
 		       "bytes", "auto (us)", "best (us)", "by", "ratio");
 		return NULL;
 	}
 	cli_json_text(document, "engine", race->options->on_gpu ? "gpu" : "cpu");
-	cli_json_int(document, "hosts", race->shape.hosts);
-	cli_json_int(document, "ranks", race->shape.ranks);
+	cli_json_int(document, "hosts", race->graph.hosts);
+	cli_json_int(document, "ranks", race->graph.ranks);
 	cli_json_array(document, "results");
 	return document;
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "collectives/bootstrap/peer.h"
+#include "collectives/oob/peer.h"
 #include "tools/weft/topo/view.h"
 #include "tools/weft/tune/tune.h"
 
@@ -14,7 +14,7 @@ static void *event;
 
 static void await_gpu(void)
 {
-	for (runtime->record(event, NULL, false); runtime->is_pending(event);)
+	for (runtime->event_record(event, NULL, false); runtime->event_is_pending(event);)
 		;
 }
 
@@ -35,11 +35,11 @@ static int survey(struct tune_race *race, const struct bench_rank *self, int *se
 		return cli_error(CLI_FAILED, "there is no memory for the list of ranks");
 	weft_config_read(&config, environ);
 	weft_peer_locate(&config, &peers[self->rank]);
-	race->shape.ranks = self->ranks;
-	race->shape.heads = config.collnet_enable == 1;
+	race->graph.ranks = self->ranks;
+	race->graph.collnet_heads = config.collnet_enable == 1;
 	if (ncclAllGather(&peers[self->rank], peers, sizeof(*peers), ncclChar, self->comm, NULL))
 		status = failure(self);
-	else if (!weft_peers_group(peers, &race->shape))
+	else if (!weft_peers_group(peers, &race->graph))
 		status = cli_error(CLI_FAILED, "there is no memory for the list of ranks");
 	for (int rank = 0; rank < self->rank; rank++)
 		*seat += peers[rank].machine == peers[self->rank].machine;
@@ -49,12 +49,12 @@ static int survey(struct tune_race *race, const struct bench_rank *self, int *se
 
 static int open_gpu(int seat)
 {
-	struct weft_gpu_visit visit;
+	struct weft_gpu_guard guard;
 	char why[320];
 
 	if (!(runtime = topo_find_runtime(why, sizeof(why))))
 		return cli_error(CLI_FAILED, "--gpu finds no GPU: %s", why);
-	if (runtime->enter(seat % WEFT_MAX(runtime->count(), 1), &visit) ||
+	if (runtime->enter(seat % WEFT_MAX(runtime->count(), 1), &guard) ||
 	    runtime->event_create(&event))
 		return cli_error(CLI_FAILED, "cannot use the GPU");
 	setenv("WEFT_DEVICE", "auto", 1);
@@ -65,7 +65,7 @@ static bool is_wanted(const struct tune_race *race, enum weft_algorithm algorith
 {
 	for (enum weft_collective collective = 0; collective < WEFT_COLLECTIVES; collective++)
 		if (race->options->collectives >> collective & 1 &&
-		    weft_algorithm_serves(algorithm, collective, &race->shape))
+		    weft_algorithm_supports(algorithm, collective, &race->graph))
 			return true;
 	return false;
 }
@@ -108,7 +108,7 @@ void tune_close(struct tune_race *race)
 	for (int i = 0; i < race->count; i++)
 		ncclCommDestroy(race->entrants[i].self.comm);
 	bench_free(&race->options->bench, race->memory);
-	weft_shape_free(&race->shape);
+	weft_graph_free(&race->graph);
 }
 
 /* The first run also checks the results, where they are in host memory. */
@@ -141,15 +141,16 @@ static int by_time(const void *left, const void *right)
 
 int tune_measure(struct tune_race *race, enum weft_collective collective, size_t bytes)
 {
-	struct weft_wish wish = {
-		collective, bytes / (collective > WEFT_REDUCE ? (size_t)race->shape.ranks : 1),
-		.switchable = true
+	struct weft_algo_query query = {
+		collective,
+		bytes / (weft_count_is_per_rank(collective) ? (size_t)race->graph.ranks : 1),
+		.collnet_capable = true
 	};
 	double fit[WEFT_ALGORITHMS], times[TUNE_ENTRANTS][TUNE_ROUNDS];
 	size_t rounds = race->options->rounds, count = (size_t)race->count;
 	int status = CLI_OK;
 
-	weft_plan_choose(&race->shape, &wish, fit);
+	weft_plan_choose(&race->graph, &query, fit);
 	for (struct tune_entrant *entrant = race->entrants;
 	     !status && entrant < race->entrants + count; entrant++) {
 		entrant->microseconds = 0;

@@ -26,7 +26,7 @@ struct tune_entrant {
 
 struct tune_race {
 	const struct tune_options *options;
-	struct weft_shape shape;
+	struct weft_graph graph;
 	struct tune_entrant entrants[TUNE_ENTRANTS];
 	int count;
 	char *memory[2];

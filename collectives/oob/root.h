@@ -6,7 +6,7 @@
 #define WEFT_COLLECTIVES_ROOT_H
 
 #include "base/hash.h"
-#include "collectives/bootstrap/post.h"
+#include "collectives/oob/post.h"
 
 #define WEFT_MAX_RANKS 65536
 #define WEFT_ROUNDS 16

@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "base/loop.h"
-#include "collectives/bootstrap/post.h"
+#include "collectives/oob/post.h"
 
 #define WEFT_LETTER_MAGIC 0x4c464557u /* "WEFL" */
 #define WEFT_LETTER_VERSION 1

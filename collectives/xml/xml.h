@@ -14,7 +14,7 @@
 struct weft_xml {
 	/* Called for each element, the root at depth 0. False skips all that is inside it. */
 	bool (*open)(struct weft_xml *xml);
-	size_t most_bytes;
+	size_t max_bytes;
 
 	/* The element in hand. */
 	const char *tag;

@@ -4,8 +4,8 @@
 
 #include <string.h>
 
-#include "collectives/bootstrap/post.h"
-#include "collectives/plans/shape.h"
+#include "collectives/oob/post.h"
+#include "collectives/plans/graph.h"
 
 struct weft_peer {
 	struct weft_address address;
@@ -27,6 +27,6 @@ static inline bool weft_peers_share_gpu(const struct weft_peer *a, const struct 
 /* Fill in all but its address, its member and its GPU. */
 void weft_peer_locate(const struct weft_config *config, struct weft_peer *self);
 /* Give a shape, which has only its ranks, its hosts and their order. False without memory. */
-bool weft_peers_group(struct weft_peer *peers, struct weft_shape *shape);
+bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph);
 
 #endif

@@ -14,20 +14,20 @@
 #define MANY_HOSTS 64
 #endif
 
-static const struct weft_rules usual = { WEFT_CROSS_IN_NEED, .blocks = 32, .pxn = true,
-					 .wire_speed = true };
+static const struct weft_graph_rules usual = { WEFT_CROSS_NIC_IF_NEEDED, .blocks = 32, .pxn = true,
+					       .wire_speed = true };
 static const char *const machines[] = { "topo_8p_940.xml", "topo_16p1h.xml", "topo_collnet_n4.xml",
 					"ncv4-topo.xml" };
 
 static struct weft_topo *topo;
-static char buses[WEFT_SEATS][16], why[320];
-static struct weft_site sites[WEFT_SEATS];
-static struct weft_shape shape;
+static char buses[WEFT_MAX_LOCAL_RANKS][16], why[320];
+static struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
+static struct weft_graph graph;
 static int seats;
 
 static void finish(void)
 {
-	weft_shape_free(&shape);
+	weft_graph_free(&graph);
 	weft_topo_free(topo);
 }
 
@@ -38,7 +38,7 @@ static void read_host(FILE *file)
 	weft_topo_free(topo);
 	cr_assert(weft_topo_read(topo = weft_topo_create(), file, why, sizeof(why)), "%s", why);
 	fclose(file);
-	seats = weft_topo_gpus(topo, buses, WEFT_SEATS);
+	seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
 }
 
 /* Each GPU has a switch of its own, with so many NICs. Without `links` they go to an NVSwitch. */
@@ -72,34 +72,36 @@ static void make_host(int gpus, int nics, int (*links)(int from, int to))
 	read_host(file);
 }
 
-static void lay_out(int hosts, struct weft_rules rules)
+static void lay_out(int hosts, struct weft_graph_rules rules)
 {
 	for (int seat = 0; seat < seats; seat++)
-		weft_topo_site(topo, (const char (*)[16])buses, seats, seat, NULL, &sites[seat]);
-	weft_shape_free(&shape);
-	cr_assert(weft_shape_imagine(&shape, sites, seats, hosts, rules));
+		weft_topo_describe_rank(topo, (const char (*)[16])buses, seats, seat, NULL,
+					&rank_topos[seat]);
+	weft_graph_free(&graph);
+	cr_assert(weft_graph_init_uniform(&graph, rank_topos, seats, hosts, rules));
 }
 
 /* Prove the plans, and return the loads of all hosts together. */
 static struct weft_loads check(enum weft_collective collective, enum weft_algorithm algorithm)
 {
-	int members = shape.ranks + (algorithm == WEFT_COLLNET);
+	int members = graph.ranks + (algorithm == WEFT_COLLNET);
 	struct weft_plan **plans = calloc((size_t)members, sizeof(struct weft_plan *));
 	struct weft_loads loads = { .crossing = 0 };
 
 	for (int rank = 0; rank < members; rank++) {
-		plans[rank] = rank < shape.ranks
-				      ? weft_plan_make(collective, algorithm, &shape, rank, 1)
-				      : weft_plan_draft(collective, algorithm, &shape, rank, 1);
-		cr_assert(plans[rank]->most_workers == plans[0]->most_workers &&
-			  plans[rank]->worker_count <= plans[0]->most_workers);
-		if (rank < shape.ranks)
-			weft_plan_add_loads(plans[rank], &shape, rank, &loads);
+		plans[rank] =
+			rank < graph.ranks
+				? weft_plan_make(collective, algorithm, &graph, rank, 1)
+				: weft_plan_make_unrelayed(collective, algorithm, &graph, rank, 1);
+		cr_assert(plans[rank]->max_workers == plans[0]->max_workers &&
+			  plans[rank]->worker_count <= plans[0]->max_workers);
+		if (rank < graph.ranks)
+			weft_plan_add_loads(plans[rank], &graph, rank, &loads);
 	}
-	if (!weft_plans_check(plans, shape.ranks, collective != WEFT_ALL_TO_ALL, WEFT_FIFO_DEPTH,
+	if (!weft_plans_check(plans, graph.ranks, collective != WEFT_ALL_TO_ALL, WEFT_FIFO_DEPTH,
 			      why, sizeof(why)))
 		cr_assert_fail("%s by %s on %d hosts of %d: %s", weft_collective_names[collective],
-			       weft_algorithm_names[algorithm], shape.hosts, seats, why);
+			       weft_algorithm_names[algorithm], graph.hosts, seats, why);
 	for (int rank = 0; rank < members; rank++)
 		weft_plan_free(plans[rank]);
 	free((void *)plans);
@@ -109,25 +111,26 @@ static struct weft_loads check(enum weft_collective collective, enum weft_algori
 static void check_even(struct weft_loads loads)
 {
 	cr_assert_gt(loads.sent[0], 0);
-	for (int rail = 0; rail < sites->nic_count; rail++)
+	for (int rail = 0; rail < rank_topos->nic_count; rail++)
 		cr_assert(fabs(loads.sent[rail] / loads.sent[0] - 1) < 1e-6 &&
 				  fabs(loads.received[rail] / loads.sent[0] - 1) < 1e-6,
-			  "of %d hosts of %d, rail %d has %g and %g, not %g", shape.hosts, seats,
+			  "of %d hosts of %d, rail %d has %g and %g, not %g", graph.hosts, seats,
 			  rail, loads.sent[rail], loads.received[rail], loads.sent[0]);
 }
 
 static void check_every_plan(void)
 {
-	shape.heads =
-		shape.hosts > 1 ? WEFT_MIN(shape.least_rails, WEFT_MIN(seats, WEFT_HEADS)) : 0;
+	graph.collnet_heads =
+		graph.hosts > 1 ? WEFT_MIN(graph.min_rails, WEFT_MIN(seats, WEFT_MAX_COLLNET_HEADS))
+				: 0;
 	for (int i = 0; i < WEFT_COLLECTIVES * WEFT_ALGORITHMS; i++)
-		if (weft_algorithm_serves(i / WEFT_COLLECTIVES, i % WEFT_COLLECTIVES, &shape))
+		if (weft_algorithm_supports(i / WEFT_COLLECTIVES, i % WEFT_COLLECTIVES, &graph))
 			check(i % WEFT_COLLECTIVES, i / WEFT_COLLECTIVES);
 }
 
 static void check_rails(int hosts)
 {
-	struct weft_rules strict = usual;
+	struct weft_graph_rules strict = usual;
 	struct weft_loads loads;
 
 	lay_out(hosts, usual);
@@ -140,7 +143,7 @@ static void check_rails(int hosts)
 	if (hosts > 3)
 		return;
 	check_every_plan();
-	strict.crossing = WEFT_NEVER_CROSS;
+	strict.cross_nic = WEFT_CROSS_NIC_NEVER;
 	lay_out(hosts, strict);
 	check_even(loads = check(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 	cr_assert(!(loads.crossing > 0) && !(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
@@ -170,15 +173,15 @@ Test(shapes, and_so_on_many_hosts)
 static void describe(char *text, size_t size)
 {
 	*text = 0;
-	for (int i = 0; i < shape.routes * shape.ranks; i++)
+	for (int i = 0; i < graph.routes * graph.ranks; i++)
 		weft_text_append(text, size, "%x ",
-				 (unsigned)shape.sites[shape.route_order[i]].bus >> 12);
-	for (int i = 0; i < shape.routes * shape.hosts; i++)
+				 (unsigned)graph.rank_topos[graph.route_order[i]].bus >> 12);
+	for (int i = 0; i < graph.routes * graph.hosts; i++)
 		weft_text_append(text, size, "%x %x ",
-				 shape.sites->nics[shape.gates[i].in].identity,
-				 shape.sites->nics[shape.gates[i].out].identity);
-	for (int place = 0; place < shape.ranks; place++)
-		weft_text_append(text, size, "%x ", shape.rails_of[shape.order[place]]);
+				 graph.rank_topos->nics[graph.route_nics[i].in].identity,
+				 graph.rank_topos->nics[graph.route_nics[i].out].identity);
+	for (int place = 0; place < graph.ranks; place++)
+		weft_text_append(text, size, "%x ", graph.rails_of[graph.order[place]]);
 }
 
 Test(shapes, do_not_depend_on_which_rank_has_which_gpu)
@@ -206,14 +209,14 @@ static bool uses_only_near_nics(enum weft_collective collective, enum weft_algor
 {
 	bool near = true;
 
-	for (int rank = 0; rank < shape.ranks; rank++) {
-		struct weft_plan *plan = weft_plan_make(collective, algorithm, &shape, rank, 0);
+	for (int rank = 0; rank < graph.ranks; rank++) {
+		struct weft_plan *plan = weft_plan_make(collective, algorithm, &graph, rank, 0);
 		struct weft_loads loads = { .crossing = 0 };
 
-		weft_plan_add_loads(plan, &shape, rank, &loads);
-		for (int rail = 0; rail < sites->nic_count; rail++)
+		weft_plan_add_loads(plan, &graph, rank, &loads);
+		for (int rail = 0; rail < rank_topos->nic_count; rail++)
 			near &= !(loads.sent[rail] + loads.received[rail] > 0) ||
-				shape.sites[rank].nics[rail].way.span == WEFT_PIX;
+				graph.rank_topos[rank].nics[rail].path.type == WEFT_PATH_PIX;
 		weft_plan_free(plan);
 	}
 	return near;
@@ -221,7 +224,7 @@ static bool uses_only_near_nics(enum weft_collective collective, enum weft_algor
 
 Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 {
-	struct weft_rules rules = usual;
+	struct weft_graph_rules rules = usual;
 	struct weft_loads loads;
 
 	make_host(4, 1, NULL);
@@ -241,7 +244,7 @@ Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 		  uses_only_near_nics(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 	cr_assert(!(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
 		  !uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
-	rules.crossing = WEFT_CROSS_FREELY;
+	rules.cross_nic = WEFT_CROSS_NIC_FREELY;
 	lay_out(3, rules);
 	check_even(loads = check(WEFT_ALL_REDUCE, WEFT_RING));
 	cr_assert(loads.crossing > 0 && uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
@@ -249,7 +252,7 @@ Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 
 Test(shapes, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 {
-	struct weft_site *all = calloc(4, sizeof(*all));
+	struct weft_rank_topo *all = calloc(4, sizeof(*all));
 	struct weft_loads loads;
 
 	make_host(2, 2, NULL);
@@ -257,13 +260,13 @@ Test(shapes, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 	check_even(check(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 	check_even(check(WEFT_ALL_REDUCE, WEFT_RING));
 	for (int rank = 0; rank < 4; rank++) {
-		all[rank] = sites[rank % 2];
+		all[rank] = rank_topos[rank % 2];
 		if (rank >= 2)
 			memmove(all[rank].nics, all[rank].nics + 1,
 				--all[rank].nic_count * sizeof(*all->nics));
 	}
-	weft_shape_free(&shape);
-	shape = (struct weft_shape){
+	weft_graph_free(&graph);
+	graph = (struct weft_graph){
 		4,
 		2,
 		2,
@@ -271,10 +274,10 @@ Test(shapes, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 		.order = memcpy(malloc(8 * sizeof(int)), (int[]){ 0, 1, 2, 3 }, 4 * sizeof(int)),
 		.host_of = memcpy(malloc(4 * sizeof(int)), (int[]){ 0, 0, 1, 1 }, 4 * sizeof(int))
 	};
-	shape.place = shape.order + 4;
-	cr_assert(weft_shape_lay_out(&shape, all, usual));
-	cr_assert(!shape.sites[2].nics[0].rate &&
-		  shape.sites[2].nics[3].identity == sites->nics[3].identity);
+	graph.position = graph.order + 4;
+	cr_assert(weft_graph_compute(&graph, all, usual));
+	cr_assert(!graph.rank_topos[2].nics[0].rate &&
+		  graph.rank_topos[2].nics[3].identity == rank_topos->nics[3].identity);
 	loads = check(WEFT_ALL_REDUCE, WEFT_RING);
 	cr_assert(fabs(loads.crossing - loads.sent[0] - loads.received[0]) < 1e-6,
 		  "%g cross, and not just the lacking rail's", loads.crossing);
@@ -290,21 +293,21 @@ static int sparse(int from, int to)
 
 Test(shapes, have_rings_along_the_fastest_links_and_relay_over_two)
 {
-	struct weft_rules rules = usual;
+	struct weft_graph_rules rules = usual;
 
 	make_host(6, 0, sparse);
 	lay_out(1, usual);
-	cr_assert_eq(shape.routes, 2);
+	cr_assert_eq(graph.routes, 2);
 	for (int i = 0; i < 2 * 6; i++)
-		cr_assert(sparse(shape.route_order[i], shape.route_order[i / 6 * 6 + (i + 1) % 6]));
-	cr_assert_neq(shape.route_order[1], shape.route_order[7], "one goes each way");
+		cr_assert(sparse(graph.route_order[i], graph.route_order[i / 6 * 6 + (i + 1) % 6]));
+	cr_assert_neq(graph.route_order[1], graph.route_order[7], "one goes each way");
 	cr_assert(fabs(check(WEFT_ALL_TO_ALL, WEFT_DIRECT).relayed - 6 * 2) < 1e-6);
 	check_every_plan();
-	rules.least_routes = 5;
+	rules.min_routes = 5;
 	lay_out(1, rules);
-	cr_assert_geq(shape.routes, 5);
-	rules.most_routes = 3;
+	cr_assert_geq(graph.routes, 5);
+	rules.max_routes = 3;
 	lay_out(1, rules);
-	cr_assert_eq(shape.routes, 3);
+	cr_assert_eq(graph.routes, 3);
 	check(WEFT_ALL_REDUCE, WEFT_RING);
 }

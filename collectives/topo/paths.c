@@ -180,28 +180,31 @@ static const struct stop *climb(const struct weft_node *device, struct stop *sto
 	return stop;
 }
 
-static struct weft_way way(enum weft_span span, unsigned switches, unsigned rate)
+static struct weft_topo_path way(enum weft_path_type span, unsigned switches, unsigned rate)
 {
-	return (struct weft_way){ span, (uint8_t)switches, (uint16_t)WEFT_MIN(rate, UNLIMITED) };
+	return (struct weft_topo_path){ span, (uint8_t)switches,
+					(uint16_t)WEFT_MIN(rate, UNLIMITED) };
 }
 
-static struct weft_way pci_way(const struct weft_node *from, const struct weft_node *to)
+static struct weft_topo_path pci_way(const struct weft_node *from, const struct weft_node *to)
 {
 	struct stop up[MAX_STOPS], down[MAX_STOPS];
 	const struct stop *near = climb(from, up), *far = climb(to, down);
-	struct weft_way best = way(near->node == far->node ? WEFT_PHB : WEFT_SYS,
-				   near->switches + far->switches, WEFT_MIN(near->rate, far->rate));
+	struct weft_topo_path best =
+		way(near->node == far->node ? WEFT_PATH_PHB : WEFT_PATH_SYS,
+		    near->switches + far->switches, WEFT_MIN(near->rate, far->rate));
 
-	if (best.span == WEFT_PHB && !c2c_rate(from) != !c2c_rate(to))
-		best.span = to->tag == WEFT_TAG_CPU ? WEFT_C2C : WEFT_P2C;
+	if (best.type == WEFT_PATH_PHB && !c2c_rate(from) != !c2c_rate(to))
+		best.type = to->tag == WEFT_TAG_CPU ? WEFT_PATH_C2C : WEFT_PATH_P2C;
 	for (const struct stop *a = up; a < near; a++) {
 		for (const struct stop *b = down; b < far; b++) {
 			bool meet = a->node == b->node;
 			unsigned switches = a->switches + b->switches - (meet && a->switches);
-			struct weft_way next = way(switches > 1 ? WEFT_PXB : WEFT_PIX, switches,
-						   WEFT_MIN(a->rate, b->rate));
+			struct weft_topo_path next =
+				way(switches > 1 ? WEFT_PATH_PXB : WEFT_PATH_PIX, switches,
+				    WEFT_MIN(a->rate, b->rate));
 
-			if (weft_way_distance(next) < weft_way_distance(best) &&
+			if (weft_topo_path_distance(next) < weft_topo_path_distance(best) &&
 			    (meet || direct_rate(a->node, b->node)))
 				best = next;
 		}
@@ -216,18 +219,18 @@ static bool share_fabric(const struct weft_node *a, const struct weft_node *b)
 	return a->host == b->host || (clique && clique == weft_node_number(b, "clique", 0));
 }
 
-struct weft_way weft_node_way(const struct weft_node *from, const struct weft_node *to)
+struct weft_topo_path weft_node_path(const struct weft_node *from, const struct weft_node *to)
 {
 	if (from == to)
-		return way(WEFT_LOC, 0, UNLIMITED);
+		return way(WEFT_PATH_LOC, 0, UNLIMITED);
 	if (from->tag == WEFT_TAG_GPU && to->tag == WEFT_TAG_GPU && share_fabric(from, to)) {
 		unsigned out = weft_node_switch_rate(from), in = weft_node_switch_rate(to);
 		unsigned direct = from->host == to->host ? direct_rate(from, to) : 0, relayed;
 
 		if (direct || (out && in))
-			return way(WEFT_NVL, 0, WEFT_MAX(direct, WEFT_MIN(out, in)));
+			return way(WEFT_PATH_NVL, 0, WEFT_MAX(direct, WEFT_MIN(out, in)));
 		if (from->host == to->host && (relayed = relayed_rate(from, to)))
-			return way(WEFT_NVB, 0, relayed);
+			return way(WEFT_PATH_NVB, 0, relayed);
 	}
-	return from->host == to->host ? pci_way(from, to) : way(WEFT_NET, 0, 0);
+	return from->host == to->host ? pci_way(from, to) : way(WEFT_PATH_NET, 0, 0);
 }

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/socket.h"
-#include "collectives/bootstrap/office.h"
+#include "collectives/oob/office.h"
 #include "net/net.h"
 
 #define CALLER_NS (10 * WEFT_SEC)

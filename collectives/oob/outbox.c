@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "collectives/bootstrap/office.h"
+#include "collectives/oob/office.h"
 
 #define CONNECT_NS WEFT_SEC
 #define LONGEST_PAUSE_NS (200 * WEFT_MSEC)

@@ -4,7 +4,7 @@
 #include "collectives/topo/node.h"
 
 /* Between sockets, at the rate of a PCIe link whose speed is missing. */
-#define UNKNOWN_WAY ((struct weft_way){ WEFT_SYS, 0, 120 })
+#define UNKNOWN_WAY ((struct weft_topo_path){ WEFT_PATH_SYS, 0, 120 })
 
 int weft_topo_list(const struct weft_topo *topo, uint64_t host, enum weft_tag tag,
 		   const struct weft_node **nodes, int most)
@@ -58,15 +58,16 @@ struct weft_topo_fabric weft_topo_fabric(const struct weft_topo *topo, const cha
 	return gpu ? weft_node_fabric(gpu) : (struct weft_topo_fabric){ 0 };
 }
 
-struct weft_way weft_topo_way(const struct weft_topo *topo, const char *bus, uint64_t host,
-			      const char *other)
+struct weft_topo_path weft_topo_gpu_path(const struct weft_topo *topo, const char *bus,
+					 uint64_t host, const char *other)
 {
 	const struct weft_node *from = find_gpu(topo, topo->root.host, bus);
 	const struct weft_node *to = find_gpu(topo, host, other);
 
 	if (from && to)
-		return weft_node_way(from, to);
-	return host == topo->root.host ? UNKNOWN_WAY : (struct weft_way){ .span = WEFT_NET };
+		return weft_node_path(from, to);
+	return host == topo->root.host ? UNKNOWN_WAY
+				       : (struct weft_topo_path){ .type = WEFT_PATH_NET };
 }
 
 static const struct weft_node *find_net(const struct weft_topo *topo, int device)
@@ -116,63 +117,65 @@ static uint32_t identity(const struct weft_node *net)
 }
 
 /* Switches make no difference to memory, so they are not counted. */
-static struct weft_way way_from_memory(const struct weft_node *net, const cpu_set_t *cpus)
+static struct weft_topo_path way_from_memory(const struct weft_node *net, const cpu_set_t *cpus)
 {
-	struct weft_way way = { WEFT_PHB, 0, weft_node_way(net, weft_node_cpu(net)).rate };
+	struct weft_topo_path way = { WEFT_PATH_PHB, 0,
+				      weft_node_path(net, weft_node_cpu(net)).rate };
 	cpu_set_t near;
 
 	if (!net->id)
 		way.rate = (uint16_t)weft_node_rate(net);
 	if (cpus && find_cpus(net, &near)) {
 		CPU_AND(&near, &near, cpus);
-		way.span = CPU_COUNT(&near) ? WEFT_PHB : WEFT_SYS;
+		way.type = CPU_COUNT(&near) ? WEFT_PATH_PHB : WEFT_PATH_SYS;
 	}
 	return way;
 }
 
 static void add_nics(const struct weft_topo *topo, const struct weft_node *gpu,
-		     const cpu_set_t *cpus, struct weft_site *site)
+		     const cpu_set_t *cpus, struct weft_rank_topo *rank_topo)
 {
 	uint64_t host = gpu ? gpu->host : topo->root.host;
-	const struct weft_node *nets[WEFT_RAILS];
-	int count = weft_topo_list(topo, host, WEFT_TAG_NET, nets, WEFT_RAILS);
+	const struct weft_node *nets[WEFT_MAX_HOST_RAILS];
+	int count = weft_topo_list(topo, host, WEFT_TAG_NET, nets, WEFT_MAX_HOST_RAILS);
 
-	site->nic_count = (uint8_t)WEFT_MIN(count, WEFT_RAILS);
-	for (int i = 0; i < site->nic_count; i++)
-		site->nics[i] = (struct weft_site_nic){
+	rank_topo->nic_count = (uint8_t)WEFT_MIN(count, WEFT_MAX_HOST_RAILS);
+	for (int i = 0; i < rank_topo->nic_count; i++)
+		rank_topo->nics[i] = (struct weft_rank_nic){
 			.identity = identity(nets[i]),
 			.device = (uint16_t)weft_node_number(nets[i], "dev", 0),
 			.rate = (uint16_t)weft_node_rate(nets[i]),
-			.way = gpu ? weft_node_way(gpu, nets[i]) : way_from_memory(nets[i], cpus),
+			.path = gpu ? weft_node_path(gpu, nets[i]) : way_from_memory(nets[i], cpus),
 		};
 }
 
-void weft_node_site(const struct weft_node *gpu, struct weft_site *site)
+void weft_node_describe_gpu(const struct weft_node *gpu, struct weft_rank_topo *rank_topo)
 {
-	memset(site, 0, sizeof(*site));
-	site->bus = gpu->id;
-	site->capability = (uint16_t)weft_node_capability(gpu);
-	site->switched = weft_node_switch_rate(gpu) > 0;
-	add_nics(gpu->topo, gpu, NULL, site);
+	memset(rank_topo, 0, sizeof(*rank_topo));
+	rank_topo->bus = gpu->id;
+	rank_topo->capability = (uint16_t)weft_node_capability(gpu);
+	rank_topo->has_nvswitch = weft_node_switch_rate(gpu) > 0;
+	add_nics(gpu->topo, gpu, NULL, rank_topo);
 }
 
-void weft_topo_site(const struct weft_topo *topo, const char (*buses)[16], int seats, int seat,
-		    const cpu_set_t *cpus, struct weft_site *site)
+void weft_topo_describe_rank(const struct weft_topo *topo, const char (*buses)[16], int seats,
+			     int seat, const cpu_set_t *cpus, struct weft_rank_topo *rank_topo)
 {
 	uint64_t host = topo->root.host;
 	const struct weft_node *gpu = buses ? find_gpu(topo, host, buses[seat]) : NULL;
 
 	if (gpu) {
-		weft_node_site(gpu, site);
+		weft_node_describe_gpu(gpu, rank_topo);
 	} else {
-		memset(site, 0, sizeof(*site));
-		site->bus = buses ? weft_bus_parse(buses[seat]) : 0;
-		add_nics(topo, NULL, cpus, site);
+		memset(rank_topo, 0, sizeof(*rank_topo));
+		rank_topo->bus = buses ? weft_bus_parse(buses[seat]) : 0;
+		add_nics(topo, NULL, cpus, rank_topo);
 	}
-	for (int i = 0; i < WEFT_MIN(seats, WEFT_SEATS); i++) {
-		site->seats[i] =
-			gpu ? weft_topo_way(topo, buses[seat], host, buses[i]) : UNKNOWN_WAY;
-		if (i == seat || (site->bus && weft_bus_parse(buses[i]) == site->bus))
-			site->seats[i] = (struct weft_way){ WEFT_LOC, 0, UINT16_MAX };
+	for (int i = 0; i < WEFT_MIN(seats, WEFT_MAX_LOCAL_RANKS); i++) {
+		rank_topo->peer_paths[i] =
+			gpu ? weft_topo_gpu_path(topo, buses[seat], host, buses[i]) : UNKNOWN_WAY;
+		if (i == seat || (rank_topo->bus && weft_bus_parse(buses[i]) == rank_topo->bus))
+			rank_topo->peer_paths[i] =
+				(struct weft_topo_path){ WEFT_PATH_LOC, 0, UINT16_MAX };
 	}
 }

@@ -1,4 +1,4 @@
-#include "collectives/xml.h"
+#include "collectives/xml/xml.h"
 
 #include <errno.h>
 #include <expat.h>
@@ -128,9 +128,9 @@ static void feed(struct weft_xml *xml, FILE *file)
 		last = len < BLOCK_BYTES;
 		if (!block || ferror(file))
 			weft_xml_fail(xml, "%s", strerror(block ? errno : ENOMEM));
-		else if ((total += len) > xml->most_bytes)
+		else if ((total += len) > xml->max_bytes)
 			weft_xml_fail(xml, "the file is larger than the limit of %zu MiB",
-				      xml->most_bytes / WEFT_MIB);
+				      xml->max_bytes / WEFT_MIB);
 		else if (!XML_ParseBuffer(xml->parser, (int)len, last))
 			weft_xml_fail(xml, "this is not whole, well-formed XML: %s",
 				      XML_ErrorString(XML_GetErrorCode(xml->parser)));

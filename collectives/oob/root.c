@@ -1,4 +1,4 @@
-#include "collectives/bootstrap/root.h"
+#include "collectives/oob/root.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <sys/random.h>
 
 #include "base/log.h"
-#include "collectives/bootstrap/office.h"
+#include "collectives/oob/office.h"
 
 #define ID_MAGIC 0x49464557u /* "WEFI" */
 

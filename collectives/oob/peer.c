@@ -1,4 +1,4 @@
-#include "collectives/bootstrap/peer.h"
+#include "collectives/oob/peer.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -43,25 +43,25 @@ static int by_memory(const void *left, const void *right, void *peers)
 	return a - b;
 }
 
-bool weft_peers_group(struct weft_peer *peers, struct weft_shape *shape)
+bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph)
 {
-	shape->order = calloc(2 * (size_t)shape->ranks, sizeof(int));
-	shape->host_of = calloc((size_t)shape->ranks, sizeof(int));
-	if (!shape->order || !shape->host_of)
+	graph->order = calloc(2 * (size_t)graph->ranks, sizeof(int));
+	graph->host_of = calloc((size_t)graph->ranks, sizeof(int));
+	if (!graph->order || !graph->host_of)
 		return false;
-	shape->place = shape->order + shape->ranks;
-	for (int rank = 0; rank < shape->ranks; rank++)
-		shape->order[rank] = rank;
-	qsort_r(shape->order, (size_t)shape->ranks, sizeof(int), by_memory, peers);
-	for (int place = 0, first = 0; place < shape->ranks; place++) {
-		int rank = shape->order[place];
+	graph->position = graph->order + graph->ranks;
+	for (int rank = 0; rank < graph->ranks; rank++)
+		graph->order[rank] = rank;
+	qsort_r(graph->order, (size_t)graph->ranks, sizeof(int), by_memory, peers);
+	for (int place = 0, first = 0; place < graph->ranks; place++) {
+		int rank = graph->order[place];
 
-		shape->place[rank] = place;
-		shape->host_of[rank] = shape->hosts;
-		if (place + 1 < shape->ranks && peers[rank].memory &&
-		    peers[rank].memory == peers[shape->order[place + 1]].memory)
+		graph->position[rank] = place;
+		graph->host_of[rank] = graph->hosts;
+		if (place + 1 < graph->ranks && peers[rank].memory &&
+		    peers[rank].memory == peers[graph->order[place + 1]].memory)
 			continue;
-		shape->per_host = !shape->hosts++ || shape->per_host == place + 1 - first
+		graph->per_host = !graph->hosts++ || graph->per_host == place + 1 - first
 					  ? place + 1 - first
 					  : 0;
 		first = place + 1;
