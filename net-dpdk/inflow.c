@@ -24,19 +24,19 @@ static bool has_room(const struct weft_inflow *in, const struct weft_frame *fram
 
 static int place(struct weft_flow *flow, const struct weft_frame *frame, uint32_t len)
 {
-	const struct weft_frag_hdr label = { .offset = frame->offset, .ticket = frame->ticket };
+	const struct weft_frag_hdr label = { .offset = frame->offset, .imm = frame->ticket };
 	struct weft_ep *lane = flow->lane;
 	struct weft_frag_dest spot;
 	int err;
 
-	if (!label.ticket)
+	if (!label.imm)
 		return -EPROTO;
-	if (flow->packet &&
-	    lane->upcalls->keep(lane, &label, (const char *)(frame + 1), len, flow->packet)) {
+	if (flow->packet && lane->upcalls->keep_packet(lane, &label, (const char *)(frame + 1), len,
+						       flow->packet)) {
 		flow->packet = NULL;
 		return 0;
 	}
-	err = lane->upcalls->place(lane, &label, len, &spot);
+	err = lane->upcalls->get_dest(lane, &label, len, &spot);
 	if (err)
 		return err;
 	if (spot.ordered) {
@@ -171,8 +171,8 @@ static int land(struct weft_ep *lane, const struct weft_in_item *item)
 	uint32_t count = atomic_load_explicit(&lane->delivered, memory_order_relaxed);
 
 	atomic_store_explicit(&lane->delivered, count + 1, memory_order_relaxed);
-	return lane->upcalls->landed(lane, &(struct weft_frag_hdr){ .ticket = item->ticket },
-				     item->len);
+	return lane->upcalls->on_frag(lane, &(struct weft_frag_hdr){ .imm = item->ticket },
+				      item->len);
 }
 
 int weft_flow_deliver(struct weft_flow *flow, bool with_notes)
@@ -188,7 +188,7 @@ int weft_flow_deliver(struct weft_flow *flow, bool with_notes)
 		if (!item->is_note)
 			err = land(flow->lane, item);
 		else if (with_notes)
-			err = flow->lane->upcalls->heard(flow->lane, item->note);
+			err = flow->lane->upcalls->on_ctrl(flow->lane, item->note);
 		atomic_store_explicit(&in->delivered, next, memory_order_release);
 	}
 	return err;

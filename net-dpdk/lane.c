@@ -73,6 +73,8 @@ static void unpin(struct weft_rail_mr *pinned)
 	pinned->object = NULL;
 }
 
+static const struct weft_lane_ops lane_ops;
+
 static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		     char why[WEFT_WHY_BYTES])
 {
@@ -82,15 +84,15 @@ static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, st
 	bool added = false;
 
 	if (own && getrandom(&own->key, sizeof(own->key), 0) == sizeof(own->key)) {
-		own->lane = (struct weft_ep){ .transport = &weft_dpdk_transport,
+		own->lane = (struct weft_ep){ .ops = &lane_ops,
 					      .rail = rail,
 					      .upcalls = args->upcalls,
 					      .user = args->user,
 					      .depth = WEFT_FLOW_PIECES,
-					      .min_piece = 64 * WEFT_KIB,
-					      .max_piece = WEFT_MIB,
-					      .launched = args->first,
-					      .delivered = args->first };
+					      .min_frag = 64 * WEFT_KIB,
+					      .max_frag = WEFT_MIB,
+					      .launched = args->first_count,
+					      .delivered = args->first_count };
 		own->port = port;
 		own->mtu = args->mtu ? WEFT_MIN(args->mtu, mtu) : mtu;
 		own->tos = (uint8_t)(WEFT_MAX(args->traffic_class, 0) &
@@ -157,7 +159,7 @@ static int unproven(struct weft_dpdk_lane *own)
 	struct weft_addr_text from = weft_ip_text(own->port->own.ip),
 			      to = weft_ip_text(own->flow.header.to_ip);
 
-	own->lane.mtu_that_passed = own->tried_mtu;
+	own->lane.working_mtu = own->tried_mtu;
 	if (own->tried_mtu)
 		return failed(
 			own, ETIMEDOUT,
@@ -286,25 +288,32 @@ static void close_lane(struct weft_ep *lane)
 	free(lane_of(lane));
 }
 
+static const struct weft_lane_ops lane_ops = {
+	.get_address = describe,
+	.connect = connect_lane,
+	.post_frag = put,
+	.send_ctrl = tell,
+	.poll = poll_lane,
+	.unacked_ns = silence,
+	.fence = fence,
+	.close = close_lane,
+};
+
+static const struct weft_rail_ops rail_ops = {
+	.discover = weft_dpdk_survey,
+	.create_ep = open_lane,
+	.reg_mr = pin,
+	.dereg_mr = unpin,
+	.get_address = locate,
+	.affinity = affinity,
+};
+
 const struct weft_transport weft_dpdk_transport = {
 	.name = "dpdk",
 	.title = "DPDK",
 	.bit = WEFT_DPDK,
 	.one_sided = true,
-	.survey = weft_dpdk_survey,
-	.open = open_lane,
-	.pin = pin,
-	.unpin = unpin,
-	.locate = locate,
-	.affinity = affinity,
-	.describe = describe,
-	.connect = connect_lane,
-	.put = put,
-	.tell = tell,
-	.poll = poll_lane,
-	.silence = silence,
-	.fence = fence,
-	.close = close_lane,
+	.rail_ops = &rail_ops,
 };
 
 WEFT_MODULE(&weft_dpdk_transport);

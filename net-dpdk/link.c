@@ -95,7 +95,7 @@ bool weft_link_start(struct weft_dpdk_port *port)
 						   .handle = hear_alert };
 	if (port->alerts.fd < 0 || (!loop && weft_loop_start("weft-dpdk", 0, &loop)))
 		return false;
-	port->rail.alerts = &port->alerts;
+	port->rail.async_events = &port->alerts;
 	weft_task_init(&port->task, loop, tend);
 	weft_task_kick(&port->task);
 	return true;

@@ -15,8 +15,8 @@ void weft_flow_put(struct weft_flow *flow, const struct weft_frag *piece)
 	item->is_note = false;
 	item->data = piece->data;
 	item->len = piece->len;
-	item->offset = piece->label.offset;
-	item->ticket = piece->label.ticket;
+	item->offset = piece->hdr.offset;
+	item->ticket = piece->hdr.imm;
 }
 
 int weft_flow_tell(struct weft_flow *flow, const void *notes, unsigned count)

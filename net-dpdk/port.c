@@ -263,7 +263,7 @@ bool weft_port_step(struct weft_dpdk_port *port)
 	    port->due == WEFT_FLOW_NEVER)
 		return false;
 	now = weft_now();
-	spare = in.count && port->rail.packets &&
+	spare = in.count && port->rail.packet_pool &&
 		rte_mempool_avail_count(port->pool) > port->reserve;
 	for (unsigned i = 0; i < in.count; i++)
 		port->counts[receive(port, &in.at[i], spare, now)]++;

@@ -91,7 +91,7 @@ static const char *make_pool(struct weft_dpdk_port *port)
 		return "be given buffers; it needs librte_mempool_stack, and a larger -m";
 	if (shared) {
 		rte_mempool_mem_iter(port->pool, widen, &host.packets);
-		port->rail.packets = &host.packets;
+		port->rail.packet_pool = &host.packets;
 		port->reserve = reserve;
 	}
 	return NULL;
@@ -298,5 +298,5 @@ void weft_dpdk_survey(const struct weft_config *config, const struct weft_discov
 	for (int i = 0; i < host.count; i++)
 		survey->found(&host.ports[i]->rail);
 	if (!host.count)
-		survey->passed_over(weft_dpdk_transport.name, "*", host.why);
+		survey->skipped(weft_dpdk_transport.name, "*", host.why);
 }

@@ -84,7 +84,7 @@ int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask
  */
 static int connect_directly(struct weft_ib_lane *ib)
 {
-	uint8_t reads = ib->lane.transport == &weft_ib_flusher ? ib->rail->adapter->max_reads : 0;
+	uint8_t reads = ib->lane.ops == &weft_ib_flusher ? ib->rail->adapter->max_reads : 0;
 	struct ibv_qp_attr rtr = { .qp_state = IBV_QPS_RTR,
 				   .dest_qp_num = ib->peer.qpn,
 				   .rq_psn = ib->peer.psn,
@@ -157,7 +157,7 @@ static int resolve(struct weft_ib_lane *ib, const struct weft_ep_addr *peer)
 	ib->state = WEFT_IB_RESOLVING;
 	if (ib->own.wants_cm && ib->peer.wants_cm)
 		return weft_ib_cm_connect(ib);
-	if (ib->own.link_layer == IBV_LINK_LAYER_ETHERNET && ib->lane.transport != &weft_ib_flusher)
+	if (ib->own.link_layer == IBV_LINK_LAYER_ETHERNET && ib->lane.ops != &weft_ib_flusher)
 		return connect_aside(ib);
 	return connect_directly(ib);
 }
@@ -167,7 +167,7 @@ int weft_ib_connect(struct weft_ep *lane, const struct weft_ep_addr *peer)
 	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
 	int err = ib->state < WEFT_IB_PROVING ? resolve(ib, peer) : 0;
 
-	if (!err && lane->transport == &weft_ib_sender)
+	if (!err && lane->ops == &weft_ib_sender)
 		err = weft_ib_prove(ib);
 	if (!err)
 		ib->state = WEFT_IB_CONNECTED;

@@ -174,8 +174,8 @@ static inline struct weft_ib_lane *weft_ib_lane_of(struct weft_ep *lane)
 	return WEFT_CONTAINER_OF(lane, struct weft_ib_lane, lane);
 }
 
-extern const struct weft_transport weft_ib_transport, weft_ib_sender, weft_ib_receiver,
-	weft_ib_flusher;
+extern const struct weft_transport weft_ib_transport;
+extern const struct weft_lane_ops weft_ib_sender, weft_ib_receiver, weft_ib_flusher;
 
 /* optional.c */
 extern struct weft_ib_optional weft_ib_optional;

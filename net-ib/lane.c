@@ -52,7 +52,7 @@ WEFT_NOINLINE static int put_apart(struct weft_ib_lane *ib, const struct weft_fr
 				    ib->mailbox_mr->lkey };
 	notice->num_sge = 1;
 	notice->send_flags = IBV_SEND_SIGNALED | (ib->max_inline ? IBV_SEND_INLINE : 0);
-	notice->imm_data = htobe32(piece->label.ticket | APART);
+	notice->imm_data = htobe32(piece->hdr.imm | APART);
 	notice->wr.rdma.remote_addr = ib->peer.mailbox_addr +
 				      offsetof(struct weft_ib_mailbox, lengths) +
 				      entry * sizeof(uint32_t);
@@ -73,7 +73,7 @@ static int ib_put(struct weft_ep *lane, const struct weft_frag *piece)
 	wr->num_sge = piece->len != 0; /* to some adapters a length of 0 means 2 GiB */
 	wr->send_flags = IBV_SEND_SIGNALED |
 			 (piece->len <= ib->max_inline && !piece->in_gpu ? IBV_SEND_INLINE : 0);
-	wr->imm_data = htobe32(piece->label.ticket);
+	wr->imm_data = htobe32(piece->hdr.imm);
 	wr->wr.rdma.remote_addr = piece->remote_addr;
 	wr->wr.rdma.rkey = piece->rkey;
 	return post(ib, wr);
@@ -218,7 +218,7 @@ WEFT_INLINE void read_cells(struct weft_ib_lane *ib, struct weft_ib_cell *ring, 
 			return;
 		/* Cleared first: acting on the note is what lets the peer reuse the cell. */
 		ring[ib->heard++ % size].seal = 0;
-		err = ib->lane.upcalls->heard(&ib->lane, words);
+		err = ib->lane.upcalls->on_ctrl(&ib->lane, words);
 		if (weft_unlikely(err)) {
 			weft_ib_failed(ib, -err, "a note makes no sense");
 			return;
@@ -248,17 +248,17 @@ WEFT_NOINLINE int weft_ib_post_recvs(struct weft_ib_lane *ib, unsigned count)
 static inline void land(struct weft_ib_lane *ib, const struct ibv_wc *wc)
 {
 	uint32_t number = atomic_load_explicit(&ib->lane.delivered, memory_order_relaxed);
-	struct weft_frag_hdr label = { .ticket = be32toh(wc->imm_data) };
+	struct weft_frag_hdr label = { .imm = be32toh(wc->imm_data) };
 	uint32_t len = wc->byte_len;
 	int err;
 
-	if (label.ticket & APART) {
-		label.ticket &= ~APART;
+	if (label.imm & APART) {
+		label.imm &= ~APART;
 		len = ib->mailbox->lengths[number % WEFT_ARRAY_SIZE(ib->mailbox->lengths)];
 	}
 	ib->recvs_spent++;
 	atomic_store_explicit(&ib->lane.delivered, number + 1, memory_order_relaxed);
-	err = ib->lane.upcalls->landed(&ib->lane, &label, len);
+	err = ib->lane.upcalls->on_frag(&ib->lane, &label, len);
 	if (weft_unlikely(err))
 		weft_ib_failed(ib, -err, "a piece does not fit its message");
 }
@@ -368,28 +368,34 @@ static int poll_flusher(struct weft_ep *lane)
 	return ib->err;
 }
 
-#define PROPERTIES .name = "ib", .title = "RDMA", .bit = WEFT_IB, .one_sided = true
-
-const struct weft_transport weft_ib_transport = {
-	PROPERTIES,
-	.survey = weft_ib_survey,
-	.pin = weft_ib_pin,
-	.unpin = weft_ib_unpin,
-	.open = weft_ib_open,
-	.locate = weft_ib_locate,
+static const struct weft_rail_ops rail_ops = {
+	.discover = weft_ib_survey,
+	.create_ep = weft_ib_open,
+	.reg_mr = weft_ib_pin,
+	.dereg_mr = weft_ib_unpin,
+	.get_address = weft_ib_locate,
 	.affinity = weft_ib_affinity,
 	.count_address_pairs = weft_ib_count_pairs,
 };
 
-/* Each kind of lane has only the operations that it is asked for. */
-#define LANE                                                                                       \
-	PROPERTIES, .describe = weft_ib_describe, .connect = weft_ib_connect,                      \
-		.silence = weft_ib_silence, .fence = weft_ib_fence, .close = weft_ib_close
+const struct weft_transport weft_ib_transport = {
+	.name = "ib",
+	.title = "RDMA",
+	.bit = WEFT_IB,
+	.one_sided = true,
+	.rail_ops = &rail_ops,
+};
 
-const struct weft_transport weft_ib_sender = { LANE, .put = ib_put, .tell = sender_tell,
-					       .poll = poll_sender };
-const struct weft_transport weft_ib_receiver = { LANE, .tell = receiver_tell,
-						 .poll = poll_receiver };
-const struct weft_transport weft_ib_flusher = { LANE, .put = flusher_put, .poll = poll_flusher };
+/* Each kind of endpoint has only the operations that it is asked for. */
+#define COMMON_OPS                                                                                 \
+	.get_address = weft_ib_describe, .connect = weft_ib_connect,                               \
+	.unacked_ns = weft_ib_silence, .fence = weft_ib_fence, .close = weft_ib_close
+
+const struct weft_lane_ops weft_ib_sender = { COMMON_OPS, .post_frag = ib_put,
+					      .send_ctrl = sender_tell, .poll = poll_sender };
+const struct weft_lane_ops weft_ib_receiver = { COMMON_OPS, .send_ctrl = receiver_tell,
+						.poll = poll_receiver };
+const struct weft_lane_ops weft_ib_flusher = { COMMON_OPS, .post_frag = flusher_put,
+					       .poll = poll_flusher };
 
 WEFT_MODULE(&weft_ib_transport);

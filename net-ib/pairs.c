@@ -171,7 +171,7 @@ int weft_ib_choose_gids(struct weft_ib_lane *ib)
 	ib->own_gid = *(ib->sender ? pair->sender : pair->receiver);
 	ib->peer_gid = *(ib->sender ? pair->receiver : pair->sender);
 	weft_ib_use_gid(ib, true);
-	if (ib->own.link_layer == IBV_LINK_LAYER_ETHERNET && ib->lane.transport != &weft_ib_flusher)
+	if (ib->own.link_layer == IBV_LINK_LAYER_ETHERNET && ib->lane.ops != &weft_ib_flusher)
 		log_choice(ib, pair, pair == ranking.pairs);
 	return 0;
 }

@@ -17,12 +17,12 @@ static int unproven(struct weft_ib_lane *ib, uint32_t mtu)
 	if (!ib->errands_done)
 		return weft_ib_failed(ib, ETIMEDOUT, "nothing gets from GID %s to GID %s. %s",
 				      own.text, peer.text, WEFT_IB_NO_ANSWER);
-	ib->lane.mtu_that_passed = SMALLEST_MTU << (ib->errands_done - 1);
+	ib->lane.working_mtu = SMALLEST_MTU << (ib->errands_done - 1);
 	ib->err = 0; /* this says more than the completion that failed */
 	return weft_ib_failed(ib, ETIMEDOUT,
 			      "packets of %u bytes get from GID %s to GID %s, but not those of %u. "
 			      "Raise the MTU of the switches in between",
-			      ib->lane.mtu_that_passed, own.text, peer.text, mtu);
+			      ib->lane.working_mtu, own.text, peer.text, mtu);
 }
 
 /* One write of each packet size goes, smallest first, so those that complete tell what fits. */

@@ -18,13 +18,13 @@
 
 static size_t mailbox_bytes(const struct weft_ib_lane *ib)
 {
-	return ib->lane.transport == &weft_ib_flusher ? sizeof(struct weft_ib_cell)
-						      : sizeof(*ib->mailbox);
+	return ib->lane.ops == &weft_ib_flusher ? sizeof(struct weft_ib_cell)
+						: sizeof(*ib->mailbox);
 }
 
 static uint32_t send_queue_depth(const struct weft_ib_lane *ib)
 {
-	if (ib->lane.transport == &weft_ib_flusher)
+	if (ib->lane.ops == &weft_ib_flusher)
 		return 2 * WEFT_IB_FLUSH_DEPTH;
 	return ib->sender ? 2 * WEFT_IB_DEPTH + WEFT_IB_ERRANDS : WEFT_IB_NOTE_DEPTH;
 }
@@ -142,7 +142,7 @@ static int fill_endpoint(struct weft_ib_lane *ib, uint32_t mtu)
 	own->link_layer = ib->rail->link_layer;
 	own->mailbox_addr = (uintptr_t)ib->mailbox;
 	own->mailbox_rkey = ib->mailbox_mr->rkey;
-	ib->lane.max_piece =
+	ib->lane.max_frag =
 		WEFT_MIN(port.max_msg_sz / 128 * 128,
 			 WEFT_MAX((uint32_t)ib->rail->rail.mbps / MBPS_PER_MIB, 1) << 20);
 	return 0;
@@ -172,17 +172,17 @@ int weft_ib_open(struct weft_rail *rail, const struct weft_ep_args *args, struct
 		weft_text_copy(why, WEFT_WHY_BYTES, "out of memory");
 		return -ENOMEM;
 	}
-	ib->lane.transport = args->flusher  ? &weft_ib_flusher
-			     : args->sender ? &weft_ib_sender
-					    : &weft_ib_receiver;
+	ib->lane.ops = args->flusher  ? &weft_ib_flusher
+		       : args->sender ? &weft_ib_sender
+				      : &weft_ib_receiver;
 	ib->lane.rail = rail;
 	ib->lane.upcalls = args->upcalls;
 	ib->lane.user = args->user;
 	ib->lane.depth = args->flusher ? WEFT_IB_FLUSH_DEPTH : WEFT_IB_DEPTH;
-	ib->lane.min_piece = MIN_PIECE;
+	ib->lane.min_frag = MIN_PIECE;
 	ib->rail = weft_ib_rail_of(rail);
 	ib->sender = args->sender || args->flusher;
-	ib->lane.launched = ib->lane.delivered = args->first;
+	ib->lane.launched = ib->lane.delivered = args->first_count;
 	err = make_mailbox(ib);
 	if (!err)
 		err = prepare(ib, args);

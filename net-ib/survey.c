@@ -84,7 +84,7 @@ static void describe_port(struct weft_ib_rail *ib, const struct ibv_port_attr *p
 	rail->medium = roce ? "RoCE" : "InfiniBand";
 	rail->rail_id = named ? named->rail : WEFT_NO_ID;
 	rail->plane_id = named ? named->plane : WEFT_NO_ID;
-	rail->alerts = &ib->adapter->alerts;
+	rail->async_events = &ib->adapter->alerts;
 	rail->dmabuf = rail->config->dmabuf_enable && takes_dmabufs(ib->adapter->pd);
 	snprintf(rail->detail, sizeof(rail->detail), "%s, MTU %d, ", rail->medium,
 		 128 << port->active_mtu);
@@ -104,7 +104,7 @@ static void survey_port(struct search *search, struct weft_ib_adapter *adapter,
 	struct ibv_port_attr port;
 
 	if (!ib) {
-		search->survey->passed_over("ib", name, "there are too many ports");
+		search->survey->skipped("ib", name, "there are too many ports");
 		return;
 	}
 	pthread_mutex_init(&ib->lock, NULL);
@@ -118,7 +118,7 @@ static void survey_port(struct search *search, struct weft_ib_adapter *adapter,
 		weft_text_append(ib->rail.name, sizeof(ib->rail.name), ":%u", number);
 	why = judge_port(ib, &port, text);
 	if (why) {
-		search->survey->passed_over("ib", ib->rail.name, why);
+		search->survey->skipped("ib", ib->rail.name, why);
 		free(ib);
 		return;
 	}
@@ -165,9 +165,8 @@ static void survey_adapter(struct search *search, struct ibv_device *device)
 		snprintf(why, sizeof(why),
 			 "it cannot be opened (%s); a container needs access to /dev/infiniband",
 			 strerror(errno));
-		search->survey->passed_over(
-			"ib", device->name,
-			weft_ib_unless_left_out(search->config, device->name, why));
+		search->survey->skipped("ib", device->name,
+					weft_ib_unless_left_out(search->config, device->name, why));
 	}
 	if (pd)
 		ibv_dealloc_pd(pd);
@@ -181,8 +180,8 @@ static void pass_over_other_kind(const struct search *search, const struct ibv_d
 	const char *why = weft_ib_is_efa(device->ibdev_path) ? WEFT_IB_EFA
 							     : "it is neither InfiniBand nor RoCE";
 
-	search->survey->passed_over("ib", device->name,
-				    weft_ib_unless_left_out(search->config, device->name, why));
+	search->survey->skipped("ib", device->name,
+				weft_ib_unless_left_out(search->config, device->name, why));
 }
 
 /* As in NCCL from 2.29.7, an adapter with no PCI address comes last. Names break ties. */
@@ -212,11 +211,10 @@ void weft_ib_survey(const struct weft_config *config, const struct weft_discover
 		ibv_fork_init();
 	devices = ibv_get_device_list(&count);
 	if (!weft_ib_pass_over_unlisted(devices, config, survey) && !count)
-		survey->passed_over(
-			"ib", "*",
-			devices ? "libibverbs finds no adapter; if there is one, install "
-				  "ibverbs-providers and expose /dev/infiniband"
-				: "the kernel has no RDMA support loaded (ib_uverbs)");
+		survey->skipped("ib", "*",
+				devices ? "libibverbs finds no adapter; if there is one, install "
+					  "ibverbs-providers and expose /dev/infiniband"
+					: "the kernel has no RDMA support loaded (ib_uverbs)");
 	if (!devices)
 		return;
 	/* libibverbs lists them in the order in which they were probed. */

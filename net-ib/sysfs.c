@@ -201,7 +201,7 @@ int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct we
 			continue;
 		why = weft_ib_is_efa(folder) ? WEFT_IB_EFA
 					     : why_unlisted(root, basename(folder), text);
-		survey->passed_over("ib", name, weft_ib_unless_left_out(config, name, why));
+		survey->skipped("ib", name, weft_ib_unless_left_out(config, name, why));
 		count++;
 	}
 	globfree(&found);

@@ -97,6 +97,8 @@ static void run_threaded(struct weft_task *task)
 	}
 }
 
+static const struct weft_lane_ops lane_ops;
+
 static int tcp_open(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		    char why[WEFT_WHY_BYTES])
 {
@@ -112,14 +114,14 @@ static int tcp_open(struct weft_rail *rail, const struct weft_ep_args *args, str
 		snprintf(why, WEFT_WHY_BYTES, "out of memory, threads or descriptors");
 		return err ? err : -ENOMEM;
 	}
-	tcp->lane.transport = rail->transport;
+	tcp->lane.ops = &lane_ops;
 	tcp->lane.rail = rail;
 	tcp->lane.upcalls = args->upcalls;
 	tcp->lane.user = args->user;
 	tcp->lane.depth = depth;
-	tcp->lane.min_piece = MIN_PIECE;
-	tcp->lane.max_piece = thread ? BULK_PIECE : HOME_PIECE;
-	tcp->lane.launched = tcp->lane.delivered = args->first;
+	tcp->lane.min_frag = MIN_PIECE;
+	tcp->lane.max_frag = thread ? BULK_PIECE : HOME_PIECE;
+	tcp->lane.launched = tcp->lane.delivered = args->first_count;
 	tcp->fd = args->fd;
 	tcp->sender = args->sender;
 	tcp->writer.mask = frames - 1;
@@ -172,7 +174,7 @@ static int tcp_poll(struct weft_ep *lane)
 
 	if (!tcp->threaded)
 		return step(tcp);
-	if (lane->rail->helped)
+	if (lane->rail->caller_helps)
 		help(tcp);
 	return atomic_load(&tcp->err);
 }
@@ -227,17 +229,24 @@ static void tcp_close(struct weft_ep *lane)
 	pthread_mutex_unlock(&tcp->lock);
 }
 
+static const struct weft_lane_ops lane_ops = {
+	.post_frag = tcp_put,
+	.send_ctrl = tcp_tell,
+	.poll = tcp_poll,
+	.unacked_ns = tcp_silence,
+	.poll_events = tcp_waits_for,
+	.fence = tcp_fence,
+	.close = tcp_close,
+};
+
+static const struct weft_rail_ops rail_ops = {
+	.discover = weft_tcp_survey,
+	.create_ep = tcp_open,
+};
+
 const struct weft_transport weft_tcp_transport = {
 	.name = "tcp",
 	.title = "TCP",
 	.bit = WEFT_TCP,
-	.survey = weft_tcp_survey,
-	.open = tcp_open,
-	.put = tcp_put,
-	.tell = tcp_tell,
-	.poll = tcp_poll,
-	.silence = tcp_silence,
-	.waits_for = tcp_waits_for,
-	.fence = tcp_fence,
-	.close = tcp_close,
+	.rail_ops = &rail_ops,
 };

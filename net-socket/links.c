@@ -49,5 +49,5 @@ void weft_tcp_follow_link(struct weft_rail *rail)
 			alerts.fd = fd;
 	}
 	rails[rail_count++] = rail;
-	rail->alerts = alerts.fd < 0 ? NULL : &alerts;
+	rail->async_events = alerts.fd < 0 ? NULL : &alerts;
 }

@@ -53,7 +53,7 @@ static int begin_frame(struct weft_tcp_lane *tcp)
 		return fail(tcp, -EPROTO, "a frame header is malformed");
 	reader->expect_large = frame->len > LARGE_BYTES;
 	reader->expect_tiny = frame->len <= TINY_BYTES;
-	err = tcp->lane.upcalls->place(&tcp->lane, &frame->label, frame->len, &reader->spot);
+	err = tcp->lane.upcalls->get_dest(&tcp->lane, &frame->label, frame->len, &reader->spot);
 	return err ? fail(tcp, err, "a piece has no place") : 0;
 }
 
@@ -63,7 +63,7 @@ static int take_notes(struct weft_tcp_lane *tcp)
 
 	while (reader->got < reader->frame.len &&
 	       reader->end - reader->start >= WEFT_CTRL_MSG_BYTES) {
-		int err = tcp->lane.upcalls->heard(&tcp->lane, reader->stage + reader->start);
+		int err = tcp->lane.upcalls->on_ctrl(&tcp->lane, reader->stage + reader->start);
 
 		if (err)
 			return fail(tcp, err, "a note makes no sense");
@@ -92,7 +92,7 @@ static int take_payload(struct weft_tcp_lane *tcp)
 	reader->got += (uint32_t)len;
 	if (len < left)
 		return 0;
-	err = tcp->lane.upcalls->landed(&tcp->lane, &frame->label, frame->len);
+	err = tcp->lane.upcalls->on_frag(&tcp->lane, &frame->label, frame->len);
 	if (err)
 		return fail(tcp, err, "a piece does not fit its message");
 	atomic_store_explicit(&tcp->lane.delivered, landed + 1, memory_order_relaxed);

@@ -169,7 +169,7 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_discove
 	struct ifaddrs *all;
 
 	if (getifaddrs(&all)) {
-		survey->passed_over("tcp", "*", strerror(errno));
+		survey->skipped("tcp", "*", strerror(errno));
 		return;
 	}
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
@@ -192,7 +192,7 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_discove
 		if (rail)
 			survey->found(rail);
 		else
-			survey->passed_over("tcp", candidates[i].name, why ? why : "out of memory");
+			survey->skipped("tcp", candidates[i].name, why ? why : "out of memory");
 	}
 	free(candidates);
 	freeifaddrs(all);

@@ -17,9 +17,9 @@ static void queue(struct weft_tcp_writer *writer, struct weft_tcp_frame frame, c
 /* There is always room: a piece is delivered only after it has left the queue. */
 void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_frag *piece)
 {
-	struct weft_tcp_frame frame = { .len = piece->len, .label = piece->label };
+	struct weft_tcp_frame frame = { .len = piece->len, .label = piece->hdr };
 
-	frame.kind = piece->awaited ? WEFT_TCP_AWAITED_PIECE : WEFT_TCP_PIECE;
+	frame.kind = piece->ack_now ? WEFT_TCP_AWAITED_PIECE : WEFT_TCP_PIECE;
 	queue(&tcp->writer, frame, piece->data);
 }
 

@@ -106,7 +106,7 @@ uint64_t weft_conn_unpack(struct weft_conn *conn)
 	if ((unpack = spares))
 		spares = unpack->next;
 	else if (!refused &&
-		 !((bounce.memory.base || open_bounce(conn->device->rails[0]->packets)) &&
+		 !((bounce.memory.base || open_bounce(conn->device->rails[0]->packet_pool)) &&
 		   (unpack = make_unpack())))
 		weft_warn("WEFT_UNPACK: the GPU cannot be given memory to gather from, so later "
 			  "connections have their payloads placed directly");

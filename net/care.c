@@ -141,7 +141,7 @@ static void tend(struct weft_task *task)
 		finished = conn->closed && conn->fault.settled;
 		forsaken = is_forsaken(conn, now);
 		if (!attended && weft_path_up(home))
-			events = home->lane->transport->waits_for(home->lane, &fd);
+			events = home->lane->ops->poll_events(home->lane, &fd);
 		weft_conn_unlock(conn);
 	}
 	if (forsaken)

@@ -86,10 +86,10 @@ void weft_conn_review(struct weft_conn *conn)
 	conn->lone = lead && may_go_alone(conn) ? lead->lane : NULL;
 	if (!lead || !weft_path_up(lead))
 		return;
-	conn->min_piece = lead->lane->min_piece;
-	conn->max_piece = lead->lane->max_piece;
+	conn->min_frag = lead->lane->min_frag;
+	conn->max_frag = lead->lane->max_frag;
 	WEFT_EACH_PATH(path, conn, conn->active)
-		conn->max_piece = WEFT_MIN(conn->max_piece, path->lane->max_piece);
+		conn->max_frag = WEFT_MIN(conn->max_frag, path->lane->max_frag);
 	if (conn->sender && lead->on->transport->bit == WEFT_IB)
 		weft_stripe_follow_setting(conn);
 }
@@ -130,7 +130,7 @@ void weft_conn_progress(struct weft_conn *conn, uint64_t lanes)
 	struct weft_path *path;
 
 	WEFT_EACH_PATH(path, conn, lanes) {
-		int err = weft_path_up(path) ? path->lane->transport->poll(path->lane) : 0;
+		int err = weft_path_up(path) ? path->lane->ops->poll(path->lane) : 0;
 
 		if (weft_unlikely(err))
 			weft_path_lost(path, err);

@@ -63,7 +63,7 @@ struct weft_conn {
 	struct weft_path *crediting; /* sender: the lead, unless switching */
 	uint64_t active;             /* what pieces may be put on, other than the home lane */
 	unsigned width;              /* how many lanes a large message can spread over */
-	uint32_t min_piece, max_piece;
+	uint32_t min_frag, max_frag;
 
 	unsigned last_lane;           /* that took a piece, if they rotate */
 	unsigned joinable;            /* how many bulk lanes both ends can drive */
@@ -230,7 +230,7 @@ int weft_conn_not_yet(struct weft_conn *conn);
 static inline bool weft_conn_poll_lone(struct weft_conn *conn)
 {
 	struct weft_ep *lane = conn->lone;
-	int err = lane->transport->poll(lane);
+	int err = lane->ops->poll(lane);
 
 	if (weft_unlikely(err))
 		weft_path_lost(lane->user, err);

@@ -334,8 +334,8 @@ void weft_net_configure_tcp(int threads, bool blocking)
 	for (int i = 0; i < host_rail_count; i++) {
 		struct weft_rail *rail = host_rails[i];
 
-		rail->helped = true;
-		rail->awaited = rail->awaited || blocking;
+		rail->caller_helps = true;
+		rail->caller_blocks = rail->caller_blocks || blocking;
 		if (rail->config->tcp_threads == WEFT_AUTO)
 			rail->threads = WEFT_MIN(rail->threads, WEFT_MAX(threads, 0));
 	}

@@ -74,7 +74,7 @@ int weft_conn_meet(struct weft_conn *conn, const struct weft_caller *peer)
 	mending->tcp_allowed = weft_conn_config(conn)->transports & greeting->transports & WEFT_TCP;
 	mending->fused_tcp = conn->device->own_tcp_rails > 1 || greeting->tcp_rails > 1;
 	conn->joinable = mending->tcp_allowed ? bulk_lanes(conn, greeting) : 0;
-	conn->spreads_early = conn->joinable && !conn->device->tcp_rails[0]->awaited;
+	conn->spreads_early = conn->joinable && !conn->device->tcp_rails[0]->caller_blocks;
 	conn->rdma = weft_pairing_possible(conn);
 	if (!conn->rdma)
 		return settle_for_tcp(conn);

@@ -171,7 +171,7 @@ static void refused(struct weft_conn *conn, const char *why, uint64_t now)
 	if (!mending->refused_since)
 		mending->refused_since = now;
 	if (conn->placed && !mending->hung_up &&
-	    conn->lead->lane->transport->silence(conn->lead->lane, now) < REFUSED_NS)
+	    conn->lead->lane->ops->unacked_ns(conn->lead->lane, now) < REFUSED_NS)
 		patience = (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
 	if (now - mending->refused_since >= patience)
 		weft_conn_fail(conn, -ENOTCONN,

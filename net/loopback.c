@@ -56,7 +56,7 @@ int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char w
 		weft_text_copy(why, WEFT_WHY_BYTES, "out of memory");
 		return -ENOMEM;
 	}
-	err = rail->transport->open(rail, &args, &loopback->lane, why);
+	err = rail->transport->rail_ops->create_ep(rail, &args, &loopback->lane, why);
 	if (err) {
 		free(loopback);
 		return err;
@@ -75,7 +75,7 @@ static void give_up(struct weft_loopback *loopback, int err)
 {
 	if (loopback->err)
 		return;
-	loopback->lane->transport->fence(loopback->lane);
+	loopback->lane->ops->fence(loopback->lane);
 	loopback->err = err;
 }
 
@@ -91,7 +91,7 @@ void weft_loopback_put(struct weft_loopback *loopback)
 	if (!last)
 		return;
 	give_up(loopback, -ESHUTDOWN);
-	loopback->lane->transport->close(loopback->lane);
+	loopback->lane->ops->close(loopback->lane);
 	free(loopback);
 }
 
@@ -104,7 +104,7 @@ static bool is_delivered(const struct weft_loopback *loopback, uint32_t ticket)
 static int poll_for(struct weft_loopback *loopback, uint32_t ticket)
 {
 	struct weft_ep *lane = loopback->lane;
-	int err = loopback->err || is_delivered(loopback, ticket) ? 0 : lane->transport->poll(lane);
+	int err = loopback->err || is_delivered(loopback, ticket) ? 0 : lane->ops->poll(lane);
 
 	if (err)
 		give_up(loopback, err);
@@ -123,7 +123,7 @@ int weft_loopback_post(struct weft_loopback *loopback, const struct weft_frag *p
 	/* The piece whose room it takes must be done. */
 	err = poll_for(loopback, loopback->posted + 1 - lane->depth);
 	if (!err) {
-		lane->transport->put(lane, piece);
+		lane->ops->post_frag(lane, piece);
 		*ticket = ++loopback->posted;
 	}
 	weft_lock_release(&loopback->lock);

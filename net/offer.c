@@ -100,12 +100,12 @@ static bool open_end(struct weft_path *path)
 	snprintf(why, sizeof(why), "%s is down. Check its cable and switch port", rail->name);
 	weft_conn_unlock(conn);
 	if (!rail->down)
-		rail->transport->open(rail, &args, &lane, why);
+		rail->transport->rail_ops->create_ep(rail, &args, &lane, why);
 	weft_conn_lock(conn);
 	if (path->state != WEFT_MAKING || path->epoch != epoch) {
 		if (lane) {
-			lane->transport->fence(lane);
-			lane->transport->close(lane);
+			lane->ops->fence(lane);
+			lane->ops->close(lane);
 		}
 		return false;
 	}
@@ -125,7 +125,7 @@ static void tell_own_end(struct weft_path *path)
 	note.lane = weft_path_number(path);
 	note.epoch = path->epoch;
 	note.rail = path->peer_rail;
-	if (!path->told_own_end && path->lane->transport->describe(path->lane, &own))
+	if (!path->told_own_end && path->lane->ops->get_address(path->lane, &own))
 		path->told_own_end = !weft_note_enclose(path->conn, &note, &own, sizeof(own));
 }
 
@@ -160,8 +160,8 @@ static void made(struct weft_path *path, uint64_t now)
 	    now < record->since + weft_conn_stall_ns(path->conn) / 4 &&
 	    weft_path_number(path) != WEFT_BACKUP_LANE)
 		record->patience++;
-	if (path->mtu != record->mtu_that_passed)
-		record->mtu_that_passed = 0;
+	if (path->mtu != record->working_mtu)
+		record->working_mtu = 0;
 	path->mtu = 0;
 	weft_path_bring_up(path);
 }
@@ -169,14 +169,14 @@ static void made(struct weft_path *path, uint64_t now)
 /* The MTU is lowered once two tries agree. Those follow at once, and count against nothing. */
 static void not_made(struct weft_path *path)
 {
-	uint32_t passed = path->lane->mtu_that_passed;
+	uint32_t passed = path->lane->working_mtu;
 
 	if (!passed) {
 		weft_path_fail(path, "%s", path->lane->why);
 		return;
 	}
-	path->mtu = passed == path->record.mtu_that_passed ? passed : UINT32_MAX;
-	path->record.mtu_that_passed = passed;
+	path->mtu = passed == path->record.working_mtu ? passed : UINT32_MAX;
+	path->record.working_mtu = passed;
 	if (path->mtu == passed)
 		weft_report_failure(path, path->lane->why);
 	weft_path_leave(path);
@@ -190,7 +190,7 @@ void weft_offer_step(struct weft_path *path, uint64_t now)
 	if (path->state != WEFT_MAKING || (!path->lane && !open_end(path)))
 		return;
 	if (path->has_peer_end)
-		err = path->lane->transport->connect(path->lane, &path->peer_end);
+		err = path->lane->ops->connect(path->lane, &path->peer_end);
 	if (err && err != -EAGAIN) {
 		not_made(path);
 		return;

@@ -79,7 +79,7 @@ static void survey_verbs(void)
 			cause);
 		pass_over("ib", "*", why);
 	} else {
-		verbs->survey(&host.config, &survey);
+		verbs->rail_ops->discover(&host.config, &survey);
 	}
 }
 
@@ -108,7 +108,7 @@ static void survey_dpdk(bool has_rdma)
 			 "its module did not load (%s); it needs DPDK, at build time too", cause);
 		pass_over_dpdk("dpdk", "*", why);
 	} else {
-		dpdk->survey(&host.config, &loud);
+		dpdk->rail_ops->discover(&host.config, &loud);
 	}
 }
 
@@ -186,7 +186,7 @@ static void find_devices(void)
 {
 	int tcp_count;
 
-	weft_tcp_transport.survey(&host.config, &survey);
+	weft_tcp_transport.rail_ops->discover(&host.config, &survey);
 	tcp_count = host.rail_count;
 	survey_verbs();
 	survey_dpdk(host.rail_count > tcp_count);

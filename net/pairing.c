@@ -6,8 +6,9 @@ static enum weft_affinity affinity(const struct weft_conn *conn, unsigned rail, 
 	struct weft_rail *own = conn->device->rails[rail];
 	struct weft_rail_addr locator = { 0 };
 
-	own->transport->locate(own, &locator);
-	return own->transport->affinity(&locator, &conn->mending.peer.ports[peer_rail].locator);
+	own->transport->rail_ops->get_address(own, &locator);
+	return own->transport->rail_ops->affinity(&locator,
+						  &conn->mending.peer.ports[peer_rail].locator);
 }
 
 bool weft_pairing_possible(const struct weft_conn *conn)
@@ -111,10 +112,10 @@ unsigned weft_pairing_address_pairs(const struct weft_path *path)
 	struct weft_rail_addr locator = { 0 };
 	unsigned count;
 
-	if (!own->transport->count_address_pairs)
+	if (!own->transport->rail_ops->count_address_pairs)
 		return 1;
-	own->transport->locate(own, &locator);
-	count = own->transport->count_address_pairs(&locator, &peer->locator);
+	own->transport->rail_ops->get_address(own, &locator);
+	count = own->transport->rail_ops->count_address_pairs(&locator, &peer->locator);
 	return WEFT_MAX(count, 1);
 }
 

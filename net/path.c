@@ -10,7 +10,7 @@ struct weft_ep_args weft_path_args(struct weft_path *path)
 	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
 				      .user = path,
 				      .sender = path->conn->sender,
-				      .first = path->retired,
+				      .first_count = path->retired,
 				      .mtu = path->mtu,
 				      .address_pair = path->address_pair,
 				      .traffic_class = path->conn->traffic_class,
@@ -42,8 +42,8 @@ int weft_path_adopt(struct weft_path *path, struct weft_ep *lane)
 {
 	if (path->conn->sender && !path->flights &&
 	    !(path->flights = weft_flights_create(lane->depth))) {
-		lane->transport->fence(lane);
-		lane->transport->close(lane);
+		lane->ops->fence(lane);
+		lane->ops->close(lane);
 		weft_text_copy(path->why, sizeof(path->why), "out of memory");
 		return -ENOMEM;
 	}
@@ -85,7 +85,7 @@ int weft_path_open_socket(struct weft_path *path, const struct weft_caller *call
 	if (path->threaded)
 		args.thread = copy_thread(path->conn, number - WEFT_FIRST_WORKER_LANE);
 	move_to(path, caller->rail);
-	err = caller->rail->transport->open(caller->rail, &args, &lane, path->why);
+	err = caller->rail->transport->rail_ops->create_ep(caller->rail, &args, &lane, path->why);
 	if (err) {
 		weft_socket_close(caller->fd);
 		return err;
@@ -127,7 +127,7 @@ void weft_path_fence(struct weft_path *path)
 	weft_conn_review(conn);
 	if (!path->lane)
 		return;
-	path->lane->transport->fence(path->lane);
+	path->lane->ops->fence(path->lane);
 	if (conn->sender)
 		weft_replay_tally(path, atomic_load(&path->lane->delivered));
 	else
@@ -137,12 +137,12 @@ void weft_path_fence(struct weft_path *path)
 void weft_path_close(struct weft_path *path)
 {
 	if (path->lane)
-		path->lane->transport->close(path->lane);
+		path->lane->ops->close(path->lane);
 	path->lane = NULL;
 }
 
 int weft_path_tell(struct weft_path *path, const struct weft_ctrl_msg *notes, unsigned count)
 {
-	return weft_path_up(path) ? path->lane->transport->tell(path->lane, notes, count)
+	return weft_path_up(path) ? path->lane->ops->send_ctrl(path->lane, notes, count)
 				  : -ENOTCONN;
 }

@@ -29,11 +29,11 @@ struct weft_pace {
 struct weft_record {
 	uint64_t since; /* when its state last changed */
 	uint64_t failed_at;
-	uint64_t held_until;      /* it is not gone back to before this, while another will do */
-	uint32_t first;           /* its count when the lane came up */
-	uint32_t mtu_that_passed; /* in the last try in which larger packets did not */
-	uint8_t strikes;          /* times that it has been lost soon after coming up */
-	uint32_t misses;          /* tries that have failed since */
+	uint64_t held_until;  /* it is not gone back to before this, while another will do */
+	uint32_t first;       /* its count when the lane came up */
+	uint32_t working_mtu; /* in the last try in which larger packets did not */
+	uint8_t strikes;      /* times that it has been lost soon after coming up */
+	uint32_t misses;      /* tries that have failed since */
 	uint16_t guesses; /* how many different tries there are, if it has never worked; else 0 */
 	uint8_t patience; /* doublings of the stall time, earned by false alarms */
 	uint8_t address_pair; /* with which it was last up */

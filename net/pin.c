@@ -13,7 +13,7 @@ static int pin_on(struct weft_region *region, unsigned rail, const struct weft_r
 {
 	struct weft_rail *on = region->device->rails[rail];
 
-	return on->transport->pin(on, pages, &region->pins[rail], why);
+	return on->transport->rail_ops->reg_mr(on, pages, &region->pins[rail], why);
 }
 
 int weft_range_export(struct weft_stager *stager, struct weft_range *pages,
@@ -102,6 +102,6 @@ void weft_region_unpin(struct weft_region *region)
 {
 	for (int i = 0; i < region->device->usable_rails; i++)
 		if (region->pins[i].object)
-			region->device->rails[i]->transport->unpin(&region->pins[i]);
+			region->device->rails[i]->transport->rail_ops->dereg_mr(&region->pins[i]);
 	weft_optional_fd_close(&region->dmabuf);
 }

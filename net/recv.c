@@ -73,7 +73,7 @@ static struct slot *claim(struct weft_rx *rx, const struct weft_frag_hdr *label)
 	struct slot *slot;
 
 	TAILQ_FOREACH(slot, &rx->unclaimed, link)
-		if (slot->tag == label->tag && (int32_t)(slot->credit - label->horizon) >= 0 &&
+		if (slot->tag == label->tag && (int32_t)(slot->credit - label->credits_seen) >= 0 &&
 		    is_open(slot))
 			break;
 	return slot;
@@ -105,7 +105,7 @@ static int place_eager(struct weft_path *path, const struct weft_frag_hdr *label
 	struct slot *slot;
 
 	if (weft_unlikely(path != conn->paths || conn->rdma || len > WEFT_MAX_EAGER_BYTES ||
-			  label->home > WEFT_EAGER_RING_BYTES - len))
+			  label->ring_offset > WEFT_EAGER_RING_BYTES - len))
 		return -EPROTO;
 	slot = rx->claimed = claim(rx, label);
 	if (weft_unlikely(slot && len > slot->capacity))
@@ -113,7 +113,7 @@ static int place_eager(struct weft_path *path, const struct weft_frag_hdr *label
 	if (weft_unlikely(slot && weft_mr_in_gpu(slot->mr)))
 		slot = rx->claimed = NULL; /* it goes through the window */
 	*spot = slot ? (struct weft_frag_dest){ slot->data, is_polled(slot) }
-		     : (struct weft_frag_dest){ rx->window + label->home, false };
+		     : (struct weft_frag_dest){ rx->window + label->ring_offset, false };
 	return 0;
 }
 
@@ -121,7 +121,7 @@ static int place_eager(struct weft_path *path, const struct weft_frag_hdr *label
 static struct slot *slot_for(const struct weft_path *path, const struct weft_frag_hdr *label,
 			     uint32_t len)
 {
-	struct slot *slot = slot_of(path->conn->rx, label->ticket);
+	struct slot *slot = slot_of(path->conn->rx, label->imm);
 
 	return slot && label->offset <= slot->capacity && len <= slot->capacity - label->offset
 		       ? slot
@@ -134,7 +134,7 @@ int weft_recv_place(struct weft_ep *lane, const struct weft_frag_hdr *label, uin
 	struct weft_path *path = lane->user;
 	struct slot *slot;
 
-	if (!label->ticket)
+	if (!label->imm)
 		return place_eager(path, label, len, spot);
 	slot = slot_for(path, label, len);
 	if (weft_unlikely(!slot))
@@ -142,7 +142,7 @@ int weft_recv_place(struct weft_ep *lane, const struct weft_frag_hdr *label, uin
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)))
 		return weft_stage_place(path, slot, len, spot);
 	*spot = (struct weft_frag_dest){ len ? slot->data + label->offset : NULL, is_polled(slot) };
-	if (slot->row && !lane->transport->one_sided &&
+	if (slot->row && !lane->rail->transport->one_sided &&
 	    (path->bounced = weft_row_place(slot->row, len)))
 		spot->data = path->bounced;
 	return 0;
@@ -169,19 +169,19 @@ static int land_eager(struct weft_conn *conn, const struct weft_frag_hdr *label,
 	slot = claim(rx, label); /* one may have been posted while the message came in */
 	if (slot) {
 		unlist(rx, slot);
-		return fill_from_window(conn, slot, label->home, len);
+		return fill_from_window(conn, slot, label->ring_offset, len);
 	}
 	if (weft_unlikely(rx->early_head - rx->early_tail == WEFT_EAGER_RING_MESSAGES))
 		return -EPROTO;
 	rx->early[rx->early_head++ % WEFT_EAGER_RING_MESSAGES] =
-		(struct early){ label->home, len, label->tag, false };
+		(struct early){ label->ring_offset, len, label->tag, false };
 	return 0;
 }
 
 WEFT_NOINLINE static int land_piece(struct weft_path *path, const struct weft_frag_hdr *label,
 				    uint32_t len)
 {
-	uint32_t pieces = label->ticket >> WEFT_SLOT_BITS;
+	uint32_t pieces = label->imm >> WEFT_SLOT_BITS;
 	struct weft_conn *conn = path->conn;
 	size_t size = len;
 	struct slot *slot;
@@ -189,10 +189,10 @@ WEFT_NOINLINE static int land_piece(struct weft_path *path, const struct weft_fr
 	if (path == conn->paths) {
 		/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a receiver has an rx */
 		conn->rx->small_bytes += len <= weft_conn_small_bytes(conn) ? len : 0;
-		if (!label->ticket)
+		if (!label->imm)
 			return land_eager(conn, label, len);
 	}
-	slot = slot_of(conn->rx, label->ticket);
+	slot = slot_of(conn->rx, label->imm);
 	if (weft_unlikely(!slot || !pieces))
 		return -EPROTO;
 	if (path->rail_bit)
@@ -218,11 +218,10 @@ WEFT_NOINLINE static int land_piece(struct weft_path *path, const struct weft_fr
 int weft_recv_landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
 {
 	struct weft_path *path = lane->user;
-	struct slot *slot = slot_of(path->conn->rx, label->ticket);
+	struct slot *slot = slot_of(path->conn->rx, label->imm);
 
 	weft_path_count_bytes(path, len);
-	if (!path->rail_bit || label->ticket >> WEFT_SLOT_BITS != 1 || !slot ||
-	    len > slot->capacity)
+	if (!path->rail_bit || label->imm >> WEFT_SLOT_BITS != 1 || !slot || len > slot->capacity)
 		return land_piece(path, label, len);
 	slot->rails = path->rail_bit;
 	finish(slot, len);
@@ -300,7 +299,7 @@ static inline struct recv *post_plainly(struct weft_conn *conn, const struct wef
 	open_slot(rx, recv->slots, args, 0, note);
 	note->credit.addr = (uintptr_t)args->data[0];
 	note->credit.rkeys[0] = mr->region->pins[0].rkey;
-	if (weft_unlikely(conn->lone->transport->tell(conn->lone, note, 1) == -EAGAIN)) {
+	if (weft_unlikely(conn->lone->ops->send_ctrl(conn->lone, note, 1) == -EAGAIN)) {
 		*next_credit(rx) = *note;
 		rx->due = true;
 	}
@@ -382,7 +381,7 @@ WEFT_NOINLINE static void took_large(struct weft_conn *conn)
 	int fd;
 
 	conn->rx->prompt = PROMPT_POSTS;
-	if (weft_path_up(conn->paths) && home->transport->waits_for(home, &fd) & EPOLLOUT)
+	if (weft_path_up(conn->paths) && home->ops->poll_events(home, &fd) & EPOLLOUT)
 		weft_task_kick(&conn->task);
 }
 

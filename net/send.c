@@ -149,10 +149,10 @@ static void send_copy(struct weft_conn *conn, struct send *send, int tag)
 		memcpy(tx->ring + home, send->data, len);
 	tx->ring_head = start + WEFT_ROUND_UP(len, 64u);
 	if (send->credit) {
-		label.ticket = 1u << WEFT_SLOT_BITS | send->credit->slot;
+		label.imm = 1u << WEFT_SLOT_BITS | send->credit->slot;
 	} else {
-		label.home = home;
-		label.horizon = tx->credits_heard;
+		label.ring_offset = home;
+		label.credits_seen = tx->credits_heard;
 	}
 	*kept = (struct kept){ label, home, len, tx->ring_head, true, !send->credit };
 	weft_tx_put_kept(conn, kept);
@@ -219,7 +219,7 @@ static void send_direct(struct weft_conn *conn, struct send *send)
 	send->state = DIRECT;
 	send->cut = 0;
 	send->undelivered = 1;
-	send->piece_len = conn->min_piece;
+	send->piece_len = conn->min_frag;
 	if (send->size > send->piece_len) {
 		send->piece_len = weft_stripe_length(conn, send->size);
 		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->piece_len);
@@ -308,7 +308,7 @@ static inline struct send *send_plainly(struct weft_conn *conn, const void *data
 		return NULL;
 	credit = TAILQ_FIRST(&tx->credits);
 	if (!credit || credit->note.tag != tag || len > credit->note.capacity ||
-	    len > path->lane->max_piece || SLIST_EMPTY(&tx->free) || !STAILQ_EMPTY(&tx->cutting) ||
+	    len > path->lane->max_frag || SLIST_EMPTY(&tx->free) || !STAILQ_EMPTY(&tx->cutting) ||
 	    path->put - path->retired > path->mask)
 		return NULL;
 	send = take_send(tx, credit, data, len, mr);

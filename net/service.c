@@ -39,8 +39,8 @@ static void follow(struct weft_loop *service, struct weft_async_events *alerts)
 void weft_service_follow(struct weft_loop *service, const struct weft_device *device)
 {
 	pthread_mutex_lock(&lock);
-	follow(service, device->tcp_rails[0]->alerts);
+	follow(service, device->tcp_rails[0]->async_events);
 	for (int i = 0; i < device->usable_rails; i++)
-		follow(service, device->rails[i]->alerts);
+		follow(service, device->rails[i]->async_events);
 	pthread_mutex_unlock(&lock);
 }

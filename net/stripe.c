@@ -20,11 +20,11 @@ static double ns_per_byte(const struct weft_pace *pace)
 /* Short bursts measure latency, not speed, so only a lane with a real backlog is timed. */
 void weft_stripe_measure(struct weft_path *path, uint64_t before)
 {
-	double memory = (double)path->lane->min_piece * MEMORY_PIECES;
+	double memory = (double)path->lane->min_frag * MEMORY_PIECES;
 	struct weft_pace *pace = &path->pace;
 	uint64_t now = weft_now();
 
-	if (before >= path->lane->min_piece) {
+	if (before >= path->lane->min_frag) {
 		double keep = pace->bytes > memory ? memory / pace->bytes : 1;
 
 		pace->bytes = pace->bytes * keep + (double)(before - path->outstanding);
@@ -40,7 +40,7 @@ static void forget_if_idle(struct weft_path *path, uint64_t now)
 
 	if (!path->outstanding &&
 	    (double)(now - pace->since) >
-		    FORGET_NS + ns_per_byte(pace) * path->lane->min_piece * MEMORY_PIECES)
+		    FORGET_NS + ns_per_byte(pace) * path->lane->min_frag * MEMORY_PIECES)
 		pace->bytes = pace->ns = 0;
 }
 
@@ -79,7 +79,7 @@ void weft_stripe_follow_setting(struct weft_conn *conn)
 	conn->rotates = split || conn->width > ports;
 	conn->paced = !conn->rotates;
 	if (split)
-		conn->min_piece = LINE_BYTES;
+		conn->min_frag = LINE_BYTES;
 	else
 		conn->width = ports;
 }
@@ -87,9 +87,9 @@ void weft_stripe_follow_setting(struct weft_conn *conn)
 uint32_t weft_stripe_length(const struct weft_conn *conn, size_t size)
 {
 	size_t lanes = conn->paced && uneven(conn) ? FINE_CUT * conn->width : conn->width;
-	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / conn->min_piece), 1);
+	size_t pieces = WEFT_MAX(WEFT_MIN(lanes, size / conn->min_frag), 1);
 
-	pieces = WEFT_MIN(WEFT_MAX(pieces, WEFT_DIV_UP(size, conn->max_piece)), WEFT_MAX_FRAGS);
+	pieces = WEFT_MIN(WEFT_MAX(pieces, WEFT_DIV_UP(size, conn->max_frag)), WEFT_MAX_FRAGS);
 	return (uint32_t)WEFT_ROUND_UP(WEFT_DIV_UP(size, pieces), LINE_BYTES);
 }
 
@@ -104,7 +104,7 @@ static double finish_time(const struct weft_path *path, uint32_t len)
 	if (!path->conn->paced)
 		return weft_path_has_room(path) ? bytes : -1;
 	if (!path->pace.bytes)
-		return path->outstanding < path->lane->min_piece && weft_path_has_room(path)
+		return path->outstanding < path->lane->min_frag && weft_path_has_room(path)
 			       ? bytes * 1e-9
 			       : -1;
 	return bytes * ns_per_byte(&path->pace);

@@ -1,9 +1,14 @@
 /*
- * What a transport provides. A rail is one NIC port. A lane is one reliable, ordered path on a
- * rail, which carries pieces one way and notes both ways. A transport knows nothing of tags,
- * requests or failover: labels and notes are only bytes to it.
+ * What a transport provides to the core.
  *
- * The caller serialises all operations on a lane, and none of them waits for the peer.
+ * A rail is one NIC port. A lane is one reliable, ordered path between two rails, and an endpoint
+ * (ep) is one end of it: a socket, a queue pair or a DPDK flow. A lane carries fragments of
+ * messages from the sender to the receiver, and fixed-size control messages both ways. A transport
+ * knows nothing of tags, requests or failover, and does not read headers or control messages.
+ *
+ * A transport is three tables. struct weft_transport has its properties, struct weft_rail_ops
+ * works on rails, and struct weft_lane_ops works on endpoints. It calls the core only through
+ * struct weft_discovery and struct weft_ep_upcalls.
  */
 #ifndef WEFT_NET_TRANSPORT_H
 #define WEFT_NET_TRANSPORT_H
@@ -18,70 +23,78 @@
 #include "base/trace_format.h"
 
 #define WEFT_NAME_BYTES 48
-#define WEFT_MAX_TCP_RAILS 16 /* TCP rails */
+#define WEFT_MAX_TCP_RAILS 16
 #define WEFT_RAIL_SUBNETS 4
 #define WEFT_CTRL_MSG_BYTES 56
-#define WEFT_CTRL_MSG_BATCH 128 /* the most in one tell() */
-/* The most that a placing lane is told ahead of its peer's poll, by a receiver and by a sender. */
+/* The most control messages in one call of send_ctrl(). */
+#define WEFT_CTRL_MSG_BATCH 128
+/* The most control messages that each end of a one-sided lane sends ahead of its peer's poll(). */
 #define WEFT_RECEIVER_CTRL_DEPTH 1024
 #define WEFT_SENDER_CTRL_DEPTH 64
 #define WEFT_EP_ADDR_BYTES 208
 #define WEFT_RAIL_ADDR_BYTES 168
+/* The size of a buffer that receives the reason for a failure, as a sentence for the user. */
 #define WEFT_WHY_BYTES 448
 
-/* A descriptor on which ports report events. The service thread runs the task. */
+/* A descriptor on which ports report events, such as link changes. The service thread reads it. */
 struct weft_async_events {
-	int fd; /* handle() sets it to -1 if the adapter is gone */
-	/* Returns whether a rail's `down` or `outages` changed. */
-	bool (*handle)(struct weft_async_events *alerts);
+	int fd; /* handle() sets it to -1 if the adapter is gone. */
+	/* Read the pending events. Returns whether any rail's `down` or `outages` changed. */
+	bool (*handle)(struct weft_async_events *events);
 	struct weft_task task;
 };
 
-/* Memory in which payloads arrive, and can be kept for a while. */
+/* The memory in which a packet transport receives. The core may keep a packet there for a while. */
 struct weft_packet_pool {
-	char *base; /* whole pages */
+	char *base; /* It starts and ends on a page boundary. */
 	size_t bytes;
-	void (*release)(void *const *packets, unsigned count); /* thread-safe */
+	/* Give back packets that keep_packet() took. It is thread-safe. */
+	void (*release)(void *const *packets, unsigned count);
 };
 
 struct weft_rail {
 	const struct weft_transport *transport;
 	const struct weft_config *config;
 	char name[WEFT_NAME_BYTES];
-	const char *medium; /* only rails of one medium can be fused */
-	char detail[192];   /* for people: addresses, and why they were chosen */
-	char *pci_path;     /* resolved sysfs path, or NULL */
+	const char *medium; /* Only rails of one medium can be fused. */
+	char detail[192];   /* For people: its addresses, and why they were chosen. */
+	char *pci_path;     /* The resolved sysfs path, or NULL. */
 	uint64_t guid;
 	int port;
 	int mbps;
-	struct weft_async_events *alerts; /* may be NULL, or shared with other rails */
-	/* These two are the service thread's. A lane made before an outage is dead after it. */
+	struct weft_async_events *async_events; /* It may be NULL, or shared with other rails. */
+	/* Whether the link is down. Only the service thread uses it. */
 	bool down;
+	/*
+	 * How often the link has gone down. An endpoint that was made before an outage is dead
+	 * after it. Only the service thread uses it.
+	 */
 	uint32_t outages;
-	int rail_id, plane_id; /* RDMA only: what NCCL_IB_HCA calls them, or WEFT_NO_ID */
-	/* Placing rails only. */
-	int lanes;        /* for each connection */
-	bool peer_memory; /* pin() takes GPU pointers */
-	bool dmabuf;      /* pin() takes dma-bufs */
-	const struct weft_packet_pool
-		*packets; /* of all a process's packet rails, if they call keep() */
-	/* TCP only: where to listen, best first, and how many lanes can have a copy thread. */
-	struct weft_subnet subnets[WEFT_RAIL_SUBNETS];
+	int rail_id, plane_id; /* What NCCL_IB_HCA calls an RDMA port, or WEFT_NO_ID. */
+
+	/* For one-sided rails only. */
+	int lanes;        /* How many lanes each connection should open on it. */
+	bool peer_memory; /* reg_mr() takes GPU pointers. */
+	bool dmabuf;      /* reg_mr() takes dma-bufs. */
+	/* NULL unless its endpoints call keep_packet(). A process's rails share one pool. */
+	const struct weft_packet_pool *packet_pool;
+
+	/* For TCP rails only. */
+	struct weft_subnet subnets[WEFT_RAIL_SUBNETS]; /* Where to listen, best first. */
 	int subnet_count;
-	_Atomic int threads;
-	_Atomic bool helped;  /* its user has time to do their work when they are behind */
-	_Atomic bool awaited; /* its user waits for each message */
+	_Atomic int threads;        /* How many lanes can have a copy thread. */
+	_Atomic bool caller_helps;  /* The caller has time to do a busy copy thread's work. */
+	_Atomic bool caller_blocks; /* The caller waits for each message before the next. */
 };
 
-/* The reason for passing over a port that the user did not ask for. */
+/* The reason for skipping a port that the user did not ask for. */
 #define WEFT_LEFT_OUT "NCCL_IB_HCA leaves it out"
 
 /* Receives what a transport finds on this host. Rails last as long as the process. */
 struct weft_discovery {
 	void (*found)(struct weft_rail *rail);
-	void (*passed_over)(const char *transport, const char *name, const char *why);
-	/* Add to the process's counts of frames. Any thread may, for as long as the process lasts.
-	 */
+	void (*skipped)(const char *transport, const char *name, const char *why);
+	/* Add to the process's counts of frames. Any thread may call it, at any later time. */
 	void (*count_frames)(const uint64_t counts[WEFT_FRAME_COUNTS]);
 };
 
@@ -90,181 +103,212 @@ struct weft_range {
 	void *data;
 	size_t len;
 	bool gpu;
-	int dmabuf_fd;          /* stands for the memory, or is -1; it stays the caller's */
-	uint64_t dmabuf_offset; /* of data, or of data's page */
-	bool strict;            /* writes to it must not use PCIe's relaxed ordering */
+	int dmabuf_fd;          /* A dma-buf for the memory, or -1. It stays the caller's. */
+	uint64_t dmabuf_offset; /* The offset in it of data, or of data's page. */
+	bool strict;            /* Writes to the memory must not use PCIe's relaxed ordering. */
 };
 
-/* Memory registered on one rail. */
+/* Memory that is registered on one rail. */
 struct weft_rail_mr {
-	void *object;
+	void *object; /* The transport's own handle, such as a struct ibv_mr. */
 	uint32_t lkey, rkey;
 };
 
-/* Travels with a piece. A placing lane need carry only the ticket. */
+/* Travels with a fragment. A one-sided lane need carry only imm. net/wire.h explains the fields. */
 struct weft_frag_hdr {
 	union {
-		uint64_t offset; /* in the message */
+		uint64_t offset; /* Where the fragment starts in a rendezvous message. */
 		struct {
-			uint32_t home, horizon; /* of an eager message; see wire.h */
+			uint32_t ring_offset, credits_seen; /* For an eager message. */
 		};
 	};
-	uint32_t ticket;
+	uint32_t imm;
 	int32_t tag;
 };
 
 struct weft_frag {
-	const void *data; /* read until the piece is delivered or the lane is fenced */
+	const void *data; /* It is read until the fragment is delivered or the lane is fenced. */
 	uint32_t len;
-	bool awaited; /* a request waits for delivery, so acknowledge it at once */
-	struct weft_frag_hdr label;
-	/* For placing lanes. */
-	bool in_gpu; /* the CPU cannot read data */
+	bool ack_now; /* A request waits for its delivery, so the peer must not delay the ACK. */
+	struct weft_frag_hdr hdr;
+
+	/* For one-sided lanes only. */
+	bool in_gpu; /* The CPU cannot read data. */
 	uint64_t remote_addr;
 	uint32_t lkey, rkey;
 };
 
-/* Where an arriving piece goes. */
+/* Where an arriving fragment goes. */
 struct weft_frag_dest {
 	char *data;
-	bool ordered; /* a GPU is polling it: write only through weft_ordered_copy() */
+	bool ordered; /* A GPU is polling it, so write only through weft_ordered_copy(). */
 };
 
 struct weft_ep;
 
 /*
- * Calls from a lane into its connection, made inside poll() and fence(), or by its own thread.
- * Each checks what came from the wire, and returns 0 or a negative errno that ends the lane.
+ * Calls from an endpoint into its connection. They are made inside poll() and fence(), or on the
+ * endpoint's copy thread. Each checks what came from the wire. Those that return an int return 0,
+ * or a negative errno with which the transport must end the lane.
  */
 struct weft_ep_upcalls {
-	/* Where does this piece go? An adapter does not ask; a packet lane does for each packet. */
-	int (*place)(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
-		     struct weft_frag_dest *spot);
-	/* Every byte of the piece is in place. */
-	int (*landed)(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len);
-	/* A note of WEFT_CTRL_MSG_BYTES has come; it need not be aligned. */
-	int (*heard)(struct weft_ep *lane, const void *note);
-	/* Before place(): whether the connection takes the packet as it is, and will release it. */
-	bool (*keep)(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
-		     uint32_t len, void *packet);
+	/*
+	 * Find where a fragment goes. A socket asks once for each fragment, a packet transport once
+	 * for each packet, and an RDMA adapter never.
+	 */
+	int (*get_dest)(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,
+			struct weft_frag_dest *dest);
+	/* Every byte of a fragment has arrived. */
+	int (*on_frag)(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len);
+	/* A control message of WEFT_CTRL_MSG_BYTES has arrived. It need not be aligned. */
+	int (*on_ctrl)(struct weft_ep *ep, const void *msg);
+	/*
+	 * Offer a packet before get_dest() is asked. If this returns true, the connection has taken
+	 * the packet with no copy, and will release it to its pool.
+	 */
+	bool (*keep_packet)(struct weft_ep *ep, const struct weft_frag_hdr *hdr,
+			    const char *payload, uint32_t len, void *packet);
 };
 
-/* What one end of a lane must learn about the other. Its layout is the transport's. */
+/* What a peer needs to connect to an endpoint, such as a QPN and a GID. The transport lays it out.
+ */
 struct weft_ep_addr {
 	uint8_t bytes[WEFT_EP_ADDR_BYTES];
 };
 
-/* Where a rail is in its fabric, as far as addresses tell. Its layout is the transport's. */
+/* A rail's addresses in its fabric. The transport lays it out. */
 struct weft_rail_addr {
 	uint8_t bytes[WEFT_RAIL_ADDR_BYTES];
 };
 
 struct weft_ep_args {
 	const struct weft_ep_upcalls *upcalls;
-	void *user;
+	void *user; /* It is copied to the endpoint, for the upcalls. */
 	bool sender;
 	/*
-	 * Placing: make a lane from the port to itself, ready at once. For each piece it writes the
-	 * data, if there is any and up to 8 bytes, to remote_addr. Then it reads one byte there,
-	 * which pushes the port's earlier writes ahead of it.
+	 * One-sided: make a loopback lane from the port to itself, which is ready at once. For each
+	 * fragment it writes the data, if there is any and up to 8 bytes, to remote_addr. Then it
+	 * reads one byte there, which pushes the port's earlier writes ahead of the read.
 	 */
 	bool flusher;
-	uint32_t first; /* where its counts of pieces start; the same at both ends */
-	uint32_t mtu;   /* placing: the largest packet to try, or 0 for the port's */
-	/* Placing sender: which pair of the two ports' addresses to use, from 0. It wraps round. */
+	uint32_t first_count; /* Where its counts of fragments start. Both ends get one value. */
+	uint32_t mtu;         /* One-sided: the largest packet to try, or 0 for the port's MTU. */
+	/* One-sided sender: which pair of the two ports' addresses to use, from 0. It wraps round.
+	 */
 	uint8_t address_pair;
-	int traffic_class; /* the communicator's, or -1 */
-	int fd;            /* TCP: a connected socket, which the lane owns if open() succeeds */
-	int thread;        /* TCP: the copy thread that drives the lane, or -1 for the caller's */
+	int traffic_class; /* The communicator's traffic class, or -1. */
+	int fd;            /* TCP: a connected socket, which the endpoint owns if it is made. */
+	int thread;        /* TCP: the copy thread that drives it, or -1 for the caller's thread. */
 };
 
+/* The start of every transport's endpoint. Its properties are those of rail->transport. */
 struct weft_ep {
-	const struct weft_transport *transport;
+	const struct weft_lane_ops *ops;
 	const struct weft_rail *rail;
 	const struct weft_ep_upcalls *upcalls;
 	void *user;
-	uint32_t depth;     /* the most pieces put and not delivered; a power of two */
-	uint32_t min_piece; /* the least that is worth cutting off for another lane */
-	uint32_t max_piece; /* to cut, a multiple of 128. TCP also takes what was cut for others */
-	uint32_t mtu_that_passed; /* set if connect() failed, yet smaller packets got through */
-	/* Counts of pieces, which wrap. */
-	_Atomic uint32_t launched;  /* sender: those that will leave with no further call */
-	_Atomic uint32_t delivered; /* sender: those acknowledged; receiver: those landed */
-	char why[WEFT_WHY_BYTES];   /* set when an operation returns an error */
+	uint32_t depth;    /* The most fragments that are posted and undelivered; a power of two. */
+	uint32_t min_frag; /* The smallest fragment that is worth cutting off for another lane. */
+	/*
+	 * The largest fragment to cut for this lane, a multiple of 128. A socket also takes larger
+	 * ones, which were cut for a lane that has failed.
+	 */
+	uint32_t max_frag;
+	uint32_t working_mtu; /* It is set if connect() failed and smaller packets got through. */
+	/* Sender: a wrapping count of the fragments that will leave with no further call. */
+	_Atomic uint32_t launched;
+	/* A wrapping count of the fragments acknowledged (sender) or arrived whole (receiver). */
+	_Atomic uint32_t delivered;
+	char why[WEFT_WHY_BYTES]; /* It is set when an operation returns an error. */
+};
+
+/*
+ * Operations on one end of a lane. The caller serialises them for each endpoint, and none waits for
+ * the peer. An endpoint's table may leave out those that its role never needs.
+ */
+struct weft_lane_ops {
+	/*
+	 * One-sided: get the address that the peer must connect to. Returns false if it is not
+	 * known yet. A sender knows it at once; a receiver only once connect() is under way.
+	 */
+	bool (*get_address)(struct weft_ep *ep, struct weft_ep_addr *own);
+	/*
+	 * One-sided: connect to the peer's endpoint. After -EAGAIN, call again. A sender returns 0
+	 * only once full-size packets have crossed.
+	 */
+	int (*connect)(struct weft_ep *ep, const struct weft_ep_addr *peer);
+	/* Sender: queue a fragment. The caller keeps within depth. poll() explains any error. */
+	int (*post_frag)(struct weft_ep *ep, const struct weft_frag *frag);
+	/*
+	 * Queue all count control messages behind the fragments already posted, or queue none and
+	 * return -EAGAIN. It also acknowledges all that has arrived, so a count of 0 has a use.
+	 */
+	int (*send_ctrl)(struct weft_ep *ep, const void *msgs, unsigned count);
+	/*
+	 * Make a bounded amount of progress. Returns 0, -ESHUTDOWN if the peer closed the lane
+	 * between fragments, or another negative errno if the lane is lost.
+	 */
+	int (*poll)(struct weft_ep *ep);
+	/*
+	 * Return for how many nanoseconds the far adapter or kernel has owed an acknowledgement and
+	 * sent none, as far as calls of this function have seen. If it owes none, send it a
+	 * keepalive. The peer's process plays no part, so it may be slow or stopped. Call this
+	 * after poll().
+	 */
+	uint64_t (*unacked_ns)(struct weft_ep *ep, uint64_t now);
+	/* TCP: get the socket, and return the EPOLL events after which poll() would have work. */
+	uint32_t (*poll_events)(struct weft_ep *ep, int *fd);
+	/*
+	 * Kill and drain the endpoint. Afterwards it touches no fragment's memory and makes no
+	 * upcall, and `delivered` is final. Only close() may follow.
+	 */
+	void (*fence)(struct weft_ep *ep);
+	/* Free a fenced endpoint. */
+	void (*close)(struct weft_ep *ep);
 };
 
 /* How likely one rail is to reach another. */
 enum weft_affinity {
-	WEFT_UNREACHABLE, /* for good: the media differ */
-	WEFT_UNLIKELY,    /* not with the addresses that they have now */
+	WEFT_UNREACHABLE, /* It never will, because the media differ. */
+	WEFT_UNLIKELY,    /* It will not with the addresses that the rails have now. */
 	WEFT_ROUTED,
 	WEFT_SAME_SUBNET,
 };
 
-struct weft_transport {
-	const char *name, *title; /* in settings and JSON, and in sentences */
-	enum weft_transport_bit bit;
-	/* Pieces land with no call from the receiver, so each needs a credit, and pins. */
-	bool one_sided;
-
-	void (*survey)(const struct weft_config *config, const struct weft_discovery *survey);
-
+/* Operations on rails. All are thread-safe. TCP has only discover() and create_ep(). */
+struct weft_rail_ops {
+	/* Report each of this host's ports as found or skipped. It is called once in a process. */
+	void (*discover)(const struct weft_config *config, const struct weft_discovery *discovery);
 	/* Make one end of a lane, or say why not. */
-	int (*open)(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
-		    char why[WEFT_WHY_BYTES]);
-
-	/* For placing transports. All but describe() and connect() are thread-safe. */
-
+	int (*create_ep)(struct weft_rail *rail, const struct weft_ep_args *args,
+			 struct weft_ep **out, char why[WEFT_WHY_BYTES]);
 	/* Register whole pages, or say why not. */
-	int (*pin)(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *pin,
-		   char why[WEFT_WHY_BYTES]);
-	void (*unpin)(struct weft_rail_mr *pin);
-	void (*locate)(struct weft_rail *rail, struct weft_rail_addr *own);
+	int (*reg_mr)(struct weft_rail *rail, const struct weft_range *pages,
+		      struct weft_rail_mr *mr, char why[WEFT_WHY_BYTES]);
+	void (*dereg_mr)(struct weft_rail_mr *mr);
+	/* Get the addresses that the rail has now. */
+	void (*get_address)(struct weft_rail *rail, struct weft_rail_addr *own);
 	enum weft_affinity (*affinity)(const struct weft_rail_addr *own,
 				       const struct weft_rail_addr *peer);
-	/* How many pairs of addresses the two rails could use. NULL if a rail has one address. */
+	/* Count the pairs of addresses that two rails could use. NULL if rails have one address. */
 	unsigned (*count_address_pairs)(const struct weft_rail_addr *own,
 					const struct weft_rail_addr *peer);
-	/* A sender describes its end before connect(). A receiver cannot until that is under way.
-	 */
-	bool (*describe)(struct weft_ep *lane, struct weft_ep_addr *own);
-	/*
-	 * Aim the lane at its other end; after -EAGAIN, call again. A sender returns 0 only once
-	 * full-size packets have crossed.
-	 */
-	int (*connect)(struct weft_ep *lane, const struct weft_ep_addr *peer);
-
-	/* Queue a piece; the caller keeps within depth. An error is for poll() to explain. */
-	int (*put)(struct weft_ep *lane, const struct weft_frag *piece);
-	/*
-	 * Queue all count notes, behind the pieces already put, or return -EAGAIN. This also
-	 * acknowledges all that has landed, so a count of 0 is meaningful.
-	 */
-	int (*tell)(struct weft_ep *lane, const void *notes, unsigned count);
-	/*
-	 * Make a bounded step. Returns 0, -ESHUTDOWN if the peer closed the lane between pieces,
-	 * or another negative errno if the lane is lost.
-	 */
-	int (*poll)(struct weft_ep *lane);
-	/*
-	 * For how many nanoseconds, as far as calls of this have seen, the far adapter or kernel
-	 * has owed an acknowledgement and given none. If it owes none, it is sent something
-	 * harmless. The peer's process plays no part, so it may be slow or stopped. Call after a
-	 * poll().
-	 */
-	uint64_t (*silence)(struct weft_ep *lane, uint64_t now);
-	/* TCP only: the descriptor and the EPOLL events after which poll() would have work. */
-	uint32_t (*waits_for)(struct weft_ep *lane, int *fd);
-	/*
-	 * Kill and drain. Afterwards the lane touches no piece's memory, makes no upcall, and
-	 * `delivered` is final. Only close() may follow.
-	 */
-	void (*fence)(struct weft_ep *lane);
-	/* Free a fenced lane. */
-	void (*close)(struct weft_ep *lane);
 };
 
-/* Always built in, because every connection is set up over it. The others are modules. */
+/* A transport's properties. A module's table is one of these. */
+struct weft_transport {
+	const char *name;  /* As settings and JSON have it. */
+	const char *title; /* As sentences have it. */
+	enum weft_transport_bit bit;
+	/*
+	 * Fragments are placed in the receiver's buffers with no call from the receiver. Every
+	 * message therefore needs a credit, and its memory must be registered.
+	 */
+	bool one_sided;
+	const struct weft_rail_ops *rail_ops;
+};
+
+/* TCP is always built in, because every connection is set up over it. The others are modules. */
 extern const struct weft_transport weft_tcp_transport;
 
 #endif

@@ -38,11 +38,12 @@ static bool reaches(struct weft_rail *rail, const struct weft_range *page,
 	struct weft_rail_mr pin;
 	int err;
 
-	if (getrandom(&word, sizeof(word), 0) < 0 || rail->transport->pin(rail, page, &pin, why))
+	if (getrandom(&word, sizeof(word), 0) < 0 ||
+	    rail->transport->rail_ops->reg_mr(rail, page, &pin, why))
 		return false;
 	piece.rkey = pin.rkey;
 	err = write_through(rail, &piece, why);
-	rail->transport->unpin(&pin);
+	rail->transport->rail_ops->dereg_mr(&pin);
 	if (err)
 		return false;
 	weft_text_copy(why, WEFT_WHY_BYTES, "what the adapter wrote did not reach the GPU");

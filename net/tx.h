@@ -77,7 +77,7 @@ static inline void weft_tx_put(struct weft_path *path, const struct weft_frag *p
 	path->flights[path->put++ & path->mask] = flight;
 	path->outstanding += piece->len;
 	weft_path_count_bytes(path, piece->len);
-	if (weft_unlikely(path->lane->transport->put(path->lane, piece)))
+	if (weft_unlikely(path->lane->ops->post_frag(path->lane, piece)))
 		path->conn->tx->troubled = true;
 }
 
@@ -89,11 +89,11 @@ WEFT_INLINE void weft_tx_put_piece(struct weft_path *path, struct send *send, si
 
 	piece.data = offset ? send->data + offset : send->data;
 	piece.len = len;
-	piece.awaited = true;
+	piece.ack_now = true;
 	piece.in_gpu = region && region->gpu;
-	if (piece.in_gpu && send->staged && !path->lane->transport->one_sided)
+	if (piece.in_gpu && send->staged && !path->lane->rail->transport->one_sided)
 		piece.data = send->staged + offset;
-	piece.label = (struct weft_frag_hdr){ .offset = offset, .ticket = send->ticket };
+	piece.hdr = (struct weft_frag_hdr){ .offset = offset, .imm = send->ticket };
 	piece.remote_addr = send->credit->credit.addr + offset;
 	piece.rkey = send->credit->credit.rkeys[path->key];
 	piece.lkey = region ? region->pins[path->rail].lkey : 0;
@@ -104,7 +104,7 @@ static inline void weft_tx_put_kept(struct weft_conn *conn, struct kept *kept)
 {
 	struct weft_frag piece = { .data = conn->tx->ring + kept->home,
 				   .len = kept->len,
-				   .label = kept->label };
+				   .hdr = kept->label };
 
 	weft_tx_put(conn->paths, &piece, (struct weft_flight){ .kept = kept, .len = kept->len });
 }

@@ -31,7 +31,7 @@ static uint64_t patience(const struct weft_path *path, uint64_t now)
 
 static void check(struct weft_path *path, uint64_t now)
 {
-	uint64_t silence = path->lane->transport->silence(path->lane, now);
+	uint64_t silence = path->lane->ops->unacked_ns(path->lane, now);
 
 	if (silence < patience(path, now))
 		return;

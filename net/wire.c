@@ -103,7 +103,7 @@ void weft_handshake_init(struct weft_handshake *greeting, enum weft_handshake_ki
 		struct weft_port *port = &greeting->ports[greeting->port_count++];
 
 		weft_text_copy(port->name, sizeof(port->name), device->rails[i]->name);
-		carrier->locate(device->rails[i], &port->locator);
+		carrier->rail_ops->get_address(device->rails[i], &port->locator);
 	}
 }
 

@@ -35,7 +35,7 @@ static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32
 		 struct weft_frag_dest *spot)
 {
 	struct flows *pair = lane->user;
-	uint32_t piece = label->ticket - 1;
+	uint32_t piece = label->imm - 1;
 
 	MUST(piece >= pair->landed && piece < pair->put);
 	MUST(label->offset % 128 == 0 && label->offset + len <= len_of(piece));
@@ -50,7 +50,7 @@ static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint3
 	struct flows *pair = lane->user;
 	uint32_t piece = pair->landed++;
 
-	MUST(label->ticket == piece + 1 && len == len_of(piece));
+	MUST(label->imm == piece + 1 && len == len_of(piece));
 	MUST(!memcmp(pair->slots[piece % PATH_SLOTS], data_of(piece), len));
 	pair->landed_bytes += len;
 	return 0;
@@ -66,9 +66,9 @@ static int heard(struct weft_ep *lane, const void *note)
 
 static void open_side(struct flows *pair, struct side *side, uint32_t first)
 {
-	static const struct weft_ep_upcalls upcalls = { .place = place,
-							.landed = landed,
-							.heard = heard };
+	static const struct weft_ep_upcalls upcalls = { .get_dest = place,
+							.on_frag = landed,
+							.on_ctrl = heard };
 	struct weft_flow *flow = &side->flow;
 	struct weft_outflow *out = &flow->out;
 
@@ -200,7 +200,7 @@ static void use(struct flows *pair)
 	     pair->put++)
 		weft_flow_put(&pair->tx.flow, &(struct weft_frag){ .data = data_of(pair->put),
 								   .len = len_of(pair->put),
-								   .label.ticket = pair->put + 1 });
+								   .hdr.imm = pair->put + 1 });
 }
 
 void path_run(struct path *path, uint64_t us)

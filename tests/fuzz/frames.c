@@ -56,8 +56,8 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 					      .capacity = (uint64_t)in[6] << in[7] % 16 };
 
 		frame.landed = in[1] % 4;
-		frame.label.ticket = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
-				     (in[4] & 0x39u);
+		frame.label.imm = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
+				  (in[4] & 0x39u);
 		frame.label.tag = note.tag;
 		frame.label.offset = in[6] < 128 ? note.capacity : UINT64_MAX - in[7];
 		if (note.kind >= WEFT_CTRL_EP_ADDR && note.kind <= WEFT_CTRL_REGRANT) {

@@ -22,9 +22,10 @@ static enum weft_affinity affinity(const struct weft_rail_addr *own,
 }
 
 static const struct weft_config config = { .transports = WEFT_IB | WEFT_TCP, .stall_ms = 1000 };
-static const struct weft_transport placing = {
-	.bit = WEFT_IB, .one_sided = true, .locate = locate, .affinity = affinity
-};
+static const struct weft_rail_ops rail_ops = { .get_address = locate, .affinity = affinity };
+static const struct weft_transport placing = { .bit = WEFT_IB,
+					       .one_sided = true,
+					       .rail_ops = &rail_ops };
 static struct weft_rail net = { .transport = &weft_tcp_transport, .config = &config };
 static struct weft_rail ports[] = { { .transport = &placing, .port = 1, .lanes = 3 },
 				    { .transport = &placing, .port = 2, .lanes = 1 } };

@@ -15,11 +15,11 @@ static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32
 		 struct weft_frag_dest *spot)
 {
 	(void)lane;
-	require(!flow.sender && label->ticket);
+	require(!flow.sender && label->imm);
 	if (label->offset > sizeof(memory) || len > sizeof(memory) - label->offset)
 		return -EPROTO;
 	*spot = (struct weft_frag_dest){ .data = memory + label->offset,
-					 .ordered = label->ticket % 2 };
+					 .ordered = label->imm % 2 };
 	return 0;
 }
 
@@ -78,9 +78,9 @@ static void converse(const uint8_t *data, size_t size)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-	static const struct weft_ep_upcalls upcalls = { .place = place,
-							.landed = landed,
-							.heard = heard };
+	static const struct weft_ep_upcalls upcalls = { .get_dest = place,
+							.on_frag = landed,
+							.on_ctrl = heard };
 	struct weft_ep lane = { .upcalls = &upcalls };
 	uint64_t counts[WEFT_FRAME_COUNTS] = { 0 };
 

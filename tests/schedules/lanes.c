@@ -208,8 +208,8 @@ static int consume_bytes(struct end *end, struct item *item)
 {
 	uint32_t len = next_bytes(item, draw(2) ? 8 + 8 * draw(64) : 8192);
 	int err = item->done ? 0
-			     : end->lane.upcalls->place(&end->lane, &item->piece.label,
-							item->piece.len, &item->spot);
+			     : end->lane.upcalls->get_dest(&end->lane, &item->piece.hdr,
+							   item->piece.len, &item->spot);
 
 	if (err)
 		return err;
@@ -231,17 +231,17 @@ static void acknowledge(struct end *end)
 
 static int consume_piece(struct end *end, struct item *item)
 {
-	struct weft_frag_hdr ticket = { .ticket = item->piece.label.ticket };
+	struct weft_frag_hdr ticket = { .imm = item->piece.hdr.imm };
 	int err = end->wire->one_sided ? 0 : consume_bytes(end, item);
 
 	if (!err)
-		err = end->lane.upcalls->landed(&end->lane,
-						end->wire->one_sided ? &ticket : &item->piece.label,
-						item->piece.len);
+		err = end->lane.upcalls->on_frag(&end->lane,
+						 end->wire->one_sided ? &ticket : &item->piece.hdr,
+						 item->piece.len);
 	if (err)
 		return err;
 	end->lane.delivered++;
-	if (item->piece.awaited)
+	if (item->piece.ack_now)
 		acknowledge(end);
 	return 0;
 }
@@ -271,7 +271,7 @@ static int consume(struct end *end)
 		world.seen[FENCE_BY_RDMA] += !weft_path_up(conn->paths);
 		world.seen[MENDED_UNATTENDED] += world.receiver_away;
 	}
-	return end->lane.upcalls->heard(&end->lane, &item->note);
+	return end->lane.upcalls->on_ctrl(&end->lane, &item->note);
 }
 
 static void reap(struct end *end)
@@ -367,6 +367,8 @@ void break_a_wire(void)
 			ends[i].err = -ECONNRESET;
 }
 
+static const struct weft_lane_ops socket_ops, qp_ops;
+
 static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		     char why[WEFT_WHY_BYTES])
 {
@@ -374,15 +376,15 @@ static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, st
 	struct end *end = places ? new_wire(true)->ends : socket_end(args->fd);
 
 	*why = '\0';
-	end->lane = (struct weft_ep){ .transport = rail->transport,
+	end->lane = (struct weft_ep){ .ops = places ? &qp_ops : &socket_ops,
 				      .rail = rail,
 				      .upcalls = args->upcalls,
 				      .user = args->user,
 				      .depth = places || args->thread >= 0 ? 4 : 8,
-				      .min_piece = places ? 2 * LINE : 8 * LINE,
-				      .max_piece = places ? 8 * LINE : 32 * LINE,
-				      .launched = args->first,
-				      .delivered = args->first,
+				      .min_frag = places ? 2 * LINE : 8 * LINE,
+				      .max_frag = places ? 8 * LINE : 32 * LINE,
+				      .launched = args->first_count,
+				      .delivered = args->first_count,
 				      .why = "broken" };
 	end->link = (struct link *)rail;
 	end->used = end->open = true;
@@ -471,7 +473,7 @@ static int put(struct weft_ep *lane, const struct weft_frag *piece)
 	const struct weft_path *path = lane->user;
 	bool again = path && weft_replay_pending(path->conn);
 
-	CHECK(!end->fenced && (!piece->label.ticket || piece->label.offset % LINE == 0));
+	CHECK(!end->fenced && (!piece->hdr.imm || piece->hdr.offset % LINE == 0));
 	CHECK(!piece->len ||
 	      (end->wire->one_sided
 		       ? piece->lkey == key_of(lane->rail)
@@ -540,21 +542,26 @@ static void close_lane(struct weft_ep *lane)
 	world.lanes--;
 }
 
-#define LANE                                                                                       \
-	.open = open_lane, .put = put, .tell = tell, .poll = poll_lane, .silence = silence,        \
+#define COMMON_OPS                                                                                 \
+	.post_frag = put, .send_ctrl = tell, .poll = poll_lane, .unacked_ns = silence,             \
 	.fence = fence, .close = close_lane
 
-const struct weft_transport fake_sockets = {
-	.name = "tcp", .bit = WEFT_TCP, LANE, .waits_for = waits_for
+static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = waits_for };
+static const struct weft_lane_ops qp_ops = { COMMON_OPS, .get_address = describe,
+					     .connect = connect_lane };
+
+static const struct weft_rail_ops tcp_rail_ops = { .create_ep = open_lane };
+static const struct weft_rail_ops rdma_rail_ops = {
+	.create_ep = open_lane,
+	.reg_mr = pin,
+	.dereg_mr = unpin,
+	.get_address = locate,
+	.affinity = affinity,
 };
-const struct weft_transport fake_ports = { .name = "ib",
-					   .title = "RDMA",
-					   .bit = WEFT_IB,
-					   .one_sided = true,
-					   LANE,
-					   .pin = pin,
-					   .unpin = unpin,
-					   .locate = locate,
-					   .affinity = affinity,
-					   .describe = describe,
-					   .connect = connect_lane };
+
+const struct weft_transport fake_sockets = { .name = "tcp",
+					     .bit = WEFT_TCP,
+					     .rail_ops = &tcp_rail_ops };
+const struct weft_transport fake_ports = {
+	.name = "ib", .title = "RDMA", .bit = WEFT_IB, .one_sided = true, .rail_ops = &rdma_rail_ops
+};

@@ -54,7 +54,7 @@ static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint3
 {
 	uint32_t piece = landed_count++;
 
-	PROMISED(lane == lanes[RECEIVER] && label->ticket == piece + 1 && len == length_of(piece));
+	PROMISED(lane == lanes[RECEIVER] && label->imm == piece + 1 && len == length_of(piece));
 	PROMISED(pattern_holds(memory[RECEIVER] + (size_t)piece * ROOM, len, piece));
 	return 0;
 }
@@ -79,7 +79,7 @@ static int heard(struct weft_ep *lane, const void *note)
 static bool keep(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
 		 uint32_t len, void *packet)
 {
-	PROMISED(lane == lanes[RECEIVER] && label->ticket && (payload || !len) && packet);
+	PROMISED(lane == lanes[RECEIVER] && label->imm && (payload || !len) && packet);
 	return false;
 }
 
@@ -88,7 +88,7 @@ static void open_end(int end)
 	static const struct weft_ep_upcalls upcalls = { place, landed, heard, keep };
 	const struct weft_ep_args args = { .upcalls = &upcalls,
 					   .sender = end == SENDER,
-					   .first = FIRST,
+					   .first_count = FIRST,
 					   .traffic_class = -1,
 					   .fd = rig->fds[end],
 					   .thread = -1 };
@@ -96,48 +96,43 @@ static void open_end(int end)
 	char why[WEFT_WHY_BYTES];
 	const struct weft_ep *lane;
 
-	PROMISED(!transport->open(rig->rails[end], &args, &lanes[end], why));
+	PROMISED(!transport->rail_ops->create_ep(rig->rails[end], &args, &lanes[end], why));
 	lane = lanes[end];
-	/* A caller may ask either table what kind of transport it is. */
-	PROMISED(lane->transport->one_sided == transport->one_sided &&
-		 lane->transport->bit == transport->bit);
-	PROMISED(!strcmp(lane->transport->name, transport->name));
 	PROMISED(lane->rail == rig->rails[end] && lane->upcalls == &upcalls);
 	PROMISED(lane->depth && !(lane->depth & (lane->depth - 1)));
-	PROMISED(lane->max_piece >= ROOM && lane->max_piece % 128 == 0);
+	PROMISED(lane->max_frag >= ROOM && lane->max_frag % 128 == 0);
 	PROMISED(lane->delivered == FIRST);
 }
 
 static void close_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		lanes[end]->transport->close(lanes[end]);
+		lanes[end]->ops->close(lanes[end]);
 }
 
 static void fence_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		lanes[end]->transport->fence(lanes[end]);
+		lanes[end]->ops->fence(lanes[end]);
 }
 
 /* In the order of net/offer.c. Returns false if the lanes could not reach each other yet. */
 static bool connect_ends(void)
 {
-	const struct weft_transport *table = lanes[SENDER]->transport;
+	const struct weft_lane_ops *table = lanes[SENDER]->ops;
 	struct weft_ep_addr ends[2] = { 0 };
 	int errs[2] = { -EAGAIN, -EAGAIN };
 	bool described = false;
 
-	PROMISED(table->describe(lanes[SENDER], &ends[SENDER]));
-	table = lanes[RECEIVER]->transport;
+	PROMISED(table->get_address(lanes[SENDER], &ends[SENDER]));
+	table = lanes[RECEIVER]->ops;
 	WAIT_UNTIL(errs[SENDER] != -EAGAIN && (errs[SENDER] || !errs[RECEIVER])) {
 		if (errs[RECEIVER])
 			errs[RECEIVER] = table->connect(lanes[RECEIVER], &ends[SENDER]);
 		PROMISED(!errs[RECEIVER] || errs[RECEIVER] == -EAGAIN);
-		described = described || table->describe(lanes[RECEIVER], &ends[RECEIVER]);
+		described = described || table->get_address(lanes[RECEIVER], &ends[RECEIVER]);
 		if (described && errs[SENDER] == -EAGAIN)
-			errs[SENDER] =
-				lanes[SENDER]->transport->connect(lanes[SENDER], &ends[RECEIVER]);
+			errs[SENDER] = lanes[SENDER]->ops->connect(lanes[SENDER], &ends[RECEIVER]);
 	}
 	return !errs[SENDER];
 }
@@ -156,7 +151,7 @@ static bool open_ends(void)
 static void poll_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		PROMISED(!lanes[end]->transport->poll(lanes[end]));
+		PROMISED(!lanes[end]->ops->poll(lanes[end]));
 }
 
 static void put_piece(uint32_t number)
@@ -164,8 +159,8 @@ static void put_piece(uint32_t number)
 	const size_t offset = (size_t)number * ROOM;
 	const struct weft_frag piece = { .data = memory[SENDER] + offset,
 					 .len = length_of(number),
-					 .awaited = true,
-					 .label = { .offset = offset, .ticket = number + 1 },
+					 .ack_now = true,
+					 .hdr = { .offset = offset, .imm = number + 1 },
 					 .remote_addr = (uintptr_t)memory[RECEIVER] + offset,
 					 .lkey = pins[SENDER].lkey,
 					 .rkey = pins[RECEIVER].rkey };
@@ -173,7 +168,7 @@ static void put_piece(uint32_t number)
 	pattern_fill(memory[SENDER] + offset, piece.len, number);
 	WAIT_UNTIL(FIRST + number - lanes[SENDER]->delivered < lanes[SENDER]->depth)
 		poll_ends();
-	PROMISED(!lanes[SENDER]->transport->put(lanes[SENDER], &piece));
+	PROMISED(!lanes[SENDER]->ops->post_frag(lanes[SENDER], &piece));
 }
 
 static void tell_note(int from, uint32_t number)
@@ -182,7 +177,7 @@ static void tell_note(int from, uint32_t number)
 	int err;
 
 	fill_note(note, from, number);
-	WAIT_UNTIL((err = lanes[from]->transport->tell(lanes[from], note, 1)) != -EAGAIN)
+	WAIT_UNTIL((err = lanes[from]->ops->send_ctrl(lanes[from], note, 1)) != -EAGAIN)
 		poll_ends();
 	PROMISED(!err);
 }
@@ -227,7 +222,7 @@ void check_lane_contract(const struct lane_rig *given)
 	landed_count = heard_counts[SENDER] = heard_counts[RECEIVER] = 0;
 	memset(memory, 0, sizeof(memory));
 	for (int end = SENDER; places && end <= RECEIVER; end++)
-		PROMISED(!rig->rails[end]->transport->pin(
+		PROMISED(!rig->rails[end]->transport->rail_ops->reg_mr(
 			rig->rails[end],
 			&(struct weft_range){ memory[end], sizeof(*memory), .dmabuf_fd = -1 },
 			&pins[end], why));
@@ -237,5 +232,5 @@ void check_lane_contract(const struct lane_rig *given)
 	check_fence();
 	close_ends();
 	for (int end = SENDER; places && end <= RECEIVER; end++)
-		rig->rails[end]->transport->unpin(&pins[end]);
+		rig->rails[end]->transport->rail_ops->dereg_mr(&pins[end]);
 }

@@ -260,16 +260,16 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 		{ .kind = WEFT_TCP_PIECE, .len = UINT32_MAX },
 		{ .kind = WEFT_TCP_PIECE,
 		  .len = 64,
-		  .label = { .home = WEFT_EAGER_RING_BYTES - 63 } },
+		  .label = { .ring_offset = WEFT_EAGER_RING_BYTES - 63 } },
 		{ .kind = WEFT_TCP_PIECE, .len = WEFT_MAX_EAGER_BYTES + 1 },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + 1 } },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .ticket = slot + WEFT_SLOTS } },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 37, .ticket = slot } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .imm = slot + 1 } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .imm = slot + WEFT_SLOTS } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 37, .imm = slot } },
 		{ .kind = WEFT_TCP_PIECE,
 		  .len = 64,
-		  .label = { .offset = UINT64_MAX, .ticket = slot } },
+		  .label = { .offset = UINT64_MAX, .imm = slot } },
 		/* This one is in range, which shows that the others fail for their own reason. */
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 36, .ticket = slot } },
+		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 36, .imm = slot } },
 	};
 	char payload[64];
 

@@ -43,7 +43,7 @@ static bool lands_without_its_thread(bool helped)
 	bool early;
 	int fds[2];
 
-	rail.helped = helped;
+	rail.caller_helps = helped;
 	memset(sent, 0x5a, sizeof(sent));
 	cr_assert(!sem_init(&held, 0, 0) && !sem_init(&released, 0, 0));
 	cr_assert(!weft_tcp_pool_thread(0, &thread));
@@ -52,20 +52,20 @@ static bool lands_without_its_thread(bool helped)
 	sem_wait(&held);
 	cr_assert(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	for (int i = 0; i < 2; i++)
-		cr_assert(!rail.transport->open(
+		cr_assert(!rail.transport->rail_ops->create_ep(
 			&rail, &(struct weft_ep_args){ &upcalls, .sender = !i, .fd = fds[i] },
 			&ends[i], why));
-	cr_assert(!rail.transport->put(ends[0],
-				       &(struct weft_frag){ sent, sizeof(sent), .awaited = true }));
+	cr_assert(!ends[0]->ops->post_frag(
+		ends[0], &(struct weft_frag){ sent, sizeof(sent), .ack_now = true }));
 	for (int i = 0; i < 2000; i++)
-		cr_assert(!rail.transport->poll(ends[i % 2]));
+		cr_assert(!ends[i % 2]->ops->poll(ends[i % 2]));
 	early = ends[1]->delivered;
 	sem_post(&released);
 	while (!ends[0]->delivered)
 		usleep(100);
 	for (int i = 0; i < 2; i++) {
-		rail.transport->fence(ends[i]);
-		rail.transport->close(ends[i]);
+		ends[i]->ops->fence(ends[i]);
+		ends[i]->ops->close(ends[i]);
 	}
 	cr_assert(!memcmp(sent, received, sizeof(sent)));
 	return early;

@@ -31,9 +31,9 @@ static int pin(struct weft_rail *rail, size_t len, char why[WEFT_WHY_BYTES])
 			 len / WEFT_MIB);
 		return -ENOMEM;
 	}
-	err = rail->transport->pin(rail, &pages, &pinned, why);
+	err = rail->transport->rail_ops->reg_mr(rail, &pages, &pinned, why);
 	if (!err)
-		rail->transport->unpin(&pinned);
+		rail->transport->rail_ops->dereg_mr(&pinned);
 	munmap(pages.data, len);
 	return err;
 }

@@ -109,7 +109,7 @@ static enum matrix_state route_of(const struct weft_conn *conn, char via[WEFT_NA
 	}
 	if (own->transport->one_sided || !weft_path_up(home))
 		return MATRIX_OK;
-	home->lane->transport->waits_for(home->lane, &fd);
+	home->lane->ops->poll_events(home->lane, &fd);
 	if (!if_indextoname(conn->sender ? way_out(fd) : way_in(fd), via))
 		return MATRIX_OK;
 	/* An alias such as eth0:1 is on eth0. */
