@@ -20,7 +20,7 @@ target_link_libraries(test-peer PRIVATE test-abi)
 add_library(test-support STATIC support/counters.c support/deadline.c support/job.c support/pair.c
   support/raw.c support/settings_guard.c support/traffic.c ../net/wire.c)
 target_compile_definitions(test-support PRIVATE TEST_PEER="$<TARGET_FILE:test-peer>"
-  PUBLIC TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data")
+  PUBLIC TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data" TEST_OWN_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test-support PUBLIC test-abi PkgConfig::TESTS)
 add_dependencies(test-support test-peer)
 # Whatever links this library gets the guard against rejected settings (support/settings_guard.h).
