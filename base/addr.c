@@ -28,7 +28,10 @@ uint16_t weft_addr_port(const union weft_addr *addr)
 
 void weft_addr_set_port(union weft_addr *addr, uint16_t port)
 {
-	*(is_v4(addr) ? &addr->v4.sin_port : &addr->v6.sin6_port) = htons(port);
+	if (is_v4(addr))
+		addr->v4.sin_port = htons(port);
+	else
+		addr->v6.sin6_port = htons(port);
 }
 
 bool weft_addr_is_link_local(const union weft_addr *addr)
@@ -154,14 +157,15 @@ struct weft_addr_text weft_addr_format(const union weft_addr *addr)
 	return out;
 }
 
-/* Cut the port off *host. Returns it, or -1 if it is malformed. */
+/* Cut the port off *host. Returns the port, or -1 if the text is malformed. */
 static long split_port(char **host, uint16_t default_port)
 {
 	char *colon = strchr(*host, ':'), *end;
 	long port;
 
 	if (**host == '[') {
-		end = strchr(++*host, ']');
+		++*host;
+		end = strchr(*host, ']');
 		if (!end || (end[1] && end[1] != ':'))
 			return -1;
 		*end = '\0';
@@ -173,7 +177,9 @@ static long split_port(char **host, uint16_t default_port)
 		return default_port;
 	*colon = '\0';
 	port = strtol(colon + 1, &end, 10);
-	return end == colon + 1 || *end || port > UINT16_MAX ? -1 : port;
+	if (end == colon + 1 || *end || port > UINT16_MAX)
+		return -1;
+	return port;
 }
 
 int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *addrs, int max,

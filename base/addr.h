@@ -30,24 +30,24 @@ bool weft_addr_is_loopback(const union weft_addr *addr);
 bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr);
 
 struct ifaddrs;
-/* False if the entry of getifaddrs() is not an IP address. */
+/* Fill subnet from an entry of getifaddrs(). Returns false if the entry is not an IP address. */
 bool weft_subnet_from(struct weft_subnet *subnet, const struct ifaddrs *entry);
-/* The subnet of addr with a prefix of so many bits. */
+/* Returns the subnet of addr whose prefix has the given number of bits. */
 struct weft_subnet weft_subnet_of(const union weft_addr *addr, unsigned bits);
 unsigned weft_subnet_bits(const struct weft_subnet *subnet);
-/* Parse "address/bits", which is cut up in the process. */
+/* Parse "address/bits". The text is modified. */
 bool weft_subnet_parse(struct weft_subnet *subnet, char *text);
 
-/* To and from 16 bytes, with IPv4 in its mapped form. The port is left out. */
+/* Convert an address to and from 16 bytes, with IPv4 in its mapped form. The port is left out. */
 void weft_addr_pack(const union weft_addr *addr, uint8_t ip[16]);
 void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16]);
 
-/* "10.0.0.1:80" or "[::1]:80"; port 0 is left out. */
+/* Format an address as "10.0.0.1:80" or "[::1]:80". Port 0 is left out. */
 struct weft_addr_text weft_addr_format(const union weft_addr *addr);
 
 /*
- * Resolve "host", "host:port", "ipv6" or "[ipv6]:port" to at most max addresses; may block.
- * Returns how many, or 0 with the reason in *why.
+ * Resolve "host", "host:port", "ipv6" or "[ipv6]:port" to at most max addresses. This may block.
+ * Returns the number of addresses, or 0 with the reason in *why.
  */
 int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *addrs, int max,
 		      const char **why);

@@ -22,7 +22,7 @@ static inline uint64_t weft_now(void)
 	return weft_clock_read(CLOCK_MONOTONIC);
 }
 
-/* Cheaper, and behind weft_now() by up to a scheduler tick. */
+/* This is cheaper than weft_now(), but may lag it by a scheduler tick. */
 static inline uint64_t weft_now_coarse(void)
 {
 	return weft_clock_read(CLOCK_MONOTONIC_COARSE);

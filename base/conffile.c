@@ -29,7 +29,9 @@ static bool load_line(char *line)
 	return line && !setenv(name, line, 0);
 }
 
-/* Returns why the file is unusable, or NULL. A file that nobody named may be missing. */
+/*
+ * Returns why the file is unusable, or NULL. A missing file is an error only if the user named it.
+ */
 static const char *read_file(const char *path, bool named, char text[FILE_BYTES + 1])
 {
 	FILE *file = fopen(path, "re");
@@ -65,10 +67,7 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 		return 1;
 	}
 	for (char *line = text; *line; number++) {
-		char *end = line + strcspn(line, "\r\n");
-		char *next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
-
-		*end = '\0';
+		char *next = weft_text_cut_line(line);
 		if (!load_line(line)) {
 			snprintf(problem, sizeof(problem),
 				 "%s, line %d is passed over: write NAME=value, or start it with #",
@@ -83,15 +82,15 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 
 int weft_conffile_load(void (*report)(const char *problem))
 {
-	const char *named = getenv("NCCL_CONF_FILE"), *home = getenv("HOME");
+	const char *named = getenv("NCCL_CONF_FILE"), *user_dir = getenv("HOME");
 	char path[PATH_MAX];
 	int problems = 0;
 
 	if (named && *named) {
 		weft_text_copy(path, sizeof(path), named);
 		problems = load_file(weft_text_clean(path), true, report);
-	} else if (home) {
-		snprintf(path, sizeof(path), "%s/.nccl.conf", home);
+	} else if (user_dir) {
+		snprintf(path, sizeof(path), "%s/.nccl.conf", user_dir);
 		problems = load_file(path, false, report);
 	}
 	return problems + load_file("/etc/nccl.conf", false, report);

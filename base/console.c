@@ -15,11 +15,17 @@ static struct {
 	char host[HOST_NAME_MAX + 1];
 } console;
 
+static const char *level_name(int level)
+{
+	if (level == WEFT_WARN)
+		return "WARN";
+	return level == WEFT_INFO ? "INFO" : "TRACE";
+}
+
 WEFT_PRINTF(5, 6)
 static void console_log(int level, unsigned long subsystems, const char *file, int line,
 			const char *fmt, ...)
 {
-	const char *label = level == WEFT_WARN ? "WARN" : level == WEFT_INFO ? "INFO" : "TRACE";
 	int shown = atomic_load(&console.level);
 	va_list args;
 	char text[PIPE_BUF];
@@ -31,9 +37,11 @@ static void console_log(int level, unsigned long subsystems, const char *file, i
 		return;
 	if (level == WEFT_WARN && console.info_after_warning && shown < WEFT_INFO)
 		atomic_store(&console.level, WEFT_INFO);
-	/* In one write, since the ranks of a job often share their standard error. */
+	/*
+	 * A line goes out in one write, since the ranks of a job often share their standard error.
+	 */
 	len = (size_t)snprintf(text, sizeof(text), "%s:%d:%d %s ", console.host, getpid(), gettid(),
-			       label);
+			       level_name(level));
 	va_start(args, fmt);
 	vsnprintf(text + len, sizeof(text) - len, fmt, args);
 	va_end(args);
@@ -49,11 +57,13 @@ static void expand_path(const char *pattern, char *path, size_t size)
 	size_t at = 0;
 
 	for (const char *c = pattern; *c && at < size; c++) {
-		int escape = c[0] == '%' && c[1] && strchr("hp%", c[1]) ? *++c : 0;
+		bool escaped = c[0] == '%' && c[1] && strchr("hp%", c[1]);
 
-		if (escape == 'h')
+		if (escaped)
+			c++;
+		if (escaped && *c == 'h')
 			at += (size_t)snprintf(path + at, size - at, "%s", console.host);
-		else if (escape == 'p')
+		else if (escaped && *c == 'p')
 			at += (size_t)snprintf(path + at, size - at, "%d", getpid());
 		else
 			at += (size_t)snprintf(path + at, size - at, "%c", *c);

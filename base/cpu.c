@@ -11,7 +11,10 @@ static cpu_set_t mask;
 
 static void read_mask(void)
 {
-	/* Fails only with more than CPU_SETSIZE processors; the kernel trims a full mask. */
+	/*
+	 * This fails only with more than CPU_SETSIZE processors. A full mask then serves, because
+	 * the kernel trims it to the processors that are allowed.
+	 */
 	if (sched_getaffinity(0, sizeof(mask), &mask))
 		memset(&mask, 0xff, sizeof(mask));
 }

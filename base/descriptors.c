@@ -8,11 +8,11 @@
 
 #include "base/log.h"
 
-#define HIGHEST_LIMIT (1 << 20) /* some programs close every descriptor up to the limit */
-#define MOST_OPTIONAL 256
+#define HIGHEST_LIMIT (1 << 20) /* Some programs close every descriptor up to the limit. */
+#define MAX_OPTIONAL 256
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct weft_optional_fd *kept[MOST_OPTIONAL];
+static struct weft_optional_fd *kept[MAX_OPTIONAL];
 static _Atomic unsigned kept_count;
 
 void weft_descriptors_raise_limit(void)
@@ -27,8 +27,8 @@ void weft_descriptors_raise_limit(void)
 			  (size_t)limit.rlim_cur, (size_t)raised.rlim_cur);
 }
 
-/* The kernel gives out the lowest number that is free, so a new one tells how many are in use. */
-static bool is_past(int fd, unsigned quarters_of_limit)
+/* The kernel gives out the lowest free number, so a new descriptor shows how many are in use. */
+static bool is_past_quarters(int fd, unsigned quarters_of_limit)
 {
 	struct rlimit limit;
 
@@ -36,12 +36,12 @@ static bool is_past(int fd, unsigned quarters_of_limit)
 	       (rlim_t)fd >= limit.rlim_cur / 4 * quarters_of_limit;
 }
 
-static void take_lock(void)
+static void lock_kept(void)
 {
 	pthread_mutex_lock(&lock);
 }
 
-static void give_lock(void)
+static void unlock_kept(void)
 {
 	pthread_mutex_unlock(&lock);
 }
@@ -54,17 +54,17 @@ static void close_one(struct weft_optional_fd *optional)
 	kept[optional->slot]->slot = optional->slot;
 }
 
-static void close_all_and_give_lock(void)
+static void close_all_and_unlock(void)
 {
 	while (kept_count)
 		close_one(kept[kept_count - 1]);
-	give_lock();
+	unlock_kept();
 }
 
-/* A child such as a data loader would keep a dma-buf's GPU memory allocated. */
-static void watch_forks(void)
+/* A forked child, such as a data loader, would otherwise keep a dma-buf's GPU memory allocated. */
+static void register_fork_handlers(void)
 {
-	pthread_atfork(take_lock, give_lock, close_all_and_give_lock);
+	pthread_atfork(lock_kept, unlock_kept, close_all_and_unlock);
 }
 
 void weft_optional_fd_keep(struct weft_optional_fd *optional, int fd)
@@ -72,41 +72,49 @@ void weft_optional_fd_keep(struct weft_optional_fd *optional, int fd)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int copy;
 
-	pthread_once(&once, watch_forks);
-	take_lock();
-	copy = kept_count < MOST_OPTIONAL ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
-	if (copy >= 0 && is_past(copy, 2)) {
+	pthread_once(&once, register_fork_handlers);
+	lock_kept();
+	copy = kept_count < MAX_OPTIONAL ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : -1;
+	if (copy >= 0 && is_past_quarters(copy, 2)) {
 		close(copy);
 	} else if (copy >= 0) {
 		*optional = (struct weft_optional_fd){ true, copy, kept_count };
 		kept[kept_count++] = optional;
 	}
-	give_lock();
+	unlock_kept();
 }
 
 int weft_optional_fd_copy(struct weft_optional_fd *optional)
 {
 	int copy;
 
-	take_lock();
+	lock_kept();
 	copy = optional->kept ? fcntl(optional->fd, F_DUPFD_CLOEXEC, 0) : -1;
-	give_lock();
+	unlock_kept();
 	return copy;
 }
 
 void weft_optional_fd_close(struct weft_optional_fd *optional)
 {
-	take_lock();
+	lock_kept();
 	if (optional->kept)
 		close_one(optional);
-	give_lock();
+	unlock_kept();
 }
 
 bool weft_descriptors_make_room(int fd)
 {
-	if (!kept_count || !(fd < 0 ? errno == EMFILE || errno == ENFILE : is_past(fd, 3)))
+	bool running_short;
+
+	if (!kept_count)
 		return false;
-	take_lock();
-	close_all_and_give_lock();
+	if (fd < 0)
+		running_short = errno == EMFILE || errno == ENFILE;
+	else
+		running_short = is_past_quarters(fd, 3);
+	if (!running_short)
+		return false;
+	lock_kept();
+	close_all_and_unlock();
 	return true;
 }

@@ -1,16 +1,16 @@
-/* The process's limit on descriptors, and those that are kept only while there is room for them. */
+/* The process's limit on descriptors, and descriptors that are kept only while many are free. */
 #ifndef WEFT_BASE_DESCRIPTORS_H
 #define WEFT_BASE_DESCRIPTORS_H
 
 #include <stdbool.h>
 
-/* Raise the soft limit to the hard one. NCCL does that only in the process of a job's root. */
+/* Raise the soft limit to the hard limit. NCCL does so only in the process of a job's root. */
 void weft_descriptors_raise_limit(void);
 
 /*
- * A copy of a descriptor that would be useful and can be done without. It is closed when the
- * process runs short of descriptors, and in a forked child. All zeros is an empty one, and it must
- * not move while it is kept. The functions are thread-safe.
+ * A copy of a descriptor that is useful but not essential. It is closed when the process runs short
+ * of descriptors, and in a forked child. A zeroed struct is empty. The struct must not move while
+ * it holds a descriptor. Its functions are thread-safe.
  */
 struct weft_optional_fd {
 	bool kept;
@@ -19,13 +19,13 @@ struct weft_optional_fd {
 };
 
 void weft_optional_fd_keep(struct weft_optional_fd *optional, int fd);
-/* A copy for the caller to close, or -1 if there is none. */
+/* Returns a duplicate that the caller must close, or -1 if no descriptor is kept. */
 int weft_optional_fd_copy(struct weft_optional_fd *optional);
 void weft_optional_fd_close(struct weft_optional_fd *optional);
 
 /*
- * Call with each new descriptor, or with -1 and the errno of the call that failed. If the process
- * is running short, this closes all optional ones, and returns whether there were any.
+ * Call this with each new descriptor, or with -1 and the errno of the call that failed. If the
+ * process is running short, it closes all optional descriptors. Returns whether it closed any.
  */
 bool weft_descriptors_make_room(int fd);
 

@@ -6,22 +6,24 @@
 
 #include "base/text.h"
 
-static bool take_mark(char **text, char mark)
+static bool skip_prefix(char **text, char prefix)
 {
 	*text = weft_text_trim(*text);
-	if (**text != mark)
+	if (**text != prefix)
 		return false;
 	++*text;
 	return true;
 }
 
 /* A field that is empty or missing is -1. */
-static bool take_number(char **text, int most, int *out)
+static bool parse_field(char **text, int max, int *out)
 {
-	const char *field = *text ? weft_text_trim(strsep(text, ":")) : "";
+	const char *field = "";
 	long long number = -1;
 
-	if (*field && (!weft_text_int(field, &number) || number < -1 || number > most))
+	if (*text)
+		field = weft_text_trim(strsep(text, ":"));
+	if (*field && (!weft_text_int(field, &number) || number < -1 || number > max))
 		return false;
 	*out = (int)number;
 	return true;
@@ -34,24 +36,24 @@ static bool parse_entry(struct weft_filter_entry *entry, char *text)
 	if (!*name || strlen(name) >= sizeof(entry->name) || strpbrk(name, " \t;^=*\"'"))
 		return false;
 	weft_text_copy(entry->name, sizeof(entry->name), name);
-	return take_number(&text, UINT8_MAX, &entry->port) &&
-	       take_number(&text, WEFT_FUSED_PLANE - 1, &entry->rail) &&
-	       take_number(&text, WEFT_FUSED_PLANE - 1, &entry->plane);
+	return parse_field(&text, UINT8_MAX, &entry->port) &&
+	       parse_field(&text, WEFT_FUSED_PLANE - 1, &entry->rail) &&
+	       parse_field(&text, WEFT_FUSED_PLANE - 1, &entry->plane);
 }
 
 bool weft_filter_parse(struct weft_filter *filter, char *text)
 {
 	memset(filter, 0, sizeof(*filter));
-	filter->exclude = take_mark(&text, '^');
-	filter->exact = take_mark(&text, '=');
+	filter->exclude = skip_prefix(&text, '^');
+	filter->exact = skip_prefix(&text, '=');
 	while (text) {
 		char *item = weft_text_trim(strsep(&text, ","));
 
-		/* People often repeat the list's mark on each name: ^docker,^lo. */
+		/* People often repeat the list's prefix on each name, as in ^docker,^lo. */
 		if (filter->exclude)
-			take_mark(&item, '^');
+			skip_prefix(&item, '^');
 		if (filter->exact)
-			take_mark(&item, '=');
+			skip_prefix(&item, '=');
 		if (!*item)
 			continue;
 		if (filter->count == WEFT_FILTER_NAMES ||
@@ -66,7 +68,8 @@ const struct weft_filter_entry *weft_filter_find(const struct weft_filter *filte
 {
 	for (int i = 0; i < filter->count; i++) {
 		const struct weft_filter_entry *entry = &filter->entries[i];
-		size_t len = strlen(entry->name) + filter->exact;
+		/* An exact match compares the terminator too. */
+		size_t len = strlen(entry->name) + (filter->exact ? 1 : 0);
 
 		if (!strncasecmp(entry->name, name, len) &&
 		    (entry->port == WEFT_ANY_PORT || port == WEFT_ANY_PORT || entry->port == port))
@@ -77,6 +80,9 @@ const struct weft_filter_entry *weft_filter_find(const struct weft_filter *filte
 
 bool weft_filter_admits(const struct weft_filter *filter, const char *name, int port)
 {
-	return weft_filter_find(filter, name, port) ? !filter->exclude
-						    : filter->exclude || !filter->count;
+	bool listed = weft_filter_find(filter, name, port) != NULL;
+
+	if (filter->exclude)
+		return !listed;
+	return listed || !filter->count;
 }

@@ -1,5 +1,7 @@
-/* NCCL's device lists, as in NCCL_SOCKET_IFNAME and NCCL_IB_HCA:
- * [^][=]name[:port[:rail[:plane]]],... */
+/*
+ * NCCL's device lists, as in NCCL_SOCKET_IFNAME and NCCL_IB_HCA. Their form is
+ * [^][=]name[:port[:rail[:plane]]],...
+ */
 #ifndef WEFT_BASE_FILTER_H
 #define WEFT_BASE_FILTER_H
 
@@ -20,10 +22,10 @@ struct weft_filter {
 	} entries[WEFT_FILTER_NAMES];
 };
 
-/* Parse text, which is cut up in the process. False if it is malformed or too long. */
+/* Parse text, which is modified. Returns false if it is malformed or too long. */
 bool weft_filter_parse(struct weft_filter *filter, char *text);
 
-/* The first entry that matches, whether it admits or excludes; or NULL. */
+/* Returns the first entry that matches, whether the list admits or excludes it, or NULL. */
 const struct weft_filter_entry *weft_filter_find(const struct weft_filter *filter, const char *name,
 						 int port);
 bool weft_filter_admits(const struct weft_filter *filter, const char *name, int port);

@@ -1,4 +1,4 @@
-/* Stirring bytes into a hash that is no secret but to those who lack the seed. */
+/* A quick seeded hash of bytes. It is not cryptographic: anyone who has the seed can compute it. */
 #ifndef WEFT_BASE_HASH_H
 #define WEFT_BASE_HASH_H
 

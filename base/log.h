@@ -32,7 +32,7 @@ typedef void (*weft_logger)(int level, unsigned long subsystems, const char *fil
 void weft_log_use(weft_logger logger);
 weft_logger weft_log_current(void);
 
-/* A logger that passes lines on to the current one unchanged: what a module is given. */
+/* This logger passes lines on to the current logger unchanged. Modules are given it. */
 WEFT_PRINTF(5, 6)
 void weft_log_relay(int level, unsigned long subsystems, const char *file, int line,
 		    const char *fmt, ...);
@@ -48,7 +48,9 @@ WEFT_COLD WEFT_PRINTF(6, 7) void weft_log_at(int level, unsigned long subsystems
 /* NCCL's subsystem mask filters warnings too, so they claim every subsystem. */
 #define weft_warn(...) weft_log(WEFT_WARN, WEFT_LOG_ALL, 0, __VA_ARGS__)
 
-/* A positive errno, negated. It is never 0, even if a library failed without setting errno. */
+/*
+ * Negate a positive errno. The result is never 0, even if a library failed without setting errno.
+ */
 static inline int weft_negated(int err)
 {
 	return err > 0 ? -err : -EIO;
@@ -56,7 +58,7 @@ static inline int weft_negated(int err)
 
 /* Warn, append the text of the positive errno err, and evaluate to -err. */
 #define weft_fail(err, ...) (weft_log(WEFT_WARN, WEFT_LOG_ALL, err, __VA_ARGS__), weft_negated(err))
-/* The same, for messages that the errno's text would only blur. */
+/* Like weft_fail(), but without the errno's text, for messages that it would only obscure. */
 #define weft_refuse(err, ...) (weft_warn(__VA_ARGS__), weft_negated(err))
 
 #endif

@@ -17,14 +17,14 @@
 TAILQ_HEAD(task_list, weft_task);
 
 struct weft_loop {
-	pthread_mutex_t lock; /* guards ready; nothing is locked inside it */
+	pthread_mutex_t lock; /* It guards the ready list. No other lock is taken inside it. */
 	struct task_list ready;
 	_Atomic int ready_count;
 	_Atomic bool asleep, busy;
 	struct task_list timers; /* soonest first */
 	uint64_t spin_ns;
 	int epoll_fd;
-	int bell_fd;
+	int wakeup_fd;
 };
 
 static void make_ready(struct weft_task *task)
@@ -40,7 +40,7 @@ static void make_ready(struct weft_task *task)
 	pthread_mutex_unlock(&loop->lock);
 }
 
-/* Take task, or with NULL the first one, off the ready list. */
+/* Take task off the ready list. If task is NULL, take the first task on the list. */
 static struct weft_task *take_ready(struct weft_loop *loop, struct weft_task *task)
 {
 	pthread_mutex_lock(&loop->lock);
@@ -55,13 +55,16 @@ static struct weft_task *take_ready(struct weft_loop *loop, struct weft_task *ta
 	return task;
 }
 
-/* Milliseconds that the loop may sleep. */
+/* Mark the loop as asleep. Returns how many milliseconds it may sleep, or -1 for no limit. */
 static int prepare_sleep(struct weft_loop *loop)
 {
 	const struct weft_task *next = TAILQ_FIRST(&loop->timers);
 	uint64_t now = weft_now();
 
-	/* A poke stores ready_count and loads asleep, so one side always sees the other. */
+	/*
+	 * A kick stores ready_count and then loads asleep. The loop does the reverse, so at least
+	 * one of the two threads sees the other's store.
+	 */
 	atomic_store(&loop->asleep, true);
 	if (atomic_load(&loop->ready_count) || (next && next->due <= now))
 		return 0;
@@ -69,12 +72,12 @@ static int prepare_sleep(struct weft_loop *loop)
 }
 
 /* Events only mark tasks ready, so a task that ends another leaves no stale pointer here. */
-static void gather(struct weft_loop *loop, int timeout_ms)
+static void poll_events(struct weft_loop *loop, int timeout_ms)
 {
 	struct epoll_event events[64];
 	int count = epoll_wait(loop->epoll_fd, events, WEFT_ARRAY_SIZE(events), timeout_ms);
 	struct weft_task *task;
-	eventfd_t rings;
+	eventfd_t wakeups;
 
 	if (atomic_load_explicit(&loop->asleep, memory_order_relaxed))
 		atomic_store(&loop->asleep, false);
@@ -82,7 +85,7 @@ static void gather(struct weft_loop *loop, int timeout_ms)
 		if (events[i].data.ptr)
 			make_ready(events[i].data.ptr);
 		else
-			eventfd_read(loop->bell_fd, &rings);
+			eventfd_read(loop->wakeup_fd, &wakeups);
 	}
 	while ((task = TAILQ_FIRST(&loop->timers)) && task->due <= weft_now()) {
 		weft_task_wake_at(task, 0);
@@ -100,10 +103,10 @@ static void *loop_main(void *arg)
 		struct weft_task *task;
 		int count;
 
-		gather(loop, weft_now() < spin_until ? 0 : prepare_sleep(loop));
+		poll_events(loop, weft_now() < spin_until ? 0 : prepare_sleep(loop));
 		count = atomic_load(&loop->ready_count);
 		if (!count) {
-			sched_yield(); /* a spinning loop must not keep a core from real work */
+			sched_yield(); /* A spinning loop must not keep a core from real work. */
 			continue;
 		}
 		atomic_store_explicit(&loop->busy, true, memory_order_relaxed);
@@ -134,7 +137,7 @@ int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg)
 int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
 {
 	struct weft_loop *loop = calloc(1, sizeof(*loop));
-	struct epoll_event bell = { .events = EPOLLIN };
+	struct epoll_event wakeup = { .events = EPOLLIN };
 	int err;
 
 	if (!loop)
@@ -144,9 +147,9 @@ int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
 	TAILQ_INIT(&loop->timers);
 	loop->spin_ns = spin_ns;
 	loop->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	loop->bell_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (loop->epoll_fd < 0 || loop->bell_fd < 0 ||
-	    epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, loop->bell_fd, &bell))
+	loop->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (loop->epoll_fd < 0 || loop->wakeup_fd < 0 ||
+	    epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, loop->wakeup_fd, &wakeup))
 		err = errno;
 	else
 		err = weft_thread_start(name, loop_main, loop);
@@ -156,8 +159,8 @@ int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
 	}
 	if (loop->epoll_fd >= 0)
 		close(loop->epoll_fd);
-	if (loop->bell_fd >= 0)
-		close(loop->bell_fd);
+	if (loop->wakeup_fd >= 0)
+		close(loop->wakeup_fd);
 	free(loop);
 	return weft_fail(err, "cannot start the thread %s%s", name, weft_socket_hint(err));
 }
@@ -175,11 +178,11 @@ void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 
 void weft_task_kick(struct weft_task *task)
 {
-	struct weft_loop *loop = task->loop; /* task may be gone once it is ready */
+	struct weft_loop *loop = task->loop; /* The task may be freed once it is ready. */
 
 	make_ready(task);
 	if (atomic_load(&loop->asleep) && atomic_exchange(&loop->asleep, false))
-		eventfd_write(loop->bell_fd, 1);
+		eventfd_write(loop->wakeup_fd, 1);
 }
 
 void weft_task_watch(struct weft_task *task, int fd, uint32_t events)
@@ -193,7 +196,7 @@ void weft_task_watch(struct weft_task *task, int fd, uint32_t events)
 	}
 	if (events == task->events)
 		return;
-	/* If the kernel is out of watches, polling keeps the task alive until it has one again. */
+	/* If the kernel has no epoll watch left, run the task from a timer until it has one. */
 	if (epoll_ctl(epoll_fd, task->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event)) {
 		weft_task_wake_at(task, weft_now() + RETRY_NS);
 		return;
@@ -202,7 +205,10 @@ void weft_task_watch(struct weft_task *task, int fd, uint32_t events)
 	task->events = events;
 }
 
-/* Short polls gather at the front of the list and long timeouts at its back. */
+/*
+ * Returns the last timer that is due no later than due, or NULL. Short timers gather at the front
+ * of the list and long timeouts at its back, so the search starts from the nearer end.
+ */
 static struct weft_task *last_due_by(struct task_list *timers, uint64_t due)
 {
 	struct weft_task *first = TAILQ_FIRST(timers), *last = TAILQ_LAST(timers, task_list), *task;

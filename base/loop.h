@@ -1,9 +1,9 @@
 /*
- * A thread that runs tasks when they are poked, when their descriptor is ready or when their
- * time has come, and otherwise sleeps. Loops last as long as the process.
+ * An event loop is a thread that runs a task when the task is kicked, when its descriptor is ready
+ * or when its timer expires, and otherwise sleeps. Loops last as long as the process.
  *
- * A task is freed only on its loop's thread, after weft_task_end(). Another thread retires one by
- * setting a flag and poking it, both under a lock that the task's run function takes.
+ * A task is freed only on its loop's thread, after weft_task_end(). To retire a task, another
+ * thread sets a flag and kicks the task, both under a lock that the task's run function takes.
  */
 #ifndef WEFT_BASE_LOOP_H
 #define WEFT_BASE_LOOP_H
@@ -16,7 +16,7 @@
 struct weft_loop;
 
 struct weft_task {
-	/* Runs may be spurious, so it must look for itself at what has happened. */
+	/* A call may be spurious, so the function must check for itself what has happened. */
 	void (*run)(struct weft_task *task);
 	struct weft_loop *loop;
 	TAILQ_ENTRY(weft_task) ready_link, timer_link;
@@ -26,14 +26,16 @@ struct weft_task {
 	bool ready;
 };
 
-/* Start a detached thread that takes none of the application's signals. Returns a positive errno.
+/*
+ * Start a detached thread that takes none of the application's signals. Returns 0 or a positive
+ * errno.
  */
 int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg);
 
 /* Start a loop that keeps polling for spin_ns after its last task before it sleeps. */
 int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out);
 
-/* Whether it is running tasks just now. A hint, for any thread. */
+/* Returns whether the loop is running tasks just now. It is only a hint, and any thread may ask. */
 bool weft_loop_is_busy(const struct weft_loop *loop);
 
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,
@@ -42,14 +44,17 @@ void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 /* Have the task run soon. Any thread may call this, holding any lock. */
 void weft_task_kick(struct weft_task *task);
 
-/* The rest are for the loop's own thread. */
 
-/* Run the task while fd has any of the EPOLL events. With 0, stop: do so before closing fd. */
+/*
+ * Run the task while fd has any of the EPOLL events. With no events, stop watching, which must be
+ * done before fd is closed. Only the loop's thread may call this.
+ */
 void weft_task_watch(struct weft_task *task, int fd, uint32_t events);
 
-/* Run the task once weft_now() reaches due; 0 cancels. */
+/* Run the task once weft_now() reaches due; 0 cancels. Only the loop's thread may call this. */
 void weft_task_wake_at(struct weft_task *task, uint64_t due);
 
+/* Cancel the task's watch, timer and kick. Only the loop's thread may call this. */
 void weft_task_end(struct weft_task *task);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-#ifndef WEFT_NUMERIC /* a GPU's compiler needs more */
+#ifndef WEFT_NUMERIC /* A GPU's compiler defines this with its own qualifiers. */
 #define WEFT_NUMERIC static inline
 #endif
 
@@ -27,8 +27,9 @@ WEFT_NUMERIC float weft_float_of(uint32_t bits)
 }
 
 /*
- * A small float of so many bits of exponent and of fraction. Magnitudes from `special` on are
- * infinities and NaNs. Subnormals go through integers, so flush-to-zero modes do not matter.
+ * Decode a small float that has the given numbers of exponent and fraction bits. Magnitudes from
+ * `special` upward are infinities and NaNs. Subnormals are converted through integers, so
+ * flush-to-zero modes do not matter.
  */
 WEFT_NUMERIC float weft_minifloat_decode(uint32_t code, int exponent, int fraction,
 					 uint32_t special)
@@ -44,7 +45,7 @@ WEFT_NUMERIC float weft_minifloat_decode(uint32_t code, int exponent, int fracti
 	return weft_float_of(bits | code >> (exponent + fraction) << 31);
 }
 
-/* Rounds to nearest even, and gives no magnitude above `most` but for a NaN's. */
+/* Encode a small float, rounding to nearest even. Only a NaN gets a magnitude above `most`. */
 WEFT_NUMERIC uint32_t weft_minifloat_encode(float value, int exponent, int fraction, uint32_t most,
 					    uint32_t nan)
 {
@@ -52,7 +53,7 @@ WEFT_NUMERIC uint32_t weft_minifloat_encode(float value, int exponent, int fract
 	uint32_t shift = 23 - (uint32_t)fraction,
 		 half = (1u << (shift - 1)) - 1 + (size >> shift & 1);
 	uint32_t code = (size - ((127 - bias) << 23) + half) >> shift;
-	/* Adding this leaves a subnormal's code in the last bits, rounded by the processor. */
+	/* Adding anchor leaves a subnormal's code in the lowest bits, rounded by the processor. */
 	uint32_t anchor = (128 - bias + shift) << 23;
 
 	code = size < (128 - bias) << 23
@@ -82,7 +83,7 @@ WEFT_NUMERIC uint32_t weft_bfloat_encode(float value)
 	}
 
 WEFT_MINIFLOAT(half, 5, 10, 0x7c00, 0x7c00, 0x7e00)
-/* The 8-bit ones saturate, as NCCL's do. */
+/* The 8-bit formats saturate, as NCCL's do. */
 WEFT_MINIFLOAT(e4m3, 4, 3, 0x7f, 0x7e, 0x7f)
 WEFT_MINIFLOAT(e5m2, 5, 2, 0x7c, 0x7b, 0x7f)
 

@@ -9,7 +9,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Relative to the library or program that holds this code, so an installed tree can move. */
+/*
+ * The path is relative to the library or program that holds this code, so that an installed tree
+ * can be moved.
+ */
 static bool module_path(const char *name, char *path, size_t size)
 {
 	static const char anchor;

@@ -1,6 +1,7 @@
 /*
- * Modules hold the code that needs a library which a host may lack. Each is linked normally to
- * that library, lies in lib/weft/, and is opened at run time and never closed.
+ * A module holds code that needs a library which a host may lack, or that few jobs use. It is
+ * linked normally to what it needs, and lies in lib/weft/. It is opened at run time and never
+ * closed.
  */
 #ifndef WEFT_BASE_MODULE_H
 #define WEFT_BASE_MODULE_H
@@ -9,7 +10,9 @@
 
 #include "base/log.h"
 
-/* A module's one exported symbol, named weft_module. It is private to a release. */
+/*
+ * A module exports one symbol of this type, named weft_module. Its layout is private to a release.
+ */
 struct weft_module {
 	const char *release;
 	void (*use_logger)(weft_logger logger);

@@ -9,14 +9,14 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-/* A port that fails takes every connection of the process with it, and each has the same to say. */
+/* A port that fails affects every connection of the process, and they all give the same warning. */
 #define BURST 3
 #define INTERVAL_NS (10 * WEFT_SEC)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool printing;
 static struct {
-	uint64_t paid_until; /* each line that is printed costs an interval */
+	uint64_t busy_until; /* Each printed line moves this time on by INTERVAL_NS. */
 	unsigned omitted;
 } limits[WEFT_NOTICES];
 
@@ -33,11 +33,11 @@ static bool may_print(enum weft_notice kind, unsigned *omitted)
 	bool allowed;
 
 	pthread_mutex_lock(&lock);
-	allowed = printing && limits[kind].paid_until <= now + (BURST - 1) * INTERVAL_NS;
+	allowed = printing && limits[kind].busy_until <= now + (BURST - 1) * INTERVAL_NS;
 	*omitted = limits[kind].omitted;
 	limits[kind].omitted = allowed ? 0 : *omitted + 1;
 	if (allowed)
-		limits[kind].paid_until = WEFT_MAX(limits[kind].paid_until, now) + INTERVAL_NS;
+		limits[kind].busy_until = WEFT_MAX(limits[kind].busy_until, now) + INTERVAL_NS;
 	pthread_mutex_unlock(&lock);
 	return allowed;
 }

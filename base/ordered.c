@@ -25,7 +25,9 @@ void weft_ordered_copy(void *dst, const void *src, size_t len)
 #pragma GCC unroll 15
 		for (size_t j = 0; j < LINE_WORDS - 1; j++)
 			__atomic_store_n(&out[i + j], word_at(src, i + j), __ATOMIC_RELAXED);
-		/* Orders the line's data before its flag; a plain store on x86. */
+		/*
+		 * The release orders the line's data before its flag. On x86 it is a plain store.
+		 */
 		__atomic_store_n(&out[i + LINE_WORDS - 1], word_at(src, i + LINE_WORDS - 1),
 				 __ATOMIC_RELEASE);
 	}

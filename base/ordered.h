@@ -11,7 +11,10 @@
 /* A message copied in several calls must be cut at multiples of this. */
 #define WEFT_ORDERED_UNIT 8
 
-/* Copy in whole aligned words, each line's last word after all that precede it. */
+/*
+ * Copy in whole aligned words. The last word of each 128-byte line is stored after all earlier
+ * words.
+ */
 void weft_ordered_copy(void *dst, const void *src, size_t len);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Numbered as in NCCL. */
+/* Types and operators are numbered as in NCCL. */
 enum weft_type {
 	WEFT_INT8,
 	WEFT_UINT8,
@@ -33,10 +33,10 @@ enum weft_op {
 struct weft_reduction {
 	enum weft_type type;
 	enum weft_op op;
-	uint64_t scalar; /* one element */
-	int divisor;     /* of an integer result, or 0 */
+	uint64_t scalar; /* the scale factor, as one element of the type */
+	int divisor;     /* divides an integer result; 0 for none */
 	bool scales;     /* each rank's input is first multiplied by scalar, and rounded */
-	bool clips;      /* a half or a bfloat that would be infinite is the largest finite one */
+	bool clips;      /* a half or bfloat16 that would overflow saturates instead */
 };
 
 #endif

@@ -44,7 +44,9 @@ static bool parse_set(const struct weft_word *words, char *text, int *out)
 	bool invert = *text == '^';
 	int set = 0, bits;
 
-	for (text += invert; text;) {
+	if (invert)
+		text++;
+	while (text) {
 		const char *item = strsep(&text, ",; \t");
 
 		if (!*item)
@@ -57,15 +59,20 @@ static bool parse_set(const struct weft_word *words, char *text, int *out)
 	return set != 0;
 }
 
-/* "first-last", also with a colon as iptables has it or a space as sysctl has; or one port. */
-static bool parse_span(char *text, struct weft_ports *out)
+/*
+ * Parse "first-last" or a single port. A colon (as in iptables) or a space (as in sysctl) may stand
+ * for the hyphen.
+ */
+static bool parse_port_range(char *text, struct weft_ports *out)
 {
 	char *end;
 	long first = strtol(text, &end, 10), last = first;
 
 	end += strspn(end, " \t");
-	if (*end)
-		last = strtol(end + (*end == '-' || *end == ':'), &end, 10);
+	if (*end == '-' || *end == ':')
+		last = strtol(end + 1, &end, 10);
+	else if (*end)
+		last = strtol(end, &end, 10);
 	*out = (struct weft_ports){ (int)first, (int)last };
 	return !*end && first >= 1 && first <= last && last <= UINT16_MAX;
 }
@@ -90,7 +97,7 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 	case WEFT_SUBNET:
 		return weft_subnet_parse(field, text);
 	case WEFT_PORT_INTERVAL:
-		return parse_span(text, field);
+		return parse_port_range(text, field);
 	case WEFT_TEXT:
 		weft_text_copy(field, WEFT_VALUE_BYTES, text);
 		return true;
@@ -102,17 +109,20 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
  * Split NAME=value and return the value. The name is tidied too, because NCCL copies lines of
  * nccl.conf into the environment with whatever spaces or byte-order mark they had.
  */
-static const char *split(const char *entry, char name[NAME_BYTES])
+static const char *split_entry(const char *entry, char name[NAME_BYTES])
 {
 	size_t len = strcspn(entry, "=");
 
 	weft_text_copy(name, WEFT_MIN(len + 1, NAME_BYTES), entry);
 	weft_text_copy(name, NAME_BYTES, weft_text_trim(name));
-	return entry + len + (entry[len] == '=');
+	return entry[len] == '=' ? entry + len + 1 : entry + len;
 }
 
-/* Tidying strips no letter, so this passes all that split() could make `wanted`, and is quick. */
-static bool may_be(const char *entry, const char *wanted, size_t len)
+/*
+ * This is a quick test before split_entry(). Tidying a name strips no letter, so every entry whose
+ * tidied name is `wanted` passes.
+ */
+static bool could_match(const char *entry, const char *wanted, size_t len)
 {
 	while (*entry && !(isascii(*entry) && isalpha((unsigned char)*entry)))
 		entry++;
@@ -120,7 +130,7 @@ static bool may_be(const char *entry, const char *wanted, size_t len)
 }
 
 /* The exact spelling wins over an untidy one. */
-static const char *find(const char *wanted, char *const *env)
+static const char *find_value(const char *wanted, char *const *env)
 {
 	size_t len = strlen(wanted);
 	const char *found = NULL;
@@ -129,9 +139,9 @@ static const char *find(const char *wanted, char *const *env)
 	for (; *env; env++) {
 		const char *value;
 
-		if (!may_be(*env, wanted, len))
+		if (!could_match(*env, wanted, len))
 			continue;
-		value = split(*env, name);
+		value = split_entry(*env, name);
 		if (!strncmp(*env, wanted, len) && (*env)[len] == '=')
 			return value;
 		if (!found && !strcasecmp(name, wanted))
@@ -143,7 +153,7 @@ static const char *find(const char *wanted, char *const *env)
 enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *const *env,
 				     char value[WEFT_VALUE_BYTES])
 {
-	const char *raw = find(setting->name, env);
+	const char *raw = find_value(setting->name, env);
 	union {
 		int number;
 		struct weft_filter filter;
@@ -220,7 +230,7 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 }
 
 /* Levenshtein distance, ignoring case. Both strings are shorter than NAME_BYTES. */
-static size_t distance(const char *a, const char *b)
+static size_t edit_distance(const char *a, const char *b)
 {
 	size_t row[NAME_BYTES], len = strlen(b);
 
@@ -230,10 +240,10 @@ static size_t distance(const char *a, const char *b)
 		size_t diagonal = row[0]++;
 
 		for (size_t j = 1; j <= len; j++) {
-			size_t swap = diagonal + (toupper((unsigned char)*a) != b[j - 1]);
+			size_t substitute = toupper((unsigned char)*a) == b[j - 1] ? diagonal : diagonal + 1;
 
 			diagonal = row[j];
-			row[j] = WEFT_MIN(swap, WEFT_MIN(row[j], row[j - 1]) + 1);
+			row[j] = WEFT_MIN(substitute, WEFT_MIN(row[j], row[j - 1]) + 1);
 		}
 	}
 	return row[len];
@@ -247,12 +257,12 @@ static bool describe_unknown(const char *name, char *text, size_t size)
 	size_t best = 4;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
-		size_t apart = distance(name + prefix, setting->name + prefix);
+		size_t distance = edit_distance(name + prefix, setting->name + prefix);
 
 		if (!strcasecmp(name, setting->name))
 			return false;
-		if (apart < best) {
-			best = apart;
+		if (distance < best) {
+			best = distance;
 			nearest = setting->name;
 		}
 	}
@@ -293,7 +303,7 @@ int weft_config_check(char *const *env, bool with_console, void (*report)(const 
 		problems++;
 	}
 	for (; *env; env++) {
-		split(*env, name);
+		split_entry(*env, name);
 		if (strncasecmp(name, "WEFT_", 5) != 0 ||
 		    !describe_unknown(name, text, sizeof(text)))
 			continue;

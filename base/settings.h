@@ -1,4 +1,4 @@
-/* Every setting: one row of weft_settings[] and one field of struct weft_config. */
+/* The settings. Each setting is one row of weft_settings[] and one field of struct weft_config. */
 #ifndef WEFT_BASE_SETTINGS_H
 #define WEFT_BASE_SETTINGS_H
 
@@ -17,7 +17,7 @@ enum weft_transport_bit {
 	WEFT_DPDK = 4,
 };
 
-/* TCP ports from first to last; both 0 for any. */
+/* The TCP ports from first to last. If both are 0, any port will do. */
 struct weft_ports {
 	int first, last;
 };
@@ -131,16 +131,20 @@ struct weft_setting {
 	size_t offset;
 	enum weft_setting_type type;
 	int min, max;
-	bool console; /* for Weft's own logger or library; under NCCL it is NCCL's business */
+	/* Only libweft or Weft's own logger reads the setting. Under NCCL it is NCCL's to check. */
+	bool console;
 };
 
-/* Ends with a NULL name. */
+/* The table ends with a row whose name is NULL. */
 extern const struct weft_setting weft_settings[];
 
 /* Fill config from env, a vector like environ. A missing or bad value gives the default_value. */
 void weft_config_read(struct weft_config *config, char *const *env);
 
-/* Report each bad value and unknown WEFT_ name in env, as one sentence. Returns how many. */
+/*
+ * Report each bad value and each unknown WEFT_ name in env as one sentence. Settings marked
+ * `console` are checked only if with_console is set. Returns the number of reports.
+ */
 int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem));
 
 enum weft_origin {
@@ -149,7 +153,7 @@ enum weft_origin {
 	WEFT_REJECTED,
 };
 
-/* Whether env sets the setting. Unless it is unset, value receives the cleaned text. */
+/* Returns whether env sets the setting. If it does, value receives the cleaned text. */
 enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *const *env,
 				     char value[WEFT_VALUE_BYTES]);
 

@@ -17,16 +17,19 @@ static const struct weft_word connectors[] = { { "verbs", 0 }, { "rdma_cm", 1 },
 
 static const struct weft_word devices[] = { { "auto", 0 }, { "cpu", 1 }, { 0 } };
 
-/* NCCL's names for how far apart a GPU and a NIC are, as enum weft_distance. */
+/*
+ * These are NCCL's names for how far apart a GPU and a NIC are, with the values of the library's
+ * path types.
+ */
 static const struct weft_word distances[] = {
 	{ "LOC", 0 }, { "NVL", 0 }, { "NVB", 0 }, { "C2C", 0 }, { "PIX", 2 }, { "PXB", 2 },
 	{ "P2C", 2 }, { "PXN", 2 }, { "PHB", 3 }, { "SYS", 4 }, { 0 },
 };
 
-/* A bit for each of enum weft_protocol. */
+/* Each value is the bit of a member of enum weft_protocol. */
 static const struct weft_word protocols[] = { { "LL", 1 }, { "LL128", 2 }, { "Simple", 4 }, { 0 } };
 
-/* A bit for each of enum weft_algorithm. */
+/* Each value is the bit of a member of enum weft_algorithm. */
 static const struct weft_word algorithms[] = {
 	{ "Ring", 1 },
 	{ "Tree", 2 },
@@ -72,23 +75,23 @@ static const struct weft_word subsystems[] = {
 const struct weft_setting weft_settings[] = {
 	{ .name = "WEFT_TRANSPORTS", .type = WEFT_SET, .default_value = "ib,tcp,dpdk", .words = transports,
 	  .offset = FIELD(transports),
-	  .help = "Transports that may carry data. RDMA ports are offered where present, else "
-		  "DPDK's if it is set up, else TCP interfaces. Connections are always set up "
-		  "over TCP." },
+	  .help = "Transports that may carry data. Weft offers the RDMA ports if there are any, else "
+		  "DPDK's ports if DPDK is set up, else the TCP interfaces. Connections are always "
+		  "set up over TCP." },
 	{ .name = "WEFT_CONNECT_TIMEOUT", .type = WEFT_NUMBER, .default_value = "60", .min = 1, .max = 86400,
 	  .offset = FIELD(connect_timeout),
-	  .help = "Seconds to keep trying to make a connection. A peer whose host answers may take "
-		  "any time." },
+	  .help = "Seconds to keep trying to make a connection. If the peer's host answers, the peer "
+		  "itself may take any time." },
 	{ .name = "WEFT_RETRY_TIMEOUT", .type = WEFT_NUMBER, .default_value = "300", .min = 1, .max = 86400,
 	  .offset = FIELD(retry_timeout),
 	  .help = "Seconds to keep trying once a connection has no path left." },
 	{ .name = "WEFT_STALL_MS", .type = WEFT_NUMBER, .default_value = "1000", .min = 40, .max = 600000,
 	  .offset = FIELD(stall_ms),
 	  .help = "Milliseconds without an acknowledgement after which a path counts as lost. The "
-		  "pauses between tries follow it. Keep it well above the round trip." },
+		  "pauses between tries scale with it. Keep it well above the round trip." },
 	{ .name = "WEFT_PORT_RANGE", .type = WEFT_PORT_INTERVAL, .default_value = "", .offset = FIELD(port_range),
-	  .help = "TCP ports to listen on, for firewalls. Each process takes one, and with the library "
-		  "two. Unset, the kernel picks." },
+	  .help = "TCP ports to listen on, for firewalls. A process takes one port, or two with "
+		  "the library. Unset, the kernel picks." },
 	{ .name = "WEFT_FUSE", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(fuse),
 	  .help = "Groups such as a,b;c,d. Each replaces the named RDMA ports or TCP interfaces, up "
 		  "to 8, by one device that stripes over them." },
@@ -101,14 +104,14 @@ const struct weft_setting weft_settings[] = {
 	  .help = "Copy threads for bulk TCP in this process, and so bulk sockets per connection. "
 		  "With 0 the calling thread copies. auto follows the cores the process may use." },
 	{ .name = "WEFT_DPDK_ARGS", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(dpdk_args),
-	  .help = "Arguments for DPDK's EAL, which name the ports. A ; parts those of a host's "
-		  "processes." },
+	  .help = "Arguments for DPDK's EAL, which name the ports. A ; separates the arguments "
+		  "of a host's processes." },
 	{ .name = "WEFT_DPDK_ADDR", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(dpdk_addr),
 	  .help = "Each DPDK port's address, as 10.0.0.5/24 or 10.0.0.5/24 via 10.0.0.1. A comma "
-		  "parts ports, and a ; a host's processes." },
+		  "separates ports, and a ; separates the processes of a host." },
 	{ .name = "WEFT_DPDK_MTU", .type = WEFT_NUMBER, .default_value = "1500", .min = 576, .max = 9600,
 	  .offset = FIELD(dpdk_mtu),
-	  .help = "The largest IP packet on DPDK's ports. A lane takes less if its path does." },
+	  .help = "The largest IP packet on DPDK's ports. A lane uses less if its route needs it." },
 	{ .name = "WEFT_UNPACK", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(unpack),
 	  .help = "1 leaves what DPDK or TCP receives where it arrived, for the GPU to gather. All ranks "
 		  "need the same, and NCCL needs NCCL_ALGO=Ring." },
@@ -119,15 +122,16 @@ const struct weft_setting weft_settings[] = {
 	  .help = "A local folder for the counters that `weft top` and `weft why` read. Unset, "
 		  "/dev/shm/weft-UID." },
 	{ .name = "WEFT_DUMP_DIR", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(dump_folder),
-	  .help = "A folder, best shared by all hosts, to which they are copied on an error, an abort "
-		  "or a stall." },
+	  .help = "A folder, best shared by all hosts, to which a process copies its counters "
+		  "on an error, an abort or a stall." },
 	{ .name = "WEFT_COLLNET", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(collnet),
-	  .help = "1 offers the devices for CollNet too, which Weft reduces in software." },
+	  .help = "1 loads Weft's CollNet module, which reduces in software, and offers every device "
+		  "for CollNet." },
 
 	{ .name = "NCCL_SOCKET_IFNAME", .type = WEFT_NAMES, .default_value = "",
 	  .offset = FIELD(socket_ifname),
-	  .help = "Interfaces for TCP and for connection set-up. Unset, the first group that has "
-		  "any: ib*, the subnet of NCCL_COMM_ID, all ordinary ones, docker*, lo, virbr*." },
+	  .help = "Interfaces for TCP and for connection set-up. Unset, the first of these groups "
+		  "that is not empty: ib*, the subnet of NCCL_COMM_ID, all ordinary ones, docker*, lo, virbr*." },
 	{ .name = "NCCL_SOCKET_FAMILY", .type = WEFT_CHOICE, .default_value = "", .words = families,
 	  .offset = FIELD(socket_family),
 	  .help = "Use only IPv4 or only IPv6. Unset, both, IPv4 first." },
@@ -141,7 +145,7 @@ const struct weft_setting weft_settings[] = {
 	  .help = "The job's root, as host:port. Its subnet guides the choice of interface." },
 
 	{ .name = "NCCL_IB_DISABLE", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(ib_disable),
-	  .help = "1 passes over all RDMA ports." },
+	  .help = "1 skips all RDMA ports." },
 	{ .name = "NCCL_IB_HCA", .type = WEFT_NAMES, .default_value = "", .offset = FIELD(ib_hca),
 	  .help = "RDMA adapters and ports to use. Unset, every active port. An entry "
 		  "name:port:rail:plane also gives NCCL the port's rail and plane." },
@@ -200,18 +204,18 @@ const struct weft_setting weft_settings[] = {
 	  .help = "An adapter waits 4.096 us x 2^n for an acknowledgement; 0 waits for ever." },
 	{ .name = "NCCL_IB_RETRY_CNT", .type = WEFT_NUMBER, .default_value = "7", .min = 0, .max = 7,
 	  .offset = FIELD(ib_retry_cnt),
-	  .help = "How often an adapter resends after that wait before it gives up." },
+	  .help = "How many times an adapter resends after NCCL_IB_TIMEOUT before it gives up." },
 	{ .name = "NCCL_IB_ECE_ENABLE", .type = WEFT_SWITCH, .default_value = "1",
 	  .offset = FIELD(ib_ece),
 	  .help = "0 skips enhanced connection establishment, by which adapters agree on vendor "
 		  "features." },
 	{ .name = "NCCL_IB_ADAPTIVE_ROUTING", .type = WEFT_NUMBER, .default_value = "auto",
 	  .min = 0, .max = 1, .words = automatic, .offset = FIELD(ib_adaptive_routing),
-	  .help = "1 sends large pieces apart from their completion notice, so that the fabric "
-		  "may route them adaptively. auto is 1 on InfiniBand and 0 on RoCE." },
+	  .help = "1 sends a large fragment as a plain write and then a write with immediate, so that "
+		  "the fabric may route the data adaptively. auto is 1 on InfiniBand and 0 on RoCE." },
 	{ .name = "NCCL_IB_AR_THRESHOLD", .type = WEFT_NUMBER, .default_value = "8192",
 	  .min = 0, .max = INT_MAX, .offset = FIELD(ib_ar_threshold),
-	  .help = "Pieces of more bytes than this are large in that sense." },
+	  .help = "For NCCL_IB_ADAPTIVE_ROUTING, a fragment of more bytes than this is large." },
 	{ .name = "NCCL_IB_PCI_RELAXED_ORDERING", .type = WEFT_NUMBER, .default_value = "2",
 	  .min = 0, .max = 2, .offset = FIELD(ib_relaxed_ordering),
 	  .help = "1 or 2 registers data buffers with PCIe relaxed ordering, and 0 without." },
@@ -235,29 +239,32 @@ const struct weft_setting weft_settings[] = {
 		  "inputs and the ranks." },
 	{ .name = "NCCL_ALGO", .type = WEFT_SET, .default_value = "", .words = algorithms, .console = true,
 	  .offset = FIELD(algorithms),
-	  .help = "Library: the algorithms to choose from. A collective that none of them serves "
-		  "takes any." },
+	  .help = "Library: the algorithms to choose from. If none of them serves a collective, "
+		  "any algorithm may." },
 	{ .name = "WEFT_CLIP", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(clip),
-	  .help = "Library: 1 keeps sums of half and bfloat16 finite, at the largest value." },
+	  .help = "Library: 1 clips a sum of half or bfloat16 that overflows to the largest finite "
+		  "value." },
 	{ .name = "NCCL_PROTO", .type = WEFT_SET, .default_value = "", .words = protocols, .console = true,
 	  .offset = FIELD(protocols),
 	  .help = "Library: the protocols that a GPU's collectives choose from." },
 	{ .name = "NCCL_MAX_CTAS", .type = WEFT_NUMBER, .default_value = "0", .min = 0, .max = INT_MAX,
 	  .console = true, .offset = FIELD(max_ctas),
-	  .help = "Library: the most blocks of a kernel, in place of a config's maxCTAs. 0 leaves that." },
+	  .help = "Library: the most blocks that a kernel may have. Unless it is 0, it overrides "
+		  "maxCTAs in a communicator's config." },
 	{ .name = "NCCL_P2P_DISABLE", .type = WEFT_SWITCH, .default_value = "0", .console = true,
 	  .offset = FIELD(p2p_disable),
 	  .help = "Library: 1 goes through host memory between the GPUs of one host." },
 	{ .name = "NCCL_NET_GDR_LEVEL", .type = WEFT_NUMBER, .default_value = "PXB", .min = 0, .max = INT_MAX,
 	  .words = distances, .console = true, .offset = FIELD(gdr_level),
-	  .help = "Library: how far from a GPU a NIC may be and still use its memory. LOC is never, PXB "
-		  "behind one PCIe switch, PHB under one host bridge, SYS anywhere." },
+	  .help = "Library: how far from a GPU a NIC may be and still use its memory. LOC is never, PIX "
+		  "and PXB are through PCIe switches alone, PHB is under one host bridge, and SYS is "
+		  "anywhere." },
 	{ .name = "RCCL_GFX942_CHEAP_FENCE_OFF", .type = WEFT_SWITCH, .default_value = "0", .console = true,
 	  .offset = FIELD(cheap_fence_off),
 	  .help = "Library: 1 writes a gfx942's cache back before each flag, even for uncached slots." },
 	{ .name = "NCCL_NVTX_DISABLE", .type = WEFT_SWITCH, .default_value = "0", .console = true,
 	  .offset = FIELD(nvtx_disable),
-	  .help = "Library: 1 shows profilers no range round each operation on a GPU." },
+	  .help = "Library: 1 leaves out the profiler range around each operation on a GPU." },
 	{ .name = "RCCL_INJECT_FAULTS", .type = WEFT_NUMBER, .default_value = "0", .min = 0, .max = INT_MAX,
 	  .console = true, .offset = FIELD(inject_faults),
 	  .help = "Library: 1 delays warps at random after barriers, in a build with FAULT_INJECTION." },
@@ -276,7 +283,7 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_NET_PLUGIN", .type = WEFT_TEXT, .default_value = "", .console = true,
 	  .offset = FIELD(net_plugin),
 	  .help = "Library: a net plugin to use in place of Weft's, as a path or the X of "
-		  "libnccl-net-X.so. Of a list, the first that loads." },
+		  "libnccl-net-X.so. Given a list, the first that loads is used." },
 	{ .name = "NCCL_CONNECT_ROUND_MAX_PEERS", .type = WEFT_NUMBER, .default_value = "128", .min = 1,
 	  .max = INT_MAX, .console = true, .offset = FIELD(connect_round_peers),
 	  .help = "Library: a rank connects to at most so many ranks on either side at a time." },
@@ -290,10 +297,10 @@ const struct weft_setting weft_settings[] = {
 	  .help = "Library: a topology in NCCL's or RCCL's XML, which detection then completes." },
 	{ .name = "NCCL_TOPO_DUMP_FILE", .type = WEFT_TEXT, .default_value = "", .console = true,
 	  .offset = FIELD(topo_dump_file),
-	  .help = "Library: write the topology there." },
+	  .help = "Library: a file to write the topology to." },
 	{ .name = "NCCL_TOPO_DUMP_FILE_RANK", .type = WEFT_NUMBER, .default_value = "0", .min = 0,
 	  .max = INT_MAX, .console = true, .offset = FIELD(topo_dump_rank),
-	  .help = "Library: the rank that writes it." },
+	  .help = "Library: the rank that writes NCCL_TOPO_DUMP_FILE." },
 	{ .name = "NCCL_CROSS_NIC", .type = WEFT_NUMBER, .default_value = "2", .min = 0, .max = 2,
 	  .console = true, .offset = FIELD(cross_nic),
 	  .help = "Library: 0 never crosses from one rail to another, 1 does so freely, and 2 only in "
@@ -313,27 +320,27 @@ const struct weft_setting weft_settings[] = {
 		  "BASE.PID.HOST.EXT." },
 	{ .name = "RCCL_REPLAY_FILE", .type = WEFT_TEXT, .default_value = "", .console = true,
 	  .offset = FIELD(replay_file),
-	  .help = "Library: the same as WEFT_RECORD, which comes first." },
+	  .help = "Library: another name for WEFT_RECORD, which wins if both are set." },
 	{ .name = "MSCCL_ALGO_DIR", .type = WEFT_TEXT, .default_value = "", .console = true,
 	  .offset = FIELD(msccl_folder),
 	  .help = "Library: a folder of MSCCL schedules, which serve the calls that they match. All "
 		  "ranks need the same." },
 	{ .name = "NCCL_TUNER_PLUGIN", .type = WEFT_TEXT, .default_value = "", .console = true,
 	  .offset = FIELD(tuner_plugin),
-	  .help = "Library: a tuner, as a path or the X of libnccl-tuner-X.so, or none. Unset, that of "
-		  "NCCL_NET_PLUGIN." },
+	  .help = "Library: a tuner, as a path or the X of libnccl-tuner-X.so, or none. Unset, the "
+		  "tuner in NCCL_NET_PLUGIN." },
 	{ .name = "NCCL_COLLNET_ENABLE", .type = WEFT_NUMBER, .default_value = "-1", .min = -1, .max = 1,
 	  .console = true, .offset = FIELD(collnet_enable),
 	  .help = "Library: 1 uses the net plugin's CollNet. -1 leaves it to a config's collnetEnable, "
-		  "which is off." },
+		  "which is off by default." },
 	{ .name = "NCCL_COLLNET_NODE_THRESHOLD", .type = WEFT_NUMBER, .default_value = "2", .min = 0,
 	  .max = INT_MAX, .console = true, .offset = FIELD(collnet_hosts),
 	  .help = "Library: the fewest hosts for CollNet." },
 
 	{ .name = "NCCL_DEBUG", .type = WEFT_CHOICE, .default_value = "WARN", .words = levels,
 	  .console = true, .offset = FIELD(debug),
-	  .help = "Log level. Under NCCL, its own logger applies this and the next three, and "
-		  "prints nothing while this is unset." },
+	  .help = "Log level. Under NCCL, NCCL's own logger applies NCCL_DEBUG and the other logging "
+		  "variables, and prints nothing while NCCL_DEBUG is unset." },
 	{ .name = "NCCL_DEBUG_SUBSYS", .type = WEFT_SET, .default_value = "INIT,BOOTSTRAP,ENV",
 	  .words = subsystems, .console = true, .offset = FIELD(debug_subsys),
 	  .help = "Subsystems to log. Weft's devices are under INIT, its settings under ENV, its "

@@ -11,16 +11,16 @@
 
 #define TRACKED_FDS (1 << 20) /* the kernel's default ceiling, fs.nr_open */
 
-static _Atomic uint64_t ours[TRACKED_FDS / 64];
+static _Atomic uint64_t tracked[TRACKED_FDS / 64];
 
 static void close_in_child(void)
 {
-	for (int word = 0; word < (int)WEFT_ARRAY_SIZE(ours); word++)
-		for (uint64_t bits = atomic_load(&ours[word]); bits; bits &= bits - 1)
+	for (int word = 0; word < (int)WEFT_ARRAY_SIZE(tracked); word++)
+		for (uint64_t bits = atomic_load(&tracked[word]); bits; bits &= bits - 1)
 			weft_socket_close(word * 64 + __builtin_ctzll(bits));
 }
 
-static void watch_forks(void)
+static void register_fork_handler(void)
 {
 	pthread_atfork(NULL, NULL, close_in_child);
 }
@@ -31,9 +31,9 @@ static int track(int fd)
 
 	if (fd < 0)
 		return -errno;
-	pthread_once(&once, watch_forks);
+	pthread_once(&once, register_fork_handler);
 	if (fd < TRACKED_FDS)
-		atomic_fetch_or(&ours[fd / 64], UINT64_C(1) << fd % 64);
+		atomic_fetch_or(&tracked[fd / 64], UINT64_C(1) << fd % 64);
 	return fd;
 }
 
@@ -43,11 +43,11 @@ static void set_option(int fd, int level, int name, int value)
 }
 
 /* The peer's kernel answers the probes, so a stopped process is not taken for dead. */
-void weft_socket_keep_alive(int fd, bool keenly)
+void weft_socket_keep_alive(int fd, bool quick)
 {
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, keenly ? 1 : 15);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, keenly ? 1 : 2);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, keenly ? 2 : 4);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, quick ? 1 : 15);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, quick ? 1 : 2);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, quick ? 2 : 4);
 }
 
 /* Accepted sockets inherit these options from their listener. */
@@ -55,6 +55,7 @@ int weft_socket_open(int family, const struct weft_config *config)
 {
 	int fd;
 
+	/* If no descriptor was left, try again once the optional descriptors are closed. */
 	do
 		fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
 	while (weft_descriptors_make_room(fd) && fd < 0);
@@ -78,7 +79,7 @@ static int listen_at(union weft_addr *addr, const struct weft_config *config)
 
 	if (fd < 0)
 		return fd;
-	/* A fixed port is taken whatever an earlier job left on it in TIME_WAIT. */
+	/* A fixed port can be bound even if an earlier job left connections on it in TIME_WAIT. */
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, weft_addr_port(addr) != 0);
 	if (!bind(fd, &addr->any, len) && !listen(fd, 65535) && !getsockname(fd, &addr->any, &len))
 		return fd;
@@ -125,13 +126,14 @@ void weft_socket_close(int fd)
 	if (fd < 0)
 		return;
 	if (fd < TRACKED_FDS)
-		atomic_fetch_and(&ours[fd / 64], ~(UINT64_C(1) << fd % 64));
+		atomic_fetch_and(&tracked[fd / 64], ~(UINT64_C(1) << fd % 64));
 	close(fd);
 }
 
 /*
- * Data that a closed window holds back is owed nothing, but data that this host drops is. One probe
- * of the window may go unanswered, since Linux answers at most two a second.
+ * No acknowledgement is owed for data that the peer's closed receive window holds back, but one is
+ * owed for data that this host drops. One window probe may go unanswered, since Linux answers at
+ * most two a second.
  */
 struct weft_acks weft_socket_acks(int fd)
 {

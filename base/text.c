@@ -27,21 +27,30 @@ char *weft_text_trim(char *text)
 
 char *weft_text_clean(char *text)
 {
-	char *close;
+	char *closing_quote;
 
 	text = weft_text_trim(text);
-	close = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
-	for (char *c = close ? close : text; *c; c++) {
+	closing_quote = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+	for (char *c = closing_quote ? closing_quote : text; *c; c++) {
 		if (*c == '#' && (c == text || strchr(spaces, c[-1]))) {
 			*c = '\0';
 			break;
 		}
 	}
 	text = weft_text_trim(text);
-	if (!close || close[1])
+	if (!closing_quote || closing_quote[1])
 		return text;
-	*close = '\0';
+	*closing_quote = '\0';
 	return weft_text_trim(text + 1);
+}
+
+char *weft_text_cut_line(char *text)
+{
+	char *end = text + strcspn(text, "\r\n");
+	size_t ending = strncmp(end, "\r\n", 2) ? strnlen(end, 1) : 2;
+
+	*end = '\0';
+	return end + ending;
 }
 
 void weft_text_copy(char *dst, size_t size, const char *src)
@@ -72,11 +81,13 @@ void weft_text_sanitize(char *field, size_t size)
 
 static locale_t utf8;
 
-/* libc loads the converter at its first use. */
+/* libc loads the converter at its first use, so use it once while no other thread can. */
 static void load_utf8(void)
 {
-	locale_t before = uselocale(utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0));
+	locale_t before;
 
+	utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+	before = uselocale(utf8);
 	mbrtowc(NULL, "", 1, &(mbstate_t){ 0 });
 	uselocale(before);
 }

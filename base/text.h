@@ -1,4 +1,4 @@
-/* Short strings, as people type them and as sysfs and peers supply them. */
+/* Helpers for short strings, as people type them and as sysfs and peers supply them. */
 #ifndef WEFT_BASE_TEXT_H
 #define WEFT_BASE_TEXT_H
 
@@ -10,10 +10,13 @@
 /* Drop a byte-order mark and surrounding white space, in place. Returns the start. */
 char *weft_text_trim(char *text);
 
-/* As weft_text_trim, and also drop a trailing " # comment" and one pair of quotes. */
+/* Like weft_text_trim(), but also drop a trailing " # comment" and one pair of quotes. */
 char *weft_text_clean(char *text);
 
-/* Copy, cutting what does not fit; dst is always terminated. */
+/* Terminate the first line of text, which may end in LF, CR or CRLF. Returns the next line. */
+char *weft_text_cut_line(char *text);
+
+/* Copy src, cutting off what does not fit. dst is always terminated. */
 void weft_text_copy(char *dst, size_t size, const char *src);
 
 /* Append to the string in dst, cutting what does not fit. */
@@ -28,7 +31,10 @@ char *weft_text_printable(char *dst, size_t size, const char *src);
 /* Parse all of text as a decimal, 0x hexadecimal or 0 octal integer, as NCCL does. */
 bool weft_text_int(const char *text, long long *out);
 
-/* Read the trimmed first line of the file at a formatted path. False if there is none. */
+/*
+ * Read the first line of the file at a formatted path, and trim it. Returns false if there is no
+ * such file or line.
+ */
 WEFT_PRINTF(3, 4) bool weft_text_read(char *dst, size_t size, const char *fmt, ...);
 
 #endif

@@ -19,15 +19,15 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct weft_config *settings;
-static struct trace {
-	pid_t pid; /* that has tried to make it; a forked child needs its own */
+static struct trace_writer {
+	pid_t pid; /* The process that tried to make the file. A forked child makes its own. */
 	int fd;
 	char path[PATH_MAX + 32];
 	union weft_trace_page *pages; /* NULL if there is no file */
 	unsigned used, open;
-	uint16_t closed[WEFT_TRACE_PAGES]; /* a queue of pages */
+	uint16_t closed[WEFT_TRACE_PAGES]; /* a ring of the pages of closed entries, oldest first */
 	unsigned closed_tail, closed_head;
-	bool troubled; /* it has had cause for a dump */
+	bool keep_file; /* a failure or a stall has called for a dump */
 	uint64_t dumped_at;
 	uint64_t strangers[WEFT_STRANGERS];
 } own;
@@ -39,8 +39,11 @@ void weft_trace_use(const struct weft_config *config)
 	pthread_mutex_unlock(&lock);
 }
 
-/* A page that is reserved cannot raise SIGBUS, nor one within the limit SIGXFSZ. */
-static int reserve(unsigned page)
+/*
+ * Allocate a page of the file. Returns 0 or a positive errno. Writing an allocated page cannot
+ * raise SIGBUS, and checking RLIMIT_FSIZE first avoids SIGXFSZ.
+ */
+static int reserve_page(unsigned page)
 {
 	off_t at = (off_t)page * WEFT_TRACE_PAGE;
 	struct rlimit limit;
@@ -63,19 +66,22 @@ static int job_rank(void)
 	return -1;
 }
 
-static void write_head(struct weft_trace_header *head)
+static void write_header(struct weft_trace_header *header)
 {
-	head->version = WEFT_TRACE_VERSION;
-	head->pid = own.pid;
-	head->rank = job_rank();
-	head->started_at = (int64_t)weft_clock_read(CLOCK_REALTIME);
-	gethostname(head->host, sizeof(head->host) - 1);
-	weft_text_copy(head->program, sizeof(head->program), program_invocation_short_name);
-	memcpy(head->magic, WEFT_TRACE_MAGIC, sizeof(head->magic));
+	header->version = WEFT_TRACE_VERSION;
+	header->pid = own.pid;
+	header->rank = job_rank();
+	header->started_at = (int64_t)weft_clock_read(CLOCK_REALTIME);
+	gethostname(header->host, sizeof(header->host) - 1);
+	weft_text_copy(header->program, sizeof(header->program), program_invocation_short_name);
+	memcpy(header->magic, WEFT_TRACE_MAGIC, sizeof(header->magic));
 }
 
-/* Anyone could have made the usual folder, and could then swap the files in it. */
-static int enter_folder(const char *path)
+/*
+ * Make the folder, and sweep old traces from it. Another user could have made the default folder
+ * first, and could then swap the files in it, so that folder must belong to this user.
+ */
+static int prepare_folder(const char *path)
 {
 	struct stat status;
 	int folder, err = 0;
@@ -92,44 +98,55 @@ static int enter_folder(const char *path)
 	return err;
 }
 
-/* The lock on the file tells readers that its process lives. Returns a positive errno. */
+/* The lock on the file tells readers that its process is alive. Returns 0 or a positive errno. */
 static int make_file(const char *folder)
 {
-	int err = enter_folder(folder);
+	int err = prepare_folder(folder);
 	void *pages;
 
-	snprintf(own.path, sizeof(own.path), "%s/%d.XXXXXX" WEFT_TRACE_SUFFIX, folder, own.pid);
-	if (err || (own.fd = mkostemps(own.path, strlen(WEFT_TRACE_SUFFIX), O_CLOEXEC)) < 0)
-		return err ? err : errno;
-	err = fcntl(own.fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK }) ? errno : reserve(0);
-	pages = err ? MAP_FAILED
-		    : mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, own.fd, 0);
-	if (pages == MAP_FAILED) {
-		err = err ? err : errno;
-		unlink(own.path);
-		close(own.fd);
+	if (err)
 		return err;
+	snprintf(own.path, sizeof(own.path), "%s/%d.XXXXXX" WEFT_TRACE_SUFFIX, folder, own.pid);
+	own.fd = mkostemps(own.path, strlen(WEFT_TRACE_SUFFIX), O_CLOEXEC);
+	if (own.fd < 0)
+		return errno;
+	if (fcntl(own.fd, F_SETLK, &(struct flock){ .l_type = F_WRLCK }))
+		err = errno;
+	else
+		err = reserve_page(0);
+	if (err)
+		goto remove_file;
+	pages = mmap(NULL, FILE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, own.fd, 0);
+	if (pages == MAP_FAILED) {
+		err = errno;
+		goto remove_file;
 	}
 	own.pages = pages;
 	own.used = 1;
-	write_head(&own.pages->head);
+	write_header(&own.pages->head);
 	return 0;
+
+remove_file:
+	unlink(own.path);
+	close(own.fd);
+	return err;
 }
 
-static bool has_file(void)
+/* Make this process's file on the first call. Returns whether there is a file. */
+static bool ensure_file(void)
 {
 	char folder[PATH_MAX];
 	int err;
 
 	if (!settings || own.pid == getpid())
 		return own.pages;
-	own = (struct trace){ .pid = getpid() };
+	own = (struct trace_writer){ .pid = getpid() };
 	weft_trace_folder(settings, folder);
-	if ((err = make_file(folder)))
+	err = make_file(folder);
+	if (err)
 		weft_log(WEFT_WARN, WEFT_LOG_ALL, err,
 			 "`weft top` and `weft why` will not see this process. Set WEFT_TRACE_DIR "
-			 "to "
-			 "a local folder of your own, in place of %s",
+			 "to a local folder of your own, in place of %s",
 			 folder);
 	return own.pages;
 }
@@ -138,23 +155,27 @@ static union weft_trace_page *take_page(void)
 {
 	unsigned closed = own.closed_head - own.closed_tail;
 
-	if (closed <= CLOSED_TO_KEEP && !reserve(own.used))
+	if (closed <= CLOSED_TO_KEEP && !reserve_page(own.used))
 		return &own.pages[own.used++];
-	return closed ? &own.pages[own.closed[own.closed_tail++ % WEFT_TRACE_PAGES]] : NULL;
+	if (!closed)
+		return NULL;
+	return &own.pages[own.closed[own.closed_tail++ % WEFT_TRACE_PAGES]];
 }
 
 union weft_trace_page *weft_trace_add(enum weft_trace_kind kind)
 {
-	union weft_trace_page *filed, *page;
+	union weft_trace_page *in_file, *page;
 
 	pthread_mutex_lock(&lock);
-	filed = has_file() ? take_page() : NULL;
-	own.open += !!filed;
+	in_file = ensure_file() ? take_page() : NULL;
+	if (in_file)
+		own.open++;
 	pthread_mutex_unlock(&lock);
-	if (!(page = filed ? filed : aligned_alloc(_Alignof(union weft_trace_page), sizeof(*page))))
+	page = in_file ? in_file : aligned_alloc(_Alignof(union weft_trace_page), sizeof(*page));
+	if (!page)
 		return NULL;
 	memset(page, 0, sizeof(*page));
-	page->entry.unseen = !filed;
+	page->entry.unseen = !in_file;
 	page->entry.kind = kind;
 	return page;
 }
@@ -189,7 +210,7 @@ static void dump(enum weft_process_state condition)
 void weft_trace_dump(void)
 {
 	pthread_mutex_lock(&lock);
-	own.troubled = own.pages;
+	own.keep_file = own.pages != NULL;
 	if (own.pages && *settings->dump_folder &&
 	    (!own.dumped_at || weft_now() - own.dumped_at >= WEFT_SEC))
 		dump(WEFT_RUNNING);
@@ -208,7 +229,7 @@ uint64_t weft_trace_count_stranger(enum weft_stranger kind)
 	uint64_t count;
 
 	pthread_mutex_lock(&lock);
-	if (has_file())
+	if (ensure_file())
 		own.pages->head.strangers[kind]++;
 	count = ++own.strangers[kind];
 	pthread_mutex_unlock(&lock);
@@ -218,23 +239,23 @@ uint64_t weft_trace_count_stranger(enum weft_stranger kind)
 void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS])
 {
 	pthread_mutex_lock(&lock);
-	for (int i = 0; i < WEFT_FRAME_COUNTS && has_file(); i++)
+	for (int i = 0; i < WEFT_FRAME_COUNTS && ensure_file(); i++)
 		own.pages->head.frames[i] += counts[i];
 	pthread_mutex_unlock(&lock);
 }
 
 /*
- * One that leaves entries open may be what others wait for. It only tries the lock, since exit()
- * may have been called from a signal handler.
+ * A process that exits with entries open may be the one that others wait for, so its file is kept.
+ * The lock is only tried, since exit() may have been called from a signal handler.
  */
-__attribute__((destructor)) static void leave(void)
+__attribute__((destructor)) static void finish_at_exit(void)
 {
 	if (pthread_mutex_trylock(&lock))
 		return;
 	if (own.pages && own.pid == getpid()) {
-		if (own.troubled && *settings->dump_folder)
+		if (own.keep_file && *settings->dump_folder)
 			dump(WEFT_DEAD);
-		if (!own.troubled && !own.open)
+		if (!own.keep_file && !own.open)
 			unlink(own.path);
 	}
 	pthread_mutex_unlock(&lock);

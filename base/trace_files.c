@@ -1,4 +1,6 @@
-/* Traces as files: where they are, whose process lives, and copying and removing them. */
+/*
+ * Trace files: finding them, telling whether their process is alive, and copying and removing them.
+ */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,7 +15,7 @@
 #include "base/text.h"
 #include "base/trace.h"
 
-/* Of the dead, the newest are kept as far as these allow. */
+/* The newest traces of dead processes are kept, within these limits. */
 #define KEPT_FILES 256
 #define KEPT_BYTES (16 * WEFT_MIB)
 
@@ -25,23 +27,28 @@ void weft_trace_folder(const struct weft_config *config, char path[PATH_MAX])
 		snprintf(path, PATH_MAX, "/dev/shm/weft-%u", geteuid());
 }
 
-/* The lock has the holder's id as this process's namespace numbers it, or 0 if it does not. */
+/* The file's lock gives its holder's pid in this process's namespace, or 0 if it has none there. */
 enum weft_process_state weft_trace_process_state(int fd)
 {
 	struct flock holder = { .l_type = F_RDLCK };
-	char status[256], *state;
+	char status[256], *name_end;
 
 	if (fcntl(fd, F_GETLK, &holder) || holder.l_type == F_UNLCK)
 		return WEFT_DEAD;
-	state = weft_text_read(status, sizeof(status), "/proc/%d/stat", holder.l_pid)
-			? strrchr(status, ')')
-			: NULL;
-	return state && state[1] && (state[2] == 'T' || state[2] == 't') ? WEFT_STOPPED
-									 : WEFT_RUNNING;
+	if (!weft_text_read(status, sizeof(status), "/proc/%d/stat", holder.l_pid))
+		return WEFT_RUNNING;
+	/* The line reads "PID (NAME) STATE ...". */
+	name_end = strrchr(status, ')');
+	if (name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't'))
+		return WEFT_STOPPED;
+	return WEFT_RUNNING;
 }
 
-/* Closing a file of this process's would give up its lock, which another copy of Weft may hold. */
-static int is_anothers(const struct dirent *entry)
+/*
+ * This process's own traces are never opened, because closing one would release its lock, which
+ * another copy of Weft in the process may hold.
+ */
+static int is_other_process_trace(const struct dirent *entry)
 {
 	const char *suffix = strrchr(entry->d_name, '.');
 
@@ -49,33 +56,33 @@ static int is_anothers(const struct dirent *entry)
 	       strtol(entry->d_name, NULL, 10) != getpid();
 }
 
-struct remains {
+struct dead_trace {
 	const char *name;
 	int64_t started_at;
 	off_t bytes;
 };
 
-static bool examine(int folder, const char *name, struct remains *remains)
+static bool read_if_dead(int folder, const char *name, struct dead_trace *dead_trace)
 {
 	int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-	struct weft_trace_header head;
+	struct weft_trace_header header;
 	struct stat status;
 	bool dead;
 
 	if (fd < 0)
 		return false;
-	dead = read(fd, &head, sizeof(head)) == sizeof(head) &&
-	       !memcmp(head.magic, WEFT_TRACE_MAGIC, sizeof(head.magic)) && !head.dumped_at &&
+	dead = read(fd, &header, sizeof(header)) == sizeof(header) &&
+	       !memcmp(header.magic, WEFT_TRACE_MAGIC, sizeof(header.magic)) && !header.dumped_at &&
 	       !fstat(fd, &status) && weft_trace_process_state(fd) == WEFT_DEAD;
 	if (dead)
-		*remains = (struct remains){ name, head.started_at, status.st_size };
+		*dead_trace = (struct dead_trace){ name, header.started_at, status.st_size };
 	close(fd);
 	return dead;
 }
 
 static int newest_first(const void *left, const void *right)
 {
-	const struct remains *a = left, *b = right;
+	const struct dead_trace *a = left, *b = right;
 
 	return (a->started_at < b->started_at) - (a->started_at > b->started_at);
 }
@@ -83,17 +90,20 @@ static int newest_first(const void *left, const void *right)
 void weft_trace_sweep(int folder)
 {
 	struct dirent **names;
-	int count = scandirat(folder, ".", &names, is_anothers, NULL);
-	struct remains *dead = count > 0 ? calloc((size_t)count, sizeof(*dead)) : NULL;
+	int count = scandirat(folder, ".", &names, is_other_process_trace, NULL);
+	struct dead_trace *dead = count > 0 ? calloc((size_t)count, sizeof(*dead)) : NULL;
 	size_t found = 0, bytes = 0;
 
 	for (int i = 0; dead && i < count; i++)
-		found += examine(folder, names[i]->d_name, &dead[found]);
+		if (read_if_dead(folder, names[i]->d_name, &dead[found]))
+			found++;
 	if (found)
 		qsort(dead, found, sizeof(*dead), newest_first);
-	for (size_t i = 0; i < found; i++)
-		if ((bytes += (size_t)dead[i].bytes) > KEPT_BYTES || i >= KEPT_FILES)
+	for (size_t i = 0; i < found; i++) {
+		bytes += (size_t)dead[i].bytes;
+		if (bytes > KEPT_BYTES || i >= KEPT_FILES)
 			unlinkat(folder, dead[i].name, 0);
+	}
 	for (int i = 0; i < count; i++)
 		free(names[i]);
 	if (count >= 0)
@@ -101,42 +111,46 @@ void weft_trace_sweep(int folder)
 	free(dead);
 }
 
-/* The kernel does the copying, of memory that other threads are writing. */
-static int fill(int to, int from, enum weft_process_state condition)
+/* Other threads are writing the pages, so the kernel copies them and no thread of ours races. */
+static int copy_contents(int to, int from, enum weft_process_state condition)
 {
 	int64_t now = (int64_t)weft_clock_read(CLOCK_REALTIME);
-	uint32_t then = condition;
+	uint32_t stored_condition = condition;
 	off_t at = 0;
 	ssize_t copied;
 
-	while ((copied = sendfile(to, from, &at, WEFT_MIB)) > 0)
-		;
+	do
+		copied = sendfile(to, from, &at, WEFT_MIB);
+	while (copied > 0);
 	if (copied < 0 ||
-	    pwrite(to, &then, sizeof(then), offsetof(struct weft_trace_header, condition)) < 0 ||
+	    pwrite(to, &stored_condition, sizeof(stored_condition), offsetof(struct weft_trace_header, condition)) < 0 ||
 	    pwrite(to, &now, sizeof(now), offsetof(struct weft_trace_header, dumped_at)) < 0)
 		return -errno;
 	return 0;
 }
 
-int weft_trace_copy(int fd, const struct weft_trace_header *head, enum weft_process_state condition,
+int weft_trace_copy(int fd, const struct weft_trace_header *header, enum weft_process_state condition,
 		    const char *folder)
 {
-	char host[sizeof(head->host)], path[PATH_MAX], draft[PATH_MAX + 8];
+	char host[sizeof(header->host)], path[PATH_MAX], temporary[PATH_MAX + 8];
 	int to, err;
 
-	weft_text_copy(host, sizeof(host), head->host);
-	for (char *slash; (slash = strchr(host, '/'));)
+	weft_text_copy(host, sizeof(host), header->host);
+	for (char *slash = strchr(host, '/'); slash; slash = strchr(slash, '/'))
 		*slash = '_';
-	snprintf(path, sizeof(path), "%s/%s.%d.%llx" WEFT_DUMP_SUFFIX, folder, host, head->pid,
-		 (unsigned long long)head->started_at);
-	snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
+	snprintf(path, sizeof(path), "%s/%s.%d.%llx" WEFT_DUMP_SUFFIX, folder, host, header->pid,
+		 (unsigned long long)header->started_at);
+	snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
 	mkdir(folder, 0700);
-	if ((to = mkostemp(draft, O_CLOEXEC)) < 0)
+	to = mkostemp(temporary, O_CLOEXEC);
+	if (to < 0)
 		return -errno;
-	err = fill(to, fd, condition);
-	if ((close(to) || (!err && rename(draft, path))) && !err)
+	err = copy_contents(to, fd, condition);
+	if (close(to) && !err)
+		err = -errno;
+	if (!err && rename(temporary, path))
 		err = -errno;
 	if (err)
-		unlink(draft);
+		unlink(temporary);
 	return err;
 }

@@ -1,10 +1,11 @@
 /*
- * A trace: a process's counters, and what it is doing. It is a file that the process has mapped, so
- * it can be read while the process runs or is stopped, and after it has died. A dump is a copy.
+ * The layout of a trace, which holds a process's counters and what the process is doing. A trace is
+ * a file that the process has mapped, so it can be read while the process runs or is stopped, and
+ * after it has died. A dump is a copy of a trace.
  *
- * This is a stored format. The first page is the head, and each other is a connection or a
+ * This is a stored format. The first page is the header, and every other page is a connection or a
  * communicator. Numbers are little-endian. Fields may only be added, at the end of a page's struct.
- * Writers take no lock, so a reader may see a record half changed, and must trust none.
+ * Writers take no lock, so a reader may see a record half changed, and must trust no field.
  */
 #ifndef WEFT_BASE_TRACE_FORMAT_H
 #define WEFT_BASE_TRACE_FORMAT_H
@@ -19,30 +20,30 @@
 #define WEFT_TRACE_PAGE 4096
 #define WEFT_TRACE_PAGES 4096
 #define WEFT_TRACE_LANES 34
-#define WEFT_TRACE_OPEN 16   /* requests, the oldest first */
+#define WEFT_TRACE_OPEN 16   /* open requests, the oldest first */
 #define WEFT_TRACE_RECENT 32 /* finished requests, in a ring */
-#define WEFT_TRACE_CALLS 128 /* in a ring */
+#define WEFT_TRACE_CALLS 128 /* calls of the library, in a ring */
 
+/* A stranger is a connection to our listener that is not a valid peer. */
 enum weft_stranger {
-	WEFT_STRANGER_SILENT,  /* connected and did not finish a greeting in time */
-	WEFT_STRANGER_CLOSED,  /* hung up before finishing a greeting */
+	WEFT_STRANGER_SILENT,  /* connected, but did not finish a handshake in time */
+	WEFT_STRANGER_CLOSED,  /* hung up before finishing a handshake */
 	WEFT_STRANGER_FOREIGN, /* spoke another protocol, or another version of ours */
 	WEFT_STRANGER_STALE,   /* held a handle that is unknown, used or closed */
 	WEFT_STRANGERS
 };
 
-/* What became of the frames of packet lanes. */
+/* What became of the frames of DPDK lanes. */
 enum weft_frame_count {
 	WEFT_FRAME_SENT,
-	WEFT_FRAME_RESENT, /* having been found lost */
+	WEFT_FRAME_RESENT, /* sent again after being found lost */
 	WEFT_FRAME_RECEIVED,
-	WEFT_FRAME_LATE, /* received behind one that was sent after it */
-	/* Those below were dropped. */
-	WEFT_FRAME_RUNT,      /* shorter than its headers say */
-	WEFT_FRAME_CORRUPT,   /* a wrong checksum, or fields that cannot be */
-	WEFT_FRAME_DUPLICATE, /* of one that has come */
-	WEFT_FRAME_STALE,     /* for a lane that is not there */
-	WEFT_FRAME_FOREIGN,   /* for another address, protocol or version */
+	WEFT_FRAME_LATE, /* received after a frame that was sent later */
+	WEFT_FRAME_RUNT,      /* dropped: shorter than its headers say */
+	WEFT_FRAME_CORRUPT,   /* dropped: a wrong checksum, or impossible fields */
+	WEFT_FRAME_DUPLICATE, /* dropped: already received */
+	WEFT_FRAME_STALE,     /* dropped: for a lane that does not exist */
+	WEFT_FRAME_FOREIGN,   /* dropped: for another address, protocol or version */
 	WEFT_FRAME_COUNTS
 };
 
@@ -57,9 +58,10 @@ struct weft_trace_header {
 	char magic[8];
 	uint32_t version;
 	int32_t pid;
-	int32_t rank;                  /* as the launcher has it, or -1 */
-	uint32_t condition;            /* of the process, when a dump was made */
-	int64_t started_at, dumped_at; /* Unix nanoseconds; the latter is 0 unless it is a dump */
+	int32_t rank;                  /* the rank that the launcher gave, or -1 */
+	uint32_t condition;            /* in a dump, the process's enum weft_process_state */
+	/* The times are in Unix nanoseconds. dumped_at is 0 unless the file is a dump. */
+	int64_t started_at, dumped_at;
 	_Atomic uint64_t strangers[WEFT_STRANGERS];
 	char host[64], program[32];
 	_Atomic uint64_t frames[WEFT_FRAME_COUNTS];
@@ -72,16 +74,16 @@ struct weft_trace_entry {
 		WEFT_TRACE_COMM,
 	} kind;
 	uint8_t closed, failed;
-	uint8_t unseen; /* it is not in a file */
-	char why[505];  /* it has failed, or has no path */
+	uint8_t unseen; /* the entry is in private memory, not in the file */
+	char why[505];  /* why the entry has failed, or has no path */
 };
 
 struct weft_trace_lane {
-	_Atomic uint64_t bytes; /* on its present rail */
-	uint32_t retries;       /* tries to make it that have failed */
-	uint32_t failovers;     /* times that it was lost */
+	_Atomic uint64_t bytes; /* bytes carried on the lane's present rail */
+	uint32_t retries;       /* failed attempts to connect the lane */
+	uint32_t failovers;     /* times that the lane was lost */
 	uint8_t up;
-	char transport[7], rail[40]; /* empty if it has never been tried */
+	char transport[7], rail[40]; /* empty if the lane has never been tried */
 };
 
 /* What a request waits for. */
@@ -96,7 +98,7 @@ enum weft_awaited {
 struct weft_trace_request {
 	uint32_t number;
 	int32_t tag;
-	uint64_t bytes; /* of an open receive, its room */
+	uint64_t bytes; /* for an open receive, its capacity */
 };
 
 enum weft_trace_route {
@@ -109,44 +111,47 @@ enum weft_trace_route {
 
 struct weft_trace_conn {
 	struct weft_trace_entry entry;
-	uint32_t begun, finished; /* requests; they wrap */
+	uint32_t begun, finished; /* counts of requests, which wrap */
 	struct weft_trace_request recent[WEFT_TRACE_RECENT];
-	/* As the owner last found them while it waited. They hold while begun + finished is
-	 * `as_of`. */
+	/*
+	 * The open requests, as the connection's owner last found them while it waited. They are
+	 * current only while begun + finished equals as_of.
+	 */
 	struct weft_trace_open {
 		struct weft_trace_request request;
 		uint32_t awaits, waited_ms;
 	} open[WEFT_TRACE_OPEN];
 	uint32_t open_count, as_of;
 	uint64_t serial;
-	uint64_t former_bytes; /* of lanes on rails that they have left */
+	uint64_t former_bytes; /* bytes that lanes carried on rails which they have since left */
 	int32_t peer_pid;
 	uint8_t sender, route;
-	uint8_t closed_by_owner; /* its owner has closed it */
+	uint8_t closed_by_owner;
 	char device[64], peer_host[64], peer_device[64];
 	_Alignas(64) struct weft_trace_lane lanes[WEFT_TRACE_LANES];
 };
 
 struct weft_trace_call {
-	uint64_t number; /* of a collective, from 1; 0 for a send or a receive */
+	uint64_t number; /* a collective's number, from 1; 0 for a send or a receive */
 	uint64_t count;
-	int32_t root; /* or the peer */
+	int32_t root; /* the root, or the peer of a send or a receive */
 	uint8_t collective, type, op, algorithm;
 };
 
 struct weft_trace_comm {
 	struct weft_trace_entry entry;
-	uint32_t id; /* the same on all its ranks */
+	uint32_t id; /* the same on all ranks of the communicator */
 	int32_t rank, ranks;
 	uint32_t aborted;
-	uint64_t collectives, calls; /* begun; the latter counts sends and receives too */
-	_Atomic int32_t awaited;     /* the rank that it has waited long for, or -1 */
-	_Atomic int32_t blamed;      /* the rank whose failure or loss made it fail, or -1 */
+	/* Both count what has begun. calls includes sends and receives. */
+	uint64_t collectives, calls;
+	_Atomic int32_t awaited;     /* the rank that this rank has long waited for, or -1 */
+	_Atomic int32_t blamed;      /* the rank whose failure made this rank fail, or -1 */
 	_Atomic uint32_t waited_ms;
-	/* The process of the last of those two to be set. */
+	/* peer_pid and peer_host belong to awaited or to blamed, whichever was set last. */
 	int32_t peer_pid;
 	char peer_host[32];
-	_Atomic uint64_t waits_in; /* the collective's number, or 0 */
+	_Atomic uint64_t waits_in; /* the number of the collective that waits, or 0 */
 	struct weft_trace_call recent[WEFT_TRACE_CALLS];
 };
 

@@ -1,7 +1,8 @@
 /*
- * What a GPU reads to gather a message from where it arrived. The layouts are NCCL's, of device
- * version 7, and Weft's own kernels read them too. A connection's k-th such receive, from 1, has
- * row k % 16. Whatever its row does not list is in the receive's buffer already.
+ * The tables that a GPU reads to gather a message from where it arrived. The layouts are NCCL's, of
+ * device version 7, and Weft's own kernels read them too. A connection's k-th unpacked receive,
+ * counted from 1, uses row k % 16. Bytes that the row does not list are in the receive's buffer
+ * already.
  */
 #ifndef WEFT_BASE_UNPACK_H
 #define WEFT_BASE_UNPACK_H
@@ -12,8 +13,8 @@
 #define WEFT_UNPACK_ENTRIES 2048
 
 struct weft_unpack_entry {
-	uint32_t from, len; /* in the bounce buffer */
-	uint64_t to;        /* in the receive's buffer */
+	uint32_t from, len; /* offset and length in the bounce buffer */
+	uint64_t to;        /* offset in the receive's buffer */
 };
 
 struct weft_unpack_table {
@@ -22,7 +23,7 @@ struct weft_unpack_table {
 };
 
 struct weft_unpack_state {
-	uint64_t table, bounce; /* as the GPU addresses them */
+	uint64_t table, bounce; /* addresses on the GPU */
 	uint64_t head;          /* NCCL's kernel keeps its count of receives here */
 };
 

@@ -15,19 +15,19 @@
 #define WEFT_KIB ((size_t)1 << 10)
 #define WEFT_MIB ((size_t)1 << 20)
 
-/* The struct of the given type whose member ptr points to. */
+/* Returns the struct of the given type that holds the member to which ptr points. */
 #define WEFT_CONTAINER_OF(ptr, type, member)                                                       \
 	((type *)(void *)((char *)(ptr) - offsetof(type, member)))
 
 #define weft_unlikely(cond) __builtin_expect(!!(cond), 0)
 #define WEFT_COLD __attribute__((cold))
-/* For the rarer half of a hot function, so that the common half saves fewer registers. */
+/* Use this on the rare half of a hot function, so that the common half saves fewer registers. */
 #define WEFT_NOINLINE __attribute__((noinline))
 #define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_EXPORT __attribute__((visibility("default")))
 #define WEFT_PRINTF(fmt, args) __attribute__((format(printf, fmt, args)))
 
-/* Whether the len bytes at part lie within the size bytes at whole. */
+/* Returns whether the len bytes at part lie within the size bytes at whole. */
 static inline bool weft_covers(const void *whole, size_t size, const void *part, size_t len)
 {
 	uintptr_t offset = (uintptr_t)part - (uintptr_t)whole;

@@ -23,7 +23,7 @@ if(NOT ROCM_RELEASE)
 endif()
 
 set(HIP_COMPILE ${HIP_CLANG} -x hip -nogpuinc -nogpulib)
-# hip_accepts(result options...): whether the primitives compile, link and are bundled with those.
+# hip_accepts(result options...): whether the primitives compile and link with the options.
 function(hip_accepts result)
   execute_process(COMMAND ${HIP_COMPILE} ${ARGN} -std=c++17 -I${PROJECT_SOURCE_DIR} -include device/work.h
                           -c ${PROJECT_SOURCE_DIR}/device/dialect.h -o ${PROJECT_BINARY_DIR}/hip-probe.o

@@ -7,7 +7,7 @@ option(WEFT_ASSERTS "Check invariants at run time. Debug and sanitized builds al
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 
 # weft_part(NAME what packages pkg-config-modules...) sets WEFT_HAVE_<NAME> and PkgConfig::<NAME>.
-# Without modules, <NAME>_FOUND says whether it can be built.
+# If no pkg-config module is named, the caller sets <NAME>_FOUND to say whether the part can be built.
 function(weft_part name what packages)
   set(WEFT_${name} AUTO CACHE STRING "Build ${what}: AUTO, ON or OFF")
   set_property(CACHE WEFT_${name} PROPERTY STRINGS AUTO ON OFF)

@@ -1,10 +1,10 @@
-# What lets others find an installed Weft. Every path is relative, so the tree can be moved.
+# The files by which others find an installed Weft. Every path is relative, so the tree can be moved.
 include(CMakePackageConfigHelpers)
 
 install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs)
 
-# weft_install_link(link target): both are from the prefix.
+# weft_install_link(link target): both paths are relative to the prefix.
 function(weft_install_link link target)
   get_filename_component(folder ${link} DIRECTORY)
   file(RELATIVE_PATH relative /${folder} /${target})
@@ -24,7 +24,7 @@ if(TARGET weft-library)
   configure_file(tools/package/weft.pc.in weft.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/weft.pc DESTINATION ${lib}/pkgconfig)
 
-  # A prefix for build scripts that look for NCCL. What they link asks for libweft.so when it runs.
+  # This prefix is for build scripts that look for NCCL. A program linked against it loads libweft.so.
   weft_install_link(${lib}/weft/nccl/include/nccl.h ${CMAKE_INSTALL_INCLUDEDIR}/weft/nccl.h)
   foreach(name libnccl.so libnccl.so.2 libweft.so)
     weft_install_link(${lib}/weft/nccl/lib/${name} ${lib}/libweft.so)
@@ -43,7 +43,7 @@ if(TARGET weft)
   endif()
 endif()
 
-# Modules load only where their libraries are, so those are not required.
+# A module loads only where its libraries are installed, so the package does not require them.
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE libc ERROR_QUIET)
   string(REGEX MATCH "[0-9.]+" libc "${libc}")

@@ -41,7 +41,7 @@ if(can_inline_across_files AND NOT WEFT_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQU
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
 
-# weft_module(name sources...): lib/weft/<name>.so, which base/module.c opens at run time.
+# weft_module(name sources...): builds lib/weft/<name>.so, which base/module.c opens at run time.
 function(weft_module name)
   add_library(${name} MODULE ${ARGN})
   set_target_properties(${name} PROPERTIES PREFIX ""

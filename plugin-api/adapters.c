@@ -8,12 +8,12 @@ static void *ctx_v6, *ctx_v9;
 
 static ncclResult_t init_v6(weft_logger logger)
 {
-	return weft_plugin_init_for_good(&ctx_v6, WEFT_CARDS, logger);
+	return weft_plugin_init_permanent(&ctx_v6, WEFT_CARDS, logger);
 }
 
 static ncclResult_t init_v9(weft_logger logger)
 {
-	return weft_plugin_init_for_good(&ctx_v9, WEFT_PORTS, logger);
+	return weft_plugin_init_permanent(&ctx_v9, WEFT_PORTS, logger);
 }
 
 static ncclResult_t init_v10(weft_logger logger, nccl_profiler profiler)
@@ -54,11 +54,11 @@ static ncclResult_t make_vdevice_v12(int *dev, struct nccl_vprops_v12 *vprops)
 	COPY_V6(from), .device_type = (from).device_type, .device_version = (from).device_version
 #define COPY_V8(from) COPY_V7(from), .reg_is_global = (from).reg_is_global
 #define COPY_V9(from)                                                                              \
-	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow(&(from).vprops),        \
+	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow_vprops(&(from).vprops),        \
 		.max_p2p_bytes = (from).max_p2p_bytes, .max_coll_bytes = (from).max_coll_bytes
 #define COPY_V11(from) COPY_V9(from), .max_multi_request = (from).max_multi_request
 
-static struct nccl_vprops_v9 narrow(const struct nccl_vprops_v12 *wide)
+static struct nccl_vprops_v9 narrow_vprops(const struct nccl_vprops_v12 *wide)
 {
 	struct nccl_vprops_v9 vprops;
 
@@ -176,7 +176,7 @@ static ncclResult_t irecv_v6(void *comm, int n, void **data, int *lens, int *tag
 
 	for (int i = 0; i < WEFT_MIN(n, WEFT_MAX_GROUP); i++)
 		wide[i] = (size_t)lens[i];
-	*request = NULL; /* not yet a hint in these versions */
+	*request = NULL; /* These versions pass no hint in *request. */
 	return weft_plugin_irecv(comm, n, data, wide, tags, mhandles, NULL, request);
 }
 

@@ -35,8 +35,9 @@ typedef size_t nccl_count_v9;
 				   void **request)
 
 /*
- * The parts hold a window of all ranks' shares, laid end to end. The other buffer holds what the
- * window has of this rank's share, from its start.
+ * All ranks' shares are laid end to end, and the parts hold a range of them, which NCCL calls a
+ * window. The other buffer holds, from its start, the bytes of that range that lie in this rank's
+ * share.
  */
 #define NCCL_COLLNET_WINDOWS(part_v)                                                               \
 	ncclResult_t (*iallgather)(void *comm, void *send, int count,                              \
@@ -70,7 +71,7 @@ struct nccl_collnet_v8 {
 	NCCL_COLLNET_TAIL;
 };
 
-struct nccl_collnet_v9 { /* and v10 */
+struct nccl_collnet_v9 { /* v10 has the same layout. */
 	NCCL_COLLNET_HEAD(v6, v9, v6, v8, v9);
 	NCCL_COLLNET_WINDOWS(v9);
 	NCCL_COLLNET_TAIL;
@@ -93,7 +94,7 @@ struct nccl_collnet_v12 {
 	ncclResult_t (*finalize)(void *ctx);
 };
 
-/* Weft's tables, which reduce in software. */
+/* Weft's tables forward to the software CollNet in collnet/. */
 extern const struct nccl_collnet_v6 ncclCollNetPlugin_v6;
 extern const struct nccl_collnet_v7 ncclCollNetPlugin_v7;
 extern const struct nccl_collnet_v8 ncclCollNetPlugin_v8;

@@ -28,7 +28,7 @@ typedef enum {
 #define NCCL_NET_DEVICE_HOST 0
 #define NCCL_NET_DEVICE_UNPACK 1
 #define NCCL_NET_DEVICE_UNPACK_VERSION 7
-/* In *request on entry to irecv, from v9: the GPU polls this buffer, under LL or LL128. */
+/* From v9, NCCL puts this in *request before irecv if the GPU polls the buffer (LL or LL128). */
 #define NCCL_NET_OPTIONAL_RECV_COMPLETION 1
 
 typedef ncclResult_t (*nccl_profiler)(void **event, int type, void *phandle, int64_t plugin,
@@ -38,10 +38,10 @@ struct nccl_net_config {
 	int traffic_class; /* -1 if unset */
 };
 
-/* From v7, what accept's dev_comm points to a pointer to, if the device unpacks. */
+/* From v7, if the device unpacks, accept's dev_comm points to a pointer to this struct. */
 struct nccl_device_handle {
 	int type, version;
-	uint64_t state; /* as the GPU addresses it */
+	uint64_t state; /* an address on the GPU */
 	size_t size;
 	int needs_proxy_progress;
 };
@@ -101,7 +101,7 @@ struct nccl_props_v8 {
 	NCCL_PROPS_DEVICE;
 };
 
-struct nccl_props_v9 { /* and v10 */
+struct nccl_props_v9 { /* v10 has the same layout. */
 	NCCL_PROPS_V9(nccl_vprops_v9);
 };
 
@@ -116,7 +116,10 @@ struct nccl_props_v12 {
 	int16_t rail_id, plane_id;
 };
 
-/* Entries by the version that introduced their form. dev_comm is opaque: see plugin.h. */
+/*
+ * Each type of call is named for the version that introduced its form. dev_comm is opaque: see
+ * plugin.h.
+ */
 typedef ncclResult_t nccl_init_v6(weft_logger logger);
 typedef ncclResult_t nccl_init_v10(weft_logger logger, nccl_profiler profiler);
 typedef ncclResult_t nccl_init_v11(void **ctx, uint64_t comm_id, struct nccl_net_config *config,
@@ -146,7 +149,10 @@ typedef ncclResult_t nccl_irecv_v9(void *comm, int n, void **data, size_t *lens,
 typedef ncclResult_t nccl_irecv_v10(void *comm, int n, void **data, size_t *lens, int *tags,
 				    void **mhandles, void **phandles, void **request);
 
-/* The members that every version has. The arguments name the form of those that changed. */
+/*
+ * These are the members that every version has. The arguments name the form of each member that has
+ * changed between versions.
+ */
 #define NCCL_NET_V6(init_v, props_v, listen_v, connect_v, accept_v, reg_v, data_v)                 \
 	const char *name;                                                                          \
 	nccl_init_##init_v *init;                                                                  \
@@ -216,7 +222,7 @@ struct nccl_net_v12 {
 	NCCL_NET_V11_ADDS;
 };
 
-/* Weft's tables: the plugin library's only exports. */
+/* These are Weft's net tables, which the plugin exports. */
 extern const struct nccl_net_v6 ncclNetPlugin_v6;
 extern const struct nccl_net_v7 ncclNetPlugin_v7;
 extern const struct nccl_net_v8 ncclNetPlugin_v8;

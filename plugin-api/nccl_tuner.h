@@ -22,7 +22,10 @@ struct nccl_nvl_domains {
 	int count, fewest_ranks, most_ranks;
 };
 
-/* The cost model's, which init may write. RCCL's is the longest. */
+/*
+ * The constants of NCCL's cost model, which init may write. The size is RCCL's, which is the
+ * largest.
+ */
 struct nccl_tuner_constants {
 	double values[201];
 };
@@ -34,7 +37,9 @@ typedef ncclResult_t nccl_tuner_init_v5(void **ctx, uint64_t comm_id, size_t ran
 typedef ncclResult_t nccl_tuner_advise_v2(void *ctx, int func, size_t bytes, int has_collnet,
 					  int has_nvls, int calls, int *algorithm, int *protocol,
 					  int *channels);
-/* costs is in microseconds, at algorithm * protocols + protocol. The lowest wins. */
+/*
+ * costs holds microseconds, at index algorithm * protocols + protocol. NCCL takes the lowest cost.
+ */
 typedef ncclResult_t nccl_tuner_advise_v3(void *ctx, int func, size_t bytes, int calls,
 					  float *costs, int algorithms, int protocols,
 					  int *channels);

@@ -10,8 +10,8 @@
 /*
  * From 2.29.7, NCCL hands the net plugin's context to its own one-sided InfiniBand code, which
  * takes it for a struct of NCCL's. That code reads the traffic class from it and, from 2.30, stores
- * one. So the context begins with such a struct and with room for it to grow, and Weft reads
- * neither.
+ * one. So the context begins with NCCL's struct and with space for that struct to grow, and Weft
+ * reads neither.
  */
 struct context {
 	struct nccl_net_config for_nccl;
@@ -21,9 +21,9 @@ struct context {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, context) contexts; /* those that finalize will be called for */
+static LIST_HEAD(, context) contexts; /* the contexts that NCCL will finalize */
 
-WEFT_COLD WEFT_NOINLINE static ncclResult_t failure_of(int err)
+WEFT_COLD WEFT_NOINLINE static ncclResult_t translate_failure(int err)
 {
 	switch (-err) {
 	case EINVAL:
@@ -41,7 +41,7 @@ WEFT_COLD WEFT_NOINLINE static ncclResult_t failure_of(int err)
 /* "Not yet" is success with a NULL output, never ncclInProgress. */
 static inline ncclResult_t result_of(int err)
 {
-	return weft_unlikely(err) && err != -EAGAIN ? failure_of(err) : ncclSuccess;
+	return weft_unlikely(err) && err != -EAGAIN ? translate_failure(err) : ncclSuccess;
 }
 
 ncclResult_t weft_plugin_result(int err)
@@ -87,7 +87,10 @@ ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_conf
 	if (weft_device_count(WEFT_PORTS))
 		err = open_context(WEFT_PORTS, config ? config->traffic_class : -1, &context);
 	pthread_mutex_lock(&lock);
-	/* NCCL believes it has loaded us afresh, and takes the count for that of real devices. */
+	/*
+	 * With no context left, NCCL believes that it has loaded the plugin afresh, and takes the
+	 * device count for the number of physical devices.
+	 */
 	if (LIST_EMPTY(&contexts))
 		weft_devices_unfuse();
 	if (context)
@@ -98,7 +101,7 @@ ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_conf
 }
 
 /*
- * After a failed init, NCCL may pass NULL or the context of another plugin. The library is never
+ * After a failed init, NCCL may pass NULL or the context of another plugin. The plugin is never
  * unloaded, and its threads stay to deliver what closed connections owe.
  */
 ncclResult_t weft_plugin_finalize(void *ctx)
@@ -118,8 +121,11 @@ ncclResult_t weft_plugin_finalize(void *ctx)
 	return ncclSuccess;
 }
 
-/* These versions repeat init only when no communicator is left, so it stands for finalize too. */
-ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_logger logger)
+/*
+ * These versions of NCCL repeat init only when no communicator is left, so init also does the work
+ * of finalize.
+ */
+ncclResult_t weft_plugin_init_permanent(void **ctx, enum weft_view view, weft_logger logger)
 {
 	struct context *context = NULL;
 	int err = 0;
@@ -127,19 +133,23 @@ ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_log
 	weft_net_open_under_nccl(logger);
 	pthread_mutex_lock(&lock);
 	weft_devices_unfuse();
-	if (!*ctx && !(err = open_context(view, -1, &context)))
+	if (!*ctx) {
+		err = open_context(view, -1, &context);
 		*ctx = context;
+	}
 	pthread_mutex_unlock(&lock);
 	return result_of(err);
 }
 
-ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int most)
+ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int max_count)
 {
-	int err = count < 1 || count > most
-			  ? weft_refuse(EINVAL, "a fused device has 1 to %d members, not %d", most,
-					count)
-			  : weft_device_fuse(members, count, dev);
+	int err;
 
+	if (count < 1 || count > max_count)
+		err = weft_refuse(EINVAL, "a fused device has 1 to %d members, not %d", max_count,
+				  count);
+	else
+		err = weft_device_fuse(members, count, dev);
 	return err == -EOPNOTSUPP ? ncclInvalidUsage : result_of(err);
 }
 
@@ -159,7 +169,10 @@ ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_pr
 		.speed = device->mbps,
 		.port = device->rails[0]->port,
 		.max_comms = MAX_COMMS,
-		/* The same everywhere: NCCL shares connections by it, and hosts may differ. */
+		/*
+		 * Every device reports the same value, because NCCL shares connections by it and
+		 * the hosts of a job may have different devices.
+		 */
 		.max_recvs = WEFT_MAX_GROUP,
 		.device_type = NCCL_NET_DEVICE_HOST,
 		.vprops = { 1, { dev } },
@@ -230,16 +243,18 @@ bool weft_plugin_nccl_marks_receives(void)
 }
 
 /*
- * A read from a socket can store an LL128 flag before its data, so such receives need a second,
- * ordered copy. NCCL and RCCL register each protocol's buffer by itself. By default the size of
- * LL128's is not a power of two, and those of the others are, so Simple's data is spared that copy.
+ * A read from a socket can store an LL128 flag before its data, so receives that the GPU polls need
+ * a second, ordered copy. NCCL and RCCL register each protocol's buffer by itself. By default only
+ * LL128's buffer has a size that is not a power of two. That identifies it, and spares the data of
+ * the Simple protocol the second copy.
  */
 ncclResult_t weft_plugin_reg_mr_unmarked(void *comm, void *data, size_t len, int type,
 					 void **mhandle)
 {
 	ncclResult_t result = weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
+	bool power_of_two = (len & (len - 1)) == 0;
 
-	if (*mhandle && (len & (len - 1) || getenv("NCCL_LL128_BUFFSIZE")))
+	if (*mhandle && (!power_of_two || getenv("NCCL_LL128_BUFFSIZE")))
 		weft_mr_set_polled(*mhandle);
 	return result;
 }
@@ -302,7 +317,10 @@ ncclResult_t weft_plugin_test(void *request, int *done, int *sizes)
 	return result_of(err);
 }
 
-/* NCCL says this in order. Its request was reported done, and may be another's by now. */
+/*
+ * NCCL consumes receives in order, so request is not needed. It was reported done, and may have
+ * been reused since.
+ */
 ncclResult_t weft_plugin_irecv_consumed(void *comm, int n, void *request)
 {
 	(void)n;

@@ -1,8 +1,9 @@
 /*
- * The net plugin in its newest form, over net/. adapters.c fits it to the older versions.
+ * The net plugin's calls in their newest form, implemented over net/. adapters.c fits them to the
+ * older versions of the ABI.
  *
- * Every output is always written, because NCCL leaves old values in them. dev_comm is touched
- * only where unpacking has been offered: RCCL may pass a pointer to something else there.
+ * Every output is always written, because NCCL leaves old values in them. dev_comm is touched only
+ * if unpacking has been offered, because RCCL may pass a pointer to something else there.
  */
 #ifndef WEFT_PLUGIN_API_PLUGIN_H
 #define WEFT_PLUGIN_API_PLUGIN_H
@@ -10,13 +11,13 @@
 #include "net/net.h"
 #include "plugin-api/nccl_net.h"
 
-/* A result of net/ as NCCL's. -EAGAIN is a success. */
+/* Translate a result of net/ to NCCL's. -EAGAIN becomes a success. */
 ncclResult_t weft_plugin_result(int err);
 
 nccl_init_v11 weft_plugin_init;
 ncclResult_t weft_plugin_finalize(void *ctx);
-/* A context that is never finalized, for the versions that have none. */
-ncclResult_t weft_plugin_init_for_good(void **ctx, enum weft_view view, weft_logger logger);
+/* Open a context that is never finalized, for the versions of the ABI that have no contexts. */
+ncclResult_t weft_plugin_init_permanent(void **ctx, enum weft_view view, weft_logger logger);
 ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_props_v12 *props);
 ncclResult_t weft_plugin_properties_v6(int dev, struct nccl_props_v6 *props);
 ncclResult_t weft_plugin_properties_v7(int dev, struct nccl_props_v7 *props);
@@ -24,7 +25,7 @@ ncclResult_t weft_plugin_properties_v8(int dev, struct nccl_props_v8 *props);
 ncclResult_t weft_plugin_properties_v9(int dev, struct nccl_props_v9 *props);
 ncclResult_t weft_plugin_properties_v11(int dev, struct nccl_props_v11 *props);
 ncclResult_t weft_plugin_properties_v12(int dev, struct nccl_props_v12 *props);
-ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int most);
+ncclResult_t weft_plugin_make_vdevice(int *dev, const int *members, int count, int max_count);
 nccl_listen_v11 weft_plugin_listen;
 ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_config *config,
 				 void *handle, void **send_comm);
@@ -32,8 +33,7 @@ nccl_accept_v7 weft_plugin_accept;
 nccl_reg_mr_v8 weft_plugin_reg_mr;
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle);
-/* The same as weft_plugin_reg_mr, for an NCCL that does not mark the receives that its GPU polls.
- */
+/* Like weft_plugin_reg_mr(), for an NCCL that does not mark the receives that its GPU polls. */
 nccl_reg_mr_v8 weft_plugin_reg_mr_unmarked;
 ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle);
 nccl_isend_v10 weft_plugin_isend;
@@ -45,11 +45,17 @@ ncclResult_t weft_plugin_irecv_consumed(void *comm, int n, void *request);
 ncclResult_t weft_plugin_close(void *comm);
 ncclResult_t weft_plugin_close_listen(void *comm);
 
-/* Whether NCCL 2.24 or later marks such receives, which one of its variables can turn off. */
+/*
+ * NCCL 2.24 and later mark the receives that the GPU polls, unless
+ * NCCL_NET_OPTIONAL_RECV_COMPLETION turns that off. Returns whether marking is on.
+ */
 bool weft_plugin_nccl_marks_receives(void);
 
 /* unpack.c */
-/* The kernels of this copy's user can gather any receive that is not marked as polled. */
+/*
+ * Declare that the caller's kernels can gather any receive that is not marked as polled. libweft
+ * calls this, since its own kernels can.
+ */
 void weft_plugin_trust_kernels(void);
 void weft_plugin_offer_unpack(enum weft_view view, const struct weft_device *device,
 			      struct nccl_props_v12 *props);

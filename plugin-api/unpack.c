@@ -1,7 +1,8 @@
 /*
- * When unpacking is offered. NCCL's kernel gathers only under Simple, never in PAT, and for at most
- * two peers, which a tree can exceed. The plugin sees none of that, so it offers only where NCCL's
- * own variables rule it out. They are read as NCCL reads them, with no tidying.
+ * Deciding when to offer unpacking. NCCL's kernel gathers only under the Simple protocol, never in
+ * PAT, and for at most two peers, which a tree can exceed. The plugin cannot see NCCL's choices, so
+ * it offers unpacking only if NCCL's own variables rule the other cases out. The variables are read
+ * as NCCL reads them, with no tidying.
  */
 #include <stdlib.h>
 #include <strings.h>
@@ -16,22 +17,22 @@ void weft_plugin_trust_kernels(void)
 	trusted = true;
 }
 
-static bool is(const char *name, const char *value)
+static bool variable_is(const char *name, const char *value)
 {
 	const char *given = getenv(name);
 
 	return given && !strcasecmp(given, value);
 }
 
-/* From v9 NCCL marks the receives of LL and LL128, which then get no row. */
+/* From v9, NCCL marks the receives of LL and LL128, which are then not unpacked. */
 static bool tells_protocols_apart(enum weft_view view)
 {
 	return (view == WEFT_PORTS && weft_plugin_nccl_marks_receives()) ||
-	       (is("NCCL_PROTO", "Simple") && !getenv("NCCL_ALLOC_P2P_NET_LL_BUFFERS") &&
+	       (variable_is("NCCL_PROTO", "Simple") && !getenv("NCCL_ALLOC_P2P_NET_LL_BUFFERS") &&
 		!getenv("NCCL_NET_SHARED_BUFFERS"));
 }
 
-static const char *objection(enum weft_view view, const struct weft_device *device)
+static const char *why_not_offered(enum weft_view view, const struct weft_device *device)
 {
 	if (device->rails[0]->transport->bit == WEFT_IB)
 		return "an RDMA adapter needs no help";
@@ -40,12 +41,11 @@ static const char *objection(enum weft_view view, const struct weft_device *devi
 	if (!weft_gdr_has_cuda())
 		return "only NCCL's kernels and Weft's can gather, and this process has not loaded "
 		       "CUDA";
-	if (!is("NCCL_ALGO", "Ring"))
+	if (!variable_is("NCCL_ALGO", "Ring"))
 		return "NCCL gathers rightly only in rings. Set NCCL_ALGO=Ring";
 	if (!tells_protocols_apart(view))
 		return "this NCCL does not mark the receives that it polls. Set NCCL_PROTO=Simple, "
-		       "and unset "
-		       "NCCL_ALLOC_P2P_NET_LL_BUFFERS and NCCL_NET_SHARED_BUFFERS";
+		       "and unset NCCL_ALLOC_P2P_NET_LL_BUFFERS and NCCL_NET_SHARED_BUFFERS";
 	return NULL;
 }
 
@@ -56,8 +56,12 @@ void weft_plugin_offer_unpack(enum weft_view view, const struct weft_device *dev
 
 	if (!device->tcp_rails[0]->config->unpack)
 		return;
-	props->max_recvs = 1; /* whatever follows, since all ranks must agree on it */
-	if ((why = objection(view, device))) {
+	/*
+	 * All ranks must agree on max_recvs, so it is 1 whether or not this rank offers unpacking.
+	 */
+	props->max_recvs = 1;
+	why = why_not_offered(view, device);
+	if (why) {
 		if (!atomic_exchange(&warned, true))
 			weft_warn("WEFT_UNPACK is set, but payloads are placed directly: %s", why);
 		return;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -24,7 +25,7 @@ static const char *const own_algorithms[] = { "Ring",     "Tree",    "Halving",
 					      "TwoLevel", "CollNet", NULL };
 static const char *const nccl_algorithms[] = { "Tree", "Ring",     "CollNetDirect", "CollNetChain",
 					       "NVLS", "NVLSTree", "PAT",           NULL };
-static const char *const protocols[] = { "*", "LL", "LL128", "Simple", NULL }; /* from -1 */
+static const char *const protocols[] = { "*", "LL", "LL128", "Simple", NULL }; /* indexed by protocol + 1 */
 static const char units[] = "KMG";
 
 static const char *const *algorithms_of(enum weft_engine engine)
@@ -36,22 +37,32 @@ static const char *const *algorithms_of(enum weft_engine engine)
 struct line {
 	char *words[COLUMNS];
 	int count;
-	char fault[256];
+	char error[256];
 };
 
-#define complain(line, ...)                                                                        \
-	((void)(*(line)->fault || snprintf((line)->fault, sizeof((line)->fault), __VA_ARGS__)))
+WEFT_PRINTF(2, 3) static void set_error(struct line *line, const char *fmt, ...)
+{
+	va_list args;
 
-static void split(struct line *line, char *text)
+	if (*line->error)
+		return;
+	va_start(args, fmt);
+	vsnprintf(line->error, sizeof(line->error), fmt, args);
+	va_end(args);
+}
+
+static void split_words(struct line *line, char *text)
 {
 	char *rest;
 
 	text[strcspn(text, "#")] = '\0';
 	line->count = 0;
 	for (char *word = strtok_r(weft_text_trim(text), " \t", &rest); word;
-	     word = strtok_r(NULL, " \t", &rest))
-		if (line->count++ < COLUMNS)
-			line->words[line->count - 1] = word;
+	     word = strtok_r(NULL, " \t", &rest)) {
+		if (line->count < COLUMNS)
+			line->words[line->count] = word;
+		line->count++;
+	}
 }
 
 static int read_name(struct line *line, int column, const char *what, const char *const *names)
@@ -63,11 +74,13 @@ static int read_name(struct line *line, int column, const char *what, const char
 			return i;
 	for (int i = 0; names[i]; i++)
 		weft_text_append(choices, sizeof(choices), " %s", names[i]);
-	complain(line, "'%.32s' is no %s; write one of:%s", line->words[column], what, choices);
+	set_error(line, "'%.32s' is no %s; write one of:%s", line->words[column], what, choices);
 	return 0;
 }
 
-/* Decimal digits, even after a zero. Returns what follows them, or NULL. */
+/*
+ * Read a decimal number; a leading zero does not make it octal. Returns what follows it, or NULL.
+ */
 static const char *read_digits(const char *word, uint64_t *value)
 {
 	char *end;
@@ -77,17 +90,17 @@ static const char *read_digits(const char *word, uint64_t *value)
 	return isdigit((unsigned char)*word) && !errno ? end : NULL;
 }
 
-static int read_count(struct line *line, int column, const char *what, int most)
+static int read_count(struct line *line, int column, const char *what, int max_count)
 {
 	const char *word = line->words[column];
 	uint64_t value;
 	const char *end = read_digits(word, &value);
 
-	if (end && !*end && value <= (uint64_t)most)
+	if (end && !*end && value <= (uint64_t)max_count)
 		return (int)value;
 	if (strcmp(word, "*") != 0)
-		complain(line, "'%.32s' is no count of %s; write a whole number up to %d, or *",
-			 word, what, most);
+		set_error(line, "'%.32s' is no count of %s; write a whole number up to %d, or *",
+			 word, what, max_count);
 	return 0;
 }
 
@@ -99,10 +112,12 @@ static uint64_t read_size(struct line *line, int column)
 	const char *unit = end && *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
 	long shift = unit ? 10 * (unit - units + 1) : 0;
 
-	if (end && !end[unit != NULL] && value <= UINT64_MAX >> shift)
+	if (unit)
+		end++;
+	if (end && !*end && value <= UINT64_MAX >> shift)
 		return value << shift;
 	if (strcmp(word, "*") != 0)
-		complain(line,
+		set_error(line,
 			 "'%.32s' is no size; write whole bytes, as in 4096, 64K, 8M or 1G, or *",
 			 word);
 	return UINT64_MAX;
@@ -115,12 +130,12 @@ static void read_header(struct line *line)
 	const char *end = named ? read_digits(line->words[1], &version) : NULL;
 
 	if (end && version > VERSION)
-		complain(line,
+		set_error(line,
 			 "the table is of version %" PRIu64 ", and this release reads up to %d; "
 			 "upgrade Weft, or run `weft tune` again",
 			 version, VERSION);
 	else if (!end || *end || !version || line->count != 2)
-		complain(line, "the header is missing; start the table with '" MAGIC " %d'",
+		set_error(line, "the header is missing; start the table with '" MAGIC " %d'",
 			 VERSION);
 }
 
@@ -129,12 +144,12 @@ static void read_row(struct line *line, struct weft_tuning *table)
 	struct weft_tuning_row *row = &table->rows[table->count];
 
 	if (line->count != COLUMNS)
-		complain(line, "a row has %d fields, not %d; write: " HEADINGS, COLUMNS,
+		set_error(line, "a row has %d fields, not %d; write: " HEADINGS, COLUMNS,
 			 line->count);
 	if (table->count == WEFT_TUNING_MAX_ROWS)
-		complain(line, "a table has at most %d rows; drop those of other clusters",
+		set_error(line, "a table has at most %d rows; drop those of other clusters",
 			 WEFT_TUNING_MAX_ROWS);
-	if (*line->fault)
+	if (*line->error)
 		return;
 	row->engine = (enum weft_engine)read_name(line, 0, "engine", engines);
 	row->collective = (enum nccl_func)read_name(line, 1, "collective", collectives);
@@ -150,38 +165,37 @@ static void read_row(struct line *line, struct weft_tuning *table)
 static bool read_lines(struct weft_tuning *table, char *text, char *why, size_t size)
 {
 	struct line line = { 0 };
-	bool headed = false;
+	bool has_header = false;
 	int number = 0;
 
-	while (*text && !*line.fault) {
-		char *end = text + strcspn(text, "\r\n");
-		char *next = end + (*end != '\0') + !strncmp(end, "\r\n", 2);
+	while (*text && !*line.error) {
+		char *next = weft_text_cut_line(text);
 
-		*end = '\0';
-		split(&line, text);
-		if (line.count && headed)
+		split_words(&line, text);
+		if (line.count && has_header)
 			read_row(&line, table);
 		else if (line.count)
 			read_header(&line);
-		headed = headed || line.count;
+		has_header = has_header || line.count;
 		text = next;
 		number++;
 	}
-	if (!headed)
+	if (!has_header)
 		read_header(&line);
-	if (!*line.fault)
+	if (!*line.error)
 		return true;
-	weft_text_sanitize(line.fault, sizeof(line.fault));
-	snprintf(why, size, "line %d: %s", WEFT_MAX(number, 1), line.fault);
+	weft_text_sanitize(line.error, sizeof(line.error));
+	snprintf(why, size, "line %d: %s", WEFT_MAX(number, 1), line.error);
 	return false;
 }
 
-static int last_line(const char *text)
+static int count_lines(const char *text)
 {
 	int number = 1;
 
 	for (; *text; text++)
-		number += *text == '\n' || (*text == '\r' && text[1] != '\n');
+		if (*text == '\n' || (*text == '\r' && text[1] != '\n'))
+			number++;
 	return number;
 }
 
@@ -190,11 +204,11 @@ static bool read_text(struct weft_tuning *table, char *text, size_t len, char *w
 	text[len] = '\0';
 	if (strlen(text) < len)
 		snprintf(why, size, "line %d: this is not plain text; save the table as UTF-8",
-			 last_line(text));
+			 count_lines(text));
 	else if (len > WEFT_TUNING_MAX_BYTES)
 		snprintf(why, size,
 			 "line %d: a table has at most %zu KiB; name one from `weft tune`",
-			 last_line(text), WEFT_TUNING_MAX_BYTES / WEFT_KIB);
+			 count_lines(text), WEFT_TUNING_MAX_BYTES / WEFT_KIB);
 	else
 		return read_lines(table, text, why, size);
 	return false;
@@ -242,13 +256,13 @@ int weft_tuning_load(struct weft_tuning *table, const char *path)
 	return good ? 0 : weft_refuse(EINVAL, "the tuning table %s is unusable: %s", path, why);
 }
 
-static const char *spell_count(char text[NUMBER_BYTES], int count)
+static const char *format_count(char text[NUMBER_BYTES], int count)
 {
 	snprintf(text, NUMBER_BYTES, "%d", count);
 	return count ? text : "*";
 }
 
-static const char *spell_size(char text[NUMBER_BYTES], uint64_t bytes)
+static const char *format_size(char text[NUMBER_BYTES], uint64_t bytes)
 {
 	int unit = 0;
 
@@ -267,10 +281,10 @@ void weft_tuning_describe(const struct weft_tuning_row *row, char text[WEFT_TUNI
 	*text = '\0';
 	weft_text_append(text, WEFT_TUNING_ROW_BYTES, "%-8s %-13s %-5s %-5s %-11s %-13s %-8s %s",
 			 engines[row->engine], collectives[row->collective],
-			 spell_count(numbers[0], row->hosts), spell_count(numbers[1], row->ranks),
-			 spell_size(numbers[2], row->most_bytes),
+			 format_count(numbers[0], row->hosts), format_count(numbers[1], row->ranks),
+			 format_size(numbers[2], row->most_bytes),
 			 algorithms_of(row->engine)[row->algorithm], protocols[row->protocol + 1],
-			 spell_count(numbers[3], row->channels));
+			 format_count(numbers[3], row->channels));
 }
 
 void weft_tuning_write(const struct weft_tuning *table, FILE *file)

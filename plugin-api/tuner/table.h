@@ -20,11 +20,11 @@
 
 enum weft_engine {
 	WEFT_ENGINE_CPU,  /* Weft's library on host memory */
-	WEFT_ENGINE_GPU,  /* and on GPUs */
+	WEFT_ENGINE_GPU,  /* Weft's library on GPUs */
 	WEFT_ENGINE_NCCL, /* stock NCCL or RCCL, through the tuner plugin */
 };
 
-/* As a tuner plugin is told them. */
+/* The collectives, numbered as in NCCL's tuner ABI. */
 enum nccl_func {
 	NCCL_BROADCAST,
 	NCCL_REDUCE,
@@ -38,11 +38,11 @@ struct weft_tuning_row {
 	enum weft_engine engine;
 	enum nccl_func collective;
 	int hosts, ranks;    /* 0 for any */
-	uint64_t most_bytes; /* of the larger buffer; UINT64_MAX for any */
-	/* As enum weft_algorithm, or under NCCL as its tuner ABI numbers them. */
+	uint64_t most_bytes; /* limit on the larger buffer; UINT64_MAX for any */
+	/* This is an enum weft_algorithm, or for WEFT_ENGINE_NCCL an enum nccl_algorithm. */
 	int algorithm;
-	int protocol; /* LL, LL128 and Simple from 0; -1 leaves it open */
-	int channels; /* 0 leaves it open */
+	int protocol; /* 0 for LL, 1 for LL128, 2 for Simple; -1 for any */
+	int channels; /* 0 for any */
 };
 
 struct weft_tuning {
@@ -50,16 +50,18 @@ struct weft_tuning {
 	size_t count;
 };
 
-/* On failure why has the line and the cause, and the table is empty. */
+/* On failure, why has the line number and the cause, and the table is empty. */
 bool weft_tuning_read(struct weft_tuning *table, FILE *file, char *why, size_t size);
-/* The same for a path, which may be empty for no table. Logs its failure. */
+/* Read the table at path. An empty path gives an empty table. A failure is logged. */
 int weft_tuning_load(struct weft_tuning *table, const char *path);
 void weft_tuning_write(const struct weft_tuning *table, FILE *file);
-/* As its line of the file. */
+/* Format a row as its line of the file. */
 void weft_tuning_describe(const struct weft_tuning_row *row, char text[WEFT_TUNING_ROW_BYTES]);
-/* Keep only the rows for such a communicator. */
+/* Keep only the rows that apply to a communicator with this engine and size. */
 void weft_tuning_narrow(struct weft_tuning *table, enum weft_engine engine, int hosts, int ranks);
-/* Of the rows whose limit is not below bytes, the first with the lowest; or NULL. */
+/*
+ * Returns the row with the lowest limit that is not below bytes, or NULL. The first row wins a tie.
+ */
 const struct weft_tuning_row *weft_tuning_find(const struct weft_tuning *table,
 					       enum nccl_func collective, uint64_t bytes);
 

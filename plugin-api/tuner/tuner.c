@@ -18,10 +18,14 @@ enum {
 struct tuner {
 	struct weft_tuning table;
 	size_t hosts;
-	bool logged[][2]; /* for each row, whether it was passed over and followed */
+	/* For each row: [0] that it was skipped has been logged, [1] that it was followed. */
+	bool logged[][2];
 };
 
-/* A bad table is an error: a rank that went on without it would choose unlike the others. */
+/*
+ * A bad table is an error, because a rank that went on without it would choose differently from the
+ * other ranks.
+ */
 static ncclResult_t init_v2(size_t ranks, size_t hosts, weft_logger logger, void **ctx)
 {
 	struct weft_config config;
@@ -72,7 +76,7 @@ static ncclResult_t finalize(void *ctx)
 	return ncclSuccess;
 }
 
-static const struct weft_tuning_row *row_for(const struct tuner *tuner, int func, size_t bytes)
+static const struct weft_tuning_row *find_row(const struct tuner *tuner, int func, size_t bytes)
 {
 	return tuner ? weft_tuning_find(&tuner->table, (enum nccl_func)func, bytes) : NULL;
 }
@@ -80,7 +84,7 @@ static const struct weft_tuning_row *row_for(const struct tuner *tuner, int func
 static void log_once(struct tuner *tuner, const struct weft_tuning_row *row, size_t bytes,
 		     bool followed)
 {
-	bool *logged = &tuner->logged[row - tuner->table.rows][followed];
+	bool *logged = &tuner->logged[row - tuner->table.rows][followed ? 1 : 0];
 	char text[WEFT_TUNING_ROW_BYTES];
 
 	if (*logged)
@@ -92,17 +96,18 @@ static void log_once(struct tuner *tuner, const struct weft_tuning_row *row, siz
 }
 
 /*
- * NCCL's scheduler holds a call to the communicator's channels, whose number a tuner is not told.
- * But a call that crosses CollNet is launched on as many as were asked for, existing or not.
+ * NCCL's scheduler limits a call to the channels that the communicator has, and a tuner is not told
+ * their number. But NCCL launches a call that crosses CollNet on as many channels as the tuner
+ * asked for, whether or not they exist.
  */
-static bool bounds_channels(const struct tuner *tuner, int algorithm)
+static bool nccl_limits_channels(const struct tuner *tuner, int algorithm)
 {
 	return algorithm != NCCL_COLLNET_DIRECT && algorithm != NCCL_COLLNET_CHAIN &&
 	       (algorithm != NCCL_NVLS || tuner->hosts == 1);
 }
 
-/* The cheapest available cell that the row allows, or NULL. */
-static float *cell_for(const struct weft_tuning_row *row, float *costs, int algorithms,
+/* Returns the lowest of the available costs that the row allows, or NULL. */
+static float *cheapest_allowed(const struct weft_tuning_row *row, float *costs, int algorithms,
 		       int protocols)
 {
 	float *best = NULL;
@@ -120,15 +125,15 @@ static float *cell_for(const struct weft_tuning_row *row, float *costs, int algo
 static ncclResult_t advise_v3(void *ctx, int func, size_t bytes, int calls, float *costs,
 			      int algorithms, int protocols, int *channels)
 {
-	const struct weft_tuning_row *row = row_for(ctx, func, bytes);
-	float *cell = row ? cell_for(row, costs, algorithms, protocols) : NULL;
+	const struct weft_tuning_row *row = find_row(ctx, func, bytes);
+	float *cell = row ? cheapest_allowed(row, costs, algorithms, protocols) : NULL;
 
 	(void)calls;
 	if (row)
 		log_once(ctx, row, bytes, cell != NULL);
 	if (cell)
 		*cell = 0;
-	if (cell && row->channels && bounds_channels(ctx, row->algorithm))
+	if (cell && row->channels && nccl_limits_channels(ctx, row->algorithm))
 		*channels = row->channels;
 	return ncclSuccess;
 }
@@ -140,8 +145,11 @@ static ncclResult_t advise_v4(void *ctx, int func, size_t bytes, int calls, floa
 	return advise_v3(ctx, func, bytes, calls, costs, algorithms, protocols, channels);
 }
 
-/* Without costs, nothing says whether LL128 is safe on these links, or which protocol is best. */
-static bool surely_runs(const struct tuner *tuner, const struct weft_tuning_row *row, bool collnet,
+/*
+ * Version 2 passes no costs, so nothing says whether LL128 is safe on these links or which protocol
+ * is best. A row is therefore followed only if it names LL or Simple.
+ */
+static bool is_known_to_run(const struct tuner *tuner, const struct weft_tuning_row *row, bool collnet,
 			bool nvls)
 {
 	bool all_reduce = row->collective == NCCL_ALL_REDUCE;
@@ -156,7 +164,7 @@ static bool surely_runs(const struct tuner *tuner, const struct weft_tuning_row 
 		return all_reduce;
 	case NCCL_COLLNET_CHAIN:
 		return offloads && collnet;
-	case NCCL_COLLNET_DIRECT: /* needs an NVSwitch, of which NVLS is the only sign */
+	case NCCL_COLLNET_DIRECT: /* It needs an NVSwitch, and NVLS is the only sign of one. */
 		return offloads && collnet && nvls;
 	case NCCL_NVLS:
 		return offloads && nvls && (collnet || tuner->hosts == 1);
@@ -167,12 +175,12 @@ static bool surely_runs(const struct tuner *tuner, const struct weft_tuning_row 
 	}
 }
 
-/* This version's NCCL takes advice unchecked, so it gets none on channels. */
+/* An NCCL with version 2 does not check a tuner's answer, so it is given no channel count. */
 static ncclResult_t advise_v2(void *ctx, int func, size_t bytes, int has_collnet, int has_nvls,
 			      int calls, int *algorithm, int *protocol, int *channels)
 {
-	const struct weft_tuning_row *row = row_for(ctx, func, bytes);
-	bool runs = row && surely_runs(ctx, row, has_collnet, has_nvls);
+	const struct weft_tuning_row *row = find_row(ctx, func, bytes);
+	bool runs = row && is_known_to_run(ctx, row, has_collnet, has_nvls);
 
 	(void)calls;
 	(void)channels;

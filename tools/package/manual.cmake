@@ -1,6 +1,6 @@
 # Writes the man pages into ${pages} from what ${weft} says of itself, so that they cannot go stale.
 
-function(say out)
+function(run_weft out)
   execute_process(COMMAND env -i NCCL_CONF_FILE=/dev/null ${weft} ${ARGN} OUTPUT_VARIABLE text)
   if(NOT text)
     message(FATAL_ERROR "`${weft} ${ARGN}` printed nothing, so there can be no man page of it")
@@ -20,17 +20,17 @@ function(write_page name section summary text others)
        ".SH DESCRIPTION\n.nf\n${text}.fi\n.SH SEE ALSO\n.nh\n.ad l\n${others}\n")
 endfunction()
 
-say(usage --help)
+run_weft(usage --help)
 string(REGEX MATCHALL "\n  [a-z]+ +[^\n]+" lines "${usage}")
 foreach(line ${lines})
   string(REGEX MATCH "([a-z]+) +(.+)" line "${line}")
   set(command ${CMAKE_MATCH_1})
   set(summary "${CMAKE_MATCH_2}")
-  say(text ${command} --help)
+  run_weft(text ${command} --help)
   write_page(weft-${command} 1 "${summary}" "${text}" "weft(1), weft-settings(7)")
   string(APPEND commands "weft-${command}(1), ")
 endforeach()
 write_page(weft 1 "check, measure and watch the network under collectives" "${usage}"
            "${commands}weft-settings(7)")
-say(text env)
+run_weft(text env)
 write_page(weft-settings 7 "variables of Weft's plugin, library and command" "${text}" "weft-env(1)")

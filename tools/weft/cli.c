@@ -12,23 +12,41 @@
 
 #include "base/text.h"
 
+#define REPLACEMENT_CHARACTER "\xef\xbf\xbd" /* U+FFFD in UTF-8 */
+
 int cli_file_problems;
 void (*cli_divert)(const char *line);
 
-int cli_error(enum cli_status status, const char *fmt, ...)
+WEFT_PRINTF(1, 0) static void print_error(const char *fmt, va_list args)
 {
 	char line[8192];
-	va_list args;
 
-	va_start(args, fmt);
 	vsnprintf(line, sizeof(line), fmt, args);
-	va_end(args);
 	fflush(stdout);
 	if (cli_divert)
 		cli_divert(line);
 	else
 		fprintf(stderr, "weft: %s\n", line);
+}
+
+int cli_error(enum cli_status status, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	print_error(fmt, args);
+	va_end(args);
 	return (int)status;
+}
+
+bool cli_fail(const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	print_error(fmt, args);
+	va_end(args);
+	return false;
 }
 
 void cli_warn(const char *problem)
@@ -43,7 +61,7 @@ int cli_bad_usage(const char *command, const char *extra)
 	return cli_error(CLI_USAGE, "see `weft %s --help`", command);
 }
 
-bool cli_parse_size(char *text, size_t most, size_t *size)
+bool cli_parse_size(char *text, size_t max, size_t *size)
 {
 	static const char units[] = "kmg";
 	const char *unit;
@@ -59,10 +77,10 @@ bool cli_parse_size(char *text, size_t most, size_t *size)
 	unit = *rest ? strchr(units, tolower((unsigned char)*rest)) : NULL;
 	if (unit) {
 		shift = 10 * (unsigned)(unit - units + 1);
-		rest += 1 + (tolower((unsigned char)rest[1]) == 'i');
+		rest += tolower((unsigned char)rest[1]) == 'i' ? 2 : 1;
 	}
 	*size = (size_t)number << shift;
-	return (!*rest || !strcasecmp(rest, "b")) && number <= most >> shift;
+	return (!*rest || !strcasecmp(rest, "b")) && number <= max >> shift;
 }
 
 struct cli_size_text cli_format_size(uint64_t size)
@@ -77,8 +95,8 @@ struct cli_size_text cli_format_size(uint64_t size)
 	return out;
 }
 
-/* AllReduce, all-reduce and all_reduce are the same. */
-static bool is_named(const char *text, const char *name)
+/* AllReduce, all-reduce and all_reduce all match the name all_reduce. */
+static bool name_matches(const char *text, const char *name)
 {
 	for (;; text++, name++) {
 		text += strspn(text, "-_ ");
@@ -93,21 +111,21 @@ int cli_choose(const char *text, const char *const *names, int count, int *out)
 	char list[200] = "";
 
 	for (*out = 0; *out < count; ++*out) {
-		if (is_named(text, names[*out]))
+		if (name_matches(text, names[*out]))
 			return CLI_OK;
 		weft_text_append(list, sizeof(list), " %s", names[*out]);
 	}
 	return cli_error(CLI_USAGE, "'%s' is none of:%s", text, list);
 }
 
-int cli_number(const char *text, size_t least, size_t most, size_t *out)
+int cli_number(const char *text, size_t min, size_t max, size_t *out)
 {
 	char copy[64];
 
 	weft_text_copy(copy, sizeof(copy), text);
-	if (cli_parse_size(copy, most, out) && *out >= least)
+	if (cli_parse_size(copy, max, out) && *out >= min)
 		return CLI_OK;
-	return cli_error(CLI_USAGE, "'%s' is not a number from %zu to %zu", text, least, most);
+	return cli_error(CLI_USAGE, "'%s' is not a number from %zu to %zu", text, min, max);
 }
 
 json_object *cli_json_document(const char *format, int version)
@@ -129,7 +147,7 @@ void cli_json_date(json_object *document)
 	cli_json_text(document, "date", date);
 }
 
-static void add(json_object *parent, const char *key, json_object *value)
+static void add_member(json_object *parent, const char *key, json_object *value)
 {
 	if (key)
 		json_object_object_add(parent, key, value);
@@ -145,12 +163,12 @@ void cli_json_text(json_object *object, const char *key, const char *text)
 	while (at && *text) {
 		wchar_t wide = 0;
 		size_t len = mbrtowc(&wide, text, strnlen(text, 4), &(mbstate_t){ 0 });
-		int bad = len > 4 || wide > 0x10ffff;
+		bool bad = len > 4 || wide > 0x10ffff;
 
-		at = bad ? mempcpy(at, "\xef\xbf\xbd", 3) : mempcpy(at, text, len);
+		at = bad ? mempcpy(at, REPLACEMENT_CHARACTER, 3) : mempcpy(at, text, len);
 		text += bad ? 1 : len;
 	}
-	add(object, key, valid ? json_object_new_string_len(valid, (int)(at - valid)) : NULL);
+	add_member(object, key, valid ? json_object_new_string_len(valid, (int)(at - valid)) : NULL);
 	free(valid);
 	uselocale(before);
 	if (utf8)
@@ -159,7 +177,7 @@ void cli_json_text(json_object *object, const char *key, const char *text)
 
 void cli_json_int(json_object *object, const char *key, int64_t value)
 {
-	add(object, key, json_object_new_int64(value));
+	add_member(object, key, json_object_new_int64(value));
 }
 
 void cli_json_real(json_object *object, const char *key, double value)
@@ -167,7 +185,7 @@ void cli_json_real(json_object *object, const char *key, double value)
 	char text[32];
 
 	snprintf(text, sizeof(text), "%.6g", value);
-	add(object, key, json_object_new_double_s(value, text));
+	add_member(object, key, json_object_new_double_s(value, text));
 }
 
 json_object *cli_json_array(json_object *object, const char *key)

@@ -21,14 +21,14 @@ static const char *const origins[] = {
 	[WEFT_REJECTED] = "rejected",
 };
 
-struct row {
+struct setting_row {
 	const struct weft_setting *setting;
 	enum weft_origin origin;
-	char value[WEFT_VALUE_BYTES]; /* the one in force */
+	char value[WEFT_VALUE_BYTES]; /* the value in force */
 	char accepts[320];
 };
 
-static void fill_row(struct row *row, const struct weft_setting *setting)
+static void fill_row(struct setting_row *row, const struct weft_setting *setting)
 {
 	row->setting = setting;
 	row->origin = weft_setting_lookup(setting, environ, row->value);
@@ -48,11 +48,13 @@ static void print_wrapped(const char *text)
 			for (len = width; len > 1 && text[len] != ' ';)
 				len--;
 		printf("    %.*s\n", (int)len, text);
-		text += len + (text[len] == ' ');
+		text += len;
+		if (*text == ' ')
+			text++;
 	}
 }
 
-static void print_text(const struct row *row)
+static void print_text(const struct setting_row *row)
 {
 	char accepts[sizeof(row->accepts) + 16];
 
@@ -64,7 +66,7 @@ static void print_text(const struct row *row)
 	print_wrapped(accepts);
 }
 
-static void add_json(json_object *list, const struct row *row)
+static void add_json(json_object *list, const struct setting_row *row)
 {
 	json_object *item = cli_json_append(list);
 
@@ -78,20 +80,25 @@ static void add_json(json_object *list, const struct row *row)
 
 static void print_cell(const char *text)
 {
-	for (putchar(' '); *text; text++)
+	putchar(' ');
+	for (; *text; text++)
 		printf(strchr("*|[<", *text) ? "\\%c" : "%c", *text);
 	fputs(" |", stdout);
 }
 
 static void print_page(void)
 {
-	struct row row;
+	struct setting_row row;
 
 	puts("# Settings\n\n"
 	     "<!-- Generated from base/settings_table.c by `weft env --markdown`. -->\n\n"
 	     "No setting is needed for speed. NCCL's own variables keep their meaning, and Weft's\n"
-	     "start with `WEFT_`. They are read once per process, from the environment and from\n"
-	     "NCCL's files: `NCCL_CONF_FILE` or `~/.nccl.conf`, then `/etc/nccl.conf`.\n\n"
+	     "start with `WEFT_`. They come from the environment and from NCCL's files:\n"
+	     "`NCCL_CONF_FILE` or `~/.nccl.conf`, then `/etc/nccl.conf`.\n\n"
+	     "The files are read once per process. The network's settings are also read once, when\n"
+	     "the process first opens the network. The library reads its own settings again for each\n"
+	     "new communicator, except that a split or shrunk one keeps those of its parent. The\n"
+	     "tuner and CollNet read theirs each time that NCCL initialises them.\n\n"
 	     "Case, surrounding spaces or quotes, a carriage return, a byte-order mark and a\n"
 	     "trailing ` # comment` make no difference. A bad value draws a warning and gives the\n"
 	     "default; so does an unknown `WEFT_` name. `weft env` checks them all.\n\n"
@@ -110,7 +117,7 @@ static int list_settings(bool json)
 {
 	json_object *document = json ? cli_json_document("weft-env", 1) : NULL;
 	json_object *list = json ? cli_json_array(document, "settings") : NULL;
-	struct row row;
+	struct setting_row row;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		fill_row(&row, setting);
@@ -121,7 +128,9 @@ static int list_settings(bool json)
 	}
 	if (json)
 		cli_json_print(document);
-	return weft_config_check(environ, true, cli_warn) + cli_file_problems ? CLI_FAILED : CLI_OK;
+	if (weft_config_check(environ, true, cli_warn) || cli_file_problems)
+		return CLI_FAILED;
+	return CLI_OK;
 }
 
 int cli_env(int argc, char **argv)
@@ -135,7 +144,8 @@ int cli_env(int argc, char **argv)
 	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
 		if (option == '?')
 			return cli_bad_usage("env", NULL);
-		form = form == 'h' ? form : option;
+		if (form != 'h')
+			form = option;
 	}
 	if (optind < argc)
 		return cli_bad_usage("env", argv[optind]);

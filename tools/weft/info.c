@@ -13,7 +13,7 @@ static const char help[] =
 
 static void print_text(void)
 {
-	const struct weft_skipped *passed;
+	const struct weft_skipped *skipped;
 
 	printf("Weft %s offers %d device%s\n", WEFT_RELEASE, weft_device_count(WEFT_PORTS),
 	       weft_device_count(WEFT_PORTS) == 1 ? "" : "s");
@@ -31,9 +31,9 @@ static void print_text(void)
 			       rail->pci_path ? basename(rail->pci_path) : "");
 		}
 	}
-	for (int i = 0; (passed = weft_skipped_get(i)); i++)
-		printf("%s      %-5s%-13s %s\n", i ? "" : "\nPassed over\n", passed->transport,
-		       passed->name, passed->why);
+	for (int i = 0; (skipped = weft_skipped_get(i)); i++)
+		printf("%s      %-5s%-13s %s\n", i ? "" : "\nPassed over\n", skipped->transport,
+		       skipped->name, skipped->why);
 }
 
 static void add_device(json_object *item, int index)
@@ -65,16 +65,16 @@ static void print_json(void)
 	json_object *document = cli_json_document("weft-info", 1);
 	json_object *devices = cli_json_array(document, "devices");
 	json_object *others = cli_json_array(document, "passed_over");
-	const struct weft_skipped *passed;
+	const struct weft_skipped *skipped;
 
 	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++)
 		add_device(cli_json_append(devices), i);
-	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
+	for (int i = 0; (skipped = weft_skipped_get(i)); i++) {
 		json_object *item = cli_json_append(others);
 
-		cli_json_text(item, "transport", passed->transport);
-		cli_json_text(item, "name", passed->name);
-		cli_json_text(item, "why", passed->why);
+		cli_json_text(item, "transport", skipped->transport);
+		cli_json_text(item, "name", skipped->name);
+		cli_json_text(item, "why", skipped->why);
 	}
 	cli_json_print(document);
 }
