@@ -26,7 +26,7 @@ static bool supports(int type, int op)
 {
 	int supported = -1;
 
-	MUST(NET_CALL(&table, (enum entry)48, int, int, int *)(type, op, &supported) == OK);
+	MUST(NET_CALL(&table, COLL_REDUCE_SUPPORT, int, int, int *)(type, op, &supported) == OK);
 	return supported;
 }
 
@@ -56,6 +56,7 @@ EACH_VERSION(collnet, every_version_reduces_and_gathers)
 	team_open(&team, &table, 2);
 	team_exercise(&team, 1000);
 	close_all();
+	/* The line that a ring logs when it closes is the user's evidence that CollNet was used. */
 	cr_assert_eq(capture_count(WEFT_INFO, net->version < 8 ? "closes after 2 operations"
 							       : "closes after 6 operations"),
 		     team.ranks);
@@ -98,12 +99,12 @@ Test(collnet, windows_start_and_end_anywhere)
 	close_all();
 }
 
-/* Rank 0 posts all that it may, rank 1 a few, and rank 2 waits for each. */
+/* Rank 0 posts as many operations as it may, rank 1 keeps five open, and rank 2 waits for each. */
 Test(collnet, ranks_may_have_different_numbers_in_flight)
 {
 	static struct call calls[DEPTH + 40];
 	const int count = WEFT_ARRAY_SIZE(calls), depths[] = { count, 5, 1 };
-	int posted[3] = { 0 }, done[3] = { 0 }, most = 0;
+	int posted[3] = { 0 }, done[3] = { 0 }, max_in_flight = 0;
 	size_t at = 0;
 
 	open_newest(3);
@@ -121,12 +122,13 @@ Test(collnet, ranks_may_have_different_numbers_in_flight)
 			       !call_advance(&team, &calls[posted[rank]], rank) &&
 			       calls[posted[rank]].requests[rank])
 				posted[rank]++;
-			most = WEFT_MAX(most, posted[rank] - done[rank]);
-			if (done[rank] < posted[rank])
-				done[rank] += call_advance(&team, &calls[done[rank]], rank);
+			max_in_flight = WEFT_MAX(max_in_flight, posted[rank] - done[rank]);
+			if (done[rank] < posted[rank] &&
+			    call_advance(&team, &calls[done[rank]], rank))
+				done[rank]++;
 		}
 	}
-	cr_assert_eq(most, DEPTH);
+	cr_assert_eq(max_in_flight, DEPTH);
 	for (int i = 0; i < count; i++)
 		call_check(&team, &calls[i]);
 	close_all();
@@ -165,7 +167,7 @@ Test(collnet, communicators_do_not_wait_for_each_other)
 	close_all();
 }
 
-/* Rank 0 only starts the chain, and is gone well before rank 1 begins. */
+/* Rank 0 only starts the chain, and closes well before rank 1 begins. */
 Test(collnet, a_rank_may_close_as_soon_as_its_part_is_over)
 {
 	struct call call = { REDUCE_SCATTER, WEFT_INT32, WEFT_SUM, 64, .offset = 128, .share = 64 };
@@ -175,6 +177,7 @@ Test(collnet, a_rank_may_close_as_soon_as_its_part_is_over)
 	UNTIL(call_advance(&team, &call, 0))
 		MUST(!call_advance(&team, &call, 2));
 	team_leave(&team, 0);
+	/* The result is the same after any pause. This one lets rank 1 learn of the close first. */
 	usleep(150 * 1000);
 	call_finish(&team, &call);
 	call_check(&team, &call);

@@ -3,14 +3,15 @@
 
 #include "tests/plugins/team.h"
 
-/* Each rank makes its own call, and all must fail. Returns how many blamed the usage. */
+/* Each rank makes its own call, and every call must fail. Returns how many gave INVALID_USAGE. */
 static int fail_all(const struct team *team, struct call *calls)
 {
 	int results[MAX_RANKS] = { OK }, failed = 0, misused = 0;
 
 	for (int rank = 0; rank < team->ranks; rank++) {
 		call_prepare(team, &calls[rank]);
-		failed += !team->members[rank].comm;
+		if (!team->members[rank].comm)
+			failed++;
 	}
 	UNTIL(failed == team->ranks) {
 		for (int rank = 0; rank < team->ranks; rank++) {
@@ -18,13 +19,14 @@ static int fail_all(const struct team *team, struct call *calls)
 
 			if (results[rank] || !team->members[rank].comm)
 				continue;
-			results[rank] =
-				(call->requests[rank] ? call_test : call_post)(team, call, rank);
+			results[rank] = call_post_or_test(team, call, rank);
 			MUST(!call->done[rank]);
 			MUST(!results[rank] || results[rank] == INVALID_USAGE ||
 			     results[rank] == REMOTE_ERROR);
-			failed += results[rank] != OK;
-			misused += results[rank] == INVALID_USAGE;
+			if (results[rank] != OK)
+				failed++;
+			if (results[rank] == INVALID_USAGE)
+				misused++;
 		}
 	}
 	return misused;
@@ -108,7 +110,7 @@ EACH_VERSION_FROM(8, collnet_failures, bad_arguments_are_refused_and_break_nothi
 	coll_finalize(&table);
 }
 
-/* Rank 1 is a bare pair of the net table's connections, whose handles are of the same kind. */
+/* A plain connection of the net table stands in for rank 1. Both tables use the same handles. */
 Test(collnet_failures, a_message_of_the_wrong_size_is_refused)
 {
 	struct call call = { ALL_REDUCE, WEFT_INT8, WEFT_SUM, .bytes = 8 };
@@ -136,7 +138,7 @@ Test(collnet_failures, a_message_of_the_wrong_size_is_refused)
 	MUST(net_finalize(net) == OK);
 }
 
-/* NCCL closes none after a failed connect. */
+/* NCCL closes no listen after a failed connect. */
 Test(collnet_failures, finalize_closes_the_listens_of_its_own_communicator)
 {
 	struct net tables[] = { coll_init(ABI_NEWEST), coll_init(ABI_NEWEST) }, *net = newest_net();

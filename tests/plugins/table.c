@@ -1,11 +1,13 @@
-/* The tuning table's text. version-1.table stays as it is: every release must read it. */
+/*
+ * The text format of tuning tables. Never change version-1.table, since every release must read it.
+ */
 #include "plugin-api/tuner/table.h"
 
 #include <stdlib.h>
 
 #include "tests/support/pair.h"
 
-#define HEAD "weft-tuning 1\n"
+#define HEADER "weft-tuning 1\n"
 #define ROW "gpu AllGather 2 8 64K Tree LL128 3"
 
 static char why[320];
@@ -63,7 +65,7 @@ Test(table, the_library_numbers_its_algorithms_in_order)
 	char text[128];
 
 	for (int i = 0; i < (int)WEFT_ARRAY_SIZE(names); i++) {
-		snprintf(text, sizeof(text), HEAD "cpu AllReduce * * * %s * *", names[i]);
+		snprintf(text, sizeof(text), HEADER "cpu AllReduce * * * %s * *", names[i]);
 		MUST(read_bytes(&table, text, strlen(text)));
 		cr_assert_eq(table.rows->algorithm, i);
 		free(table.rows);
@@ -73,11 +75,11 @@ Test(table, the_library_numbers_its_algorithms_in_order)
 Test(table, untidy_forms_read_the_same)
 {
 	static const char *const texts[] = {
-		HEAD ROW,
+		HEADER ROW,
 		"\xef\xbb\xbfweft-tuning 1\r\n" ROW "\r\n\r\n",
 		"weft-tuning 1\r" ROW "\r",
 		"# ours\n\n WEFT-Tuning\t1 # new\n\tGPU  allgather 02 08 64k TREE ll128 3#why \n",
-		HEAD "gpu AllGather 2 8 65536 Tree LL128 3 \n",
+		HEADER "gpu AllGather 2 8 65536 Tree LL128 3 \n",
 	};
 	struct weft_tuning table;
 
@@ -96,29 +98,30 @@ Test(table, errors_give_the_line_the_cause_and_the_cure)
 		{ "\n", "line 1: the header is missing; start the table with 'weft-tuning 1'" },
 		{ "#\r\n" ROW, "line 2: the header is missing" },
 		{ "weft-tuning 2 more\n?", "version 2, and this release reads up to 1; upgrade" },
-		{ HEAD ROW "\ngpu AllGa", "line 3: a row has 8 fields, not 2; write: engine coll" },
-		{ HEAD ROW " 1", "line 2: a row has 8 fields, not 9" },
-		{ HEAD "tpu Reduce * * * Ring * *", "'tpu' is no engine; write one of: cpu gpu" },
-		{ HEAD "cpu Send * * * Ring * *", "'Send' is no collective" },
-		{ HEAD "cpu Reduce -1 * * Ring * *", "'-1' is no count of hosts" },
-		{ HEAD "cpu Reduce * 4294967297 * Ring * *", "is no count of ranks" },
-		{ HEAD "cpu Reduce * * 1.5M Ring * *", "'1.5M' is no size; write whole bytes" },
-		{ HEAD "cpu Reduce * * 17179869184G Ring * *", "is no size" },
-		{ HEAD "cpu Reduce * * * PAT * *", "'PAT' is no algorithm of this engine" },
-		{ HEAD "nccl Reduce * * * OneShot * *", "write one of: Tree Ring CollNetDirect" },
-		{ HEAD "cpu Reduce * * * Ring \033[ *", "'?[' is no protocol" },
-		{ HEAD "cpu Reduce * * * Ring * 65", "channels; write a whole number up to 64" },
+		{ HEADER ROW "\ngpu AllGa",
+		  "line 3: a row has 8 fields, not 2; write: engine coll" },
+		{ HEADER ROW " 1", "line 2: a row has 8 fields, not 9" },
+		{ HEADER "tpu Reduce * * * Ring * *", "'tpu' is no engine; write one of: cpu gpu" },
+		{ HEADER "cpu Send * * * Ring * *", "'Send' is no collective" },
+		{ HEADER "cpu Reduce -1 * * Ring * *", "'-1' is no count of hosts" },
+		{ HEADER "cpu Reduce * 4294967297 * Ring * *", "is no count of ranks" },
+		{ HEADER "cpu Reduce * * 1.5M Ring * *", "'1.5M' is no size; write whole bytes" },
+		{ HEADER "cpu Reduce * * 17179869184G Ring * *", "is no size" },
+		{ HEADER "cpu Reduce * * * PAT * *", "'PAT' is no algorithm of this engine" },
+		{ HEADER "nccl Reduce * * * OneShot * *", "write one of: Tree Ring CollNetDirect" },
+		{ HEADER "cpu Reduce * * * Ring \033[ *", "'?[' is no protocol" },
+		{ HEADER "cpu Reduce * * * Ring * 65", "channels; write a whole number up to 64" },
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++)
 		check_refusal(cases[i][0], strlen(cases[i][0]), cases[i][1]);
-	check_refusal(HEAD "\0" ROW, sizeof(HEAD ROW), "line 2: this is not plain text; save");
+	check_refusal(HEADER "\0" ROW, sizeof(HEADER ROW), "line 2: this is not plain text; save");
 }
 
 Test(table, rows_and_bytes_have_limits)
 {
 	static char text[WEFT_TUNING_MAX_BYTES + 1];
-	char *end = stpcpy(text, HEAD);
+	char *end = stpcpy(text, HEADER);
 	struct weft_tuning table;
 
 	for (int row = 0; row < WEFT_TUNING_MAX_ROWS; row++)

@@ -15,11 +15,14 @@ enum { TREE, RING, COLLNET_DIRECT, COLLNET_CHAIN, NVLS, NVLS_TREE, PAT, ALGORITH
 enum { LL, LL128, SIMPLE, PROTOCOLS };
 /* clang-format on */
 
-struct advice {
+struct choice {
 	int cell, channels;
 };
 
-/* What NCCL has to offer. Left alone, the last cell is the cheapest. */
+/*
+ * What the test, as NCCL, offers the tuner. Unless the tuner changes a cost, the last cell is the
+ * cheapest.
+ */
 static struct {
 	int algorithms;
 	uint32_t unavailable; /* a bit for each cell */
@@ -54,7 +57,7 @@ static void close_tuner(const struct net *tuner)
 	MUST(CALL(tuner, 24, void *)(tuner->ctx) == OK);
 }
 
-static struct advice ask_v2(const struct net *tuner, int func, size_t bytes)
+static struct choice query_v2(const struct net *tuner, int func, size_t bytes)
 {
 	int collnet = !(offer.unavailable >> CELL(COLLNET_CHAIN, SIMPLE) & 1);
 	int algorithm = -1, protocol = -1, channels = 0;
@@ -63,7 +66,7 @@ static struct advice ask_v2(const struct net *tuner, int func, size_t bytes)
 		  int *)(tuner->ctx, func, bytes, collnet, 0, 1, &algorithm, &protocol,
 			 &channels) == OK);
 	MUST((algorithm < 0) == (protocol < 0));
-	return (struct advice){ algorithm < 0 ? OWN_CHOICE : CELL(algorithm, protocol), channels };
+	return (struct choice){ algorithm < 0 ? OWN_CHOICE : CELL(algorithm, protocol), channels };
 }
 
 static float cost_of(int cell)
@@ -71,37 +74,37 @@ static float cost_of(int cell)
 	return offer.unavailable >> cell & 1 ? -1.0f : 100.0f - (float)cell;
 }
 
-/* At most one cost may change, and then to the lowest. */
-static struct advice ask(const struct net *tuner, int func, size_t bytes)
+/* The tuner may change at most one cost, and only to 0. */
+static struct choice query(const struct net *tuner, int func, size_t bytes)
 {
-	struct advice advice = { OWN_CHOICE, 0 };
+	struct choice choice = { OWN_CHOICE, 0 };
 	float costs[ALGORITHMS * PROTOCOLS];
 
 	if (tuner->version == 2)
-		return ask_v2(tuner, func, bytes);
+		return query_v2(tuner, func, bytes);
 	for (int cell = 0; cell < ALGORITHMS * PROTOCOLS; cell++)
 		costs[cell] = cost_of(cell);
 	if (tuner->version == 3)
 		MUST(CALL(tuner, 16, void *, int, size_t, int, float *, int, int,
 			  int *)(tuner->ctx, func, bytes, 1, costs, offer.algorithms, PROTOCOLS,
-				 &advice.channels) == OK);
+				 &choice.channels) == OK);
 	else
 		MUST(CALL(tuner, 16, void *, int, size_t, int, float *, int, int, int,
 			  int *)(tuner->ctx, func, bytes, 1, costs, offer.algorithms, PROTOCOLS, 1,
-				 &advice.channels) == OK);
+				 &choice.channels) == OK);
 	for (int cell = 0; cell < ALGORITHMS * PROTOCOLS; cell++) {
 		if (costs[cell] == cost_of(cell))
 			continue;
-		MUST(advice.cell == OWN_CHOICE && costs[cell] == 0);
-		advice.cell = cell;
+		MUST(choice.cell == OWN_CHOICE && costs[cell] == 0);
+		choice.cell = cell;
 	}
-	return advice;
+	return choice;
 }
 
-/* Version 2 is never told channels. */
+/* Under version 2 the tuner never sets the channels. */
 static void check(const struct net *tuner, int func, size_t bytes, int cell, int channels)
 {
-	struct advice got = ask(tuner, func, bytes);
+	struct choice got = query(tuner, func, bytes);
 
 	cr_assert(got.cell == cell && got.channels == (tuner->version == 2 ? 0 : channels),
 		  "v%d, function %d, %zu bytes: cell %d on %d channels", tuner->version, func,
@@ -136,7 +139,8 @@ Test(tuner, the_first_row_with_the_lowest_limit_wins)
 		/* NCCL would launch CollNet on channels that it does not have. */
 		check(&tuner, ALL_REDUCE, 1024 * MIB, CELL(COLLNET_CHAIN, SIMPLE), 0);
 		check(&tuner, ALL_REDUCE, 1024 * MIB + 1, OWN_CHOICE, 0);
-		check(&tuner, BROADCAST, KIB, OWN_CHOICE, 0); /* its row is another engine's */
+		/* The table's Broadcast row is for another engine. */
+		check(&tuner, BROADCAST, KIB, OWN_CHOICE, 0);
 		close_tuner(&tuner);
 	}
 }

@@ -1,12 +1,13 @@
-/* Unpacking, with the test in the part of NCCL and its kernel, which knows only byte offsets. */
+/* Unpacking. The test plays NCCL and its kernel, and knows the tables only by byte offsets. */
 #include <dlfcn.h>
 #include <stdlib.h>
 
+#include "tests/support/counters.h"
 #include "tests/support/pair.h"
 #include "tests/support/resets.h"
 
-#define SKEW 0x10000000000 /* of the GPU's addresses */
-#define ROOM (600 * KIB)
+#define SKEW 0x10000000000 /* added to a host address to give the simulated GPU's */
+#define CAPACITY (600 * KIB)
 #define DEPTH 8
 
 static struct {
@@ -58,15 +59,15 @@ static void open_pair(struct net *net, size_t bytes)
 	gathered = 0;
 }
 
-static char *seen_at(uint64_t address)
+static char *host_address(uint64_t address)
 {
 	return (char *)(uintptr_t)(address - SKEW); /* NOLINT(performance-no-int-to-ptr) */
 }
 
 static void gather(char *buffer, size_t len)
 {
-	uint64_t *state = (void *)seen_at(handle.state), row = ++state[2] % 16, last = 0;
-	const uint64_t *table = (void *)seen_at(state[0]), count = table[65536 + row];
+	uint64_t *state = (void *)host_address(handle.state), row = ++state[2] % 16, last = 0;
+	const uint64_t *table = (void *)host_address(state[0]), count = table[65536 + row];
 
 	MUST(count <= 2048 && state[0] % 16 == 0 && state[1] % 16 == 0);
 	for (const uint64_t *entry = table + row * 4096; entry < table + row * 4096 + 2 * count;
@@ -74,9 +75,10 @@ static void gather(char *buffer, size_t len)
 		uint32_t from = (uint32_t)entry[0], bytes = (uint32_t)(entry[0] >> 32);
 
 		MUST(entry[1] + bytes <= len && (from | entry[1]) % 16 == 0);
-		memcpy(buffer + entry[1], seen_at(state[1]) + from, bytes);
+		memcpy(buffer + entry[1], host_address(state[1]) + from, bytes);
 		gathered += bytes;
-		backwards += entry[1] < last;
+		if (entry[1] < last)
+			backwards++;
 		last = entry[1];
 	}
 }
@@ -87,13 +89,13 @@ static void consume(void)
 	     OK);
 }
 
-static void move_one(size_t offset, size_t room, size_t len, uint64_t seed, bool polled)
+static void move_one(size_t offset, size_t capacity, size_t len, uint64_t seed, bool polled)
 {
 	void *data = pair.rx.memory + offset, *recv, *send = NULL;
 	int tag = 0;
 
-	MUST(net_irecv(pair.rx.net, pair.rx.comm, 1, &data, &room, &tag, &pair.rx.mhandle, polled,
-		       &recv) == OK &&
+	MUST(net_irecv(pair.rx.net, pair.rx.comm, 1, &data, &capacity, &tag, &pair.rx.mhandle,
+		       polled, &recv) == OK &&
 	     recv);
 	pattern_fill(pair.tx.memory, len, seed);
 	UNTIL((send = try_send(&pair.tx, 0, len, 0)))
@@ -101,7 +103,9 @@ static void move_one(size_t offset, size_t room, size_t len, uint64_t seed, bool
 	MUST(finish(&pair, send, recv, NULL) == (int)len);
 }
 
-/* The kernel runs a whole queue behind, so what it has not consumed must stay. Returns the bytes.
+/*
+ * The kernel runs a whole queue behind, so pages that it has not consumed must stay intact. Returns
+ * the bytes of the receives that were not polled.
  */
 static uint64_t move_queue(uint64_t *seed, bool with_polled)
 {
@@ -109,15 +113,16 @@ static uint64_t move_queue(uint64_t *seed, bool with_polled)
 	size_t lens[DEPTH];
 
 	for (size_t i = 0; i < DEPTH; i++) {
-		lens[i] = i == first % DEPTH ? 0 : random_below(seed, i % 3 ? ROOM : 3000);
-		move_one(i * ROOM, ROOM, lens[i], first + i, with_polled && (first >> i & 1));
+		lens[i] = i == first % DEPTH ? 0 : random_below(seed, i % 3 ? CAPACITY : 3000);
+		move_one(i * CAPACITY, CAPACITY, lens[i], first + i,
+			 with_polled && (first >> i & 1));
 	}
 	for (size_t i = 0; i < DEPTH; i++) {
 		if (!with_polled || !(first >> i & 1)) {
-			gather(pair.rx.memory + i * ROOM, lens[i]);
+			gather(pair.rx.memory + i * CAPACITY, lens[i]);
 			total += lens[i];
 		}
-		MUST(pattern_holds(pair.rx.memory + i * ROOM, lens[i], first + i));
+		MUST(pattern_holds(pair.rx.memory + i * CAPACITY, lens[i], first + i));
 		consume();
 	}
 	return total;
@@ -131,17 +136,19 @@ EACH_VERSION_FROM(7, unpack, a_kernel_gathers_all_but_what_it_polls)
 		setenv("NCCL_PROTO", "simple", 1);
 	else
 		unsetenv("NCCL_PROTO");
-	open_pair(net, DEPTH * ROOM);
+	open_pair(net, DEPTH * CAPACITY);
 	for (int i = 0; i < 4; i++)
 		total += move_queue(&seed, net->version >= 9);
-	/* Over TCP the smallest go eagerly, and so into place. */
+	/*
+	 * Over TCP the smallest messages are eager, so they are copied into place and not gathered.
+	 */
 	MUST(gathered <= total && gathered >= (over_tcp() ? total * 9 / 10 : total));
 	MUST(!getenv("TEST_REORDERS") || backwards > 100);
 	pair_close(&pair);
 	MUST(!capture_count(WEFT_WARN, ""));
 }
 
-Test(unpack, what_is_consumed_is_used_again_and_what_has_no_room_is_placed)
+Test(unpack, consumed_pages_are_reused_and_what_does_not_fit_is_placed)
 {
 	const size_t len = 6 * MIB;
 	uint64_t before;
@@ -164,7 +171,7 @@ Test(unpack, what_is_consumed_is_used_again_and_what_has_no_room_is_placed)
 	pair_close(&pair);
 }
 
-Test(unpack, pieces_that_are_cut_off_and_sent_again_gather_right)
+Test(unpack, fragments_that_are_cut_off_and_retransmitted_gather_right)
 {
 	const size_t len = 4 * MIB;
 
@@ -183,7 +190,7 @@ Test(unpack, pieces_that_are_cut_off_and_sent_again_gather_right)
 		MUST(pattern_holds(pair.rx.memory, len, i));
 		consume();
 	}
-	MUST(capture_count(WEFT_WARN, "failed over") && gathered > 4 * len);
+	MUST(counters_of(SELF, ALL_CONNS).failovers > 0 && gathered > 4 * len);
 	pair_close(&pair);
 }
 
