@@ -17,10 +17,7 @@ static const struct weft_word connectors[] = { { "verbs", 0 }, { "rdma_cm", 1 },
 
 static const struct weft_word devices[] = { { "auto", 0 }, { "cpu", 1 }, { 0 } };
 
-/*
- * These are NCCL's names for how far apart a GPU and a NIC are, with the values of the library's
- * path types.
- */
+/* These are NCCL's names for how far apart a GPU and a NIC are. A larger level is further. */
 static const struct weft_word distances[] = {
 	{ "LOC", 0 }, { "NVL", 0 }, { "NVB", 0 }, { "C2C", 0 }, { "PIX", 2 }, { "PXB", 2 },
 	{ "P2C", 2 }, { "PXN", 2 }, { "PHB", 3 }, { "SYS", 4 }, { 0 },

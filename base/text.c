@@ -81,7 +81,7 @@ void weft_text_sanitize(char *field, size_t size)
 
 static locale_t utf8;
 
-/* libc loads the converter at its first use, so use it once while no other thread can. */
+/* libc loads the locale's converter at its first use, so use it once here. */
 static void load_utf8(void)
 {
 	locale_t before;

@@ -13,15 +13,15 @@
  * one. So the context begins with NCCL's struct and with space for that struct to grow, and Weft
  * reads neither.
  */
-struct context {
+struct plugin_context {
 	struct nccl_net_config for_nccl;
 	char reserved[60];
 	struct weft_scope *scope;
-	LIST_ENTRY(context) link;
+	LIST_ENTRY(plugin_context) link;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, context) contexts; /* the contexts that NCCL will finalize */
+static LIST_HEAD(, plugin_context) contexts; /* the contexts that NCCL will finalize */
 
 WEFT_COLD WEFT_NOINLINE static ncclResult_t translate_failure(int err)
 {
@@ -49,9 +49,9 @@ ncclResult_t weft_plugin_result(int err)
 	return result_of(err);
 }
 
-static int open_context(enum weft_view view, int traffic_class, struct context **out)
+static int open_context(enum weft_view view, int traffic_class, struct plugin_context **out)
 {
-	struct context *context = calloc(1, sizeof(*context));
+	struct plugin_context *context = calloc(1, sizeof(*context));
 	int err;
 
 	if (!context)
@@ -68,7 +68,7 @@ static int open_context(enum weft_view view, int traffic_class, struct context *
 
 static struct weft_scope *scope_of(void *ctx)
 {
-	return ((struct context *)ctx)->scope;
+	return ((struct plugin_context *)ctx)->scope;
 }
 
 /*
@@ -78,7 +78,7 @@ static struct weft_scope *scope_of(void *ctx)
 ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_config *config,
 			      weft_logger logger, nccl_profiler profiler)
 {
-	struct context *context = NULL;
+	struct plugin_context *context = NULL;
 	int err = 0;
 
 	(void)comm_id;
@@ -106,7 +106,7 @@ ncclResult_t weft_plugin_init(void **ctx, uint64_t comm_id, struct nccl_net_conf
  */
 ncclResult_t weft_plugin_finalize(void *ctx)
 {
-	struct context *context;
+	struct plugin_context *context;
 
 	pthread_mutex_lock(&lock);
 	LIST_FOREACH(context, &contexts, link)
@@ -127,7 +127,7 @@ ncclResult_t weft_plugin_finalize(void *ctx)
  */
 ncclResult_t weft_plugin_init_permanent(void **ctx, enum weft_view view, weft_logger logger)
 {
-	struct context *context = NULL;
+	struct plugin_context *context = NULL;
 	int err = 0;
 
 	weft_net_open_under_nccl(logger);

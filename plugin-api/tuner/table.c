@@ -25,7 +25,8 @@ static const char *const own_algorithms[] = { "Ring",     "Tree",    "Halving",
 					      "TwoLevel", "CollNet", NULL };
 static const char *const nccl_algorithms[] = { "Tree", "Ring",     "CollNetDirect", "CollNetChain",
 					       "NVLS", "NVLSTree", "PAT",           NULL };
-static const char *const protocols[] = { "*", "LL", "LL128", "Simple", NULL }; /* indexed by protocol + 1 */
+static const char *const protocols[] = { "*", "LL", "LL128", "Simple",
+					 NULL }; /* indexed by protocol + 1 */
 static const char units[] = "KMG";
 
 static const char *const *algorithms_of(enum weft_engine engine)
@@ -34,13 +35,13 @@ static const char *const *algorithms_of(enum weft_engine engine)
 }
 
 /* The line being read, and the first thing that was wrong with it. */
-struct line {
+struct tuning_line {
 	char *words[COLUMNS];
 	int count;
 	char error[256];
 };
 
-WEFT_PRINTF(2, 3) static void set_error(struct line *line, const char *fmt, ...)
+WEFT_PRINTF(2, 3) static void set_error(struct tuning_line *line, const char *fmt, ...)
 {
 	va_list args;
 
@@ -51,7 +52,7 @@ WEFT_PRINTF(2, 3) static void set_error(struct line *line, const char *fmt, ...)
 	va_end(args);
 }
 
-static void split_words(struct line *line, char *text)
+static void split_words(struct tuning_line *line, char *text)
 {
 	char *rest;
 
@@ -65,7 +66,8 @@ static void split_words(struct line *line, char *text)
 	}
 }
 
-static int read_name(struct line *line, int column, const char *what, const char *const *names)
+static int read_name(struct tuning_line *line, int column, const char *what,
+		     const char *const *names)
 {
 	char choices[128] = "";
 
@@ -90,7 +92,7 @@ static const char *read_digits(const char *word, uint64_t *value)
 	return isdigit((unsigned char)*word) && !errno ? end : NULL;
 }
 
-static int read_count(struct line *line, int column, const char *what, int max_count)
+static int read_count(struct tuning_line *line, int column, const char *what, int max_count)
 {
 	const char *word = line->words[column];
 	uint64_t value;
@@ -100,11 +102,11 @@ static int read_count(struct line *line, int column, const char *what, int max_c
 		return (int)value;
 	if (strcmp(word, "*") != 0)
 		set_error(line, "'%.32s' is no count of %s; write a whole number up to %d, or *",
-			 word, what, max_count);
+			  word, what, max_count);
 	return 0;
 }
 
-static uint64_t read_size(struct line *line, int column)
+static uint64_t read_size(struct tuning_line *line, int column)
 {
 	const char *word = line->words[column];
 	uint64_t value;
@@ -118,12 +120,12 @@ static uint64_t read_size(struct line *line, int column)
 		return value << shift;
 	if (strcmp(word, "*") != 0)
 		set_error(line,
-			 "'%.32s' is no size; write whole bytes, as in 4096, 64K, 8M or 1G, or *",
-			 word);
+			  "'%.32s' is no size; write whole bytes, as in 4096, 64K, 8M or 1G, or *",
+			  word);
 	return UINT64_MAX;
 }
 
-static void read_header(struct line *line)
+static void read_header(struct tuning_line *line)
 {
 	uint64_t version = 0;
 	bool named = line->count > 1 && !strcasecmp(line->words[0], MAGIC);
@@ -131,24 +133,24 @@ static void read_header(struct line *line)
 
 	if (end && version > VERSION)
 		set_error(line,
-			 "the table is of version %" PRIu64 ", and this release reads up to %d; "
-			 "upgrade Weft, or run `weft tune` again",
-			 version, VERSION);
+			  "the table is of version %" PRIu64 ", and this release reads up to %d; "
+			  "upgrade Weft, or run `weft tune` again",
+			  version, VERSION);
 	else if (!end || *end || !version || line->count != 2)
 		set_error(line, "the header is missing; start the table with '" MAGIC " %d'",
-			 VERSION);
+			  VERSION);
 }
 
-static void read_row(struct line *line, struct weft_tuning *table)
+static void read_row(struct tuning_line *line, struct weft_tuning *table)
 {
 	struct weft_tuning_row *row = &table->rows[table->count];
 
 	if (line->count != COLUMNS)
 		set_error(line, "a row has %d fields, not %d; write: " HEADINGS, COLUMNS,
-			 line->count);
+			  line->count);
 	if (table->count == WEFT_TUNING_MAX_ROWS)
 		set_error(line, "a table has at most %d rows; drop those of other clusters",
-			 WEFT_TUNING_MAX_ROWS);
+			  WEFT_TUNING_MAX_ROWS);
 	if (*line->error)
 		return;
 	row->engine = (enum weft_engine)read_name(line, 0, "engine", engines);
@@ -164,7 +166,7 @@ static void read_row(struct line *line, struct weft_tuning *table)
 
 static bool read_lines(struct weft_tuning *table, char *text, char *why, size_t size)
 {
-	struct line line = { 0 };
+	struct tuning_line line = { 0 };
 	bool has_header = false;
 	int number = 0;
 

@@ -15,7 +15,7 @@ enum {
 	SIMPLE
 };
 
-struct tuner {
+struct tuner_context {
 	struct weft_tuning table;
 	size_t hosts;
 	/* For each row: [0] that it was skipped has been logged, [1] that it was followed. */
@@ -30,7 +30,7 @@ static ncclResult_t init_v2(size_t ranks, size_t hosts, weft_logger logger, void
 {
 	struct weft_config config;
 	struct weft_tuning table;
-	struct tuner *tuner;
+	struct tuner_context *tuner;
 
 	*ctx = NULL;
 	weft_config_read(&config, environ);
@@ -68,7 +68,7 @@ static ncclResult_t init_v5(void **ctx, uint64_t comm_id, size_t ranks, size_t h
 
 static ncclResult_t finalize(void *ctx)
 {
-	struct tuner *tuner = ctx;
+	struct tuner_context *tuner = ctx;
 
 	if (tuner)
 		free(tuner->table.rows);
@@ -76,12 +76,13 @@ static ncclResult_t finalize(void *ctx)
 	return ncclSuccess;
 }
 
-static const struct weft_tuning_row *find_row(const struct tuner *tuner, int func, size_t bytes)
+static const struct weft_tuning_row *find_row(const struct tuner_context *tuner, int func,
+					      size_t bytes)
 {
 	return tuner ? weft_tuning_find(&tuner->table, (enum nccl_func)func, bytes) : NULL;
 }
 
-static void log_once(struct tuner *tuner, const struct weft_tuning_row *row, size_t bytes,
+static void log_once(struct tuner_context *tuner, const struct weft_tuning_row *row, size_t bytes,
 		     bool followed)
 {
 	bool *logged = &tuner->logged[row - tuner->table.rows][followed ? 1 : 0];
@@ -100,7 +101,7 @@ static void log_once(struct tuner *tuner, const struct weft_tuning_row *row, siz
  * their number. But NCCL launches a call that crosses CollNet on as many channels as the tuner
  * asked for, whether or not they exist.
  */
-static bool nccl_limits_channels(const struct tuner *tuner, int algorithm)
+static bool nccl_limits_channels(const struct tuner_context *tuner, int algorithm)
 {
 	return algorithm != NCCL_COLLNET_DIRECT && algorithm != NCCL_COLLNET_CHAIN &&
 	       (algorithm != NCCL_NVLS || tuner->hosts == 1);
@@ -108,7 +109,7 @@ static bool nccl_limits_channels(const struct tuner *tuner, int algorithm)
 
 /* Returns the lowest of the available costs that the row allows, or NULL. */
 static float *cheapest_allowed(const struct weft_tuning_row *row, float *costs, int algorithms,
-		       int protocols)
+			       int protocols)
 {
 	float *best = NULL;
 
@@ -149,8 +150,8 @@ static ncclResult_t advise_v4(void *ctx, int func, size_t bytes, int calls, floa
  * Version 2 passes no costs, so nothing says whether LL128 is safe on these links or which protocol
  * is best. A row is therefore followed only if it names LL or Simple.
  */
-static bool is_known_to_run(const struct tuner *tuner, const struct weft_tuning_row *row, bool collnet,
-			bool nvls)
+static bool is_known_to_run(const struct tuner_context *tuner, const struct weft_tuning_row *row,
+			    bool collnet, bool nvls)
 {
 	bool all_reduce = row->collective == NCCL_ALL_REDUCE;
 	bool offloads = all_reduce && row->protocol == SIMPLE;

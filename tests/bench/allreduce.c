@@ -21,8 +21,8 @@
 
 #include "base/clock.h"
 
-#define MOST_RANKS 8
-#define MOST_BYTES ((size_t)256 << 20)
+#define MAX_RANKS 8
+#define MAX_BYTES ((size_t)256 << 20)
 #define MUST(call) must((int)(call), #call)
 #define NCCL(rank, name) ((__typeof__(&name))dlsym((rank)->library, #name))
 
@@ -34,7 +34,7 @@ struct rank {
 	void *in, *out;
 	uint16_t *host;
 	size_t filled; /* bytes of `in` that hold the input */
-	bool filled_short;
+	bool filled_bf16;
 };
 
 static struct {
@@ -54,7 +54,10 @@ static void must(int status, const char *call)
 	_exit(1);
 }
 
-/* The upper half of the float that is the sum of the inputs of so many ranks from `first`. */
+/*
+ * Returns the upper 16 bits of a float: the sum of the inputs of `ranks` ranks, starting at rank
+ * `first`.
+ */
 static uint16_t sum_at(size_t index, int first, int ranks)
 {
 	int whole = (int)((index * 2654435761u >> 7 & 15) + (size_t)first) * ranks +
@@ -68,44 +71,46 @@ static uint16_t sum_at(size_t index, int first, int ranks)
 
 static uint16_t half_word(size_t at, int first, int ranks)
 {
-	return job.bf16 ? sum_at(at, first, ranks) : at % 2 ? sum_at(at / 2, first, ranks) : 0;
+	if (job.bf16)
+		return sum_at(at, first, ranks);
+	return at % 2 ? sum_at(at / 2, first, ranks) : 0;
 }
 
-static void name_host(const struct rank *rank)
+static void set_host_id(const struct rank *rank)
 {
 	setenv("NCCL_HOSTID", (char[]){ 'h', (char)(job.one_host ? '0' : '0' + rank->number), 0 },
 	       1);
 }
 
-/* A communicator of one makes this copy of NCCL read and keep its host id and its plugin. */
+/* A communicator of one rank makes this copy of NCCL read and keep its host id and its plugin. */
 static void load(struct rank *rank, const char *library, const char *plugin)
 {
 	ncclUniqueId id;
 	ncclComm_t alone;
 
-	name_host(rank);
+	set_host_id(rank);
 	setenv("NCCL_NET_PLUGIN", plugin, 1);
 	setenv("NCCL_NET", strcmp(plugin, "none") ? "Weft" : "Socket", 1);
 	rank->library = dlopen(library, RTLD_NOW | RTLD_LOCAL);
 	must(!rank->library, library);
 	MUST(NCCL(rank, ncclGetUniqueId)(&id));
 	MUST(NCCL(rank, ncclCommInitRank)(&alone, 1, id, 0));
-	MUST(!(rank->host = malloc(MOST_BYTES)));
-	MUST(cudaMalloc(&rank->in, MOST_BYTES));
-	MUST(cudaMalloc(&rank->out, MOST_BYTES));
+	MUST(!(rank->host = malloc(MAX_BYTES)));
+	MUST(cudaMalloc(&rank->in, MAX_BYTES));
+	MUST(cudaMalloc(&rank->out, MAX_BYTES));
 	MUST(cudaStreamCreateWithFlags(&rank->stream, cudaStreamNonBlocking));
 }
 
 static void fill(struct rank *rank)
 {
-	if (rank->filled >= job.bytes && rank->filled_short == job.bf16)
+	if (rank->filled >= job.bytes && rank->filled_bf16 == job.bf16)
 		return;
 	for (size_t i = 0; i < job.bytes / 2; i++)
 		rank->host[i] = half_word(i, rank->number, 1);
 	MUST(cudaMemcpyAsync(rank->in, rank->host, job.bytes, cudaMemcpyHostToDevice,
 			     rank->stream));
 	rank->filled = job.bytes;
-	rank->filled_short = job.bf16;
+	rank->filled_bf16 = job.bf16;
 }
 
 static void reduce(struct rank *rank, long repeats)
@@ -157,7 +162,7 @@ static void read_job(void)
 	job.repeats = strtol(rest, &rest, 10);
 	job.bf16 = strstr(rest, "bf16");
 	job.copy = strstr(rest, "copy");
-	MUST(job.bytes > MOST_BYTES || job.repeats < 1);
+	MUST(job.bytes > MAX_BYTES || job.repeats < 1);
 }
 
 static void *run_rank(void *arg)
@@ -168,7 +173,7 @@ static void *run_rank(void *arg)
 	MUST(NCCL(rank, ncclGroupStart)());
 	for (int turn = 0; turn < job.ranks; turn++) {
 		if (turn == rank->number) {
-			name_host(rank);
+			set_host_id(rank);
 			MUST(NCCL(rank, ncclCommInitRank)(&rank->comm, job.ranks, job.id,
 							  rank->number));
 		}
@@ -186,11 +191,11 @@ static void *run_rank(void *arg)
 
 int main(int argc, char **argv)
 {
-	static struct rank ranks[MOST_RANKS];
+	static struct rank ranks[MAX_RANKS];
 	pthread_t thread;
 
 	job.ranks = (argc - 2) / 2;
-	must(argc % 2 || job.ranks < 2 || job.ranks > MOST_RANKS,
+	must(argc % 2 || job.ranks < 2 || job.ranks > MAX_RANKS,
 	     "usage: hosts|host LIBRARY PLUGIN...");
 	job.one_host = !strcmp(argv[1], "host");
 	setvbuf(stdout, NULL, _IOLBF, 0);

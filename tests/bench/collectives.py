@@ -115,7 +115,7 @@ def compare(args: argparse.Namespace, collective: str, ranks: int, tcp: bool) ->
     ]
     rows = [[figure(median(column)) for column in zip(*side)] for side in zip(*rounds)]
     if not tcp:
-        rows[0] = [f"{lent} ({copied})" for lent, copied in zip(rows[0], rows.pop())]
+        rows[0] = [f"{zcopy} ({copied})" for zcopy, copied in zip(rows[0], rows.pop())]
     elif reduces and importlib.util.find_spec("torch"):
         rows.append([figure(time) for time in gloo(ranks, sizes)])
     cells = " | ".join(" / ".join(cell) for cell in zip(*rows))

@@ -23,7 +23,7 @@
 #define BUFFER_BYTES (64 * WEFT_KIB)
 #define MESSAGE_BYTES (4 * WEFT_KIB)
 
-/* An end of a ring or tree has a buffer for each of NCCL's protocols. */
+/* Each end of a connection in a ring or a tree has a buffer for each of NCCL's protocols. */
 enum protocol {
 	LL,
 	LL128,
@@ -32,7 +32,7 @@ enum protocol {
 };
 
 struct buffer {
-	void *address; /* as the table is told it */
+	void *address; /* the address that the table is given */
 	char *view;    /* where the CPU finds the same bytes */
 	void *mr;
 };
@@ -122,7 +122,10 @@ static bool advance(struct connection *connection)
 	return sender->comm && receiver->comm;
 }
 
-/* NCCL listens for all before it exchanges handles, and its proxy then goes round them. */
+/*
+ * NCCL listens for all connections before it exchanges handles, and its proxy then polls them in
+ * turn.
+ */
 static void connect_all(struct connection *connections, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
@@ -130,7 +133,8 @@ static void connect_all(struct connection *connections, size_t count)
 	for (size_t ready = 0; ready < count;) {
 		ready = 0;
 		for (size_t i = 0; i < count; i++)
-			ready += advance(&connections[i]);
+			if (advance(&connections[i]))
+				ready++;
 	}
 }
 
@@ -153,12 +157,12 @@ static bool send_message(struct connection *connection, uint64_t seed)
 	void *send = NULL, *recv = NULL, *phandle = NULL;
 	uint64_t before = adapters[0]->counts.bytes;
 	int tag = 0, sent = 0, received = 0, size = 0;
-	size_t room = BUFFER_BYTES;
+	size_t capacity = BUFFER_BYTES;
 
 	pattern_fill(from->view, MESSAGE_BYTES, seed);
 	while (!sent || !received) {
-		MUST(!recv && net->irecv(connection->receiver.comm, 1, &to->address, &room, &tag,
-					 &to->mr, &phandle, &recv));
+		MUST(!recv && net->irecv(connection->receiver.comm, 1, &to->address, &capacity,
+					 &tag, &to->mr, &phandle, &recv));
 		MUST(!send && net->isend(connection->sender.comm, from->address, MESSAGE_BYTES, tag,
 					 from->mr, NULL, &send));
 		MUST(send && !sent && net->test(send, &sent, NULL));
@@ -183,7 +187,10 @@ static int open_descriptors(void)
 	return count;
 }
 
-/* Both tables make ready to flush when the adapter takes dma-bufs, whatever the buffers are. */
+/*
+ * Both tables prepare to flush if the adapter takes dma-bufs, whatever kind of memory the buffers
+ * are.
+ */
 static void start_table(void)
 {
 	struct nccl_props_v11 props;
@@ -216,7 +223,8 @@ static void measure(struct connection *connections, size_t count)
 	connect_all(connections, count);
 	setup_ms = ms_since(start);
 	for (size_t i = 0; i < count; i++)
-		by_adapter += send_message(&connections[i], i);
+		if (send_message(&connections[i], i))
+			by_adapter++;
 	first_messages_ms = ms_since(start);
 	usage = sim_usage();
 	must(usage.pinned_bytes >= host_buffer_bytes, "the buffers are not all pinned");

@@ -1,4 +1,4 @@
-/* Preloaded, this loses one in a hundred of the frames that any DPDK port receives. */
+/* When preloaded, this library drops one in a hundred of the frames that any DPDK port receives. */
 #include <dlfcn.h>
 #include <rte_ethdev.h>
 
@@ -8,11 +8,11 @@
 static uint64_t seed, lost;
 
 static uint16_t lose(uint16_t port, uint16_t queue, struct rte_mbuf **frames, uint16_t count,
-		     uint16_t room, void *unused)
+		     uint16_t capacity, void *unused)
 {
 	uint16_t kept = 0;
 
-	(void)port, (void)queue, (void)room, (void)unused;
+	(void)port, (void)queue, (void)capacity, (void)unused;
 	for (uint16_t i = 0; i < count; i++) {
 		if (random_below(&seed, 100)) {
 			frames[kept++] = frames[i];

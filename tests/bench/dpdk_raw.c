@@ -13,7 +13,7 @@
 #define BURST 32
 #define WARM_NS (100 * WEFT_MSEC)
 
-struct __attribute__((packed, may_alias)) head {
+struct __attribute__((packed, may_alias)) frame_header {
 	uint8_t to[6], from[6];
 	uint16_t ethertype;
 	uint64_t number;
@@ -29,9 +29,10 @@ _Noreturn static void send_frames(struct rte_mempool *pool, uint16_t len)
 		if (rte_pktmbuf_alloc_bulk(pool, burst, BURST))
 			continue;
 		for (int i = 0; i < BURST; i++)
-			*(struct head *)rte_pktmbuf_append(burst[i], len) = (struct head){
-				.to = { 2 }, .ethertype = experimental, .number = number++
-			};
+			*(struct frame_header *)rte_pktmbuf_append(burst[i], len) =
+				(struct frame_header){ .to = { 2 },
+						       .ethertype = experimental,
+						       .number = number++ };
 		for (uint16_t sent = 0; sent < BURST;)
 			sent += rte_eth_tx_burst(0, 0, burst + sent, BURST - sent);
 	}
@@ -46,14 +47,15 @@ static int receive_frames(uint16_t len, double seconds)
 		uint16_t count = rte_eth_rx_burst(0, 0, burst, BURST);
 
 		for (int i = 0; i < count; i++) {
-			const struct head *head = rte_pktmbuf_mtod(burst[i], const void *);
+			const struct frame_header *frame_header =
+				rte_pktmbuf_mtod(burst[i], const void *);
 
-			if (head->ethertype != experimental)
+			if (frame_header->ethertype != experimental)
 				continue;
-			if (head->number <= last || burst[i]->pkt_len != len)
+			if (frame_header->number <= last || burst[i]->pkt_len != len)
 				return 1;
 			start = last ? start : now + WARM_NS;
-			last = head->number;
+			last = frame_header->number;
 			bytes += now >= start ? len : 0;
 		}
 		rte_pktmbuf_free_bulk(burst, count);
@@ -85,6 +87,7 @@ int main(int argc, char **argv)
 		send_frames(pool, len);
 	while (rte_eth_dev_start(0) || usleep(100000) || rte_eth_link_get_nowait(0, &link) ||
 	       !link.link_status)
-		rte_eth_dev_stop(0); /* a memif client, before its server */
+		/* A memif client that starts before its server has to start again. */
+		rte_eth_dev_stop(0);
 	_exit(receive_frames(len, strtod(argv[used + 3], NULL)));
 }

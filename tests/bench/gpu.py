@@ -50,15 +50,15 @@ class Contender:
 
 
 def copies(library: Path, folder: Path, ranks: int) -> list[str]:
-    """Each beside a link to the modules of the original."""
+    """Copy the library for each rank, beside a link to the original's modules."""
     paths = []
     for rank in range(ranks):
-        home = folder / f"{library.name}{rank}"
-        if not home.exists():
-            home.mkdir()
-            (home / "weft").symlink_to(library.parent / "weft")
-            shutil.copy(library, home)
-        paths.append(str(home / library.name))
+        rank_folder = folder / f"{library.name}{rank}"
+        if not rank_folder.exists():
+            rank_folder.mkdir()
+            (rank_folder / "weft").symlink_to(library.parent / "weft")
+            shutil.copy(library, rank_folder)
+        paths.append(str(rank_folder / library.name))
     return paths
 
 

@@ -42,15 +42,18 @@ static void connect_ends(void)
 	MUST(net->reg_mr(recv_comm, target, sizeof(target), NCCL_PTR_HOST, &recv_mr));
 }
 
-/* Two names for one body, so that the first message, which may wait for set-up, is not counted. */
+/*
+ * The first message may wait for set-up, so main() sends it through this inline body directly.
+ * Later messages go through move_message(), which is what callgrind counts.
+ */
 static inline __attribute__((always_inline)) int exchange(size_t len)
 {
 	void *data = target, *send = NULL, *recv = NULL, *phandle = NULL;
 	int tag = 0, sent = 0, received = 0, size = 0, failed = 0;
-	size_t room = SLOT_BYTES;
+	size_t capacity = SLOT_BYTES;
 
 	while (!failed && !recv)
-		failed = (int)net->irecv(recv_comm, 1, &data, &room, &tag, &recv_mr, &phandle,
+		failed = (int)net->irecv(recv_comm, 1, &data, &capacity, &tag, &recv_mr, &phandle,
 					 &recv);
 	while (!failed && !send)
 		failed = (int)net->isend(send_comm, source, len, tag, send_mr, NULL, &send);

@@ -4,35 +4,46 @@
  *   mpi-bench COLLECTIVE BYTES ITERATIONS [BYTES ITERATIONS...]
  */
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char *const names[] = { "all_reduce", "broadcast", "all_gather", "reduce_scatter",
 				     "alltoall" };
+enum {
+	ALL_REDUCE,
+	BROADCAST,
+	ALL_GATHER,
+	REDUCE_SCATTER,
+	ALLTOALL
+};
 static int collective, rank, ranks;
 
 static void call(float *input, float *output, int count)
 {
-	if (collective == 0)
+	if (collective == ALL_REDUCE)
 		MPI_Allreduce(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-	else if (collective == 1)
+	else if (collective == BROADCAST)
 		MPI_Bcast(rank ? output : input, count, MPI_FLOAT, 0, MPI_COMM_WORLD);
-	else if (collective == 2)
+	else if (collective == ALL_GATHER)
 		MPI_Allgather(input, count, MPI_FLOAT, output, count, MPI_FLOAT, MPI_COMM_WORLD);
-	else if (collective == 3)
+	else if (collective == REDUCE_SCATTER)
 		MPI_Reduce_scatter_block(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 	else
 		MPI_Alltoall(input, count, MPI_FLOAT, output, count, MPI_FLOAT, MPI_COMM_WORLD);
 }
 
-/* Rank r has r + 1 everywhere. */
+/* Every element of rank r's input is r + 1. */
 static int is_right(const float *output, int count)
 {
-	int blocks = collective == 2 || collective == 4 ? ranks : collective != 1 || rank;
+	bool sums = collective == ALL_REDUCE || collective == REDUCE_SCATTER;
+	int blocks = collective == ALL_GATHER || collective == ALLTOALL ? ranks : 1;
 
+	if (collective == BROADCAST && rank == 0) /* The root has no output. */
+		return 1;
 	for (int i = 0; i < blocks * count; i++) {
-		int right = collective % 3 ? i / count + 1 : ranks * (ranks + 1) / 2;
+		int right = sums ? ranks * (ranks + 1) / 2 : i / count + 1;
 
 		if (output[i] != (float)right)
 			return 0;
@@ -43,7 +54,7 @@ static int is_right(const float *output, int count)
 static double microseconds(size_t bytes, long iterations)
 {
 	float *input = malloc(bytes), *output = calloc(1, bytes);
-	int count = (int)(bytes / sizeof(float)) / (collective > 1 ? ranks : 1);
+	int count = (int)(bytes / sizeof(float)) / (collective >= ALL_GATHER ? ranks : 1);
 	double time;
 
 	if (!input || !output)
@@ -70,7 +81,7 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	while (argc > 1 && collective < 4 && strcmp(argv[1], names[collective]) != 0)
+	while (argc > 1 && collective < ALLTOALL && strcmp(argv[1], names[collective]) != 0)
 		collective++;
 	for (int i = 2; i + 1 < argc; i += 2) {
 		double time =

@@ -1,4 +1,4 @@
-/* Either table on two simulated adapters, for the benchmarks that set Weft beside NCCL. */
+/* Weft's or NCCL's table on two simulated adapters, for the benchmarks that compare them. */
 #ifndef WEFT_TESTS_BENCH_SIMULATED_H
 #define WEFT_TESTS_BENCH_SIMULATED_H
 

@@ -16,8 +16,8 @@
 struct fault {
 	const char *title;
 	enum place place;
-	const char *harm; /* NULL for a reset */
-	const char *cure, *outcome;
+	const char *inject; /* a shell command, or NULL to reset the sockets */
+	const char *repair, *outcome;
 };
 
 static int ascending(const void *left, const void *right)
@@ -27,7 +27,7 @@ static int ascending(const void *left, const void *right)
 	return (*a > *b) - (*a < *b);
 }
 
-/* With peer_settings it is in the guest. */
+/* Measure one round. If peer_settings is not NULL, the round runs in the guest. */
 static uint64_t stall_of(const struct fault *fault, const char *peer_settings, int round)
 {
 	struct job job;
@@ -40,12 +40,12 @@ static uint64_t stall_of(const struct fault *fault, const char *peer_settings, i
 	job_run(&job, 100 + 13 * (uint64_t)round);
 	capture_clear();
 	job.stream.longest_gap = 0;
-	if (!fault->harm)
+	if (!fault->inject)
 		MUST(reset_connections() > 0);
 	else if (peer_settings)
-		job_shell(&job, fault->harm);
+		job_shell(&job, fault->inject);
 	else
-		lan_shell(&job, fault->place, "%s", fault->harm);
+		lan_shell(&job, fault->place, "%s", fault->inject);
 	if (fault->outcome)
 		job_await(&job, 1, fault->outcome);
 	job_run(&job, 300);
@@ -53,9 +53,9 @@ static uint64_t stall_of(const struct fault *fault, const char *peer_settings, i
 	stall = job.stream.longest_gap;
 	job_end(&job);
 	if (peer_settings)
-		job_shell(NULL, fault->cure);
+		job_shell(NULL, fault->repair);
 	else
-		lan_shell(NULL, fault->place, "%s", fault->cure);
+		lan_shell(NULL, fault->place, "%s", fault->repair);
 	usleep(peer_settings ? 1200000 : 100000);
 	return stall;
 }

@@ -1,4 +1,7 @@
-/* The environment. Each input line is a value for one setting, or a whole entry. */
+/*
+ * Fuzzes the reading of the environment. Each input line is a value for one setting, or a whole
+ * entry.
+ */
 #include <stdio.h>
 #include <string.h>
 

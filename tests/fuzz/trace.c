@@ -1,6 +1,6 @@
 /*
- * Dumps, and the search for culprits in them. Each 4 bytes of input change a byte of a few ranks'
- * pages, most often in a field that the search reads.
+ * Fuzzes the reading of dumps, and the search for culprits in them. Each 4 bytes of input change
+ * one byte of a few ranks' pages, most often in a field that the search reads.
  */
 #include <string.h>
 #include <sys/mman.h>
@@ -44,6 +44,14 @@ static void add_dump(struct traces *traces, const union weft_trace_page *pages)
 	close(fd);
 }
 
+/* Three quarters of the selectors choose a byte of a listed field, and the others any byte. */
+static size_t offset_in_page(uint8_t selector, uint8_t detail)
+{
+	if (selector < 192)
+		return fields[selector % WEFT_ARRAY_SIZE(fields)] + detail / 64;
+	return (size_t)(selector % 16) * 256 + detail;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static union weft_trace_page pages[RANKS][PAGES];
@@ -60,12 +68,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		pages[rank][1].comm.rank = pages[rank][2].comm.rank = rank;
 	}
 	for (const uint8_t *at = data; at + 4 <= data + size; at += 4)
-		pages[at[0] % RANKS][at[0] / RANKS % PAGES]
-			.bytes[at[1] < 192 ? fields[at[1] % WEFT_ARRAY_SIZE(fields)] + at[2] / 64
-					   : (size_t)(at[1] % 16) << 8 | at[2]] = (char)at[3];
+		pages[at[0] % RANKS][at[0] / RANKS % PAGES].bytes[offset_in_page(at[1], at[2])] =
+			(char)at[3];
 	for (int rank = 0; rank < RANKS; rank++)
 		add_dump(&traces, pages[rank]);
-	require((parties = trace_blame(&traces, &count)));
+	parties = trace_blame(&traces, &count);
+	require(parties);
 	for (const struct trace_party *party = parties; party < parties + count; party++) {
 		require(!party->next || party->next->culprit == party->culprit);
 		require(!party->culprit || party->culprit->cause != TRACE_NO_CAUSE);

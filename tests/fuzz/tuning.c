@@ -1,10 +1,15 @@
-/* A tuning table. What is read must be written so as to read the same; a refusal names its line. */
+/*
+ * Fuzzes tuning tables. A table that is read, written and read again must be unchanged, and a
+ * refusal must name its line.
+ */
 #include <string.h>
 
 #include "plugin-api/tuner/table.h"
 #include "tests/fuzz/fuzz.h"
 
-/* Words that the fuzzer would be slow to spell; a byte from 0x80 stands for one. */
+/*
+ * The fuzzer would be slow to find these words, so an input byte from 0x80 to 0xdf stands for one.
+ */
 static const char *const words[] = {
 	"weft-tuning 1\n",
 	"cpu AllReduce ",

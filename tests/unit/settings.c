@@ -1,3 +1,4 @@
+/* Parsing and checking the settings, and NCCL's device lists. */
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -10,7 +11,7 @@
 static struct weft_config config;
 static char problems[8192];
 
-static void keep(const char *problem)
+static void collect_problem(const char *problem)
 {
 	weft_text_append(problems, sizeof(problems), "%s\n", problem);
 }
@@ -19,10 +20,10 @@ static int load(char **env)
 {
 	problems[0] = '\0';
 	weft_config_read(&config, env);
-	return weft_config_check(env, true, keep);
+	return weft_config_check(env, true, collect_problem);
 }
 
-Test(settings, every_preset_is_a_value_its_row_accepts)
+Test(settings, every_default_is_a_value_its_row_accepts)
 {
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		char entry[256];

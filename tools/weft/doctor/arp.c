@@ -1,6 +1,6 @@
 /*
- * Several NICs on one IPv4 subnet. Linux then answers ARP for any of its addresses on all of them,
- * so peers may send one NIC's traffic to another, where RoCE drops it.
+ * The check for several NICs on one IPv4 subnet. Linux then answers ARP for any of its addresses on
+ * all of those NICs, so peers may send one NIC's traffic to another NIC, where RoCE drops it.
  */
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -28,8 +28,11 @@ static bool same_interface(const struct ifaddrs *a, const struct ifaddrs *b)
 	       !strncmp(a->ifa_name, b->ifa_name, (size_t)name_length(a));
 }
 
-/* For these settings, the kernel goes by the greater of the interface's value and that of all. */
-static long setting(const struct ifaddrs *entry, const char *name)
+/*
+ * For the ARP and rp_filter settings, the kernel uses the greater of the interface's own value and
+ * the value for all interfaces.
+ */
+static long arp_sysctl(const struct ifaddrs *entry, const char *name)
 {
 	char own[16] = "", all[16] = "";
 
@@ -39,32 +42,33 @@ static long setting(const struct ifaddrs *entry, const char *name)
 	return WEFT_MAX(strtol(own, NULL, 10), strtol(all, NULL, 10));
 }
 
-static bool keeps_to_itself(const struct ifaddrs *entry)
+static bool answers_only_for_itself(const struct ifaddrs *entry)
 {
-	long ignore = setting(entry, "arp_ignore");
+	long ignore = arp_sysctl(entry, "arp_ignore");
 
-	return setting(entry, "arp_filter") ||
-	       ((ignore == 1 || ignore == 2) && setting(entry, "arp_announce"));
+	return arp_sysctl(entry, "arp_filter") ||
+	       ((ignore == 1 || ignore == 2) && arp_sysctl(entry, "arp_announce"));
 }
 
 static bool carries_data(const struct doctor *doctor, const struct weft_subnet *subnet)
 {
 	for (int i = 0; i < (int)doctor->own.nic_count; i++) {
 		const struct weft_rail *rail = doctor_rail(i);
-
-		if (weft_subnet_holds(subnet, doctor_rdma_ports(doctor)
+		const union weft_addr *addr = doctor_rdma_ports(doctor)
 						      ? &weft_ib_facts_of(rail)->gid
-						      : &rail->subnets[0].addr))
+						      : &rail->subnets[0].addr;
+
+		if (weft_subnet_holds(subnet, addr))
 			return true;
 	}
 	return false;
 }
 
-/* Only the first address of a subnet speaks for it. */
+/* A subnet is reported once: nothing is done unless `first` is its first address in the list. */
 static void check_subnet(struct doctor *doctor, const struct ifaddrs *all,
 			 const struct ifaddrs *first, const struct weft_subnet *subnet)
 {
-	bool reached = false, apart = keeps_to_itself(first), strict = false;
+	bool reached = false, isolated = answers_only_for_itself(first), strict = false;
 	struct weft_subnet other;
 	char others[256] = "";
 
@@ -77,12 +81,12 @@ static void check_subnet(struct doctor *doctor, const struct ifaddrs *all,
 		if (same_interface(entry, first))
 			continue;
 		weft_text_append(others, sizeof(others), " and %s", entry->ifa_name);
-		apart &= keeps_to_itself(entry);
-		strict |= setting(entry, "rp_filter") == 1;
+		isolated &= answers_only_for_itself(entry);
+		strict |= arp_sysctl(entry, "rp_filter") == 1;
 	}
 	if (!*others)
 		return;
-	if (!apart)
+	if (!isolated)
 		doctor_cure(
 			doctor_find(doctor, DOCTOR_WARNING, "arp",
 				    "%s%s share a subnet and answer ARP for each other, so a peer "
@@ -108,7 +112,11 @@ void doctor_check_arp(struct doctor *doctor)
 	struct weft_subnet subnet;
 	struct ifaddrs *all;
 
-	if (getifaddrs(&all)) /* the plugin has then found no interface, which is a finding */
+	/*
+	 * If this fails, the plugin has found no interface either, and the check of ports reports
+	 * that.
+	 */
+	if (getifaddrs(&all))
 		return;
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
 		if (is_ipv4(entry, &subnet) && carries_data(doctor, &subnet))

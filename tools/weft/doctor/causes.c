@@ -1,4 +1,4 @@
-/* Parting the plugin's messages into a cause and a cure. */
+/* Splitting the plugin's messages into a cause and a cure. */
 #include <ctype.h>
 #include <string.h>
 
@@ -9,9 +9,12 @@
 	"Let TCP to that port through the firewalls of both hosts. WEFT_PORT_RANGE=40000-40015 "   \
 	"confines Weft to ports that a rule can name"
 
-/* Where the doctor knows more than a job does: both processes are alive, and both ports up. */
+/*
+ * These cures replace the plugin's, because the doctor knows more than a job does: both processes
+ * are alive, and both ports are up.
+ */
 static const struct {
-	const char *sign, *cure;
+	const char *pattern, *cure;
 } cures[] = {
 	{ "adapter never answered",
 	  "On RoCE, allow UDP port 4791 both ways, in the hosts' firewalls and the switches' ACLs, "
@@ -29,14 +32,17 @@ static const struct {
 	{ "'ulimit -n'", "Raise the limit on descriptors with `ulimit -n 65536`" },
 };
 
-/* The end of the first sentence or clause that is not in brackets. */
+/* Returns the length of the first sentence or clause. Punctuation in brackets does not end it. */
 static size_t cause_length(const char *why)
 {
 	int depth = 0;
 	size_t len;
 
 	for (len = 0; why[len]; len++) {
-		depth += (why[len] == '(') - (why[len] == ')');
+		if (why[len] == '(')
+			depth++;
+		else if (why[len] == ')')
+			depth--;
 		if (!depth && strchr(".;", why[len]) && why[len + 1] == ' ')
 			break;
 	}
@@ -45,17 +51,18 @@ static size_t cause_length(const char *why)
 
 void doctor_explain(struct doctor_finding *finding, const char *why)
 {
-	static const char far_end[] = "at the peer, "; /* the sender's, which may be this host */
+	/* The sender's peer is the receiver, which may be this host, so "peer" would mislead. */
+	static const char peer_prefix[] = "at the peer, ";
 	size_t len;
 
-	if (!strncmp(why, far_end, strlen(far_end))) {
+	if (!strncmp(why, peer_prefix, strlen(peer_prefix))) {
 		weft_text_append(finding->text, sizeof(finding->text), "at the receiver, ");
-		why += strlen(far_end);
+		why += strlen(peer_prefix);
 	}
 	len = cause_length(why);
 	weft_text_append(finding->text, sizeof(finding->text), "%.*s", (int)len, why);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cures); i++) {
-		if (strstr(why, cures[i].sign)) {
+		if (strstr(why, cures[i].pattern)) {
 			doctor_cure(finding, "%s", cures[i].cure);
 			return;
 		}

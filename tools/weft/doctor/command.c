@@ -19,12 +19,12 @@ static const char help[] =
 	"Example: weft doctor --listen    (on node1)\n"
 	"         weft doctor node1       (on node2)\n";
 
-struct options {
+struct doctor_options {
 	const char *host, *listen;
 	bool json, help;
 };
 
-static int parse(int argc, char **argv, struct options *options)
+static int parse(int argc, char **argv, struct doctor_options *options)
 {
 	static const struct option known[] = { { "listen", optional_argument, NULL, 'l' },
 					       { "json", no_argument, NULL, 'j' },
@@ -49,7 +49,7 @@ static int parse(int argc, char **argv, struct options *options)
 
 static struct doctor report;
 
-static void note_setting(const char *problem)
+static void report_bad_setting(const char *problem)
 {
 	doctor_cure(doctor_find(&report, DOCTOR_WARNING, "settings", "%s", problem),
 		    "Correct it or unset it; `weft env` lists what each setting takes");
@@ -71,7 +71,7 @@ static void describe_host(struct doctor_host *own)
 
 static void check_host(struct doctor *doctor)
 {
-	weft_config_check(environ, true, note_setting);
+	weft_config_check(environ, true, report_bad_setting);
 	doctor_check_loader(doctor);
 	doctor_check_shared_memory(doctor);
 	doctor_open_plugin(&doctor->config);
@@ -84,7 +84,7 @@ static void check_host(struct doctor *doctor)
 
 static void check_peer(struct doctor *doctor, const struct doctor_link *link)
 {
-	if (!doctor_link_compare(doctor, link) || !doctor_try_pairs(doctor, link))
+	if (!doctor_link_exchange_findings(doctor, link) || !doctor_try_pairs(doctor, link))
 		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer",
 					"the other doctor has gone, or stopped answering"),
 			    "Look at its output, and run both again");
@@ -95,25 +95,34 @@ static void check_peer(struct doctor *doctor, const struct doctor_link *link)
 
 int cli_doctor(int argc, char **argv)
 {
-	struct options options = { 0 };
+	struct doctor_options options = { 0 };
 	struct doctor_link link = { 0 };
 	int status = parse(argc, argv, &options);
-	bool met;
+	bool connected = false;
 
-	if (status || options.help) {
-		fputs(status ? "" : help, stdout);
+	if (status)
 		return status;
+	if (options.help) {
+		fputs(help, stdout);
+		return CLI_OK;
 	}
 	weft_config_read(&report.config, environ);
-	/* The plugin gives a lane up after 16 stall times, and ARP may add some seconds. */
+	/*
+	 * The plugin gives up on a lane after 16 times WEFT_STALL_MS, and ARP may add some seconds.
+	 */
 	link.seconds = 10 + report.config.stall_ms / 50;
-	if (options.listen && (status = doctor_link_serve(&link, options.listen)))
-		return status;
-	met = options.host ? doctor_link_dial(&report, &link, options.host) : link.server;
+	if (options.listen) {
+		status = doctor_link_serve(&link, options.listen);
+		if (status)
+			return status;
+		connected = true;
+	} else if (options.host) {
+		connected = doctor_link_dial(&report, &link, options.host);
+	}
 	check_host(&report);
 	doctor_try_loopback(&report, link.seconds);
 	doctor_judge(&report, DOCTOR_LOOPBACK);
-	if (met)
+	if (connected)
 		check_peer(&report, &link);
 	return doctor_report(&report, options.json);
 }

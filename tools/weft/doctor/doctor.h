@@ -1,6 +1,7 @@
 /*
- * `weft doctor`. Each check adds findings to one report. What the plugin can be asked, it is asked:
- * the ports and the reasons for passing others over are its own, and so is every connection.
+ * What the parts of `weft doctor` share. Each check adds findings to one report. The doctor asks
+ * the plugin wherever it can: the list of ports, the reasons for skipping other ports and every
+ * connection are the plugin's own.
  */
 #ifndef WEFT_TOOLS_DOCTOR_H
 #define WEFT_TOOLS_DOCTOR_H
@@ -14,36 +15,37 @@
 
 enum doctor_level {
 	DOCTOR_OK,
-	DOCTOR_NOTE,    /* may well be meant */
+	DOCTOR_NOTE,    /* it may well be intended */
 	DOCTOR_WARNING, /* a job would run, but worse than it could */
 	DOCTOR_FAILURE, /* a job would fail, or lose the RDMA that it was set up for */
 	DOCTOR_LEVELS,
 };
 
-/* These four cross the control socket. */
-
+/* This struct crosses the control socket. */
 struct doctor_finding {
 	uint32_t level;
 	char check[16];
 	char text[DOCTOR_TEXT_BYTES], cure[DOCTOR_TEXT_BYTES];
 };
 
+/* This struct crosses the control socket, inside struct doctor_host. */
 struct doctor_nic {
 	char name[WEFT_NAME_BYTES];
-	uint32_t transport; /* its bit */
-	uint32_t mtu;       /* of an RDMA port; else 0 */
+	uint32_t transport; /* an enum weft_transport_bit */
+	uint32_t mtu;       /* an RDMA port's MTU; 0 for any other NIC */
 };
 
+/* This struct crosses the control socket. */
 struct doctor_host {
 	char name[DOCTOR_HOST_BYTES];
 	uint32_t nic_count;
 	struct doctor_nic nics[WEFT_MAX_DEVICES];
 };
 
-/* What one end saw of a message. */
+/* What one end saw of a message. This struct crosses the control socket. */
 struct doctor_outcome {
-	char transport[8];           /* that carried it; "" if it did not get through */
-	char rail[WEFT_NAME_BYTES];  /* of this end, likewise */
+	char transport[8];           /* what carried the message; "" if it was lost */
+	char rail[WEFT_NAME_BYTES];  /* this end's rail; "" if the message was lost */
 	char why[DOCTOR_TEXT_BYTES]; /* the plugin's error, or the cause in its warning */
 };
 
@@ -78,7 +80,7 @@ static inline struct weft_rail *doctor_rail(int device)
 	return weft_device_get(WEFT_PORTS, device)->rails[0];
 }
 
-/* The plugin offers RDMA ports or else interfaces, never both. */
+/* Returns how many RDMA ports the plugin offers. It never mixes them with other devices. */
 static inline int doctor_rdma_ports(const struct doctor *doctor)
 {
 	return doctor->own.nics[0].mtu ? (int)doctor->own.nic_count : 0;
@@ -87,26 +89,37 @@ static inline int doctor_rdma_ports(const struct doctor *doctor)
 /* report.c */
 /* Like reallocarray(), but it exits if there is no memory. */
 void *doctor_grow(void *array, size_t count, size_t size);
-/* Add a finding. It is valid until the next, for doctor_cure(); only DOCTOR_OK needs none. */
+/*
+ * Add a finding. The pointer stays valid until the next finding is added. Every level but DOCTOR_OK
+ * needs a cure, which doctor_cure() sets.
+ */
 WEFT_PRINTF(4, 5)
 struct doctor_finding *doctor_find(struct doctor *doctor, enum doctor_level level,
 				   const char *check, const char *fmt, ...);
 WEFT_PRINTF(2, 3) void doctor_cure(struct doctor_finding *finding, const char *fmt, ...);
-/* Returns the exit status. */
+/* Print the report. Returns the exit status. */
 int doctor_report(const struct doctor *doctor, bool json);
 
-/* causes.c: append the cause in one of the plugin's messages, and take its cure. */
+/*
+ * causes.c: given one of the plugin's messages, append its cause to the finding and set the cure.
+ */
 void doctor_explain(struct doctor_finding *finding, const char *why);
 
 /* log.c */
 /* Open the plugin, with each NIC a device of its own and deadlines that a person will wait for. */
 void doctor_open_plugin(const struct weft_config *config);
-/* The text of this thread's last warning, which explains the call that has just failed. */
+/* Get this thread's last warning, which explains the call that has just failed. */
 void doctor_last_error(char why[DOCTOR_TEXT_BYTES]);
-/* Take the cause in the first warning since the last call, of a sender on the device; or "". */
+/*
+ * Get the cause in the first warning that a sender on the device has given since the last call, or
+ * "" if there was none.
+ */
 void doctor_take_cause(int device, char why[DOCTOR_TEXT_BYTES]);
 
-/* The checks of this host. The first forks, so it comes before the plugin is opened. */
+/*
+ * These check this host. doctor_check_shared_memory() forks, so it must run before the plugin is
+ * opened.
+ */
 void doctor_check_shared_memory(struct doctor *doctor);
 void doctor_check_limits(struct doctor *doctor);
 void doctor_check_loader(struct doctor *doctor);
@@ -119,7 +132,8 @@ struct doctor_flow {
 	struct weft_scope *scope;
 	int device;
 	bool sender, done;
-	char handle[WEFT_HANDLE_BYTES]; /* a receiver fills it, and a sender is given it */
+	/* A receiver fills in the handle, and a sender is given it. */
+	char handle[WEFT_HANDLE_BYTES];
 	struct weft_listen *listen;
 	struct weft_conn *conn;
 	struct weft_mr *mr;
@@ -133,28 +147,30 @@ void doctor_flow_step(struct doctor_flow *flow);
 void doctor_flow_give_up(struct doctor_flow *flow, const char *why);
 void doctor_flow_close(struct doctor_flow *flow);
 
-/* peer.c. Two doctors run in step, and each says as much as it hears. */
+/* peer.c. Two doctors run in step, and each sends as many bytes as it receives. */
 struct doctor_link {
 	int in, out; /* one socket, or for loopback the two ends of a pair */
 	bool server;
-	int seconds; /* after which a transfer has hung */
+	int seconds; /* a transfer that takes longer has hung */
 };
 
-/* Wait for a caller. Returns a status, and has complained. */
+/* Wait for another doctor to connect. This reports its failure, and returns an exit status. */
 int doctor_link_serve(struct doctor_link *link, const char *address);
-/* False, with a finding, if there is no doctor there. */
+/* Connect to the doctor on host. If there is none, this adds a finding and returns false. */
 bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const char *host);
-/* Each is false if the peer is lost. */
-bool doctor_link_say(const struct doctor_link *link, const void *data, size_t len);
-bool doctor_link_hear(const struct doctor_link *link, void *data, size_t len);
-bool doctor_link_swap(const struct doctor_link *link, const void *out, void *in, size_t len);
-/* Swap the hosts' NICs, and their findings other than DOCTOR_OK. */
-bool doctor_link_compare(struct doctor *doctor, const struct doctor_link *link);
+/* Send, receive and exchange return false if the peer is lost. */
+bool doctor_link_send(const struct doctor_link *link, const void *data, size_t len);
+bool doctor_link_recv(const struct doctor_link *link, void *data, size_t len);
+bool doctor_link_exchange(const struct doctor_link *link, const void *out, void *in, size_t len);
+/* Exchange the hosts' lists of NICs, and their findings other than DOCTOR_OK. */
+bool doctor_link_exchange_findings(struct doctor *doctor, const struct doctor_link *link);
 
 /* pairs.c */
-/* From each NIC to itself. */
+/* Send a message from each NIC to itself. */
 void doctor_try_loopback(struct doctor *doctor, int seconds);
-/* Both ways between each NIC and each of the peer's. False if the peer is lost. */
+/*
+ * Send both ways between each NIC and each of the peer's NICs. Returns false if the peer is lost.
+ */
 bool doctor_try_pairs(struct doctor *doctor, const struct doctor_link *link);
 
 /* verdict.c */
@@ -163,7 +179,7 @@ static inline bool doctor_arrived(const struct doctor_transfer *transfer)
 	return *transfer->sender.transport && *transfer->receiver.transport;
 }
 
-/* Make findings of the transfers in a direction. */
+/* Turn the transfers of one direction into findings. */
 void doctor_judge(struct doctor *doctor, enum doctor_direction direction);
 
 #endif

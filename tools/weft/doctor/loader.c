@@ -1,4 +1,6 @@
-/* Whether NCCL, or on a host with AMD's GPUs RCCL, would load the plugin and use it. */
+/*
+ * The check of whether NCCL, or RCCL on a host with AMD's GPUs, would load the plugin and use it.
+ */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -16,11 +18,11 @@
 
 #define NAME_BYTES (WEFT_VALUE_BYTES + 32)
 
-struct search {
-	const char *stem;    /* of the file names */
+struct plugin_search {
+	const char *stem;    /* "libnccl-net" or "librccl-net" */
 	const char *wanted;  /* NCCL_NET, or "" */
-	char path[PATH_MAX]; /* of the plugin that would be used */
-	char name[32];       /* in its table; "" if there is none */
+	char path[PATH_MAX]; /* the plugin that would be used */
+	char name[32];       /* the name in its table; "" if there is none */
 	char why[DOCTOR_TEXT_BYTES / 2];
 };
 
@@ -35,13 +37,14 @@ static _Noreturn void trace_loading(const char *name, int out)
 }
 
 /*
- * dlopen() would also look in this program's own lib/, which NCCL knows nothing of. So the loader
- * is asked, as ldd asks it, where it would find the library for some other program.
+ * dlopen() would also search this program's own lib/, which NCCL knows nothing of. So ask the
+ * dynamic loader, as ldd does, where it would find the library for some other program.
  */
 static bool locate(const char *name, char path[PATH_MAX])
 {
-	char line[NAME_BYTES + PATH_MAX], lead[NAME_BYTES + 8], *end;
-	size_t len = (size_t)snprintf(lead, sizeof(lead), "\t%s => ", name);
+	char line[NAME_BYTES + PATH_MAX], prefix[NAME_BYTES + 8], *end;
+	size_t len = (size_t)snprintf(prefix, sizeof(prefix), "\t%s => ", name);
+	size_t name_end = len - strlen(" => ");
 	FILE *trace;
 	int ends[2];
 	pid_t child;
@@ -54,11 +57,14 @@ static bool locate(const char *name, char path[PATH_MAX])
 		trace_loading(name, ends[1]);
 	close(ends[1]);
 	trace = fdopen(ends[0], "r");
-	while (trace && fgets(line, sizeof(line), trace))
-		if (!strncmp(line, lead, len) && (end = strrchr(line + len, '(')))
+	while (trace && fgets(line, sizeof(line), trace)) {
+		end = strncmp(line, prefix, len) ? NULL : strrchr(line + len, '(');
+		if (end)
 			snprintf(path, PATH_MAX, "%.*s", (int)(end - line - len - 1), line + len);
-		else if (!strncmp(line, lead, len - 4) && !strncmp(line + len - 4, " (", 2))
-			snprintf(path, PATH_MAX, "./%.4000s", name); /* by an empty entry */
+		/* A library found by an empty entry of the search path is listed with no arrow. */
+		else if (!strncmp(line, prefix, name_end) && !strncmp(line + name_end, " (", 2))
+			snprintf(path, PATH_MAX, "./%.4000s", name);
+	}
 	if (trace)
 		fclose(trace);
 	if (child > 0)
@@ -66,10 +72,11 @@ static bool locate(const char *name, char path[PATH_MAX])
 	return *path;
 }
 
-/* The library stays loaded, as it may have started threads. */
-static bool load(struct search *search, const char *name)
+/* The loaded plugin is never closed, since it may have started threads. */
+static bool load(struct plugin_search *search, const char *name)
 {
-	const struct nccl_net_v6 *table = NULL; /* every version starts with its name */
+	/* Every version of the table starts with its name. */
+	const struct nccl_net_v6 *table = NULL;
 	char symbol[32];
 	void *library;
 
@@ -92,8 +99,8 @@ static bool load(struct search *search, const char *name)
 	return library;
 }
 
-/* The name as written and then, unless that is a path or a library's, as the X of STEM-X.so. */
-static void try_name(struct search *search, const char *name)
+/* Try the name as written. Then, unless it is a path or a library's name, try STEM-NAME.so. */
+static void try_name(struct plugin_search *search, const char *name)
 {
 	char file[NAME_BYTES];
 
@@ -104,13 +111,13 @@ static void try_name(struct search *search, const char *name)
 	load(search, file);
 }
 
-static bool suits(const struct search *search)
+static bool is_wanted(const struct plugin_search *search)
 {
 	return *search->name && (!*search->wanted || !strcasecmp(search->wanted, search->name));
 }
 
-/* NCCL does not clean the value as Weft does, so the search uses it as it is. */
-static void search_list(struct search *search, const char *list)
+/* NCCL does not tidy the list as Weft does, so the search takes it exactly as it is. */
+static void search_list(struct plugin_search *search, const char *list)
 {
 	char names[WEFT_VALUE_BYTES];
 
@@ -118,7 +125,7 @@ static void search_list(struct search *search, const char *list)
 	if (*list)
 		weft_text_copy(names, sizeof(names), list);
 	weft_text_copy(search->why, sizeof(search->why), "NCCL_NET_PLUGIN names no plugin");
-	for (char *rest = names; rest && !suits(search);) {
+	for (char *rest = names; rest && !is_wanted(search);) {
 		const char *name = strsep(&rest, ",");
 
 		if (*name && strcasecmp(name, "none") != 0)
@@ -126,7 +133,7 @@ static void search_list(struct search *search, const char *list)
 	}
 }
 
-static void cure(struct doctor_finding *finding)
+static void set_cure(struct doctor_finding *finding)
 {
 	char self[PATH_MAX], lib[PATH_MAX + 64] = "";
 
@@ -138,7 +145,7 @@ static void cure(struct doctor_finding *finding)
 		    realpath(lib, self) ? self : "WEFT/lib");
 }
 
-static const char *variable(const char *name)
+static const char *getenv_or_empty(const char *name)
 {
 	const char *value = getenv(name);
 
@@ -147,25 +154,30 @@ static const char *variable(const char *name)
 
 void doctor_check_loader(struct doctor *doctor)
 {
-	const char *list = variable("NCCL_NET_PLUGIN");
-	struct search search = { .stem = access("/dev/kfd", F_OK) ? "libnccl-net" : "librccl-net",
-				 .wanted = variable("NCCL_NET") };
+	const char *list = getenv_or_empty("NCCL_NET_PLUGIN");
+	struct plugin_search search = { .stem = access("/dev/kfd", F_OK) ? "libnccl-net"
+									 : "librccl-net",
+					.wanted = getenv_or_empty("NCCL_NET") };
 	bool required = strcasestr(search.wanted, "weft"), ours;
-	enum doctor_level level = required                   ? DOCTOR_FAILURE
-				  : strcasestr(list, "weft") ? DOCTOR_WARNING
-							     : DOCTOR_NOTE;
-	const char *fate = required ? "would fail to start" : "would silently do without Weft";
+	enum doctor_level level = DOCTOR_NOTE;
+	const char *consequence =
+		required ? "would fail to start" : "would silently do without Weft";
 
+	if (required)
+		level = DOCTOR_FAILURE;
+	else if (strcasestr(list, "weft"))
+		level = DOCTOR_WARNING;
 	search_list(&search, list);
 	ours = !strcmp(search.name, "Weft");
 	if (!*search.name)
-		cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s", fate, search.why));
+		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s", consequence,
+				     search.why));
 	else if (!ours)
-		cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s is the plugin %s", fate,
-				 search.path, search.name));
-	else if (!suits(&search))
-		cure(doctor_find(doctor, level, "plugin", "NCCL %s: NCCL_NET is '%s'", fate,
-				 search.wanted));
+		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s is the plugin %s",
+				     consequence, search.path, search.name));
+	else if (!is_wanted(&search))
+		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: NCCL_NET is '%s'",
+				     consequence, search.wanted));
 	else if (!required)
 		doctor_cure(
 			doctor_find(doctor, DOCTOR_NOTE, "plugin",

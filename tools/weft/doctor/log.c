@@ -10,27 +10,29 @@
 #include "tools/weft/doctor/doctor.h"
 
 #define LINE_BYTES 1024
-#define STALLS 5 /* enough to try the main lane, other ports and TCP */
+/* So many times WEFT_STALL_MS is enough to try the primary lane, other ports and TCP. */
+#define STALLS 5
 
 static weft_logger console;
-static _Thread_local char last[LINE_BYTES];
+static _Thread_local char last_warning[LINE_BYTES];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static char changes[WEFT_MAX_DEVICES][LINE_BYTES]; /* warnings of another path; "" if free */
+/* These are the warnings that a connection has changed its path. An empty string is a free slot. */
+static char failovers[WEFT_MAX_DEVICES][LINE_BYTES];
 
-static void keep_change(const char *text)
+static void keep_failover(const char *text)
 {
 	size_t at = 0;
 
 	pthread_mutex_lock(&lock);
-	while (at < WEFT_ARRAY_SIZE(changes) - 1 && *changes[at])
+	while (at < WEFT_ARRAY_SIZE(failovers) - 1 && *failovers[at])
 		at++;
-	weft_text_copy(changes[at], sizeof(changes[at]), text);
+	weft_text_copy(failovers[at], sizeof(failovers[at]), text);
 	pthread_mutex_unlock(&lock);
 }
 
 WEFT_PRINTF(5, 6)
-static void hear(int level, unsigned long subsystems, const char *file, int line, const char *fmt,
-		 ...)
+static void capture_log(int level, unsigned long subsystems, const char *file, int line,
+			const char *fmt, ...)
 {
 	char text[LINE_BYTES];
 	va_list args;
@@ -42,16 +44,16 @@ static void hear(int level, unsigned long subsystems, const char *file, int line
 		console(level, subsystems, file, line, "%s", text);
 	if (level != WEFT_WARN)
 		return;
-	weft_text_copy(last, sizeof(last), text);
+	weft_text_copy(last_warning, sizeof(last_warning), text);
 	if (strstr(text, ". Cause: "))
-		keep_change(text);
+		keep_failover(text);
 }
 
-static void shorten(const char *setting, int seconds, int most)
+static void cap_timeout(const char *setting, int seconds, int max)
 {
 	char value[16];
 
-	snprintf(value, sizeof(value), "%d", WEFT_MIN(seconds, most));
+	snprintf(value, sizeof(value), "%d", WEFT_MIN(seconds, max));
 	setenv(setting, value, 1);
 }
 
@@ -60,30 +62,34 @@ void doctor_open_plugin(const struct weft_config *config)
 	int seconds = WEFT_DIV_UP(STALLS * config->stall_ms, 1000);
 
 	unsetenv("WEFT_FUSE");
-	shorten("WEFT_CONNECT_TIMEOUT", config->connect_timeout, seconds);
-	shorten("WEFT_RETRY_TIMEOUT", config->retry_timeout, seconds);
-	if (config->debug >= WEFT_INFO) /* the warnings alone would only repeat the findings */
+	cap_timeout("WEFT_CONNECT_TIMEOUT", config->connect_timeout, seconds);
+	cap_timeout("WEFT_RETRY_TIMEOUT", config->retry_timeout, seconds);
+	/* At a lower level the log would hold only warnings, which repeat the findings. */
+	if (config->debug >= WEFT_INFO)
 		console = weft_console_open(config);
-	weft_net_open(hear);
+	weft_net_open(capture_log);
 }
 
-/* What follows the mark; or, if there is none, all of the text. */
-static const char *after(const char *text, const char *mark)
+/* Returns what follows mark in text, or all of text if mark is not in it. */
+static const char *text_after(const char *text, const char *mark)
 {
 	const char *at = strstr(text, mark);
 
 	return at ? at + strlen(mark) : text;
 }
 
-/* A finding names the two ends itself, and the deadline was the doctor's. */
+/*
+ * Drop the part that names the two ends, which a finding does itself, and the part about the
+ * timeout, which was the doctor's own.
+ */
 void doctor_last_error(char why[DOCTOR_TEXT_BYTES])
 {
-	const char *text = after(last, "NET/Weft: "), *ends = strstr(text, ") over ");
+	const char *text = text_after(last_warning, "NET/Weft: "), *ends = strstr(text, ") over ");
 
 	if (!ends && strstr(text, ", sending to "))
 		ends = strstr(text, " over ");
 	weft_text_copy(why, DOCTOR_TEXT_BYTES,
-		       after(ends ? after(ends, ": ") : text, "_TIMEOUT). "));
+		       text_after(ends ? text_after(ends, ": ") : text, "_TIMEOUT). "));
 }
 
 void doctor_take_cause(int device, char why[DOCTOR_TEXT_BYTES])
@@ -93,12 +99,13 @@ void doctor_take_cause(int device, char why[DOCTOR_TEXT_BYTES])
 	snprintf(over, sizeof(over), ") over %s: ", doctor_rail(device)->name);
 	*why = '\0';
 	pthread_mutex_lock(&lock);
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(changes); i++) {
-		if (!strstr(changes[i], over))
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(failovers); i++) {
+		if (!strstr(failovers[i], over))
 			continue;
 		if (!*why)
-			weft_text_copy(why, DOCTOR_TEXT_BYTES, after(changes[i], ". Cause: "));
-		*changes[i] = '\0';
+			weft_text_copy(why, DOCTOR_TEXT_BYTES,
+				       text_after(failovers[i], ". Cause: "));
+		*failovers[i] = '\0';
 	}
 	pthread_mutex_unlock(&lock);
 }

@@ -1,6 +1,6 @@
 /*
  * Trying pairs of NICs. In a round each NIC has one partner, and a message goes each way between
- * them. Loopback is one round with a peer that says whatever it is told.
+ * them. The loopback check is one round whose control socket echoes what it is sent.
  */
 #include <poll.h>
 #include <stdio.h>
@@ -15,38 +15,39 @@
 
 #define HUNG "it neither finished nor failed. See whether either host is stopped or overloaded"
 
-struct pair {
-	int own, peer; /* devices */
+struct nic_pair {
+	int own, peer; /* device numbers */
 	struct doctor_flow out, in;
-	struct doctor_outcome far_out, far_in;
+	struct doctor_outcome peer_out, peer_in;
 };
 
-struct round {
+struct pair_round {
 	const struct doctor_link *link;
-	struct pair *pairs;
+	struct nic_pair *pairs;
 	int count;
 };
 
 /* Returns how many of the senders, or of the receivers, are still open. */
-static int step_all(const struct round *round, bool senders)
+static int step_all(const struct pair_round *round, bool senders)
 {
 	int open = 0;
 
-	for (struct pair *pair = round->pairs; pair < round->pairs + round->count; pair++) {
+	for (struct nic_pair *pair = round->pairs; pair < round->pairs + round->count; pair++) {
 		doctor_flow_step(&pair->out);
 		doctor_flow_step(&pair->in);
-		open += !(senders ? pair->out.done : pair->in.done);
+		if (senders ? !pair->out.done : !pair->in.done)
+			open++;
 	}
 	return open;
 }
 
-static void finish(const struct round *round, bool senders)
+static void await_flows(const struct pair_round *round, bool senders)
 {
 	uint64_t deadline = weft_now() + (uint64_t)round->link->seconds * WEFT_SEC;
 
 	while (step_all(round, senders) && weft_now() < deadline)
 		usleep(1000);
-	for (struct pair *pair = round->pairs; pair < round->pairs + round->count; pair++) {
+	for (struct nic_pair *pair = round->pairs; pair < round->pairs + round->count; pair++) {
 		struct doctor_flow *flow = senders ? &pair->out : &pair->in;
 
 		if (!flow->done)
@@ -54,71 +55,74 @@ static void finish(const struct round *round, bool senders)
 	}
 }
 
-/* The peer's senders may still need our receivers. */
-static bool await_peer(const struct round *round)
+/* Keep driving our receivers until the peer says that its senders have finished. */
+static bool await_peer(const struct pair_round *round)
 {
 	uint64_t deadline = weft_now() + (uint64_t)round->link->seconds * WEFT_SEC;
 	struct pollfd control = { .fd = round->link->in, .events = POLLIN };
 	char token = 0;
 
-	if (!doctor_link_say(round->link, &token, 1))
+	if (!doctor_link_send(round->link, &token, 1))
 		return false;
 	while (poll(&control, 1, 1) <= 0 && weft_now() < deadline)
 		step_all(round, false);
-	return doctor_link_hear(round->link, &token, 1);
+	return doctor_link_recv(round->link, &token, 1);
 }
 
-static bool swap_outcome(const struct round *round, const struct doctor_flow *flow,
-			 struct doctor_outcome *far)
+static bool exchange_outcome(const struct pair_round *round, const struct doctor_flow *flow,
+			     struct doctor_outcome *peer)
 {
-	if (!doctor_link_swap(round->link, &flow->outcome, far, sizeof(*far)))
+	if (!doctor_link_exchange(round->link, &flow->outcome, peer, sizeof(*peer)))
 		return false;
-	weft_text_sanitize(far->transport, sizeof(far->transport));
-	weft_text_sanitize(far->rail, sizeof(far->rail));
-	weft_text_sanitize(far->why, sizeof(far->why));
+	weft_text_sanitize(peer->transport, sizeof(peer->transport));
+	weft_text_sanitize(peer->rail, sizeof(peer->rail));
+	weft_text_sanitize(peer->why, sizeof(peer->why));
 	return true;
 }
 
-static bool play(const struct round *round)
+static bool run_transfers(const struct pair_round *round)
 {
-	struct pair *pair, *end = round->pairs + round->count;
+	struct nic_pair *pair, *end = round->pairs + round->count;
 
 	for (pair = round->pairs; pair < end; pair++)
-		if (!doctor_link_swap(round->link, pair->in.handle, pair->out.handle,
-				      WEFT_HANDLE_BYTES))
+		if (!doctor_link_exchange(round->link, pair->in.handle, pair->out.handle,
+					  WEFT_HANDLE_BYTES))
 			return false;
-	finish(round, true);
+	await_flows(round, true);
 	if (!await_peer(round))
 		return false;
 	for (pair = round->pairs; pair < end; pair++) {
-		if (!swap_outcome(round, &pair->out, &pair->far_out))
+		if (!exchange_outcome(round, &pair->out, &pair->peer_out))
 			return false;
-		pair->in.done |= !*pair->far_out.transport;
+		/* If the peer's send failed, there is nothing to wait for. */
+		if (!*pair->peer_out.transport)
+			pair->in.done = true;
 	}
-	finish(round, false);
+	await_flows(round, false);
 	for (pair = round->pairs; pair < end; pair++)
-		if (!swap_outcome(round, &pair->in, &pair->far_in))
+		if (!exchange_outcome(round, &pair->in, &pair->peer_in))
 			return false;
 	return true;
 }
 
-static void keep(struct doctor *doctor, struct doctor_transfer transfer)
+static void add_transfer(struct doctor *doctor, struct doctor_transfer transfer)
 {
 	doctor->transfers =
 		doctor_grow(doctor->transfers, doctor->transfer_count + 1, sizeof(transfer));
 	doctor->transfers[doctor->transfer_count++] = transfer;
 }
 
-static void keep_pair(struct doctor *doctor, const struct pair *pair, bool loopback)
+static void add_pair_transfers(struct doctor *doctor, const struct nic_pair *pair, bool loopback)
 {
 	struct doctor_nic own = doctor->own.nics[pair->own];
 	struct doctor_nic peer = loopback ? own : doctor->peer.nics[pair->peer];
 
-	keep(doctor, (struct doctor_transfer){ loopback ? DOCTOR_LOOPBACK : DOCTOR_SEND, own, peer,
-					       pair->out.outcome, pair->far_in });
+	add_transfer(doctor,
+		     (struct doctor_transfer){ loopback ? DOCTOR_LOOPBACK : DOCTOR_SEND, own, peer,
+					       pair->out.outcome, pair->peer_in });
 	if (!loopback)
-		keep(doctor, (struct doctor_transfer){ DOCTOR_RECEIVE, peer, own, pair->far_out,
-						       pair->in.outcome });
+		add_transfer(doctor, (struct doctor_transfer){ DOCTOR_RECEIVE, peer, own,
+							       pair->peer_out, pair->in.outcome });
 }
 
 /* Both hosts list the pairs in the order of the client's NICs. */
@@ -126,12 +130,14 @@ static bool run_round(struct doctor *doctor, const struct doctor_link *link, int
 		      int shift)
 {
 	int clients = link->server ? peer : own, servers = link->server ? own : peer;
-	struct round round = { link, doctor_grow(NULL, (size_t)clients, sizeof(struct pair)), 0 };
-	bool played;
+	struct pair_round round = { link,
+				    doctor_grow(NULL, (size_t)clients, sizeof(struct nic_pair)),
+				    0 };
+	bool finished;
 
 	for (int client = 0; client < clients; client++) {
 		int server = (client + shift) % WEFT_MAX(own, peer);
-		struct pair *pair = &round.pairs[round.count];
+		struct nic_pair *pair = &round.pairs[round.count];
 
 		if (server >= servers)
 			continue;
@@ -141,15 +147,15 @@ static bool run_round(struct doctor *doctor, const struct doctor_link *link, int
 		doctor_flow_open(&pair->in, pair->own, false);
 		round.count++;
 	}
-	played = play(&round);
-	for (struct pair *pair = round.pairs; pair < round.pairs + round.count; pair++) {
-		if (played)
-			keep_pair(doctor, pair, link->in != link->out);
+	finished = run_transfers(&round);
+	for (struct nic_pair *pair = round.pairs; pair < round.pairs + round.count; pair++) {
+		if (finished)
+			add_pair_transfers(doctor, pair, link->in != link->out);
 		doctor_flow_close(&pair->out);
 		doctor_flow_close(&pair->in);
 	}
 	free(round.pairs);
-	return played;
+	return finished;
 }
 
 void doctor_try_loopback(struct doctor *doctor, int seconds)
@@ -174,15 +180,15 @@ bool doctor_try_pairs(struct doctor *doctor, const struct doctor_link *link)
 {
 	int own = (int)doctor->own.nic_count, peer = (int)doctor->peer.nic_count;
 	int rounds = own && peer ? WEFT_MAX(own, peer) : 0;
-	bool ok = true, watched = isatty(STDERR_FILENO);
+	bool ok = true, on_terminal = isatty(STDERR_FILENO);
 
 	for (int shift = 0; ok && shift < rounds; shift++) {
-		if (watched)
+		if (on_terminal)
 			fprintf(stderr, "Trying pairs of NICs: round %d of %d\r", shift + 1,
 				rounds);
 		ok = run_round(doctor, link, own, peer, shift);
 	}
-	if (watched)
+	if (on_terminal)
 		fputs("\033[K", stderr);
 	return ok;
 }

@@ -1,4 +1,7 @@
-/* The way between GPUs and RDMA ports, from sysfs alone: no GPU runtime is needed. */
+/*
+ * The checks of the PCIe path between GPUs and RDMA ports. They use only sysfs, and need no GPU
+ * runtime.
+ */
 #include <endian.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -16,18 +19,18 @@
 #define NVIDIA 0x10de
 #define AMD 0x1002
 
-struct gpus {
+struct pci_gpus {
 	char *paths[MAX_GPUS];
 	int count;
 };
 
 /* The bridges between GPUs and ports that share a switch. */
-struct bridges {
+struct pci_bridges {
 	char redirecting[DOCTOR_TEXT_BYTES / 2];
 	bool any, unreadable;
 };
 
-static double number_in(const char *folder, const char *file)
+static double read_number(const char *folder, const char *file)
 {
 	char text[32] = "";
 
@@ -35,29 +38,34 @@ static double number_in(const char *folder, const char *file)
 	return strtod(text, NULL);
 }
 
-/* Of the class of display controllers, or of processing accelerators. */
+/* A GPU has the PCI class of display controllers (0x03) or of processing accelerators (0x12). */
 static bool is_gpu(const char *folder)
 {
-	unsigned vendor = (unsigned)number_in(folder, "vendor");
-	unsigned class = (unsigned)number_in(folder, "class") >> 16;
+	unsigned vendor = (unsigned)read_number(folder, "vendor");
+	unsigned class = (unsigned)read_number(folder, "class") >> 16;
 
 	return (vendor == NVIDIA || vendor == AMD) && (class == 0x03 || class == 0x12);
 }
 
-static void find_gpus(const char *root, struct gpus *gpus)
+static void find_gpus(const char *root, struct pci_gpus *gpus)
 {
 	char pattern[PATH_MAX], *path;
 	glob_t found = { 0 };
 
 	snprintf(pattern, sizeof(pattern), "%s/sys/bus/pci/devices/*", root);
 	glob(pattern, 0, NULL, &found);
-	for (size_t i = 0; i < found.gl_pathc && gpus->count < MAX_GPUS; i++)
-		if (is_gpu(found.gl_pathv[i]) && (path = realpath(found.gl_pathv[i], NULL)))
+	for (size_t i = 0; i < found.gl_pathc && gpus->count < MAX_GPUS; i++) {
+		path = is_gpu(found.gl_pathv[i]) ? realpath(found.gl_pathv[i], NULL) : NULL;
+		if (path)
 			gpus->paths[gpus->count++] = path;
+	}
 	globfree(&found);
 }
 
-/* The control register; 0 if there is no ACS, or -1. Only root sees past the first 64 bytes. */
+/*
+ * Returns the bridge's ACS control register, 0 if it has no ACS, or -1 if that cannot be read. Only
+ * root can read past the first 64 bytes of the configuration space.
+ */
 static int acs_control(const char *bridge)
 {
 	uint32_t words[PCI_CFG_SPACE_EXP_SIZE / 4 + 1] = { 0 }, at = PCI_CFG_SPACE_SIZE;
@@ -83,8 +91,8 @@ static int acs_control(const char *bridge)
 	return 0;
 }
 
-/* Each bridge above the device whose path is longer than `shared`. */
-static void climb(const char *device, size_t shared, struct bridges *bridges)
+/* Check each bridge above the device whose sysfs path is longer than `shared` bytes. */
+static void check_bridges_above(const char *device, size_t shared, struct pci_bridges *bridges)
 {
 	char path[PATH_MAX], *slash;
 
@@ -103,39 +111,47 @@ static void climb(const char *device, size_t shared, struct bridges *bridges)
 	}
 }
 
-/* What has no switch in common meets in the CPU, whatever ACS says. */
-static void trace(const char *gpu, const char *port, struct bridges *bridges)
+/* Traffic between devices that share no switch goes through the CPU, whatever ACS says. */
+static void check_path(const char *gpu, const char *port, struct pci_bridges *bridges)
 {
 	const char *domain = strstr(gpu, "/devices/pci");
 	size_t shared = 0;
 	int depth = 0;
 
 	for (size_t i = 0; domain && gpu[i] && gpu[i] == port[i]; i++) {
-		shared = gpu[i] == '/' ? i : shared;
-		depth += gpu[i] == '/' && gpu + i > domain + strlen("/devices/");
+		if (gpu[i] != '/')
+			continue;
+		shared = i;
+		if (gpu + i > domain + strlen("/devices/"))
+			depth++;
 	}
-	if (depth < 3) /* the host bridge, a root port, and a switch's upstream port */
+	/*
+	 * A shared switch takes three levels: the host bridge, a root port and the upstream
+	 * port.
+	 */
+	if (depth < 3)
 		return;
-	climb(gpu, shared, bridges);
-	climb(port, shared, bridges);
+	check_bridges_above(gpu, shared, bridges);
+	check_bridges_above(port, shared, bridges);
 }
 
-static void check_acs(struct doctor *doctor, const struct gpus *gpus)
+static void check_acs(struct doctor *doctor, const struct pci_gpus *gpus)
 {
-	struct bridges bridges = { .any = false };
+	struct pci_bridges bridges = { .any = false };
 
 	for (int i = 0; i < doctor_rdma_ports(doctor); i++)
 		for (int j = 0; doctor_rail(i)->pci_path && j < gpus->count; j++)
-			trace(gpus->paths[j], doctor_rail(i)->pci_path, &bridges);
+			check_path(gpus->paths[j], doctor_rail(i)->pci_path, &bridges);
 	if (*bridges.redirecting)
-		doctor_cure(
-			doctor_find(doctor, DOCTOR_WARNING, "acs",
-				    "ACS sends traffic between GPUs and NICs round by the CPU, "
-				    "which slows GPUDirect and may hang it, at:%s",
-				    bridges.redirecting),
-			"On bare metal, turn ACS off in the firmware, or until the next boot with "
-			"`setpci -s BRIDGE ECAP_ACS+6.w=0`. A host of virtual machines needs "
-			"it: enable ATS on the NICs instead");
+		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "acs",
+					"ACS sends traffic between GPUs and NICs round by the CPU, "
+					"which slows GPUDirect and may hang it, at:%s",
+					bridges.redirecting),
+			    "On bare metal, turn ACS off in the firmware, or until the next "
+			    "boot with "
+			    "`setpci -s BRIDGE ECAP_ACS+6.w=0`. A host of virtual machines "
+			    "needs "
+			    "it: enable ATS on the NICs instead");
 	else if (bridges.unreadable)
 		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "acs",
 					"the ACS settings of the PCIe switches cannot be read"),
@@ -148,22 +164,22 @@ static void check_acs(struct doctor *doctor, const struct gpus *gpus)
 /* A link that has trained below its best matters only if it is then slower than the port. */
 static void check_link(struct doctor *doctor, const struct weft_rail *rail)
 {
-	double lanes = number_in(rail->pci_path, "current_link_width");
-	double speed = number_in(rail->pci_path, "current_link_speed");
-	double most_lanes = number_in(rail->pci_path, "max_link_width");
-	double most_speed = number_in(rail->pci_path, "max_link_speed");
+	double width = read_number(rail->pci_path, "current_link_width");
+	double speed = read_number(rail->pci_path, "current_link_speed");
+	double max_width = read_number(rail->pci_path, "max_link_width");
+	double max_speed = read_number(rail->pci_path, "max_link_speed");
 
-	if (lanes * speed > 0 && lanes * speed < most_lanes * most_speed &&
-	    lanes * speed * 1000 < rail->mbps)
+	if (width * speed > 0 && width * speed < max_width * max_speed &&
+	    width * speed * 1000 < rail->mbps)
 		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "rate",
 					"%s has a PCIe link of x%g at %g GT/s, too slow for its %g "
 					"Gbit/s; the card can do x%g at %g",
-					rail->name, lanes, speed, rail->mbps / 1000.0, most_lanes,
-					most_speed),
+					rail->name, width, speed, rail->mbps / 1000.0, max_width,
+					max_speed),
 			    "Reseat the card, or move it to a faster slot");
 }
 
-/* A port's own finding says which of the two ways it has. */
+/* Each port's own finding says whether it has peer memory or dma-buf. */
 static void check_gpudirect(struct doctor *doctor, int gpus)
 {
 	char without[DOCTOR_TEXT_BYTES / 2] = "";
@@ -174,19 +190,22 @@ static void check_gpudirect(struct doctor *doctor, int gpus)
 	if (!gpus)
 		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "gpudirect",
 					"there is no NVIDIA or AMD GPU on the PCI bus"),
-			    "None is needed for host memory. If there should be one, see `lspci`");
+			    "None is needed for host memory. If there should be one, see "
+			    "`lspci`");
 	else if (*without)
-		doctor_cure(
-			doctor_find(doctor, DOCTOR_WARNING, "gpudirect",
-				    "GPU data goes through host memory, as there is neither peer "
-				    "memory nor dma-buf for:%s",
-				    without),
-			"%s",
-			doctor->config.dmabuf_enable
-				? "Run `modprobe nvidia-peermem`, or install amdgpu with its "
-				  "peer-memory client; or use Linux 5.12 or later with an "
-				  "adapter that takes dma-bufs"
-				: "Unset NCCL_DMABUF_ENABLE, or run `modprobe nvidia-peermem`");
+		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "gpudirect",
+					"GPU data goes through host memory, as there is "
+					"neither peer "
+					"memory nor dma-buf for:%s",
+					without),
+			    "%s",
+			    doctor->config.dmabuf_enable
+				    ? "Run `modprobe nvidia-peermem`, or install amdgpu with "
+				      "its "
+				      "peer-memory client; or use Linux 5.12 or later with an "
+				      "adapter that takes dma-bufs"
+				    : "Unset NCCL_DMABUF_ENABLE, or run `modprobe "
+				      "nvidia-peermem`");
 	else if (doctor_rdma_ports(doctor))
 		doctor_find(doctor, DOCTOR_OK, "gpudirect", "every port takes GPU memory, by %s",
 			    doctor_rail(0)->peer_memory ? "peer memory" : "dma-buf");
@@ -194,7 +213,7 @@ static void check_gpudirect(struct doctor *doctor, int gpus)
 
 void doctor_check_pci(struct doctor *doctor)
 {
-	struct gpus gpus = { .count = 0 };
+	struct pci_gpus gpus = { .count = 0 };
 
 	find_gpus(doctor_rdma_ports(doctor) ? weft_ib_facts_of(doctor_rail(0))->root : "", &gpus);
 	for (int i = 0; i < doctor_rdma_ports(doctor); i++)

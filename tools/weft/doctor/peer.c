@@ -11,20 +11,24 @@
 #include "tools/weft/doctor/doctor.h"
 #include "tools/weft/perf/perf.h"
 
-#define HELLO_SECONDS 3 /* so that a stranger cannot hold the server */
+/* The handshake has a time limit, so that a stranger cannot hold the server. */
+#define HELLO_SECONDS 3
 #define DIAL_STALLS 5
 #define MAX_FINDINGS 4096
 
 static const char magic[32] = "weft doctor " WEFT_RELEASE;
 
-static bool move(int fd, char *data, size_t len, short event, int seconds)
+static bool transfer_all(int fd, char *data, size_t len, short event, int seconds)
 {
 	while (len) {
-		ssize_t moved = 0;
+		ssize_t moved;
 
-		if (poll(&(struct pollfd){ .fd = fd, .events = event }, 1, seconds * 1000) > 0)
-			moved = event == POLLIN ? recv(fd, data, len, 0)
-						: send(fd, data, len, MSG_NOSIGNAL);
+		if (poll(&(struct pollfd){ .fd = fd, .events = event }, 1, seconds * 1000) <= 0)
+			return false;
+		if (event == POLLIN)
+			moved = recv(fd, data, len, 0);
+		else
+			moved = send(fd, data, len, MSG_NOSIGNAL);
 		if (moved <= 0)
 			return false;
 		data += moved;
@@ -33,32 +37,32 @@ static bool move(int fd, char *data, size_t len, short event, int seconds)
 	return true;
 }
 
-bool doctor_link_say(const struct doctor_link *link, const void *data, size_t len)
+bool doctor_link_send(const struct doctor_link *link, const void *data, size_t len)
 {
-	return move(link->out, (char *)data, len, POLLOUT, link->seconds);
+	return transfer_all(link->out, (char *)data, len, POLLOUT, link->seconds);
 }
 
-/* The peer may be waiting for its senders, and then for its receivers. */
-bool doctor_link_hear(const struct doctor_link *link, void *data, size_t len)
+/* The timeout is doubled, because the peer may wait for its senders and then for its receivers. */
+bool doctor_link_recv(const struct doctor_link *link, void *data, size_t len)
 {
-	return move(link->in, data, len, POLLIN, 2 * link->seconds);
+	return transfer_all(link->in, data, len, POLLIN, 2 * link->seconds);
 }
 
-bool doctor_link_swap(const struct doctor_link *link, const void *out, void *in, size_t len)
+bool doctor_link_exchange(const struct doctor_link *link, const void *out, void *in, size_t len)
 {
-	return doctor_link_say(link, out, len) && doctor_link_hear(link, in, len);
+	return doctor_link_send(link, out, len) && doctor_link_recv(link, in, len);
 }
 
-/* Takes the socket, and closes it unless this release's doctor is there. */
-static bool greet(struct doctor_link *link, int fd, int seconds)
+/* This takes ownership of the socket, and closes it unless the peer is this release's doctor. */
+static bool handshake(struct doctor_link *link, int fd, int seconds)
 {
 	char answer[sizeof(magic)];
 	int on = 1;
 
 	link->in = link->out = fd;
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-	if (doctor_link_say(link, magic, sizeof(magic)) &&
-	    move(fd, answer, sizeof(answer), POLLIN, seconds) &&
+	if (doctor_link_send(link, magic, sizeof(magic)) &&
+	    transfer_all(fd, answer, sizeof(answer), POLLIN, seconds) &&
 	    !memcmp(answer, magic, sizeof(magic)))
 		return true;
 	close(fd);
@@ -73,9 +77,12 @@ int doctor_link_serve(struct doctor_link *link, const char *address)
 	if (listener < 0)
 		return CLI_FAILED;
 	fprintf(stderr, "Listening on %s for `weft doctor HOST`\n", weft_addr_format(&bound).text);
-	while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0 &&
-	       !greet(link, fd, HELLO_SECONDS))
+	for (;;) {
+		fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+		if (fd < 0 || handshake(link, fd, HELLO_SECONDS))
+			break;
 		cli_warn("dropped a caller that is not this release's `weft doctor`");
+	}
 	if (fd < 0)
 		cli_error(CLI_FAILED, "cannot accept a caller: %s", strerror(errno));
 	close(listener);
@@ -84,14 +91,14 @@ int doctor_link_serve(struct doctor_link *link, const char *address)
 }
 
 /* Returns a socket or a negative errno. */
-static int call(const union weft_addr *addr, int ms)
+static int connect_with_timeout(const union weft_addr *addr, int ms)
 {
-	struct timeval patience = { ms / 1000, ms % 1000 * 1000L };
+	struct timeval timeout = { ms / 1000, ms % 1000 * 1000L };
 	int fd = socket(addr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), err;
 
 	if (fd < 0)
 		return weft_negated(errno);
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	if (!connect(fd, &addr->any, weft_addr_len(addr)))
 		return fd;
 	err = errno == EINPROGRESS ? -ETIMEDOUT : weft_negated(errno);
@@ -99,7 +106,7 @@ static int call(const union weft_addr *addr, int ms)
 	return err;
 }
 
-static void unreached(struct doctor *doctor, const union weft_addr *addr, int err)
+static void report_unreachable(struct doctor *doctor, const union weft_addr *addr, int err)
 {
 	struct doctor_finding *finding =
 		doctor_find(doctor, DOCTOR_FAILURE, "peer", "cannot reach %s: %s%s",
@@ -121,14 +128,14 @@ bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const cha
 	int tried = 0, fd = -1;
 
 	while (fd < 0 && tried < count)
-		fd = call(&addrs[tried++], DIAL_STALLS * doctor->config.stall_ms);
+		fd = connect_with_timeout(&addrs[tried++], DIAL_STALLS * doctor->config.stall_ms);
 	if (!count)
 		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer", "cannot resolve '%s': %s",
 					host, why),
 			    "Give the name or address of a host that runs `weft doctor --listen`");
 	else if (fd < 0)
-		unreached(doctor, &addrs[tried - 1], -fd);
-	else if (greet(link, fd, 2 * HELLO_SECONDS))
+		report_unreachable(doctor, &addrs[tried - 1], -fd);
+	else if (handshake(link, fd, 2 * HELLO_SECONDS))
 		return true;
 	else
 		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer",
@@ -138,11 +145,11 @@ bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const cha
 	return false;
 }
 
-static bool swap_hosts(struct doctor *doctor, const struct doctor_link *link)
+static bool exchange_hosts(struct doctor *doctor, const struct doctor_link *link)
 {
 	struct doctor_host peer;
 
-	if (!doctor_link_swap(link, &doctor->own, &peer, sizeof(peer)) ||
+	if (!doctor_link_exchange(link, &doctor->own, &peer, sizeof(peer)) ||
 	    peer.nic_count > WEFT_ARRAY_SIZE(peer.nics))
 		return false;
 	weft_text_sanitize(peer.name, sizeof(peer.name));
@@ -164,20 +171,20 @@ static bool keep_finding(struct doctor_list *list, struct doctor_finding *findin
 	return true;
 }
 
-/* One at a time, so that two writers cannot fill the sockets and wait for each other. */
-bool doctor_link_compare(struct doctor *doctor, const struct doctor_link *link)
+/* Findings go one at a time, so that the two doctors cannot both block on full sockets. */
+bool doctor_link_exchange_findings(struct doctor *doctor, const struct doctor_link *link)
 {
 	static const struct doctor_finding nothing = { .level = DOCTOR_OK };
 	const struct doctor_list *own = &doctor->findings;
 	struct doctor_finding finding;
 	uint32_t count;
 
-	if (!swap_hosts(doctor, link) ||
-	    !doctor_link_swap(link, &own->count, &count, sizeof(count)) || count > MAX_FINDINGS)
+	if (!exchange_hosts(doctor, link) ||
+	    !doctor_link_exchange(link, &own->count, &count, sizeof(count)) || count > MAX_FINDINGS)
 		return false;
 	for (uint32_t i = 0; i < WEFT_MAX(count, own->count); i++)
-		if (!doctor_link_swap(link, i < own->count ? &own->at[i] : &nothing, &finding,
-				      sizeof(finding)) ||
+		if (!doctor_link_exchange(link, i < own->count ? &own->at[i] : &nothing, &finding,
+					  sizeof(finding)) ||
 		    !keep_finding(&doctor->peer_findings, &finding))
 			return false;
 	return true;

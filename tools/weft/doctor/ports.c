@@ -1,4 +1,4 @@
-/* The ports and interfaces that the plugin took, and those that it passed over. */
+/* The checks of the ports and interfaces that the plugin took, and of those that it skipped. */
 #include <glob.h>
 #include <string.h>
 
@@ -16,10 +16,10 @@ static bool rdma_is_asked_for(const struct weft_config *config)
 	       config->ib_gid_index >= 0;
 }
 
-/* The plugin's reason starts with the name of a setting if that asked for it. */
-static bool is_meant(const struct weft_skipped *passed)
+/* If a setting made the plugin skip a port, the reason starts with the setting's name. */
+static bool is_skipped_by_setting(const struct weft_skipped *skipped)
 {
-	return !strncmp(passed->why, "NCCL_", 5) || !strncmp(passed->why, "WEFT_", 5);
+	return !strncmp(skipped->why, "NCCL_", 5) || !strncmp(skipped->why, "WEFT_", 5);
 }
 
 static bool kernel_has_adapters(void)
@@ -38,80 +38,87 @@ static const char *check_of(const char *why)
 	return strstr(why, "verbs") || strstr(why, "/dev/infiniband") ? "verbs" : "port";
 }
 
-/* Many hosts have a port with no cable, and many containers only their share of the adapters. */
-static enum doctor_level level_of(const struct doctor *doctor, const struct weft_skipped *passed)
+/*
+ * Some reasons are usual: many hosts have a port with no cable, and many containers have only their
+ * share of the adapters.
+ */
+static enum doctor_level level_of(const struct doctor *doctor, const struct weft_skipped *skipped)
 {
 	const struct weft_config *config = &doctor->config;
-	bool usual = strstr(passed->why, "is down") || strstr(passed->why, "is missing") ||
-		     strstr(passed->why, "is neither");
+	bool usual = strstr(skipped->why, "is down") || strstr(skipped->why, "is missing") ||
+		     strstr(skipped->why, "is neither");
 
 	if (doctor_rdma_ports(doctor))
 		return usual && !is_chosen_by(&config->ib_hca) ? DOCTOR_NOTE : DOCTOR_WARNING;
-	if (!strcmp(passed->name, "*") && !kernel_has_adapters())
+	if (!strcmp(skipped->name, "*") && !kernel_has_adapters())
 		return DOCTOR_NOTE;
-	return rdma_is_asked_for(config) || strstr(passed->why, "fits NCCL_") ? DOCTOR_FAILURE
-									      : DOCTOR_WARNING;
+	return rdma_is_asked_for(config) || strstr(skipped->why, "fits NCCL_") ? DOCTOR_FAILURE
+									       : DOCTOR_WARNING;
 }
 
-static void explain_lost_port(struct doctor *doctor, const struct weft_skipped *passed)
+static void explain_skipped_port(struct doctor *doctor, const struct weft_skipped *skipped)
 {
-	enum doctor_level level = level_of(doctor, passed);
-	bool all = !strcmp(passed->name, "*");
+	enum doctor_level level = level_of(doctor, skipped);
+	bool all = !strcmp(skipped->name, "*");
 	struct doctor_finding *finding =
-		doctor_find(doctor, level, check_of(passed->why),
-			    "%s is not used: ", all ? "RDMA" : passed->name);
+		doctor_find(doctor, level, check_of(skipped->why),
+			    "%s is not used: ", all ? "RDMA" : skipped->name);
 
-	doctor_explain(finding, passed->why);
+	doctor_explain(finding, skipped->why);
 	if (all && level == DOCTOR_NOTE)
 		doctor_cure(finding,
 			    "None is needed for TCP. If this host has an adapter, load its "
 			    "driver and ib_uverbs, and install rdma-core");
-	else if (all && strstr(passed->why, "(ib_uverbs)"))
+	else if (all && strstr(skipped->why, "(ib_uverbs)"))
 		doctor_cure(finding, "Run `modprobe ib_uverbs` on the host");
-	else if (strstr(passed->why, "is neither"))
+	else if (strstr(skipped->why, "is neither"))
 		doctor_cure(finding, "Weft cannot use it; leave it out with NCCL_IB_HCA");
 }
 
-static void check_lost_ports(struct doctor *doctor)
+static void check_skipped_ports(struct doctor *doctor)
 {
-	const struct weft_skipped *passed, *meant = NULL;
+	const struct weft_skipped *skipped, *by_setting = NULL;
 	int lost = 0;
 
-	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
-		if (strcmp(passed->transport, "ib") != 0)
+	for (int i = 0; (skipped = weft_skipped_get(i)); i++) {
+		if (strcmp(skipped->transport, "ib") != 0)
 			continue;
-		meant = is_meant(passed) ? passed : meant;
-		lost += !is_meant(passed);
-		if (!is_meant(passed))
-			explain_lost_port(doctor, passed);
+		if (is_skipped_by_setting(skipped)) {
+			by_setting = skipped;
+		} else {
+			lost++;
+			explain_skipped_port(doctor, skipped);
+		}
 	}
-	if (lost || !meant || doctor_rdma_ports(doctor))
+	if (lost || !by_setting || doctor_rdma_ports(doctor))
 		return;
-	if (strcmp(meant->name, "*") != 0)
+	if (strcmp(by_setting->name, "*") != 0)
 		doctor_cure(doctor_find(doctor,
 					is_chosen_by(&doctor->config.ib_hca) ? DOCTOR_FAILURE
 									     : DOCTOR_NOTE,
 					"port",
 					"NCCL_IB_HCA leaves out every RDMA port, such as %s",
-					meant->name),
+					by_setting->name),
 			    "Unset it, or give it the names that `weft info` lists");
 	else
 		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "port", "RDMA is not used: %s",
-					meant->why),
+					by_setting->why),
 			    "Unset that if the job should use RDMA");
 }
 
 static void check_dpdk(struct doctor *doctor)
 {
-	const struct weft_skipped *passed;
+	const struct weft_skipped *skipped;
 
-	for (int i = 0; (passed = weft_skipped_get(i)); i++) {
-		bool meant = !strncmp(passed->why, "WEFT_TRANSPORTS", strlen("WEFT_TRANSPORTS"));
+	for (int i = 0; (skipped = weft_skipped_get(i)); i++) {
+		bool by_setting =
+			!strncmp(skipped->why, "WEFT_TRANSPORTS", strlen("WEFT_TRANSPORTS"));
 
-		if (!strcmp(passed->transport, "dpdk"))
-			doctor_explain(doctor_find(doctor, meant ? DOCTOR_NOTE : DOCTOR_FAILURE,
+		if (!strcmp(skipped->transport, "dpdk"))
+			doctor_explain(doctor_find(doctor,
+						   by_setting ? DOCTOR_NOTE : DOCTOR_FAILURE,
 						   "port", "DPDK is not used: "),
-				       passed->why);
+				       skipped->why);
 	}
 }
 
@@ -166,16 +173,16 @@ static bool same_model(const struct weft_rail *a, const struct weft_rail *b)
 static void check_rate(struct doctor *doctor, const struct weft_rail *rail)
 {
 	const struct weft_rail *faster = NULL;
-	bool twin = false;
+	bool same_kind = false;
 
-	for (int i = 0; i < doctor_rdma_ports(doctor) && !twin; i++) {
+	for (int i = 0; i < doctor_rdma_ports(doctor) && !same_kind; i++) {
 		if (doctor_rail(i)->mbps > rail->mbps) {
 			faster = doctor_rail(i);
-			twin = same_model(rail, faster);
+			same_kind = same_model(rail, faster);
 		}
 	}
 	if (faster)
-		doctor_cure(doctor_find(doctor, twin ? DOCTOR_WARNING : DOCTOR_NOTE, "rate",
+		doctor_cure(doctor_find(doctor, same_kind ? DOCTOR_WARNING : DOCTOR_NOTE, "rate",
 					"%s runs at %g Gbit/s, and %s at %g", rail->name,
 					rail->mbps / 1000.0, faster->name, faster->mbps / 1000.0),
 			    "Check its cable and switch port, or leave it out with "
@@ -187,28 +194,29 @@ static void explain_no_device(struct doctor *doctor)
 {
 	struct doctor_finding *finding =
 		doctor_find(doctor, DOCTOR_FAILURE, "port", "a job would get no device");
-	const struct weft_skipped *passed;
+	const struct weft_skipped *skipped;
 
-	for (int i = 0; (passed = weft_skipped_get(i)); i++)
-		if (!strcmp(passed->transport, weft_tcp_transport.name))
+	for (int i = 0; (skipped = weft_skipped_get(i)); i++)
+		if (!strcmp(skipped->transport, weft_tcp_transport.name))
 			weft_text_append(finding->text, sizeof(finding->text), "; %s: %s",
-					 passed->name, passed->why);
+					 skipped->name, skipped->why);
 	doctor_cure(finding, "Bring up an interface with an IP address that NCCL_SOCKET_IFNAME "
 			     "permits. Without an RDMA port, WEFT_TRANSPORTS must list tcp");
 }
 
-static void check_home(struct doctor *doctor, const struct weft_rail *home)
+static void check_ctrl_interface(struct doctor *doctor, const struct weft_rail *rail)
 {
-	if (weft_addr_is_loopback(&home->subnets[0].addr))
-		doctor_cure(
-			doctor_find(doctor, DOCTOR_NOTE, "port",
-				    "connections are set up over %s, which no other host reaches",
-				    home->name),
-			"For a job on several hosts, set NCCL_SOCKET_IFNAME to an interface that "
-			"they share");
+	if (weft_addr_is_loopback(&rail->subnets[0].addr))
+		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "port",
+					"connections are set up over %s, which no other "
+					"host reaches",
+					rail->name),
+			    "For a job on several hosts, set NCCL_SOCKET_IFNAME to an "
+			    "interface that "
+			    "they share");
 	else if (doctor_rdma_ports(doctor))
 		doctor_find(doctor, DOCTOR_OK, "port", "connections are set up over %s: %s",
-			    home->name, home->detail);
+			    rail->name, rail->detail);
 }
 
 void doctor_check_ports(struct doctor *doctor)
@@ -224,10 +232,10 @@ void doctor_check_ports(struct doctor *doctor)
 		check_mtu(doctor, rail);
 		check_rate(doctor, rail);
 	}
-	check_lost_ports(doctor);
+	check_skipped_ports(doctor);
 	check_dpdk(doctor);
 	if (doctor->own.nic_count)
-		check_home(doctor, weft_device_get(WEFT_PORTS, 0)->tcp_rails[0]);
+		check_ctrl_interface(doctor, weft_device_get(WEFT_PORTS, 0)->tcp_rails[0]);
 	else
 		explain_no_device(doctor);
 }

@@ -49,18 +49,20 @@ static int count_level(const struct doctor *doctor, enum doctor_level level)
 	int count = 0;
 
 	for (uint32_t i = 0; i < doctor->findings.count; i++)
-		count += doctor->findings.at[i].level == level;
+		if (doctor->findings.at[i].level == level)
+			count++;
 	for (uint32_t i = 0; i < doctor->peer_findings.count; i++)
-		count += doctor->peer_findings.at[i].level == level;
+		if (doctor->peer_findings.at[i].level == level)
+			count++;
 	return count;
 }
 
-static void print_findings(const char *lead, const char *host, const struct doctor_list *list)
+static void print_findings(const char *heading, const char *host, const struct doctor_list *list)
 {
 	char text[DOCTOR_TEXT_BYTES];
 
 	if (list->count)
-		printf("%s%s\n", lead, weft_text_printable(text, sizeof(text), host));
+		printf("%s%s\n", heading, weft_text_printable(text, sizeof(text), host));
 	for (uint32_t i = 0; i < list->count; i++) {
 		const struct doctor_finding *finding = &list->at[i];
 
@@ -74,7 +76,7 @@ static void print_findings(const char *lead, const char *host, const struct doct
 
 static void print_transfers(const struct doctor *doctor, enum doctor_direction direction)
 {
-	const char *lead = direction == DOCTOR_SEND ? "\nTo the peer\n" : "\nFrom the peer\n";
+	const char *heading = direction == DOCTOR_SEND ? "\nTo the peer\n" : "\nFrom the peer\n";
 	char line[DOCTOR_TEXT_BYTES], text[DOCTOR_TEXT_BYTES];
 
 	for (size_t i = 0; i < doctor->transfer_count; i++) {
@@ -90,8 +92,8 @@ static void print_transfers(const struct doctor *doctor, enum doctor_direction d
 					 transfer->receiver.rail);
 		else
 			weft_text_append(line, sizeof(line), "not carried");
-		printf("%s  %s\n", lead, weft_text_printable(text, sizeof(text), line));
-		lead = "";
+		printf("%s  %s\n", heading, weft_text_printable(text, sizeof(text), line));
+		heading = "";
 	}
 }
 
@@ -123,7 +125,7 @@ static void add_findings(json_object *array, const struct doctor_list *list)
 
 static void add_transfer(json_object *item, const struct doctor_transfer *transfer)
 {
-	json_object *carrier;
+	json_object *carried_by;
 
 	cli_json_text(item, "direction", directions[transfer->direction]);
 	cli_json_text(item, "from", transfer->from.name);
@@ -132,10 +134,10 @@ static void add_transfer(json_object *item, const struct doctor_transfer *transf
 		cli_json_text(item, "carried_by", NULL);
 		return;
 	}
-	carrier = cli_json_object(item, "carried_by");
-	cli_json_text(carrier, "transport", transfer->sender.transport);
-	cli_json_text(carrier, "from", transfer->sender.rail);
-	cli_json_text(carrier, "to", transfer->receiver.rail);
+	carried_by = cli_json_object(item, "carried_by");
+	cli_json_text(carried_by, "transport", transfer->sender.transport);
+	cli_json_text(carried_by, "from", transfer->sender.rail);
+	cli_json_text(carried_by, "to", transfer->receiver.rail);
 }
 
 static void print_json(const struct doctor *doctor)

@@ -1,12 +1,17 @@
-/* What the transfers mean. That data arrived is not enough: it must have gone the way asked for. */
+/*
+ * Judging the transfers. It is not enough that the data arrived: it must have used the NICs that
+ * were asked for.
+ */
 #include <string.h>
 
 #include "base/text.h"
 #include "tools/weft/doctor/doctor.h"
 
-static const char *title_of(const struct doctor_nic *nic)
+static const char *transport_title(const struct doctor_nic *nic)
 {
-	return nic->transport == WEFT_IB ? "RDMA" : nic->transport == WEFT_DPDK ? "DPDK" : "TCP";
+	if (nic->transport == WEFT_IB)
+		return "RDMA";
+	return nic->transport == WEFT_DPDK ? "DPDK" : "TCP";
 }
 
 static bool is_direct(const struct doctor_transfer *transfer)
@@ -15,7 +20,7 @@ static bool is_direct(const struct doctor_transfer *transfer)
 	       !strcmp(transfer->receiver.rail, transfer->to.name);
 }
 
-/* Where each rail is a network of its own, most pairs fail, but every NIC has one that works. */
+/* If each rail is a network of its own, most pairs fail, but every NIC has a partner that works. */
 static bool has_other_partners(const struct doctor *doctor, const struct doctor_transfer *pair)
 {
 	bool from = false, to = false;
@@ -40,19 +45,19 @@ static bool fell_to_tcp(const struct doctor_transfer *transfer)
 static enum doctor_level level_of(const struct doctor *doctor,
 				  const struct doctor_transfer *transfer)
 {
-	bool spared;
+	bool has_partners;
 
 	if (!doctor_arrived(transfer))
 		return DOCTOR_FAILURE;
 	if (is_direct(transfer))
 		return *transfer->sender.why ? DOCTOR_WARNING : DOCTOR_OK;
-	spared = has_other_partners(doctor, transfer);
+	has_partners = has_other_partners(doctor, transfer);
 	if (fell_to_tcp(transfer))
-		return spared ? DOCTOR_WARNING : DOCTOR_FAILURE;
-	return spared ? DOCTOR_NOTE : DOCTOR_WARNING;
+		return has_partners ? DOCTOR_WARNING : DOCTOR_FAILURE;
+	return has_partners ? DOCTOR_NOTE : DOCTOR_WARNING;
 }
 
-/* An end that fails by itself leaves the other with no more than word of that. */
+/* If the receiver only points to the sender's log, the sender's message has the cause. */
 static const char *cause_of(const struct doctor_transfer *transfer)
 {
 	const char *sender = transfer->sender.why, *receiver = transfer->receiver.why;
@@ -61,9 +66,9 @@ static const char *cause_of(const struct doctor_transfer *transfer)
 		return receiver;
 	if (*sender)
 		return sender;
-	if ((transfer->from.transport ^ transfer->to.transport) & WEFT_DPDK)
+	if ((transfer->from.transport & WEFT_DPDK) != (transfer->to.transport & WEFT_DPDK))
 		return "only one end has DPDK. Set WEFT_DPDK_ARGS and WEFT_DPDK_ADDR on both";
-	if (!transfer->from.mtu != !transfer->to.mtu)
+	if ((transfer->from.mtu != 0) != (transfer->to.mtu != 0))
 		return "only one end has RDMA. The findings of the other's ports say why; "
 		       "WEFT_TRANSPORTS=ib makes this an error";
 	if (transfer->from.mtu)
@@ -73,15 +78,14 @@ static const char *cause_of(const struct doctor_transfer *transfer)
 	       "subnet; else choose interfaces with NCCL_SOCKET_IFNAME";
 }
 
-/* The name of the lane that failed would only say the pair again. */
+/* Drop the name of the lane that failed, which would only repeat the pair's name. */
 static const char *without_lane(const char *cause)
 {
 	const char *end = strstr(cause, ": ");
+	bool names_lane = !strncmp(cause, "RDMA from ", 10) || !strncmp(cause, "DPDK from ", 10) ||
+			  !strncmp(cause, "TCP from ", 9);
 
-	return end && (!strncmp(cause, "RDMA from ", 10) || !strncmp(cause, "DPDK from ", 10) ||
-		       !strncmp(cause, "TCP from ", 9))
-		       ? end + 2
-		       : cause;
+	return end && names_lane ? end + 2 : cause;
 }
 
 static const char *check_of(enum doctor_direction direction)
@@ -91,7 +95,7 @@ static const char *check_of(enum doctor_direction direction)
 
 static struct doctor_finding *describe(struct doctor *doctor,
 				       const struct doctor_transfer *transfer,
-				       enum doctor_level level, int like_it)
+				       enum doctor_level level, int similar)
 {
 	struct doctor_finding *finding = doctor_find(
 		doctor, level, check_of(transfer->direction), "from %s%s to %s%s",
@@ -99,23 +103,24 @@ static struct doctor_finding *describe(struct doctor *doctor,
 		transfer->direction == DOCTOR_SEND ? "the peer's " : "", transfer->to.name);
 	char *text = finding->text;
 
-	if (like_it)
-		weft_text_append(text, DOCTOR_TEXT_BYTES, ", as for %d more", like_it);
+	if (similar)
+		weft_text_append(text, DOCTOR_TEXT_BYTES, ", as for %d more", similar);
 	if (!doctor_arrived(transfer))
 		weft_text_append(text, DOCTOR_TEXT_BYTES, ", nothing arrived: ");
 	else if (is_direct(transfer))
 		weft_text_append(text, DOCTOR_TEXT_BYTES, ", data arrived after a fault: ");
 	else
-		weft_text_append(
-			text, DOCTOR_TEXT_BYTES, ", data went by %s from %s to %s instead: ",
-			strcmp(transfer->sender.transport, "tcp") != 0 ? title_of(&transfer->from)
-								       : "TCP",
-			transfer->sender.rail, transfer->receiver.rail);
+		weft_text_append(text, DOCTOR_TEXT_BYTES,
+				 ", data went by %s from %s to %s instead: ",
+				 strcmp(transfer->sender.transport, "tcp") != 0
+					 ? transport_title(&transfer->from)
+					 : "TCP",
+				 transfer->sender.rail, transfer->receiver.rail);
 	doctor_explain(finding, without_lane(cause_of(transfer)));
 	return finding;
 }
 
-/* On separate rails most pairs are like this, so one finding stands for all. */
+/* If the rails are separate networks, most pairs take a detour, so one finding stands for all. */
 static void describe_detours(struct doctor *doctor, const struct doctor_transfer *first, int count)
 {
 	struct doctor_finding *finding = describe(doctor, first, DOCTOR_NOTE, count - 1);
@@ -124,7 +129,7 @@ static void describe_detours(struct doctor *doctor, const struct doctor_transfer
 			 ". Nothing is wrong if each rail is meant to be a network of its own");
 }
 
-/* Lanes take the smaller MTU by themselves, so no warning of the plugin's tells of this. */
+/* Lanes take the smaller MTU by themselves, so the plugin gives no warning of a mismatch. */
 static void compare_mtus(struct doctor *doctor, const struct doctor_transfer *transfer)
 {
 	const struct doctor_nic *own = &transfer->from, *peer = &transfer->to;
@@ -140,8 +145,8 @@ static void compare_mtus(struct doctor *doctor, const struct doctor_transfer *tr
 
 void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
 {
-	static const char *const ways[] = { "from a NIC to itself", "to the peer",
-					    "from the peer" };
+	static const char *const directions[] = { "from a NIC to itself", "to the peer",
+						  "from the peer" };
 	const struct doctor_transfer *detour = NULL;
 	int all = 0, direct = 0, detours = 0;
 	const char *title = "";
@@ -153,10 +158,13 @@ void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
 		if (transfer->direction != direction)
 			continue;
 		all++;
-		direct += is_direct(transfer);
-		title = title_of(&transfer->from);
-		if (level == DOCTOR_NOTE && !detours++)
-			detour = transfer;
+		if (is_direct(transfer))
+			direct++;
+		title = transport_title(&transfer->from);
+		if (level == DOCTOR_NOTE) {
+			detour = detour ? detour : transfer;
+			detours++;
+		}
 		if (level > DOCTOR_NOTE)
 			describe(doctor, transfer, level, 0);
 		compare_mtus(doctor, transfer);
@@ -166,5 +174,5 @@ void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
 	if (direct)
 		doctor_find(doctor, DOCTOR_OK, check_of(direction),
 			    "%d of %d transfers %s went by %s as asked, and arrived intact", direct,
-			    all, ways[direction], title);
+			    all, directions[direction], title);
 }

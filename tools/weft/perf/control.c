@@ -8,7 +8,11 @@
 #include "tools/weft/perf/perf.h"
 
 #define DIAL_SECONDS 10
-#define SEGMENT_BYTES 536 /* so that too small an MTU on the way is left for the plugin to name */
+/*
+ * Segments are small, so that the control socket works over a route whose MTU is too small, and the
+ * plugin can then name that fault.
+ */
+#define SEGMENT_BYTES 536
 
 static int open_socket(const union weft_addr *addr)
 {
@@ -25,19 +29,23 @@ static int open_socket(const union weft_addr *addr)
 	return fd;
 }
 
-/* The first of the addresses that can be listened on, or dialled. */
+/* Listen on (if serve) or connect to the first address that works. Returns the socket, or -1. */
 static int open_first(const union weft_addr *addrs, int count, bool serve, union weft_addr *used)
 {
 	for (int i = 0; i < count; i++) {
 		socklen_t len = weft_addr_len(&addrs[i]);
 		int fd = open_socket(&addrs[i]), err;
+		bool opened;
 
 		*used = addrs[i];
 		if (fd < 0)
 			continue;
-		if (serve ? !bind(fd, &used->any, len) && !listen(fd, SOMAXCONN) &&
-				    !getsockname(fd, &used->any, &len)
-			  : !connect(fd, &used->any, len))
+		if (serve)
+			opened = !bind(fd, &used->any, len) && !listen(fd, SOMAXCONN) &&
+				 !getsockname(fd, &used->any, &len);
+		else
+			opened = !connect(fd, &used->any, len);
+		if (opened)
 			return fd;
 		err = errno == EINPROGRESS ? ETIMEDOUT : errno;
 		close(fd);
@@ -82,7 +90,7 @@ int perf_control_listen(const char *address, union weft_addr *bound)
 	return perf_control_serve(address, "--listen=ADDRESS:PORT", bound);
 }
 
-int perf_control_try(const union weft_addr *addrs, int count)
+int perf_control_try_dial(const union weft_addr *addrs, int count)
 {
 	return open_first(addrs, count, false, &(union weft_addr){ 0 });
 }
@@ -99,7 +107,7 @@ int perf_control_dial(const char *host)
 	return fd;
 }
 
-void perf_control_patience(int fd, int seconds)
+void perf_control_set_timeout(int fd, int seconds)
 {
 	setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ .tv_sec = seconds },
 		   sizeof(struct timeval));
@@ -109,7 +117,9 @@ int perf_control_write(int fd, const void *data, size_t len)
 {
 	ssize_t sent = send(fd, data, len, MSG_NOSIGNAL);
 
-	return sent == (ssize_t)len ? 0 : sent < 0 ? -errno : -EPIPE;
+	if (sent < 0)
+		return -errno;
+	return sent == (ssize_t)len ? 0 : -EPIPE;
 }
 
 int perf_control_read(int fd, void *data, size_t len)
@@ -119,13 +129,15 @@ int perf_control_read(int fd, void *data, size_t len)
 
 		if (more > 0)
 			got += (size_t)more;
-		else if (!more || errno != EINTR)
-			return more ? -errno : -EPIPE;
+		else if (!more)
+			return -EPIPE;
+		else if (errno != EINTR)
+			return -errno;
 	}
 	return 0;
 }
 
-static bool check(int err)
+static bool report_if_failed(int err)
 {
 	if (err)
 		cli_error(CLI_FAILED, "the other end of `weft perf` %s",
@@ -136,10 +148,10 @@ static bool check(int err)
 
 bool perf_control_send(int fd, const void *data, size_t len)
 {
-	return check(perf_control_write(fd, data, len));
+	return report_if_failed(perf_control_write(fd, data, len));
 }
 
 bool perf_control_recv(int fd, void *data, size_t len)
 {
-	return check(perf_control_read(fd, data, len));
+	return report_if_failed(perf_control_read(fd, data, len));
 }

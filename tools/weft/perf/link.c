@@ -25,7 +25,10 @@ bool perf_check(ncclResult_t result, const char *call)
 	return result == ncclSuccess;
 }
 
-/* Ends that met on loopback stay on it, unless the user chose an interface. */
+/*
+ * If the control socket is on loopback, the link uses loopback too, unless the user chose an
+ * interface.
+ */
 static void prefer_loopback(int control)
 {
 	socklen_t len = sizeof(union weft_addr);
@@ -50,7 +53,7 @@ static int find_device(struct perf_link *link, const struct perf_plugin *plugin,
 			weft_text_copy(own->device, sizeof(own->device), props.name);
 			weft_text_copy(own->transport, sizeof(own->transport),
 				       plugin->transport_of(i));
-			perf_memory_admit(link, props.ptr_support);
+			perf_memory_check_device(link, props.ptr_support);
 			return *own->error ? -1 : i;
 		}
 		weft_text_append(names, sizeof(names), " %s", props.name);
@@ -64,7 +67,7 @@ static int find_device(struct perf_link *link, const struct perf_plugin *plugin,
 	return -1;
 }
 
-static bool swap_ends(struct perf_link *link)
+static bool exchange_ends(struct perf_link *link)
 {
 	struct perf_end *peer = &link->peer;
 
@@ -124,7 +127,7 @@ bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, co
 	if (index >= 0 &&
 	    !perf_check(link->net->listen(link->ctx, index, own->handle, &listen_comm), "listen"))
 		return false;
-	ok = swap_ends(link) && connect_both(link, index, listen_comm);
+	ok = exchange_ends(link) && connect_both(link, index, listen_comm);
 	if (listen_comm)
 		link->net->close_listen(listen_comm);
 	return ok;
@@ -132,8 +135,8 @@ bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, co
 
 void perf_link_close(struct perf_link *link)
 {
-	perf_buffer_close(link, &link->outbox);
-	perf_buffer_close(link, &link->inbox);
+	perf_buffer_close(link, &link->send_buffer);
+	perf_buffer_close(link, &link->recv_buffer);
 	if (link->send_comm)
 		link->net->close_send(link->send_comm);
 	if (link->recv_comm)

@@ -1,4 +1,4 @@
-/* A measurement: the trials that a client asks for, and a server runs with it. */
+/* A measurement is a series of trials, which the client asks for and the server runs with it. */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -35,7 +35,7 @@ static double one_way_us(const uint64_t *sorted, uint64_t count, double quantile
 	return (double)sorted[(size_t)(quantile * (double)(count - 1))] / 2 / (double)WEFT_USEC;
 }
 
-/* Short trials warm the path up and find the count that fills the time. */
+/* Short trials come first. They warm the connections up, and find the count that fills the time. */
 bool perf_measure(struct perf_link *link, double seconds, struct perf_result *result)
 {
 	static uint64_t samples[PERF_MAX_SAMPLES];
@@ -52,6 +52,7 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 		if (last)
 			break;
 		share = (double)result->outcome.elapsed_ns / wanted;
+		/* Scale up to the whole time once a trial takes a tenth of it, or was capped. */
 		last = share > 0.1 || (double)trial->count + 1 < count;
 		count = WEFT_MAX(count * (last ? 1 / share : 6), trial->window);
 	}
@@ -82,8 +83,7 @@ bool perf_measure_serve(struct perf_link *link)
 			return true;
 		if (trial.test > PERF_TESTS || !trial.window || trial.window > PERF_MAX_WINDOW ||
 		    trial.size > PERF_MAX_SIZE || trial.size * trial.window > PERF_MAX_BUFFER)
-			return !cli_error(CLI_FAILED, "%s asked for a trial past the limits",
-					  link->peer.host);
+			return cli_fail("%s asked for a trial past the limits", link->peer.host);
 		if (!perf_trial_run(link, &trial, &outcome, NULL) ||
 		    !perf_link_send(link, &outcome, sizeof(outcome)))
 			break;

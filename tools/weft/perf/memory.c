@@ -8,7 +8,10 @@
 #include "tools/weft/perf/perf.h"
 #include "tools/weft/topo/runtime.h"
 
-/* An export takes whole host pages, and only an allocation of whole GPU pages starts on one. */
+/*
+ * An export takes whole host pages, and only an allocation of whole GPU pages is sure to start on a
+ * host page.
+ */
 #define GPU_PAGE (2 * WEFT_MIB)
 
 const char *const perf_memory_names[PERF_MEMORIES] = { "host", "gpu", "dmabuf" };
@@ -17,14 +20,17 @@ void perf_memory_find(struct perf_link *link)
 {
 	char why[256];
 
-	if (link->memory != PERF_HOST && !(link->gpu = topo_find_runtime(why, sizeof(why))))
+	if (link->memory == PERF_HOST)
+		return;
+	link->gpu = topo_find_runtime(why, sizeof(why));
+	if (!link->gpu)
 		weft_text_append(link->own.error, sizeof(link->own.error),
 				 "%s has no GPU that Weft can use (%s); leave --memory out",
 				 link->own.host, why);
 }
 
-/* TCP does not offer to take GPU memory, but stages it, as it must after a failover. */
-void perf_memory_admit(struct perf_link *link, int ptr_support)
+/* TCP does not offer to take GPU memory, but it can stage it, as it must after a failover. */
+void perf_memory_check_device(struct perf_link *link, int ptr_support)
 {
 	struct perf_end *own = &link->own;
 	bool tcp = !strcmp(own->transport, "tcp");
@@ -61,7 +67,7 @@ static bool register_dmabuf(const struct perf_link *link, struct perf_buffer *bu
 	ncclResult_t result;
 
 	if (weft_gdr_export(buffer->data, len, &dmabuf))
-		return !cli_error(CLI_FAILED, "the GPU exports no dma-buf; use --memory gpu");
+		return cli_fail("the GPU exports no dma-buf; use --memory gpu");
 	result = link->net->reg_mr_dma_buf(buffer->comm, buffer->data, len, NCCL_PTR_CUDA,
 					   dmabuf.offset, dmabuf.fd, &buffer->mhandle);
 	close(dmabuf.fd);
@@ -73,11 +79,11 @@ bool perf_buffer_open(const struct perf_link *link, void *comm, size_t len,
 {
 	*buffer = (struct perf_buffer){ .comm = comm, .len = len };
 	if (!allocate(link->gpu, buffer))
-		return !cli_error(CLI_FAILED,
-				  "cannot allocate %zu bytes of buffers; lower --window", len);
-	if (link->gpu && !(buffer->stager = weft_gdr_stager(buffer->data)))
-		return !cli_error(CLI_FAILED, "the GPU's driver lacks the calls that copy its "
-					      "memory, so the data cannot be checked; update it");
+		return cli_fail("cannot allocate %zu bytes of buffers; lower --window", len);
+	buffer->stager = link->gpu ? weft_gdr_stager(buffer->data) : NULL;
+	if (link->gpu && !buffer->stager)
+		return cli_fail("the GPU's driver lacks the calls that copy its "
+				"memory, so the data cannot be checked; update it");
 	if (link->memory == PERF_DMABUF)
 		return register_dmabuf(link, buffer);
 	return perf_check(link->net->reg_mr(comm, buffer->data, len,

@@ -105,7 +105,10 @@ static int parse_option(int option, char *value, struct perf_options *options)
 		if (strlen(value) >= PERF_NAME_BYTES)
 			return cli_error(CLI_USAGE,
 					 "no device has so long a name; see `weft info`");
-		*(option == 'd' ? &options->device : &options->peer_device) = weft_text_trim(value);
+		if (option == 'd')
+			options->device = weft_text_trim(value);
+		else
+			options->peer_device = weft_text_trim(value);
 		break;
 	case 'l':
 		options->listen = value ? value : "";
@@ -113,8 +116,10 @@ static int parse_option(int option, char *value, struct perf_options *options)
 	case 'W':
 		return cli_number(value, 1, 3600, &options->wait);
 	case 'M':
+		options->matrix = true;
+		break;
 	case 'X':
-		*(option == 'M' ? &options->matrix : &options->cross) = true;
+		options->cross = true;
 		break;
 	case 'j':
 		options->json = true;
@@ -128,8 +133,8 @@ static int parse_option(int option, char *value, struct perf_options *options)
 	return CLI_OK;
 }
 
-/* Refuse what does not go together, and fill in the defaults that depend on --matrix. */
-static int settle(struct perf_options *options)
+/* Refuse options that do not go together, and fill in the defaults that depend on --matrix. */
+static int check_and_complete(struct perf_options *options)
 {
 	char sweep[] = "8,512,4K,64K,512K,4M", single[] = "1M";
 
@@ -168,13 +173,14 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 					       { "json", no_argument, NULL, 'j' },
 					       { "help", no_argument, NULL, 'h' },
 					       { 0 } };
-	int option, status = CLI_OK, for_client = 0;
+	int option, status = CLI_OK;
+	bool for_client = false;
 
 	*options = (struct perf_options){ .window = 8, .seconds = 0.2 };
 	while (!status &&
 	       (option = getopt_long(argc, argv, "s:t:d:D:w:T:m:h", known, NULL)) != -1) {
 		status = parse_option(option, optarg, options);
-		for_client += option != 'l';
+		for_client |= option != 'l';
 	}
 	if (status || options->help)
 		return status;
@@ -187,5 +193,5 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 	if (options->listen && for_client)
 		return cli_error(CLI_USAGE,
 				 "--listen takes no other option: give them to the client");
-	return settle(options);
+	return check_and_complete(options);
 }

@@ -1,9 +1,10 @@
 /*
- * `weft perf`. A client and a server talk over a control socket, and run trials over a link: one
- * plugin connection each way. Everything goes through an ncclNet table, so that a benchmark can
- * put another plugin under the same measurement.
+ * What the parts of `weft perf` share. A client and a server talk over a control socket, and run
+ * trials over a link, which is one plugin connection each way. Everything goes through an ncclNet
+ * table, so that a benchmark can put another plugin under the same measurement. The window, as in
+ * --window, is the number of messages in flight.
  *
- * Functions that return bool have reported their failure.
+ * A function that returns false has reported its failure.
  */
 #ifndef WEFT_TOOLS_PERF_H
 #define WEFT_TOOLS_PERF_H
@@ -38,20 +39,20 @@ enum perf_test {
 
 enum perf_memory {
 	PERF_HOST,
-	PERF_GPU,    /* registered by its pointer */
-	PERF_DMABUF, /* a GPU's, exported and registered as that */
+	PERF_GPU,    /* GPU memory, registered by its pointer */
+	PERF_DMABUF, /* GPU memory, exported and registered as a dma-buf */
 	PERF_MEMORIES,
 };
 
 extern const char *const perf_test_names[PERF_TESTS], *const perf_memory_names[PERF_MEMORIES];
 
 struct perf_options {
-	const char *host;   /* to dial */
+	const char *host;   /* the server to dial */
 	const char *listen; /* address to serve on; "" for all */
 	const char *device, *peer_device;
 	size_t sizes[PERF_MAX_SIZES];
 	int size_count;
-	unsigned tests; /* a bit for each */
+	unsigned tests; /* a bit for each enum perf_test */
 	unsigned window;
 	int memory;
 	double seconds;
@@ -59,16 +60,16 @@ struct perf_options {
 	bool matrix, cross, json, help;
 };
 
-/* What crosses the control socket. */
+/* perf_hello, perf_end, perf_trial and perf_outcome pass between the client and the server. */
 
 struct perf_hello {
 	char magic[12];
-	char device[PERF_NAME_BYTES]; /* the one that the server should use */
+	char device[PERF_NAME_BYTES]; /* the device that the server should use */
 	uint32_t memory;
 };
 
 struct perf_end {
-	char error[512]; /* if not empty, the rest means nothing */
+	char error[512]; /* if it is not empty, no other field is valid */
 	char host[PERF_NAME_BYTES];
 	char device[PERF_NAME_BYTES];
 	char transport[16];
@@ -90,74 +91,91 @@ struct perf_buffer {
 	void *comm, *mhandle;
 	char *data;
 	size_t len;
-	struct weft_stager *stager; /* if data is on a GPU */
+	struct weft_stager *stager; /* NULL unless data is on a GPU */
 };
 
 struct perf_link {
 	const struct nccl_net_v11 *net;
 	int control;
 	bool client;
-	bool yields; /* its core while it waits, as a launcher may have given it only one */
+	/*
+	 * The end yields its core while it waits, since a launcher may have given it only one core.
+	 */
+	bool yields;
 	enum perf_memory memory;
-	const struct weft_gpu_runtime *gpu; /* unless that is the host's */
+	const struct weft_gpu_runtime *gpu; /* NULL for PERF_HOST */
 	void *ctx, *send_comm, *recv_comm;
 	struct perf_end own, peer;
-	struct perf_buffer outbox, inbox; /* once the control messages are in band */
+	/* These are allocated once the messages about trials go in band. */
+	struct perf_buffer send_buffer, recv_buffer;
 };
 
 /* A measurement, with both ends' outcomes combined. */
 struct perf_result {
 	struct perf_trial trial;
 	struct perf_outcome outcome;
-	double min_us, p50_us, p99_us, p999_us, max_us; /* PERF_LATENCY: one way */
+	double min_us, p50_us, p99_us, p999_us, max_us; /* one-way times, for PERF_LATENCY */
 };
 
 /* run.c: the whole command. */
 int perf_main(int argc, char **argv, const struct perf_plugin *plugin);
 int perf_run(const struct perf_options *options, const struct perf_plugin *plugin);
-/* As fork(), for a child that dies with this process. */
+/* Like fork(), but the child dies with this process. */
 pid_t perf_fork(void);
 
 /* options.c: returns an exit status. */
 int perf_parse_options(int argc, char **argv, struct perf_options *options);
 extern const char perf_help[];
 
-/* control.c: blocking sockets. Those that make one return -1 on failure. */
+/* control.c: blocking sockets. A function that makes a socket returns it, or -1 on failure. */
 int perf_control_listen(const char *address, union weft_addr *bound);
-/* The same, where `cure` is what names another address. */
+/* Like perf_control_listen(). Its error tells the user to name another address with `cure`. */
 int perf_control_serve(const char *address, const char *cure, union weft_addr *bound);
 int perf_control_dial(const char *host);
 bool perf_control_send(int fd, const void *data, size_t len);
 bool perf_control_recv(int fd, void *data, size_t len);
-/* These report nothing. A try leaves errno, and the next two return 0 or a negative one. */
-int perf_control_try(const union weft_addr *addrs, int count);
+/* Connect to the first address that answers. A failure is not reported, and leaves errno set. */
+int perf_control_try_dial(const union weft_addr *addrs, int count);
+/* Write and read report nothing, and return 0 or a negative errno. */
 int perf_control_write(int fd, const void *data, size_t len);
 int perf_control_read(int fd, void *data, size_t len);
-/* Have a read give -EAGAIN after so long a silence; or with 0, never. */
-void perf_control_patience(int fd, int seconds);
+/* Make a read return -EAGAIN after that many seconds of silence. With 0 it waits for ever. */
+void perf_control_set_timeout(int fd, int seconds);
 
-/* link.c: device is a name, a number, or NULL for the first. Close it even after a failure. */
+/*
+ * link.c: device is a name, a number, or NULL for the first. Close the link even after a failure.
+ */
 bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, const char *device);
 void perf_link_close(struct perf_link *link);
 bool perf_check(ncclResult_t result, const char *call);
 
-/* talk.c: the ends' messages about trials, on the control socket or in band: on the link itself. */
+/*
+ * sync.c: the two ends' messages about trials. They go on the control socket or in band, which is
+ * on the link itself.
+ */
 bool perf_link_go_in_band(struct perf_link *link);
 bool perf_link_send(struct perf_link *link, const void *data, size_t len);
 bool perf_link_recv(struct perf_link *link, void *data, size_t len);
 /* Wait until the other end has called this too. */
-bool perf_link_meet(struct perf_link *link);
+bool perf_link_barrier(struct perf_link *link);
 
-/* measure.c: a client measures result->trial, whose count it chooses, and ends; a server serves. */
+/*
+ * measure.c: the client measures result->trial, choosing its count, and finally ends the run. The
+ * server serves trials until then.
+ */
 bool perf_measure(struct perf_link *link, double seconds, struct perf_result *result);
 bool perf_measure_end(struct perf_link *link);
 bool perf_measure_serve(struct perf_link *link);
 
-/* memory.c. The first two leave a refusal in own.error. */
-/* Call before the plugin starts, which looks for a loaded GPU runtime only once. */
+/* memory.c */
+/*
+ * Find the GPU runtime, or put the reason in link->own.error. Call this before the plugin starts,
+ * because the plugin looks for a loaded runtime only once.
+ */
 void perf_memory_find(struct perf_link *link);
-void perf_memory_admit(struct perf_link *link, int ptr_support);
-/* In the link's kind of memory. Close it even after a failure. */
+/* If the device cannot take the link's kind of memory, put the reason in link->own.error. */
+void perf_memory_check_device(struct perf_link *link, int ptr_support);
+/* Allocate and register a buffer in the link's kind of memory. Close it even after a failure. */
 bool perf_buffer_open(const struct perf_link *link, void *comm, size_t len,
 		      struct perf_buffer *buffer);
 void perf_buffer_close(const struct perf_link *link, struct perf_buffer *buffer);
@@ -175,7 +193,7 @@ struct perf_report {
 
 void perf_report_begin(struct perf_report *report, const struct perf_link *link);
 void perf_report_progress(const struct perf_trial *next, int done, int total);
-void perf_report_clear(void); /* the line of progress */
+void perf_report_clear(void); /* erases the line of progress */
 void perf_report_result(struct perf_report *report, const struct perf_result *result);
 void perf_report_end(struct perf_report *report, bool complete);
 

@@ -23,7 +23,7 @@ static const char *describe_memory(enum perf_memory memory, const char *transpor
 
 void perf_report_begin(struct perf_report *report, const struct perf_link *link)
 {
-	/* Ends with different transports can only have met over TCP. */
+	/* Ends with different transports can only have connected over TCP. */
 	bool same = !strcmp(link->own.transport, link->peer.transport);
 	const char *transport = same ? link->own.transport : "tcp";
 
@@ -60,24 +60,24 @@ void perf_report_progress(const struct perf_trial *next, int done, int total)
 			perf_test_names[next->test], cli_format_size(next->size).text);
 }
 
-struct rates {
+struct perf_rates {
 	double messages_per_s, gbyte_per_s, cores;
 };
 
-static struct rates rates_of(const struct perf_result *result)
+static struct perf_rates rates_of(const struct perf_result *result)
 {
 	const struct perf_trial *trial = &result->trial;
 	double ways = trial->test == PERF_BOTH || trial->test == PERF_LATENCY ? 2 : 1;
 	double elapsed = (double)result->outcome.elapsed_ns;
 	double messages = ways * (double)trial->count / elapsed;
 
-	return (struct rates){ messages * (double)WEFT_SEC, messages * (double)trial->size,
-			       (double)result->outcome.cpu_ns / elapsed };
+	return (struct perf_rates){ messages * (double)WEFT_SEC, messages * (double)trial->size,
+				    (double)result->outcome.cpu_ns / elapsed };
 }
 
 static void add_result(json_object *item, const struct perf_result *result)
 {
-	const struct rates rates = rates_of(result);
+	const struct perf_rates rates = rates_of(result);
 	json_object *latency;
 
 	cli_json_text(item, "test", perf_test_names[result->trial.test]);
@@ -116,7 +116,7 @@ static void print_heading(uint32_t test)
 
 void perf_report_result(struct perf_report *report, const struct perf_result *result)
 {
-	const struct rates rates = rates_of(result);
+	const struct perf_rates rates = rates_of(result);
 
 	perf_report_clear();
 	if (report->results) {

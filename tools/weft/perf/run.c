@@ -11,7 +11,9 @@
 #include "tools/weft/perf/perf.h"
 
 #define MAGIC "weft perf 2"
-#define HELLO_SECONDS 3 /* so that a stranger cannot hold the server */
+#define HELLO_SECONDS                                                                              \
+	3 /* The hello has a time limit, so that a stranger cannot hold the server.                \
+	   */
 #define ANSWER_SECONDS 30
 
 static bool sweep(struct perf_link *link, const struct perf_options *options)
@@ -22,7 +24,9 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 
 	perf_report_begin(&report, link);
 	for (uint32_t test = 0; test < PERF_TESTS; test++) {
-		for (int i = 0; ok && options->tests >> test & 1 && i < options->size_count; i++) {
+		if (!(options->tests & WEFT_BIT(test)))
+			continue;
+		for (int i = 0; ok && i < options->size_count; i++) {
 			struct perf_result result = { .trial = { test, options->window,
 								 options->sizes[i], 0 } };
 
@@ -49,12 +53,12 @@ static int run_client(const char *host, const struct perf_options *options,
 		return CLI_FAILED;
 	if (options->peer_device)
 		weft_text_copy(hello.device, sizeof(hello.device), options->peer_device);
-	perf_control_patience(link.control, ANSWER_SECONDS);
+	perf_control_set_timeout(link.control, ANSWER_SECONDS);
 	ok = perf_control_send(link.control, &hello, sizeof(hello)) &&
 	     perf_control_recv(link.control, answer.magic, sizeof(answer.magic));
 	if (ok && memcmp(answer.magic, MAGIC, sizeof(MAGIC)) != 0)
-		ok = !cli_error(CLI_FAILED, "%s is not this release's `weft perf --listen`", host);
-	perf_control_patience(link.control, 0);
+		ok = cli_fail("%s is not this release's `weft perf --listen`", host);
+	perf_control_set_timeout(link.control, 0);
 	ok = ok && perf_link_open(&link, plugin, options->device) && sweep(&link, options);
 	perf_link_close(&link);
 	return ok ? CLI_OK : CLI_FAILED;
@@ -68,16 +72,16 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 
 	close(listener);
 	if (link.control < 0) {
-		sleep(1); /* the next child would most likely fail the same way */
+		sleep(1); /* The next child would most likely fail in the same way. */
 		return cli_error(CLI_FAILED, "cannot accept a client: %s", strerror(errno));
 	}
-	perf_control_patience(link.control, HELLO_SECONDS);
+	perf_control_set_timeout(link.control, HELLO_SECONDS);
 	ok = recv(link.control, &hello, sizeof(hello), MSG_WAITALL) == sizeof(hello) &&
 	     perf_control_send(link.control, MAGIC, sizeof(MAGIC)) &&
 	     !memcmp(hello.magic, MAGIC, sizeof(MAGIC)) && hello.memory < PERF_MEMORIES;
 	if (!ok)
 		cli_error(CLI_FAILED, "dropped a caller that is not this release's `weft perf`");
-	perf_control_patience(link.control, 0);
+	perf_control_set_timeout(link.control, 0);
 	weft_text_sanitize(hello.device, ok ? sizeof(hello.device) : 1);
 	link.memory = ok ? hello.memory : PERF_HOST;
 	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
@@ -99,7 +103,9 @@ pid_t perf_fork(void)
 	return child;
 }
 
-/* A process per client: the plugin reads its settings once, and a failure then ends only one run.
+/*
+ * Each client gets a new process, because the plugin reads its settings only once, and so that a
+ * failure ends only one run.
  */
 static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 {
@@ -112,7 +118,7 @@ static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 
 int perf_run(const struct perf_options *options, const struct perf_plugin *plugin)
 {
-	int status, listener, end;
+	int status, listener, server_status;
 	union weft_addr bound;
 	pid_t child;
 
@@ -130,15 +136,21 @@ int perf_run(const struct perf_options *options, const struct perf_plugin *plugi
 		return CLI_FAILED;
 	if (options->listen)
 		printf("Listening on %s; stop with Ctrl-C\n", weft_addr_format(&bound).text);
-	while ((child = fork_server(listener, plugin)) > 0 && options->listen)
+	for (;;) {
+		child = fork_server(listener, plugin);
+		if (child < 0 || !options->listen)
+			break;
 		waitpid(child, NULL, 0);
+	}
 	close(listener);
 	if (child < 0)
 		return CLI_FAILED;
 	status = run_client(weft_addr_format(&bound).text, options, plugin);
 	if (status)
 		kill(child, SIGKILL);
-	return waitpid(child, &end, 0) == child && end ? CLI_FAILED : status;
+	if (waitpid(child, &server_status, 0) == child && server_status)
+		return CLI_FAILED;
+	return status;
 }
 
 int perf_main(int argc, char **argv, const struct perf_plugin *plugin)

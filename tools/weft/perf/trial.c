@@ -1,11 +1,13 @@
 /*
- * One timed exchange, driven the way NCCL's proxy drives a plugin: one thread, a window of
- * requests each way, only the oldest tested, and slot-sized receives however short the message.
+ * One timed exchange, driven as NCCL's proxy drives a plugin. There is one thread and a window of
+ * requests each way. Only the oldest request is tested, and a receive has a whole slot however
+ * short the message is.
  *
- * Comparing every byte would cost more than moving it. So while the clock runs, each message's
- * size is checked, and stamps that name it at its ends and every 64 KiB; afterwards, the messages
- * of the last window are compared in full. A GPU's memory could be stamped and read only by
- * copies that would be timed too, so there each buffer keeps the stamps of its first message.
+ * Comparing every byte would cost more than moving it. So while the clock runs, only each message's
+ * size and stamps are checked. A stamp identifies its message, and there is one at each end and
+ * every 64 KiB. Afterwards the messages of the last window are compared in full. Stamping or
+ * reading GPU memory would take copies that would be timed too, so on a GPU each buffer keeps the
+ * stamps of its first message.
  */
 #include <sched.h>
 #include <stdlib.h>
@@ -15,25 +17,25 @@
 #include "gdr/gdr.h"
 #include "tools/weft/perf/perf.h"
 
-#define SLOT_BYTES (512 * WEFT_KIB) /* of NCCL's Simple protocol */
+#define SLOT_BYTES (512 * WEFT_KIB) /* a slot of NCCL's Simple protocol */
 #define STAMP_EVERY (64 * WEFT_KIB)
 #define POLLS_BEFORE_YIELD 64
 
-struct flow {
+struct trial_flow {
 	struct perf_buffer buffer;
 	size_t stride;
 	uint64_t count, posted, done;
 	void *requests[PERF_MAX_WINDOW];
 };
 
-struct run {
+struct trial_run {
 	const struct perf_link *link;
 	const struct nccl_net_v11 *net;
 	size_t size;
 	unsigned window;
-	struct flow out, in;
-	void *flush;   /* of the oldest receive */
-	char *scratch; /* room for two messages */
+	struct trial_flow out, in;
+	void *flush;   /* the open flush of the oldest receive, or NULL */
+	char *scratch; /* space for two messages */
 	uint64_t wrong;
 };
 
@@ -51,7 +53,7 @@ static void fill(char *data, size_t size, uint64_t slot)
 		memcpy(data + at, &word, sizeof(word));
 }
 
-/* The offset of the stamp after the one at `at`, or size after the last. */
+/* Returns the offset of the stamp that follows the stamp at `at`, or size if there is none. */
 static size_t next_stamp(size_t at, size_t size)
 {
 	if (at + 16 > size)
@@ -73,40 +75,40 @@ static bool has_stamps(const char *data, size_t size, uint64_t message)
 	return true;
 }
 
-static char *buffer_of(const struct run *run, const struct flow *flow, uint64_t message)
+static char *buffer_of(const struct trial_run *run, const struct trial_flow *flow, uint64_t message)
 {
 	return flow->buffer.data + message % run->window * flow->stride;
 }
 
 static bool check_copy(int err)
 {
-	return !err || !cli_error(CLI_FAILED, "cannot copy between the GPU and the host");
+	return !err || cli_fail("cannot copy between the GPU and the host");
 }
 
-static bool open_flow(struct run *run, struct flow *flow, void *comm, size_t room)
+static bool open_flow(struct trial_run *run, struct trial_flow *flow, void *comm, size_t capacity)
 {
-	flow->stride = WEFT_ROUND_UP(WEFT_MAX(room, 1), 4096);
+	flow->stride = WEFT_ROUND_UP(WEFT_MAX(capacity, 1), 4096);
 	if (!flow->count)
 		return true;
 	if (!perf_buffer_open(run->link, comm, flow->stride * run->window, &flow->buffer))
 		return false;
 	for (unsigned i = 0; i < run->window; i++) {
 		struct weft_stager *gpu = flow->buffer.stager;
-		char *data = buffer_of(run, flow, i), *draft = gpu ? run->scratch : data;
+		char *data = buffer_of(run, flow, i), *host_data = gpu ? run->scratch : data;
 		uint64_t slot = flow == &run->out ? i : ~(uint64_t)i;
 
-		fill(draft, run->size, slot);
-		stamp(draft, run->size, slot);
-		if (gpu && !check_copy(weft_gdr_write_unordered(gpu, data, draft, run->size)))
+		fill(host_data, run->size, slot);
+		stamp(host_data, run->size, slot);
+		if (gpu && !check_copy(weft_gdr_write_unordered(gpu, data, host_data, run->size)))
 			return false;
 	}
 	return true;
 }
 
-/* At most limit messages may have been sent in all. */
-static bool drive_out(struct run *run, uint64_t limit)
+/* Post and test sends, until at most `limit` have been posted in all. */
+static bool progress_sends(struct trial_run *run, uint64_t limit)
 {
-	struct flow *out = &run->out;
+	struct trial_flow *out = &run->out;
 	int done = 0, size;
 
 	if (out->posted < limit && out->posted - out->done < run->window) {
@@ -119,20 +121,22 @@ static bool drive_out(struct run *run, uint64_t limit)
 						out->buffer.mhandle, NULL, request),
 				"isend"))
 			return false;
-		out->posted += *request != NULL;
+		if (*request)
+			out->posted++;
 	}
 	if (out->done < out->posted &&
 	    !perf_check(run->net->test(out->requests[out->done % run->window], &done, &size),
 			"test"))
 		return false;
-	out->done += done != 0;
+	if (done)
+		out->done++;
 	return true;
 }
 
 /* A receive into a GPU's memory counts only once it has been flushed. */
-static bool test_oldest_receive(struct run *run)
+static bool test_oldest_receive(struct trial_run *run)
 {
-	struct flow *in = &run->in;
+	struct trial_flow *in = &run->in;
 	void *data = buffer_of(run, in, in->done), *flush = run->flush;
 	int done = 0, size = 0;
 
@@ -143,21 +147,22 @@ static bool test_oldest_receive(struct run *run)
 	if (!done)
 		return true;
 	run->flush = NULL;
-	if (!flush)
-		run->wrong += (size_t)size != run->size ||
-			      (!in->buffer.stager && !has_stamps(data, run->size, in->done));
+	if (!flush && ((size_t)size != run->size ||
+		       (!in->buffer.stager && !has_stamps(data, run->size, in->done))))
+		run->wrong++;
 	if (!flush && in->buffer.stager &&
 	    !perf_check(run->net->iflush(in->buffer.comm, 1, &data, &size, &in->buffer.mhandle,
 					 &run->flush),
 			"iflush"))
 		return false;
-	in->done += !run->flush;
+	if (!run->flush)
+		in->done++;
 	return true;
 }
 
-static bool drive_in(struct run *run)
+static bool progress_receives(struct trial_run *run)
 {
-	struct flow *in = &run->in;
+	struct trial_flow *in = &run->in;
 	int tag = 0;
 
 	if (in->posted < in->count && in->posted - in->done < run->window) {
@@ -169,20 +174,22 @@ static bool drive_in(struct run *run)
 						&in->buffer.mhandle, &phandle, request),
 				"irecv"))
 			return false;
-		in->posted += *request != NULL;
+		if (*request)
+			in->posted++;
 	}
 	return in->done == in->posted || test_oldest_receive(run);
 }
 
 /* In a ping-pong, the client sends first and each end then answers what it has received. */
-static bool exchange(struct run *run, bool ping_pong, bool client, uint64_t *samples)
+static bool exchange(struct trial_run *run, bool ping_pong, bool client, uint64_t *samples)
 {
-	uint64_t last = weft_now(), timed = 0, seen = 0, idle = 0;
+	uint64_t last = weft_now(), timed = 0, seen = 0, idle = 0, first_ping = client ? 1 : 0;
 
 	while (run->out.done < run->out.count || run->in.done < run->in.count) {
-		uint64_t limit = ping_pong ? run->in.done + client : UINT64_MAX;
+		uint64_t limit = ping_pong ? run->in.done + first_ping : UINT64_MAX;
 
-		if (!drive_out(run, WEFT_MIN(limit, run->out.count)) || !drive_in(run))
+		if (!progress_sends(run, WEFT_MIN(limit, run->out.count)) ||
+		    !progress_receives(run))
 			return false;
 		idle = seen == run->out.done + run->in.done ? idle + 1 : 0;
 		seen = run->out.done + run->in.done;
@@ -198,7 +205,7 @@ static bool exchange(struct run *run, bool ping_pong, bool client, uint64_t *sam
 	return true;
 }
 
-static bool compare_last_window(struct run *run)
+static bool compare_last_window(struct trial_run *run)
 {
 	struct weft_stager *gpu = run->in.buffer.stager;
 	char *expected = run->scratch, *copy = expected + run->size + 8;
@@ -211,7 +218,8 @@ static bool compare_last_window(struct run *run)
 		stamp(expected, run->size, gpu ? i % run->window : i);
 		if (gpu && !check_copy(weft_gdr_read(gpu, copy, data, run->size)))
 			return false;
-		run->wrong += memcmp(expected, gpu ? copy : data, run->size) != 0;
+		if (memcmp(expected, gpu ? copy : data, run->size) != 0)
+			run->wrong++;
 	}
 	return true;
 }
@@ -219,18 +227,21 @@ static bool compare_last_window(struct run *run)
 bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 		    struct perf_outcome *outcome, uint64_t *samples)
 {
-	struct run run = {
+	struct trial_run run = {
 		.link = link, .net = link->net, .size = trial->size, .window = trial->window
 	};
 	bool ok;
 
-	if (!(run.scratch = malloc(2 * (run.size + 8))))
-		return !cli_error(CLI_FAILED, "cannot allocate memory to check the data");
-	run.out.count = trial->test == (link->client ? PERF_RECEIVE : PERF_SEND) ? 0 : trial->count;
-	run.in.count = trial->test == (link->client ? PERF_SEND : PERF_RECEIVE) ? 0 : trial->count;
+	run.scratch = malloc(2 * (run.size + 8));
+	if (!run.scratch)
+		return cli_fail("cannot allocate memory to check the data");
+	if (trial->test != (link->client ? PERF_RECEIVE : PERF_SEND))
+		run.out.count = trial->count;
+	if (trial->test != (link->client ? PERF_SEND : PERF_RECEIVE))
+		run.in.count = trial->count;
 	ok = open_flow(&run, &run.out, link->send_comm, run.size) &&
 	     open_flow(&run, &run.in, link->recv_comm, WEFT_MAX(run.size, SLOT_BYTES)) &&
-	     perf_link_meet(link);
+	     perf_link_barrier(link);
 	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID);
 	outcome->elapsed_ns = weft_now();
 	ok = ok && exchange(&run, trial->test == PERF_LATENCY, link->client, samples);

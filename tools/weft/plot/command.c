@@ -15,39 +15,55 @@ static const char help[] =
 	"      --label TEXT      the next file's name in the legend; once for each\n\n"
 	"Example: weft plot old.json new.json --label before --label after -o change.png\n";
 
-struct request {
+struct plot_request {
 	struct plot_run runs[PLOT_MAX_RUNS];
 	int count, labels;
 	const char *output, *title;
 	bool svg, help;
 };
 
-static int take(int letter, const char *value, struct request *request)
+static int parse_option(int letter, const char *value, struct plot_request *request)
 {
-	request->output = letter == 'o' ? value : request->output;
-	request->title = letter == 't' ? value : request->title;
-	request->help |= letter == 'h';
-	if (letter == 'l' && request->labels++ < PLOT_MAX_RUNS)
-		request->runs[request->labels - 1].label = value;
-	return letter == '?' ? cli_bad_usage("plot", NULL) : CLI_OK;
+	switch (letter) {
+	case 'o':
+		request->output = value;
+		break;
+	case 't':
+		request->title = value;
+		break;
+	case 'l':
+		if (request->labels < PLOT_MAX_RUNS)
+			request->runs[request->labels].label = value;
+		request->labels++;
+		break;
+	case 'h':
+		request->help = true;
+		break;
+	default:
+		return cli_bad_usage("plot", NULL);
+	}
+	return CLI_OK;
 }
 
-/* A file is known by its own name, unless another has the same. */
-static void name_runs(char *const *paths, struct request *request)
+/*
+ * A run with no label takes its file's name, or its whole path if another file has that name too.
+ */
+static void name_runs(char *const *paths, struct plot_request *request)
 {
 	for (int i = 0; i < request->count; i++) {
 		struct plot_run *run = &request->runs[i];
-		int namesakes = 0;
+		int same_name = 0;
 
 		for (int j = 0; j < request->count; j++)
-			namesakes += !strcmp(basename(paths[i]), basename(paths[j]));
+			if (!strcmp(basename(paths[i]), basename(paths[j])))
+				same_name++;
 		run->path = paths[i];
 		if (!run->label)
-			run->label = namesakes > 1 ? paths[i] : basename(paths[i]);
+			run->label = same_name > 1 ? paths[i] : basename(paths[i]);
 	}
 }
 
-static int parse(int argc, char **argv, struct request *request)
+static int parse(int argc, char **argv, struct plot_request *request)
 {
 	static const struct option known[] = {
 		{ "output", 1, NULL, 'o' },
@@ -60,7 +76,7 @@ static int parse(int argc, char **argv, struct request *request)
 	int letter, status = CLI_OK, files;
 
 	while (!status && (letter = getopt_long(argc, argv, "o:h", known, NULL)) >= 0)
-		status = take(letter, optarg, request);
+		status = parse_option(letter, optarg, request);
 	if (status || request->help)
 		return status;
 	files = argc - optind;
@@ -69,7 +85,8 @@ static int parse(int argc, char **argv, struct request *request)
 				 PLOT_MAX_RUNS);
 	if (request->labels > files)
 		return cli_error(CLI_USAGE, "there are more labels than files");
-	if (!request->output || !(format = picture_format(request->output, false)))
+	format = request->output ? picture_format(request->output, false) : NULL;
+	if (!format)
 		return cli_error(CLI_USAGE,
 				 "name the picture with -o; it must end in .svg or .png");
 	request->svg = !strcmp(format, "svg");
@@ -78,11 +95,12 @@ static int parse(int argc, char **argv, struct request *request)
 	return CLI_OK;
 }
 
-static int draw(struct request *request)
+static int draw(struct plot_request *request)
 {
 	const char *argv[] = { "gnuplot", "--default-settings", NULL };
 	struct plot_script script = { .svg = request->svg, .title = request->title };
 	struct plot_run *runs = request->runs;
+	int status;
 
 	for (int i = 0; i < request->count; i++) {
 		if (plot_read(&runs[i]))
@@ -92,10 +110,14 @@ static int draw(struct request *request)
 					 "%s is a matrix, which needs a picture of its own",
 					 runs[i].path);
 	}
-	if (!(script.out = picture_start()))
+	script.out = picture_start();
+	if (!script.out)
 		return CLI_FAILED;
-	if (runs->kind == PLOT_MATRIX ? plot_heat(&script, runs)
-				      : plot_curves(&script, runs, request->count)) {
+	if (runs->kind == PLOT_MATRIX)
+		status = plot_heat(&script, runs);
+	else
+		status = plot_curves(&script, runs, request->count);
+	if (status) {
 		fclose(script.out);
 		return CLI_FAILED;
 	}
@@ -106,7 +128,7 @@ static int draw(struct request *request)
 
 int cli_plot(int argc, char **argv)
 {
-	struct request request = { 0 };
+	struct plot_request request = { 0 };
 	int status = parse(argc, argv, &request);
 
 	if (!status && request.help)

@@ -1,4 +1,7 @@
-/* Figures against size. Each kind of figure has a panel, which all the runs that have it share. */
+/*
+ * Curves of figures against message size. Each kind of figure has a panel, which all runs that have
+ * that figure share.
+ */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,47 +10,50 @@
 #include "tools/weft/plot/plot.h"
 
 #define MAX_PANELS 24
-#define MAX_CURVES 32 /* of a panel */
+#define MAX_CURVES 32 /* in one panel */
 #define MAX_ROWS 100000
 #define LIMIT 1e15
 
-/* A panel, in pixels. Its legend is under it. */
+/* The layout of a panel, in pixels. Its legend is under its axes. */
 #define PANEL_WIDTH 560
 #define AXES_WIDTH 460
 #define AXES_HEIGHT 270
 #define LEGEND_TOP 46
 #define LEGEND_ROW 17
 
-struct point {
+struct plot_point {
 	double bytes, value;
 };
 
-struct curve {
+struct plot_curve {
 	const struct plot_run *run;
-	const char *variant; /* tells it from the run's others in the panel; may be "" */
-	struct point *points;
+	/* It tells the curve from the run's other curves in the panel, and may be "". */
+	const char *variant;
+	struct plot_point *points;
 	size_t count;
 };
 
-struct panel {
+struct plot_panel {
 	char title[96];
-	bool times; /* in microseconds; else rates, in GB/s */
-	struct curve curves[MAX_CURVES];
+	bool times; /* the values are microseconds, not GB/s */
+	struct plot_curve curves[MAX_CURVES];
 	int count;
-	struct point least, most;
+	struct plot_point min, max;
 };
 
-struct sheet {
-	struct plot_run *runs, *run; /* the latter is being read */
+struct plot_sheet {
+	struct plot_run *runs;
+	struct plot_run *run; /* the run that is being read */
 	int run_count, count;
-	double bytes; /* of its row */
-	struct panel panels[MAX_PANELS];
+	double bytes; /* the size in the row that is being read */
+	struct plot_panel panels[MAX_PANELS];
 	const char *variants[MAX_CURVES];
 };
 
-static struct panel *find_panel(struct sheet *sheet, const char *subject, const char *figure)
+static struct plot_panel *find_panel(struct plot_sheet *sheet, const char *subject,
+				     const char *figure)
 {
-	struct panel *panel = sheet->panels;
+	struct plot_panel *panel = sheet->panels;
 	char title[sizeof(panel->title)];
 
 	snprintf(title, sizeof(title), "%.40s%s", subject, figure);
@@ -57,31 +63,32 @@ static struct panel *find_panel(struct sheet *sheet, const char *subject, const 
 		return NULL;
 	if (!panel->count) {
 		memcpy(panel->title, title, sizeof(title));
-		panel->least = (struct point){ INFINITY, INFINITY };
+		panel->min = (struct plot_point){ INFINITY, INFINITY };
 		sheet->count++;
 	}
 	return panel;
 }
 
-static struct curve *find_curve(struct panel *panel, const struct plot_run *run,
-				const char *variant)
+static struct plot_curve *find_curve(struct plot_panel *panel, const struct plot_run *run,
+				     const char *variant)
 {
-	for (struct curve *curve = panel->curves; curve < panel->curves + panel->count; curve++)
+	for (struct plot_curve *curve = panel->curves; curve < panel->curves + panel->count;
+	     curve++)
 		if (curve->run == run && !strcmp(curve->variant, variant))
 			return curve;
 	if (panel->count == MAX_CURVES)
 		return NULL;
-	panel->curves[panel->count] = (struct curve){ .run = run, .variant = variant };
+	panel->curves[panel->count] = (struct plot_curve){ .run = run, .variant = variant };
 	return &panel->curves[panel->count++];
 }
 
 /* Zero has no place on a logarithmic axis. */
-static void add_point(struct sheet *sheet, const char *subject, const char *figure, bool times,
+static void add_point(struct plot_sheet *sheet, const char *subject, const char *figure, bool times,
 		      const char *variant, double value)
 {
-	struct panel *panel;
-	struct curve *curve;
-	struct point *points;
+	struct plot_panel *panel;
+	struct plot_curve *curve;
+	struct plot_point *points;
 
 	if (sheet->bytes < 1 || !value)
 		return;
@@ -94,20 +101,20 @@ static void add_point(struct sheet *sheet, const char *subject, const char *figu
 		return;
 	}
 	curve->points = points;
-	points[curve->count++] = (struct point){ sheet->bytes, value };
+	points[curve->count++] = (struct plot_point){ sheet->bytes, value };
 	panel->times = times;
-	panel->least = (struct point){ fmin(panel->least.bytes, sheet->bytes),
-				       fmin(panel->least.value, value) };
-	panel->most = (struct point){ fmax(panel->most.bytes, sheet->bytes),
-				      fmax(panel->most.value, value) };
+	panel->min = (struct plot_point){ fmin(panel->min.bytes, sheet->bytes),
+					  fmin(panel->min.value, value) };
+	panel->max = (struct plot_point){ fmax(panel->max.bytes, sheet->bytes),
+					  fmax(panel->max.value, value) };
 }
 
-static double figure_of(const struct sheet *sheet, json_object *object, const char *key)
+static double figure_of(const struct plot_sheet *sheet, json_object *object, const char *key)
 {
 	return plot_number(sheet->run, object, key, PLOT_WHOLE, LIMIT);
 }
 
-static void read_perf(struct sheet *sheet, json_object *row)
+static void read_perf(struct plot_sheet *sheet, json_object *row)
 {
 	const char *test = plot_text(sheet->run, row, "test");
 	json_object *times;
@@ -122,7 +129,7 @@ static void read_perf(struct sheet *sheet, json_object *row)
 	add_point(sheet, "Latency, one way", "", true, "99%", figure_of(sheet, times, "p99"));
 }
 
-static void read_bench(struct sheet *sheet, json_object *row)
+static void read_bench(struct plot_sheet *sheet, json_object *row)
 {
 	const char *collective = plot_text(sheet->run, sheet->run->document, "collective");
 
@@ -137,8 +144,8 @@ static void read_bench(struct sheet *sheet, json_object *row)
 	}
 }
 
-/* Beside other runs, there is room only for the library's choice and the quickest. */
-static void read_tune(struct sheet *sheet, json_object *row)
+/* When several runs are drawn, there is space only for the library's choice and the quickest. */
+static void read_tune(struct plot_sheet *sheet, json_object *row)
 {
 	json_object *times = plot_member(sheet->run, row, "microseconds", json_type_object);
 	const char *collective = plot_text(sheet->run, row, "collective");
@@ -149,7 +156,8 @@ static void read_tune(struct sheet *sheet, json_object *row)
 		const char *name = lh_entry_k(entry);
 		double us = figure_of(sheet, times, name);
 
-		best = best && best < us ? best : us;
+		if (!best || us <= best)
+			best = us;
 		if (sheet->run_count == 1 || !strcmp(name, "auto"))
 			add_point(sheet, collective, ": time", true, name, us);
 	}
@@ -157,9 +165,9 @@ static void read_tune(struct sheet *sheet, json_object *row)
 		add_point(sheet, collective, ": time", true, "quickest", best);
 }
 
-static int read_run(struct sheet *sheet, struct plot_run *run)
+static int read_run(struct plot_sheet *sheet, struct plot_run *run)
 {
-	static void (*const readers[])(struct sheet *, json_object *) = {
+	static void (*const readers[])(struct plot_sheet *, json_object *) = {
 		[PLOT_PERF] = read_perf,
 		[PLOT_BENCH] = read_bench,
 		[PLOT_TUNE] = read_tune,
@@ -176,7 +184,7 @@ static int read_run(struct sheet *sheet, struct plot_run *run)
 		sheet->bytes = figure_of(sheet, row, "bytes");
 		readers[run->kind](sheet, row);
 	}
-	for (const struct panel *panel = sheet->panels; panel < sheet->panels + sheet->count;
+	for (const struct plot_panel *panel = sheet->panels; panel < sheet->panels + sheet->count;
 	     panel++)
 		drawn |= panel->curves[panel->count - 1].run == run;
 	if (!drawn)
@@ -186,15 +194,15 @@ static int read_run(struct sheet *sheet, struct plot_run *run)
 
 static int compare_points(const void *left, const void *right)
 {
-	const struct point *a = left, *b = right;
+	const struct plot_point *a = left, *b = right;
 
 	return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-/* Whole decades would leave most of a narrow range empty, so that has ticks at 2 and 5 too. */
-static void print_time_axis(FILE *out, const struct panel *panel)
+/* Ticks at powers of ten would leave a narrow range almost bare, so it has ticks at 2 and 5 too. */
+static void print_time_axis(FILE *out, const struct plot_panel *panel)
 {
-	double low = panel->least.value / 1.6, high = panel->most.value * 1.6;
+	double low = panel->min.value / 1.6, high = panel->max.value * 1.6;
 
 	fprintf(out, "set logscale y\nset yrange [%g:%g]\nset ylabel 'microseconds'\nset ytics (",
 		low, high);
@@ -204,9 +212,9 @@ static void print_time_axis(FILE *out, const struct panel *panel)
 	fprintf(out, "%g)\n", 2 * high);
 }
 
-static void print_axes(FILE *out, const struct panel *panel)
+static void print_axes(FILE *out, const struct plot_panel *panel)
 {
-	int first = (int)floor(log2(panel->least.bytes)), last = (int)ceil(log2(panel->most.bytes));
+	int first = (int)floor(log2(panel->min.bytes)), last = (int)ceil(log2(panel->max.bytes));
 	int step = WEFT_MAX(WEFT_DIV_UP(last - first, 7), 1);
 
 	fprintf(out, "set xrange [%g:%g]\nset xtics (", exp2(first - 0.4), exp2(last + 0.4));
@@ -221,8 +229,8 @@ static void print_axes(FILE *out, const struct panel *panel)
 		      out);
 }
 
-/* Numbered as they first appear, so that each looks the same in every panel. */
-static int variant_number(struct sheet *sheet, const char *variant)
+/* Variants are numbered as they first appear, so that each looks the same in every panel. */
+static int variant_number(struct plot_sheet *sheet, const char *variant)
 {
 	int number = 0;
 
@@ -233,17 +241,20 @@ static int variant_number(struct sheet *sheet, const char *variant)
 	return number;
 }
 
-/* With several runs, colour tells the run and the dash its variant; with one, colour the variant.
+/*
+ * With several runs, the colour shows the run and the dashes show the variant. With one run, the
+ * colour shows the variant.
  */
-static void print_style(const struct plot_script *script, struct sheet *sheet,
-			const struct panel *panel, int index)
+static void print_style(const struct plot_script *script, struct plot_sheet *sheet,
+			const struct plot_panel *panel, int index)
 {
 	static const char *const colours[PLOT_MAX_RUNS] = {
 		"0072b2", "d55e00", "009e73", "cc79a7", "e69f00", "56b4e9", "000000", "8c6d31"
 	};
 	static const char *const dashes[] = { "solid", "(3,3)", "(1,2)", "(6,2,1,2)" };
-	static const int marks[] = { 7, 5, 9, 13, 11, 15, 7, 5 }; /* one less is hollow */
-	const struct curve *curve = &panel->curves[index];
+	/* In gnuplot, the mark numbered one less is the hollow form of the same shape. */
+	static const int marks[] = { 7, 5, 9, 13, 11, 15, 7, 5 };
+	const struct plot_curve *curve = &panel->curves[index];
 	int colour = (int)(curve->run - sheet->runs), dash = 0;
 	char name[512];
 
@@ -266,21 +277,23 @@ static void print_style(const struct plot_script *script, struct sheet *sheet,
 	plot_quote(script, name, 60);
 }
 
-static int legend_columns(const struct sheet *sheet)
+static int legend_columns(const struct plot_sheet *sheet)
 {
 	size_t longest = 0;
 
 	for (int i = 0; sheet->run_count > 1 && i < sheet->run_count; i++)
 		longest = WEFT_MAX(longest, strlen(sheet->runs[i].label));
-	return !longest ? 3 : longest <= 14 ? 2 : 1;
+	if (!longest)
+		return 3;
+	return longest <= 14 ? 2 : 1;
 }
 
-static int legend_rows(const struct sheet *sheet, const struct panel *panel)
+static int legend_rows(const struct plot_sheet *sheet, const struct plot_panel *panel)
 {
 	return WEFT_DIV_UP(panel->count, legend_columns(sheet));
 }
 
-static void print_points(FILE *out, struct curve *curve, int index)
+static void print_points(FILE *out, struct plot_curve *curve, int index)
 {
 	qsort(curve->points, curve->count, sizeof(*curve->points), compare_points);
 	fprintf(out, "$set%d <<end\n", index);
@@ -289,8 +302,8 @@ static void print_points(FILE *out, struct curve *curve, int index)
 	fputs("end\n", out);
 }
 
-static void print_panel(const struct plot_script *script, struct sheet *sheet, struct panel *panel,
-			int left, int top)
+static void print_panel(const struct plot_script *script, struct plot_sheet *sheet,
+			struct plot_panel *panel, int left, int top)
 {
 	FILE *out = script->out;
 
@@ -313,8 +326,11 @@ static void print_panel(const struct plot_script *script, struct sheet *sheet, s
 	fputs("unset label\n", out);
 }
 
-/* The top of the axes in a row of panels, or past the last row the picture's height. */
-static int top_of(const struct sheet *sheet, int row)
+/*
+ * Returns the top of the axes in a row of panels. Past the last row, that gives the picture's
+ * height.
+ */
+static int top_of(const struct plot_sheet *sheet, int row)
 {
 	int top = 72;
 
@@ -325,7 +341,7 @@ static int top_of(const struct sheet *sheet, int row)
 	return top;
 }
 
-static void print_sheet(struct plot_script *script, struct sheet *sheet)
+static void print_sheet(struct plot_script *script, struct plot_sheet *sheet)
 {
 	char title[512] = "";
 
@@ -345,7 +361,7 @@ static void print_sheet(struct plot_script *script, struct sheet *sheet)
 
 int plot_curves(struct plot_script *script, struct plot_run *runs, int count)
 {
-	struct sheet sheet = { .runs = runs, .run_count = count };
+	struct plot_sheet sheet = { .runs = runs, .run_count = count };
 	int status = CLI_OK;
 
 	for (int i = 0; i < count && !status; i++)

@@ -12,37 +12,39 @@
 #define LIMIT 1e15
 #define FRAME "#ff1744"
 
-/* In pixels. */
+/* The layout, in pixels. */
 #define LETTER 7.5
 #define LINE 17
-#define ROOMY_CELL 44 /* holds a figure */
+#define LABELLED_CELL 44 /* the smallest cell that can hold a number */
 #define SCALE_WIDTH 90
 
-enum figure {
+enum heat_figure {
 	BANDWIDTH,
 	LATENCY,
 };
 
-/* One way of a pair. */
-struct cell {
+/* A cell shows one direction of a pair. */
+struct heat_cell {
 	int row, column, map;
 	const char *state;
-	bool framed[2];   /* as an outlier */
-	double values[2]; /* 0 if it has none */
+	bool framed[2];   /* for each figure, whether it is an outlier */
+	double values[2]; /* for each figure; 0 if the pair has none */
 };
 
-struct chart {
+struct heat_chart {
 	struct plot_run *run;
 	int hosts, rails;
-	struct cell *cells;
+	struct heat_cell *cells;
 	size_t count;
-	int maps[MAX_MAPS][2], map_count; /* the rails that it is from and to */
-	double least[2], most[2];
+	int maps[MAX_MAPS][2], map_count; /* each map's source rail and target rail */
+	double min[2], max[2];
 	int cell, margin, columns; /* the layout */
 };
 
-/* How a pair without figures is drawn; the last is for any other state. */
-static const struct gap {
+/*
+ * These say how a pair without figures is drawn. The entry with no state matches any other state.
+ */
+static const struct heat_gap {
 	const char *state, *word, *legend;
 	unsigned colour;
 } gaps[] = {
@@ -53,16 +55,16 @@ static const struct gap {
 	{ NULL, "failed", "failed", 0x000000 },
 };
 
-static const struct gap *gap_of(const struct cell *cell)
+static const struct heat_gap *gap_of(const struct heat_cell *cell)
 {
-	const struct gap *gap = gaps;
+	const struct heat_gap *gap = gaps;
 
 	while (gap->state && strcmp(gap->state, cell->state) != 0)
 		gap++;
 	return gap;
 }
 
-static int find_map(struct chart *chart, int from, int to)
+static int find_map(struct heat_chart *chart, int from, int to)
 {
 	for (int i = 0; i < chart->map_count; i++)
 		if (chart->maps[i][0] == from && chart->maps[i][1] == to)
@@ -78,9 +80,9 @@ static int find_map(struct chart *chart, int from, int to)
 	return chart->map_count++;
 }
 
-static void read_cell(struct chart *chart, json_object *pair, size_t way)
+static void read_cell(struct heat_chart *chart, json_object *pair, size_t way)
 {
-	struct cell *cell = &chart->cells[chart->count++];
+	struct heat_cell *cell = &chart->cells[chart->count++];
 	struct plot_run *run = chart->run;
 
 	cell->row = (int)plot_number(run, pair, "hosts", way, chart->hosts);
@@ -93,18 +95,18 @@ static void read_cell(struct chart *chart, json_object *pair, size_t way)
 	cell->values[BANDWIDTH] = plot_number(run, pair, "gbyte_per_s", way, LIMIT);
 	cell->values[LATENCY] = plot_number(run, pair, "one_way_us", PLOT_WHOLE, LIMIT);
 	cell->framed[LATENCY] = !strcmp(cell->state, "high_latency");
-	/* A pair may be slow one way only. */
+	/* A pair may be slow in one direction only. */
 	cell->framed[BANDWIDTH] =
 		!strcmp(cell->state, "slow") &&
 		cell->values[BANDWIDTH] < 1.25 * plot_number(run, pair, "gbyte_per_s", !way, LIMIT);
 	for (int i = 0; i < 2; i++) {
-		if (cell->values[i] && (!chart->least[i] || cell->values[i] < chart->least[i]))
-			chart->least[i] = cell->values[i];
-		chart->most[i] = WEFT_MAX(chart->most[i], cell->values[i]);
+		if (cell->values[i] && (!chart->min[i] || cell->values[i] < chart->min[i]))
+			chart->min[i] = cell->values[i];
+		chart->max[i] = WEFT_MAX(chart->max[i], cell->values[i]);
 	}
 }
 
-static void read_chart(struct chart *chart)
+static void read_chart(struct heat_chart *chart)
 {
 	struct plot_run *run = chart->run;
 	size_t pairs = plot_length(run, run->document, "pairs");
@@ -120,52 +122,59 @@ static void read_chart(struct chart *chart)
 		read_cell(chart, plot_item(run->document, "pairs", i / 2), i % 2);
 }
 
-static const char *name_of(const struct chart *chart, const char *list, int index)
+static const char *name_of(const struct heat_chart *chart, const char *list, int index)
 {
 	return plot_text(chart->run, plot_item(chart->run->document, list, (size_t)index), "name");
 }
 
-/* Bandwidth counts from 0 and latency spans a factor of four, so that even figures look even. */
-static void print_scale(FILE *out, const struct chart *chart, enum figure figure)
+/*
+ * Bandwidth's scale starts at 0 and latency's spans at least a factor of four, so that similar
+ * figures get similar colours.
+ */
+static void print_scale(FILE *out, const struct heat_chart *chart, enum heat_figure figure)
 {
-	double least = chart->least[figure] ? chart->least[figure] : 1;
+	double min = chart->min[figure] ? chart->min[figure] : 1;
 
 	if (figure == BANDWIDTH)
 		fprintf(out, "set cbrange [0:%g]\nset palette positive\n",
-			WEFT_MAX(chart->most[figure], least));
+			WEFT_MAX(chart->max[figure], min));
 	else
-		fprintf(out, "set cbrange [%g:%g]\nset palette negative\n", least,
-			WEFT_MAX(chart->most[figure], 4 * least));
+		fprintf(out, "set cbrange [%g:%g]\nset palette negative\n", min,
+			WEFT_MAX(chart->max[figure], 4 * min));
 }
 
-static bool is_dark(const struct chart *chart, enum figure figure, double value)
+static bool is_dark(const struct heat_chart *chart, enum heat_figure figure, double value)
 {
-	double least = chart->least[figure], most = chart->most[figure];
+	double min = chart->min[figure], max = chart->max[figure];
 
-	return figure == BANDWIDTH ? value < 0.45 * most
-				   : value - least > 0.55 * (WEFT_MAX(most, 4 * least) - least);
+	return figure == BANDWIDTH ? value < 0.45 * max
+				   : value - min > 0.55 * (WEFT_MAX(max, 4 * min) - min);
 }
 
-static void print_cell_text(const struct plot_script *script, const struct chart *chart,
-			    const struct cell *cell, enum figure figure)
+static int decimals_for(double value)
+{
+	if (value < 0.1)
+		return 3;
+	if (value < 10)
+		return 2;
+	return value < 100 ? 1 : 0;
+}
+
+static void print_cell_text(const struct plot_script *script, const struct heat_chart *chart,
+			    const struct heat_cell *cell, enum heat_figure figure)
 {
 	double value = cell->values[figure];
 
 	fputs("set label '", script->out);
 	if (value)
-		fprintf(script->out, "%.*f",
-			value < 0.1   ? 3
-			: value < 10  ? 2
-			: value < 100 ? 1
-				      : 0,
-			value);
+		fprintf(script->out, "%.*f", decimals_for(value), value);
 	else
 		fputs(gap_of(cell)->word, script->out);
 	fprintf(script->out, "' at %d,%d center front font ',7.5' tc rgb '%s'\n", cell->column,
 		cell->row, !value || is_dark(chart, figure, value) ? "white" : "black");
 }
 
-static void print_names(const struct plot_script *script, const struct chart *chart, int left,
+static void print_names(const struct plot_script *script, const struct heat_chart *chart, int left,
 			int top)
 {
 	bool upright = chart->margin - 24 < chart->cell;
@@ -183,22 +192,37 @@ static void print_names(const struct plot_script *script, const struct chart *ch
 	}
 }
 
-/* Three sets of boxes: the figures, the gaps, and frames round the slow ones. */
-static void print_boxes(FILE *out, const struct chart *chart, int map, enum figure figure)
+/* The script's $set0, $set1 and $set2. */
+enum heat_box_set {
+	BOXES_WITH_FIGURES,
+	BOXES_WITHOUT_FIGURES,
+	OUTLIER_FRAMES,
+	BOX_SETS
+};
+
+static bool is_in_set(const struct heat_cell *cell, enum heat_figure figure, int set)
 {
-	const struct cell *cell, *end = chart->cells + chart->count;
+	if (set == OUTLIER_FRAMES)
+		return cell->framed[figure];
+	return set == (cell->values[figure] ? BOXES_WITH_FIGURES : BOXES_WITHOUT_FIGURES);
+}
+
+static void print_boxes(FILE *out, const struct heat_chart *chart, int map, enum heat_figure figure)
+{
+	const struct heat_cell *cell, *end = chart->cells + chart->count;
 	double half = chart->cell < 8 ? 0.5 : 0.5 - 0.6 / chart->cell;
 
-	for (int set = 0; set < 3; set++) {
+	for (int set = 0; set < BOX_SETS; set++) {
 		fprintf(out, "$set%d <<end\n", set);
 		for (cell = chart->cells; cell < end; cell++) {
 			double value = cell->values[figure];
 
-			if (cell->map == map && (set == 2 ? cell->framed[figure] : set == !value))
+			if (cell->map == map && is_in_set(cell, figure, set))
 				fprintf(out, "%d %d %.9g\n", cell->column, cell->row,
 					value ? value : gap_of(cell)->colour);
 		}
-		fputs("-9 -9 1\nend\n", out); /* out of sight: gnuplot warns of an empty set */
+		/* gnuplot warns of an empty set, so each set has one box that is out of sight. */
+		fputs("-9 -9 1\nend\n", out);
 	}
 	fprintf(out,
 		"plot $set0 using 1:2:(%g):(%g):3 with boxxyerror fs solid noborder lc palette, "
@@ -207,18 +231,18 @@ static void print_boxes(FILE *out, const struct chart *chart, int map, enum figu
 		half, half, half, half, WEFT_MIN(chart->cell / 8.0, 2.5));
 }
 
-static int map_width(const struct chart *chart)
+static int map_width(const struct heat_chart *chart)
 {
 	return chart->margin + chart->hosts * chart->cell + SCALE_WIDTH;
 }
 
-static int map_height(const struct chart *chart)
+static int map_height(const struct heat_chart *chart)
 {
 	return 36 + chart->hosts * chart->cell + chart->margin;
 }
 
-static void print_map(const struct plot_script *script, const struct chart *chart, int map,
-		      enum figure figure, int place)
+static void print_map(const struct plot_script *script, const struct heat_chart *chart, int map,
+		      enum heat_figure figure, int place)
 {
 	int side = chart->hosts * chart->cell, row = place / chart->columns;
 	int left = place % chart->columns * map_width(chart) + chart->margin,
@@ -237,15 +261,15 @@ static void print_map(const struct plot_script *script, const struct chart *char
 	fprintf(script->out, "set colorbox user origin %g,%g size %g,%g\n",
 		(left + side + 10.0) / script->width, 1 - (double)(top + side) / script->height,
 		12.0 / script->width, (double)side / script->height);
-	for (size_t i = 0; chart->cell >= ROOMY_CELL && i < chart->count; i++)
+	for (size_t i = 0; chart->cell >= LABELLED_CELL && i < chart->count; i++)
 		if (chart->cells[i].map == map)
 			print_cell_text(script, chart, &chart->cells[i], figure);
 	print_boxes(script->out, chart, map, figure);
 	fputs("unset label\n", script->out);
 }
 
-/* The colours of the gaps that there are, and then the outliers. */
-static void print_notes(const struct plot_script *script, const struct chart *chart, int top)
+/* Print the legend of the gaps that occur, and then the outliers. */
+static void print_notes(const struct plot_script *script, const struct heat_chart *chart, int top)
 {
 	size_t outliers = plot_length(chart->run, chart->run->document, "outliers"),
 	       lines = WEFT_MIN(outliers, MAX_NOTES);
@@ -280,7 +304,7 @@ static void print_notes(const struct plot_script *script, const struct chart *ch
 	}
 }
 
-static void print_chart(struct plot_script *script, struct chart *chart)
+static void print_chart(struct plot_script *script, struct heat_chart *chart)
 {
 	size_t longest = 0, notes = plot_length(chart->run, chart->run->document, "outliers");
 	int bottom;
@@ -288,7 +312,7 @@ static void print_chart(struct plot_script *script, struct chart *chart)
 	for (int i = 0; i < chart->hosts; i++)
 		longest = WEFT_MAX(longest, strlen(name_of(chart, "hosts", i)));
 	chart->margin = 24 + (int)(LETTER * (double)WEFT_MIN(longest, NAME_CHARACTERS + 2));
-	chart->cell = chart->hosts <= 12 ? WEFT_MAX(300 / WEFT_MAX(chart->hosts, 2), ROOMY_CELL)
+	chart->cell = chart->hosts <= 12 ? WEFT_MAX(300 / WEFT_MAX(chart->hosts, 2), LABELLED_CELL)
 					 : WEFT_MAX(WEFT_MIN(800 / chart->hosts, 28), 2);
 	chart->columns = chart->map_count > 4 ? 4 : 2;
 	bottom = 56 + WEFT_DIV_UP(2 * chart->map_count, chart->columns) * map_height(chart);
@@ -307,7 +331,7 @@ static void print_chart(struct plot_script *script, struct chart *chart)
 
 int plot_heat(struct plot_script *script, struct plot_run *run)
 {
-	struct chart chart = { .run = run };
+	struct heat_chart chart = { .run = run };
 
 	read_chart(&chart);
 	if (!run->bad)

@@ -14,8 +14,9 @@ const char *picture_format(const char *path, bool allow_pdf)
 {
 	static const char *const formats[] = { "svg", "png", "pdf" };
 	const char *ending = strrchr(path, '.');
+	size_t allowed = allow_pdf ? WEFT_ARRAY_SIZE(formats) : WEFT_ARRAY_SIZE(formats) - 1;
 
-	for (size_t i = 0; ending && i < WEFT_ARRAY_SIZE(formats) - !allow_pdf; i++)
+	for (size_t i = 0; ending && i < allowed; i++)
 		if (!strcasecmp(ending + 1, formats[i]))
 			return formats[i];
 	return NULL;
@@ -38,7 +39,8 @@ static int draw(FILE *script, const char *const *argv, const char *cure, FILE *p
 
 	if (fseek(script, 0, SEEK_SET) || ferror(script))
 		return cli_error(CLI_FAILED, "cannot write a temporary file: %s", strerror(errno));
-	setenv("LC_ALL", "C.UTF-8", 1); /* the script is in UTF-8, and gnuplot 6 warns otherwise */
+	/* The script is in UTF-8, and gnuplot 6 warns in any other locale. */
+	setenv("LC_ALL", "C.UTF-8", 1);
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, fileno(script), STDIN_FILENO);
 	posix_spawn_file_actions_adddup2(&actions, fileno(picture), STDOUT_FILENO);
@@ -58,8 +60,11 @@ static int save(FILE *picture, const char *path)
 	size_t len = 0;
 
 	rewind(picture);
-	while (out && (len = fread(block, 1, sizeof(block), picture)) && fwrite(block, len, 1, out))
-		continue;
+	while (out) {
+		len = fread(block, 1, sizeof(block), picture);
+		if (!len || !fwrite(block, len, 1, out))
+			break;
+	}
 	if (!out || fclose(out) || len)
 		return cli_error(CLI_FAILED, "cannot write %s: %s", path, strerror(errno));
 	return CLI_OK;
@@ -68,9 +73,10 @@ static int save(FILE *picture, const char *path)
 int picture_finish(FILE *script, const char *const *argv, const char *cure, const char *path)
 {
 	FILE *picture = picture_start();
-	int status =
-		!picture || draw(script, argv, cure, picture) ? CLI_FAILED : save(picture, path);
+	int status = picture ? draw(script, argv, cure, picture) : CLI_FAILED;
 
+	if (!status)
+		status = save(picture, path);
 	if (picture)
 		fclose(picture);
 	fclose(script);

@@ -1,19 +1,26 @@
-/* Having another program draw a picture from a script. It gets no shell, and no file's name. */
+/*
+ * Running another program to draw a picture from a script. No shell is used, and the program is
+ * given no file name.
+ */
 #ifndef WEFT_TOOLS_PLOT_PICTURE_H
 #define WEFT_TOOLS_PLOT_PICTURE_H
 
 #include <stdbool.h>
 #include <stdio.h>
 
-/* "svg", "png" or, if allowed, "pdf", by the path's ending; else NULL. */
+/*
+ * Returns "svg", "png" or, if allowed, "pdf", according to the path's ending. Otherwise returns
+ * NULL.
+ */
 const char *picture_format(const char *path, bool allow_pdf);
 
-/* An empty script; or NULL, which it has reported. */
+/* Returns an empty script, or reports the failure and returns NULL. */
 FILE *picture_start(void);
 
 /*
- * Feed the script to the program, and close it. What the program prints replaces the file only if
- * it succeeds. The cure is for its absence. Returns an exit status.
+ * Feed the script to the program, and close the script. The program's output replaces the file at
+ * path only if the program succeeds. `cure` tells the user what to do if the program is missing.
+ * Returns an exit status.
  */
 int picture_finish(FILE *script, const char *const *argv, const char *cure, const char *path);
 

@@ -1,4 +1,7 @@
-/* `weft plot`: saved results become a script for gnuplot. Functions return an exit status. */
+/*
+ * What the parts of `weft plot` share. They turn saved results into a script for gnuplot. A
+ * function that returns an int returns an exit status.
+ */
 #ifndef WEFT_TOOLS_PLOT_H
 #define WEFT_TOOLS_PLOT_H
 
@@ -6,7 +9,7 @@
 
 #include "tools/weft/cli.h"
 
-#define PLOT_MAX_RUNS 8 /* as many as colours can tell apart */
+#define PLOT_MAX_RUNS 8 /* Colours can tell only so many runs apart. */
 
 enum plot_kind {
 	PLOT_PERF,
@@ -16,12 +19,12 @@ enum plot_kind {
 	PLOT_KINDS,
 };
 
-/* One file. */
+/* A run is one file of results. */
 struct plot_run {
 	const char *path, *label;
 	enum plot_kind kind;
 	json_object *document;
-	bool bad; /* something in it has been complained of */
+	bool bad; /* a fault in the file has been reported */
 };
 
 struct plot_script {
@@ -31,13 +34,16 @@ struct plot_script {
 	int width, height; /* in pixels; positions count from the top left */
 };
 
-/* read.c: fill in the kind and the document, which is the caller's to free even after a failure. */
+/*
+ * read.c: fill in the run's kind and document. The caller frees the document, even after a failure.
+ */
 int plot_read(struct plot_run *run);
-/* Mark the run as bad, and say why unless it was already. */
+/* Mark the run as bad, and print why unless it was bad already. */
 WEFT_PRINTF(2, 3) void plot_reject(struct plot_run *run, const char *fmt, ...);
 /*
- * These do that for a member that is missing or unfit, and then give an empty one. With an index of
- * PLOT_WHOLE it is the member itself, and otherwise that element of it.
+ * The accessors that take a run reject it if the member is missing or of the wrong type, and then
+ * return an empty value. An index selects an element of the member; PLOT_WHOLE selects the member
+ * itself.
  */
 #define PLOT_WHOLE SIZE_MAX
 json_object *plot_member(struct plot_run *run, json_object *object, const char *key,
@@ -45,18 +51,18 @@ json_object *plot_member(struct plot_run *run, json_object *object, const char *
 size_t plot_length(struct plot_run *run, json_object *object, const char *key);
 json_object *plot_item(json_object *object, const char *key, size_t index);
 const char *plot_text(struct plot_run *run, json_object *object, const char *key);
-/* From 0 up to below the limit. */
+/* The number must be at least 0 and below limit. */
 double plot_number(struct plot_run *run, json_object *object, const char *key, size_t index,
 		   double limit);
 
 /* script.c. Text from files and users reaches the script only through plot_quote(). */
-void plot_quote(const struct plot_script *script, const char *text, size_t most_characters);
+void plot_quote(const struct plot_script *script, const char *text, size_t max_characters);
 void plot_begin(struct plot_script *script, int width, int height, const char *usual_title);
-/* Put the next plot's axes there. */
+/* Set the position and size of the next plot's axes. */
 void plot_place(const struct plot_script *script, int left, int top, int width, int height);
-/* Text that is drawn with the next plot. */
-void plot_label(const struct plot_script *script, const char *text, size_t most_characters,
-		double x, double y, const char *style);
+/* Add text that is drawn with the next plot. */
+void plot_label(const struct plot_script *script, const char *text, size_t max_characters, double x,
+		double y, const char *style);
 
 /* curves.c and heat.c */
 int plot_curves(struct plot_script *script, struct plot_run *runs, int count);

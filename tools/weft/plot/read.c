@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "tools/weft/plot/plot.h"
 
-#define MAX_MIB 64 /* a matrix of 256 hosts and 8 rails */
+#define MAX_MIB 64 /* This holds a matrix of 256 hosts and 8 rails. */
 #define CURE "save the output of `weft perf`, `weft bench` or `weft tune` with --json"
 
 static const char *const formats[PLOT_KINDS] = { "weft-perf", "weft-bench", "weft-tune",
@@ -88,7 +88,8 @@ static int line_of(const char *text, const char *at)
 	int line = 1;
 
 	for (; text < at; text++)
-		line += *text == '\n';
+		if (*text == '\n')
+			line++;
 	return line;
 }
 
@@ -138,20 +139,20 @@ static void identify(struct plot_run *run)
 			    version, format);
 }
 
-/* A pipe's length shows only by reading it. */
+/* A pipe's length is known only after reading it, so a pipe gets the largest buffer. */
 static void read_file(struct plot_run *run, FILE *file)
 {
-	const size_t most = MAX_MIB * WEFT_MIB;
+	const size_t max_len = MAX_MIB * WEFT_MIB;
 	struct stat status;
 	size_t len = !fstat(fileno(file), &status) && S_ISREG(status.st_mode)
 			     ? (size_t)status.st_size
-			     : most;
-	char *text = len > most ? NULL : calloc(len + 2, 1);
+			     : max_len;
+	char *text = len > max_len ? NULL : calloc(len + 2, 1);
 	json_tokener *tokener = json_tokener_new();
 
 	if (text)
 		len = fread(text, 1, len + 1, file);
-	if (len > most)
+	if (len > max_len)
 		plot_reject(run, "it is over %d MiB; measure fewer hosts or rails at a time",
 			    MAX_MIB);
 	else if (!text || !tokener || ferror(file))

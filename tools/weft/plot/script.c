@@ -1,4 +1,4 @@
-/* What all pictures say in gnuplot's language. */
+/* The gnuplot commands that all pictures share. */
 #include "base/text.h"
 #include "tools/weft/plot/plot.h"
 
@@ -6,18 +6,26 @@
 #define PNG_SCALE 1.5 /* for dense screens */
 
 /*
- * Every byte is an octal escape, which gnuplot undoes only after it has looked for quotes, commands
- * and macros. Its SVG passes "&#x" through as it is, so there an ampersand is written that way.
+ * Every byte is written as an octal escape, which gnuplot decodes only after it has looked for
+ * quotes, commands and macros. gnuplot's SVG output passes "&#x" through unchanged, so in SVG an
+ * ampersand is written as "&#x26;".
  */
-void plot_quote(const struct plot_script *script, const char *text, size_t most_characters)
+void plot_quote(const struct plot_script *script, const char *text, size_t max_characters)
 {
 	char printable[1024];
 	const char *c = weft_text_printable(printable, sizeof(printable), text);
 
 	fputc('"', script->out);
-	for (; *c && ((*c & 0xc0) == 0x80 || most_characters--); c++)
+	for (size_t characters = 0; *c; c++) {
+		bool starts_character = (*c & 0xc0) != 0x80; /* in UTF-8 */
+
+		if (starts_character && characters == max_characters)
+			break;
+		if (starts_character)
+			characters++;
 		fprintf(script->out, "\\%03o%s", (unsigned char)*c,
 			*c == '&' && script->svg ? "#x26;" : "");
+	}
 	fputs(*c ? "...\"" : "\"", script->out);
 }
 
@@ -49,11 +57,11 @@ void plot_place(const struct plot_script *script, int left, int top, int width, 
 		1 - (double)top / script->height, 1 - (double)(top + height) / script->height);
 }
 
-void plot_label(const struct plot_script *script, const char *text, size_t most_characters,
-		double x, double y, const char *style)
+void plot_label(const struct plot_script *script, const char *text, size_t max_characters, double x,
+		double y, const char *style)
 {
 	fputs("set label ", script->out);
-	plot_quote(script, text, most_characters);
+	plot_quote(script, text, max_characters);
 	fprintf(script->out, " at screen %g,%g front %s\n", x / script->width,
 		1 - y / script->height, style);
 }

@@ -1,30 +1,32 @@
 /*
- * Who holds up whom. Each wait and each second-hand failure is an edge between two parties. A party
- * that is waited for, and is itself in trouble or waits for nobody, is a culprit. Every other is
- * put down to the first culprit that it reaches, and those that reach none are in a deadlock.
+ * Finding who holds up whom. Each wait, and each failure that another party caused, is an edge
+ * between two parties. A party is a culprit if some party waits for it, and it is itself in trouble
+ * or waits for nobody. Every other party is a victim of the first culprit that it can reach along
+ * the edges. Parties that reach no culprit are in a deadlock.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/weft/trace/trace.h"
 
-struct edge {
+struct wait_edge {
 	size_t from, to;
 	const struct weft_trace_conn *conn;
 	size_t sibling; /* the next edge to the same party, counted from 1; or 0 */
 };
 
-struct node {
-	size_t last_edge; /* to it, counted from 1 */
-	size_t awaited;   /* one party that it has an edge to, counted from 1 */
-	size_t cuts, cut_with;
+struct wait_node {
+	size_t last_edge;  /* the latest edge to this party, counted from 1; or 0 */
+	size_t awaited;    /* one party that this party has an edge to, counted from 1; or 0 */
+	size_t lost_paths; /* connections of this party, or to it, that have no path */
+	size_t lost_with;  /* the party at the other end of the latest such connection */
 };
 
-/* No array moves: each has room for a party and two edges for every page. */
-struct graph {
+/* No array is ever reallocated. Each has space for two elements for every page of the traces. */
+struct wait_graph {
 	struct trace_party *parties;
-	struct node *nodes;
-	struct edge *edges;
+	struct wait_node *nodes;
+	struct wait_edge *edges;
 	size_t *queue;
 	size_t count, traced, edge_count;
 };
@@ -38,8 +40,10 @@ static bool has_failed(const struct trace_party *party)
 {
 	const union weft_trace_page *page;
 
-	if (party->comm || !party->trace)
-		return party->comm && party->comm->entry.failed;
+	if (party->comm)
+		return party->comm->entry.failed;
+	if (!party->trace)
+		return false;
 	TRACE_EACH_PAGE(page, party->trace, WEFT_TRACE_CONN)
 		if (page->entry.failed)
 			return true;
@@ -52,32 +56,38 @@ static bool is_process(const struct trace_party *party, const char *host, int pi
 	return party->pid == pid && !strncmp(party->host, host, 31);
 }
 
-static size_t add_party(struct graph *graph, struct trace_party party)
+static size_t add_party(struct wait_graph *graph, struct trace_party party)
 {
 	party.cause = TRACE_NO_CAUSE;
 	graph->parties[graph->count] = party;
 	return graph->count++;
 }
 
-/* Of processes that have had the same id, the last. */
-static size_t find_process(struct graph *graph, const char *host, int pid)
+static int64_t started_at(const struct wait_graph *graph, size_t party)
+{
+	return graph->parties[party].trace->pages->head.started_at;
+}
+
+/*
+ * Find a process's party, or add one. If several processes have had the pid, the latest is found.
+ */
+static size_t find_process(struct wait_graph *graph, const char *host, int pid)
 {
 	size_t best = graph->count;
 
-	for (size_t i = 0; i < graph->count; i++)
-		if (is_process(&graph->parties[i], host, pid) &&
-		    (best == graph->count ||
-		     (i < graph->traced &&
-		      graph->parties[i].trace->pages->head.started_at >
-			      graph->parties[best].trace->pages->head.started_at)))
+	for (size_t i = 0; i < graph->count; i++) {
+		if (!is_process(&graph->parties[i], host, pid))
+			continue;
+		if (best == graph->count ||
+		    (i < graph->traced && started_at(graph, i) > started_at(graph, best)))
 			best = i;
-	return best < graph->count
-		       ? best
-		       : add_party(graph,
-				   (struct trace_party){ .host = host, .pid = pid, .rank = -1 });
+	}
+	if (best < graph->count)
+		return best;
+	return add_party(graph, (struct trace_party){ .host = host, .pid = pid, .rank = -1 });
 }
 
-static size_t find_rank(struct graph *graph, const struct weft_trace_comm *comm, int rank)
+static size_t find_rank(struct wait_graph *graph, const struct weft_trace_comm *comm, int rank)
 {
 	for (size_t i = 0; i < graph->count; i++)
 		if (graph->parties[i].id == comm->id && graph->parties[i].rank == rank)
@@ -88,40 +98,41 @@ static size_t find_rank(struct graph *graph, const struct weft_trace_comm *comm,
 						      .id = comm->id });
 }
 
-static void add_edge(struct graph *graph, size_t from, size_t to,
+static void add_edge(struct wait_graph *graph, size_t from, size_t to,
 		     const struct weft_trace_conn *conn)
 {
 	if (from == to)
 		return;
 	graph->edges[graph->edge_count++] =
-		(struct edge){ from, to, conn, graph->nodes[to].last_edge };
+		(struct wait_edge){ from, to, conn, graph->nodes[to].last_edge };
 	graph->nodes[to].last_edge = graph->edge_count;
 	graph->nodes[from].awaited = to + 1;
 }
 
-static void add_parties(struct graph *graph, const struct traces *traces)
+static void add_parties(struct wait_graph *graph, const struct traces *traces)
 {
 	const union weft_trace_page *page;
 	const struct trace *trace;
 
 	TRACE_EACH(trace, traces) {
-		const struct weft_trace_header *head = &trace->pages->head;
+		const struct weft_trace_header *header = &trace->pages->head;
 		size_t before = graph->count;
 
 		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM) {
 			if (page->comm.id)
-				add_party(graph, (struct trace_party){
-							 trace, &page->comm, head->host, head->pid,
-							 page->comm.rank, .id = page->comm.id });
+				add_party(graph,
+					  (struct trace_party){ trace, &page->comm, header->host,
+								header->pid, page->comm.rank,
+								.id = page->comm.id });
 		}
 		if (graph->count == before)
-			add_party(graph, (struct trace_party){ trace, NULL, head->host, head->pid,
-							       .rank = head->rank });
+			add_party(graph, (struct trace_party){ trace, NULL, header->host,
+							       header->pid, .rank = header->rank });
 	}
 	graph->traced = graph->count;
 }
 
-static bool is_alike(const struct weft_trace_call *a, const struct weft_trace_call *b)
+static bool is_same_call(const struct weft_trace_call *a, const struct weft_trace_call *b)
 {
 	return a->count == b->count && a->root == b->root && a->collective == b->collective &&
 	       a->type == b->type && a->op == b->op;
@@ -133,25 +144,34 @@ static const struct weft_trace_call *call_of(const struct trace_party *party, ui
 	return party->id == id && party->comm ? trace_find_call(party->comm, number) : NULL;
 }
 
-/* If most ranks made one call as that collective, mark the others. Returns one of those, or NULL.
+/*
+ * If most ranks made the same call as collective `number`, mark the other ranks as disagreeing.
+ * Returns one marked rank, or NULL.
  */
-static struct trace_party *mark_minority(struct graph *graph, uint32_t id, uint64_t number)
+static struct trace_party *mark_minority(struct wait_graph *graph, uint32_t id, uint64_t number)
 {
 	const struct weft_trace_call *usual = NULL, *call;
 	struct trace_party *party, *end = graph->parties + graph->traced, *odd = NULL;
-	long lead = 0;
+	long margin = 0;
 
+	/* This is the Boyer-Moore vote: one pass finds a candidate, and a second confirms it. */
 	for (party = graph->parties; party < end; party++) {
-		if ((call = call_of(party, id, number))) {
-			usual = lead ? usual : call;
-			lead += is_alike(usual, call) ? 1 : -1;
-		}
+		call = call_of(party, id, number);
+		if (!call)
+			continue;
+		if (!margin)
+			usual = call;
+		margin += is_same_call(usual, call) ? 1 : -1;
 	}
-	for (party = graph->parties, lead = 0; usual && party < end; party++)
-		if ((call = call_of(party, id, number)))
-			lead += is_alike(usual, call) ? 1 : -1;
-	for (party = graph->parties; lead > 0 && party < end; party++) {
-		if ((call = call_of(party, id, number)) && !is_alike(usual, call)) {
+	margin = 0;
+	for (party = graph->parties; usual && party < end; party++) {
+		call = call_of(party, id, number);
+		if (call)
+			margin += is_same_call(usual, call) ? 1 : -1;
+	}
+	for (party = graph->parties; margin > 0 && party < end; party++) {
+		call = call_of(party, id, number);
+		if (call && !is_same_call(usual, call)) {
 			odd = party;
 			odd->cause = TRACE_DISAGREES;
 			odd->own_call = call;
@@ -161,21 +181,21 @@ static struct trace_party *mark_minority(struct graph *graph, uint32_t id, uint6
 	return odd;
 }
 
-/* Whoever finds a disagreement may well be in the right. */
-static void blame_minority(struct graph *graph, size_t finder)
+/* The rank that finds a mismatch may well have made the right call, so the minority is blamed. */
+static void blame_minority(struct wait_graph *graph, size_t finder)
 {
 	const struct weft_trace_comm *comm = graph->parties[finder].comm;
 	struct trace_party *odd = NULL;
 
-	for (uint64_t back = WEFT_MIN(comm->collectives, WEFT_TRACE_CALLS); back && !odd; back--)
-		odd = mark_minority(graph, comm->id, comm->collectives - back + 1);
+	for (uint64_t age = WEFT_MIN(comm->collectives, WEFT_TRACE_CALLS); age && !odd; age--)
+		odd = mark_minority(graph, comm->id, comm->collectives - age + 1);
 	if (odd)
 		add_edge(graph, finder, (size_t)(odd - graph->parties), NULL);
 	else
 		graph->parties[finder].cause = TRACE_FAILED;
 }
 
-static void link_rank(struct graph *graph, size_t from)
+static void link_rank(struct wait_graph *graph, size_t from)
 {
 	const struct weft_trace_comm *comm = graph->parties[from].comm;
 	int other = comm->entry.failed ? comm->blamed : comm->awaited;
@@ -186,7 +206,7 @@ static void link_rank(struct graph *graph, size_t from)
 		blame_minority(graph, from);
 }
 
-static void link_process(struct graph *graph, size_t from)
+static void link_process(struct wait_graph *graph, size_t from)
 {
 	const union weft_trace_page *page;
 
@@ -202,7 +222,7 @@ static void link_process(struct graph *graph, size_t from)
 }
 
 /* A rank that is waited for may be held up in another communicator. */
-static void link_elsewhere(struct graph *graph, size_t from)
+static void link_other_comms(struct wait_graph *graph, size_t from)
 {
 	const struct trace_party *party = &graph->parties[from];
 
@@ -215,18 +235,18 @@ static void link_elsewhere(struct graph *graph, size_t from)
 	}
 }
 
-static void count_cut(struct graph *graph, size_t at, size_t with,
-		      const struct weft_trace_conn *conn)
+static void count_lost_path(struct wait_graph *graph, size_t at, size_t with,
+			    const struct weft_trace_conn *conn)
 {
-	struct node *node = &graph->nodes[at];
+	struct wait_node *node = &graph->nodes[at];
 
-	node->cuts++;
-	node->cut_with = with;
+	node->lost_paths++;
+	node->lost_with = with;
 	graph->parties[at].cut = conn;
 }
 
-/* Of a lost path's two ends, that which has lost more is the one that is cut off. */
-static void find_cuts(struct graph *graph, const struct traces *traces)
+/* Of the two ends of a connection with no path, the end that has lost more paths is cut off. */
+static void find_lost_paths(struct wait_graph *graph, const struct traces *traces)
 {
 	const union weft_trace_page *page;
 	const struct trace *trace;
@@ -243,24 +263,28 @@ static void find_cuts(struct graph *graph, const struct traces *traces)
 			if (is_dead(&graph->parties[there]) &&
 			    !has_failed(&graph->parties[there]) && !graph->nodes[there].awaited)
 				continue;
-			count_cut(graph, there, here, &page->conn);
-			count_cut(graph, here, there, &page->conn);
+			count_lost_path(graph, there, here, &page->conn);
+			count_lost_path(graph, here, there, &page->conn);
 		}
 	}
 }
 
-static bool is_cut_off(struct graph *graph, struct trace_party *party)
+static bool is_cut_off(struct wait_graph *graph, struct trace_party *party)
 {
 	size_t process = find_process(graph, party->host, party->pid);
-	const struct node *node = &graph->nodes[process], *other = &graph->nodes[node->cut_with];
+	const struct wait_node *node = &graph->nodes[process],
+			       *other = &graph->nodes[node->lost_with];
 
 	party->cut = graph->parties[process].cut;
-	return node->cuts &&
-	       (node->cuts > other->cuts || (node->cuts == other->cuts && node > other));
+	return node->lost_paths && (node->lost_paths > other->lost_paths ||
+				    (node->lost_paths == other->lost_paths && node > other));
 }
 
-/* After a hang the whole job may be killed. A death is a cause only if someone has outlived it. */
-static enum trace_cause cause_of(struct graph *graph, size_t at)
+/*
+ * After a hang the whole job may be killed. So a death is a cause only if a party that waited for
+ * the dead party outlived it.
+ */
+static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 {
 	struct trace_party *party = &graph->parties[at];
 	bool outlived = false, called = party->comm;
@@ -283,23 +307,29 @@ static enum trace_cause cause_of(struct graph *graph, size_t at)
 		return TRACE_DEAD;
 	if (graph->nodes[at].awaited)
 		return TRACE_NO_CAUSE;
-	return !party->trace ? TRACE_UNSEEN : called ? TRACE_LATE : TRACE_ABSENT;
+	if (!party->trace)
+		return TRACE_UNSEEN;
+	return called ? TRACE_LATE : TRACE_ABSENT;
 }
 
-/* Put all who reach the culprit, and no other yet, down to it. */
-static void claim_victims(struct graph *graph, size_t at)
+/*
+ * Search breadth first from the culprit. Every party that reaches it, and has no culprit yet,
+ * becomes its victim.
+ */
+static void claim_victims(struct wait_graph *graph, size_t at)
 {
 	struct trace_party *culprit = &graph->parties[at];
 	size_t head = 0, tail = 0;
 
 	culprit->culprit = culprit;
-	for (graph->queue[head++] = at; tail < head; tail++) {
+	graph->queue[head++] = at;
+	for (; tail < head; tail++) {
 		struct trace_party *next = &graph->parties[graph->queue[tail]];
 
 		culprit->current |= next->trace && !is_dead(next);
 		for (size_t i = graph->nodes[graph->queue[tail]].last_edge; i;
 		     i = graph->edges[i - 1].sibling) {
-			const struct edge *edge = &graph->edges[i - 1];
+			const struct wait_edge *edge = &graph->edges[i - 1];
 			struct trace_party *party = &graph->parties[edge->from];
 
 			if (party == culprit && party->cause == TRACE_DEADLOCK && !party->next) {
@@ -312,15 +342,19 @@ static void claim_victims(struct graph *graph, size_t at)
 			party->next = next;
 			party->conn = edge->conn;
 			party->distance = next->distance + 1;
-			culprit->victims += party->trace != next->trace || party->id == next->id;
+			/* A process's ranks in two communicators are one victim. */
+			if (party->trace != next->trace || party->id == next->id)
+				culprit->victims++;
 			graph->queue[head++] = edge->from;
 		}
 	}
 }
 
-/* Whoever is left waits only for others who are, so as many steps as there are parties end in a
- * circle. */
-static void find_circles(struct graph *graph)
+/*
+ * A waiting party that has no culprit yet waits only for other such parties. So following its edges
+ * for as many steps as there are parties ends inside a cycle.
+ */
+static void find_cycles(struct wait_graph *graph)
 {
 	for (size_t i = 0; i < graph->count; i++) {
 		size_t at = i;
@@ -335,16 +369,20 @@ static void find_circles(struct graph *graph)
 	}
 }
 
-static void judge(struct graph *graph, const struct traces *traces)
+static void judge(struct wait_graph *graph, const struct traces *traces)
 {
 	add_parties(graph, traces);
-	for (size_t i = 0; i < graph->traced; i++)
-		(graph->parties[i].comm ? link_rank : link_process)(graph, i);
+	for (size_t i = 0; i < graph->traced; i++) {
+		if (graph->parties[i].comm)
+			link_rank(graph, i);
+		else
+			link_process(graph, i);
+	}
 	for (size_t i = 0; i < graph->traced; i++)
 		if (graph->parties[i].comm && graph->nodes[i].last_edge &&
 		    graph->parties[i].cause == TRACE_NO_CAUSE)
-			link_elsewhere(graph, i);
-	find_cuts(graph, traces);
+			link_other_comms(graph, i);
+	find_lost_paths(graph, traces);
 	for (size_t i = 0; i < graph->count; i++)
 		if (graph->parties[i].cause == TRACE_NO_CAUSE &&
 		    (graph->nodes[i].last_edge || graph->nodes[i].awaited))
@@ -353,21 +391,21 @@ static void judge(struct graph *graph, const struct traces *traces)
 		for (size_t i = 0; i < graph->count; i++)
 			if (graph->parties[i].cause == cause)
 				claim_victims(graph, i);
-	find_circles(graph);
+	find_cycles(graph);
 }
 
 struct trace_party *trace_blame(const struct traces *traces, size_t *count)
 {
-	struct graph graph = { 0 };
-	size_t room = 1;
+	struct wait_graph graph = { 0 };
+	size_t capacity = 1;
 	bool good;
 
 	for (size_t i = 0; i < traces->count; i++)
-		room += 2 * traces->items[i].count;
-	graph.parties = calloc(room, sizeof(*graph.parties));
-	graph.nodes = calloc(room, sizeof(*graph.nodes));
-	graph.edges = calloc(room, sizeof(*graph.edges));
-	graph.queue = calloc(room, sizeof(*graph.queue));
+		capacity += 2 * traces->items[i].count;
+	graph.parties = calloc(capacity, sizeof(*graph.parties));
+	graph.nodes = calloc(capacity, sizeof(*graph.nodes));
+	graph.edges = calloc(capacity, sizeof(*graph.edges));
+	graph.queue = calloc(capacity, sizeof(*graph.queue));
 	good = graph.parties && graph.nodes && graph.edges && graph.queue;
 	if (good)
 		judge(&graph, traces);

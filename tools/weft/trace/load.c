@@ -11,9 +11,9 @@
 #include "base/text.h"
 #include "tools/weft/trace/trace.h"
 
-#define CLEAN(field) clean(field, sizeof(field))
+#define MAKE_PRINTABLE(field) make_printable(field, sizeof(field))
 
-static void clean(char *field, size_t size)
+static void make_printable(char *field, size_t size)
 {
 	char copy[WEFT_TRACE_PAGE];
 
@@ -21,107 +21,126 @@ static void clean(char *field, size_t size)
 	weft_text_copy(field, size, weft_text_printable(copy, size, field));
 }
 
-/* Host names are compared with those that came over the wire, which are tamed there. */
-static void clean_conn(struct weft_trace_conn *conn)
+/*
+ * Host names are compared with names that came over the wire, so they are sanitised in the same way
+ * as those.
+ */
+static void sanitize_conn(struct weft_trace_conn *conn)
 {
 	weft_text_sanitize(conn->peer_host, sizeof(conn->peer_host));
-	CLEAN(conn->device);
-	CLEAN(conn->peer_device);
+	MAKE_PRINTABLE(conn->device);
+	MAKE_PRINTABLE(conn->peer_device);
 	conn->route %= WEFT_TRACE_ROUTES;
 	conn->open_count = WEFT_MIN(conn->open_count, WEFT_TRACE_OPEN);
 	for (size_t i = 0; i < WEFT_TRACE_OPEN; i++)
 		conn->open[i].awaits %= WEFT_AWAITED_KINDS;
 	for (size_t i = 0; i < WEFT_TRACE_LANES; i++) {
-		CLEAN(conn->lanes[i].transport);
-		CLEAN(conn->lanes[i].rail);
+		MAKE_PRINTABLE(conn->lanes[i].transport);
+		MAKE_PRINTABLE(conn->lanes[i].rail);
 	}
 }
 
-static void clean_trace(const struct trace *trace)
+static void sanitize_trace(const struct trace *trace)
 {
 	union weft_trace_page *page;
 
 	weft_text_sanitize(trace->pages->head.host, sizeof(trace->pages->head.host));
-	CLEAN(trace->pages->head.program);
+	MAKE_PRINTABLE(trace->pages->head.program);
 	for (page = trace->pages + 1; page < trace->pages + trace->count; page++)
-		CLEAN(page->entry.why);
+		MAKE_PRINTABLE(page->entry.why);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
-		clean_conn(&page->conn);
+		sanitize_conn(&page->conn);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM)
 		weft_text_sanitize(page->comm.peer_host, sizeof(page->comm.peer_host));
 }
 
-/* Returns why not, or NULL. A file that was cut off gives its whole pages. */
+/* Returns why the file is unusable, or NULL. A file that was cut short gives its whole pages. */
 static const char *read_pages(struct trace *trace, int fd)
 {
-	struct weft_trace_header head;
+	struct weft_trace_header header;
 	struct stat status;
 	ssize_t len;
 
-	if (fstat(fd, &status) || pread(fd, &head, sizeof(head), 0) != sizeof(head) ||
-	    memcmp(head.magic, WEFT_TRACE_MAGIC, sizeof(head.magic)) != 0)
+	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	    memcmp(header.magic, WEFT_TRACE_MAGIC, sizeof(header.magic)) != 0)
 		return "it is not a trace or a dump of Weft's";
-	if (head.version > WEFT_TRACE_VERSION)
+	if (header.version > WEFT_TRACE_VERSION)
 		return "a later release wrote it; read it with that";
 	if (status.st_size > (off_t)WEFT_TRACE_PAGES * WEFT_TRACE_PAGE)
 		return "it is over 16 MiB, as no trace is";
 	trace->count = (size_t)status.st_size / WEFT_TRACE_PAGE;
 	if (!trace->count)
 		return "it was cut off in its first page";
-	if (!(trace->pages = aligned_alloc(WEFT_TRACE_PAGE, trace->count * WEFT_TRACE_PAGE)))
+	trace->pages = aligned_alloc(WEFT_TRACE_PAGE, trace->count * WEFT_TRACE_PAGE);
+	if (!trace->pages)
 		return strerror(errno);
 	len = pread(fd, trace->pages, trace->count * WEFT_TRACE_PAGE, 0);
 	if (len < WEFT_TRACE_PAGE)
 		return "it cannot be read";
 	trace->count = (size_t)len / WEFT_TRACE_PAGE;
 	trace->read_at = weft_now();
-	trace->condition = head.dumped_at ? head.condition % WEFT_PROCESS_STATES
-					  : weft_trace_process_state(fd);
-	clean_trace(trace);
+	trace->condition = header.dumped_at ? header.condition % WEFT_PROCESS_STATES
+					    : weft_trace_process_state(fd);
+	sanitize_trace(trace);
 	return NULL;
 }
 
-static struct trace *same_in(const struct traces *traces, const struct trace *trace)
+static struct trace *find_same_process(const struct traces *traces, const struct trace *trace)
 {
-	const struct weft_trace_header *head = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->head;
 	struct trace *other;
 
 	TRACE_EACH(other, traces)
-		if (other->pages->head.started_at == head->started_at &&
-		    other->pages->head.pid == head->pid &&
-		    !strcmp(other->pages->head.host, head->host))
+		if (other->pages->head.started_at == header->started_at &&
+		    other->pages->head.pid == header->pid &&
+		    !strcmp(other->pages->head.host, header->host))
 			return other;
 	return NULL;
 }
 
-/* The trace itself is later than any dump of it. */
+/* A live trace is fresher than any dump of it. */
 static uint64_t freshness(const struct trace *trace)
 {
-	return (uint64_t)trace->pages->head.dumped_at - 1;
+	int64_t dumped_at = trace->pages->head.dumped_at;
+
+	return dumped_at ? (uint64_t)dumped_at - 1 : UINT64_MAX;
 }
 
 bool traces_add(struct traces *traces, int fd, const char **why)
 {
 	struct trace trace = { 0 }, *same, *items;
 
-	if (!(*why = read_pages(&trace, fd)) && (same = same_in(traces, &trace))) {
-		bool fresher = freshness(&trace) > freshness(same);
+	*why = read_pages(&trace, fd);
+	if (*why)
+		goto free_pages;
+	same = find_same_process(traces, &trace);
+	if (same && freshness(&trace) > freshness(same)) {
+		free(same->pages);
+		*same = trace;
+		return true;
+	}
+	if (same) {
+		free(trace.pages);
+		return true;
+	}
+	items = reallocarray(traces->items, traces->count + 1, sizeof(*items));
+	if (!items) {
+		*why = strerror(ENOMEM);
+		goto free_pages;
+	}
+	traces->items = items;
+	items[traces->count++] = trace;
+	return true;
 
-		free(fresher ? same->pages : trace.pages);
-		*same = fresher ? trace : *same;
-		return true;
-	}
-	if (!*why && (items = reallocarray(traces->items, traces->count + 1, sizeof(*items)))) {
-		traces->items = items;
-		items[traces->count++] = trace;
-		return true;
-	}
-	*why = *why ? *why : strerror(ENOMEM);
+free_pages:
 	free(trace.pages);
 	return false;
 }
 
-/* In a folder, a trace may come and go while it is looked for. */
+/*
+ * A file that was listed in a folder may have been removed since, or may not have its header yet.
+ * Neither is an error.
+ */
 static int load_file(struct traces *traces, const char *path, bool listed, const char *save)
 {
 	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), err = 0;
@@ -130,8 +149,10 @@ static int load_file(struct traces *traces, const char *path, bool listed, const
 	bool good = fd >= 0 && traces_add(traces, fd, &why);
 	char magic = 0;
 
-	if (!good && listed && (fd < 0 ? errno == ENOENT : pread(fd, &magic, 1, 0) >= 0 && !magic))
-		good = true;
+	if (!good && listed && fd < 0)
+		good = errno == ENOENT;
+	else if (!good && listed)
+		good = pread(fd, &magic, 1, 0) >= 0 && !magic;
 	if (save && traces->count > before)
 		err = weft_trace_copy(fd, &traces->items[before].pages->head,
 				      traces->items[before].condition, save);
@@ -139,8 +160,9 @@ static int load_file(struct traces *traces, const char *path, bool listed, const
 		close(fd);
 	if (err)
 		return cli_error(CLI_FAILED, "cannot save to %s: %s", save, strerror(-err));
-	return good ? CLI_OK
-		    : cli_error(listed ? CLI_OK : CLI_FAILED, "cannot use %s: %s", path, why);
+	if (good)
+		return CLI_OK;
+	return cli_error(listed ? CLI_OK : CLI_FAILED, "cannot use %s: %s", path, why);
 }
 
 static int is_trace(const struct dirent *entry)
@@ -150,22 +172,23 @@ static int is_trace(const struct dirent *entry)
 	return suffix && (!strcmp(suffix, WEFT_TRACE_SUFFIX) || !strcmp(suffix, WEFT_DUMP_SUFFIX));
 }
 
-static int load_path(struct traces *traces, const char *path, bool usual, const char *save)
+static int load_path(struct traces *traces, const char *path, bool is_default, const char *save)
 {
 	struct dirent **names;
 	int count = scandir(path, &names, is_trace, versionsort), status = CLI_OK;
 
 	if (count < 0 && errno == ENOTDIR)
 		return load_file(traces, path, false, save);
+	if (count < 0 && errno == ENOENT && is_default)
+		return CLI_OK;
 	if (count < 0)
-		return usual && errno == ENOENT
-			       ? CLI_OK
-			       : cli_error(CLI_FAILED, "cannot read %s: %s", path, strerror(errno));
+		return cli_error(CLI_FAILED, "cannot read %s: %s", path, strerror(errno));
 	for (int i = 0; i < count; i++) {
 		char file[PATH_MAX + NAME_MAX + 2];
 
 		snprintf(file, sizeof(file), "%s/%s", path, names[i]->d_name);
-		status = status ? status : load_file(traces, file, true, save);
+		if (!status)
+			status = load_file(traces, file, true, save);
 		free(names[i]);
 	}
 	free((void *)names);
@@ -199,12 +222,12 @@ void traces_free(struct traces *traces)
 const struct weft_trace_conn *traces_find(const struct traces *earlier, const struct trace *trace,
 					  const struct weft_trace_conn *conn, double *seconds)
 {
-	const struct trace *same = same_in(earlier, trace);
+	const struct trace *same = find_same_process(earlier, trace);
 	size_t page = (size_t)((const union weft_trace_page *)conn - trace->pages);
 
 	*seconds = same ? (double)(trace->read_at - same->read_at) / WEFT_SEC : 0;
-	return same && page < same->count && same->pages[page].entry.kind == WEFT_TRACE_CONN &&
-			       same->pages[page].conn.serial == conn->serial
-		       ? &same->pages[page].conn
-		       : conn;
+	if (same && page < same->count && same->pages[page].entry.kind == WEFT_TRACE_CONN &&
+	    same->pages[page].conn.serial == conn->serial)
+		return &same->pages[page].conn;
+	return conn;
 }

@@ -12,9 +12,9 @@ static void print_conn(const struct weft_trace_conn *conn)
 	       conn->sender ? "to" : "from", conn->peer_pid, conn->peer_host, conn->device,
 	       conn->begun, conn->finished, trace_state_of(conn));
 	print_entry(&conn->entry);
-	for (uint32_t back = WEFT_MIN(conn->finished, WEFT_TRACE_RECENT); back; back--) {
+	for (uint32_t age = WEFT_MIN(conn->finished, WEFT_TRACE_RECENT); age; age--) {
 		const struct weft_trace_request *done =
-			&conn->recent[(conn->finished - back) % WEFT_TRACE_RECENT];
+			&conn->recent[(conn->finished - age) % WEFT_TRACE_RECENT];
 
 		printf("    %u: %llu bytes (tag %d), done\n", done->number,
 		       (unsigned long long)done->bytes, done->tag);
@@ -26,14 +26,15 @@ static void print_conn(const struct weft_trace_conn *conn)
 
 static void print_comm(const struct weft_trace_comm *comm)
 {
-	printf("  rank %d of %d in communicator %08x%s", comm->rank, comm->ranks, comm->id,
-	       comm->aborted        ? ", aborted"
-	       : comm->entry.failed ? ", failed"
-				    : "");
+	printf("  rank %d of %d in communicator %08x", comm->rank, comm->ranks, comm->id);
+	if (comm->aborted)
+		printf(", aborted");
+	else if (comm->entry.failed)
+		printf(", failed");
 	print_entry(&comm->entry);
-	for (uint64_t back = WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); back; back--) {
+	for (uint64_t age = WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); age; age--) {
 		const struct weft_trace_call *call =
-			&comm->recent[(comm->calls - back) % WEFT_TRACE_CALLS];
+			&comm->recent[(comm->calls - age) % WEFT_TRACE_CALLS];
 
 		printf(call->number ? "    %llu: " : "    ", (unsigned long long)call->number);
 		puts(trace_describe_call(call).text);
@@ -45,10 +46,10 @@ static void print_comm(const struct weft_trace_comm *comm)
 
 void trace_print_operations(const struct trace *trace)
 {
-	const struct weft_trace_header *head = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->head;
 	const union weft_trace_page *page;
 
-	printf("%s, pid %d on %s, %s\n", head->program, head->pid, head->host,
+	printf("%s, pid %d on %s, %s\n", header->program, header->pid, header->host,
 	       trace_conditions[trace->condition]);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM)
 		print_comm(&page->comm);

@@ -1,7 +1,8 @@
 /* The counters in Prometheus's text format, which has each metric's samples together. */
 #include "tools/weft/trace/trace.h"
 
-enum metric {
+/* The order matters: a lane's metrics end at LANE_UP, and a process's start at STRANGERS. */
+enum prometheus_metric {
 	LANE_BYTES,
 	LANE_RETRIES,
 	LANE_FAILOVERS,
@@ -39,15 +40,19 @@ static void print_label(const char *name, const char *value)
 	putchar('"');
 }
 
-/* A process has a trace for each copy of Weft in it. */
-static void begin(enum metric metric, const struct trace *trace, const struct weft_trace_conn *conn)
+/*
+ * The `trace` label tells apart the traces of one process, which has one for each copy of Weft in
+ * it.
+ */
+static void begin_sample(enum prometheus_metric metric, const struct trace *trace,
+			 const struct weft_trace_conn *conn)
 {
-	const struct weft_trace_header *head = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->head;
 
-	printf("%s{pid=\"%d\",trace=\"%08x\"", metrics[metric].name, head->pid,
-	       (uint32_t)head->started_at);
-	print_label("host", head->host);
-	print_label("program", head->program);
+	printf("%s{pid=\"%d\",trace=\"%08x\"", metrics[metric].name, header->pid,
+	       (uint32_t)header->started_at);
+	print_label("host", header->host);
+	print_label("program", header->program);
 	if (!conn)
 		return;
 	printf(",connection=\"%llu\",peer_pid=\"%d\"", (unsigned long long)conn->serial,
@@ -56,31 +61,31 @@ static void begin(enum metric metric, const struct trace *trace, const struct we
 	print_label("direction", conn->sender ? "send" : "receive");
 }
 
-static void print_lanes(enum metric metric, const struct trace *trace,
+static void print_lanes(enum prometheus_metric metric, const struct trace *trace,
 			const struct weft_trace_conn *conn)
 {
 	for (int i = 0; i < WEFT_TRACE_LANES; i++) {
 		const struct weft_trace_lane *lane = &conn->lanes[i];
 		const uint64_t values[] = { lane->bytes, lane->retries, lane->failovers,
-					    !!lane->up };
+					    lane->up ? 1 : 0 };
 
 		if (!trace_is_used(lane))
 			continue;
-		begin(metric, trace, conn);
+		begin_sample(metric, trace, conn);
 		print_label("transport", lane->transport);
 		print_label("rail", lane->rail);
 		printf(",lane=\"%d\"} %llu\n", i, (unsigned long long)values[metric]);
 	}
 }
 
-static void print_conn(enum metric metric, const struct trace *trace,
+static void print_conn(enum prometheus_metric metric, const struct trace *trace,
 		       const struct weft_trace_conn *conn)
 {
 	const struct weft_trace_open *oldest = trace_oldest(conn);
 
 	if (metric == WAIT && !oldest)
 		return;
-	begin(metric, trace, conn);
+	begin_sample(metric, trace, conn);
 	if (metric == STATE)
 		printf(",state=\"%s\"} 1\n", trace_state_of(conn));
 	else if (metric == WAIT)
@@ -91,26 +96,30 @@ static void print_conn(enum metric metric, const struct trace *trace,
 						   : conn->finished);
 }
 
-static void print_kind(enum metric metric, const struct trace *trace, const char *kind,
+static void print_kind(enum prometheus_metric metric, const struct trace *trace, const char *kind,
 		       uint64_t count)
 {
-	begin(metric, trace, NULL);
+	begin_sample(metric, trace, NULL);
 	printf(",kind=\"%s\"} %llu\n", kind, (unsigned long long)count);
 }
 
-static void print_samples(enum metric metric, const struct trace *trace)
+static void print_samples(enum prometheus_metric metric, const struct trace *trace)
 {
-	const struct weft_trace_header *head = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->head;
 	const union weft_trace_page *page;
 
 	for (int i = 0; metric == STRANGERS && i < WEFT_STRANGERS; i++)
-		print_kind(metric, trace, trace_strangers[i], head->strangers[i]);
-	for (int i = 0; metric == FRAMES && head->frames[WEFT_FRAME_SENT] && i < WEFT_FRAME_COUNTS;
-	     i++)
-		print_kind(metric, trace, trace_frames[i], head->frames[i]);
+		print_kind(metric, trace, trace_strangers[i], header->strangers[i]);
+	for (int i = 0;
+	     metric == FRAMES && header->frames[WEFT_FRAME_SENT] && i < WEFT_FRAME_COUNTS; i++)
+		print_kind(metric, trace, trace_frames[i], header->frames[i]);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
-		if (metric < STRANGERS && trace_is_open(trace, &page->conn))
-			(metric < BYTES ? print_lanes : print_conn)(metric, trace, &page->conn);
+		if (metric >= STRANGERS || !trace_is_open(trace, &page->conn))
+			continue;
+		if (metric <= LANE_UP)
+			print_lanes(metric, trace, &page->conn);
+		else
+			print_conn(metric, trace, &page->conn);
 	}
 }
 
@@ -118,7 +127,7 @@ void trace_print_metrics(const struct traces *traces)
 {
 	const struct trace *trace;
 
-	for (enum metric metric = 0; metric < METRICS; metric++) {
+	for (enum prometheus_metric metric = 0; metric < METRICS; metric++) {
 		printf("# HELP %s %s\n# TYPE %s %s\n", metrics[metric].name, metrics[metric].help,
 		       metrics[metric].name, metrics[metric].type);
 		TRACE_EACH(trace, traces)

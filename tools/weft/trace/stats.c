@@ -69,22 +69,22 @@ static void add_conn(json_object *item, const struct weft_trace_conn *conn,
 
 static void add_process(json_object *item, const struct trace *trace, const struct traces *earlier)
 {
-	const struct weft_trace_header *head = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->head;
 	const union weft_trace_page *page;
 	int rank = trace_rank_of(trace);
 	json_object *list;
 
-	cli_json_text(item, "host", head->host);
-	cli_json_int(item, "pid", head->pid);
-	cli_json_text(item, "program", head->program);
+	cli_json_text(item, "host", header->host);
+	cli_json_int(item, "pid", header->pid);
+	cli_json_text(item, "program", header->program);
 	json_object_object_add(item, "rank", rank < 0 ? NULL : json_object_new_int(rank));
 	cli_json_text(item, "condition", trace_conditions[trace->condition]);
 	list = cli_json_object(item, "strangers");
 	for (int i = 0; i < WEFT_STRANGERS; i++)
-		cli_json_int(list, trace_strangers[i], (int64_t)head->strangers[i]);
+		cli_json_int(list, trace_strangers[i], (int64_t)header->strangers[i]);
 	list = cli_json_object(item, "frames");
 	for (int i = 0; i < WEFT_FRAME_COUNTS; i++)
-		cli_json_int(list, trace_frames[i], (int64_t)head->frames[i]);
+		cli_json_int(list, trace_frames[i], (int64_t)header->frames[i]);
 	list = cli_json_array(item, "connections");
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
 		double seconds;
@@ -104,7 +104,8 @@ static int print_json(const struct traces *earlier, char *const *paths, int coun
 	int status;
 
 	usleep(earlier->count ? RATE_US : 0);
-	if (!(status = traces_load(&traces, paths, count, NULL))) {
+	status = traces_load(&traces, paths, count, NULL);
+	if (!status) {
 		document = cli_json_document("weft-stats", 1);
 		list = cli_json_array(document, "processes");
 		TRACE_EACH(trace, &traces)
@@ -127,9 +128,10 @@ int cli_stats(int argc, char **argv)
 	int letter, status;
 
 	while ((letter = getopt_long(argc, argv, "h", known, NULL)) >= 0) {
-		if (letter == 'h' || letter == '?')
-			return letter == 'h' ? fputs(help, stdout) < 0
-					     : cli_bad_usage("stats", NULL);
+		if (letter == '?')
+			return cli_bad_usage("stats", NULL);
+		if (letter == 'h')
+			return fputs(help, stdout) < 0 ? CLI_FAILED : CLI_OK;
 		metrics = letter == 'p';
 	}
 	status = traces_load(&traces, argv + optind, argc - optind, NULL);

@@ -1,4 +1,4 @@
-/* A frame of `weft top`. */
+/* Printing one frame of `weft top`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,29 +7,33 @@
 
 #define COLUMNS "%7s %4s %-22.22s %-14.14s %9s %9s %5s %4s  %s\n"
 
-struct row {
+#define TROUBLE_WAITING 1
+#define TROUBLE_FAULT 2
+#define SUMMARY_LINES 3
+
+struct top_row {
 	const struct trace *trace;
 	const struct weft_trace_conn *conn, *before;
 	double seconds, rate;
-	int trouble;
+	int trouble; /* TROUBLE_WAITING and TROUBLE_FAULT, added; the highest is listed first */
 };
 
-struct cell {
+struct top_cell {
 	char text[96];
 };
 
-static struct cell number(long long value)
+static struct top_cell format_number(long long value)
 {
-	struct cell cell;
+	struct top_cell cell;
 
 	snprintf(cell.text, sizeof(cell.text), value < 0 ? "-" : "%lld", value);
 	return cell;
 }
 
-static struct cell amount(double bytes)
+static struct top_cell format_bytes(double bytes)
 {
 	const char *unit = " kMGTPE";
-	struct cell cell;
+	struct top_cell cell;
 
 	for (; bytes >= 999.5 && unit[1]; unit++)
 		bytes /= 1000;
@@ -42,10 +46,10 @@ static bool waits_long(const struct weft_trace_conn *conn)
 	return trace_oldest(conn) && trace_oldest(conn)->waited_ms >= TRACE_LONG_MS;
 }
 
-static struct cell state_of(const struct row *row)
+static struct top_cell state_of(const struct top_row *row)
 {
 	const struct weft_trace_open *oldest = trace_oldest(row->conn);
-	struct cell cell;
+	struct top_cell cell;
 
 	snprintf(cell.text, sizeof(cell.text), "%s%s", trace_state_of(row->conn),
 		 row->trace->condition == WEFT_STOPPED ? ", process stopped" : "");
@@ -55,62 +59,66 @@ static struct cell state_of(const struct row *row)
 	return cell;
 }
 
-static size_t print_lanes(const struct row *row, size_t lines)
+static size_t print_lanes(const struct top_row *row, size_t lines)
 {
 	size_t printed = 0;
 
 	for (int i = 0; i < WEFT_TRACE_LANES && printed < lines; i++) {
 		const struct weft_trace_lane *lane = &row->conn->lanes[i];
-		struct cell name;
+		struct top_cell name;
 
 		if (!trace_is_used(lane))
 			continue;
 		snprintf(name.text, sizeof(name.text), "    lane %d, %s", i, lane->transport);
 		printf(COLUMNS, "", "", name.text, lane->rail,
-		       amount(trace_rate(row->before->lanes[i].bytes, lane->bytes, row->seconds))
+		       format_bytes(
+			       trace_rate(row->before->lanes[i].bytes, lane->bytes, row->seconds))
 			       .text,
-		       amount((double)lane->bytes).text, number(lane->retries).text,
-		       number(lane->failovers).text, lane->up ? "up" : "down");
+		       format_bytes((double)lane->bytes).text, format_number(lane->retries).text,
+		       format_number(lane->failovers).text, lane->up ? "up" : "down");
 		printed++;
 	}
 	return printed;
 }
 
-/* The first label of a host's name is enough, and leaves room for the pid. */
-static void print_row(const struct row *row)
+/* The first label of a host's name is enough, and leaves space for the pid. */
+static void print_row(const struct top_row *row)
 {
 	const struct weft_trace_conn *conn = row->conn;
 	struct trace_totals totals = trace_totals_of(conn);
-	struct cell peer;
+	struct top_cell peer;
 
 	snprintf(peer.text, sizeof(peer.text), "%s %.*s:%d", conn->sender ? "->" : "<-",
 		 (int)WEFT_MIN(strcspn(conn->peer_host, "."), 11), conn->peer_host, conn->peer_pid);
-	printf(COLUMNS, number(row->trace->pages->head.pid).text,
-	       number(trace_rank_of(row->trace)).text, peer.text, conn->device,
-	       amount(row->rate).text, amount((double)totals.bytes).text,
-	       number((long long)totals.retries).text, number((long long)totals.failovers).text,
-	       state_of(row).text);
+	printf(COLUMNS, format_number(row->trace->pages->head.pid).text,
+	       format_number(trace_rank_of(row->trace)).text, peer.text, conn->device,
+	       format_bytes(row->rate).text, format_bytes((double)totals.bytes).text,
+	       format_number((long long)totals.retries).text,
+	       format_number((long long)totals.failovers).text, state_of(row).text);
 }
 
 /* Rates within a factor of two count as equal, or rows would swap places in every frame. */
 static int by_urgency(const void *left, const void *right)
 {
-	const struct row *a = left, *b = right;
+	const struct top_row *a = left, *b = right;
 	int slower = __builtin_clzll((uint64_t)WEFT_MIN(a->rate, 1e18) | 1) -
 		     __builtin_clzll((uint64_t)WEFT_MIN(b->rate, 1e18) | 1);
 
-	if (a->trouble != b->trouble || slower)
-		return a->trouble != b->trouble ? b->trouble - a->trouble : slower;
+	if (a->trouble != b->trouble)
+		return b->trouble - a->trouble;
+	if (slower)
+		return slower;
 	if (a->trace != b->trace)
 		return a->trace < b->trace ? -1 : 1;
 	return (a->conn > b->conn) - (a->conn < b->conn);
 }
 
-static size_t list_rows(const struct traces *traces, const struct traces *earlier, struct row *rows)
+static size_t list_rows(const struct traces *traces, const struct traces *earlier,
+			struct top_row *rows)
 {
 	const union weft_trace_page *page;
 	const struct trace *trace;
-	struct row *row = rows;
+	struct top_row *row = rows;
 
 	TRACE_EACH(trace, traces) {
 		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
@@ -118,13 +126,15 @@ static size_t list_rows(const struct traces *traces, const struct traces *earlie
 
 			if (!trace_is_open(trace, conn))
 				continue;
-			*row = (struct row){ trace, .conn = conn };
+			*row = (struct top_row){ trace, .conn = conn };
 			row->before = traces_find(earlier, trace, conn, &row->seconds);
 			row->rate = trace_rate(trace_totals_of(row->before).bytes,
 					       trace_totals_of(conn).bytes, row->seconds);
-			row->trouble = 2 * (conn->entry.failed || conn->route != WEFT_ON_ITS_PATH ||
-					    trace->condition == WEFT_STOPPED) +
-				       waits_long(conn);
+			if (conn->entry.failed || conn->route != WEFT_ON_ITS_PATH ||
+			    trace->condition == WEFT_STOPPED)
+				row->trouble += TROUBLE_FAULT;
+			if (waits_long(conn))
+				row->trouble += TROUBLE_WAITING;
 			row++;
 		}
 	}
@@ -132,24 +142,31 @@ static size_t list_rows(const struct traces *traces, const struct traces *earlie
 	return (size_t)(row - rows);
 }
 
-static void print_summary(const struct traces *traces, const struct row *rows, size_t count)
+static void print_summary(const struct traces *traces, const struct top_row *rows, size_t count)
 {
 	size_t processes = 0, troubled = 0;
 	const struct trace *trace;
-	double rates[2] = { 0 };
+	double rate_out = 0, rate_in = 0;
 	uint64_t strangers = 0;
 
 	TRACE_EACH(trace, traces) {
-		processes += trace->condition != WEFT_DEAD;
-		for (int i = 0; trace->condition != WEFT_DEAD && i < WEFT_STRANGERS; i++)
+		if (trace->condition == WEFT_DEAD)
+			continue;
+		processes++;
+		for (int i = 0; i < WEFT_STRANGERS; i++)
 			strangers += trace->pages->head.strangers[i];
 	}
-	for (const struct row *row = rows; row < rows + count; row++) {
-		rates[!row->conn->sender] += row->rate;
-		troubled += !!row->trouble;
+	for (const struct top_row *row = rows; row < rows + count; row++) {
+		if (row->conn->sender)
+			rate_out += row->rate;
+		else
+			rate_in += row->rate;
+		if (row->trouble)
+			troubled++;
 	}
 	printf("%zu processes, %zu connections, %llu strangers. Out %s/s, in %s/s\n", processes,
-	       count, (unsigned long long)strangers, amount(rates[0]).text, amount(rates[1]).text);
+	       count, (unsigned long long)strangers, format_bytes(rate_out).text,
+	       format_bytes(rate_in).text);
 	if (troubled)
 		printf("%zu connections wait or are off their path; see `weft why`", troubled);
 	else if (!count)
@@ -162,18 +179,21 @@ static void print_summary(const struct traces *traces, const struct row *rows, s
 void trace_print_table(const struct traces *traces, const struct traces *earlier, bool lanes,
 		       size_t lines)
 {
-	size_t room = 1, count;
-	struct row *rows;
+	size_t capacity = 1, count;
+	struct top_row *rows;
 
 	for (size_t i = 0; i < traces->count; i++)
-		room += traces->items[i].count;
-	if (!(rows = calloc(room, sizeof(*rows))))
+		capacity += traces->items[i].count;
+	rows = calloc(capacity, sizeof(*rows));
+	if (!rows)
 		return;
 	count = list_rows(traces, earlier, rows);
 	print_summary(traces, rows, count);
-	for (size_t i = 0, printed = 3; i < count && printed++ < lines; i++) {
+	for (size_t i = 0, printed = SUMMARY_LINES; i < count && printed < lines; i++) {
 		print_row(&rows[i]);
-		printed += lanes ? print_lanes(&rows[i], lines - printed) : 0;
+		printed++;
+		if (lanes)
+			printed += print_lanes(&rows[i], lines - printed);
 	}
 	free(rows);
 }

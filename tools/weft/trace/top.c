@@ -26,9 +26,10 @@ struct viewer {
 
 static volatile sig_atomic_t ended;
 
-static void note_signal(int number)
+static void on_signal(int number)
 {
-	ended |= number != SIGWINCH;
+	if (number != SIGWINCH)
+		ended = 1;
 }
 
 static void await_key(struct viewer *viewer, int ms)
@@ -38,8 +39,10 @@ static void await_key(struct viewer *viewer, int ms)
 
 	if (poll(&keys, 1, ms) <= 0)
 		return;
-	ended |= read(STDIN_FILENO, &key, 1) <= 0 || key == 'q';
-	viewer->lanes ^= key == 'l';
+	if (read(STDIN_FILENO, &key, 1) <= 0 || key == 'q')
+		ended = 1;
+	if (key == 'l')
+		viewer->lanes = !viewer->lanes;
 }
 
 static void draw(const struct viewer *viewer, const struct traces *traces,
@@ -65,7 +68,8 @@ static int run(struct viewer *viewer)
 		await_key(viewer, frame ? (int)viewer->seconds * 1000 : FIRST_MS);
 		if (ended || ferror(stdout))
 			break;
-		if (!(status = traces_load(&traces, NULL, 0, NULL)))
+		status = traces_load(&traces, NULL, 0, NULL);
+		if (!status)
 			draw(viewer, &traces, &earlier);
 		traces_free(&earlier);
 		earlier = traces;
@@ -74,7 +78,10 @@ static int run(struct viewer *viewer)
 	return status;
 }
 
-/* Long lines are cut by the terminal, and the last frame stays on it. Ctrl-Z would leave it so. */
+/*
+ * The terminal is set to cut long lines, and the last frame stays on it. Ctrl-Z is disabled,
+ * because it would leave the terminal in that mode.
+ */
 static int run_on_terminal(struct viewer *viewer)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGWINCH };
@@ -82,8 +89,9 @@ static int run_on_terminal(struct viewer *viewer)
 	int status;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(signals); i++)
-		sigaction(signals[i], &(struct sigaction){ .sa_handler = note_signal }, NULL);
-	if ((viewer->has_keys = !tcgetattr(STDIN_FILENO, &before))) {
+		sigaction(signals[i], &(struct sigaction){ .sa_handler = on_signal }, NULL);
+	viewer->has_keys = !tcgetattr(STDIN_FILENO, &before);
+	if (viewer->has_keys) {
 		keys = before;
 		keys.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
 		keys.c_cc[VSUSP] = _POSIX_VDISABLE;
@@ -105,19 +113,25 @@ int cli_top(int argc, char **argv)
 					       { "help", 0, NULL, 'h' },
 					       { 0 } };
 	bool on_terminal = isatty(STDOUT_FILENO);
-	struct viewer viewer = { 1, !on_terminal, .on_terminal = on_terminal };
+	struct viewer viewer = { .seconds = 1,
+				 .frames = on_terminal ? 0 : 1,
+				 .on_terminal = on_terminal };
 	int letter, status = CLI_OK;
 
 	while (!status && (letter = getopt_long(argc, argv, "ld:n:h", known, NULL)) >= 0) {
-		if (letter == 'h' || letter == '?')
-			return letter == 'h' ? fputs(help, stdout) < 0 : cli_bad_usage("top", NULL);
+		if (letter == '?')
+			return cli_bad_usage("top", NULL);
+		if (letter == 'h')
+			return fputs(help, stdout) < 0 ? CLI_FAILED : CLI_OK;
 		if (letter == 'l')
 			viewer.lanes = true;
 		else
 			status = cli_number(optarg, 1, 86400,
 					    letter == 'd' ? &viewer.seconds : &viewer.frames);
 	}
-	if (!status && optind < argc)
+	if (status)
+		return status;
+	if (optind < argc)
 		return cli_bad_usage("top", argv[optind]);
-	return status ? status : on_terminal ? run_on_terminal(&viewer) : run(&viewer);
+	return on_terminal ? run_on_terminal(&viewer) : run(&viewer);
 }

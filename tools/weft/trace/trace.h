@@ -7,12 +7,12 @@
 #include "base/trace.h"
 #include "tools/weft/cli.h"
 
-#define TRACE_LONG_MS 500 /* a shorter wait may be any job's */
+#define TRACE_LONG_MS 500 /* A shorter wait can occur in any healthy job. */
 
 /* A copy of a trace, whose texts are printable and whose kinds and counts are in range. */
 struct trace {
 	union weft_trace_page *pages;
-	size_t count; /* of pages, the head included */
+	size_t count; /* pages, including the header */
 	enum weft_process_state condition;
 	uint64_t read_at;
 };
@@ -30,15 +30,21 @@ struct traces {
 		if ((page)->entry.kind == (of_kind))
 
 /* load.c */
-/* Add the trace that is open as fd, unless a later copy of it is there. Otherwise, say why not. */
+/*
+ * Add the trace that is open as fd, unless traces has a later copy of it. If the file is unusable,
+ * this returns false with the reason in *why.
+ */
 bool traces_add(struct traces *traces, int fd, const char **why);
 /*
- * From files and folders; with none, this user's on this host. Also dump each to `save`, if given.
- * Returns a status.
+ * Load traces from files and folders. With no paths, load this user's traces on this host. If
+ * `save` names a folder, also dump each trace there. Returns an exit status.
  */
 int traces_load(struct traces *traces, char *const *paths, int count, const char *save);
 void traces_free(struct traces *traces);
-/* The same connection in an earlier reading; if it is new, itself. */
+/*
+ * Returns the same connection in an earlier reading, or conn itself if it is new. *seconds is the
+ * time between the readings.
+ */
 const struct weft_trace_conn *traces_find(const struct traces *earlier, const struct trace *trace,
 					  const struct weft_trace_conn *conn, double *seconds);
 
@@ -58,24 +64,27 @@ struct trace_totals {
 struct trace_totals trace_totals_of(const struct weft_trace_conn *conn);
 bool trace_is_used(const struct weft_trace_lane *lane);
 const char *trace_state_of(const struct weft_trace_conn *conn);
-/* Whether its owner still has it. */
+/* Returns whether the connection's process is alive and has not closed it. */
 bool trace_is_open(const struct trace *trace, const struct weft_trace_conn *conn);
-/* The oldest request, if its owner was waiting when last seen; or NULL. */
+/* Returns the oldest request if the connection's owner was waiting when last seen, or NULL. */
 const struct weft_trace_open *trace_oldest(const struct weft_trace_conn *conn);
-/* Bytes a second; a count that has started again gives 0. */
+/* Returns bytes a second. A counter that has restarted gives 0. */
 double trace_rate(uint64_t before, uint64_t after, double seconds);
-/* The launcher's, or else that in its widest communicator; or -1. */
+/* Returns the rank that the launcher gave, or else the rank in the widest communicator, or -1. */
 int trace_rank_of(const struct trace *trace);
-/* Such as "a send of 8 bytes (tag 1), for the peer to post its receive". */
+/* Describe a request, as in "a send of 8 bytes (tag 1) waits for the peer to post its receive". */
 struct trace_text trace_describe_request(const struct weft_trace_open *open);
 struct trace_text trace_describe_call(const struct weft_trace_call *call);
-/* The collective of that number, or with 0 the last call; NULL if it is not in the ring. */
+/*
+ * Returns the collective of that number, or with 0 the last call. Returns NULL if the call is no
+ * longer in the ring.
+ */
 const struct weft_trace_call *trace_find_call(const struct weft_trace_comm *comm, uint64_t number);
 
 /* operations.c */
 void trace_print_operations(const struct trace *trace);
 
-/* table.c: at most so many lines. */
+/* table.c: print a frame of at most `lines` lines. */
 void trace_print_table(const struct traces *traces, const struct traces *earlier, bool lanes,
 		       size_t lines);
 
@@ -83,7 +92,7 @@ void trace_print_table(const struct traces *traces, const struct traces *earlier
 void trace_print_metrics(const struct traces *traces);
 
 /* blame.c */
-/* In the order in which they explain a wait. */
+/* The causes are in order of priority: an earlier cause is tried first as the reason for a wait. */
 enum trace_cause {
 	TRACE_STOPPED,
 	TRACE_DEAD,
@@ -98,27 +107,37 @@ enum trace_cause {
 	TRACE_NO_CAUSE
 };
 
-/* A rank of a communicator of the library; or a process that has none, as under NCCL. */
+/*
+ * A party is a rank of one of the library's communicators. A process that has no communicator, as
+ * under NCCL, is one party.
+ */
 struct trace_party {
-	const struct trace *trace;          /* NULL if others name it, but its trace is not there */
+	/* It is NULL if other parties name this party, but its trace is missing. */
+	const struct trace *trace;
 	const struct weft_trace_comm *comm; /* or NULL */
 	const char *host;
 	int pid, rank;
-	uint32_t id; /* of its communicator */
+	uint32_t id; /* its communicator's id */
 
 	enum trace_cause cause;
-	const struct weft_trace_conn *cut; /* a connection of it or to it that has no path */
-	const struct weft_trace_call *own_call, *usual_call; /* where it disagrees */
+	const struct weft_trace_conn *cut; /* a connection with no path, from or to it */
+	/* These are set if the cause is TRACE_DISAGREES. */
+	const struct weft_trace_call *own_call, *usual_call;
 	size_t victims;
-	bool current; /* it or one of them still lives */
+	bool current; /* the party or one of its victims is still alive */
 
-	/* On its shortest way to a culprit. */
+	/*
+	 * The party's culprit, and the next party on the shortest chain of waits to that culprit.
+	 */
 	struct trace_party *culprit, *next;
-	const struct weft_trace_conn *conn; /* on which it waits for the next, or NULL */
+	const struct weft_trace_conn *conn; /* the connection on which it waits, or NULL */
 	size_t distance;
 };
 
-/* Follow who waits for whom. Returns all parties, for the caller to free; NULL without memory. */
+/*
+ * Follow who waits for whom. Returns all parties, which the caller frees, or NULL if there is no
+ * memory.
+ */
 struct trace_party *trace_blame(const struct traces *traces, size_t *count);
 
 #endif

@@ -40,14 +40,14 @@ static const struct {
 
 static struct trace_text name_of(const struct trace_party *party, bool in_full)
 {
-	int of_job = party->trace ? party->trace->pages->head.rank : -1;
+	int job_rank = party->trace ? party->trace->pages->head.rank : -1;
 	struct trace_text name = { "" };
 
 	if (party->rank >= 0)
 		weft_text_append(name.text, sizeof(name.text), "rank %d", party->rank);
-	if (party->id && of_job >= 0 && of_job != party->rank)
+	if (party->id && job_rank >= 0 && job_rank != party->rank)
 		weft_text_append(name.text, sizeof(name.text), " of %08x, the job's rank %d",
-				 party->id, of_job);
+				 party->id, job_rank);
 	if (party->rank < 0 || (in_full && party->pid))
 		weft_text_append(name.text, sizeof(name.text),
 				 party->rank < 0 ? "pid %d on %s" : " (pid %d on %s)", party->pid,
@@ -122,7 +122,7 @@ static void print_wait(const struct trace_party *party)
 		       name_of(party->next, false).text);
 }
 
-/* The end of the longest chain, or a deadlock's circle. */
+/* Print the longest chain of waits that ends at the culprit, or a deadlock's cycle. */
 static void print_chain(const struct trace_party *culprit, const struct trace_party *parties,
 			size_t count)
 {
@@ -173,7 +173,10 @@ static void add_culprit(json_object *item, const struct trace_party *culprit)
 	cli_json_text(item, "cure", causes[culprit->cause].cure);
 }
 
-/* Returns how many. Where some processes live, what the dead left is of an earlier job. */
+/*
+ * Report the culprits, and return their number. With only_current, culprits that involve only dead
+ * processes are left out, since they belong to an earlier job.
+ */
 static size_t report(const struct trace_party *parties, size_t count, bool only_current,
 		     json_object *list)
 {
@@ -183,9 +186,12 @@ static size_t report(const struct trace_party *parties, size_t count, bool only_
 		for (const struct trace_party *party = parties; party < parties + count; party++) {
 			if (party->cause != cause)
 				continue;
-			if (only_current && !party->current)
+			if (only_current && !party->current) {
 				earlier++;
-			else if (found++, list)
+				continue;
+			}
+			found++;
+			if (list)
 				add_culprit(cli_json_append(list), party);
 			else
 				print_culprit(party, parties, count);
@@ -209,7 +215,8 @@ static int explain(const struct traces *traces, bool named, bool json)
 		return cli_error(CLI_FAILED, "there is no memory for so many traces");
 	}
 	for (size_t i = 0; i < traces->count; i++)
-		living += traces->items[i].condition != WEFT_DEAD;
+		if (traces->items[i].condition != WEFT_DEAD)
+			living++;
 	if (document)
 		cli_json_int(document, "traces", (int64_t)traces->count);
 	found = report(parties, count, living && !named,
@@ -237,13 +244,16 @@ int cli_why(int argc, char **argv)
 	int letter, status;
 
 	while ((letter = getopt_long(argc, argv, "h", known, NULL)) >= 0) {
-		if (letter == 'h' || letter == '?')
-			return letter == 'h' ? fputs(help, stdout) < 0 : cli_bad_usage("why", NULL);
-		save = letter == 's' ? optarg : save;
+		if (letter == '?')
+			return cli_bad_usage("why", NULL);
+		if (letter == 'h')
+			return fputs(help, stdout) < 0 ? CLI_FAILED : CLI_OK;
+		if (letter == 's')
+			save = optarg;
 		json |= letter == 'j';
 		lists |= letter == 't';
 	}
-	if (json + lists + !!save > 1)
+	if ((json && lists) || (save && (json || lists)))
 		return cli_error(CLI_USAGE, "give only one of --save, --trace and --json");
 	status = traces_load(&traces, argv + optind, argc - optind, save);
 	if (!status && save)

@@ -1,4 +1,4 @@
-/* What a trace's records come to, and the words for them. */
+/* Totals and descriptions of a trace's records. */
 #include "collectives/plans/plan.h"
 #include "reduce/reduce.h"
 #include "tools/weft/trace/trace.h"
@@ -53,11 +53,15 @@ double trace_rate(uint64_t before, uint64_t after, double seconds)
 int trace_rank_of(const struct trace *trace)
 {
 	const union weft_trace_page *page;
-	int rank = trace->pages->head.rank, widest = rank < 0 ? 0 : INT_MAX;
+	int rank = trace->pages->head.rank, widest = 0;
 
+	if (rank >= 0)
+		return rank;
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM) {
-		rank = page->comm.ranks > widest ? page->comm.rank : rank;
-		widest = WEFT_MAX(widest, page->comm.ranks);
+		if (page->comm.ranks > widest) {
+			widest = page->comm.ranks;
+			rank = page->comm.rank;
+		}
 	}
 	return rank;
 }
@@ -101,9 +105,9 @@ struct trace_text trace_describe_call(const struct weft_trace_call *call)
 
 const struct weft_trace_call *trace_find_call(const struct weft_trace_comm *comm, uint64_t number)
 {
-	for (uint64_t back = 1; back <= WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); back++) {
+	for (uint64_t age = 1; age <= WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); age++) {
 		const struct weft_trace_call *call =
-			&comm->recent[(comm->calls - back) % WEFT_TRACE_CALLS];
+			&comm->recent[(comm->calls - age) % WEFT_TRACE_CALLS];
 
 		if (!number || call->number == number)
 			return call;

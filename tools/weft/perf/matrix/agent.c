@@ -1,4 +1,6 @@
-/* A host's agent. It never opens the plugin itself, so that it can go on forking those that do. */
+/*
+ * A host's agent. It never opens the plugin itself, so that it can go on forking workers that do.
+ */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,19 +13,20 @@
 #include "net/net.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-struct worker {
+struct matrix_worker {
 	pid_t pid;
 	int control;
-	struct matrix_outcome *outcome; /* shared with it */
+	struct matrix_outcome *outcome; /* in memory that is shared with the worker */
 };
 
-static void *share(size_t len)
+static void *map_shared(size_t len)
 {
 	void *memory = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 
-	if (memory == MAP_FAILED)
-		cli_error(CLI_FAILED, "cannot map memory: %s", strerror(errno));
-	return memory == MAP_FAILED ? NULL : memory;
+	if (memory != MAP_FAILED)
+		return memory;
+	cli_error(CLI_FAILED, "cannot map memory: %s", strerror(errno));
+	return NULL;
 }
 
 static void list_devices(struct matrix_hello *hello)
@@ -39,8 +42,8 @@ static void list_devices(struct matrix_hello *hello)
 	}
 }
 
-/* Hosts are told apart as the library does it. */
-static void name_host(struct matrix_hello *hello)
+/* Hosts are told apart in the same way as in the library. */
+static void identify_host(struct matrix_hello *hello)
 {
 	struct weft_config config;
 
@@ -52,9 +55,9 @@ static void name_host(struct matrix_hello *hello)
 	weft_text_read(hello->boot, sizeof(hello->boot), "/proc/sys/kernel/random/boot_id");
 }
 
-int matrix_agent_survey(const struct bench_job *job, struct matrix_hello *hello)
+int matrix_agent_discover(const struct bench_job *job, struct matrix_hello *hello)
 {
-	struct matrix_hello *shared = share(sizeof(*shared));
+	struct matrix_hello *shared = map_shared(sizeof(*shared));
 	pid_t child;
 
 	if (!shared)
@@ -62,7 +65,7 @@ int matrix_agent_survey(const struct bench_job *job, struct matrix_hello *hello)
 	*shared = (struct matrix_hello){ .magic = MATRIX_MAGIC,
 					 .rank = job->rank,
 					 .ranks = job->ranks };
-	name_host(shared);
+	identify_host(shared);
 	child = perf_fork();
 	if (!child) {
 		list_devices(shared);
@@ -75,8 +78,8 @@ int matrix_agent_survey(const struct bench_job *job, struct matrix_hello *hello)
 	return child > 0 ? CLI_OK : CLI_FAILED;
 }
 
-static void start(struct worker *worker, const char *host, const struct matrix_order *order,
-		  const struct perf_plugin *plugin)
+static void start_worker(struct matrix_worker *worker, const char *host,
+			 const struct matrix_order *order, const struct perf_plugin *plugin)
 {
 	int ends[2];
 
@@ -84,17 +87,20 @@ static void start(struct worker *worker, const char *host, const struct matrix_o
 	if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends))
 		return;
 	worker->pid = perf_fork();
-	close(ends[!worker->pid]);
+	close(worker->pid ? ends[0] : ends[1]);
 	worker->control = ends[1];
 	if (worker->pid)
 		return;
 	matrix_work(ends[0], host, order, plugin, worker->outcome);
-	/* Its service thread may still owe the peer, which is through when the next order comes. */
+	/*
+	 * The worker's service thread may still owe the peer data, so the worker stays until the
+	 * next order kills it. The peer has finished by then.
+	 */
 	for (;;)
 		pause();
 }
 
-static void stop(struct worker *worker)
+static void stop_worker(struct matrix_worker *worker)
 {
 	if (worker->pid > 0) {
 		kill(worker->pid, SIGKILL);
@@ -105,40 +111,48 @@ static void stop(struct worker *worker)
 	worker->pid = worker->control = -1;
 }
 
-/* Wait until the worker is through, or has spent too long on one stage. */
-static void watch(struct worker *worker, const struct matrix_order *order)
+/* Wait until the worker has finished, or has spent too long on one stage. */
+static void await_worker(struct matrix_worker *worker, const struct matrix_order *order)
 {
 	struct matrix_outcome *outcome = worker->outcome;
+	/* A server cannot tell one test from the next, so it gets the time for all tests at once.
+	 */
+	int later_timeout = order->stage_timeout * (order->client ? 1 : MATRIX_STAGES - 1);
 	uint64_t since = weft_now();
 	char stage;
 	int err;
 
-	/* A server cannot tell one test from the next. */
-	perf_control_patience(worker->control, order->patience);
-	while (!(err = perf_control_read(worker->control, &stage, 1)))
-		perf_control_patience(worker->control,
-				      order->patience * (order->client ? 1 : MATRIX_STAGES - 1));
+	perf_control_set_timeout(worker->control, order->stage_timeout);
+	for (;;) {
+		err = perf_control_read(worker->control, &stage, 1);
+		if (err)
+			break;
+		perf_control_set_timeout(worker->control, later_timeout);
+	}
 	outcome->elapsed_ns = weft_now() - since;
 	if (err != -EAGAIN)
 		return;
-	stop(worker);
+	stop_worker(worker);
 	if (!*outcome->why)
 		snprintf(outcome->why, sizeof(outcome->why),
 			 "%s within %d s; raise --wait to give it longer",
 			 outcome->state == MATRIX_UNREACHABLE ? "no connection was made"
 							      : "a test did not finish",
-			 order->patience);
+			 order->stage_timeout);
 }
 
-/* Returns false if the leader has gone. */
-static bool relay(int leader, struct worker *worker, const char *host,
+/*
+ * Pass the two ends and the outcome between worker and leader. Returns false if the leader has
+ * gone.
+ */
+static bool relay(int leader, struct matrix_worker *worker, const char *host,
 		  const struct matrix_order *order)
 {
 	struct perf_end end;
 
-	perf_control_patience(worker->control, MATRIX_START_SECONDS);
+	perf_control_set_timeout(worker->control, MATRIX_START_SECONDS);
 	if (perf_control_read(worker->control, &end, sizeof(end))) {
-		stop(worker);
+		stop_worker(worker);
 		end = (struct perf_end){ 0 };
 		weft_text_append(end.error, sizeof(end.error), "%s could not open %s. %s", host,
 				 order->device, worker->outcome->why);
@@ -147,33 +161,37 @@ static bool relay(int leader, struct worker *worker, const char *host,
 	    perf_control_read(leader, &end, sizeof(end)))
 		return false;
 	if (!perf_control_write(worker->control, &end, sizeof(end)))
-		watch(worker, order);
+		await_worker(worker, order);
 	return !perf_control_write(leader, worker->outcome, sizeof(*worker->outcome));
 }
 
-static bool is_sound(struct matrix_order *order)
+static bool is_valid_order(struct matrix_order *order)
 {
 	order->device[sizeof(order->device) - 1] = '\0';
 	return order->window <= PERF_MAX_WINDOW && order->size <= PERF_MAX_SIZE &&
 	       order->size * order->window <= PERF_MAX_BUFFER && order->seconds >= 0 &&
-	       order->seconds <= 3600 && order->patience >= 0 && order->patience < 1 << 20;
+	       order->seconds <= 3600 && order->stage_timeout >= 0 &&
+	       order->stage_timeout < 1 << 20;
 }
 
 int matrix_agent_serve(int leader, const struct matrix_hello *hello,
 		       const struct perf_plugin *plugin)
 {
-	struct worker worker = { -1, -1, share(sizeof(struct matrix_outcome)) };
+	struct matrix_worker worker = { -1, -1, map_shared(sizeof(struct matrix_outcome)) };
 	bool ok = worker.outcome && !perf_control_write(leader, hello, sizeof(*hello));
 	struct matrix_order order;
 
-	while (ok && (ok = !perf_control_read(leader, &order, sizeof(order)) && is_sound(&order)) &&
-	       order.window) {
-		stop(&worker);
-		start(&worker, hello->host, &order, plugin);
+	while (ok) {
+		ok = !perf_control_read(leader, &order, sizeof(order)) && is_valid_order(&order);
+		if (!ok || !order.window)
+			break;
+		stop_worker(&worker);
+		start_worker(&worker, hello->host, &order, plugin);
 		ok = relay(leader, &worker, hello->host, &order);
 	}
-	stop(&worker);
-	/* The verdict is the leader's, and a failure here would have the launcher end the job. */
-	return ok ? CLI_OK
-		  : cli_error(CLI_OK, "rank %d on %s has lost rank 0", hello->rank, hello->host);
+	stop_worker(&worker);
+	if (!ok)
+		cli_error(CLI_OK, "rank %d on %s has lost rank 0", hello->rank, hello->host);
+	/* The leader gives the verdict. A failure here would make the launcher end the job. */
+	return CLI_OK;
 }

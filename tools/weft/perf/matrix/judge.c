@@ -1,23 +1,27 @@
-/* Which pairs stand out, and the widest part of the network that would explain them. */
+/* Finding the pairs that stand out, and the widest part of the network that would explain them. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/weft/perf/matrix/matrix.h"
 
-#define SLOW_SHARE                                                                                 \
-	0.6 /* of the usual bandwidth: a slot or a cable at half its width is under it             \
-	     */
-#define LATE_FACTOR 3
-#define LATE_US 10 /* more than a few switches add */
+/* A pair is slow below this share of the usual bandwidth. A slot or cable at half width is. */
+#define SLOW_SHARE 0.6
+#define TRANSPORT_MASKS 8 /* every enum weft_transport_bit is below this */
+#define HIGH_LATENCY_FACTOR 3
+#define HIGH_LATENCY_MARGIN_US 10 /* A few more switches add less than this. */
 
-/* Pairs are alike if their rails are of one transport and speed. */
+/*
+ * Returns a key that similar pairs share. Pairs are similar if they have the same speed and
+ * transport, and both or neither cross from one rail to another.
+ */
 static int64_t kind_of(const struct matrix *matrix, const struct matrix_pair *pair)
 {
 	const struct matrix_device *a = &matrix->rails[pair->rails[0]],
 				   *b = &matrix->rails[pair->rails[1]];
+	int64_t key = WEFT_MIN(a->mbps, b->mbps);
 
-	return (int64_t)WEFT_MIN(a->mbps, b->mbps) * 16 + (int64_t)(a->transport % 8) * 2 +
-	       (a != b);
+	key = key * TRANSPORT_MASKS + a->transport % TRANSPORT_MASKS;
+	return key * 2 + (a != b ? 1 : 0);
 }
 
 static int compare_reals(const void *left, const void *right)
@@ -27,7 +31,10 @@ static int compare_reals(const void *left, const void *right)
 	return (a > b) - (a < b);
 }
 
-/* The better quartile, since one slow host of four is in half of all pairs. */
+/*
+ * The usual figure is the better quartile, not the median, since one slow host of four is in half
+ * of all pairs.
+ */
 static void find_usual(struct matrix *matrix, int64_t kind, double *times)
 {
 	struct matrix_pair *pair, *end = matrix->pairs + matrix->pair_count;
@@ -60,7 +67,7 @@ static enum matrix_state grade(const struct matrix_pair *pair)
 	if (matrix_is_slow(pair, matrix_slower_way(pair)))
 		return MATRIX_SLOW;
 	if (pair->figures.one_way_us >
-	    WEFT_MAX(LATE_FACTOR * pair->usual_us, pair->usual_us + LATE_US))
+	    WEFT_MAX(HIGH_LATENCY_FACTOR * pair->usual_us, pair->usual_us + HIGH_LATENCY_MARGIN_US))
 		return MATRIX_HIGH_LATENCY;
 	return pair->why ? MATRIX_WARNED : MATRIX_OK;
 }
@@ -85,13 +92,17 @@ int matrix_compare(struct matrix *matrix)
 	return CLI_OK;
 }
 
-/* The pairs of one rail, host, NIC or pair of hosts, as they stand to one state. */
-struct group {
-	struct matrix_outlier mildest; /* of those in that state */
-	double open;                   /* the least severity of those not yet explained, or 0 */
-	long balance;                  /* those in that state, less the others */
-	bool cleared;                  /* one is better off */
-	bool many_hosts, many_rails;   /* among those in that state */
+/*
+ * What the pairs of one rail, host, NIC or pair of hosts show about one bad state. The pairs that
+ * are in that state are the affected pairs.
+ */
+struct pair_group {
+	struct matrix_outlier mildest; /* the least affected pair */
+	/* The lowest severity of an affected pair that is not yet explained, or 0. */
+	double unexplained;
+	long balance;                /* affected pairs minus other pairs */
+	bool has_better;             /* some pair is in a better state */
+	bool many_hosts, many_rails; /* the affected pairs differ in their hosts, or rails */
 };
 
 static double severity(const struct matrix_pair *pair)
@@ -123,47 +134,51 @@ static size_t group_of(const struct matrix *matrix, const struct matrix_pair *pa
 	}
 }
 
-static void enrol(struct group *group, const struct matrix_outlier *member, enum matrix_state state)
+static void add_to_group(struct pair_group *group, const struct matrix_outlier *member,
+			 enum matrix_state state)
 {
 	const struct matrix_pair *pair = member->pair, *other = group->mildest.pair;
 
-	group->cleared |= pair->state < state;
+	group->has_better |= pair->state < state;
 	group->balance += pair->state == state ? 1 : -1;
 	if (pair->state != state)
 		return;
-	if (!pair->explained && (!group->open || severity(pair) < group->open))
-		group->open = severity(pair);
+	if (!pair->explained && (!group->unexplained || severity(pair) < group->unexplained))
+		group->unexplained = severity(pair);
 	group->many_hosts |= other && memcmp(pair->hosts, other->hosts, sizeof(pair->hosts)) != 0;
 	group->many_rails |= other && memcmp(pair->rails, other->rails, sizeof(pair->rails)) != 0;
 	if (!other || severity(pair) < severity(other))
 		group->mildest = *member;
 }
 
-/* A pair that is far worse than the rest has a fault of its own too. */
-static bool accounts_for(const struct group *group, double how_severe)
+/* A pair that is far worse than the rest of its group has a fault of its own too. */
+static bool accounts_for(const struct pair_group *group, double how_severe)
 {
 	return how_severe <= 2 * severity(group->mildest.pair);
 }
 
-/* A part is blamed only on evidence that a narrower one would not give. */
-static bool is_to_blame(const struct group *group, enum matrix_scope scope)
+/* A part of the network is blamed only on evidence that a narrower part would not give. */
+static bool is_to_blame(const struct pair_group *group, enum matrix_scope scope)
 {
-	return group->open && accounts_for(group, group->open) && !group->cleared &&
-	       group->balance >= 0 && (group->many_hosts || scope >= MATRIX_HOST_PAIR) &&
+	return group->unexplained && accounts_for(group, group->unexplained) &&
+	       !group->has_better && group->balance >= 0 &&
+	       (group->many_hosts || scope >= MATRIX_HOST_PAIR) &&
 	       (group->many_rails || (scope != MATRIX_HOST && scope != MATRIX_HOST_PAIR));
 }
 
 static void blame_scope(struct matrix *matrix, enum matrix_state state, enum matrix_scope scope,
-			struct group *groups)
+			struct pair_group *groups)
 {
 	for (size_t i = 0; i < 2 * matrix->pair_count; i++) {
 		const struct matrix_outlier member = { scope, &matrix->pairs[i / 2], (int)(i % 2) };
 
-		enrol(&groups[group_of(matrix, member.pair, scope, member.end)], &member, state);
+		add_to_group(&groups[group_of(matrix, member.pair, scope, member.end)], &member,
+			     state);
 	}
 	for (size_t i = 0; i < 2 * matrix->pair_count; i++) {
 		struct matrix_pair *pair = &matrix->pairs[i / 2];
-		const struct group *group = &groups[group_of(matrix, pair, scope, (int)(i % 2))];
+		const struct pair_group *group =
+			&groups[group_of(matrix, pair, scope, (int)(i % 2))];
 
 		if (pair->state != state || !is_to_blame(group, scope))
 			continue;
@@ -177,7 +192,7 @@ int matrix_blame(struct matrix *matrix)
 {
 	size_t side = (size_t)WEFT_MAX(matrix->host_count, MATRIX_RAILS);
 	size_t count = WEFT_MAX(side * side, matrix->pair_count);
-	struct group *groups = malloc(count * sizeof(*groups));
+	struct pair_group *groups = malloc(count * sizeof(*groups));
 	bool ok;
 
 	/* Each outlier explains a pair, at one of its ends. */

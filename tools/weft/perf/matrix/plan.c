@@ -1,4 +1,4 @@
-/* Which devices are one rail, and which pairs share a round. */
+/* Deciding which devices form one rail, and which pairs share a round. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,24 +7,30 @@
 #include "base/text.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-/* The host whose devices name the rails: one with RDMA if any has it, and then with the most. */
+/*
+ * Returns the host whose devices name the rails. A host with a one-sided transport beats one with
+ * only TCP, and then the host with the most devices wins.
+ */
 static const struct matrix_hello *best_equipped(const struct matrix *matrix)
 {
 	const struct matrix_hello *best = &matrix->hosts->hello;
 
 	for (int i = 1; i < matrix->host_count; i++) {
 		const struct matrix_hello *hello = &matrix->hosts[i].hello;
-		bool places = hello->devices->transport & ~WEFT_TCP;
+		bool one_sided = hello->devices->transport & ~WEFT_TCP;
+		bool best_one_sided = best->devices->transport & ~WEFT_TCP;
 
-		if (places == !!(best->devices->transport & ~WEFT_TCP)
-			    ? hello->device_count > best->device_count
-			    : places)
+		if ((one_sided && !best_one_sided) ||
+		    (one_sided == best_one_sided && hello->device_count > best->device_count))
 			best = hello;
 	}
 	return best;
 }
 
-/* By name first, so that a port which is down does not shift the others; the rest go in order. */
+/*
+ * Devices are matched by name first, so that a port which is down does not shift the others.
+ * Devices whose names match no rail then fill the free rails in order.
+ */
 static void match_devices(const struct matrix *matrix, struct matrix_host *host)
 {
 	const struct matrix_hello *hello = &host->hello;
@@ -47,7 +53,9 @@ static void match_devices(const struct matrix *matrix, struct matrix_host *host)
 	}
 }
 
-/* A device that fewer than half of the hosts have is their extra, and not a lack of the others. */
+/*
+ * A device that fewer than half of the hosts have is an extra, and the other hosts do not lack it.
+ */
 static bool is_wanted(const struct matrix *matrix, int rail)
 {
 	const char *wanted = matrix->options->device;
@@ -58,23 +66,24 @@ static bool is_wanted(const struct matrix *matrix, int rail)
 	if (wanted)
 		return !strcasecmp(wanted, matrix->rails[rail].name) || !strcmp(wanted, number);
 	for (int i = 0; i < matrix->host_count; i++)
-		present += matrix->hosts[i].rails[rail] != NULL;
+		if (matrix->hosts[i].rails[rail])
+			present++;
 	return 2 * present >= matrix->host_count;
 }
 
-static void keep_rail(struct matrix *matrix, int rail, int place)
+static void keep_rail(struct matrix *matrix, int rail, int index)
 {
-	matrix->rails[place] = matrix->rails[rail];
+	matrix->rails[index] = matrix->rails[rail];
 	for (int i = 0; i < matrix->host_count; i++) {
 		const struct matrix_device *device = matrix->hosts[i].rails[rail];
 
-		matrix->hosts[i].rails[place] = device;
-		matrix->rails[place].mbps =
-			WEFT_MAX(matrix->rails[place].mbps, device ? device->mbps : 0);
+		matrix->hosts[i].rails[index] = device;
+		matrix->rails[index].mbps =
+			WEFT_MAX(matrix->rails[index].mbps, device ? device->mbps : 0);
 	}
 }
 
-/* Leaves none if it fails. */
+/* On failure this reports why, and leaves rail_count at 0. */
 static void choose_rails(struct matrix *matrix)
 {
 	const struct matrix_hello *best = best_equipped(matrix);
@@ -98,16 +107,25 @@ static void choose_rails(struct matrix *matrix)
 		cli_error(CLI_FAILED, "most hosts have no device; `weft info` there says why");
 }
 
-/*
- * A turn of a round-robin tournament. An odd number of hosts sit in a circle, and face each other
- * across the line through one of them. That one meets the last host, if there is one over.
- */
-static void add_round(struct matrix *matrix, int turn, int rail, int peer_rail)
+/* Returns the largest odd number that is not above the number of hosts. */
+static int circle_size(const struct matrix *matrix)
 {
-	int circle = (matrix->host_count - 1) | 1;
+	return matrix->host_count % 2 ? matrix->host_count : matrix->host_count - 1;
+}
 
-	for (int step = circle == matrix->host_count; step <= circle / 2; step++) {
-		int a = (turn + step) % circle, b = step ? (turn + circle - step) % circle : circle;
+/*
+ * Add one round of a round-robin tournament. An odd number of hosts sit in a circle. The host
+ * numbered `rotation` defines a line through the circle, and the other hosts pair up across that
+ * line. If the number of hosts is even, the last host is outside the circle, and pairs with the
+ * host on the line.
+ */
+static void add_round(struct matrix *matrix, int rotation, int rail, int peer_rail)
+{
+	int circle = circle_size(matrix);
+
+	for (int step = circle < matrix->host_count ? 0 : 1; step <= circle / 2; step++) {
+		int a = (rotation + step) % circle,
+		    b = step ? (rotation + circle - step) % circle : circle;
 
 		matrix->pairs[matrix->pair_count++] = (struct matrix_pair){
 			.hosts = { WEFT_MIN(a, b), WEFT_MAX(a, b) },
@@ -132,8 +150,8 @@ int matrix_plan(struct matrix *matrix)
 	matrix->pairs = calloc(count, sizeof(*matrix->pairs));
 	if (!matrix->pairs)
 		return cli_error(CLI_FAILED, "%s", strerror(ENOMEM));
-	for (int turn = 0; turn < ((matrix->host_count - 1) | 1); turn++)
+	for (int rotation = 0; rotation < circle_size(matrix); rotation++)
 		for (int i = 0; i < rails * offsets; i++)
-			add_round(matrix, turn, i % rails, (i + i / rails) % rails);
+			add_round(matrix, rotation, i % rails, (i + i / rails) % rails);
 	return CLI_OK;
 }

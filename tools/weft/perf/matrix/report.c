@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-#define TABLE_HOSTS 16 /* more do not fit on a screen */
+#define TABLE_HOSTS 16 /* More hosts do not fit on a screen. */
 #define LINE_BYTES 1500
 
 static const char *const state_names[MATRIX_STATES] = { "ok",          "warned",    "high_latency",
@@ -16,7 +16,9 @@ static const char *const scope_names[MATRIX_SCOPES] = { "rail", "host", "nic", "
 
 static const char *transport_of(const struct matrix_device *rail)
 {
-	return rail->transport == WEFT_IB ? "ib" : rail->transport == WEFT_DPDK ? "dpdk" : "tcp";
+	if (rail->transport == WEFT_IB)
+		return "ib";
+	return rail->transport == WEFT_DPDK ? "dpdk" : "tcp";
 }
 
 static const char *host_name(const struct matrix *matrix, const struct matrix_pair *pair, int end)
@@ -118,6 +120,7 @@ static void add_pair(json_object *item, const struct matrix_pair *pair)
 static void add_outlier(json_object *item, const struct matrix *matrix,
 			const struct matrix_outlier *outlier)
 {
+	/* How many hosts and rails each scope names. */
 	static const struct {
 		int hosts, rails;
 	} named[MATRIX_SCOPES] = { { 0, 2 }, { 1, 0 }, { 1, 1 }, { 2, 0 }, { 2, 2 } };
@@ -143,7 +146,7 @@ static void print_json(const struct matrix *matrix)
 		add_outlier(cli_json_append(list), matrix, &matrix->outliers[i]);
 	list = cli_json_array(document, "absent_ranks");
 	for (int rank = 0; rank < matrix->job->ranks; rank++)
-		if (!matrix->came[rank])
+		if (!matrix->joined[rank])
 			cli_json_int(list, NULL, rank);
 	list = cli_json_array(document, "rails");
 	for (int rail = 0; rail < matrix->rail_count; rail++) {
@@ -162,7 +165,7 @@ static void print_json(const struct matrix *matrix)
 }
 
 /* The pair that joins a row's host on one rail to a column's on another, if it was tried. */
-typedef const struct matrix_pair *table[TABLE_HOSTS][TABLE_HOSTS];
+typedef const struct matrix_pair *pair_table[TABLE_HOSTS][TABLE_HOSTS];
 
 static void print_cell(const struct matrix_pair *pair, int way, bool latency)
 {
@@ -182,7 +185,7 @@ static void print_cell(const struct matrix_pair *pair, int way, bool latency)
 		       matrix_is_slow(pair, way) ? '*' : ' ');
 }
 
-static void print_table(const struct matrix *matrix, table cells, bool latency)
+static void print_table(const struct matrix *matrix, pair_table cells, bool latency)
 {
 	int width = 12;
 
@@ -194,7 +197,7 @@ static void print_table(const struct matrix *matrix, table cells, bool latency)
 	for (int row = 0; row < matrix->host_count; row++) {
 		printf("\n%3d %-*s", row, width, matrix->hosts[row].hello.host);
 		for (int column = 0; column < matrix->host_count; column++)
-			print_cell(cells[row][column], row > column, latency);
+			print_cell(cells[row][column], row > column ? 1 : 0, latency);
 	}
 	putchar('\n');
 }
@@ -203,7 +206,7 @@ static void print_rails(const struct matrix *matrix, int from, int to)
 {
 	const struct matrix_pair *sample = NULL;
 	bool fits = matrix->host_count <= TABLE_HOSTS;
-	table cells = { 0 };
+	pair_table cells = { 0 };
 
 	for (size_t i = 0; i < 2 * matrix->pair_count; i++) {
 		const struct matrix_pair *pair = &matrix->pairs[i / 2];
@@ -211,7 +214,8 @@ static void print_rails(const struct matrix *matrix, int from, int to)
 
 		if (pair->rails[end] != from || pair->rails[!end] != to)
 			continue;
-		sample = matrix_has_figures(pair) ? pair : sample;
+		if (matrix_has_figures(pair))
+			sample = pair;
 		if (fits)
 			cells[pair->hosts[end]][pair->hosts[!end]] = pair;
 	}
@@ -229,7 +233,7 @@ static void print_absent(const struct matrix *matrix)
 {
 	fputs("  absent: ranks", stdout);
 	for (int rank = 0; rank < matrix->job->ranks; rank++)
-		if (!matrix->came[rank])
+		if (!matrix->joined[rank])
 			printf(" %d", rank);
 	printf(" never reached rank 0 at %s; their own output may say why\n",
 	       matrix->job->meeting_point);
@@ -259,7 +263,7 @@ static void print_text(const struct matrix *matrix, bool absences)
 
 int matrix_report(const struct matrix *matrix)
 {
-	bool absences = memchr(matrix->came, false, (size_t)matrix->job->ranks);
+	bool absences = memchr(matrix->joined, false, (size_t)matrix->job->ranks);
 
 	if (matrix->options->json)
 		print_json(matrix);

@@ -1,4 +1,6 @@
-/* The leader's part in the rounds. Each step is taken for all of a round's pairs before the next.
+/*
+ * The leader's part in the rounds. It takes each step for all pairs of a round before it takes the
+ * next step.
  */
 #include <math.h>
 #include <stdio.h>
@@ -11,7 +13,7 @@
 
 #define SLACK_SECONDS 3
 
-static void give_verdict(struct matrix_pair *pair, enum matrix_state state, const char *why)
+static void set_verdict(struct matrix_pair *pair, enum matrix_state state, const char *why)
 {
 	char text[sizeof(((struct matrix_outcome *)0)->why)];
 
@@ -26,7 +28,7 @@ static struct matrix_host *host_of(const struct matrix *matrix, const struct mat
 	return &matrix->hosts[pair->hosts[end]];
 }
 
-static bool keep_unless(struct matrix_host *host, int err)
+static bool close_on_error(struct matrix_host *host, int err)
 {
 	if (err && host->control >= 0) {
 		close(host->control);
@@ -35,18 +37,18 @@ static bool keep_unless(struct matrix_host *host, int err)
 	return !err;
 }
 
-static bool tell(struct matrix_host *host, const void *data, size_t len)
+static bool send_to(struct matrix_host *host, const void *data, size_t len)
 {
-	return keep_unless(host, perf_control_write(host->control, data, len));
+	return close_on_error(host, perf_control_write(host->control, data, len));
 }
 
-static bool hear(struct matrix_host *host, void *data, size_t len, int seconds)
+static bool recv_from(struct matrix_host *host, void *data, size_t len, int seconds)
 {
-	perf_control_patience(host->control, seconds + SLACK_SECONDS);
-	return keep_unless(host, perf_control_read(host->control, data, len));
+	perf_control_set_timeout(host->control, seconds + SLACK_SECONDS);
+	return close_on_error(host, perf_control_read(host->control, data, len));
 }
 
-/* If an end is not there, that is the pair's verdict. */
+/* If an end is missing, this sets the pair's verdict and returns false. */
 static bool has_both_ends(const struct matrix *matrix, struct matrix_pair *pair)
 {
 	char why[256] = "";
@@ -61,56 +63,61 @@ static bool has_both_ends(const struct matrix *matrix, struct matrix_pair *pair)
 			snprintf(why, sizeof(why), "%s has no %s; `weft info` there says why",
 				 host->hello.host, matrix->rails[pair->rails[end]].name);
 		if (*why)
-			give_verdict(pair, host->control < 0 ? MATRIX_FAILED : MATRIX_NO_DEVICE,
-				     why);
+			set_verdict(pair, host->control < 0 ? MATRIX_FAILED : MATRIX_NO_DEVICE,
+				    why);
 	}
 	return !*why;
 }
 
-/* The plugin gives up first, since it can say why. */
-static int patience_of(const struct matrix *matrix, int wait)
+/* The timeout is longer than the plugin's, so that the plugin gives up first and says why. */
+static int stage_timeout_of(const struct matrix *matrix, int wait)
 {
 	return 2 * wait + (int)(4 * matrix->options->seconds) + SLACK_SECONDS;
 }
 
-/* A connection tries every path, so hosts that it could not join get little time on later rails. */
+/*
+ * A connection tries every route. So two hosts that could not connect get little time on later
+ * rails.
+ */
 static void send_orders(const struct matrix *matrix, const struct matrix_pair *pair)
 {
 	const struct perf_options *options = matrix->options;
-	int wait = host_of(matrix, pair, 0)->cut_from == pair->hosts[1] ? 1 : (int)options->wait;
+	int wait = host_of(matrix, pair, 0)->unreachable_host == pair->hosts[1]
+			   ? 1
+			   : (int)options->wait;
 
 	for (int end = 0; end < 2; end++) {
 		struct matrix_host *host = host_of(matrix, pair, end);
 		struct matrix_order order = { .window = options->window,
-					      .client = !end,
+					      .client = end == 0,
 					      .wait = wait,
-					      .patience = patience_of(matrix, wait),
+					      .stage_timeout = stage_timeout_of(matrix, wait),
 					      .size = options->sizes[0],
 					      .seconds = options->seconds };
 
 		weft_text_copy(order.device, sizeof(order.device),
 			       host->rails[pair->rails[end]]->name);
-		tell(host, &order, sizeof(order));
+		send_to(host, &order, sizeof(order));
 	}
 }
 
-static void swap_ends(const struct matrix *matrix, struct matrix_pair *pair)
+static void exchange_ends(const struct matrix *matrix, struct matrix_pair *pair)
 {
 	struct perf_end ends[2];
 
 	for (int end = 0; end < 2; end++)
-		if (!hear(host_of(matrix, pair, end), &ends[end], sizeof(*ends),
-			  MATRIX_START_SECONDS))
+		if (!recv_from(host_of(matrix, pair, end), &ends[end], sizeof(*ends),
+			       MATRIX_START_SECONDS))
 			ends[end] = (struct perf_end){ .error = "lost" };
 	for (int end = 0; end < 2; end++) {
-		tell(host_of(matrix, pair, !end), &ends[end], sizeof(*ends));
+		send_to(host_of(matrix, pair, !end), &ends[end], sizeof(*ends));
 		ends[end].error[sizeof(ends->error) - 1] = '\0';
 		if (*ends[end].error)
-			give_verdict(pair, MATRIX_FAILED, ends[end].error);
+			set_verdict(pair, MATRIX_FAILED, ends[end].error);
 	}
 }
 
-static bool are_sound(const struct matrix_figures *figures)
+static bool are_valid(const struct matrix_figures *figures)
 {
 	const double *rates = figures->gbyte_per_s;
 
@@ -126,43 +133,45 @@ static void keep_better(struct matrix_figures *kept, const struct matrix_figures
 		kept->gbyte_per_s[way] = WEFT_MAX(kept->gbyte_per_s[way], fresh->gbyte_per_s[way]);
 }
 
-/* Of two ends that did not finish, the first to give up knows why; the other saw it go. */
-static const struct matrix_outcome *more_telling(const struct matrix_outcome ends[2])
+/*
+ * If neither end finished, the first to give up knows why, and the other only saw it go. Otherwise
+ * the worse outcome counts.
+ */
+static const struct matrix_outcome *pick_outcome(const struct matrix_outcome ends[2])
 {
 	if (ends[0].state >= MATRIX_UNREACHABLE && ends[1].state >= MATRIX_UNREACHABLE)
-		return &ends[ends[1].elapsed_ns < ends[0].elapsed_ns];
-	return &ends[ends[1].state > ends[0].state];
+		return ends[1].elapsed_ns < ends[0].elapsed_ns ? &ends[1] : &ends[0];
+	return ends[1].state > ends[0].state ? &ends[1] : &ends[0];
 }
 
 static void collect(const struct matrix *matrix, struct matrix_pair *pair)
 {
-	int patience = MATRIX_STAGES * patience_of(matrix, (int)matrix->options->wait);
+	int timeout = MATRIX_STAGES * stage_timeout_of(matrix, (int)matrix->options->wait);
 	const struct matrix_outcome *outcome;
 	struct matrix_outcome ends[2];
 
 	for (int end = 0; end < 2; end++)
-		hear(host_of(matrix, pair, end), &ends[end], sizeof(*ends), patience);
+		recv_from(host_of(matrix, pair, end), &ends[end], sizeof(*ends), timeout);
 	if (!has_both_ends(matrix, pair) || pair->state == MATRIX_FAILED)
 		return;
-	outcome = more_telling(ends);
+	outcome = pick_outcome(ends);
 	if (outcome->state > MATRIX_SLOW && outcome->state < MATRIX_STATES)
-		give_verdict(pair, outcome->state,
-			     *outcome->why ? outcome->why : "the process that measured it died");
-	else if (are_sound(&ends->figures))
+		set_verdict(pair, outcome->state,
+			    *outcome->why ? outcome->why : "the process that measured it died");
+	else if (are_valid(&ends->figures))
 		keep_better(&pair->figures, &ends->figures);
 	else
-		give_verdict(pair, MATRIX_FAILED, "its figures are not numbers");
+		set_verdict(pair, MATRIX_FAILED, "its figures are not numbers");
 	for (int end = 0; end < 2 && matrix_has_figures(pair); end++)
 		if (*ends[end].why)
-			give_verdict(pair, MATRIX_WARNED, ends[end].why);
+			set_verdict(pair, MATRIX_WARNED, ends[end].why);
 	if (pair->state == MATRIX_UNREACHABLE)
-		host_of(matrix, pair, 0)->cut_from = pair->hosts[1];
+		host_of(matrix, pair, 0)->unreachable_host = pair->hosts[1];
 }
 
-static void play_round(const struct matrix *matrix, struct matrix_pair *pairs, int count,
-		       bool again)
+static void run_round(const struct matrix *matrix, struct matrix_pair *pairs, int count, bool again)
 {
-	bool playing[count];
+	bool running[count];
 
 	if (isatty(STDERR_FILENO))
 		fprintf(stderr, "\r\033[K[%d/%d]%s ", pairs->round + 1, matrix->round_count,
@@ -170,23 +179,23 @@ static void play_round(const struct matrix *matrix, struct matrix_pair *pairs, i
 	for (int i = 0; i < count; i++) {
 		bool suspect = pairs[i].state > MATRIX_WARNED && matrix_has_figures(&pairs[i]);
 
-		playing[i] = (!again || suspect) && has_both_ends(matrix, &pairs[i]);
-		if (playing[i])
+		running[i] = (!again || suspect) && has_both_ends(matrix, &pairs[i]);
+		if (running[i])
 			send_orders(matrix, &pairs[i]);
 	}
 	for (int i = 0; i < count; i++)
-		if (playing[i])
-			swap_ends(matrix, &pairs[i]);
+		if (running[i])
+			exchange_ends(matrix, &pairs[i]);
 	for (int i = 0; i < count; i++)
-		if (playing[i])
+		if (running[i])
 			collect(matrix, &pairs[i]);
 }
 
-void matrix_play(struct matrix *matrix, bool again)
+void matrix_run_rounds(struct matrix *matrix, bool again)
 {
-	int each = matrix->host_count / 2;
+	int pairs_per_round = matrix->host_count / 2;
 
-	for (size_t first = 0; first < matrix->pair_count; first += (size_t)each)
-		play_round(matrix, &matrix->pairs[first], each, again);
+	for (size_t first = 0; first < matrix->pair_count; first += (size_t)pairs_per_round)
+		run_round(matrix, &matrix->pairs[first], pairs_per_round, again);
 	perf_report_clear();
 }

@@ -9,11 +9,13 @@
 
 static int measure(struct matrix *matrix)
 {
-	matrix_play(matrix, false);
+	matrix_run_rounds(matrix, false);
 	if (matrix_compare(matrix))
 		return CLI_FAILED;
-	matrix_play(matrix, true);
-	return matrix_compare(matrix) || matrix_blame(matrix) ? CLI_FAILED : matrix_report(matrix);
+	matrix_run_rounds(matrix, true);
+	if (matrix_compare(matrix) || matrix_blame(matrix))
+		return CLI_FAILED;
+	return matrix_report(matrix);
 }
 
 static void release(struct matrix *matrix)
@@ -25,11 +27,11 @@ static void release(struct matrix *matrix)
 	free(matrix->outliers);
 	free(matrix->pairs);
 	free(matrix->hosts);
-	free(matrix->came);
+	free(matrix->joined);
 }
 
-static int lead(struct matrix *matrix, const struct matrix_hello *hello,
-		const struct perf_plugin *plugin)
+static int run_leader(struct matrix *matrix, const struct matrix_hello *hello,
+		      const struct perf_plugin *plugin)
 {
 	int ends[2], status;
 	pid_t agent;
@@ -39,11 +41,14 @@ static int lead(struct matrix *matrix, const struct matrix_hello *hello,
 	agent = perf_fork();
 	if (agent < 0)
 		return CLI_FAILED;
-	close(ends[!agent]);
+	close(agent ? ends[0] : ends[1]);
 	if (!agent)
 		_exit(matrix_agent_serve(ends[0], hello, plugin));
-	status = matrix_gather(matrix, ends[1]) || matrix_plan(matrix) ? CLI_FAILED
-								       : measure(matrix);
+	status = matrix_gather(matrix, ends[1]);
+	if (!status)
+		status = matrix_plan(matrix);
+	if (!status)
+		status = measure(matrix);
 	kill(agent, SIGKILL);
 	waitpid(agent, NULL, 0);
 	release(matrix);
@@ -61,14 +66,21 @@ int matrix_run(const struct perf_options *options, const struct perf_plugin *plu
 	if (job.ranks < 2 || job.ranks > MATRIX_MAX_RANKS || job.rank >= job.ranks)
 		return cli_error(CLI_USAGE, "--matrix needs a rank on each of two or more hosts: "
 					    "start it with mpirun, srun or torchrun");
-	/* The first would narrow the interfaces to its subnet, and the second hide a slow port. */
+	/*
+	 * NCCL_COMM_ID would narrow the interfaces to its subnet, and WEFT_FUSE would hide a slow
+	 * port.
+	 */
 	unsetenv("NCCL_COMM_ID");
 	unsetenv("WEFT_FUSE");
-	if (matrix_agent_survey(&job, &hello))
+	if (matrix_agent_discover(&job, &hello))
 		return CLI_FAILED;
 	if (!job.rank)
-		return lead(&(struct matrix){ .options = options, .job = &job }, &hello, plugin);
-	/* A launcher ends the job when any rank fails, so one that is cut off must not. */
+		return run_leader(&(struct matrix){ .options = options, .job = &job }, &hello,
+				  plugin);
+	/*
+	 * A launcher ends the job when any rank fails, so a rank that is cut off exits with
+	 * success.
+	 */
 	leader = matrix_join(&job, 6 * (int)options->wait);
 	return leader < 0 ? CLI_OK : matrix_agent_serve(leader, &hello, plugin);
 }

@@ -14,12 +14,12 @@
 #define LATENCY_BYTES 8
 
 static struct {
-	pthread_mutex_t lock; /* of outcome->why */
+	pthread_mutex_t lock; /* guards outcome->why */
 	struct matrix_outcome *outcome;
 	weft_logger console; /* or NULL */
 } self = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-/* The first complaint is the cause, and the rest follow from it. */
+/* The first error or warning is the cause, and later ones follow from it. */
 static void keep_cause(const char *line)
 {
 	pthread_mutex_lock(&self.lock);
@@ -29,7 +29,7 @@ static void keep_cause(const char *line)
 }
 
 WEFT_PRINTF(5, 6)
-static void hear_plugin(int level, unsigned long subsystems, const char *file, int line,
+static void capture_log(int level, unsigned long subsystems, const char *file, int line,
 			const char *fmt, ...)
 {
 	char text[1024];
@@ -44,7 +44,7 @@ static void hear_plugin(int level, unsigned long subsystems, const char *file, i
 		self.console(level, subsystems, file, line, "%s", text);
 }
 
-/* Warnings go into the report. Those about the settings were printed by the survey. */
+/* Warnings go into the report, except those about the settings, which discovery has printed. */
 static void open_plugin(const struct matrix_order *order)
 {
 	struct weft_config config;
@@ -56,7 +56,7 @@ static void open_plugin(const struct matrix_order *order)
 	weft_config_read(&config, environ);
 	self.console = config.debug > WEFT_WARN ? weft_console_open(&config) : NULL;
 	cli_divert = keep_cause;
-	weft_net_open(hear_plugin);
+	weft_net_open(capture_log);
 	*self.outcome->why = '\0';
 }
 
@@ -70,7 +70,8 @@ static bool check_route(const struct perf_link *link, const char *host)
 
 	if (outcome->state == MATRIX_DETOUR || outcome->state == MATRIX_TCP)
 		return false;
-	if (!(state = matrix_route(link, via)))
+	state = matrix_route(link, via);
+	if (state == MATRIX_OK)
 		return true;
 	pthread_mutex_lock(&self.lock);
 	memcpy(warning, outcome->why, sizeof(warning));
@@ -90,14 +91,16 @@ static void end_stage(const struct perf_link *link)
 	perf_control_write(link->control, "", 1);
 }
 
-/* A pair that has left its rail is not measured further: that would load another network. */
+/* A pair that has left its rail is not measured further, since that would load another network. */
 static bool run_tests(struct perf_link *link, const char *host, const struct matrix_order *order)
 {
 	struct matrix_figures *figures = &self.outcome->figures;
 
 	for (uint32_t test = PERF_LATENCY; test <= PERF_RECEIVE; test++) {
-		struct perf_result result = { .trial = { test, order->window,
-							 test ? order->size : LATENCY_BYTES, 0 } };
+		struct perf_result result = {
+			.trial = { test, order->window,
+				   test == PERF_LATENCY ? LATENCY_BYTES : order->size, 0 }
+		};
 
 		if (!perf_measure(link, order->seconds, &result))
 			return false;
@@ -126,12 +129,13 @@ void matrix_work(int control, const char *host, const struct matrix_order *order
 	if (perf_link_open(&link, plugin, order->device)) {
 		outcome->state = MATRIX_FAILED;
 		end_stage(&link);
-		check_route(&link, host); /* while the sockets are sure to be open */
+		check_route(&link, host); /* Check now, while the sockets are sure to be open. */
 		if (perf_link_go_in_band(&link) &&
 		    (link.client ? run_tests(&link, host, order) : perf_measure_serve(&link)) &&
 		    check_route(&link, host))
 			outcome->state = MATRIX_OK;
 	}
-	weft_log_use(self.console); /* the agent is about to read the outcome */
+	/* The agent is about to read the outcome, so later warnings must not change it. */
+	weft_log_use(self.console);
 	perf_link_close(&link);
 }

@@ -1,4 +1,4 @@
-/* How the ranks find the leader, which keeps one of each host. */
+/* How the ranks find the leader, which keeps one rank of each host as its agent. */
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +11,9 @@
 #include "base/text.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-#define HELLO_SECONDS 3 /* so that a stranger cannot hold the leader */
+#define HELLO_SECONDS                                                                              \
+	3 /* The hello has a time limit, so that a stranger cannot hold the leader.                \
+	   */
 #define REDIAL_US 50000
 
 static int resolve(const struct bench_job *job, union weft_addr *addrs, int max)
@@ -36,8 +38,12 @@ int matrix_join(const struct bench_job *job, int seconds)
 	int count = resolve(job, addrs, WEFT_ARRAY_SIZE(addrs)), fd = -1;
 	char host[PERF_NAME_BYTES] = "";
 
-	while (count && (fd = perf_control_try(addrs, count)) < 0 && weft_now() < deadline)
+	while (count) {
+		fd = perf_control_try_dial(addrs, count);
+		if (fd >= 0 || weft_now() >= deadline)
+			break;
 		usleep(REDIAL_US);
+	}
 	gethostname(host, sizeof(host) - 1);
 	if (fd >= 0)
 		weft_socket_keep_alive(fd, false);
@@ -47,8 +53,11 @@ int matrix_join(const struct bench_job *job, int seconds)
 	return fd;
 }
 
-/* A host's own name may stand for loopback there, so only an address given so narrows it. */
-static int open_door(const struct bench_job *job)
+/*
+ * On the host itself, its own name may resolve to loopback. So the leader listens on all addresses,
+ * unless the user named loopback explicitly.
+ */
+static int open_listener(const struct bench_job *job)
 {
 	union weft_addr addr;
 	char anywhere[8];
@@ -71,13 +80,13 @@ void matrix_dismiss(int control)
 	close(control);
 }
 
-static bool hear_hello(const struct matrix *matrix, int fd, struct matrix_hello *hello)
+static bool recv_hello(const struct matrix *matrix, int fd, struct matrix_hello *hello)
 {
-	perf_control_patience(fd, HELLO_SECONDS);
+	perf_control_set_timeout(fd, HELLO_SECONDS);
 	if (perf_control_read(fd, hello, sizeof(*hello)) ||
 	    memcmp(hello->magic, MATRIX_MAGIC, sizeof(MATRIX_MAGIC)) != 0 ||
 	    hello->ranks != matrix->job->ranks || hello->rank < 0 || hello->rank >= hello->ranks ||
-	    matrix->came[hello->rank] || hello->device_count > MATRIX_RAILS)
+	    matrix->joined[hello->rank] || hello->device_count > MATRIX_RAILS)
 		return false;
 	weft_text_printable(hello->host, sizeof(hello->host), hello->host);
 	weft_text_sanitize(hello->boot, sizeof(hello->boot));
@@ -87,18 +96,17 @@ static bool hear_hello(const struct matrix *matrix, int fd, struct matrix_hello 
 	return true;
 }
 
-/* Returns whether it was a rank. */
-static bool admit(struct matrix *matrix, int fd)
+/* Returns whether the incoming connection was from a rank of this job. */
+static bool accept_rank(struct matrix *matrix, int fd)
 {
 	struct matrix_host *host = matrix->hosts;
 	struct matrix_hello hello;
 
-	if (!hear_hello(matrix, fd, &hello)) {
+	if (!recv_hello(matrix, fd, &hello)) {
 		close(fd);
-		return !cli_error(CLI_FAILED,
-				  "dropped a caller that is not a rank of this job and release");
+		return cli_fail("dropped a caller that is not a rank of this job and release");
 	}
-	matrix->came[hello.rank] = true;
+	matrix->joined[hello.rank] = true;
 	for (; host < matrix->hosts + matrix->host_count; host++) {
 		if (!strcmp(host->hello.host, hello.host) &&
 		    !strcmp(host->hello.boot, hello.boot)) {
@@ -107,28 +115,31 @@ static bool admit(struct matrix *matrix, int fd)
 			return true;
 		}
 	}
-	*host = (struct matrix_host){ .hello = hello, .control = fd, .cut_from = -1 };
+	*host = (struct matrix_host){ .hello = hello, .control = fd, .unreachable_host = -1 };
 	matrix->host_count++;
 	return true;
 }
 
 static int await_ranks(struct matrix *matrix, int listener)
 {
-	const uint64_t patience = 2 * matrix->options->wait * WEFT_SEC; /* since the last came */
-	struct pollfd door = { .fd = listener, .events = POLLIN };
-	uint64_t last = weft_now(), waited;
+	/* It counts from when the latest rank joined. */
+	const uint64_t timeout = 2 * matrix->options->wait * WEFT_SEC;
+	struct pollfd incoming = { .fd = listener, .events = POLLIN };
+	uint64_t last = weft_now();
 
-	for (int present = 1;
-	     present < matrix->job->ranks && (waited = weft_now() - last) < patience;) {
+	for (int present = 1; present < matrix->job->ranks;) {
+		uint64_t waited = weft_now() - last;
 		int fd;
 
-		if (poll(&door, 1, (int)WEFT_DIV_UP(patience - waited, WEFT_MSEC)) <= 0)
+		if (waited >= timeout)
+			break;
+		if (poll(&incoming, 1, (int)WEFT_DIV_UP(timeout - waited, WEFT_MSEC)) <= 0)
 			continue;
 		fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 		if (fd < 0 && *weft_socket_hint(errno))
 			return cli_error(CLI_FAILED, "cannot accept a rank: %s%s", strerror(errno),
 					 weft_socket_hint(errno));
-		if (fd >= 0 && admit(matrix, fd)) {
+		if (fd >= 0 && accept_rank(matrix, fd)) {
 			present++;
 			last = weft_now();
 		}
@@ -143,7 +154,7 @@ static int compare_ranks(const void *left, const void *right)
 	return a->hello.rank - b->hello.rank;
 }
 
-static void tell_namesakes_apart(struct matrix *matrix)
+static void make_names_unique(struct matrix *matrix)
 {
 	for (int i = 0; i < matrix->host_count; i++) {
 		struct matrix_hello *hello = &matrix->hosts[i].hello;
@@ -157,7 +168,7 @@ static void tell_namesakes_apart(struct matrix *matrix)
 
 static int refuse_one_host(const struct matrix *matrix)
 {
-	if (memchr(matrix->came, false, (size_t)matrix->job->ranks))
+	if (memchr(matrix->joined, false, (size_t)matrix->job->ranks))
 		return cli_error(
 			CLI_FAILED,
 			"no other host reached rank 0 at %s; check firewalls, or name a port "
@@ -176,15 +187,18 @@ int matrix_gather(struct matrix *matrix, int own)
 
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
-	matrix->came = calloc((size_t)matrix->job->ranks, sizeof(*matrix->came));
+	matrix->joined = calloc((size_t)matrix->job->ranks, sizeof(*matrix->joined));
 	matrix->hosts = calloc((size_t)matrix->job->ranks, sizeof(*matrix->hosts));
-	if (!matrix->came || !matrix->hosts)
+	if (!matrix->joined || !matrix->hosts)
 		return cli_error(CLI_FAILED, "%s", strerror(ENOMEM));
-	if (!admit(matrix, own) || (listener = open_door(matrix->job)) < 0)
+	if (!accept_rank(matrix, own))
+		return CLI_FAILED;
+	listener = open_listener(matrix->job);
+	if (listener < 0)
 		return CLI_FAILED;
 	status = await_ranks(matrix, listener);
 	close(listener);
 	qsort(matrix->hosts, (size_t)matrix->host_count, sizeof(*matrix->hosts), compare_ranks);
-	tell_namesakes_apart(matrix);
+	make_names_unique(matrix);
 	return status || matrix->host_count > 1 ? status : refuse_one_host(matrix);
 }
