@@ -1,10 +1,12 @@
 # The suites load the built plugin, as NCCL does. tests/run adds the guest, the fuzzers and lint.
+include(suites.cmake)
 add_subdirectory(bench)
 if(CMAKE_INTERPROCEDURAL_OPTIMIZATION AND CMAKE_C_COMPILER_ID MATCHES Clang)
   add_link_options(-flto=thin) # the archives hold bitcode, which only gcc's linking finds unasked
 endif()
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
-# Every build describes these two, so that clang-tidy finds their flags, and builds them on demand.
+# Every build describes the fuzzers and the TSan arena, so that clang-tidy finds their flags. They
+# are built only on demand.
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 add_library(test-tsan-arena OBJECT EXCLUDE_FROM_ALL support/tsan_arena.c)
 target_link_libraries(test-tsan-arena PRIVATE weft-base)
@@ -26,31 +28,13 @@ add_dependencies(test-support test-peer)
 # Whatever links this library gets the guard against rejected settings (support/settings_guard.h).
 target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wrap_setenv)
 
-function(weft_suite name)
-  add_executable(test-${name} ${ARGN})
-  target_link_libraries(test-${name} PRIVATE test-support)
-  if(WEFT_SANITIZE STREQUAL thread)
-    target_link_libraries(test-${name} PRIVATE test-tsan-arena)
-  endif()
-endfunction()
-
-# weft_test(name suite SETTING=value...)
-function(weft_test name suite)
-  # One run under ASan has every version of the ABI.
-  if(WEFT_SANITIZE AND suite STREQUAL conformance AND (WEFT_SANITIZE STREQUAL thread OR NOT name MATCHES threads))
-    list(APPEND ARGN TEST_NEWEST_ABI=1)
-  endif()
-  add_test(NAME ${name} COMMAND test-${suite} --jobs 2 --timeout 300)
-  # A sanitizer's report at exit comes after Criterion has counted the test as passed.
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT "${ARGN}" FAIL_REGULAR_EXPRESSION Sanitizer)
-endfunction()
-
 weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/graphs.c
   unit/topo.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
-weft_test(unit unit)
-if(WEFT_SANITIZE STREQUAL thread) # the others have one thread
-  set_property(TEST unit APPEND PROPERTY ENVIRONMENT "CRITERION_TEST_PATTERN=@(loop|helping)/*")
+if(WEFT_SANITIZE STREQUAL thread)
+  weft_test(unit unit ONLY loop|helping) # the other suites have one thread
+else()
+  weft_test(unit unit)
 endif()
 
 weft_suite(conformance conformance/endings.c conformance/habits.c conformance/habits_data.c
@@ -73,12 +57,14 @@ weft_test(faults faults WEFT_TRANSPORTS=tcp)
 
 add_library(test-world OBJECT library/world.c)
 target_link_libraries(test-world PRIVATE weft-library test-support)
-if(WEFT_SANITIZE STREQUAL thread) # the reference's arithmetic; buffers are touched by reduce/ and libc
+# TSan would spend its time on the reference's arithmetic. It still sees each access that reduce/ and
+# libc make to the buffers.
+if(WEFT_SANITIZE STREQUAL thread)
   target_compile_options(test-world PRIVATE -fno-sanitize=thread -O2)
 endif()
 set(world $<TARGET_OBJECTS:test-world>)
 
-set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # the GPU's suite has them too
+set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # also in the GPU's suite
 weft_suite(library library/api.c library/buffers.c library/failures.c library/results.c ${world}
   ${planned_tests})
 target_link_libraries(test-library PRIVATE weft-library weft-plans weft-reduce m)
@@ -96,13 +82,14 @@ if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE MATCHES fuzzer)
   add_subdirectory(gpu)
 endif()
 
-# It has one thread, so TSan has nothing to find.
 add_executable(test-schedules schedules/kernel.c schedules/lanes.c schedules/schedules.c
   support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_link_options(test-schedules PRIVATE
   LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_handshake_send)
-if(NOT WEFT_SANITIZE STREQUAL thread)
+if(WEFT_SANITIZE STREQUAL thread) # the fault schedules have one thread, so TSan has nothing to find
+  set_target_properties(test-schedules PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
   weft_test(schedules schedules)
 endif()
 
@@ -117,20 +104,21 @@ if(TARGET net-ib)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})
-  # A personality changes answers and not threads or memory, so the sanitizers need only one.
+  # The simulated drivers differ in their answers and not in threads or memory, so the sanitizers
+  # need only one.
   if(NOT WEFT_SANITIZE)
     weft_test(rdma-simulated-bnxt_re rdma ${simulated} SIM_DRIVER=bnxt_re)
     weft_test(rdma-simulated-ofed-pod rdma ${simulated} SIM_DRIVER=ofed-pod)
     foreach(driver mlx5 bnxt_re ofed-pod) # strangers come only by TCP
       weft_test(conformance-simulated-${driver} conformance ${simulated} SIM_DRIVER=${driver}
         TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0 TEST_RECV_DEVICE=sim1 TEST_MESSAGES=400
-        TEST_NEWEST_ABI=1 "CRITERION_TEST_PATTERN=!(strangers)/*")
+        TEST_NEWEST_ABI=1 EXCEPT strangers)
     endforeach()
   endif()
   add_dependencies(test-conformance sim-verbs sim-verbs-old)
   weft_test(conformance-simulated-old-libibverbs conformance
     LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs-old> TEST_TRANSPORT=ib TEST_NEWEST_ABI=1
-    CRITERION_TEST_PATTERN=memory/*)
+    ONLY memory)
   weft_test(conformance-simulated-fused-reordering conformance ${simulated} SIM_INFINIBAND=1
     SIM_SCATTER=1 WEFT_FUSE=sim0,sim1 TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0+sim1
     TEST_RECV_DEVICE=sim2 TEST_MESSAGES=400)
@@ -174,30 +162,24 @@ if(MPI_C_FOUND AND NOT WEFT_SANITIZE)
   target_link_libraries(mpi-bench PRIVATE MPI::MPI_C)
 endif()
 
-# weft_script_test(name file-pattern [unittest options])
-function(weft_script_test name pattern)
-  add_test(NAME ${name} COMMAND python3 -B -m unittest discover -v -s ${CMAKE_CURRENT_SOURCE_DIR}/cli
-                                -p ${pattern} ${ARGN})
-  set_tests_properties(${name} PROPERTIES ENVIRONMENT
-    "TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};TEST_LIB=${CMAKE_LIBRARY_OUTPUT_DIRECTORY};TEST_LIBNCCL=${NCCL_LIBRARY};TEST_HIP_CLANG=${HIP_CLANG}")
-endfunction()
-
 if(TARGET weft)
   add_executable(test-faulty-perf cli/faulty_perf.c)
   target_link_libraries(test-faulty-perf PRIVATE weft-perf weft-plugin)
   add_executable(test-drill cli/drill.c)
   target_link_libraries(test-drill PRIVATE test-abi weft-library)
-  # The command itself has one thread, and a clean path runs no code that a harmed one does not.
-  # TSan cannot see the lock of a pool that DPDK's ports share for unpacking.
+  # The command has one thread, so TSan runs only the tests that start jobs. The sanitizers leave
+  # out the clean DPDK paths, which run no code that a lossy one does not. TSan leaves out unpacking,
+  # because it cannot see the lock of the pool that DPDK's ports share.
   if(WEFT_SANITIZE STREQUAL thread)
     weft_script_test(command test_*.py -k Recorder -k Counters -k Dumps)
     weft_script_test(dpdk-command dpdk_check.py -k conformance_over_memif_with)
   elseif(WEFT_SANITIZE)
     weft_script_test(command test_*.py)
-    weft_script_test(dpdk-command dpdk_check.py -k memif_with_harm -k Starting -k BadFrames)
+    weft_script_test(dpdk-command dpdk_check.py -k memif_with_faults -k Starting -k BadFrames)
   else()
     weft_script_test(command test_*.py)
     weft_script_test(dpdk-command dpdk_check.py)
+    weft_script_test(runner runner_check.py)
   endif()
   if(TARGET net-ib AND NOT WEFT_SANITIZE)
     weft_script_test(build build_check.py)
@@ -206,8 +188,33 @@ endif()
 
 add_subdirectory(replay)
 
-# The longest go first, so that no core is left idle at the end.
-foreach(name library dpdk-command command)
+# Name the tests that this build leaves out.
+if(NOT TARGET weft)
+  weft_skipped_test(command "the weft command was not built")
+endif()
+if(NOT TARGET net-ib)
+  weft_skipped_test(rdma-simulated "the verbs module was not built")
+endif()
+if(NOT TARGET net-dpdk)
+  weft_skipped_test(dpdk "the DPDK module was not built")
+endif()
+if(NOT TARGET test-gpu-simulated)
+  weft_skipped_test(gpu-simulated "the simulated GPU needs the CUDA toolkit and the verbs module")
+endif()
+if(NOT WEFT_SANITIZE)
+  weft_skipped_test(gpu "tests/gpu/run and tests/releases/run.py need a real GPU")
+  weft_skipped_test(hardware "tests/hardware/run needs real adapters or GPUs")
+endif()
+
+# The sanitized builds run neither the guest nor the benchmarks.
+foreach(target test-guest bench-stalls nccl-perf message-cost connection-cost)
+  if(WEFT_SANITIZE AND TARGET ${target})
+    set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endforeach()
+
+# The longest tests start first, so that no core is left idle at the end.
+foreach(name library dpdk-command command build)
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES COST 100)
   endif()

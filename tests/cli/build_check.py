@@ -7,10 +7,17 @@ import shutil
 import struct
 import sys
 
-from common import BIN, LIB, SOURCE, Case
+from common import BIN, LIB, SOURCE, Case, Rejected
 
 VERSIONS = {"Net": range(6, 13), "CollNet": range(6, 13), "Tuner": range(2, 7)}
 TABLES = {f"nccl{kind}Plugin_v{version}" for kind in VERSIONS for version in VERSIONS[kind]}
+# For builds that test the build rules. The main build has compiled the same code with optimisation.
+QUICK_BUILD = (
+    "-DWEFT_CUDA=OFF",
+    "-DWEFT_HIP=OFF",
+    "-DCMAKE_BUILD_TYPE=Debug",
+    "-DCMAKE_C_FLAGS_DEBUG=-O0",
+)
 
 
 class Libraries(Case):
@@ -68,7 +75,7 @@ class Build(Case):
         return " ".join((result.stdout + result.stderr).split())
 
     def test_missing_parts_are_reported_and_can_be_required(self):
-        report = self.configure("-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF")
+        report = self.configure(*QUICK_BUILD)
         self.assertIn("the verbs module: no (install pkg-config and libibverbs", report)
         self.run_program("cmake", "--build", self.folder / "build")
         self.assertTrue(any(self.folder.rglob("libnccl-net-weft.so")))
@@ -85,7 +92,7 @@ class Packages(Case):
         self.lib = next(self.tree.rglob("libnccl-net-weft.so")).parent
 
     def consume(self, finding, *options):
-        """Builds and runs the example in a CMake project that gets weft::weft that way."""
+        """Builds and runs the example in a CMake project that gets weft::weft by `finding`."""
         (self.folder / "CMakeLists.txt").write_text(
             f"cmake_minimum_required(VERSION 3.17)\nproject(user C)\n{finding}\n"
             f"add_executable(user {self.EXAMPLE})\ntarget_link_libraries(user weft::weft)\n"
@@ -120,7 +127,7 @@ class Packages(Case):
         )
         finding += f"GIT_TAG {self.run_program('git', '-C', SOURCE, 'rev-parse', 'HEAD').stdout})\n"
         finding += "FetchContent_MakeAvailable(weft)"
-        self.consume(finding, "-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF", "-DCMAKE_BUILD_TYPE=Debug")
+        self.consume(finding, *QUICK_BUILD)
 
     def test_every_command_has_a_man_page_and_is_completed(self):
         self.install()
@@ -165,11 +172,17 @@ class Hardware(Case):
         report = self.report("speed", FROM="absent0", status=1)
         self.assertRegex(report, r"(?s)Weft's speed \| \*\*Failed.*absent0")
 
+    def test_a_rejected_setting_fails_its_step(self):
+        report = self.report("host", NCCL_IB_DISABLE="1", WEFT_STALL_MS=Rejected("1"), status=1)
+        self.assertIn("| Devices | **Failed**: Weft rejected a setting", report)
+
 
 class Includes(Case):
     def test_one_that_points_up_is_found(self):
         (self.folder / "net-ib").mkdir()
-        (self.folder / "net-ib/a.c").write_text('#include "net/transport.h"\n#include "net/conn.h"\n')
+        (self.folder / "net-ib/a.c").write_text(
+            '#include "net/transport.h"\n#include "net/conn.h"\n'
+        )
         found = self.run_program(SOURCE / "tests/includes", self.folder, status=1).stdout
         self.assertEqual(found.splitlines()[0], 'net-ib/a.c:#include "net/conn.h"')
 
@@ -187,16 +200,16 @@ class Kernels(Case):
         return (self.folder / "code").read_bytes()
 
     def nvidia_targets(self, module):
-        """After a head of 16 bytes come entries, of which those of kind 2 are machine code."""
+        """A fatbin has a header of 16 bytes and then entries. Those of kind 2 are machine code."""
         code, at, targets = self.code(module, ".nv_fatbin"), 16, set()
         while at < 16 + struct.unpack_from("<Q", code, 8)[0]:
-            kind, head, body, architecture = struct.unpack_from("<H2xIQ12xI", code, at)
+            kind, header, body, architecture = struct.unpack_from("<H2xIQ12xI", code, at)
             targets |= {f"sm_{architecture}"} if kind == 2 else set()
-            at += head + body
+            at += header + body
         return targets
 
     def amd_targets(self, module):
-        """And whether they are compressed."""
+        """Returns the module's architectures, and whether its code is compressed."""
         compressed = self.code(module, ".hip_fatbin").startswith(b"CCOB")
         bundler = self.run_program(
             os.environ["TEST_HIP_CLANG"], "-print-prog-name=clang-offload-bundler"
@@ -222,9 +235,8 @@ class Kernels(Case):
         self.run_program("ninja", "-C", self.folder / "build", "gpu-cuda", "gpu-hip")
         self.assertEqual(self.nvidia_targets(cuda), {"sm_90"})
         self.assertEqual(self.amd_targets(hip), ({"gfx942"}, True))
-        self.assertLess(
-            *(len(self.code(m, ".nv_fatbin")) * n for m, n in ((cuda, 5), (whole[0], 1)))
-        )
+        narrow_bytes, whole_bytes = (len(self.code(m, ".nv_fatbin")) for m in (cuda, whole[0]))
+        self.assertLess(narrow_bytes * 5, whole_bytes)
         self.run_program("cmake", "-DEXPLICIT_ROCM_VERSION=6.1.3", self.folder / "build")
         self.run_program("ninja", "-C", self.folder / "build", "gpu-hip")
         self.assertEqual(self.amd_targets(hip), ({"gfx942"}, False))

@@ -12,6 +12,37 @@ from pathlib import Path
 BIN = Path(os.environ["TEST_BIN"])
 LIB = Path(os.environ["TEST_LIB"])
 SOURCE = Path(__file__).resolve().parents[2]
+PATIENCE = 500  # seconds after which a wait fails; no test passes or fails by being quick
+UNTIMED = os.environ.get("TEST_UNTIMED") == "1"  # Deadline classes then check no bound on time
+
+
+class Rejected(str):
+    """A setting's value whose rejection, or whose unknown name, is the subject of the test."""
+
+
+accepted_settings = set()
+
+
+def check_settings(settings):
+    """Weft only warns of a bad value or an unknown name, and the test would run at the default."""
+    given = {
+        name: value
+        for name, value in settings.items()
+        if name.startswith(("NCCL_", "RCCL_", "WEFT_"))
+        and (isinstance(value, Rejected) or (name, value) not in accepted_settings)
+    }
+    if not given:
+        return
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "RCCL_", "WEFT_"))}
+    listing = subprocess.run([BIN / "weft", "env", "--json"], env=env | given, capture_output=True)
+    origins = {row["name"]: row["origin"] for row in json.loads(listing.stdout)["settings"]}
+    for name, value in given.items():
+        unknown = name.startswith("WEFT_") and name not in origins
+        rejected = unknown or origins.get(name) == "rejected"
+        if rejected != isinstance(value, Rejected):
+            raise AssertionError(f"Weft {'rejects' if rejected else 'accepts'} {name}={value}")
+        if not rejected:
+            accepted_settings.add((name, value))
 
 
 class Case(unittest.TestCase):
@@ -21,10 +52,12 @@ class Case(unittest.TestCase):
         self.folder = Path(folder.name)
 
     def environment(self, **settings):
-        """A setting of None is left unset."""
+        """Returns the environment for a program. A setting whose value is None is left unset."""
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
         merged = {**kept, "HOME": str(self.folder), "NCCL_SOCKET_IFNAME": "=lo", **settings}
-        return {name: value for name, value in merged.items() if value is not None}
+        env = {name: value for name, value in merged.items() if value is not None}
+        check_settings(env)
+        return env
 
     def run_program(self, *command, status=0, **settings):
         result = subprocess.run(
@@ -32,7 +65,7 @@ class Case(unittest.TestCase):
             env=self.environment(**settings),
             capture_output=True,
             errors="surrogateescape",
-            timeout=200,
+            timeout=PATIENCE,
         )
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
         return result
@@ -43,8 +76,16 @@ class Case(unittest.TestCase):
     def weft_json(self, *arguments, **options):
         return json.loads(self.weft(*arguments, "--json", **options).stdout.encode())
 
+    def eventually(self, probe, wanted=True):
+        """Waits until the function `probe` returns the wanted value."""
+        deadline, pause = time.monotonic() + PATIENCE / 4, 0.01
+        while (seen := probe()) != wanted and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 2, 0.1)
+        self.assertEqual(seen, wanted)
+
     def host(self):
-        """A network namespace of our own. Returns its process and a prefix that runs in it."""
+        """Makes a network namespace. Returns a pid in it, and a prefix that runs commands in it."""
         holder = subprocess.Popen(
             ["unshare", "--net", "sh", "-c", "echo; exec cat"],
             stdin=subprocess.PIPE,
@@ -57,23 +98,22 @@ class Case(unittest.TestCase):
         self.ip(prefix, "link set lo up")
         return holder.pid, prefix
 
-    def mounting(self, mount):
+    def with_tmpfs(self, mount):
+        """Returns a prefix for commands that alone see a tmpfs with these arguments of mount."""
         if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
             self.skipTest("making mount namespaces needs root")
         return ["unshare", "--mount", "sh", "-c", f'mount -t tmpfs {mount} && exec "$@"', "-"]
 
     def await_carrier(self, prefix, name):
-        """The kernel may take a second to call a new link running."""
-        deadline = time.monotonic() + 30
-        while b"state UP" not in subprocess.check_output([*prefix, "ip", "link", "show", name]):
-            self.assertLess(time.monotonic(), deadline)
-            time.sleep(0.02)
+        """The kernel may take a second to report that a new link is running."""
+        command = [*prefix, "ip", "-json", "link", "show", name]
+        self.eventually(lambda: json.loads(subprocess.check_output(command))[0]["operstate"], "UP")
 
     def ip(self, prefix, *lines):
         subprocess.run([*prefix, "ip", "-batch", "-"], input="\n".join(lines).encode(), check=True)
 
     def simulate(self, adapters, *libraries):
-        """Settings for a fabric of simulated adapters; simulated_host.c has their letters."""
+        """Returns the settings for simulated adapters. simulated_host.c explains the letters."""
         folder = BIN.parent / "sim"
         if not (folder / "libsim-host.so").exists():
             self.skipTest("the simulated adapter is built only with libibverbs")
@@ -81,13 +121,14 @@ class Case(unittest.TestCase):
             "SIM_ROOT": tempfile.mkdtemp(dir=self.folder),
             "TEST_ADAPTERS": adapters,
             "LD_PRELOAD": " ".join(str(folder / name) for name in ("libsim-host.so", *libraries)),
-            # They come before its runtime, and the stand-in drivers share their source.
+            # The preloaded libraries come before ASan's runtime, and the stand-in drivers define
+            # the same variables, since they are built from one source.
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "")
             + ":verify_asan_link_order=0:detect_odr_violation=0",
         }
 
     def weft_with_modules(self, *modules):
-        """A copy of the command that finds only these modules."""
+        """Returns a copy of the command that finds only these modules."""
         (self.folder / "bin").mkdir()
         lib = self.folder / os.path.relpath(LIB, BIN.parent) / "weft"
         lib.mkdir(parents=True)

@@ -1,41 +1,22 @@
-"""DPDK as a user meets it: the suites through a switch that does harm, and starts that fail."""
+"""DPDK as a user meets it: the suites through a faulty switch, bad frames, and failed starts."""
 
 import json
 import re
 import subprocess
 import sys
 
-from common import BIN, LIB, Case
+import bad_frames
+from common import BIN, LIB, PATIENCE, UNTIMED, Case
+from drill import Drill
 
 EAL = "--no-huge -m 64 --no-pci"
-CLEAN, HARM = ("0", "0", "0"), ("5", "30", "10")
+# The percentages of frames that the switch loses, reorders and duplicates.
+CLEAN, FAULTY = ("0", "0", "0"), ("5", "30", "10")
+# Strangers come only by TCP. NCCL's habits depend on neither the driver nor the switch's faults.
+NEVER, ONLY_ONCE = ("strangers",), ("strangers", "habits")
 COLLECTIVES = (
     "all_reduce broadcast reduce all_gather reduce_scatter alltoall gather scatter sendrecv"
 )
-
-# Sends frames from the kernel's side of a veth. It first takes one of Weft's, and checks its sums.
-PEST = """
-import socket, struct, sys
-def total(data):
-    return sum(struct.unpack(f"!{len(data) // 2}H", data)) % 0xFFFF
-def resealed(frame):
-    frame[40:42] = bytes(2)
-    frame[40:42] = struct.pack("!H", 0xFFFF - total(frame[26:] + b"\\0\\x11" + frame[38:40]))
-    return frame
-wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
-wire.bind((sys.argv[1], 3))
-print(flush=True)
-while not (len(frame := wire.recv(9000)) > 1400 and frame[45] == 0 and frame[33] == 2):
-    pass
-assert total(frame[14:34]) == 0 and total(frame[26:] + b"\\0\\x11" + frame[38:40]) == 0
-corrupt, stale, foreign = bytearray(frame), bytearray(frame), bytearray(frame)
-corrupt[200] ^= 1
-stale[55] ^= 1
-foreign[37] ^= 1
-for count, bad in ((3, frame[:500]), (4, corrupt), (5, resealed(stale)), (6, foreign), (7, frame)):
-    for _ in range(count):
-        wire.send(bad)
-"""
 
 
 class Dpdk(Case):
@@ -52,8 +33,11 @@ class Dpdk(Case):
         return {"WEFT_DPDK_ARGS": ";".join(args), "WEFT_DPDK_ADDR": ";".join(addrs)}
 
     def veths(self, count, pid, *more):
-        """Each has its other end in that namespace. af_packet fails to start if two processes have
-        the same pid ^ index, so the indices are far apart."""
+        """Makes veths p0, p1, ... whose other ends s0, s1, ... are in the namespace of `pid`.
+
+        af_packet fails to start if two processes have the same pid ^ index, so the interfaces'
+        indices are far apart.
+        """
         lines = [
             f"link add name p{n} index {4096 * (n + 1)} type veth "
             f"peer name s{n} index {10 + n} netns {pid}"
@@ -64,9 +48,9 @@ class Dpdk(Case):
         self.ip(far, *(f"link set s{n} addrgen none up {' '.join(more)}" for n in range(count)))
 
 
-class Switched(Dpdk):
-    def plug_in(self, driver, harm, shares, ports):
-        """Returns the settings for so many processes."""
+class Switch(Dpdk):
+    def start_switch(self, driver, faults, shares, ports):
+        """Returns the settings for `shares` processes that have `ports` ports each."""
         prefix, count = self.prefix, shares * ports
         own, switch = "net_memif{0},id={0},socket=/s", "net_memif{0},id={0},socket=/s,role=server"
         if driver == "af_packet":
@@ -76,7 +60,7 @@ class Switched(Dpdk):
         vdevs = [f"--vdev={switch.format(n)}" for n in range(count)]
         options = [*EAL.split(), "--no-shconf", "--no-telemetry", "--log-level=1"]
         self.switch = subprocess.Popen(
-            [*prefix, BIN / "test-switch", *options, *vdevs, "--", *harm],
+            [*prefix, BIN / "test-switch", *options, *vdevs, "--", *faults],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -84,64 +68,93 @@ class Switched(Dpdk):
         self.assertEqual(self.switch.stdout.readline(), b"up\n")
         return {**self.settings(shares, ports, own.format), "WEFT_TRANSPORTS": "dpdk,tcp"}
 
-    def check_harm(self, harm):
+    def check_fault_counts(self, faults):
         counts = json.loads(self.switch.communicate()[0])
-        if harm == HARM:
+        if faults == FAULTY:
             self.assertGreater(min(counts.values()), 100, counts)
             self.assertGreater(counts["resent"], counts["lost"] * 0.8, counts)
 
-    def conform(self, driver, harm, but="strangers|habits"):
-        """Strangers come only by TCP, and NCCL's habits depend on neither driver nor harm."""
-        settings = self.plug_in(driver, harm, 5, 2)
-        settings |= {"TEST_TRANSPORT": "dpdk", "TEST_RECV_DEVICE": "dpdk1", "TEST_MESSAGES": "500"}
-        options = ["-j2", "--timeout=150", f"--filter=!({but})/*"]
-        self.run_program(
-            *self.prefix, BIN / "test-conformance", *options, TEST_NEWEST_ABI="1", **settings
-        )
-        self.check_harm(harm)
+    def run_suite(self, suite, *options, **settings):
+        command = [*self.prefix, BIN / f"test-{suite}", f"--timeout={PATIENCE}", "--verbose"]
+        settings |= {"TEST_TRANSPORT": "dpdk", "TEST_RECV_DEVICE": "dpdk1"}
+        output = self.run_program(*command, *options, **settings).stderr
+        self.assertNotIn("Tested: 0 ", output)
+        # tests/run judges the suite's skips.
+        print("", *re.findall(r"\[SKIP\].*", output), sep="\n", flush=True)
 
-    def collect(self, driver, harm):
-        settings = self.plug_in(driver, harm, 4, 1)
+    def run_conformance(self, driver, faults, *options):
+        settings = self.start_switch(driver, faults, 5, 2)
+        self.run_suite(
+            "conformance", *options, TEST_MESSAGES="500", TEST_NEWEST_ABI="1", **settings
+        )
+
+
+class Switched(Switch):
+    def check_conformance(self, driver, faults, but=ONLY_ONCE):
+        suites = [*but, *(f"deadline_{name}" for name in but)] if UNTIMED else [*but, "deadline*"]
+        self.run_conformance(driver, faults, "-j2", f"--filter=!({'|'.join(suites)})/*")
+        self.check_fault_counts(faults)
+
+    def check_collectives(self, driver, faults):
+        settings = self.start_switch(driver, faults, 4, 1)
         settings |= {"NCCL_SHM_DISABLE": "1", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
         # Each run takes three starts of the EAL, so clean paths take a sample.
-        for collective in COLLECTIVES.split()[:: 1 if harm == HARM else 5]:
+        for collective in COLLECTIVES.split()[:: 1 if faults == FAULTY else 5]:
             options = ["-r3", "-b24", "-e600K", "-f150", "-n1", "-w0"]
             result = self.weft("bench", collective, *options, prefix=self.prefix, **settings)
             self.assertIn("# Out of bounds values : 0 OK", result.stdout)
             lanes = re.findall(r" (\w+)/\w+=[1-9]", result.stderr)
             self.assertEqual({*lanes}, {"dpdk"}, result.stderr)
-        self.check_harm(harm)
+        self.check_fault_counts(faults)
 
     def test_conformance_over_memif(self):
-        self.conform("memif", CLEAN, but="strangers")
+        self.check_conformance("memif", CLEAN, but=NEVER)
 
-    def test_conformance_over_memif_with_harm(self):
-        self.conform("memif", HARM)
+    def test_conformance_over_memif_with_faults(self):
+        self.check_conformance("memif", FAULTY)
 
     def test_conformance_over_af_packet(self):
-        self.conform("af_packet", CLEAN)
+        self.check_conformance("af_packet", CLEAN)
 
-    def test_conformance_over_af_packet_with_harm(self):
-        self.conform("af_packet", HARM)
+    def test_conformance_over_af_packet_with_faults(self):
+        self.check_conformance("af_packet", FAULTY)
 
-    def test_unpacking_over_memif_with_harm(self):
-        settings = self.plug_in("memif", HARM, 2, 2)
+    def test_unpacking_over_memif_with_faults(self):
+        settings = self.start_switch("memif", FAULTY, 2, 2)
         settings["WEFT_DPDK_ARGS"] = settings["WEFT_DPDK_ARGS"].replace("-m 64", "-m 128")
-        settings |= {"TEST_TRANSPORT": "dpdk", "TEST_RECV_DEVICE": "dpdk1", "TEST_REORDERS": "1"}
-        self.run_program(*self.prefix, BIN / "test-unpack", "-j2", "--timeout=150", **settings)
-        self.check_harm(HARM)
+        self.run_suite("unpack", "-j2", TEST_REORDERS="1", **settings)
+        self.check_fault_counts(FAULTY)
 
     def test_collectives_over_memif(self):
-        self.collect("memif", CLEAN)
+        self.check_collectives("memif", CLEAN)
 
-    def test_collectives_over_memif_with_harm(self):
-        self.collect("memif", HARM)
+    def test_collectives_over_memif_with_faults(self):
+        self.check_collectives("memif", FAULTY)
 
     def test_collectives_over_af_packet(self):
-        self.collect("af_packet", CLEAN)
+        self.check_collectives("af_packet", CLEAN)
 
-    def test_collectives_over_af_packet_with_harm(self):
-        self.collect("af_packet", HARM)
+    def test_collectives_over_af_packet_with_faults(self):
+        self.check_collectives("af_packet", FAULTY)
+
+
+class DeadlineSwitched(Switch):
+    """The conformance suite's bounds on time. Under TEST_UNTIMED, Switched runs those tests."""
+
+    def check_deadlines(self, driver, faults, but=ONLY_ONCE):
+        self.run_conformance(driver, faults, "-j1", f"--filter=deadline_!({'|'.join(but)})/*")
+
+    def test_over_memif(self):
+        self.check_deadlines("memif", CLEAN, but=NEVER)
+
+    def test_over_faulty_memif(self):
+        self.check_deadlines("memif", FAULTY)
+
+    def test_over_af_packet(self):
+        self.check_deadlines("af_packet", CLEAN)
+
+    def test_over_faulty_af_packet(self):
+        self.check_deadlines("af_packet", FAULTY)
 
 
 class Starting(Dpdk):
@@ -153,10 +166,9 @@ class Starting(Dpdk):
             **settings,
         }
         result = self.weft("info", "--json", prefix=self.prefix, **settings)
-        # After a bad option the EAL prints its usage.
-        return json.loads(
-            result.stdout[result.stdout.rindex("{", 0, result.stdout.index('"format"')) :]
-        ), result.stderr
+        # After a bad option the EAL prints its usage, ahead of the JSON.
+        start = result.stdout.rindex("{", 0, result.stdout.index('"format"'))
+        return json.loads(result.stdout[start:]), result.stderr
 
     def test_a_failed_start_says_why_and_falls_back(self):
         null = " --vdev=net_null0"
@@ -172,9 +184,11 @@ class Starting(Dpdk):
         ):
             info, log = self.info(args, addr)
             self.assertEqual([device["transport"] for device in info["devices"]], ["tcp"])
-            passed = [entry["why"] for entry in info["passed_over"] if entry["transport"] == "dpdk"]
-            self.assertRegex(passed[0], why)
-            self.assertIn(f"DPDK is not used: {passed[0]}", log)
+            skipped = [
+                entry["why"] for entry in info["passed_over"] if entry["transport"] == "dpdk"
+            ]
+            self.assertRegex(skipped[0], why)
+            self.assertIn(f"DPDK is not used: {skipped[0]}", log)
 
     def test_without_dpdks_libraries_the_reason_is_given(self):
         for library in self.run_program("ldd", LIB / "weft/net-dpdk.so").stdout.split():
@@ -190,20 +204,24 @@ class Starting(Dpdk):
         def share(**more):
             return str(self.info(*settings.values(), **more))
 
-        def hold(ip):
-            script = f"import socket; s = socket.socket(1); name = b'\\0weft-dpdk/{ip}'\n"
+        def claim(ip):
+            script = (
+                f"import socket; s = socket.socket(socket.AF_UNIX); name = b'\\0weft-dpdk/{ip}'\n"
+            )
             script += "s.bind(name.ljust(108, bytes(1))); print(flush=True); input()"
             holder = subprocess.Popen(
-                [*self.prefix, sys.executable, "-c", script], stdin=-1, stdout=-1
+                [*self.prefix, sys.executable, "-c", script],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
             )
             self.addCleanup(holder.communicate, b"\n")
             holder.stdout.readline()
 
         self.assertIn("net_null1 (net_null), 10.7.0.2/24", share(SLURM_LOCALID="4"))
-        hold("10.7.0.3")
+        claim("10.7.0.3")
         self.assertIn("net_null0 (net_null), 10.7.0.1/24", share(LOCAL_RANK="2"))
-        hold("10.7.0.1")
-        hold("10.7.0.2")
+        claim("10.7.0.1")
+        claim("10.7.0.2")
         self.assertIn("is for 3 processes, and so many of this host are using it", share())
 
     def test_the_doctor_tries_a_port_and_names_one_that_did_not_start(self):
@@ -216,34 +234,38 @@ class Starting(Dpdk):
         self.assertRegex(report, "failure +port +DPDK is not used: the EAL found no port")
 
 
-class BadFrames(Dpdk):
-    def pester(self, far, seconds, settings):
-        """Returns the metrics once all bad frames are counted, or nothing if the run ends first."""
-        pest = subprocess.Popen([*far, sys.executable, "-c", PEST, "s1"], stdout=subprocess.PIPE)
-        self.addCleanup(pest.kill)
-        pest.stdout.readline()
-        command = [*self.prefix, BIN / "weft", "perf", "--json", "-s8K", "-w1", "-tboth", seconds]
-        perf = subprocess.Popen(command, env=self.environment(**settings), stdout=subprocess.PIPE)
-        self.addCleanup(lambda: perf.stdout.closed or perf.communicate())
-        pest.communicate(timeout=60)
-        self.assertEqual(pest.returncode, 0)
-        wanted, metrics = {"runt": 3, "corrupt": 4, "stale": 5, "foreign": 6, "duplicate": 7}, ""
-        while not metrics and perf.poll() is None:
-            for process in self.weft_json("stats", **settings)["processes"]:
-                if all(process["frames"].get(kind, 0) >= n for kind, n in wanted.items()):
-                    metrics = self.weft("stats", "--prometheus", **settings).stdout
-        report = json.loads(perf.communicate()[0])
-        self.assertEqual((report["transport"], report["complete"]), ("dpdk", True))
-        return re.findall(r"^weft_frames_total\{.*", metrics, re.MULTILINE)
+class BadFrames(Dpdk, Drill):
+    def missing_counts(self):
+        """Returns the kinds of bad frame that the rank at 10.7.0.2 has not yet counted in full."""
+        self.run_all("r")
+        (frames,) = (p["frames"] for p in self.processes() if p["rank"] == 1)
+        return [kind for kind, count in bad_frames.COUNTS.items() if frames.get(kind, 0) < count]
 
     def test_they_are_counted_and_dropped(self):
+        """The ranks have counters only while they live, so the test decides when they end."""
         pid, far = self.host()
         self.ip(far, "link add br0 up type bridge mcast_snooping 0", "link set br0 addrgen none")
         self.veths(2, pid, "master br0")
+        for port in ("s0", "s1"):
+            self.await_carrier(far, port)
+        command = [*far, sys.executable, bad_frames.__file__, "s1"]
+        sender = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.addCleanup(sender.__exit__, None, None, None)
+        self.addCleanup(sender.kill)
+        self.assertEqual(sender.stdout.readline(), b"listening\n")
+
         settings = self.settings(2, 1, "net_af_packet{0},iface=p{0}".format)
-        settings["WEFT_TRACE_DIR"] = str(self.folder)
-        # Only living processes have counters, and a run is sized by a trial that load can slow.
-        for seconds in ("-T1", "-T4", "-T16"):
-            if metrics := self.pester(far, seconds, settings):
-                break
-        self.assertRegex("\n".join(metrics), r'kind="sent"\} [1-9]', "they were never counted")
+        prefixes = [[*self.prefix, "env", f"LOCAL_RANK={rank}"] for rank in range(2)]
+        self.start("plugin", 2, prefixes, WEFT_TRANSPORTS="dpdk", **settings)
+        self.run_all("r")
+        self.assertEqual(sender.stdout.readline(), b"captured\n")
+        sender.communicate(b"\n", timeout=PATIENCE)
+        self.assertEqual(sender.returncode, 0)
+
+        self.eventually(self.missing_counts, [])
+        self.run_all("r")
+        for connection in self.connections():
+            used = {lane["transport"] for lane in connection["lanes"] if lane["bytes"]}
+            self.assertEqual((connection["state"], used), ("up", {"dpdk"}))
+        metrics = self.weft("stats", "--prometheus").stdout
+        self.assertRegex(metrics, r'weft_frames_total\{.*kind="sent"\} [1-9]')

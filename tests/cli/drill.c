@@ -1,24 +1,36 @@
 /*
- * A rank that does as it is told:  test-drill library|plugin RANK RANKS FOLDER
+ * A rank that makes the calls that a test asks for:  test-drill library|plugin RANK RANKS FOLDER
  *
- * It prints a line when it is ready, and one for each letter on standard input, with the result.
- * With `plugin` it plays NCCL, in a ring whose handles pass through the folder.
+ * It prints a result when it has started, and one for each letter that it reads on standard input.
  *
- *   r   all-reduce; or receive from the last rank, and unless it is rank 0 only then send
- *   b   broadcast     s   split the communicator     c   all-reduce in that     a   abort
+ * With `library`, the letters are r (all-reduce), b (broadcast), s (split the communicator),
+ * c (all-reduce in the split one) and a (abort).
+ *
+ * With `plugin`, it plays NCCL in a ring, whose handles pass through files in FOLDER. Each letter
+ * sends a message once round the ring: rank 0 sends and then receives, and every other rank
+ * receives and then sends. A message with wrong data gives the result -1.
  */
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "tests/support/abi.h"
 
+#define WRONG_DATA (-1)
+
+enum direction {
+	RECV,
+	SEND,
+	DIRECTIONS
+};
+
 static int rank, ranks;
-static char memory[2][256 << 10];
+static char memory[DIRECTIONS][256 << 10];
 static ncclComm_t world, child;
 static struct net net;
-static void *ends[2], *mhandles[2]; /* receiving, and sending */
+static void *comms[DIRECTIONS], *mhandles[DIRECTIONS];
 
 static int call_library(int letter)
 {
@@ -32,18 +44,21 @@ static int call_library(int letter)
 			     letter == 'c' ? child : world, NULL);
 }
 
-static void pass_handle(const char *folder, char handle[HANDLE_BYTES])
+/* Publish this rank's handle, and replace it with the next rank's. */
+static void exchange_handles(const char *folder, char handle[HANDLE_BYTES])
 {
 	char path[512];
 	size_t got = 0;
 	FILE *file;
 
 	snprintf(path, sizeof(path), "%s/handle%d", folder, rank);
-	if (!(file = fopen(path, "w")) || !fwrite(handle, HANDLE_BYTES, 1, file) || fclose(file))
+	file = fopen(path, "w");
+	if (!file || !fwrite(handle, HANDLE_BYTES, 1, file) || fclose(file))
 		abort();
 	snprintf(path, sizeof(path), "%s/handle%d", folder, (rank + 1) % ranks);
 	for (; !got; usleep(1000)) {
-		if ((file = fopen(path, "r"))) {
+		file = fopen(path, "r");
+		if (file) {
 			got = fread(handle, HANDLE_BYTES, 1, file);
 			fclose(file);
 		}
@@ -53,56 +68,82 @@ static void pass_handle(const char *folder, char handle[HANDLE_BYTES])
 static int join_ring(const char *folder)
 {
 	char handle[HANDLE_BYTES];
-	void *listening, *end = NULL;
+	void *listener;
 	int err = net_init(&net, 11);
 
-	if (err || (err = net_listen(&net, 0, handle, &listening)))
+	if (!err)
+		err = net_listen(&net, 0, handle, &listener);
+	if (err)
 		return err;
-	for (pass_handle(folder, handle); !err && !(ends[0] && ends[1]); usleep(1000)) {
-		if (!ends[1] && !(err = net_connect(&net, 0, handle, &end)))
-			ends[1] = end;
-		if (!ends[0] && !err && !(err = net_accept(&net, listening, &end)))
-			ends[0] = end;
+	exchange_handles(folder, handle);
+	for (; !err && !(comms[RECV] && comms[SEND]); usleep(1000)) {
+		if (!comms[SEND])
+			err = net_connect(&net, 0, handle, &comms[SEND]);
+		if (!comms[RECV] && !err)
+			err = net_accept(&net, listener, &comms[RECV]);
 	}
-	for (int i = 0; i < 2 && !err; i++)
-		err = net_reg(&net, ends[i], memory[i], sizeof(*memory), HOST_MEMORY, &mhandles[i]);
+	for (int i = 0; i < DIRECTIONS && !err; i++)
+		err = net_reg(&net, comms[i], memory[i], sizeof(*memory), HOST_MEMORY,
+			      &mhandles[i]);
 	return err;
 }
 
-static int move(bool send)
+static int transfer(enum direction direction)
 {
-	void *request = NULL, *data = memory[send];
+	void *request = NULL, *data = memory[direction];
 	size_t len = sizeof(*memory);
 	int tag = 9, done = 0, err = 0, size;
 
-	for (; !err && !request; usleep(1000))
-		err = send ? net_isend(&net, ends[1], data, len, tag, mhandles[1], &request)
-			   : net_irecv(&net, ends[0], 1, &data, &len, &tag, mhandles, false,
-				       &request);
+	for (; !err && !request; usleep(1000)) {
+		if (direction == SEND)
+			err = net_isend(&net, comms[SEND], data, len, tag, mhandles[SEND],
+					&request);
+		else
+			err = net_irecv(&net, comms[RECV], 1, &data, &len, &tag, &mhandles[RECV],
+					false, &request);
+	}
 	for (; !err && !done; usleep(1000))
 		err = net_test(&net, request, &done, &size);
 	return err;
 }
 
-static int go_round(void)
+/* In one round every rank sends the same bytes, which differ from those of the round before. */
+static int send_round_ring(void)
 {
-	int err = move(!rank);
+	static size_t rounds;
+	int err;
 
-	return err ? err : move(rank);
+	rounds++;
+	for (size_t i = 0; i < sizeof(*memory); i++)
+		memory[SEND][i] = (char)(i % 251 + rounds);
+	err = transfer(rank ? RECV : SEND);
+	if (!err)
+		err = transfer(rank ? SEND : RECV);
+	if (!err && memcmp(memory[RECV], memory[SEND], sizeof(*memory)) != 0)
+		err = WRONG_DATA;
+	return err;
 }
 
 int main(int argc, char **argv)
 {
-	bool library = argc == 5 && *argv[1] == 'l';
-	int result, letter;
+	bool library;
+	int result;
 
 	if (argc != 5)
 		return 2;
+	library = !strcmp(argv[1], "library");
 	rank = (int)strtol(argv[2], NULL, 10);
 	ranks = (int)strtol(argv[3], NULL, 10);
-	result = library ? (int)ncclCommInitRank(&world, ranks, (ncclUniqueId){ { 0 } }, rank)
-			 : join_ring(argv[4]);
-	while (printf("%d\n", result) > 0 && !fflush(stdout) && (letter = getchar()) != EOF)
-		result = library ? call_library(letter) : go_round();
+	if (library)
+		result = ncclCommInitRank(&world, ranks, (ncclUniqueId){ { 0 } }, rank);
+	else
+		result = join_ring(argv[4]);
+	while (printf("%d\n", result) > 0 && !fflush(stdout)) {
+		int letter = getchar();
+
+		if (letter == EOF)
+			break;
+		result = library ? call_library(letter) : send_round_ring();
+	}
 	return library && !result ? (int)ncclCommDestroy(world) : 0;
 }

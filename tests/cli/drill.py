@@ -1,10 +1,9 @@
-"""Jobs of test-drill, which the tests then hold up."""
+"""Starts jobs of test-drill (drill.c), whose ranks make each call only when a test says so."""
 
 import itertools
 import json
 import os
 import subprocess
-import time
 
 from common import BIN, Case
 
@@ -17,12 +16,13 @@ class Drill(Case):
 
     def start(self, kind, count, prefixes=None, program=BIN / "test-drill", **settings):
         settings = {"NCCL_COMM_ID": f"127.0.0.1:{next(PORTS)}", "NCCL_DEBUG": "NONE", **settings}
+        settings.setdefault("WEFT_TRANSPORTS", "tcp")
         self.ranks = []
         for rank in range(count):
             command = [program, kind, str(rank), str(count), self.folder]
             process = subprocess.Popen(
                 [*(prefixes[rank] if prefixes else ()), *command],
-                env=self.environment(RANK=str(rank), WEFT_TRANSPORTS="tcp", **settings),
+                env=self.environment(RANK=str(rank), **settings),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 bufsize=0,
@@ -32,24 +32,25 @@ class Drill(Case):
             self.ranks.append(process)
         self.assertEqual(self.results(), [0] * count)
 
-    def tell(self, letter, only=None, but=()):
+    def begin(self, letters, only=None, but=()):
+        """Has ranks begin the calls that the letters stand for, and does not wait for them."""
         for rank, process in enumerate(self.ranks):
             if (only is None or rank in only) and rank not in but:
-                process.stdin.write(letter.encode())
+                process.stdin.write(letters.encode())
 
     def results(self, but=()):
         return [int(p.stdout.readline()) for rank, p in enumerate(self.ranks) if rank not in but]
 
     def run_all(self, letters):
         for letter in letters:
-            self.tell(letter)
+            self.begin(letter)
             self.assertEqual(self.results(), [0] * len(self.ranks))
 
-    def eventually(self, look, wanted):
-        deadline = time.monotonic() + 60
-        while (seen := look()) != wanted and time.monotonic() < deadline:
-            time.sleep(0.1)
-        self.assertEqual(seen, wanted)
+    def processes(self):
+        return self.weft_json("stats")["processes"]
+
+    def connections(self):
+        return [conn for process in self.processes() for conn in process["connections"]]
 
     def culprits(self, *paths):
         command = [BIN / "weft", "why", "--json", *paths]

@@ -1,4 +1,7 @@
-/* `weft perf` over a table that flips one bit of each message:  test-faulty-perf OFFSET [options]
+/*
+ * `weft perf` over a plugin that flips one bit of each message:
+ *
+ *   test-faulty-perf OFFSET [options]
  */
 #include <stdlib.h>
 

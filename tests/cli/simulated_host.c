@@ -1,10 +1,10 @@
 /*
- * Preloaded into `weft`, this sets the simulators up from outside.
+ * A library that tests preload into `weft`, to set up the simulated adapters and GPU.
  *
  * TEST_ADAPTERS has a letter for each adapter, sim0 and so on: d takes dma-bufs, x is cabled to
  * nothing, and any other is plain. The GPU's memory is out of the CPU's reach, and is the
- * allocation that the stand-in driver copies and exports. TEST_STUCK_BYTE is an offset in it
- * that is zero after every copy.
+ * allocation that the stand-in driver copies and exports. TEST_STUCK_BYTE is an offset in that
+ * memory whose byte is zero after every copy.
  */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -16,11 +16,13 @@
 #include "tests/sim/sim.h"
 
 #define GPU_BYTES (64 * WEFT_MIB)
+#define CUDA_OUT_OF_MEMORY 2
 
 int cudaMalloc(void **out, size_t len);
 int cudaFree(void *memory);
 
-static char *gpu, *view;
+static char *gpu;      /* the address that the program gets, where no access is allowed */
+static char *cpu_view; /* the same pages, readable and writable */
 static const char *stuck;
 static size_t used, allocations;
 
@@ -39,9 +41,9 @@ __attribute__((constructor)) static void add_adapters(void)
 	sim_unlock();
 }
 
-static void spoil(void)
+static void zero_stuck_byte(void)
 {
-	view[strtoul(stuck, NULL, 10)] = 0;
+	cpu_view[strtoul(stuck, NULL, 10)] = 0;
 }
 
 static void make_gpu(void)
@@ -53,11 +55,11 @@ static void make_gpu(void)
 	if (!watch || ftruncate(fd, GPU_BYTES))
 		abort();
 	gpu = mmap(NULL, GPU_BYTES, PROT_NONE, MAP_SHARED, fd, 0);
-	view = mmap(NULL, GPU_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	cpu_view = mmap(NULL, GPU_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	snprintf(text, sizeof(text), "%d %p", fd, (void *)gpu);
 	setenv("SIM_GPU", text, 1);
 	stuck = getenv("TEST_STUCK_BYTE");
-	*watch = stuck ? spoil : NULL;
+	*watch = stuck ? zero_stuck_byte : NULL;
 }
 
 int cudaMalloc(void **out, size_t len)
@@ -65,7 +67,7 @@ int cudaMalloc(void **out, size_t len)
 	if (!gpu)
 		make_gpu();
 	if (len > GPU_BYTES - used)
-		return 2;
+		return CUDA_OUT_OF_MEMORY;
 	*out = gpu + used;
 	used += len;
 	allocations++;
@@ -75,6 +77,8 @@ int cudaMalloc(void **out, size_t len)
 int cudaFree(void *memory)
 {
 	(void)memory;
-	used = --allocations ? used : 0;
+	allocations--;
+	if (!allocations)
+		used = 0;
 	return 0;
 }

@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 
-from common import BIN, LIB, Case
+from common import BIN, LIB, PATIENCE, Case
 
 QUICK = ("-b", "8", "-e", "300K", "-f", "32", "-n", "2", "-w", "0")
 COLLECTIVES = (
@@ -36,7 +36,8 @@ class Bench(Case):
         self.assertIn("from 1 to 1024", self.weft("bench", "reduce", "-r0", status=2).stderr)
         self.assertIn("no rank 5", self.weft("bench", "reduce", "--root=5", status=1).stderr)
 
-    def under(self, variables):
+    def run_ranks(self, variables):
+        """Starts three ranks as a launcher would. `variables` gives each rank's environment."""
         command = [BIN / "weft", "bench", "all_gather", "--json", *QUICK]
         ranks = [
             subprocess.Popen(
@@ -44,34 +45,32 @@ class Bench(Case):
             )
             for rank in range(3)
         ]
-        outputs = [rank.communicate(timeout=100)[0] for rank in ranks]
+        outputs = [rank.communicate(timeout=PATIENCE)[0] for rank in ranks]
         self.assertEqual([rank.returncode for rank in ranks], [0] * 3)
         self.assertEqual((json.loads(outputs[0])["ranks"], outputs[1:]), (3, [b"", b""]))
 
     def test_ranks_come_from_the_variables_of_torchrun_and_srun(self):
         job = str(os.getpid())
-        self.under(
+        self.run_ranks(
             lambda rank: dict(RANK=rank, WORLD_SIZE="3", MASTER_ADDR="127.0.0.1", MASTER_PORT=job)
         )
         slurm = dict(
             SLURM_STEP_NUM_TASKS="3", SLURM_STEP_NODELIST="127.0.0.[1-3]", SLURM_JOB_ID=job
         )
-        self.under(lambda rank: dict(SLURM_PROCID=rank, **slurm))
+        self.run_ranks(lambda rank: dict(SLURM_PROCID=rank, **slurm))
 
     def test_another_net_plugin_carries_the_data(self):
         settings = dict(NCCL_SHM_DISABLE="1", NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="NET,INIT")
         plugin = f"missing,{LIB}/librccl-net-weft.so"
         log = self.weft("bench", "alltoall", *QUICK, NCCL_NET_PLUGIN=plugin, **settings).stderr
-        self.assertEqual(log.count("release "), 4, "the library's own and the plugin, at each rank")
+        self.assertEqual(log.count("release "), 4, "each rank starts two copies of Weft")
         self.assertRegex(log, r"bytes by lane: tcp/lo=\d{6}")
         result = self.weft("bench", "alltoall", NCCL_NET_PLUGIN="missing", status=1, **settings)
         self.assertIn("libnccl-net-missing.so", result.stderr)
 
-    def test_it_needs_no_room_in_dev_shm(self):
-        if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
-            self.skipTest("a mount namespace needs root")
-        script = 'mount -t tmpfs -o size=4k tmpfs /dev/shm && "$@" && find /dev/shm -type f'
-        prefix = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    def test_it_needs_no_space_in_dev_shm(self):
+        prefix = self.with_tmpfs("-o size=4k tmpfs /dev/shm")
+        prefix += ["sh", "-c", '"$@" && find /dev/shm -type f', "sh"]
         result = self.weft(
             "bench", "all_reduce", *QUICK, prefix=prefix, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="NET"
         )

@@ -7,7 +7,7 @@ import struct
 import subprocess
 from pathlib import Path
 
-from common import BIN, LIB, Case
+from common import BIN, LIB, PATIENCE, UNTIMED, Case, Rejected
 
 SIM = BIN.parent / "sim"
 PLUGIN = {"LD_LIBRARY_PATH": LIB, "NCCL_NET_PLUGIN": "weft", "NCCL_NET": "Weft"}
@@ -25,13 +25,13 @@ class Doctor(Case):
             self.assertEqual(finding["cure"] is None, finding["level"] == "ok", finding)
         return self.report
 
-    def says(self, level, check, text, cure="", report=None):
+    def assert_finding(self, level, check, text, cure="", report=None):
         findings = (report or self.report)["findings"]
         lines = [f"{f['level']} {f['check']} {f['text']} => {f['cure']}" for f in findings]
         self.assertRegex("\n".join(lines), f"(?m)^{level} {check} .*{text}.* => .*{cure}")
 
     def alarms(self):
-        """Other than of the limits that this machine gives the tests."""
+        """Returns the warnings and failures, except those about this machine's own limits."""
         return [
             finding
             for finding in self.report["findings"]
@@ -39,7 +39,7 @@ class Doctor(Case):
             and finding["check"] not in ("descriptors", "shm")
         ]
 
-    def carriers(self, direction):
+    def routes(self, direction):
         return {
             (row["from"], row["to"]): row["carried_by"] and " ".join(row["carried_by"].values())
             for row in self.report["transfers"]
@@ -54,8 +54,8 @@ class Doctor(Case):
         self.addCleanup(self.server.kill)
         return self.server.stderr.readline().split()[2]
 
-    def served(self, status=0):
-        output, errors = self.server.communicate(timeout=100)
+    def server_report(self, status=0):
+        output, errors = self.server.communicate(timeout=PATIENCE)
         self.assertEqual(self.server.returncode, status, output + errors)
         return json.loads(output)
 
@@ -66,11 +66,13 @@ class Host(Doctor):
         self.assertEqual((report["format"], report["version"]), ("weft-doctor", 1))
         self.assertEqual(list(report)[3:], ["host", "findings", "transfers", "peer"])
         self.assertEqual((self.alarms(), report["peer"]), ([], None))
-        self.says("ok", "plugin", "would load .*-net-weft.so")
-        self.says("ok", "shm", "can share memory")
-        self.says("note", "port", "RDMA is not used: NCCL_IB_DISABLE", "Unset")
-        self.says("note", "port", "over lo, which no other host reaches", "NCCL_SOCKET_IFNAME")
-        self.assertEqual(self.carriers("loopback"), {("lo", "lo"): "tcp lo lo"})
+        self.assert_finding("ok", "plugin", "would load .*-net-weft.so")
+        self.assert_finding("ok", "shm", "can share memory")
+        self.assert_finding("note", "port", "RDMA is not used: NCCL_IB_DISABLE", "Unset")
+        self.assert_finding(
+            "note", "port", "over lo, which no other host reaches", "NCCL_SOCKET_IFNAME"
+        )
+        self.assertEqual(self.routes("loopback"), {("lo", "lo"): "tcp lo lo"})
 
     def test_help_and_mistakes(self):
         self.assertIn("Example:", self.weft("doctor", "--help").stdout)
@@ -79,54 +81,60 @@ class Host(Doctor):
         self.assertIn("--listen=ADDRESS", self.weft("doctor", "--listen", "a", status=2).stderr)
 
     def test_no_device_and_a_bad_setting(self):
-        self.doctor(NCCL_SOCKET_IFNAME="=none", WEFT_CONNECT_TIMEOUT="soon", status=1)
-        self.says("failure", "port", "no device.* lo: NCCL_SOCKET_IFNAME leaves it out", "Bring up")
-        self.says("warning", "settings", "WEFT_CONNECT_TIMEOUT", "weft env")
+        self.doctor(NCCL_SOCKET_IFNAME="=none", WEFT_CONNECT_TIMEOUT=Rejected("soon"), status=1)
+        self.assert_finding(
+            "failure", "port", "no device.* lo: NCCL_SOCKET_IFNAME leaves it out", "Bring up"
+        )
+        self.assert_finding("warning", "settings", "WEFT_CONNECT_TIMEOUT", "weft env")
 
     def test_the_plugin_is_not_found_through_the_commands_own_path(self):
         self.doctor(NCCL_NET_PLUGIN="weft", NCCL_NET="Weft", status=1)
-        self.says("failure", "plugin", "fail to start: .*-weft.so is not on", f"PATH={LIB}:")
+        self.assert_finding(
+            "failure", "plugin", "fail to start: .*-weft.so is not on", f"PATH={LIB}:"
+        )
         self.doctor(NCCL_NET_PLUGIN="weft")
-        self.says("warning", "plugin", "silently do without Weft", "NCCL_NET=Weft")
+        self.assert_finding("warning", "plugin", "silently do without Weft", "NCCL_NET=Weft")
 
     def test_the_plugin_by_path_in_a_list_and_overruled(self):
         self.doctor(NCCL_NET_PLUGIN=f"absent,{LIB}/libnccl-net-weft.so")
-        self.says("note", "plugin", f"would load {LIB}/", "Set NCCL_NET=Weft")
+        self.assert_finding("note", "plugin", f"would load {LIB}/", "Set NCCL_NET=Weft")
         self.doctor(**{**PLUGIN, "NCCL_NET": "IB"})
-        self.says("warning", "plugin", "NCCL_NET is 'IB'")
+        self.assert_finding("warning", "plugin", "NCCL_NET is 'IB'")
         self.doctor(NCCL_NET_PLUGIN="libm.so.6", NCCL_NET="weft", status=1)
-        self.says("failure", "plugin", "libm.so.6 is no net plugin")
+        self.assert_finding("failure", "plugin", "libm.so.6 is no net plugin")
 
     def test_a_users_text_stays_text(self):
         name = '/none/"\x1b[2J\udcff%s'
         self.doctor(NCCL_NET_PLUGIN=name)
-        self.says("note", "plugin", '/none/"\x1b\\[2J\ufffd%s')
+        self.assert_finding("note", "plugin", '/none/"\x1b\\[2J\ufffd%s')
         text = self.weft("doctor", NCCL_NET_PLUGIN=name, **self.settings).stdout
         self.assertRegex(text, r'note +plugin +.*/none/"\?\[2J\?%s.*\n +Cure: ')
         self.assertRegex(text, r"\n0 failures, \d warnings?\n$")
 
     def test_few_descriptors(self):
         self.doctor(prefix=["prlimit", "--nofile=256"], WEFT_TCP_THREADS="3")
-        self.says("warning", "descriptors", "256 .* 64 connections", "ulimit -n")
+        self.assert_finding("warning", "descriptors", "256 .* 64 connections", "ulimit -n")
 
     def test_only_the_hard_limit_on_descriptors_counts(self):
         self.doctor(prefix=["prlimit", "--nofile=256:1000"])
-        self.says("warning", "descriptors", "may have 1000 descriptors", "ulimit -n")
+        self.assert_finding("warning", "descriptors", "may have 1000 descriptors", "ulimit -n")
 
     def test_dev_shm_matters_only_under_nccl(self):
-        small = self.mounting("-o size=64m none /dev/shm")
+        small = self.with_tmpfs("-o size=64m none /dev/shm")
         self.doctor(prefix=small, **PLUGIN)
-        self.says("warning", "shm", "/dev/shm has 64 MiB", "--shm-size")
-        locked = self.mounting("-o ro none /dev/shm")
+        self.assert_finding("warning", "shm", "/dev/shm has 64 MiB", "--shm-size")
+        locked = self.with_tmpfs("-o ro none /dev/shm")
         self.doctor(prefix=locked, **PLUGIN, status=1)
-        self.says("failure", "shm", "cannot write to /dev/shm", "--shm-size")
+        self.assert_finding("failure", "shm", "cannot write to /dev/shm", "--shm-size")
         self.doctor(prefix=locked)
-        self.says("note", "shm", "cannot write to /dev/shm")
+        self.assert_finding("note", "shm", "cannot write to /dev/shm")
 
     def test_the_library_needs_proc(self):
-        hidden = self.mounting("none /proc/$$/fd")
+        hidden = self.with_tmpfs("none /proc/$$/fd")
         self.doctor(prefix=hidden, status=1)
-        self.says("failure", "shm", "cannot share memory through /proc/PID/fd", "NCCL_SHM_DISABLE")
+        self.assert_finding(
+            "failure", "shm", "cannot share memory through /proc/PID/fd", "NCCL_SHM_DISABLE"
+        )
         self.doctor(prefix=hidden, NCCL_SHM_DISABLE="1")
 
 
@@ -146,20 +154,20 @@ class Simulated(Doctor):
             data = content if isinstance(content, bytes) else f"{content}\n".encode()
             (self.folder / folder / name).write_bytes(data)
 
-    def plug(self, link, folder, **files):
+    def link_device(self, link, folder, **files):
         self.write(folder, **files)
         self.write(Path(link).parent)
         (self.folder / link).symlink_to(self.folder / folder)
 
-    def plug_port(self, name, folder, **files):
-        self.plug(f"sys/class/infiniband/{name}/device", folder, **files)
+    def add_pci_port(self, name, folder, **files):
+        self.link_device(f"sys/class/infiniband/{name}/device", folder, **files)
 
-    def plug_gpu(self, folder):
+    def add_pci_gpu(self, folder):
         link = f"sys/bus/pci/devices/{Path(folder).name}"
-        self.plug(link, folder, **{"vendor": "0x10de", "class": "0x030200"})
+        self.link_device(link, folder, **{"vendor": "0x10de", "class": "0x030200"})
 
-    def bridge(self, folder, control):
-        """Its extended capabilities are AER and then ACS."""
+    def add_pci_bridge(self, folder, control):
+        """Writes a PCI bridge whose extended capabilities are AER and then ACS."""
         config = bytearray(4096)
         struct.pack_into("<I", config, 0x100, 0x148 << 20 | 0x1)
         struct.pack_into("<IHH", config, 0x148, 0xD, 0x5F, control)
@@ -169,117 +177,131 @@ class Simulated(Doctor):
         self.add("sim0", "sim1,infiniband")
         self.doctor(WEFT_FUSE="sim0,sim1")
         self.assertEqual(self.alarms(), [])
-        self.says("ok", "port", "sim0 is up at 100 Gbit/s: RoCE, MTU 4096, GID 3 10.0.0.1")
-        self.says("note", "gpudirect", "no NVIDIA or AMD GPU")
-        self.assertEqual(list(self.carriers("loopback").values()), ["ib sim0 sim0", "ib sim1 sim1"])
+        self.assert_finding(
+            "ok", "port", "sim0 is up at 100 Gbit/s: RoCE, MTU 4096, GID 3 10.0.0.1"
+        )
+        self.assert_finding("note", "gpudirect", "no NVIDIA or AMD GPU")
+        self.assertEqual(list(self.routes("loopback").values()), ["ib sim0 sim0", "ib sim1 sim1"])
 
     def test_a_loopback_that_drops_to_tcp_fails(self):
         self.add("sim0,arp_timeouts=1000")
         self.doctor(status=1)
-        self.says("failure", "loopback", "went by TCP.* finds no route", "ping")
+        self.assert_finding("failure", "loopback", "went by TCP.* finds no route", "ping")
 
     def test_no_rdma_core_is_a_note(self):
         if any(Path("/sys/class/infiniband").glob("*")):
             self.skipTest("this machine has an RDMA adapter")
         self.write("lib", **{"libibverbs.so.1": b""})
         self.doctor(LD_LIBRARY_PATH=self.folder / "lib")
-        self.says("note", "verbs", "did not load", "rdma-core")
+        self.assert_finding("note", "verbs", "did not load", "rdma-core")
 
     def test_lost_ports_fail_only_a_job_that_asked_for_them(self):
         self.add("sim0", "sim1,down", "sim2,infiniband,unmanaged")
         self.write("sys/class/infiniband_verbs/uverbs7", ibdev="hidden0")
         self.doctor()
-        self.says("note", "port", "sim1 is not used: the port is down", "Check the cable")
-        self.says("warning", "port", "sim2 .* no subnet manager", "opensm")
-        self.says("note", "verbs", "hidden0 .* /dev/infiniband/uverbs7 is missing", "--device")
+        self.assert_finding("note", "port", "sim1 is not used: the port is down", "Check the cable")
+        self.assert_finding("warning", "port", "sim2 .* no subnet manager", "opensm")
+        self.assert_finding(
+            "note", "verbs", "hidden0 .* /dev/infiniband/uverbs7 is missing", "--device"
+        )
         self.doctor(NCCL_IB_HCA="sim0,sim1")
         self.assertEqual([alarm["text"][:4] for alarm in self.alarms()], ["sim1"])
         self.doctor(NCCL_IB_HCA="sim1", status=1)
-        self.says("failure", "port", "sim1 is not used")
+        self.assert_finding("failure", "port", "sim1 is not used")
         self.doctor(NCCL_IB_HCA="mlx5", status=1)
-        self.says("failure", "port", "NCCL_IB_HCA leaves out every RDMA port", "weft info")
+        self.assert_finding(
+            "failure", "port", "NCCL_IB_HCA leaves out every RDMA port", "weft info"
+        )
 
     def test_gids_mtus_and_rates(self):
         self.add("sim0", "sim1,ipv4", "sim2,mtu=1024", "sim3")
         slow = {"current_link_width": 4, "current_link_speed": "16.0 GT/s PCIe"}
         best = {"max_link_width": 16, "max_link_speed": "16.0 GT/s PCIe"}
-        self.plug_port("sim0", f"{PCI}/0000:03:00.0", device="0x1021", **slow, **best)
-        self.plug_port("sim1", f"{PCI}/0000:04:00.0", device="0x1021", **slow, **best)
-        self.plug_port("sim2", f"{PCI}/0000:05:00.0", device="0x1015")
+        self.add_pci_port("sim0", f"{PCI}/0000:03:00.0", device="0x1021", **slow, **best)
+        self.add_pci_port("sim1", f"{PCI}/0000:04:00.0", device="0x1021", **slow, **best)
+        self.add_pci_port("sim2", f"{PCI}/0000:05:00.0", device="0x1015")
         for name in ("sim1", "sim2"):
             self.write(f"sys/class/infiniband/{name}/ports/1", rate="25 Gb/sec (1X EDR)")
         self.doctor()
-        self.says("warning", "gid", "sim1 would use the link-local GID", "IPv4 address")
-        self.says("note", "mtu", "sim2 uses packets of 1024 bytes, and could use 4096", "4200")
-        self.says("warning", "rate", "sim1 runs at 25 Gbit/s, and sim0 at 100", "cable")
-        self.says("note", "rate", "sim2 runs at 25", r"NCCL_IB_HCA=\^=sim2")
-        self.says("warning", "rate", "sim0 has a PCIe link of x4 at 16 GT/s", "Reseat")
+        self.assert_finding("warning", "gid", "sim1 would use the link-local GID", "IPv4 address")
+        self.assert_finding(
+            "note", "mtu", "sim2 uses packets of 1024 bytes, and could use 4096", "4200"
+        )
+        self.assert_finding("warning", "rate", "sim1 runs at 25 Gbit/s, and sim0 at 100", "cable")
+        self.assert_finding("note", "rate", "sim2 runs at 25", r"NCCL_IB_HCA=\^=sim2")
+        self.assert_finding("warning", "rate", "sim0 has a PCIe link of x4 at 16 GT/s", "Reseat")
         self.assertEqual(len(self.alarms()), 3)
 
     def test_peer_memory_and_dma_buf(self):
         self.add("sim0,dmabuf", "sim1")
-        self.plug_gpu(f"{PCI}/0000:03:00.0")
+        self.add_pci_gpu(f"{PCI}/0000:03:00.0")
         self.doctor()
-        self.says("warning", "gpudirect", "nor dma-buf for: sim1", "modprobe nvidia-peermem")
+        self.assert_finding(
+            "warning", "gpudirect", "nor dma-buf for: sim1", "modprobe nvidia-peermem"
+        )
         self.doctor(NCCL_IB_HCA="sim0")
-        self.says("ok", "gpudirect", "by dma-buf")
+        self.assert_finding("ok", "gpudirect", "by dma-buf")
         self.write("sys/module/nvidia_peermem", version="1")
         self.doctor()
-        self.says("ok", "gpudirect", "by peer memory")
+        self.assert_finding("ok", "gpudirect", "by peer memory")
 
     def test_acs_matters_only_on_a_switch_between_a_gpu_and_a_port(self):
         self.add("sim0,dmabuf")
         to_gpu, to_port, apart = f"{PCI}/0000:02:00.0", f"{PCI}/0000:02:01.0", f"{PCI[:-16]}2.0"
-        self.plug_gpu(f"{to_gpu}/0000:03:00.0")
-        self.plug_gpu(f"{apart}/0000:09:00.0")
-        self.plug_port("sim0", f"{to_port}/0000:04:00.0")
+        self.add_pci_gpu(f"{to_gpu}/0000:03:00.0")
+        self.add_pci_gpu(f"{apart}/0000:09:00.0")
+        self.add_pci_port("sim0", f"{to_port}/0000:04:00.0")
         for folder, control in ((Path(PCI).parent, 0x1D), (apart, 0x1D), (to_gpu, 1), (to_port, 0)):
-            self.bridge(folder, control)
+            self.add_pci_bridge(folder, control)
         self.doctor()
-        self.says("ok", "acs", "straight")
+        self.assert_finding("ok", "acs", "straight")
         self.write(to_gpu, config=bytes(64))
         self.doctor()
-        self.says("note", "acs", "cannot be read", "as root")
-        self.bridge(to_gpu, 0x1D)
-        self.bridge(to_port, 0x1D)
+        self.assert_finding("note", "acs", "cannot be read", "as root")
+        self.add_pci_bridge(to_gpu, 0x1D)
+        self.add_pci_bridge(to_port, 0x1D)
         self.doctor()
-        self.says("warning", "acs", "at: 0000:02:00.0 0000:02:01.0", "setpci")
+        self.assert_finding("warning", "acs", "at: 0000:02:00.0 0000:02:01.0", "setpci")
 
-    def between(self, status=0, **settings):
+    def with_peer(self, status=0, **settings):
         address = self.serve(NCCL_IB_HCA="far", **settings)
         self.doctor(address, NCCL_IB_HCA="near", status=status, **settings)
-        return self.served(status)
+        return self.server_report(status)
 
     def test_separate_rails_are_no_alarm(self):
         rails = [f"{n},network={n},ipv4=10.1.{n}." for n in (0, 1)]
         self.add(*(f"near{rail}1" for rail in rails), *(f"far{rail}2" for rail in rails))
-        far = self.between()
+        far = self.with_peer()
         self.assertEqual(self.alarms(), [])
-        sent = self.carriers("send")
-        self.assertEqual((len(sent), len(self.carriers("receive"))), (4, 4))
+        sent = self.routes("send")
+        self.assertEqual((len(sent), len(self.routes("receive"))), (4, 4))
         self.assertEqual(sent["near1", "far1"], "ib near1 far1")
         self.assertIn(sent["near0", "far1"], ("ib near0 far0", "ib near1 far1"))
-        self.says("ok", "pair", "2 of 4 transfers to the peer went by RDMA")
-        self.says("note", "pair", "as for 1 more, data went by RDMA", "own", report=far)
+        self.assert_finding("ok", "pair", "2 of 4 transfers to the peer went by RDMA")
+        self.assert_finding("note", "pair", "as for 1 more, data went by RDMA", "own", report=far)
 
     def test_a_port_that_reaches_nothing_is_named(self):
         self.add("near0", "far0", "far1,network=1", "far2,down")
-        self.between()
-        self.says("warning", "pair", "peer's far1, data went by RDMA from near0 to far0 instead")
-        self.says("warning", "port", "far2 .* down", report=self.report["peer"])
+        self.with_peer()
+        self.assert_finding(
+            "warning", "pair", "peer's far1, data went by RDMA from near0 to far0 instead"
+        )
+        self.assert_finding("warning", "port", "far2 .* down", report=self.report["peer"])
 
     def test_a_drop_to_tcp_is_no_success(self):
         self.add("near0", "far0,network=1")
-        far = self.between(status=1)
-        self.assertEqual(self.carriers("send"), {("near0", "far0"): "tcp lo lo"})
+        far = self.with_peer(status=1)
+        self.assertEqual(self.routes("send"), {("near0", "far0"): "tcp lo lo"})
         for report in (self.report, far):
-            self.says(
+            self.assert_finding(
                 "failure", "pair", "went by TCP.* GID 10.0.0.1", "allow UDP port 4791", report
             )
 
     def test_a_peer_without_rdma_is_a_warning(self):
         self.doctor(self.serve(NCCL_IB_DISABLE="1"), NCCL_IB_HCA="sim0")
-        self.says("warning", "pair", "went by TCP.* only one end has RDMA", "WEFT_TRANSPORTS=ib")
+        self.assert_finding(
+            "warning", "pair", "went by TCP.* only one end has RDMA", "WEFT_TRANSPORTS=ib"
+        )
 
 
 class Peers(Doctor):
@@ -288,25 +310,26 @@ class Peers(Doctor):
         with socket.create_connection(("127.0.0.1", int(address.split(":")[1]))) as stranger:
             stranger.sendall(b"GET / HTTP/1.1\r\n" * 20)
         self.doctor(address)
-        self.assertEqual(self.carriers("receive"), {("lo", "lo"): "tcp lo lo"})
-        self.assertEqual(self.served()["peer"]["host"], os.uname().nodename)
+        self.assertEqual(self.routes("receive"), {("lo", "lo"): "tcp lo lo"})
+        self.assertEqual(self.server_report()["peer"]["host"], os.uname().nodename)
 
-    def test_a_caller_that_breaks_off(self):
-        with socket.create_connection(("127.0.0.1", int(self.serve().split(":")[1]))) as caller:
-            caller.sendall(caller.recv(32, socket.MSG_WAITALL) + b"\xff" * 8000)
-            self.says("failure", "peer", "has gone", report=self.served(status=1))
+    def test_a_client_that_breaks_off(self):
+        with socket.create_connection(("127.0.0.1", int(self.serve().split(":")[1]))) as client:
+            client.sendall(client.recv(32, socket.MSG_WAITALL) + b"\xff" * 8000)
+            self.assert_finding("failure", "peer", "has gone", report=self.server_report(status=1))
 
     def test_a_missing_server(self):
         with socket.socket() as unused:
             unused.bind(("127.0.0.1", 0))
             self.doctor(f"127.0.0.1:{unused.getsockname()[1]}", status=1)
-        self.says("failure", "peer", "refused", "Start `weft doctor --listen`")
+        self.assert_finding("failure", "peer", "refused", "Start `weft doctor --listen`")
         self.doctor("127.0.0.1:http", status=1)
-        self.says("failure", "peer", "cannot resolve '127.0.0.1:http'")
+        self.assert_finding("failure", "peer", "cannot resolve '127.0.0.1:http'")
 
 
-class Namespaces(Doctor):
+class TwoHosts(Doctor):
     def cable(self, *subnets):
+        """Joins two hosts by a veth on each subnet. Returns their prefixes."""
         (_, near), (far_pid, far) = self.host(), self.host()
         for index, subnet in enumerate(subnets):
             name = f"eth{index}"
@@ -320,6 +343,10 @@ class Namespaces(Doctor):
         self.settings["NCCL_SOCKET_IFNAME"] = "eth"
         return near, far
 
+
+class DeadlineFirewall(TwoHosts):
+    """The open direction must connect within the short time that the blocked one is given."""
+
     def block(self, prefix, match):
         hook = "type filter hook input priority 0"
         rules = f"table inet t {{\nchain c {{\n{hook}\n{match} drop\n}}\n}}\n"
@@ -329,21 +356,29 @@ class Namespaces(Doctor):
         near, far = self.cable("10.9.0")
         self.block(far, "iifname eth0 tcp dport 20000-20001")
         self.serve("", far, WEFT_PORT_RANGE="20000-20000")
-        self.doctor("10.9.0.2", prefix=near, WEFT_STALL_MS="200", status=1)
-        self.says("failure", "pair", "10.9.0.2:20000 did not answer", "firewalls.*WEFT_PORT_RANGE")
-        self.assertEqual(self.carriers("send"), {("eth0", "eth0"): None})
-        self.assertEqual(self.carriers("receive"), {("eth0", "eth0"): "tcp eth0 eth0"})
-        self.says("failure", "pair", "10.9.0.2:20000 did not answer", report=self.served(1))
+        self.doctor("10.9.0.2", prefix=near, WEFT_STALL_MS="1000" if UNTIMED else "200", status=1)
+        self.assert_finding(
+            "failure", "pair", "10.9.0.2:20000 did not answer", "firewalls.*WEFT_PORT_RANGE"
+        )
+        self.assertEqual(self.routes("send"), {("eth0", "eth0"): None})
+        self.assertEqual(self.routes("receive"), {("eth0", "eth0"): "tcp eth0 eth0"})
+        self.assert_finding(
+            "failure", "pair", "10.9.0.2:20000 did not answer", report=self.server_report(1)
+        )
         self.doctor("10.9.0.2:20001", prefix=near, WEFT_STALL_MS="40", status=1)
-        self.says("failure", "peer", "10.9.0.2:20001: .* timed out", "port 20001 through the fire")
+        self.assert_finding(
+            "failure", "peer", "10.9.0.2:20001: .* timed out", "port 20001 through the fire"
+        )
 
+
+class Namespaces(TwoHosts):
     def test_interfaces_on_their_own_subnets_are_no_alarm(self):
         near, far = self.cable("10.9.0", "10.9.1")
         self.serve("", far)
         self.doctor("10.9.0.2", prefix=near)
         self.assertEqual(self.alarms(), [])
-        self.assertEqual(self.carriers("send")["eth1", "eth1"], "tcp eth1 eth1")
-        self.assertEqual(self.carriers("send")["eth0", "eth1"], "tcp eth1 eth1")
+        self.assertEqual(self.routes("send")["eth1", "eth1"], "tcp eth1 eth1")
+        self.assertEqual(self.routes("send")["eth0", "eth1"], "tcp eth1 eth1")
 
     def test_interfaces_on_one_subnet_need_arp_settings(self):
         near, _ = self.cable("10.9.0", "10.9.0")
@@ -356,8 +391,10 @@ class Namespaces(Doctor):
             self.doctor(prefix=near)
 
         configure(0, 0, 1)
-        self.says("warning", "arp", "eth0 and eth1 share a subnet", "arp_ignore=1 .*announce=2")
-        self.says("note", "arp", "rp_filter is strict", "rp_filter=2")
+        self.assert_finding(
+            "warning", "arp", "eth0 and eth1 share a subnet", "arp_ignore=1 .*announce=2"
+        )
+        self.assert_finding("note", "arp", "rp_filter is strict", "rp_filter=2")
         configure(1, 2, 2)
         self.assertEqual(self.alarms(), [])
-        self.says("ok", "arp", "eth0 and eth1")
+        self.assert_finding("ok", "arp", "eth0 and eth1")

@@ -1,5 +1,7 @@
-"""`weft perf --matrix`. A busy machine makes any pair slow now and then, so no test says that one
-is not; the faults here are far worse than that."""
+"""`weft perf --matrix`.
+
+A busy machine can make any pair slow, so only the Deadline classes check which pairs are slow.
+"""
 
 import itertools
 import json
@@ -8,7 +10,7 @@ import socket
 import subprocess
 import time
 
-from common import BIN, SOURCE, Case
+from common import BIN, PATIENCE, SOURCE, UNTIMED, Case
 
 QUICK = ("--time", "0.001", "--sizes", "64K", "--window", "2")
 TIMED = ("ok", "warned", "high_latency", "slow")
@@ -22,7 +24,7 @@ def free_port():
 
 
 def faults(report):
-    """The outliers that no load can cause."""
+    """Rebusy the outliers that a busy machine cannot cause."""
     return [
         (row["state"], row["scope"], row["hosts"], row["rails"])
         for row in report["outliers"]
@@ -32,7 +34,7 @@ def faults(report):
 
 class Job(Case):
     def start(self, hosts, *arguments, size=None, **settings):
-        """Start a rank for each (prefix, settings), as torchrun would; rank 0 last."""
+        """Starts a rank for each (prefix, settings), as torchrun would. Rank 0 starts last."""
         settings = {
             "WORLD_SIZE": str(size or len(hosts)),
             "MASTER_ADDR": "127.0.0.1",
@@ -55,7 +57,7 @@ class Job(Case):
 
     def finish(self, ranks):
         """Rank 0 alone prints and may fail, since a launcher ends the job at the first failure."""
-        outputs = [rank.communicate(timeout=200) for rank in ranks]
+        outputs = [rank.communicate(timeout=PATIENCE) for rank in ranks]
         self.assertEqual([rank.returncode for rank in ranks[1:]], [0] * len(ranks[1:]), outputs)
         self.assertEqual({out for out, _ in outputs[1:]} - {b""}, set())
         self.errors = b"".join(err for _, err in outputs).decode()
@@ -74,8 +76,8 @@ class Job(Case):
         return self.report_of(self.start(hosts, "--json", *arguments, **settings))
 
 
-class Drills(Job):
-    """Host h has 10.9.r.(h + 1) on the interface of rail r."""
+class Cluster(Job):
+    """Hosts in namespaces. Host h has the address 10.9.r.(h + 1) on its interface for rail r."""
 
     def cluster(self, count, rails, subnet=lambda rail: rail):
         switch_pid, self.switch = self.host()
@@ -108,57 +110,66 @@ class Drills(Job):
         subprocess.run(command, input="\n".join(lines).encode(), check=True)
 
     def cut(self, a, b, rail):
-        """Frames between the two go to an address that nobody has."""
+        """Sends the frames between hosts a and b on that rail to a MAC address that nobody has."""
         for host, peer in ((a, b), (b, a)):
             line = f"neighbour add 10.9.{rail}.{peer + 1} lladdr 2:0:0:0:0:99 dev eth{rail}"
             self.ip(self.prefixes[host], line)
 
+
+class DeadlineDrills(Cluster):
     def test_one_slow_link_among_four_hosts_with_two_rails_is_named(self):
         hosts = self.cluster(4, 2)
         self.throttle(3, 1, "10.9.1.2/32")
         ranks = self.start(hosts)
         text = self.finish(ranks)
-        self.assertRegex(text, r"slow: link between n1 eth1 and n3 eth1: \S+ GB/s from n3 to n1,")
-        self.assertRegex(text, r"(?s)Rail eth1 \(tcp\).*\n  3 n3 +[\d.]+[ *] +0\.00\d\*")
-        self.assertEqual(ranks[0].returncode, 1)
+        throttled_cell = r"(?s)Rail eth1 \(tcp\).*\n  3 n3 +[\d.]+[ *] +0\.00\d"
+        self.assertRegex(text, throttled_cell)
+        if not UNTIMED:
+            self.assertRegex(
+                text, r"slow: link between n1 eth1 and n3 eth1: \S+ GB/s from n3 to n1,"
+            )
+            self.assertRegex(text, throttled_cell + r"\*")
+            self.assertEqual(ranks[0].returncode, 1)
 
     def test_a_slow_nic_is_named_in_place_of_its_links(self):
         hosts = self.cluster(3, 1)
         self.throttle(1, 0, "10.9.0.0/24")
-        named = [
-            (row["scope"], row["hosts"], row["rails"])
-            for row in self.matrix(hosts)["outliers"]
-            if row["state"] == "slow"
-        ]
-        self.assertIn(("nic", [1], [0]), named)
+        report = self.matrix(hosts)
+        self.assertEqual(faults(report), [])
+        if not UNTIMED:
+            slow = [row for row in report["outliers"] if row["state"] == "slow"]
+            self.assertIn(("nic", [1], [0]), [(r["scope"], r["hosts"], r["rails"]) for r in slow])
 
     def test_faults_that_cost_a_wait_cost_a_short_one(self):
         """The jobs are mostly idle, so they run side by side."""
-        began = time.monotonic()
-        short_of_a_rank = self.start([((), {})] * 2, "--wait", "1", size=3)
+        began, wait = time.monotonic(), "10" if UNTIMED else "1"
+        short_of_a_rank = self.start([((), {})] * 2, "--wait", wait, size=3)
         hosts = self.cluster(3, 2)
         self.cut(1, 2, 0)
         self.cut(1, 2, 1)
-        cut_apart = self.start(hosts, "--json", "--wait", "1")
+        cut_apart = self.start(hosts, "--json", "--wait", wait)
         hosts = self.cluster(2, 3)
         self.cut(0, 1, 1)
         for prefix in self.prefixes:
             self.ip(prefix, "link set eth2 mtu 9000")
-        got_round = self.matrix(hosts)
+        detoured = self.matrix(hosts)
         cut_apart, short_of_a_rank = self.report_of(cut_apart), self.finish(short_of_a_rank)
-        self.assertLess(time.monotonic() - began, 55, "the plugin's own limit is 60 s")
+        if not UNTIMED:
+            self.assertLess(time.monotonic() - began, 55, "the plugin's own limit is 60 s")
 
         self.assertEqual(faults(cut_apart), [("unreachable", "host_pair", [1, 2], [])])
         self.assertRegex(
             cut_apart["outliers"][0]["text"], "hosts n1 and n2, on every rail: .*no path"
         )
         self.assertEqual(sum(pair["state"] in TIMED for pair in cut_apart["pairs"]), 4)
-        self.assertEqual(faults(got_round), [("detour", "link", [0, 1], [1, 1])])
-        self.assertRegex(got_round["pairs"][1]["why"], "the data went by eth[02], not by eth1")
-        self.assertIn("Raise the MTU", got_round["pairs"][2]["why"])
-        self.assertNotEqual(got_round["pairs"][2]["state"], "ok")
+        self.assertEqual(faults(detoured), [("detour", "link", [0, 1], [1, 1])])
+        self.assertRegex(detoured["pairs"][1]["why"], "the data went by eth[02], not by eth1")
+        self.assertIn("Raise the MTU", detoured["pairs"][2]["why"])
+        self.assertNotEqual(detoured["pairs"][2]["state"], "ok")
         self.assertRegex(short_of_a_rank, r"(?s)^2 hosts, 1 pair.*absent: ranks 2 never reached")
 
+
+class Drills(Cluster):
     def test_a_rail_that_the_kernel_bypasses_is_not_credited(self):
         report = self.matrix(self.cluster(2, 2, subnet=lambda rail: 0), "--device", "eth1")
         self.assertEqual(faults(report), [("detour", "link", [0, 1], [0, 0])])
@@ -166,7 +177,7 @@ class Drills(Job):
 
 
 class OnLoopback(Job):
-    def test_every_pair_meets_once_and_no_host_is_in_two_at_once(self):
+    def test_every_pair_is_measured_once_and_no_host_is_in_two_at_once(self):
         names = ("n0", "n0", ODD_NAME, "bad\udcff\x1b", "n4", "n5")
         report = self.matrix([((), {"NCCL_HOSTID": name}) for name in names], NCCL_IB_DISABLE="1")
         self.assertEqual(
@@ -175,8 +186,8 @@ class OnLoopback(Job):
         )
         pairs = sorted(tuple(pair["hosts"]) for pair in report["pairs"])
         self.assertEqual((pairs, faults(report)), (list(itertools.combinations(range(5), 2)), []))
-        seats = {(pair["round"], host) for pair in report["pairs"] for host in pair["hosts"]}
-        self.assertEqual((len(seats), max(seats)[0] + 1), (20, 5))
+        busy = {(pair["round"], host) for pair in report["pairs"] for host in pair["hosts"]}
+        self.assertEqual((len(busy), max(busy)[0] + 1), (20, 5))
 
     def test_rdma_that_went_by_tcp_and_a_missing_port_are_named(self):
         hosts = [((), {}), ((), {}), ((), {"NCCL_IB_DISABLE": "1"})]
@@ -207,14 +218,14 @@ class OnLoopback(Job):
         if not shutil.which("mpirun"):
             self.skipTest("mpirun is not installed")
         command = "mpirun --allow-run-as-root --oversubscribe -np 2"
-        command += " --mca odls_base_sigkill_timeout 0"  # or an outlier costs two seconds
+        command += " --mca odls_base_sigkill_timeout 0"  # or a failed rank costs two seconds
         script = 'NCCL_HOSTID=n$OMPI_COMM_WORLD_RANK exec "$@"'
         weft = [BIN / "weft", "perf", "--matrix", "--json", *QUICK]
         output = subprocess.run(
             [*self.host()[1], *command.split(), "sh", "-c", script, "sh", *weft],
             env=self.environment(NCCL_IB_DISABLE="1"),
             capture_output=True,
-            timeout=200,
+            timeout=PATIENCE,
         )
         report = json.loads(output.stdout or self.fail(output.stderr))
         self.assertEqual([host["name"] for host in report["hosts"]], ["n0", "n1"])

@@ -6,18 +6,18 @@ import pty
 import socket
 import subprocess
 
-from common import BIN, LIB, SOURCE, Case
+from common import BIN, LIB, PATIENCE, SOURCE, Case
 
 QUICK = ("--time", "0.01")
 SIMULATED = BIN.parent / "tests/gpu/simulated"
 
 
-def shape(value):
-    """A JSON value's keys and types, without its figures."""
+def schema(value):
+    """Returns a JSON value's keys and types, without its figures."""
     if isinstance(value, dict):
-        return {key: shape(item) for key, item in value.items()}
+        return {key: schema(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [shape(item) for item in value]
+        return [schema(item) for item in value]
     return float if type(value) is int else type(value)
 
 
@@ -45,7 +45,7 @@ class Alone(Case):
         saved = json.loads((SOURCE / "tests/cli/perf-v1.json").read_text())
         fresh = self.weft_json("perf", "-s", "8", "-t", "latency,send", *QUICK)
         self.assertEqual(fresh.pop("memory"), "host")
-        self.assertEqual((shape(fresh), fresh["version"]), (shape(saved), 1))
+        self.assertEqual((schema(fresh), fresh["version"]), (schema(saved), 1))
 
     def test_progress_shows_only_on_a_terminal(self):
         arguments = ("perf", "-s", "4K", "-t", "send", *QUICK)
@@ -54,7 +54,7 @@ class Alone(Case):
         self.assertRegex(result.stdout, r"(?s)^Weft over .*CPU s/GB\n +4 KiB .*all correct")
         reader, terminal = pty.openpty()
         command = [BIN / "weft", *arguments]
-        subprocess.check_output(command, env=self.environment(), stderr=terminal, timeout=60)
+        subprocess.check_output(command, env=self.environment(), stderr=terminal, timeout=PATIENCE)
         self.assertIn(b"[1/1] send, 4 KiB", os.read(reader, 4096))
         os.close(reader)
         os.close(terminal)
@@ -93,7 +93,7 @@ class WithoutGpu(Case):
 
 
 class OnGpu(Case):
-    """The CPU cannot touch this GPU's memory, so a run that passes has not."""
+    """The CPU cannot touch this GPU's memory, so a run that tried would crash."""
 
     def setUp(self):
         super().setUp()
@@ -103,7 +103,7 @@ class OnGpu(Case):
         self.command = self.weft_with_modules(module, LIB / "weft/net-ib.so")
 
     def perf(self, adapter, *arguments, **options):
-        """An adapter of None leaves TCP."""
+        """Runs over a simulated adapter of that letter, or over TCP if `adapter` is None."""
         settings = self.simulate(adapter or "", "libcuda.so.9", "libhsa-runtime64.so.9")
         settings["SIM_GPU_CALL"] = "hsa_amd_portable_export_dmabuf"
         settings["LD_LIBRARY_PATH"] = SIMULATED
@@ -182,8 +182,7 @@ class Served(Case):
         link = subprocess.check_output([*prefix, "ip", "-j", "-s", "link", "show", name])
         return json.loads(link)[0]["stats64"]["tx"]["bytes"]
 
-    def fused_interfaces(self, second_subnet):
-        """Returns the bytes of a stream that each of the client's interfaces sent."""
+    def check_fused_interfaces(self, second_subnet):
         (_, near), (far_pid, far) = self.host(), self.host()
         for name, subnet, host in (("eth0", "10.9.0", 1), ("eth1", second_subnet, 3)):
             self.ip(near, f"link add {name} type veth peer name {name} netns {far_pid}")
@@ -191,8 +190,8 @@ class Served(Case):
                 self.ip(
                     prefix, f"address add {subnet}.{number}/24 dev {name}", f"link set {name} up"
                 )
-                loosen = "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done"
-                subprocess.run([*prefix, "sh", "-c", loosen], check=True)
+                no_rp_filter = "for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 >$f; done"
+                subprocess.run([*prefix, "sh", "-c", no_rp_filter], check=True)
             for prefix in (near, far):
                 self.await_carrier(prefix, name)
         if second_subnet == "10.9.0":  # on separate cables, so the far end must answer by source
@@ -201,17 +200,25 @@ class Served(Case):
         self.serve(
             "", far, WEFT_FUSE="eth1,eth0" if second_subnet != "10.9.0" else "eth0,eth1", **settings
         )
-        # On a busy host one size can be over before the second lane has been dialled.
-        arguments = ("perf", "10.9.0.2", "-s", "1M,2M,3M,4M", "-t", "send", "-T", "0.2")
-        report = self.weft_json(*arguments, prefix=near, WEFT_FUSE="eth0,eth1", **settings)
-        self.assertEqual(report["client"]["device"], "eth0+eth1")
-        return [self.sent_on(near, name) for name in ("eth0", "eth1")]
+        settings["WEFT_FUSE"] = "eth0,eth1"
+        arguments = ("perf", "10.9.0.2", "-s", "1M", "-t", "send")
+        report = self.weft_json(*arguments, *QUICK, prefix=near, **settings)
+        self.assertEqual((report["client"]["device"], report["complete"]), ("eth0+eth1", True))
+        # The second lane is dialled in the background, so the stream runs until both carry it.
+        command = [*near, BIN / "weft", *arguments, "-T", "3600"]
+        with subprocess.Popen(
+            command, env=self.environment(**settings), stdout=subprocess.DEVNULL
+        ) as client:
+            try:
+                self.eventually(lambda: min(self.sent_on(near, n) for n in ("eth0", "eth1")) > 4e6)
+            finally:
+                client.kill()
 
     def test_fused_interfaces_on_separate_subnets_both_carry_bytes(self):
-        self.assertGreater(min(self.fused_interfaces("10.9.1")), 400_000)
+        self.check_fused_interfaces("10.9.1")
 
     def test_fused_interfaces_on_one_subnet_both_carry_bytes(self):
-        self.assertGreater(min(self.fused_interfaces("10.9.0")), 400_000)
+        self.check_fused_interfaces("10.9.0")
 
     def between_hosts(self, near_address, far_address, target):
         near, far = self.two_hosts(near_address, far_address)

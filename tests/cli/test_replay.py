@@ -7,10 +7,9 @@ import signal
 import socket
 import struct
 import subprocess
-import time
 from collections import Counter
 
-from common import BIN, LIB, SOURCE, Case
+from common import BIN, LIB, PATIENCE, SOURCE, Case
 
 JOB = BIN / "test-recorded-job"
 FIXTURE = SOURCE / "tests/cli/recording-v1/job.rec"
@@ -21,7 +20,7 @@ FIELDS = (
 PROCESS, RETURN, MADE, ALL_REDUCE, SEND, RECV, ALL_TO_ALL_V = 1, 2, 3, 4, 12, 13, 15
 GROUP_START, GROUP_END, INIT_RANK, SPLIT = 17, 18, 21, 23
 
-# The scene "everything": (call, ranks, bytes, in place): count
+# The rows that a replay of the scene "everything" gives, as (call, ranks, bytes, in place): count.
 ROWS = {
     ("AllReduce", 2, 456, True): 1,
     ("AllReduce", 2, 460, True): 1,
@@ -61,7 +60,7 @@ def notes(report):
 
 
 def calls_of(document, rank):
-    """Of the process that had this rank in its first communicator."""
+    """Returns the calls of the process that had this rank in its first communicator."""
     first = next(c for c in document["calls"] if c["call"] == "CommInitRank" and c["rank"] == rank)
     return [call for call in document["calls"] if call["process"] == first["process"]]
 
@@ -83,7 +82,7 @@ class Forged:
         body += bytes(-len(body) % 8)
         offset, present = len(self.data), sum(1 << bit for bit in words)
         rest = struct.pack("<IIIQQ", 32 + len(body), kind, thread, 1000 + offset, present) + body
-        check = 2166136261
+        check = 2166136261  # FNV-1a
         for byte in rest:
             check = (check ^ byte) * 16777619 % 2**32
         self.data += struct.pack("<I", check) + rest
@@ -207,15 +206,18 @@ class Recorder(ReplayCase):
 
     def test_a_killed_job_keeps_the_call_that_hung_and_replays_up_to_it(self):
         recording = self.folder / "job.rec"
+
+        def results():
+            """Counts the all-reduces by their results, once both files have their first records."""
+            if sum(file.stat().st_size > 100 for file in self.files()) < 2:
+                return None
+            calls = self.convert(recording)["calls"]
+            return Counter(call["result"] for call in calls if call["call"] == "AllReduce")
+
         env = self.environment(WEFT_RECORD=recording)
         job = subprocess.Popen([JOB, "hang"], env=env, start_new_session=True)
         try:
-            deadline, results = time.monotonic() + 60, Counter()
-            while results != {0: 6, None: 1} and time.monotonic() < deadline:
-                time.sleep(0.02)
-                if len(self.files()) == 2 and all(f.stat().st_size > 100 for f in self.files()):
-                    calls = self.convert(recording)["calls"]
-                    results = Counter(c["result"] for c in calls if c["call"] == "AllReduce")
+            self.eventually(results, {0: 6, None: 1})
         finally:
             os.killpg(job.pid, signal.SIGKILL)
             job.wait()
@@ -234,14 +236,19 @@ class Replay(ReplayCase):
         self.check_everything(FIXTURE)
 
     def test_the_replay_makes_the_recorded_calls_in_their_groups_and_places(self):
-        def essence(calls):
-            def apart(call):
+        def comparable(calls):
+            def in_place_offset(call):
                 distance = int(call.get("recv", "0"), 16) - int(call.get("send", "0"), 16)
                 return distance if abs(distance) in (0, 840, 848) else None
 
             keys = ("call", "count", "type", "op", "root", "peer", "color", "key", "excluded")
             return [
-                (*map(c.get, keys), c.get("send_counts"), c.get("recv_displacements"), apart(c))
+                (
+                    *map(c.get, keys),
+                    c.get("send_counts"),
+                    c.get("recv_displacements"),
+                    in_place_offset(c),
+                )
                 for c in calls
                 if ("type" in c and c.get("count") not in (0, 112, 113) and not c["result"])
                 or c["call"] in ("CommSplit", "CommShrink")
@@ -250,7 +257,7 @@ class Replay(ReplayCase):
         self.replay(FIXTURE, WEFT_RECORD=self.folder / "again.rec")
         again = calls_of(self.convert(self.folder / "again.rec"), 2)
         again = [call for call in again if call["thread"] != again[0]["thread"]]
-        self.assertEqual(essence(again), essence(calls_of(self.convert(FIXTURE), 2)))
+        self.assertEqual(comparable(again), comparable(calls_of(self.convert(FIXTURE), 2)))
         names = " ".join(call["call"] for call in again)
         self.assertIn("GroupStart Send Recv GroupEnd", names)
         self.assertIn("MemAlloc CommRegister", names)
@@ -270,7 +277,7 @@ class Replay(ReplayCase):
             )
             for rank in "012"
         ]
-        outputs = [rank.communicate(timeout=100)[0] for rank in ranks]
+        outputs = [rank.communicate(timeout=PATIENCE)[0] for rank in ranks]
         self.assertEqual([rank.returncode for rank in ranks], [0] * 3)
         self.assertEqual((rows(json.loads(outputs[0])), outputs[1:]), (ROWS, [b"", b""]))
         launcher.update(RANK="0", WORLD_SIZE="1")
@@ -337,7 +344,7 @@ class Replay(ReplayCase):
         self.assertEqual((report["replayed"], report["recorded"]), (2, 3))
         self.assertIn("cut off 50 bytes into a record", notes(report))
 
-    def test_unknown_kinds_and_longer_records_are_passed_over(self):
+    def test_unknown_kinds_and_longer_records_are_skipped(self):
         file = Forged(0, 1).call(999, b"anything")
         file.call(ALL_REDUCE, b"more", later=(1, 2), count=3)
         file.call(ALL_TO_ALL_V, struct.pack("<5Q", 7, 0, 7, 0, 99), later=(1,), items=1, send=512)

@@ -4,7 +4,9 @@ import os
 import socket
 import subprocess
 
-from common import BIN, SOURCE, Case
+from common import BIN, SOURCE, Case, Rejected
+
+UNKNOWN = {"WEFT_X": Rejected("1")}  # a setting that draws a warning
 
 
 class Env(Case):
@@ -16,7 +18,7 @@ class Env(Case):
         self.assertEqual(self.weft("env", "--markdown").stdout, page, "regenerate it")
 
     def test_values_and_their_origin(self):
-        rows = self.values(WEFT_TCP_THREADS=" 4 ", NCCL_IB_TIMEOUT="99", status=1)
+        rows = self.values(WEFT_TCP_THREADS=" 4 ", NCCL_IB_TIMEOUT=Rejected("99"), status=1)
         picked = ["WEFT_TCP_THREADS", "NCCL_IB_TIMEOUT", "NCCL_IB_DISABLE"]
         self.assertEqual(
             [(rows[name]["value"], rows[name]["origin"]) for name in picked],
@@ -24,7 +26,9 @@ class Env(Case):
         )
 
     def test_problems_name_what_is_accepted_and_fail(self):
-        result = self.weft("env", status=1, WEFT_TRANSPORTS="rdma", WEFT_TCP_THREAD="1")
+        result = self.weft(
+            "env", status=1, WEFT_TRANSPORTS=Rejected("rdma"), WEFT_TCP_THREAD=Rejected("1")
+        )
         self.assertIn("ib, tcp, dpdk", result.stderr)
         self.assertIn("Did you mean WEFT_TCP_THREADS?", result.stderr)
 
@@ -59,19 +63,19 @@ class Logging(Case):
 
     def test_level(self):
         self.assertEqual(self.log(), "")
-        self.assertIn("WARN NET/Weft: WEFT_X is not", self.log(WEFT_X="1"))
-        self.assertEqual(self.log(WEFT_X="1", NCCL_DEBUG="none"), "")
+        self.assertIn("WARN NET/Weft: WEFT_X is not", self.log(**UNKNOWN))
+        self.assertEqual(self.log(**UNKNOWN, NCCL_DEBUG="none"), "")
         self.assertIn("INFO NET/Weft: device 0", self.log(NCCL_DEBUG="info"))
 
     def test_a_line_is_one_write_so_that_those_of_ranks_do_not_mix(self):
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours, theirs:
-            env = self.environment(WEFT_X="1")
+            env = self.environment(**UNKNOWN)
             subprocess.run([BIN / "weft", "info"], env=env, stdout=subprocess.PIPE, stderr=theirs)
             self.assertRegex(ours.recv(4096).decode(), r"WARN NET/Weft: WEFT_X is not.*\n$")
 
     def test_subsystems(self):
-        only_env = self.log(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="env", WEFT_X="1")
+        only_env = self.log(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="env", **UNKNOWN)
         self.assertIn("NCCL_SOCKET_IFNAME is =lo", only_env)
         self.assertIn("WEFT_X", only_env)
         self.assertNotIn("device 0", only_env)
@@ -81,8 +85,8 @@ class Logging(Case):
 
     def test_a_warning_can_turn_on_info(self):
         self.assertEqual(self.log(NCCL_WARN_ENABLE_DEBUG_INFO="1"), "")
-        self.assertNotIn("device 0", self.log(WEFT_X="1"))
-        self.assertIn("device 0", self.log(NCCL_WARN_ENABLE_DEBUG_INFO="1", WEFT_X="1"))
+        self.assertNotIn("device 0", self.log(**UNKNOWN))
+        self.assertIn("device 0", self.log(NCCL_WARN_ENABLE_DEBUG_INFO="1", **UNKNOWN))
 
     def test_file(self):
         self.assertEqual(

@@ -22,22 +22,20 @@ json.dump([sample[:3] for family in families for sample in family.samples], sys.
 
 class Counters(Drill):
     def start_ring(self):
-        """Rank 1 is left waiting, after three rounds. The program's name is odd."""
+        """Leaves rank 1 waiting after three rounds. The program's name has odd characters."""
         (self.folder / ODD).symlink_to(BIN / "test-drill")
-        self.start("plugin", 2, program=self.folder / ODD, WEFT_TCP_THREADS="2", **self.doors())
-        self.run_all("rrr")
-        self.tell("r", only=[1])
-        self.eventually(self.culprits, [("absent", 0, 1)])
-
-    def doors(self):
         self.port = 19000 + os.getpid() % 400 * 2
-        return {"WEFT_PORT_RANGE": f"{self.port}-{self.port + 1}"}
+        settings = {"WEFT_TCP_THREADS": "2", "WEFT_PORT_RANGE": f"{self.port}-{self.port + 1}"}
+        self.start("plugin", 2, program=self.folder / ODD, **settings)
+        self.run_all("rrr")
+        self.begin("r", only=[1])
+        self.eventually(self.culprits, [("absent", 0, 1)])
 
     def test_json_and_prometheus_have_every_count(self):
         self.start_ring()
         with socket.create_connection(("127.0.0.1", self.port)) as stranger:
             stranger.sendall(b"GET / HTTP/1.1\r\n\r\n" * 9)
-            self.eventually(lambda: '"foreign": 1' in self.weft("stats").stdout, True)
+            self.eventually(lambda: sum(p["strangers"]["foreign"] for p in self.processes()), 1)
         stats = self.weft_json("stats")
         self.assertEqual((stats["format"], stats["version"]), ("weft-stats", 1))
         [process] = [process for process in stats["processes"] if process["rank"] == 1]
@@ -66,14 +64,13 @@ class Counters(Drill):
 
     def test_rates_show_while_data_moves(self):
         self.start("plugin", 2)
-        self.tell("r" * 20000)
+        self.begin("r" * 20000)
         self.eventually(lambda: [rate > 0 for rate in self.rates()], [True] * 4)
-        self.eventually(
-            lambda: not re.search(r"Out [\d.]+ [kMG]B/s", self.weft("top").stdout), False
-        )
+        self.eventually(lambda: bool(re.search(r"Out [\d.]+ [kMG]B/s", self.weft("top").stdout)))
 
     def rates(self):
-        connections = [c for p in self.weft_json("stats")["processes"] for c in p["connections"]]
+        """Returns a figure for each connection that is 0 unless it and its lanes have a rate."""
+        connections = self.connections()
         return [c["bytes_per_s"] * sum(x["bytes_per_s"] for x in c["lanes"]) for c in connections]
 
     def test_top_has_the_troubled_first_and_leaves_the_terminal_as_it_was(self):
@@ -111,8 +108,8 @@ class Files(Drill):
         live = self.folder / "live"
         live.mkdir()
         for age in range(300):
-            head = struct.pack("<8sIiiIq", b"weft-trc", 1, 1, -1, 0, 1000 - age)
-            (live / f"0.{age}.trace").write_bytes(head.ljust(4096, b"\0"))
+            header = struct.pack("<8sIiiIq", b"weft-trc", 1, 1, -1, 0, 1000 - age)
+            (live / f"0.{age}.trace").write_bytes(header.ljust(4096, b"\0"))
         (live / "mine.trace").write_text("not Weft's" * 500)
         self.start("library", 1)
         self.assertEqual(

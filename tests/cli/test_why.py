@@ -4,6 +4,7 @@ import signal
 import struct
 from pathlib import Path
 
+from common import UNTIMED
 from drill import Drill
 
 STORED = Path(__file__).with_name("dumps-v1")
@@ -13,7 +14,7 @@ class Culprits(Drill):
     def skip_stop_and_kill(self, calls):
         self.run_all("rr")
         self.assertIn("Nothing is held up", self.weft("why").stdout)
-        self.tell(calls, but=[5])
+        self.begin(calls, but=[5])
         self.eventually(self.culprits, [("absent", 5, 7)])
         text = self.why("--trace")
         self.ranks[5].send_signal(signal.SIGSTOP)
@@ -51,9 +52,9 @@ class Culprits(Drill):
     def test_one_that_skips_a_call_and_makes_the_next(self):
         self.start("library", 8, WEFT_DUMP_DIR=str(self.folder / "dumps"))
         self.run_all("r")
-        self.tell("r", but=[2])
+        self.begin("r", but=[2])
         self.eventually(self.culprits, [("absent", 2, 7)])
-        self.tell("b", only=[2])
+        self.begin("b", only=[2])
         self.assertEqual(self.results(), [5] * 8)
         self.eventually(lambda: self.culprits(self.folder / "dumps"), [("disagrees", 2, 7)])
         self.assertIn("2 is Broadcast(7 float, root 0), and most ranks' is AllReduce", self.why())
@@ -64,12 +65,13 @@ class Culprits(Drill):
         self.start("library", 4, prefixes, NCCL_COMM_ID="10.8.0.1:7000", **settings)
         self.run_all("r")
         self.ip(bridge, "link set port2 nomaster")
-        self.tell("r")
+        self.begin("r")
         self.eventually(self.culprits, [("cut_off", 2, 3)])
-        processes = self.weft_json("stats")["processes"]
-        lost = [c for p in processes for c in p["connections"] if c["state"] == "no_path"]
+        lost = [c for c in self.connections() if c["state"] == "no_path"]
         self.assertTrue(lost and all(c["failovers"] and c["why"] for c in lost), lost)
-        self.eventually(lambda: '"retries": 1' in self.weft("stats").stdout, True)
+        self.eventually(
+            lambda: any(lane["retries"] for c in self.connections() for lane in c["lanes"])
+        )
         self.ip(bridge, "link set port2 master br0")
         self.assertEqual(self.results(), [0] * 4)
         self.eventually(self.culprits, [])
@@ -77,33 +79,37 @@ class Culprits(Drill):
     def test_a_deadlock_between_communicators(self):
         self.start("library", 2)
         self.run_all("src")
-        self.tell("r", only=[0])
-        self.tell("c", only=[1])
+        self.begin("r", only=[0])
+        self.begin("c", only=[1])
         self.eventually(lambda: [culprit[0] for culprit in self.culprits()], ["deadlock"])
         self.assertEqual(self.why().count("is held up in communicator"), 2)
 
 
-class Dumps(Drill):
+class DeadlineDumps(Drill):
+    """A call that is not held up must end within ten times WEFT_STALL_MS, or it too is dumped."""
+
     def test_a_stall_dumps_both_who_waits_and_who_is_waited_for(self):
         dumps = self.folder / "dumps"
-        self.start("library", 2, WEFT_DUMP_DIR=str(dumps), WEFT_STALL_MS="40")
+        self.start("library", 2, WEFT_DUMP_DIR=str(dumps), WEFT_STALL_MS="400" if UNTIMED else "40")
         self.run_all("r")
         self.assertFalse(dumps.exists())
-        self.tell("r", only=[0])
+        self.begin("r", only=[0])
         self.eventually(lambda: self.culprits(dumps), [("absent", 1, 1)])
         for process in self.ranks:
             process.kill()
             process.wait()
         self.assertIn("never made the call, and has ended since", self.why())
 
+
+class Dumps(Drill):
     def test_a_stall_under_the_plugin_and_an_abort_dump(self):
         self.start("plugin", 2, WEFT_DUMP_DIR=str(self.folder / "a"), WEFT_STALL_MS="100")
-        self.tell("r", only=[1])
+        self.begin("r", only=[1])
         self.eventually(lambda: len([*self.folder.glob("a/*.dump")]), 1)
         self.start("library", 2, WEFT_DUMP_DIR=str(self.folder / "b"))
         self.run_all("r")
-        self.tell("a", only=[1])
-        self.tell("r", only=[0])
+        self.begin("a", only=[1])
+        self.begin("r", only=[0])
         self.assertEqual(self.results(), [6, 0])
         self.eventually(lambda: self.culprits(self.folder / "b"), [("aborted", 1, 1)])
 

@@ -1,4 +1,4 @@
-# These link only with clang and WEFT_SANITIZE=fuzzer-no-link.
+# The fuzzers link only with clang and WEFT_SANITIZE=fuzzer-no-link.
 add_custom_target(fuzzers)
 foreach(name frames greeting letters msccl packets recording settings topology trace tuning)
   add_executable(fuzz-${name} ${name}.c)
