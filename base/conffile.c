@@ -68,6 +68,7 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 	}
 	for (char *line = text; *line; number++) {
 		char *next = weft_text_cut_line(line);
+
 		if (!load_line(line)) {
 			snprintf(problem, sizeof(problem),
 				 "%s, line %d is passed over: write NAME=value, or start it with #",

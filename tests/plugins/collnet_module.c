@@ -100,14 +100,14 @@ Test(collnet_module, it_shares_the_plugins_service_thread_and_listener)
 	MUST(net_finalize(net) == OK);
 }
 
-/* Load a copy of the plugin from a folder that has no modules. */
-static void load_plugin_without_modules(char *folder, char path[PATH_MAX])
+/* Make the tests load a copy of the plugin, in a new folder that has no modules. */
+static void use_plugin_without_modules(char *folder, char path[PATH_MAX])
 {
 	int from = open(PLUGIN_FILE, O_RDONLY | O_CLOEXEC), to;
 	ssize_t copied;
 
 	MUST(from >= 0 && mkdtemp(folder));
-	snprintf(path, PATH_MAX, "%s/libnccl-net-weft.so", folder);
+	snprintf(path, PATH_MAX, "%s/plugin.so", folder);
 	to = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0700);
 	MUST(to >= 0);
 	do
@@ -123,7 +123,7 @@ Test(collnet_module, if_it_is_missing_the_error_gives_the_cause_and_the_cure)
 	struct net table;
 	struct pair pair;
 
-	load_plugin_without_modules(folder, path);
+	use_plugin_without_modules(folder, path);
 	setenv("WEFT_COLLNET", "1", 1);
 	for (int version = ABI_OLDEST; version <= ABI_NEWEST; version++) {
 		const char *warning;

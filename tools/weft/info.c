@@ -8,7 +8,7 @@
 static const char help[] =
 	"Usage: weft info [--json]\n\n"
 	"Lists the devices that a job with these settings would get, and why each other port or\n"
-	"interface was passed over. Exits 1 if there is no device.\n\n"
+	"interface was skipped. Exits 1 if there is no device.\n\n"
 	"Example: NCCL_IB_HCA=mlx5_0 weft info\n";
 
 static void print_text(void)

@@ -10,7 +10,7 @@ static const struct {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
-	{ "info", cli_info, "list the devices a job would get, and why others were passed over" },
+	{ "info", cli_info, "list the devices a job would get, and why others were skipped" },
 	{ "doctor", cli_doctor, "find what would break a job on this host, or between two" },
 	{ "topo", cli_topo, "show the paths between GPUs and NICs, here or in a topology file" },
 	{ "perf", cli_perf, "measure latency and bandwidth through the plugin" },

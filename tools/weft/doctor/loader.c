@@ -58,10 +58,10 @@ static bool locate(const char *name, char path[PATH_MAX])
 	close(ends[1]);
 	trace = fdopen(ends[0], "r");
 	while (trace && fgets(line, sizeof(line), trace)) {
+		/* A library found by an empty entry of the search path is listed with no arrow. */
 		end = strncmp(line, prefix, len) ? NULL : strrchr(line + len, '(');
 		if (end)
 			snprintf(path, PATH_MAX, "%.*s", (int)(end - line - len - 1), line + len);
-		/* A library found by an empty entry of the search path is listed with no arrow. */
 		else if (!strncmp(line, prefix, name_end) && !strncmp(line + name_end, " (", 2))
 			snprintf(path, PATH_MAX, "./%.4000s", name);
 	}
