@@ -131,6 +131,6 @@ WEFT_DEVICE void close_destination(const block &self, const ring_end &end, int i
 	if (is_fenced(self.work, end.operand))
 		store_flag(&end.hdr->flags[slot_number(self.work, self.numbers[i])],
 			   WEFT_FLAG(self.work.call_hash, self.numbers[i]),
-			   end.operand.path & WEFT_LINK_REMOTE,
-			   end.operand.path & WEFT_LINK_UNCACHED && self.places[i]);
+			   end.operand.link_flags & WEFT_LINK_REMOTE,
+			   end.operand.link_flags & WEFT_LINK_UNCACHED && self.places[i]);
 }
