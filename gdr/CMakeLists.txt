@@ -1,4 +1,4 @@
-add_library(weft-gdr STATIC export.c loaded.c pci.c peermem.c scratch.c host_register.c stage.c)
+add_library(weft-gdr STATIC dmabuf.c host_register.c loaded.c pci.c peermem.c scratch.c stage.c)
 target_link_libraries(weft-gdr PUBLIC weft-base)
 
 if(WEFT_HAVE_DRM)

@@ -1,7 +1,8 @@
 /*
- * GPU memory for NICs. An adapter reaches it either through a kernel peer-memory client, which
- * lets a GPU pointer be registered like any other, or through a dma-buf that stands for it. A
- * socket reaches it through copies.
+ * How NICs reach GPU memory (GPUDirect RDMA). An RDMA adapter reaches it either through a kernel
+ * peer-memory client, which lets a GPU pointer be registered like a host pointer, or through a
+ * dma-buf that the GPU's runtime exports. A socket reaches it through copies that are staged in
+ * host memory.
  */
 #ifndef WEFT_GDR_GDR_H
 #define WEFT_GDR_GDR_H
@@ -10,58 +11,88 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Whose peer-memory client the kernel has, or NULL. /sys and /proc are looked for under root. */
+/*
+ * Return the vendor of the kernel's peer-memory client, or NULL if there is no client. The function
+ * looks for /sys and /proc under `root`.
+ */
 const char *weft_gdr_peer_memory(const char *root);
 
-/* How many folders two resolved sysfs paths share. Either may be NULL. */
+/* Count the leading folders that two resolved sysfs paths share. Either path may be NULL. */
 int weft_pci_common_depth(const char *a, const char *b);
 
 struct weft_dmabuf {
-	int fd;          /* the caller's to close */
-	uint64_t offset; /* of the exported range */
+	int fd;          /* The caller closes it. */
+	uint64_t offset; /* where the exported range starts in the dma-buf */
 };
 
-/* What copies one GPU's memory. It is thread-safe, and lasts as long as the process. */
+/*
+ * A stager copies between one GPU's memory and host memory. It is thread-safe, and lasts as long as
+ * the process.
+ */
 struct weft_stager;
 
-/* Whether this process has loaded CUDA, and that can export dma-bufs. */
+/* Whether this process has loaded a CUDA driver that can export dma-bufs. */
 bool weft_gdr_can_export(void);
-/* Whether it has loaded ROCm, and that says it can. The kernel may still refuse to use them. */
+/*
+ * Whether this process has loaded a ROCm that says it can export dma-bufs. The kernel may still
+ * refuse to use them.
+ */
 bool weft_gdr_amd_may_export(void);
 
-/* Export whole host pages of GPU memory through CUDA, HSA or HIP. Logs its failure. */
+/*
+ * Export GPU memory as a dma-buf, through CUDA, HSA or HIP. The range must consist of whole pages
+ * of the host's page size. A failure is logged.
+ */
 int weft_gdr_export(void *base, size_t len, struct weft_dmabuf *out);
-/* The same on any thread, given the memory's stager or NULL. It says why it failed in why. */
+/*
+ * Export as weft_gdr_export() does, from a thread on which the GPU need not be current. `stager` is
+ * the memory's stager, or NULL. A failure is not logged, but explained in `why`.
+ */
 int weft_gdr_export_from(struct weft_stager *stager, void *base, size_t len,
 			 struct weft_dmabuf *out, char *why, size_t size);
 
-/* NULL unless a loaded CUDA or HIP runtime knows the pointer. It costs the GPU nothing until used.
+/*
+ * Return the stager of the GPU that owns the pointer, or NULL if no loaded CUDA or HIP runtime
+ * knows the pointer. A stager takes no resources of the GPU until it is first used.
  */
 struct weft_stager *weft_gdr_stager(const void *pointer);
-/* Whether GPU memory that has this stager, which may be NULL, is an AMD GPU's. */
+/* Whether GPU memory belongs to an AMD GPU. `stager` is the memory's stager, or NULL. */
 bool weft_gdr_is_amd(const struct weft_stager *stager);
-/* Call step with the stager's GPU current, or with NULL as it is. Returns a runtime's status. */
+/*
+ * Call `step` with the stager's GPU current. With a NULL stager, the current GPU is left as it is.
+ * Returns the step's result, or the runtime's status if the GPU cannot be made current.
+ */
 int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg);
 /*
- * A page of uncached memory on the stager's AMD GPU, or with NULL on the current one. Each GPU has
- * one, which lasts as long as the process. Returns NULL if there is none to be had.
+ * Return a page of uncached memory on the stager's AMD GPU, or on the current GPU if `stager` is
+ * NULL. Each GPU has one such page, which lasts as long as the process. Returns NULL if the page
+ * cannot be allocated.
  */
 void *weft_gdr_amd_scratch(struct weft_stager *stager);
 
-/* These wait for their copy but for no kernel, and return 0 or -EFAULT, which they log. */
+/*
+ * Copy from a GPU to the host. The call waits for its own copy, but for no GPU kernel. Returns 0,
+ * or logs the failure and returns -EFAULT.
+ */
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len);
-/* No flag of LL or LL128 is there before its data, if `gpu` is the start of a line. */
+/*
+ * Copy from the host to a GPU buffer that a kernel may be polling. If `gpu` is the start of a line,
+ * no flag of LL or LL128 appears before its data. It waits and fails as weft_gdr_read() does.
+ */
 int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size_t len);
-/* For memory that nothing reads until this has returned. */
+/* Copy as weft_gdr_write() does but in any order, to memory that nothing reads meanwhile. */
 int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *host, size_t len);
 
 bool weft_gdr_has_cuda(void);
-/* Pin whole pages of host memory for every GPU, for good. One must be current. Logs its failure. */
+/*
+ * Pin whole pages of host memory and map them for every GPU, for the life of the process. A GPU
+ * must be current. `address` receives the address that kernels use. A failure is logged.
+ */
 int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address);
 
-/* The table of the module gdr-drm, for buffers that belong to a DRM device. */
+/* The operations of the module gdr-drm, for buffers that belong to a DRM device. */
 struct weft_prime {
-	/* Export a GEM handle of the open device. Logs its failure. */
+	/* Export a GEM handle of the open device as a dma-buf. A failure is logged. */
 	int (*export_handle)(int device_fd, uint32_t handle, struct weft_dmabuf *out);
 };
 

@@ -1,45 +1,52 @@
-/* Host memory for kernels to read. CUDA's driver and HIP have the same calls for it. */
+/* Registration of host memory that GPU kernels read. CUDA's driver and HIP have matching calls. */
 #include <sys/mman.h>
 
 #include "base/log.h"
 #include "gdr/gdr.h"
 #include "gdr/loaded.h"
 
-#define PORTABLE_AND_MAPPED 3
-#define RELAXED_CAPTURE 2
+#define REGISTER_PORTABLE 1  /* CU_MEMHOSTREGISTER_PORTABLE */
+#define REGISTER_DEVICEMAP 2 /* CU_MEMHOSTREGISTER_DEVICEMAP */
+#define RELAXED_CAPTURE 2    /* CU_STREAM_CAPTURE_MODE_RELAXED */
 
-static const struct runtime {
-	const char *library, *exchange_mode, *pin, *address;
-} runtimes[] = {
-	{ WEFT_LIBCUDA, "cuThreadExchangeStreamCaptureMode", "cuMemHostRegister_v2",
-	  "cuMemHostGetDevicePointer_v2" },
-	{ WEFT_LIBHIP, "hipThreadExchangeStreamCaptureMode", "hipHostRegister",
-	  "hipHostGetDevicePointer" },
+/* A runtime's library, and the names of its functions. */
+struct register_api {
+	const char *library, *exchange_mode, *host_register, *get_device_pointer;
 };
+
+static const struct register_api cuda_api = { WEFT_LIBCUDA, "cuThreadExchangeStreamCaptureMode",
+					      "cuMemHostRegister_v2",
+					      "cuMemHostGetDevicePointer_v2" };
+static const struct register_api hip_api = { WEFT_LIBHIP, "hipThreadExchangeStreamCaptureMode",
+					     "hipHostRegister", "hipHostGetDevicePointer" };
 
 bool weft_gdr_has_cuda(void)
 {
-	return weft_loaded_call(runtimes->library, runtimes->pin);
+	return weft_loaded_call(cuda_api.library, cuda_api.host_register) != NULL;
 }
 
 int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address)
 {
-	const struct runtime *runtime = &runtimes[!weft_gdr_has_cuda()];
-	int (*exchange_mode)(int *) = weft_loaded_call(runtime->library, runtime->exchange_mode);
-	int (*pin)(void *, size_t, unsigned) = weft_loaded_call(runtime->library, runtime->pin);
-	int (*find)(uint64_t *, void *, unsigned) =
-		weft_loaded_call(runtime->library, runtime->address);
+	const struct register_api *api = weft_gdr_has_cuda() ? &cuda_api : &hip_api;
+	int (*exchange_mode)(int *) = weft_loaded_call(api->library, api->exchange_mode);
+	int (*host_register)(void *, size_t, unsigned) =
+		weft_loaded_call(api->library, api->host_register);
+	int (*get_device_pointer)(uint64_t *, void *, unsigned) =
+		weft_loaded_call(api->library, api->get_device_pointer);
 	int mode = RELAXED_CAPTURE, status;
 
-	if (!exchange_mode || !pin || !find)
+	if (!exchange_mode || !host_register || !get_device_pointer)
 		return weft_refuse(ENOTSUP, "this process has loaded neither CUDA nor HIP");
-	/* After a fork, a write would give this process new pages, and leave the GPU the old. */
+	/* After a fork, a write would give this process new pages while the GPU kept the old ones.
+	 */
 	madvise(host, bytes, MADV_DONTFORK);
 	exchange_mode(&mode);
-	status = pin(host, bytes, PORTABLE_AND_MAPPED);
-	status = status ? status : find(address, host, 0);
+	status = host_register(host, bytes, REGISTER_PORTABLE | REGISTER_DEVICEMAP);
+	if (!status)
+		status = get_device_pointer(address, host, 0);
 	exchange_mode(&mode);
-	return status ? weft_refuse(EFAULT, "cannot pin %zu KiB for the GPU: %s gave error %d",
-				    bytes / WEFT_KIB, runtime->library, status)
-		      : 0;
+	if (status)
+		return weft_refuse(EFAULT, "cannot pin %zu KiB for the GPU: %s gave error %d",
+				   bytes / WEFT_KIB, api->library, status);
+	return 0;
 }

@@ -4,14 +4,14 @@
 #include <link.h>
 #include <string.h>
 
-struct search {
+struct library_search {
 	const char *prefix;
 	const char *path;
 };
 
 static int match_library(struct dl_phdr_info *info, size_t size, void *arg)
 {
-	struct search *search = arg;
+	struct library_search *search = arg;
 
 	(void)size;
 	if (strncmp(basename(info->dlpi_name), search->prefix, strlen(search->prefix)) != 0)
@@ -22,7 +22,7 @@ static int match_library(struct dl_phdr_info *info, size_t size, void *arg)
 
 void *weft_loaded_call(const char *prefix, const char *name)
 {
-	struct search search = { prefix, NULL };
+	struct library_search search = { prefix, NULL };
 	void *library, *call;
 
 	dl_iterate_phdr(match_library, &search);

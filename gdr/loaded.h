@@ -1,7 +1,7 @@
 /*
- * The GPU runtimes that this process has loaded. Whoever holds a GPU pointer has one already, so
- * calls are looked up in that copy: the plugin builds with no GPU toolkit, never loads a second
- * runtime, and works with releases that lack a call.
+ * Access to the GPU runtimes that this process has loaded. A process that holds a GPU pointer has
+ * already loaded a runtime, so functions are looked up in that copy. The plugin therefore builds
+ * with no GPU toolkit, never loads a second runtime, and works with releases that lack a function.
  */
 #ifndef WEFT_GDR_LOADED_H
 #define WEFT_GDR_LOADED_H
@@ -12,7 +12,10 @@
 #define WEFT_LIBHSA "libhsa-runtime64.so"
 #define WEFT_LIBHIP "libamdhip64.so"
 
-/* A function of the loaded library whose file name starts so, whatever its version; or NULL. */
+/*
+ * Look a function up in the loaded library whose file name starts with `prefix`, whatever the
+ * library's version. Returns NULL if the library is not loaded or lacks the function.
+ */
 void *weft_loaded_call(const char *prefix, const char *name);
 
 #endif

@@ -1,4 +1,4 @@
-/* How near two devices are on the PCI tree, by their paths in sysfs. */
+/* The distance between two devices on the PCI tree, judged by their paths in sysfs. */
 #include "gdr/gdr.h"
 
 int weft_pci_common_depth(const char *a, const char *b)
@@ -6,6 +6,7 @@ int weft_pci_common_depth(const char *a, const char *b)
 	int shared = 0;
 
 	for (; a && b && *a && *a == *b; a++, b++)
-		shared += *a == '/';
+		if (*a == '/')
+			shared++;
 	return shared;
 }

@@ -1,4 +1,4 @@
-/* Finding a peer-memory client. */
+/* Detection of a kernel peer-memory client, such as nvidia-peermem. */
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -33,7 +33,9 @@ static bool kernel_has_symbol(const char *root, const char *symbol)
 
 const char *weft_gdr_peer_memory(const char *root)
 {
-	static const char *const clients[][2] = {
+	static const struct {
+		const char *path, *vendor;
+	} clients[] = {
 		{ "sys/module/nvidia_peermem/version", "NVIDIA" },
 		{ "sys/kernel/mm/memory_peers/nv_mem/version", "NVIDIA" },
 		{ "sys/kernel/mm/memory_peers/nv_mem_nc/version", "NVIDIA" },
@@ -43,9 +45,12 @@ const char *weft_gdr_peer_memory(const char *root)
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(clients); i++)
-		if (exists(root, clients[i][0]))
-			return clients[i][1];
-	/* Where the interface is built into the kernel, amdgpu joins it and sysfs shows nothing. */
+		if (exists(root, clients[i].path))
+			return clients[i].vendor;
+	/*
+	 * Where the peer-memory interface is built into the kernel, amdgpu registers with it and
+	 * sysfs shows no client.
+	 */
 	if (exists(root, "sys/module/amdgpu") &&
 	    kernel_has_symbol(root, "ib_register_peer_memory_client"))
 		return "AMD";

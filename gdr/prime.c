@@ -1,4 +1,4 @@
-/* The module gdr-drm: dma-bufs from libdrm's PRIME. */
+/* The module gdr-drm, which exports dma-bufs through libdrm's PRIME interface. */
 #include <fcntl.h>
 #include <xf86drm.h>
 

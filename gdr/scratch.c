@@ -1,11 +1,11 @@
-/* A page of each AMD GPU's memory for Weft's own writes. */
+/* A scratch page in each AMD GPU's memory, which is the target of Weft's own writes. */
 #include <pthread.h>
 #include <unistd.h>
 
 #include "gdr/gdr.h"
 #include "gdr/loaded.h"
 
-/* Flags of hipExtMallocWithFlags. Older releases of ROCm have only the second. */
+/* Flags of hipExtMallocWithFlags. Older releases of ROCm lack UNCACHED. */
 #define UNCACHED 3
 #define FINE_GRAINED 1
 
@@ -13,13 +13,14 @@ static int find_or_allocate(void *out)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static void *pages[WEFT_MAX_GPUS];
-	int (*current)(int *) = weft_loaded_call(WEFT_LIBHIP, "hipGetDevice");
+	int (*get_device)(int *) = weft_loaded_call(WEFT_LIBHIP, "hipGetDevice");
 	int (*allocate)(void **, size_t, unsigned) =
 		weft_loaded_call(WEFT_LIBHIP, "hipExtMallocWithFlags");
 	size_t bytes = (size_t)getpagesize();
 	int ordinal = -1;
 
-	if (!current || !allocate || current(&ordinal) || ordinal < 0 || ordinal >= WEFT_MAX_GPUS)
+	if (!get_device || !allocate || get_device(&ordinal) || ordinal < 0 ||
+	    ordinal >= WEFT_MAX_GPUS)
 		return -1;
 	pthread_mutex_lock(&lock);
 	if (!pages[ordinal] && allocate(&pages[ordinal], bytes, UNCACHED) &&

@@ -1,6 +1,7 @@
 /*
- * Copying GPU memory to and from the host, for sockets. The copy engines do it, on a stream of our
- * own, since the GPU's kernels are waiting for these very bytes.
+ * Staging: copies between GPU memory and host memory, for sockets. The GPU's copy engines make
+ * them, on a stream of Weft's own, because the GPU's kernels are waiting for the bytes being
+ * copied.
  */
 #include <pthread.h>
 #include <string.h>
@@ -9,21 +10,27 @@
 #include "gdr/gdr.h"
 #include "gdr/loaded.h"
 
-#define NON_BLOCKING 1    /* a stream's flag */
-#define RELAXED_CAPTURE 2 /* another thread's capture of a graph then forbids us nothing */
-#define DEVICE_ORDINAL 9  /* a pointer's attribute */
-#define CUDA_UNIFIED 4    /* the pointer says what kind of memory it is */
-#define HIP_DEFAULT_KIND 4
+#define NON_BLOCKING 1 /* CU_STREAM_NON_BLOCKING */
+/* CU_STREAM_CAPTURE_MODE_RELAXED, in which another thread's capture of a graph forbids no call. */
+#define RELAXED_CAPTURE 2
+#define DEVICE_ORDINAL 9   /* CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL */
+#define CUDA_UNIFIED 4     /* CU_MEMORYTYPE_UNIFIED: the pointer tells the kind of memory */
+#define HIP_DEFAULT_KIND 4 /* hipMemcpyDefault */
 
-/* The same `width` bytes of each of so many rows. */
-struct rows {
+/* An LL128 line ends with its flag. A line has 128 bytes under NCCL, and 64 under RCCL. */
+#define LINE ((size_t)128)
+#define HALF_LINE (LINE / 2)
+#define FLAG sizeof(uint64_t)
+
+/* A two-dimensional copy: `width` bytes from each of `count` rows that are `pitch` bytes apart. */
+struct copy_2d {
 	char *to;
 	const char *from;
 	size_t pitch, width, count;
 };
 
-/* CUDA_MEMCPY2D */
-struct cuda_rows {
+/* This has the layout of CUDA_MEMCPY2D. */
+struct cuda_memcpy_2d {
 	struct {
 		size_t x, y;
 		int kind;
@@ -33,16 +40,19 @@ struct cuda_rows {
 	size_t width, count;
 };
 
-/* Calls return the runtime's status. */
-struct runtime {
+/*
+ * What differs between CUDA and HIP. enter() makes the stager's GPU current, and leave() undoes
+ * that. enter() and copy() return the runtime's status.
+ */
+struct runtime_ops {
 	const char *library;
-	const char *const *names; /* of `calls`, in order */
+	const char *const *names; /* of the members of struct runtime_calls, in order */
 	int (*enter)(struct weft_stager *stager, int *previous);
 	void (*leave)(const struct weft_stager *stager, int previous);
-	int (*copy)(const struct weft_stager *stager, const struct rows *rows);
+	int (*copy)(const struct weft_stager *stager, const struct copy_2d *rows);
 };
 
-struct calls {
+struct runtime_calls {
 	int (*attribute)(void *value, int attribute, const void *pointer);
 	int (*exchange_mode)(int *mode);
 	int (*create_stream)(void **stream, unsigned flags);
@@ -53,7 +63,7 @@ struct calls {
 			int (*retain)(void **context, int device);
 			int (*push)(void *context);
 			int (*pop)(void **context);
-			int (*copy)(const struct cuda_rows *rows, void *stream);
+			int (*copy)(const struct cuda_memcpy_2d *rows, void *stream);
 		} cuda;
 		struct {
 			int (*current)(int *ordinal);
@@ -65,32 +75,39 @@ struct calls {
 };
 
 struct weft_stager {
-	const struct runtime *runtime;
-	struct calls calls;
+	const struct runtime_ops *runtime;
+	struct runtime_calls calls;
 	int ordinal;
 	pthread_mutex_t lock;
-	void *context, *stream; /* made by the first copy */
+	void *context, *stream; /* created on first use */
 };
 
 static int cuda_enter(struct weft_stager *stager, int *previous)
 {
-	int status = 0;
+	if (!stager->context) {
+		int device, status = stager->calls.cuda.device(&device, stager->ordinal);
 
-	if (!stager->context && !(status = stager->calls.cuda.device(previous, stager->ordinal)))
-		status = stager->calls.cuda.retain(&stager->context, *previous);
-	return status ? status : stager->calls.cuda.push(stager->context);
+		if (!status)
+			status = stager->calls.cuda.retain(&stager->context, device);
+		if (status)
+			return status;
+	}
+	*previous = 0; /* CUDA keeps the previous context on a stack of its own. */
+	return stager->calls.cuda.push(stager->context);
 }
 
 static void cuda_leave(const struct weft_stager *stager, int previous)
 {
+	void *popped;
+
 	(void)previous;
-	stager->calls.cuda.pop(&(void *){ NULL });
+	stager->calls.cuda.pop(&popped);
 }
 
-static int cuda_copy(const struct weft_stager *stager, const struct rows *rows)
+static int cuda_copy(const struct weft_stager *stager, const struct copy_2d *rows)
 {
 	return stager->calls.cuda.copy(
-		&(struct cuda_rows){
+		&(struct cuda_memcpy_2d){
 			{ .kind = CUDA_UNIFIED, .unified = rows->from, .pitch = rows->pitch },
 			{ .kind = CUDA_UNIFIED, .unified = rows->to, .pitch = rows->pitch },
 			rows->width,
@@ -110,13 +127,13 @@ static void hip_leave(const struct weft_stager *stager, int previous)
 	stager->calls.hip.set(previous);
 }
 
-static int hip_copy(const struct weft_stager *stager, const struct rows *rows)
+static int hip_copy(const struct weft_stager *stager, const struct copy_2d *rows)
 {
 	return stager->calls.hip.copy(rows->to, rows->pitch, rows->from, rows->pitch, rows->width,
 				      rows->count, HIP_DEFAULT_KIND, stager->stream);
 }
 
-static const struct runtime runtimes[] = {
+static const struct runtime_ops runtimes[] = {
 	{ WEFT_LIBCUDA,
 	  (const char *const[]){ "cuPointerGetAttribute", "cuThreadExchangeStreamCaptureMode",
 				 "cuStreamCreate", "cuStreamSynchronize", "cuDeviceGet",
@@ -130,13 +147,15 @@ static const struct runtime runtimes[] = {
 	  hip_enter, hip_leave, hip_copy },
 };
 
-static bool look_up(const struct runtime *runtime, struct calls *calls)
+static bool look_up_calls(const struct runtime_ops *runtime, struct runtime_calls *calls)
 {
 	void *found[sizeof(*calls) / sizeof(void *)] = { NULL };
 
-	for (size_t i = 0; runtime->names[i]; i++)
-		if (!(found[i] = weft_loaded_call(runtime->library, runtime->names[i])))
+	for (size_t i = 0; runtime->names[i]; i++) {
+		found[i] = weft_loaded_call(runtime->library, runtime->names[i]);
+		if (!found[i])
 			return false;
+	}
 	memcpy(calls, found, sizeof(*calls));
 	return true;
 }
@@ -148,10 +167,10 @@ struct weft_stager *weft_gdr_stager(const void *pointer)
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(runtimes); i++) {
 		struct weft_stager *stager;
-		struct calls calls;
+		struct runtime_calls calls;
 		int ordinal = -1;
 
-		if (!look_up(&runtimes[i], &calls) ||
+		if (!look_up_calls(&runtimes[i], &calls) ||
 		    calls.attribute(&ordinal, DEVICE_ORDINAL, pointer) || ordinal < 0 ||
 		    ordinal >= WEFT_MAX_GPUS)
 			continue;
@@ -168,8 +187,9 @@ struct weft_stager *weft_gdr_stager(const void *pointer)
 
 bool weft_gdr_is_amd(const struct weft_stager *stager)
 {
-	return stager ? stager->runtime->enter == hip_enter
-		      : weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info") != NULL;
+	if (stager)
+		return stager->runtime->enter == hip_enter;
+	return weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info") != NULL;
 }
 
 static int run_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
@@ -193,84 +213,100 @@ int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *ar
 	return stager ? run_on_gpu(stager, step, arg) : step(arg);
 }
 
-struct passes {
+struct copy_passes {
 	struct weft_stager *stager;
-	const struct rows *first, *end;
+	const struct copy_2d *first, *end;
 };
 
-/* Each pass is whole in memory before the next begins. */
+/* Each pass is complete in memory before the next pass begins. */
 static int run_passes(void *arg)
 {
-	const struct passes *passes = arg;
+	const struct copy_passes *passes = arg;
 	struct weft_stager *stager = passes->stager;
-	int status =
-		stager->stream ? 0 : stager->calls.create_stream(&stager->stream, NON_BLOCKING);
+	int status = 0;
 
-	for (const struct rows *rows = passes->first; !status && rows < passes->end; rows++)
-		if (rows->width && rows->count && !(status = stager->runtime->copy(stager, rows)))
+	if (!stager->stream)
+		status = stager->calls.create_stream(&stager->stream, NON_BLOCKING);
+	for (const struct copy_2d *rows = passes->first; !status && rows < passes->end; rows++) {
+		if (!rows->width || !rows->count)
+			continue;
+		status = stager->runtime->copy(stager, rows);
+		if (!status)
 			status = stager->calls.synchronize(stager->stream);
+	}
 	return status;
 }
 
-static int copy(struct weft_stager *stager, const struct rows *passes, size_t count)
+static int copy_in_passes(struct weft_stager *stager, const struct copy_2d *passes, size_t count)
 {
-	int status =
-		run_on_gpu(stager, run_passes, &(struct passes){ stager, passes, passes + count });
+	int status = run_on_gpu(stager, run_passes,
+				&(struct copy_passes){ stager, passes, passes + count });
 
-	return status ? weft_refuse(EFAULT, "cannot copy from %p to %p for TCP: %s gave error %d",
-				    (const void *)passes->from, (void *)passes->to,
-				    stager->runtime->library, status)
-		      : 0;
+	if (status)
+		return weft_refuse(EFAULT, "cannot copy from %p to %p for TCP: %s gave error %d",
+				   (const void *)passes->from, (void *)passes->to,
+				   stager->runtime->library, status);
+	return 0;
 }
 
-/* A pitch has a limit, which is just under 2 GiB. */
-static int copy_whole(struct weft_stager *stager, char *to, const char *from, size_t len)
+/* A pitch must be just under 2 GiB at most, so a long copy is made as rows of 16 MiB. */
+static int copy_unordered(struct weft_stager *stager, char *to, const char *from, size_t len)
 {
 	const size_t row = 16 * WEFT_MIB, rest = len % row;
-	const struct rows passes[] = {
+	const struct copy_2d passes[] = {
 		{ to, from, row, row, len / row },
 		{ to + (len - rest), from + (len - rest), rest, rest, 1 },
 	};
 
-	return copy(stager, passes, WEFT_ARRAY_SIZE(passes));
+	return copy_in_passes(stager, passes, WEFT_ARRAY_SIZE(passes));
 }
 
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len)
 {
-	return copy_whole(stager, host, gpu, len);
+	return copy_unordered(stager, host, gpu, len);
 }
 
 int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *host, size_t len)
 {
-	return copy_whole(stager, gpu, host, len);
+	return copy_unordered(stager, gpu, host, len);
 }
 
 /*
- * LL128's flag is the last word of a line, which is 64 bytes under RCCL and 128 under NCCL. All the
- * lines of a message have the same, a count from 1.
+ * Whether a message may be LL128's. All the lines of such a message carry the same flag, which
+ * counts from 1, so the flags of its first two lines are equal and not zero.
  */
 static bool may_be_ll128(const char *bytes, size_t len)
 {
-	return len < 256 || (!memcmp(bytes + 120, bytes + 248, 8) &&
-			     memcmp(bytes + 120, &(uint64_t){ 0 }, 8) != 0);
+	uint64_t first_flag, second_flag;
+
+	if (len < 2 * LINE)
+		return true;
+	memcpy(&first_flag, bytes + LINE - FLAG, FLAG);
+	memcpy(&second_flag, bytes + 2 * LINE - FLAG, FLAG);
+	return first_flag && first_flag == second_flag;
 }
 
 /*
- * A copy engine keeps 8-byte words whole, which is all that LL needs, and promises no order. The
- * narrow rows that put LL128's flags last are many times slower than one wide one.
+ * A copy engine promises no order, but keeps 8-byte words whole, which is all that LL needs. LL128
+ * needs its flags to be copied last. That takes narrow rows, which are many times slower than one
+ * wide row, so it is done only for what may be LL128.
  */
 int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size_t len)
 {
-	const size_t halves = len / 64, rest = len % 64;
+	const size_t halves = len / HALF_LINE, rest = len % HALF_LINE;
 	const char *from = host;
 	char *to = gpu;
-	const struct rows passes[] = {
-		{ to, from, 64, 56, halves },
+	const struct copy_2d passes[] = {
+		/* The data of each half line, and the bytes after the last half line. */
+		{ to, from, HALF_LINE, HALF_LINE - FLAG, halves },
 		{ to + (len - rest), from + (len - rest), rest, rest, 1 },
-		{ to + 56, from + 56, 128, 8, (halves + 1) / 2 },
-		{ to + 120, from + 120, 128, 8, halves / 2 },
+		/* The words that are flags under RCCL, and data under NCCL. */
+		{ to + HALF_LINE - FLAG, from + HALF_LINE - FLAG, LINE, FLAG, (halves + 1) / 2 },
+		/* The words that are flags under both. */
+		{ to + LINE - FLAG, from + LINE - FLAG, LINE, FLAG, halves / 2 },
 	};
 
-	return may_be_ll128(from, len) ? copy(stager, passes, WEFT_ARRAY_SIZE(passes))
-				       : copy_whole(stager, to, from, len);
+	if (may_be_ll128(from, len))
+		return copy_in_passes(stager, passes, WEFT_ARRAY_SIZE(passes));
+	return copy_unordered(stager, to, from, len);
 }

@@ -1,5 +1,6 @@
-# In a folder of its own, so that only a test that asks for it finds it. It is never installed.
-add_library(sim-verbs-objects OBJECT contexts.c drivers.c fabric.c gids.c objects.c queues.c regions.c)
+# The simulated libibverbs is built into a folder of its own, so that only a test that asks for it
+# finds it. It is never installed.
+add_library(sim-verbs-objects OBJECT contexts.c datapath.c drivers.c fabric.c gids.c mr.c qp.c)
 set_target_properties(sim-verbs-objects PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(sim-verbs-objects PUBLIC ${VERBS_INCLUDE_DIRS})
 
@@ -15,7 +16,7 @@ function(weft_sim_verbs target folder symbols)
 endfunction()
 
 weft_sim_verbs(sim-verbs sim later_verbs.map)
-# With only the calls of rdma-core 17, as in RHEL 7.6 and Ubuntu 18.04.
+# This one has only the calls of rdma-core 17, as in RHEL 7.6 and Ubuntu 18.04.
 weft_sim_verbs(sim-verbs-old sim/old "")
 
 # NCCL opens this name first.
@@ -33,7 +34,7 @@ endforeach()
 add_executable(test-sim-add add.c)
 target_link_libraries(test-sim-add PRIVATE sim-verbs)
 
-# The command's tests preload this to set the others up.
+# The tests of the `weft` command preload this module to set up a simulated host.
 add_library(sim-host MODULE ../cli/simulated_host.c)
 set_target_properties(sim-host PROPERTIES C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)

@@ -1,7 +1,6 @@
 /*
- * For tests that are scripts: add devices of one port to the fabric under SIM_ROOT.
- *
- *   test-sim-add sim0 sim1,down sim2,network=1,mtu=1024
+ * Add devices of one port each to the fabric under SIM_ROOT, for tests that are scripts. Each
+ * argument is a name and its options, as in `test-sim-add sim0 sim1,down sim2,network=1,mtu=1024`.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,10 +8,10 @@
 
 #include "tests/sim/sim.h"
 
-static bool apply(struct sim_device *device, char *trait)
+static bool apply_option(struct sim_device *device, char *option)
 {
-	const char *key = strsep(&trait, "=");
-	int number = trait ? (int)strtol(trait, NULL, 10) : 0;
+	const char *key = strsep(&option, "=");
+	int number = option ? (int)strtol(option, NULL, 10) : 0;
 	struct sim_port *port = device->ports;
 
 	if (!strcmp(key, "down"))
@@ -26,9 +25,9 @@ static bool apply(struct sim_device *device, char *trait)
 	else if (!strcmp(key, "arp_timeouts"))
 		device->arp_timeouts = number;
 	else if (!strcmp(key, "mtu"))
-		port->attr.active_mtu = (enum ibv_mtu)(ffs(number) - 8);
-	else if (!strcmp(key, "ipv4")) /* with no value, it has none */
-		sim_set_address(device, trait);
+		port->attr.active_mtu = (enum ibv_mtu)(IBV_MTU_256 + ffs(number) - ffs(256));
+	else if (!strcmp(key, "ipv4")) /* With no value, the port has no IPv4 address. */
+		sim_set_address(device, option);
 	else
 		return !strcmp(key, "infiniband");
 	return true;
@@ -41,7 +40,7 @@ int main(int argc, char **argv)
 		struct sim_device *device = sim_add_device(strsep(&argv[i], ","), infiniband, 1);
 
 		while (argv[i]) {
-			if (!apply(device, strsep(&argv[i], ","))) {
+			if (!apply_option(device, strsep(&argv[i], ","))) {
 				fprintf(stderr, "%s has an unknown trait\n", device->name);
 				return 2;
 			}

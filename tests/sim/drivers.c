@@ -1,6 +1,7 @@
 /*
- * What differs between drivers. Each rule names its source: a path is in rdma-core, unless it says
- * Linux. ofed-pod answers as mlx5 does, apart from its GID table, which gids.c lays out.
+ * What differs between drivers. Each rule names its source, which is a path in rdma-core unless the
+ * comment says Linux. ofed-pod answers as mlx5 does, apart from its GID table, which gids.c lays
+ * out.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +22,7 @@ enum sim_driver chosen_driver(void)
 	return SIM_OFED_POD;
 }
 
-static uint32_t power_of_two_from(uint32_t least)
+static uint32_t round_up_pow2(uint32_t least)
 {
 	uint32_t power = 1;
 
@@ -31,8 +32,9 @@ static uint32_t power_of_two_from(uint32_t least)
 }
 
 /*
- * providers/mlx5/verbs.c, mlx5_calc_sq_size and mlx5_calc_rq_size. An RC entry has 192 bytes of
- * segments before its data, and whatever room the rounding leaves is reported as inline capacity.
+ * providers/mlx5/verbs.c, mlx5_calc_sq_size and mlx5_calc_rq_size. An RC queue's WQE has 192 bytes
+ * of segments before its data, and any space that the rounding leaves is reported as inline
+ * capacity.
  */
 static bool size_mlx5_qp(const struct sim_device *device, struct ibv_qp_cap *cap, uint32_t *bytes)
 {
@@ -45,22 +47,22 @@ static bool size_mlx5_qp(const struct sim_device *device, struct ibv_qp_cap *cap
 		return false;
 	}
 	cap->max_inline_data = WEFT_MIN(entry - 192 - 4, device->max_inline);
-	*bytes = WEFT_ROUND_UP(power_of_two_from(cap->max_send_wr * entry) +
-				       power_of_two_from(cap->max_recv_wr) * 16,
+	*bytes = WEFT_ROUND_UP(round_up_pow2(cap->max_send_wr * entry) +
+				       round_up_pow2(cap->max_recv_wr) * 16,
 			       (uint32_t)PAGE);
 	return true;
 }
 
 /*
- * providers/bnxt_re/verbs.c, bnxt_re_get_sqmem_size and bnxt_re_get_rqmem_size, with entries of a
- * fixed size. These hold 96 inline bytes (BNXT_RE_MAX_INLINE_SIZE), and creating a queue pair fails
+ * providers/bnxt_re/verbs.c, bnxt_re_get_sqmem_size and bnxt_re_get_rqmem_size, with WQEs of a
+ * fixed size. A WQE holds 96 inline bytes (BNXT_RE_MAX_INLINE_SIZE). A request for more fails
  * without setting errno.
  */
 static bool size_bnxt_re_qp(const struct sim_device *device, const struct ibv_qp_cap *cap,
 			    uint32_t *bytes)
 {
-	*bytes = WEFT_ROUND_UP(power_of_two_from(cap->max_send_wr + 129) * 128, (uint32_t)PAGE) +
-		 WEFT_ROUND_UP(power_of_two_from(cap->max_recv_wr + 1) * 128, (uint32_t)PAGE);
+	*bytes = WEFT_ROUND_UP(round_up_pow2(cap->max_send_wr + 129) * 128, (uint32_t)PAGE) +
+		 WEFT_ROUND_UP(round_up_pow2(cap->max_recv_wr + 1) * 128, (uint32_t)PAGE);
 	return cap->max_inline_data <= WEFT_MIN(device->max_inline, 96);
 }
 
@@ -73,9 +75,9 @@ bool driver_size_qp(const struct sim_device *device, struct ibv_qp_cap *cap, uin
 /* providers/mlx5/verbs.c, create_cq; and providers/bnxt_re/verbs.c, bnxt_re_create_cq. */
 uint32_t driver_size_cq(const struct sim_device *device, uint32_t entries)
 {
-	return WEFT_ROUND_UP(device->driver == SIM_BNXT_RE ? power_of_two_from(2 * entries + 1) * 32
-							   : power_of_two_from(entries + 1) * 64,
-			     (uint32_t)PAGE);
+	if (device->driver == SIM_BNXT_RE)
+		return WEFT_ROUND_UP(round_up_pow2(2 * entries + 1) * 32, (uint32_t)PAGE);
+	return WEFT_ROUND_UP(round_up_pow2(entries + 1) * 64, (uint32_t)PAGE);
 }
 
 /*
@@ -118,21 +120,22 @@ void driver_apply_ece(const struct sim_device *device, struct sim_qp *qp)
 }
 
 /*
- * Linux, drivers/infiniband/core/verbs.c: rdma_check_ah_attr wants a GRH on RoCE and on a port that
- * requires one, and rdma_fill_sgid_attr an entry that exists. Under OFED, ib_resolve_eth_dmac also
- * refuses an entry of another namespace. That rule comes from the reports of NCCL's users
- * (github.com/NVIDIA/nccl/issues/1573), and not from OFED's source.
+ * Linux, drivers/infiniband/core/verbs.c: rdma_check_ah_attr demands a GRH on RoCE and on a port
+ * that requires one, and rdma_fill_sgid_attr demands a GID entry that exists. Under OFED,
+ * ib_resolve_eth_dmac also refuses an entry of another namespace. The rule for OFED comes from the
+ * reports of NCCL's users (github.com/NVIDIA/nccl/issues/1573), and not from OFED's source.
  */
-int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *route)
+int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *ah_attr)
 {
-	const struct sim_gid *source = &port->gids[route->grh.sgid_index % SIM_GIDS];
+	const struct sim_gid *source = &port->gids[ah_attr->grh.sgid_index % SIM_GIDS];
+	bool needs_grh = port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ||
+			 port->attr.flags & IBV_QPF_GRH_REQUIRED;
 
-	if (!route->is_global)
-		return port->attr.link_layer == IBV_LINK_LAYER_ETHERNET ||
-				       port->attr.flags & IBV_QPF_GRH_REQUIRED
-			       ? EINVAL
-			       : 0;
-	if (route->grh.sgid_index >= SIM_GIDS)
+	if (!ah_attr->is_global)
+		return needs_grh ? EINVAL : 0;
+	if (ah_attr->grh.sgid_index >= SIM_GIDS)
 		return EINVAL;
-	return source->state == SIM_FOREIGN ? ENODEV : source->state == SIM_HOLE ? ENODATA : 0;
+	if (source->state == SIM_FOREIGN)
+		return ENODEV;
+	return source->state == SIM_HOLE ? ENODATA : 0;
 }

@@ -1,4 +1,4 @@
-/* The shared state, the devices, and the stand-in sysfs. */
+/* The fabric's shared state, its devices, and the stand-in for sysfs. */
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -15,10 +15,10 @@
 
 static struct sim_fabric *fabric;
 static char root[128] = "/tmp/weft-sim-XXXXXX";
-static pid_t maker;
+static pid_t root_creator; /* the process that removes the root when it exits */
 struct sim_usage usage;
 
-_Noreturn void broken(const char *rule)
+_Noreturn void rule_broken(const char *rule)
 {
 	fprintf(stderr, "simulated adapter: %s\n", rule);
 	abort();
@@ -34,7 +34,7 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 
 __attribute__((destructor)) static void remove_root(void)
 {
-	if (maker == getpid())
+	if (root_creator == getpid())
 		nftw(root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
@@ -50,7 +50,7 @@ static void open_fabric(void)
 		snprintf(root, sizeof(root), "%s", inherited);
 	} else {
 		RULE(mkdtemp(root) && !setenv("SIM_ROOT", root, 1), "cannot make SIM_ROOT");
-		maker = getpid();
+		root_creator = getpid();
 	}
 	snprintf(path, sizeof(path), "%s/fabric", root);
 	fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -68,7 +68,7 @@ static void open_fabric(void)
 	}
 	flock(fd, LOCK_UN);
 	close(fd);
-	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* peers write this process's memory */
+	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); /* Peers write this process's memory. */
 }
 
 struct sim_fabric *sim_fabric(void)

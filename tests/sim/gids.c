@@ -9,10 +9,11 @@
 
 /*
  * Linux, drivers/infiniband/core/sysfs.c, _show_port_gid_attr: reading the type of an empty entry
- * gives EINVAL. Under OFED so does reading that of another namespace's entry, which NCCL relies on
- * (net_ib/connect.cc, ncclIbRoceGetVersionNum). A namespace's own file fails in the same way.
+ * gives EINVAL. Under OFED, reading the type of another namespace's entry gives EINVAL too, and
+ * NCCL relies on that (net_ib/connect.cc, ncclIbRoceGetVersionNum). A read of /proc/self/ns/net
+ * fails with the same error, so a link to that file stands for such an entry.
  */
-static void show_type(const struct sim_device *device, int port, int index)
+static void write_sysfs_type(const struct sim_device *device, int port, int index)
 {
 	const struct sim_gid *entry = &device->ports[port].gids[index];
 	char path[128], full[PATH_MAX];
@@ -41,18 +42,18 @@ static void set_entry(struct sim_device *device, int port, int index, const char
 			 strchr(address, ':') ? "" : "::ffff:", address);
 		RULE(inet_pton(AF_INET6, text, entry->gid.raw) == 1, "a test gave a bad address");
 	}
-	show_type(device, port, index);
+	write_sysfs_type(device, port, index);
 }
 
 static void hide_entry(struct sim_device *device, int port, int index)
 {
 	device->ports[port].gids[index].state = SIM_FOREIGN;
-	show_type(device, port, index);
+	write_sysfs_type(device, port, index);
 }
 
 /*
  * Linux, drivers/infiniband/core/roce_gid_mgmt.c, update_gid: each address of an interface gets an
- * entry for each RoCE version in turn, and the link-local one comes first.
+ * entry for each RoCE version in turn, and the link-local address comes first.
  */
 static void add_interface(struct sim_device *device, int port, int first, unsigned network,
 			  unsigned number)
@@ -69,7 +70,7 @@ static void add_interface(struct sim_device *device, int port, int first, unsign
 	device->ports[port].address_index = first + 3;
 }
 
-/* In a pod, the host's interface has the first entries, and the pod's macvlan those after them. */
+/* In a pod, the host's interface has the first entries, and the pod's macvlan has the next ones. */
 void lay_out_gids(struct sim_device *device, int port, unsigned number)
 {
 	char address[32];
@@ -114,7 +115,7 @@ void sim_clear_gids(struct sim_device *device)
 }
 
 /* Linux, drivers/infiniband/core/uverbs_std_types_device.c: the query checks no namespace. */
-static struct sim_gid query(struct ibv_context *context, uint32_t port, uint32_t index)
+static struct sim_gid query_gid(struct ibv_context *context, uint32_t port, uint32_t index)
 {
 	struct sim_gid entry;
 
@@ -128,7 +129,7 @@ static struct sim_gid query(struct ibv_context *context, uint32_t port, uint32_t
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
 		      struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
 {
-	struct sim_gid found = query(context, port_num, gid_index);
+	struct sim_gid found = query_gid(context, port_num, gid_index);
 
 	RULE(!flags && entry_size == sizeof(*entry), "no such query of a GID");
 	*entry = (struct ibv_gid_entry){ found.gid, gid_index, port_num, found.type, 0 };
@@ -138,6 +139,6 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
 /* libibverbs/verbs.c, ibv_query_gid: an empty entry reads as zeros. */
 int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
 {
-	*gid = query(context, port_num, (uint32_t)index).gid;
+	*gid = query_gid(context, port_num, (uint32_t)index).gid;
 	return 0;
 }

@@ -1,14 +1,14 @@
 /*
- * A simulated RDMA adapter: a stand-in libibverbs for what Soft-RoCE lacks. It is stricter than
- * hardware: a call that breaks a rule of verbs aborts the process with the rule.
+ * A simulated RDMA adapter: a stand-in libibverbs for testing what Soft-RoCE lacks. It is stricter
+ * than hardware: a call that breaks a rule of verbs prints the rule and aborts the process.
  *
  * All its state is in one shared file under SIM_ROOT, so processes that inherit that variable are
- * on one fabric. Tests set the fabric up and inspect it through these structs. If they add no
- * device, there are four, sim0 to sim3: RoCE, or InfiniBand with SIM_INFINIBAND=1. SIM_SCATTER=1
- * sets `scatter` on them.
+ * on one fabric. Tests set the fabric up and inspect it through the structs in this header. If a
+ * test adds no device, there are four, sim0 to sim3. They are RoCE, or InfiniBand with
+ * SIM_INFINIBAND=1. SIM_SCATTER=1 sets their `scatter` field.
  *
- * SIM_DRIVER gives RoCE devices their personality: mlx5 (the default), bnxt_re or ofed-pod.
- * drivers.c has their rules, and the source of each.
+ * SIM_DRIVER chooses which driver the RoCE devices imitate: mlx5 (the default), bnxt_re or
+ * ofed-pod. drivers.c has each driver's rules, and the source of each rule.
  */
 #ifndef WEFT_TESTS_SIM_H
 #define WEFT_TESTS_SIM_H
@@ -24,7 +24,7 @@
 #define SIM_DEPTH 1024
 #define SIM_CQ_DEPTH 2048
 #define SIM_INLINE 128
-#define SIM_READS 16 /* that a queue pair may have outstanding */
+#define SIM_READS 16 /* RDMA reads that a queue pair may have outstanding */
 
 enum sim_driver {
 	SIM_MLX5,
@@ -38,25 +38,27 @@ struct sim_gid {
 	enum {
 		SIM_HOLE,
 		SIM_PRESENT,
-		SIM_FOREIGN /* of another network namespace, under OFED */
+		SIM_FOREIGN /* an entry of another network namespace, under OFED */
 	} state;
 };
 
 struct sim_port {
 	struct ibv_port_attr attr;
-	int network;         /* ports reach only others of the same number */
-	uint32_t switch_mtu; /* unless 0, larger packets to or from it vanish */
-	/* What crosses its cable waits, as with an adapter that retries for ever. */
+	int network;         /* Two ports reach each other only if this is equal. */
+	uint32_t switch_mtu; /* If not 0, larger packets to or from the port vanish. */
+	/* Work that would cross the port's cable waits, as on an adapter that retries for ever. */
 	bool black_hole;
-	bool loses_acks; /* its writes land, and never complete */
+	bool loses_acks; /* The port's writes land, but never complete. */
 	struct sim_gid gids[SIM_GIDS];
-	int address_index;         /* of the RoCE v2 entry for its IPv4 address */
+	int address_index;         /* the GID index of its IPv4 address under RoCE v2 */
 	uint32_t unreachable_gids; /* a bit for each entry that no peer has a route to */
 };
 
 struct sim_counts {
-	uint64_t work_requests, doorbells, completions; /* of both queues */
-	_Atomic uint64_t bytes; /* as the requester, like those below; tests read it at any time */
+	uint64_t work_requests, doorbells, completions; /* of send and receive queues together */
+	/* Bytes moved as the requester. Tests may read this without the lock. */
+	_Atomic uint64_t bytes;
+	/* Requests of the device: writes with no immediate, reads, and writes that overtook. */
 	uint64_t plain_writes, reads, reordered;
 };
 
@@ -68,22 +70,26 @@ struct sim_device {
 	int port_count;
 	struct sim_port ports[2];
 	uint32_t ece_options; /* 0 if it has no ECE */
-	uint32_t max_inline;  /* a limit below its driver's */
+	uint32_t max_inline;  /* a limit on inline data, if it is below the driver's */
 	bool dmabuf;
-	bool refuses_dmabufs; /* it has the call, and the exporter refuses to attach */
+	bool refuses_dmabufs; /* ibv_reg_dmabuf_mr exists, but the exporter refuses to attach. */
 	/*
-	 * Relaxed writes to dma-bufs complete before they land, and land when a strict one does, as
-	 * on AMD GPUs (ROCm/rccl pull request 1570). Both ends must be in one process.
+	 * Relaxed-ordering writes to dma-bufs complete before they land, and land when a strictly
+	 * ordered write does, as on AMD GPUs (ROCm/rccl pull request 1570). Both ends must be in
+	 * one process.
 	 */
 	bool holds_relaxed_writes;
-	/* Writes land in the background, bit by bit, back to front, and overtaking one another. */
+	/*
+	 * Writes land in the background, a part at a time, back to front, and overtaking one
+	 * another.
+	 */
 	bool scatter;
-	/* sim_gpu_move moves all its bytes, since the kernel's copy is in no order. */
+	/* sim_gpu_move copies all the device's bytes, because the kernel's copy keeps no order. */
 	bool in_order;
-	bool works_when_polled; /* a work request waits until its completion queue is polled */
-	int arp_timeouts;       /* so many moves to RTR time out */
-	enum ibv_wc_status fail_next; /* the next work request ends so */
-	int post_result;              /* unless 0, the next send is refused with this */
+	bool works_when_polled;       /* A work request waits until its CQ is polled. */
+	int arp_timeouts;             /* how many transitions to RTR will time out */
+	enum ibv_wc_status fail_next; /* the status with which the next work request ends */
+	int post_result;              /* If not 0, the next ibv_post_send returns this. */
 	struct sim_counts counts;
 };
 
@@ -93,7 +99,7 @@ struct sim_mr {
 	uintptr_t pd;
 	unsigned access;
 	uint64_t iova, len;
-	char *memory; /* in its process */
+	char *memory; /* the region's address in its process */
 	bool dmabuf;
 };
 
@@ -112,11 +118,13 @@ struct sim_qp {
 	uintptr_t pd;
 	int device, send_cq, recv_cq;
 	struct ibv_qp_cap cap;
-	struct ibv_qp_attr attr; /* as last set, with the state */
+	struct ibv_qp_attr attr; /* the state, and the attributes as they were last set */
 	uint32_t ece_asked, ece_reported, ece_in_force;
 	uint32_t pinned_bytes;
-	/* freed <= executed <= posted. An entry is freed when a completion at or after it is
-	 * polled. */
+	/*
+	 * Counts of send queue entries, with freed <= executed <= posted. An entry is freed when
+	 * its own completion, or that of a later entry, is polled.
+	 */
 	uint32_t freed, executed, posted;
 	uint32_t recvs_used, recvs_posted;
 	struct sim_wr sends[SIM_DEPTH];
@@ -130,27 +138,30 @@ struct sim_cq {
 	uint32_t size; /* 0 while free */
 	uint32_t head, tail;
 	uint32_t users, pinned_bytes;
-	int sender; /* the queue pair whose sends it completes; or SIM_NOBODY, or SIM_SEVERAL */
-	uint32_t blind_polls; /* so many find nothing: its entries are still crossing the bus */
+	/* The index of the queue pair whose sends complete here, or SIM_NOBODY, or SIM_SEVERAL. */
+	int sender;
+	/* How many more polls find nothing, as if the entries were still crossing the bus. */
+	uint32_t blind_polls;
 	struct sim_cqe {
 		struct ibv_wc wc;
-		uint32_t frees; /* the send queue up to here, or 0 for a receive */
+		/* Polling it frees the send queue up to this count; 0 for a receive. */
+		uint32_t frees;
 	} entries[SIM_CQ_DEPTH];
 };
 
 /* The part of a table that is in use. */
 struct sim_slots {
-	uint32_t first_free; /* none before it is free */
-	uint32_t end;        /* none from here on has ever been used */
+	uint32_t first_free; /* No earlier slot is free. */
+	uint32_t end;        /* No slot from this one on has ever been used. */
 };
 
 struct sim_fabric {
 	pthread_mutex_t lock;
-	_Atomic int busy_qps; /* with work not yet executed */
+	_Atomic int busy_qps; /* queue pairs that have work not yet executed */
 	int device_count;
 	uint32_t serial;
 	enum ibv_fork_status fork_status;
-	int large_refusals; /* so many registrations of 1 MiB or more fail */
+	int large_refusals; /* how many registrations of 1 MiB or more will fail */
 	struct sim_slots mr_slots, qp_slots, cq_slots;
 	struct sim_device devices[SIM_DEVICES];
 	struct sim_mr mrs[SIM_MRS];
@@ -158,41 +169,56 @@ struct sim_fabric {
 	struct sim_cq cqs[SIM_QPS];
 };
 
-/* If set, any pointer can be registered, and this moves what the CPU cannot, within the process. */
+/*
+ * If this is set, any pointer can be registered, and the function copies the memory that the CPU
+ * cannot reach. It works only within one process.
+ */
 extern void (*sim_gpu_move)(void *to, const void *from, size_t len);
-/* If set, it is called before each registration by address, where an adapter would take its time.
+/*
+ * If this is set, it is called before each registration by address, at the point where a real
+ * adapter would be slow.
  */
 extern void (*sim_before_registration)(void);
 
-/* The fabric, made on first use. */
+/* Return the fabric, which is created on first use. */
 struct sim_fabric *sim_fabric(void);
 void sim_lock(void);
 void sim_unlock(void);
 
-/* What the calling process holds, and how often it has made a call that enters the kernel. */
+/*
+ * The resources that the calling process holds, and how many of its calls would have entered the
+ * kernel.
+ */
 struct sim_usage {
 	size_t pinned_bytes, queue_pairs, completion_queues, regions, control_calls;
 };
 
 struct sim_usage sim_usage(void);
 
-/* A device of active 100 Gbit/s ports; on RoCE, the n-th port of the fabric has 10.0.0.n. */
+/*
+ * Add a device whose ports are active at 100 Gbit/s. On RoCE, the fabric's n-th port has the
+ * address 10.0.0.n.
+ */
 struct sim_device *sim_add_device(const char *name, bool infiniband, int ports);
 
-/* These change the GID table of port 1. */
-/* Fill an entry, or with NULL empty it. A RoCE version of 0 is for InfiniBand. */
+/*
+ * Set an entry of port 1's GID table, or empty the entry if `address` is NULL. A RoCE version of 0
+ * means InfiniBand.
+ */
 void sim_set_gid(struct sim_device *device, int index, const char *address, int roce_version);
-/* Replace the IPv4 address that the device was given, or with NULL remove it. */
+/* Replace port 1's IPv4 address, or remove it if `address` is NULL. */
 void sim_set_address(struct sim_device *device, const char *address);
-/* Give an entry to another network namespace. */
+/* Give an entry of port 1's GID table to another network namespace. */
 void sim_hide_gid(struct sim_device *device, int index);
+/* Empty port 1's GID table. */
 void sim_clear_gids(struct sim_device *device);
 
-/* Send an event about port 1 to this process's contexts of the device. */
+/* Send an asynchronous event about port 1 to this process's context of the device. */
 void sim_raise(const struct sim_device *device, enum ibv_event_type type);
 
-/* In the tree that stands for /: write a file, or make a link, with the folders above it. */
+/* Write a file in the tree that stands for /, and create the folders above it. */
 void sim_write(const char *path, const char *text);
+/* Create a link to a folder in that tree, and the folders that the link and its target need. */
 void sim_link(const char *path, const char *target);
 
 #endif

@@ -8,7 +8,10 @@
 
 #include "tests/sim/private.h"
 
-#define NOT_YET (-1) /* no acknowledgement: the responder has no receive, or is cut off */
+/* The request is not acknowledged: the responder has no receive posted, or is cut off. */
+#define NOT_YET (-1)
+#define INVALID_OPCODE 0x7f
+#define RNR_RETRY_FOREVER 7
 
 static struct sim_device *device_of(const struct sim_qp *qp)
 {
@@ -20,7 +23,7 @@ static const struct sim_port *port_of(const struct sim_qp *qp)
 	return &device_of(qp)->ports[qp->attr.port_num - 1];
 }
 
-static void complete(struct sim_qp *qp, int cq_index, struct ibv_wc wc, uint32_t frees)
+static void push_cqe(struct sim_qp *qp, int cq_index, struct ibv_wc wc, uint32_t frees)
 {
 	struct sim_cq *cq = &sim_fabric()->cqs[cq_index];
 
@@ -30,26 +33,27 @@ static void complete(struct sim_qp *qp, int cq_index, struct ibv_wc wc, uint32_t
 	device_of(qp)->counts.completions++;
 }
 
-/* Only the id and the status of a failed completion mean anything. */
-static void finish_send(struct sim_qp *qp, enum ibv_wc_status status)
+/* In a failed completion only wr_id and the status are valid, so the opcode is set to nonsense. */
+static void complete_send(struct sim_qp *qp, enum ibv_wc_status status)
 {
 	const struct sim_wr *wr = &qp->sends[qp->executed++ % SIM_DEPTH];
-	struct ibv_wc wc = { .wr_id = wr->id, .status = status, .opcode = 0x7f };
+	struct ibv_wc wc = { .wr_id = wr->id, .status = status, .opcode = INVALID_OPCODE };
 
 	if (!status)
 		wc.opcode = wr->opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE;
 	if (status || wr->signalled)
-		complete(qp, qp->send_cq, wc, qp->executed);
-	sim_fabric()->busy_qps -= qp->executed == qp->posted;
+		push_cqe(qp, qp->send_cq, wc, qp->executed);
+	if (qp->executed == qp->posted)
+		sim_fabric()->busy_qps--;
 }
 
 void flush_queues(struct sim_qp *qp)
 {
 	qp->attr.qp_state = IBV_QPS_ERR;
 	while (qp->executed != qp->posted)
-		finish_send(qp, IBV_WC_WR_FLUSH_ERR);
+		complete_send(qp, IBV_WC_WR_FLUSH_ERR);
 	while (qp->recvs_used != qp->recvs_posted)
-		complete(qp, qp->recv_cq,
+		push_cqe(qp, qp->recv_cq,
 			 (struct ibv_wc){ .wr_id = qp->recvs[qp->recvs_used++ % SIM_DEPTH],
 					  .status = IBV_WC_WR_FLUSH_ERR },
 			 0);
@@ -65,48 +69,50 @@ static bool has_gid(const struct sim_port *port, const union ibv_gid *gid)
 }
 
 /*
- * As NCCL has it in net_ib/connect.cc, ncclIbQpRtr: a subnet is the last two bytes of a prefix, and
- * a router takes a packet to another by the FLID in bytes 4 and 5 of its GID. A virtual function
- * that requires a GRH shares its LID, so only the GID tells its packets apart.
+ * The rules are NCCL's, in net_ib/connect.cc, ncclIbQpRtr. The last two bytes of a GID's prefix
+ * name its subnet, and a router takes a packet to another subnet by the FLID in bytes 4 and 5 of
+ * the GID. A virtual function that requires a GRH shares its LID, so only the GID tells its packets
+ * apart.
  */
-static bool infiniband_reaches(const struct sim_port *from, const struct ibv_ah_attr *route,
+static bool infiniband_reaches(const struct sim_port *from, const struct ibv_ah_attr *ah_attr,
 			       const struct sim_port *to)
 {
-	const uint8_t *gid = route->grh.dgid.raw;
+	const uint8_t *gid = ah_attr->grh.dgid.raw;
 
-	if (route->is_global && !has_gid(to, &route->grh.dgid))
+	if (ah_attr->is_global && !has_gid(to, &ah_attr->grh.dgid))
 		return false;
 	if (memcmp(from->gids[0].gid.raw + 6, to->gids[0].gid.raw + 6, 2) != 0)
-		return route->is_global && route->dlid && route->dlid == (gid[4] << 8 | gid[5]);
-	return route->dlid == to->attr.lid &&
-	       (route->is_global || !(to->attr.flags & IBV_QPF_GRH_REQUIRED));
+		return ah_attr->is_global && ah_attr->dlid &&
+		       ah_attr->dlid == (gid[4] << 8 | gid[5]);
+	return ah_attr->dlid == to->attr.lid &&
+	       (ah_attr->is_global || !(to->attr.flags & IBV_QPF_GRH_REQUIRED));
 }
 
-static bool is_aimed_at(const struct sim_qp *from, const struct sim_qp *to)
+static bool has_path_to(const struct sim_qp *from, const struct sim_qp *to)
 {
-	const struct ibv_ah_attr *route = &from->attr.ah_attr;
+	const struct ibv_ah_attr *ah_attr = &from->attr.ah_attr;
 	const uint8_t index = to->attr.ah_attr.grh.sgid_index;
-	const struct sim_gid *source = &port_of(from)->gids[route->grh.sgid_index];
+	const struct sim_gid *source = &port_of(from)->gids[ah_attr->grh.sgid_index];
 	const struct sim_gid *target = &port_of(to)->gids[index];
 
 	if (from->attr.dest_qp_num != to->number || port_of(from)->attr.state != IBV_PORT_ACTIVE)
 		return false;
 	if (port_of(from)->attr.lid)
-		return infiniband_reaches(port_of(from), route, port_of(to));
+		return infiniband_reaches(port_of(from), ah_attr, port_of(to));
 	return target->state == SIM_PRESENT && source->type == target->type &&
 	       (from == to || !(port_of(to)->unreachable_gids >> index & 1)) &&
 	       IN6_IS_ADDR_V4MAPPED(source->gid.raw) == IN6_IS_ADDR_V4MAPPED(target->gid.raw) &&
-	       !memcmp(&route->grh.dgid, &target->gid, sizeof(target->gid));
+	       !memcmp(&ah_attr->grh.dgid, &target->gid, sizeof(target->gid));
 }
 
-/* The queue pair that would answer qp's packets, or NULL. */
+/* Return the queue pair that would answer qp's packets, or NULL. */
 static struct sim_qp *responder(const struct sim_qp *qp)
 {
 	struct sim_qp *peer = &sim_fabric()->qps[qp->attr.dest_qp_num % SIM_QPS];
 
 	if (!peer->number ||
 	    (peer->attr.qp_state != IBV_QPS_RTR && peer->attr.qp_state != IBV_QPS_RTS) ||
-	    !is_aimed_at(qp, peer) || !is_aimed_at(peer, qp) ||
+	    !has_path_to(qp, peer) || !has_path_to(peer, qp) ||
 	    port_of(qp)->network != port_of(peer)->network)
 		return NULL;
 	RULE(peer->attr.rq_psn == qp->attr.sq_psn, "the ends disagree on the sequence number");
@@ -115,7 +121,7 @@ static struct sim_qp *responder(const struct sim_qp *qp)
 	return peer;
 }
 
-/* Where the range is in its process, or NULL if the key does not allow the access. */
+/* Return the range's address in its process, or NULL if the key does not allow the access. */
 static char *translate(const struct sim_qp *qp, uint32_t key, uint64_t addr, uint32_t len,
 		       unsigned access)
 {
@@ -130,6 +136,7 @@ static char *translate(const struct sim_qp *qp, uint32_t key, uint64_t addr, uin
 
 void (*sim_gpu_move)(void *to, const void *from, size_t len);
 
+/* Whether the process that owns the queue pair still exists. */
 static bool is_alive(const struct sim_qp *qp)
 {
 	struct iovec remote = { NULL, 1 };
@@ -139,7 +146,7 @@ static bool is_alive(const struct sim_qp *qp)
 	return process_vm_readv(qp->pid, &(struct iovec){ &byte, 1 }, 1, &remote, 1, 0) == 1;
 }
 
-static bool vanishes(const struct sim_qp *qp, const struct sim_qp *peer, const struct sim_wr *wr)
+static bool is_dropped(const struct sim_qp *qp, const struct sim_qp *peer, const struct sim_wr *wr)
 {
 	uint32_t packet = WEFT_MIN(wr->sge.length, 128u << qp->attr.path_mtu);
 
@@ -172,7 +179,9 @@ void land_held_writes(void)
 	}
 }
 
-/* Keep a relaxed write to a dma-buf back, and return true; a strict one pushes those ahead of it.
+/*
+ * Hold back a relaxed-ordering write to a dma-buf, and return true. A strictly ordered write is not
+ * held, and pushes the held writes ahead of it.
  */
 static bool hold_write(const struct sim_mr *mr, char *to, const char *from, uint32_t len)
 {
@@ -193,8 +202,31 @@ static bool hold_write(const struct sim_mr *mr, char *to, const char *from, uint
 	return true;
 }
 
-/* Move the last `len` of the bytes that are not yet placed. Called in the requester's process. */
-static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr, uint32_t len)
+/* Copy between this process and the peer's. Returns false if the peer's process has died. */
+static bool copy_payload(const struct sim_qp *qp, const struct sim_qp *peer, bool read, void *local,
+			 void *remote, uint32_t len)
+{
+	const struct iovec here = { local, len }, there = { remote, len };
+
+	if (!device_of(qp)->in_order) {
+		ssize_t copied = read ? process_vm_readv(peer->pid, &here, 1, &there, 1, 0)
+				      : process_vm_writev(peer->pid, &here, 1, &there, 1, 0);
+
+		if (copied == len)
+			return true;
+	}
+	if (!sim_gpu_move || peer->pid != getpid())
+		return false;
+	if (read)
+		sim_gpu_move(local, remote, len);
+	else
+		sim_gpu_move(remote, local, len);
+	return true;
+}
+
+/* Place the last `len` of the bytes that are not yet placed. It runs in the requester's process. */
+static int place_bytes(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr,
+		       uint32_t len)
 {
 	bool read = wr->opcode == IBV_WR_RDMA_READ, held;
 	unsigned access = read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
@@ -214,48 +246,47 @@ static int move(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr,
 	     "a read has no resources");
 	held = !read && device_of(peer)->holds_relaxed_writes &&
 	       hold_write(&sim_fabric()->mrs[wr->rkey % SIM_MRS], remote + at, local + at, len);
-	if (!held && (device_of(qp)->in_order ||
-		      (read ? process_vm_readv : process_vm_writev)(
-			      peer->pid, &(struct iovec){ local + at, len }, 1,
-			      &(struct iovec){ remote + at, len }, 1, 0) != len)) {
-		if (!sim_gpu_move || peer->pid != getpid())
-			return IBV_WC_RETRY_EXC_ERR; /* the process has died */
-		sim_gpu_move((read ? local : remote) + at, (read ? remote : local) + at, len);
-	}
+	if (!held && !copy_payload(qp, peer, read, local + at, remote + at, len))
+		return IBV_WC_RETRY_EXC_ERR;
 	wr->placed += len;
 	device_of(qp)->counts.bytes += len;
 	return IBV_WC_SUCCESS;
 }
 
 /* Place up to `most` more bytes of a work request. Returns a status, or NOT_YET. */
-static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t most)
+static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 {
 	struct sim_qp *peer = responder(qp);
 	int injected = (int)device_of(qp)->fail_next;
 
 	device_of(qp)->fail_next = IBV_WC_SUCCESS;
-	if (injected || !peer)
-		return injected ? injected : IBV_WC_RETRY_EXC_ERR;
+	if (injected)
+		return injected;
+	if (!peer)
+		return IBV_WC_RETRY_EXC_ERR;
 	if (wr->landed)
 		return IBV_WC_SUCCESS;
-	if (vanishes(qp, peer, wr))
+	if (is_dropped(qp, peer, wr))
 		return NOT_YET;
 	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && peer->recvs_used == peer->recvs_posted)
-		return qp->attr.rnr_retry == 7 ? NOT_YET : IBV_WC_RNR_RETRY_EXC_ERR;
-	return move(qp, peer, wr, WEFT_MIN(most, wr->sge.length - wr->placed));
+		return qp->attr.rnr_retry == RNR_RETRY_FOREVER ? NOT_YET : IBV_WC_RNR_RETRY_EXC_ERR;
+	return place_bytes(qp, peer, wr, WEFT_MIN(limit, wr->sge.length - wr->placed));
 }
 
-/* Work on the oldest request, and complete it if it has landed. Returns whether to go on. */
-static bool advance(struct sim_qp *qp, uint32_t most)
+/*
+ * Work on the oldest request, and complete it if it has landed. Returns whether the next request
+ * can be executed now.
+ */
+static bool progress_oldest(struct sim_qp *qp, uint32_t limit)
 {
 	struct sim_wr *wr = &qp->sends[qp->executed % SIM_DEPTH];
-	int status = execute(qp, wr, most);
+	int status = execute(qp, wr, limit);
 	struct sim_qp *peer = responder(qp);
 
 	if (status == NOT_YET || (!status && wr->placed < wr->sge.length))
 		return false;
 	if (!status && !wr->landed && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
-		complete(peer, peer->recv_cq,
+		push_cqe(peer, peer->recv_cq,
 			 (struct ibv_wc){ .wr_id = peer->recvs[peer->recvs_used++ % SIM_DEPTH],
 					  .opcode = IBV_WC_RECV_RDMA_WITH_IMM,
 					  .byte_len = wr->sge.length,
@@ -265,20 +296,23 @@ static bool advance(struct sim_qp *qp, uint32_t most)
 	wr->landed = true;
 	if (!status && port_of(qp)->loses_acks)
 		return false;
-	finish_send(qp, (enum ibv_wc_status)status);
+	complete_send(qp, (enum ibv_wc_status)status);
 	if (status)
 		flush_queues(qp);
 	return qp->executed != qp->posted;
 }
 
-static void run(struct sim_qp *qp)
+static void progress_qp(struct sim_qp *qp)
 {
 	if (!device_of(qp)->scatter && qp->executed != qp->posted)
-		while (advance(qp, UINT32_MAX))
+		while (progress_oldest(qp, UINT32_MAX))
 			;
 }
 
-/* Short writes are torn every 8 bytes. A later write may land first, but completes in its turn. */
+/*
+ * Place a part of one of the oldest writes. A short write is torn every 8 bytes. A later write may
+ * land first, but completions stay in order.
+ */
 static void scatter(struct sim_qp *qp, unsigned *random)
 {
 	uint32_t ahead = (uint32_t)rand_r(random) % WEFT_MIN(qp->posted - qp->executed, 4);
@@ -287,13 +321,13 @@ static void scatter(struct sim_qp *qp, unsigned *random)
 	const struct sim_qp *peer = responder(qp);
 
 	if (!ahead)
-		advance(qp, step);
-	else if (peer && !vanishes(qp, peer, wr) && wr->placed < wr->sge.length &&
-		 !move(qp, peer, wr, WEFT_MIN(step, wr->sge.length - wr->placed)))
+		progress_oldest(qp, step);
+	else if (peer && !is_dropped(qp, peer, wr) && wr->placed < wr->sge.length &&
+		 !place_bytes(qp, peer, wr, WEFT_MIN(step, wr->sge.length - wr->placed)))
 		device_of(qp)->counts.reordered++;
 }
 
-static void *keep_scattering(void *arg)
+static void *scatter_thread(void *arg)
 {
 	pid_t self = getpid();
 	unsigned random = 1;
@@ -322,11 +356,11 @@ static void *keep_scattering(void *arg)
 	return arg;
 }
 
-static void start_thread(void)
+static void start_scatter_thread(void)
 {
 	pthread_t thread;
 
-	RULE(!pthread_create(&thread, NULL, keep_scattering, NULL) && !pthread_detach(thread),
+	RULE(!pthread_create(&thread, NULL, scatter_thread, NULL) && !pthread_detach(thread),
 	     "cannot start a thread");
 }
 
@@ -334,10 +368,10 @@ void start_scattering(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, start_thread);
+	pthread_once(&once, start_scatter_thread);
 }
 
-static void enqueue(struct sim_qp *qp, const struct ibv_send_wr *wr)
+static void enqueue_wr(struct sim_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct sim_wr *queued = &qp->sends[qp->posted % SIM_DEPTH];
 	const void *source;
@@ -364,10 +398,14 @@ static void enqueue(struct sim_qp *qp, const struct ibv_send_wr *wr)
 		memcpy(&source, &queued->sge.addr, sizeof(source));
 		memcpy(queued->bytes, source, queued->sge.length);
 	}
-	sim_fabric()->busy_qps += qp->posted++ == qp->executed;
+	if (qp->posted == qp->executed)
+		sim_fabric()->busy_qps++;
+	qp->posted++;
 	device_of(qp)->counts.work_requests++;
-	device_of(qp)->counts.plain_writes += wr->opcode == IBV_WR_RDMA_WRITE;
-	device_of(qp)->counts.reads += wr->opcode == IBV_WR_RDMA_READ;
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
+		device_of(qp)->counts.plain_writes++;
+	if (wr->opcode == IBV_WR_RDMA_READ)
+		device_of(qp)->counts.reads++;
 }
 
 int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
@@ -386,11 +424,11 @@ int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_sen
 	     "a send was posted before RTS");
 	device_of(shared)->counts.doorbells++;
 	for (; wr; wr = wr->next)
-		enqueue(shared, wr);
+		enqueue_wr(shared, wr);
 	if (shared->attr.qp_state == IBV_QPS_ERR)
 		flush_queues(shared);
 	if (!device_of(shared)->works_when_polled)
-		run(shared);
+		progress_qp(shared);
 	sim_unlock();
 	return result;
 }
@@ -415,7 +453,7 @@ int simulate_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_rec
 	return 0;
 }
 
-/* What waited for a receive is tried again when its sender looks. */
+/* A request that was not acknowledged is tried again when its sender polls its completion queue. */
 static void retry_senders(int cq)
 {
 	struct sim_fabric *fabric = sim_fabric();
@@ -424,10 +462,10 @@ static void retry_senders(int cq)
 
 	for (int i = WEFT_MAX(sender, 0); i < end; i++)
 		if (fabric->qps[i].number && fabric->qps[i].send_cq == cq)
-			run(&fabric->qps[i]);
+			progress_qp(&fabric->qps[i]);
 }
 
-int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs)
+int simulate_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs)
 {
 	struct sim_fabric *fabric = sim_fabric();
 	struct sim_cq *shared = &fabric->cqs[cq->handle];
@@ -438,9 +476,9 @@ int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs)
 		retry_senders((int)cq->handle);
 	if (shared->blind_polls) {
 		shared->blind_polls--;
-		most = 0;
+		limit = 0;
 	}
-	for (; count < most && shared->tail != shared->head; count++) {
+	for (; count < limit && shared->tail != shared->head; count++) {
 		const struct sim_cqe *entry = &shared->entries[shared->tail++ % SIM_CQ_DEPTH];
 		struct sim_qp *qp = &fabric->qps[entry->wc.qp_num % SIM_QPS];
 

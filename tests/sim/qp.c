@@ -1,4 +1,4 @@
-/* The life of completion queues and queue pairs. */
+/* Creation, state transitions and destruction of completion queues and queue pairs. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -6,6 +6,7 @@
 #include "tests/sim/private.h"
 
 #define QP_NUMBERS (1u << 24)
+#define BLIND_POLLS 3
 
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 			     struct ibv_comp_channel *channel, int comp_vector)
@@ -74,8 +75,11 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	lock_for_control();
 	qp->handle = take_slot(&fabric->qp_slots, fabric->qps, sizeof(*shared), SIM_QPS);
 	shared = memset(&fabric->qps[qp->handle], 0, offsetof(struct sim_qp, sends));
-	qp->qp_num = shared->number =
-		(++fabric->serial % (QP_NUMBERS / SIM_QPS - 1) + 1) * SIM_QPS + qp->handle;
+	/* A QP number is never 0. It holds the slot, and differs from the slot's previous number.
+	 */
+	fabric->serial++;
+	shared->number = (fabric->serial % (QP_NUMBERS / SIM_QPS - 1) + 1) * SIM_QPS + qp->handle;
+	qp->qp_num = shared->number;
 	shared->pid = getpid();
 	shared->pd = (uintptr_t)pd;
 	shared->device = (int)(device - fabric->devices);
@@ -148,11 +152,12 @@ static void to_rts(struct sim_qp *qp, const struct ibv_qp_attr *attr, int mask)
 	qp->attr.max_rd_atomic = attr->max_rd_atomic;
 }
 
-/* The call returns before the completions can be seen, even those of work that had succeeded. */
+/* The call returns before any completion can be seen, even one of work that had succeeded. */
 static void to_error(struct sim_qp *qp)
 {
 	flush_queues(qp);
-	sim_fabric()->cqs[qp->send_cq].blind_polls = sim_fabric()->cqs[qp->recv_cq].blind_polls = 3;
+	sim_fabric()->cqs[qp->send_cq].blind_polls = BLIND_POLLS;
+	sim_fabric()->cqs[qp->recv_cq].blind_polls = BLIND_POLLS;
 }
 
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
@@ -170,7 +175,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	else if (attr->qp_state == IBV_QPS_ERR)
 		to_error(shared);
 	else
-		broken("that state is not simulated");
+		rule_broken("that state is not simulated");
 	if (!err) {
 		shared->attr.qp_state = attr->qp_state;
 		driver_apply_ece(device_of_context(qp->context), shared);
@@ -194,7 +199,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	struct sim_qp *shared = shared_qp(qp);
 
 	lock_for_control();
-	fabric->busy_qps -= shared->executed != shared->posted;
+	if (shared->executed != shared->posted)
+		fabric->busy_qps--;
 	shared->number = 0;
 	free_slot(&fabric->qp_slots, qp->handle);
 	fabric->cqs[shared->send_cq].users--;

@@ -20,7 +20,7 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 	return pd;
 }
 
-/* A domain's handle counts what has been made in it. */
+/* A protection domain's `handle` counts the queue pairs and memory regions in it. */
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
 	RULE(!pd->handle, "a protection domain was freed while in use");
@@ -28,7 +28,7 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 	return 0;
 }
 
-/* A dma-buf's pages are its exporter's, and do not count against the limit on locked memory. */
+/* A dma-buf's pages belong to its exporter, and do not count against the limit on locked memory. */
 static size_t pinned_by(const struct sim_mr *mr)
 {
 	return mr->dmabuf ? 0 : WEFT_ROUND_UP(mr->iova % PAGE + mr->len, PAGE);
@@ -46,7 +46,9 @@ static struct ibv_mr *add_mr(struct ibv_pd *pd, struct sim_mr shared)
 	     "remote write needs local write");
 	lock_for_control();
 	slot = take_slot(&fabric->mr_slots, fabric->mrs, sizeof(*fabric->mrs), SIM_MRS);
-	shared.key = (++fabric->serial % (UINT32_MAX / SIM_MRS) + 1) * SIM_MRS + slot;
+	/* A key is never 0. It holds the slot, and differs from the slot's previous key. */
+	fabric->serial++;
+	shared.key = (fabric->serial % (UINT32_MAX / SIM_MRS) + 1) * SIM_MRS + slot;
 	shared.pid = getpid();
 	shared.pd = (uintptr_t)pd;
 	fabric->mrs[slot] = shared;
@@ -62,13 +64,16 @@ static struct ibv_mr *add_mr(struct ibv_pd *pd, struct sim_mr shared)
 static struct ibv_mr *register_pages(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				     unsigned int access)
 {
-	/* Like the kernel, refuse what the CPU could not write: a GPU pointer with no client. */
 	size_t skew = (uintptr_t)addr % PAGE;
 
-	if ((length >= WEFT_MIB && sim_fabric()->large_refusals &&
-	     sim_fabric()->large_refusals--) ||
-	    (!sim_gpu_move &&
-	     madvise((char *)addr - skew, WEFT_MIN(length + skew, PAGE), MADV_POPULATE_WRITE))) {
+	if (length >= WEFT_MIB && sim_fabric()->large_refusals) {
+		sim_fabric()->large_refusals--;
+		errno = EFAULT;
+		return NULL;
+	}
+	/* Like a kernel with no peer-memory client, refuse memory that the CPU cannot write. */
+	if (!sim_gpu_move &&
+	    madvise((char *)addr - skew, WEFT_MIN(length + skew, PAGE), MADV_POPULATE_WRITE)) {
 		errno = EFAULT;
 		return NULL;
 	}
@@ -90,7 +95,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 	return register_pages(pd, addr, length, (uintptr_t)addr, (unsigned)access);
 }
 
-/* Any file that can be mapped serves as a dma-buf. A real GPU's is reached by its address. */
+/* Any mappable file serves as a dma-buf. A real GPU's dma-buf is reached by its address. */
 struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length, uint64_t iova,
 				 int fd, int access)
 {
