@@ -1,4 +1,4 @@
-/* Connecting a queue pair to its peer: which options, and the state changes. */
+/* Connecting a queue pair to its peer: the options, and the transitions to RTR and RTS. */
 #include <string.h>
 
 #include "net-ib/ib.h"
@@ -6,170 +6,175 @@
 #define MAX_24_BITS 0xffffffu
 #define ARP_TRIES 2
 
-/* A receiver has to tell the agreed ECE options, or else the port on which rdma_cm listens. */
-bool weft_ib_describe(struct weft_ep *lane, struct weft_ep_addr *own)
+/*
+ * A receiver's address is complete only once connect() has found the agreed ECE options, or the
+ * port on which rdma_cm listens.
+ */
+bool weft_ib_ep_get_address(struct weft_ep *base, struct weft_ep_addr *own)
 {
-	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
+	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 
-	if (atomic_load(&ib->helper) != WEFT_IB_NO_HELPER)
+	if (atomic_load(&ep->job_state) != WEFT_IB_JOB_NONE)
 		return false;
-	memcpy(own, &ib->own, sizeof(ib->own));
+	memcpy(own, &ep->own, sizeof(ep->own));
 	return true;
 }
 
-static int take_endpoint(struct weft_ib_lane *ib, const struct weft_ep_addr *bytes)
+static int set_peer_address(struct weft_ib_ep *ep, const struct weft_ep_addr *bytes)
 {
-	struct weft_ib_endpoint *peer = &ib->peer;
+	struct weft_ib_ep_addr *peer = &ep->peer;
 
 	memcpy(peer, bytes, sizeof(*peer));
-	if (peer->link_layer != ib->own.link_layer)
-		return weft_ib_failed(ib, ENETUNREACH,
+	if (peer->link_layer != ep->own.link_layer)
+		return weft_ib_failed(ep, ENETUNREACH,
 				      "one end is InfiniBand and the other RoCE; choose ports of "
 				      "one kind with NCCL_IB_HCA");
 	if (peer->mtu < IBV_MTU_256 || peer->mtu > IBV_MTU_4096 || peer->psn > MAX_24_BITS ||
-	    peer->qpn > MAX_24_BITS || peer->service_level > 15)
-		return weft_ib_call_failed(ib, "use the peer's endpoint", EPROTO);
-	if (!ib->sender) {
-		ib->own.traffic_class = peer->traffic_class;
-		ib->own.service_level = peer->service_level;
+	    peer->qpn > MAX_24_BITS || peer->service_level >= WEFT_IB_SERVICE_LEVELS)
+		return weft_ib_call_failed(ep, "use the peer's endpoint", EPROTO);
+	if (!ep->sender) {
+		ep->own.traffic_class = peer->traffic_class;
+		ep->own.service_level = peer->service_level;
 	}
-	return weft_ib_choose_gids(ib);
+	return weft_ib_choose_gids(ep);
 }
 
-static int explain_no_route(struct weft_ib_lane *ib, int err)
+static int explain_no_route(struct weft_ib_ep *ep, int err)
 {
-	struct weft_addr_text own = weft_ib_format_gid(&ib->own_gid);
+	struct weft_addr_text own = weft_ib_format_gid(&ep->own_gid);
 
 	if (err == ENODEV)
 		return weft_ib_failed(
-			ib, err,
+			ep, err,
 			"%s refuses GID %u %s, which belongs to another network "
 			"namespace. Give this container an interface on the port, such "
 			"as a macvlan, and unset NCCL_IB_GID_INDEX",
-			ib->rail->rail.name, ib->own_gid.index, own.text);
-	return weft_ib_failed(ib, err,
+			ep->rail->base.name, ep->own_gid.index, own.text);
+	return weft_ib_failed(ep, err,
 			      "%s finds no route from GID %s to GID %s (%s); see whether ping does",
-			      ib->rail->rail.name, own.text, weft_ib_format_gid(&ib->peer_gid).text,
+			      ep->rail->base.name, own.text, weft_ib_format_gid(&ep->peer_gid).text,
 			      strerror(err));
 }
 
-int weft_ib_start(struct weft_ib_lane *ib, struct ibv_qp_attr *rtr, int rtr_mask,
-		  struct ibv_qp_attr *rts, int rts_mask)
+int weft_ib_modify_to_rts(struct weft_ib_ep *ep, struct ibv_qp_attr *rtr, int rtr_mask,
+			  struct ibv_qp_attr *rts, int rts_mask)
 {
-	const struct weft_config *config = ib->rail->rail.config;
+	const struct weft_config *config = ep->rail->base.config;
 	int err = ETIMEDOUT;
 
-	rtr->path_mtu = WEFT_MIN(ib->own.mtu, ib->peer.mtu);
+	rtr->path_mtu = WEFT_MIN(ep->own.mtu, ep->peer.mtu);
 	rtr->min_rnr_timer = WEFT_IB_RNR_TIMER;
-	/* A receiver sends only credits and acknowledgements, which may have a class of their own.
-	 */
-	if (!ib->sender && config->ib_fifo_tc >= 0 && ib->own.link_layer == IBV_LINK_LAYER_ETHERNET)
+	/* A receiver sends only credits and ACKs, which may have a traffic class of their own. */
+	if (!ep->sender && config->ib_fifo_tc >= 0 && ep->own.link_layer == IBV_LINK_LAYER_ETHERNET)
 		rtr->ah_attr.grh.traffic_class = (uint8_t)config->ib_fifo_tc;
-	/* On RoCE the kernel waits a second for ARP, which a job's start-up storm may drop. */
+	/* On RoCE the kernel waits a second for ARP, whose packets a starting job may lose. */
 	for (int tries = 0; err == ETIMEDOUT && tries < ARP_TRIES; tries++)
-		err = ibv_modify_qp(ib->qp, rtr, rtr_mask);
+		err = ibv_modify_qp(ep->qp, rtr, rtr_mask);
 	if (err)
-		return explain_no_route(ib, err);
+		return explain_no_route(ep, err);
 	rts->timeout = (uint8_t)config->ib_timeout;
 	rts->retry_cnt = (uint8_t)config->ib_retry_cnt;
-	rts->rnr_retry = 7; /* for ever: a receiver that is slow to repost is not dead */
-	err = ibv_modify_qp(ib->qp, rts, rts_mask);
-	return err ? weft_ib_call_failed(ib, "start a queue pair", err) : 0;
+	rts->rnr_retry = WEFT_IB_RNR_RETRY_FOREVER; /* A receiver that reposts late is not dead. */
+	err = ibv_modify_qp(ep->qp, rts, rts_mask);
+	return err ? weft_ib_call_failed(ep, "start a queue pair", err) : 0;
 }
 
 /*
- * With ECE, the receiver sets the sender's options before RTR, and after RTS reads back what its
- * adapter accepted. The sender sets that before its own RTR. An end that cannot gives options of
- * 0, as mlx5 itself does where the firmware or the kernel has no ECE.
+ * With ECE (enhanced connection establishment), the receiver sets the sender's options before RTR,
+ * and after RTS reads back those that its adapter accepted. The sender sets the accepted options
+ * before its own RTR. An end that cannot use ECE gives options of 0, as mlx5 itself does where the
+ * firmware or the kernel lacks it.
  */
-static int connect_directly(struct weft_ib_lane *ib)
+static int connect_directly(struct weft_ib_ep *ep)
 {
-	uint8_t reads = ib->lane.ops == &weft_ib_flusher ? ib->rail->adapter->max_reads : 0;
+	uint8_t reads = weft_ib_is_flusher(ep) ? ep->rail->adapter->max_reads : 0;
 	struct ibv_qp_attr rtr = { .qp_state = IBV_QPS_RTR,
-				   .dest_qp_num = ib->peer.qpn,
-				   .rq_psn = ib->peer.psn,
-				   .ah_attr = weft_ib_route_to_peer(ib),
+				   .dest_qp_num = ep->peer.qpn,
+				   .rq_psn = ep->peer.psn,
+				   .ah_attr = weft_ib_ah_attr(ep),
 				   .max_dest_rd_atomic = reads };
 	struct ibv_qp_attr rts = { .qp_state = IBV_QPS_RTS,
-				   .sq_psn = ib->own.psn,
+				   .sq_psn = ep->own.psn,
 				   .max_rd_atomic = reads };
-	bool ece = ib->own.ece.options && ib->peer.ece.options &&
-		   ib->own.ece.vendor_id == ib->peer.ece.vendor_id;
-	int err = ece ? weft_ib_optional.set_ece(ib->qp, &ib->peer.ece) : 0;
+	bool ece = ep->own.ece.options && ep->peer.ece.options &&
+		   ep->own.ece.vendor_id == ep->peer.ece.vendor_id;
+	int err = ece ? weft_ib_optional.set_ece(ep->qp, &ep->peer.ece) : 0;
 
-	if (err && ib->sender) /* the receiver is already using them */
+	if (err && ep->sender) /* The receiver is already using the options. */
 		return weft_ib_call_failed(
-			ib, "apply the agreed ECE options (try NCCL_IB_ECE_ENABLE=0)", err);
-	ece &= !err;
-	err = weft_ib_start(ib, &rtr,
-			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-				    IBV_QP_MIN_RNR_TIMER,
-			    &rts,
-			    IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				    IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
-	if (err || !ece || weft_ib_optional.query_ece(ib->qp, &ib->own.ece))
-		ib->own.ece = (struct ibv_ece){ 0 };
+			ep, "apply the agreed ECE options (try NCCL_IB_ECE_ENABLE=0)", err);
+	if (err)
+		ece = false;
+	err = weft_ib_modify_to_rts(
+		ep, &rtr,
+		IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		&rts,
+		IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+			IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+	if (err || !ece || weft_ib_optional.query_ece(ep->qp, &ep->own.ece))
+		ep->own.ece = (struct ibv_ece){ 0 };
 	else
-		weft_info(WEFT_LOG_NET, "%s: ECE options %#x", ib->rail->rail.name,
-			  ib->own.ece.options);
+		weft_info(WEFT_LOG_NET, "%s: ECE options %#x", ep->rail->base.name,
+			  ep->own.ece.options);
 	return err;
 }
 
-static void help(struct weft_ib_job *job)
+static void run_connect_job(struct weft_ib_job *job)
 {
-	struct weft_ib_lane *ib = WEFT_CONTAINER_OF(job, struct weft_ib_lane, job);
+	struct weft_ib_ep *ep = WEFT_CONTAINER_OF(job, struct weft_ib_ep, job);
 
-	connect_directly(ib);
-	if (atomic_exchange(&ib->helper, WEFT_IB_HELPER_DONE) == WEFT_IB_ABANDONED)
-		weft_ib_close(&ib->lane);
+	connect_directly(ep);
+	if (atomic_exchange(&ep->job_state, WEFT_IB_JOB_DONE) == WEFT_IB_JOB_ABANDONED)
+		weft_ib_close(&ep->base);
 }
 
 /*
- * Verbs has no way to start a RoCE queue pair without waiting for ARP, for seconds if the peer is
- * cut off. Each wait gets a thread of its own, so that it holds up no other connection's failover.
+ * Verbs cannot move a RoCE queue pair to RTR without waiting for ARP, which takes seconds if the
+ * peer is cut off. Each such wait gets a thread of its own, so that it does not hold up the
+ * failover of other connections.
  */
-static int connect_aside(struct weft_ib_lane *ib)
+static int connect_in_background(struct weft_ib_ep *ep)
 {
 	int err;
 
-	atomic_store(&ib->helper, WEFT_IB_HELPER_RUNS);
-	ib->job.run = help;
-	err = weft_ib_run_aside(&ib->job);
+	atomic_store(&ep->job_state, WEFT_IB_JOB_RUNNING);
+	ep->job.run = run_connect_job;
+	err = weft_ib_job_start(&ep->job);
 	if (!err)
 		return -EAGAIN;
-	atomic_store(&ib->helper, WEFT_IB_NO_HELPER);
-	return weft_ib_call_failed(ib, "start a thread (see 'ulimit -u')", err);
+	atomic_store(&ep->job_state, WEFT_IB_JOB_NONE);
+	return weft_ib_call_failed(ep, "start a thread (see 'ulimit -u')", err);
 }
 
-static int resolve(struct weft_ib_lane *ib, const struct weft_ep_addr *peer)
+static int connect_qp(struct weft_ib_ep *ep, const struct weft_ep_addr *peer)
 {
-	int helper = atomic_load(&ib->helper);
+	enum weft_ib_job_state job_state = atomic_load(&ep->job_state);
 
-	if (helper == WEFT_IB_HELPER_RUNS)
+	if (job_state == WEFT_IB_JOB_RUNNING)
 		return -EAGAIN;
-	if (helper == WEFT_IB_HELPER_DONE) {
-		atomic_store(&ib->helper, WEFT_IB_NO_HELPER);
-		return ib->err;
+	if (job_state == WEFT_IB_JOB_DONE) {
+		atomic_store(&ep->job_state, WEFT_IB_JOB_NONE);
+		return ep->err;
 	}
-	if (ib->state == WEFT_IB_OPEN && take_endpoint(ib, peer))
-		return ib->err;
-	ib->state = WEFT_IB_RESOLVING;
-	if (ib->own.wants_cm && ib->peer.wants_cm)
-		return weft_ib_cm_connect(ib);
-	if (ib->own.link_layer == IBV_LINK_LAYER_ETHERNET && ib->lane.ops != &weft_ib_flusher)
-		return connect_aside(ib);
-	return connect_directly(ib);
+	if (ep->state == WEFT_IB_EP_INIT && set_peer_address(ep, peer))
+		return ep->err;
+	weft_ib_set_state(ep, WEFT_IB_EP_CONNECTING);
+	if (ep->own.wants_cm && ep->peer.wants_cm)
+		return weft_ib_cm_connect(ep);
+	if (ep->own.link_layer == IBV_LINK_LAYER_ETHERNET && !weft_ib_is_flusher(ep))
+		return connect_in_background(ep);
+	return connect_directly(ep);
 }
 
-int weft_ib_connect(struct weft_ep *lane, const struct weft_ep_addr *peer)
+int weft_ib_connect(struct weft_ep *base, const struct weft_ep_addr *peer)
 {
-	struct weft_ib_lane *ib = weft_ib_lane_of(lane);
-	int err = ib->state < WEFT_IB_PROVING ? resolve(ib, peer) : 0;
+	struct weft_ib_ep *ep = weft_ib_ep_of(base);
+	int err = ep->state < WEFT_IB_EP_TESTING_MTU ? connect_qp(ep, peer) : 0;
 
-	if (!err && lane->ops == &weft_ib_sender)
-		err = weft_ib_prove(ib);
+	if (!err && base->ops == &weft_ib_sender_ops)
+		err = weft_ib_test_path_mtu(ep);
 	if (!err)
-		ib->state = WEFT_IB_CONNECTED;
+		weft_ib_set_state(ep, WEFT_IB_EP_CONNECTED);
 	return err;
 }

@@ -1,4 +1,4 @@
-/* Verbs failures, in words. */
+/* Explanations of verbs failures, for the user. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,34 +26,34 @@ static const char *likely_cause(enum ibv_wc_status status)
 	}
 }
 
-int weft_ib_failed(struct weft_ib_lane *ib, int err, const char *fmt, ...)
+int weft_ib_failed(struct weft_ib_ep *ep, int err, const char *fmt, ...)
 {
 	va_list args;
 
-	if (ib->err)
-		return ib->err;
+	if (ep->err)
+		return ep->err;
 	va_start(args, fmt);
-	vsnprintf(ib->lane.why, sizeof(ib->lane.why), fmt, args);
+	vsnprintf(ep->base.why, sizeof(ep->base.why), fmt, args);
 	va_end(args);
-	ib->err =
-		err == EAGAIN ? -EIO : weft_negated(err); /* a failure must not read as "not yet" */
-	return ib->err;
+	/* Callers take -EAGAIN for "not yet", so a failure must not be reported as that. */
+	ep->err = err == EAGAIN ? -EIO : weft_negated(err);
+	return ep->err;
 }
 
 /* Some providers negate the errno that they return, and some fail without setting one. */
-int weft_ib_call_failed(struct weft_ib_lane *ib, const char *what, int err)
+int weft_ib_call_failed(struct weft_ib_ep *ep, const char *what, int err)
 {
-	return weft_ib_failed(ib, abs(err), "%s: cannot %s: %s", ib->rail->rail.name, what,
+	return weft_ib_failed(ep, abs(err), "%s: cannot %s: %s", ep->rail->base.name, what,
 			      err ? strerror(abs(err)) : "its provider gives no reason");
 }
 
-/* Only the first failure says anything: the queue pair flushes all work after it. */
-int weft_ib_completion_failed(struct weft_ib_lane *ib, const struct ibv_wc *wc)
+/* Only the first failed completion has a cause: the queue pair flushes all the work after it. */
+int weft_ib_completion_failed(struct weft_ib_ep *ep, const struct ibv_wc *wc)
 {
 	return weft_ib_failed(
-		ib, EIO,
+		ep, EIO,
 		"%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID %s. %s",
-		ibv_wc_status_str(wc->status), wc->status, wc->vendor_err, ib->rail->rail.name,
-		weft_ib_format_gid(&ib->own_gid).text, weft_ib_format_gid(&ib->peer_gid).text,
+		ibv_wc_status_str(wc->status), wc->status, wc->vendor_err, ep->rail->base.name,
+		weft_ib_format_gid(&ep->own_gid).text, weft_ib_format_gid(&ep->peer_gid).text,
 		likely_cause(wc->status));
 }

@@ -1,7 +1,8 @@
 /*
- * The GIDs that a port offers. A RoCE port's table mirrors its interfaces' addresses. It has holes
- * and entries of other containers, and an address that is removed and added again may come back at
- * another index. So a port remembers addresses, and looks their indices up when it connects.
+ * The GIDs that a port offers to its peers. A RoCE port's GID table mirrors the addresses of its
+ * interfaces. The table has holes and entries of other containers, and an address that is removed
+ * and added again may come back at another index. So a rail remembers addresses, and checks their
+ * indices whenever an endpoint is created.
  */
 #include <ifaddrs.h>
 #include <stdlib.h>
@@ -12,7 +13,8 @@
 
 #define LISTED_OFFERS 3
 #define LISTED_GIDS 6
-#define MAX_ENTRIES (UINT8_MAX + 1) /* an address vector has eight bits for the index */
+#define IPV4_LINK_LOCAL_NET (169 << 8 | 254) /* The upper half of 169.254.0.0/16. */
+#define MAX_ENTRIES (UINT8_MAX + 1)          /* An address vector has eight bits for the index. */
 
 struct weft_addr_text weft_ib_format_gid(const struct weft_ib_gid *gid)
 {
@@ -30,14 +32,16 @@ bool weft_ib_is_ipv4(const struct weft_ib_gid *gid)
 	return addr.any.sa_family == AF_INET;
 }
 
-enum weft_ib_gid_kind weft_ib_kind_of(const struct weft_ib_gid *gid)
+enum weft_ib_gid_kind weft_ib_gid_kind_of(const struct weft_ib_gid *gid)
 {
 	union weft_addr addr;
 
 	weft_addr_unpack(&addr, gid->raw);
-	if (addr.any.sa_family == AF_INET)
-		return gid->raw[12] == 169 && gid->raw[13] == 254 ? WEFT_IB_IPV4_LINK_LOCAL
-								  : WEFT_IB_IPV4;
+	if (addr.any.sa_family == AF_INET) {
+		bool link_local = ntohl(addr.v4.sin_addr.s_addr) >> 16 == IPV4_LINK_LOCAL_NET;
+
+		return link_local ? WEFT_IB_IPV4_LINK_LOCAL : WEFT_IB_IPV4;
+	}
 	return weft_addr_is_link_local(&addr) ? WEFT_IB_IPV6_LINK_LOCAL : WEFT_IB_IPV6;
 }
 
@@ -73,11 +77,12 @@ const char *weft_ib_gid_setting(const struct weft_config *config)
 }
 
 /*
- * False for an entry that is empty or not for this process. MLNX_OFED shows another namespace's
- * entries through verbs, and refuses only to connect with them. It hides their type in sysfs.
- * Where sysfs has no types at all, an entry is taken for RoCE v2.
+ * Read an entry of the GID table. Returns false if it is empty, or belongs to another network
+ * namespace. MLNX_OFED shows another namespace's entries through verbs, and refuses only to connect
+ * with them, but it hides their type in sysfs. Where sysfs has no types at all, an entry is taken
+ * for RoCE v2.
  */
-static bool read_entry(const struct weft_ib_rail *rail, int index, struct weft_ib_gid *gid)
+static bool read_gid(const struct weft_ib_rail *rail, int index, struct weft_ib_gid *gid)
 {
 	struct ibv_context *context = rail->adapter->context;
 	union ibv_gid entry;
@@ -103,12 +108,17 @@ void weft_ib_list_table(const struct weft_ib_rail *rail, int entries, char *text
 	struct weft_ib_gid gid;
 	int count = 0;
 
-	for (int i = 0; i < WEFT_MIN(entries, MAX_ENTRIES) && count < LISTED_GIDS; i++)
-		if (read_entry(rail, i, &gid))
-			weft_text_append(text, size, "%s%d %s%s", count++ ? ", " : "", i,
-					 weft_ib_format_gid(&gid).text,
-					 gid.version == 1 ? " v1" : "");
-	weft_text_append(text, size, "%s", !count ? "none" : count == LISTED_GIDS ? ", ..." : "");
+	for (int i = 0; i < WEFT_MIN(entries, MAX_ENTRIES) && count < LISTED_GIDS; i++) {
+		if (!read_gid(rail, i, &gid))
+			continue;
+		weft_text_append(text, size, "%s%d %s%s", count ? ", " : "", i,
+				 weft_ib_format_gid(&gid).text, gid.version == 1 ? " v1" : "");
+		count++;
+	}
+	if (!count)
+		weft_text_append(text, size, "none");
+	else if (count == LISTED_GIDS)
+		weft_text_append(text, size, ", ...");
 }
 
 static bool same_address(const struct weft_ib_gid *a, const struct weft_ib_gid *b)
@@ -116,14 +126,14 @@ static bool same_address(const struct weft_ib_gid *a, const struct weft_ib_gid *
 	return !memcmp(a->raw, b->raw, sizeof(a->raw));
 }
 
-/* Where a list has the address, or WEFT_IB_GIDS. */
-static int place_in(const struct weft_ib_gid *gids, const struct weft_ib_gid *gid)
+/* Return the position of the address in the list, or WEFT_IB_GIDS if it is not there. */
+static int position_in(const struct weft_ib_gid *gids, const struct weft_ib_gid *gid)
 {
-	int place = 0;
+	int position = 0;
 
-	while (place < WEFT_IB_GIDS && !same_address(&gids[place], gid))
-		place++;
-	return place;
+	while (position < WEFT_IB_GIDS && !same_address(&gids[position], gid))
+		position++;
+	return position;
 }
 
 static bool settings_allow(const struct weft_config *config, const struct weft_ib_gid *gid)
@@ -139,7 +149,10 @@ static bool settings_allow(const struct weft_config *config, const struct weft_i
 	       (config->ib_roce_version == WEFT_AUTO || gid->version == config->ib_roce_version);
 }
 
-/* An address of another network namespace is assumed to be on a subnet of the usual size. */
+/*
+ * Set the GID's prefix and `local` from the interface that has its address. An address of another
+ * network namespace is assumed to be on a subnet of the usual size.
+ */
 static void find_interface(struct weft_ib_gid *gid, const struct ifaddrs *interfaces)
 {
 	struct weft_subnet subnet;
@@ -157,7 +170,7 @@ static void find_interface(struct weft_ib_gid *gid, const struct ifaddrs *interf
 	}
 }
 
-/* Among equals, the addresses that were offered so far keep their order, and come first. */
+/* Of two equally good addresses, the one that was offered earlier in the last list comes first. */
 static int compare_gids(const void *left, const void *right, void *offered)
 {
 	const struct weft_ib_gid *a = left, *b = right;
@@ -166,10 +179,10 @@ static int compare_gids(const void *left, const void *right, void *offered)
 		return b->version - a->version;
 	if (a->local != b->local)
 		return b->local - a->local;
-	if (weft_ib_kind_of(a) != weft_ib_kind_of(b))
-		return (int)weft_ib_kind_of(a) - (int)weft_ib_kind_of(b);
-	if (place_in(offered, a) != place_in(offered, b))
-		return place_in(offered, a) - place_in(offered, b);
+	if (weft_ib_gid_kind_of(a) != weft_ib_gid_kind_of(b))
+		return (int)weft_ib_gid_kind_of(a) - (int)weft_ib_gid_kind_of(b);
+	if (position_in(offered, a) != position_in(offered, b))
+		return position_in(offered, a) - position_in(offered, b);
 	return a->index - b->index;
 }
 
@@ -183,28 +196,28 @@ static void scan_roce(struct weft_ib_rail *rail, int entries, struct weft_ib_gid
 	if (getifaddrs(&interfaces))
 		interfaces = NULL;
 	for (int i = 0; i < entries; i++)
-		if (read_entry(rail, i, &table[count]) &&
-		    settings_allow(rail->rail.config, &table[count]))
+		if (read_gid(rail, i, &table[count]) &&
+		    settings_allow(rail->base.config, &table[count]))
 			find_interface(&table[count++], interfaces);
 	freeifaddrs(interfaces);
 	qsort_r(table, count, sizeof(*table), compare_gids, rail->gids);
 	for (size_t i = 0; i < count && taken < WEFT_IB_GIDS; i++)
-		if (place_in(best, &table[i]) == WEFT_IB_GIDS)
+		if (position_in(best, &table[i]) == WEFT_IB_GIDS)
 			best[taken++] = table[i];
 }
 
 /* Where subnets are routed, the subnet manager gives each port a second GID that holds its FLID. */
 static void scan_infiniband(const struct weft_ib_rail *rail, int entries, struct weft_ib_gid *best)
 {
-	int routable = rail->rail.config->ib_flid_gid_index;
+	int routable = rail->base.config->ib_flid_gid_index;
 	struct weft_ib_gid gid;
 
-	if ((routable < entries && read_entry(rail, routable, &gid) && weft_ib_flid_of(&gid)) ||
-	    read_entry(rail, 0, &gid))
+	if ((routable < entries && read_gid(rail, routable, &gid) && weft_ib_flid_of(&gid)) ||
+	    read_gid(rail, 0, &gid))
 		*best = gid;
 }
 
-static bool scan(struct weft_ib_rail *rail)
+static bool scan_locked(struct weft_ib_rail *rail)
 {
 	struct weft_ib_gid best[WEFT_IB_GIDS] = { 0 };
 	struct ibv_port_attr port;
@@ -217,13 +230,14 @@ static bool scan(struct weft_ib_rail *rail)
 		scan_roce(rail, entries, best);
 	else
 		scan_infiniband(rail, entries, best);
-	if (rail->rail.medium && memcmp(best, rail->gids, sizeof(best)) != 0) {
+	/* A rail has no medium until discovery has finished its first scan. */
+	if (rail->base.medium && memcmp(best, rail->gids, sizeof(best)) != 0) {
 		weft_ib_list_gids(best, text, sizeof(text));
 		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,
-			  "%s: its addresses changed; it now offers %s", rail->rail.name, text);
+			  "%s: its addresses changed; it now offers %s", rail->base.name, text);
 	}
 	memcpy(rail->gids, best, sizeof(best));
-	return best->version;
+	return best->version != 0;
 }
 
 bool weft_ib_scan_gids(struct weft_ib_rail *rail)
@@ -231,7 +245,7 @@ bool weft_ib_scan_gids(struct weft_ib_rail *rail)
 	bool any;
 
 	pthread_mutex_lock(&rail->lock);
-	any = scan(rail);
+	any = scan_locked(rail);
 	pthread_mutex_unlock(&rail->lock);
 	return any;
 }
@@ -245,36 +259,38 @@ static bool is_at_its_index(const struct weft_ib_rail *rail, const struct weft_i
 }
 
 /*
- * The event that tells of a change may still be on its way, so the addresses that are remembered
- * are checked. Their versions are not, since sysfs is slow and each lane asks.
+ * The event that announces a change may still be on its way, so the remembered addresses are
+ * checked against the table. Their RoCE versions are not, because sysfs is slow and this runs for
+ * every endpoint.
  */
 bool weft_ib_current_gids(struct weft_ib_rail *rail, struct weft_ib_gid gids[WEFT_IB_GIDS])
 {
-	bool good;
+	bool valid;
 
 	pthread_mutex_lock(&rail->lock);
-	good = rail->gids->version;
-	for (int i = 0; good && i < WEFT_IB_GIDS && rail->gids[i].version; i++)
-		good = is_at_its_index(rail, &rail->gids[i]);
-	good = good || scan(rail);
+	valid = rail->gids->version != 0;
+	for (int i = 0; valid && i < WEFT_IB_GIDS && rail->gids[i].version; i++)
+		valid = is_at_its_index(rail, &rail->gids[i]);
+	if (!valid)
+		valid = scan_locked(rail);
 	memcpy(gids, rail->gids, sizeof(rail->gids));
 	pthread_mutex_unlock(&rail->lock);
-	return good;
+	return valid;
 }
 
-void weft_ib_use_gid(struct weft_ib_lane *ib, bool use)
+void weft_ib_use_gid(struct weft_ib_ep *ep, bool use)
 {
-	struct weft_ib_rail *rail = ib->rail;
+	struct weft_ib_rail *rail = ep->rail;
 
-	if (ib->uses_gid == use)
+	if (ep->uses_gid == use)
 		return;
-	ib->uses_gid = use;
+	ep->uses_gid = use;
 	pthread_mutex_lock(&rail->lock);
 	if (use) {
-		rail->used_gids[ib->own_gid.index].gid = ib->own_gid;
-		rail->used_gids[ib->own_gid.index].lanes++;
+		rail->used_gids[ep->own_gid.index].gid = ep->own_gid;
+		rail->used_gids[ep->own_gid.index].users++;
 	} else {
-		rail->used_gids[ib->own_gid.index].lanes--;
+		rail->used_gids[ep->own_gid.index].users--;
 	}
 	pthread_mutex_unlock(&rail->lock);
 }
@@ -287,7 +303,7 @@ bool weft_ib_lost_used_gid(struct weft_ib_rail *rail)
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(rail->used_gids); i++) {
 		struct weft_ib_gid *gid = &rail->used_gids[i].gid;
 
-		if (rail->used_gids[i].lanes && gid->version && !is_at_its_index(rail, gid)) {
+		if (rail->used_gids[i].users && gid->version && !is_at_its_index(rail, gid)) {
 			gid->version = 0;
 			lost = true;
 		}

@@ -1,6 +1,6 @@
 /*
- * Linking to a call that the host's libibverbs lacks would keep the whole module from loading, so
- * every call that is newer than rdma-core 17 is looked up at run time.
+ * Run-time lookup of the libibverbs functions that are newer than rdma-core 17. Linking to one that
+ * the host's libibverbs lacks would keep the whole module from loading.
  */
 #include <dlfcn.h>
 

@@ -1,4 +1,4 @@
-/* What sysfs knows about a port and verbs does not. */
+/* What sysfs tells about a port and verbs does not. */
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -12,60 +12,70 @@
 
 static_assert(sizeof(((struct weft_ib_facts *)0)->root) >= IBV_SYSFS_PATH_MAX, "any root fits");
 
-#define MAX_MBPS 100000000 /* so that the sum for a fused device fits an int */
+#define MAX_MBPS 100000000 /* The sum of the rates of a fused device must fit an int. */
 
-/* Verbs has eight bits for the rate, which NDR used up, so the kernel's own figure comes first. */
+/* Verbs has eight bits for the speed, and NDR took the last, so the rate in sysfs is preferred. */
 static int port_mbps(const char *device, uint8_t number, const struct ibv_port_attr *port)
 {
-	static const int lanes[] = { 1, 4, 8, 12, 2 };
+	/* 1X, 4X, 8X, 12X, 2X */
+	static const int widths[] = { 1, 4, 8, 12, 2 };
 	/* SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR */
 	static const int mbps[] = { 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000 };
 	size_t width = (size_t)ffs(port->active_width) - 1,
 	       speed = (size_t)ffs(port->active_speed) - 1;
 	char text[64], *rest;
-	long whole;
 
-	/* "2.5 Gb/sec (1X SDR)", whatever the locale. */
-	if (weft_text_read(text, sizeof(text), "%s/ports/%u/rate", device, number) &&
-	    (whole = strtol(text, &rest, 10)) > 0 && whole <= MAX_MBPS / 1000)
-		return (int)whole * 1000 + (strncmp(rest, ".5", 2) ? 0 : 500);
-	return width < WEFT_ARRAY_SIZE(lanes) && speed < WEFT_ARRAY_SIZE(mbps)
-		       ? lanes[width] * mbps[speed]
-		       : 0;
+	/* The file reads like "2.5 Gb/sec (1X SDR)", whatever the locale. */
+	if (weft_text_read(text, sizeof(text), "%s/ports/%u/rate", device, number)) {
+		long gbps = strtol(text, &rest, 10);
+		bool and_a_half = !strncmp(rest, ".5", 2);
+
+		if (gbps > 0 && gbps <= MAX_MBPS / 1000)
+			return (int)gbps * 1000 + (and_a_half ? 500 : 0);
+	}
+	if (width >= WEFT_ARRAY_SIZE(widths) || speed >= WEFT_ARRAY_SIZE(mbps))
+		return 0;
+	return widths[width] * mbps[speed];
 }
 
-bool weft_ib_read_interface(const struct weft_ib_rail *ib, int index, char name[IF_NAMESIZE])
+bool weft_ib_read_interface(const struct weft_ib_rail *rail, int index, char name[IF_NAMESIZE])
 {
 	return weft_text_read(name, IF_NAMESIZE, "%s/ports/%u/gid_attrs/ndevs/%d",
-			      ib->adapter->context->device->ibdev_path, ib->port, index);
+			      rail->adapter->context->device->ibdev_path, rail->port, index);
 }
 
-/* A bonded adapter reports one member's rate, and needs a queue pair per member to fill them all.
+/*
+ * A bonded adapter reports the rate of one member, and needs a queue pair for each member to use
+ * all of them.
  */
-static void read_bond(struct weft_ib_rail *ib, const char *root)
+static void read_bond(struct weft_ib_rail *rail, const char *root)
 {
 	char interface[IF_NAMESIZE], text[512], *members = text;
 	long long mbps;
 	int count = 0;
 
-	if (!weft_ib_read_interface(ib, ib->gids->index, interface))
+	if (!weft_ib_read_interface(rail, rail->gids->index, interface))
 		return;
-	interface[strcspn(interface, ".")] = '\0'; /* a VLAN's parent */
+	interface[strcspn(interface, ".")] = '\0'; /* A VLAN's parent is the bond. */
 	if (!weft_text_read(text, sizeof(text), "%s/sys/class/net/%s/bonding/slaves", root,
 			    interface))
 		return;
-	while (members)
-		count += *strsep(&members, " ") != '\0';
+	while (members) {
+		const char *member = strsep(&members, " ");
+
+		if (*member)
+			count++;
+	}
 	/* An active-backup bond gives the speed of its one active member. */
 	if (!weft_text_read(text, sizeof(text), "%s/sys/class/net/%s/speed", root, interface) ||
-	    !weft_text_int(text, &mbps) || mbps <= ib->rail.mbps || mbps > MAX_MBPS)
+	    !weft_text_int(text, &mbps) || mbps <= rail->base.mbps || mbps > MAX_MBPS)
 		return;
-	ib->rail.mbps = (int)mbps;
-	ib->rail.lanes = WEFT_MAX(count, 1);
-	weft_text_append(ib->rail.detail, sizeof(ib->rail.detail), "; bond of %d", count);
+	rail->base.mbps = (int)mbps;
+	rail->base.lanes = WEFT_MAX(count, 1);
+	weft_text_append(rail->base.detail, sizeof(rail->base.detail), "; bond of %d", count);
 }
 
-/* Overwrite the end of a PCI address, "bb:dd.f", if that names something too. */
+/* Replace the end of the path's PCI address, "bb:dd.f", if the resulting device exists. */
 static void try_sibling(char *path, const char *ending)
 {
 	size_t len = strlen(path), changed = strlen(ending);
@@ -87,10 +97,12 @@ static char *card_path(const char *device, bool merge_vfs)
 	snprintf(link, sizeof(link), "%s/device/physfn", device);
 	path = merge_vfs ? realpath(link, NULL) : NULL;
 	*strrchr(link, '/') = '\0';
-	if (!path && !(path = realpath(link, NULL)))
+	if (!path)
+		path = realpath(link, NULL);
+	if (!path)
 		return NULL;
 	try_sibling(path, ".0");
-	if (merge_vfs) /* inside a virtual machine there is no physfn to follow */
+	if (merge_vfs) /* Inside a virtual machine there is no physfn to follow. */
 		try_sibling(path, "00.0");
 	return path;
 }
@@ -103,9 +115,12 @@ uint64_t weft_ib_pci_address(const char *device)
 	snprintf(link, sizeof(link), "%s/device", device);
 	if (!realpath(link, path))
 		return UINT64_MAX;
-	/* The domain, the bus, the device and the function, as in 0000:3b:00.1. */
-	for (field = basename(path); *field; field += *field != '\0')
+	/* Pack the domain, the bus, the device and the function of a name like 0000:3b:00.1. */
+	for (field = basename(path); *field;) {
 		address = address << 8 | strtoul(field, &field, 16);
+		if (*field)
+			field++; /* Skip the separator. */
+	}
 	return address;
 }
 
@@ -117,7 +132,7 @@ bool weft_ib_is_efa(const char *device)
 	return realpath(link, path) && !strcmp(basename(path), "efa");
 }
 
-/* Everything is read from the tree in which libibverbs found the adapter. */
+/* Find the root of the tree in which libibverbs found the adapter. All files are read under it. */
 static void find_root(const char *device, char root[IBV_SYSFS_PATH_MAX])
 {
 	const char *tail = strstr(device, "/sys/class/");
@@ -125,7 +140,7 @@ static void find_root(const char *device, char root[IBV_SYSFS_PATH_MAX])
 	weft_text_copy(root, tail ? (size_t)(tail - device) + 1 : 1, device);
 }
 
-/* The answer is the host's, and may take a search of /proc/kallsyms. */
+/* The answer is cached, since it holds for the whole host and may take a search of kallsyms. */
 static const char *peer_memory_vendor(const char *root)
 {
 	static const char *vendor;
@@ -137,26 +152,26 @@ static const char *peer_memory_vendor(const char *root)
 	return vendor;
 }
 
-void weft_ib_read_sysfs(struct weft_ib_rail *ib, const struct ibv_port_attr *port)
+void weft_ib_read_sysfs(struct weft_ib_rail *rail, const struct ibv_port_attr *port)
 {
-	const char *device = ib->adapter->context->device->ibdev_path, *vendor;
-	struct weft_rail *rail = &ib->rail;
-	char *root = ib->facts.root;
+	const char *device = rail->adapter->context->device->ibdev_path, *vendor;
+	struct weft_rail *base = &rail->base;
+	char *root = rail->facts.root;
 
 	find_root(device, root);
-	rail->mbps = port_mbps(device, ib->port, port);
-	rail->lanes = 1;
-	if (ib->link_layer == IBV_LINK_LAYER_ETHERNET)
-		read_bond(ib, root);
-	if (rail->config->ib_qps != WEFT_AUTO)
-		rail->lanes = rail->config->ib_qps;
-	rail->pci_path = card_path(device, rail->config->ib_merge_vfs);
+	base->mbps = port_mbps(device, rail->port, port);
+	base->lanes = 1;
+	if (rail->link_layer == IBV_LINK_LAYER_ETHERNET)
+		read_bond(rail, root);
+	if (base->config->ib_qps != WEFT_AUTO)
+		base->lanes = base->config->ib_qps;
+	base->pci_path = card_path(device, base->config->ib_merge_vfs);
 	vendor = peer_memory_vendor(root);
-	rail->peer_memory = vendor != NULL;
+	base->peer_memory = vendor != NULL;
 	if (vendor)
-		weft_text_append(rail->detail, sizeof(rail->detail), "; %s peer memory", vendor);
-	if (rail->dmabuf)
-		weft_text_append(rail->detail, sizeof(rail->detail), "; dma-buf");
+		weft_text_append(base->detail, sizeof(base->detail), "; %s peer memory", vendor);
+	if (base->dmabuf)
+		weft_text_append(base->detail, sizeof(base->detail), "; dma-buf");
 }
 
 static bool is_listed(struct ibv_device *const *listed, const char *name)
@@ -182,8 +197,8 @@ static const char *why_unlisted(const char *root, const char *uverbs, char why[W
 	return why;
 }
 
-int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
-			       const struct weft_discovery *survey)
+int weft_ib_skip_unlisted(struct ibv_device *const *listed, const struct weft_config *config,
+			  const struct weft_discovery *discovery)
 {
 	char root[IBV_SYSFS_PATH_MAX], pattern[PATH_MAX], name[IBV_SYSFS_NAME_MAX];
 	char text[WEFT_WHY_BYTES];
@@ -201,7 +216,7 @@ int weft_ib_pass_over_unlisted(struct ibv_device *const *listed, const struct we
 			continue;
 		why = weft_ib_is_efa(folder) ? WEFT_IB_EFA
 					     : why_unlisted(root, basename(folder), text);
-		survey->skipped("ib", name, weft_ib_unless_left_out(config, name, why));
+		discovery->skipped("ib", name, weft_ib_skip_reason(config, name, why));
 		count++;
 	}
 	globfree(&found);

@@ -1,7 +1,7 @@
 /*
- * Threads for calls of verbs that may block. A call never waits for another: it takes an idle
- * thread or gets a new one. A thread stays for a moment after its call, since connections come in
- * bursts.
+ * The weft-connect threads, for calls of verbs that may block. One job never waits for another: it
+ * takes an idle thread or gets a new one. A thread lingers after its job, because connections are
+ * made in bursts.
  */
 #include <time.h>
 
@@ -13,7 +13,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t has_work = PTHREAD_COND_INITIALIZER;
 static STAILQ_HEAD(, weft_ib_job) jobs = STAILQ_HEAD_INITIALIZER(jobs);
-static unsigned idle_threads; /* less one for each job in the queue */
+static unsigned idle_threads; /* The waiting threads, less the jobs in the queue. */
 
 static struct weft_ib_job *await_job(void)
 {
@@ -34,24 +34,25 @@ static struct weft_ib_job *await_job(void)
 	return job;
 }
 
-static void *work(void *first)
+static void *run_jobs(void *first)
 {
 	for (struct weft_ib_job *job = first; job; job = await_job())
 		job->run(job);
 	return NULL;
 }
 
-int weft_ib_run_aside(struct weft_ib_job *job)
+int weft_ib_job_start(struct weft_ib_job *job)
 {
 	bool queued;
 
 	pthread_mutex_lock(&lock);
-	queued = idle_threads;
+	queued = idle_threads > 0;
 	if (queued) {
 		idle_threads--;
 		STAILQ_INSERT_TAIL(&jobs, job, link);
 	}
 	pthread_mutex_unlock(&lock);
-	return queued ? pthread_cond_signal(&has_work)
-		      : weft_thread_start("weft-connect", work, job);
+	if (queued)
+		return pthread_cond_signal(&has_work);
+	return weft_thread_start("weft-connect", run_jobs, job);
 }
