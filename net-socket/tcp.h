@@ -1,4 +1,8 @@
-/* The TCP lane, as the files of net-socket/ share it. */
+/*
+ * The TCP transport, as the files of net-socket/ share it. A rail is a network interface, and an
+ * endpoint is a non-blocking socket that carries frames. The caller's thread drives a control lane,
+ * and a copy thread drives a worker lane.
+ */
 #ifndef WEFT_NET_SOCKET_TCP_H
 #define WEFT_NET_SOCKET_TCP_H
 
@@ -10,21 +14,21 @@
 #include "net/transport.h"
 
 #define WEFT_TCP_MAX_THREADS 16
-#define WEFT_TCP_NOTE_FRAMES 64 /* queued at one time */
+#define WEFT_TCP_CTRL_FRAMES 64 /* The most frames of control messages that are queued at once. */
 
-enum weft_tcp_kind {
-	WEFT_TCP_NOTES = 0x57,  /* len bytes of notes, or none for a bare acknowledgement */
-	WEFT_TCP_PIECE,         /* acknowledged with the next frame that goes back anyway */
-	WEFT_TCP_AWAITED_PIECE, /* acknowledged at once */
+enum weft_tcp_frame_kind {
+	WEFT_TCP_CTRL = 0x57,  /* Control messages, or none for a bare acknowledgement. */
+	WEFT_TCP_FRAG,         /* A fragment, which the next frame that goes back acknowledges. */
+	WEFT_TCP_FRAG_ACK_NOW, /* A fragment that is acknowledged at once. */
 };
 
-/* Precedes len bytes of payload. */
+/* A frame's header on the wire. `len` bytes of payload follow it. */
 struct weft_tcp_frame {
 	uint32_t kind;
 	uint32_t len;
-	uint32_t landed; /* from the receiver: how many pieces have landed */
+	uint32_t delivered; /* From a receiver: how many fragments have arrived whole. */
 	uint32_t zero;
-	struct weft_frag_hdr label;
+	struct weft_frag_hdr hdr;
 };
 
 static_assert(sizeof(struct weft_tcp_frame) == 32, "a frame header has no padding");
@@ -34,81 +38,99 @@ struct weft_tcp_queued {
 	const void *payload;
 };
 
-/* One thread queues and one writes; on a threaded sender they differ. */
+/*
+ * A ring of frames that wait for the socket. It has one producer and one consumer, which are
+ * different threads on the sender of a worker lane.
+ */
 struct weft_tcp_writer {
 	struct weft_tcp_queued *queue;
 	uint32_t mask;
 	_Atomic uint32_t head, tail;
-	size_t written; /* of the frame at tail */
-	int err;
-	unsigned note_frames;
-	size_t note_bytes;
-	char notes[2 * WEFT_CTRL_MSG_BATCH * WEFT_CTRL_MSG_BYTES];
+	size_t written;       /* The bytes of the frame at `tail` that the kernel has taken. */
+	int err;              /* The first write error, as a negative errno. */
+	unsigned ctrl_frames; /* The frames in the ring whose payloads are in ctrl_buf. */
+	size_t ctrl_bytes;    /* The used part of ctrl_buf. It is 0 whenever ctrl_frames is. */
+	char ctrl_buf[2 * WEFT_CTRL_MSG_BATCH * WEFT_CTRL_MSG_BYTES];
 };
 
 struct weft_tcp_reader {
 	struct weft_tcp_frame frame;
-	bool in_frame;
-	struct weft_frag_dest spot;
-	uint32_t got; /* of the frame's payload */
-	bool ack_due;
-	bool expect_large, expect_tiny; /* judging by the last piece */
-	bool was_empty;                 /* the last read brought nothing new */
-	size_t peeked;                  /* bytes already parsed that are still in the socket */
-	bool drew_acks;                 /* a small piece has come since ACKs were last delayed */
-	uint64_t delayed_at;
-	size_t start, end; /* the unparsed bytes of stage */
-	char stage[128 * WEFT_KIB];
+	bool in_frame; /* `frame` has been read, and its payload is not complete. */
+	struct weft_frag_dest dest;
+	uint32_t got; /* The bytes of the payload that have been handled. */
+	bool ack_due; /* A fragment has asked for an acknowledgement, which is not yet queued. */
+	bool expect_large, expect_tiny; /* The next fragment is taken to be like the last. */
+	bool was_empty;                 /* The last read brought nothing new. */
+	size_t peeked;          /* Bytes that have been parsed and are still in the socket. */
+	bool renew_delayed_ack; /* A small fragment has come since delay_acks() last ran. */
+	uint64_t delayed_at;    /* When TCP_QUICKACK was last cleared. */
+	size_t start, end;      /* The bytes of `buf` that have yet to be parsed. */
+	char buf[128 * WEFT_KIB];
 };
 
-struct weft_tcp_lane {
-	struct weft_ep lane;
+struct weft_tcp_ep {
+	struct weft_ep base;
 	int fd;
 	bool sender;
-	/* A threaded lane is stepped under its lock: by its task, or by a poll() that helps. */
+	/*
+	 * Whether a copy thread drives the endpoint. If so, the socket is read and written under
+	 * `lock`, by `task` or by a poll() that helps the thread.
+	 */
 	bool threaded;
 	struct weft_task task;
 	pthread_mutex_t lock;
-	_Atomic int err;
-	_Atomic bool fenced;
-	bool closed;
-	/* For silence(): how much had come from the peer, and since when more has been awaited. */
-	uint32_t segments_seen;
-	uint64_t awaited_at;
+	_Atomic int err;     /* The failure that the copy thread met, for poll() to return. */
+	_Atomic bool fenced; /* It is set without the lock, to stop the copy thread. */
+	bool closed;         /* The copy thread is to free the endpoint. `lock` guards it. */
+	uint32_t
+		segments_seen; /* The peer's TCP segments that unacked_ns() saw at its last call. */
+	uint64_t waiting_since; /* Since when an acknowledgement has been awaited. */
 	struct weft_tcp_writer writer;
 	struct weft_tcp_reader reader;
 };
 
-/* This needs no lock. */
-static inline bool weft_tcp_has_frames(const struct weft_tcp_lane *tcp)
+/* Whether any frame is queued. The caller need not hold the lock. */
+static inline bool weft_tcp_has_frames(const struct weft_tcp_ep *ep)
 {
-	return atomic_load_explicit(&tcp->writer.head, memory_order_acquire) !=
-	       atomic_load_explicit(&tcp->writer.tail, memory_order_relaxed);
+	return atomic_load_explicit(&ep->writer.head, memory_order_acquire) !=
+	       atomic_load_explicit(&ep->writer.tail, memory_order_relaxed);
 }
 
-static inline bool weft_tcp_backlog(const struct weft_tcp_lane *tcp)
+/* Whether any frame is queued and can still be written. */
+static inline bool weft_tcp_has_backlog(const struct weft_tcp_ep *ep)
 {
-	return !tcp->writer.err && weft_tcp_has_frames(tcp);
+	return !ep->writer.err && weft_tcp_has_frames(ep);
 }
 
-/* write.c */
-void weft_tcp_queue_piece(struct weft_tcp_lane *tcp, const struct weft_frag *piece);
-int weft_tcp_queue_notes(struct weft_tcp_lane *tcp, const void *notes, unsigned count);
-/* One system call. An error is only remembered: what the peer sent before it must still be read. */
-void weft_tcp_write(struct weft_tcp_lane *tcp);
+/* send.c */
+void weft_tcp_queue_frag(struct weft_tcp_ep *ep, const struct weft_frag *frag);
+/* Queue one frame of `count` messages. Returns 0, -EAGAIN if they do not fit, or the write error.
+ */
+int weft_tcp_queue_ctrl(struct weft_tcp_ep *ep, const void *msgs, unsigned count);
+/*
+ * Write queued frames with one system call. An error is only recorded in the writer, because what
+ * the peer sent before it must still be read.
+ */
+void weft_tcp_write(struct weft_tcp_ep *ep);
 
-/* read.c: one system call. Returns 1 if there may be more, 0 if not, or a negative errno. */
-int weft_tcp_read(struct weft_tcp_lane *tcp);
+/* recv.c */
+/*
+ * Read with one system call, and make the upcalls. Returns 1 if there may be more to read, 0 if
+ * not, or a negative errno.
+ */
+int weft_tcp_read(struct weft_tcp_ep *ep);
 
-/* pool.c */
+/* copy_thread.c */
+/* Return how many copy threads a process with `cores` usable cores has. */
 int weft_tcp_pool_size(const struct weft_config *config, int cores);
-/* The index-th copy thread, started on first use. Thread-safe. */
+/* Get a copy thread by its index, and start it on first use. It is thread-safe. */
 int weft_tcp_pool_thread(int index, struct weft_loop **out);
 
-/* links.c: have the rail follow its interface's state. Only while surveying. */
-void weft_tcp_follow_link(struct weft_rail *rail);
+/* netlink.c */
+/* Make the rail's `down` and `outages` follow its interface. Call this only during discovery. */
+void weft_tcp_watch_link(struct weft_rail *rail);
 
-/* survey.c */
-void weft_tcp_survey(const struct weft_config *config, const struct weft_discovery *survey);
+/* discover.c */
+void weft_tcp_discover(const struct weft_config *config, const struct weft_discovery *discovery);
 
 #endif

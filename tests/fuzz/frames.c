@@ -48,18 +48,18 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 	size_t len = 0;
 
 	for (const uint8_t *in = data; in + 8 <= data + size; in += 8) {
-		struct weft_tcp_frame frame = { .kind = WEFT_TCP_NOTES + in[0] % 3, .len = in[1] };
+		struct weft_tcp_frame frame = { .kind = WEFT_TCP_CTRL + in[0] % 3, .len = in[1] };
 		struct weft_ctrl_msg note = { .kind = in[2] % 10,
 					      .reason = in[3] % 8,
 					      .slot = in[4],
 					      .tag = in[5] % 2,
 					      .capacity = (uint64_t)in[6] << in[7] % 16 };
 
-		frame.landed = in[1] % 4;
-		frame.label.imm = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
-				  (in[4] & 0x39u);
-		frame.label.tag = note.tag;
-		frame.label.offset = in[6] < 128 ? note.capacity : UINT64_MAX - in[7];
+		frame.delivered = in[1] % 4;
+		frame.hdr.imm = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
+				(in[4] & 0x39u);
+		frame.hdr.tag = note.tag;
+		frame.hdr.offset = in[6] < 128 ? note.capacity : UINT64_MAX - in[7];
 		if (note.kind >= WEFT_CTRL_EP_ADDR && note.kind <= WEFT_CTRL_REGRANT) {
 			note.lane = in[3] % 36;
 			note.epoch = in[4] % 4;
@@ -67,7 +67,7 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 			note.round = in[6] % 4;
 			note.rail = in[7] % 2;
 		}
-		if (frame.kind == WEFT_TCP_NOTES)
+		if (frame.kind == WEFT_TCP_CTRL)
 			frame.len = sizeof(note);
 		memcpy(stream + len, &frame, sizeof(frame));
 		memcpy(stream + len + sizeof(frame), &note, sizeof(note));

@@ -255,21 +255,19 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 	const uint32_t slot = 1u << WEFT_SLOT_BITS | WEFT_SLOTS; /* the first receive's ticket */
 	const struct weft_tcp_frame frames[] = {
 		{ .kind = 0 },
-		{ .kind = WEFT_TCP_NOTES, .len = 3 },
-		{ .kind = WEFT_TCP_NOTES, .len = WEFT_CTRL_MSG_BYTES },
-		{ .kind = WEFT_TCP_PIECE, .len = UINT32_MAX },
-		{ .kind = WEFT_TCP_PIECE,
+		{ .kind = WEFT_TCP_CTRL, .len = 3 },
+		{ .kind = WEFT_TCP_CTRL, .len = WEFT_CTRL_MSG_BYTES },
+		{ .kind = WEFT_TCP_FRAG, .len = UINT32_MAX },
+		{ .kind = WEFT_TCP_FRAG,
 		  .len = 64,
-		  .label = { .ring_offset = WEFT_EAGER_RING_BYTES - 63 } },
-		{ .kind = WEFT_TCP_PIECE, .len = WEFT_MAX_EAGER_BYTES + 1 },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .imm = slot + 1 } },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .imm = slot + WEFT_SLOTS } },
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 37, .imm = slot } },
-		{ .kind = WEFT_TCP_PIECE,
-		  .len = 64,
-		  .label = { .offset = UINT64_MAX, .imm = slot } },
+		  .hdr = { .ring_offset = WEFT_EAGER_RING_BYTES - 63 } },
+		{ .kind = WEFT_TCP_FRAG, .len = WEFT_MAX_EAGER_BYTES + 1 },
+		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .imm = slot + 1 } },
+		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .imm = slot + WEFT_SLOTS } },
+		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = 37, .imm = slot } },
+		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = UINT64_MAX, .imm = slot } },
 		/* This one is in range, which shows that the others fail for their own reason. */
-		{ .kind = WEFT_TCP_PIECE, .len = 64, .label = { .offset = 36, .imm = slot } },
+		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = 36, .imm = slot } },
 	};
 	char payload[64];
 

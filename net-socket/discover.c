@@ -1,4 +1,4 @@
-/* Finding the interfaces, by NCCL's rules. */
+/* Discovery of the network interfaces, by NCCL's rules. */
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
@@ -10,10 +10,10 @@
 #include "base/text.h"
 #include "net-socket/tcp.h"
 
-#define UNKNOWN_MBPS 10000 /* NCCL's own guess */
+#define UNKNOWN_MBPS 10000 /* The speed that NCCL assumes. */
 
-/* Without NCCL_SOCKET_IFNAME, only the best rank present is used. */
-enum rank {
+/* Classes of interface, best first. Without NCCL_SOCKET_IFNAME, only the best present is used. */
+enum iface_class {
 	INFINIBAND,
 	ROOT_SUBNET,
 	ORDINARY,
@@ -23,10 +23,10 @@ enum rank {
 	UNUSABLE
 };
 
-struct candidate {
+struct iface_candidate {
 	const char *name;
-	const char *why; /* if UNUSABLE */
-	enum rank rank;
+	const char *why; /* Why it is UNUSABLE, or NULL. */
+	enum iface_class class;
 	struct weft_subnet subnets[WEFT_RAIL_SUBNETS];
 	int subnet_count;
 };
@@ -36,23 +36,32 @@ static bool starts_with(const char *name, const char *prefix)
 	return !strncmp(name, prefix, strlen(prefix));
 }
 
-/* IPv4 first, then routable IPv6, then link-local. */
-static int preference(const union weft_addr *addr)
+/* Kinds of address, best first. */
+enum addr_kind {
+	ADDR_IPV4,
+	ADDR_IPV6,
+	ADDR_LINK_LOCAL,
+	ADDR_KINDS
+};
+
+static enum addr_kind addr_kind_of(const union weft_addr *addr)
 {
-	return addr->any.sa_family == AF_INET ? 0 : 1 + weft_addr_is_link_local(addr);
+	if (addr->any.sa_family == AF_INET)
+		return ADDR_IPV4;
+	return weft_addr_is_link_local(addr) ? ADDR_LINK_LOCAL : ADDR_IPV6;
 }
 
-/* Keep the first address of each preference. */
-static void gather_subnets(struct candidate *candidate, const struct ifaddrs *all, int family)
+/* Keep the interface's first address of each kind. */
+static void gather_subnets(struct iface_candidate *candidate, const struct ifaddrs *all, int family)
 {
 	struct weft_subnet subnet;
 
-	for (int wanted = 0; wanted < 3; wanted++) {
+	for (enum addr_kind wanted = ADDR_IPV4; wanted < ADDR_KINDS; wanted++) {
 		for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 			if (strcmp(entry->ifa_name, candidate->name) != 0 ||
 			    !weft_subnet_from(&subnet, entry) ||
 			    (family && subnet.addr.any.sa_family != family) ||
-			    preference(&subnet.addr) != wanted)
+			    addr_kind_of(&subnet.addr) != wanted)
 				continue;
 			candidate->subnets[candidate->subnet_count++] = subnet;
 			break;
@@ -60,7 +69,8 @@ static void gather_subnets(struct candidate *candidate, const struct ifaddrs *al
 	}
 }
 
-static enum rank rank_of(const struct candidate *candidate, const union weft_addr *root)
+static enum iface_class class_of(const struct iface_candidate *candidate,
+				 const union weft_addr *root)
 {
 	if (starts_with(candidate->name, "ib"))
 		return INFINIBAND;
@@ -74,10 +84,10 @@ static enum rank rank_of(const struct candidate *candidate, const union weft_add
 	return starts_with(candidate->name, "virbr") ? VIRTUAL_BRIDGE : ORDINARY;
 }
 
-static void judge(struct candidate *candidate, unsigned flags, const struct weft_config *config,
-		  const union weft_addr *root)
+static void classify(struct iface_candidate *candidate, unsigned flags,
+		     const struct weft_config *config, const union weft_addr *root)
 {
-	candidate->rank = UNUSABLE;
+	candidate->class = UNUSABLE;
 	if (!weft_filter_admits(&config->socket_ifname, candidate->name, WEFT_ANY_PORT))
 		candidate->why = "NCCL_SOCKET_IFNAME leaves it out";
 	else if (!(flags & IFF_RUNNING))
@@ -86,7 +96,8 @@ static void judge(struct candidate *candidate, unsigned flags, const struct weft
 		candidate->why = config->socket_family ? "it has no address in NCCL_SOCKET_FAMILY"
 						       : "it has no IP address";
 	else
-		candidate->rank = config->socket_ifname.count ? ORDINARY : rank_of(candidate, root);
+		candidate->class =
+			config->socket_ifname.count ? ORDINARY : class_of(candidate, root);
 }
 
 /* A virtio interface's own device is not the PCI function, but that function's child. */
@@ -105,7 +116,7 @@ static char *pci_path_of(const char *name)
 	return NULL;
 }
 
-static struct weft_rail *make_rail(const struct candidate *candidate, int number,
+static struct weft_rail *make_rail(const struct iface_candidate *candidate, int number,
 				   const struct weft_config *config)
 {
 	struct weft_rail *rail = calloc(1, sizeof(*rail));
@@ -131,13 +142,13 @@ static struct weft_rail *make_rail(const struct candidate *candidate, int number
 				 weft_addr_format(&rail->subnets[i].addr).text);
 	}
 	weft_text_append(rail->detail, sizeof(rail->detail), "%d copy threads", rail->threads);
-	weft_tcp_follow_link(rail);
+	weft_tcp_watch_link(rail);
 	return rail;
 }
 
-/* One candidate per name. Returns how many. */
+/* Make one candidate for each interface name. Returns how many there are. */
 static int list_candidates(const struct ifaddrs *all, const struct weft_config *config,
-			   struct candidate *candidates)
+			   struct iface_candidate *candidates)
 {
 	union weft_addr root = { 0 };
 	const char *why = NULL;
@@ -156,20 +167,20 @@ static int list_candidates(const struct ifaddrs *all, const struct weft_config *
 			continue;
 		candidates[count++].name = entry->ifa_name;
 		gather_subnets(&candidates[at], all, config->socket_family);
-		judge(&candidates[at], entry->ifa_flags, config, &root);
+		classify(&candidates[at], entry->ifa_flags, config, &root);
 	}
 	return count;
 }
 
-void weft_tcp_survey(const struct weft_config *config, const struct weft_discovery *survey)
+void weft_tcp_discover(const struct weft_config *config, const struct weft_discovery *discovery)
 {
-	struct candidate *candidates;
-	enum rank best = UNUSABLE;
+	struct iface_candidate *candidates;
+	enum iface_class best = UNUSABLE;
 	int count = 1, used = 0;
 	struct ifaddrs *all;
 
 	if (getifaddrs(&all)) {
-		survey->skipped("tcp", "*", strerror(errno));
+		discovery->skipped("tcp", "*", strerror(errno));
 		return;
 	}
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
@@ -177,12 +188,12 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_discove
 	candidates = calloc((size_t)count, sizeof(*candidates));
 	count = candidates ? list_candidates(all, config, candidates) : 0;
 	for (int i = 0; i < count; i++)
-		best = WEFT_MIN(best, candidates[i].rank);
+		best = WEFT_MIN(best, candidates[i].class);
 	for (int i = 0; i < count; i++) {
 		const char *why = candidates[i].why;
 		struct weft_rail *rail = NULL;
 
-		if (!why && candidates[i].rank != best)
+		if (!why && candidates[i].class != best)
 			why = "a better kind of interface is present; NCCL_SOCKET_IFNAME can "
 			      "choose it";
 		else if (!why && used == WEFT_MAX_TCP_RAILS)
@@ -190,9 +201,9 @@ void weft_tcp_survey(const struct weft_config *config, const struct weft_discove
 		else if (!why)
 			rail = make_rail(&candidates[i], used++, config);
 		if (rail)
-			survey->found(rail);
+			discovery->found(rail);
 		else
-			survey->skipped("tcp", candidates[i].name, why ? why : "out of memory");
+			discovery->skipped("tcp", candidates[i].name, why ? why : "out of memory");
 	}
 	free(candidates);
 	freeifaddrs(all);

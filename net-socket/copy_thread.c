@@ -1,7 +1,7 @@
 /*
- * The process's copy threads. One core moves only a few GB/s through TCP, and NCCL gives all
- * connections of a GPU a single thread. A connection has one bulk lane on each thread, so a
- * message can use the whole pool and no lane is ever contended.
+ * The process's pool of copy threads. One core moves only a few GB/s through TCP, and NCCL gives
+ * all the connections of a GPU a single thread. A connection has one worker lane on each copy
+ * thread, so a message can use the whole pool, and no two copy threads contend for a lane.
  */
 #include <stdio.h>
 
@@ -9,17 +9,20 @@
 #include "net-socket/tcp.h"
 
 #define MAX_AUTOMATIC 8
-/* Longer than the gaps within a collective, since waking a thread costs tens of microseconds. */
+/*
+ * How long an idle thread spins. It is longer than the gaps within a collective, since waking a
+ * thread costs tens of microseconds.
+ */
 #define SPIN_NS (200 * WEFT_USEC)
 
 int weft_tcp_pool_size(const struct weft_config *config, int cores)
 {
-	/* Half the cores are the application's; NCCL's proxy and the caller spin on two more. */
-	int spare = cores / 2 - 2;
+	/* Half the cores are left to the application. NCCL's proxy and the caller spin on two. */
+	int free_cores = cores / 2 - 2;
 
 	if (config->tcp_threads != WEFT_AUTO)
 		return config->tcp_threads;
-	return spare < 1 ? 0 : WEFT_MIN(spare, MAX_AUTOMATIC);
+	return free_cores < 1 ? 0 : WEFT_MIN(free_cores, MAX_AUTOMATIC);
 }
 
 int weft_tcp_pool_thread(int index, struct weft_loop **out)
