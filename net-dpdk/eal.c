@@ -1,4 +1,4 @@
-/* Starting DPDK's EAL inside someone else's process, and what it logs. */
+/* Starting DPDK's EAL inside an application's process, and capturing what DPDK logs. */
 #include <rte_eal.h>
 #include <rte_lcore.h>
 #include <rte_log.h>
@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "net-dpdk/dpdk.h"
 
+/* The errors that DPDK logs on the thread that starts it. */
 static _Thread_local struct {
 	bool wanted;
 	char text[240];
@@ -29,7 +30,7 @@ static ssize_t log_line(void *unused, const char *bytes, size_t len)
 	return (ssize_t)len;
 }
 
-const char *weft_eal_errors(void)
+const char *weft_dpdk_eal_errors(void)
 {
 	static char text[sizeof(errors.text)];
 
@@ -39,33 +40,33 @@ const char *weft_eal_errors(void)
 	return text;
 }
 
-static bool names_cores(const struct weft_share *share)
+static bool names_cores(const struct weft_dpdk_args *args)
 {
-	for (int i = 0; i < share->word_count; i++)
-		if (!strncmp(share->words[i], "-l", 2) || !strncmp(share->words[i], "-c", 2) ||
-		    !strncmp(share->words[i], "--lcores", 8))
+	for (int i = 0; i < args->argc; i++)
+		if (!strncmp(args->argv[i], "-l", 2) || !strncmp(args->argv[i], "-c", 2) ||
+		    !strncmp(args->argv[i], "--lcores", 8))
 			return true;
 	return false;
 }
 
 /*
- * Weft polls on its callers' threads, so it asks for one lcore, lest the EAL make a thread for each
- * core. With no shared configuration, the processes of a host are strangers to each other.
+ * Weft polls on its callers' threads, so it asks for one lcore; otherwise the EAL would make a
+ * thread for each core. With --no-shconf, the processes of a host are independent of each other.
  */
-bool weft_eal_start(struct weft_share *share, char why[WEFT_WHY_BYTES])
+bool weft_dpdk_eal_start(struct weft_dpdk_args *args, char why[WEFT_WHY_BYTES])
 {
-	static char *argv[WEFT_DPDK_WORDS + 5] = { "weft", "--no-shconf", "--no-telemetry" },
-					    cores[32];
+	static char *argv[WEFT_DPDK_MAX_ARGS + 5] = { "weft", "--no-shconf", "--no-telemetry" };
+	static char cores[32];
 	FILE *log = fopencookie(NULL, "w", (cookie_io_functions_t){ .write = log_line });
 	int argc = 3, cpu = 0, used;
 
 	while (cpu < CPU_SETSIZE - 1 && !CPU_ISSET(cpu, weft_cpu_mask()))
 		cpu++;
 	snprintf(cores, sizeof(cores), "--lcores=0@%d", cpu);
-	if (!names_cores(share))
+	if (!names_cores(args))
 		argv[argc++] = cores;
-	for (int i = 0; i < share->word_count; i++)
-		argv[argc++] = share->words[i];
+	for (int i = 0; i < args->argc; i++)
+		argv[argc++] = args->argv[i];
 	if (rte_lcore_count()) {
 		snprintf(why, WEFT_WHY_BYTES,
 			 "the program has started DPDK's EAL for itself, and a process has only "
@@ -80,7 +81,7 @@ bool weft_eal_start(struct weft_share *share, char why[WEFT_WHY_BYTES])
 		snprintf(why, WEFT_WHY_BYTES,
 			 "the EAL did not start (%s). Check WEFT_DPDK_ARGS; without huge pages it "
 			 "needs --no-huge -m 128",
-			 weft_eal_errors());
+			 weft_dpdk_eal_errors());
 	else if (used < argc - 1)
 		snprintf(why, WEFT_WHY_BYTES,
 			 "WEFT_DPDK_ARGS has %.100s, which is no option of the EAL's",

@@ -1,11 +1,14 @@
 /*
- * A flow is one end of a lane's protocol: reliable delivery, both ways, over frames that may be
- * lost, repeated or reordered. It knows nothing of DPDK, and its caller gives it the time.
+ * A flow is an endpoint's reliability protocol. It delivers in both directions, over frames that
+ * may be lost, duplicated or reordered. It knows nothing of DPDK, and its caller gives it the time,
+ * so tests can run it on a virtual clock.
  *
- * Pieces and notes are ITEMS, which are cut into PACKETS, each sent in one or more TRANSMISSIONS.
- * A packet's payload is placed as it arrives; items are handed over in order.
+ * An ITEM is a fragment or a control message, and both kinds are numbered in one sequence. Items
+ * are segmented into PACKETS, each of which has a sequence number (seq). A packet is sent in one or
+ * more TRANSMISSIONS, each of which has a serial. A packet's payload is placed as soon as it
+ * arrives, but items are delivered to the connection in order.
  *
- * The caller serialises all calls but weft_flow_deliver().
+ * The caller serialises all calls except weft_flow_deliver().
  */
 #ifndef WEFT_NET_DPDK_FLOW_H
 #define WEFT_NET_DPDK_FLOW_H
@@ -14,154 +17,189 @@
 #include "base/log.h"
 #include "net-dpdk/frame.h"
 
-#define WEFT_FLOW_ITEMS 1024u
-#define WEFT_FLOW_PIECES 256u /* the depth of a lane */
-#define WEFT_FLOW_WORDS (WEFT_FRAME_SPAN / 64)
-#define WEFT_FLOW_LOG (2 * WEFT_FRAME_SPAN)
-#define WEFT_FLOW_LEAST_WINDOW 4
-#define WEFT_FLOW_MOST_WINDOW 1024u /* half the span, so that a gap does not stop it */
-#define WEFT_FLOW_LAZY_NS                                                                          \
-	(100 * WEFT_USEC) /* for which an acknowledgement may wait for a frame                     \
-			   */
+#define WEFT_FLOW_ITEMS 1024u /* The items that each direction can hold. */
+#define WEFT_FLOW_DEPTH 256u  /* How many of the sender's items are reserved for fragments. */
+#define WEFT_FLOW_WORDS (WEFT_FRAME_SPAN / 64) /* The size of a bitmap of packets. */
+#define WEFT_FLOW_LOG (2 * WEFT_FRAME_SPAN)    /* The transmissions that a sender remembers. */
+#define WEFT_FLOW_MIN_WINDOW 4
+#define WEFT_FLOW_MAX_WINDOW                                                                       \
+	1024u /* It is half the span, so that one gap does not stop a flow.                        \
+	       */
+/* How long an acknowledgement may wait for a frame to carry it. */
+#define WEFT_FLOW_ACK_DELAY_NS (100 * WEFT_USEC)
 #define WEFT_FLOW_NEVER UINT64_MAX
 
-/* Congestion control. */
-struct weft_window {
-	double size; /* in packets */
-	uint64_t rtt, rtt_spread, least_rtt;
-	/* A round lasts until a transmission that was made after its start is echoed. */
-	uint32_t round_end;
-	uint32_t acked, lost;
-	uint32_t cut_at; /* losses of earlier transmissions have had their answer */
-	bool filled;     /* it has held a packet back */
-	bool settled;    /* it has stopped doubling */
+/* The state of congestion control. */
+struct weft_flow_cc {
+	double cwnd;                    /* The congestion window, in packets. */
+	uint64_t srtt, rttvar, min_rtt; /* In nanoseconds. */
+	uint32_t round_end;       /* The round ends when this serial or a later one is echoed. */
+	uint32_t acked, lost;     /* Packets in this round. */
+	uint32_t recovery_serial; /* The window has already been cut for losses before this serial.
+				   */
+	bool cwnd_limited;        /* The window has held a packet back in this round. */
+	bool past_slow_start;
 };
 
-struct weft_outflow {
-	uint32_t queued, cut, retired; /* counts of items */
-	uint32_t cut_bytes;            /* of the piece that is being cut */
-	uint16_t item_limit, peer_window;
-	uint32_t unacked, next; /* packets */
-	uint32_t flying, lost;  /* how many of those between are in each state */
-	uint32_t lost_from;     /* none before it is lost */
-	uint32_t answers;       /* packets acknowledged, ever */
-	uint32_t serial;        /* of the next transmission */
-	uint32_t judged;        /* those before it are acknowledged, lost or repeated */
-	uint32_t echoed;
-	uint64_t echo_ns;  /* how long that one took */
-	uint64_t stray_ns; /* how long those that were overtaken have taken */
-	uint64_t judge_at, active_at;
-	unsigned timeouts;
-	bool probing; /* a PROBE is to go */
-	bool nudging; /* the oldest transmission is to be repeated, whatever the window */
-	bool urgent;  /* the last transmission was */
-	struct weft_window window;
-	uint64_t acked[WEFT_FLOW_WORDS];
-	struct weft_packet {
-		uint32_t item, at, serial;
-		uint16_t len;
-		uint8_t kind;
-		bool lost;
-	} packets[WEFT_FRAME_SPAN];
-	struct weft_transmission {
-		uint64_t at;
-		uint32_t seq;
-	} log[WEFT_FLOW_LOG];
-	struct weft_out_item {
-		bool is_note;
-		union {
-			struct {
-				const char *data;
-				uint64_t offset;
-				uint32_t len, ticket;
-			};
-			char note[WEFT_CTRL_MSG_BYTES];
-		};
-	} items[WEFT_FLOW_ITEMS];
+/* A packet that has been segmented and is not yet acknowledged. */
+struct weft_flow_packet {
+	uint32_t item;   /* Its first item. */
+	uint32_t offset; /* Where its payload starts in that item. */
+	uint32_t serial; /* Its latest transmission, or 0 before the first. */
+	uint16_t len;
+	uint8_t kind;
+	bool lost; /* It waits to be retransmitted. */
 };
 
-struct weft_inflow {
-	uint32_t next,
-		end; /* the first packet that is missing, and the one after the last that came */
-	uint32_t echo, straggler;
-	bool has_straggler;
-	uint64_t echo_at;
-	uint64_t ack_at;
-	_Atomic uint32_t whole, delivered; /* counts of items */
-	uint64_t arrived[WEFT_FLOW_WORDS];
-	struct weft_in_item {
-		uint32_t seq; /* of its last packet */
-		bool ended, is_note;
-		union {
-			struct {
-				uint32_t len, ticket;
-			};
-			char note[WEFT_CTRL_MSG_BYTES];
+struct weft_flow_transmission {
+	uint64_t at;
+	uint32_t seq;
+};
+
+struct weft_flow_tx_item {
+	bool is_ctrl;
+	union {
+		struct {
+			const char *data;
+			uint64_t offset;
+			uint32_t len, imm;
 		};
-	} items[WEFT_FLOW_ITEMS];
+		char ctrl_msg[WEFT_CTRL_MSG_BYTES];
+	};
+};
+
+/* The sending direction. */
+struct weft_flow_tx {
+	uint32_t queued, segmented, completed; /* Counts of items. */
+	uint32_t segmented_bytes;       /* Progress in the fragment that is being segmented. */
+	uint16_t item_limit, peer_rwnd; /* The peer's flow control, in items and in packets. */
+	uint32_t unacked, next;         /* The first unacknowledged packet, and the next new one. */
+	uint32_t in_flight, lost;       /* Counts of the packets that are not acknowledged. */
+	uint32_t lost_from;             /* No packet before this one is marked as lost. */
+	uint32_t acked_total;           /* All the packets that have been acknowledged. */
+	uint32_t serial;                /* The serial of the next transmission. */
+	uint32_t oldest_serial; /* Earlier transmissions are acknowledged, lost or superseded. */
+	uint32_t echoed;        /* The highest serial that the peer has echoed. */
+	uint64_t echo_ns;       /* The round-trip time of that transmission. */
+	uint64_t reorder_ns;    /* The round-trip time of transmissions that were overtaken. */
+	uint64_t loss_check_at; /* When the oldest transmission will count as lost. */
+	uint64_t active_at;     /* When the retransmission timer last started. */
+	unsigned backoffs;      /* How often that timer has expired since the last new ACK. */
+	bool keepalive_due;     /* A packet must go, even if there is no item to send. */
+	bool retransmit_oldest; /* The oldest packet must go again, whatever the window. */
+	bool last_was_ack_now;  /* The last transmission had WEFT_FRAME_ACK_NOW. */
+	struct weft_flow_cc cc;
+	uint64_t acked[WEFT_FLOW_WORDS];                  /* A bitmap, by sequence number. */
+	struct weft_flow_packet packets[WEFT_FRAME_SPAN]; /* A ring, by sequence number. */
+	struct weft_flow_transmission log[WEFT_FLOW_LOG]; /* A ring, by serial. */
+	struct weft_flow_tx_item items[WEFT_FLOW_ITEMS];
+};
+
+struct weft_flow_rx_item {
+	uint32_t seq;  /* The sequence number of its last packet. */
+	bool has_last; /* Its last packet has arrived, though earlier ones may be missing. */
+	bool is_ctrl;
+	union {
+		struct {
+			uint32_t len, imm;
+		};
+		char ctrl_msg[WEFT_CTRL_MSG_BYTES];
+	};
+};
+
+/* The receiving direction. */
+struct weft_flow_rx {
+	uint32_t next;             /* The first packet that is missing. */
+	uint32_t end;              /* The packet after the highest one that has arrived. */
+	uint32_t echo;             /* The highest serial that has arrived. */
+	uint32_t reordered_serial; /* The lowest overtaken serial that has yet to be reported. */
+	bool has_reordered;
+	uint64_t echo_at;                     /* When `echo` arrived. */
+	uint64_t ack_at;                      /* When an acknowledgement is due. */
+	_Atomic uint32_t complete, delivered; /* Counts of items. */
+	uint64_t arrived[WEFT_FLOW_WORDS];    /* A bitmap, by sequence number. */
+	struct weft_flow_rx_item items[WEFT_FLOW_ITEMS];
 };
 
 struct weft_flow {
-	struct weft_ep *lane; /* for its upcalls, and a sender's count of pieces */
-	uint64_t *counts;     /* WEFT_FRAME_COUNTS of them, to add to */
+	struct weft_ep *ep; /* The flow makes its upcalls, and counts its delivered fragments. */
+	uint64_t *counts;   /* An array of WEFT_FRAME_COUNTS counters, which the flow adds to. */
 	bool sender;
-	bool offloaded;   /* the NIC makes the checksums */
-	uint32_t payload; /* the most in a packet: a multiple of 128 */
-	uint16_t window;  /* what the peer is told */
-	void *packet; /* unless NULL, what the frame in hand is in. It is cleared if the lane keeps
-			 that */
-	struct weft_frame header; /* what its frames share */
-	struct weft_outflow out;
-	struct weft_inflow in;
+	bool csum_offload;    /* The NIC makes the checksums. */
+	uint32_t max_payload; /* The most bytes in a packet; a multiple of 128. */
+	uint16_t rwnd;        /* The receive window to advertise. */
+	/*
+	 * The buffer that holds the frame being received, if the connection may keep it, or else
+	 * NULL. The flow clears this if the connection does keep it.
+	 */
+	void *packet;
+	struct weft_frame header; /* The fields that all the flow's frames share. */
+	struct weft_flow_tx tx;
+	struct weft_flow_rx rx;
 };
 
 /* flow.c */
-/* Start a zeroed flow. The fields before `out` are the caller's to fill. */
+/* Start a zeroed flow. The caller fills in every field except `tx` and `rx`. */
 void weft_flow_init(struct weft_flow *flow);
-/* Write the next frame that may go now. Returns its length, or 0. */
+/* Write the next frame that may go now. Returns its length, or 0 if there is none. */
 size_t weft_flow_emit(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
-/* Take a checked packet or ACK. Returns 0, or a negative errno if the peer breaks the protocol. */
+/*
+ * Handle a packet or an ACK that has passed weft_frame_check(). Returns 0, or a negative errno if
+ * the peer breaks the protocol.
+ */
 int weft_flow_receive(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
-/* When to call weft_flow_expire(), and then weft_flow_emit(), if nothing else happens. */
+/* Return when to call weft_flow_expire() and then weft_flow_emit(), if nothing else happens. */
 uint64_t weft_flow_due(const struct weft_flow *flow);
 
-/* outflow.c. Queueing is as for a lane's put() and tell(). */
-void weft_flow_put(struct weft_flow *flow, const struct weft_frag *piece);
-int weft_flow_tell(struct weft_flow *flow, const void *notes, unsigned count);
-/* Whether the peer owes an acknowledgement. If not, it is about to. */
-bool weft_flow_probe(struct weft_flow *flow);
-/* Fill in the next packet and its payload, and add that to *sum. Returns its length, or -1 for
- * none. */
-int weft_outflow_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t *sum,
+/* flow_tx.c */
+/* Queue a fragment, as the lane operation post_frag() does. */
+void weft_flow_post_frag(struct weft_flow *flow, const struct weft_frag *frag);
+/* Queue control messages, as the lane operation send_ctrl() does. */
+int weft_flow_send_ctrl(struct weft_flow *flow, const void *msgs, unsigned count);
+/* Return whether the peer owes an acknowledgement. If it owes none, queue a keepalive. */
+bool weft_flow_keepalive(struct weft_flow *flow);
+/*
+ * Write the next packet and its payload into the frame, and add the payload's checksum to *sum.
+ * Returns the payload's length, or -1 if no packet may go.
+ */
+int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t *sum,
 		       uint64_t now);
 
-/* acks.c */
-int weft_acks_hear(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
-uint64_t weft_acks_due(const struct weft_outflow *out);
+/* flow_ack.c */
+/* Handle the acknowledgement that every frame carries. */
+int weft_flow_handle_ack(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
+/* Return when the next timer of the sending direction expires. */
+uint64_t weft_flow_tx_due(const struct weft_flow_tx *tx);
+/* Act on the timers that have expired. */
 void weft_flow_expire(struct weft_flow *flow, uint64_t now);
 
-/* inflow.c */
-int weft_inflow_take(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
-/* Fill in what every frame says of this direction; and an ACK's payload, whose length it returns.
+/* flow_rx.c */
+int weft_flow_rx_packet(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
+/*
+ * Fill in the acknowledgement that every frame carries. For an ACK frame, also write its bitmap.
+ * Returns the bitmap's length.
  */
-size_t weft_inflow_report(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
-/* Make the upcalls for the items that are whole. One thread may, beside the other calls. */
-int weft_flow_deliver(struct weft_flow *flow, bool with_notes);
+size_t weft_flow_rx_write_ack(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
+/*
+ * Make the upcalls for the items that are complete. One thread at a time may call this, while
+ * another thread makes the flow's other calls.
+ */
+int weft_flow_deliver(struct weft_flow *flow, bool with_ctrl_msgs);
 
-/* window.c */
-void weft_window_init(struct weft_window *window);
-void weft_window_time(struct weft_window *window, uint64_t rtt);
-void weft_window_acked(struct weft_window *window);
-void weft_window_lost(struct weft_window *window, uint32_t serial);
-/* End the round, if the echo does. `next` is the serial of the next transmission. */
-void weft_window_turn(struct weft_window *window, uint32_t echo, uint32_t next);
+/* congestion.c */
+void weft_flow_cc_init(struct weft_flow_cc *cc);
+void weft_flow_cc_on_rtt(struct weft_flow_cc *cc, uint64_t rtt);
+void weft_flow_cc_on_ack(struct weft_flow_cc *cc);
+void weft_flow_cc_on_loss(struct weft_flow_cc *cc, uint32_t serial);
+/* If the echoed serial ends the round, adjust the window and start the next round. */
+void weft_flow_cc_on_echo(struct weft_flow_cc *cc, uint32_t echo, uint32_t next_serial);
 
-/* The next packet's bytes follow this one's, and can be on their way to the cache meanwhile. */
+/* Prefetch the next packet's bytes, which follow the current packet's in the user's buffer. */
 #define WEFT_FLOW_PREFETCH(bytes, len, for_writing)                                                \
 	for (size_t at_ = 0; at_ < (len); at_ += 64)                                               \
 	__builtin_prefetch((bytes) + at_, for_writing, 2)
 
-/* In a ring of a bit for each packet. */
+/* Return the word that holds a packet's bit. A bitmap is a ring of WEFT_FLOW_WORDS words. */
 static inline uint64_t *weft_flow_word(uint64_t *words, uint32_t seq)
 {
 	return &words[seq / 64 % WEFT_FLOW_WORDS];
@@ -172,20 +210,24 @@ static inline uint64_t weft_flow_bit(uint32_t seq)
 	return UINT64_C(1) << seq % 64;
 }
 
-/* Whether a ring whose first clear bit is that of `first` has one for seq, which is no earlier. */
-static inline bool weft_flow_spans(uint32_t first, uint32_t seq)
+/* Whether a bitmap whose first clear bit is `first` has a bit for `seq`, which is no earlier. */
+static inline bool weft_flow_in_span(uint32_t first, uint32_t seq)
 {
 	return seq - first / 64 * 64 < WEFT_FRAME_SPAN;
 }
 
-/* Step *first over a set bit. A word is cleared for its next use once it has been passed. */
-static inline bool weft_flow_pass(uint64_t *words, uint32_t *first)
+/*
+ * If the bit of *first is set, move *first past it and return true. A word that has been passed is
+ * cleared for its next use.
+ */
+static inline bool weft_flow_advance(uint64_t *words, uint32_t *first)
 {
 	uint64_t *word = weft_flow_word(words, *first);
 
 	if (!(*word & weft_flow_bit(*first)))
 		return false;
-	if (++*first % 64 == 0)
+	++*first;
+	if (*first % 64 == 0)
 		*word = 0;
 	return true;
 }

@@ -1,29 +1,38 @@
+/* Building and checking frames, and their Internet checksums. */
 #include "net-dpdk/frame.h"
 
 #include <string.h>
 
-#define IPV4 0x0800
-#define ARP 0x0806
-#define PLAIN_IPV4 0x45 /* with no options */
-#define IP_BYTES 20
-#define UDP_END offsetof(struct weft_frame, magic)
+#define ETHER_TYPE_IPV4 0x0800
+#define ETHER_TYPE_ARP 0x0806
+#define MIN_FRAME_BYTES 60
+#define MAC_GROUP_BIT 1 /* It marks a multicast or broadcast address, in the first byte. */
+
+#define IPV4_NO_OPTIONS 0x45 /* The version and the header's length. */
+#define IP_HDR_BYTES 20
 #define DONT_FRAGMENT 0x4000
-#define LEAST_FRAME 60
+#define DEFAULT_TTL 64
+#define UDP_END offsetof(struct weft_frame, magic)
 
-enum {
-	ASKS = 1,
-	ANSWERS
-};
+#define ARP_HW_ETHER 1
+#define ARP_OP_REQUEST 1
+#define ARP_OP_REPLY 2
 
-/* The loader's choice between clones runs before a sanitizer has started. */
+/*
+ * Compile a function for several vector widths. The loader's choice between the clones runs before
+ * a sanitizer has started, so some builds cannot have them.
+ */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-#define WIDELY __attribute__((target_clones("avx512f", "avx2", "default")))
+#define VECTOR_CLONES __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
-#define WIDELY
+#define VECTOR_CLONES
 #endif
 
-/* The low halves' sum is recovered from one that wraps, so this vectorises to three operations. */
-WEFT_INLINE uint64_t sum_of(char *restrict to, const char *restrict from, size_t len)
+/*
+ * Sum the 16-bit words of `from`, and copy them unless `to` is NULL. The sum of the low halves of
+ * 32-bit words is recovered from a sum that wraps, so the loop vectorises to three operations.
+ */
+WEFT_INLINE uint64_t raw_csum(char *restrict to, const char *restrict from, size_t len)
 {
 	uint32_t all = 0, high = 0, word;
 	size_t at = 0;
@@ -44,77 +53,82 @@ WEFT_INLINE uint64_t sum_of(char *restrict to, const char *restrict from, size_t
 	return (uint64_t)(all - (high << 16)) + high + word;
 }
 
-WIDELY static uint64_t sum_only(const char *bytes, size_t len)
+VECTOR_CLONES static uint64_t csum_only(const char *bytes, size_t len)
 {
-	return sum_of(NULL, bytes, len);
+	return raw_csum(NULL, bytes, len);
 }
 
-WIDELY __attribute__((nonnull(1))) static uint64_t sum_and_copy(char *to, const char *bytes,
-								size_t len)
+VECTOR_CLONES __attribute__((nonnull(1))) static uint64_t csum_and_copy(char *to, const char *bytes,
+									size_t len)
 {
-	return sum_of(to, bytes, len);
+	return raw_csum(to, bytes, len);
 }
 
-uint64_t weft_frame_sum(const void *bytes, size_t len)
+uint64_t weft_frame_csum(const void *bytes, size_t len)
 {
-	return sum_only(bytes, len);
+	return csum_only(bytes, len);
 }
 
-uint64_t weft_frame_copy(void *to, const void *bytes, size_t len)
+uint64_t weft_frame_csum_copy(void *to, const void *bytes, size_t len)
 {
-	return sum_and_copy(to, bytes, len);
+	return csum_and_copy(to, bytes, len);
 }
 
-static uint16_t fold(uint64_t sum)
+static uint16_t csum_fold(uint64_t sum)
 {
 	while (sum >> 16)
 		sum = (sum & UINT16_MAX) + (sum >> 16);
 	return (uint16_t)sum;
 }
 
-static uint64_t ip_sum(const struct weft_frame *frame)
+static uint64_t ip_hdr_csum(const struct weft_frame *frame)
 {
-	return sum_of(NULL, (const char *)frame + WEFT_FRAME_ETHERNET, IP_BYTES);
+	return raw_csum(NULL, (const char *)frame + WEFT_FRAME_ETH_HDR_BYTES, IP_HDR_BYTES);
 }
 
-/* UDP's sum covers the addresses, which lie just before it, and `len` bytes of its own. */
-WEFT_INLINE uint64_t udp_sum(const struct weft_frame *frame, size_t len)
+/*
+ * Sum UDP's pseudo-header and the first `len` bytes of the datagram. The pseudo-header's addresses
+ * lie just before the datagram.
+ */
+WEFT_INLINE uint64_t udp_partial_csum(const struct weft_frame *frame, size_t len)
 {
-	return sum_of(NULL, (const char *)frame + offsetof(struct weft_frame, from_ip), 8 + len) +
+	return raw_csum(NULL, (const char *)frame + offsetof(struct weft_frame, src_ip),
+			2 * sizeof(uint32_t) + len) +
 	       htons(IPPROTO_UDP) + frame->udp_len;
 }
 
-void weft_frame_begin(struct weft_frame *frame, const struct weft_station *own, uint32_t to_ip,
-		      uint64_t key, uint8_t tos)
+void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own, uint32_t dst_ip,
+		     uint64_t key, uint8_t tos)
 {
-	*frame = (struct weft_frame){ .from_mac = own->mac,
-				      .ethertype = htons(IPV4),
-				      .ip_version = PLAIN_IPV4,
+	*frame = (struct weft_frame){ .src_mac = own->mac,
+				      .ethertype = htons(ETHER_TYPE_IPV4),
+				      .ip_version = IPV4_NO_OPTIONS,
 				      .tos = tos,
-				      .fragment = htons(DONT_FRAGMENT),
-				      .ttl = 64,
+				      .ip_frag = htons(DONT_FRAGMENT),
+				      .ttl = DEFAULT_TTL,
 				      .protocol = IPPROTO_UDP,
-				      .from_ip = own->ip,
-				      .to_ip = to_ip,
-				      .to_port = htons(WEFT_FRAME_UDP_PORT),
+				      .src_ip = own->ip,
+				      .dst_ip = dst_ip,
+				      .dst_port = htons(WEFT_FRAME_UDP_PORT),
 				      .magic = WEFT_FRAME_MAGIC,
 				      .version = WEFT_FRAME_VERSION,
 				      .key = key };
 }
 
-size_t weft_frame_seal(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded)
+size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded)
 {
 	frame->ip_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD + payload));
-	frame->udp_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD - IP_BYTES + payload));
-	frame->ip_sum = frame->udp_sum = 0;
+	frame->udp_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD - IP_HDR_BYTES + payload));
+	frame->ip_csum = frame->udp_csum = 0;
 	if (offloaded) {
-		frame->udp_sum = fold(udp_sum(frame, 0));
+		frame->udp_csum = csum_fold(udp_partial_csum(frame, 0));
 	} else {
-		uint16_t whole =
-			(uint16_t)~fold(udp_sum(frame, WEFT_FRAME_OVERHEAD - IP_BYTES) + sum);
+		uint16_t csum = (uint16_t)~csum_fold(
+			udp_partial_csum(frame, WEFT_FRAME_OVERHEAD - IP_HDR_BYTES) + sum);
 
-		frame->udp_sum = whole ? whole : UINT16_MAX; /* 0 would mean that it has none */
-		frame->ip_sum = (uint16_t)~fold(ip_sum(frame));
+		/* A checksum of 0 would mean that there is none. */
+		frame->udp_csum = csum ? csum : UINT16_MAX;
+		frame->ip_csum = (uint16_t)~csum_fold(ip_hdr_csum(frame));
 	}
 	return sizeof(*frame) + payload;
 }
@@ -122,83 +136,87 @@ size_t weft_frame_seal(struct weft_frame *frame, size_t payload, uint64_t sum, b
 static bool payload_fits(const struct weft_frame *frame, size_t len)
 {
 	switch (frame->kind) {
-	case WEFT_FRAME_PIECE:
-	case WEFT_FRAME_TRY:
+	case WEFT_FRAME_FRAG:
+	case WEFT_FRAME_MTU_PROBE:
 		return true;
-	case WEFT_FRAME_NOTES:
+	case WEFT_FRAME_CTRL:
 		return len && len % WEFT_CTRL_MSG_BYTES == 0 &&
-		       len / WEFT_CTRL_MSG_BYTES <= WEFT_FRAME_MOST_NOTES;
+		       len / WEFT_CTRL_MSG_BYTES <= WEFT_FRAME_MAX_CTRL_MSGS;
 	case WEFT_FRAME_ACK:
 		return len % sizeof(uint64_t) == 0 && len <= WEFT_FRAME_SPAN / 8;
 	default:
-		return !len && frame->kind <= WEFT_FRAME_TRIED;
+		return !len && frame->kind <= WEFT_FRAME_MTU_ACK;
 	}
 }
 
-static bool sums_hold(const struct weft_frame *frame)
+static bool csums_are_valid(const struct weft_frame *frame)
 {
-	uint64_t sum = udp_sum(frame, WEFT_FRAME_OVERHEAD - IP_BYTES) +
-		       sum_only((const char *)(frame + 1), weft_frame_payload(frame));
+	uint64_t sum = udp_partial_csum(frame, WEFT_FRAME_OVERHEAD - IP_HDR_BYTES) +
+		       csum_only((const char *)(frame + 1), weft_frame_payload_len(frame));
 
-	return fold(ip_sum(frame)) == UINT16_MAX && fold(sum) == UINT16_MAX;
+	return csum_fold(ip_hdr_csum(frame)) == UINT16_MAX && csum_fold(sum) == UINT16_MAX;
 }
 
-enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip, bool summed)
+enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip,
+				       bool csums_checked)
 {
 	const struct weft_frame *frame = bytes;
 	size_t ip_len;
 
 	if (len < UDP_END)
 		return WEFT_FRAME_RUNT;
-	if (frame->ethertype != htons(IPV4) || frame->ip_version != PLAIN_IPV4 ||
-	    frame->fragment & ~htons(DONT_FRAGMENT) || frame->protocol != IPPROTO_UDP ||
-	    frame->to_ip != own_ip || frame->to_port != htons(WEFT_FRAME_UDP_PORT))
+	if (frame->ethertype != htons(ETHER_TYPE_IPV4) || frame->ip_version != IPV4_NO_OPTIONS ||
+	    frame->ip_frag & ~htons(DONT_FRAGMENT) || frame->protocol != IPPROTO_UDP ||
+	    frame->dst_ip != own_ip || frame->dst_port != htons(WEFT_FRAME_UDP_PORT))
 		return WEFT_FRAME_FOREIGN;
 	ip_len = ntohs(frame->ip_len);
-	if (ip_len < WEFT_FRAME_OVERHEAD || ip_len > len - WEFT_FRAME_ETHERNET)
+	if (ip_len < WEFT_FRAME_OVERHEAD || ip_len > len - WEFT_FRAME_ETH_HDR_BYTES)
 		return WEFT_FRAME_RUNT;
-	if (ntohs(frame->udp_len) != ip_len - IP_BYTES || !frame->udp_sum ||
-	    (!summed && !sums_hold(frame)))
+	if (ntohs(frame->udp_len) != ip_len - IP_HDR_BYTES || !frame->udp_csum ||
+	    (!csums_checked && !csums_are_valid(frame)))
 		return WEFT_FRAME_CORRUPT;
 	if (frame->magic != WEFT_FRAME_MAGIC || frame->version != WEFT_FRAME_VERSION)
 		return WEFT_FRAME_FOREIGN;
-	return payload_fits(frame, weft_frame_payload(frame)) ? WEFT_FRAME_RECEIVED
-							      : WEFT_FRAME_CORRUPT;
+	return payload_fits(frame, weft_frame_payload_len(frame)) ? WEFT_FRAME_RECEIVED
+								  : WEFT_FRAME_CORRUPT;
 }
 
-const struct weft_arp *weft_arp_of(const void *bytes, size_t len)
+const struct weft_arp *weft_arp_parse(const void *bytes, size_t len)
 {
 	const struct weft_arp *arp = bytes;
 
-	return len >= sizeof(*arp) && arp->ethertype == htons(ARP) && arp->hardware == htons(1) &&
-			       arp->protocol == htons(IPV4) && arp->mac_len == 6 &&
-			       arp->ip_len == 4 && !(arp->sender_mac.bytes[0] & 1)
-		       ? arp
-		       : NULL;
+	if (len < sizeof(*arp) || arp->ethertype != htons(ETHER_TYPE_ARP) ||
+	    arp->hardware != htons(ARP_HW_ETHER) || arp->protocol != htons(ETHER_TYPE_IPV4))
+		return NULL;
+	if (arp->mac_len != sizeof(arp->sender_mac) || arp->ip_len != sizeof(arp->sender_ip) ||
+	    arp->sender_mac.bytes[0] & MAC_GROUP_BIT)
+		return NULL;
+	return arp;
 }
 
-bool weft_arp_asks_for(const struct weft_arp *arp, uint32_t ip)
+bool weft_arp_is_request_for(const struct weft_arp *arp, uint32_t ip)
 {
-	return arp->operation == htons(ASKS) && arp->target_ip == ip;
+	return arp->operation == htons(ARP_OP_REQUEST) && arp->target_ip == ip;
 }
 
-size_t weft_arp_write(void *bytes, const struct weft_station *own, const struct weft_station *other,
-		      bool answer)
+size_t weft_arp_write(void *bytes, const struct weft_dpdk_host *own,
+		      const struct weft_dpdk_host *other, bool reply)
 {
-	static const struct weft_mac everyone = { { 255, 255, 255, 255, 255, 255 } }, unknown;
+	static const struct weft_mac broadcast = { { 255, 255, 255, 255, 255, 255 } }, unknown;
 
-	memset(bytes, 0, LEAST_FRAME);
-	*(struct weft_arp *)bytes = (struct weft_arp){ .to_mac = answer ? other->mac : everyone,
-						       .from_mac = own->mac,
-						       .ethertype = htons(ARP),
-						       .hardware = htons(1),
-						       .protocol = htons(IPV4),
-						       .mac_len = 6,
-						       .ip_len = 4,
-						       .operation = htons(answer ? ANSWERS : ASKS),
-						       .sender_mac = own->mac,
-						       .sender_ip = own->ip,
-						       .target_mac = answer ? other->mac : unknown,
-						       .target_ip = other->ip };
-	return LEAST_FRAME;
+	memset(bytes, 0, MIN_FRAME_BYTES);
+	*(struct weft_arp *)bytes =
+		(struct weft_arp){ .dst_mac = reply ? other->mac : broadcast,
+				   .src_mac = own->mac,
+				   .ethertype = htons(ETHER_TYPE_ARP),
+				   .hardware = htons(ARP_HW_ETHER),
+				   .protocol = htons(ETHER_TYPE_IPV4),
+				   .mac_len = sizeof(own->mac),
+				   .ip_len = sizeof(own->ip),
+				   .operation = htons(reply ? ARP_OP_REPLY : ARP_OP_REQUEST),
+				   .sender_mac = own->mac,
+				   .sender_ip = own->ip,
+				   .target_mac = reply ? other->mac : unknown,
+				   .target_ip = other->ip };
+	return MIN_FRAME_BYTES;
 }

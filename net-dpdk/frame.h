@@ -1,4 +1,7 @@
-/* Frames on the wire: Weft's in UDP over IPv4, and ARP. docs/protocol.md tells the story. */
+/*
+ * The frames that a DPDK port sends and receives: Weft's own, in UDP over IPv4, and ARP.
+ * docs/protocol.md describes the protocol.
+ */
 #ifndef WEFT_NET_DPDK_FRAME_H
 #define WEFT_NET_DPDK_FRAME_H
 
@@ -7,78 +10,88 @@
 #define WEFT_FRAME_MAGIC 0x4457 /* "WD" */
 #define WEFT_FRAME_VERSION 1
 #define WEFT_FRAME_UDP_PORT 18517
-#define WEFT_FRAME_ETHERNET 14
-#define WEFT_FRAME_OVERHEAD (sizeof(struct weft_frame) - WEFT_FRAME_ETHERNET) /* of an MTU */
-#define WEFT_FRAME_LEAST_MTU 576
-#define WEFT_FRAME_MOST_NOTES 8
-#define WEFT_FRAME_SPAN 2048u /* packets from the first unacknowledged one's word on */
+#define WEFT_FRAME_ETH_HDR_BYTES 14
+/* The bytes of an MTU that the IP, UDP and Weft headers take. */
+#define WEFT_FRAME_OVERHEAD (sizeof(struct weft_frame) - WEFT_FRAME_ETH_HDR_BYTES)
+#define WEFT_FRAME_MIN_MTU 576
+#define WEFT_FRAME_MAX_CTRL_MSGS 8
+/*
+ * How many sequence numbers may be in use at once. They count from the first unacknowledged one,
+ * rounded down to a multiple of 64.
+ */
+#define WEFT_FRAME_SPAN 2048u
 
 struct weft_mac {
 	uint8_t bytes[6];
 };
 
-/* The first three kinds are packets: they have a sequence number, and are sent until they arrive.
+/*
+ * FRAG, CTRL and KEEPALIVE frames are packets: they have a sequence number, and are retransmitted
+ * until they arrive.
  */
 enum weft_frame_kind {
-	WEFT_FRAME_PIECE, /* part of a piece */
-	WEFT_FRAME_NOTES,
-	WEFT_FRAME_PROBE, /* only asks for an acknowledgement */
-	WEFT_FRAME_ACK,   /* with a bit for each packet, in words, from the word of `ack` on */
-	WEFT_FRAME_TRY,   /* padded to a size, to see whether that crosses the path */
-	WEFT_FRAME_TRIED, /* it did */
+	WEFT_FRAME_FRAG,      /* A part of a fragment. */
+	WEFT_FRAME_CTRL,      /* Control messages. */
+	WEFT_FRAME_KEEPALIVE, /* It only asks for an acknowledgement. */
+	/* Its payload has a bit for each packet, in 64-bit words, from the word that holds `ack`.
+	 */
+	WEFT_FRAME_ACK,
+	WEFT_FRAME_MTU_PROBE, /* It is padded to a size, to test whether that size crosses the path.
+			       */
+	WEFT_FRAME_MTU_ACK,   /* The answer to an MTU_PROBE. */
 };
 
 enum weft_frame_flag {
-	WEFT_FRAME_ENDS = 1,      /* PIECE: the last of it */
-	WEFT_FRAME_URGENT = 2,    /* acknowledge it at once */
-	WEFT_FRAME_GAPS = 4,      /* more has arrived than `ack` says */
-	WEFT_FRAME_STRAGGLER = 8, /* ACK: the field of that name holds */
+	WEFT_FRAME_LAST = 1,      /* FRAG: this is the fragment's last packet. */
+	WEFT_FRAME_ACK_NOW = 2,   /* The peer must not delay its acknowledgement. */
+	WEFT_FRAME_GAPS = 4,      /* Packets beyond `ack` have arrived. */
+	WEFT_FRAME_REORDERED = 8, /* ACK: reordered_serial is valid. */
 };
 
-/* It starts at any address, and its payload follows it. */
+/* A frame's headers. They may start at any address, and the payload follows them. */
 struct __attribute__((packed, may_alias)) weft_frame {
-	/* Ethernet, IPv4 and UDP, which are big-endian. */
-	struct weft_mac to_mac, from_mac;
+	/* Ethernet, IPv4 and UDP, in network byte order. */
+	struct weft_mac dst_mac, src_mac;
 	uint16_t ethertype;
 	uint8_t ip_version, tos;
-	uint16_t ip_len, ip_id, fragment;
+	uint16_t ip_len, ip_id, ip_frag;
 	uint8_t ttl, protocol;
-	uint16_t ip_sum;
-	uint32_t from_ip, to_ip;
-	uint16_t from_port, to_port, udp_len, udp_sum;
+	uint16_t ip_csum;
+	uint32_t src_ip, dst_ip;
+	uint16_t src_port, dst_port, udp_len, udp_csum;
 
 	uint16_t magic;
 	uint8_t version, kind;
 	uint16_t flags;
-	uint64_t key; /* of the lane's end that it goes to: random, but for its index in the low 16
-		       */
-	uint64_t offset; /* PIECE: of the payload in its message */
-	uint32_t seq;
-	uint32_t serial; /* counts transmissions from 1, so a packet that is sent again has a new
-			    one */
+	/* The key of the receiving endpoint. Its low 16 bits are an index, and the others random.
+	 */
+	uint64_t key;
+	uint64_t offset; /* FRAG: where the payload starts in its message. */
+	uint32_t seq;    /* The packet's sequence number, which a retransmission keeps. */
+	uint32_t serial; /* The transmission's number, from 1. A retransmission has a new one. */
 	union {
-		uint32_t ticket;    /* PIECE */
-		uint32_t straggler; /* ACK: the serial of one that had been overtaken */
-		uint32_t tried_mtu; /* TRIED */
+		uint32_t imm;              /* FRAG: the fragment's immediate. */
+		uint32_t reordered_serial; /* ACK: a transmission that a later one overtook. */
+		uint32_t probed_mtu;       /* MTU_ACK: the size that arrived. */
 	};
-	uint32_t piece_len;
-	uint16_t item; /* pieces and notes are numbered together: this is the first that it holds */
+	uint32_t frag_len; /* FRAG: the length of the whole fragment. */
+	uint16_t item;     /* The number of the first item that the packet holds; see flow.h. */
 
-	/* Every frame speaks for the other direction too. */
-	uint16_t item_limit; /* the first that there is no room for */
-	uint32_t ack;        /* all packets before this have arrived */
-	uint32_t echo;       /* the highest serial that has, or 0 */
-	uint16_t held_us;    /* since then */
-	uint16_t window;     /* packets that may be in flight */
+	/* Every frame also reports on the opposite direction. */
+	uint16_t item_limit;   /* The first item for which the frame's sender has no space. */
+	uint32_t ack;          /* Every packet before this one has arrived. */
+	uint32_t echo;         /* The highest serial that has arrived, or 0. */
+	uint16_t ack_delay_us; /* The time since that serial arrived. */
+	uint16_t rwnd;         /* The receive window: how many packets may be in flight. */
 };
 
 static_assert(sizeof(struct weft_frame) == 96, "a payload is aligned for a GPU's 16-byte loads");
-static_assert(WEFT_FRAME_OVERHEAD + WEFT_FRAME_MOST_NOTES * (size_t)WEFT_CTRL_MSG_BYTES <=
-		      WEFT_FRAME_LEAST_MTU,
-	      "notes and acknowledgements fit any path, so only the sender tries it");
+static_assert(WEFT_FRAME_OVERHEAD + WEFT_FRAME_MAX_CTRL_MSGS * (size_t)WEFT_CTRL_MSG_BYTES <=
+		      WEFT_FRAME_MIN_MTU,
+	      "control messages and ACKs fit any path, so only the sender probes the MTU");
 
 struct __attribute__((packed, may_alias)) weft_arp {
-	struct weft_mac to_mac, from_mac;
+	struct weft_mac dst_mac, src_mac;
 	uint16_t ethertype, hardware, protocol;
 	uint8_t mac_len, ip_len;
 	uint16_t operation;
@@ -88,48 +101,49 @@ struct __attribute__((packed, may_alias)) weft_arp {
 	uint32_t target_ip;
 };
 
-/* One end of a path. The address is big-endian. */
-struct weft_station {
+/* The addresses of one host on the Ethernet. `ip` is in network byte order. */
+struct weft_dpdk_host {
 	struct weft_mac mac;
 	uint32_t ip;
 };
 
-static inline size_t weft_frame_payload(const struct weft_frame *frame)
+static inline size_t weft_frame_payload_len(const struct weft_frame *frame)
 {
 	return ntohs(frame->ip_len) - WEFT_FRAME_OVERHEAD;
 }
 
-/* Whether the 32-bit counter a is earlier than b. */
-static inline bool weft_before(uint32_t a, uint32_t b)
+/* Whether the wrapping 32-bit counter a is earlier than b. */
+static inline bool weft_seq_before(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) < 0;
 }
 
-/* The Internet's sum of the bytes, not yet folded; and the same while they are copied. */
-uint64_t weft_frame_sum(const void *bytes, size_t len);
-uint64_t weft_frame_copy(void *to, const void *bytes, size_t len);
+/* Return the Internet checksum of the bytes, neither folded to 16 bits nor complemented. */
+uint64_t weft_frame_csum(const void *bytes, size_t len);
+/* Copy the bytes, and return what weft_frame_csum() would. */
+uint64_t weft_frame_csum_copy(void *to, const void *bytes, size_t len);
 
-/* Fill in what all of a lane's frames share, but for to_mac. */
-void weft_frame_begin(struct weft_frame *frame, const struct weft_station *own, uint32_t to_ip,
-		      uint64_t key, uint8_t tos);
+/* Fill in the fields that all of an endpoint's frames share, except dst_mac. */
+void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own, uint32_t dst_ip,
+		     uint64_t key, uint8_t tos);
 /*
- * Fill in the lengths and checksums, given the payload's sum. If they are offloaded, leave them as
- * a NIC wants them. Returns the frame's length.
+ * Fill in the lengths and checksums, given the payload's length and its weft_frame_csum(). If the
+ * checksums are offloaded, they are left as a NIC wants them. Returns the frame's length.
  */
-size_t weft_frame_seal(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded);
+size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded);
 /*
- * Judge any bytes that came to own_ip's port; `summed` if the NIC has found their checksums right.
- * Returns why they are dropped, or WEFT_FRAME_RECEIVED for a whole frame whose payload fits its
- * kind.
+ * Validate any bytes that came to the port with the address own_ip. `csums_checked` says that the
+ * NIC has found their checksums right. Returns WEFT_FRAME_RECEIVED for a complete frame whose
+ * payload fits its kind, or else the reason for dropping the bytes.
  */
-enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip, bool summed);
+enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip,
+				       bool csums_checked);
 
-/* The bytes as ARP for IPv4 over Ethernet, or NULL. */
-const struct weft_arp *weft_arp_of(const void *bytes, size_t len);
-bool weft_arp_asks_for(const struct weft_arp *arp, uint32_t ip);
-/* Write a question for `other`, whose MAC is then ignored, or an answer to it. Returns the length.
- */
-size_t weft_arp_write(void *bytes, const struct weft_station *own, const struct weft_station *other,
-		      bool answer);
+/* Return the bytes as ARP for IPv4 over Ethernet, or NULL if they are something else. */
+const struct weft_arp *weft_arp_parse(const void *bytes, size_t len);
+bool weft_arp_is_request_for(const struct weft_arp *arp, uint32_t ip);
+/* Write a reply to `other`, or a request for its MAC. Returns the frame's length. */
+size_t weft_arp_write(void *bytes, const struct weft_dpdk_host *own,
+		      const struct weft_dpdk_host *other, bool reply);
 
 #endif

@@ -1,11 +1,11 @@
 /*
- * What the memif driver needs and no other does.
+ * Two workarounds that only the memif driver needs.
  *
- * When its peer goes, it unmaps its rings on the EAL's interrupt thread, under any burst that is
- * running: a crash. So that thread is kept waiting in an alarm of ours, and is let go for a moment
- * now and then, while it holds the locks of the ports that have rings.
+ * When a memif's peer goes, the driver unmaps its rings on the EAL's interrupt thread, which
+ * crashes any burst that is running. So that thread is parked in an alarm callback. It is released
+ * for a moment now and then, and during that moment it holds the lock of every port that has rings.
  *
- * A client dials only when it is started, so one with no link is started again.
+ * A memif client connects only when it is started, so a client with no link is restarted.
  */
 #include <rte_alarm.h>
 #include <rte_devargs.h>
@@ -14,70 +14,76 @@
 
 #include "net-dpdk/dpdk.h"
 
-#define TURN_US 20
-#define PARKED_US 50000
-#define DIALLING_US 500
-#define FIRST_REDIAL_NS (50 * WEFT_MSEC)
-#define LAST_REDIAL_NS WEFT_SEC
+#define RELEASED_US 20  /* How long the interrupt thread is free for its other work. */
+#define PARKED_US 50000 /* How long it is parked while every port has a link. */
+#define DIALLING_US 500 /* How long it is parked while a port has no link. */
+#define MIN_BACKOFF_NS (50 * WEFT_MSEC)
+#define MAX_BACKOFF_NS WEFT_SEC
 
-static struct memif {
+static struct memif_port {
 	struct weft_dpdk_port *port;
 	bool client;
-	uint64_t redial_at, pause;
-} memifs[WEFT_DPDK_PORTS + 1];
+	uint64_t redial_at, backoff_ns;
+} memifs[WEFT_DPDK_MAX_PORTS + 1];
 
-static void redial(struct memif *memif, uint64_t now)
+static void redial(struct memif_port *memif, uint64_t now)
 {
-	if (memif->port->live) {
-		memif->pause = 0;
+	if (memif->port->link_up) {
+		memif->backoff_ns = 0;
 		return;
 	}
 	if (!memif->client || now < memif->redial_at)
 		return;
-	if (memif->pause) {
+	if (memif->backoff_ns) {
 		rte_eth_dev_stop(memif->port->id);
 		rte_eth_dev_start(memif->port->id);
 	}
-	memif->pause = WEFT_MIN(WEFT_MAX(memif->pause * 5 / 4, FIRST_REDIAL_NS), LAST_REDIAL_NS);
-	memif->redial_at = now + memif->pause;
+	memif->backoff_ns =
+		WEFT_MIN(WEFT_MAX(memif->backoff_ns * 5 / 4, MIN_BACKOFF_NS), MAX_BACKOFF_NS);
+	memif->redial_at = now + memif->backoff_ns;
 }
 
+/*
+ * The alarm callback. It returns holding the locks of the ports that have a link, and its next run
+ * releases them.
+ */
 static void park(void *unused)
 {
-	bool all_live = true;
+	bool all_up = true;
 
-	for (struct memif *memif = memifs; memif->port; memif++) {
-		bool locked = memif->port->live;
+	for (struct memif_port *memif = memifs; memif->port; memif++) {
+		bool locked = memif->port->link_up;
 
-		weft_link_check(memif->port);
+		weft_dpdk_check_link(memif->port);
 		if (locked)
 			weft_lock_release(&memif->port->lock);
 		redial(memif, weft_now());
-		all_live &= memif->port->live;
+		if (!memif->port->link_up)
+			all_up = false;
 	}
-	usleep(all_live ? PARKED_US : DIALLING_US);
-	for (struct memif *memif = memifs; memif->port; memif++)
-		if (memif->port->live)
+	usleep(all_up ? PARKED_US : DIALLING_US);
+	for (struct memif_port *memif = memifs; memif->port; memif++)
+		if (memif->port->link_up)
 			weft_lock_acquire(&memif->port->lock);
-	while (rte_eal_alarm_set(TURN_US, park, unused)) /* for want of memory */
+	while (rte_eal_alarm_set(RELEASED_US, park, unused)) /* It fails only for want of memory. */
 		usleep(DIALLING_US);
 }
 
-void weft_memif_keep(struct weft_dpdk_port *const *ports, int count)
+void weft_dpdk_memif_manage(struct weft_dpdk_port *const *ports, int count)
 {
-	struct memif *memif = memifs;
+	struct memif_port *memif = memifs;
 
 	for (int i = 0; i < count; i++) {
 		struct rte_eth_dev_info info;
-		const struct rte_devargs *given;
+		const struct rte_devargs *devargs;
 
 		if (!ports[i]->is_memif || rte_eth_dev_info_get(ports[i]->id, &info))
 			continue;
-		given = rte_dev_devargs(info.device);
-		*memif++ =
-			(struct memif){ ports[i], .client = !given || !given->args ||
-							    !strstr(given->args, "role=server") };
+		devargs = rte_dev_devargs(info.device);
+		memif->port = ports[i];
+		memif->client = !devargs || !devargs->args || !strstr(devargs->args, "role=server");
+		memif++;
 	}
 	if (memif != memifs)
-		rte_eal_alarm_set(TURN_US, park, NULL);
+		rte_eal_alarm_set(RELEASED_US, park, NULL);
 }

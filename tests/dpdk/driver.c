@@ -1,4 +1,7 @@
-/* The program's own definitions of DPDK's functions are found before those of its libraries. */
+/*
+ * This file overrides some of DPDK's functions: a program's own definitions are found before those
+ * of its libraries.
+ */
 #include "tests/dpdk/driver.h"
 
 #include <dlfcn.h>
@@ -9,23 +12,23 @@
 #include "base/util.h"
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
-#define MOST_RING 8192
-#define MOST_MTU 9702
+#define MAX_RING 8192
+#define MAX_MTU 9702
 #define TAGGED_FRAMING 26
-#define SUMS (RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK)
+#define CSUM_FLAGS (RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_L4_MASK)
 
 struct driver drivers[2];
 
-/* As a NIC's do, both rings hold on to buffers of the pool. */
+/* Like a real NIC's rings, both rings hold on to buffers of the pool. */
 static struct nic {
 	struct driver *driver;
 	struct nic *other;
-	void *queues[1]; /* what its burst functions are given */
+	void *queues[1]; /* The argument of its burst functions. */
 	struct rte_mempool *pool;
-	uint16_t mtu, room, rx_size, tx_size;
+	uint16_t mtu, capacity, rx_size, tx_size;
 	unsigned filled, taken, sent, polls;
-	struct rte_mbuf *_Atomic watched; /* a refused frame, to which it holds a reference */
-	struct rte_mbuf *rx_ring[MOST_RING], *tx_ring[MOST_RING];
+	struct rte_mbuf *_Atomic watched; /* A refused frame, to which the NIC holds a reference. */
+	struct rte_mbuf *rx_ring[MAX_RING], *tx_ring[MAX_RING];
 } nics[2] = {
 	{ .driver = &drivers[0], .other = &nics[1], .queues = { &nics[0] } },
 	{ .driver = &drivers[1], .other = &nics[0], .queues = { &nics[1] } },
@@ -34,16 +37,16 @@ static struct nic {
 static pthread_mutex_t cable = PTHREAD_MUTEX_INITIALIZER;
 
 /* A frame is handed over only if there is a buffer to take its place. */
-static uint16_t receive(void *queue, struct rte_mbuf **frames, uint16_t room)
+static uint16_t rx_burst(void *queue, struct rte_mbuf **frames, uint16_t capacity)
 {
 	struct nic *nic = queue;
 	struct rte_mbuf *fresh;
 	uint16_t count = 0;
 
-	if (nic->polls++ % (nic->driver->sloth + 1))
+	if (nic->polls++ % (nic->driver->empty_polls + 1))
 		return 0;
 	pthread_mutex_lock(&cable);
-	while (count < room && nic->taken != nic->filled &&
+	while (count < capacity && nic->taken != nic->filled &&
 	       (fresh = rte_pktmbuf_alloc(nic->pool))) {
 		struct rte_mbuf **slot = &nic->rx_ring[nic->taken++ % nic->rx_size];
 
@@ -66,12 +69,13 @@ static void arrive(struct nic *nic, const struct rte_mbuf *frame)
 	}
 	slot = nic->rx_ring[nic->filled++ % nic->rx_size];
 	slot->pkt_len = frame->data_len;
-	slot->data_len = WEFT_MIN(frame->data_len, nic->room); /* the rest would be chained to it */
+	/* A real driver would chain more buffers to it for the remainder. */
+	slot->data_len = WEFT_MIN(frame->data_len, nic->capacity);
 	nic->driver->received += slot->data_len;
 	memcpy(rte_pktmbuf_mtod(slot, void *), rte_pktmbuf_mtod(frame, void *), slot->data_len);
 }
 
-static void note_refusal(struct nic *nic, struct rte_mbuf *frame)
+static void record_refusal(struct nic *nic, struct rte_mbuf *frame)
 {
 	nic->driver->refused++;
 	if (!frame->ol_flags && !nic->watched) {
@@ -86,10 +90,10 @@ bool driver_refusal_was_freed(void)
 }
 
 /*
- * A frame that is too long for the port is refused as by iavf_prep_pkts() in iavf/iavf_rxtx.c of
- * DPDK 22.11. The field that counts a frame's preparations is where ena leaves a mark of its own.
+ * A frame that is too long for the port is refused, as iavf_prep_pkts() does in iavf/iavf_rxtx.c of
+ * DPDK 22.11. A frame's preparations are counted in packet_type, which ena also uses as a mark.
  */
-static uint16_t prepare(void *queue, struct rte_mbuf **frames, uint16_t count)
+static uint16_t tx_prepare(void *queue, struct rte_mbuf **frames, uint16_t count)
 {
 	struct nic *nic = queue;
 
@@ -98,12 +102,12 @@ static uint16_t prepare(void *queue, struct rte_mbuf **frames, uint16_t count)
 
 		if (frames[i]->data_len > nic->mtu + TAGGED_FRAMING)
 			err = -EINVAL;
-		else if (frames[i]->ol_flags & SUMS && nic->driver->refuses_sums)
+		else if (frames[i]->ol_flags & CSUM_FLAGS && nic->driver->refuses_csums)
 			err = -ENOTSUP;
 		else
 			err = rte_net_intel_cksum_prepare(frames[i]);
 		if (err) {
-			note_refusal(nic, frames[i]);
+			record_refusal(nic, frames[i]);
 			rte_errno = -err;
 			return i;
 		}
@@ -113,7 +117,7 @@ static uint16_t prepare(void *queue, struct rte_mbuf **frames, uint16_t count)
 }
 
 /* Like Intel's NICs, this adds the datagram to whatever its checksum field holds. */
-static void make_sums(struct rte_mbuf *frame)
+static void offload_csums(struct rte_mbuf *frame)
 {
 	struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(frame, void *, frame->l2_len);
 	struct rte_udp_hdr *udp = (void *)((char *)ip + frame->l3_len);
@@ -124,20 +128,22 @@ static void make_sums(struct rte_mbuf *frame)
 }
 
 /* A buffer is freed only when its descriptor is used again. */
-static uint16_t transmit(void *queue, struct rte_mbuf **frames, uint16_t count)
+static uint16_t tx_burst(void *queue, struct rte_mbuf **frames, uint16_t count)
 {
 	struct nic *nic = queue;
 	struct driver *driver = nic->driver;
 
-	count = driver->burst ? (uint16_t)WEFT_MIN(count, driver->burst) : count;
+	if (driver->burst)
+		count = (uint16_t)WEFT_MIN(count, driver->burst);
 	pthread_mutex_lock(&cable);
 	for (uint16_t i = 0; i < count; i++) {
 		struct rte_mbuf **slot = &nic->tx_ring[nic->sent++ % nic->tx_size];
 
-		driver->ill_prepared += frames[i]->packet_type != 1;
-		if (frames[i]->ol_flags & SUMS && !driver->refuses_sums) {
-			make_sums(frames[i]);
-			driver->summed++;
+		if (frames[i]->packet_type != 1)
+			driver->badly_prepared++;
+		if (frames[i]->ol_flags & CSUM_FLAGS && !driver->refuses_csums) {
+			offload_csums(frames[i]);
+			driver->csums_made++;
 		}
 		arrive(nic->other, frames[i]);
 		rte_pktmbuf_free(*slot);
@@ -152,10 +158,10 @@ WEFT_EXPORT int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *
 	const struct driver *driver = &drivers[port_id];
 	int err = REAL(rte_eth_dev_info_get)(port_id, dev_info);
 
-	dev_info->max_mtu = driver->most_mtu ? driver->most_mtu : MOST_MTU;
+	dev_info->max_mtu = driver->max_mtu ? driver->max_mtu : MAX_MTU;
 	dev_info->max_rx_pktlen =
 		dev_info->max_mtu + (driver->framing ? driver->framing : TAGGED_FRAMING);
-	if (driver->offers_sums)
+	if (driver->offers_csums)
 		dev_info->tx_offload_capa |=
 			RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM;
 	return err;
@@ -163,8 +169,8 @@ WEFT_EXPORT int rte_eth_dev_info_get(uint16_t port_id, struct rte_eth_dev_info *
 
 static uint16_t within_limits(const struct driver *driver, uint16_t size)
 {
-	size = WEFT_MAX(size, driver->least_ring);
-	return driver->most_ring ? WEFT_MIN(size, driver->most_ring) : size;
+	size = WEFT_MAX(size, driver->min_ring);
+	return driver->max_ring ? WEFT_MIN(size, driver->max_ring) : size;
 }
 
 WEFT_EXPORT int rte_eth_dev_adjust_nb_rx_tx_desc(uint16_t port_id, uint16_t *nb_rx_desc,
@@ -190,11 +196,11 @@ WEFT_EXPORT int rte_eth_rx_queue_setup(uint16_t port_id, uint16_t rx_queue_id, u
 	struct nic *nic = &nics[port_id];
 	const struct driver *driver = nic->driver;
 
-	nic->room = rte_pktmbuf_data_room_size(mb_pool) - RTE_PKTMBUF_HEADROOM;
+	nic->capacity = rte_pktmbuf_data_room_size(mb_pool) - RTE_PKTMBUF_HEADROOM;
 	if (driver->few_buffer_sizes)
-		nic->room = nic->room < 4096 ? 2048 : 4096;
+		nic->capacity = nic->capacity < 4096 ? 2048 : 4096;
 	if (nb_rx_desc != within_limits(driver, nb_rx_desc) ||
-	    nic->mtu + driver->buffer_framing > nic->room)
+	    nic->mtu + driver->buffer_framing > nic->capacity)
 		return -EINVAL;
 	nic->pool = mb_pool;
 	nic->rx_size = driver->hidden_ring ? WEFT_MIN(nb_rx_desc, driver->hidden_ring) : nb_rx_desc;
@@ -230,8 +236,8 @@ WEFT_EXPORT int rte_eth_dev_start(uint16_t port_id)
 	int err = REAL(rte_eth_dev_start)(port_id);
 
 	ops->rxq.data = ops->txq.data = nics[port_id].queues;
-	ops->rx_pkt_burst = receive;
-	ops->tx_pkt_prepare = prepare;
-	ops->tx_pkt_burst = transmit;
+	ops->rx_pkt_burst = rx_burst;
+	ops->tx_pkt_prepare = tx_prepare;
+	ops->tx_pkt_burst = tx_burst;
 	return err;
 }

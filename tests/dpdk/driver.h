@@ -1,7 +1,7 @@
 /*
  * A stand-in for the driver of two NICs that are joined by a cable. It takes over two of DPDK's
- * null ports, and holds them to the rules of real drivers, which the tests choose. The files named
- * are under drivers/net in DPDK 26.07, unless another release is given.
+ * null ports, and imposes on them the rules of real drivers that a test chooses. The files that the
+ * comments name are under drivers/net in DPDK 26.07, unless another release is given.
  */
 #ifndef WEFT_TESTS_DRIVER_H
 #define WEFT_TESTS_DRIVER_H
@@ -12,33 +12,37 @@
 #define DRIVER_EAL "--no-huge -m 256 --no-pci --vdev=net_null0 --vdev=net_null1"
 
 struct driver {
-	/* Set these before the plugin starts. Zero is no limit. */
-	uint16_t least_ring, most_ring; /* as it reports them, like ena/ena_ethdev.c */
-	uint16_t hidden_ring; /* it cuts a ring to this unasked, like virtio/virtio_rxtx.c */
-	unsigned sloth;       /* so many polls find nothing for each that is served */
-	uint16_t most_mtu;
-	/* What it reports that a frame adds to its MTU, if not 26 bytes. gve/gve_ethdev.c has 14.
-	 */
+	/* A test sets the rules before the plugin starts. Zero means no limit. */
+	/* The limits on a ring that it reports, like ena/ena_ethdev.c. */
+	uint16_t min_ring, max_ring;
+	uint16_t hidden_ring; /* It silently cuts a ring to this, like virtio/virtio_rxtx.c. */
+	unsigned empty_polls; /* How many polls find nothing for each poll that is served. */
+	uint16_t max_mtu;
+	/* The overhead of a frame that it reports, if not 26 bytes. gve/gve_ethdev.c has 14. */
 	uint16_t framing;
 	/* It wants this much in a buffer beside the MTU, like virtio_rx_check_scatter(). */
 	uint16_t buffer_framing;
 	/* It uses 2 or 4 KiB of a buffer, like hns3_rx_buf_len_calc() in hns3/hns3_rxtx.c. */
 	bool few_buffer_sizes;
-	bool offers_sums;
-	/* It refuses what it offered, like ena/ena_ethdev.c on a NIC that sums only IPv6. */
-	bool refuses_sums;
-	unsigned burst; /* the most frames that it takes at once */
+	bool offers_csums;
+	/*
+	 * It refuses the offloads that it offered, like ena/ena_ethdev.c on a NIC that makes
+	 * checksums only for IPv6.
+	 */
+	bool refuses_csums;
+	unsigned burst; /* The most frames that it takes in one burst. */
 
 	/* What the driver has seen. */
-	_Atomic uint64_t received; /* bytes */
-	_Atomic unsigned missed;   /* frames that found the receive ring full */
-	_Atomic unsigned summed, refused;
-	_Atomic unsigned ill_prepared; /* sent without having been prepared just once */
+	_Atomic uint64_t received; /* In bytes. */
+	_Atomic unsigned missed;   /* Frames that found the receive ring full. */
+	_Atomic unsigned csums_made, refused;
+	/* Frames that were sent without being prepared exactly once. */
+	_Atomic unsigned badly_prepared;
 };
 
 extern struct driver drivers[2];
 
-/* Whether the first port refused a frame that asked for no offload, and that has been freed. */
+/* Whether the first port refused a frame that asked for no offload, and Weft then freed it. */
 bool driver_refusal_was_freed(void);
 
 #endif

@@ -32,14 +32,14 @@ static void send_messages(int count)
 
 static void check_that_a_slow_receiver_misses_nothing(void)
 {
-	drivers[1].sloth = 15;
+	drivers[1].empty_polls = 15;
 	send_messages(4);
 	cr_assert_eq(drivers[1].missed, 0, "%u were missed", drivers[1].missed);
 }
 
 Test(rings, that_are_small_are_not_overrun)
 {
-	drivers[1].most_ring = 256;
+	drivers[1].max_ring = 256;
 	check_that_a_slow_receiver_misses_nothing();
 }
 
@@ -51,7 +51,7 @@ Test(rings, that_the_driver_cuts_unasked_are_not_overrun)
 
 Test(rings, that_are_large_get_buffers_enough)
 {
-	drivers[0].least_ring = drivers[1].least_ring = 4096;
+	drivers[0].min_ring = drivers[1].min_ring = 4096;
 	send_messages(4);
 }
 
@@ -60,26 +60,26 @@ Test(rings, of_every_port_count_when_they_share_a_pool)
 {
 	setenv("WEFT_UNPACK", "1", 1);
 	setenv("WEFT_DPDK_MTU", "9000", 1);
-	drivers[0].most_ring = 256;
-	drivers[1].least_ring = 8192;
+	drivers[0].max_ring = 256;
+	drivers[1].min_ring = 8192;
 	send_messages(2);
 }
 
 /* The second port offers no offloads, so it checks every sum itself. */
 Test(preparing, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_time)
 {
-	drivers[0].offers_sums = true;
+	drivers[0].offers_csums = true;
 	drivers[0].burst = drivers[1].burst = 5;
 	send_messages(2);
-	cr_assert_eq(drivers[0].ill_prepared + drivers[1].ill_prepared, 0);
-	cr_assert_gt(drivers[0].summed, 2 * MESSAGE / 1500);
+	cr_assert_eq(drivers[0].badly_prepared + drivers[1].badly_prepared, 0);
+	cr_assert_gt(drivers[0].csums_made, 2 * MESSAGE / 1500);
 }
 
 Test(preparing, that_refuses_the_offload_leaves_checksums_to_the_cpu)
 {
-	drivers[0].offers_sums = drivers[0].refuses_sums = true;
+	drivers[0].offers_csums = drivers[0].refuses_csums = true;
 	send_messages(2);
-	cr_assert_eq(drivers[0].ill_prepared, 0);
+	cr_assert_eq(drivers[0].badly_prepared, 0);
 	cr_assert(drivers[0].refused && drivers[0].refused <= BURST);
 	cr_assert_eq(capture_count(WEFT_INFO, "dpdk0: the driver refuses to make checksums"), 1);
 	MUST(!capture_count(WEFT_WARN, ""));
@@ -90,14 +90,14 @@ Test(preparing, that_refuses_a_frame_drops_that_one_alone)
 {
 	setenv("WEFT_DPDK_MTU", "9000", 1);
 	setenv("WEFT_STALL_MS", "300", 1);
-	drivers[0].offers_sums = true;
-	drivers[0].most_mtu = 1500;
+	drivers[0].offers_csums = true;
+	drivers[0].max_mtu = 1500;
 	send_messages(2);
-	cr_assert_eq(drivers[0].ill_prepared, 0);
+	cr_assert_eq(drivers[0].badly_prepared, 0);
 	cr_assert_eq(capture_count(WEFT_WARN, "dpdk0: the driver refuses a frame of 9014 bytes"),
 		     1);
 	MUST(driver_refusal_was_freed());
-	cr_assert_gt(drivers[0].summed, 2 * MESSAGE / 1500);
+	cr_assert_gt(drivers[0].csums_made, 2 * MESSAGE / 1500);
 }
 
 /* A lane that had to take a smaller MTU would have warned. */
@@ -134,7 +134,7 @@ Test(buffers, suit_a_driver_that_has_few_sizes)
 
 Test(buffers, take_the_largest_mtu_of_a_driver_that_counts_no_crc)
 {
-	drivers[0].most_mtu = drivers[1].most_mtu = 8896;
+	drivers[0].max_mtu = drivers[1].max_mtu = 8896;
 	drivers[0].framing = drivers[1].framing = 14;
 	check_mtu(8896);
 }

@@ -1,4 +1,7 @@
-/* The protocol, on a simulated path. Its figures are counts on a virtual clock, and so exact. */
+/*
+ * The flow protocol on a simulated path. The figures are counts on a virtual clock, so they are the
+ * same on every run.
+ */
 #include "tests/dpdk/path.h"
 #include "tests/support/pair.h"
 
@@ -14,13 +17,13 @@ static void close_path(void)
 
 TestSuite(flows, .fini = close_path);
 
-static struct flows *open_fast(uint32_t pieces)
+static struct flow_pair *open_fast(uint32_t frags)
 {
 	path.delay_us = 10;
 	path.bytes_per_us = 5000;
 	path.buffer_us = 1000;
-	path.piece_len = PATH_ROOM;
-	return path_add(&path, pieces, 0);
+	path.frag_len = PATH_SLOT_BYTES;
+	return path_add(&path, frags, 0);
 }
 
 Test(flows, deliver_each_byte_once_and_in_order_whatever_the_path_does)
@@ -28,7 +31,7 @@ Test(flows, deliver_each_byte_once_and_in_order_whatever_the_path_does)
 	for (uint64_t seed = 0; seed < 40; seed++) {
 		uint64_t state = seed;
 
-		path = (struct path){ seed, .piece_len = PATH_ROOM, .mixed = true };
+		path = (struct path){ seed, .frag_len = PATH_SLOT_BYTES, .mixed = true };
 		path.loss = (unsigned)random_below(&state, 200);
 		path.duplication = (unsigned)random_below(&state, 300);
 		path.corruption = (unsigned)random_below(&state, 30);
@@ -42,9 +45,9 @@ Test(flows, deliver_each_byte_once_and_in_order_whatever_the_path_does)
 	}
 }
 
-Test(flows, resend_what_is_lost_and_little_else)
+Test(flows, retransmit_what_is_lost_and_little_else)
 {
-	const struct flows *pair = open_fast(200);
+	const struct flow_pair *pair = open_fast(200);
 	uint64_t resent;
 
 	path.loss = 50;
@@ -61,7 +64,7 @@ Test(flows, resend_what_is_lost_and_little_else)
 
 Test(flows, learn_that_reordering_is_not_loss)
 {
-	const struct flows *pair = open_fast(300);
+	const struct flow_pair *pair = open_fast(300);
 
 	path.jitter_us = 200;
 	path_finish(&path);
@@ -71,9 +74,9 @@ Test(flows, learn_that_reordering_is_not_loss)
 	cr_assert_eq(path.source_ports, UINT16_MAX);
 }
 
-Test(flows, repeat_nothing_on_a_clean_path_and_then_fall_silent)
+Test(flows, retransmit_nothing_on_a_clean_path_and_then_go_idle)
 {
-	const struct flows *pair = open_fast(100);
+	const struct flow_pair *pair = open_fast(100);
 
 	path_finish(&path);
 	path_run(&path, 1000);
@@ -85,7 +88,7 @@ Test(flows, repeat_nothing_on_a_clean_path_and_then_fall_silent)
 
 Test(flows, back_off_in_an_outage_and_go_on_after_it)
 {
-	const struct flows *pair = open_fast(100);
+	const struct flow_pair *pair = open_fast(100);
 	uint64_t sent;
 
 	path_run(&path, 500);
@@ -98,38 +101,38 @@ Test(flows, back_off_in_an_outage_and_go_on_after_it)
 	path_finish(&path);
 }
 
-Test(flows, wait_for_a_receiver_that_has_no_room)
+Test(flows, wait_for_a_receiver_at_its_item_limit)
 {
-	struct flows *pair = open_fast(3000);
+	struct flow_pair *pair = open_fast(3000);
 
-	path.piece_len = 0;
-	pair->away = true;
+	path.frag_len = 0;
+	pair->not_polling = true;
 	path_run(&path, 20000);
-	cr_assert_eq(pair->tx.lane.delivered, WEFT_FLOW_ITEMS);
-	pair->away = false;
+	cr_assert_eq(pair->tx.ep.delivered, WEFT_FLOW_ITEMS);
+	pair->not_polling = false;
 	path_finish(&path);
 }
 
-Test(flows, keep_within_the_window_that_the_receiver_gives)
+Test(flows, keep_within_the_receive_window)
 {
-	struct flows *pair = open_fast(ENDLESS);
+	struct flow_pair *pair = open_fast(ENDLESS);
 
-	pair->rx.flow.window = 40;
+	pair->rx.flow.rwnd = 40;
 	for (int i = 0; i < 1000; i++) {
 		path_run(&path, 1);
-		MUST(pair->tx.flow.out.flying <= 40);
+		MUST(pair->tx.flow.tx.in_flight <= 40);
 	}
-	cr_assert_gt(pair->landed, 10);
+	cr_assert_gt(pair->arrived, 10);
 }
 
 Test(flows, keep_a_port_busy_though_one_packet_in_a_hundred_is_lost)
 {
-	const struct flows *pair = open_fast(ENDLESS);
+	const struct flow_pair *pair = open_fast(ENDLESS);
 	double share;
 
 	path.loss = 10;
 	path_run(&path, 20000);
-	share = (double)pair->landed_bytes / (20000.0 * path.bytes_per_us * 1408 / 1504);
+	share = (double)pair->arrived_bytes / (20000.0 * path.bytes_per_us * 1408 / 1504);
 	cr_assert_gt(share, 0.9, "%g", share);
 }
 
@@ -141,7 +144,7 @@ static void check_sharing(unsigned buffer_us, double most_loss)
 			      .jitter_us = 2,
 			      .bytes_per_us = 125,
 			      .buffer_us = buffer_us,
-			      .piece_len = 32 << 10 };
+			      .frag_len = 32 << 10 };
 	for (int i = 0; i < PATH_PAIRS; i++) {
 		path_add(&path, ENDLESS, 0);
 		path_run(&path, 30000);

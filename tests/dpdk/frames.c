@@ -1,10 +1,10 @@
-/* Checksums, what is dropped and as what, and the settings that name the ports. */
+/* Checksums, the validation of frames, and the settings that name the ports. */
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/text.h"
+#include "net-dpdk/args.h"
 #include "net-dpdk/frame.h"
-#include "net-dpdk/share.h"
 #include "tests/support/pair.h"
 
 #define OWN 0x0100000a
@@ -12,15 +12,15 @@
 static _Alignas(8) char bytes[10000];
 static struct weft_frame *const frame = (void *)bytes;
 
-static size_t make(enum weft_frame_kind kind, size_t len)
+static size_t make_frame(enum weft_frame_kind kind, size_t len)
 {
-	weft_frame_begin(frame, &(struct weft_station){ .ip = 0x0200000a }, OWN, 7, 0);
+	weft_frame_init(frame, &(struct weft_dpdk_host){ .ip = 0x0200000a }, OWN, 7, 0);
 	frame->kind = (uint8_t)kind;
 	pattern_fill(bytes + sizeof(*frame), len, len);
-	return weft_frame_seal(frame, len, weft_frame_sum(frame + 1, len), false);
+	return weft_frame_finish(frame, len, weft_frame_csum(frame + 1, len), false);
 }
 
-Test(frames, sums_are_the_internets_at_any_length_and_alignment)
+Test(frames, checksums_are_right_at_any_length_and_alignment)
 {
 	static char copy[sizeof(bytes)];
 
@@ -35,15 +35,15 @@ Test(frames, sums_are_the_internets_at_any_length_and_alignment)
 		for (size_t i = 0; i < len; i++)
 			plain += (uint64_t)(uint8_t)from[i] << i % 2 * 8;
 		memset(copy, 0, sizeof(copy));
-		MUST(weft_frame_sum(from, len) % 65535 == plain % 65535);
-		MUST(weft_frame_copy(copy, from, len) % 65535 == plain % 65535);
+		MUST(weft_frame_csum(from, len) % 65535 == plain % 65535);
+		MUST(weft_frame_csum_copy(copy, from, len) % 65535 == plain % 65535);
 		MUST(!memcmp(copy, from, len) && all_bytes_are(copy + len, 64, 0));
 	}
 }
 
 Test(frames, any_cut_is_a_runt_and_any_flipped_bit_is_dropped)
 {
-	size_t len = make(WEFT_FRAME_PIECE, 131);
+	size_t len = make_frame(WEFT_FRAME_FRAG, 131);
 
 	MUST(weft_frame_check(bytes, len, OWN, false) == WEFT_FRAME_RECEIVED);
 	MUST(weft_frame_check(bytes, len + 4, OWN, false) == WEFT_FRAME_RECEIVED);
@@ -51,47 +51,49 @@ Test(frames, any_cut_is_a_runt_and_any_flipped_bit_is_dropped)
 	for (size_t cut = 0; cut < len; cut++)
 		MUST(weft_frame_check(bytes, cut, OWN, true) == WEFT_FRAME_RUNT);
 	for (size_t bit = offsetof(struct weft_frame, ethertype) * 8; bit < len * 8; bit++) {
-		enum weft_frame_count fate;
+		enum weft_frame_count verdict;
 
 		((uint8_t *)bytes)[bit / 8] ^= 1u << bit % 8;
-		fate = weft_frame_check(bytes, len, OWN, false);
-		MUST(bit / 8 < offsetof(struct weft_frame, udp_len) ? fate >= WEFT_FRAME_RUNT
-								    : fate == WEFT_FRAME_CORRUPT);
+		verdict = weft_frame_check(bytes, len, OWN, false);
+		MUST(bit / 8 < offsetof(struct weft_frame, udp_len)
+			     ? verdict >= WEFT_FRAME_RUNT
+			     : verdict == WEFT_FRAME_CORRUPT);
 		((uint8_t *)bytes)[bit / 8] ^= 1u << bit % 8;
 	}
 }
 
 Test(frames, a_payload_must_fit_its_kind_and_a_version_be_ours)
 {
-	static const size_t wrong[][2] = { { WEFT_FRAME_NOTES, 0 },    { WEFT_FRAME_NOTES, 57 },
-					   { WEFT_FRAME_NOTES, 504 },  { WEFT_FRAME_ACK, 4 },
-					   { WEFT_FRAME_ACK, 264 },    { WEFT_FRAME_PROBE, 1 },
-					   { WEFT_FRAME_TRIED + 1, 0 } };
+	static const size_t wrong[][2] = {
+		{ WEFT_FRAME_CTRL, 0 },       { WEFT_FRAME_CTRL, 57 }, { WEFT_FRAME_CTRL, 504 },
+		{ WEFT_FRAME_ACK, 4 },        { WEFT_FRAME_ACK, 264 }, { WEFT_FRAME_KEEPALIVE, 1 },
+		{ WEFT_FRAME_MTU_ACK + 1, 0 }
+	};
 	size_t len;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(wrong); i++)
-		MUST(weft_frame_check(bytes, make(wrong[i][0], wrong[i][1]), OWN, false) ==
+		MUST(weft_frame_check(bytes, make_frame(wrong[i][0], wrong[i][1]), OWN, false) ==
 		     WEFT_FRAME_CORRUPT);
-	len = make(WEFT_FRAME_PROBE, 0);
+	len = make_frame(WEFT_FRAME_KEEPALIVE, 0);
 	frame->version++;
 	MUST(weft_frame_check(bytes, len, OWN, true) == WEFT_FRAME_FOREIGN);
 }
 
-static struct weft_share share;
+static struct weft_dpdk_args args;
 static char why[WEFT_WHY_BYTES];
 
-static int read_share(const char *args, const char *addr, int number)
+static int parse_entry(const char *eal_args, const char *addr, int index)
 {
 	static struct weft_config config;
 	char one[3000], other[3000];
 
-	snprintf(one, sizeof(one), "WEFT_DPDK_ARGS=%s", args);
+	snprintf(one, sizeof(one), "WEFT_DPDK_ARGS=%s", eal_args);
 	snprintf(other, sizeof(other), "WEFT_DPDK_ADDR=%s", addr);
 	weft_config_read(&config, (char *[]){ one, other, NULL });
-	return weft_share_read(&config, number, &share, why);
+	return weft_dpdk_args_parse(&config, index, &args, why);
 }
 
-Test(shares, read_the_same_however_they_are_typed)
+Test(args, are_parsed_the_same_however_they_are_typed)
 {
 	static const char *const typed[][2] = {
 		{ "-a a;-a b --no-huge", "10.0.0.1/24;10.0.0.2/24 via 10.0.0.9,10.1.0.2/16" },
@@ -100,17 +102,17 @@ Test(shares, read_the_same_however_they_are_typed)
 	};
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(typed); i++) {
-		cr_assert_eq(read_share(typed[i][0], typed[i][1], 1), 2, "%s", why);
-		MUST(share.word_count == 3 && !strcmp(share.words[1], "b") &&
-		     !strcmp(share.words[2], "--no-huge"));
-		MUST(share.port_count == 2 && share.routes[0].gateway == htonl(0x0a000009));
-		MUST(share.routes[1].ip == htonl(0x0a010002) &&
-		     share.routes[1].mask == htonl(0xffff0000));
-		MUST(!share.routes[1].gateway);
+		cr_assert_eq(parse_entry(typed[i][0], typed[i][1], 1), 2, "%s", why);
+		MUST(args.argc == 3 && !strcmp(args.argv[1], "b") &&
+		     !strcmp(args.argv[2], "--no-huge"));
+		MUST(args.port_count == 2 && args.routes[0].gateway == htonl(0x0a000009));
+		MUST(args.routes[1].ip == htonl(0x0a010002) &&
+		     args.routes[1].mask == htonl(0xffff0000));
+		MUST(!args.routes[1].gateway);
 	}
 }
 
-Test(shares, mistakes_are_named_with_their_cure)
+Test(args, mistakes_are_named_with_their_cure)
 {
 	static const char *const mistakes[][3] = {
 		{ "-a x", "", "WEFT_DPDK_ADDR is not set" },
@@ -126,7 +128,7 @@ Test(shares, mistakes_are_named_with_their_cure)
 	char many[3][2000] = { "" };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(mistakes); i++)
-		cr_assert(!read_share(mistakes[i][0], mistakes[i][1], 0) &&
+		cr_assert(!parse_entry(mistakes[i][0], mistakes[i][1], 0) &&
 				  strstr(why, mistakes[i][2]),
 			  "%s", why);
 	for (int i = 0; i < 65; i++) {
@@ -134,7 +136,8 @@ Test(shares, mistakes_are_named_with_their_cure)
 		weft_text_append(many[1], sizeof(many[1]), "10.0.0.%d/8,", i);
 		weft_text_append(many[2], sizeof(many[2]), "10.0.0.%d/8;", i);
 	}
-	MUST(!read_share(many[0], "10.0.0.1/8", 0) && strstr(why, "65 arguments, and may give 64"));
-	MUST(!read_share("-v", many[1], 0) && strstr(why, "65 addresses, and may give 1 to 16"));
-	MUST(!read_share("-v", many[2], 0) && strstr(why, "65 processes, and may be for 64"));
+	MUST(!parse_entry(many[0], "10.0.0.1/8", 0) &&
+	     strstr(why, "65 arguments, and may give 64"));
+	MUST(!parse_entry("-v", many[1], 0) && strstr(why, "65 addresses, and may give 1 to 16"));
+	MUST(!parse_entry("-v", many[2], 0) && strstr(why, "65 processes, and may be for 64"));
 }

@@ -1,10 +1,11 @@
 /*
- * An Ethernet switch between DPDK's ports, with one host on each, that does harm:
+ * An Ethernet switch between DPDK's ports, with one host on each, that impairs their traffic:
  *
  *   test-switch EAL-ARGUMENTS -- LOST REORDERED DUPLICATED
  *
- * Those are percentages. It prints a line when it is up, and its counts as JSON when its input
- * ends. It runs on the EAL's interrupt thread, so that a memif whose peer goes is in no burst.
+ * The three numbers are percentages. The switch prints a line when it is up, and its counters as
+ * JSON when its input ends. It forwards on the EAL's interrupt thread, so that no burst is running
+ * when a memif whose peer has gone unmaps its rings.
  */
 #include <rte_alarm.h>
 #include <rte_ethdev.h>
@@ -20,7 +21,7 @@
 #define BURST 32
 #define LONGEST_HOLD_NS (200 * WEFT_USEC)
 #define SPIN_NS WEFT_MSEC
-#define TURN_NS (10 * WEFT_MSEC)
+#define SLICE_NS (10 * WEFT_MSEC)
 
 static struct rte_mempool *pool;
 static uint16_t ports;
@@ -50,13 +51,15 @@ static bool happens(size_t percent)
 	return random_below(&seed, 100) < percent;
 }
 
-/* Notes packets that it drops, to see them come again. */
+/*
+ * Decide whether to drop a frame. Dropped packets are remembered, to count their retransmissions.
+ */
 static bool is_dropped(const struct rte_mbuf *mbuf)
 {
 	static uint64_t missing[4096];
 	const struct weft_frame *frame = rte_pktmbuf_mtod(mbuf, const void *);
 	bool packet = mbuf->data_len >= sizeof(*frame) && frame->magic == WEFT_FRAME_MAGIC &&
-		      frame->kind == WEFT_FRAME_PIECE;
+		      frame->kind == WEFT_FRAME_FRAG;
 	uint64_t name = packet ? frame->key ^ frame->seq : 0,
 		 *entry = &missing[name % WEFT_ARRAY_SIZE(missing)];
 	bool dropped = happens(lose);
@@ -72,7 +75,7 @@ static bool is_dropped(const struct rte_mbuf *mbuf)
 	return dropped;
 }
 
-static void pass(uint16_t port, struct rte_mbuf *mbuf, uint64_t now)
+static void send_or_hold(uint16_t port, struct rte_mbuf *mbuf, uint64_t now)
 {
 	if (held_count == WEFT_ARRAY_SIZE(held) || !happens(reorder)) {
 		send_on(port, mbuf);
@@ -88,8 +91,8 @@ static void forward(uint16_t from, struct rte_mbuf *mbuf, uint64_t now)
 	const struct weft_frame *frame = rte_pktmbuf_mtod(mbuf, const void *);
 	uint16_t to = 0;
 
-	hosts[from] = frame->from_mac;
-	while (to < ports && memcmp(&hosts[to], &frame->to_mac, sizeof(hosts[to])) != 0)
+	hosts[from] = frame->src_mac;
+	while (to < ports && memcmp(&hosts[to], &frame->dst_mac, sizeof(hosts[to])) != 0)
 		to++;
 	if (is_dropped(mbuf)) {
 		rte_pktmbuf_free(mbuf);
@@ -99,16 +102,18 @@ static void forward(uint16_t from, struct rte_mbuf *mbuf, uint64_t now)
 				to == from ? NULL : rte_pktmbuf_copy(mbuf, pool, 0, UINT32_MAX));
 		rte_pktmbuf_free(mbuf);
 	} else {
-		if (happens(duplicate) && ++counts.duplicated)
-			pass(to, rte_pktmbuf_copy(mbuf, pool, 0, UINT32_MAX), now);
-		pass(to, mbuf, now);
+		if (happens(duplicate)) {
+			counts.duplicated++;
+			send_or_hold(to, rte_pktmbuf_copy(mbuf, pool, 0, UINT32_MAX), now);
+		}
+		send_or_hold(to, mbuf, now);
 	}
 }
 
-static bool step(uint64_t now)
+static bool poll_ports(uint64_t now)
 {
 	struct rte_mbuf *burst[BURST];
-	bool busy = held_count;
+	bool busy = held_count > 0;
 
 	for (size_t i = held_count; i--;) {
 		if (held[i].until <= now) {
@@ -121,22 +126,23 @@ static bool step(uint64_t now)
 
 		for (uint16_t i = 0; i < count; i++)
 			forward(port, burst[i], now);
-		busy |= count;
+		if (count)
+			busy = true;
 	}
 	return busy;
 }
 
-static void take_turn(void *unused)
+static void run_slice(void *unused)
 {
 	uint64_t start = weft_now(), busy_at = start - SPIN_NS, now = start;
 
 	do {
-		if (step(now))
+		if (poll_ports(now))
 			busy_at = now;
 		sched_yield();
 		now = weft_now();
-	} while (now - busy_at < SPIN_NS && now - start < TURN_NS);
-	rte_eal_alarm_set(now - busy_at < SPIN_NS ? 20 : 300, take_turn, unused);
+	} while (now - busy_at < SPIN_NS && now - start < SLICE_NS);
+	rte_eal_alarm_set(now - busy_at < SPIN_NS ? 20 : 300, run_slice, unused);
 }
 
 int main(int argc, char **argv)
@@ -156,7 +162,7 @@ int main(int argc, char **argv)
 		    rte_eth_rx_queue_setup(ports, 0, 1024, 0, NULL, pool) ||
 		    rte_eth_tx_queue_setup(ports, 0, 1024, 0, NULL) || rte_eth_dev_start(ports))
 			return 1;
-	rte_eal_alarm_set(1, take_turn, NULL);
+	rte_eal_alarm_set(1, run_slice, NULL);
 	dprintf(STDOUT_FILENO, "up\n");
 	while (getchar() != EOF)
 		;

@@ -1,7 +1,9 @@
-#include "net-dpdk/share.h"
+/* Parsing WEFT_DPDK_ARGS and WEFT_DPDK_ADDR, and claiming one process's entry in them. */
+#include "net-dpdk/args.h"
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,17 @@
 #include "base/text.h"
 
 #define SPACE " \t\r\n"
-#define refuse(why, ...) (snprintf(why, WEFT_WHY_BYTES, __VA_ARGS__), 0)
+
+/* Put the reason in `why`, and return false. */
+WEFT_PRINTF(2, 3) static bool refuse(char why[WEFT_WHY_BYTES], const char *fmt, ...)
+{
+	va_list list;
+
+	va_start(list, fmt);
+	vsnprintf(why, WEFT_WHY_BYTES, fmt, list);
+	va_end(list);
+	return false;
+}
 
 struct weft_addr_text weft_ip_text(uint32_t ip)
 {
@@ -20,21 +32,24 @@ struct weft_addr_text weft_ip_text(uint32_t ip)
 	return weft_addr_format(&addr);
 }
 
-/* Cut text into its parts that are not blank. Returns how many; only `most` are kept. */
-static int split(char *text, const char *separators, char **parts, int most)
+/* Cut `text` into its parts that are not blank. Returns how many; only `capacity` are stored. */
+static int split(char *text, const char *separators, char **parts, int capacity)
 {
 	int count = 0;
 
 	while (text) {
 		char *part = weft_text_trim(strsep(&text, separators));
 
-		if (*part && count++ < most)
-			parts[count - 1] = part;
+		if (!*part)
+			continue;
+		if (count < capacity)
+			parts[count] = part;
+		count++;
 	}
 	return count;
 }
 
-static int read_route(char *text, struct weft_route *route, char *why)
+static bool read_route(char *text, struct weft_dpdk_route *route, char *why)
 {
 	char *via = strcasestr(text, "via"), typed[64];
 	struct weft_subnet subnet;
@@ -42,7 +57,7 @@ static int read_route(char *text, struct weft_route *route, char *why)
 	weft_text_copy(typed, sizeof(typed), text);
 	if (via)
 		*via = '\0';
-	*route = (struct weft_route){ 0 };
+	*route = (struct weft_dpdk_route){ 0 };
 	if (!weft_subnet_parse(&subnet, text) || subnet.addr.any.sa_family != AF_INET ||
 	    (via && inet_pton(AF_INET, weft_text_trim(via + strlen("via")), &route->gateway) != 1))
 		return refuse(why,
@@ -56,70 +71,79 @@ static int read_route(char *text, struct weft_route *route, char *why)
 			      "WEFT_DPDK_ADDR has \"%s\". A gateway must be another address of "
 			      "that subnet",
 			      typed);
-	return 1;
+	return true;
 }
 
-static int read_routes(char *text, struct weft_share *share, char *why)
+static bool read_routes(char *text, struct weft_dpdk_args *args, char *why)
 {
-	char *routes[WEFT_DPDK_PORTS];
+	char *routes[WEFT_DPDK_MAX_PORTS];
 
-	share->port_count = split(text, ",", routes, WEFT_DPDK_PORTS);
-	if (!share->port_count || share->port_count > WEFT_DPDK_PORTS)
+	args->port_count = split(text, ",", routes, WEFT_DPDK_MAX_PORTS);
+	if (!args->port_count || args->port_count > WEFT_DPDK_MAX_PORTS)
 		return refuse(why,
 			      "WEFT_DPDK_ADDR gives a process %d addresses, and may give 1 to %d",
-			      share->port_count, WEFT_DPDK_PORTS);
-	for (int i = 0; i < share->port_count; i++)
-		if (!read_route(routes[i], &share->routes[i], why))
-			return 0;
-	return 1;
+			      args->port_count, WEFT_DPDK_MAX_PORTS);
+	for (int i = 0; i < args->port_count; i++)
+		if (!read_route(routes[i], &args->routes[i], why))
+			return false;
+	return true;
 }
 
-/* The EAL would exit after these, and take the job with it. */
-static int read_words(char *text, struct weft_share *share, char *why)
+static bool read_eal_args(char *text, struct weft_dpdk_args *args, char *why)
 {
-	share->word_count = split(text, SPACE, share->words, WEFT_DPDK_WORDS);
-	if (share->word_count > WEFT_DPDK_WORDS)
+	args->argc = split(text, SPACE, args->argv, WEFT_DPDK_MAX_ARGS);
+	if (args->argc > WEFT_DPDK_MAX_ARGS)
 		return refuse(why, "WEFT_DPDK_ARGS gives a process %d arguments, and may give %d",
-			      share->word_count, WEFT_DPDK_WORDS);
-	for (int i = 0; i < share->word_count; i++) {
-		const char *word = share->words[i] = weft_text_clean(share->words[i]);
+			      args->argc, WEFT_DPDK_MAX_ARGS);
+	for (int i = 0; i < args->argc; i++) {
+		char *word = weft_text_clean(args->argv[i]);
 
+		args->argv[i] = word;
+		/* The EAL would exit after printing help, and end the job. */
 		if (!strcmp(word, "-h") || !strcmp(word, "--help") || !strcmp(word, "help") ||
 		    !strcmp(word, "--log-level=help"))
 			return refuse(why,
 				      "WEFT_DPDK_ARGS has %s. Ask dpdk-testpmd for help instead",
 				      word);
 	}
-	return 1;
+	return true;
 }
 
-int weft_share_read(const struct weft_config *config, int number, struct weft_share *share,
-		    char why[WEFT_WHY_BYTES])
+/* Check how many entries WEFT_DPDK_ADDR (`count`) and WEFT_DPDK_ARGS (`lists`) have. */
+static bool check_entry_counts(int count, int lists, char *why)
 {
-	char addr[WEFT_VALUE_BYTES], *addrs[WEFT_DPDK_SHARES], *args[WEFT_DPDK_SHARES];
-	int count, lists;
-
-	weft_text_copy(addr, sizeof(addr), config->dpdk_addr);
-	weft_text_copy(share->text, sizeof(share->text), config->dpdk_args);
-	count = split(addr, ";", addrs, WEFT_DPDK_SHARES);
-	lists = split(share->text, ";", args, WEFT_DPDK_SHARES);
 	if (!count)
 		return refuse(
 			why, "WEFT_DPDK_ADDR is not set. Give the port an address, as 10.0.0.5/24");
 	if (!lists)
 		return refuse(why,
 			      "WEFT_DPDK_ARGS is not set. Name the port there, as -a 0000:3b:00.0");
-	if (count > WEFT_DPDK_SHARES)
+	if (count > WEFT_DPDK_MAX_PROCESSES)
 		return refuse(why, "WEFT_DPDK_ADDR is for %d processes, and may be for %d", count,
-			      WEFT_DPDK_SHARES);
+			      WEFT_DPDK_MAX_PROCESSES);
 	if (lists != 1 && lists != count)
 		return refuse(
 			why,
 			"WEFT_DPDK_ARGS is for %d processes and WEFT_DPDK_ADDR for %d. Part both "
 			"with ; alike, or give all the same arguments",
 			lists, count);
-	if (!read_routes(addrs[number % count], share, why) ||
-	    !read_words(args[number % count % lists], share, why))
+	return true;
+}
+
+int weft_dpdk_args_parse(const struct weft_config *config, int index, struct weft_dpdk_args *args,
+			 char why[WEFT_WHY_BYTES])
+{
+	char addr[WEFT_VALUE_BYTES], *addrs[WEFT_DPDK_MAX_PROCESSES],
+		*eal_lists[WEFT_DPDK_MAX_PROCESSES];
+	int count, lists;
+
+	weft_text_copy(addr, sizeof(addr), config->dpdk_addr);
+	weft_text_copy(args->text, sizeof(args->text), config->dpdk_args);
+	count = split(addr, ";", addrs, WEFT_DPDK_MAX_PROCESSES);
+	lists = split(args->text, ";", eal_lists, WEFT_DPDK_MAX_PROCESSES);
+	if (!check_entry_counts(count, lists, why) ||
+	    !read_routes(addrs[index % count], args, why) ||
+	    !read_eal_args(eal_lists[index % count % lists], args, why))
 		return 0;
 	return count;
 }
@@ -136,9 +160,11 @@ static int local_rank(void)
 	return 0;
 }
 
-/* The claim is a socket's abstract name. A forked child keeps it, as it does the port's
- * descriptors. */
-static int claim(uint32_t ip)
+/*
+ * A claim is a name in the abstract namespace of Unix sockets. A forked child keeps the claim, as
+ * it keeps the port's descriptors. Returns 0 or an errno.
+ */
+static int claim_address(uint32_t ip)
 {
 	struct sockaddr_un name = { .sun_family = AF_UNIX };
 	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), err;
@@ -153,18 +179,20 @@ static int claim(uint32_t ip)
 	return err;
 }
 
-bool weft_share_claim(const struct weft_config *config, struct weft_share *share,
-		      char why[WEFT_WHY_BYTES])
+bool weft_dpdk_args_claim(const struct weft_config *config, struct weft_dpdk_args *args,
+			  char why[WEFT_WHY_BYTES])
 {
 	int count = 1, first = local_rank(), err = EADDRINUSE;
 
-	/* A mistake in any share is reported by every process. */
-	for (int i = 0; i < count; i++)
-		if (!(count = weft_share_read(config, i, share, why)))
+	/* Every process reports a mistake in any entry. */
+	for (int i = 0; i < count; i++) {
+		count = weft_dpdk_args_parse(config, i, args, why);
+		if (!count)
 			return false;
+	}
 	for (int i = 0; i < count && err == EADDRINUSE; i++) {
-		weft_share_read(config, first + i, share, why);
-		err = claim(share->routes[0].ip);
+		weft_dpdk_args_parse(config, first + i, args, why);
+		err = claim_address(args->routes[0].ip);
 	}
 	if (err == EADDRINUSE)
 		return refuse(why,
@@ -172,5 +200,7 @@ bool weft_share_claim(const struct weft_config *config, struct weft_share *share
 			      "using it. Add a ; "
 			      "and an address for each more, and their ports to WEFT_DPDK_ARGS",
 			      count, count == 1 ? "" : "es");
-	return !err || refuse(why, "cannot open a socket: %s", strerror(err));
+	if (err)
+		return refuse(why, "cannot open a socket: %s", strerror(err));
+	return true;
 }
