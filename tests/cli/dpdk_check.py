@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import bad_frames
-from common import BIN, LIB, PATIENCE, UNTIMED, Case
+from common import BIN, LIB, PATIENCE, SOURCE, UNTIMED, Case
 from drill import Drill
 
 EAL = "--no-huge -m 64 --no-pci"
@@ -49,6 +49,10 @@ class Dpdk(Case):
 
 
 class Switch(Dpdk):
+    def setUp(self):
+        super().setUp()
+        self.prefix.append(SOURCE / "tests/few-dpdk-drivers")  # Starting has every driver
+
     def start_switch(self, driver, faults, shares, ports):
         """Returns the settings for `shares` processes that have `ports` ports each."""
         prefix, count = self.prefix, shares * ports
