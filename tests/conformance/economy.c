@@ -1,6 +1,6 @@
 /*
- * What a message costs the calling thread, counted by standing in for libc's functions. Sanitizers
- * do the same, so their builds leave this file out.
+ * What a message costs the calling thread, counted by standing in for libc's functions. The
+ * sanitizers replace those functions too, so their builds leave this file out.
  */
 #include <netinet/in.h>
 #include <stdlib.h>
@@ -13,7 +13,8 @@
 #include "tests/support/pair.h"
 
 static _Thread_local struct {
-	int allocations, writes, reads, fd;
+	int allocations, writes, reads;
+	int fd; /* of the last recv() */
 } counted;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
@@ -93,7 +94,7 @@ Test(economy, a_small_message_is_one_system_call_at_each_end_or_none_on_rdma)
 	for (size_t len = 8; len <= 4096; len *= 512) {
 		counted.writes = counted.reads = 0;
 		send_small(&pair, len, 1000, false);
-		/* The few more are batches of credits. */
+		/* The calls beyond the thousand carry batches of credits. */
 		if (over_tcp())
 			MUST(counted.writes >= 1000 && counted.writes < 1060 &&
 			     counted.reads < 1060);

@@ -4,28 +4,53 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/support/pair.h"
+#include "tests/support/counters.h"
+#include "tests/support/deadline.h"
 
-static int keep_sending(struct end *tx, size_t len)
+/* A firewall can refuse dials too, so Weft takes refusals for an exit only after this long. */
+#define REFUSAL_LIMIT_NS (400 * WEFT_MSEC)
+
+/* Sends of one length, one after another. */
+struct sender {
+	struct end *tx;
+	size_t len;
+	void *request;
+};
+
+/* Start a send or test the open one. Returns the result of that call. */
+static int step_sender(struct sender *sender)
 {
-	int result = OK, done = 0;
-	void *send = NULL;
+	struct end *tx = sender->tx;
+	int result, done;
 
-	UNTIL(result != OK) {
-		if (send)
-			result = net_test(tx->net, send, &done, NULL);
-		else
-			result = net_isend(tx->net, tx->comm, tx->memory, len, 0, tx->mhandle,
-					   &send);
-		send = result == OK && send && done == 1 ? NULL : send;
-		done = 0;
-	}
+	if (!sender->request)
+		return net_isend(tx->net, tx->comm, tx->memory, sender->len, 0, tx->mhandle,
+				 &sender->request);
+	result = net_test(tx->net, sender->request, &done, NULL);
+	if (result == OK && done == 1)
+		sender->request = NULL;
 	return result;
 }
 
-static void check_oversize(struct net *net, size_t len, size_t room, bool send_first)
+static int send_until_error(struct end *tx, size_t len)
 {
-	char sizes[128], peer[32];
+	struct sender sender = { tx, len, NULL };
+	int result = OK;
+
+	UNTIL(result != OK)
+		result = step_sender(&sender);
+	return result;
+}
+
+/* Make no call until the end has learnt that its peer has closed, and has given up its lanes. */
+static void await_lanes_down(enum which_conns which)
+{
+	COUNTERS_AWAIT(!lanes_on(SELF, which, "").up);
+}
+
+static void check_oversize(struct net *net, size_t len, size_t capacity, bool send_first)
+{
+	char sent[32], posted[32], peer[32];
 	struct pair pair;
 	void *recv;
 
@@ -33,21 +58,21 @@ static void check_oversize(struct net *net, size_t len, size_t room, bool send_f
 	pair_open(&pair, net, MIB);
 	memset(pair.rx.memory, 0x77, MIB);
 	if (send_first) {
-		void *other = start_recv(&pair.rx, room, 0, 1);
+		void *other = start_recv(&pair.rx, capacity, 0, 1);
 
 		finish(&pair, start_send(&pair.tx, 0, len, 0, 1), NULL, NULL);
 		finish(&pair, start_send(&pair.tx, 0, 0, 1, 1), other, NULL);
 	}
-	recv = start_recv(&pair.rx, 0, room, 0);
-	MUST(keep_sending(&pair.tx, len) == INVALID_USAGE);
+	recv = start_recv(&pair.rx, 0, capacity, 0);
+	MUST(send_until_error(&pair.tx, len) == INVALID_USAGE);
 	MUST(await_error(&pair.rx, recv) == INVALID_USAGE);
 	MUST(await_error(&pair.rx, recv) == INVALID_USAGE);
 	MUST(all_bytes_are(pair.rx.memory, MIB, 0x77));
-	snprintf(sizes, sizeof(sizes),
-		 "send of %zu bytes (tag 0) is larger than its receive of %zu", len, room);
-	snprintf(peer, sizeof(peer), "(pid %d, ", getpid());
-	MUST(capture_count(WEFT_WARN, "") == 2 && capture_count(WEFT_WARN, sizes) == 2);
-	MUST(capture_count(WEFT_WARN, peer) == 2 && capture_count(WEFT_WARN, "disagree") == 2);
+	snprintf(sent, sizeof(sent), "send of %zu bytes", len);
+	snprintf(posted, sizeof(posted), "receive of %zu bytes", capacity);
+	snprintf(peer, sizeof(peer), "pid %d,", getpid());
+	MUST(warning_count() == 2 &&
+	     WARNINGS_WITH(sent, posted, "tag 0", peer, "NCCL_BUFFSIZE") == 2);
 	pair_close(&pair);
 }
 
@@ -71,13 +96,14 @@ EACH_VERSION(endings, a_sender_may_close_the_moment_its_last_send_is_done)
 	for (size_t i = 0; i < 3; i++)
 		finish(&pair, start_send(&pair.tx, 0, i ? 1000 : 300 * KIB, 0, i), NULL, NULL);
 	end_close(&pair.tx);
-	usleep(net->version == ABI_NEWEST ? 300000 : 0);
+	if (net->version == ABI_NEWEST)
+		await_lanes_down(NEWEST_RECEIVER);
 	for (size_t i = 0; i < 3; i++)
 		MUST(pattern_holds(pair.rx.memory + i * 300 * KIB,
 				   (size_t)finish(&pair, NULL, recvs[i], NULL), i));
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 	MUST(await_error(&pair.rx, start_recv(&pair.rx, 0, 8, 0)) == REMOTE_ERROR);
-	MUST(capture_count(WEFT_WARN, "the peer closed the connection") == 1);
+	MUST(counters_of(SELF, NEWEST_RECEIVER).failed && WARNINGS_WITH("peer closed") == 1);
 	end_close(&pair.rx);
 }
 
@@ -91,10 +117,11 @@ EACH_VERSION(endings, a_receiver_may_close_the_moment_its_last_receive_is_done)
 	send = start_send(&pair.tx, 0, 256 * KIB, 0, 1);
 	finish(&pair, NULL, recv, NULL);
 	end_close(&pair.rx);
-	usleep(net->version == ABI_NEWEST ? 300000 : 0);
+	if (net->version == ABI_NEWEST)
+		await_lanes_down(NEWEST_SENDER);
 	finish(&pair, send, NULL, NULL);
-	MUST(!capture_count(WEFT_WARN, ""));
-	MUST(keep_sending(&pair.tx, 8) == REMOTE_ERROR);
+	MUST(!warning_count());
+	MUST(send_until_error(&pair.tx, 8) == REMOTE_ERROR);
 	end_close(&pair.tx);
 }
 
@@ -115,61 +142,110 @@ EACH_VERSION(endings, a_sender_may_exit_the_moment_its_last_send_is_done)
 	end_close(&pair.rx);
 }
 
-static void check_death_of_sender(struct net *net, const char *script)
+/* Returns how long the waiting receiver took to learn of the death. */
+static uint64_t check_death_of_sender(const char *script)
 {
+	uint64_t killed_at, took;
 	struct peer peer;
 	struct end rx;
-	uint64_t died;
 	char who[32];
 	void *recv;
 
-	peer_start(&peer, net, NULL, script);
-	MUST(peer_try(&peer, &rx, net, false, MIB) == OK);
+	peer_start(&peer, newest_net(), NULL, script);
+	MUST(peer_try(&peer, &rx, newest_net(), false, MIB) == OK);
 	recv = start_recv(&rx, 0, MIB, 0);
 	peer_await_pause(&peer);
 	MUST(!is_done(&rx, recv, NULL));
+	killed_at = weft_now();
 	kill(peer.pid, SIGKILL);
-	died = weft_now();
 	MUST(await_error(&rx, recv) == REMOTE_ERROR);
-	MUST(weft_now() - died < WEFT_SEC);
-	snprintf(who, sizeof(who), "(pid %d, ", peer.pid);
-	MUST(strstr(capture_last(WEFT_WARN, who), "the peer has exited"));
+	took = weft_now() - killed_at;
+	MUST(took >= REFUSAL_LIMIT_NS);
+	snprintf(who, sizeof(who), "pid %d,", peer.pid);
+	MUST(LAST_WARNING_HAS(who, "exited"));
 	peer_end(&peer, true);
 	end_close(&rx);
+	return took;
 }
 
-EACH_VERSION(endings, a_waiting_receiver_learns_of_a_dead_peer_within_a_second)
+Test(endings, a_waiting_receiver_learns_of_a_dead_peer)
 {
-	check_death_of_sender(net, "send pause");
+	check_death_of_sender("send pause");
+}
+
+Test(deadline_endings, a_waiting_receiver_learns_of_a_dead_peer_within_a_second)
+{
+	MUST_TAKE_AT_MOST(check_death_of_sender("send pause"), WEFT_SEC);
 }
 
 Test(endings, a_forked_child_does_not_hide_its_parents_death)
 {
-	check_death_of_sender(newest_net(), "send fork pause");
+	check_death_of_sender("send fork pause");
 }
 
-EACH_VERSION(endings, a_sender_learns_of_a_dead_peer_within_a_second)
+Test(deadline_endings, a_forked_child_does_not_delay_the_news_of_its_parents_death)
 {
+	MUST_TAKE_AT_MOST(check_death_of_sender("send fork pause"), WEFT_SEC);
+}
+
+/*
+ * Four connections cover small and large sends, to a peer with and without a posted receive.
+ * Returns how long the last of them took to learn of the death.
+ */
+static uint64_t check_death_of_receiver(void)
+{
+	struct sender senders[4];
+	int results[4] = { OK, OK, OK, OK }, failed = 0;
+	uint64_t killed_at, took;
+	struct end ends[4];
 	struct peer peer;
-	struct end tx;
-	uint64_t died;
 
-	peer_start(&peer, net, NULL, net->version % 3 ? "recv pause" : "recv post pause");
-	MUST(peer_try(&peer, &tx, net, true, MIB) == OK);
+	peer_start(&peer, newest_net(), NULL, "recv recv recv post recv post pause");
+	for (int i = 0; i < 4; i++) {
+		MUST(peer_try(&peer, &ends[i], newest_net(), true, MIB) == OK);
+		senders[i] = (struct sender){ &ends[i], i % 2 ? 8 : MIB, NULL };
+	}
 	peer_await_pause(&peer);
+	killed_at = weft_now();
 	peer_end(&peer, true);
-	died = weft_now();
-	MUST(keep_sending(&tx, net->version % 2 ? 8 : MIB) == REMOTE_ERROR);
-	MUST(weft_now() - died < WEFT_SEC);
-	MUST(capture_count(WEFT_WARN, "") == 1);
-	end_close(&tx);
+	UNTIL(failed == 4) {
+		for (int i = 0; i < 4; i++) {
+			if (results[i] != OK)
+				continue;
+			results[i] = step_sender(&senders[i]);
+			if (results[i] != OK)
+				failed++;
+		}
+	}
+	took = weft_now() - killed_at;
+	MUST(took >= REFUSAL_LIMIT_NS);
+	MUST(warning_count() == 4 && counters_of(SELF, SENDERS).failed == 4);
+	for (int i = 0; i < 4; i++) {
+		MUST(results[i] == REMOTE_ERROR);
+		end_close(&ends[i]);
+	}
+	return took;
 }
 
-Test(endings, a_stopped_peer_is_not_dead_and_delays_no_close)
+Test(endings, a_sender_learns_of_a_dead_peer)
 {
+	check_death_of_receiver();
+}
+
+Test(deadline_endings, a_sender_learns_of_a_dead_peer_within_a_second)
+{
+	MUST_TAKE_AT_MOST(check_death_of_receiver(), WEFT_SEC);
+}
+
+/*
+ * The peer is stopped for stop_ms and must not be taken for dead. It is then stopped again with a
+ * small send unacknowledged. Returns how long the sender's close took.
+ */
+static uint64_t check_stopped_peer(uint64_t stop_ms)
+{
+	uint64_t start, took;
 	struct peer peer;
 	struct pair pair;
-	uint64_t start;
 
 	newest_net();
 	if (getenv("SIM_ROOT"))
@@ -177,35 +253,66 @@ Test(endings, a_stopped_peer_is_not_dead_and_delays_no_close)
 	peer_start(&peer, newest_net(), NULL, "recv 1x300000 post pause");
 	MUST(peer_try(&peer, &pair.tx, newest_net(), true, MIB) == OK);
 	kill(peer.pid, SIGSTOP);
-	DURING(500)
+	DURING(stop_ms) {
 		try_send(&pair.tx, 0, MIB, 1);
+		usleep(1000);
+	}
 	kill(peer.pid, SIGCONT);
 	finish(&pair, start_send(&pair.tx, 0, 300000, 0, 0), NULL, NULL);
 	peer_await_pause(&peer);
-	kill(peer.pid, over_dpdk() ? 0 : SIGSTOP); /* there the process itself acknowledges */
+	/* Over DPDK a send is done only once the peer's process has acknowledged it. */
+	if (!over_dpdk())
+		kill(peer.pid, SIGSTOP);
 	finish(&pair, start_send(&pair.tx, 0, 8, 0, 1), NULL, NULL);
 	kill(peer.pid, SIGSTOP);
 	start = weft_now();
 	end_close(&pair.tx);
-	MUST(weft_now() - start < WEFT_SEC);
+	took = weft_now() - start;
 	peer_end(&peer, true);
+	return took;
 }
 
-Test(endings, dialling_a_peer_that_has_exited_fails_at_once)
+Test(endings, a_stopped_peer_is_not_dead_and_does_not_block_a_close)
 {
-	struct net *net = newest_net();
+	check_stopped_peer(REFUSAL_LIMIT_NS / WEFT_MSEC + 100);
+}
+
+Test(deadline_endings, a_stopped_peer_delays_no_close)
+{
+	MUST_TAKE_AT_MOST(check_stopped_peer(0), WEFT_SEC);
+}
+
+/* Returns how long connect took to fail. */
+static uint64_t check_dial_of_exited_peer(void)
+{
 	char handle[HANDLE_BYTES];
+	uint64_t start, took;
 	int result = OK;
 	struct peer peer;
-	uint64_t start;
+	struct net *net;
 	void *comm;
 
+	/* The failure must not be that of the timeout, which is set beyond the test's patience. */
+	setenv("WEFT_CONNECT_TIMEOUT", "86400", 1);
+	net = newest_net();
 	peer_start(&peer, net, NULL, "recv");
 	MUST(read(peer.from, handle, sizeof(handle)) == sizeof(handle));
 	peer_end(&peer, true);
 	start = weft_now();
 	UNTIL(result != OK)
 		result = net_connect(net, 0, handle, &comm);
-	MUST(result == REMOTE_ERROR && !comm && weft_now() - start < WEFT_SEC);
-	MUST(capture_count(WEFT_WARN, "refused (the peer has exited") == 1);
+	took = weft_now() - start;
+	MUST(result == REMOTE_ERROR && !comm);
+	MUST(WARNINGS_WITH("refused", "exited") == 1);
+	return took;
+}
+
+Test(endings, dialling_a_peer_that_has_exited_fails)
+{
+	check_dial_of_exited_peer();
+}
+
+Test(deadline_endings, dialling_a_peer_that_has_exited_fails_within_a_second)
+{
+	MUST_TAKE_AT_MOST(check_dial_of_exited_peer(), WEFT_SEC);
 }

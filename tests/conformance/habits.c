@@ -1,7 +1,8 @@
 /*
  * Habits of NCCL and RCCL in loading the plugin and in connecting, which the ABI's header does not
- * state. Each test names where its habit can be read, under NCCL's src/. It runs from the version
- * of the ABI in which the habit first appears. RCCL has the habits of the NCCL that it is built on.
+ * state. Each test names where its habit can be read, under NCCL's src/. A test runs from the
+ * version of the ABI in which its habit first appears. RCCL has the habits of the NCCL that it is
+ * built on.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -20,7 +21,7 @@ static int recv_device(const struct net *net)
 	return net_device_from(net, "TEST_RECV_DEVICE");
 }
 
-/* Move one message that is sent as a copy on TCP and one that is not, and close. */
+/* Move a small message, which TCP sends eagerly, and one that fills the buffer. Then close. */
 static void use_and_close(struct pair *pair)
 {
 	transfer(pair, 100, 1);
@@ -48,12 +49,12 @@ EACH_VERSION_FROM(8, habits, the_library_is_closed_and_opened_again_between_comm
 	MUST(plugin_unload());
 	MUST(net_init(net, net->version) == OK);
 	check_devices_connect(net, send_device(net), recv_device(net));
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }
 
 /*
  * Unless they are NULL, NCCL calls getDeviceMr when a device unpacks (2.19.3, transport/net.cc,
- * recvProxyConnect), and setNetAttr always (2.28.9, the same file, setNetAttrs). Weft has no use
+ * recvProxyConnect), and setNetAttr always (2.28.9, transport/net.cc, setNetAttrs). Weft has no use
  * for either, so a table must reach that far and hold NULL there. If regMrDmaBuf is NULL, NCCL uses
  * no dma-buf at all (2.18.3 to 2.30.7, init.cc, dmaBufSupported).
  */
@@ -178,7 +179,7 @@ Test(habits, either_end_may_be_later_than_the_connect_timeout)
 	net = newest_net();
 	for (int i = 0; i < 2; i++)
 		MUST(net_listen(net, recv_device(net), handles[i], &listens[i]) == OK);
-	/* The first is dialled once and never accepted; the second is accepted and not dialled. */
+	/* Until the timeout has passed, handle 0 is only dialled and handle 1 is only accepted. */
 	MUST(net_connect(net, send_device(net), handles[0], &comm) == OK && !comm);
 	DURING(1300) {
 		MUST(net_accept(net, listens[1], &comm) == OK && !comm);
@@ -256,7 +257,7 @@ Test(habits, ranks_run_side_by_side_and_each_stage_is_on_a_thread_that_exits)
 	run_stage(ranks, WEFT_ARRAY_SIZE(ranks), close_rank);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ranks); i++)
 		MUST(net_finalize(&ranks[i].net) == OK);
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }
 
 /*
@@ -286,7 +287,7 @@ EACH_VERSION_FROM(11, habits, one_context_is_finalized_while_another_connects_an
 
 #define RING_RANKS 3
 
-/* Gather slices of so many bytes round the ring. links[r] leads from rank r to the next. */
+/* All-gather one slice from each rank round the ring. links[r] leads from rank r to the next. */
 static void gather(struct pair *links, size_t slice)
 {
 	char *tables[RING_RANKS];
@@ -295,7 +296,8 @@ static void gather(struct pair *links, size_t slice)
 	for (size_t r = 0; r < RING_RANKS; r++) {
 		struct end *ends[] = { &links[r].tx, &links[(r + RING_RANKS - 1) % RING_RANKS].rx };
 
-		MUST((tables[r] = calloc(RING_RANKS, slice)));
+		tables[r] = calloc(RING_RANKS, slice);
+		MUST(tables[r]);
 		pattern_fill(tables[r] + r * slice, slice, r);
 		for (size_t i = 0; i < WEFT_ARRAY_SIZE(ends); i++) {
 			ends[i]->memory = tables[r];
@@ -308,12 +310,10 @@ static void gather(struct pair *links, size_t slice)
 			size_t offset = (r + RING_RANKS - step) % RING_RANKS * slice;
 
 			recvs[r] = start_recv(&links[r].rx, offset, slice, (int)step);
-			UNTIL((sends[r] = try_send(&links[r].tx, offset, slice, (int)step)))
-				;
+			sends[r] = post_send(&links[r].tx, offset, slice, (int)step);
 		}
 		for (size_t r = 0; r < RING_RANKS; r++) {
-			UNTIL(is_done(&links[r].rx, recvs[r], NULL))
-				;
+			await_done(&links[r].rx, recvs[r], NULL);
 			finish(&links[r], sends[r], NULL, NULL);
 		}
 	}
@@ -347,9 +347,10 @@ EACH_VERSION(habits, the_bootstrap_ring_gathers_in_heap_memory_and_closes_its_li
 		*tx = *rx = (struct end){ .net = net };
 		MUST(net_listen(net, recv_device(net), handle, &listens[r]) == OK);
 		UNTIL(tx->comm && rx->comm) {
-			MUST(tx->comm ||
-			     net_connect(net, send_device(net), handle, &tx->comm) == OK);
-			MUST(rx->comm || net_accept(net, listens[r], &rx->comm) == OK);
+			if (!tx->comm)
+				MUST(net_connect(net, send_device(net), handle, &tx->comm) == OK);
+			if (!rx->comm)
+				MUST(net_accept(net, listens[r], &rx->comm) == OK);
 		}
 	}
 	gather(links, 4);
@@ -359,5 +360,5 @@ EACH_VERSION(habits, the_bootstrap_ring_gathers_in_heap_memory_and_closes_its_li
 		MUST(net_close(net, CLOSE_RECV, links[r].rx.comm) == OK);
 		MUST(net_close(net, CLOSE_LISTEN, listens[r]) == OK);
 	}
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }

@@ -10,21 +10,21 @@
 #define GROUP 8
 #define PROXY_SUBS 32 /* the length of the proxy's arrays in 2.18.3; it has grown since */
 
-/* The arguments of irecv for a group whose buffers lie end to end, tagged by their places. */
+/* The arguments of irecv for a group whose buffers lie end to end, tagged by their indices. */
 struct group {
 	void *data[GROUP], *mhandles[GROUP];
-	size_t rooms[GROUP];
+	size_t capacities[GROUP];
 	int tags[GROUP];
 };
 
-static struct group group_of(const struct end *rx, size_t room)
+static struct group group_of(const struct end *rx, size_t capacity)
 {
 	struct group group;
 
 	for (int i = 0; i < GROUP; i++) {
-		group.data[i] = rx->memory + (size_t)i * room;
+		group.data[i] = rx->memory + (size_t)i * capacity;
 		group.mhandles[i] = rx->mhandle;
-		group.rooms[i] = room;
+		group.capacities[i] = capacity;
 		group.tags[i] = i;
 	}
 	return group;
@@ -35,12 +35,12 @@ static void *start_group(const struct end *rx, struct group *group, int count)
 	void *request = NULL;
 
 	UNTIL(request)
-		MUST(net_irecv(rx->net, rx->comm, count, group->data, group->rooms, group->tags,
-			       group->mhandles, false, &request) == OK);
+		MUST(net_irecv(rx->net, rx->comm, count, group->data, group->capacities,
+			       group->tags, group->mhandles, false, &request) == OK);
 	return request;
 }
 
-/* The same end, as another of NCCL's connections sees it: through a registration of its own. */
+/* A copy of the end with a registration of its own, as another of NCCL's users of it would have. */
 static struct end register_again(const struct end *end, char *memory, size_t bytes)
 {
 	struct end view = *end;
@@ -63,25 +63,25 @@ static void deregister(const struct end *end)
  */
 EACH_VERSION(habits, argument_arrays_are_reused_at_once_and_all_of_the_sizes_are_added_up)
 {
-	const size_t room = 32 * KIB;
+	const size_t capacity = 32 * KIB;
 	struct pair pair;
 
-	pair_open(&pair, net, GROUP * room);
+	pair_open(&pair, net, GROUP * capacity);
 	for (int count = GROUP; count > 0; count /= 2) {
-		struct group group = group_of(&pair.rx, room);
+		struct group group = group_of(&pair.rx, capacity);
 		void *recv = start_group(&pair.rx, &group, count);
 		uint64_t seed = (uint64_t)count * GROUP;
 		int sizes[PROXY_SUBS] = { 0 };
 
 		memset(&group, 0x5a, sizeof(group));
 		for (int i = 0; i < count; i++)
-			finish(&pair, start_send(&pair.tx, 0, room >> i, i, seed + (uint64_t)i),
+			finish(&pair, start_send(&pair.tx, 0, capacity >> i, i, seed + (uint64_t)i),
 			       NULL, NULL);
 		finish(&pair, NULL, recv, sizes);
 		for (int i = 0; i < PROXY_SUBS; i++)
-			MUST(sizes[i] == (i < count ? (int)(room >> i) : 0));
+			MUST(sizes[i] == (i < count ? (int)(capacity >> i) : 0));
 		for (int i = 0; i < count; i++)
-			MUST(pattern_holds(pair.rx.memory + (size_t)i * room, room >> i,
+			MUST(pattern_holds(pair.rx.memory + (size_t)i * capacity, capacity >> i,
 					   seed + (uint64_t)i));
 	}
 	pair_close(&pair);
@@ -96,24 +96,24 @@ EACH_VERSION_FROM(9, habits, a_declined_receive_does_not_leave_the_hint_in_its_r
 {
 	void *recvs[32], *data, *request;
 	struct pair pair;
-	size_t room = 128;
+	size_t capacity = 128;
 	int tag = 0;
 
-	pair_open(&pair, net, 33 * room);
+	pair_open(&pair, net, 33 * capacity);
 	for (size_t i = 0; i < 32; i++)
-		recvs[i] = start_recv(&pair.rx, i * room, room, 0);
-	data = pair.rx.memory + 32 * room;
-	MUST(net_irecv(net, pair.rx.comm, 1, &data, &room, &tag, &pair.rx.mhandle, true,
+		recvs[i] = start_recv(&pair.rx, i * capacity, capacity, 0);
+	data = pair.rx.memory + 32 * capacity;
+	MUST(net_irecv(net, pair.rx.comm, 1, &data, &capacity, &tag, &pair.rx.mhandle, true,
 		       &request) == OK);
 	MUST(!request);
-	finish(&pair, start_send(&pair.tx, 0, room, 0, 0), recvs[0], NULL);
-	MUST(net_irecv(net, pair.rx.comm, 1, &data, &room, &tag, &pair.rx.mhandle, true,
+	finish(&pair, start_send(&pair.tx, 0, capacity, 0, 0), recvs[0], NULL);
+	MUST(net_irecv(net, pair.rx.comm, 1, &data, &capacity, &tag, &pair.rx.mhandle, true,
 		       &request) == OK);
 	MUST((uintptr_t)request > 1);
 	for (size_t i = 1; i <= 32; i++) {
-		finish(&pair, start_send(&pair.tx, 0, room, 0, i), i < 32 ? recvs[i] : request,
+		finish(&pair, start_send(&pair.tx, 0, capacity, 0, i), i < 32 ? recvs[i] : request,
 		       NULL);
-		MUST(pattern_holds(pair.rx.memory + i * room, room, i));
+		MUST(pattern_holds(pair.rx.memory + i * capacity, capacity, i));
 	}
 	pair_close(&pair);
 }
@@ -193,9 +193,10 @@ EACH_VERSION_FROM(9, habits, an_empty_slice_may_lie_outside_its_registration)
 }
 
 /*
- * There too, a receive has room for a whole slice although a shorter one is sent, and the next
- * receive begins where that one will end (RingAGAlgorithm::getNextRecvAddr). So open receives
- * overlap, and the room past a message is no place for the plugin's own use.
+ * In an all-gather of registered buffers, a receive has capacity for a whole slice although a
+ * shorter one is sent, and the next receive begins where that one will end
+ * (RingAGAlgorithm::getNextRecvAddr). So open receives overlap, and the plugin must not use the
+ * space past the end of a message.
  */
 EACH_VERSION_FROM(9, habits, open_receives_overlap_past_the_ends_of_their_messages)
 {
@@ -222,7 +223,7 @@ EACH_VERSION_FROM(9, habits, open_receives_overlap_past_the_ends_of_their_messag
 /*
  * A rank has one pool of buffers for ncclSend and one for ncclRecv. Each is registered on every
  * connection, and the connections are freed oldest first (2.18.3 to 2.30.7, recvProxyConnect and
- * recvProxyFree). So the registration that pinned the pool is the first to go.
+ * recvProxyFree). So the pool's first registration is the first to be released.
  */
 EACH_VERSION(habits, the_shared_pool_outlives_the_connection_that_registered_it_first)
 {
@@ -286,35 +287,37 @@ EACH_VERSION_FROM(8, habits, a_buffer_is_deregistered_while_one_that_overlaps_it
  */
 EACH_VERSION(habits, an_abort_takes_a_shared_connection_apart_rank_by_rank)
 {
-	const size_t room = 100 * KIB;
+	const size_t capacity = 100 * KIB;
 	struct end ranks[3];
 	struct group group;
 	struct pair pair;
 	void *send = NULL;
 	int result = OK;
 
-	pair_open(&pair, net, room);
+	pair_open(&pair, net, capacity);
 	for (int i = 0; i < 3; i++) {
-		end_init(&ranks[i], net, pair.rx.comm, false, room);
+		end_init(&ranks[i], net, pair.rx.comm, false, capacity);
 		group.data[i] = ranks[i].memory;
 		group.mhandles[i] = ranks[i].mhandle;
-		group.rooms[i] = room;
+		group.capacities[i] = capacity;
 		group.tags[i] = i;
 	}
 	start_group(&pair.rx, &group, 3);
-	finish(&pair, start_send(&pair.tx, 0, room, 0, 1), NULL, NULL);
+	finish(&pair, start_send(&pair.tx, 0, capacity, 0, 1), NULL, NULL);
 	for (int i = 0; i < 3; i++) {
 		deregister(&ranks[i]);
-		memset(ranks[i].memory, 0x11, room);
+		memset(ranks[i].memory, 0x11, capacity);
 	}
 	/* The sender has yet to hear of the abort, and still holds the last rank's credit. */
 	UNTIL(send || result != OK)
-		result = net_isend(net, pair.tx.comm, pair.tx.memory, room, 2, pair.tx.mhandle,
+		result = net_isend(net, pair.tx.comm, pair.tx.memory, capacity, 2, pair.tx.mhandle,
 				   &send);
-	MUST((send ? await_error(&pair.tx, send) : result) == REMOTE_ERROR);
+	if (send)
+		result = await_error(&pair.tx, send);
+	MUST(result == REMOTE_ERROR);
 	pair_close(&pair);
 	for (int i = 0; i < 3; i++) {
-		MUST(all_bytes_are(ranks[i].memory, room, 0x11));
-		munmap(ranks[i].memory, room);
+		MUST(all_bytes_are(ranks[i].memory, capacity, 0x11));
+		munmap(ranks[i].memory, capacity);
 	}
 }

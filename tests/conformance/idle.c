@@ -5,10 +5,19 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "tests/support/deadline.h"
 #include "tests/support/pair.h"
 
-/* The nanoseconds that Weft's threads have run, and how many there are. */
-static uint64_t run_time(int *threads)
+/* The clock of a thread's CPU time, as MAKE_THREAD_CPUCLOCK() of the kernel numbers it. */
+static clockid_t cpu_clock_of(unsigned long tid)
+{
+	const unsigned long per_thread = 4, scheduler_time = 2;
+
+	return (clockid_t)(~tid << 3 | per_thread | scheduler_time);
+}
+
+/* The nanoseconds of CPU that Weft's threads have used. */
+static uint64_t cpu_time_of_weft(void)
 {
 	DIR *tasks = opendir("/proc/self/task");
 	const struct dirent *task;
@@ -16,23 +25,20 @@ static uint64_t run_time(int *threads)
 	char text[64];
 
 	MUST(tasks);
-	for (*threads = 0; (task = readdir(tasks));) {
+	while ((task = readdir(tasks))) {
 		if (!weft_text_read(text, sizeof(text), "/proc/self/task/%s/comm", task->d_name) ||
 		    strncmp(text, "weft-", 5) != 0)
 			continue;
-		/* The kernel's clock id for a thread's CPU time. */
-		total += weft_clock_read((clockid_t)(~strtoul(task->d_name, NULL, 10) << 3 | 6));
-		++*threads;
+		total += weft_clock_read(cpu_clock_of(strtoul(task->d_name, NULL, 10)));
 	}
 	closedir(tasks);
 	return total;
 }
 
-Test(idle, connections_use_no_cpu_at_all)
+Test(deadline_idle, connections_use_no_cpu_at_all)
 {
 	struct pair pair;
 	uint64_t before;
-	int threads;
 
 	pair_open(&pair, newest_net(), MIB);
 	DURING(100) {
@@ -41,12 +47,11 @@ Test(idle, connections_use_no_cpu_at_all)
 		transfer(&pair, 8, 3);
 	}
 	start_recv(&pair.rx, 0, MIB, 0);
-	usleep(500000);
-	before = run_time(&threads);
+	usleep(500000); /* the service thread goes idle 200 ms after the last call */
+	before = cpu_time_of_weft();
 	usleep(500000);
 	cr_assert_gt(before, 0);
-	/* A DPDK port has no interrupt, so it is looked at a hundred times a second. */
-	cr_assert_leq(run_time(&threads) - before, over_dpdk() ? 50 * WEFT_MSEC : 0,
-		      "%d threads ran while idle", threads);
+	/* A DPDK port has no interrupt, so it is polled a hundred times a second. */
+	MUST_TAKE_AT_MOST(cpu_time_of_weft() - before, over_dpdk() ? 50 * WEFT_MSEC : 0);
 	pair_close(&pair);
 }

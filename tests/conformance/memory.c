@@ -5,7 +5,7 @@
 
 #include "tests/support/pair.h"
 
-EACH_VERSION(memory, a_range_registered_twice_is_pinned_once_and_lives_to_the_last_release)
+EACH_VERSION(memory, a_range_registered_twice_is_one_region_and_lives_to_the_last_release)
 {
 	struct pair pair;
 	void *again, *recv;
@@ -19,7 +19,7 @@ EACH_VERSION(memory, a_range_registered_twice_is_pinned_once_and_lives_to_the_la
 	MUST(finish(&pair, start_send(&pair.tx, 0, 200000, 0, 1), recv, NULL) == 200000);
 	MUST(pattern_holds(pair.rx.memory, 200000, 1));
 	end_close(&pair.rx);
-	MUST(capture_count(WEFT_TRACE, "released 1048576 bytes") == 1);
+	MUST(LINES_WITH(WEFT_TRACE, "released", "1048576") == 1);
 	end_close(&pair.tx);
 }
 
@@ -47,7 +47,7 @@ EACH_VERSION(memory, registrations_left_open_go_with_the_last_connection)
 	pair_open(&pair, net, 8192);
 	MUST(net_close(net, CLOSE_RECV, pair.rx.comm) == OK);
 	MUST(net_close(net, CLOSE_SEND, pair.tx.comm) == OK);
-	MUST(capture_count(WEFT_TRACE, "released 8192 bytes") == 2);
+	MUST(LINES_WITH(WEFT_TRACE, "released", " 8192 ") == 2);
 	pair_open(&later, net, 8192);
 	MUST(net_isend(net, later.tx.comm, pair.tx.memory, 8, 0, pair.tx.mhandle, &request) ==
 	     INVALID_ARGUMENT);
@@ -56,8 +56,9 @@ EACH_VERSION(memory, registrations_left_open_go_with_the_last_connection)
 }
 
 /* The second registration keeps the key alive, so only killing the lanes stops the writes. */
-EACH_VERSION(memory, an_aborted_receive_is_never_written_again)
+Test(memory, an_aborted_receive_is_never_written_again)
 {
+	struct net *net = newest_net();
 	const size_t len = 4 * MIB;
 	void *keeper, *send;
 	struct pair pair;
@@ -68,9 +69,7 @@ EACH_VERSION(memory, an_aborted_receive_is_never_written_again)
 	MUST(net_reg(net, pair.rx.comm, pair.rx.memory, len, HOST_MEMORY, &keeper) == OK);
 	start_recv(&pair.rx, 0, len, 0);
 	start_recv(&pair.rx, 0, len, 1);
-	pattern_fill(pair.tx.memory, len, 2);
-	UNTIL((send = try_send(&pair.tx, 0, len, 0)))
-		;
+	send = start_send(&pair.tx, 0, len, 0, 2);
 	MUST(net_dereg(net, pair.rx.comm, pair.rx.mhandle) == OK);
 	pair.rx.mhandle = keeper;
 	memset(pair.rx.memory, 0x11, len);
@@ -80,13 +79,16 @@ EACH_VERSION(memory, an_aborted_receive_is_never_written_again)
 	for (send = NULL; result == OK && !send;)
 		result = net_isend(net, pair.tx.comm, pair.tx.memory, len, 1, pair.tx.mhandle,
 				   &send);
-	MUST((send ? await_error(&pair.tx, send) : result) == REMOTE_ERROR);
+	if (send)
+		result = await_error(&pair.tx, send);
+	MUST(result == REMOTE_ERROR);
 	MUST(all_bytes_are(pair.rx.memory, len, 0x11));
 	pair_close(&pair);
 }
 
-EACH_VERSION(memory, an_aborted_send_is_never_read_again)
+Test(memory, an_aborted_send_is_never_read_again)
 {
+	struct net *net = newest_net();
 	const size_t len = 8 * MIB;
 	struct pair pair;
 	int done = 0, result = OK;
@@ -121,7 +123,7 @@ static void *keep_registering(void *arg)
 		struct end *end = i % 2 ? &registrar->pair->tx : &registrar->pair->rx;
 		void *mhandle;
 
-		if (net_reg(end->net, end->comm, end->memory, end->bytes >> i % 3, HOST_MEMORY,
+		if (net_reg(end->net, end->comm, end->memory, end->bytes >> (i % 3), HOST_MEMORY,
 			    &mhandle) != OK ||
 		    net_dereg(end->net, end->comm, mhandle) != OK)
 			return registrar;
@@ -141,8 +143,10 @@ EACH_VERSION(memory, another_thread_may_register_during_traffic)
 
 	pair_open(&pair, net, 128 * KIB);
 	MUST(!pthread_create(&thread, NULL, keep_registering, &registrar));
-	UNTIL(++message > 10 && atomic_load(&registrar.rounds) == 100)
+	UNTIL(message >= 10 && atomic_load(&registrar.rounds) == 100) {
+		message++;
 		transfer(&pair, message % 4 ? 100 : 100 * KIB, message);
+	}
 	pthread_join(thread, &failed);
 	MUST(!failed);
 	pair_close(&pair);

@@ -2,9 +2,20 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/support/counters.h"
 #include "tests/support/traffic.h"
+
+/* The transport under test carried all the bytes of the newest connection, by both ends' counts. */
+static void check_bytes_moved(uint64_t bytes)
+{
+	MUST(lanes_on(SELF, NEWEST_SENDER, transport_under_test()).bytes == bytes);
+	MUST(lanes_on(SELF, NEWEST_RECEIVER, transport_under_test()).bytes == bytes);
+	MUST(counters_of(SELF, NEWEST_SENDER).bytes == bytes);
+	MUST(counters_of(SELF, NEWEST_RECEIVER).bytes == bytes);
+}
 
 EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
 {
@@ -22,7 +33,6 @@ EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
 					64 * KIB + 1,
 					128 * KIB + 3,
 					MIB + 129 };
-	struct lanes lanes;
 	uint64_t total = 0;
 	struct pair pair;
 
@@ -34,8 +44,10 @@ EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
 		memset(pair.rx.memory, 0x77, sizes[i] + 256);
 		recv = start_recv(&pair.rx, 3, 2 * MIB - 3, 0);
 		send = start_send(&pair.tx, 5, sizes[i], 0, i);
-		UNTIL(is_done(&pair.tx, send, sent))
-			recv = recv && is_done(&pair.rx, recv, received) ? NULL : recv;
+		UNTIL(is_done(&pair.tx, send, sent)) {
+			if (recv && is_done(&pair.rx, recv, received))
+				recv = NULL;
+		}
 		finish(&pair, NULL, recv, received);
 		MUST(sent[0] == (int)sizes[i] && received[0] == sent[0]);
 		MUST(sent[1] == -1 && received[1] == -1);
@@ -45,23 +57,37 @@ EACH_VERSION(messages, short_sends_of_every_kind_arrive_whole_and_no_further)
 		total += sizes[i];
 	}
 	pair_close(&pair);
-	for (int sender = 0; sender < 2; sender++) {
-		lanes = closed_lanes(sender);
-		MUST(bytes_by(&lanes, transport_under_test()) == total &&
-		     bytes_by(&lanes, "") == total);
-	}
-	MUST(!capture_count(WEFT_WARN, ""));
+	check_bytes_moved(total);
+	MUST(!warning_count());
+}
+
+Test(messages, the_log_gives_a_connections_transport_and_its_bytes_by_lane)
+{
+	struct lanes sent, received;
+	char transport[32];
+	struct pair pair;
+
+	pair_open(&pair, newest_net(), MIB);
+	snprintf(transport, sizeof(transport), "over %s ", transport_under_test());
+	MUST(LINES_WITH(WEFT_INFO, "sending to", transport) == 1);
+	transfer(&pair, 300000, 1);
+	pair_close(&pair);
+	sent = closed_lanes(true);
+	received = closed_lanes(false);
+	MUST(bytes_by(&sent, transport_under_test()) == 300000 && bytes_by(&sent, "") == 300000);
+	MUST(bytes_by(&received, transport_under_test()) == 300000 &&
+	     bytes_by(&received, "") == 300000);
 }
 
 EACH_VERSION(messages, an_empty_message_uses_up_a_match_and_needs_no_memory)
 {
 	void *none = NULL, *send = NULL, *recv;
 	struct pair pair;
-	size_t room = 0;
+	size_t capacity = 0;
 	int tag = 0;
 
 	pair_open(&pair, net, 4096);
-	MUST(net_irecv(net, pair.rx.comm, 1, &none, &room, &tag, &none, false, &recv) == OK &&
+	MUST(net_irecv(net, pair.rx.comm, 1, &none, &capacity, &tag, &none, false, &recv) == OK &&
 	     recv);
 	UNTIL(send)
 		MUST(net_isend(net, pair.tx.comm, NULL, 0, 0, NULL, &send) == OK);
@@ -70,52 +96,52 @@ EACH_VERSION(messages, an_empty_message_uses_up_a_match_and_needs_no_memory)
 	pair_close(&pair);
 }
 
-static void *post_group(struct end *rx, size_t offset, size_t room, int count, int *tags)
+static void *post_group(struct end *rx, size_t offset, size_t capacity, int count, int *tags)
 {
 	void *data[9], *mhandles[9], *request;
-	size_t rooms[9];
+	size_t capacities[9];
 
 	for (int i = 0; i < count; i++) {
-		data[i] = rx->memory + offset + (size_t)i * room;
-		rooms[i] = room;
+		data[i] = rx->memory + offset + (size_t)i * capacity;
+		capacities[i] = capacity;
 		mhandles[i] = rx->mhandle;
 	}
-	MUST(net_irecv(rx->net, rx->comm, count, data, rooms, tags, mhandles, false, &request) ==
-	     OK);
+	MUST(net_irecv(rx->net, rx->comm, count, data, capacities, tags, mhandles, false,
+		       &request) == OK);
 	return request;
 }
 
 EACH_VERSION(messages, a_group_takes_its_tags_in_any_order_and_ends_as_a_whole)
 {
 	int tags[8] = { 5, -1, INT_MAX, 0, INT_MIN, 77, 3, 1 << 20 }, sizes[8];
-	const size_t room = 128 * KIB;
+	const size_t capacity = 128 * KIB;
 	struct pair pair;
 	void *group;
 
-	pair_open(&pair, net, 8 * room);
-	group = post_group(&pair.rx, 0, room, 8, tags);
-	for (size_t i = 8; i--;) {
-		DURING(i ? 0 : 20)
-			MUST(!is_done(&pair.rx, group, sizes));
+	pair_open(&pair, net, 8 * capacity);
+	group = post_group(&pair.rx, 0, capacity, 8, tags);
+	for (size_t i = 7; i > 0; i--)
 		finish(&pair, start_send(&pair.tx, 0, i * i * 2000, tags[i], i), NULL, NULL);
-	}
+	DURING(20)
+		MUST(!is_done(&pair.rx, group, sizes));
+	finish(&pair, start_send(&pair.tx, 0, 0, tags[0], 0), NULL, NULL);
 	finish(&pair, NULL, group, sizes);
 	for (size_t i = 0; i < 8; i++)
 		MUST(sizes[i] == (int)(i * i * 2000) &&
-		     pattern_holds(pair.rx.memory + i * room, (size_t)sizes[i], i));
+		     pattern_holds(pair.rx.memory + i * capacity, (size_t)sizes[i], i));
 	pair_close(&pair);
 }
 
 EACH_VERSION(messages, the_documented_depth_fits_and_more_is_declined_without_effect)
 {
 	int tags[8] = { 0, 1, 2, 3, 4, 5, 6, 7 }, sizes[8];
-	void *groups[32], *sends[256];
+	void *groups[32] = { 0 }, *sends[256];
 	struct pair pair;
 
 	pair_open(&pair, net, 257 * KIB);
 	for (size_t i = 0; i < 32; i++)
-		UNTIL((groups[i] = post_group(&pair.rx, i * 8 * KIB, KIB, 8, tags)))
-			;
+		UNTIL(groups[i])
+			groups[i] = post_group(&pair.rx, i * 8 * KIB, KIB, 8, tags);
 	MUST(!try_recv(&pair.rx, 256 * KIB, KIB, 0));
 	for (size_t i = 0; i < 256; i++)
 		sends[i] = start_send(&pair.tx, i * KIB, i, (int)i % 8, i);
@@ -131,13 +157,13 @@ EACH_VERSION(messages, the_documented_depth_fits_and_more_is_declined_without_ef
 EACH_VERSION(messages, bad_arguments_are_refused_and_do_no_harm)
 {
 	void *data[9] = { 0 }, *mhandles[9] = { 0 }, *request;
-	size_t rooms[9] = { 0 };
+	size_t capacities[9] = { 0 };
 	int tags[9] = { 0 };
 	struct pair pair;
 
 	pair_open(&pair, net, 4096);
 	for (int n = 0; n <= 9; n += 9)
-		MUST(net_irecv(net, pair.rx.comm, n, data, rooms, tags, mhandles, false,
+		MUST(net_irecv(net, pair.rx.comm, n, data, capacities, tags, mhandles, false,
 			       &request) == INVALID_ARGUMENT &&
 		     !request);
 	MUST(net_isend(net, pair.tx.comm, pair.tx.memory, SIZE_MAX, 0, pair.tx.mhandle, &request) ==
@@ -165,19 +191,20 @@ EACH_VERSION(messages, host_memory_needs_no_flush)
 	pair_close(&pair);
 }
 
+/* Matching lies below the versions of the ABI, so each older one has a fifth of the messages. */
 EACH_VERSION(messages, random_traffic_matches_first_in_first_out_per_tag)
 {
 	const char *count = getenv("TEST_MESSAGES");
-	struct lanes lanes;
+	int messages = count ? (int)strtol(count, NULL, 10) : 1500;
 	struct pair pair;
 	uint64_t bytes;
 
 	pair_open(&pair, net, TRAFFIC_SLOTS * 300 * KIB);
-	bytes = random_traffic(&pair, (uint64_t)net->version,
-			       count ? (int)strtol(count, NULL, 10) : 1500);
+	if (net->version != ABI_NEWEST)
+		messages /= 5;
+	bytes = random_traffic(&pair, (uint64_t)net->version, messages);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	MUST(bytes_by(&lanes, transport_under_test()) == bytes);
+	MUST(lanes_on(SELF, NEWEST_RECEIVER, transport_under_test()).bytes == bytes);
 }
 
 Test(messages, one_old_receive_does_not_hold_up_thousands_of_others)
@@ -208,6 +235,7 @@ Test(messages, a_send_ends_though_the_receiver_has_stopped_calling)
 	pair_close(&pair);
 }
 
+/* A thread that plays a GPU's kernel, polling a receive buffer. */
 struct gpu {
 	const uint64_t *lines;
 	size_t line_count;
@@ -215,7 +243,7 @@ struct gpu {
 	uint64_t torn;
 };
 
-/* As NCCL's kernel reads LL128: a line is taken once its last word holds the flag. */
+/* NCCL's kernel reads LL128 like this: it takes a line once the line's last word holds the flag. */
 static void *poll_lines(void *arg)
 {
 	struct gpu *gpu = arg;
@@ -227,7 +255,8 @@ static void *poll_lines(void *arg)
 		while (__atomic_load_n(&words[15], __ATOMIC_ACQUIRE) != flag)
 			sched_yield();
 		for (int i = 0; i < 15; i++)
-			gpu->torn += __atomic_load_n(&words[i], __ATOMIC_RELAXED) != (flag ^ line);
+			if (__atomic_load_n(&words[i], __ATOMIC_RELAXED) != (flag ^ line))
+				gpu->torn++;
 	}
 	return NULL;
 }
@@ -235,13 +264,15 @@ static void *poll_lines(void *arg)
 /* Under ThreadSanitizer this also shows that every store into a polled buffer is atomic. */
 EACH_VERSION(messages, a_polled_flag_never_shows_before_its_data)
 {
+	static const size_t lens[] = { 600 * KIB, 75 * KIB, 9600,
+				       1152 }; /* whole lines of 128 bytes */
 	struct pair pair;
 
 	if (!over_tcp() && !over_dpdk())
 		cr_skip_test("on RDMA the order of stores is the adapter's, not Weft's");
 	pair_open(&pair, net, 600 * KIB);
 	for (uint64_t flag = 1; flag <= 12; flag++) {
-		size_t len = 600 * KIB >> flag % 4 * 3 & ~(size_t)127;
+		size_t len = lens[flag % WEFT_ARRAY_SIZE(lens)];
 		struct gpu gpu = { (uint64_t *)(void *)pair.rx.memory, len / 128, flag << 32, 0 };
 		uint64_t *words = (void *)pair.tx.memory;
 		void *data = pair.rx.memory, *recv, *send;
@@ -249,12 +280,11 @@ EACH_VERSION(messages, a_polled_flag_never_shows_before_its_data)
 		int tag = 0;
 
 		for (size_t i = 0; i < len / 8; i++)
-			words[i] = i % 16 == 15 ? flag << 32 : flag << 32 ^ i / 16;
+			words[i] = i % 16 == 15 ? flag << 32 : (flag << 32) ^ (i / 16);
 		MUST(!pthread_create(&thread, NULL, poll_lines, &gpu));
 		MUST(net_irecv(net, pair.rx.comm, 1, &data, &pair.rx.bytes, &tag, &pair.rx.mhandle,
 			       true, &recv) == OK);
-		UNTIL((send = try_send(&pair.tx, 0, len, 0)))
-			;
+		send = post_send(&pair.tx, 0, len, 0);
 		MUST(finish(&pair, send, recv, NULL) == (int)len);
 		pthread_join(thread, NULL);
 		MUST(!gpu.torn);

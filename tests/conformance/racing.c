@@ -1,8 +1,10 @@
 /*
- * Up to 2.26.6, the GPUs of a host reach a remote rank through one proxy and one connection, each
- * with a handle of its own (transport/net.cc, sendProxyConnect and recvProxyConnect). The proxy
- * calls connect on all of them until one returns, and never calls the others again. The receiver
- * does the same with accept, and then closes every listen.
+ * Handles that race for one connection.
+ *
+ * Up to NCCL 2.26.6, the GPUs of a host reach a remote rank through one proxy and one connection,
+ * each with a handle of its own (transport/net.cc, sendProxyConnect and recvProxyConnect). The
+ * proxy calls connect on all of them until one returns, and never calls the others again. The
+ * receiver does the same with accept, and then closes every listen.
  */
 #include <unistd.h>
 
@@ -42,7 +44,7 @@ static void poll_connects(struct race *race)
 /* ncclTransportP2pSetup has the two ends go through their peers in opposite orders. */
 static void poll_accepts(struct race *race)
 {
-	for (int i = HANDLES; i-- && !race->recv_comm;) {
+	for (int i = HANDLES - 1; i >= 0 && !race->recv_comm; i--) {
 		race->receiver_kept = i;
 		MUST(net_accept(race->net, race->listens[i], &race->recv_comm) == OK);
 	}
@@ -77,10 +79,10 @@ EACH_VERSION(racing, both_ends_keep_the_same_connection)
 		finish_race(&race, &pair);
 		pair_close(&pair);
 	}
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }
 
-/* These versions of NCCL have no finalize, which would free them. */
+/* The releases of NCCL that race have no finalize, which would free the losing connections. */
 Test(racing, the_losers_are_freed_in_silence_and_fail_if_they_are_asked_about)
 {
 	struct net net = { 0 };
@@ -89,7 +91,7 @@ Test(racing, the_losers_are_freed_in_silence_and_fail_if_they_are_asked_about)
 	int before;
 
 	MUST(net_init(&net, 8) == OK);
-	pair_open(&first, &net, 4096); /* it opens what stays for good */
+	pair_open(&first, &net, 4096); /* this opens the descriptors that stay for good */
 	transfer(&first, 100, 1);
 	before = open_descriptors();
 	start_race(&race, &net);
@@ -100,8 +102,8 @@ Test(racing, the_losers_are_freed_in_silence_and_fail_if_they_are_asked_about)
 	pair_close(&pair);
 	UNTIL(open_descriptors() <= before)
 		;
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	cr_assert_eq(warning_count(), 0);
 	cr_assert_eq(connect_one(&race, (race.sender_kept + 1) % HANDLES), REMOTE_ERROR);
-	cr_assert(!race.send_comm && capture_count(WEFT_WARN, "sending to") == 1);
+	cr_assert(!race.send_comm && warning_count() == 1);
 	pair_close(&first);
 }

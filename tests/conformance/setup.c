@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tests/support/pair.h"
+#include "tests/support/counters.h"
 #include "tests/support/settings_guard.h"
 
 EACH_VERSION(setup, every_property_is_filled_in)
@@ -40,7 +40,7 @@ EACH_VERSION(setup, a_wrong_device_number_is_an_invalid_argument)
 	MUST(net_properties(net, -1, &props) == INVALID_ARGUMENT);
 	MUST(net_listen(net, net_devices(net), handle, &comm) == INVALID_ARGUMENT && !comm);
 	MUST(net_connect(net, 999, handle, &comm) == INVALID_ARGUMENT && !comm);
-	MUST(capture_count(WEFT_WARN, "there is no device 999") == 1);
+	MUST(WARNINGS_WITH("device 999") == 1);
 }
 
 EACH_VERSION(setup, connect_and_accept_never_wait)
@@ -80,7 +80,7 @@ EACH_VERSION(setup, many_connections_are_made_at_once_and_not_mixed_up)
 		if (i % 3)
 			MUST(net_connect(net, send_device, handles[i], &comm) == OK && !comm);
 	}
-	for (int i = COUNT; i--;) {
+	for (int i = COUNT - 1; i >= 0; i--) {
 		if (i % 3)
 			MUST(pair_try(&pairs[i], net, send_device, handles[i], listens[i], 4096) ==
 			     OK);
@@ -93,7 +93,7 @@ EACH_VERSION(setup, many_connections_are_made_at_once_and_not_mixed_up)
 			pair_close(&pairs[i]);
 		}
 	}
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }
 
 EACH_VERSION(setup, a_handle_from_elsewhere_is_refused_with_the_cure)
@@ -102,40 +102,57 @@ EACH_VERSION(setup, a_handle_from_elsewhere_is_refused_with_the_cure)
 	void *listen_comm, *comm;
 
 	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
-	handle[4]++;
+	handle[4]++; /* the wire version */
 	MUST(net_connect(net, 0, handle, &comm) == REMOTE_ERROR && !comm);
-	MUST(capture_count(WEFT_WARN, "one release of Weft on every host") == 1);
+	MUST(WARNINGS_WITH("one release") == 1);
 	pattern_fill(handle, sizeof(handle), 1);
 	MUST(net_connect(net, 0, handle, &comm) == REMOTE_ERROR && !comm);
-	MUST(capture_count(WEFT_WARN, "every rank must load the plugin") == 1);
+	MUST(WARNINGS_WITH("load the plugin") == 1);
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
 }
 
-EACH_VERSION_FROM(11, setup, finalize_frees_what_an_abort_leaves)
+static void check_finalize_after_abort(int version, int descriptors)
 {
 	char handles[8][HANDLE_BYTES], foreign[64] = { 0 };
-	/* Two memif ports may still be dialling. A leak for each connection would add eight. */
-	int late = strcmp(transport_under_test(), "dpdk") ? 0 : 7;
 	struct net aborted = { 0 };
-	static int before;
 	void *comm;
 
-	/* The first listen opens what stays for good. Later, stragglers may be at the door. */
-	MUST(net_listen(net, 0, handles[0], &comm) == OK);
-	before = before ? before : open_descriptors();
-	MUST(net_init(&aborted, net->version) == OK);
+	MUST(net_init(&aborted, version) == OK);
 	for (int i = 0; i < 8; i++) {
 		MUST(net_listen(&aborted, 0, handles[i], &comm) == OK);
 		MUST(net_connect(&aborted, 0, handles[i], &comm) == OK && !comm);
 	}
-	UNTIL(open_descriptors() >= before + 16)
+	UNTIL(open_descriptors() >= descriptors + 16)
 		;
 	MUST(net_finalize(&aborted) == OK);
-	UNTIL(open_descriptors() >= before && open_descriptors() <= before + late)
+	COUNTERS_AWAIT(counters_of(SELF, ALL_CONNS).unfreed == 2);
+	UNTIL(open_descriptors() == descriptors)
 		;
 	/* After a failed init, NCCL finalizes with nothing, or with another plugin's context. */
-	MUST(NET_CALL(net, FINALIZE, void *)(NULL) == OK);
-	MUST(NET_CALL(net, FINALIZE, void *)(foreign) == OK);
+	MUST(NET_CALL(&aborted, FINALIZE, void *)(NULL) == OK);
+	MUST(NET_CALL(&aborted, FINALIZE, void *)(foreign) == OK);
+}
+
+/*
+ * One connection is made first and kept, so that the descriptors which stay for good are open when
+ * they are counted. Those include a memif port's, which it gets only when its link comes up.
+ */
+Test(setup, finalize_frees_what_an_abort_leaves)
+{
+	char handle[HANDLE_BYTES];
+	struct pair kept;
+	int descriptors;
+	void *comm;
+
+	pair_open(&kept, newest_net(), 4096);
+	transfer(&kept, 100, 1);
+	MUST(net_listen(newest_net(), 0, handle, &comm) == OK);
+	MUST(net_close(newest_net(), CLOSE_LISTEN, comm) == OK);
+	COUNTERS_AWAIT(counters_of(SELF, ALL_CONNS).unfreed == 2);
+	descriptors = open_descriptors();
+	for (int version = 11; version <= ABI_NEWEST; version++)
+		check_finalize_after_abort(version, descriptors);
+	pair_close(&kept);
 }
 
 /*
@@ -169,7 +186,7 @@ Test(setup, no_device_is_a_success_with_no_context)
 		cr_assert_null(net.ctx);
 		cr_assert_eq(net_finalize(&net), OK);
 	}
-	cr_assert_eq(capture_count(WEFT_WARN, "no usable device"), 1);
+	cr_assert_eq(WARNINGS_WITH("no usable device", "weft info"), 1);
 }
 
 Test(setup, settings_are_reported_through_the_hosts_logger)
@@ -178,27 +195,37 @@ Test(setup, settings_are_reported_through_the_hosts_logger)
 	setenv_rejected("WEFT_TRANSPORT", "tcp");
 	setenv_rejected("NCCL_DEBUG_SUBSYS", "ADDED_BY_A_LATER_NCCL");
 	newest_net();
-	cr_assert_eq(capture_count(WEFT_WARN, "\"soon\" is not valid, so it is taken as 60"), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, "Did you mean WEFT_TRANSPORTS?"), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 2);
+	cr_assert_eq(WARNINGS_WITH("WEFT_CONNECT_TIMEOUT", "soon", " 60"), 1);
+	cr_assert_eq(WARNINGS_WITH("WEFT_TRANSPORT ", "WEFT_TRANSPORTS?"), 1);
+	cr_assert_eq(warning_count(), 2);
+}
+
+/* Open a connection, use it until any worker lanes are up at both ends, and close it. */
+static void use_every_lane_and_close(int tcp_lanes)
+{
+	struct pair pair;
+
+	pair_open(&pair, newest_net(), MIB);
+	transfer(&pair, 256 * KIB, 1);
+	UNTIL(lanes_on(SELF, ALL_CONNS, "tcp").up == 2 * tcp_lanes)
+		transfer(&pair, 256 * KIB, 1);
+	transfer(&pair, 256 * KIB, 1);
+	transfer(&pair, 8, 2);
+	pair_close(&pair);
+	COUNTERS_AWAIT(!counters_of(SELF, ALL_CONNS).unfreed);
 }
 
 Test(setup, closed_connections_leave_no_descriptors)
 {
-	struct pair pair;
-	int before = 0;
+	const char *threads = getenv("WEFT_TCP_THREADS");
+	int workers = threads ? (int)strtol(threads, NULL, 10) : 2;
+	int tcp_lanes = over_tcp() ? 1 + workers : 1, before;
 
-	for (int round = 0; round < 6; round++) {
-		pair_open(&pair, newest_net(), MIB);
-		DURING(round ? 20 : 200)
-			transfer(&pair, 256 * KIB, 1);
-		transfer(&pair, 8, 2);
-		pair_close(&pair);
-		if (!round) {
-			usleep(300000);
-			before = open_descriptors();
-		}
-	}
+	setenv("WEFT_TCP_THREADS", "2", 0);
+	use_every_lane_and_close(tcp_lanes); /* this opens the descriptors that stay for good */
+	before = open_descriptors();
+	for (int round = 0; round < 5; round++)
+		use_every_lane_and_close(tcp_lanes);
 	UNTIL(open_descriptors() <= before)
 		;
 }

@@ -1,18 +1,29 @@
-/* Callers at the door who are not peers. */
+/* Connections to Weft's TCP port that do not come from a valid peer. */
 #include <unistd.h>
 
+#include "tests/support/counters.h"
+#include "tests/support/deadline.h"
 #include "tests/support/raw.h"
 
-static void connect_through(struct net *net, void *handle, void *listen_comm)
+#define CROWD 400
+
+static uint64_t strangers(enum weft_stranger kind)
 {
-	uint64_t start = weft_now();
+	return counters_of(SELF, ALL_CONNS).strangers[kind];
+}
+
+/* Connect with the handle, move a message and close. Returns how long connecting took. */
+static uint64_t connect_through(struct net *net, void *handle, void *listen_comm)
+{
+	uint64_t start = weft_now(), took;
 	struct pair pair;
 
 	MUST(pair_try(&pair, net, net_device_from(net, "TEST_SEND_DEVICE"), handle, listen_comm,
 		      4096) == OK);
-	MUST(weft_now() - start < 3 * WEFT_SEC); /* well under the time a silent one is given */
+	took = weft_now() - start;
 	transfer(&pair, 100, 1);
 	pair_close(&pair);
+	return took;
 }
 
 static void listen_for_peer(struct net *net, void *handle, void **listen_comm)
@@ -20,12 +31,14 @@ static void listen_for_peer(struct net *net, void *handle, void **listen_comm)
 	MUST(net_listen(net, net_device_from(net, "TEST_RECV_DEVICE"), handle, listen_comm) == OK);
 }
 
-EACH_VERSION(strangers, delay_nobody)
+/* Returns how long a peer took to connect behind four kinds of stranger. */
+static uint64_t check_peer_behind_strangers(struct net *net)
 {
 	static const char http[] = "GET / HTTP/1.1\r\nHost: x\r\n\r\n";
 	char handle[HANDLE_BYTES];
 	int silent, halfway, browser;
 	void *listen_comm;
+	uint64_t took;
 
 	listen_for_peer(net, handle, &listen_comm);
 	silent = raw_dial(handle);
@@ -34,55 +47,82 @@ EACH_VERSION(strangers, delay_nobody)
 	close(raw_dial(handle));
 	browser = raw_dial(handle);
 	raw_send(browser, http, strlen(http));
-	connect_through(net, handle, listen_comm);
+	took = connect_through(net, handle, listen_comm);
 	raw_await_close(browser);
 	close(silent);
 	close(halfway);
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
+	return took;
+}
+
+EACH_VERSION(strangers, do_not_keep_a_peer_out)
+{
+	check_peer_behind_strangers(net);
 }
 
 Test(strangers, are_counted_by_kind_and_dropped)
 {
+	static const char future_version[] = "WEFT\x63\0\0\0";
 	struct net *net = newest_net();
 	char handle[HANDLE_BYTES];
-	int silent[2], fd;
+	int silent[2], foreign[2];
 	void *listen_comm;
 
 	listen_for_peer(net, handle, &listen_comm);
 	for (int i = 0; i < 2; i++) {
 		silent[i] = raw_dial(handle);
 		close(raw_dial(handle));
-		fd = raw_dial(handle);
-		raw_send(fd, i ? "G" : "WEFT\x63\0\0\0", i ? 1 : 8);
-		raw_await_close(fd);
 	}
-	raw_await_close(silent[0]);
-	raw_await_close(silent[1]);
-	cr_assert_eq(capture_count(WEFT_INFO, "said too little (2 such so far)"), 1);
-	cr_assert_eq(capture_count(WEFT_INFO, "hung up (2 such so far)"), 1);
-	cr_assert_eq(capture_count(WEFT_INFO, "spoke another protocol (2 such so far)"), 1);
+	foreign[0] = raw_dial(handle);
+	raw_send(foreign[0], future_version, sizeof(future_version) - 1);
+	foreign[1] = raw_dial(handle);
+	raw_send(foreign[1], "G", 1);
+	for (int i = 0; i < 2; i++) {
+		raw_await_close(foreign[i]);
+		raw_await_close(silent[i]);
+	}
+	cr_assert_eq(strangers(WEFT_STRANGER_SILENT), 2);
+	cr_assert_eq(strangers(WEFT_STRANGER_CLOSED), 2);
+	cr_assert_eq(strangers(WEFT_STRANGER_FOREIGN), 2);
+	cr_assert_eq(strangers(WEFT_STRANGER_STALE), 0);
 	connect_through(net, handle, listen_comm);
 }
 
-Test(strangers, cannot_use_up_the_descriptors)
+/* Returns how long a peer took to connect behind a crowd of silent strangers. */
+static uint64_t check_peer_behind_crowd(struct net *net)
 {
-	struct net *net = newest_net();
+	const int most_kept = 256, for_the_peer = 8;
 	char handle[HANDLE_BYTES];
 	void *listen_comm;
 	int before, first;
+	uint64_t took;
 
 	listen_for_peer(net, handle, &listen_comm);
 	before = open_descriptors();
 	first = raw_dial(handle);
-	for (int i = 0; i < 400; i++)
+	for (int i = 0; i < CROWD; i++)
 		raw_dial(handle);
-	connect_through(net, handle, listen_comm);
-	cr_assert_leq(open_descriptors(), before + 401 + 256 + 8);
+	took = connect_through(net, handle, listen_comm);
+	cr_assert_leq(open_descriptors(), before + 1 + CROWD + most_kept + for_the_peer);
 	cr_assert_eq(read(first, handle, 1), 0);
+	return took;
+}
+
+Test(strangers, cannot_use_up_the_descriptors)
+{
+	check_peer_behind_crowd(newest_net());
+}
+
+/* The bound is well under the 5 s for which Weft waits for a silent stranger. */
+Test(deadline_strangers, delay_nobody)
+{
+	MUST_TAKE_AT_MOST(check_peer_behind_strangers(newest_net()), 3 * WEFT_SEC);
+	MUST_TAKE_AT_MOST(check_peer_behind_crowd(newest_net()), 3 * WEFT_SEC);
 }
 
 static void check_stale(struct net *net, void *handle)
 {
+	uint64_t before = strangers(WEFT_STRANGER_STALE);
 	int result = OK;
 	void *comm;
 
@@ -90,7 +130,8 @@ static void check_stale(struct net *net, void *handle)
 	UNTIL(result != OK)
 		result = net_connect(net, 0, handle, &comm);
 	MUST(result == REMOTE_ERROR && !comm);
-	MUST(capture_count(WEFT_WARN, "does not know the handle") == 1);
+	MUST(WARNINGS_WITH("handle", "used before") == 1);
+	COUNTERS_AWAIT(strangers(WEFT_STRANGER_STALE) > before);
 }
 
 EACH_VERSION(strangers, with_an_old_handle_are_told_so)
@@ -102,8 +143,5 @@ EACH_VERSION(strangers, with_an_old_handle_are_told_so)
 	listen_for_peer(net, old, &listen_comm);
 	connect_through(net, old, listen_comm);
 	check_stale(net, old);
-	if (net->version == ABI_OLDEST)
-		UNTIL(capture_count(WEFT_INFO, "held an old handle (1 such so far)"))
-			;
 	connect_through(net, fresh, waiting);
 }

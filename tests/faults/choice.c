@@ -3,15 +3,13 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
+#include "net/wire.h"
 #include "tests/faults/lan.h"
-#include "tests/support/counters.h"
 
 static struct job job;
 
 Test(choice, a_container_bridge_with_the_same_address_on_both_hosts)
 {
-	struct lanes lanes;
-
 	lan_open();
 	for (int place = NEAR; place <= FAR; place++) {
 		lan_shell(NULL, place,
@@ -24,26 +22,27 @@ Test(choice, a_container_bridge_with_the_same_address_on_both_hosts)
 	setenv("NCCL_SOCKET_IFNAME", "cni,eth", 1);
 	setenv("NCCL_SOCKET_FAMILY", "AF_INET", 1);
 	setenv("WEFT_TCP_THREADS", "2", 1);
+	setenv("WEFT_STALL_MS", "400", 1);
 	lan_start(&job, NULL);
-	job_run(&job, 800);
-	lanes = job_end(&job);
+	/* The connection keeps trying the bridge, which is its own device, and must stay on eth0.
+	 */
+	JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).retries >= 3 &&
+				lanes_on(SELF, SENDERS, "tcp/eth0").up == 3);
+	job_end(&job);
 	cr_assert_eq(net_device_named(newest_net(), "cni0"), 0);
-	cr_assert(lanes.count == 3 && bytes_by(&lanes, "tcp/eth0") == job.stream.bytes);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
-	cr_assert(strstr(capture_last(WEFT_WARN, "took another path; now on TCP from eth0"),
-			 "172.17.0.1:"));
+	cr_assert_eq(lanes_on(SELF, SENDERS, "").count, 3);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp/eth0").bytes, job.stream.bytes);
+	MUST(warning_count() == 1 && WARNINGS_WITH("from eth0", "172.17.0.1:"));
 }
 
 Test(choice, interfaces_on_separate_subnets_in_different_orders)
 {
-	struct lanes lanes;
-
 	lan_open_with(2);
 	lan_start(&job, "TEST_RECV_DEVICE=eth1");
-	lan_check_carrier(&job, 1);
-	lanes = job_end(&job);
-	cr_assert_eq(bytes_by(&lanes, "tcp/eth1"), job.stream.bytes);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	lan_check_interface(&job, 1);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp/eth1").bytes, job.stream.bytes);
+	cr_assert_eq(warning_count(), 0);
 }
 
 Test(choice, a_peer_with_more_interfaces_than_the_one_we_share)
@@ -69,7 +68,7 @@ Test(choice, only_permitted_interfaces_are_used)
 	peer_end(&job.peer, true);
 }
 
-/* Of the sockets that have carried some of the stream. */
+/* The largest segment size among the sockets that have carried some of the stream. */
 static unsigned largest_segment(void)
 {
 	unsigned largest = 0;
@@ -87,22 +86,22 @@ static unsigned largest_segment(void)
 /* The switch drops large frames, and nobody is told. */
 Test(choice, a_smaller_mtu_in_the_middle)
 {
-	struct lanes lanes;
-
 	setenv("WEFT_STALL_MS", "400", 1);
 	setenv("WEFT_TCP_THREADS", "2", 1);
 	lan_open();
 	lan_add(0, 9000);
 	lan_shell(NULL, SWITCH, "ip link set n0 mtu 1300; ip link set f0 mtu 1300");
-	for (int place = NEAR; place <= FAR; place++) /* or a veth passes bundles of frames whole */
+	/* Otherwise a veth would pass a GSO bundle of frames whole, whatever the MTU. */
+	for (int place = NEAR; place <= FAR; place++)
 		lan_shell(NULL, place, "ip link set eth0 gso_max_segs 1");
 	lan_start(&job, NULL);
 	job_move(&job, 16 * MIB);
 	lan_shell(&job, SWITCH, "ip link set n0 mtu 9000; ip link set f0 mtu 9000");
 	UNTIL(largest_segment() > 8000)
 		job_run(&job, 20);
-	lanes = job_end(&job);
-	cr_assert(lanes.count == 3 && lanes.lane[1].bytes > 0 && lanes.lane[2].bytes > 0);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, "full-size packets vanish"), 1);
+	for (int i = 0; i < 2; i++)
+		JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_FIRST_WORKER_LANE + i).used);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "").count, 3);
+	MUST(warning_count() == 1 && WARNINGS_WITH("MTU", "from eth0"));
 }

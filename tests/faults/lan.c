@@ -12,24 +12,28 @@
 #include "base/text.h"
 
 static int namespaces[3];
+static _Thread_local enum place here = NEAR;
 
 void lan_enter(enum place place)
 {
 	MUST(!setns(namespaces[place], CLONE_NEWNET));
+	here = place;
 }
 
 void lan_shell(struct job *job, enum place place, const char *fmt, ...)
 {
+	enum place before = here;
 	char command[8192];
-	int len = snprintf(command, sizeof(command), "nsenter --net=/proc/%d/fd/%d sh -ec '",
-			   getpid(), namespaces[place]);
 	va_list args;
+	pid_t shell;
 
 	va_start(args, fmt);
-	vsnprintf(command + len, sizeof(command) - (size_t)len, fmt, args);
+	vsnprintf(command, sizeof(command), fmt, args);
 	va_end(args);
-	weft_text_append(command, sizeof(command), "'");
-	job_shell(job, command);
+	lan_enter(place);
+	shell = shell_start(command);
+	lan_enter(before);
+	job_await_shell(job, shell, command);
 }
 
 void lan_open(void)
@@ -38,19 +42,45 @@ void lan_open(void)
 		if (unshare(CLONE_NEWNET))
 			cr_skip_test("making network namespaces needs root");
 		namespaces[place] = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-		job_shell(NULL, "ip link set lo up");
+		here = place;
+		lan_set_link(place, "lo", true);
 	}
 	setenv("NCCL_SOCKET_IFNAME", "eth", 1);
+}
+
+/* A socket stays in the namespace where it was made, and its ioctls act there. */
+static int open_socket_in(enum place place)
+{
+	enum place before = here;
+	int fd;
+
+	lan_enter(place);
+	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	lan_enter(before);
+	MUST(fd >= 0);
+	return fd;
+}
+
+void lan_set_link(enum place place, const char *name, bool up)
+{
+	struct ifreq request = { 0 };
+	int fd = open_socket_in(place);
+
+	weft_text_copy(request.ifr_name, sizeof(request.ifr_name), name);
+	MUST(!ioctl(fd, SIOCGIFFLAGS, &request));
+	if (up)
+		request.ifr_flags |= IFF_UP;
+	else
+		request.ifr_flags &= ~IFF_UP;
+	MUST(!ioctl(fd, SIOCSIFFLAGS, &request));
+	close(fd);
 }
 
 void lan_await_carrier(enum place place, const char *name)
 {
 	struct ifreq request = { 0 };
-	int fd;
+	int fd = open_socket_in(place);
 
-	lan_enter(place);
-	fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	lan_enter(NEAR);
 	weft_text_copy(request.ifr_name, sizeof(request.ifr_name), name);
 	UNTIL(!ioctl(fd, SIOCGIFFLAGS, &request) && request.ifr_flags & IFF_RUNNING)
 		usleep(1000);
@@ -58,8 +88,8 @@ void lan_await_carrier(enum place place, const char *name)
 }
 
 /*
- * The kernel reports a veth's carrier at once only if the two ends' indices differ. ARP asks again
- * only after a second, which would pace a run of flaps.
+ * The kernel reports a veth's carrier at once only if the two ends' indices differ. ARP's retry
+ * time is shortened, because its default of one second would set the pace of a run of flaps.
  */
 void lan_add(int number, int mtu)
 {
@@ -111,18 +141,20 @@ uint64_t lan_bytes(int number)
 	fclose(table);
 	MUST(at);
 	at += strlen(name);
+	/* Eight columns about receiving come before the bytes sent. */
 	for (int i = 0; i < 9; i++)
 		field = strtoull(at, &at, 10);
 	return field;
 }
 
-void lan_check_carrier(struct job *job, int number)
+void lan_check_interface(struct job *job, int number)
 {
-	uint64_t own, other;
+	int other = 1 - number;
+	uint64_t before, other_before;
 
 	job_move(job, STREAM_BYTES);
-	own = lan_bytes(number);
-	other = lan_bytes(!number);
+	before = lan_bytes(number);
+	other_before = lan_bytes(other);
 	job_move(job, 8 * MIB);
-	MUST(lan_bytes(number) - own > 5 * MIB && lan_bytes(!number) - other < 64 * KIB);
+	MUST(lan_bytes(number) - before > 5 * MIB && lan_bytes(other) - other_before < 64 * KIB);
 }

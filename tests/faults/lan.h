@@ -1,5 +1,5 @@
 /*
- * Two hosts and a switch, as network namespaces. The test is on the near host.
+ * Two hosts and a switch, as network namespaces. The test runs on the near host.
  *
  *    near ethN --- nN [ bridge brN ] fN --- ethN far
  */
@@ -14,23 +14,26 @@ enum place {
 	SWITCH
 };
 
-/* Leave this machine's network for good, or skip the test. */
+/* Make the namespaces and leave this machine's network for good. Skips the test without root. */
 void lan_open(void);
-/* Add ethN to both hosts, with 10.9.N.1 and 10.9.N.2. */
+/* Add ethN to both hosts, with the addresses 10.9.N.1 and 10.9.N.2. */
 void lan_add(int number, int mtu);
-/* Both of those, with so many interfaces. */
+/* Call lan_open(), and add `count` interfaces with an MTU of 1500. */
 void lan_open_with(int count);
-/* As job_shell(). */
-WEFT_PRINTF(3, 4) void lan_shell(struct job *job, enum place place, const char *fmt, ...);
-void lan_await_carrier(enum place place, const char *name);
-/* As job_start(), with the peer on the far host. */
-void lan_start(struct job *job, const char *settings);
-/* What the calling thread starts or opens is there from now on. */
+/* Move the calling thread to a place. What it starts or opens from then on belongs there. */
 void lan_enter(enum place place);
+/* Run a command in a place, as job_shell() does. */
+WEFT_PRINTF(3, 4) void lan_shell(struct job *job, enum place place, const char *fmt, ...);
+/* Set an interface up or down. This is much cheaper than running `ip link set`. */
+void lan_set_link(enum place place, const char *name, bool up);
+void lan_await_carrier(enum place place, const char *name);
+/* Start a job as job_start() does, with the peer on the far host. */
+void lan_start(struct job *job, const char *settings);
 
-/* What the near host has sent on ethN. */
+/* The bytes that the near host has sent on ethN, by the kernel's count. */
 uint64_t lan_bytes(int number);
-/* The stream's next megabytes go by ethN, and not by the other one. */
-void lan_check_carrier(struct job *job, int number);
+/* Check that the stream's next megabytes leave by ethN, which is eth0 or eth1, and not the other.
+ */
+void lan_check_interface(struct job *job, int number);
 
 #endif

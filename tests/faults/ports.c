@@ -1,4 +1,4 @@
-/* Ports and descriptors: few are needed, and a limit that is hit is named. */
+/* Weft needs few TCP ports and descriptors, and its error names the limit that it has hit. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -9,7 +9,7 @@
 #include "tests/support/raw.h"
 
 #define PEERS 100
-#define EACH 20
+#define CONNS_PER_PEER 20
 
 static void open_loopback(void)
 {
@@ -44,8 +44,9 @@ Test(port_range, gives_one_port_however_many_peers_there_are)
 		pair_open(&pairs[i], newest_net(), 4096);
 		transfer(&pairs[i], 100, i);
 	}
-	cr_assert_eq(capture_count(WEFT_INFO, "listening on"), 1);
-	cr_assert_eq(capture_count(WEFT_INFO, "listening on 127.0.0.1:7001"), 1);
+	/* The test's own socket and Weft's are the only listeners, and the log names Weft's. */
+	lan_shell(NULL, NEAR, "[ $(ss -Htln | wc -l) = 2 ]; ss -Htln | grep -qF 127.0.0.1:7001");
+	cr_assert_eq(capture_count(WEFT_INFO, "127.0.0.1:7001"), 1);
 }
 
 Test(port_range, is_named_when_it_is_used_up)
@@ -59,13 +60,12 @@ Test(port_range, is_named_when_it_is_used_up)
 	take_port(7000);
 	fd = take_port(7001);
 	cr_assert_eq(net_listen(newest_net(), 0, handle, &comm), SYSTEM_ERROR);
-	cr_assert_eq(capture_count(WEFT_WARN, "every port of WEFT_PORT_RANGE=7000-7001 is taken"),
-		     1);
+	cr_assert_eq(WARNINGS_WITH("WEFT_PORT_RANGE=7000-7001"), 1);
 	close(fd);
 	cr_assert_eq(net_listen(newest_net(), 0, handle, &comm), OK);
 }
 
-static int failure_to_connect(void)
+static int try_to_connect(void)
 {
 	char handle[HANDLE_BYTES];
 	void *listen_comm;
@@ -85,8 +85,8 @@ Test(limits, running_out_of_ephemeral_ports_is_named)
 	limit_ephemeral_ports(2);
 	for (int i = 0; i < 2; i++)
 		pair_open(&pairs[i], newest_net(), 4096);
-	cr_assert_eq(failure_to_connect(), REMOTE_ERROR);
-	cr_assert_eq(capture_count(WEFT_WARN, "widen net.ipv4.ip_local_port_range"), 1);
+	cr_assert_eq(try_to_connect(), REMOTE_ERROR);
+	cr_assert_eq(WARNINGS_WITH("net.ipv4.ip_local_port_range"), 1);
 }
 
 Test(limits, running_out_of_descriptors_is_named)
@@ -99,17 +99,17 @@ Test(limits, running_out_of_descriptors_is_named)
 	pair_open(&pair, newest_net(), 4096);
 	getrlimit(RLIMIT_NOFILE, &limit);
 	MUST(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }));
-	result = failure_to_connect();
+	result = try_to_connect();
 	setrlimit(RLIMIT_NOFILE, &limit);
 	cr_assert_eq(result, SYSTEM_ERROR);
-	cr_assert_eq(capture_count(WEFT_WARN, "ulimit -n"), 1);
+	cr_assert_eq(WARNINGS_WITH("ulimit -n"), 1);
 }
 
 Test(scale, two_thousand_connections_to_a_hundred_addresses_need_two_hundred_ports)
 {
-	static struct pair pairs[PEERS][EACH];
+	static struct pair pairs[PEERS][CONNS_PER_PEER];
 	static struct peer peers[PEERS];
-	char text[128], script[16 * EACH] = "";
+	char text[128], script[16 * CONNS_PER_PEER] = "";
 
 #ifdef __SANITIZE_THREAD__
 	cr_skip_test(
@@ -123,13 +123,13 @@ Test(scale, two_thousand_connections_to_a_hundred_addresses_need_two_hundred_por
 		  "for i in $(seq %d); do echo address add 127.0.$i.1/8 dev lo label lo-$i; done | "
 		  "ip -batch -",
 		  PEERS);
-	for (int j = 1; j <= EACH; j++)
+	for (int j = 1; j <= CONNS_PER_PEER; j++)
 		weft_text_append(script, sizeof(script), "recv 1x1000 %s",
-				 j == EACH ? "pause" : "");
+				 j == CONNS_PER_PEER ? "pause" : "");
 	for (int i = 0; i < PEERS; i++) {
 		snprintf(text, sizeof(text), "NCCL_SOCKET_IFNAME==lo-%d", i + 1);
 		peer_start(&peers[i], newest_net(), text, script);
-		for (uint64_t j = 0; j < EACH; j++) {
+		for (uint64_t j = 0; j < CONNS_PER_PEER; j++) {
 			MUST(peer_try(&peers[i], &pairs[i][j].tx, newest_net(), true, 4096) == OK);
 			finish(&pairs[i][j], start_send(&pairs[i][j].tx, 0, 1000, 0, j), NULL,
 			       NULL);
@@ -139,8 +139,8 @@ Test(scale, two_thousand_connections_to_a_hundred_addresses_need_two_hundred_por
 	lan_shell(NULL, NEAR,
 		  "peers() { ss -Htn state established dport = :7000 | awk \"{ print \\$4 }\"; }; "
 		  "[ $(peers | wc -l) = %d ]; [ $(peers | sort -u | wc -l) = %d ]",
-		  PEERS * EACH, PEERS);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+		  PEERS * CONNS_PER_PEER, PEERS);
+	cr_assert_eq(warning_count(), 0);
 	for (int i = 0; i < PEERS; i++)
 		cr_assert_eq(peer_end(&peers[i], false), 0);
 }

@@ -1,70 +1,104 @@
 /* Real faults under a TCP stream between two hosts. */
 #include <netinet/tcp.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "net/wire.h"
 #include "tests/faults/lan.h"
 #include "tests/support/resets.h"
 
 static struct job job;
 
-static void start(int interfaces, const char *threads)
+static int failovers(void)
 {
-	setenv("WEFT_STALL_MS", "400", 0);
-	setenv("WEFT_TCP_THREADS", threads, 1);
-	lan_open_with(interfaces);
-	lan_start(&job, NULL);
-	job_run(&job, 100);
+	return counters_of(SELF, SENDERS).failovers;
 }
 
-static void check_resets(const char *threads)
+/* Worker lanes are dialled on first use, and again after the control lane has been replaced. */
+static void await_all_lanes(int workers)
 {
-	struct lanes lanes;
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "tcp").up == 1 + workers);
+}
 
-	start(1, threads);
+static void start_job(int interfaces, int workers)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%d", workers);
+	setenv("WEFT_TCP_THREADS", text, 1);
+	setenv("WEFT_STALL_MS", "400", 0);
+	lan_open_with(interfaces);
+	lan_start(&job, NULL);
+	await_all_lanes(workers);
+}
+
+static void check_resets(int workers)
+{
+	start_job(1, workers);
 	for (int i = 0; i < 20; i++) {
-		int sockets = reset_connections();
+		int before = failovers(), sockets = reset_connections();
 
-		job_await(&job, 1, "Look for a firewall or NAT");
+		JOB_UNTIL(&job, failovers() > before);
 		job_move(&job, 4 * MIB);
-		MUST(capture_count(WEFT_WARN,
-				   "failed over; now on TCP from eth0 to 10.9.0.2. Cause: "));
-		MUST(capture_count(WEFT_WARN, "") <= sockets);
+		JOB_UNTIL(&job, WARNINGS_WITH("from eth0 to 10.9.0.2", "firewall", "NAT"));
+		MUST(warning_count() <= sockets);
 		capture_clear();
 	}
-	lanes = job_end(&job);
-	for (int i = 0; i < lanes.count; i++)
-		cr_assert_gt(lanes.lane[i].bytes, 0);
-	cr_assert_eq(lanes.count, 1 + strtol(threads, NULL, 10));
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "tcp/eth0").used == 1 + workers);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "").count, 1 + workers);
 }
 
 Test(resets, of_the_only_socket)
 {
-	check_resets("0");
+	check_resets(0);
 }
 
-Test(resets, of_the_bulk_sockets_too)
+Test(resets, of_the_worker_lanes_too)
 {
-	check_resets("2");
+	check_resets(2);
 }
 
-/* For as long as the rule stands, redialling is refused as if the peer had exited. */
+/*
+ * The firewall resets the sockets that exist, and refuses the next dial that reaches it as if the
+ * peer had exited. It refuses only one, because Weft takes refusals that go on for 400 ms for an
+ * exit, and two can be that far apart on a busy machine. Each round, the near host dials from a new
+ * range of ports, which is how the firewall tells old sockets from new ones.
+ */
 Test(resets, by_a_firewall_at_either_end)
 {
-	start(1, "2");
-	for (int i = 1; i <= 6; i++) {
-		lan_shell(&job, i % 2 ? NEAR : FAR,
-			  "echo \"table ip t { chain c { type filter hook input priority 0; "
-			  "tcp flags & rst == 0 reject with tcp reset; }; }\" | nft -f -; "
-			  "sleep 0.03; nft flush ruleset");
-		job_await(&job, i, "failed over");
-		job_move(&job, 4 * MIB);
+	const int first_port = 61000, ports_per_round = 500; /* above the default range */
+
+	setenv("WEFT_PORT_RANGE", "7000", 1);
+	start_job(1, 2);
+	for (int round = 0; round < 6; round++) {
+		int before = lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).failovers;
+		int retries = counters_of(SELF, SENDERS).retries;
+		enum place place = round % 2 ? FAR : NEAR;
+		int from = first_port + round * ports_per_round;
+
+		lan_shell(&job, NEAR, "echo %d %d >/proc/sys/net/ipv4/ip_local_port_range", from,
+			  from + ports_per_round - 1);
+		lan_shell(&job, place,
+			  "echo 'table ip t { chain c { type filter hook input priority 0; "
+			  "tcp flags & rst == 0 tcp %s 7001-%d reject with tcp reset; "
+			  "tcp flags & (syn | ack) == syn limit rate 1/day burst 1 packets "
+			  "reject with tcp reset; }; }' | nft -f -",
+			  place == NEAR ? "dport" : "sport", from - 1);
+		JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).failovers > before);
+		job_move(&job, STREAM_BYTES + 4 * MIB);
+		await_all_lanes(2);
+		if (place == FAR) /* there the refused dial is the sender's */
+			cr_assert_gt(counters_of(SELF, SENDERS).retries, retries);
+		lan_shell(&job, place, "nft flush ruleset");
 	}
 	job_end(&job);
 }
 
+/* The reset comes 4 microseconds later each time, so that it hits every step of the handshake. */
 Test(resets, during_set_up)
 {
 	struct pair pair;
@@ -75,11 +109,12 @@ Test(resets, during_set_up)
 	for (int delay = 0, resets = 0; delay < 100 || !resets; delay++) {
 		char handle[HANDLE_BYTES];
 		void *listen_comm, *comm;
+		uint64_t reset_at;
 
 		MUST(net_listen(newest_net(), 0, handle, &listen_comm) == OK);
 		MUST(net_connect(newest_net(), 0, handle, &comm) == OK && !comm);
-		for (uint64_t until = weft_now() + 4 * WEFT_USEC * (uint64_t)delay;
-		     weft_now() < until;)
+		reset_at = weft_now() + 4 * WEFT_USEC * (uint64_t)delay;
+		while (weft_now() < reset_at)
 			;
 		resets += reset_connections();
 		MUST(pair_try(&pair, newest_net(), 0, handle, listen_comm, 4096) == OK);
@@ -88,31 +123,32 @@ Test(resets, during_set_up)
 	}
 }
 
+/* Each move is one warning. The first names the new path, and contains the given cause. */
 static void check_move_and_return(enum place place, const char *harm, const char *cure,
 				  const char *cause)
 {
-	struct lanes lanes;
-
-	start(2, "2");
-	lan_check_carrier(&job, 0);
+	start_job(2, 2);
+	lan_check_interface(&job, 0);
 	lan_shell(&job, place, "%s", harm);
-	cr_assert(
-		strstr(job_await(&job, 1, "failed over; now on TCP from eth1 to 10.9.1.2"), cause),
-		"%s", capture_last(WEFT_WARN, ""));
-	lan_check_carrier(&job, 1);
+	job_await_rails(&job, "tcp/eth1");
+	JOB_UNTIL(&job, warning_count());
+	MUST(WARNINGS_WITH("from eth1 to 10.9.1.2", cause));
+	lan_check_interface(&job, 1);
+	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/eth1").bytes, 8 * MIB);
 	lan_shell(&job, place, "%s", cure);
-	job_await(&job, 1, "recovered; now on TCP from eth0 to 10.9.0.2");
-	lan_check_carrier(&job, 0);
-	lanes = job_end(&job);
-	cr_assert(bytes_by(&lanes, "tcp/eth0") > 16 * MIB &&
-		  bytes_by(&lanes, "tcp/eth1") > 8 * MIB);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 2);
+	job_await_rails(&job, "tcp/eth0");
+	lan_check_interface(&job, 0);
+	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/eth0").bytes, 8 * MIB);
+	MUST(strstr(job_await(&job, 2, ""), "from eth0 to 10.9.0.2"));
+	job_end(&job);
+	MUST(warning_count() == 2);
 }
 
 Test(link_down, at_the_sender)
 {
 	check_move_and_return(NEAR, "ip link set eth0 down", "ip link set eth0 up",
-			      "eth0 went down. Check its cable");
+			      "eth0 went down");
+	MUST(WARNINGS_WITH("cable"));
 }
 
 Test(link_down, that_only_the_receiver_sees)
@@ -124,20 +160,21 @@ Test(link_down, that_only_the_receiver_sees)
 Test(black_hole, is_left_for_another_interface)
 {
 	check_move_and_return(SWITCH, "ip link set f0 nomaster", "ip link set f0 master br0",
-			      "nothing was acknowledged for");
+			      "acknowledged");
 }
 
 Test(black_hole, on_the_only_interface_is_waited_out)
 {
-	start(1, "0");
+	start_job(1, 0);
 	lan_shell(&job, SWITCH, "ip link set f0 nomaster");
-	cr_assert(strstr(job_await(&job, 1, "no path to the peer; trying for up to 300 s"),
-			 "10.9.0.2:"));
+	JOB_UNTIL(&job, counters_of(SELF, SENDERS).routes[WEFT_NO_PATH] && warning_count());
+	MUST(WARNINGS_WITH("300 s", "WEFT_RETRY_TIMEOUT", "10.9.0.2:"));
 	lan_shell(&job, SWITCH, "ip link set f0 master br0");
-	job_await(&job, 1, "failed over");
+	job_await_rails(&job, "tcp/eth0");
 	job_move(&job, 4 * MIB);
+	job_await(&job, 2, "");
 	job_end(&job);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 2);
+	MUST(warning_count() == 2);
 }
 
 Test(black_hole, does_not_keep_a_small_send_whose_sender_has_stopped_calling)
@@ -153,11 +190,10 @@ Test(black_hole, does_not_keep_a_small_send_whose_sender_has_stopped_calling)
 	lan_enter(NEAR);
 	MUST(peer_try(&peer, &pair.tx, newest_net(), true, MIB) == OK);
 	finish(&pair, start_send(&pair.tx, 0, 100, 0, 0), NULL, NULL);
-	usleep(600000);
+	usleep(600000); /* so that the service thread has gone idle, and the send must wake it */
 	lan_shell(NULL, SWITCH, "ip link set f0 nomaster");
 	finish(&pair, start_send(&pair.tx, 0, 100, 0, 1), NULL, NULL);
-	UNTIL(capture_count(WEFT_WARN, "now on TCP from eth1"))
-		usleep(1000);
+	COUNTERS_AWAIT(runs_on(SELF, SENDERS, "tcp/eth1"));
 	peer_await_pause(&peer);
 	cr_assert_eq(peer_end(&peer, false), 0);
 }
@@ -167,73 +203,80 @@ Test(fused, interfaces_carry_on_without_one_and_take_it_back)
 	uint64_t before;
 
 	setenv("WEFT_FUSE", "eth0,eth1", 1);
-	start(2, "2");
+	start_job(2, 2);
+	job_await_rails(&job, "tcp/eth0 tcp/eth1");
 	lan_shell(&job, SWITCH, "ip link set f1 nomaster");
-	job_await(&job, 1, "failed over; now on TCP from eth0 to 10.9.0.2. Cause: TCP from eth1");
-	lan_check_carrier(&job, 0);
+	job_await_rails(&job, "tcp/eth0");
+	JOB_UNTIL(&job, WARNINGS_WITH("from eth0 to 10.9.0.2", "from eth1"));
+	lan_check_interface(&job, 0);
 	lan_shell(&job, SWITCH, "ip link set f1 master br1");
-	job_await(&job, 1, "recovered");
+	job_await_rails(&job, "tcp/eth0 tcp/eth1");
 	before = lan_bytes(1);
 	JOB_UNTIL(&job, lan_bytes(1) > before + 4 * MIB);
+	job_await(&job, 2, "");
 	job_end(&job);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 2);
+	MUST(warning_count() == 2);
+}
+
+/* Take down the switch's port on one side of the interface in use, until the stream has left it. */
+static void flap_interface_in_use(char side)
+{
+	static const char *const rails[] = { "tcp/eth0", "tcp/eth1" };
+	int in_use = lanes_on(SELF, SENDERS, "tcp/eth1").up ? 1 : 0;
+	char port[8];
+
+	snprintf(port, sizeof(port), "%c%d", side, in_use);
+	lan_set_link(SWITCH, port, false);
+	job_await_rails(&job, rails[1 - in_use]);
+	job_move(&job, MIB);
+	lan_set_link(SWITCH, port, true);
 }
 
 Test(flaps, a_hundred_leave_nothing_behind)
 {
+	static const char sides[] = { 'n', 'f', 'f', 'n' }; /* both sides of both interfaces */
 	struct holdings before[2];
-	int carrier = 0;
 
-	start(2, "2");
-	for (int i = 1; i <= 104; i++) {
-		if (i == 5) {
-			job_run(&job, 200);
-			before[0] = holdings_of(getpid());
-			before[1] = holdings_of(job.peer.pid);
-		}
-		carrier = strstr(capture_last(WEFT_WARN, ""), "now on TCP from eth1") != NULL;
-		capture_clear();
-		lan_shell(&job, SWITCH, "ip link set %c%d down", "nf"[i / 2 % 2], carrier);
-		job_await(&job, 1, carrier ? "now on TCP from eth0" : "now on TCP from eth1");
-		job_move(&job, MIB);
-		lan_shell(&job, SWITCH, "ip link set %c%d up", "nf"[i / 2 % 2], carrier);
-	}
+	start_job(2, 2);
+	for (int i = 0; i < 4; i++)
+		flap_interface_in_use(sides[i]);
+	await_all_lanes(2);
+	job_move(&job, 64 * MIB); /* so that every buffer is resident */
+	before[0] = holdings_of(getpid());
+	before[1] = holdings_of(job.peer.pid);
+	for (int i = 0; i < 100; i++)
+		flap_interface_in_use(sides[i % 4]);
 	job_await_flat(&job, before);
 	job_end(&job);
 }
 
+static void set_first_link(bool up)
+{
+	lan_set_link(SWITCH, "n0", up);
+}
+
 Test(flaps, keep_an_interface_out_of_use_for_longer_each_time)
 {
-	setenv("WEFT_STALL_MS", "200", 1);
-	start(2, "0");
-	for (int i = 0; i < 6; i++) {
-		uint64_t lost = weft_now();
-
-		lan_shell(&job, SWITCH, "ip link set n0 down");
-		job_await(&job, i + 1, "failed over");
-		lan_shell(&job, SWITCH, "ip link set n0 up");
-		job_await(&job, i + 1, "recovered");
-		cr_assert_geq(weft_now() - lost, 50 * WEFT_MSEC << i);
-	}
+	setenv("WEFT_STALL_MS", "100", 1);
+	start_job(2, 0);
+	job_check_flap_damping(&job, set_first_link, "tcp/eth0", "tcp/eth1", 100);
 	job_end(&job);
 }
 
-Test(retry_timeout, ends_both_ends_with_what_was_tried)
+Test(retry_timeout, fails_both_ends_and_the_error_lists_what_was_tried)
 {
-	const char *error;
-	uint64_t lost;
+	uint64_t lost_at;
 	int status;
 
 	setenv("WEFT_RETRY_TIMEOUT", "2", 1);
-	start(2, "0");
-	lost = weft_now();
-	lan_shell(&job, SWITCH, "ip link set f0 nomaster; ip link set n1 down");
+	start_job(2, 0);
+	lost_at = weft_now();
+	lan_shell(NULL, SWITCH, "ip link set n1 down; ip link set f0 nomaster");
 	cr_assert_eq(job_await_error(&job), REMOTE_ERROR);
-	cr_assert_geq(weft_now() - lost, 2 * WEFT_SEC);
-	error = capture_last(WEFT_WARN, "no path to the peer for 2 s (WEFT_RETRY_TIMEOUT)");
-	cr_assert(strstr(error, "10.9.0.2:") && strstr(error, "10.9.1.2:") &&
-			  strstr(error, "behind a link that is down"),
-		  "%s", capture_last(WEFT_WARN, ""));
+	cr_assert_geq(weft_now() - lost_at, 2 * WEFT_SEC);
+	cr_assert_eq(counters_of(SELF, SENDERS).failed, 1);
+	MUST(LAST_WARNING_HAS("2 s (WEFT_RETRY_TIMEOUT)",
+			      "10.9.0.2:", "10.9.1.2:", "link that is down"));
 	UNTIL(waitpid(job.peer.pid, &status, WNOHANG) > 0)
 		usleep(1000);
 	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == REMOTE_ERROR);
@@ -243,23 +286,24 @@ Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_reset)
 {
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	setenv("WEFT_STALL_MS", "200", 1);
-	start(1, "2");
+	start_job(1, 2);
 	kill(job.peer.pid, SIGSTOP);
 	job_run(&job, 1500);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	MUST(!failovers() && !warning_count());
 	MUST(reset_connections() > 0);
 	job_run(&job, 2500);
 	kill(job.peer.pid, SIGCONT);
 	job_move(&job, 4 * MIB);
+	job_await(&job, 1, "");
 	job_end(&job);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
+	MUST(warning_count() == 1);
 }
 
-Test(idle, connections_are_kept_alive_and_mended_with_no_call)
+Test(idle, connections_are_kept_alive_and_repaired_with_no_call)
 {
-	int kept = 0;
+	int kept_alive = 0;
 
-	start(1, "0");
+	start_job(1, 0);
 	for (int fd = 0; fd < 64; fd++) {
 		int on = 0, listening = 1, idle = 0;
 		socklen_t len = sizeof(int);
@@ -267,12 +311,12 @@ Test(idle, connections_are_kept_alive_and_mended_with_no_call)
 		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &len);
 		getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &len);
 		getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, &len);
-		kept += on && !listening && idle == 15;
+		if (on && !listening && idle == 15)
+			kept_alive++;
 	}
-	cr_assert_eq(kept, 1);
-	usleep(500000);
+	cr_assert_eq(kept_alive, 1);
+	usleep(500000); /* so that the service thread has gone idle, and the reset must wake it */
 	MUST(reset_connections() == 1);
-	UNTIL(capture_count(WEFT_WARN, "failed over"))
-		usleep(1000);
+	COUNTERS_AWAIT(failovers() == 1 && runs_on(SELF, SENDERS, "tcp/eth0"));
 	job_end(&job);
 }

@@ -1,4 +1,5 @@
 /* Fusion, addresses, rdma_cm and bad links, on Soft-RoCE. */
+#include <arpa/inet.h>
 #include <unistd.h>
 
 #include "tests/guest/guest.h"
@@ -13,14 +14,13 @@ static void open_fused(struct pair *pair, size_t bytes)
 Test(fused, traffic_crosses_both_ports)
 {
 	uint64_t before[] = { bytes_sent_by("a0"), bytes_sent_by("a1") };
-	struct lanes lanes;
 	struct pair pair;
 
 	open_fused(&pair, 2 * MIB);
 	transfer(&pair, 2 * MIB, 1);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert(bytes_by(&lanes, "ib/rxe_b0") == MIB && bytes_by(&lanes, "ib/rxe_b1") == MIB);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib/rxe_b0").bytes, MIB);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib/rxe_b1").bytes, MIB);
 	cr_assert(bytes_sent_by("a0") - before[0] > MIB && bytes_sent_by("a1") - before[1] > MIB);
 }
 
@@ -28,7 +28,7 @@ Test(fused, the_faster_port_gets_more, .fini = guest_restore)
 {
 	const size_t len = 512 * KIB;
 	void *sends[8] = { 0 }, *recvs[8] = { 0 };
-	struct lanes lanes;
+	uint64_t slow_bytes;
 	struct pair pair;
 
 	MUST(!system("tc qdisc add dev a0 root tbf rate 10mbit burst 32k limit 8m && "
@@ -45,10 +45,9 @@ Test(fused, the_faster_port_gets_more, .fini = guest_restore)
 		}
 	}
 	pair_close(&pair);
-	lanes = closed_lanes(true);
-	cr_assert(
-		bytes_by(&lanes, "ib/rxe_a0") > 2 * MIB && bytes_by(&lanes, "ib/rxe_a0") < 5 * MIB,
-		"the slow port got %zu KiB of 16 MiB", (size_t)bytes_by(&lanes, "ib/rxe_a0") / KIB);
+	slow_bytes = lanes_on(SELF, SENDERS, "ib/rxe_a0").bytes;
+	cr_assert(slow_bytes > 2 * MIB && slow_bytes < 5 * MIB,
+		  "the slow port got %zu KiB of 16 MiB", (size_t)slow_bytes / KIB);
 }
 
 static uint64_t responder_count(const char *counter)
@@ -80,8 +79,9 @@ static void check_intact_under(const char *netem, const char *counter)
 	MUST(!system(command));
 	random_traffic(&pair, 7, 100);
 	pair_close(&pair);
-	usleep(20000); /* the counters are cached for 10 ms */
-	cr_assert_gt(responder_count(counter), before, "the fault never happened");
+	/* The kernel caches these counters for 10 ms. */
+	UNTIL_OR_SAY(responder_count(counter) > before, "the fault never happened")
+		usleep(1000);
 }
 
 Test(bad_links, loss, .fini = guest_restore)
@@ -99,6 +99,7 @@ Test(bad_links, duplication, .fini = guest_restore)
 	check_intact_under("duplicate 5%", "duplicate_request");
 }
 
+/* Connect and move a message over a0. The log of the chosen GIDs must contain `choice`. */
 static void check_connects_by(const char *choice)
 {
 	uint64_t before = bytes_sent_by("a0");
@@ -112,29 +113,58 @@ static void check_connects_by(const char *choice)
 	cr_assert_gt(bytes_sent_by("a0") - before, 300000);
 }
 
+/* Whether a port's GID table has the address, in which an IPv4 address is written ::ffff:a.b.c.d.
+ */
+static bool has_gid(const char *port, const char *address)
+{
+	struct in6_addr wanted, gid;
+	char text[64];
+
+	MUST(inet_pton(AF_INET6, address, &wanted) == 1);
+	for (int index = 0; index < 8; index++)
+		if (weft_text_read(text, sizeof(text), "/sys/class/infiniband/%s/ports/1/gids/%d",
+				   port, index) &&
+		    inet_pton(AF_INET6, text, &gid) == 1 && !memcmp(&gid, &wanted, sizeof(gid)))
+			return true;
+	return false;
+}
+
+/* The kernel updates a GID table some time after an address changes, in the order of the changes.
+ */
+static void await_gid(const char *port, const char *address, bool present)
+{
+	UNTIL(has_gid(port, address) == present)
+		usleep(1000);
+}
+
 static void restore_addresses(void)
 {
-	MUST(!system(
-		"ip -6 address flush dev a0 scope global; ip -6 address flush dev b0 scope global;"
-		"ip -4 address flush dev b0; ip address add 10.77.0.2/24 dev b0;"
-		"ip -4 address flush dev a0; ip address add 10.77.0.1/24 dev a0;"
-		"tc qdisc del dev a0 clsact 2>/dev/null; true"));
-	usleep(300000);
+	MUST(!system("for port in a0 b0; do ip -6 address flush dev $port scope global; "
+		     "ip -4 address flush dev $port; done; "
+		     "tc qdisc del dev a0 clsact 2>/dev/null; true"));
+	await_gid("rxe_a0", "::ffff:10.77.0.1", false);
+	await_gid("rxe_b0", "::ffff:10.77.0.2", false);
+	MUST(!system("ip address add 10.77.0.1/24 dev a0 && ip address add 10.77.0.2/24 dev b0"));
+	await_gid("rxe_a0", "::ffff:10.77.0.1", true);
+	await_gid("rxe_b0", "::ffff:10.77.0.2", true);
 }
 
 Test(addresses, ipv6_serves_when_one_end_has_no_ipv4_and_link_local_is_blocked,
      .fini = restore_addresses)
 {
-	MUST(!system("ip address add fd77::1/64 dev a0 nodad && ip address add fd77::2/64 dev b0 "
-		     "nodad && "
+	MUST(!system("ip address add fd77::1/64 dev a0 nodad && "
+		     "ip address add fd77::2/64 dev b0 nodad && "
 		     "ip -4 address flush dev b0 && tc qdisc add dev a0 clsact && "
 		     "tc filter add dev a0 egress protocol ipv6 flower ip_proto udp dst_ip "
 		     "fe80::/10 action drop"));
-	usleep(300000);
+	await_gid("rxe_a0", "fd77::1", true);
+	await_gid("rxe_b0", "fd77::2", true);
+	await_gid("rxe_b0", "::ffff:10.77.0.2", false);
 	check_connects_by("fd77::1 to fd77::2, RoCE v2");
 }
 
-/* Nothing but a try tells these two apart. The filter stands for a switch that drops the first. */
+/* Only trying tells the two addresses apart. The filter stands for a switch that drops 10.77.0.9.
+ */
 Test(addresses, a_ports_second_address_is_tried_when_its_first_is_of_no_use,
      .fini = restore_addresses)
 {
@@ -142,7 +172,8 @@ Test(addresses, a_ports_second_address_is_tried_when_its_first_is_of_no_use,
 		     "ip address add 10.77.0.1/24 dev a0 && tc qdisc add dev a0 clsact && "
 		     "tc filter add dev a0 egress protocol ip flower ip_proto udp src_ip "
 		     "10.77.0.9 action drop"));
-	usleep(300000);
+	await_gid("rxe_a0", "::ffff:10.77.0.9", true);
+	await_gid("rxe_a0", "::ffff:10.77.0.1", true);
 	check_connects_by("10.77.0.1 to 10.77.0.2, RoCE v2");
 	cr_assert(capture_count(WEFT_INFO, "10.77.0.9 to 10.77.0.2"));
 }
@@ -151,7 +182,7 @@ Test(addresses, a_changing_table_is_followed, .fini = restore_addresses)
 {
 	check_connects_by("10.77.0.1 to 10.77.0.2");
 	MUST(!system("ip address del 10.77.0.1/24 dev a0"));
-	UNTIL(capture_count(WEFT_INFO, "rxe_a0: its addresses changed; it now offers GID 0 fe80"))
+	UNTIL(LINES_WITH(WEFT_INFO, "rxe_a0: ", "changed", "offers GID 0 fe80"))
 		usleep(1000);
 	/* Another address takes the freed entry for a while. */
 	MUST(!system("ip address add 10.78.0.1/24 dev a0; ip address add 10.77.0.1/24 dev a0; "
@@ -164,7 +195,6 @@ Test(addresses, a_changing_table_is_followed, .fini = restore_addresses)
 
 Test(rdma_cm, connects_each_lane_of_a_fused_device)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	setenv("WEFT_IB_CONNECT", "rdma_cm", 1);
@@ -173,9 +203,8 @@ Test(rdma_cm, connects_each_lane_of_a_fused_device)
 	transfer(&pair, MIB, 1);
 	random_traffic(&pair, 1, 100);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert(bytes_by(&lanes, "ib/rxe_b0") >= MIB / 2 &&
-		  bytes_by(&lanes, "ib/rxe_b1") >= MIB / 2);
+	cr_assert_geq(lanes_on(SELF, RECEIVERS, "ib/rxe_b0").bytes, MIB / 2);
+	cr_assert_geq(lanes_on(SELF, RECEIVERS, "ib/rxe_b1").bytes, MIB / 2);
 }
 
 Test(rdma_cm, is_used_only_if_both_ends_ask_for_it)
@@ -205,6 +234,6 @@ Test(rdma_cm, says_when_there_is_no_route)
 	setenv("NCCL_IB_HCA", "rxe_a0", 1);
 	job_start(&job, "NCCL_IB_HCA=rxe_b1");
 	job_end(&job);
-	cr_assert(strstr(capture_last(WEFT_WARN, "rdma_cm gave"), "GID 10.77.0.1 to GID 10.77.1.2"),
-		  "%s", capture_last(WEFT_WARN, ""));
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, job.stream.bytes);
+	MUST(WARNINGS_WITH("rdma_cm", "GID 10.77.0.1", "GID 10.77.1.2"));
 }

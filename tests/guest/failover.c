@@ -12,47 +12,45 @@ static void start_fused(void)
 
 Test(failover, one_port_down_then_both_then_back, .fini = guest_restore)
 {
-	struct lanes lanes;
-
 	start_fused();
-	guest_check_carriers(&job, PORT0 | PORT1);
+	guest_check_interfaces(&job, PORT0 | PORT1);
 	job_shell(&job, "ip link set a0 down");
-	job_await(&job, 1, "failed over; now on RDMA from rxe_a1 to rxe_b1");
-	guest_check_carriers(&job, PORT1);
+	job_await_rails(&job, "ib/rxe_a1");
+	guest_check_interfaces(&job, PORT1);
 	job_shell(&job, "ip link set b1 down");
-	job_await(&job, 1, "dropped to TCP");
-	guest_check_carriers(&job, LOOPBACK);
+	job_await_rails(&job, "tcp/lo");
+	guest_check_interfaces(&job, LOOPBACK);
 	job_shell(&job, "ip link set a0 up; ip link set b1 up");
-	job_await(&job, 1, "recovered; now on RDMA from rxe_a0 to rxe_b0 and RDMA from rxe_a1");
-	guest_check_carriers(&job, PORT0 | PORT1);
-	lanes = job_end(&job);
-	cr_assert_gt(bytes_by(&lanes, "tcp/lo"), 2 * MIB);
+	job_await_rails(&job, "ib/rxe_a0 ib/rxe_a1");
+	guest_check_interfaces(&job, PORT0 | PORT1);
+	job_end(&job);
+	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/lo").bytes, 2 * MIB);
 }
 
 Test(failover, an_unfused_port_falls_silent_and_another_stands_in, .fini = guest_restore)
 {
 	job_shell(NULL, "tc qdisc add dev a0 clsact");
 	guest_start(&job, "NCCL_IB_HCA=rxe_b");
-	guest_check_carriers(&job, PORT0);
+	guest_check_interfaces(&job, PORT0);
 	job_shell(&job, "tc filter add dev a0 ingress matchall action drop");
-	job_await(&job, 1, "nothing was acknowledged for");
-	job_await(&job, 1, "now on RDMA from rxe_a1 to rxe_b1");
-	guest_check_carriers(&job, PORT1);
+	job_await_rails(&job, "ib/rxe_a1");
+	JOB_UNTIL(&job, WARNINGS_WITH("from rxe_a0 to rxe_b0", "acknowledged"));
+	guest_check_interfaces(&job, PORT1);
 	job_shell(&job, "tc filter del dev a0 ingress");
-	job_await(&job, 1, "recovered; now on RDMA from rxe_a0 to rxe_b0");
-	guest_check_carriers(&job, PORT0);
+	job_await_rails(&job, "ib/rxe_a0");
+	guest_check_interfaces(&job, PORT0);
 	job_end(&job);
 }
 
-Test(failover, a_fused_device_needs_no_tcp_for_it, .fini = guest_restore)
+Test(failover, a_fused_device_fails_over_without_tcp, .fini = guest_restore)
 {
 	start_fused();
 	job_shell(&job, "tc qdisc add dev lo root netem loss 100%; ip link set a0 down");
-	job_await(&job, 1, "failed over; now on RDMA from rxe_a1 to rxe_b1");
-	guest_check_carriers(&job, PORT1);
+	job_await_rails(&job, "ib/rxe_a1");
+	guest_check_interfaces(&job, PORT1);
 	job_shell(&job, "tc qdisc del dev lo root; ip link set a0 up");
-	job_await(&job, 1, "now on RDMA from rxe_a0 to rxe_b0 and");
-	guest_check_carriers(&job, PORT0 | PORT1);
+	job_await_rails(&job, "ib/rxe_a0 ib/rxe_a1");
+	guest_check_interfaces(&job, PORT0 | PORT1);
 	job_end(&job);
 }
 
@@ -62,14 +60,15 @@ Test(failover, a_firewall_that_rejects_tcp_is_no_exit_while_rdma_answers, .fini 
 	job_shell(&job, "echo 'table inet t { chain c { type filter hook input priority 0; "
 			"tcp flags & rst == 0 reject with tcp reset; }; }' | nft -f -");
 	MUST(reset_connections() > 0);
-	job_run(&job, 2000);
-	guest_check_carriers(&job, PORT0);
+	job_run(&job, 2000); /* far beyond the 400 ms after which refusals alone mean an exit */
+	guest_check_interfaces(&job, PORT0);
 	job_shell(&job, "nft flush ruleset");
-	job_await(&job, 1, "Cause: TCP from lo");
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "tcp/lo").up && WARNINGS_WITH("TCP from lo"));
+	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/lo").retries, 0);
 	job_end(&job);
 }
 
-/* Another address takes the freed entry first. */
+/* Another address takes the freed GID entry before the deleted address returns. */
 Test(failover, an_address_returns_at_another_gid_index, .fini = guest_restore)
 {
 	char before[16];
@@ -80,11 +79,11 @@ Test(failover, an_address_returns_at_another_gid_index, .fini = guest_restore)
 	weft_text_copy(before, sizeof("GID 1 "),
 		       strstr(capture_last(WEFT_INFO, "rxe_a0: GID"), "GID"));
 	job_shell(&job, "ip address del 10.77.0.1/24 dev a0");
-	job_await(&job, 1, "dropped to TCP");
-	guest_check_carriers(&job, LOOPBACK);
+	job_await_rails(&job, "tcp/lo");
+	guest_check_interfaces(&job, LOOPBACK);
 	job_shell(&job, "ip address add 10.78.0.1/24 dev a0; ip address add 10.77.0.1/24 dev a0");
-	job_await(&job, 1, "recovered; now on RDMA from rxe_a0 to rxe_b0");
-	guest_check_carriers(&job, PORT0);
+	job_await_rails(&job, "ib/rxe_a0");
+	guest_check_interfaces(&job, PORT0);
 	job_shell(&job, "ip address del 10.78.0.1/24 dev a0");
 	job_end(&job);
 	cr_assert(strstr(capture_last(WEFT_INFO, "rxe_a0: GID"), "10.77.0.1 to 10.77.0.2"));
@@ -99,14 +98,16 @@ Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 	setenv("NCCL_IB_HCA", "rxe_a0", 1);
 	job_start(&job, "NCCL_IB_HCA=rxe_b0");
 	for (int i = 0; i < 10; i++) {
+		int failovers = lanes_on(SELF, SENDERS, "ib").failovers;
+
 		if (i == 2) {
 			before[0] = holdings_of(getpid());
 			before[1] = holdings_of(job.peer.pid);
 		}
-		capture_clear();
 		job_shell(&job, i % 2 ? "ip link set a0 down; ip link set a0 up"
 				      : "ip link set b0 down; ip link set b0 up");
-		job_await(&job, 1, "failed over; now on RDMA from rxe_a0 to rxe_b0");
+		JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").failovers > failovers);
+		job_await_rails(&job, "ib/rxe_a0");
 		job_move(&job, MIB);
 	}
 	job_await_flat(&job, before);

@@ -16,7 +16,7 @@ void guest_start(struct job *job, const char *settings)
 	job_start(job, settings);
 }
 
-void guest_check_carriers(struct job *job, unsigned interfaces)
+void guest_check_interfaces(struct job *job, unsigned interfaces)
 {
 	static const char *const names[] = { "a0", "a1", "lo" };
 	uint64_t before[3];
@@ -25,27 +25,32 @@ void guest_check_carriers(struct job *job, unsigned interfaces)
 	for (int i = 0; i < 3; i++)
 		before[i] = bytes_sent_by(names[i]);
 	job_move(job, 2 * MIB);
-	for (int i = 0; i < 3; i++)
-		UNTIL(!(interfaces >> i & 1) || bytes_sent_by(names[i]) > before[i] + MIB / 2)
+	for (int i = 0; i < 3; i++) {
+		if (!(interfaces & (1u << i)))
+			continue;
+		UNTIL(bytes_sent_by(names[i]) > before[i] + MIB / 2)
 			job_move(job, MIB / 2);
+	}
 	for (int i = 0; i < 3; i++)
-		MUST(interfaces >> i & 1 || bytes_sent_by(names[i]) < before[i] + 100 * KIB);
+		if (!(interfaces & (1u << i)))
+			MUST(bytes_sent_by(names[i]) < before[i] + 100 * KIB);
 }
 
 void guest_restore(void)
 {
+	static const char *const ports[] = { "a0", "a1", "b0", "b1" };
+
 	job_shell(NULL,
 		  "for port in a0 a1 b0 b1 lo; do echo qdisc del dev $port root; "
 		  "echo qdisc del dev $port clsact; done | tc -force -batch - 2>/dev/null || true; "
 		  "{ for port in a0 a1 b0 b1; do echo link set $port up; done; "
 		  "echo address replace 10.77.0.1/24 dev a0; "
 		  "echo address replace 10.77.0.2/24 dev b0; } | ip -batch -");
-	for (const char *const *port = (const char *const[]){ "a0", "a1", "b0", "b1", NULL }; *port;
-	     port++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ports); i++) {
 		char state[32] = "";
 
 		UNTIL(weft_text_read(state, sizeof(state),
-				     "/sys/class/infiniband/rxe_%s/ports/1/state", *port) &&
+				     "/sys/class/infiniband/rxe_%s/ports/1/state", ports[i]) &&
 		      strstr(state, "ACTIVE"))
 			usleep(10000);
 	}

@@ -1,4 +1,6 @@
-/* The library over Soft-RoCE: this process is rank 0 with rxe_a*, and a child rank 1 with rxe_b*.
+/*
+ * The library over Soft-RoCE. This process is rank 0 and has the ports rxe_a*. A child is rank 1
+ * and has the ports rxe_b*.
  */
 #include <signal.h>
 #include <sys/prctl.h>
@@ -7,7 +9,7 @@
 #include "tests/guest/guest.h"
 #include "tests/library/world.h"
 
-static void try_one(ncclComm_t comm, int rank, const struct trial *trial)
+static void run_trial(ncclComm_t comm, int rank, const struct trial *trial)
 {
 	struct part part;
 
@@ -16,16 +18,17 @@ static void try_one(ncclComm_t comm, int rank, const struct trial *trial)
 	part_check(&part, trial, 2, rank);
 }
 
-/* Small ones of every kind, and then a megabyte each way from and to registered buffers. */
-static void try_some(ncclComm_t comm, int rank, uint64_t random)
+/* Run small collectives of every kind, and then move a megabyte each way between registered
+ * buffers. */
+static void run_trials(ncclComm_t comm, int rank, uint64_t random)
 {
 	for (int i = 0; i < 12; i++)
-		try_one(comm, rank, (struct trial[]){ random_trial(&random, 2, 4000) });
-	try_one(comm, rank,
-		&(struct trial){ .collective = WEFT_ALL_GATHER,
-				 .type = ncclDouble,
-				 .count = MIB / 8,
-				 .registered = true });
+		run_trial(comm, rank, (struct trial[]){ random_trial(&random, 2, 4000) });
+	run_trial(comm, rank,
+		  &(struct trial){ .collective = WEFT_ALL_GATHER,
+				   .type = ncclDouble,
+				   .count = MIB / 8,
+				   .registered = true });
 }
 
 static ncclComm_t join(int rank)
@@ -42,17 +45,18 @@ static ncclComm_t join(int rank)
 	return comm;
 }
 
-/* Rank 1 pulls the plug while rank 0 is in a call that it has yet to join. */
-static _Noreturn void be_rank_one(void)
+/* Rank 1 takes a port down while rank 0 is in a call that rank 1 has yet to join. */
+static _Noreturn void run_rank_one(void)
 {
 	ncclComm_t comm;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	comm = join(1);
-	try_some(comm, 1, 1);
-	usleep(200000);
+	run_trials(comm, 1, 1);
+	COUNTERS_AWAIT(counters_of(getppid(), ALL_CONNS).library_calls >
+		       counters_of(SELF, ALL_CONNS).library_calls);
 	job_shell(NULL, "ip link set a0 down");
-	try_some(comm, 1, 2);
+	run_trials(comm, 1, 2);
 	_exit(ncclCommDestroy(comm));
 }
 
@@ -64,13 +68,13 @@ Test(failover, collectives_hold_when_a_port_is_lost_midway, .fini = guest_restor
 	int status;
 
 	if (!child)
-		be_rank_one();
+		run_rank_one();
 	comm = join(0);
-	try_some(comm, 0, 1);
+	run_trials(comm, 0, 1);
 	cr_assert_gt(bytes_sent_by("a0"), first + MIB / 2);
 	cr_assert_gt(bytes_sent_by("a1"), second + MIB / 2);
 	second = bytes_sent_by("a1");
-	try_some(comm, 0, 2);
+	run_trials(comm, 0, 2);
 	cr_assert_gt(bytes_sent_by("a1"), second + MIB);
 	OK_OR_WHY(ncclCommDestroy(comm));
 	cr_assert(waitpid(child, &status, 0) == child && !status);

@@ -1,4 +1,4 @@
-/* Pinning, forking, dma-bufs and the flush, against the real kernel. */
+/* The limit on locked memory, forking, dma-bufs and the flush, against the real kernel. */
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -20,7 +20,6 @@ Test(lock_limit, the_soft_one_is_raised_and_the_hard_one_explained)
 {
 	char *memory =
 		mmap(NULL, 16 * MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	const char *warning;
 	struct rlimit limit;
 	struct pair pair;
 	void *mhandle;
@@ -29,16 +28,12 @@ Test(lock_limit, the_soft_one_is_raised_and_the_hard_one_explained)
 	/* Root may lock any amount. */
 	MUST(!setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ MIB, 8 * MIB }) && !seteuid(65534));
 	MUST(net_reg(newest_net(), pair.rx.comm, memory, 4 * MIB, HOST_MEMORY, &mhandle) == OK);
-	MUST(!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == 8 * MIB &&
-	     !capture_count(WEFT_WARN, ""));
+	MUST(!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur == 8 * MIB && !warning_count());
 	MUST(net_reg(newest_net(), pair.rx.comm, memory, 16 * MIB, HOST_MEMORY, &mhandle) ==
 	     SYSTEM_ERROR);
 	MUST(!seteuid(0));
-	warning = capture_last(WEFT_WARN,
-			       "limited to 8192 KiB, and this needs 16384 KiB on top of 42");
-	cr_assert(strstr(warning, "--ulimit memlock=-1") && strstr(warning, "LimitMEMLOCK") &&
-			  strstr(warning, "Slurm"),
-		  "%s", capture_last(WEFT_WARN, ""));
+	MUST(LAST_WARNING_HAS("8192 KiB", "16384 KiB", "on top of 42", "--ulimit memlock=-1",
+			      "LimitMEMLOCK", "Slurm"));
 }
 
 Test(fork, during_a_transfer_harms_neither_process)
@@ -46,9 +41,10 @@ Test(fork, during_a_transfer_harms_neither_process)
 	const size_t len = 8 * MIB;
 	void *recv, *send;
 	struct pair pair;
-	int status;
+	int status, release[2];
 	pid_t child;
 
+	MUST(!pipe(release));
 	pair_open(&pair, newest_net(), len);
 	recv = start_recv(&pair.rx, 0, len, 0);
 	send = start_send(&pair.tx, 0, len, 0, 1);
@@ -58,13 +54,19 @@ Test(fork, during_a_transfer_harms_neither_process)
 
 		memset(pair.tx.memory, 0x44, len);
 		memset(pair.rx.memory, 0x44, len);
-		usleep(500000);
-		_exit(!intact || !all_bytes_are(pair.rx.memory, len, 0x44));
+		close(release[1]);
+		/* The child lives until the parent's transfers are over, and must see none of them.
+		 */
+		intact = intact && read(release[0], &status, 1) == 0 &&
+			 all_bytes_are(pair.rx.memory, len, 0x44);
+		_exit(intact ? EXIT_SUCCESS : EXIT_FAILURE);
 	}
-	/* Were pinned pages shared with the child, writing would leave the adapter the old ones. */
+	/* If the child shared pinned pages, a write here would copy them and leave the adapter the
+	 * old ones. */
 	MUST(finish(&pair, send, recv, NULL) == (int)len && pattern_holds(pair.rx.memory, len, 1));
 	memset(pair.rx.memory, 0, len);
 	transfer(&pair, MIB, 2);
+	close(release[1]);
 	MUST(waitpid(child, &status, 0) == child && !status);
 	transfer(&pair, MIB, 3);
 	pair_close(&pair);
@@ -97,13 +99,14 @@ Test(dmabuf, a_prime_buffer_is_exported_and_its_refusal_handled)
 			      int, void **)(pair.rx.comm, view, dumb.size, GPU_MEMORY, 0, dmabuf.fd,
 					    &mhandle),
 		     SYSTEM_ERROR);
-	cr_assert_eq(capture_count(WEFT_WARN, "takes no dma-buf: set NCCL_DMABUF_ENABLE=0"), 1);
+	cr_assert_eq(WARNINGS_WITH("dma-buf", "NCCL_DMABUF_ENABLE=0"), 1);
 	cr_assert(!mhandle && !close(dmabuf.fd));
 	transfer(&pair, MIB, 1);
 	pair_close(&pair);
 }
 
-/* A peer-memory client is pretended, and host memory called the GPU's; the read is real. */
+/* The test fakes a peer-memory client and registers host memory as a GPU's. The RDMA read is real.
+ */
 Test(flush, reads_through_a_queue_pair_connected_to_itself)
 {
 	void *data, *request;
@@ -121,7 +124,6 @@ Test(flush, reads_through_a_queue_pair_connected_to_itself)
 	MUST(NET_CALL(newest_net(), IFLUSH, void *, int, void **, int *, void **,
 		      void **)(pair.rx.comm, 1, &data, &len, &pair.rx.mhandle, &request) == OK &&
 	     request);
-	UNTIL(is_done(&pair.rx, request, NULL))
-		;
+	await_done(&pair.rx, request, NULL);
 	pair_close(&pair);
 }

@@ -35,7 +35,7 @@ Test(devices, nccl_ib_hca_chooses_ports)
 Test(devices, a_forced_gid_that_is_empty_is_explained)
 {
 	check_only_device("NCCL_IB_GID_INDEX", "9", "lo");
-	cr_assert_eq(capture_count(WEFT_WARN, "passed over, because none of its GIDs fits"), 4);
+	cr_assert_eq(WARNINGS_WITH("passed over", "GIDs"), 4);
 	cr_assert(strstr(capture_last(WEFT_WARN, "uses none"), "fits NCCL_IB_GID_INDEX"));
 }
 
@@ -54,25 +54,24 @@ Test(wire, the_data_crosses_the_port_and_not_loopback)
 Test(mixed, a_peer_without_rdma_is_reached_over_tcp_with_a_warning)
 {
 	for (int we_send = 0; we_send < 2; we_send++) {
-		struct lanes lanes;
 		struct peer peer;
-		struct pair pair;
-		struct end *end = we_send ? &pair.tx : &pair.rx;
+		struct end end;
 
 		peer_start(&peer, newest_net(), "NCCL_IB_DISABLE=1",
 			   we_send ? "recv 1x200000" : "send 1x200000");
-		MUST(peer_try(&peer, end, newest_net(), we_send, MIB) == OK);
-		finish(&pair, we_send ? start_send(end, 0, 200000, 0, 0) : NULL,
-		       we_send ? NULL : start_recv(end, 0, MIB, 0), NULL);
-		MUST(pattern_holds(end->memory, 200000, 0) && peer_end(&peer, false) == 0);
-		end_close(end);
-		lanes = closed_lanes(we_send);
-		cr_assert_eq(bytes_by(&lanes, "tcp/lo"), 200000);
-		cr_assert_eq(capture_count(WEFT_WARN, "only one end has RDMA"), 1 + we_send);
+		MUST(peer_try(&peer, &end, newest_net(), we_send, MIB) == OK);
+		if (we_send)
+			await_done(&end, start_send(&end, 0, 200000, 0, 0), NULL);
+		else
+			await_done(&end, start_recv(&end, 0, MIB, 0), NULL);
+		MUST(pattern_holds(end.memory, 200000, 0) && peer_end(&peer, false) == 0);
+		end_close(&end);
+		cr_assert_eq(lanes_on(SELF, we_send ? SENDERS : RECEIVERS, "tcp/lo").bytes, 200000);
+		cr_assert_eq(WARNINGS_WITH("only one end", "RDMA"), 1 + we_send);
 	}
 }
 
-Test(mixed, weft_transports_can_forbid_that)
+Test(mixed, weft_transports_can_forbid_tcp_to_a_peer_without_rdma)
 {
 	setenv("WEFT_TRANSPORTS", "ib", 1);
 	for (int we_send = 0; we_send < 2; we_send++) {

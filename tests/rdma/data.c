@@ -1,5 +1,4 @@
 /* The data path: its cost, and out-of-order placement. */
-
 #include "tests/rdma/simulated.h"
 
 static struct sim_counts counts_of(const struct sim_device *device)
@@ -29,7 +28,7 @@ Test(cost, a_message_is_one_write_each_way_and_one_completion_at_each_end)
 	cr_assert_eq(b->counts.completions, 1024 + 4);
 }
 
-static void check_apart(bool infiniband, uint64_t expected)
+static void check_plain_writes(bool infiniband, uint64_t expected)
 {
 	struct sim_device *a = sim_add_device("a", infiniband, 1);
 	struct pair pair;
@@ -44,27 +43,26 @@ static void check_apart(bool infiniband, uint64_t expected)
 	cr_assert_eq(a->counts.doorbells, 3);
 }
 
-Test(adaptive_routing, large_pieces_go_as_plain_writes_on_infiniband)
+Test(adaptive_routing, large_fragments_go_as_plain_writes_on_infiniband)
 {
-	check_apart(INFINIBAND, 1);
+	check_plain_writes(INFINIBAND, 1);
 }
 
-Test(adaptive_routing, but_not_on_roce)
+Test(adaptive_routing, is_off_on_roce)
 {
-	check_apart(ROCE, 0);
+	check_plain_writes(ROCE, 0);
 }
 
-Test(adaptive_routing, unless_the_settings_say_so)
+Test(adaptive_routing, is_on_for_roce_if_the_settings_say_so)
 {
 	setenv("NCCL_IB_ADAPTIVE_ROUTING", "1", 1);
 	setenv("NCCL_IB_AR_THRESHOLD", "100", 1);
-	check_apart(ROCE, 2);
+	check_plain_writes(ROCE, 2);
 }
 
 /* The traffic checks every byte at the moment of completion, and credits arrive torn. */
 Test(reordering, a_receive_ends_only_when_every_byte_has_landed)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	setenv("SIM_INFINIBAND", "1", 1);
@@ -74,9 +72,7 @@ Test(reordering, a_receive_ends_only_when_every_byte_has_landed)
 	pair_open_on(&pair, newest_net(), 0, 1, TRAFFIC_SLOTS * 600 * KIB);
 	random_traffic(&pair, 3, 2000);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	for (int i = 1; i < 5; i++)
-		cr_assert_gt(lanes.lane[i].bytes, 0, "lane %d carried nothing", i);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib").used, 4);
 	for (int i = 0; i < 3; i++)
 		cr_assert_gt(counts_of(&sim_fabric()->devices[i]).reordered, 50);
 }
@@ -91,7 +87,7 @@ Test(limits, an_adapter_with_no_inline_data_and_short_messages_is_respected)
 		device->max_inline = 0;
 		device->ports[0].attr.max_msg_sz = 128 * KIB;
 	}
-	/* More pieces than either queue holds. */
+	/* The long message has more fragments than either queue holds. */
 	connect_named(&pair, newest_net(), "a", "b", 100 * MIB);
 	transfer(&pair, 8, 1);
 	transfer(&pair, 100 * MIB, 2);

@@ -1,8 +1,15 @@
 /* Speeds, names, PCI paths and fusion. */
+#include "net/wire.h"
 #include "tests/rdma/simulated.h"
+
+static uint64_t bytes_of_primary_lane(enum which_conns which, int index)
+{
+	return lanes_numbered(SELF, which, WEFT_FIRST_PRIMARY_LANE + index).bytes;
+}
 
 Test(devices, every_width_and_rate_has_its_speed)
 {
+	/* Each entry is the code that verbs gives, and its number of links or its Mbit/s. */
 	static const int widths[][2] = { { 1, 1 }, { 16, 2 }, { 2, 4 }, { 4, 8 }, { 8, 12 } };
 	static const int rates[][2] = {
 		{ 1, 2500 },   { 2, 5000 },   { 4, 10000 },  { 8, 10000 },
@@ -42,8 +49,8 @@ Test(devices, order_and_names_do_not_depend_on_probing)
 	cr_assert_eq(net_devices(newest_net()), 3);
 	for (int i = 0; i < 3; i++)
 		cr_assert_eq(net_device_named(newest_net(), expected[i]), i);
-	cr_assert_eq(capture_count(WEFT_INFO, "mlx4_0:1: the port is down"), 1);
-	cr_assert_eq(capture_count(WEFT_INFO, "mlx5_3: the link is up but no subnet manager"), 1);
+	cr_assert_eq(LINES_WITH(WEFT_INFO, "mlx4_0:1:", "down"), 1);
+	cr_assert_eq(LINES_WITH(WEFT_INFO, "mlx5_3:", "subnet manager"), 1);
 }
 
 static void check_order(const char *const expected[4])
@@ -56,13 +63,13 @@ static void check_order(const char *const expected[4])
 		cr_assert_eq(net_device_named(newest_net(), expected[i]), i);
 }
 
-/* NCCL 2.30.7, net_ib/init.cc, ncclIbCompareDevs. It matches its own table's devices to ours. */
+/* NCCL matches its own table's devices to ours (2.30.7, net_ib/init.cc, ncclIbCompareDevs). */
 Test(devices, are_numbered_by_pci_address_as_nccls_are)
 {
 	check_order((const char *[]){ "mlx5_2", "mlx5_0", "mlx5_1", "a_virtual" });
 }
 
-Test(devices, unless_nccl_ib_device_pci_order_is_off)
+Test(devices, are_not_sorted_by_pci_address_if_nccl_ib_device_pci_order_is_off)
 {
 	setenv("NCCL_IB_DEVICE_PCI_ORDER", "0", 1);
 	check_order((const char *[]){ "mlx5_0", "a_virtual", "mlx5_1", "mlx5_2" });
@@ -83,16 +90,14 @@ static void add_bond(const char *name, const char *interface, const char *speed)
 
 static void check_even_lanes(const char *from, const char *to, int count)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	connect_named(&pair, newest_net(), from, to, 4 * MIB);
 	transfer(&pair, 3 * MIB, 1);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert_eq(lanes.count, 1 + count);
-	for (int i = 1; i <= count; i++)
-		cr_assert_eq(lanes.lane[i].bytes, 3 * MIB / (size_t)count);
+	cr_assert_eq(lanes_on(SELF, NEWEST_RECEIVER, "ib").count, count);
+	for (int i = 0; i < count; i++)
+		cr_assert_eq(bytes_of_primary_lane(NEWEST_RECEIVER, i), 3 * MIB / (size_t)count);
 }
 
 Test(devices, a_bond_has_its_total_speed_and_a_lane_per_member)
@@ -111,15 +116,15 @@ Test(devices, more_queue_pairs_can_be_asked_for)
 	check_even_lanes("sim0", "sim1", 3);
 }
 
-Test(devices, but_at_most_sixteen)
+Test(devices, a_connection_has_at_most_sixteen_queue_pairs)
 {
 	setenv("NCCL_IB_QPS_PER_CONNECTION", "128", 1);
 	setenv("WEFT_FUSE", "sim0,sim1", 1);
 	check_even_lanes("sim0+sim1", "sim2", 16);
 }
 
-/* What each of four lanes on two ports has carried after so many messages of that size. */
-static struct lanes split_as(const char *setting, int messages, size_t len)
+/* Send messages over four lanes on two ports, with NCCL_IB_SPLIT_DATA_ON_QPS as given. */
+static void send_with_split(const char *setting, int messages, size_t len)
 {
 	struct pair pair;
 
@@ -130,24 +135,22 @@ static struct lanes split_as(const char *setting, int messages, size_t len)
 	for (int i = 0; i < messages; i++)
 		transfer(&pair, len, (uint64_t)i);
 	pair_close(&pair);
-	return closed_lanes(true);
 }
 
 Test(devices, unsplit_a_message_takes_one_queue_pair_of_each_port_in_turn)
 {
-	struct lanes lanes = split_as("0", 3, MIB);
-
-	cr_assert(lanes.lane[1].bytes == MIB && lanes.lane[2].bytes == MIB);
-	cr_assert(lanes.lane[3].bytes == MIB / 2 && lanes.lane[4].bytes == MIB / 2);
-	cr_assert_eq(bytes_by(&lanes, "ib/sim0"), bytes_by(&lanes, "ib/sim1"));
+	send_with_split("0", 3, MIB);
+	for (int i = 0; i < 4; i++)
+		cr_assert_eq(bytes_of_primary_lane(SENDERS, i), i < 2 ? MIB : MIB / 2);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "ib/sim0").bytes,
+		     lanes_on(SELF, SENDERS, "ib/sim1").bytes);
 }
 
 Test(devices, split_even_a_small_message_takes_every_queue_pair)
 {
-	struct lanes lanes = split_as("1", 1, 1000);
-
-	for (int i = 1; i <= 4; i++)
-		cr_assert_eq(lanes.lane[i].bytes, i < 4 ? 256 : 232);
+	send_with_split("1", 1, 1000);
+	for (int i = 0; i < 4; i++)
+		cr_assert_eq(bytes_of_primary_lane(SENDERS, i), i < 3 ? 256 : 232);
 }
 
 static void add_functions(void)
@@ -177,7 +180,7 @@ Test(devices, functions_are_shown_at_their_cards_address_as_separate_ports)
 	cr_assert_neq(props_of(newest_net(), "pf0").port, props_of(newest_net(), "pf1").port);
 }
 
-Test(devices, unless_nccl_ib_merge_vfs_is_off)
+Test(devices, a_virtual_function_keeps_its_address_if_nccl_ib_merge_vfs_is_off)
 {
 	setenv("NCCL_IB_MERGE_VFS", "0", 1);
 	add_functions();
@@ -192,29 +195,29 @@ static int make_vdevice(const struct net *net, int *index, int count, int first,
 	return NET_CALL(net, MAKE_VDEVICE, int *, int *)(index, vprops);
 }
 
-/* Both named ports carry half of a large message. */
-static void check_halves(struct net *net, int from, int to, bool sender, const char *a,
+/* At the chosen end, each of the rails a and b carries half of a large message. */
+static void check_halves(struct net *net, int from, int to, enum which_conns end, const char *a,
 			 const char *b)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	pair_open_on(&pair, net, from, to, MIB);
 	transfer(&pair, MIB, 1);
 	pair_close(&pair);
-	lanes = closed_lanes(sender);
-	MUST(bytes_by(&lanes, a) == MIB / 2 && bytes_by(&lanes, b) == MIB / 2);
+	MUST(lanes_on(SELF, end, a).bytes == MIB / 2 && lanes_on(SELF, end, b).bytes == MIB / 2);
 }
 
 static void check_cards(struct net *net)
 {
 	int fused = net_device_named(net, "pf0+pf1");
 
-	MUST(net_devices(net) == (net->version < 9 ? 4 : 5) && (fused >= 0) == (net->version < 9));
-	if (fused < 0)
+	if (net->version >= 9) {
+		MUST(net_devices(net) == 5 && fused < 0);
 		return;
+	}
+	MUST(net_devices(net) == 4 && fused >= 0);
 	MUST(props_of(net, "pf0+pf1").speed == 200000);
-	check_halves(net, fused, net_device_named(net, "lone"), true, "ib/pf0", "ib/pf1");
+	check_halves(net, fused, net_device_named(net, "lone"), NEWEST_SENDER, "ib/pf0", "ib/pf1");
 }
 
 Test(fusion, before_v9_the_ports_of_a_card_come_fused)
@@ -229,7 +232,7 @@ static void check_unfused(struct net *net)
 
 	MUST(net_devices(net) == 5);
 	MUST(net->version < 9 || make_vdevice(net, &index, 2, 2, 3) == INVALID_USAGE);
-	MUST(!capture_count(WEFT_WARN, ""));
+	MUST(!warning_count());
 }
 
 Test(fusion, nccl_ib_merge_nics_turns_it_off)
@@ -251,8 +254,8 @@ EACH_VERSION_FROM(9, fusion, nccl_can_ask_for_it)
 	MUST(props.speed == 200000 && props.member_count == 2 && props.members[0] == 3 &&
 	     props.members[1] == 1);
 	MUST(net_device_named(net, "sim0+") == single && props_of(net, "sim0+").members[0] == 0);
-	check_halves(net, pair, single, true, "ib/sim3", "ib/sim1");
-	check_halves(net, single, pair, false, "ib/sim3", "ib/sim1");
+	check_halves(net, pair, single, NEWEST_SENDER, "ib/sim3", "ib/sim1");
+	check_halves(net, single, pair, NEWEST_RECEIVER, "ib/sim3", "ib/sim1");
 	MUST(make_vdevice(net, &pair, 2, 1, 1) == INVALID_USAGE);
 	MUST(make_vdevice(net, &pair, 2, 1, 4) == INVALID_ARGUMENT);
 	MUST(make_vdevice(net, &pair, 0, 1, 2) == INVALID_ARGUMENT);
@@ -265,7 +268,7 @@ static void check_ids(const char *name, int rail, int plane)
 	cr_assert_eq(props_of(newest_net(), name).plane_id, plane, "%s", name);
 }
 
-/* NCCL 2.30.7, net_ib/init.cc, ncclIbMakeVDeviceInternal. */
+/* NCCL's rule is in ncclIbMakeVDeviceInternal (2.30.7, net_ib/init.cc). */
 Test(fusion, rail_and_plane_ids_come_from_nccl_ib_hca_and_are_combined_as_nccls_are)
 {
 	int index;
@@ -300,8 +303,8 @@ static void check_named_groups(struct net *net)
 {
 	MUST(net_devices(net) == 2 && net_device_named(net, "sim3+sim0") == 0);
 	MUST(net->version < 9 || props_of(net, "sim1+sim2").members[0] == 1);
-	check_halves(net, 0, 1, true, "ib/sim0", "ib/sim3");
-	check_halves(net, 0, 1, false, "ib/sim1", "ib/sim2");
+	check_halves(net, 0, 1, NEWEST_SENDER, "ib/sim0", "ib/sim3");
+	check_halves(net, 0, 1, NEWEST_RECEIVER, "ib/sim1", "ib/sim2");
 }
 
 Test(fusion, weft_fuse_replaces_the_named_devices_under_every_version)
@@ -318,13 +321,9 @@ Test(fusion, a_bad_group_is_left_unfused_with_the_reason)
 	sim_add_device("c", ROCE, 1);
 	cr_assert_eq(net_devices(newest_net()), 2);
 	cr_assert_eq(net_device_named(newest_net(), "a+c"), 0);
-	cr_assert_eq(
-		capture_count(
-			WEFT_WARN,
-			"nosuch: there is no such device. Write groups like a,b;c,d from: a b c"),
-		1);
-	cr_assert_eq(capture_count(WEFT_WARN, "cannot be mixed"), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, "named twice"), 1);
+	cr_assert_eq(WARNINGS_WITH("nosuch:", "a,b;c,d", "a b c"), 1);
+	cr_assert_eq(WARNINGS_WITH("mixed"), 1);
+	cr_assert_eq(WARNINGS_WITH("twice"), 1);
 }
 
 static void add_on_network(const char *name, int network)
@@ -340,35 +339,34 @@ static void add_on_network(const char *name, int network)
 Test(fusion, rails_are_paired_by_subnet_whatever_their_order_and_number)
 {
 	static const int networks[] = { 1, 2, 2, 1, 2 };
-	struct lanes lanes;
 	struct pair pair;
 
 	setenv("WEFT_FUSE", "a,b;c,d", 1);
 	for (int i = 0; i < 5; i++)
 		add_on_network((char[]){ (char)('a' + i), '\0' }, networks[i]);
-	check_halves(newest_net(), 0, 1, false, "ib/c", "ib/d");
-	for (int fused_sends = 0; fused_sends < 2; fused_sends++) {
-		pair_open_on(&pair, newest_net(), fused_sends ? 0 : 2, fused_sends ? 2 : 0, MIB);
-		transfer(&pair, MIB, 1);
-		pair_close(&pair);
-		lanes = closed_lanes(fused_sends);
-		cr_assert_eq(bytes_by(&lanes, "ib/b"), MIB);
-	}
+	check_halves(newest_net(), 0, 1, NEWEST_RECEIVER, "ib/c", "ib/d");
+	connect_named(&pair, newest_net(), "e", "a+b", MIB);
+	transfer(&pair, MIB, 1);
+	pair_close(&pair);
+	cr_assert_eq(lanes_on(SELF, NEWEST_RECEIVER, "ib/b").bytes, MIB);
+	connect_named(&pair, newest_net(), "a+b", "e", MIB);
+	transfer(&pair, MIB, 1);
+	pair_close(&pair);
+	cr_assert_eq(lanes_on(SELF, NEWEST_SENDER, "ib/b").bytes, MIB);
 }
 
 Test(fusion, stripes_are_cut_at_whole_lines_and_small_messages_not_at_all)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	setenv("WEFT_FUSE", "sim0,sim1,sim2", 1);
 	pair_open_on(&pair, newest_net(), 0, 1, MIB);
 	transfer(&pair, 1000001, 1);
 	pair_close(&pair);
-	lanes = closed_lanes(true);
-	cr_assert(lanes.lane[1].bytes == 333440 && lanes.lane[2].bytes == 333440);
+	for (int i = 0; i < 2; i++)
+		cr_assert_eq(bytes_of_primary_lane(NEWEST_SENDER, i), 333440);
 	pair_open_on(&pair, newest_net(), 0, 1, MIB);
 	transfer(&pair, 200000, 1);
 	pair_close(&pair);
-	cr_assert_eq(closed_lanes(true).lane[1].bytes, 200000);
+	cr_assert_eq(bytes_of_primary_lane(NEWEST_SENDER, 0), 200000);
 }

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "net/wire.h"
 #include "tests/rdma/simulated.h"
 #include "tests/support/job.h"
 
@@ -19,6 +20,7 @@ static void add_hosts(int ports, bool infiniband)
 	setenv("WEFT_STALL_MS", "200", 0);
 }
 
+/* Fuse the first two ports of each host. */
 static void start_fused(void)
 {
 	setenv("WEFT_FUSE", "a0,a1", 1);
@@ -35,8 +37,16 @@ static uint64_t bytes_of(const struct sim_device *device)
 	return bytes;
 }
 
-/* The stream's next megabytes leave by these of our ports, a bit for each, and by no other. */
-static void check_carriers(unsigned ports)
+/* Sets of our ports. */
+enum {
+	NO_PORT = 0,
+	A0 = 1 << 0,
+	A1 = 1 << 1,
+	A2 = 1 << 2
+};
+
+/* By the adapters' counts, the stream's next megabytes leave by all of these ports and no other. */
+static void check_ports_in_use(unsigned ports)
 {
 	uint64_t before[3];
 
@@ -45,53 +55,79 @@ static void check_carriers(unsigned ports)
 		before[i] = bytes_of(a[i]);
 	job_move(&job, 8 * MIB);
 	for (int i = 0; i < 3; i++)
-		JOB_UNTIL(&job, !(ports >> i & 1) || bytes_of(a[i]) > before[i] + MIB);
+		if (ports & (1u << i))
+			JOB_UNTIL(&job, bytes_of(a[i]) > before[i] + MIB);
 	for (int i = 0; i < 3; i++)
-		MUST(ports >> i & 1 || bytes_of(a[i]) < before[i] + 128 * KIB);
+		if (!(ports & (1u << i)))
+			MUST(bytes_of(a[i]) < before[i] + 128 * KIB);
 }
 
-#define SET(device, field, value) (sim_lock(), (device)->ports[0].field = (value), sim_unlock())
+static void await_peer_rails(const char *rails)
+{
+	JOB_UNTIL(&job, runs_on(job.peer.pid, RECEIVERS, rails));
+}
 
+static int failovers_on(const char *rail)
+{
+	return lanes_on(SELF, SENDERS, rail).failovers;
+}
+
+#define SET_PORT_FIELD(device, field, value)                                                       \
+	do {                                                                                       \
+		sim_lock();                                                                        \
+		(device)->ports[0].field = (value);                                                \
+		sim_unlock();                                                                      \
+	} while (0)
+
+/*
+ * Change one of our ports, and check where the stream goes. The change must be announced by a
+ * warning that has the headline and names the new path.
+ */
+static void check_step(int port, bool up, const char *rails, unsigned ports, const char *headline,
+		       const char *path)
+{
+	capture_clear();
+	set_port(a[port], up);
+	job_await_rails(&job, rails);
+	JOB_UNTIL(&job, WARNINGS_WITH(headline, path));
+	check_ports_in_use(ports);
+	MUST(!up || warning_count() == 1);
+}
+
+/* The headlines are those that docs/failover.md tells operators to look for. */
 Test(failover, goes_by_fused_lanes_then_another_port_then_tcp_and_all_the_way_back)
 {
-	struct lanes lanes;
-
 	add_hosts(3, ROCE);
 	start_fused();
-	check_carriers(3);
-	set_port(a[0], false);
-	job_await(&job, 1, "failed over; now on RDMA from a1 to b1. Cause: RDMA from a0 to b0: ");
-	check_carriers(2);
-	set_port(a[1], false);
-	job_await(&job, 1, "now on RDMA from a2 to b");
-	check_carriers(4);
-	set_port(a[2], false);
-	job_await(&job, 1, "dropped to TCP; now on TCP from lo");
-	check_carriers(0);
-	for (int i = 3; i--;) {
-		capture_clear();
-		set_port(a[i], true);
-		job_await(&job, 1, i == 2 ? "recovered; now on RDMA from a2" : "from a1 to b1");
-		check_carriers(i ? 1u << i : 3);
-		cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
-	}
-	lanes = job_end(&job);
-	cr_assert(bytes_by(&lanes, "tcp/lo") > 8 * MIB && bytes_by(&lanes, "ib/a2") > 16 * MIB);
+	check_ports_in_use(A0 | A1);
+	check_step(0, false, "ib/a1", A1, "failed over; now on", "from a1 to b1");
+	MUST(LAST_WARNING_HAS("Cause: ", "from a0 to b0"));
+	/* If the backup lane is slow to make, it comes after a drop to TCP and is a recovery. */
+	check_step(1, false, "ib/a2", A2, "now on", "from a2 to b");
+	check_step(2, false, "tcp/lo", NO_PORT, "dropped to TCP; now on", "from lo");
+	check_step(2, true, "ib/a2", A2, "recovered; now on", "from a2");
+	check_step(1, true, "ib/a1", A1, "recovered; now on", "from a1 to b1");
+	check_step(0, true, "ib/a0 ib/a1", A0 | A1, "from a0 to b0", "from a1 to b1");
+	job_end(&job);
+	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/lo").bytes, 8 * MIB);
+	cr_assert_gt(lanes_on(SELF, SENDERS, "ib/a2").bytes, 16 * MIB);
 }
 
-Test(failover, pins_nothing_on_a_spare_port_until_it_is_needed)
+Test(failover, registers_nothing_on_a_backup_port_until_it_is_needed)
 {
 	const struct sim_fabric *fabric = sim_fabric();
 	int queue_pairs = 0, registrations = 0;
 
 	add_hosts(3, INFINIBAND);
 	job_start(&job, "NCCL_IB_HCA=b");
-	check_carriers(1);
+	check_ports_in_use(A0);
 	sim_lock();
 	for (int i = 0; i < (int)fabric->qp_slots.end; i++)
-		queue_pairs += fabric->qps[i].number != 0;
+		if (fabric->qps[i].number)
+			queue_pairs++;
 	for (int i = 0; i < (int)fabric->mr_slots.end; i++)
-		registrations += fabric->mrs[i].key != 0;
+		if (fabric->mrs[i].key)
+			registrations++;
 	sim_unlock();
 	cr_assert(queue_pairs == 2 && registrations == 4, "at each end a mailbox and the buffer");
 	job_end(&job);
@@ -105,8 +141,9 @@ Test(failover, takes_the_nearest_port_of_an_unfused_host)
 	plug(a[2], "0000:10:00.0/0000:12:00.0");
 	job_start(&job, "NCCL_IB_HCA=b");
 	set_port(a[0], false);
-	job_await(&job, 1, "now on RDMA from a2 to b0");
-	check_carriers(4);
+	job_await_rails(&job, "ib/a2");
+	await_peer_rails("ib/b0");
+	check_ports_in_use(A2);
 	job_end(&job);
 }
 
@@ -114,13 +151,15 @@ Test(failover, leaves_a_silent_port_for_two_others)
 {
 	add_hosts(2, INFINIBAND);
 	job_start(&job, "NCCL_IB_HCA=b WEFT_STALL_MS=600000");
-	SET(b[0], black_hole, true);
-	job_await(&job, 1, "nothing was acknowledged for");
-	job_await(&job, 1, "now on RDMA from a1 to b1");
-	check_carriers(2);
-	SET(b[0], black_hole, false);
-	job_await(&job, 1, "recovered; now on RDMA from a0 to b0");
-	check_carriers(1);
+	SET_PORT_FIELD(b[0], black_hole, true);
+	job_await_rails(&job, "ib/a1");
+	await_peer_rails("ib/b1");
+	JOB_UNTIL(&job, WARNINGS_WITH("from a0 to b0", "acknowledged"));
+	check_ports_in_use(A1);
+	SET_PORT_FIELD(b[0], black_hole, false);
+	job_await_rails(&job, "ib/a0");
+	await_peer_rails("ib/b0");
+	check_ports_in_use(A0);
 	job_end(&job);
 }
 
@@ -130,18 +169,21 @@ Test(failover, sends_nothing_twice_when_only_acknowledgements_are_lost)
 	add_hosts(2, ROCE);
 	start_fused();
 	for (int i = 1; i <= 3; i++) {
-		SET(a[i % 2], loses_acks, true);
-		job_await(&job, i, "failed over");
-		SET(a[i % 2], loses_acks, false);
-		job_await(&job, i, "recovered");
+		const char *rail = i % 2 ? "ib/a1" : "ib/a0";
+		int before = failovers_on(rail);
+
+		SET_PORT_FIELD(a[i % 2], loses_acks, true);
+		JOB_UNTIL(&job, failovers_on(rail) > before && !lanes_on(SELF, SENDERS, rail).up);
+		job_move(&job, STREAM_BYTES);
+		SET_PORT_FIELD(a[i % 2], loses_acks, false);
+		job_await_rails(&job, "ib/a0 ib/a1");
 	}
 	job_end(&job);
 }
 
-Test(failover, counts_a_piece_that_was_acknowledged_before_its_completion_could_be_seen)
+Test(failover, counts_a_fragment_that_was_acknowledged_before_its_completion_could_be_seen)
 {
 	struct sim_device *near = sim_add_device("a", ROCE, 1), *far = sim_add_device("b", ROCE, 1);
-	struct lanes lanes;
 	struct pair pair;
 	void *recv;
 	int queue;
@@ -159,8 +201,8 @@ Test(failover, counts_a_piece_that_was_acknowledged_before_its_completion_could_
 	cr_assert(!memcmp(pair.rx.memory, pair.tx.memory, 3000));
 	transfer(&pair, 1000, 2);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert(bytes_by(&lanes, "ib") == 3000 && bytes_by(&lanes, "tcp") == 1000);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib").bytes, 3000);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 1000);
 }
 
 Test(failover, follows_a_post_that_is_refused_with_a_negated_errno)
@@ -170,47 +212,42 @@ Test(failover, follows_a_post_that_is_refused_with_a_negated_errno)
 	sim_lock();
 	a[1]->post_result = -EINVAL;
 	sim_unlock();
-	job_await(&job, 1, "a1: cannot post a write: Invalid argument");
-	job_await(&job, 1, "recovered");
-	check_carriers(3);
+	JOB_UNTIL(&job, failovers_on("ib/a1") && WARNINGS_WITH("a1: ", "post", strerror(EINVAL)));
+	job_await_rails(&job, "ib/a0 ib/a1");
+	check_ports_in_use(A0 | A1);
 	job_end(&job);
 }
 
 Test(failover, gives_a_failed_completion_once_and_in_words)
 {
 	char host[65] = "", both[200];
-	const char *warning;
 
 	add_hosts(2, ROCE);
 	start_fused();
 	sim_lock();
 	a[1]->fail_next = IBV_WC_REM_ACCESS_ERR;
 	sim_unlock();
-	job_await(&job, 1, "recovered");
+	JOB_UNTIL(&job, failovers_on("ib/a1") && warning_count() >= 2);
+	job_await_rails(&job, "ib/a0 ib/a1");
 	gethostname(host, sizeof(host) - 1);
 	snprintf(both, sizeof(both), "%s, sending to %s (pid %d", host, host, job.peer.pid);
-	warning = capture_last(WEFT_WARN, "failed over");
-	cr_assert(strstr(warning, both) && strstr(warning, "remote access error (status 10") &&
-			  strstr(warning,
-				 "a1 at GID 10.0.0.3 and the peer at GID 10.0.0.4. The peer"),
-		  "%s", warning);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 2);
+	MUST(WARNINGS_WITH(both, "remote access error", "status 10", "a1 at GID 10.0.0.3",
+			   "GID 10.0.0.4") == 1);
+	MUST(warning_count() == 2 && failovers_on("ib") == 1);
 	job_end(&job);
+}
+
+static void set_first_port(bool up)
+{
+	set_port(a[0], up);
 }
 
 Test(failover, damps_a_flapping_port)
 {
+	setenv("WEFT_STALL_MS", "100", 1);
 	add_hosts(2, ROCE);
 	start_fused();
-	for (int i = 0; i < 6; i++) {
-		uint64_t lost = weft_now();
-
-		set_port(a[0], false);
-		job_await(&job, i + 1, "failed over");
-		set_port(a[0], true);
-		job_await(&job, i + 1, "recovered");
-		cr_assert_geq(weft_now() - lost, 50 * WEFT_MSEC << i);
-	}
+	job_check_flap_damping(&job, set_first_port, "ib/a0 ib/a1", "ib/a1", 100);
 	job_end(&job);
 }
 
@@ -226,9 +263,9 @@ Test(failover, a_hundred_times_leaves_nothing_behind)
 			before[0] = holdings_of(getpid());
 			before[1] = holdings_of(job.peer.pid);
 		}
-		capture_clear();
 		sim_raise(a[0], IBV_EVENT_PORT_ERR);
-		job_await(&job, 1, "failed over; now on RDMA from a0 to b0");
+		JOB_UNTIL(&job, failovers_on("ib/a0") >= i);
+		job_await_rails(&job, "ib/a0");
 		job_move(&job, MIB);
 	}
 	job_await_flat(&job, before);
@@ -237,25 +274,18 @@ Test(failover, a_hundred_times_leaves_nothing_behind)
 
 Test(retry_timeout, weft_transports_forbids_the_drop_and_the_error_lists_what_was_tried)
 {
-	struct lanes lanes;
-	const char *error;
-
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	add_hosts(3, ROCE);
 	setenv("WEFT_FUSE", "a0,a1", 1);
 	job_start(&job, "NCCL_IB_HCA=b WEFT_FUSE=b0,b1 WEFT_TRANSPORTS=ib");
 	for (int i = 0; i < 3; i++)
-		SET(b[i], network, 7);
+		SET_PORT_FIELD(b[i], network, 7);
 	cr_assert_eq(job_await_error(&job), REMOTE_ERROR);
-	error = capture_last(WEFT_WARN, "no path to the peer for 1 s (WEFT_RETRY_TIMEOUT)");
-	cr_assert(strstr(error, "RDMA from a0 to b0: transport retry") &&
-			  strstr(error, "RDMA from a1 to b1") &&
-			  strstr(error, "Other ports were tried") &&
-			  strstr(error, "WEFT_TRANSPORTS forbids it"),
-		  "%s", capture_last(WEFT_WARN, ""));
+	MUST(LAST_WARNING_HAS("1 s (WEFT_RETRY_TIMEOUT)", "from a0 to b0: transport retry",
+			      "from a1 to b1", "Other ports", "WEFT_TRANSPORTS"));
+	cr_assert_gt(lanes_numbered(SELF, SENDERS, WEFT_BACKUP_LANE).retries, 1);
 	end_close(&job.tx);
-	lanes = closed_lanes(true);
-	cr_assert_eq(bytes_by(&lanes, "tcp"), 0);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, 0);
 	peer_end(&job.peer, true);
 }
 
@@ -263,13 +293,14 @@ static void stop_peer(void)
 {
 	int status;
 
-	sim_lock(); /* or it might be stopped with the lock */
+	sim_lock(); /* so that the peer is not stopped while it holds the simulator's lock */
 	kill(job.peer.pid, SIGSTOP);
 	MUST(waitpid(job.peer.pid, &status, WUNTRACED) == job.peer.pid);
 	sim_unlock();
 }
 
-/* Meanwhile every try of the main lane fails, and after it the first spare pair too. */
+/* While the peer is stopped, every try of the primary lane fails. So does the first backup pair
+ * later. */
 Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_fault)
 {
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
@@ -279,11 +310,11 @@ Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_fault)
 	job_start(&job, "NCCL_IB_HCA=b");
 	stop_peer();
 	job_run(&job, 1200);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	MUST(!failovers_on("") && !warning_count());
 	set_port(a[0], false);
-	job_run(&job, 3200);
+	job_run(&job, 3200); /* Weft takes a peer that is silent for 3 s to have been stopped */
 	kill(job.peer.pid, SIGCONT);
-	check_carriers(2);
+	check_ports_in_use(A1);
 	job_end(&job);
 }
 
@@ -298,8 +329,10 @@ Test(connect_timeout, does_not_run_for_a_stopped_peer)
 	job_spawn(&job, "NCCL_IB_HCA=b");
 	MUST(read(job.peer.from, handle, sizeof(handle)) == sizeof(handle));
 	stop_peer();
-	DURING(1500)
+	DURING(1500) {
 		MUST(net_connect(newest_net(), 0, handle, &comm) == OK && !comm);
+		usleep(1000);
+	}
 	kill(job.peer.pid, SIGCONT);
 	UNTIL(comm)
 		MUST(net_connect(newest_net(), 0, handle, &comm) == OK);
@@ -312,11 +345,10 @@ Test(choice, separate_fabrics_in_different_orders)
 	add_hosts(2, INFINIBAND);
 	a[0]->ports[0].network = b[1]->ports[0].network = 1;
 	start_fused();
-	check_carriers(3);
+	check_ports_in_use(A0 | A1);
 	job_end(&job);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, "now on RDMA from a0 to b1 and RDMA from a1 to b0"),
-		     1);
+	MUST(warning_count() == 1 &&
+	     LAST_WARNING_HAS("took another path; now on", "from a0 to b1", "from a1 to b0"));
 }
 
 Test(choice, a_smaller_mtu_in_the_middle)
@@ -324,46 +356,59 @@ Test(choice, a_smaller_mtu_in_the_middle)
 	add_hosts(1, ROCE);
 	b[0]->ports[0].switch_mtu = 1500;
 	job_start(&job, "NCCL_IB_HCA=b");
-	check_carriers(1);
+	check_ports_in_use(A0);
 	cr_assert(qp_of(a[0])->attr.path_mtu == IBV_MTU_1024);
 	job_end(&job);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, "packets of 1024 bytes get from GID"), 1);
+	MUST(warning_count() == 1 && LAST_WARNING_HAS("1024 bytes", "4096", "MTU"));
 }
 
-/* This process is each of the three hosts in turn, with peers of all three kinds. */
-static void check_mixed_job(int own)
+enum host_kind {
+	INFINIBAND_HOST,
+	ROCE_HOST,
+	TCP_HOST,
+	HOST_KINDS
+};
+
+/* This process is one kind of host, and sends to a peer of each kind. */
+static void check_mixed_job(enum host_kind own)
 {
-	static const char *const hosts[] = { "NCCL_IB_HCA=ib", "NCCL_IB_HCA=roce",
-					     "NCCL_IB_HCA=none" };
-	struct job jobs[3];
+	static const char *const settings[HOST_KINDS] = { "NCCL_IB_HCA=ib", "NCCL_IB_HCA=roce",
+							  "NCCL_IB_HCA=none" };
+	int warnings_of_each_kind = own == TCP_HOST ? 0 : 1;
+	struct job jobs[HOST_KINDS];
+	uint64_t total = 0, by_rdma;
 
 	sim_add_device("ib", INFINIBAND, 1);
 	sim_add_device("roce", ROCE, 1);
-	setenv("NCCL_IB_HCA", strchr(hosts[own], '=') + 1, 1);
-	for (int i = 0; i < 3; i++)
-		job_start(&jobs[i], hosts[i]);
-	for (int i = 0; i < 3; i++) {
-		struct lanes lanes = job_end(&jobs[i]);
+	setenv("NCCL_IB_HCA", strchr(settings[own], '=') + 1, 1);
+	for (enum host_kind kind = 0; kind < HOST_KINDS; kind++) {
+		const char *transport = kind == own && own != TCP_HOST ? "ib" : "tcp";
 
-		cr_assert_eq(bytes_by(&lanes, i == own && own < 2 ? "ib" : "tcp"),
-			     jobs[i].stream.bytes);
+		job_start(&jobs[kind], settings[kind]);
+		MUST(runs_on(SELF, NEWEST_SENDER, transport));
 	}
-	cr_assert_eq(capture_count(WEFT_WARN, "one end is InfiniBand and the other RoCE"), own < 2);
-	cr_assert_eq(capture_count(WEFT_WARN, "only one end has RDMA"), own < 2);
+	for (enum host_kind kind = 0; kind < HOST_KINDS; kind++) {
+		job_end(&jobs[kind]);
+		total += jobs[kind].stream.bytes;
+	}
+	by_rdma = own == TCP_HOST ? 0 : jobs[own].stream.bytes;
+	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").bytes, by_rdma);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, total - by_rdma);
+	cr_assert_eq(WARNINGS_WITH("InfiniBand", "RoCE"), warnings_of_each_kind);
+	cr_assert_eq(WARNINGS_WITH("only one end", "RDMA"), warnings_of_each_kind);
 }
 
 Test(choice, an_infiniband_host_in_a_mixed_job)
 {
-	check_mixed_job(0);
+	check_mixed_job(INFINIBAND_HOST);
 }
 
 Test(choice, a_roce_host_in_a_mixed_job)
 {
-	check_mixed_job(1);
+	check_mixed_job(ROCE_HOST);
 }
 
 Test(choice, a_host_without_rdma_in_a_mixed_job)
 {
-	check_mixed_job(2);
+	check_mixed_job(TCP_HOST);
 }

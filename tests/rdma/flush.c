@@ -1,6 +1,4 @@
 /* Flushing receives into GPU memory. */
-#include <unistd.h>
-
 #include "tests/rdma/gpu_memory.h"
 
 static void open_fused(struct pair *pair)
@@ -36,7 +34,7 @@ Test(flush, works_after_the_sender_has_closed)
 	open_fused(&pair);
 	gpu_transfer(&pair, MIB);
 	end_close(&pair.tx);
-	usleep(400000);
+	COUNTERS_AWAIT(!lanes_on(SELF, RECEIVERS, "").up);
 	cr_assert(flush(&pair, MIB));
 }
 
@@ -50,7 +48,7 @@ Test(flush, can_be_turned_off)
 	cr_assert(!flush(&pair, MIB));
 }
 
-/* Afterwards reads stay open once they are posted. */
+/* Connect the pairs. From then on, a read that b posts stays open until its queue is polled. */
 static void open_several(struct pair *pairs, size_t count)
 {
 	add_devices(true);
@@ -73,12 +71,13 @@ Test(flush, connections_share_one_small_lane_for_each_port_and_queue_for_it)
 	open_several(pairs, WEFT_ARRAY_SIZE(pairs));
 	cr_assert_eq(sim_usage().queue_pairs, 2 * WEFT_ARRAY_SIZE(pairs) + 1);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
+		for (size_t j = 0; j < WEFT_ARRAY_SIZE(*requests); j++) {
+			requests[i][j] = start_flush(&pairs[i], 100);
+			MUST(requests[i][j]);
+		}
+	for (int i = WEFT_ARRAY_SIZE(pairs) - 1; i >= 0; i--)
 		for (size_t j = 0; j < WEFT_ARRAY_SIZE(*requests); j++)
-			MUST((requests[i][j] = start_flush(&pairs[i], 100)));
-	for (size_t i = WEFT_ARRAY_SIZE(pairs); i--;)
-		for (size_t j = 0; j < WEFT_ARRAY_SIZE(*requests); j++)
-			UNTIL(is_done(&pairs[i].rx, requests[i][j], NULL))
-				;
+			await_done(&pairs[i].rx, requests[i][j], NULL);
 	cr_assert_eq(devices[1]->counts.reads, 200);
 	cr_assert_lt(sim_usage().pinned_bytes, WEFT_ARRAY_SIZE(pairs) * 600 * KIB);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(pairs); i++)
@@ -97,7 +96,7 @@ Test(flush, an_abort_with_one_open_does_no_harm_to_other_connections)
 		MUST(start_flush(&pairs[0], 100));
 	pair_close(&pairs[0]);
 	cr_assert(flush(&pairs[1], 100));
-	cr_assert_eq(capture_count(WEFT_INFO, "cannot be flushed"), 0);
+	cr_assert_eq(counters_of(SELF, NEWEST_RECEIVER).failovers, 0);
 }
 
 static void open_on_amd(struct pair *pair)
@@ -114,28 +113,35 @@ static void open_on_amd(struct pair *pair)
 	sim_unlock();
 }
 
-/* How far a message must get for the GPU to see it: 1 for its receive, 2 for its flush, else 0. */
-static int visible_after(struct pair *pair, uint64_t seed)
+enum visibility {
+	NOT_VISIBLE,
+	AFTER_RECEIVE,
+	AFTER_FLUSH
+};
+
+/* Move and flush a message. Returns when the GPU could first see all of it. */
+static enum visibility visibility_of_message(struct pair *pair, uint64_t seed)
 {
-	bool received;
+	bool seen_before_flush;
 
 	pattern_fill(pair->tx.memory, 5000, seed);
 	send_as_it_is(pair, 5000);
-	received = pattern_holds(gpu.view, 5000, seed);
+	seen_before_flush = pattern_holds(gpu.view, 5000, seed);
 	MUST(flush(pair, 5000));
-	return received ? 1 : pattern_holds(gpu.view, 5000, seed) ? 2 : 0;
+	if (seen_before_flush)
+		return AFTER_RECEIVE;
+	return pattern_holds(gpu.view, 5000, seed) ? AFTER_FLUSH : NOT_VISIBLE;
 }
 
-Test(flush, on_amd_is_a_strict_write_that_pushes_relaxed_ones_also_on_a_spare_port)
+Test(flush, on_amd_is_a_strict_write_that_pushes_relaxed_ones_also_on_a_backup_port)
 {
 	struct pair pair;
 
 	open_on_amd(&pair);
-	cr_assert_eq(visible_after(&pair, 1), 2);
+	cr_assert_eq(visibility_of_message(&pair, 1), AFTER_FLUSH);
 	set_port(devices[1], false);
-	UNTIL(capture_count(WEFT_WARN, "now on RDMA"))
-		;
-	cr_assert_eq(visible_after(&pair, 2), 2);
+	await_backup_lane();
+	cr_assert_eq(visibility_of_message(&pair, 2), AFTER_FLUSH);
 	pair.rx.bytes = 0;
 	pair_close(&pair);
 	UNTIL(!sim_usage().regions)
@@ -148,8 +154,8 @@ Test(flush, on_amd_with_no_scratch_page_the_buffer_itself_is_strictly_ordered)
 
 	setenv("SIM_GPU_FULL", "1", 1);
 	open_on_amd(&pair);
-	cr_assert_eq(visible_after(&pair, 1), 1);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	cr_assert_eq(visibility_of_message(&pair, 1), AFTER_RECEIVE);
+	cr_assert_eq(warning_count(), 0);
 }
 
 Test(flush, on_amd_is_a_read_alone_if_rccls_setting_says_so)
@@ -158,5 +164,5 @@ Test(flush, on_amd_is_a_read_alone_if_rccls_setting_says_so)
 
 	setenv("RCCL_GDR_FLUSH_GPU_MEM_NO_RELAXED_ORDERING", "0", 1);
 	open_on_amd(&pair);
-	cr_assert_eq(visible_after(&pair, 1), 0);
+	cr_assert_eq(visibility_of_message(&pair, 1), NOT_VISIBLE);
 }

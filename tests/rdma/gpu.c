@@ -4,12 +4,13 @@
 
 #include "gdr/gdr.h"
 #include "tests/rdma/gpu_memory.h"
+#include "tests/support/deadline.h"
 
 Test(gpudirect, without_it_host_memory_is_offered_and_the_reason_given_once)
 {
 	add_devices(false);
 	cr_assert_eq(props_of(newest_net(), "a").ptr_support, HOST_MEMORY);
-	cr_assert_eq(capture_count(WEFT_INFO, "GPUDirect: no peer-memory module is loaded"), 1);
+	cr_assert_eq(LINES_WITH(WEFT_INFO, "GPUDirect", "no peer-memory module"), 1);
 }
 
 Test(gpudirect, every_kind_of_peer_memory_is_found)
@@ -42,7 +43,7 @@ Test(gpudirect, every_kind_of_peer_memory_is_found)
 	}
 }
 
-/* The kernel makes that file of some 200,000 lines anew each time. */
+/* The kernel generates the 200,000 lines or so of /proc/kallsyms anew for each reader. */
 Test(gpudirect, kallsyms_is_searched_once_for_all_ports)
 {
 	_Alignas(struct inotify_event) char events[16 * sizeof(struct inotify_event)];
@@ -69,7 +70,7 @@ Test(gpudirect, with_peer_memory_a_gpu_pointer_is_registered_as_it_is)
 	connect_named(&pair, newest_net(), "a", "b", MIB);
 	capture_clear();
 	cr_assert_eq(reg_pointer(&pair.rx, 100, MIB), OK);
-	cr_assert_eq(capture_count(WEFT_TRACE, "bytes of GPU memory"), 1);
+	cr_assert_eq(capture_count(WEFT_TRACE, "GPU memory"), 1);
 	cr_assert_eq(capture_count(WEFT_INFO, ""), 0);
 	gpu_transfer(&pair, 5000);
 	cr_assert(flush(&pair, 5000));
@@ -87,7 +88,7 @@ static void check_dmabufs(struct net *net)
 	gpu_transfer(&pair, 8); /* it would fit inline, if the CPU could read it */
 	gpu_transfer(&pair, MIB);
 	MUST(reg_dmabuf(&pair.rx, GPU_BYTES - 4096, MIB, GPU_BYTES - 4096) == SYSTEM_ERROR);
-	MUST(capture_count(WEFT_WARN, "cannot register 1048576 bytes of a dma-buf") == 1);
+	MUST(WARNINGS_WITH("1048576 bytes", "dma-buf") == 1);
 	pair.tx.bytes = pair.rx.bytes = 0;
 	pair_close(&pair);
 }
@@ -98,12 +99,12 @@ Test(gpudirect, dma_bufs_are_registered_at_any_offset)
 	run_versions(ABI_OLDEST, check_dmabufs);
 }
 
-Test(gpudirect, nccl_dmabuf_enable_turns_that_off)
+Test(gpudirect, nccl_dmabuf_enable_turns_dma_bufs_off)
 {
 	setenv("NCCL_DMABUF_ENABLE", "0", 1);
 	add_devices(true);
 	cr_assert_eq(props_of(newest_net(), "a").ptr_support, HOST_MEMORY);
-	cr_assert_eq(capture_count(WEFT_INFO, "NCCL_DMABUF_ENABLE is 0, so"), 1);
+	cr_assert_eq(capture_count(WEFT_INFO, "NCCL_DMABUF_ENABLE is 0,"), 1);
 }
 
 static void check_export(const char *call, size_t offset)
@@ -115,11 +116,11 @@ static void check_export(const char *call, size_t offset)
 	add_devices(true);
 	connect_named(&pair, newest_net(), "a", "b", MIB);
 	cr_assert_eq(reg_pointer(&pair.rx, offset, MIB), SYSTEM_ERROR);
-	cr_assert(strstr(capture_last(WEFT_WARN, "gave 801"), call));
+	MUST(LAST_WARNING_HAS(call, " 801"));
 	setenv("SIM_GPU_CALL", call, 1);
 	before = open_descriptors();
 	cr_assert_eq(reg_pointer(&pair.rx, offset, MIB), OK);
-	cr_assert_leq(open_descriptors(), before + 1, "one is kept, for a spare port");
+	cr_assert_leq(open_descriptors(), before + 1, "one is kept, for a backup port");
 	gpu_transfer(&pair, 300000);
 }
 
@@ -155,7 +156,7 @@ static bool amd_is_offered_gpu_pointers(const char *exporter, int refusing_adapt
 	for (int i = 0; i < refusing_adapters; i++)
 		devices[i]->refuses_dmabufs = true;
 	support = props_of(newest_net(), "a").ptr_support;
-	cr_assert(support & DMABUF_MEMORY && !capture_count(WEFT_WARN, ""));
+	cr_assert(support & DMABUF_MEMORY && !warning_count());
 	cr_assert(!sim_usage().queue_pairs && !sim_usage().regions);
 	return support & GPU_MEMORY;
 }
@@ -168,14 +169,14 @@ Test(export, on_amd_is_offered_once_a_trial_has_passed_on_some_port)
 Test(export, on_amd_is_not_offered_if_the_kernel_refuses_the_dma_buf)
 {
 	cr_assert(!amd_is_offered_gpu_pointers("hsa_amd_portable_export_dmabuf", 4));
-	cr_assert(strstr(capture_last(WEFT_INFO, "a trial of dma-buf failed"), "cannot register"));
+	MUST(LINES_WITH(WEFT_INFO, "trial", "dma-buf", "cannot register"));
 }
 
 /* This exporter loses the page's offset in its allocation. */
 Test(export, on_amd_is_not_offered_if_the_write_goes_astray)
 {
 	cr_assert(!amd_is_offered_gpu_pointers("hipMemGetHandleForAddressRange", 0));
-	cr_assert(strstr(capture_last(WEFT_INFO, "a trial of dma-buf failed"), "did not reach"));
+	MUST(LINES_WITH(WEFT_INFO, "trial", "dma-buf", "did not reach"));
 }
 
 Test(gpudirect, over_tcp_with_no_runtime_to_copy_it_is_a_clear_error)
@@ -187,28 +188,48 @@ Test(gpudirect, over_tcp_with_no_runtime_to_copy_it_is_a_clear_error)
 	peer_start(&peer, newest_net(), "NCCL_IB_DISABLE=1", "send pause");
 	MUST(peer_try(&peer, &rx, newest_net(), false, MIB) == OK);
 	cr_assert_eq(reg_dmabuf(&rx, 0, MIB, 0), SYSTEM_ERROR);
-	cr_assert_eq(capture_count(WEFT_WARN, "runs over TCP, and no loaded GPU runtime can copy"),
-		     1);
+	cr_assert_eq(WARNINGS_WITH("TCP", "GPU runtime"), 1);
 	peer_end(&peer, true);
 }
 
-Test(failover, gpu_memory_moves_to_other_ports_and_is_flushed_there)
+/* Take both ends' ports down under GPU memory. The next message must go from c to c. */
+static void check_move_to_other_ports(void)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	open_in_gpu(&pair, true);
 	set_port(devices[0], false);
 	set_port(devices[1], false);
-	UNTIL(capture_count(WEFT_WARN, "now on RDMA from c to c")) /* by way of TCP, if slow */
-		;
+	COUNTERS_AWAIT(runs_on(SELF, SENDERS, "ib/c") && runs_on(SELF, RECEIVERS, "ib/c"));
 	gpu_transfer(&pair, MIB - 8);
 	cr_assert(flush(&pair, MIB));
 	cr_assert(devices[1]->counts.reads == 0 && devices[2]->counts.reads == 1);
+	COUNTERS_AWAIT(WARNINGS_WITH("from c to c"));
 	pair.tx.bytes = pair.rx.bytes = 0;
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert(bytes_by(&lanes, "ib/c") == MIB - 8 && !bytes_by(&lanes, "tcp"));
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib/c").bytes, MIB - 8);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 0);
+}
+
+/* No counter records a passing drop to TCP under an idle connection, but a warning does. */
+static void check_it_was_a_failover_and_no_drop(void)
+{
+	MUST(WARNINGS_WITH("failed over", "from c to c") && !WARNINGS_WITH("TCP"));
+}
+
+/* TCP is forbidden, because it takes the data if the backup lane is not made within 120 ms. */
+Test(failover, gpu_memory_moves_to_other_ports_and_is_flushed_there)
+{
+	setenv("WEFT_TRANSPORTS", "ib", 1);
+	check_move_to_other_ports();
+	check_it_was_a_failover_and_no_drop();
+}
+
+Test(deadline_failover, other_ports_are_found_before_tcp_is_given_the_data)
+{
+	check_move_to_other_ports();
+	if (deadlines_are_checked())
+		check_it_was_a_failover_and_no_drop();
 }
 
 Test(failover, a_flush_outlives_its_port)
@@ -220,48 +241,74 @@ Test(failover, a_flush_outlives_its_port)
 	devices[1]->fail_next = IBV_WC_RETRY_EXC_ERR;
 	sim_unlock();
 	cr_assert(flush(&pair, MIB));
-	UNTIL(capture_count(WEFT_WARN, "at the peer, GPU memory cannot be flushed"))
-		;
+	COUNTERS_AWAIT(lanes_on(SELF, SENDERS, "ib/a").failovers &&
+		       WARNINGS_WITH("GPU memory", "flushed"));
 	gpu_transfer(&pair, 5000);
 }
 
-static void check_no_drop(bool sending_too)
+/* Take every port down, and start a message of GPU memory that TCP cannot carry. */
+static void start_message_without_rdma(struct pair *pair, void **send, void **recv)
+{
+	for (int i = 0; i < 4; i++)
+		set_port(devices[i], false);
+	COUNTERS_AWAIT(runs_on(SELF, SENDERS, "tcp"));
+	capture_clear();
+	*recv = start_recv(&pair->rx, 0, MIB, 0);
+	pattern_fill(view_of(&pair->tx), 5000, 7);
+	*send = post_send(&pair->tx, 0, 5000, 0);
+}
+
+/* Each of two outages has its warning, and the message arrives when RDMA returns. */
+static void check_wait_for_rdma(bool sending_too)
+{
+	void *recv, *send;
+	struct pair pair;
+
+	open_in_gpu(&pair, sending_too);
+	for (int outage = 0; outage < 2; outage++) {
+		memset(gpu.view, 0, 5000);
+		start_message_without_rdma(&pair, &send, &recv);
+		UNTIL(WARNINGS_WITH("GPU memory", "NCCL_NET_GDR_LEVEL")) {
+			MUST(!is_done(&pair.tx, send, NULL));
+			usleep(1000);
+		}
+		COUNTERS_AWAIT(counters_of(SELF, SENDERS).routes[WEFT_NO_PATH]);
+		for (int i = 0; i < 4; i++)
+			set_port(devices[i], true);
+		MUST(finish(&pair, send, recv, NULL) == 5000 && pattern_holds(gpu.view, 5000, 7));
+	}
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 0);
+}
+
+Test(failover, gpu_memory_that_no_runtime_can_copy_waits_for_rdma)
+{
+	check_wait_for_rdma(true);
+}
+
+Test(failover, a_receivers_gpu_memory_that_no_runtime_can_copy_waits_for_rdma)
+{
+	check_wait_for_rdma(false);
+}
+
+static void check_timeout_without_rdma(bool sending_too)
 {
 	void *recv, *send;
 	struct pair pair;
 
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	open_in_gpu(&pair, sending_too);
-	for (int outage = 0; outage < 2; outage++) {
-		capture_clear();
-		for (int i = 0; i < 4; i++)
-			set_port(devices[i], false);
-		UNTIL(capture_count(WEFT_WARN, "dropped to TCP"))
-			;
-		recv = start_recv(&pair.rx, 0, MIB, 0);
-		pattern_fill(view_of(&pair.tx), 5000, 7);
-		UNTIL((send = try_send(&pair.tx, 0, 5000, 0)))
-			;
-		UNTIL(capture_count(WEFT_WARN, "no loaded runtime can copy this GPU memory"))
-			MUST(!is_done(&pair.tx, send, NULL));
-		if (outage)
-			break;
-		for (int i = 0; i < 4; i++)
-			set_port(devices[i], true);
-		MUST(finish(&pair, send, recv, NULL) == 5000 && pattern_holds(gpu.view, 5000, 7));
-	}
+	start_message_without_rdma(&pair, &send, &recv);
 	cr_assert_eq(await_error(&pair.tx, send), REMOTE_ERROR);
-	cr_assert(strstr(capture_last(WEFT_WARN, "no path to the peer for 1 s"),
-			 "TCP works, but no loaded runtime can copy this GPU memory"));
+	MUST(LAST_WARNING_HAS("1 s (WEFT_RETRY_TIMEOUT)", "GPU memory", "NCCL_NET_GDR_LEVEL"));
 	cr_assert_eq(await_error(&pair.rx, recv), REMOTE_ERROR);
 }
 
-Test(failover, gpu_memory_that_no_runtime_can_copy_waits_for_rdma_and_then_is_an_error)
+Test(retry_timeout, ends_the_wait_of_gpu_memory_that_no_runtime_can_copy)
 {
-	check_no_drop(true);
+	check_timeout_without_rdma(true);
 }
 
-Test(failover, also_if_only_the_receiver_has_it)
+Test(retry_timeout, ends_the_wait_if_only_the_receiver_has_such_gpu_memory)
 {
-	check_no_drop(false);
+	check_timeout_without_rdma(false);
 }

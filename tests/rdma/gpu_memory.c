@@ -4,6 +4,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "net/wire.h"
+
 struct gpu_memory gpu;
 struct sim_device *devices[4];
 
@@ -50,13 +52,17 @@ char *view_of(const struct end *end)
 	return in_gpu ? gpu.view + (end->memory - gpu.pointer) : end->memory;
 }
 
+void await_backup_lane(void)
+{
+	COUNTERS_AWAIT(lanes_numbered(SELF, NEWEST_SENDER, WEFT_BACKUP_LANE).up &&
+		       runs_on(SELF, NEWEST_SENDER, "ib"));
+}
+
 void send_as_it_is(struct pair *pair, size_t len)
 {
-	void *recv = start_recv(&pair->rx, 0, len, 0), *send;
+	void *recv = start_recv(&pair->rx, 0, len, 0);
 
-	UNTIL((send = try_send(&pair->tx, 0, len, 0)))
-		;
-	MUST(finish(pair, send, recv, NULL) == (int)len);
+	MUST(finish(pair, post_send(&pair->tx, 0, len, 0), recv, NULL) == (int)len);
 }
 
 void gpu_transfer(struct pair *pair, size_t len)
@@ -79,8 +85,8 @@ bool flush(struct pair *pair, int len)
 {
 	void *request = start_flush(pair, len);
 
-	UNTIL(!request || is_done(&pair->rx, request, NULL))
-		;
+	if (request)
+		await_done(&pair->rx, request, NULL);
 	return request != NULL;
 }
 
@@ -90,7 +96,8 @@ void *load_runtime(const char *name)
 	void *library;
 
 	snprintf(path, sizeof(path), "%s/%s", SIM_FOLDER, name);
-	MUST((library = dlopen(path, RTLD_NOW | RTLD_LOCAL)));
+	library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+	MUST(library);
 	return library;
 }
 
@@ -99,7 +106,8 @@ void open_in_gpu(struct pair *pair, bool sending_too)
 	setenv("WEFT_STALL_MS", "100", 1);
 	add_devices(true);
 	connect_named(pair, newest_net(), "a", "b", MIB);
-	MUST(!sending_too || reg_dmabuf(&pair->tx, 2 * MIB, MIB, 2 * MIB) == OK);
+	if (sending_too)
+		MUST(reg_dmabuf(&pair->tx, 2 * MIB, MIB, 2 * MIB) == OK);
 	MUST(reg_dmabuf(&pair->rx, 0, MIB, 0) == OK);
 	gpu_transfer(pair, MIB);
 }

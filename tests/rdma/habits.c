@@ -1,7 +1,7 @@
 /*
  * Habits of NCCL and RCCL that need GPU memory, in the manner of tests/conformance/habits.c. The
- * functions are in transport/net.cc. With a peer-memory client the simulated adapter takes any
- * address for a GPU's, so the tests can read these buffers.
+ * functions that the comments name are in NCCL's transport/net.cc. With a peer-memory client the
+ * simulated adapter takes any address for a GPU's, so the tests can read these buffers.
  */
 #include "tests/rdma/simulated.h"
 
@@ -28,7 +28,7 @@ static void open_in_gpu(struct pair *pair, struct net *net, size_t bytes)
 	move_to_gpu(&pair->rx);
 }
 
-/* There must be something to wait for. */
+/* Call iflush, which must return a request. */
 static void *start_flush(const struct end *rx, int count, void **data, int *sizes)
 {
 	void *mhandles[] = { rx->mhandle, rx->mhandle }, *request = NULL;
@@ -57,8 +57,7 @@ static void check_flushes_of_other_slots(struct net *net)
 		flushes[i] = start_flush(&pair.rx, 1, &other, &size);
 	}
 	for (size_t i = 0; i < 8; i++) {
-		UNTIL(is_done(&pair.rx, flushes[i], NULL))
-			;
+		await_done(&pair.rx, flushes[i], NULL);
 		MUST(pattern_holds(pair.rx.memory + i * slot, slot, i));
 	}
 	MUST(receiving_adapter->counts.reads == before + 8);
@@ -80,7 +79,7 @@ static void check_flush_of_group(struct net *net)
 {
 	void *data[2], *mhandles[2], *request;
 	int tags[] = { 0, 1 }, sizes[2];
-	size_t rooms[] = { 4096, 0 };
+	size_t capacities[] = { 4096, 0 };
 	struct pair pair;
 	uint64_t before;
 
@@ -89,30 +88,31 @@ static void check_flush_of_group(struct net *net)
 	data[0] = pair.rx.memory;
 	data[1] = pair.rx.memory + 4096;
 	mhandles[0] = mhandles[1] = pair.rx.mhandle;
-	MUST(net_irecv(net, pair.rx.comm, 2, data, rooms, tags, mhandles, false, &request) == OK);
+	MUST(net_irecv(net, pair.rx.comm, 2, data, capacities, tags, mhandles, false, &request) ==
+	     OK);
 	finish(&pair, start_send(&pair.tx, 0, 100, 0, 1), NULL, NULL);
 	finish(&pair, start_send(&pair.tx, 0, 0, 1, 1), request, sizes);
 	request = start_flush(&pair.rx, 2, data, sizes);
-	UNTIL(is_done(&pair.rx, request, NULL))
-		;
+	await_done(&pair.rx, request, NULL);
 	MUST(receiving_adapter->counts.reads == before + 1);
 	pair_close(&pair);
 }
 
-/* A group is flushed whole if any of its messages had bytes (2.18.3 to 2.30.7, the same place). */
+/* A group is flushed whole if any of its messages had bytes (2.18.3 to 2.30.7, recvProxyProgress).
+ */
 Test(habits, a_group_is_flushed_though_its_last_message_is_empty)
 {
 	add_adapters();
 	run_versions(ABI_OLDEST, check_flush_of_group);
 }
 
-/* Offer isend all that is left of so many bytes, until they have gone. Returns its first error. */
-static int send_in_pieces(struct pair *pair, size_t bytes, size_t room)
+/* Offer isend the whole remainder each time, against smaller receives. Returns its first error. */
+static int send_remainders(struct pair *pair, size_t bytes, size_t capacity)
 {
 	pattern_fill(pair->tx.memory, bytes, 1);
-	for (size_t at = 0; at < bytes; at += room) {
-		size_t piece = WEFT_MIN(room, bytes - at);
-		void *recv = start_recv(&pair->rx, at, piece, 0), *send = NULL;
+	for (size_t at = 0; at < bytes; at += capacity) {
+		size_t chunk = WEFT_MIN(capacity, bytes - at);
+		void *recv = start_recv(&pair->rx, at, chunk, 0), *send = NULL;
 		int result = OK, sent = -1;
 
 		UNTIL(send || result != OK)
@@ -120,10 +120,9 @@ static int send_in_pieces(struct pair *pair, size_t bytes, size_t room)
 					   bytes - at, 0, pair->tx.mhandle, &send);
 		if (result != OK)
 			return result;
-		MUST(finish(pair, NULL, recv, NULL) == (int)piece);
-		UNTIL(is_done(&pair->tx, send, &sent))
-			;
-		MUST(sent == (int)piece && !pair->rx.memory[at + piece]);
+		MUST(finish(pair, NULL, recv, NULL) == (int)chunk);
+		await_done(&pair->tx, send, &sent);
+		MUST(sent == (int)chunk && !pair->rx.memory[at + chunk]);
 	}
 	MUST(pattern_holds(pair->rx.memory, bytes, 1));
 	return OK;
@@ -131,18 +130,18 @@ static int send_in_pieces(struct pair *pair, size_t bytes, size_t room)
 
 static void check_long_sends(struct net *net)
 {
-	const size_t bytes = MIB + 100, room = 256 * KIB;
+	const size_t bytes = MIB + 100, capacity = 256 * KIB;
 	struct pair pair;
 
 	open_in_gpu(&pair, net, bytes);
-	MUST(send_in_pieces(&pair, bytes, room) == (net->version == 8 ? OK : INVALID_USAGE));
+	MUST(send_remainders(&pair, bytes, capacity) == (net->version == 8 ? OK : INVALID_USAGE));
 	pair_close(&pair);
 	/* A slot inside one of NCCL's buffers, or host memory, is too large only by a mistake. */
 	open_in_gpu(&pair, net, bytes);
-	MUST(send_in_pieces(&pair, 2 * room, room) == INVALID_USAGE);
+	MUST(send_remainders(&pair, 2 * capacity, capacity) == INVALID_USAGE);
 	pair_close(&pair);
 	connect_named(&pair, net, "a", "b", bytes);
-	MUST(send_in_pieces(&pair, bytes, room) == INVALID_USAGE);
+	MUST(send_remainders(&pair, bytes, capacity) == INVALID_USAGE);
 	pair_close(&pair);
 }
 
@@ -158,7 +157,8 @@ Test(habits, under_v8_a_registered_send_is_cut_to_the_size_of_its_receive)
 	run_versions(ABI_OLDEST, check_long_sends);
 }
 
-/* Of a larger buffer they offer 1 GiB at a time. Only the pages that are sent are ever touched. */
+/* The v8 releases offer a larger buffer 1 GiB at a time. The test touches only the pages it sends.
+ */
 Test(habits, under_v8_a_gibibyte_of_a_larger_buffer_is_cut_too)
 {
 	struct net net = { 0 };
@@ -171,11 +171,9 @@ Test(habits, under_v8_a_gibibyte_of_a_larger_buffer_is_cut_too)
 	open_in_gpu(&pair, &net, 1025 * MIB);
 	pattern_fill(pair.tx.memory, 4096, 1);
 	recv = start_recv(&pair.rx, 0, 4096, 0);
-	UNTIL((send = try_send(&pair.tx, 0, 1024 * MIB, 0)))
-		;
+	send = post_send(&pair.tx, 0, 1024 * MIB, 0);
 	MUST(finish(&pair, NULL, recv, NULL) == 4096 && pattern_holds(pair.rx.memory, 4096, 1));
-	UNTIL(is_done(&pair.tx, send, &sent))
-		;
+	await_done(&pair.tx, send, &sent);
 	MUST(sent == 4096);
 	pair_close(&pair);
 }

@@ -7,6 +7,20 @@
 
 #include "tests/rdma/gpu_memory.h"
 
+/* Count the memory regions that the adapters hold for exactly this range. */
+static int regions_at(const char *memory, size_t len)
+{
+	const struct sim_fabric *fabric = sim_fabric();
+	int count = 0;
+
+	sim_lock();
+	for (const struct sim_mr *mr = fabric->mrs; mr < fabric->mrs + fabric->mr_slots.end; mr++)
+		if (mr->key && mr->memory == memory && mr->len == len)
+			count++;
+	sim_unlock();
+	return count;
+}
+
 /* NCCL 2.20 to 2.23 register user buffers on a connection of their own. */
 Test(global, a_registration_serves_other_connections_and_outlives_its_own)
 {
@@ -26,7 +40,7 @@ Test(global, a_registration_serves_other_connections_and_outlives_its_own)
 	cr_assert_eq(await_error(&other.rx, recv), INVALID_USAGE);
 }
 
-Test(global, one_left_open_at_close_is_not_given_to_new_memory_at_its_address)
+Test(global, a_registration_left_open_at_close_is_not_given_to_new_memory_at_its_address)
 {
 	struct pair own, other;
 	void *mhandle;
@@ -35,9 +49,8 @@ Test(global, one_left_open_at_close_is_not_given_to_new_memory_at_its_address)
 	connect_named(&own, newest_net(), "a", "b", MIB);
 	connect_named(&other, newest_net(), "a", "b", MIB);
 	MUST(net_close(newest_net(), CLOSE_RECV, own.rx.comm) == OK);
-	capture_clear();
 	MUST(net_reg(newest_net(), other.rx.comm, own.rx.memory, MIB, HOST_MEMORY, &mhandle) == OK);
-	cr_assert_eq(capture_count(WEFT_TRACE, "registered 1048576 bytes"), 1);
+	cr_assert_eq(regions_at(own.rx.memory, MIB), 2);
 }
 
 /* NCCL 2.21.5, transport/net.cc, sendProxyProgress: each send registers its part of the buffer. */
@@ -77,17 +90,16 @@ Test(global, a_part_outlives_the_whole_and_does_not_keep_it_in_the_cache)
 		     &pair.rx.mhandle) == OK);
 	MUST(net_dereg(newest_net(), pair.rx.comm, whole) == OK);
 	transfer(&pair, 8192, 1);
-	capture_clear();
 	MUST(net_reg(newest_net(), pair.rx.comm, pair.rx.memory + 8192, 4096, HOST_MEMORY, &rest) ==
 	     OK);
-	cr_assert_eq(capture_count(WEFT_TRACE, "registered 4096 bytes"), 1);
+	cr_assert_eq(regions_at(pair.rx.memory + 8192, 4096), 1);
+	cr_assert_eq(regions_at(pair.rx.memory, MIB), 1);
 	MUST(net_dereg(newest_net(), pair.rx.comm, pair.rx.mhandle) == OK);
-	cr_assert_eq(capture_count(WEFT_TRACE, "released 1048576 bytes"), 1);
+	cr_assert_eq(regions_at(pair.rx.memory, MIB), 0);
 }
 
-Test(global, a_part_fails_over_to_a_spare_port_after_the_rest_has_been_freed)
+Test(global, a_part_fails_over_to_a_backup_port_after_the_rest_has_been_freed)
 {
-	struct lanes lanes;
 	struct pair pair;
 	char *all;
 	void *whole;
@@ -103,12 +115,10 @@ Test(global, a_part_fails_over_to_a_spare_port_after_the_rest_has_been_freed)
 	MUST(net_dereg(newest_net(), pair.rx.comm, whole) == OK);
 	MUST(!mprotect(all, MIB - 8192, PROT_NONE));
 	set_port(devices[1], false);
-	UNTIL(capture_count(WEFT_WARN, "now on RDMA"))
-		;
+	await_backup_lane();
 	transfer(&pair, 8192, 1);
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert_eq(bytes_by(&lanes, "ib"), 8192);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib").bytes, 8192);
 }
 
 static _Atomic int registering;
@@ -120,13 +130,16 @@ static void wait_for_the_other(void)
 		;
 }
 
+/* Returns NULL on success. */
 static void *register_a_page(void *arg)
 {
 	const struct end *end = arg;
 	void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *mhandle;
 
-	return net_reg(end->net, end->comm, page, 4096, HOST_MEMORY, &(void *){ NULL }) ? arg
-											: NULL;
+	if (net_reg(end->net, end->comm, page, 4096, HOST_MEMORY, &mhandle) != OK)
+		return arg;
+	return NULL;
 }
 
 Test(scale, two_threads_can_be_inside_the_adapters_registration_at_once)
@@ -151,12 +164,12 @@ Test(scale, the_soft_limit_on_descriptors_is_raised)
 	cr_assert(!getrlimit(RLIMIT_NOFILE, &limit) && limit.rlim_cur == 900);
 }
 
-/* Register so many more pages of the GPU as dma-bufs, and leave them so. */
+/* Register `count` more pages of the GPU as dma-bufs, and leave them registered. */
 static void register_dmabufs(const struct end *end, size_t count)
 {
 	static size_t at = 4 * MIB;
 
-	for (; count--; at += 4096) {
+	for (size_t i = 0; i < count; i++, at += 4096) {
 		int fd = dup(gpu.fd);
 
 		MUST(fd >= 0);
@@ -167,7 +180,7 @@ static void register_dmabufs(const struct end *end, size_t count)
 	}
 }
 
-Test(scale, few_dma_bufs_are_kept_for_spare_ports_and_a_forked_child_has_none)
+Test(scale, few_dma_bufs_are_kept_for_backup_ports_and_a_forked_child_has_none)
 {
 	struct pair pair;
 	int before, status;
@@ -182,13 +195,15 @@ Test(scale, few_dma_bufs_are_kept_for_spare_ports_and_a_forked_child_has_none)
 		int open = 0;
 
 		for (int fd = 0; fd < 1024; fd++)
-			open += fcntl(fd, F_GETFD) >= 0;
-		_exit(open > before);
+			if (fcntl(fd, F_GETFD) >= 0)
+				open++;
+		_exit(open > before ? EXIT_FAILURE : EXIT_SUCCESS);
 	}
 	cr_assert(waitpid(child, &status, 0) == child && !status);
 }
 
-/* 37 connections in one process need 74 of them, which leaves no room for any that is kept. */
+/* The limit allows the two sockets of each connection, and leaves no descriptor for a kept dma-buf.
+ */
 Test(scale, kept_dma_bufs_give_way_to_what_the_job_needs)
 {
 	const int connections = 37;
@@ -204,12 +219,11 @@ Test(scale, kept_dma_bufs_give_way_to_what_the_job_needs)
 		register_dmabufs(&more.rx, 3);
 	}
 	transfer(&more, 100, 1);
-	cr_assert_eq(capture_count(WEFT_WARN, ""), 0);
+	cr_assert_eq(warning_count(), 0);
 }
 
-Test(scale, memory_whose_dma_buf_was_not_kept_is_exported_again_for_a_spare_port)
+Test(scale, memory_whose_dma_buf_was_not_kept_is_exported_again_for_a_backup_port)
 {
-	struct lanes lanes;
 	struct pair pair;
 
 	load_runtime("libcuda.so.9");
@@ -219,11 +233,10 @@ Test(scale, memory_whose_dma_buf_was_not_kept_is_exported_again_for_a_spare_port
 	register_dmabufs(&pair.rx, 300);
 	MUST(reg_dmabuf(&pair.rx, 0, MIB, 0) == OK);
 	set_port(devices[1], false);
-	UNTIL(capture_count(WEFT_WARN, "now on RDMA"))
-		;
+	await_backup_lane();
 	gpu_transfer(&pair, MIB);
 	pair.rx.bytes = 0;
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert(bytes_by(&lanes, "ib") == MIB && !bytes_by(&lanes, "ib/b"));
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib").bytes, MIB);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib/b").bytes, 0);
 }

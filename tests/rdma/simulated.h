@@ -6,12 +6,13 @@
 #include <stdlib.h>
 
 #include "tests/sim/sim.h"
+#include "tests/support/counters.h"
 #include "tests/support/traffic.h"
 
 #define ROCE false
 #define INFINIBAND true
 
-/* The one queue pair of a device that is connected to another. */
+/* The device's queue pair that is connected to another queue pair. There must be only one. */
 static inline const struct sim_qp *qp_of(const struct sim_device *device)
 {
 	const struct sim_qp *found = NULL;
@@ -33,21 +34,6 @@ static inline void connect_named(struct pair *pair, struct net *net, const char 
 	pair_open_on(pair, net, net_device_named(net, from), net_device_named(net, to), bytes);
 }
 
-/* Connect and move a message, which must go by TCP. Returns the warning that says why. */
-static inline const char *drop_between(const char *from, const char *to)
-{
-	struct lanes lanes;
-	struct pair pair;
-
-	capture_clear();
-	connect_named(&pair, newest_net(), from, to, 4096);
-	transfer(&pair, 1000, 1);
-	pair_close(&pair);
-	lanes = closed_lanes(false);
-	MUST(bytes_by(&lanes, "tcp") == 1000 && !bytes_by(&lanes, "ib"));
-	return capture_last(WEFT_WARN, "sending to");
-}
-
 static inline struct props props_of(const struct net *net, const char *name)
 {
 	struct props props;
@@ -56,7 +42,7 @@ static inline struct props props_of(const struct net *net, const char *name)
 	return props;
 }
 
-/* Only this process hears of it. */
+/* Change the state of the device's first port. Only this process gets the event. */
 static inline void set_port(struct sim_device *device, bool up)
 {
 	sim_lock();
@@ -65,7 +51,7 @@ static inline void set_port(struct sim_device *device, bool up)
 	sim_raise(device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 }
 
-/* Put a device on the PCI bus; returns it. */
+/* Give a device a PCI address in sysfs. Returns the device. */
 static inline struct sim_device *plug(struct sim_device *device, const char *address)
 {
 	char link[128], target[128];

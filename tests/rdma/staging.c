@@ -3,34 +3,44 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "net/wire.h"
 #include "tests/rdma/gpu_memory.h"
 
+/* Take every port down and wait for the drop to TCP, or bring them up and wait for the return. */
 static void set_ports(bool up)
 {
-	capture_clear();
 	for (int i = 0; i < 4; i++)
 		set_port(devices[i], up);
-	UNTIL(capture_count(WEFT_WARN,
-			    up ? "recovered; now on RDMA from a to b" : "dropped to TCP"))
-		;
+	if (up)
+		COUNTERS_AWAIT(runs_on(SELF, SENDERS, "ib/a") && runs_on(SELF, RECEIVERS, "ib/b"));
+	else
+		COUNTERS_AWAIT(runs_on(SELF, SENDERS, "tcp"));
 }
 
 #define WATCHED 1000
 static char expected[WATCHED];
 static _Atomic int watches, overtaken;
 
-/* As a GPU would that took the last word of each 64 or 128 bytes for a flag. */
+/*
+ * Runs after each 8 bytes that the runtime copies. It counts the lines of 64 or 128 bytes whose
+ * last word, which a GPU would take for a flag, has arrived before the rest of the line.
+ */
 static void watch_lines(void)
 {
 	watches++;
-	for (size_t line = 64; line <= 128; line *= 2)
-		for (size_t at = 0; at + line <= WATCHED; at += line)
-			overtaken +=
-				!memcmp(gpu.view + at + line - 8, expected + at + line - 8, 8) &&
-				memcmp(gpu.view + at, expected + at, line) != 0;
+	for (size_t line = 64; line <= 128; line *= 2) {
+		for (size_t at = 0; at + line <= WATCHED; at += line) {
+			size_t flag = at + line - 8;
+
+			if (!memcmp(gpu.view + flag, expected + flag, 8) &&
+			    memcmp(gpu.view + at, expected + at, line) != 0)
+				overtaken++;
+		}
+	}
 }
 
-/* Whether a message with a flag at the end of every so many bytes has its lines kept in order. */
+/* Send a message with the flag at the end of each line. Returns whether no flag overtook its line.
+ */
 static bool is_ordered(struct pair *pair, size_t line, uint64_t flag)
 {
 	pattern_fill(expected, WATCHED, line + flag);
@@ -47,7 +57,6 @@ static bool is_ordered(struct pair *pair, size_t line, uint64_t flag)
 static void check_drop(const char *runtime, bool sending_too)
 {
 	void (**watch)(void) = dlsym(load_runtime(runtime), "sim_watch");
-	struct lanes lanes;
 	struct pair pair;
 
 	open_in_gpu(&pair, sending_too);
@@ -63,9 +72,8 @@ static void check_drop(const char *runtime, bool sending_too)
 	gpu_transfer(&pair, MIB / 2);
 	pair.tx.bytes = pair.rx.bytes = 0;
 	pair_close(&pair);
-	lanes = closed_lanes(false);
-	cr_assert_eq(bytes_by(&lanes, "tcp"), 4 * (WATCHED + MIB) - (size_t)6 * 61);
-	cr_assert_eq(bytes_by(&lanes, "ib"), MIB + MIB / 2);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 4 * (WATCHED + MIB) - (size_t)6 * 61);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib").bytes, MIB + MIB / 2);
 }
 
 Test(staging, through_cuda_no_flag_overtakes_its_data)
@@ -79,7 +87,8 @@ Test(staging, through_hip_from_host_memory)
 	check_drop("libamdhip64.so.9", false);
 }
 
-/* The peer has no RDMA, so its small messages come unasked, and early or late. */
+/* The peer has no RDMA, so its small messages are eager, and may come before or after their
+ * receive. */
 Test(staging, carries_gpu_memory_on_a_tcp_connection)
 {
 	static const size_t lens[] = { 100, 100, 3000, MIB };
@@ -97,11 +106,11 @@ Test(staging, carries_gpu_memory_on_a_tcp_connection)
 		cr_assert_eq(reg_dmabuf(&end, 0, MIB, 0), OK);
 		for (size_t i = 0; i < WEFT_ARRAY_SIZE(lens); i++) {
 			pattern_fill(gpu.view, lens[i], we_send ? i : 99);
-			UNTIL((request = we_send ? try_send(&end, 0, lens[i], 0)
-						 : try_recv(&end, 0, MIB, 0)))
-				;
-			UNTIL(is_done(&end, request, NULL))
-				;
+			if (we_send)
+				request = post_send(&end, 0, lens[i], 0);
+			else
+				request = start_recv(&end, 0, MIB, 0);
+			await_done(&end, request, NULL);
 			MUST(pattern_holds(gpu.view, lens[i], i));
 		}
 		cr_assert_eq(peer_end(&peer, false), 0);
@@ -121,7 +130,7 @@ Test(staging, a_copy_that_fails_is_an_error_at_both_ends)
 	send = start_send(&pair.tx, 0, 5000, 0, 1);
 	cr_assert_neq(await_error(&pair.rx, recv), OK);
 	cr_assert_eq(await_error(&pair.tx, send), REMOTE_ERROR);
-	cr_assert(capture_count(WEFT_WARN, "for TCP: libcuda.so gave error 1"));
+	MUST(WARNINGS_WITH("TCP", "libcuda.so", "error 1"));
 }
 
 static _Atomic bool holding, copy_thread_seen;
@@ -139,7 +148,7 @@ static void hold_copy_thread(void)
 		usleep(1000);
 }
 
-/* The receiver is held in its first piece until the sender has given its bulk socket up. */
+/* The receiver is held in its first fragment until the sender has given up its worker lane. */
 Test(staging, a_staged_send_that_is_unfinished_when_rdma_returns_goes_out_from_the_gpu)
 {
 	void (**watch)(void) = dlsym(load_runtime("libcuda.so.9"), "sim_watch");
@@ -147,6 +156,7 @@ Test(staging, a_staged_send_that_is_unfinished_when_rdma_returns_goes_out_from_t
 	void *recv, *send;
 	struct pair pair;
 	uint64_t before;
+	int failovers;
 
 	setenv("WEFT_TCP_THREADS", "1", 1);
 	setenv("NCCL_SOCKET_SNDBUF", "131072", 1);
@@ -160,18 +170,16 @@ Test(staging, a_staged_send_that_is_unfinished_when_rdma_returns_goes_out_from_t
 	holding = true;
 	pattern_fill(view_of(&pair.tx), len, 7);
 	recv = start_recv(&pair.rx, 0, len, 0);
-	UNTIL((send = try_send(&pair.tx, 0, len, 0)))
-		;
+	send = post_send(&pair.tx, 0, len, 0);
 	before = devices[0]->counts.bytes;
-	capture_clear();
+	failovers = lanes_on(SELF, SENDERS, "ib").failovers;
 	set_port(devices[0], true);
 	set_port(devices[1], true);
-	UNTIL(devices[0]->counts.bytes > before) /* a new lane has been tried */
-		;
-	DURING(100)
+	UNTIL(lanes_on(SELF, SENDERS, "ib").up &&
+	      !lanes_numbered(SELF, SENDERS, WEFT_FIRST_WORKER_LANE).up)
 		MUST(!is_done(&pair.tx, send, NULL));
 	holding = false;
 	MUST(finish(&pair, send, recv, NULL) == (int)len && pattern_holds(gpu.view, len, 7));
 	cr_assert_gt(devices[0]->counts.bytes, before + MIB);
-	cr_assert_eq(capture_count(WEFT_INFO, "could not reach a local buffer"), 0);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").failovers, failovers);
 }

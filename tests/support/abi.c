@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "tests/support/capture.h"
+#include "tests/support/pattern.h"
 
 static char rubbish;
 static _Atomic int times_opened;
@@ -83,57 +84,85 @@ int net_devices(const struct net *net)
 	return NET_CALL(net, DEVICES, int *)(&count) == OK ? count : -1;
 }
 
-static int64_t field(const unsigned char *raw, int offset, size_t size)
+/* Where a version's properties struct has each field whose place varies, and the struct's size. */
+struct props_layout {
+	int size;
+	int reg_is_global, force_flush;
+	int speed; /* port, latency, max_comms and max_recvs follow it, 4 bytes each */
+	int device_type, member_count, max_members;
+	int max_p2p_bytes, max_multi_request, rail_id;
+};
+
+#define ABSENT 0 /* as an offset; only the name is at 0 */
+
+static const struct props_layout layouts[ABI_NEWEST + 1] = {
+	[6] = { 48, ABSENT, ABSENT, 28, ABSENT, ABSENT, 0, ABSENT, ABSENT, ABSENT },
+	[7] = { 56, ABSENT, ABSENT, 28, 48, ABSENT, 0, ABSENT, ABSENT, ABSENT },
+	[8] = { 64, 28, ABSENT, 32, 52, ABSENT, 0, ABSENT, ABSENT, ABSENT },
+	[9] = { 104, 28, 32, 36, 56, 64, 4, 88, ABSENT, ABSENT },
+	[10] = { 104, 28, 32, 36, 56, 64, 4, 88, ABSENT, ABSENT },
+	[11] = { 112, 28, 32, 36, 56, 64, 4, 88, 104, ABSENT },
+	[12] = { 128, 28, 32, 36, 56, 64, 8, 104, 120, 124 },
+};
+
+/* Read the index-th of a run of signed integers of one size that starts at the offset. */
+static int64_t read_int(const unsigned char *raw, int offset, size_t size, int index)
 {
-	int64_t wide = -2;
+	const unsigned char *at = raw + offset + (size_t)index * size;
+	int64_t wide;
 	int32_t word;
 	int16_t half;
 
-	if (offset < 0)
+	if (offset == ABSENT)
+		return PROP_ABSENT;
+	switch (size) {
+	case sizeof(half):
+		memcpy(&half, at, size);
+		return half;
+	case sizeof(word):
+		memcpy(&word, at, size);
+		return word;
+	default:
+		memcpy(&wide, at, size);
 		return wide;
-	if (size == 2)
-		return memcpy(&half, raw + offset, size), half;
-	if (size == 4)
-		return memcpy(&word, raw + offset, size), word;
-	memcpy(&wide, raw + offset, size);
-	return wide;
+	}
 }
 
 int net_properties(const struct net *net, int device, struct props *props)
 {
-	static const int sizes[] = { 48, 56, 64, 104, 104, 112, 128 };
-	static const int speeds[] = { 28, 28, 32, 36, 36, 36, 36 };
-	int v = net->version, size = sizes[v - ABI_OLDEST], speed = speeds[v - ABI_OLDEST];
-	int limits = v == 12 ? 104 : v >= 9 ? 88 : -99, result;
+	const struct props_layout *layout = &layouts[net->version];
+	const unsigned char canary = 0x5a;
 	_Alignas(8) unsigned char raw[160];
+	int result;
 
-	memset(raw, 0x5a, sizeof(raw));
+	memset(raw, canary, sizeof(raw));
 	result = NET_CALL(net, GET_PROPERTIES, int, void *)(device, raw);
 	memcpy(&props->name, raw, 8);
 	memcpy(&props->pci_path, raw + 8, 8);
 	memcpy(&props->guid, raw + 16, 8);
-	memcpy(&props->latency, raw + speed + 8, 4);
-	props->ptr_support = (int)field(raw, 24, 4);
-	props->reg_is_global = (int)field(raw, v >= 8 ? 28 : -1, 4);
-	props->force_flush = (int)field(raw, v >= 9 ? 32 : -1, 4);
-	props->speed = (int)field(raw, speed, 4);
-	props->port = (int)field(raw, speed + 4, 4);
-	props->max_comms = (int)field(raw, speed + 12, 4);
-	props->max_recvs = (int)field(raw, speed + 16, 4);
-	props->device_type = (int)field(raw, v >= 7 ? speed + 20 : -1, 4);
-	props->device_version = (int)field(raw, v >= 7 ? speed + 24 : -1, 4);
-	props->member_count = (int)field(raw, v >= 9 ? 64 : -1, 4);
-	for (int i = 0; i < 8; i++)
-		props->members[i] =
-			(int)field(raw, v == 12 || (v >= 9 && i < 4) ? 68 + 4 * i : -1, 4);
-	props->max_p2p_bytes = field(raw, limits, 8);
-	props->max_coll_bytes = field(raw, limits + 8, 8);
-	props->max_multi_request = (int)field(raw, v >= 11 ? limits + 16 : -1, 4);
-	props->rail_id = (int)field(raw, v == 12 ? 124 : -1, 2);
-	props->plane_id = (int)field(raw, v == 12 ? 126 : -1, 2);
-	props->overran = false;
-	for (size_t i = (size_t)size; i < sizeof(raw); i++)
-		props->overran |= raw[i] != 0x5a;
+	props->ptr_support = (int)read_int(raw, 24, 4, 0);
+	props->reg_is_global = (int)read_int(raw, layout->reg_is_global, 4, 0);
+	props->force_flush = (int)read_int(raw, layout->force_flush, 4, 0);
+	props->speed = (int)read_int(raw, layout->speed, 4, 0);
+	props->port = (int)read_int(raw, layout->speed, 4, 1);
+	memcpy(&props->latency, raw + layout->speed + 8, 4);
+	props->max_comms = (int)read_int(raw, layout->speed, 4, 3);
+	props->max_recvs = (int)read_int(raw, layout->speed, 4, 4);
+	props->device_type = (int)read_int(raw, layout->device_type, 4, 0);
+	props->device_version = (int)read_int(raw, layout->device_type, 4, 1);
+	props->member_count = (int)read_int(raw, layout->member_count, 4, 0);
+	for (int i = 0; i < 8; i++) {
+		int offset = i < layout->max_members ? layout->member_count : ABSENT;
+
+		props->members[i] = (int)read_int(raw, offset, 4, 1 + i);
+	}
+	props->max_p2p_bytes = read_int(raw, layout->max_p2p_bytes, 8, 0);
+	props->max_coll_bytes = read_int(raw, layout->max_p2p_bytes, 8, 1);
+	props->max_multi_request = (int)read_int(raw, layout->max_multi_request, 4, 0);
+	props->rail_id = (int)read_int(raw, layout->rail_id, 2, 0);
+	props->plane_id = (int)read_int(raw, layout->rail_id, 2, 1);
+	props->overran = !all_bytes_are((char *)raw + layout->size,
+					sizeof(raw) - (size_t)layout->size, canary);
 	return result;
 }
 

@@ -13,6 +13,7 @@
 #define ABI_NEWEST 12
 #define HANDLE_BYTES 128
 
+/* NCCL's result codes. */
 enum {
 	OK,
 	SYSTEM_ERROR = 2,
@@ -20,12 +21,14 @@ enum {
 	INVALID_USAGE = 5,
 	REMOTE_ERROR = 6
 };
+/* NCCL's pointer types. */
 enum {
 	HOST_MEMORY = 1,
 	GPU_MEMORY = 2,
 	DMABUF_MEMORY = 4
 };
 
+/* The byte offset of each entry in the net table. */
 enum entry {
 	NAME = 0,
 	INIT = 8,
@@ -56,10 +59,13 @@ struct net {
 	const char *table;
 	void *ctx;
 	int traffic_class;
-	void *dev_comm; /* what connect and accept are given a pointer to */
+	void *dev_comm; /* passed to connect and accept as the place for a device handle */
 };
 
-/* Properties by their meaning; those that a version lacks are -2. */
+#define PROP_ABSENT (-2)
+
+/* A device's properties in one form for all versions. A field that a version lacks is PROP_ABSENT.
+ */
 struct props {
 	const char *name, *pci_path;
 	uint64_t guid;
@@ -71,7 +77,7 @@ struct props {
 	bool overran; /* the plugin wrote past the struct */
 };
 
-/* ncclKINDPlugin_vVERSION, of TEST_PLUGIN or the library of this build. */
+/* Find ncclKINDPlugin_vVERSION in the library that TEST_PLUGIN names, or else in this build's. */
 const char *plugin_table(const char *kind, int version);
 /* Close the library as often as it has been opened. Returns whether it is still in memory. */
 bool plugin_unload(void);
@@ -84,11 +90,12 @@ int net_init(struct net *net, int version);
 int net_finalize(struct net *net);
 int net_devices(const struct net *net);
 int net_properties(const struct net *net, int device, struct props *props);
-/* The device named by an environment variable, else 0; -1 if there is no such device. */
+/* The device that an environment variable names: 0 if it is unset, -1 if there is no such device.
+ */
 int net_device_from(const struct net *net, const char *variable);
 int net_device_named(const struct net *net, const char *name);
 
-/* Outputs hold rubbish on entry, as they may under NCCL. */
+/* The calls of the table. Each fills its outputs with rubbish first, as NCCL may leave them. */
 int net_listen(struct net *net, int device, void *handle, void **listen_comm);
 int net_connect(struct net *net, int device, void *handle, void **comm);
 int net_accept(struct net *net, void *listen_comm, void **comm);

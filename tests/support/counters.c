@@ -5,12 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "base/trace.h"
 
 /* One pass over a process's traces. Each copy of Weft in a process has a trace of its own. */
 struct reading {
 	enum which_conns which;
-	const char *where; /* the lanes to sum, as for lanes_on() */
+	const char *where;      /* the lanes to sum, as for lanes_on() */
+	uint64_t skipped_lanes; /* a bit for each lane number that is left out of that sum */
 	struct counters counters;
 	struct lane_counters lanes;
 	bool found_newest;
@@ -21,12 +23,12 @@ static bool lane_is_on(const struct weft_trace_lane *lane, const char *where)
 {
 	char name[sizeof(lane->transport) + sizeof(lane->rail) + 2];
 
-	if (!*lane->transport)
-		return false;
+	/* A lane has no transport until it has been opened, but it may have failed attempts. */
+	if (!*where)
+		return true;
 	snprintf(name, sizeof(name), "%.*s/%.*s", (int)sizeof(lane->transport), lane->transport,
 		 (int)sizeof(lane->rail), lane->rail);
-	return !*where || !strcmp(where, name) ||
-	       !strncmp(where, lane->transport, sizeof(lane->transport));
+	return !strcmp(where, name) || !strncmp(where, lane->transport, sizeof(lane->transport));
 }
 
 static void add_conn(struct reading *reading, const struct weft_trace_conn *conn)
@@ -36,6 +38,8 @@ static void add_conn(struct reading *reading, const struct weft_trace_conn *conn
 	bool open = !conn->closed_by_owner && !conn->entry.closed;
 
 	counters->conns++;
+	if (!conn->entry.closed)
+		counters->unfreed++;
 	if (conn->entry.failed)
 		counters->failed++;
 	if (open) {
@@ -50,9 +54,10 @@ static void add_conn(struct reading *reading, const struct weft_trace_conn *conn
 		counters->bytes += lane->bytes;
 		counters->failovers += (int)lane->failovers;
 		counters->retries += (int)lane->retries;
-		if (!lane_is_on(lane, reading->where))
+		if (reading->skipped_lanes & UINT64_C(1) << i || !lane_is_on(lane, reading->where))
 			continue;
-		lanes->count++;
+		if (*lane->transport)
+			lanes->count++;
 		if (open && lane->up)
 			lanes->up++;
 		if (lane->bytes)
@@ -93,6 +98,8 @@ static void read_trace(struct reading *reading, int fd)
 		/* A new entry has no device until its connection has filled it in. */
 		if (page.entry.kind == WEFT_TRACE_CONN && *page.conn.device)
 			consider_conn(reading, &page.conn);
+		if (page.entry.kind == WEFT_TRACE_COMM)
+			reading->counters.library_calls += page.comm.calls;
 	}
 }
 
@@ -155,6 +162,40 @@ struct lane_counters lanes_on(pid_t pid, enum which_conns which, const char *whe
 
 	read_process(&reading, pid);
 	return reading.lanes;
+}
+
+struct lane_counters lanes_numbered(pid_t pid, enum which_conns which, int number)
+{
+	struct reading reading = { .which = which,
+				   .where = "",
+				   .skipped_lanes = ~(UINT64_C(1) << number) };
+
+	read_process(&reading, pid);
+	return reading.lanes;
+}
+
+bool runs_on(pid_t pid, enum which_conns which, const char *rails)
+{
+	struct counters counters = counters_of(pid, which);
+	char list[128], *rest = list, transport[8];
+	bool tcp;
+	int up = 0;
+
+	weft_text_copy(list, sizeof(list), rails);
+	snprintf(transport, sizeof(transport), "%.*s", (int)strcspn(rails, "/"), rails);
+	tcp = !strcmp(transport, "tcp");
+	if (counters.routes[WEFT_CONNECTING] || counters.routes[WEFT_NO_PATH] ||
+	    (!tcp && counters.routes[WEFT_DROPPED_TO_TCP]))
+		return false;
+	while (rest) {
+		int up_on_rail = lanes_on(pid, which, strsep(&rest, " ")).up;
+
+		if (!up_on_rail)
+			return false;
+		up += up_on_rail;
+	}
+	/* Beside the lanes of another transport, the control lane is up and carries no data. */
+	return up == lanes_on(pid, which, tcp ? "" : transport).up;
 }
 
 void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn)

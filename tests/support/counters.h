@@ -36,15 +36,18 @@ enum which_conns {
 /* Sums over the chosen connections. */
 struct counters {
 	int conns;
-	int open;                      /* connections that their owner has not closed */
-	int failed;                    /* connections that have returned an error from a call */
+	int open;    /* connections that their owner has not closed */
+	int unfreed; /* connections that are open, or that the service thread has yet to free */
+	int failed;  /* connections that have returned an error from a call */
 	int routes[WEFT_TRACE_ROUTES]; /* open connections, by enum weft_trace_route */
 	int failovers;                 /* times that a lane was lost */
 	int retries;                   /* failed attempts to make a lane */
 	uint64_t bytes;                /* on all lanes, including former_bytes */
 	uint64_t former_bytes;         /* carried on rails that their lanes have since left */
 
-	/* The process counts strangers and frames as a whole, whichever connections are chosen. */
+	/* These fields describe the whole process, whichever connections are chosen. */
+	uint64_t library_calls; /* collectives, sends and receives that its communicators have begun
+				 */
 	uint64_t strangers[WEFT_STRANGERS];
 	uint64_t frames[WEFT_FRAME_COUNTS];
 };
@@ -66,6 +69,16 @@ struct counters counters_of(pid_t pid, enum which_conns which);
  * "tcp/eth1"). "" means every lane. The control lane is a TCP lane.
  */
 struct lane_counters lanes_on(pid_t pid, enum which_conns which, const char *where);
+
+/* Sum the lanes that have one number of net/wire.h, such as WEFT_CTRL_LANE, on whatever rail. */
+struct lane_counters lanes_numbered(pid_t pid, enum which_conns which, int number);
+
+/*
+ * Whether the chosen connections have a path, and their data takes exactly these rails. The rails
+ * belong to one transport and are separated by spaces, as in "ib/a0 ib/a1". A transport's name
+ * alone stands for any of its rails.
+ */
+bool runs_on(pid_t pid, enum which_conns which, const char *rails);
 
 /* Copy the trace's entry of the newest sender or receiver, which must exist. */
 void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn);

@@ -8,6 +8,8 @@
 #ifndef WEFT_TESTS_DEADLINE_H
 #define WEFT_TESTS_DEADLINE_H
 
+#include <stdbool.h>
+
 #include "base/clock.h"
 
 /* At most limit_ns have passed since start, which is a value of weft_now(). */
@@ -15,6 +17,9 @@
 
 /* A duration that the test has measured, of real time or CPU time, is at most limit_ns. */
 #define MUST_TAKE_AT_MOST(ns, limit_ns) deadline_check(ns, limit_ns, __FILE__, __LINE__)
+
+/* Whether to check an outcome that holds only if the product beats one of its own timers. */
+bool deadlines_are_checked(void);
 
 void deadline_check(uint64_t ns, uint64_t limit_ns, const char *file, int line);
 

@@ -10,7 +10,8 @@
 
 void job_spawn(struct job *job, const char *settings)
 {
-	/* The peer inherits this. Merging pages into a huge one looks like a leak of 2 MiB. */
+	/* A merge of pages into a huge page looks like a leak of 2 MiB. The peer inherits the flag.
+	 */
 	MUST(!prctl(PR_SET_THP_DISABLE, 1UL, 0UL, 0UL, 0UL));
 	peer_start(&job->peer, &(struct net){ .version = ABI_NEWEST }, settings,
 		   "recv stream pause");
@@ -35,6 +36,12 @@ void job_start(struct job *job, const char *settings)
 	job_connect(job);
 }
 
+void job_step(struct job *job)
+{
+	MUST(stream_step(&job->stream) == OK);
+	stream_nap_if_stalled(&job->stream);
+}
+
 void job_move(struct job *job, uint64_t bytes)
 {
 	bytes += job->stream.bytes;
@@ -44,7 +51,16 @@ void job_move(struct job *job, uint64_t bytes)
 void job_run(struct job *job, uint64_t ms)
 {
 	DURING(ms)
-		MUST(stream_step(&job->stream) == OK);
+		job_step(job);
+}
+
+void job_await_rails(struct job *job, const char *rails)
+{
+	char text[160];
+
+	snprintf(text, sizeof(text), "waiting for the stream to be on %s", rails);
+	UNTIL_OR_SAY(runs_on(SELF, NEWEST_SENDER, rails), text)
+		job_step(job);
 }
 
 const char *job_await(struct job *job, int count, const char *text)
@@ -53,27 +69,14 @@ const char *job_await(struct job *job, int count, const char *text)
 	return capture_last(WEFT_WARN, text);
 }
 
-void job_shell(struct job *job, const char *command)
-{
-	char *argv[] = { "sh", "-ec", (char *)command, NULL };
-	int status = -1;
-	pid_t pid;
-
-	MUST(!posix_spawnp(&pid, "sh", NULL, NULL, argv, environ));
-	if (job)
-		JOB_UNTIL(job, waitpid(pid, &status, WNOHANG) == pid);
-	else
-		waitpid(pid, &status, 0);
-	if (status)
-		fail_test(command, __FILE__, __LINE__);
-}
-
 int job_await_error(struct job *job)
 {
 	int result = OK;
 
-	UNTIL(result != OK)
+	UNTIL(result != OK) {
 		result = stream_step(&job->stream);
+		stream_nap_if_stalled(&job->stream);
+	}
 	return result;
 }
 
@@ -85,6 +88,56 @@ struct lanes job_end(struct job *job)
 	end_close(&job->tx);
 	MUST(peer_end(&job->peer, false) == 0);
 	return closed_lanes(true);
+}
+
+pid_t shell_start(const char *command)
+{
+	char *argv[] = { "sh", "-ec", (char *)command, NULL };
+	pid_t shell;
+
+	MUST(!posix_spawnp(&shell, "sh", NULL, NULL, argv, environ));
+	return shell;
+}
+
+void job_await_shell(struct job *job, pid_t shell, const char *command)
+{
+	int status = -1;
+
+	if (job)
+		JOB_UNTIL(job, waitpid(shell, &status, WNOHANG) == shell);
+	else
+		waitpid(shell, &status, 0);
+	if (status)
+		fail_test(command, __FILE__, __LINE__);
+}
+
+void job_shell(struct job *job, const char *command)
+{
+	job_await_shell(job, shell_start(command), command);
+}
+
+/*
+ * The first hold is a quarter of the stall time. Weft forgets the flaps of a lane that has been up
+ * for 32 stall times, so the expected hold starts again if the machine has been as slow as that.
+ */
+void job_check_flap_damping(struct job *job, void (*set_path)(bool up), const char *best_rails,
+			    const char *other_rails, uint64_t stall_ms)
+{
+	const uint64_t stall = stall_ms * WEFT_MSEC;
+	uint64_t restored_at = weft_now();
+
+	for (int flaps = 0; flaps < 6; flaps++) {
+		uint64_t lost_at = weft_now();
+
+		set_path(false);
+		job_await_rails(job, other_rails);
+		if (weft_now() - restored_at >= 32 * stall)
+			flaps = 0;
+		restored_at = weft_now();
+		set_path(true);
+		job_await_rails(job, best_rails);
+		cr_assert_geq(weft_now() - lost_at, stall / 4 << flaps);
+	}
 }
 
 struct holdings holdings_of(pid_t pid)
@@ -113,13 +166,14 @@ struct holdings holdings_of(pid_t pid)
 	return holdings;
 }
 
-/* Returns whether it holds more than it did, and says what. */
+/* Returns whether the process holds more than it did, and describes the difference in text. */
 static bool has_grown(pid_t pid, const struct holdings *before, char *text, size_t size)
 {
 	struct holdings now = holdings_of(pid);
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-	now.resident_kib = before->resident_kib; /* they keep what is freed, and find leaks */
+	/* A sanitizer keeps freed memory resident, and finds leaks by itself. */
+	now.resident_kib = before->resident_kib;
 #endif
 	snprintf(text, size, "the %s holds %+d descriptors, %+d threads and %+ld KiB",
 		 pid == getpid() ? "sender" : "receiver", now.descriptors - before->descriptors,

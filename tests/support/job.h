@@ -1,7 +1,8 @@
-/* A stream from this process to a peer's, which is kept moving while a test does it harm. */
+/* A stream from this process to a peer process, which is kept moving while a test causes faults. */
 #ifndef WEFT_TESTS_JOB_H
 #define WEFT_TESTS_JOB_H
 
+#include "tests/support/counters.h"
 #include "tests/support/pair.h"
 #include "tests/support/stream.h"
 
@@ -14,32 +15,53 @@ struct job {
 /* Keep the stream moving until the condition holds. */
 #define JOB_UNTIL(job, condition)                                                                  \
 	UNTIL(condition)                                                                           \
-	MUST(stream_step(&(job)->stream) == OK)
+	job_step(job)
 
-/* Start the peer, with settings as for peer_start(), and then connect to it. */
+/* Start the peer, with settings as for peer_start(). */
 void job_spawn(struct job *job, const char *settings);
+/* Connect to the spawned peer, and move the first megabyte. */
 void job_connect(struct job *job);
+/* Call job_spawn() and job_connect(). */
 void job_start(struct job *job, const char *settings);
 
+/* Take one step of the stream, which must not fail. */
+void job_step(struct job *job);
 void job_move(struct job *job, uint64_t bytes);
 void job_run(struct job *job, uint64_t ms);
-/* Until there have been so many warnings that hold the text. Returns the last. */
+/* Move until this process's newest sender is on exactly these rails, as for runs_on(). */
+void job_await_rails(struct job *job, const char *rails);
+/* Move until `count` warnings contain the text. Returns the last warning that contains it. */
 const char *job_await(struct job *job, int count, const char *text);
-/* Run a shell command, which must succeed. With a job, that keeps moving meanwhile. */
-void job_shell(struct job *job, const char *command);
-/* Until the stream fails, which it must. Returns the error. */
+/* Move until the stream fails, which it must. Returns the error. */
 int job_await_error(struct job *job);
-/* End the stream, which the peer must have had whole. Returns what each lane was given. */
+/* End the stream, all of which must have reached the peer. Returns closed_lanes() of the sender. */
 struct lanes job_end(struct job *job);
 
-/* What a process holds. */
+/* Start a shell command, and wait for it to succeed. A job that is not NULL keeps moving. */
+pid_t shell_start(const char *command);
+void job_await_shell(struct job *job, pid_t shell, const char *command);
+/* Call shell_start() and job_await_shell(). */
+void job_shell(struct job *job, const char *command);
+
+/*
+ * Flap the job's best path, and check that it is kept out of use for twice as long each time.
+ * set_path() takes the path down or brings it up. The job must run on best_rails while the path is
+ * up and on other_rails while it is down. stall_ms is the value of WEFT_STALL_MS.
+ */
+void job_check_flap_damping(struct job *job, void (*set_path)(bool up), const char *best_rails,
+			    const char *other_rails, uint64_t stall_ms);
+
+/* The resources that a process holds. */
 struct holdings {
 	int descriptors, threads;
 	long resident_kib, mapped_kib;
 };
 
 struct holdings holdings_of(pid_t pid);
-/* Until neither process holds more than it did, but for a little memory. */
+/*
+ * Move until neither process holds more than it did, apart from 2 MiB of memory. before[0] is of
+ * this process and before[1] of the peer.
+ */
 void job_await_flat(struct job *job, const struct holdings before[2]);
 
 #endif

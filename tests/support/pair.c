@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "tests/support/counters.h"
 #include "tests/support/settings_guard.h"
 
 static int version_under_test;
@@ -22,13 +23,22 @@ _Noreturn void fail_test(const char *what, const char *file, int line)
 	abort();
 }
 
+bool fail_test_after(uint64_t deadline, const char *what, const char *file, int line)
+{
+	if (weft_now() >= deadline)
+		fail_test(what, file, line);
+	return true;
+}
+
 uint64_t patience(void)
 {
 	static _Atomic uint64_t ns;
-	const char *seconds = ns ? NULL : getenv("TEST_PATIENCE");
 
-	if (!ns)
+	if (!ns) {
+		const char *seconds = getenv("TEST_PATIENCE");
+
 		ns = (seconds ? strtoull(seconds, NULL, 10) : 60) * WEFT_SEC;
+	}
 	return ns;
 }
 
@@ -126,12 +136,9 @@ void pair_open_on(struct pair *pair, struct net *net, int send_device, int recv_
 
 void pair_open(struct pair *pair, struct net *net, size_t bytes)
 {
-	char expected[32];
-
 	pair_open_on(pair, net, net_device_from(net, "TEST_SEND_DEVICE"),
 		     net_device_from(net, "TEST_RECV_DEVICE"), bytes);
-	snprintf(expected, sizeof(expected), ") over %s ", transport_under_test());
-	MUST(strstr(capture_last(WEFT_INFO, "Weft: sending to"), expected));
+	MUST(runs_on(SELF, NEWEST_SENDER, transport_under_test()));
 }
 
 void pair_close(struct pair *pair)
@@ -149,31 +156,36 @@ void *try_send(struct end *tx, size_t offset, size_t len, int tag)
 	return request;
 }
 
-void *try_recv(struct end *rx, size_t offset, size_t room, int tag)
+void *try_recv(struct end *rx, size_t offset, size_t capacity, int tag)
 {
 	void *data = rx->memory + offset, *request;
 
-	MUST(net_irecv(rx->net, rx->comm, 1, &data, &room, &tag, &rx->mhandle, false, &request) ==
-	     OK);
+	MUST(net_irecv(rx->net, rx->comm, 1, &data, &capacity, &tag, &rx->mhandle, false,
+		       &request) == OK);
 	return request;
 }
 
-void *start_send(struct end *tx, size_t offset, size_t len, int tag, uint64_t seed)
+void *post_send(struct end *tx, size_t offset, size_t len, int tag)
 {
 	void *request = NULL;
 
-	pattern_fill(tx->memory + offset, len, seed);
 	UNTIL(request)
 		request = try_send(tx, offset, len, tag);
 	return request;
 }
 
-void *start_recv(struct end *rx, size_t offset, size_t room, int tag)
+void *start_send(struct end *tx, size_t offset, size_t len, int tag, uint64_t seed)
+{
+	pattern_fill(tx->memory + offset, len, seed);
+	return post_send(tx, offset, len, tag);
+}
+
+void *start_recv(struct end *rx, size_t offset, size_t capacity, int tag)
 {
 	void *request = NULL;
 
 	UNTIL(request)
-		request = try_recv(rx, offset, room, tag);
+		request = try_recv(rx, offset, capacity, tag);
 	return request;
 }
 
@@ -186,11 +198,18 @@ bool is_done(const struct end *end, void *request, int *sizes)
 	return done;
 }
 
+void await_done(const struct end *end, void *request, int *sizes)
+{
+	UNTIL(is_done(end, request, sizes))
+		;
+}
+
 int finish(struct pair *pair, void *send, void *recv, int *sizes)
 {
-	int own[8] = { -1 };
+	int own_sizes[8] = { -1 };
 
-	sizes = sizes ? sizes : own;
+	if (!sizes)
+		sizes = own_sizes;
 	UNTIL(!send && !recv) {
 		if (send && is_done(&pair->tx, send, NULL))
 			send = NULL;
@@ -215,10 +234,13 @@ void transfer(struct pair *pair, size_t len, uint64_t seed)
 {
 	void *recv = start_recv(&pair->rx, 0, pair->rx.bytes, 0), *send = NULL;
 
-	/* Testing the receive lets it answer a request for credit without the service thread. */
+	/* A test of the receive answers a request for credit, without a wait for the service
+	 * thread. */
 	pattern_fill(pair->tx.memory, len, seed);
-	UNTIL((send = try_send(&pair->tx, 0, len, 0)))
-		MUST(!is_done(&pair->rx, recv, NULL));
+	UNTIL(send) {
+		send = try_send(&pair->tx, 0, len, 0);
+		MUST(send || !is_done(&pair->rx, recv, NULL));
+	}
 	MUST(finish(pair, send, recv, NULL) == (int)len);
 	MUST(pattern_holds(pair->rx.memory, len, seed));
 }
@@ -232,10 +254,12 @@ struct lanes closed_lanes(bool sender)
 
 	MUST(at);
 	for (at += strlen("by lane:"); *at == ' '; at = end, lanes.count++) {
-		int len = (int)strcspn(++at, "=");
+		const char *name = at + 1;
+		int len = (int)strcspn(name, "=");
 
-		snprintf(lanes.lane[lanes.count].name, sizeof(lanes.lane[0].name), "%.*s", len, at);
-		lanes.lane[lanes.count].bytes = strtoull(at + len + 1, &end, 10);
+		snprintf(lanes.lane[lanes.count].name, sizeof(lanes.lane[0].name), "%.*s", len,
+			 name);
+		lanes.lane[lanes.count].bytes = strtoull(name + len + 1, &end, 10);
 	}
 	return lanes;
 }
@@ -292,9 +316,12 @@ int peer_try(struct peer *peer, struct end *end, struct net *net, bool we_send, 
 		MUST(net_listen(net, device, handle, &listen_comm) == OK);
 		MUST(write(peer->to, handle, sizeof(handle)) == sizeof(handle));
 	}
-	UNTIL(comm || result != OK)
-		result = we_send ? net_connect(net, device, handle, &comm)
-				 : net_accept(net, listen_comm, &comm);
+	UNTIL(comm || result != OK) {
+		if (we_send)
+			result = net_connect(net, device, handle, &comm);
+		else
+			result = net_accept(net, listen_comm, &comm);
+	}
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
 	if (comm)
 		end_init(end, net, comm, we_send, bytes);

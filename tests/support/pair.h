@@ -19,7 +19,10 @@
 #define KIB WEFT_KIB
 #define MIB WEFT_MIB
 
-/* Criterion reports each passed assertion to its runner, which is too slow for a polling loop. */
+/*
+ * Fail the test unless the condition holds. Criterion's own assertions report each success to the
+ * runner, which is too slow for a polling loop.
+ */
 #define MUST(condition)                                                                            \
 	do {                                                                                       \
 		if (!(condition))                                                                  \
@@ -30,9 +33,7 @@
 #define UNTIL(condition) UNTIL_OR_SAY(condition, "waiting for " #condition)
 #define UNTIL_OR_SAY(condition, what)                                                              \
 	for (uint64_t deadline_ = weft_now() + patience();                                         \
-	     !(condition) &&                                                                       \
-	     (weft_now() < deadline_ || (fail_test(what, __FILE__, __LINE__), false));             \
-	     sched_yield())
+	     !(condition) && fail_test_after(deadline_, what, __FILE__, __LINE__); sched_yield())
 
 /* Repeat a statement for so many milliseconds. */
 #define DURING(ms)                                                                                 \
@@ -40,8 +41,8 @@
 
 /*
  * A test whose body runs once for each ABI version from `oldest` on, with `net` initialised.
- * Versions differ only above the transports, so a slow run of another of those sets
- * TEST_NEWEST_ABI.
+ * The versions differ only above the transports, so a run over a slow transport can set
+ * TEST_NEWEST_ABI to leave the older versions out.
  */
 #define EACH_VERSION_FROM(oldest, suite, name)                                                     \
 	static void suite##_##name(struct net *net);                                               \
@@ -53,9 +54,13 @@
 #define EACH_VERSION(suite, name) EACH_VERSION_FROM(ABI_OLDEST, suite, name)
 
 _Noreturn void fail_test(const char *what, const char *file, int line);
+/* Fail the test if the deadline has passed. Returns true otherwise. */
+bool fail_test_after(uint64_t deadline, const char *what, const char *file, int line);
+/* How long a test waits for a condition, in nanoseconds. */
 uint64_t patience(void);
 void run_versions(int oldest, void (*body)(struct net *net));
-/* The newest version, initialised. Set the environment first. */
+/* The newest version of the table. The first call initialises the plugin, which reads the settings.
+ */
 struct net *newest_net(void);
 const char *transport_under_test(void);
 bool over_tcp(void);
@@ -75,25 +80,32 @@ struct pair {
 };
 
 void end_init(struct end *end, struct net *net, void *comm, bool sender, size_t bytes);
-/* In NCCL's order: deregister, free, close. */
+/* Deregister the buffer, free it and close the connection, in the order that NCCL does. */
 void end_close(struct end *end);
 
-/* Drive connect and accept in turn. Returns the first error. */
+/* Call connect and accept in turn until both are done, and close the listen. Returns the first
+ * error. */
 int pair_try(struct pair *pair, struct net *net, int send_device, void *handle, void *listen_comm,
 	     size_t bytes);
 void pair_open_on(struct pair *pair, struct net *net, int send_device, int recv_device,
 		  size_t bytes);
+/* Connect the devices under test, and check that the transport under test was chosen. */
 void pair_open(struct pair *pair, struct net *net, size_t bytes);
 void pair_close(struct pair *pair);
 
-/* One call each; NULL if it was declined. Offsets are into the end's buffer. */
+/* Make one call of isend or irecv, at an offset into the end's buffer. Returns NULL if it is
+ * declined. */
 void *try_send(struct end *tx, size_t offset, size_t len, int tag);
-void *try_recv(struct end *rx, size_t offset, size_t room, int tag);
-/* Fill with the seed's pattern, and retry until the send is taken. */
+void *try_recv(struct end *rx, size_t offset, size_t capacity, int tag);
+/* Repeat try_send() until the send is taken. The buffer is sent as it is. */
+void *post_send(struct end *tx, size_t offset, size_t len, int tag);
+/* Fill the buffer with the seed's pattern, and call post_send(). */
 void *start_send(struct end *tx, size_t offset, size_t len, int tag, uint64_t seed);
-void *start_recv(struct end *rx, size_t offset, size_t room, int tag);
+void *start_recv(struct end *rx, size_t offset, size_t capacity, int tag);
 bool is_done(const struct end *end, void *request, int *sizes);
-/* Test both until they are done; either may be NULL. Returns the size received first. */
+/* Test the request until it is done. */
+void await_done(const struct end *end, void *request, int *sizes);
+/* Test both requests until they are done; either may be NULL. Returns the first received size. */
 int finish(struct pair *pair, void *send, void *recv, int *sizes);
 /* Test until the request fails, which it must. Returns the error. */
 int await_error(const struct end *end, void *request);
@@ -108,8 +120,13 @@ struct lanes {
 	} lane[32];
 };
 
-/* What the end that closed last, of that kind, logged of its lanes. */
+/*
+ * The bytes by lane that the sender or receiver which closed last wrote to the log. Prefer
+ * lanes_on() of counters.h. Only the log tells which rail carried the bytes of a lane that has
+ * since moved to another rail.
+ */
 struct lanes closed_lanes(bool sender);
+/* Sum the lanes whose names start with the prefix. */
 uint64_t bytes_by(const struct lanes *lanes, const char *prefix);
 
 /* The other end in a process of its own; see peer.c for the commands. */
@@ -123,7 +140,7 @@ void peer_start(struct peer *peer, const struct net *net, const char *settings, 
 /* Connect with a peer whose script begins with "send" or "recv". Returns the first error. */
 int peer_try(struct peer *peer, struct end *end, struct net *net, bool we_send, size_t bytes);
 void peer_await_pause(const struct peer *peer);
-/* Let it go on, or kill it; returns its wait status. */
+/* Let the peer finish its script, or kill it. Returns its wait status. */
 int peer_end(struct peer *peer, bool kill_it);
 
 int open_descriptors(void);

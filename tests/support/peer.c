@@ -1,6 +1,9 @@
 /*
- * One end of a connection, in a process that a test can kill:  test-peer VERSION SCRIPT
- * ["NAME=value ..."]
+ * One end of a connection, in a process that a test can stop or kill.
+ *
+ *   test-peer VERSION SCRIPT ["NAME=value ..."]
+ *
+ * The script is a list of commands. Each acts on the connection that was made last.
  *
  *   send | recv   connect with the handle on standard input, or print one and accept
  *   NxLEN         move N messages of LEN bytes; the k-th of the script has pattern k
@@ -9,7 +12,7 @@
  *   fork          leave behind a child that lasts until standard input ends
  *   pause         print a byte, and wait for standard input to end
  *
- * It exits without closing anything.
+ * The peer exits without closing any connection.
  */
 #include <sched.h>
 #include <signal.h>
@@ -51,36 +54,42 @@ static void connect_end(void)
 		must(net_listen(&net, device, handle, &listen_comm) == OK);
 		must(write(STDOUT_FILENO, handle, sizeof(handle)) == sizeof(handle));
 	}
-	for (; !comm; sched_yield())
-		must((sender ? net_connect(&net, device, handle, &comm)
-			     : net_accept(&net, listen_comm, &comm)) == OK);
+	for (; !comm; sched_yield()) {
+		if (sender)
+			must(net_connect(&net, device, handle, &comm) == OK);
+		else
+			must(net_accept(&net, listen_comm, &comm) == OK);
+	}
 	must(net_reg(&net, comm, memory, sizeof(memory), HOST_MEMORY, &mhandle) == OK);
 }
 
-static void *start(size_t len)
+static void *start_request(size_t len)
 {
 	void *request = NULL, *data = memory;
 	int tag = 0;
 
-	for (; !request; sched_yield())
-		must((sender ? net_isend(&net, comm, data, len, tag, mhandle, &request)
-			     : net_irecv(&net, comm, 1, &data, &len, &tag, &mhandle, false,
-					 &request)) == OK);
+	for (; !request; sched_yield()) {
+		if (sender)
+			must(net_isend(&net, comm, data, len, tag, mhandle, &request) == OK);
+		else
+			must(net_irecv(&net, comm, 1, &data, &len, &tag, &mhandle, false,
+				       &request) == OK);
+	}
 	return request;
 }
 
-static void move(const char *command)
+static void move_messages(const char *command)
 {
 	static uint64_t message;
 	char *rest;
 	size_t count = strtoul(command, &rest, 10), len = strtoul(rest + 1, NULL, 10);
 
-	for (; count--; message++) {
+	for (size_t i = 0; i < count; i++, message++) {
 		void *request;
 
 		if (sender)
 			pattern_fill(memory, len, message);
-		request = start(len);
+		request = start_request(len);
 		for (int done = 0; !done; sched_yield())
 			must(net_test(&net, request, &done, NULL) == OK);
 		must(pattern_holds(memory, len, message));
@@ -98,6 +107,7 @@ static void receive_stream(void)
 			capture_show();
 			_exit(result);
 		}
+		stream_nap_if_stalled(&stream);
 	}
 }
 
@@ -111,7 +121,7 @@ static void await_end_of_input(void)
 
 int main(int argc, char **argv)
 {
-	prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed test must not leave it behind */
+	prctl(PR_SET_PDEATHSIG, SIGKILL); /* so that a failed test leaves no peer behind */
 	must(argc >= 3);
 	for (char *settings = argv[3]; settings;)
 		must(!putenv(strsep(&settings, " ")));
@@ -120,12 +130,12 @@ int main(int argc, char **argv)
 		const char *command = strsep(&script, " ");
 
 		if (!strcmp(command, "send") || !strcmp(command, "recv")) {
-			sender = *command == 's';
+			sender = !strcmp(command, "send");
 			connect_end();
 		} else if (!strcmp(command, "stream")) {
 			receive_stream();
 		} else if (!strcmp(command, "post")) {
-			start(sizeof(memory));
+			start_request(sizeof(memory));
 		} else if (!strcmp(command, "fork")) {
 			if (fork())
 				continue;
@@ -135,7 +145,7 @@ int main(int argc, char **argv)
 			must(write(STDOUT_FILENO, "", 1) == 1);
 			await_end_of_input();
 		} else {
-			move(command);
+			move_messages(command);
 		}
 	}
 	return 0;

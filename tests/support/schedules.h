@@ -11,8 +11,9 @@
 	"deps='0' hasdep='1'/>\n"
 
 /*
- * A reduce-scatter, out of place, whose shares have so many chunks. A block for each other rank
- * sends it its share and only then receives into scratch, and the last block adds those up.
+ * An out-of-place reduce-scatter in which each rank's share has `parts` chunks. A rank has one
+ * thread block for each other rank, which sends that rank's share and only then receives into
+ * scratch. A last thread block adds up the scratch buffers.
  */
 static inline const char *scatter_schedule(int ranks, int parts)
 {

@@ -1,15 +1,16 @@
 /*
- * An endless stream of messages of mixed sizes, for either end. Every byte is checked, and every
- * buffer is overwritten the moment its request is done. An empty message ends it.
+ * An endless stream of messages of mixed sizes, for either end of a connection. Every byte is
+ * checked, and every buffer is overwritten the moment its request is done. An empty message ends
+ * the stream.
  */
 #ifndef WEFT_TESTS_STREAM_H
 #define WEFT_TESTS_STREAM_H
 
 #include "tests/support/abi.h"
 
-#define STREAM_DEPTH 8
-#define STREAM_ROOM ((size_t)288 << 10)
-#define STREAM_BYTES (STREAM_DEPTH * STREAM_ROOM)
+#define STREAM_DEPTH 8                      /* requests that are open at once */
+#define STREAM_CAPACITY ((size_t)288 << 10) /* of each request's buffer */
+#define STREAM_BYTES (STREAM_DEPTH * STREAM_CAPACITY)
 #define WRONG_DATA (-1)
 
 struct stream {
@@ -17,15 +18,19 @@ struct stream {
 	void *comm, *mhandle;
 	char *memory; /* STREAM_BYTES, and zero at first */
 	bool sender;
-	bool ending; /* set it to have a sender finish */
+	bool ending; /* a test sets this to make a sender send the empty message */
 	bool ended;
-	uint64_t started, done, filled, last;
+	uint64_t prepared, started, done; /* counts of messages */
+	bool last_started;                /* the empty message has been started */
 	void *requests[STREAM_DEPTH];
 	uint64_t bytes;
-	uint64_t done_at, longest_gap; /* between two requests that are done */
+	uint64_t done_at;     /* when the last request was found done */
+	uint64_t longest_gap; /* between one request being done and the next */
 };
 
-/* Start or test one request. Returns OK, the plugin's error, or WRONG_DATA. */
+/* Start one request and test one. Returns OK, the plugin's error, or WRONG_DATA. */
 int stream_step(struct stream *stream);
+/* Sleep briefly if the stream has stalled, so that waiting out a fault leaves the CPU to others. */
+void stream_nap_if_stalled(const struct stream *stream);
 
 #endif

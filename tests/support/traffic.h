@@ -7,9 +7,9 @@
 #define TRAFFIC_SLOTS 24
 
 /*
- * Move `messages` messages of up to pair bytes / TRAFFIC_SLOTS each, in random groups, tags, sizes
- * and order of calls. Every buffer is overwritten the moment its request is done. Returns the
- * bytes.
+ * Move `messages` messages in random groups, with random tags, sizes and order of calls. A message
+ * is at most the size of the pair's buffer divided by TRAFFIC_SLOTS. Every buffer is overwritten
+ * the moment its request is done. Returns the number of bytes moved.
  */
 uint64_t random_traffic(struct pair *pair, uint64_t seed, int messages);
 

@@ -1,7 +1,7 @@
 /*
  * Lets Criterion start under ThreadSanitizer. Criterion maps its shared arena at 0x2000'0000'0000
- * plus 16 MiB times rand_r(), and nearly all of that span is the sanitizer's. This steers it into
- * the part that is left to programs, just below where they are loaded.
+ * plus 16 MiB times rand_r(), and the sanitizer reserves nearly all of that span. This rand_r()
+ * steers the arena into the part that is left to programs, just below where they are loaded.
  */
 #include <stdlib.h>
 
