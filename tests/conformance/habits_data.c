@@ -283,7 +283,7 @@ EACH_VERSION_FROM(8, habits, a_buffer_is_deregistered_while_one_that_overlaps_it
 /*
  * An abort drops a group that is half full. Each rank that shares the connection then deregisters
  * and frees its own buffers, and only the last closes it. NCCL gives up at the first call that
- * fails, and leaks the rest (2.18.3 to 2.30.7, recvProxyFree and sendProxyFree).
+ * fails, and leaks what remains (2.18.3 to 2.30.7, recvProxyFree and sendProxyFree).
  */
 EACH_VERSION(habits, an_abort_takes_a_shared_connection_apart_rank_by_rank)
 {

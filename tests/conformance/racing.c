@@ -4,7 +4,7 @@
  * Up to NCCL 2.26.6, the GPUs of a host reach a remote rank through one proxy and one connection,
  * each with a handle of its own (transport/net.cc, sendProxyConnect and recvProxyConnect). The
  * proxy calls connect on all of them until one returns, and never calls the others again. The
- * receiver does the same with accept, and then closes every listen.
+ * receiver calls accept in that way too, and then closes every listen.
  */
 #include <unistd.h>
 

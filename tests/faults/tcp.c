@@ -139,7 +139,8 @@ static void check_move_and_return(enum place place, const char *harm, const char
 	job_await_rails(&job, "tcp/eth0");
 	lan_check_interface(&job, 0);
 	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/eth0").bytes, 8 * MIB);
-	MUST(strstr(job_await(&job, 2, ""), "from eth0 to 10.9.0.2"));
+	JOB_UNTIL(&job, warning_count() >= 2);
+	MUST(LAST_WARNING_HAS("from eth0 to 10.9.0.2"));
 	job_end(&job);
 	MUST(warning_count() == 2);
 }
@@ -172,7 +173,7 @@ Test(black_hole, on_the_only_interface_is_waited_out)
 	lan_shell(&job, SWITCH, "ip link set f0 master br0");
 	job_await_rails(&job, "tcp/eth0");
 	job_move(&job, 4 * MIB);
-	job_await(&job, 2, "");
+	JOB_UNTIL(&job, warning_count() >= 2);
 	job_end(&job);
 	MUST(warning_count() == 2);
 }
@@ -213,7 +214,7 @@ Test(fused, interfaces_carry_on_without_one_and_take_it_back)
 	job_await_rails(&job, "tcp/eth0 tcp/eth1");
 	before = lan_bytes(1);
 	JOB_UNTIL(&job, lan_bytes(1) > before + 4 * MIB);
-	job_await(&job, 2, "");
+	JOB_UNTIL(&job, warning_count() >= 2);
 	job_end(&job);
 	MUST(warning_count() == 2);
 }
@@ -294,7 +295,7 @@ Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_reset)
 	job_run(&job, 2500);
 	kill(job.peer.pid, SIGCONT);
 	job_move(&job, 4 * MIB);
-	job_await(&job, 1, "");
+	JOB_UNTIL(&job, warning_count());
 	job_end(&job);
 	MUST(warning_count() == 1);
 }

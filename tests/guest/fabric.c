@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "tests/guest/guest.h"
+#include "tests/support/deadline.h"
 
 static void open_fused(struct pair *pair, size_t bytes)
 {
@@ -24,7 +25,8 @@ Test(fused, traffic_crosses_both_ports)
 	cr_assert(bytes_sent_by("a0") - before[0] > MIB && bytes_sent_by("a1") - before[1] > MIB);
 }
 
-Test(fused, the_faster_port_gets_more, .fini = guest_restore)
+/* The shares follow the rates only if the machine is fast enough to fill both ports. */
+Test(deadline_fused, the_faster_port_gets_more, .fini = guest_restore)
 {
 	const size_t len = 512 * KIB;
 	void *sends[8] = { 0 }, *recvs[8] = { 0 };
@@ -46,8 +48,9 @@ Test(fused, the_faster_port_gets_more, .fini = guest_restore)
 	}
 	pair_close(&pair);
 	slow_bytes = lanes_on(SELF, SENDERS, "ib/rxe_a0").bytes;
-	cr_assert(slow_bytes > 2 * MIB && slow_bytes < 5 * MIB,
-		  "the slow port got %zu KiB of 16 MiB", (size_t)slow_bytes / KIB);
+	if (deadlines_are_checked())
+		cr_assert(slow_bytes > 2 * MIB && slow_bytes < 5 * MIB,
+			  "the slow port got %zu KiB of 16 MiB", (size_t)slow_bytes / KIB);
 }
 
 static uint64_t responder_count(const char *counter)

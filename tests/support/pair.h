@@ -35,7 +35,7 @@
 	for (uint64_t deadline_ = weft_now() + patience();                                         \
 	     !(condition) && fail_test_after(deadline_, what, __FILE__, __LINE__); sched_yield())
 
-/* Repeat a statement for so many milliseconds. */
+/* Repeat a statement for ms milliseconds. */
 #define DURING(ms)                                                                                 \
 	for (uint64_t until_ = weft_now() + (ms) * WEFT_MSEC; weft_now() < until_; sched_yield())
 
