@@ -1,4 +1,4 @@
-/* What the drivers of real NICs ask of a port, with driver.h standing in for them. */
+/* What the drivers of real NICs demand of a port. driver.h stands in for them. */
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 #include <stdio.h>
@@ -8,15 +8,17 @@
 #include "tests/faults/lan.h"
 
 #define MESSAGE (4 * MIB)
-#define BURST 64 /* frames that a port sends at once */
+#define BURST 64 /* The frames that a port sends at once. */
 
-/* Send from the first port to the second. All of it must go by DPDK, and by the cable. */
+/* Send from the first port to the second. Every byte must go by DPDK, and cross the cable. */
 static void send_messages(int count)
 {
 	struct lanes lanes;
 	struct pair pair;
 
-	lan_open(); /* an address serves one process of a network namespace */
+	lan_open(); /* An address serves only one process of a network namespace. */
+	/* A port acknowledges only while its process runs, and a busy machine must not stall it. */
+	setenv("WEFT_STALL_MS", "600000", 0);
 	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 	setenv("WEFT_DPDK_ARGS", DRIVER_EAL, 1);
 	setenv("WEFT_DPDK_ADDR", "10.7.0.1/24,10.7.0.2/24", 1);
@@ -55,7 +57,7 @@ Test(rings, that_are_large_get_buffers_enough)
 	send_messages(4);
 }
 
-/* Only the second port's are large, so a pool that is sized by the first is too small. */
+/* Only the second port's rings are large, so a pool sized by the first port would be too small. */
 Test(rings, of_every_port_count_when_they_share_a_pool)
 {
 	setenv("WEFT_UNPACK", "1", 1);
@@ -65,8 +67,8 @@ Test(rings, of_every_port_count_when_they_share_a_pool)
 	send_messages(2);
 }
 
-/* The second port offers no offloads, so it checks every sum itself. */
-Test(preparing, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_time)
+/* The second port offers no offloads, so it verifies every checksum in software. */
+Test(tx_prepare, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_time)
 {
 	drivers[0].offers_csums = true;
 	drivers[0].burst = drivers[1].burst = 5;
@@ -75,7 +77,7 @@ Test(preparing, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_tim
 	cr_assert_gt(drivers[0].csums_made, 2 * MESSAGE / 1500);
 }
 
-Test(preparing, that_refuses_the_offload_leaves_checksums_to_the_cpu)
+Test(tx_prepare, that_refuses_the_offload_leaves_checksums_to_the_cpu)
 {
 	drivers[0].offers_csums = drivers[0].refuses_csums = true;
 	send_messages(2);
@@ -85,11 +87,15 @@ Test(preparing, that_refuses_the_offload_leaves_checksums_to_the_cpu)
 	MUST(!capture_count(WEFT_WARN, ""));
 }
 
-/* The lane tries frames of 9,000 bytes until it settles for less. */
-Test(preparing, that_refuses_a_frame_drops_that_one_alone)
+/*
+ * The lane probes with frames of 9,000 bytes until the stall time ends, and then takes a smaller
+ * MTU. TCP is ruled out, so that a slow machine only makes the connection wait.
+ */
+Test(tx_prepare, that_refuses_a_frame_drops_that_one_alone)
 {
 	setenv("WEFT_DPDK_MTU", "9000", 1);
 	setenv("WEFT_STALL_MS", "300", 1);
+	setenv("WEFT_TRANSPORTS", "dpdk", 1);
 	drivers[0].offers_csums = true;
 	drivers[0].max_mtu = 1500;
 	send_messages(2);
@@ -111,7 +117,7 @@ static void check_mtu(int mtu)
 	cr_assert(!capture_count(WEFT_WARN, ""), "%s", capture_last(WEFT_WARN, ""));
 }
 
-/* These are the limits, and some that leave too little of their last KiB for the driver. */
+/* The least and the greatest MTU, and some that leave the driver too little of their last KiB. */
 ParameterizedTestParameters(buffers, have_room_for_tags_at_any_mtu)
 {
 	static int mtus[] = { 576, 2048 - 18, 4096 - 37, 9216 - 18, 9600 };

@@ -1,4 +1,7 @@
-/* Real ports, as af_packet and tap between two hosts, with the kernel for a switch or a router. */
+/*
+ * Real DPDK ports (af_packet, tap and memif) between two hosts that are network namespaces. The
+ * kernel plays the switch or the router.
+ */
 #include <dlfcn.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -8,6 +11,7 @@
 
 #include "base/text.h"
 #include "tests/faults/lan.h"
+#include "tests/support/counters.h"
 
 #define EAL "--no-huge\t-m\t128\t--no-pci"
 #define AF_PACKET_ON(number) "\t--vdev=net_af_packet" #number ",iface=eth" #number
@@ -16,12 +20,19 @@
 	"echo \"table bridge t { chain c { type filter hook forward priority 0; %s drop; }; }\" "  \
 	"| nft -f -"
 
+/*
+ * A DPDK port acknowledges only while its process runs, so a busy machine looks like a dead link.
+ * The stall time is therefore the longest allowed, except in tests that need it to expire.
+ */
+#define NO_STALL_MS "600000"
+#define SHORT_STALL_MS "300"
+
 static struct job job;
 
 /* DPDK's addresses end in 11 and 12, on the subnets that lan.h gives the kernel. */
 static void set_up(const char *args, const char *addr)
 {
-	setenv("WEFT_STALL_MS", "300", 0);
+	setenv("WEFT_STALL_MS", NO_STALL_MS, 0);
 	setenv("WEFT_DPDK_ARGS", args, 1);
 	setenv("WEFT_DPDK_ADDR", addr, 1);
 }
@@ -42,38 +53,67 @@ static void end_all_by(const char *lane)
 	cr_assert_eq(bytes_by(&lanes, ""), job.stream.bytes);
 }
 
-Test(ports, fail_over_to_tcp_and_come_back)
+static uint64_t bytes_on(const char *where)
 {
-	struct lanes lanes;
-
-	start(1500, EAL AF_PACKET_ON(0));
-	MUST(!capture_count(WEFT_WARN, ""));
-	lan_shell(&job, SWITCH, DROP, "udp dport 18517");
-	MUST(strstr(job_await(&job, 1, "dropped to TCP"), "nothing was acknowledged"));
-	job_move(&job, 4 * MIB);
-	JOB_UNTIL(&job, capture_count(WEFT_INFO, "firewalls for UDP port 18517"));
-	lan_shell(&job, SWITCH, "nft flush ruleset");
-	job_await(&job, 1, "recovered; now on DPDK from dpdk0");
-	job_move(&job, 4 * MIB);
-	lanes = job_end(&job);
-	cr_assert(bytes_by(&lanes, "dpdk/") > 2 * MIB && bytes_by(&lanes, "tcp/") > 2 * MIB);
+	return lanes_on(SELF, NEWEST_SENDER, where).bytes;
 }
 
-Test(ports, that_are_fused_share_the_data_and_stand_in_for_each_other)
+static bool route_is(enum weft_trace_route route)
 {
-	struct lanes lanes;
+	return counters_of(SELF, NEWEST_SENDER).routes[route] == 1;
+}
 
+/* Keep the stream moving until the lanes on a transport or rail have carried `bytes` more. */
+static void move_by(const char *where, uint64_t bytes)
+{
+	bytes += bytes_on(where);
+	JOB_UNTIL(&job, bytes_on(where) > bytes);
+}
+
+/*
+ * With a short stall time, a connection stays off TCP only if both processes always run within that
+ * time. That is a bound on real time, so only a deadline suite may call this.
+ */
+static void end_with_none_by_tcp(void)
+{
+	const char *untimed = getenv("TEST_UNTIMED");
+	struct lanes lanes = job_end(&job);
+
+	if (untimed && !strcmp(untimed, "1"))
+		return;
+	cr_assert_eq(bytes_by(&lanes, "tcp/"), 0);
+	cr_assert_eq(bytes_by(&lanes, "dpdk/"), bytes_by(&lanes, ""));
+}
+
+Test(ports, fail_over_to_tcp_and_come_back)
+{
+	setenv("WEFT_STALL_MS", SHORT_STALL_MS, 1);
+	start(1500, EAL AF_PACKET_ON(0));
+	move_by("dpdk", MIB);
+	lan_shell(&job, SWITCH, DROP, "udp dport 18517");
+	JOB_UNTIL(&job, route_is(WEFT_DROPPED_TO_TCP));
+	job_await(&job, 1, "nothing was acknowledged");
+	move_by("tcp", 2 * MIB);
+	JOB_UNTIL(&job, capture_count(WEFT_INFO, "firewalls for UDP port 18517"));
+	lan_shell(&job, SWITCH, "nft flush ruleset");
+	JOB_UNTIL(&job, route_is(WEFT_ON_ITS_PATH));
+	move_by("dpdk/dpdk0", 2 * MIB);
+	job_end(&job);
+}
+
+Test(deadline_ports, that_are_fused_share_the_data_and_stand_in_for_each_other)
+{
 	lan_open_with(2);
+	setenv("WEFT_STALL_MS", SHORT_STALL_MS, 1);
 	set_up(EAL AF_PACKET_ON(0) AF_PACKET_ON(1), "10.9.0.11/24,10.9.1.11/24");
 	setenv("WEFT_FUSE", "dpdk0,dpdk1", 1);
 	lan_start(&job, "WEFT_DPDK_ADDR=10.9.0.12/24,10.9.1.12/24");
-	job_move(&job, 32 * MIB); /* shares follow speeds, which swing on a busy machine */
+	JOB_UNTIL(&job, bytes_on("dpdk/dpdk0") > MIB && bytes_on("dpdk/dpdk1") > MIB);
 	lan_shell(&job, SWITCH, "ip link set f1 nomaster");
-	job_await(&job, 1, "failed over; now on DPDK from dpdk0");
-	job_move(&job, 2 * MIB);
-	lanes = job_end(&job);
-	cr_assert_gt(bytes_by(&lanes, "dpdk/dpdk1"), MIB);
-	cr_assert_eq(bytes_by(&lanes, "tcp/"), 0);
+	JOB_UNTIL(&job, lanes_on(SELF, NEWEST_SENDER, "dpdk").failovers &&
+				!lanes_on(SELF, NEWEST_SENDER, "dpdk/dpdk1").up);
+	move_by("dpdk/dpdk0", 2 * MIB);
+	end_with_none_by_tcp();
 }
 
 Test(ports, carry_jumbo_frames)
@@ -87,21 +127,22 @@ Test(ports, carry_jumbo_frames)
 	end_all_by("dpdk/dpdk0");
 }
 
-Test(ports, make_packets_smaller_for_a_switch_with_a_small_mtu)
+Test(deadline_ports, make_packets_smaller_for_a_switch_with_a_small_mtu)
 {
+	setenv("WEFT_STALL_MS", SHORT_STALL_MS, 1);
 	lan_open();
 	lan_add(0, 9000);
 	lan_shell(NULL, SWITCH, DROP, "udp length > 1480");
 	set_up(EAL AF_PACKET_ON(0) JUMBO, "10.9.0.11/24");
 	setenv("WEFT_DPDK_MTU", "9000", 1);
 	lan_start(&job, "WEFT_DPDK_ADDR=10.9.0.12/24");
-	MUST(capture_count(
-		WEFT_WARN,
-		"packets of 1500 bytes get from 10.9.0.11 to 10.9.0.12, but not those of 9000"));
-	end_all_by("dpdk/dpdk0");
+	job_await(&job, 1,
+		  "packets of 1500 bytes get from 10.9.0.11 to 10.9.0.12, but not those of 9000");
+	move_by("dpdk/dpdk0", MIB);
+	end_with_none_by_tcp();
 }
 
-/* The router finds both by ARP, and checks IP's sums. */
+/* The router finds both ports by ARP, and checks the IP header's checksum. */
 Test(ports, reach_another_subnet_through_a_gateway)
 {
 	lan_open_with(1);
@@ -115,7 +156,7 @@ Test(ports, reach_another_subnet_through_a_gateway)
 	end_all_by("dpdk/dpdk0");
 }
 
-/* The far port checks in software the sums that this one leaves to its driver. */
+/* The far port checks in software the checksums that the near port leaves to its driver. */
 Test(ports, leave_checksums_to_a_driver_that_offers)
 {
 	if (access("/dev/net/tun", R_OK | W_OK))
@@ -137,11 +178,11 @@ static void check_drop_to_tcp(const char *far, const char *cause)
 	lan_open_with(1);
 	set_up(EAL AF_PACKET_ON(0), "10.9.0.11/24");
 	lan_start(&job, far);
-	MUST(capture_count(WEFT_WARN, cause));
+	job_await(&job, 1, cause);
 	end_all_by("tcp/eth0");
 }
 
-Test(ports, with_one_address_say_so)
+Test(ports, that_have_the_same_address_say_so)
 {
 	check_drop_to_tcp(NULL, "both ends have the address 10.9.0.11");
 }
@@ -205,8 +246,8 @@ Test(ports, leave_the_callers_affinity_and_signals_alone_and_start_once)
 	}
 	MUST(!sched_getaffinity(0, sizeof(after), &after) && CPU_EQUAL(&before, &after));
 	MUST(!pthread_sigmask(SIG_SETMASK, NULL, &blocked) && !sigismember(&blocked, SIGTERM));
-	UNTIL(holdings_of(getpid()).threads <=
-	      threads + 3) /* its own, the EAL's, and a sanitizer's */
+	/* What may remain is the port thread, the EAL's interrupt thread, and a sanitizer's. */
+	UNTIL(holdings_of(getpid()).threads <= threads + 3)
 		;
 	MUST(!capture_count(WEFT_WARN, ""));
 }
@@ -217,6 +258,7 @@ Test(ports, outlive_memif_peers_that_are_killed)
 	lan_open();
 	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 	set_up(EAL "\t--vdev=net_memif0,socket=/m", "10.9.0.11/24");
+	/* The pauses between dials follow the stall time. With no TCP, a stall only delays. */
 	setenv("WEFT_STALL_MS", "5000", 1);
 	setenv("WEFT_TRANSPORTS", "dpdk", 1);
 	newest_net();

@@ -51,9 +51,7 @@ static bool happens(size_t percent)
 	return random_below(&seed, 100) < percent;
 }
 
-/*
- * Decide whether to drop a frame. Dropped packets are remembered, to count their retransmissions.
- */
+/* Decide whether to drop a frame. Dropped packets are remembered, to count retransmissions. */
 static bool is_dropped(const struct rte_mbuf *mbuf)
 {
 	static uint64_t missing[4096];

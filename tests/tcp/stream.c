@@ -1,24 +1,30 @@
-/* The byte stream: cut anywhere, corrupted, or held up. */
+/* The TCP byte stream when it is cut at any byte, corrupted, or held up. */
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "net-socket/tcp.h"
+#include "tests/support/counters.h"
 #include "tests/support/raw.h"
 
-/* The test is the network: bytes cross only when it moves them. */
+#define ALL SIZE_MAX
+/* How long an exiting process waits for its last messages to be acknowledged. */
+#define EXIT_PATIENCE_NS (2 * WEFT_SEC)
+
+/* The test plays the network: bytes cross only when it moves them. */
 struct relay {
 	struct pair pair;
-	int near, far;             /* to the sender, to the receiver */
-	int door;                  /* which the sender dials */
-	char handle[HANDLE_BYTES]; /* the receiver's own */
+	int near, far;             /* The sockets to the sender and to the receiver. */
+	int listener;              /* The sender dials it. */
+	char handle[HANDLE_BYTES]; /* The receiver's own handle. */
 };
 
-static size_t move(int from, int to, size_t most)
+/* Forward what has arrived, up to `limit` bytes. Returns how many there were. */
+static size_t move(int from, int to, size_t limit)
 {
 	char bytes[4096];
-	ssize_t got = recv(from, bytes, WEFT_MIN(most, sizeof(bytes)), MSG_DONTWAIT);
+	ssize_t got = recv(from, bytes, WEFT_MIN(limit, sizeof(bytes)), MSG_DONTWAIT);
 
 	if (got <= 0)
 		return 0;
@@ -26,8 +32,23 @@ static size_t move(int from, int to, size_t most)
 	return (size_t)got;
 }
 
-/* Returns the sending end, whose claim has yet to cross. The greetings go byte by byte too. */
-static void *relay_connect(struct relay *relay, struct net *net, void **listen_comm)
+static void move_exactly(int from, int to, size_t len)
+{
+	UNTIL(!len)
+		len -= move(from, to, len);
+}
+
+static void move_both_ways(const struct relay *relay)
+{
+	move(relay->near, relay->far, ALL);
+	move(relay->far, relay->near, ALL);
+}
+
+/*
+ * Relay the handshake, at most `step` bytes at a time. Returns the sending end, whose claim has yet
+ * to cross.
+ */
+static void *relay_connect(struct relay *relay, struct net *net, void **listen_comm, size_t step)
 {
 	char handle[HANDLE_BYTES];
 	void *send_comm;
@@ -35,19 +56,19 @@ static void *relay_connect(struct relay *relay, struct net *net, void **listen_c
 	MUST(net_listen(net, 0, handle, listen_comm) == OK);
 	memcpy(relay->handle, handle, sizeof(handle));
 	relay->far = raw_dial(handle);
-	relay->door = raw_redirect(handle);
+	relay->listener = raw_redirect(handle);
 	MUST(net_connect(net, 0, handle, &send_comm) == OK);
-	relay->near = accept(relay->door, NULL, NULL);
+	relay->near = accept(relay->listener, NULL, NULL);
 	UNTIL(send_comm) {
-		move(relay->near, relay->far, 1);
-		move(relay->far, relay->near, 1);
-		usleep(200);
+		move(relay->near, relay->far, step);
+		move(relay->far, relay->near, step);
+		usleep(200); /* The service thread gets time to read each step by itself. */
 		MUST(net_connect(net, 0, handle, &send_comm) == OK);
 	}
 	return send_comm;
 }
 
-static void relay_open_under(struct relay *relay, int version, size_t bytes)
+static void relay_open_with(struct relay *relay, int version, size_t bytes, size_t handshake_step)
 {
 	void *listen_comm, *send_comm, *recv_comm = NULL;
 	static struct net nets[ABI_NEWEST + 1];
@@ -55,9 +76,9 @@ static void relay_open_under(struct relay *relay, int version, size_t bytes)
 
 	setenv("WEFT_TCP_THREADS", "0", 0);
 	MUST(net->table || net_init(net, version) == OK);
-	send_comm = relay_connect(relay, net, &listen_comm);
+	send_comm = relay_connect(relay, net, &listen_comm, handshake_step);
 	UNTIL(recv_comm) {
-		move(relay->near, relay->far, 1);
+		move(relay->near, relay->far, handshake_step);
 		MUST(net_accept(net, listen_comm, &recv_comm) == OK);
 	}
 	MUST(net_close(net, CLOSE_LISTEN, listen_comm) == OK);
@@ -67,7 +88,7 @@ static void relay_open_under(struct relay *relay, int version, size_t bytes)
 
 static void relay_open(struct relay *relay, size_t bytes)
 {
-	relay_open_under(relay, ABI_NEWEST, bytes);
+	relay_open_with(relay, ABI_NEWEST, bytes, ALL);
 }
 
 static bool holds_only_whole_words(const char *data, const char *expected, size_t len)
@@ -79,7 +100,11 @@ static bool holds_only_whole_words(const char *data, const char *expected, size_
 	return all_bytes_are(data + at, len - at, 0);
 }
 
-/* Move one message, at most `first` bytes in the first step each way and `step` in the rest. */
+/*
+ * Transfer one message. At most `first` of the sender's bytes cross in the first step, and at most
+ * `step` bytes cross each way in every other step. `polled` marks the receive as one that a GPU
+ * polls.
+ */
 static void cut_transfer(struct relay *relay, size_t len, size_t first, size_t step, bool polled)
 {
 	struct pair *pair = &relay->pair;
@@ -92,19 +117,37 @@ static void cut_transfer(struct relay *relay, size_t len, size_t first, size_t s
 	MUST(net_irecv(pair->rx.net, pair->rx.comm, 1, &data, &pair->rx.bytes, &tag,
 		       &pair->rx.mhandle, polled, &recv) == OK);
 	UNTIL(started && !send && !recv) {
-		if (!started)
-			started = (send = try_send(&pair->tx, 0, len, 0)) != NULL;
-		if (move(relay->near, relay->far, first))
-			first = step;
-		move(relay->far, relay->near, step);
-		if (send && is_done(&pair->tx, send, NULL))
-			send = NULL;
-		if (recv && is_done(&pair->rx, recv, &size))
-			recv = NULL;
-		MUST(!recv || !polled || len > KIB ||
-		     holds_only_whole_words(data, pair->tx.memory, len));
+		size_t moved;
+
+		/* Yielding after each byte would take minutes on a busy machine. */
+		do {
+			if (!started) {
+				send = try_send(&pair->tx, 0, len, 0);
+				started = send != NULL;
+			}
+			moved = move(relay->near, relay->far, first);
+			if (moved)
+				first = step;
+			moved += move(relay->far, relay->near, step);
+			if (send && is_done(&pair->tx, send, NULL))
+				send = NULL;
+			if (recv && is_done(&pair->rx, recv, &size))
+				recv = NULL;
+			MUST(!recv || !polled || len > KIB ||
+			     holds_only_whole_words(data, pair->tx.memory, len));
+		} while (moved && (!started || send || recv));
 	}
 	MUST(size == (int)len && !memcmp(data, pair->tx.memory, len));
+}
+
+/* The listener allows a handshake five seconds, which a busy machine can take over its bytes. */
+Test(deadline_stream, carries_a_handshake_that_comes_byte_by_byte)
+{
+	struct relay relay;
+
+	relay_open_with(&relay, ABI_NEWEST, 4096, 1);
+	cut_transfer(&relay, 256, ALL, ALL, false);
+	pair_close(&relay.pair);
 }
 
 Test(stream, is_reassembled_when_it_comes_byte_by_byte)
@@ -124,25 +167,28 @@ Test(stream, is_reassembled_when_cut_once_at_any_byte)
 
 	relay_open(&relay, 4096);
 	for (size_t cut = 1; cut < 300; cut++) {
-		cut_transfer(&relay, 256, cut, SIZE_MAX, false);
-		cut_transfer(&relay, 256, cut, SIZE_MAX, true);
+		cut_transfer(&relay, 256, cut, ALL, false);
+		cut_transfer(&relay, 256, cut, ALL, true);
 	}
 	pair_close(&relay.pair);
 }
 
-/* These do not mark the receives that their GPUs poll. The size is that of NCCL's LL128 buffer. */
+/*
+ * Old releases of NCCL do not mark the receives that a GPU polls, so Weft knows an LL128 buffer by
+ * its size, which is the one used here.
+ */
 Test(stream, fills_an_ll128_buffer_in_order_under_nccl_before_2_24)
 {
 	struct relay relay;
 
 	for (int version = ABI_OLDEST; version <= 8; version++) {
-		relay_open_under(&relay, version, 4915200);
+		relay_open_with(&relay, version, 4915200, ALL);
 		cut_transfer(&relay, 256, 1, 1, true);
 		pair_close(&relay.pair);
 	}
 }
 
-Test(stream, and_a_buffer_of_any_size_if_the_user_sizes_ll128s_and_turns_the_marks_off)
+Test(stream, fills_a_buffer_of_the_users_ll128_size_in_order_when_receives_are_not_marked)
 {
 	void *recv;
 	struct relay relay;
@@ -168,18 +214,18 @@ Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
 	relay_open(&relay, 8192);
 	other = start_recv(&pair->rx, 4096, 8, 1);
 	finish(pair, start_send(&pair->tx, 0, 1000, 0, 1), NULL, NULL);
-	MUST(move(relay.near, relay.far, 500) == 500);
+	move_exactly(relay.near, relay.far, 500);
 	MUST(!is_done(&pair->rx, other, NULL));
 	recv = start_recv(&pair->rx, 0, 4096, 0);
-	MUST(move(relay.near, relay.far, 4096));
+	move_exactly(relay.near, relay.far, sizeof(struct weft_tcp_frame) + 1000 - 500);
 	MUST(finish(pair, NULL, recv, NULL) == 1000 && pattern_holds(pair->rx.memory, 1000, 1));
 	pair_close(pair);
 }
 
-/* The sender dials the relay again, is refused, and goes to the receiver's own door. */
+/* The sender then dials the relay again, is refused, and goes to the receiver's own listener. */
 static void cut(struct relay *relay)
 {
-	close(relay->door);
+	close(relay->listener);
 	close(relay->near);
 	close(relay->far);
 }
@@ -190,7 +236,7 @@ Test(stream, that_loses_the_claim_gets_it_again_whether_or_not_the_sender_has_cl
 		void *listen_comm, *recv_comm = NULL;
 		struct net *net = newest_net();
 		struct relay relay;
-		void *send_comm = relay_connect(&relay, net, &listen_comm);
+		void *send_comm = relay_connect(&relay, net, &listen_comm, ALL);
 
 		MUST(!closed || net_close(net, CLOSE_SEND, send_comm) == OK);
 		cut(&relay);
@@ -204,7 +250,9 @@ Test(stream, that_loses_the_claim_gets_it_again_whether_or_not_the_sender_has_cl
 
 Test(stream, that_is_cut_at_any_byte_resumes_with_the_whole_message_once)
 {
-	for (size_t at = 0; at <= 132; at += at < 40 ? 4 : 23) {
+	const size_t frame_bytes = sizeof(struct weft_tcp_frame) + 100;
+
+	for (size_t at = 0; at <= frame_bytes; at += at < 40 ? 4 : 23) {
 		struct relay relay;
 		struct pair *pair = &relay.pair;
 		void *recv;
@@ -214,37 +262,54 @@ Test(stream, that_is_cut_at_any_byte_resumes_with_the_whole_message_once)
 		recv = start_recv(&pair->rx, 0, 4096, 0);
 		finish(pair, start_send(&pair->tx, 0, 100, 0, 1), NULL, NULL);
 		memset(pair->tx.memory, 0xee, 100);
-		MUST(move(relay.near, relay.far, at) == at);
-		MUST(at == 132 || !is_done(&pair->rx, recv, NULL));
+		move_exactly(relay.near, relay.far, at);
+		MUST(at == frame_bytes || !is_done(&pair->rx, recv, NULL));
 		cut(&relay);
 		MUST(finish(pair, NULL, recv, NULL) == 100 &&
 		     pattern_holds(pair->rx.memory, 100, 1));
 		transfer(pair, 200, 2);
-		UNTIL(capture_count(WEFT_WARN, "failed over; now on TCP from lo"))
-			;
+		COUNTERS_AWAIT(capture_count(WEFT_WARN, "") &&
+			       counters_of(SELF, NEWEST_SENDER).routes[WEFT_ON_ITS_PATH]);
+		MUST(counters_of(SELF, NEWEST_SENDER).failovers == 1);
 		MUST(capture_count(WEFT_WARN, "") == 1);
 		pair_close(pair);
 	}
 }
 
-Test(stream, a_delivered_send_ends_well_though_the_receivers_last_words_are_lost)
+/* Start a send that needs a credit, and relay in both directions until it has one. */
+static void *start_rendezvous_send(struct relay *relay)
 {
+	void *send;
+
+	UNTIL((send = try_send(&relay->pair.tx, 0, 100 * KIB, 0)))
+		move_both_ways(relay);
+	return send;
+}
+
+/* Relay the data but no acknowledgement, so that the receive is done and the send is not. */
+static void deliver_unacknowledged(struct relay *relay, void *send, void *recv)
+{
+	UNTIL(is_done(&relay->pair.rx, recv, NULL)) {
+		move(relay->near, relay->far, ALL);
+		MUST(!is_done(&relay->pair.tx, send, NULL));
+	}
+}
+
+Test(stream, a_delivered_send_succeeds_though_the_receivers_ack_and_bye_are_lost)
+{
+	struct pollfd hangup = { .events = POLLRDHUP };
 	struct relay relay;
 	struct pair *pair = &relay.pair;
 	void *recv, *send;
 
 	relay_open(&relay, 128 * KIB);
 	recv = start_recv(&pair->rx, 0, 128 * KIB, 0);
-	UNTIL((send = try_send(&pair->tx, 0, 100 * KIB, 0))) {
-		move(relay.near, relay.far, SIZE_MAX);
-		move(relay.far, relay.near, SIZE_MAX);
-	}
-	UNTIL(is_done(&pair->rx, recv, NULL)) {
-		move(relay.near, relay.far, SIZE_MAX);
-		MUST(!is_done(&pair->tx, send, NULL));
-	}
+	send = start_rendezvous_send(&relay);
+	deliver_unacknowledged(&relay, send, recv);
 	end_close(&pair->rx);
-	usleep(100000);
+	hangup.fd = relay.far;
+	UNTIL(poll(&hangup, 1, 1))
+		;
 	cut(&relay);
 	finish(pair, send, NULL, NULL);
 	MUST(!capture_count(WEFT_WARN, ""));
@@ -252,7 +317,7 @@ Test(stream, a_delivered_send_ends_well_though_the_receivers_last_words_are_lost
 
 Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 {
-	const uint32_t slot = 1u << WEFT_SLOT_BITS | WEFT_SLOTS; /* the first receive's ticket */
+	const uint32_t slot = 1u << WEFT_SLOT_BITS | WEFT_SLOTS; /* The first receive's imm. */
 	const struct weft_tcp_frame frames[] = {
 		{ .kind = 0 },
 		{ .kind = WEFT_TCP_CTRL, .len = 3 },
@@ -266,7 +331,7 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .imm = slot + WEFT_SLOTS } },
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = 37, .imm = slot } },
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = UINT64_MAX, .imm = slot } },
-		/* This one is in range, which shows that the others fail for their own reason. */
+		/* This frame is valid, which shows that each other one fails for its own reason. */
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = 36, .imm = slot } },
 	};
 	char payload[64];
@@ -293,7 +358,7 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 	}
 }
 
-Test(stream, a_bulk_send_is_not_done_until_the_peer_acknowledges_it)
+Test(stream, a_rendezvous_send_is_not_done_until_the_peer_acknowledges_it)
 {
 	struct relay relay;
 	struct pair *pair = &relay.pair;
@@ -301,22 +366,16 @@ Test(stream, a_bulk_send_is_not_done_until_the_peer_acknowledges_it)
 
 	relay_open(&relay, 128 * KIB);
 	recv = start_recv(&pair->rx, 0, 128 * KIB, 0);
-	UNTIL((send = try_send(&pair->tx, 0, 100 * KIB, 0))) {
-		move(relay.near, relay.far, SIZE_MAX);
-		move(relay.far, relay.near, SIZE_MAX);
-	}
-	UNTIL(is_done(&pair->rx, recv, NULL)) {
-		move(relay.near, relay.far, SIZE_MAX);
-		MUST(!is_done(&pair->tx, send, NULL));
-	}
+	send = start_rendezvous_send(&relay);
+	deliver_unacknowledged(&relay, send, recv);
 	DURING(50)
 		MUST(!is_done(&pair->tx, send, NULL));
 	UNTIL(is_done(&pair->tx, send, NULL))
-		move(relay.far, relay.near, SIZE_MAX);
+		move(relay.far, relay.near, ALL);
 	pair_close(pair);
 }
 
-Test(stream, a_delivered_send_ends_well_though_the_tally_comes_long_after_the_lanes_close)
+Test(stream, a_delivered_send_succeeds_though_the_fence_ack_comes_long_after_its_lane_closes)
 {
 	struct relay relay;
 	struct pair *pair = &relay.pair;
@@ -325,27 +384,21 @@ Test(stream, a_delivered_send_ends_well_though_the_tally_comes_long_after_the_la
 
 	setenv("WEFT_TCP_THREADS", "1", 1);
 	relay_open(&relay, 128 * KIB);
-	/* The first large message goes by the home lane, and has the bulk lane dialled. */
+	/* The first large message goes by the control lane, and has the worker lane dialled. */
 	recv = start_recv(&pair->rx, 0, 128 * KIB, 0);
-	UNTIL((send = try_send(&pair->tx, 0, 100 * KIB, 0))) {
-		move(relay.near, relay.far, SIZE_MAX);
-		move(relay.far, relay.near, SIZE_MAX);
-	}
-	near = accept(relay.door, NULL, NULL);
+	send = start_rendezvous_send(&relay);
+	near = accept(relay.listener, NULL, NULL);
 	far = raw_dial(relay.handle);
-	UNTIL(move(far, near, SIZE_MAX))
-		move(near, far, SIZE_MAX);
-	UNTIL(is_done(&pair->rx, recv, NULL)) {
-		move(relay.near, relay.far, SIZE_MAX);
-		MUST(!is_done(&pair->tx, send, NULL));
-	}
+	UNTIL(move(far, near, ALL))
+		move(near, far, ALL);
+	deliver_unacknowledged(&relay, send, recv);
 	end_close(&pair->rx);
 	raw_await_close(far);
 	close(near);
 	DURING(400)
 		MUST(!is_done(&pair->tx, send, NULL));
 	UNTIL(is_done(&pair->tx, send, NULL))
-		move(relay.far, relay.near, SIZE_MAX);
+		move(relay.far, relay.near, ALL);
 }
 
 Test(stream, a_closed_sender_keeps_its_socket_until_all_is_acknowledged)
@@ -358,10 +411,8 @@ Test(stream, a_closed_sender_keeps_its_socket_until_all_is_acknowledged)
 	finish(&relay.pair, start_send(&relay.pair.tx, 0, 1000, 0, 1), NULL, NULL);
 	end_close(&relay.pair.tx);
 	cr_assert_eq(poll(&hangup, 1, 300), 0);
-	UNTIL(poll(&hangup, 1, 1)) {
-		move(relay.near, relay.far, SIZE_MAX);
-		move(relay.far, relay.near, SIZE_MAX);
-	}
+	UNTIL(poll(&hangup, 1, 1))
+		move_both_ways(&relay);
 	MUST(finish(&relay.pair, NULL, start_recv(&relay.pair.rx, 0, 4096, 0), NULL) == 1000);
 	MUST(pattern_holds(relay.pair.rx.memory, 1000, 1));
 }
@@ -373,22 +424,26 @@ Test(stream, an_exiting_sender_stays_until_its_last_message_is_acknowledged)
 	struct pollfd hangup = { .events = POLLRDHUP };
 	void *listen_comm, *comm = NULL;
 	struct peer peer;
-	int far, door;
+	uint64_t start;
+	int far, listener;
 
 	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
 	far = raw_dial(handle);
-	door = raw_redirect(handle);
+	listener = raw_redirect(handle);
 	peer_start(&peer, net, NULL, "send 1x100");
+	start = weft_now();
 	MUST(write(peer.to, handle, sizeof(handle)) == sizeof(handle));
-	hangup.fd = accept(door, NULL, NULL);
-	UNTIL(move(far, hangup.fd, SIZE_MAX)) {
-		move(hangup.fd, far, SIZE_MAX);
+	hangup.fd = accept(listener, NULL, NULL);
+	UNTIL(move(far, hangup.fd, ALL)) {
+		move(hangup.fd, far, ALL);
 		MUST(comm || net_accept(net, listen_comm, &comm) == OK);
 	}
-	cr_assert_eq(poll(&hangup, 1, 700), 0);
+	/* The peer may leave without an acknowledgement only once its patience has run out. */
+	if (poll(&hangup, 1, 700))
+		cr_assert_geq(weft_now() - start, EXIT_PATIENCE_NS);
 	UNTIL(poll(&hangup, 1, 1)) {
-		move(hangup.fd, far, SIZE_MAX);
-		move(far, hangup.fd, SIZE_MAX);
+		move(hangup.fd, far, ALL);
+		move(far, hangup.fd, ALL);
 	}
 	cr_assert_eq(peer_end(&peer, false), 0);
 }

@@ -1,3 +1,4 @@
+/* Addresses, ordered copies, the count of cores and event loops. */
 #include <criterion/criterion.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -12,7 +13,7 @@
 #include "base/loop.h"
 #include "base/ordered.h"
 #include "net-socket/tcp.h"
-#include "tests/support/pattern.h"
+#include "tests/support/pair.h"
 
 static const char *resolved(const char *text)
 {
@@ -81,7 +82,7 @@ Test(cpu, a_containers_quota_is_read_from_either_cgroup_version)
 		  !remove("cpu/cpu.cfs_period_us") && !remove("cpu") && !remove(root));
 }
 
-Test(cpu, the_pool_follows_the_cores_unless_it_is_set)
+Test(cpu, the_number_of_copy_threads_follows_the_cores_unless_it_is_set)
 {
 	static const int sizes[][2] = { { 1, 0 }, { 2, 0 },  { 4, 0 },
 					{ 8, 2 }, { 16, 6 }, { 224, 8 } };
@@ -93,38 +94,51 @@ Test(cpu, the_pool_follows_the_cores_unless_it_is_set)
 	cr_assert_eq(weft_tcp_pool_size(&config, 2), 3);
 }
 
-struct alarm {
-	struct weft_task task;
-	uint64_t due;
-	_Atomic uint64_t rang_at;
-};
+#define ALARMS 4
 
-static void run_alarm(struct weft_task *task)
+static struct alarm {
+	struct weft_task task;
+	uint64_t due, rang_at;
+	int position; /* How many alarms rang before it. */
+} alarms[ALARMS];
+static _Atomic int alarms_rung;
+
+static void ring_alarm(struct weft_task *task)
 {
 	struct alarm *alarm = WEFT_CONTAINER_OF(task, struct alarm, task);
 
-	if (weft_now() < alarm->due)
-		weft_task_wake_at(task, alarm->due);
-	else
-		atomic_store(&alarm->rang_at, weft_now());
+	alarm->rang_at = weft_now();
+	alarm->position = alarms_rung;
+	alarms_rung++;
 }
 
-Test(loop, timers_set_in_any_order_ring_in_time_order, .timeout = 30)
+/* One task sets every timer, so none can ring before all are set, however slow the machine is. */
+static void set_alarms(struct weft_task *task)
 {
-	static const uint64_t order[] = { 2, 0, 3, 1 };
-	static struct alarm alarms[4];
-	uint64_t start = weft_now() + 300 * WEFT_MSEC;
+	static const uint64_t order[ALARMS] = { 2, 0, 3, 1 };
+	uint64_t start = weft_now();
+
+	for (size_t i = 0; i < ALARMS; i++) {
+		struct alarm *alarm = &alarms[order[i]];
+
+		alarm->due = start + (1 + order[i]) * 10 * WEFT_MSEC;
+		weft_task_init(&alarm->task, task->loop, ring_alarm);
+		weft_task_wake_at(&alarm->task, alarm->due);
+	}
+}
+
+Test(loop, timers_set_in_any_order_ring_in_time_order)
+{
+	static struct weft_task setter;
 	struct weft_loop *loop;
 
 	cr_assert_eq(weft_loop_start("test", 0, &loop), 0);
-	for (size_t i = 0; i < 4; i++) {
-		alarms[order[i]].due = start + order[i] * 10 * WEFT_MSEC;
-		weft_task_init(&alarms[order[i]].task, loop, run_alarm);
-		weft_task_kick(&alarms[order[i]].task);
-	}
-	while (!atomic_load(&alarms[3].rang_at))
+	weft_task_init(&setter, loop, set_alarms);
+	weft_task_kick(&setter);
+	UNTIL(alarms_rung == ALARMS)
 		usleep(1000);
-	for (size_t i = 0; i < 3; i++)
-		cr_assert(alarms[i].rang_at >= alarms[i].due &&
-			  alarms[i].rang_at <= alarms[i + 1].rang_at);
+	for (int i = 0; i < ALARMS; i++) {
+		cr_assert_eq(alarms[i].position, i);
+		cr_assert_geq(alarms[i].rang_at, alarms[i].due);
+	}
 }

@@ -1,4 +1,4 @@
-/* A bulk lane whose copy thread is held up by other work. */
+/* A worker lane whose copy thread is held up by other work. */
 #include <criterion/criterion.h>
 #include <semaphore.h>
 #include <string.h>
@@ -6,21 +6,22 @@
 #include <unistd.h>
 
 #include "net-socket/tcp.h"
+#include "tests/support/pair.h"
 
 static char sent[WEFT_MIB], received[WEFT_MIB];
 static sem_t held, released;
 
-static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
-		 struct weft_frag_dest *spot)
+static int get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,
+		    struct weft_frag_dest *dest)
 {
-	(void)lane;
-	*spot = (struct weft_frag_dest){ received + label->offset, false };
+	(void)ep;
+	*dest = (struct weft_frag_dest){ received + hdr->offset, false };
 	return len == sizeof(received) ? 0 : -EPROTO;
 }
 
-static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
+static int on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len)
 {
-	(void)lane, (void)label, (void)len;
+	(void)ep, (void)hdr, (void)len;
 	return 0;
 }
 
@@ -31,10 +32,13 @@ static void hold_up(struct weft_task *task)
 	sem_wait(&released);
 }
 
-/* Polls both ends of a piece's lane, and returns whether it landed before the thread was free. */
-static bool lands_without_its_thread(bool helped)
+/*
+ * Post one fragment while the copy thread is held up, and poll both ends of its lane. Returns
+ * whether the fragment arrived before the thread was released.
+ */
+static bool arrives_without_copy_thread(bool caller_helps)
 {
-	static const struct weft_ep_upcalls upcalls = { place, landed, NULL, NULL };
+	static const struct weft_ep_upcalls upcalls = { get_dest, on_frag, NULL, NULL };
 	static struct weft_rail rail = { .transport = &weft_tcp_transport };
 	static struct weft_task task;
 	struct weft_ep *ends[2];
@@ -43,7 +47,7 @@ static bool lands_without_its_thread(bool helped)
 	bool early;
 	int fds[2];
 
-	rail.caller_helps = helped;
+	rail.caller_helps = caller_helps;
 	memset(sent, 0x5a, sizeof(sent));
 	cr_assert(!sem_init(&held, 0, 0) && !sem_init(&released, 0, 0));
 	cr_assert(!weft_tcp_pool_thread(0, &thread));
@@ -58,10 +62,10 @@ static bool lands_without_its_thread(bool helped)
 	cr_assert(!ends[0]->ops->post_frag(
 		ends[0], &(struct weft_frag){ sent, sizeof(sent), .ack_now = true }));
 	for (int i = 0; i < 2000; i++)
-		cr_assert(!ends[i % 2]->ops->poll(ends[i % 2]));
-	early = ends[1]->delivered;
+		MUST(!ends[i % 2]->ops->poll(ends[i % 2]));
+	early = ends[1]->delivered != 0;
 	sem_post(&released);
-	while (!ends[0]->delivered)
+	UNTIL(ends[0]->delivered)
 		usleep(100);
 	for (int i = 0; i < 2; i++) {
 		ends[i]->ops->fence(ends[i]);
@@ -71,12 +75,12 @@ static bool lands_without_its_thread(bool helped)
 	return early;
 }
 
-Test(helping, a_caller_with_time_to_spare_moves_the_piece_itself)
+Test(helping, a_caller_with_time_to_spare_moves_the_fragment_itself)
 {
-	cr_assert(lands_without_its_thread(true));
+	cr_assert(arrives_without_copy_thread(true));
 }
 
-Test(helping, any_other_leaves_it_to_the_thread)
+Test(helping, any_other_caller_leaves_the_fragment_to_the_copy_thread)
 {
-	cr_assert(!lands_without_its_thread(false));
+	cr_assert(!arrives_without_copy_thread(false));
 }
