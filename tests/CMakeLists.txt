@@ -55,7 +55,8 @@ weft_test(tcp tcp WEFT_TRANSPORTS=tcp)
 weft_suite(faults faults/choice.c faults/lan.c faults/ports.c faults/tcp.c support/selftest.c)
 weft_test(faults faults WEFT_TRANSPORTS=tcp)
 
-add_library(test-world OBJECT library/world.c)
+add_library(test-world OBJECT library/comm_trace.c library/log.c library/reference.c library/trial.c
+  library/world.c)
 target_link_libraries(test-world PRIVATE weft-library test-support)
 # TSan would spend its time on the reference's arithmetic. It still sees each access that reduce/ and
 # libc make to the buffers.
@@ -65,12 +66,12 @@ endif()
 set(world $<TARGET_OBJECTS:test-world>)
 
 set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # also in the GPU's suite
-weft_suite(library library/api.c library/buffers.c library/failures.c library/results.c ${world}
-  ${planned_tests})
+weft_suite(library library/api.c library/buffers.c library/failures.c library/resources.c
+  library/results.c ${world} ${planned_tests})
 target_link_libraries(test-library PRIVATE weft-library weft-plans weft-reduce m)
 add_custom_target(other-plugins)
 foreach(version RANGE 6 12)
-  add_library(test-net-v${version} MODULE library/other.c)
+  add_library(test-net-v${version} MODULE library/third_party.c)
   math(EXPR tuner "${version} - 4")
   target_compile_definitions(test-net-v${version} PRIVATE VERSION=${version} TUNER=${tuner})
   add_dependencies(other-plugins test-net-v${version} nccl-net-weft)

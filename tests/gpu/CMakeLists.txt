@@ -1,13 +1,14 @@
-# One suite, for a real GPU and for a simulated one under a copy of the library with its own module.
+# The suite is built twice: for a real GPU, and for the simulated one. The simulated build runs on a
+# copy of the library, in a folder that has a GPU module of its own.
 list(TRANSFORM planned_tests PREPEND ../)
-set(sources adapter.c direct.c failures.c graphs.c processes.c rails.c results.c stage.c
+set(sources adapter.c direct.c failures.c graphs.c processes.c rails.c results.c harness.c
   ${world} ${planned_tests})
 set_source_files_properties(rails.c ${planned_tests} PROPERTIES COMPILE_DEFINITIONS ON_GPU)
 set_source_files_properties(unpack.c PROPERTIES COMPILE_DEFINITIONS
   "HAVE_DPDK=$<TARGET_EXISTS:net-dpdk>;SIM_CUDA=\"${PROJECT_BINARY_DIR}/sim/libcuda.so.9\"")
 set(libraries weft-library weft-plans weft-reduce weft-gdr m)
-# A suite of its own, since DPDK's drivers do not load beside the simulated libibverbs.
-set(unpacking unpack.c stage.c ${world})
+# Unpacking has a suite of its own, since DPDK's drivers do not load beside the simulated libibverbs.
+set(unpacking unpack.c harness.c ${world})
 add_library(test-profiler MODULE profiler.c)
 target_include_directories(test-profiler SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 set_target_properties(test-profiler PROPERTIES C_VISIBILITY_PRESET default)
@@ -21,7 +22,8 @@ if(TARGET gpu-cuda AND NOT WEFT_SANITIZE)
   target_link_libraries(test-gpu PRIVATE ${libraries} sim-verbs CUDA::cudart_static)
   weft_suite(gpu-unpack ${unpacking})
   target_link_libraries(test-gpu-unpack PRIVATE ${libraries} CUDA::cudart_static)
-  add_executable(test-gpu-rank rank.c stage.c ${world})
+  add_executable(test-gpu-rank rank.c harness.c ../support/settings_guard.c ${world})
+  target_link_options(test-gpu-rank PRIVATE LINKER:--wrap=setenv)
   target_link_libraries(test-gpu-rank PRIVATE weft-library weft-plans weft-reduce test-abi CUDA::cudart_static m)
   add_dependencies(test-gpu test-profiler other-plugins)
 endif()
@@ -30,13 +32,13 @@ enable_language(CXX)
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/simulated)
 add_library(sim-cudart SHARED ../sim/cuda_memory.c ../sim/cuda_streams.c ../sim/fibres.c ../sim/kernel.cpp)
 target_include_directories(sim-cudart SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
-# No sanitizer can follow its fibres, so they see only what the library does.
+# No sanitizer can follow the simulator's fibres, so the simulator is built without any.
 set_property(TARGET sim-cudart PROPERTY COMPILE_OPTIONS -Wall -Wextra $<$<BOOL:${WEFT_WERROR}>:-Werror>)
 target_compile_options(sim-cudart PRIVATE -O2 -g1 -ffp-contract=off -fno-strict-aliasing -Wno-unused-parameter
   -DWEFT_FAULT_INJECTION $<$<COMPILE_LANGUAGE:CXX>:-std=c++17 -Wno-psabi>)
 set_target_properties(sim-cudart PROPERTIES C_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${folder})
 
-# In a folder of its own, so that only a test that asks for it finds it.
+# The stand-in NVML is in a folder of its own, so that only a test that asks for it finds it.
 add_library(sim-nvml SHARED ../sim/nvml.c)
 target_compile_options(sim-nvml PRIVATE -Wno-unused-parameter -Wno-missing-prototypes)
 set_target_properties(sim-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
@@ -45,13 +47,14 @@ set_target_properties(sim-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 C_VI
 add_library(sim-gpu-module MODULE ${PROJECT_SOURCE_DIR}/device/runtime.c ${PROJECT_SOURCE_DIR}/device/nvml.c)
 target_link_libraries(sim-gpu-module PRIVATE weft-base sim-cudart)
 set_target_properties(sim-gpu-module PROPERTIES PREFIX "" OUTPUT_NAME gpu-cuda LIBRARY_OUTPUT_DIRECTORY ${folder}/weft)
-add_custom_command(OUTPUT ${folder}/libweft.so DEPENDS weft-library net-ib
+add_custom_command(OUTPUT ${folder}/libweft.so DEPENDS weft-library net-ib collnet
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:weft-library> ${folder}
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:net-ib> ${folder}/weft/net-ib.so
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:collnet> ${folder}/weft
   COMMAND ${CMAKE_COMMAND} -E create_symlink ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/net-dpdk.so
           ${folder}/weft/net-dpdk.so)
 
-set(sample 5) # one in so many cases of a sweep
+set(sample 5) # the long sweeps run one in so many of their cases
 if(WEFT_SANITIZE STREQUAL thread)
   set(sample 47)
 elseif(WEFT_SANITIZE)
@@ -67,4 +70,7 @@ foreach(suite gpu-simulated gpu-unpack-simulated)
   add_dependencies(test-${suite} simulated-library sim-gpu-module sim-cuda test-profiler other-plugins)
   weft_test(${suite} ${suite} LD_LIBRARY_PATH=${folder}:${CMAKE_LIBRARY_OUTPUT_DIRECTORY} WEFT_TRANSPORTS=tcp)
 endforeach()
+if(TARGET net-dpdk)
+  add_dependencies(test-gpu-unpack-simulated net-dpdk)
+endif()
 set_tests_properties(gpu-simulated PROPERTIES COST 100) # among the longest, so it starts early

@@ -1,74 +1,96 @@
-/* Memory that is used where it is: slots that a NIC reaches, and buffers that a neighbour does. */
+/* GPU memory that is used in place: slots by GPUDirect RDMA, and buffers by CUDA IPC. */
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "tests/gpu/adapter.h"
+#include "tests/support/counters.h"
+
+/* try_some() sends more than this, and the connections' own messages less. */
+#define MIN_DATA_BYTES 100000
 
 static void setup(void)
 {
 	library_setup_with_log();
-	setenv("NCCL_DEBUG_SUBSYS", "NET,REG", 1);
 	gpu_setup();
 }
 
 TestSuite(direct, .init = setup);
 
-static void try_some(struct world *world, uint64_t seed)
+static void try_some(struct world *world)
 {
-	for (int i = 0; i < 6; i++)
-		world_try(world,
-			  (struct trial[]){ random_trial(&seed, world->ranks, i ? 200000 : 9) }, 1);
+	uint64_t random = 5;
+
+	for (int i = 0; i < 6; i++) {
+		struct trial trial = random_trial(&random, world->ranks, i == 0 ? 9 : 200000);
+
+		world_try(world, &trial, 1);
+	}
 }
 
-/* Returns whether slots were on the GPU. */
-static bool try_over_rdma(const char *level, const char *protocol)
+/* Run trials over RDMA with these settings. Returns whether their slots were in GPU memory. */
+static bool slots_are_on_gpu(const char *gdr_level, const char *protocol)
 {
 	uint64_t before = adapters[0]->counts.bytes;
 	struct world world;
+	int gpu_regions;
 
-	setenv("NCCL_NET_GDR_LEVEL", level, 1);
+	setenv("NCCL_NET_GDR_LEVEL", gdr_level, 1);
 	setenv("NCCL_PROTO", protocol, 1);
-	gpu_world_open(&world, 2, TCP);
-	try_some(&world, 5);
+	gpu_world_open(&world, 2, VIA_NETWORK);
+	try_some(&world);
+	gpu_regions = adapters_gpu_regions();
 	world_close(&world);
-	MUST(adapters[0]->counts.bytes > before + 100000);
-	return log_count("on the GPU");
+	MUST(adapters[0]->counts.bytes > before + MIN_DATA_BYTES);
+	return gpu_regions > 0;
 }
 
+/* A flush is the only RDMA read that Weft makes. */
 Test(direct, slots_are_on_the_gpu_for_a_near_nic_and_flushed_only_before_hopper)
 {
+	const int hopper = 9;
 	int major;
 
-	adapters_add(true);
-	cr_assert(!try_over_rdma("LOC", "") && !adapters[0]->counts.reads);
-	cr_assert(try_over_rdma("", "") && try_over_rdma("", "LL"));
+	adapters_add(ON_GPUS_SWITCH);
+	cr_assert_not(slots_are_on_gpu("LOC", ""));
+	cr_assert_eq(adapters[0]->counts.reads, 0);
+	cr_assert(slots_are_on_gpu("", ""));
+	cr_assert(slots_are_on_gpu("", "LL"));
 	CUDA(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
-	cr_assert_eq(adapters[0]->counts.reads > 0, major < 9);
+	cr_assert_eq(adapters[0]->counts.reads > 0, major < hopper);
 #ifdef SIMULATED
 	adapters[0]->counts.reads = 0;
 	setenv("SIM_HOPPER", "1", 1);
-	cr_assert(try_over_rdma("", "") && !adapters[0]->counts.reads);
+	cr_assert(slots_are_on_gpu("", ""));
+	cr_assert_eq(adapters[0]->counts.reads, 0);
 #endif
 }
 
 Test(direct, a_far_nic_gets_host_slots_unless_the_level_says_otherwise)
 {
-	adapters_add(false);
-	cr_assert(!try_over_rdma("", ""));
-	cr_assert(try_over_rdma(" phb", ""));
+	adapters_add(ON_GPUS_CPU);
+	cr_assert_not(slots_are_on_gpu("", ""));
+	cr_assert(slots_are_on_gpu(" phb", ""));
 }
 
-Test(direct, a_nic_that_refuses_gpu_memory_gets_host_slots)
+Test(direct, a_nic_that_refuses_gpu_memory_gets_host_slots_and_a_warning)
 {
 	struct world world;
 
-	adapters_add(true);
-	gpu_world_open(&world, 2, TCP);
+	adapters_add(ON_GPUS_SWITCH);
+	gpu_world_open(&world, 2, VIA_NETWORK);
 	sim_fabric()->large_refusals = 1;
-	try_some(&world, 5);
+	try_some(&world);
 	world_close(&world);
-	cr_assert(log_count("the network cannot use GPU memory"));
+	cr_assert_eq(sim_fabric()->large_refusals, 0);
+	cr_assert_gt(log_count("GPU memory", "NCCL_NET_GDR_LEVEL=LOC"), 0);
+}
+
+static bool all_senders_are_on_rdma(void)
+{
+	struct counters senders = counters_of(SELF, SENDERS);
+
+	return senders.routes[WEFT_ON_ITS_PATH] == senders.open;
 }
 
 Test(direct, slots_on_the_gpu_drop_to_tcp_and_come_back)
@@ -78,59 +100,67 @@ Test(direct, slots_on_the_gpu_drop_to_tcp_and_come_back)
 #ifdef SIMULATED
 	cr_skip_test("the simulated GPU has no driver for the plugin to copy with");
 #endif
-	adapters_add(true);
-	gpu_world_open(&world, 3, TCP);
+	adapters_add(ON_GPUS_SWITCH);
+	setenv("WEFT_STALL_MS", "400", 1);
+	gpu_world_open(&world, 3, VIA_NETWORK);
 	for (int round = 0; round < 4; round++) {
 		uint64_t before = adapters[0]->counts.bytes;
+		bool up = round % 2 == 0;
 
-		adapters_set(round % 2 == 0);
+		adapters_set_ports(up);
 		if (round == 2)
-			UNTIL(log_count("recovered; now on RDMA"))
-				usleep(10000);
-		try_some(&world, 5);
-		cr_assert_eq(adapters[0]->counts.bytes > before + 100000, round % 2 == 0);
+			COUNTERS_AWAIT(all_senders_are_on_rdma());
+		try_some(&world);
+		cr_assert_eq(adapters[0]->counts.bytes > before + MIN_DATA_BYTES, up);
 	}
 	world_close(&world);
 }
 
-#define LENT (64 * KIB)
-static _Atomic int *arrivals;
+#define SEND_BYTES (64 * KIB)
 
-static void meet(void)
+static _Atomic int *barrier_arrivals; /* in memory that both processes share */
+
+/* Arrivals 2n and 2n + 1 wait for each other. */
+static void barrier_of_two(void)
 {
-	int number = atomic_fetch_add(arrivals, 1);
+	int number = atomic_fetch_add(barrier_arrivals, 1);
+	int target = number - number % 2 + 2;
 
-	UNTIL(*arrivals > (number | 1))
-		;
+	UNTIL(*barrier_arrivals >= target)
+		usleep(100);
 }
 
-/* A send that is copied to a slot ends by itself, and one that is lent only with its receive. */
-static void check_send(ncclComm_t comm, int rank, char *buffer, bool lent)
+enum send_kind {
+	COPIED, /* to a slot, so the send ends before its receive is posted */
+	ZCOPY,  /* the send ends only with its receive */
+};
+
+static void check_send(ncclComm_t comm, int rank, char *buffer, enum send_kind kind)
 {
-	static char host[LENT];
+	static char host[SEND_BYTES];
 	static uint64_t seed;
 
-	pattern_fill(host, LENT, ++seed + (uint64_t)rank);
-	gpu_copy(buffer, host, LENT);
-	if (!rank) {
-		OK_OR_WHY(ncclSend(buffer, LENT, ncclChar, 1, comm, gpu_stream(0)));
-		if (lent)
+	seed++;
+	pattern_fill(host, SEND_BYTES, seed + (uint64_t)rank);
+	gpu_copy(buffer, host, SEND_BYTES);
+	if (rank == 0) {
+		OK_OR_WHY(ncclSend(buffer, SEND_BYTES, ncclChar, 1, comm, gpu_stream(0)));
+		if (kind == ZCOPY)
 			DURING(50)
 				MUST(cudaStreamQuery(gpu_stream(0)) == cudaErrorNotReady);
 		else
-			UNTIL(!cudaStreamQuery(gpu_stream(0)))
-				;
+			UNTIL(cudaStreamQuery(gpu_stream(0)) == cudaSuccess)
+				usleep(100);
 	}
-	meet();
-	if (rank)
-		OK_OR_WHY(ncclRecv(buffer, LENT, ncclChar, 0, comm, gpu_stream(1)));
-	stage->get(comm, host, buffer, LENT);
-	MUST(pattern_holds(host, LENT, seed));
+	barrier_of_two();
+	if (rank == 1)
+		OK_OR_WHY(ncclRecv(buffer, SEND_BYTES, ncclChar, 0, comm, gpu_stream(1)));
+	gpu_download(comm, host, buffer, SEND_BYTES);
+	MUST(pattern_holds(host, SEND_BYTES, seed));
 }
 
 static void register_in_a_process(int rank)
 {
-	struct world world = { .ranks = 2 };
 	uint64_t random = 4;
 	void *handle, *memory;
 	ncclUniqueId id;
@@ -139,44 +169,45 @@ static void register_in_a_process(int rank)
 	int before;
 
 	OK_OR_WHY(ncclGetUniqueId(&id));
-	OK_OR_WHY(ncclCommInitRank(&comm, world.ranks, id, rank));
+	OK_OR_WHY(ncclCommInitRank(&comm, 2, id, rank));
 	OK_OR_WHY(ncclMemAlloc(&memory, 4 * MIB));
 	buffer = (char *)memory + MIB + 16;
-	OK_OR_WHY(rank ? ncclRecv(buffer, 1, ncclChar, 0, comm, gpu_stream(1))
-		       : ncclSend(buffer, 1, ncclChar, 1, comm, gpu_stream(0)));
+	/* A first byte makes the link, which needs both ranks. */
+	if (rank == 0)
+		OK_OR_WHY(ncclSend(buffer, 1, ncclChar, 1, comm, gpu_stream(0)));
+	else
+		OK_OR_WHY(ncclRecv(buffer, 1, ncclChar, 0, comm, gpu_stream(1)));
 	CUDA(cudaStreamSynchronize(gpu_stream(rank)));
-	check_send(comm, rank, buffer, false);
+	check_send(comm, rank, buffer, COPIED);
 	before = open_descriptors();
 	for (int i = 0; i < 20; i++) {
-		meet();
-		OK_OR_WHY(ncclCommRegister(comm, buffer - (size_t)i * 64, 2 * LENT, &handle));
+		barrier_of_two();
+		OK_OR_WHY(ncclCommRegister(comm, buffer - (size_t)i * 64, 2 * SEND_BYTES, &handle));
 		if (i % 10 == 9)
-			check_send(comm, rank, buffer, true);
+			check_send(comm, rank, buffer, ZCOPY);
 		OK_OR_WHY(ncclCommDeregister(comm, handle));
 	}
-	check_send(comm, rank, buffer, false);
-	OK_OR_WHY(ncclCommRegister(comm, buffer, 4 * MIB, &handle)); /* past its allocation */
-	check_send(comm, rank, buffer, false);
+	check_send(comm, rank, buffer, COPIED);
+	/* A range that runs past the end of its allocation cannot be shared. */
+	OK_OR_WHY(ncclCommRegister(comm, buffer, 4 * MIB, &handle));
+	check_send(comm, rank, buffer, COPIED);
 	OK_OR_WHY(ncclCommDeregister(comm, handle));
-	UNTIL(open_descriptors() <= before) /* the simulated GPU has one for each mapping */
-		;
+	/* The simulated GPU holds a descriptor for each IPC mapping, so a leaked mapping shows. */
+	COUNTERS_AWAIT(open_descriptors() <= before);
 	for (int i = 0; i < 16; i++) {
 		struct trial trial = random_trial(&random, 2, 200000);
-		struct part part;
 
 		trial.registered = i % 4 != rank;
-		part_fill(&part, &trial, 2, rank);
-		OK_OR_WHY(part_call(&part, &trial, comm));
-		part_check(&part, &trial, 2, rank);
+		rank_try(comm, &trial, 2, rank);
 	}
-	meet();
+	barrier_of_two();
 	OK_OR_WHY(ncclCommDestroy(comm));
 	OK_OR_WHY(ncclMemFree(memory));
 }
 
 Test(direct, another_process_reads_a_registered_buffer_in_place)
 {
-	arrivals = mmap(NULL, sizeof(*arrivals), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
-			-1, 0);
+	barrier_arrivals = mmap(NULL, sizeof(*barrier_arrivals), PROT_READ | PROT_WRITE,
+				MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	gpu_in_processes(2, register_in_a_process);
 }

@@ -1,5 +1,4 @@
-/* On a host with an NVIDIA GPU: a CUDA buffer is exported as a real dma-buf, and nothing else is.
- */
+/* On a host with an NVIDIA GPU: gdr/ exports GPU memory as a real dma-buf, but not host memory. */
 #include <cuda_runtime_api.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -27,7 +26,7 @@ int main(void)
 {
 	static _Alignas(4096) char host[4096];
 	struct weft_dmabuf dmabuf;
-	struct statfs kind;
+	struct statfs filesystem;
 	void *gpu;
 
 	CHECK(!weft_gdr_can_export()); /* CUDA is not loaded yet */
@@ -35,7 +34,7 @@ int main(void)
 	CHECK(weft_gdr_can_export());
 	for (size_t offset = 0; offset <= 3 * WEFT_MIB; offset += WEFT_MIB + 4096) {
 		CHECK(!weft_gdr_export((char *)gpu + offset, 2 * WEFT_MIB, &dmabuf));
-		CHECK(!fstatfs(dmabuf.fd, &kind) && kind.f_type == DMA_BUF_MAGIC);
+		CHECK(!fstatfs(dmabuf.fd, &filesystem) && filesystem.f_type == DMA_BUF_MAGIC);
 		CHECK(lseek(dmabuf.fd, 0, SEEK_END) == 2 * WEFT_MIB && !dmabuf.offset);
 		close(dmabuf.fd);
 	}

@@ -5,14 +5,28 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/gpu/stage.h"
+#include "tests/gpu/harness.h"
+#include "tests/support/deadline.h"
+
+/* docs/library.md promises these bounds. */
+#define ABORT_RETURNS_NS WEFT_SEC
+#define PEERS_LEARN_NS (5 * WEFT_SEC)
 
 TestSuite(failures, .init = gpu_setup);
+TestSuite(deadline_failures, .init = gpu_setup);
 
 static struct trial usual, odd; /* the last rank makes the odd call */
-static const char *clue;
+static const char *odd_fact;    /* which every rank's error must state */
 
-static ncclResult_t await_state(ncclComm_t comm, int rank)
+static void check_error_has(ncclComm_t comm, const char *fact)
+{
+	const char *text = ncclGetLastError(comm);
+
+	if (!strstr(text, fact))
+		fail_test(text, __FILE__, __LINE__);
+}
+
+static ncclResult_t await_comm_error(ncclComm_t comm, int rank)
 {
 	ncclResult_t state = ncclSuccess;
 
@@ -22,11 +36,11 @@ static ncclResult_t await_state(ncclComm_t comm, int rank)
 	return state;
 }
 
-/* The host runs far ahead of the call that is wrong. */
+/* The host queues a hundred more calls before the GPU finds the one that is wrong. */
 static void disagree(struct world *world, int rank)
 {
 	struct trial *trial = rank == world->ranks - 1 ? &odd : &usual;
-	float *data = gpu_put(&(float){ 0 }, sizeof(float));
+	float *data = gpu_upload(&(float){ 0 }, sizeof(float));
 	struct part part;
 
 	part_fill(&part, trial, world->ranks, rank);
@@ -34,24 +48,25 @@ static void disagree(struct world *world, int rank)
 	for (int i = 0; i < 100; i++)
 		ncclAllReduce(data, data, 1, ncclFloat, ncclSum, world->comms[rank],
 			      gpu_stream(rank));
-	MUST(await_state(world->comms[rank], rank) == ncclInvalidUsage);
-	MUST(strstr(ncclGetLastError(NULL), clue) && strstr(ncclGetLastError(NULL), "count 100,"));
+	MUST(await_comm_error(world->comms[rank], rank) == ncclInvalidUsage);
+	check_error_has(world->comms[rank], "count 100,");
+	check_error_has(world->comms[rank], odd_fact);
 	part_free(&part);
 }
 
 static void group_on_one_rank(struct world *world, int rank)
 {
-	float *data = gpu_put((float[2]){ 0 }, 2 * sizeof(float));
+	float *data = gpu_upload((float[2]){ 0 }, 2 * sizeof(float));
 
-	if (rank)
+	if (rank == 1)
 		ncclGroupStart();
 	for (int i = 0; i < 2; i++)
 		ncclAllReduce(data + i, data + i, 1, ncclFloat, ncclSum, world->comms[rank],
 			      gpu_stream(rank));
-	if (rank)
+	if (rank == 1)
 		ncclGroupEnd();
-	MUST(await_state(world->comms[rank], rank) == ncclInvalidUsage);
-	MUST(strstr(ncclGetLastError(NULL), "with LL, in turn 1 of its group"));
+	MUST(await_comm_error(world->comms[rank], rank) == ncclInvalidUsage);
+	check_error_has(world->comms[rank], "with LL, in turn 1");
 }
 
 Test(failures, ranks_group_their_collectives_differently)
@@ -63,11 +78,11 @@ Test(failures, ranks_group_their_collectives_differently)
 	world_close(&world);
 }
 
-Test(failures, ranks_disagree)
+Test(failures, ranks_disagree_on_count_type_operator_or_operation)
 {
 	static const struct {
 		struct trial trial;
-		const char *clue;
+		const char *fact;
 	} cases[] = {
 		{ { .type = ncclFloat, .count = 101 }, "count 101," },
 		{ { .type = ncclFloat, .count = 300000 }, "count 300000," },
@@ -82,8 +97,8 @@ Test(failures, ranks_disagree)
 		struct world world;
 
 		odd = cases[i].trial;
-		clue = cases[i].clue;
-		gpu_world_open(&world, 3, i == 2 ? TCP : PEER_MEMORY);
+		odd_fact = cases[i].fact;
+		gpu_world_open(&world, 3, i == 2 ? VIA_NETWORK : PEER_MEMORY);
 		world_try(&world, &usual, 1);
 		world_try(&world, &odd, 1);
 		each_rank(&world, disagree);
@@ -91,9 +106,9 @@ Test(failures, ranks_disagree)
 	}
 }
 
-Test(failures, a_receive_does_not_fit_its_send)
+Test(failures, a_receive_that_does_not_match_its_send_names_both)
 {
-	float *data = gpu_put((float[16]){ 0 }, 16 * sizeof(float));
+	float *data = gpu_upload((float[16]){ 0 }, 16 * sizeof(float));
 	struct world world;
 
 	gpu_world_open(&world, 2, PEER_MEMORY);
@@ -101,41 +116,42 @@ Test(failures, a_receive_does_not_fit_its_send)
 	OK_OR_WHY(ncclSend(data, 7, ncclFloat, 1, world.comms[0], gpu_stream(0)));
 	OK_OR_WHY(ncclRecv(data + 8, 8, ncclInt32, 0, world.comms[1], gpu_stream(1)));
 	OK_OR_WHY(ncclGroupEnd());
-	cr_assert_eq(await_state(world.comms[1], 1), ncclInvalidUsage);
-	cr_assert(strstr(ncclGetLastError(NULL),
-			 "Send(count 7, float), and rank 1 Recv(count 8, int32)"));
+	cr_assert_eq(await_comm_error(world.comms[1], 1), ncclInvalidUsage);
+	check_error_has(world.comms[1], "Send(count 7, float)");
+	check_error_has(world.comms[1], "rank 1 Recv(count 8, int32)");
 	world_close(&world);
 }
 
-/* Rank 2 never calls. The streams and the GPU are as good as new for the survivors. */
-Test(failures, an_abort_ends_a_waiting_kernel_and_the_rest_shrink)
+/* Rank 2 never calls, and rank 0 aborts. The survivors must find their streams and GPU usable. */
+Test(deadline_failures, an_abort_ends_a_waiting_kernel_and_the_survivors_shrink)
 {
 	struct trial trial = { .type = ncclFloat, .count = 200000 };
 
 	for (int round = 0; round < 3; round++) {
-		struct world world, rest = { .ranks = 2 };
+		struct world world, survivors = { .ranks = 2 };
 		struct part parts[2];
 		uint64_t start;
 
-		setenv("NCCL_PROTO", round ? "Simple" : "LL", 1);
-		gpu_world_open(&world, 3, round == 2 ? TCP : PEER_MEMORY);
+		setenv("NCCL_PROTO", round == 0 ? "LL" : "Simple", 1);
+		gpu_world_open(&world, 3, round == 2 ? VIA_NETWORK : PEER_MEMORY);
 		world_try(&world, &trial, 1);
 		for (int rank = 0; rank < 2; rank++) {
 			part_fill(&parts[rank], &trial, 3, rank);
 			OK_OR_WHY(part_call(&parts[rank], &trial, world.comms[rank]));
 		}
-		usleep(50000);
+		usleep(50000); /* so that the abort finds the kernels spinning, and not still queued
+				*/
 		start = weft_now();
 		OK_OR_WHY(ncclCommAbort(world.comms[0]));
 		CUDA(cudaStreamSynchronize(gpu_stream(0)));
-		cr_assert_lt(weft_now() - start, WEFT_SEC);
+		MUST_BE_WITHIN(start, ABORT_RETURNS_NS);
 		OK_OR_WHY(ncclGroupStart());
 		for (int rank = 0; rank < 2; rank++)
 			OK_OR_WHY(ncclCommShrink(world.comms[rank + 1], (int[]){ 0 }, 1,
-						 &rest.comms[rank], NULL, NCCL_SHRINK_ABORT));
+						 &survivors.comms[rank], NULL, NCCL_SHRINK_ABORT));
 		OK_OR_WHY(ncclGroupEnd());
-		world_try(&rest, &trial, 1);
-		world_close(&rest);
+		world_try(&survivors, &trial, 1);
+		world_close(&survivors);
 		for (int rank = 0; rank < 2; rank++) {
 			OK_OR_WHY(ncclCommAbort(world.comms[rank + 1]));
 			part_free(&parts[rank]);
@@ -148,7 +164,7 @@ static ncclComm_t join_and_sum(int rank, float **data)
 	ncclUniqueId id;
 	ncclComm_t comm;
 
-	*data = gpu_put(&(float){ 1 }, sizeof(float));
+	*data = gpu_upload(&(float){ 1 }, sizeof(float));
 	OK_OR_WHY(ncclGetUniqueId(&id));
 	OK_OR_WHY(ncclCommInitRank(&comm, 2, id, rank));
 	OK_OR_WHY(ncclAllReduce(*data, *data, 1, ncclFloat, ncclSum, comm, gpu_stream(rank)));
@@ -156,7 +172,7 @@ static ncclComm_t join_and_sum(int rank, float **data)
 	return comm;
 }
 
-Test(failures, a_kernel_that_waits_for_a_killed_rank_ends_and_names_it)
+Test(deadline_failures, a_kernel_that_waits_for_a_killed_rank_ends_and_names_it)
 {
 	ncclComm_t comm;
 	uint64_t start;
@@ -164,7 +180,9 @@ Test(failures, a_kernel_that_waits_for_a_killed_rank_ends_and_names_it)
 	pid_t victim;
 
 	gpu_prepare_to_fork();
-	if (!(victim = fork())) {
+	victim = fork();
+	MUST(victim >= 0);
+	if (victim == 0) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		join_and_sum(1, &data);
 		pause();
@@ -173,14 +191,14 @@ Test(failures, a_kernel_that_waits_for_a_killed_rank_ends_and_names_it)
 	OK_OR_WHY(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, comm, gpu_stream(0)));
 	kill(victim, SIGKILL);
 	start = weft_now();
-	cr_assert_eq(await_state(comm, 0), ncclRemoteError);
-	cr_assert(weft_now() - start < 5 * WEFT_SEC &&
-		  strstr(ncclGetLastError(NULL), "rank 1 on "));
+	cr_assert_eq(await_comm_error(comm, 0), ncclRemoteError);
+	MUST_BE_WITHIN(start, PEERS_LEARN_NS);
+	check_error_has(comm, "rank 1 on ");
 	OK_OR_WHY(ncclCommAbort(comm));
 	waitpid(victim, NULL, 0);
 }
 
-Test(failures, ranks_on_a_gpu_and_on_host_memory_are_told)
+Test(failures, ranks_on_a_gpu_and_on_host_memory_are_refused)
 {
 	ncclComm_t comms[2];
 	ncclUniqueId id;
@@ -188,9 +206,9 @@ Test(failures, ranks_on_a_gpu_and_on_host_memory_are_told)
 	OK_OR_WHY(ncclGetUniqueId(&id));
 	OK_OR_WHY(ncclGroupStart());
 	for (int rank = 0; rank < 2; rank++) {
-		setenv("WEFT_DEVICE", rank ? "cpu" : "auto", 1);
+		setenv("WEFT_DEVICE", rank == 1 ? "cpu" : "auto", 1);
 		OK_OR_WHY(ncclCommInitRank(&comms[rank], 2, id, rank));
 	}
 	cr_assert_eq(ncclGroupEnd(), ncclInvalidUsage);
-	cr_assert(strstr(ncclGetLastError(NULL), "give all the same WEFT_DEVICE"));
+	check_error_has(NULL, "same WEFT_DEVICE");
 }

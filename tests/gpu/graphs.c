@@ -1,23 +1,23 @@
-/* Streams and graphs. */
-#include "tests/gpu/stage.h"
+/* The order of calls across CUDA streams, CUDA graphs, and the ranges that profilers see. */
+#include "tests/gpu/harness.h"
 
 TestSuite(graphs, .init = gpu_setup);
 
 #define COUNT 70001
 
-static float *filled(float value)
+static float *upload_filled(float value)
 {
 	float *host = malloc(COUNT * sizeof(*host)), *copy;
 
 	MUST(host);
 	for (int i = 0; i < COUNT; i++)
 		host[i] = value;
-	copy = gpu_put(host, COUNT * sizeof(*host));
+	copy = gpu_upload(host, COUNT * sizeof(*host));
 	free(host);
 	return copy;
 }
 
-static void check_all(cudaStream_t stream, const float *data, size_t count, float wanted)
+static void check_all_equal(cudaStream_t stream, const float *data, size_t count, float wanted)
 {
 	float *host = malloc(count * sizeof(*host));
 
@@ -29,10 +29,10 @@ static void check_all(cudaStream_t stream, const float *data, size_t count, floa
 	free(host);
 }
 
-/* Each call doubles what the last has left, and nothing but the library orders them. */
+/* Each call doubles the result of the previous one, and only the library orders their streams. */
 static void double_on_changing_streams(struct world *world, int rank)
 {
-	float *data = filled(1), *other = filled(1);
+	float *data = upload_filled(1), *other = upload_filled(1);
 	ncclComm_t comm = world->comms[rank];
 
 	for (int i = 0; i < 20; i++)
@@ -42,7 +42,7 @@ static void double_on_changing_streams(struct world *world, int rank)
 	OK_OR_WHY(ncclAllReduce(other, other, COUNT, ncclFloat, ncclSum, comm, gpu_stream(rank)));
 	OK_OR_WHY(ncclAllReduce(data, data, COUNT, ncclFloat, ncclSum, comm, gpu_stream(rank + 6)));
 	OK_OR_WHY(ncclGroupEnd());
-	check_all(gpu_stream(rank + 6), data, COUNT, 1 << 21);
+	check_all_equal(gpu_stream(rank + 6), data, COUNT, 1 << 21);
 }
 
 Test(graphs, calls_keep_their_order_across_streams)
@@ -54,10 +54,15 @@ Test(graphs, calls_keep_their_order_across_streams)
 	world_close(&world);
 }
 
+/*
+ * The CUDA graph scales `data` by a scalar that changes between replays, sums it over four ranks,
+ * and passes it to the next rank. Ordinary calls on another stream come before and after replays.
+ */
 static void capture_and_replay(struct world *world, int rank)
 {
-	float *data = filled(1), *scalar = filled(1), *passed = filled(0), wanted = 1;
-	cudaStream_t stream = gpu_stream(rank), aside = gpu_stream(rank + 4);
+	float *data = upload_filled(1), *scalar = upload_filled(1), *received = upload_filled(0),
+	      wanted = 1;
+	cudaStream_t stream = gpu_stream(rank), other_stream = gpu_stream(rank + 4);
 	ncclComm_t comm = world->comms[rank];
 	cudaGraphExec_t replay;
 	cudaGraph_t graph;
@@ -69,7 +74,7 @@ static void capture_and_replay(struct world *world, int rank)
 	OK_OR_WHY(ncclAllReduce(data, data, 3, ncclFloat, ncclMax, comm, stream));
 	OK_OR_WHY(ncclGroupStart());
 	OK_OR_WHY(ncclSend(data, COUNT, ncclFloat, (rank + 1) % 4, comm, stream));
-	OK_OR_WHY(ncclRecv(passed, COUNT, ncclFloat, (rank + 3) % 4, comm, stream));
+	OK_OR_WHY(ncclRecv(received, COUNT, ncclFloat, (rank + 3) % 4, comm, stream));
 	OK_OR_WHY(ncclGroupEnd());
 	CUDA(cudaStreamEndCapture(stream, &graph));
 	OK_OR_WHY(ncclRedOpDestroy(op, comm));
@@ -78,22 +83,26 @@ static void capture_and_replay(struct world *world, int rank)
 		float factor = i % 2 ? 0.5f : 0.125f;
 
 		gpu_copy(scalar, &factor, sizeof(factor));
-		if (i % 3)
-			OK_OR_WHY(
-				ncclAllReduce(data, data, COUNT, ncclFloat, ncclSum, comm, aside));
+		if (i % 3 != 0) {
+			OK_OR_WHY(ncclAllReduce(data, data, COUNT, ncclFloat, ncclSum, comm,
+						other_stream));
+			wanted *= 4;
+		}
 		CUDA(cudaGraphLaunch(replay, stream));
-		wanted *= (i % 3 ? 16.0f : 4.0f) * factor;
-		OK_OR_WHY(ncclAllReduce(passed, passed, COUNT, ncclFloat, ncclSum, comm, aside));
-		check_all(aside, passed, COUNT, 4 * wanted);
+		wanted *= 4 * factor;
+		OK_OR_WHY(ncclAllReduce(received, received, COUNT, ncclFloat, ncclSum, comm,
+					other_stream));
+		check_all_equal(other_stream, received, COUNT, 4 * wanted);
 	}
 	CUDA(cudaStreamSynchronize(stream));
 	CUDA(cudaGraphExecDestroy(replay));
 	CUDA(cudaGraphDestroy(graph));
 }
 
-Test(graphs, replay_among_ordinary_calls_and_leave_nothing)
+/* The first round of each path may allocate for good, so free memory is compared from then on. */
+Test(graphs, replay_among_ordinary_calls_and_leak_no_gpu_memory)
 {
-	size_t before = 0, after, total;
+	size_t free_after[4], total;
 
 	for (int round = 0; round < 4; round++) {
 		struct world world;
@@ -101,9 +110,9 @@ Test(graphs, replay_among_ordinary_calls_and_leave_nothing)
 		gpu_world_open(&world, 4, round % 2 ? MIXED : PEER_MEMORY);
 		each_rank(&world, capture_and_replay);
 		world_close(&world);
-		CUDA(cudaMemGetInfo(round == 1 ? &before : &after, &total));
+		CUDA(cudaMemGetInfo(&free_after[round], &total));
 	}
-	cr_assert_geq(after, before);
+	cr_assert_geq(free_after[3], free_after[1]);
 }
 
 Test(graphs, ranks_on_one_gpu_cannot_share_a_stream)
@@ -129,6 +138,7 @@ Test(graphs, a_profiler_sees_a_range_round_each_call)
 
 	setenv("NVTX_INJECTION64_PATH", TEST_PROFILER, 1);
 	setenv("TEST_RANGES", "", 1);
+	/* The second pass, with NVTX disabled, must add no range to those of the first. */
 	for (int disabled = 0; disabled < 2; disabled++) {
 		struct world world;
 

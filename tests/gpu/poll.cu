@@ -1,5 +1,6 @@
 #include "tests/gpu/poll.h"
 
+/* Each thread polls 16 bytes, so eight warp lanes share an LL128 line and the last has its flag. */
 static __global__ void poll(const char *buffer, uint32_t bytes, uint32_t message, uint32_t line,
 			    unsigned *wrong)
 {
@@ -15,14 +16,16 @@ static __global__ void poll(const char *buffer, uint32_t bytes, uint32_t message
 				     : "l"(buffer + at * 4)
 				     : "memory");
 			for (uint32_t i = 0; i < 4; i++)
-				right &= words[i] == poll_word(message, line, at + i);
+				if (words[i] != poll_word(message, line, at + i))
+					right = false;
 			flagged =
 				__shfl_sync(~0u, words[2] == message && !words[3], threadIdx.x | 7);
-			if (line == 2)
+			if (line == POLL_LL_LINE)
 				flagged = words[1] == message && words[3] == message;
 			if (waiting && flagged && !right)
 				atomicAdd(wrong, 1);
-			waiting &= !flagged;
+			if (flagged)
+				waiting = false;
 		}
 	}
 }

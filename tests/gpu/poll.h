@@ -1,4 +1,4 @@
-/* A kernel that reads a buffer as NCCL's do under LL and LL128: the moment that a flag shows. */
+/* A kernel that reads data the moment that its flag shows, as NCCL's do under LL and LL128. */
 #ifndef WEFT_TESTS_GPU_POLL_H
 #define WEFT_TESTS_GPU_POLL_H
 
@@ -6,21 +6,29 @@
 #include <stdint.h>
 
 #ifdef __CUDACC__
-#define POLL_BOTH __host__ __device__
+#define POLL_HOST_DEVICE __host__ __device__
 extern "C" {
 #else
-#define POLL_BOTH
+#define POLL_HOST_DEVICE
 #endif
 
-/* The words of a message, in which every `line`-th is the flag: 2 under LL, and 32 under LL128. */
-static inline POLL_BOTH uint32_t poll_word(uint32_t message, uint32_t line, uint32_t at)
+/* The 32-bit words of a line, which ends with its flag. LL's flag is one word, and LL128's two. */
+#define POLL_LL_LINE 2
+#define POLL_LL128_LINE 32
+
+/* Returns word `at` of a message. A flag is the message's number, and the data is a hash. */
+static inline POLL_HOST_DEVICE uint32_t poll_word(uint32_t message, uint32_t line, uint32_t at)
 {
-	if (line > 2 && at % line == line - 1) /* that flag has 64 bits */
+	uint32_t flag_at = line == POLL_LL_LINE ? line - 1 : line - 2;
+
+	if (at % line == flag_at)
+		return message;
+	if (at % line > flag_at) /* the upper half of LL128's flag */
 		return 0;
-	return at % line == (line > 2 ? line - 2 : 1) ? message : (at + 1) * 2654435761u + message;
+	return (at + 1) * 2654435761u + message;
 }
 
-/* Adds to *wrong for each thread that saw a flag beside other data. bytes is a multiple of 512. */
+/* Adds 1 to *wrong for each thread that sees a flag beside wrong data. 512 must divide bytes. */
 cudaError_t poll_launch(const void *buffer, uint32_t bytes, uint32_t message, uint32_t line,
 			unsigned *wrong, cudaStream_t stream);
 

@@ -1,4 +1,4 @@
-/* A profiler for NVTX to load. It keeps the ranges that it is shown in TEST_RANGES, as "name()". */
+/* A profiler for NVTX to load. It appends each range to TEST_RANGES, as "name()". */
 #define NVTX_NO_IMPL
 #include <nvtx3/nvToolsExt.h>
 #include <stdio.h>

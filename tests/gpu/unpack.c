@@ -1,20 +1,19 @@
-/* The kernel gathers what TCP and DPDK have left where it arrived. */
+/* With WEFT_UNPACK, TCP and DPDK leave data in their receive buffers, and the kernel gathers it. */
 #include <dlfcn.h>
 
-#include "tests/gpu/stage.h"
+#include "tests/gpu/harness.h"
 
-static void set_up(void)
+static void setup(void)
 {
-	gpu_setup();
 	library_setup_with_log();
-	unsetenv("WEFT_DEVICE");
+	gpu_setup();
 	setenv("WEFT_UNPACK", "1", 1);
 #ifdef SIMULATED
 	MUST(dlopen(SIM_CUDA, RTLD_NOW | RTLD_LOCAL));
 #endif
 }
 
-TestSuite(unpack, .init = set_up);
+TestSuite(unpack, .init = setup);
 
 static void check_results(void)
 {
@@ -31,7 +30,7 @@ static void check_results(void)
 			world_try(&world, (struct trial[]){ random_trial(&random, 3, 30000) }, 1);
 		world_try(&world, &large, 1);
 		world_close(&world);
-		cr_assert_gt(log_gathered(), large.count * sizeof(float));
+		cr_assert_gt(log_unpacked_bytes(), large.count * sizeof(float));
 	}
 }
 

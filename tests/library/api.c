@@ -1,37 +1,38 @@
-/* The rules of the API: arguments, groups, lifetimes, and dividing communicators. */
+/* The rules of the API: arguments, groups, lifetimes, and splitting and shrinking communicators. */
 #include <dlfcn.h>
-#include <netinet/in.h>
-#include <stdio.h>
-#include <unistd.h>
 
 #include "tests/library/world.h"
 
 TestSuite(api, .init = library_setup);
 
-static const struct trial small = { .type = ncclInt, .count = 1000 };
+static const struct trial small_all_reduce = { .type = ncclInt, .count = 1000 };
+
+static void check_calls_refuse(ncclComm_t comm)
+{
+	int number;
+
+	cr_assert_eq(ncclCommCount(comm, &number), ncclInvalidArgument);
+	cr_assert_eq(ncclAllReduce(&number, &number, 1, ncclInt, ncclSum, comm, NULL),
+		     ncclInvalidArgument);
+	/* As in NCCL, destroying NULL does nothing. */
+	cr_assert_eq(ncclCommDestroy(comm), comm ? ncclInvalidArgument : ncclSuccess);
+}
 
 Test(api, a_wrong_or_destroyed_communicator_is_an_invalid_argument)
 {
-	struct world world, later;
+	struct world destroyed, live;
 	char rubbish[64] = "";
-	int number;
 
-	world_open(&world, 1, SHARED);
-	world_close(&world);
-	world_open(&later, 1, SHARED);
-	for (ncclComm_t *comm = (ncclComm_t[]){ world.comms[0], (ncclComm_t)rubbish,
-						(ncclComm_t)((char *)later.comms[0] + 1), NULL };
-	     ; comm++) {
-		cr_assert_eq(ncclCommCount(*comm, &number), ncclInvalidArgument);
-		cr_assert_eq(ncclAllReduce(&number, &number, 1, ncclInt, ncclSum, *comm, NULL),
-			     ncclInvalidArgument);
-		cr_assert_eq(ncclCommDestroy(*comm), *comm ? ncclInvalidArgument : ncclSuccess);
-		if (!*comm)
-			break;
-	}
-	OK_OR_WHY(ncclCommFinalize(later.comms[0]));
-	cr_assert_eq(ncclCommFinalize(later.comms[0]), ncclInvalidArgument);
-	world_close(&later);
+	world_open(&destroyed, 1, SHARED);
+	world_close(&destroyed);
+	world_open(&live, 1, SHARED);
+	check_calls_refuse(destroyed.comms[0]);
+	check_calls_refuse((ncclComm_t)rubbish);
+	check_calls_refuse((ncclComm_t)((char *)live.comms[0] + 1));
+	check_calls_refuse(NULL);
+	OK_OR_WHY(ncclCommFinalize(live.comms[0]));
+	cr_assert_eq(ncclCommFinalize(live.comms[0]), ncclInvalidArgument);
+	world_close(&live);
 }
 
 Test(api, bad_arguments_are_refused_and_harm_nothing)
@@ -57,7 +58,7 @@ Test(api, bad_arguments_are_refused_and_harm_nothing)
 		     ncclInvalidArgument);
 	cr_assert_eq(ncclRedOpDestroy(ncclSum, comm), ncclInvalidArgument);
 	OK_OR_WHY(ncclAllReduce(NULL, NULL, 0, ncclInt, ncclSum, comm, NULL));
-	world_try(&world, &small, 1);
+	world_try(&world, &small_all_reduce, 1);
 	world_close(&world);
 }
 
@@ -86,11 +87,11 @@ Test(api, groups_nest_and_an_error_drops_all_that_was_queued)
 	OK_OR_WHY(ncclBcast(&x, 1, ncclInt, 1, world.comms[0], NULL));
 	OK_OR_WHY(ncclGroupSimulateEnd(&info));
 	cr_assert_gt(info.estimatedTime, 0);
-	world_try(&world, &small, 1);
+	world_try(&world, &small_all_reduce, 1);
 	world_close(&world);
 }
 
-static void settle(ncclComm_t comm)
+static void await_success(ncclComm_t comm)
 {
 	ncclResult_t state = ncclInProgress;
 
@@ -102,7 +103,7 @@ static void settle(ncclComm_t comm)
 Test(api, one_thread_drives_non_blocking_ranks_without_a_group)
 {
 	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-	ncclComm_t comms[2], halves[2], lonely;
+	ncclComm_t comms[2], halves[2], never_joined;
 	int sums[] = { 1, 2 }, count;
 	ncclUniqueId id;
 
@@ -112,25 +113,25 @@ Test(api, one_thread_drives_non_blocking_ranks_without_a_group)
 	cr_assert_eq(ncclBcast(sums, 1, ncclInt, 0, comms[0], NULL), ncclInvalidArgument);
 	cr_assert_eq(ncclCommInitRankScalable(&comms[1], 2, 1, 1, &id, &config), ncclInProgress);
 	for (int i = 0; i < 2; i++) {
-		settle(comms[i]);
+		await_success(comms[i]);
 		cr_assert_eq(ncclAllReduce(&sums[i], &sums[i], 1, ncclInt, ncclSum, comms[i], NULL),
 			     ncclInProgress);
 	}
 	for (int i = 0; i < 2; i++) {
-		settle(comms[i]);
+		await_success(comms[i]);
 		cr_assert_eq(sums[i], 3);
 		cr_assert_eq(ncclCommSplit(comms[i], i, 0, &halves[i], NULL), ncclInProgress);
 	}
 	for (int i = 0; i < 2; i++) {
-		settle(comms[i]);
+		await_success(comms[i]);
 		OK_OR_WHY(ncclCommCount(halves[i], &count));
 		cr_assert_eq(count, 1);
 		OK_OR_WHY(ncclCommDestroy(halves[i]));
 		OK_OR_WHY(ncclCommDestroy(comms[i]));
 	}
 	OK_OR_WHY(ncclGetUniqueId(&id));
-	cr_assert_eq(ncclCommInitRankConfig(&lonely, 2, id, 0, &config), ncclInProgress);
-	OK_OR_WHY(ncclCommAbort(lonely));
+	cr_assert_eq(ncclCommInitRankConfig(&never_joined, 2, id, 0, &config), ncclInProgress);
+	OK_OR_WHY(ncclCommAbort(never_joined));
 }
 
 static ncclResult_t init_with(ncclConfig_t config)
@@ -154,7 +155,7 @@ Test(api, a_config_is_read_as_far_as_its_size_and_version_go)
 	config.version = NCCL_VERSION(2, 26, 0);
 	cr_assert_eq(init_with(config), ncclSuccess);
 	config.version = NCCL_VERSION(2, 30, 0);
-	config.size = 48;
+	config.size = 48; /* it ends before CTAPolicy */
 	cr_assert_eq(init_with(config), ncclSuccess);
 	config.blocking = 0;
 	setenv("NCCL_COMM_BLOCKING", "1", 1);
@@ -165,6 +166,10 @@ Test(api, a_config_is_read_as_far_as_its_size_and_version_go)
 	cr_assert_eq(init_with((ncclConfig_t){ 0 }), ncclInvalidArgument);
 }
 
+/*
+ * The first split leaves rank 6 out, and parts the even ranks from the odd. Its key puts ranks 4
+ * and 5 first, and leaves ties to the rank. The second split parts ranks 4 and 5 from the others.
+ */
 static void split_twice(struct world *world, int rank)
 {
 	int members[3], own = rank, count;
@@ -174,16 +179,21 @@ static void split_twice(struct world *world, int rank)
 	MUST(ncclBcast(&own, 1, ncclInt, 0, world->comms[rank], NULL) == ncclInvalidUsage);
 	OK_OR_WHY(ncclCommSplit(world->comms[rank], rank == 6 ? NCCL_SPLIT_NOCOLOR : rank % 2,
 				-(rank / 4), &half, NULL));
-	MUST(!half == (rank == 6));
-	if (!half)
+	if (rank == 6) {
+		MUST(!half);
 		return;
+	}
+	MUST(half);
 	OK_OR_WHY(ncclAllGather(&own, members, 1, ncclInt, half, NULL));
 	MUST(members[0] == 4 + rank % 2 && members[1] == rank % 2 && members[2] == 2 + rank % 2);
 	OK_OR_WHY(ncclCommSplit(half, rank < 4, 0, &again, NULL));
 	OK_OR_WHY(ncclCommDestroy(half));
 	OK_OR_WHY(ncclCommCount(again, &count));
 	OK_OR_WHY(ncclAllReduce(&own, &own, 1, ncclInt, ncclSum, again, NULL));
-	MUST(rank < 4 ? count == 2 && own == 2 + rank % 2 * 2 : count == 1 && own == rank);
+	if (rank < 4)
+		MUST(count == 2 && own == members[1] + members[2]);
+	else
+		MUST(count == 1 && own == rank);
 	OK_OR_WHY(ncclCommDestroy(again));
 }
 
@@ -198,7 +208,7 @@ Test(api, a_revoked_communicator_splits_by_color_then_key_then_rank)
 
 Test(api, a_shrink_keeps_the_order_and_never_waits_for_the_excluded)
 {
-	struct world world, rest = { .ranks = 3 };
+	struct world world, survivors = { .ranks = 3 };
 	ncclComm_t child;
 	int rank;
 
@@ -209,15 +219,15 @@ Test(api, a_shrink_keeps_the_order_and_never_waits_for_the_excluded)
 		     ncclInvalidArgument);
 	OK_OR_WHY(ncclGroupStart());
 	for (size_t i = 0; i < 3; i++)
-		OK_OR_WHY(ncclCommShrink(world.comms[2 * i], (int[]){ 3, 1 }, 2, &rest.comms[i],
-					 NULL, 0));
+		OK_OR_WHY(ncclCommShrink(world.comms[2 * i], (int[]){ 3, 1 }, 2,
+					 &survivors.comms[i], NULL, 0));
 	OK_OR_WHY(ncclGroupEnd());
-	OK_OR_WHY(ncclCommUserRank(rest.comms[2], &rank));
+	OK_OR_WHY(ncclCommUserRank(survivors.comms[2], &rank));
 	cr_assert_eq(rank, 2);
-	world_try(&rest, &small, 1);
-	world_try(&world, &small, 1);
+	world_try(&survivors, &small_all_reduce, 1);
+	world_try(&world, &small_all_reduce, 1);
 	world_close(&world);
-	world_close(&rest);
+	world_close(&survivors);
 }
 
 Test(api, registrations_are_counted)
@@ -243,7 +253,7 @@ Test(api, registrations_are_counted)
 	world_close(&world);
 }
 
-Test(api, the_device_api_is_there_and_answers_invalid_usage)
+Test(api, the_device_api_is_exported_and_returns_invalid_usage)
 {
 	ncclResult_t (*create)(ncclComm_t comm, const void *requirements, void *out);
 
@@ -251,26 +261,19 @@ Test(api, the_device_api_is_there_and_answers_invalid_usage)
 	cr_assert(create && create(NULL, NULL, NULL) == ncclInvalidUsage);
 }
 
-Test(api, nccl_comm_id_stands_for_the_unique_id_again_and_again)
+Test(api, nccl_comm_id_replaces_the_unique_id_and_can_be_used_again)
 {
-	struct sockaddr_in addr = { AF_INET, 0, { htonl(INADDR_LOOPBACK) }, { 0 } };
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-	char text[32];
-
-	MUST(!bind(fd, (struct sockaddr *)&addr, sizeof(addr)) &&
-	     !getsockname(fd, (struct sockaddr *)&addr, &(socklen_t){ sizeof(addr) }));
-	close(fd);
-	snprintf(text, sizeof(text), "127.0.0.1:%d", ntohs(addr.sin_port));
-	setenv("NCCL_COMM_ID", text, 1);
+	set_loopback_comm_id();
 	for (int round = 0; round < 2; round++) {
 		struct world world = { .ranks = 3 };
 
 		OK_OR_WHY(ncclGroupStart());
-		for (int rank = 3; rank--;)
+		/* Rank 0 opens the root's listener, and comes last so that the others must wait. */
+		for (int rank = 2; rank >= 0; rank--)
 			OK_OR_WHY(ncclCommInitRank(&world.comms[rank], 3, (ncclUniqueId){ { 0 } },
 						   rank));
 		OK_OR_WHY(ncclGroupEnd());
-		world_try(&world, &small, 1);
+		world_try(&world, &small_all_reduce, 1);
 		world_close(&world);
 	}
 }

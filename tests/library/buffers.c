@@ -1,16 +1,17 @@
-/* Callers' buffers that are used in place, and the memory that allows it. */
+/* Zero-copy from and to the caller's buffers, and the memory of ncclMemAlloc that allows it. */
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/library/planned.h"
+#include "tests/library/algo_choice.h"
 
 TestSuite(buffers, .init = library_setup_with_log);
 
-#define VOTES 4 /* bytes, of a ballot between two ranks */
+#define VOTE_BYTES 4 /* what the zero-copy vote of two ranks moves through slots */
 #define FLOATS ((size_t)1 << 20)
 
+/* Run a trial of FLOATS floats on two ranks. Both ends count each byte that they move. */
 static struct moved moved_by(enum layout layout, struct trial trial)
 {
 	struct world world;
@@ -23,48 +24,53 @@ static struct moved moved_by(enum layout layout, struct trial trial)
 	return log_moved();
 }
 
-Test(buffers, allocated_ones_are_read_in_place_by_the_other_ranks_of_a_host)
+Test(buffers, from_nccl_mem_alloc_are_read_in_place_by_the_other_ranks_of_a_host)
 {
 	struct moved moved = moved_by(SHARED, (struct trial){ .allocated = true });
 
-	cr_assert(moved.copied == VOTES && moved.in_place == 16 * MIB);
+	cr_assert(moved.copied == VOTE_BYTES && moved.in_place == 16 * MIB);
 	moved = moved_by(SHARED, (struct trial){ .allocated = true, .in_place = true });
-	cr_assert(moved.copied == VOTES && moved.in_place == 16 * MIB);
+	cr_assert(moved.copied == VOTE_BYTES && moved.in_place == 16 * MIB);
 	moved = moved_by(SHARED, (struct trial){ 0 });
-	cr_assert(moved.copied == 16 * MIB + VOTES && moved.in_place == 0);
+	cr_assert(moved.copied == 16 * MIB + VOTE_BYTES && moved.in_place == 0);
 }
 
-/* A share is more than a ring of bulletins. Only the first half of an all-reduce is for one rank.
+static struct moved moved_among_four(enum weft_collective collective, size_t count)
+{
+	struct world world;
+
+	world_open(&world, 4, SHARED);
+	world_try(&world, &(struct trial){ collective, ncclFloat, .count = count }, 1);
+	world_close(&world);
+	return log_moved();
+}
+
+/*
+ * Data in a broadcast slot counts as moved in place, and each share here is larger than a whole
+ * ring of those slots. The first half of an all-reduce sends each share to one rank, and so is
+ * copied.
  */
-Test(buffers, what_is_for_all_ranks_of_a_host_is_copied_once_from_any)
+Test(buffers, data_for_all_ranks_of_a_host_goes_through_one_broadcast_slot)
 {
-	const struct trial trials[] = { { WEFT_ALL_GATHER, ncclFloat, .count = FLOATS / 2 },
-					{ WEFT_ALL_REDUCE, ncclFloat, .count = 2 * FLOATS } };
+	struct moved moved = moved_among_four(WEFT_ALL_GATHER, FLOATS / 2);
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
-		struct world world;
-		struct moved moved;
-
-		world_open(&world, 4, SHARED);
-		world_try(&world, &trials[i], 1);
-		world_close(&world);
-		moved = log_moved();
-		cr_assert_eq(moved.in_place, 48 * MIB);
-		cr_assert_eq(moved.copied / MIB, i ? 48 : 0);
-	}
+	cr_assert_eq(moved.in_place, 48 * MIB);
+	cr_assert_eq(moved.copied / MIB, 0);
+	moved = moved_among_four(WEFT_ALL_REDUCE, 2 * FLOATS);
+	cr_assert_eq(moved.in_place, 48 * MIB);
+	cr_assert_eq(moved.copied / MIB, 48);
 }
 
-/* Three ranks' buffers are from ncclMemAlloc, and the last one's only if it is told so. */
-static int direct_plans_after(struct world *world, int calls, bool allocated)
+/* The buffers of the first `allocating_ranks` of the four ranks are from ncclMemAlloc. */
+static void reduce_scatter(struct world *world, int calls, int allocating_ranks)
 {
+	struct trial trial = { WEFT_REDUCE_SCATTER, ncclFloat, .count = 1 << 16 };
 	struct part parts[4];
 
 	for (int i = 0; i < calls; i++) {
-		struct trial trial = { WEFT_REDUCE_SCATTER, ncclFloat, .count = 1 << 16 };
-
 		OK_OR_WHY(ncclGroupStart());
 		for (int rank = 0; rank < 4; rank++) {
-			trial.allocated = allocated || rank < 3;
+			trial.allocated = rank < allocating_ranks;
 			part_fill(&parts[rank], &trial, 4, rank);
 			OK_OR_WHY(part_call(&parts[rank], &trial, world->comms[rank]));
 		}
@@ -72,21 +78,23 @@ static int direct_plans_after(struct world *world, int calls, bool allocated)
 		for (int rank = 0; rank < 4; rank++)
 			part_check(&parts[rank], &trial, 4, rank);
 	}
-	return log_count("plans ReduceScatter by Direct");
 }
 
-Test(buffers, change_the_plan_once_all_ranks_have_found_theirs_allocated)
+/* The ranks vote beside their first, second and fourth long calls. A vote holds from the next. */
+Test(buffers, the_algorithm_changes_once_all_ranks_have_voted_for_zcopy)
 {
 	struct world world;
 
 	world_open(&world, 4, SHARED);
-	cr_assert_eq(direct_plans_after(&world, 3, false), 0);
-	cr_assert_eq(direct_plans_after(&world, 2, true), 4);
+	reduce_scatter(&world, 3, 3);
+	cr_assert_eq(traced_calls_by(WEFT_DIRECT), 0);
+	reduce_scatter(&world, 2, 4);
+	cr_assert_eq(traced_ranks_last_by(WEFT_DIRECT), 4);
 	world_close(&world);
 }
 
-/* What is to be reduced needs a slot at the reader, which is a quarter of the count here. */
-Test(buffers, tcp_moves_any_in_place)
+/* Data that is to be reduced needs a slot at its receiver. That is a quarter of the bytes here. */
+Test(buffers, of_any_kind_are_moved_in_place_by_tcp)
 {
 	struct moved moved = moved_by(NETWORK, (struct trial){ .collective = WEFT_ALL_GATHER });
 
@@ -95,49 +103,50 @@ Test(buffers, tcp_moves_any_in_place)
 	cr_assert(moved.copied == 4 * MIB && moved.in_place == 12 * MIB);
 }
 
-Test(buffers, another_plugin_of_any_version_moves_only_registered_ones_in_place)
+Test(buffers, must_be_registered_to_be_moved_in_place_by_a_third_party_plugin)
 {
 	for (int version = 6; version <= 12; version++) {
-		struct trial trial = { .collective = WEFT_ALL_GATHER, .registered = version % 2 };
-
+		struct trial trial = { .collective = WEFT_ALL_GATHER,
+				       .registered = version % 2 == 1 };
 		struct moved moved;
 
-		use_other("NCCL_NET_PLUGIN", version);
+		use_third_party("NCCL_NET_PLUGIN", version);
 		moved = moved_by(NETWORK, trial);
 		cr_assert_eq(moved.copied + moved.in_place, 16 * MIB);
 		cr_assert_eq(moved.in_place, trial.registered ? 16 * MIB : 0);
 	}
 }
 
-static char *lent;
+static char *zcopy_buffer;
 
-static void *send_lent(void *comm)
+static void *send_until_aborted(void *comm)
 {
-	MUST(ncclSend(lent, 64 * KIB, ncclChar, 1, comm, NULL) == ncclInvalidUsage);
+	MUST(ncclSend(zcopy_buffer, 64 * KIB, ncclChar, 1, comm, NULL) == ncclInvalidUsage);
 	return NULL;
 }
 
-Test(buffers, what_an_aborted_rank_had_lent_is_not_taken_for_its_data)
+Test(buffers, a_zcopy_send_of_an_aborted_rank_is_not_received)
 {
 	static char copy[64 * KIB];
 	struct world world;
 	pthread_t thread;
 
 	world_open(&world, 2, SHARED);
-	OK_OR_WHY(ncclMemAlloc((void **)&lent, sizeof(copy)));
+	OK_OR_WHY(ncclMemAlloc((void **)&zcopy_buffer, sizeof(copy)));
 	OK_OR_WHY(ncclGroupStart());
-	OK_OR_WHY(ncclSend(lent, sizeof(copy), ncclChar, 1, world.comms[0], NULL));
+	OK_OR_WHY(ncclSend(zcopy_buffer, sizeof(copy), ncclChar, 1, world.comms[0], NULL));
 	OK_OR_WHY(ncclRecv(copy, sizeof(copy), ncclChar, 0, world.comms[1], NULL));
 	OK_OR_WHY(ncclGroupEnd());
-	MUST(!pthread_create(&thread, NULL, send_lent, world.comms[0]));
-	usleep(200000);
+	MUST(!pthread_create(&thread, NULL, send_until_aborted, world.comms[0]));
+	UNTIL(traced_ranks_waiting(0) == 1)
+		usleep(10000);
 	OK_OR_WHY(ncclCommAbort(world.comms[0]));
 	pthread_join(thread, NULL);
-	memset(lent, 1, sizeof(copy));
+	memset(zcopy_buffer, 1, sizeof(copy));
 	cr_assert_eq(ncclRecv(copy, sizeof(copy), ncclChar, 0, world.comms[1], NULL),
 		     ncclRemoteError);
 	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
-	OK_OR_WHY(ncclMemFree(lent));
+	OK_OR_WHY(ncclMemFree(zcopy_buffer));
 }
 
 Test(buffers, allocations_never_overlap_and_bad_ones_are_refused)
@@ -163,19 +172,19 @@ Test(buffers, allocations_never_overlap_and_bad_ones_are_refused)
 	cr_assert_eq(ncclMemAlloc(&memory, SIZE_MAX), ncclSystemError);
 }
 
-Test(buffers, a_forked_child_neither_reuses_nor_erases_its_parents)
+Test(buffers, a_forked_child_neither_reuses_nor_erases_its_parents_memory)
 {
 	char *first, *second;
 	int status;
 
 	OK_OR_WHY(ncclMemAlloc((void **)&first, KIB));
 	pattern_fill(first, KIB, 1);
-	if (!fork()) {
+	if (fork() == 0) {
 		bool failed = ncclMemFree(first) || ncclMemAlloc((void **)&second, KIB);
 
 		if (!failed)
 			pattern_fill(second, KIB, 2);
-		_exit(failed);
+		_exit(failed ? 1 : 0);
 	}
 	cr_assert(wait(&status) > 0 && !status);
 	cr_assert(pattern_holds(first, KIB, 1));

@@ -1,4 +1,4 @@
-/* Results, against a reference. */
+/* The results of every operation on host memory, checked against a reference. */
 #include <math.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -6,102 +6,148 @@
 #include "reduce/reduce.h"
 #include "tests/library/world.h"
 
+/* The long sweeps run one in SAMPLE of their cases. */
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-#define SAMPLE 11 /* one in so many of the larger sweeps' cases */
+#define SAMPLE 11
 #else
 #define SAMPLE 1
 #endif
 
+#define MANY_RANKS 7 /* from here on, connecting a world takes longer than its trials */
+
 TestSuite(results, .init = library_setup);
 
-Test(results, every_operation_type_and_operator)
+/* A case's number has the digits collective, type, operator and placement, lowest first. */
+static struct trial numbered_trial(uint64_t *random, int ranks, int number)
 {
+	struct trial trial = random_trial(random, ranks, 700);
+	enum weft_collective collective = (enum weft_collective)(number % WEFT_COLLECTIVES);
+
+	number /= WEFT_COLLECTIVES;
+	trial.type = (ncclDataType_t)(number % ncclNumTypes);
+	number /= ncclNumTypes;
+	trial.op = number % OPERATORS;
+	trial.in_place = number / OPERATORS == 1;
+	trial.count++;
+	trial_set_collective(&trial, collective);
+	return trial;
+}
+
+Test(results, of_every_operation_type_and_operator)
+{
+	const int cases = WEFT_COLLECTIVES * ncclNumTypes * OPERATORS * 2;
 	uint64_t random = 1;
 
 	for (enum layout layout = SHARED; layout <= PAIRS; layout++) {
 		struct world world;
 
-		world_open(&world, 3 + (int)layout / 2, layout);
-		for (int i = 0; i < WEFT_COLLECTIVES * ncclNumTypes * OPERATORS * 2;
-		     i += 2 * SAMPLE - 1) {
-			struct trial trial = random_trial(&random, world.ranks, 700);
+		world_open(&world, layout == PAIRS ? 4 : 3, layout);
+		for (int i = 0; i < cases; i += 2 * SAMPLE - 1) {
+			struct trial trial = numbered_trial(&random, world.ranks, i);
 
-			trial.collective = (enum weft_collective)(i % WEFT_COLLECTIVES);
-			trial.type = (ncclDataType_t)(i / WEFT_COLLECTIVES % ncclNumTypes);
-			trial.op = i / WEFT_COLLECTIVES / ncclNumTypes % OPERATORS;
-			trial.in_place = i / WEFT_COLLECTIVES / ncclNumTypes / OPERATORS &&
-					 trial.collective != WEFT_ALL_TO_ALL;
-			trial.biased &= trial.collective == WEFT_ALL_REDUCE;
-			trial.count++;
 			world_try(&world, &trial, 1);
 		}
 		world_close(&world);
 	}
 }
 
-static void sweep(enum layout layout)
+/*
+ * Run random trials on a new world that NCCL_ALGO confines to one algorithm. The library takes any
+ * algorithm for a collective that this one does not support, mostly one that connects all pairs of
+ * ranks. If there is an `unconfined` world, of one host, such trials run there by the same plans,
+ * so that those connections are made only once.
+ */
+static void try_algorithm(enum weft_algorithm algorithm, int ranks, enum layout layout,
+			  struct world *unconfined, uint64_t *random)
+{
+	const struct weft_graph one_host = { .ranks = ranks, .hosts = 1, .per_host = ranks };
+	struct world world;
+
+	setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
+	world_open(&world, ranks, layout);
+	unsetenv("NCCL_ALGO");
+	for (int i = 0; i < 8; i++) {
+		struct trial trial = random_trial(random, ranks, 3000);
+
+		if (unconfined && !weft_algorithm_supports(algorithm, trial.collective, &one_host))
+			world_try(unconfined, &trial, 1);
+		else
+			world_try(&world, &trial, 1);
+	}
+	world_close(&world);
+}
+
+static void sweep_algorithms_and_ranks(enum layout layout)
 {
 	uint64_t random = 2 + layout;
 	int number = 0;
 
 	for (int ranks = 1; ranks <= 17; ranks++) {
-		for (int algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++) {
-			struct world world;
+		bool many = ranks >= MANY_RANKS;
+		int sample = many && layout != SHARED ? 4 * SAMPLE + 1 : SAMPLE;
+		struct world world, *unconfined = many && sample == 1 ? &world : NULL;
 
-			if (number++ % (layout == SHARED || ranks < 7 ? SAMPLE : 4 * SAMPLE + 1))
-				continue;
-			setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
-			world_open(&world, ranks, layout);
-			for (int i = 0; i < 8; i++)
-				world_try(&world,
-					  (struct trial[]){ random_trial(&random, ranks, 3000) },
-					  1);
-			world_close(&world);
+		if (unconfined)
+			world_open(unconfined, ranks, SHARED);
+		for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++) {
+			if (number % sample == 0)
+				try_algorithm(algorithm, ranks, layout, unconfined, &random);
+			number++;
 		}
+		if (unconfined)
+			world_close(unconfined);
 	}
 }
 
-Test(results, every_algorithm_and_rank_count_in_shared_memory)
+Test(results, of_every_algorithm_and_rank_count_in_shared_memory)
 {
-	sweep(SHARED);
+	sweep_algorithms_and_ranks(SHARED);
 }
 
-Test(results, over_the_network)
+Test(results, of_every_algorithm_and_rank_count_over_the_network)
 {
-	sweep(NETWORK);
+	sweep_algorithms_and_ranks(NETWORK);
 }
 
-Test(results, in_pairs)
+Test(results, of_every_algorithm_and_rank_count_on_hosts_of_two)
 {
-	sweep(PAIRS);
+	sweep_algorithms_and_ranks(PAIRS);
 }
 
-Test(results, on_uneven_hosts)
+Test(results, of_every_algorithm_and_rank_count_on_uneven_hosts)
 {
-	sweep(UNEVEN);
+	sweep_algorithms_and_ranks(UNEVEN);
+}
+
+/* Slots are four times as large where there are several hosts. */
+static size_t count_beyond_a_fifo(enum weft_collective collective, enum layout layout)
+{
+	if (layout == PAIRS && !weft_count_is_per_rank(collective))
+		return 600011;
+	return collective == WEFT_ALL_REDUCE ? 240007 : 80021;
 }
 
 Test(results, of_more_slices_than_a_fifo_has_slots)
 {
+	const struct weft_graph graph = { .hosts = 2, .per_host = 2 };
+
 	setenv("WEFT_TCP_THREADS", "1", 1);
 	for (int i = 0; i < 2 * WEFT_ALGORITHMS; i += SAMPLE / 2 + 1) {
 		enum weft_algorithm algorithm = (enum weft_algorithm)(i / 2);
+		enum layout layout = i % 2 ? PAIRS : SHARED;
 		struct trial trial = { .type = ncclDouble,
 				       .root = 1,
-				       .in_place = i / 2 % 2,
+				       .in_place = algorithm % 2 == 1,
 				       .seed = (uint64_t)i * 0x9e3779b97f4a7c15 };
 		struct world world;
 
 		setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
-		world_open(&world, i % 2 ? 4 : 3, i % 2 ? PAIRS : SHARED);
-		for (; trial.collective < WEFT_COLLECTIVES; trial.collective++) {
-			trial.count = (i % 2 && !weft_count_is_per_rank(trial.collective) ? 600011
-				       : trial.collective                                 ? 80021
-											  : 240007);
-			trial.in_place &= trial.collective != WEFT_ALL_TO_ALL;
-			if (weft_algorithm_supports(
-				    algorithm, trial.collective,
-				    &(struct weft_graph){ .hosts = 2, .per_host = 2 }))
+		world_open(&world, layout == PAIRS ? 4 : 3, layout);
+		for (enum weft_collective collective = 0; collective < WEFT_COLLECTIVES;
+		     collective++) {
+			trial_set_collective(&trial, collective);
+			trial.count = count_beyond_a_fifo(collective, layout);
+			if (weft_algorithm_supports(algorithm, collective, &graph))
 				world_try(&world, &trial, 1);
 		}
 		world_close(&world);
@@ -110,13 +156,14 @@ Test(results, of_more_slices_than_a_fifo_has_slots)
 
 Test(results, of_many_operations_in_one_group)
 {
+	static const enum layout layouts[] = { SHARED, PAIRS };
 	uint64_t random = 7;
 
-	for (enum layout layout = SHARED; layout <= PAIRS; layout += 2) {
+	for (size_t layout = 0; layout < WEFT_ARRAY_SIZE(layouts); layout++) {
 		struct trial trials[11];
 		struct world world;
 
-		world_open(&world, 4, layout);
+		world_open(&world, 4, layouts[layout]);
 		for (int round = 0; round < 12 / SAMPLE; round++) {
 			for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++)
 				trials[i] = random_trial(&random, 4, 40000);
@@ -126,17 +173,14 @@ Test(results, of_many_operations_in_one_group)
 	}
 }
 
-static void run_trials(struct world *world, int rank)
+static void run_random_trials(struct world *world, int rank)
 {
 	uint64_t random = 9;
 
 	for (int i = 0; i < 150 / SAMPLE; i++) {
 		struct trial trial = random_trial(&random, world->ranks, 50000);
-		struct part part;
 
-		part_fill(&part, &trial, world->ranks, rank);
-		OK_OR_WHY(part_call(&part, &trial, world->comms[rank]));
-		part_check(&part, &trial, world->ranks, rank);
+		rank_try(world->comms[rank], &trial, world->ranks, rank);
 	}
 }
 
@@ -146,55 +190,91 @@ Test(results, with_a_thread_for_each_rank)
 		struct world world;
 
 		world_open(&world, 5, layout);
-		each_rank(&world, run_trials);
+		each_rank(&world, run_random_trials);
 		world_close(&world);
 	}
 }
 
-static size_t share(int from, int to)
+#define UNEVEN_RANKS 4
+#define REGION_BYTES ((size_t)1000000) /* a buffer has a region for each rank */
+
+/* Some pairs of ranks exchange nothing, most a few bytes, and rank 1 sends many slots. */
+static size_t uneven_bytes(int from, int to)
 {
 	return (size_t)((from * 7 + to * 3) % 4) * (from == 1 ? 300007 : 5);
 }
 
-static void exchange_unevenly(struct world *world, int rank)
+static uint64_t seed_between(int from, int to)
 {
-	size_t counts[2][4], at[2][4], room = 4 * (size_t)1000000;
-	char *send = malloc(room), *recv = malloc(room);
+	return (uint64_t)from * UNEVEN_RANKS + (uint64_t)to;
+}
 
-	MUST(send && recv);
-	for (int peer = 0; peer < 4; peer++) {
-		counts[0][peer] = share(rank, peer);
-		counts[1][peer] = share(peer, rank);
-		at[0][peer] = at[1][peer] = (size_t)(3 - peer) * 1000000;
-		pattern_fill(send + at[0][peer], counts[0][peer],
-			     (uint64_t)rank * 4 + (uint64_t)peer);
+/* The regions are in reverse order, so that a library which ignored the offsets would fail. */
+static size_t region_of(int peer)
+{
+	return (size_t)(UNEVEN_RANKS - 1 - peer) * REGION_BYTES;
+}
+
+static void check_all_to_allv(ncclComm_t comm, int rank, char *send, char *recv)
+{
+	size_t send_counts[UNEVEN_RANKS], recv_counts[UNEVEN_RANKS], offsets[UNEVEN_RANKS];
+
+	for (int peer = 0; peer < UNEVEN_RANKS; peer++) {
+		send_counts[peer] = uneven_bytes(rank, peer);
+		recv_counts[peer] = uneven_bytes(peer, rank);
+		offsets[peer] = region_of(peer);
+		pattern_fill(send + offsets[peer], send_counts[peer], seed_between(rank, peer));
 	}
-	OK_OR_WHY(ncclAllToAllv(send, counts[0], at[0], recv, counts[1], at[1], ncclChar,
-				world->comms[rank], NULL));
-	for (int peer = 0; peer < 4; peer++) {
-		MUST(pattern_holds(recv + at[1][peer], counts[1][peer],
-				   (uint64_t)peer * 4 + (uint64_t)rank));
-		counts[1][peer] = share(peer, 0) / 4;
-		at[1][peer] /= 4;
+	OK_OR_WHY(ncclAllToAllv(send, send_counts, offsets, recv, recv_counts, offsets, ncclChar,
+				comm, NULL));
+	for (int peer = 0; peer < UNEVEN_RANKS; peer++)
+		MUST(pattern_holds(recv + offsets[peer], recv_counts[peer],
+				   seed_between(peer, rank)));
+}
+
+static void check_all_gatherv_in_place(ncclComm_t comm, int rank, char *buffer)
+{
+	size_t counts[UNEVEN_RANKS], offsets[UNEVEN_RANKS];
+
+	for (int peer = 0; peer < UNEVEN_RANKS; peer++) {
+		counts[peer] = uneven_bytes(peer, 0) / sizeof(float);
+		offsets[peer] = region_of(peer) / sizeof(float);
 	}
-	pattern_fill(recv + 4 * at[1][rank], 4 * counts[1][rank], (uint64_t)rank);
-	OK_OR_WHY(weftAllGatherv(recv + 4 * at[1][rank], recv, counts[1], at[1], ncclFloat,
-				 world->comms[rank], NULL));
-	for (int peer = 0; peer < 4; peer++)
-		MUST(pattern_holds(recv + 4 * at[1][peer], 4 * counts[1][peer], (uint64_t)peer));
-	/* Sends to one rank arrive in their order, whatever lies between them. */
+	pattern_fill(buffer + region_of(rank), counts[rank] * sizeof(float), (uint64_t)rank);
+	OK_OR_WHY(weftAllGatherv(buffer + region_of(rank), buffer, counts, offsets, ncclFloat, comm,
+				 NULL));
+	for (int peer = 0; peer < UNEVEN_RANKS; peer++)
+		MUST(pattern_holds(buffer + region_of(peer), counts[peer] * sizeof(float),
+				   (uint64_t)peer));
+}
+
+/* Each message has a length of its own, and a receive of another length would fail. */
+static void check_sends_keep_their_order(ncclComm_t comm, int rank, char *send, char *recv)
+{
+	int next = (rank + 1) % UNEVEN_RANKS, previous = (rank + UNEVEN_RANKS - 1) % UNEVEN_RANKS;
+	const size_t messages = 3, bytes = 900000;
+
 	OK_OR_WHY(ncclGroupStart());
-	for (size_t i = 0; i < 3; i++)
-		OK_OR_WHY(ncclRecv(recv + i * 900000, 900000 - i, ncclChar, (rank + 3) % 4,
-				   world->comms[rank], NULL));
-	for (size_t i = 0; i < 3; i++) {
-		pattern_fill(send + i * 900000, 900000, i);
-		OK_OR_WHY(ncclSend(send + i * 900000, 900000 - i, ncclChar, (rank + 1) % 4,
-				   world->comms[rank], NULL));
+	for (size_t i = 0; i < messages; i++)
+		OK_OR_WHY(ncclRecv(recv + i * bytes, bytes - i, ncclChar, previous, comm, NULL));
+	for (size_t i = 0; i < messages; i++) {
+		pattern_fill(send + i * bytes, bytes, i);
+		OK_OR_WHY(ncclSend(send + i * bytes, bytes - i, ncclChar, next, comm, NULL));
 	}
 	OK_OR_WHY(ncclGroupEnd());
-	for (size_t i = 0; i < 3; i++)
-		MUST(pattern_holds(recv + i * 900000, 900000 - i, i));
+	for (size_t i = 0; i < messages; i++)
+		MUST(pattern_holds(recv + i * bytes, bytes - i, i));
+}
+
+static void exchange_unevenly(struct world *world, int rank)
+{
+	char *send = malloc(UNEVEN_RANKS * REGION_BYTES);
+	char *recv = malloc(UNEVEN_RANKS * REGION_BYTES);
+
+	MUST(send && recv);
+	check_all_to_allv(world->comms[rank], rank, send, recv);
+	check_all_gatherv_in_place(world->comms[rank], rank, recv);
+	check_sends_keep_their_order(world->comms[rank], rank, send, recv);
 	free(send);
 	free(recv);
 }
@@ -205,56 +285,76 @@ Test(results, of_sends_and_of_uneven_exchanges)
 	for (enum layout layout = SHARED; layout <= PAIRS; layout++) {
 		struct world world;
 
-		world_open(&world, 4, layout);
+		world_open(&world, UNEVEN_RANKS, layout);
 		each_rank(&world, exchange_unevenly);
 		world_close(&world);
 	}
 }
 
-#define NOISY 70001
+#define NOISE_RANKS 5
+#define NOISE_COUNT 70001
 
-/* The bits of an all-reduce of noise, made in two calls that meet at `cut`. */
-static void sum_noise(int layout, size_t cut, float *result)
+static float noise[NOISE_RANKS][NOISE_COUNT], noise_sums[NOISE_RANKS][NOISE_COUNT];
+
+/* The values have full mantissas and many exponents, so the order of adding shows in a sum. */
+static void make_noise(void)
 {
-	static float inputs[5][NOISY], outputs[5][NOISY];
-	struct world world;
 	uint64_t random = 3;
 
-	for (int i = 0; i < 5 * NOISY; i++)
-		inputs[i / NOISY][i % NOISY] = ldexpf((float)random_below(&random, 1 << 24) - 8e6f,
-						      -(int)random_below(&random, 20));
-	world_open(&world, 5, (enum layout)layout);
-	for (size_t from = 0, to = cut; from < NOISY; from = to, to = NOISY) {
-		OK_OR_WHY(ncclGroupStart());
-		for (int rank = 0; rank < 5; rank++)
-			OK_OR_WHY(ncclAllReduce(inputs[rank] + from, outputs[rank] + from,
-						to - from, ncclFloat, ncclSum, world.comms[rank],
-						NULL));
-		OK_OR_WHY(ncclGroupEnd());
-	}
-	world_close(&world);
-	memcpy(result, outputs[layout], sizeof(outputs[0]));
-}
+	for (int rank = 0; rank < NOISE_RANKS; rank++) {
+		for (int i = 0; i < NOISE_COUNT; i++) {
+			float mantissa = (float)random_below(&random, 1 << 24) - 8e6f;
 
-Test(results, are_the_same_bits_in_the_deterministic_mode_and_not_otherwise)
-{
-	static float first[NOISY], again[NOISY];
-
-	setenv("NCCL_ALGO", "Ring", 1);
-	for (int deterministic = 0; deterministic < 2; deterministic++) {
-		setenv("WEFT_DETERMINISTIC", deterministic ? "1" : "0", 1);
-		sum_noise(SHARED, NOISY, first);
-		for (int layout = SHARED; layout < LAYOUTS; layout++) {
-			sum_noise(layout, layout % 2 ? 7 : 30011, again);
-			cr_assert_eq(!memcmp((char *)first, (char *)again, sizeof(first)),
-				     deterministic);
+			noise[rank][i] = ldexpf(mantissa, -(int)random_below(&random, 20));
 		}
 	}
 }
 
+static void sum_noise_range(struct world *world, size_t first, size_t end)
+{
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < NOISE_RANKS; rank++)
+		OK_OR_WHY(ncclAllReduce(noise[rank] + first, noise_sums[rank] + first, end - first,
+					ncclFloat, ncclSum, world->comms[rank], NULL));
+	OK_OR_WHY(ncclGroupEnd());
+}
+
+/* Sum the noise in two calls that meet at `cut`. Each layout returns another rank's bits. */
+static void sum_noise(enum layout layout, size_t cut, char result[sizeof(noise[0])])
+{
+	struct world world;
+
+	world_open(&world, NOISE_RANKS, layout);
+	sum_noise_range(&world, 0, cut);
+	if (cut < NOISE_COUNT)
+		sum_noise_range(&world, cut, NOISE_COUNT);
+	world_close(&world);
+	memcpy(result, noise_sums[layout], sizeof(noise[0]));
+}
+
+Test(results, are_the_same_bits_in_the_deterministic_mode_and_not_otherwise)
+{
+	static char first[sizeof(noise[0])], again[sizeof(noise[0])];
+
+	make_noise();
+	setenv("NCCL_ALGO", "Ring", 1);
+	for (int pass = 0; pass < 2; pass++) {
+		bool deterministic = pass == 1;
+
+		setenv("WEFT_DETERMINISTIC", deterministic ? "1" : "0", 1);
+		sum_noise(SHARED, NOISE_COUNT, first);
+		for (enum layout layout = SHARED; layout < LAYOUTS; layout++) {
+			sum_noise(layout, layout % 2 ? 7 : 30011, again);
+			cr_assert_eq(memcmp(first, again, sizeof(first)) == 0, deterministic);
+		}
+	}
+}
+
+/* Only one byte in every `step` is not zero, and the last byte is among those. */
 Test(results, beyond_four_gibibytes)
 {
 	const size_t len = ((size_t)4 << 30) + 12345, step = 64 * MIB - 4097;
+	const size_t first_mark = (len - 1) % step;
 	struct world world;
 	char *memory[2];
 
@@ -264,22 +364,29 @@ Test(results, beyond_four_gibibytes)
 	if (sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) < 12L << 30)
 		cr_skip_test("it needs a machine with 12 GiB of memory");
 	world_open(&world, 2, SHARED);
-	/* One rank lends its buffer, and the other's goes through slots. */
+	/* Rank 0's buffer is read by zero-copy, and rank 1's goes through slots. */
 	OK_OR_WHY(ncclMemAlloc((void **)&memory[0], len));
 	memory[1] = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	MUST(memory[1] != MAP_FAILED);
 	OK_OR_WHY(ncclGroupStart());
 	for (int rank = 0; rank < 2; rank++) {
+		/* A million page faults would take most of the time. Old kernels refuse the hints.
+		 */
 		madvise(memory[rank], len, MADV_HUGEPAGE);
-		for (size_t at = (len - 1) % step; at < len; at += step)
+#ifdef MADV_POPULATE_WRITE
+		madvise(memory[rank], len, MADV_POPULATE_WRITE);
+#endif
+		for (size_t at = first_mark; at < len; at += step)
 			memory[rank][at] = (char)(at / step % 50 + (size_t)rank);
 		OK_OR_WHY(ncclAllReduce(memory[rank], memory[rank], len, ncclChar, ncclSum,
 					world.comms[rank], NULL));
 	}
 	OK_OR_WHY(ncclGroupEnd());
-	for (size_t at = (len - 1) % step; at < len; at += step)
-		MUST(memory[0][at] == (char)(at / step % 50 * 2 + 1) &&
-		     memory[1][at] == memory[0][at]);
+	for (size_t at = first_mark; at < len; at += step) {
+		char sum = (char)(at / step % 50 * 2 + 1);
+
+		MUST(memory[0][at] == sum && memory[1][at] == sum);
+	}
 }
 
 Test(results, of_an_all_to_all_among_128_ranks_connected_in_rounds)

@@ -1,4 +1,9 @@
-/* Communicators whose ranks are all in this process, and operations checked against a reference. */
+/*
+ * The harness of the library's tests. A world is a set of communicators whose ranks are all in this
+ * process. A trial is one collective, whose result is checked against a reference. A part is one
+ * rank's share of a trial. Every function fails the test if a call to the library fails, unless it
+ * returns an ncclResult_t.
+ */
 #ifndef WEFT_TESTS_LIBRARY_WORLD_H
 #define WEFT_TESTS_LIBRARY_WORLD_H
 
@@ -6,49 +11,51 @@
 #include <stdlib.h>
 
 #include "collectives/plans/plan.h"
+#include "tests/library/log.h"
 #include "tests/support/pair.h"
 
-#define MOST_RANKS 128
+#define MAX_RANKS 128
+
+/* Fail the test with the library's error text unless the call returns ncclSuccess. */
 #define OK_OR_WHY(call)                                                                            \
 	do {                                                                                       \
 		if ((call) != ncclSuccess)                                                         \
 			fail_test(ncclGetLastError(NULL), __FILE__, __LINE__);                     \
 	} while (0)
 
+/* How a world's ranks are spread over hosts, which NCCL_HOSTID makes up. */
 enum layout {
-	SHARED,  /* one host */
+	SHARED,  /* all ranks on one host */
 	NETWORK, /* a host for each rank */
-	PAIRS,   /* two ranks to a host, which are not neighbours */
-	UNEVEN,  /* hosts of three, with some left over */
+	PAIRS,   /* two ranks on each host, whose numbers are not adjacent */
+	UNEVEN,  /* three ranks on each host, and the remainder on the last */
 	LAYOUTS
 };
 
 struct world {
 	int ranks;
-	ncclComm_t comms[MOST_RANKS];
+	ncclComm_t comms[MAX_RANKS];
 };
 
-/* Settings for every test: loopback, host memory, and no log unless TEST_VERBOSE is set. */
+/* world.c */
+
+/* Set what every test needs: loopback, host memory, and no log unless TEST_VERBOSE is set. */
 void library_setup(void);
-/* The same, with a log for log_moved(): the bytes of all ranks that have ended since its last call.
- */
+/* Call library_setup(), and send the log to a file that the functions of log.h read. */
 void library_setup_with_log(void);
-
-struct moved {
-	size_t copied, in_place;
-};
-
-struct moved log_moved(void);
-size_t log_gathered(void);
-/* The lines that have the text, since the last call of any of these. */
-int log_count(const char *text);
-/* Have the setting name a new file with that text. Returns its path. */
+/* Put the text in a new file, and make its path the setting's value. Returns the path. */
 const char *set_file(const char *setting, const char *text);
+/* Set NCCL_COMM_ID to a loopback port, which is kept from other programs until the test ends. */
+void set_loopback_comm_id(void);
+
 void world_open(struct world *world, int ranks, enum layout layout);
 void world_close(struct world *world);
-/* Run body for each rank on a thread of its own. */
+/* Run body for each rank on a thread of its own, and wait for all of them. */
 void each_rank(struct world *world, void (*body)(struct world *world, int rank));
 
+/* trial.c */
+
+/* A trial's operator is one of NCCL's ncclRedOp_t, or PREMULSUM. */
 enum {
 	PREMULSUM = ncclNumOps,
 	OPERATORS
@@ -58,41 +65,59 @@ struct trial {
 	enum weft_collective collective;
 	ncclDataType_t type;
 	int op, root;
-	size_t count, skew; /* the buffers start so many elements past a page */
+	size_t count;
+	size_t skew; /* elements by which the buffers are moved off their natural alignment */
 	bool in_place, biased;
-	bool allocated; /* every buffer is from ncclMemAlloc, and not just those that the seed picks
-			 */
-	bool registered; /* for the time of the call */
+	bool allocated;  /* all buffers are from ncclMemAlloc; otherwise the seed picks some */
+	bool registered; /* the buffers are registered until the part is freed */
 	uint64_t seed;
 };
 
-/* Unless it is NULL, calls are made on copies of the buffers that are somewhere else. */
-extern const struct stage {
-	void *(*put)(const void *host, size_t bytes);
-	/* Once the communicator's calls are done. */
-	void (*get)(ncclComm_t comm, void *host, const void *copy, size_t bytes);
+/* How a trial reaches GPU memory. */
+struct gpu_hooks {
+	/* Returns a copy of the bytes on the GPU, which need not be freed. */
+	void *(*upload)(const void *host, size_t bytes);
+	/* Wait for the communicator's calls, which must succeed, and then copy to the host. */
+	void (*download)(ncclComm_t comm, void *host, const void *copy, size_t bytes);
 	void *(*stream_of)(ncclComm_t comm);
-} *stage;
-
-/* One rank's buffers for a trial. */
-struct part {
-	char *memory[3], *input, *output, *bias;
-	size_t bytes; /* of each memory */
-	bool allocated[3];
-	ncclComm_t comm;
-	void *handles[2];
-	char *copies[3];
 };
 
+/* While this is NULL, trials run on host memory. Otherwise they run on copies on the GPU. */
+extern const struct gpu_hooks *gpu_hooks;
+
+/* A trial that is in place has its output in INPUT_MEMORY. Only a biased one has BIAS_MEMORY. */
+enum part_memory {
+	INPUT_MEMORY,
+	OUTPUT_MEMORY,
+	BIAS_MEMORY,
+	PART_MEMORIES
+};
+
+struct part {
+	char *memory[PART_MEMORIES];   /* each holds a buffer between two guards */
+	size_t bytes;                  /* the size of each memory */
+	bool allocated[PART_MEMORIES]; /* it is from ncclMemAlloc, and not from malloc */
+	char *gpu_copies[PART_MEMORIES];
+	char *input, *output, *bias; /* the buffers, on the host */
+	ncclComm_t comm;
+	void *registrations[OUTPUT_MEMORY + 1];
+};
+
+/* Allocate a rank's buffers, and fill its input and bias. */
 void part_fill(struct part *part, const struct trial *trial, int ranks, int rank);
 ncclResult_t part_call(struct part *part, const struct trial *trial, ncclComm_t comm);
-/* On the same copies, with one of NCCL's own operators. */
+/* Repeat the call without uploading or registering. The operator must not be PREMULSUM. */
 ncclResult_t part_call_again(const struct part *part, const struct trial *trial);
-/* Check every element of the output, and that nothing else changed; then free. */
+/* Check every element of the output, and that the input and the guards are intact. Then free. */
 void part_check(struct part *part, const struct trial *trial, int ranks, int rank);
 void part_free(struct part *part);
-/* All three, for every rank and all the trials in one group. */
+/* Fill, call and check one rank's part. The other ranks must be run by other threads. */
+void rank_try(ncclComm_t comm, const struct trial *trial, int ranks, int rank);
+/* Fill, call and check every rank's part of every trial, with all calls in one group. */
 void world_try(struct world *world, const struct trial *trials, int count);
-struct trial random_trial(uint64_t *random, int ranks, size_t most);
+
+struct trial random_trial(uint64_t *random, int ranks, size_t max_count);
+/* Change the trial's collective, and drop the options that the new collective lacks. */
+void trial_set_collective(struct trial *trial, enum weft_collective collective);
 
 #endif

@@ -6,10 +6,10 @@ Test(soak, tcp)
 {
 	setenv("WEFT_TRANSPORTS", "tcp", 1);
 	setenv("WEFT_TCP_THREADS", "2", 1);
-	soak(soak_reset);
+	soak(&(struct soak_hooks){ .inject_fault = soak_reset_sockets });
 }
 
-static void run_commands(uint64_t *random)
+static void take_port_down_and_up(uint64_t *random)
 {
 	job_shell(NULL, getenv("TEST_BREAK"));
 	usleep((useconds_t)random_below(random, 2000000));
@@ -22,5 +22,5 @@ Test(soak, port)
 	if (!getenv("TEST_BREAK") || !getenv("TEST_MEND"))
 		cr_skip_test(
 			"TEST_BREAK and TEST_MEND give no commands to take a port down and up");
-	soak(run_commands);
+	soak(&(struct soak_hooks){ .inject_fault = take_port_down_and_up });
 }

@@ -6,152 +6,238 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "tests/library/resources.h"
+#include "tests/support/counters.h"
 #include "tests/support/job.h"
 #include "tests/support/resets.h"
 
 #define RANKS 4
 #define PERIODS 10
-#define ROUNDS_TO_A_VISITOR 50
-#define WARM_SECONDS 600 /* in half of this, every FIFO that can be needed has been made */
+#define TRIALS_PER_ROUND 4
+/* A short-lived world runs in this round, and then once in every so many. */
+#define FIRST_SHORT_WORLD 5
+#define ROUNDS_PER_SHORT_WORLD 50
+/* In half of this time the random trials have made every FIFO that they can need. */
+#define MEMORY_CHECK_SECONDS 600
+#define PROGRESS_REPORT_SECONDS 60
 
+/* The thread that injects faults. */
 static struct {
-	pthread_mutex_t lock; /* held during a fault */
-	soak_fault *fault;
+	pthread_mutex_t lock; /* held during each fault, so holding it keeps faults away */
+	void (*inject_fault)(uint64_t *random);
 	uint64_t random;
-	_Atomic long count;
-	_Atomic bool over;
-} harm = { .lock = PTHREAD_MUTEX_INITIALIZER };
+	_Atomic long faults;
+	_Atomic bool stop;
+	pthread_t thread;
+} injector = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
-struct held {
-	int descriptors, threads;
+struct memory_use {
 	long heap_kib, mapped_kib, resident_kib;
 };
 
-static struct trial trials[4];
+struct soak_run {
+	const struct soak_hooks *hooks;
+	struct world world; /* it lasts for the whole run */
+	uint64_t random;
+	long rounds;
+	struct resources baseline;
+	long faults_checked; /* the faults that had been injected at the last check for leaks */
+	struct memory_use least_memory[PERIODS];
+};
 
-static uint64_t number_in(const char *name, uint64_t default_value)
+static struct trial trials[TRIALS_PER_ROUND];
+
+static uint64_t number_from_env(const char *name, uint64_t default_value)
 {
 	const char *text = getenv(name);
 
 	return text ? strtoull(text, NULL, 10) : default_value;
 }
 
-void soak_reset(uint64_t *random)
+void soak_reset_sockets(uint64_t *random)
 {
 	(void)random;
 	reset_connections();
 }
 
-static void *do_harm(void *unused)
+static void *inject_faults(void *unused)
 {
-	while (!harm.over) {
-		usleep(20000 + (useconds_t)random_below(&harm.random, 400000));
-		pthread_mutex_lock(&harm.lock);
-		harm.fault(&harm.random);
-		harm.count++;
-		pthread_mutex_unlock(&harm.lock);
+	while (!injector.stop) {
+		usleep(20000 + (useconds_t)random_below(&injector.random, 400000));
+		pthread_mutex_lock(&injector.lock);
+		if (!injector.stop) {
+			injector.inject_fault(&injector.random);
+			injector.faults++;
+		}
+		pthread_mutex_unlock(&injector.lock);
 	}
 	return unused;
 }
 
 static void run_trials(struct world *world, int rank)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
-		struct part part;
-
-		part_fill(&part, &trials[i], RANKS, rank);
-		OK_OR_WHY(part_call(&part, &trials[i], world->comms[rank]));
-		part_check(&part, &trials[i], RANKS, rank);
-	}
+	for (int i = 0; i < TRIALS_PER_ROUND; i++)
+		rank_try(world->comms[rank], &trials[i], RANKS, rank);
 }
 
-/* As one group on one thread, or with a thread for each rank. */
-static void run_round(struct world *world, uint64_t *random)
+/* The trials run either as one group on one thread, or with a thread for each rank. */
+static void run_random_trials(struct world *world, uint64_t *random)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(trials); i++) {
+	for (int i = 0; i < TRIALS_PER_ROUND; i++) {
 		trials[i] = random_trial(random, RANKS, 1 << 17);
-		trials[i].registered = !random_below(random, 4);
+		trials[i].registered = random_below(random, 4) == 0;
 	}
 	if (random_below(random, 2))
-		world_try(world, trials, WEFT_ARRAY_SIZE(trials));
+		world_try(world, trials, TRIALS_PER_ROUND);
 	else
 		each_rank(world, run_trials);
 }
 
-/* Ranks meet between faults: only connections promise to survive one. */
-static void guard(uint64_t *random)
+/* Returns with the injector's lock. The ranks keep working, so that the last fault meets traffic.
+ */
+static void pause_faults(struct soak_run *run)
+{
+	while (pthread_mutex_trylock(&injector.lock))
+		run_random_trials(&run->world, &run->random);
+}
+
+/* The rendezvous runs between faults, because only connections promise to survive a fault. */
+static void run_short_world(struct soak_run *run)
 {
 	struct world world;
 
-	pthread_mutex_lock(&harm.lock);
-	world_open(&world, RANKS, random_below(random, 2) ? NETWORK : UNEVEN);
-	pthread_mutex_unlock(&harm.lock);
-	run_round(&world, random);
+	pthread_mutex_lock(&injector.lock);
+	world_open(&world, RANKS, random_below(&run->random, 2) ? NETWORK : UNEVEN);
+	pthread_mutex_unlock(&injector.lock);
+	run_random_trials(&world, &run->random);
 	world_close(&world);
 }
 
+static void run_round(struct soak_run *run)
+{
+	run_random_trials(&run->world, &run->random);
+	run->rounds++;
+	if (run->rounds % ROUNDS_PER_SHORT_WORLD == FIRST_SHORT_WORLD)
+		run_short_world(run);
+}
+
 /*
- * What is allocated, and not what is resident: random sizes take an hour to touch every page of the
- * FIFOs. Mending comes and goes, and a leak raises the least that is held.
+ * A large all-to-all on memory from ncclMemAlloc makes every descriptor that is made only on first
+ * use, such as each rank's shared memory, so that the baseline has them all.
  */
-static void keep_least(struct held *least)
+static void warm_up(struct world *world)
+{
+	struct trial trial = { WEFT_ALL_TO_ALL, ncclFloat, .count = 1 << 17, .allocated = true };
+
+	world_try(world, &trial, 1);
+}
+
+static void check_resources(struct soak_run *run, struct resources *baseline)
+{
+	resources_check(baseline);
+	if (run->hooks->check_resources)
+		run->hooks->check_resources();
+}
+
+static void check_between_faults(struct soak_run *run)
+{
+	if (injector.faults == run->faults_checked)
+		return;
+	pause_faults(run);
+	check_resources(run, &run->baseline);
+	run->faults_checked = injector.faults;
+	pthread_mutex_unlock(&injector.lock);
+}
+
+/* A failover holds memory for a while, whereas a leak raises the least that a period ever sees. */
+static void keep_least_memory(struct memory_use *least)
 {
 	struct holdings now = holdings_of(getpid());
 	struct mallinfo2 heap = mallinfo2();
 
-	least->descriptors = WEFT_MIN(least->descriptors, now.descriptors);
-	least->threads = WEFT_MIN(least->threads, now.threads);
 	least->heap_kib = WEFT_MIN(least->heap_kib, (long)((heap.uordblks + heap.hblkhd) / KIB));
 	least->mapped_kib = WEFT_MIN(least->mapped_kib, now.mapped_kib);
 	least->resident_kib = WEFT_MIN(least->resident_kib, now.resident_kib);
 }
 
-static void check_flat(const struct held *warm, const struct held *last)
+static void run_period(struct soak_run *run, uint64_t ns, struct memory_use *least)
 {
-	MUST(last->threads <= warm->threads + 1 && last->descriptors <= 2 * warm->descriptors);
-	MUST(last->heap_kib <= warm->heap_kib * 21 / 20);
-	MUST(last->mapped_kib <= warm->mapped_kib * 21 / 20);
+	uint64_t end = weft_now() + ns;
+
+	*least = (struct memory_use){ LONG_MAX, LONG_MAX, LONG_MAX };
+	do {
+		run_round(run);
+		keep_least_memory(least);
+	} while (weft_now() < end);
+	check_between_faults(run);
 }
 
-void soak(soak_fault *fault)
+/* The trace has the open connections, and the 32 that were closed last. */
+static int traced_failovers(void)
 {
-	uint64_t seconds = number_in("TEST_SECONDS", 2), random = number_in("TEST_FIRST_SEED", 1);
-	struct held least[PERIODS];
-	long rounds = 0, failovers = 0;
-	struct world world;
-	pthread_t thread;
+	return counters_of(SELF, SENDERS).failovers;
+}
 
-	library_setup_with_log();
-	setenv("NCCL_DEBUG", "WARN", 1);
-	world_open(&world, RANKS, PAIRS);
-	harm.fault = fault;
-	harm.random = random_next(&random);
-	MUST(!pthread_create(&thread, NULL, do_harm, NULL));
+static void report_period(const struct soak_run *run, const struct memory_use *least)
+{
+	fprintf(stderr,
+		"%s: %ld collectives, %ld faults, %d failovers; %d descriptors, %d threads, "
+		"%ld KiB of heap, %ld mapped, %ld resident\n",
+		criterion_current_test->name, run->rounds * TRIALS_PER_ROUND, injector.faults,
+		traced_failovers(), run->baseline.tcp_sockets + run->baseline.other_descriptors,
+		run->baseline.threads, least->heap_kib, least->mapped_kib, least->resident_kib);
+}
+
+static bool has_covered_enough(const struct soak_run *run)
+{
+	return traced_failovers() > 0 &&
+	       (!run->hooks->has_covered_enough || run->hooks->has_covered_enough());
+}
+
+/* Resident memory is not checked, since random sizes take an hour to touch every page of a FIFO. */
+static void check_memory_is_flat(const struct memory_use *halfway, const struct memory_use *last)
+{
+	MUST(last->heap_kib <= halfway->heap_kib * 21 / 20);
+	MUST(last->mapped_kib <= halfway->mapped_kib * 21 / 20);
+}
+
+void soak(const struct soak_hooks *hooks)
+{
+	struct soak_run run = { .hooks = hooks, .random = number_from_env("TEST_FIRST_SEED", 1) };
+	uint64_t seconds = number_from_env("TEST_SECONDS", 2);
+	struct resources with_no_world;
+
+	library_setup();
+	world_open(&run.world, RANKS, PAIRS);
+	warm_up(&run.world);
+	world_close(&run.world);
+	with_no_world = resources_baseline();
+
+	world_open(&run.world, RANKS, PAIRS);
+	warm_up(&run.world);
+	injector.inject_fault = hooks->inject_fault;
+	injector.random = random_next(&run.random);
+	pthread_mutex_lock(&injector.lock);
+	MUST(!pthread_create(&injector.thread, NULL, inject_faults, NULL));
+	run.baseline = resources_baseline();
+	pthread_mutex_unlock(&injector.lock);
+
 	for (int i = 0; i < PERIODS; i++) {
-		least[i] = (struct held){ INT_MAX, INT_MAX, LONG_MAX, LONG_MAX, LONG_MAX };
-		for (uint64_t end = weft_now() + seconds * 1000 * WEFT_MSEC / PERIODS;
-		     weft_now() < end;) {
-			run_round(&world, &random);
-			if (++rounds % ROUNDS_TO_A_VISITOR == ROUNDS_TO_A_VISITOR / 10)
-				guard(&random);
-			keep_least(&least[i]);
-		}
-		failovers += log_count("Cause: ");
-		if (seconds >= 60)
-			fprintf(stderr,
-				"%s: %ld collectives, %ld faults, %ld failovers; "
-				"%d descriptors, %d threads, %ld KiB of heap, %ld mapped, %ld "
-				"resident\n",
-				criterion_current_test->name,
-				rounds * (long)WEFT_ARRAY_SIZE(trials), harm.count, failovers,
-				least[i].descriptors, least[i].threads, least[i].heap_kib,
-				least[i].mapped_kib, least[i].resident_kib);
+		run_period(&run, seconds * WEFT_SEC / PERIODS, &run.least_memory[i]);
+		if (seconds >= PROGRESS_REPORT_SECONDS)
+			report_period(&run, &run.least_memory[i]);
 	}
-	UNTIL(failovers += log_count("Cause: "))
-		run_round(&world, &random);
-	harm.over = true;
-	pthread_join(thread, NULL);
-	world_close(&world);
-	if (seconds >= WARM_SECONDS)
-		check_flat(&least[PERIODS / 2 - 1], &least[PERIODS - 1]);
+	UNTIL(has_covered_enough(&run))
+		run_round(&run);
+
+	pause_faults(&run);
+	check_resources(&run, &run.baseline);
+	injector.stop = true;
+	pthread_mutex_unlock(&injector.lock);
+	pthread_join(injector.thread, NULL);
+	world_close(&run.world);
+	check_resources(&run, &with_no_world);
+	if (seconds >= MEMORY_CHECK_SECONDS)
+		check_memory_is_flat(&run.least_memory[PERIODS / 2 - 1],
+				     &run.least_memory[PERIODS - 1]);
 }

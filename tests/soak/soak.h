@@ -1,4 +1,4 @@
-/* Mixed collectives, with every element checked, while another thread does random harm. */
+/* The soak: random collectives, with every element checked, while another thread injects faults. */
 #ifndef WEFT_TESTS_SOAK_H
 #define WEFT_TESTS_SOAK_H
 
@@ -6,15 +6,27 @@
 
 #include "tests/library/world.h"
 
-/* Cause one fault, and undo it before returning. */
-typedef void soak_fault(uint64_t *random);
+/* What differs between transports. Only inject_fault is required. */
+struct soak_hooks {
+	/* Cause one fault, and undo it before returning. */
+	void (*inject_fault)(uint64_t *random);
+	/* Whether the run has shown all that it must. The soak goes on until it has. */
+	bool (*has_covered_enough)(void);
+	/* Fail if the transport has leaked. This is called while no fault and no call is running.
+	 */
+	void (*check_resources)(void);
+};
 
 /*
- * Run for TEST_SECONDS (default 2) from the seed TEST_FIRST_SEED, and until some connection has
- * failed over. From 10 minutes on, what the process holds must be flat over the second half.
+ * Run for TEST_SECONDS (default 2) from the seed TEST_FIRST_SEED, and until a lane has failed over.
+ *
+ * Descriptors and threads are checked exactly, in a run of any length: after each tenth of the run
+ * that had a fault, and after the last communicator is destroyed. Allocated memory has no exact
+ * value, so it is checked only in runs of 10 minutes or more, over whose second half it may grow by
+ * at most 5%.
  */
-void soak(soak_fault *fault);
-/* Reset every TCP connection of the process. */
-void soak_reset(uint64_t *random);
+void soak(const struct soak_hooks *hooks);
+/* A fault: reset every TCP connection of the process. */
+void soak_reset_sockets(uint64_t *random);
 
 #endif

@@ -1,4 +1,4 @@
-#include "tests/gpu/stage.h"
+#include "tests/gpu/harness.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -6,19 +6,22 @@
 
 #define ARENA_BYTES (256 * MIB)
 #define STREAMS 18
+#define COPY_STREAM (STREAMS - 1) /* no kernel runs on it */
+#define UPLOAD_ALIGNMENT 256
 
-/* A thread uses those of its current GPU. */
+/* Each GPU gets its streams and its arena for uploads when a thread first uses it. */
 static struct gpu {
 	cudaStream_t streams[STREAMS];
 	char *arena;
-} gpus[MOST_GPUS];
+} gpus[MAX_GPUS];
 
 int gpu_sample(void)
 {
-#ifdef SIMULATED
-	const char *sample = getenv("TEST_SAMPLE") ? getenv("TEST_SAMPLE") : SIMULATED;
-#else
 	const char *sample = getenv("TEST_SAMPLE");
+
+#ifdef SIMULATED
+	if (!sample)
+		sample = SIMULATED; /* the build defines it as the default */
 #endif
 	return sample ? (int)WEFT_MAX(strtol(sample, NULL, 10), 1) : 1;
 }
@@ -48,11 +51,11 @@ cudaStream_t gpu_stream(int number)
 
 void gpu_copy(void *to, const void *from, size_t bytes)
 {
-	CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_stream(STREAMS - 1)));
-	CUDA(cudaStreamSynchronize(gpu_stream(STREAMS - 1)));
+	CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_stream(COPY_STREAM)));
+	CUDA(cudaStreamSynchronize(gpu_stream(COPY_STREAM)));
 }
 
-void *gpu_put(const void *host, size_t bytes)
+void *gpu_upload(const void *host, size_t bytes)
 {
 	static _Atomic size_t used;
 	char *arena = current_gpu()->arena;
@@ -60,7 +63,7 @@ void *gpu_put(const void *host, size_t bytes)
 
 	MUST(bytes < ARENA_BYTES / 2);
 	do
-		at = atomic_fetch_add(&used, WEFT_ROUND_UP(bytes, 256)) % ARENA_BYTES;
+		at = atomic_fetch_add(&used, WEFT_ROUND_UP(bytes, UPLOAD_ALIGNMENT)) % ARENA_BYTES;
 	while (at + bytes > ARENA_BYTES);
 	gpu_copy(arena + at, host, bytes);
 	return arena + at;
@@ -74,7 +77,7 @@ static void *stream_of(ncclComm_t comm)
 	return gpu_stream(rank);
 }
 
-static void get(ncclComm_t comm, void *host, const void *copy, size_t bytes)
+void gpu_download(ncclComm_t comm, void *host, const void *copy, size_t bytes)
 {
 	ncclResult_t state;
 
@@ -86,38 +89,44 @@ static void get(ncclComm_t comm, void *host, const void *copy, size_t bytes)
 
 void gpu_setup(void)
 {
-	static const struct stage gpu = { gpu_put, get, stream_of };
+	static const struct gpu_hooks hooks = { gpu_upload, gpu_download, stream_of };
 
 	library_setup();
 	unsetenv("WEFT_DEVICE");
 	/* Streams that shared a hardware queue would wait for each other. */
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
 	setenv("GPU_MAX_HW_QUEUES", "32", 1);
-	stage = &gpu;
+	gpu_hooks = &hooks;
 }
 
-enum layout gpu_take_path(enum path path)
+enum layout gpu_select_path(enum data_path path)
 {
 	setenv("NCCL_P2P_DISABLE", path == THROUGH_HOST ? "1" : "0", 1);
 	/* Pinning memory for a block on every multiprocessor would take most of the time. */
 	setenv("NCCL_MAX_CTAS", path == THROUGH_HOST ? "6" : "0", 1);
-	return path == TCP ? NETWORK : path == MIXED ? PAIRS : SHARED;
+	switch (path) {
+	case VIA_NETWORK:
+		return NETWORK;
+	case MIXED:
+		return PAIRS;
+	default:
+		return SHARED;
+	}
 }
 
-void gpu_world_open(struct world *world, int ranks, enum path path)
+void gpu_world_open(struct world *world, int ranks, enum data_path path)
 {
-	world_open(world, ranks, gpu_take_path(path));
+	world_open(world, ranks, gpu_select_path(path));
 }
 
 static struct trial replayed;
 
-/* A part's buffers are copied at its call, which a capture would take in; so that is done once
- * before. */
+/* part_call() uploads the buffers, which a capture would record, so it runs before the capture. */
 static void replay(struct world *world, int rank)
 {
 	struct trial trial = replayed;
 	struct part first, part;
-	cudaGraphExec_t ready;
+	cudaGraphExec_t executable;
 	cudaGraph_t graph;
 
 	part_fill(&first, &trial, world->ranks, rank);
@@ -125,22 +134,24 @@ static void replay(struct world *world, int rank)
 	CUDA(cudaStreamBeginCapture(gpu_stream(rank), cudaStreamCaptureModeThreadLocal));
 	OK_OR_WHY(part_call_again(&first, &trial));
 	CUDA(cudaStreamEndCapture(gpu_stream(rank), &graph));
-	CUDA(cudaGraphInstantiate(&ready, graph, 0));
+	CUDA(cudaGraphInstantiate(&executable, graph, 0));
 	for (int i = 0; i < 3; i++) {
 		trial.seed++;
 		part_fill(&part, &trial, world->ranks, rank);
 		part.comm = first.comm;
 		CUDA(cudaStreamSynchronize(gpu_stream(rank)));
-		for (int j = 0; j < 2; j++)
-			gpu_copy(part.copies[j] = first.copies[j], part.memory[j], part.bytes);
+		for (int j = INPUT_MEMORY; j <= OUTPUT_MEMORY; j++) {
+			part.gpu_copies[j] = first.gpu_copies[j];
+			gpu_copy(part.gpu_copies[j], part.memory[j], part.bytes);
+		}
 		if (i == 1)
 			OK_OR_WHY(part_call_again(&part, &trial));
 		else
-			CUDA(cudaGraphLaunch(ready, gpu_stream(rank)));
+			CUDA(cudaGraphLaunch(executable, gpu_stream(rank)));
 		part_check(&part, &trial, world->ranks, rank);
 	}
 	part_free(&first);
-	CUDA(cudaGraphExecDestroy(ready));
+	CUDA(cudaGraphExecDestroy(executable));
 	CUDA(cudaGraphDestroy(graph));
 }
 
@@ -161,8 +172,11 @@ void gpu_run_trials(struct world *world, int rank)
 		struct part parts[4];
 
 		for (int i = 0; i < 4; i++) {
-			trials[i] = random_trial(&random, world->ranks, i ? 50000 : 500);
-			trials[i].collective = i ? trials[i].collective : WEFT_ALL_REDUCE;
+			/* Each batch starts with a tiny all-reduce, which has a kernel of its own.
+			 */
+			trials[i] = random_trial(&random, world->ranks, i == 0 ? 500 : 50000);
+			if (i == 0)
+				trials[i].collective = WEFT_ALL_REDUCE;
 			trials[i].registered = i == 2;
 			part_fill(&parts[i], &trials[i], world->ranks, rank);
 			OK_OR_WHY(part_call(&parts[i], &trials[i], world->comms[rank]));
@@ -172,19 +186,20 @@ void gpu_run_trials(struct world *world, int rank)
 	}
 }
 
-void gpu_be_a_process(int rank)
+void gpu_run_process_rank(int rank)
 {
-	struct world world = { .ranks = 3 };
+	struct world world = { .ranks = GPU_PROCESS_RANKS };
 
 	gpu_trial_count = 12;
-	for (enum path path = 0; path < MIXED; path++) {
+	for (enum data_path path = 0; path < MIXED; path++) {
+		enum layout layout = gpu_select_path(path);
 		ncclUniqueId id;
 		char host[16];
 
-		snprintf(host, sizeof(host), "host%d", gpu_take_path(path) == NETWORK ? rank : 0);
+		snprintf(host, sizeof(host), "host%d", layout == NETWORK ? rank : 0);
 		setenv("NCCL_HOSTID", host, 1);
 		OK_OR_WHY(ncclGetUniqueId(&id));
-		OK_OR_WHY(ncclCommInitRank(&world.comms[rank], 3, id, rank));
+		OK_OR_WHY(ncclCommInitRank(&world.comms[rank], world.ranks, id, rank));
 		gpu_run_trials(&world, rank);
 		OK_OR_WHY(ncclCommDestroy(world.comms[rank]));
 	}
