@@ -24,7 +24,8 @@ int main(void)
 	ncclComm_t comms[RANKS];
 	ncclUniqueId id;
 
-	/* A call waits for the other ranks, unless one group holds theirs too. */
+	/* A call waits for the other ranks, so one thread must put all ranks' calls in one group.
+	 */
 	check(ncclGetUniqueId(&id));
 	check(ncclGroupStart());
 	for (int rank = 0; rank < RANKS; rank++)

@@ -16,14 +16,14 @@
 #endif
 
 #define WAVES 10007
-#define MOST_RANKS 64
-#define MOST_COMMS 8
+#define MAX_RANKS 64
+#define MAX_COMMS 8
 
 static struct {
 	MPI_Comm mpi;
 	ncclComm_t comm;
-} known[MOST_COMMS];
-static int known_count;
+} comms[MAX_COMMS];
+static int comm_count;
 
 static void require(int condition, const char *what)
 {
@@ -34,11 +34,11 @@ static void require(int condition, const char *what)
 	exit(1);
 }
 
-/* MPI has ended by now, and is not needed. */
+/* This runs at exit, after MPI_Finalize. Destroying a communicator does not need MPI. */
 static void destroy_all(void)
 {
-	while (known_count)
-		ncclCommDestroy(known[--known_count].comm);
+	for (int i = comm_count - 1; i >= 0; i--)
+		ncclCommDestroy(comms[i].comm);
 }
 
 static ncclComm_t comm_for(MPI_Comm mpi)
@@ -46,23 +46,26 @@ static ncclComm_t comm_for(MPI_Comm mpi)
 	ncclUniqueId id;
 	int rank, ranks;
 
-	for (int i = 0; i < known_count; i++)
-		if (known[i].mpi == mpi)
-			return known[i].comm;
+	for (int i = 0; i < comm_count; i++)
+		if (comms[i].mpi == mpi)
+			return comms[i].comm;
 	MPI_Comm_rank(mpi, &rank);
 	MPI_Comm_size(mpi, &ranks);
-	require(known_count < MOST_COMMS && (rank || !ncclGetUniqueId(&id)), "Making an id");
+	require(comm_count < MAX_COMMS, "Fitting the communicators into this example");
+	if (rank == 0)
+		require(ncclGetUniqueId(&id) == ncclSuccess, "Making an id");
 	MPI_Bcast(&id, sizeof(id), MPI_BYTE, 0, mpi);
-	require(!ncclCommInitRank(&known[known_count].comm, ranks, id, rank),
+	require(!ncclCommInitRank(&comms[comm_count].comm, ranks, id, rank),
 		"Making a communicator");
-	known[known_count].mpi = mpi;
-	return known[known_count++].comm;
+	comms[comm_count].mpi = mpi;
+	return comms[comm_count++].comm;
 }
 
 #define BYTES (WAVES * sizeof(double complex))
 
-static double complex theirs[WAVES], own[WAVES];
-static void *ours, *part; /* from ncclMemAlloc, and so wherever Weft works */
+static double complex mpi_result[WAVES], input[WAVES];
+/* ncclMemAlloc puts these on the GPU if Weft works there, and otherwise in host memory. */
+static void *weft_result, *weft_input;
 
 /* On a GPU this also waits for the null stream, and so for Weft. */
 static void copy(void *to, const void *from)
@@ -74,41 +77,43 @@ static void copy(void *to, const void *from)
 #endif
 }
 
-/* Small whole numbers, so that the order of adding does not show. */
+/* The inputs are small whole numbers, so that the order of adding does not change a sum. */
 static void fill(int rank)
 {
 	for (int i = 0; i < WAVES; i++)
-		theirs[i] = own[i] = (rank + i) % 17 + (double)((rank * i) % 5) * I;
-	copy(ours, own);
-	copy(part, own);
+		mpi_result[i] = input[i] = (rank + i) % 17 + (double)((rank * i) % 5) * I;
+	copy(weft_result, input);
+	copy(weft_input, input);
 }
 
 static void compare(ncclResult_t result, const char *what)
 {
 	static char got[BYTES];
 
-	copy(got, ours);
-	require(!result && !memcmp(got, (char *)theirs, BYTES), what);
+	copy(got, weft_result);
+	require(!result && !memcmp(got, (char *)mpi_result, BYTES), what);
 }
 
 static void exercise(MPI_Comm mpi)
 {
-	size_t reals[MOST_RANKS], real_offsets[MOST_RANKS];
-	int counts[MOST_RANKS] = { 0 }, offsets[MOST_RANKS], rank, ranks;
+	size_t reals[MAX_RANKS], real_offsets[MAX_RANKS];
+	int counts[MAX_RANKS] = { 0 }, offsets[MAX_RANKS], rank, ranks;
 	ncclComm_t comm = comm_for(mpi);
 
 	MPI_Comm_rank(mpi, &rank);
 	MPI_Comm_size(mpi, &ranks);
-	require(ranks <= MOST_RANKS, "Fitting the ranks into this example");
+	require(ranks <= MAX_RANKS, "Fitting the ranks into this example");
 
 	fill(rank);
-	MPI_Bcast(theirs, WAVES, MPI_C_DOUBLE_COMPLEX, 0, mpi);
-	compare(ncclBroadcast(ours, ours, 2 * (size_t)WAVES, ncclDouble, 0, comm, NULL),
+	MPI_Bcast(mpi_result, WAVES, MPI_C_DOUBLE_COMPLEX, 0, mpi);
+	compare(ncclBroadcast(weft_result, weft_result, 2 * (size_t)WAVES, ncclDouble, 0, comm,
+			      NULL),
 		"Broadcast");
 
 	fill(rank);
-	MPI_Allreduce(MPI_IN_PLACE, theirs, WAVES, MPI_C_DOUBLE_COMPLEX, MPI_SUM, mpi);
-	compare(ncclAllReduce(ours, ours, 2 * (size_t)WAVES, ncclDouble, ncclSum, comm, NULL),
+	MPI_Allreduce(MPI_IN_PLACE, mpi_result, WAVES, MPI_C_DOUBLE_COMPLEX, MPI_SUM, mpi);
+	compare(ncclAllReduce(weft_result, weft_result, 2 * (size_t)WAVES, ncclDouble, ncclSum,
+			      comm, NULL),
 		"Sum");
 
 	/* The parts are uneven, and need no padding. */
@@ -118,9 +123,10 @@ static void exercise(MPI_Comm mpi)
 		real_offsets[i] = 2 * (size_t)offsets[i];
 		reals[i] = 2 * (size_t)counts[i];
 	}
-	MPI_Allgatherv(own, counts[rank], MPI_C_DOUBLE_COMPLEX, theirs, counts, offsets,
+	MPI_Allgatherv(input, counts[rank], MPI_C_DOUBLE_COMPLEX, mpi_result, counts, offsets,
 		       MPI_C_DOUBLE_COMPLEX, mpi);
-	compare(weftAllGatherv(part, ours, reals, real_offsets, ncclDouble, comm, NULL),
+	compare(weftAllGatherv(weft_input, weft_result, reals, real_offsets, ncclDouble, comm,
+			       NULL),
 		"Allgatherv");
 }
 
@@ -131,14 +137,15 @@ int main(int argc, char **argv)
 
 	MPI_Init(&argc, &argv);
 	atexit(destroy_all);
-	require(!ncclMemAlloc(&ours, BYTES) && !ncclMemAlloc(&part, BYTES), "Allocating");
+	require(!ncclMemAlloc(&weft_result, BYTES) && !ncclMemAlloc(&weft_input, BYTES),
+		"Allocating");
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_split(MPI_COMM_WORLD, rank % 2, rank, &pool);
 	for (int step = 0; step < 3; step++) {
 		exercise(MPI_COMM_WORLD);
 		exercise(pool);
 	}
-	if (!rank)
+	if (rank == 0)
 		puts("Weft and MPI agree");
 	MPI_Finalize();
 	return 0;

@@ -25,25 +25,27 @@ import threading
 import time
 from pathlib import Path
 
+from weft_settings import require_valid_settings
+
 PROTOCOLS = ["", "LL", "LL128", "Simple"]
-PORTS = range(21000, 21010)  # Weft's, which tells its sockets from NCCL's and PyTorch's
+PORTS = range(21000, 21010)  # Weft listens on these, which tells its sockets from the others
 
 
 def keep_resetting() -> None:
-    """Linux resets a socket that is connected to no address."""
+    """Reset Weft's sockets at random. Linux resets a socket that is connected to no address."""
     connect, nowhere = ctypes.CDLL(None).connect, bytes(16)
     while True:
         time.sleep(random.uniform(0.002, 0.02))
         for fd in map(int, os.listdir("/proc/self/fd")):
             with contextlib.suppress(OSError):
-                borrowed = socket.socket(fileno=fd)
+                view = socket.socket(fileno=fd)
                 try:
-                    ends = [borrowed.getsockname(), borrowed.getpeername()]
-                    ours = borrowed.family == socket.AF_INET and any(e[1] in PORTS for e in ends)
+                    ends = [view.getsockname(), view.getpeername()]
+                    ours = view.family == socket.AF_INET and any(e[1] in PORTS for e in ends)
                     if ours and random.random() < 0.3:
                         connect(fd, nowhere, len(nowhere))
                 finally:
-                    borrowed.detach()
+                    view.detach()
 
 
 def collectives(rank: int) -> None:
@@ -110,15 +112,19 @@ def run_rank(rank: int, folder: str) -> None:
     print(json.dumps({"losses": losses, "abort_s": round(time.monotonic() - start, 2)}))
 
 
-def run_job(net: str, protocol: str, library: Path, resets: bool = False) -> list[list[str]]:
+def run_job(net: str, protocol: str, build: Path, resets: bool = False) -> list[list[str]]:
     """Returns each rank's losses."""
+    plugin_folder = next(build.glob("lib*/**/libnccl-net-weft.so")).parent
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_NET": net, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
         env["NCCL_DEBUG_SUBSYS"] = "INIT,NET"
         env["NCCL_NET_PLUGIN"] = "weft" if net == "Weft" else "none"
-        env["LD_LIBRARY_PATH"] = f"{library}:{env.get('LD_LIBRARY_PATH', '')}"
-        env.update({"NCCL_PROTO": protocol} if protocol else {})
-        env.update({"WEFT_PORT_RANGE": f"{PORTS[0]}-{PORTS[-1]}"} if resets else {})
+        env["LD_LIBRARY_PATH"] = f"{plugin_folder}:{env.get('LD_LIBRARY_PATH', '')}"
+        if protocol:
+            env["NCCL_PROTO"] = protocol
+        if resets:
+            env["WEFT_PORT_RANGE"] = f"{PORTS[0]}-{PORTS[-1]}"
+        require_valid_settings(build, env)
         ranks = [
             subprocess.Popen(
                 ["timeout", "-k", "5", "120", sys.executable, __file__, str(rank), folder],
@@ -132,11 +138,12 @@ def run_job(net: str, protocol: str, library: Path, resets: bool = False) -> lis
     if any(rank.returncode for rank in ranks):
         sys.exit(f"{net} under {protocol or 'any protocol'} failed:\n{log[-3000:]}")
     results = [json.loads(output.splitlines()[-1]) for output in outputs]
+    # A process that ends well removes its trace, so the counts come from its log.
     carried = sum(int(count) for count in re.findall(r" (?:tcp|ib)/\S+=(\d+)", log))
     failovers = log.count("failed over")
     summary = f"{carried >> 20} MiB by Weft, {failovers} failovers"
     print(f"{net:6} {protocol or 'any':6} {results[0]}, {summary}", flush=True)
-    if failovers < 20 if resets else failovers:
+    if (resets and failovers < 20) or (not resets and failovers > 0):
         sys.exit(f"rank 0 logged {failovers} failovers")
     if log.count(f"Using network {net}") < 3 or (carried > 100 << 20) != (net == "Weft"):
         sys.exit(f"the traffic did not go by {net}")
@@ -149,11 +156,11 @@ def main() -> None:
         return
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    library = next(Path(sys.argv[1]).resolve().glob("lib*/**/libnccl-net-weft.so")).parent
-    expected = run_job("Socket", "", library)
+    build = Path(sys.argv[1]).resolve()
+    expected = run_job("Socket", "", build)
     runs = [(protocol, False) for protocol in PROTOCOLS] + [("", True), ("LL128", True)]
     for protocol, resets in runs:
-        if run_job("Weft", protocol, library, resets) != expected:
+        if run_job("Weft", protocol, build, resets) != expected:
             sys.exit("the losses differ from Socket's")
     print(f"{len(runs)} passed, 0 failed")
 

@@ -19,9 +19,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torch_check import collectives, train
+from weft_settings import require_valid_settings
 
 EAL = "--no-huge -m 128 --no-pci"
-LEAST_BYTES = 100 << 20
+MIN_BYTES = 100 << 20
 
 
 def run_rank(rank: int, folder: str) -> None:
@@ -34,18 +35,22 @@ def run_rank(rank: int, folder: str) -> None:
     for count in (0, 3, 1_000_003):
         base = (torch.arange(count, device=device) % 251).to(torch.uint8)
         data = base + rank
-        (dist.send if rank else dist.recv)(data, 1 - rank)
+        if rank == 1:
+            dist.send(data, 0)
+        else:
+            dist.recv(data, 1)
         dist.broadcast(data, 0)
         assert torch.equal(data, base + 1), f"send and broadcast of {count}"
     print(train(rank, 10))
     dist.destroy_process_group()
 
 
-def run_job(settings: dict[str, str]) -> tuple[list[bytes], str]:
+def run_job(build: Path, settings: dict[str, str]) -> tuple[list[bytes], str]:
     """Returns each rank's loss, and rank 0's log."""
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_SOCKET_IFNAME": "=lo", "NCCL_ALGO": "Ring", **settings}
         env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
+        require_valid_settings(build, env)
         ranks = [
             subprocess.Popen(
                 ["timeout", "-k", "5", "60", sys.executable, __file__, rank, folder],
@@ -60,16 +65,19 @@ def run_job(settings: dict[str, str]) -> tuple[list[bytes], str]:
     return [output.splitlines()[-1] for output in outputs], log
 
 
-def run_switched(build: Path, number: int, settings: dict[str, str]) -> tuple[list[bytes], str]:
+def run_through_switch(
+    build: Path, number: int, settings: dict[str, str]
+) -> tuple[list[bytes], str]:
     ports = [f"--vdev=net_memif{n},id={n},socket=/weft-{os.getpid()}-{number}" for n in (0, 1)]
-    options = f"{EAL} --no-shconf --no-telemetry --log-level=1 {',role=server '.join([*ports, ''])}"
-    command = [str(build / "bin/test-switch"), *options.split(), "--", "1", "30", "5"]
+    options = f"{EAL} --no-shconf --no-telemetry --log-level=1".split()
+    options += [f"{port},role=server" for port in ports]
+    command = [str(build / "bin/test-switch"), *options, "--", "1", "30", "5"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as switch:
         assert switch.stdout and switch.stdout.readline() == b"up\n"
         settings = {**settings, "WEFT_TRANSPORTS": "dpdk", "WEFT_STALL_MS": "5000"}
         settings["WEFT_DPDK_ARGS"] = ";".join(f"{EAL} {port}" for port in ports)
         settings["WEFT_DPDK_ADDR"] = f"10.7.{number}.1/24;10.7.{number}.2/24"
-        result = run_job(settings)
+        result = run_job(build, settings)
         counts = json.loads(switch.communicate()[0])
     assert min(counts.values()) > 100, counts
     return result
@@ -83,11 +91,14 @@ def check(build: Path, number: int, kernels: str, transport: str, unpack: bool) 
     else:
         settings |= {"NCCL_NET": "Weft", "NCCL_NET_PLUGIN": "weft"}
         settings["LD_LIBRARY_PATH"] = f"{library.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}"
-    losses, log = run_job(settings) if transport == "tcp" else run_switched(build, number, settings)
+    if transport == "tcp":
+        losses, log = run_job(build, settings)
+    else:
+        losses, log = run_through_switch(build, number, settings)
     carried = sum(map(int, re.findall(rf" {transport}/\S+=(\d+)", log)))
-    gathered = sum(map(int, re.findall(r"GPU gathered (\d+)", log)))
+    gathered = sum(map(int, re.findall(r" gathered (\d+)", log)))
     print(f"{kernels}'s kernels: {carried >> 20} MiB by {transport}, {gathered >> 20} gathered")
-    assert carried > LEAST_BYTES and (gathered > carried // 4) == unpack, log[-1500:]
+    assert carried > MIN_BYTES and (gathered > carried // 4) == unpack, log[-1500:]
     return losses
 
 
@@ -105,14 +116,14 @@ def main() -> None:
         print("Skipped: DPDK, which was not built")
     with ThreadPoolExecutor() as pool:
         jobs = [pool.submit(check, build, number, *case) for number, case in enumerate(cases)]
-        expected = run_job({"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"})[0]
+        expected = run_job(build, {"NCCL_NET": "Socket", "NCCL_NET_PLUGIN": "none"})[0]
     failures = [
         job.exception() or "the losses differ"
         for job in jobs
         if job.exception() or job.result() != expected
     ]
     print(*failures, f"{len(jobs) - len(failures)} passed, {len(failures)} failed", sep="\n")
-    sys.exit(bool(failures))
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":

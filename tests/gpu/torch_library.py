@@ -18,15 +18,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from torch_check import collectives, train
+from weft_settings import require_valid_settings
 
 
 def more_collectives(rank: int) -> None:
     import torch
     import torch.distributed as dist
 
-    for kind in (torch.bfloat16, torch.int64):
-        base = (torch.arange(50_002, device="cuda") % 50).to(kind)
-        half = torch.empty(25_001, device="cuda", dtype=kind)
+    for dtype in (torch.bfloat16, torch.int64):
+        base = (torch.arange(50_002, device="cuda") % 50).to(dtype)
+        half = torch.empty(25_001, device="cuda", dtype=dtype)
         dist.reduce_scatter_tensor(half, base + rank)
         assert torch.equal(half, (2 * base + 1).chunk(2)[rank]), "reduce-scatter"
         shared = base + rank
@@ -34,7 +35,7 @@ def more_collectives(rank: int) -> None:
         dist.reduce(shared, 0, dist.ReduceOp.MAX)
         assert torch.equal(shared, base + 1), "broadcast and reduce"
         sizes = [3, 0] if rank else [7, 3]
-        uneven = torch.empty(sum(sizes), device="cuda", dtype=kind)
+        uneven = torch.empty(sum(sizes), device="cuda", dtype=dtype)
         dist.all_to_all_single(uneven, base[: sum(sizes)], sizes, sizes)
         assert uneven.tolist() == ([7, 8, 9] if rank else [*range(7), 0, 1, 2]), "uneven all-to-all"
     dist.barrier()
@@ -55,7 +56,10 @@ def subgroups_and_sends(rank: int) -> None:
     calls = [dist.P2POp(dist.isend, data, 1 - rank), dist.P2POp(dist.irecv, got, 1 - rank)]
     for work in dist.batch_isend_irecv(calls):
         work.wait()
-    (dist.recv if rank else dist.send)(got, 1 - rank)
+    if rank == 0:
+        dist.send(got, 1)
+    else:
+        dist.recv(got, 0)
     assert bool((got == 2.5).all()), "send and receive"
 
 
@@ -90,17 +94,18 @@ def run_rank(rank: int, folder: str) -> None:
     print(json.dumps(losses))
 
 
-def run_job(preload: str, mark: str) -> list[list[str]]:
-    """Returns each rank's losses. The log must have the mark."""
+def run_job(build: Path, preload: str, via: str) -> list[list[str]]:
+    """Returns each rank's losses. The log must say that the ranks connected `via` this."""
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
         env |= {"NCCL_DEBUG_SUBSYS": "INIT,NET", "LD_PRELOAD": preload}
+        require_valid_settings(build, env)
         ranks = [
             subprocess.Popen(
                 ["timeout", "-k", "5", "120", sys.executable, __file__, str(rank), folder],
                 env={
                     **env,
-                    "NCCL_HOSTID": "host" if mark == "via P2P" else f"host{rank}",
+                    "NCCL_HOSTID": "host" if via == "via P2P" else f"host{rank}",
                     "NCCL_DEBUG_FILE": f"{folder}/{rank}",
                 },
                 stdout=subprocess.PIPE,
@@ -109,10 +114,10 @@ def run_job(preload: str, mark: str) -> list[list[str]]:
         ]
         outputs = [rank.communicate()[0] for rank in ranks]
         log = Path(folder, "0").read_text(errors="replace")
-    if any(rank.returncode for rank in ranks) or mark not in log:
-        sys.exit(f"the job {mark} failed, or went another way:\n{log[-2000:]}")
+    if any(rank.returncode for rank in ranks) or via not in log:
+        sys.exit(f"the job {via} failed, or went another way:\n{log[-2000:]}")
     losses = [json.loads(output.splitlines()[-1]) for output in outputs]
-    print(f"{mark:15} {losses}", flush=True)
+    print(f"{via:15} {losses}", flush=True)
     return losses
 
 
@@ -122,10 +127,11 @@ def main() -> None:
         return
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    library = str(next(Path(sys.argv[1]).resolve().glob("lib*/**/libweft.so")))
+    build = Path(sys.argv[1]).resolve()
+    library = str(next(build.glob("lib*/**/libweft.so")))
     with ThreadPoolExecutor() as pool:
-        marks = ["via NET/Socket", "via P2P", "via Weft"]
-        expected, *ours = pool.map(run_job, ["", library, library], marks)
+        vias = ["via NET/Socket", "via P2P", "via Weft"]
+        expected, *ours = pool.map(run_job, [build] * 3, ["", library, library], vias)
     if any(losses != expected for losses in ours):
         sys.exit("the losses differ from NCCL's")
     print("The losses equal NCCL's")

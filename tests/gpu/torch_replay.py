@@ -24,10 +24,11 @@ from typing import Any
 
 from torch_check import train
 from torch_library import captured, subgroups_and_sends
+from weft_settings import require_valid_settings
 
 STEPS = 10
 GRADIENT_BYTES = 4 * (2 * 512 * 2047 + 2047 + 512)  # of the model in train()
-LONELY = 12345  # elements
+UNMATCHED_COUNT = 12345  # elements of the all-reduce that only rank 0 calls
 
 
 def run_rank(rank: int, folder: str, ending: str) -> None:
@@ -44,7 +45,7 @@ def run_rank(rank: int, folder: str, ending: str) -> None:
         captured(rank)
         dist.destroy_process_group()
         return
-    data = torch.ones(LONELY, device="cuda")
+    data = torch.ones(UNMATCHED_COUNT, device="cuda")
     torch.cuda.synchronize()
     threading.Timer(0.5, os.write, [1, b"ready\n"]).start()  # the next call may not return
     if rank == 0:
@@ -55,7 +56,8 @@ def run_rank(rank: int, folder: str, ending: str) -> None:
 def record(build: Path, folder: Path, ending: str) -> Path:
     library = next(build.glob("lib*/**/libweft.so"))
     env = {**os.environ, "LD_PRELOAD": str(library), "WEFT_RECORD": f"{folder}/ddp.rec"}
-    env["TORCH_NCCL_USE_COMM_NONBLOCKING"] = str(int(ending == "killed"))
+    env["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "1" if ending == "killed" else "0"
+    require_valid_settings(build, env)
     command = [sys.executable, __file__, str(folder), ending]
     ranks = [subprocess.Popen([*command, r], env=env, stdout=subprocess.PIPE) for r in "01"]
     if ending == "killed":
@@ -73,20 +75,20 @@ def replay(build: Path, recording: Path, *options: str) -> Any:
     return json.loads(subprocess.check_output(command, timeout=60))
 
 
-def check_training(build: Path, recording: Path, *options: str, left: int) -> Any:
+def check_training(build: Path, recording: Path, *options: str, unreplayed: int) -> Any:
     report = replay(build, recording, "--json", *options)
     summary = f"{report['replayed']} of {report['recorded']} calls in {report['seconds']} s"
     print(f"{recording.parent.name:6} {report['memory']:4} {summary} {report['notes']}", flush=True)
     rows = [row for row in report["results"] if row["call"] == "AllReduce" and row["in_place"]]
     assert sum(row["bytes"] * row["count"] for row in rows) >= STEPS * GRADIENT_BYTES, rows
-    assert (report["processes"], report["recorded"] - report["replayed"]) == (2, left)
+    assert (report["processes"], report["recorded"] - report["replayed"]) == (2, unreplayed)
     return report
 
 
 def check_whole(build: Path, folder: Path) -> None:
     recording = record(build, folder, "whole")
     for options in ([], ["--gpu"]):
-        check_training(build, recording, *options, left=0)
+        check_training(build, recording, *options, unreplayed=0)
     calls = replay(build, recording, "--convert=json")["calls"]
     assert sum(bool(call.get("graph")) for call in calls) == 2, "a captured call at each rank"
     assert {"Send", "Recv", "CommDestroy"} <= {call["call"] for call in calls}
@@ -95,11 +97,11 @@ def check_whole(build: Path, folder: Path) -> None:
 
 def check_killed(build: Path, folder: Path) -> None:
     recording = record(build, folder, "killed")
-    note = check_training(build, recording, "--gpu", left=1)["notes"][0]["text"]
-    assert note.startswith("rank 1 ") and f"AllReduce of {LONELY} float" in note, note
+    note = check_training(build, recording, "--gpu", unreplayed=1)["notes"][0]["text"]
+    assert note.startswith("rank 1 ") and f"AllReduce of {UNMATCHED_COUNT} float" in note, note
     for file in folder.glob("ddp.*.rec"):
         os.truncate(file, file.stat().st_size - 5)
-    assert "cut off" in str(check_training(build, recording, left=1)["notes"])
+    assert "cut off" in str(check_training(build, recording, unreplayed=1)["notes"])
 
 
 def main() -> None:

@@ -20,12 +20,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from weft_settings import require_valid_settings
+
 SECONDS = 50
 RANKS = 2
 SMALL, MEDIUM, LARGE = 4 << 10, 512 << 10, 4 << 20
 SIZES = (SMALL, MEDIUM, LARGE)
 
-# The opposite of what NCCL would choose.
+# These rows ask for the opposite of what NCCL would choose.
 CONTRARY = f"""
 nccl AllReduce {RANKS} {RANKS} {SMALL}  Tree Simple 1
 nccl AllReduce {RANKS} {RANKS} {MEDIUM} Ring LL     1
@@ -64,7 +66,7 @@ def run_rank(rank: int, folder: str) -> None:
 
 
 def choices(log: str, collective: str) -> dict[int, tuple[str, str, int]]:
-    """By size: the algorithm, the protocol and the number of channels."""
+    """Returns the algorithm, the protocol and the number of channels that NCCL chose, by size."""
     pattern = collective + r": (\d+) Bytes -> Algo (\w+) proto (\w+) channel\S+=\{(\d+)\.\.(\d+)\}"
     return {
         int(size): (algorithm.upper(), protocol.upper(), int(last) - int(first) + 1)
@@ -140,16 +142,18 @@ JOBS = [
 ]
 
 
-def environment(job: Job, library: Path, folder: Path) -> dict[str, str]:
+def environment(job: Job, build: Path, folder: Path) -> dict[str, str]:
+    plugin_folder = next(build.glob("lib*/**/libnccl-net-weft.so")).parent
     chosen = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_TUNER", "NCCL_COLLNET", "NCCL_DEBUG", "WEFT_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(chosen)}
     env.update(NCCL_NET="Weft", NCCL_NET_PLUGIN="weft", NCCL_SOCKET_IFNAME="lo")
     env.update(WEFT_TRANSPORTS="tcp", NCCL_RAS_ENABLE="0", WEFT_CONNECT_TIMEOUT="15")
     env.update(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT,NET,TUNING", **job.settings)
-    env["LD_LIBRARY_PATH"] = f"{library}:{env.get('LD_LIBRARY_PATH', '')}"
+    env["LD_LIBRARY_PATH"] = f"{plugin_folder}:{env.get('LD_LIBRARY_PATH', '')}"
     if job.rows:
         (folder / "table").write_text("weft-tuning 1" + job.rows)
         env["WEFT_TUNING_TABLE"] = str(folder / "table")
+    require_valid_settings(build, env)
     return env
 
 
@@ -168,13 +172,13 @@ def run_ranks(env: dict[str, str], folder: Path) -> tuple[list[int], list[str]]:
 
 def excerpt(log: str) -> str:
     lines = [line.split("NCCL INFO ")[-1][:200] for line in log.splitlines() if line]
-    telling = re.compile("WARN|tuner|tuning by|Bytes ->|a call of|CollNet:|COLLNET/|nNodes", re.I)
-    return "\n".join([*[line for line in lines[:-8] if telling.search(line)][-20:], *lines[-8:]])
+    relevant = re.compile("WARN|tuner|tuning by|Bytes ->|a call of|CollNet:|COLLNET/|nNodes", re.I)
+    return "\n".join([*[line for line in lines[:-8] if relevant.search(line)][-20:], *lines[-8:]])
 
 
-def run_job(job: Job, library: Path) -> tuple[bool, str]:
+def run_job(job: Job, build: Path) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as folder:
-        statuses, logs = run_ranks(environment(job, library, Path(folder)), Path(folder))
+        statuses, logs = run_ranks(environment(job, build, Path(folder)), Path(folder))
     try:
         require(not any(statuses), f"the ranks ended with {statuses} (124 is the time limit)")
         require(all("TUNER/Plugin: Using Weft" in log for log in logs), "no tuner was loaded")
@@ -190,11 +194,11 @@ def main() -> None:
         return
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    library = next(Path(sys.argv[1]).resolve().glob("lib*/**/libnccl-net-weft.so")).parent
+    build = Path(sys.argv[1]).resolve()
     with ThreadPoolExecutor(len(JOBS)) as pool:
-        passed, reports = zip(*pool.map(lambda job: run_job(job, library), JOBS))
+        passed, reports = zip(*pool.map(lambda job: run_job(job, build), JOBS))
     print(*reports, f"{sum(passed)} passed, {len(JOBS) - sum(passed)} failed", sep="\n")
-    sys.exit(not all(passed))
+    sys.exit(0 if all(passed) else 1)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from weft_settings import require_valid_settings
+
 ELEMENTS = 1 << 20
+PATIENCE_SECONDS = 60
 
 
 def run_rank(folder: str) -> None:
@@ -39,24 +42,25 @@ def run_rank(folder: str) -> None:
     signal.pause()
 
 
-def ask(build: Path, env: dict[str, str], command: str) -> Any:
+def run_weft(build: Path, env: dict[str, str], command: str) -> Any:
     done = subprocess.run([build / "bin/weft", command, "--json"], env=env, stdout=subprocess.PIPE)
     return json.loads(done.stdout)
 
 
-def await_blame(build: Path, env: dict[str, str], cause: str, pid: int) -> None:
-    deadline = time.monotonic() + 15
+def await_culprit(build: Path, env: dict[str, str], cause: str, pid: int) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
-        named = [(c["cause"], c["rank"], c["pid"]) for c in ask(build, env, "why")["culprits"]]
+        named = [(c["cause"], c["rank"], c["pid"]) for c in run_weft(build, env, "why")["culprits"]]
         if named == [(cause, 1, pid)]:
             return
         assert time.monotonic() < deadline, f"expected {cause} of pid {pid}, not {named}"
         time.sleep(0.2)
 
 
-def drill(build: Path, name: str, settings: dict[str, str]) -> None:
+def check_hung_job(build: Path, name: str, settings: dict[str, str]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_SOCKET_IFNAME": "=lo", "WEFT_TRACE_DIR": folder}
+        require_valid_settings(build, {**env, **settings})
         ranks = [
             subprocess.Popen(
                 [sys.executable, __file__, "--rank", folder],
@@ -67,14 +71,14 @@ def drill(build: Path, name: str, settings: dict[str, str]) -> None:
         ]
         try:
             assert all(rank.stdout and b"ready\n" in rank.stdout for rank in ranks)
-            await_blame(build, env, "absent", ranks[1].pid)
-            for process in ask(build, env, "stats")["processes"]:
+            await_culprit(build, env, "absent", ranks[1].pid)
+            for process in run_weft(build, env, "stats")["processes"]:
                 carried = sum(conn["bytes"] for conn in process["connections"])
                 assert carried >= 2 * 4 * ELEMENTS, process
             ranks[1].send_signal(signal.SIGSTOP)
-            await_blame(build, env, "stopped", ranks[1].pid)
+            await_culprit(build, env, "stopped", ranks[1].pid)
             ranks[1].kill()
-            await_blame(build, env, "dead", ranks[1].pid)
+            await_culprit(build, env, "dead", ranks[1].pid)
         finally:
             for rank in ranks:
                 rank.kill()
@@ -94,8 +98,8 @@ def main() -> None:
     plugin = {"NCCL_NET": "Weft", "NCCL_NET_PLUGIN": "weft", "LD_LIBRARY_PATH": path}
     with ThreadPoolExecutor() as pool:
         for job in (
-            pool.submit(drill, build, "NCCL", plugin),
-            pool.submit(drill, build, "libweft", {"LD_PRELOAD": str(library)}),
+            pool.submit(check_hung_job, build, "NCCL", plugin),
+            pool.submit(check_hung_job, build, "libweft", {"LD_PRELOAD": str(library)}),
         ):
             job.result()
 

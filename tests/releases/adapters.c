@@ -1,4 +1,4 @@
-/* The ranks' simulated cards, and their way into GPU memory. */
+/* The ranks' simulated cards, and how they read and write GPU memory. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,21 +12,21 @@
 
 #define BOUNCE_BYTES WEFT_MIB
 
-static struct sim_device *ports[2 * MOST_RANKS];
+static struct sim_device *ports[2 * MAX_RANKS];
 static int port_count;
 
-/* The simulator's lock guards these. */
+/* The simulator's lock guards `bounce` and `counts`. */
 static char *bounce;
 static struct {
 	uint64_t gpu_read, gpu_written;
-	uint64_t in_place;    /* of those, in the ranks' own buffers and not in NCCL's */
+	uint64_t in_place;    /* GPU bytes moved in the ranks' own buffers, and not in NCCL's */
 	uint64_t switched_at; /* what the ports had carried when one last went down or up */
 } counts;
 
 static struct {
 	bool up;
-	uint64_t at;
-} order;
+	uint64_t at; /* the bytes that the ports must have carried by then */
+} pending_switch;
 
 static bool is_on_gpu(const void *pointer)
 {
@@ -44,8 +44,8 @@ static void count_move(uint64_t *count, const void *gpu, size_t len)
 			counts.in_place += len;
 }
 
-/* LL128 relies on an adapter's writes being in order, which no plain copy is. */
-static void move_piece(char *to, const char *from, size_t len)
+/* LL128 relies on an adapter writing in order, which neither memcpy nor cudaMemcpy does. */
+static void move_chunk(char *to, const char *from, size_t len)
 {
 	static struct weft_stager *stager;
 
@@ -66,11 +66,11 @@ static void move_piece(char *to, const char *from, size_t len)
 static void move(void *to, const void *from, size_t len)
 {
 	for (size_t at = 0; at < len; at += BOUNCE_BYTES)
-		move_piece((char *)to + at, (const char *)from + at,
+		move_chunk((char *)to + at, (const char *)from + at,
 			   WEFT_MIN(len - at, BOUNCE_BYTES));
 }
 
-/* The functions of one PCI device, which is what both NCCL and Weft fuse unasked. */
+/* A rank's ports are functions of one PCI device, which both NCCL and Weft fuse by default. */
 static struct sim_device *add_port(int rank, int function)
 {
 	char name[32], folder[96], link[128];
@@ -129,8 +129,8 @@ static uint64_t carried(void)
 static void *switch_port(void *unused)
 {
 	struct sim_device *port = ports[port_count - port_count / job.rank_count];
-	const bool up = order.up;
-	const uint64_t at = order.at;
+	const bool up = pending_switch.up;
+	const uint64_t at = pending_switch.at;
 
 	while (carried() < at)
 		usleep(50);
@@ -147,8 +147,8 @@ void adapters_switch_port(bool up, uint64_t after)
 	pthread_t thread;
 
 	MUST(port_count);
-	order.up = up;
-	order.at = carried() + after;
+	pending_switch.up = up;
+	pending_switch.at = carried() + after;
 	MUST(!pthread_create(&thread, NULL, switch_port, NULL) && !pthread_detach(thread));
 }
 
@@ -160,9 +160,13 @@ void adapters_print(FILE *to)
 
 	sim_lock();
 	for (const struct sim_mr *mr = mrs; mr < mrs + sim_fabric()->mr_slots.end; mr++) {
-		regions += mr->key != 0;
-		gpu_regions += mr->key && is_on_gpu(mr->memory);
-		dmabufs += mr->key && mr->dmabuf;
+		if (!mr->key)
+			continue;
+		regions++;
+		if (is_on_gpu(mr->memory))
+			gpu_regions++;
+		if (mr->dmabuf)
+			dmabufs++;
 	}
 	fprintf(to, "\"ports\": {");
 	for (int i = 0; i < port_count; i++) {

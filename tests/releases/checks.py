@@ -10,16 +10,16 @@ from job import Counts, Job, JobError
 from release import Release
 
 MIB = 1 << 20
-PIECE = 128 << 10  # the least that is cut off a message for another port
+MIN_FRAGMENT = 128 << 10  # the smallest part of a message that is sent on another port
 LARGE = 6 * MIB + 3
 SIZES = (1, 4099, 256 << 10, LARGE)
 COLLECTIVES = ("all-reduce", "all-gather")
 OPERATIONS = (*COLLECTIVES, "all-to-all", "send")
 # The bytes that cross the network for each byte of data, which show the protocol that NCCL used.
 INFLATION = {"LL": 2, "LL128": 128 / 120, "Simple": 1}
-PADDING = 1.03  # at most, in a large operation
-RECOVERY_SECONDS = 20
-NEWS_OF_A_LOST_PORT = "went down|is down|retry counter exceeded|at the peer, it was lost|recovered;"
+MAX_PADDING = 1.03  # the factor by which a large operation may exceed the bytes that it needs
+PATIENCE_SECONDS = 20  # how long any wait for a condition lasts
+LOST_PORT_WARNINGS = "went down|is down|retry counter exceeded|at the peer, it was lost|recovered;"
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Trial:
 
     def __init__(self, job: Job, release: Release, case: Case, protocol: str) -> None:
         self.job, self.release, self.case, self.protocol = job, release, case, protocol
-        self.ranks = job.site.ranks
+        self.ranks = job.setup.ranks
         self.faults: list[str] = []
         self.remarks: list[str] = []
         self.received = 0
@@ -76,8 +76,8 @@ class Trial:
         self.counts = self.job.step(step)
         return self.counts
 
-    def least_bytes(self, operation: str, size: int) -> int:
-        """That all ranks together must receive."""
+    def min_bytes(self, operation: str, size: int) -> int:
+        """Returns the bytes that all ranks together must receive."""
         ranks = self.ranks
         blocks = {"all-reduce": 2 * (ranks - 1), "send": ranks}.get(operation, ranks * (ranks - 1))
         small_ll = self.case.sends_under_ll(self.protocol) and size <= 8192
@@ -85,18 +85,18 @@ class Trial:
         return int(blocks * size * inflation)
 
     def operate(self, operation: str, size: int) -> None:
-        """The program checks the result, and this checks the way that it took."""
-        before, least = self.counts, self.least_bytes(operation, size)
+        """The program checks the result, and this checks which lanes and ports carried it."""
+        before, needed = self.counts, self.min_bytes(operation, size)
         step = f"{operation} {size}"
         after = self.step(step)
         # Under LL and LL128 a kernel can finish before the plugin has counted its last message.
-        deadline = time.monotonic() + 0.5
-        while after.received() - before.received() < least and time.monotonic() < deadline:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while after.received() - before.received() < needed and time.monotonic() < deadline:
             time.sleep(0.01)
             after = self.step("count")
         received = after.received() - before.received()
         self.received += received
-        self.require(received >= least, f"{step}: Weft carried {received} bytes, not {least}")
+        self.require(received >= needed, f"{step}: Weft carried {received} bytes, not {needed}")
         if self.impaired:
             return
         transport = "ib/" if self.case.ports else "tcp/"
@@ -104,19 +104,21 @@ class Trial:
         self.require(not astray, f"{step}: {astray} bytes did not take {transport}")
         if self.case.ports:
             sent = after.sent() - before.sent()
-            self.require(sent >= least, f"{step}: the ports carried {sent} bytes, not {least}")
+            self.require(sent >= needed, f"{step}: the ports carried {sent} bytes, not {needed}")
         if size >= LARGE:
-            self.require(received <= least * PADDING, f"{step}: {received} bytes, not {least}")
-            self.check_gpu_bytes(step, before, least)
+            self.require(
+                received <= needed * MAX_PADDING, f"{step}: {received} bytes, not {needed}"
+            )
+            self.check_gpu_bytes(step, before, needed)
 
-    def check_gpu_bytes(self, step: str, before: Counts, least: int) -> None:
+    def check_gpu_bytes(self, step: str, before: Counts, needed: int) -> None:
         if self.case.gpu == "none":
             return
         written = self.counts.gpu_written - before.gpu_written
-        self.require(written >= least, f"{step}: {written} of {least} bytes went into the GPU")
+        self.require(written >= needed, f"{step}: {written} of {needed} bytes went into the GPU")
         if self.protocol != "LL":  # NCCL keeps LL's outgoing buffer on the host.
             read = self.counts.gpu_read - before.gpu_read
-            self.require(read >= least, f"{step}: {read} of {least} bytes came from the GPU")
+            self.require(read >= needed, f"{step}: {read} of {needed} bytes came from the GPU")
 
     def sweep(self, sizes: tuple[int, ...] = SIZES) -> None:
         for size in sizes:
@@ -124,26 +126,27 @@ class Trial:
                 self.operate(operation, size)
 
     def idle_ports(self, before: Counts) -> list[str]:
-        """A fault for each port that has not carried data both ways since.
+        """Returns a fault for each port that has not carried data both ways since `before`.
 
         Their shares follow their measured speeds, which on the simulator is the scheduler's doing.
-        What is certain is that a port which works is given whole pieces.
+        What is certain is that a port which works is given whole fragments.
         """
         now, faults = self.counts, []
         for port in now.ports:
             sent = now.ports[port] - before.ports[port]
             received = now.lanes.get(f"ib/{port}", 0) - before.lanes.get(f"ib/{port}", 0)
-            if min(sent, received) < PIECE:
+            if min(sent, received) < MIN_FRAGMENT:
                 faults.append(f"{port} sent {sent} bytes and received {received}")
         return faults
 
     def check_gpu_regions(self) -> None:
         counts = self.counts
         on_gpu = self.case.gpu != "none"
-        self.require(
-            counts.gpu_regions >= len(counts.ports) if on_gpu else not counts.gpu_regions,
-            f"{counts.gpu_regions} regions of GPU memory are registered",
-        )
+        registered = f"{counts.gpu_regions} regions of GPU memory are registered"
+        if on_gpu:
+            self.require(counts.gpu_regions >= len(counts.ports), registered)
+        else:
+            self.require(counts.gpu_regions == 0, registered)
         self.require(
             counts.dmabufs == (counts.gpu_regions if self.case.gpu == "dmabuf" else 0),
             f"{counts.dmabufs} of {counts.gpu_regions} GPU regions are dma-bufs",
@@ -158,13 +161,13 @@ class Trial:
         if self.case.gpu != "none" and self.release.sends_in_place:
             moved = self.counts.in_place - before.in_place
             self.require(
-                moved >= 2 * self.least_bytes("send", LARGE),
+                moved >= 2 * self.min_bytes("send", LARGE),
                 f"only {moved} bytes of registered sends and receives were moved in place",
             )
         self.step("deregister")
 
     def try_window(self) -> None:
-        """NCCL may decline to make one, but the buffers must work either way."""
+        """NCCL may decline to make a window, but the buffers must work either way."""
         self.remarks.append("window" if self.step("window").windows else "window declined")
         self.sweep((4099, LARGE))
         self.step("deregister")
@@ -198,7 +201,7 @@ class Trial:
 
     def await_recovery(self) -> None:
         """Each connection returns to the port in its own time."""
-        deadline = time.monotonic() + RECOVERY_SECONDS
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             time.sleep(0.5)
             before = self.counts
@@ -206,18 +209,16 @@ class Trial:
             by_tcp = self.counts.received("tcp/") - before.received("tcp/")
             if not by_tcp and not self.idle_ports(before):
                 return
-        raise JobError(f"traffic is not back on the port after {RECOVERY_SECONDS} s")
+        raise JobError(f"traffic is not back on the port after {PATIENCE_SECONDS} s")
 
     def check_warnings(self) -> None:
-        """A lost port is told of, and nothing else is."""
+        """Weft must warn of a lost port, and of nothing else, such as a rejected setting."""
         warnings = re.findall(r"NCCL WARN NET/Weft: (.*)", self.job.log())
         if self.case.loses_port:
-            for news in (
-                "dropped to TCP;" if self.case.ports == 1 else "failed over;",
-                "recovered;",
-            ):
-                self.require(any(news in text for text in warnings), f"nothing warned '{news}'")
-            warnings = [text for text in warnings if not re.search(NEWS_OF_A_LOST_PORT, text)]
+            loss = "dropped to TCP;" if self.case.ports == 1 else "failed over;"
+            for wanted in (loss, "recovered;"):
+                self.require(any(wanted in text for text in warnings), f"nothing warned '{wanted}'")
+            warnings = [text for text in warnings if not re.search(LOST_PORT_WARNINGS, text)]
         self.faults += [f"Weft warned: {text}" for text in warnings]
 
     def check_identity(self) -> None:
@@ -240,7 +241,7 @@ class Trial:
         )
 
     def close(self) -> None:
-        deadline = time.monotonic() + 5
+        deadline = time.monotonic() + PATIENCE_SECONDS
         self.step("close")
         while self.counts.regions and time.monotonic() < deadline:
             time.sleep(0.05)

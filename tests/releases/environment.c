@@ -1,5 +1,5 @@
 /*
- * An environment for each copy of NCCL: to rank 1's, RANK1_NCCL_HOSTID stands for NCCL_HOSTID.
+ * Each copy of NCCL has its own environment: rank 1's reads RANK1_NCCL_HOSTID as NCCL_HOSTID.
  *
  * Setting a variable before each rank's turn would not do. Older releases read the host's name
  * anew inside each ncclCommInitRank, which all ranks must be in at once. So this program exports
@@ -42,7 +42,9 @@ static char *look_up_for(const void *caller, const char *name)
 WEFT_EXPORT char *getenv(const char *name)
 {
 	const void *caller = __builtin_return_address(0);
-	char *own = strncmp(name, "NCCL_", 5) ? NULL : look_up_for(caller, name);
+	char *own = NULL;
 
+	if (strncmp(name, "NCCL_", strlen("NCCL_")) == 0)
+		own = look_up_for(caller, name);
 	return own ? own : look_up(name);
 }

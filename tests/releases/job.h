@@ -14,11 +14,12 @@
 #include "base/util.h"
 #include "collectives/nccl.h"
 
-#define MOST_RANKS 8
-#define MOST_BYTES (16 * WEFT_MIB) /* that one rank gives one other in an operation */
+#define MAX_RANKS 8
+#define MAX_BLOCK_BYTES (16 * WEFT_MIB) /* a block is what one rank gives one other */
 
 #define MUST(condition) ((condition) ? (void)0 : fail("%s:%d: %s", __FILE__, __LINE__, #condition))
 #define CUDA(call) check_cuda(call, #call)
+/* Each rank calls its own copy of NCCL, so functions are looked up by name. */
 #define HAS(rank, name) (find_call(rank, #name) != NULL)
 #define NCCL(rank, name, ...)                                                                      \
 	check_nccl(rank, ((__typeof__(&name))find_call(rank, #name))(__VA_ARGS__), #name)
@@ -38,7 +39,7 @@ struct rank {
 struct job {
 	int rank_count;
 	size_t buffer_bytes; /* of each of a rank's four buffers */
-	struct rank ranks[MOST_RANKS];
+	struct rank ranks[MAX_RANKS];
 };
 
 extern struct job job;
@@ -48,7 +49,7 @@ _Noreturn WEFT_PRINTF(1, 2) void fail(const char *fmt, ...);
 void check_cuda(cudaError_t status, const char *call);
 
 /* ranks.c */
-/* NULL if the rank's release lacks the call. */
+/* Returns NULL if the rank's release lacks the call. */
 void *find_call(const struct rank *rank, const char *name);
 void check_nccl(const struct rank *rank, ncclResult_t result, const char *call);
 /* Run `work` for all ranks at once, each on a thread, and wait for them. */
@@ -59,17 +60,17 @@ void ranks_open(void);
 void ranks_close(void);
 void ranks_register(void);
 void ranks_register_window(void);
-/* Undo either kind of registration. */
+/* Undo ranks_register() or ranks_register_window(). */
 void ranks_deregister(void);
 
 /* operations.c */
-/* Run an operation on blocks of so many bytes, and check every byte. False for an unknown name. */
+/* Run an operation on blocks of this size and check every byte. Returns false for a wrong name. */
 bool operation_run(const char *name, size_t bytes);
 
 /* adapters.c */
 /* Give each rank a card of so many ports. `gpu` is "none", "peermem" or "dmabuf". */
 void adapters_add(int ports, const char *gpu);
-/* The next copy of the plugin to start sees only this rank's card. */
+/* Make the next copy of the plugin that starts see only this rank's card. */
 void adapters_show(int rank);
 /* Take the last rank's first port down or up, once the ports have carried so many more bytes. */
 void adapters_switch_port(bool up, uint64_t after);

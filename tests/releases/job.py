@@ -19,7 +19,7 @@ COMMON_SETTINGS = {
     "NCCL_DEBUG_SUBSYS": "INIT,NET,REG",
     # The blocks of all ranks must be on the GPU at once.
     "NCCL_MAX_NCHANNELS": "2",
-    # Its port is fixed, and every rank of every job would want it.
+    # The port of NCCL's RAS is fixed, and every rank of every job would want it.
     "NCCL_RAS_ENABLE": "0",
     # Loading a kernel waits for the whole GPU, and so for another rank's kernel that waits for it.
     "CUDA_MODULE_LOADING": "EAGER",
@@ -35,10 +35,10 @@ class JobError(Exception):
 
 @dataclass(frozen=True)
 class Counts:
-    """An answer of the program. Bytes are since it began, but `lanes` has only open connections."""
+    """An answer of the program. Bytes count from its start; `lanes` has only open connections."""
 
     versions: list[int]  # of each rank's NCCL
-    windows: int  # ranks that hold one
+    windows: int  # the ranks that hold an ncclWindow
     lanes: dict[str, int]  # received, by TRANSPORT/RAIL, as Weft counts
     ports: dict[str, int]  # sent, as the simulator counts
     regions: int  # registered with the ports now
@@ -47,7 +47,7 @@ class Counts:
     flushes: int
     gpu_read: int
     gpu_written: int
-    in_place: int  # of those, in the ranks' own buffers
+    in_place: int  # GPU bytes moved in the ranks' own buffers
     switched_at: int  # what all ports had sent when one last went down or up
 
     def received(self, transport: str = "") -> int:
@@ -58,44 +58,44 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where a job runs."""
+class Setup:
+    """Where a job runs, with how many ranks, and for how long."""
 
     program: Path
     copies: Path  # as Release.install has filled it
     scratch: Path  # an empty folder
-    logs: Path  # another
+    logs: Path  # an empty folder, which may outlast the job
     ranks: int
     seconds: float  # for the whole job
 
 
-def environment(site: Site, settings: dict[str, str]) -> dict[str, str]:
+def environment(setup: Setup, settings: dict[str, str]) -> dict[str, str]:
     ours = ("NCCL_", "WEFT_", "SIM_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    folders = [f"{site.copies}/rank{rank}" for rank in range(site.ranks)]
-    folders.append(f"{site.program.parent.parent}/sim")
+    folders = [f"{setup.copies}/rank{rank}" for rank in range(setup.ranks)]
+    folders.append(f"{setup.program.parent.parent}/sim")
     env["LD_LIBRARY_PATH"] = ":".join(filter(None, [*folders, env.get("LD_LIBRARY_PATH")]))
-    env["LD_DEBUG_OUTPUT"] = f"{site.scratch}/loader"
-    env["SIM_ROOT"] = env["WEFT_TRACE_DIR"] = str(site.scratch)
-    for rank in range(site.ranks):
+    env["LD_DEBUG_OUTPUT"] = f"{setup.scratch}/loader"
+    env["SIM_ROOT"] = env["WEFT_TRACE_DIR"] = str(setup.scratch)
+    for rank in range(setup.ranks):
         env[f"RANK{rank}_NCCL_HOSTID"] = env[f"RANK{rank}_NCCL_NET_PLUGIN"] = f"rank{rank}"
-        env[f"RANK{rank}_NCCL_DEBUG_FILE"] = f"{site.logs}/rank{rank}.log"
+        env[f"RANK{rank}_NCCL_DEBUG_FILE"] = f"{setup.logs}/rank{rank}.log"
         # NCCL's own verbs code would open the simulated ports too, and take their events.
         env[f"RANK{rank}_NCCL_IB_DISABLE"] = "1"
     return {**env, **COMMON_SETTINGS, **settings}
 
 
 class Job:
-    """Call `stop` in every case."""
+    """A running test-releases. Call `stop` however the job ends."""
 
-    def __init__(self, site: Site, ports: int, gpu: str, settings: dict[str, str]) -> None:
-        self.site = site
+    def __init__(self, setup: Setup, ports: int, gpu: str, settings: dict[str, str]) -> None:
+        self.setup = setup
         self.start = time.monotonic()
-        self.transcript = (site.logs / "steps.log").open("w", buffering=1)
-        with (site.logs / "errors.log").open("w") as errors:
+        self.transcript = (setup.logs / "steps.log").open("w", buffering=1)
+        with (setup.logs / "errors.log").open("w") as errors:
             self.process = subprocess.Popen(
-                [str(site.program), str(site.copies), str(site.ranks), str(ports), gpu],
-                env=environment(site, settings),
+                [str(setup.program), str(setup.copies), str(setup.ranks), str(ports), gpu],
+                env=environment(setup, settings),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=errors,
@@ -103,14 +103,14 @@ class Job:
             )
 
     def seconds_left(self) -> float:
-        return max(self.start + self.site.seconds - time.monotonic(), 0)
+        return max(self.start + self.setup.seconds - time.monotonic(), 0)
 
     def step(self, step: str) -> Counts:
         assert self.process.stdin and self.process.stdout
         with contextlib.suppress(BrokenPipeError):  # Its exit is reported below.
             os.write(self.process.stdin.fileno(), f"{step}\n".encode())
         if not select.select([self.process.stdout], [], [], self.seconds_left())[0]:
-            raise JobError(f"{step}: no answer within the job's {self.site.seconds:g} s")
+            raise JobError(f"{step}: no answer within the job's {self.setup.seconds:g} s")
         line = self.process.stdout.readline()
         if not line:
             raise JobError(f"{step}: {self.await_exit() or 'it has exited'}")
@@ -118,12 +118,12 @@ class Job:
         return Counts(**json.loads(line))
 
     def await_exit(self) -> str:
-        """Returns what was wrong with it, if anything."""
+        """Returns what was wrong with the program's exit, if anything."""
         try:
             status = self.process.wait(self.seconds_left())
         except subprocess.TimeoutExpired:
-            return f"no exit within the job's {self.site.seconds:g} s"
-        last = (self.site.logs / "errors.log").read_text(errors="replace").splitlines()[-1:]
+            return f"no exit within the job's {self.setup.seconds:g} s"
+        last = (self.setup.logs / "errors.log").read_text(errors="replace").splitlines()[-1:]
         ending = f"signal {-status}" if status < 0 else f"exit status {status}"
         return ", ".join([*last, ending]) if status else ""
 
@@ -139,11 +139,11 @@ class Job:
 
     def log(self) -> str:
         """NCCL's log, with Weft's, of all ranks."""
-        files = sorted(self.site.logs.glob("rank*.log"))
+        files = sorted(self.setup.logs.glob("rank*.log"))
         return "".join(file.read_text(errors="replace") for file in files)
 
     def tables(self) -> set[tuple[int, int]]:
-        """Each rank whose plugin has had a net table looked up, with the table's version."""
-        text = (self.site.scratch / f"loader.{self.process.pid}").read_text(errors="replace")
+        """Returns (rank, version) for each net table that NCCL has looked up in a plugin."""
+        text = (self.setup.scratch / f"loader.{self.process.pid}").read_text(errors="replace")
         found = re.findall(r"-rank(\d+)\.so \[0\]: normal symbol `ncclNetPlugin_v(\d+)'", text)
         return {(int(rank), int(abi)) for rank, abi in found}

@@ -1,4 +1,4 @@
-/* What Weft itself has counted, from the trace of each copy of the plugin. */
+/* The bytes that Weft itself has counted, read from the trace of each copy of the plugin. */
 #include <glob.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -8,31 +8,32 @@
 #include "base/trace.h"
 #include "tests/releases/job.h"
 
-struct tally {
+struct rail_totals {
 	struct {
 		char name[64];
 		uint64_t bytes;
-	} rails[2 * MOST_RANKS + 2];
+	} rails[2 * MAX_RANKS + 2];
 	size_t count;
 };
 
-static void add(struct tally *tally, const char *transport, const char *rail, uint64_t bytes)
+static void add_to_rail(struct rail_totals *totals, const char *transport, const char *rail,
+			uint64_t bytes)
 {
-	char name[sizeof(tally->rails->name)];
+	char name[sizeof(totals->rails->name)];
 	size_t at = 0;
 
 	if (!bytes)
 		return;
 	snprintf(name, sizeof(name), "%.7s/%.40s", transport, rail);
-	while (at < tally->count && strcmp(tally->rails[at].name, name) != 0)
+	while (at < totals->count && strcmp(totals->rails[at].name, name) != 0)
 		at++;
-	MUST(at < WEFT_ARRAY_SIZE(tally->rails));
-	tally->count = WEFT_MAX(tally->count, at + 1);
-	memcpy(tally->rails[at].name, name, sizeof(name));
-	tally->rails[at].bytes += bytes;
+	MUST(at < WEFT_ARRAY_SIZE(totals->rails));
+	totals->count = WEFT_MAX(totals->count, at + 1);
+	memcpy(totals->rails[at].name, name, sizeof(name));
+	totals->rails[at].bytes += bytes;
 }
 
-static void add_trace(struct tally *tally, const char *path)
+static void add_trace(struct rail_totals *totals, const char *path)
 {
 	FILE *file = fopen(path, "re");
 	union weft_trace_page page;
@@ -43,8 +44,8 @@ static void add_trace(struct tally *tally, const char *path)
 			continue;
 		for (const struct weft_trace_lane *lane = page.conn.lanes;
 		     lane < page.conn.lanes + WEFT_TRACE_LANES; lane++)
-			add(tally, lane->transport, lane->rail, lane->bytes);
-		add(tally, "any", "former", page.conn.former_bytes);
+			add_to_rail(totals, lane->transport, lane->rail, lane->bytes);
+		add_to_rail(totals, "any", "former", page.conn.former_bytes);
 	}
 	fclose(file);
 }
@@ -52,7 +53,7 @@ static void add_trace(struct tally *tally, const char *path)
 void lanes_print(FILE *to)
 {
 	const char *folder = getenv("WEFT_TRACE_DIR");
-	struct tally tally = { 0 };
+	struct rail_totals totals = { 0 };
 	char pattern[PATH_MAX];
 	glob_t found = { 0 };
 
@@ -60,11 +61,11 @@ void lanes_print(FILE *to)
 	snprintf(pattern, sizeof(pattern), "%s/*" WEFT_TRACE_SUFFIX, folder);
 	glob(pattern, 0, NULL, &found);
 	for (size_t i = 0; i < found.gl_pathc; i++)
-		add_trace(&tally, found.gl_pathv[i]);
+		add_trace(&totals, found.gl_pathv[i]);
 	globfree(&found);
 	fprintf(to, "\"lanes\": {");
-	for (size_t i = 0; i < tally.count; i++)
-		fprintf(to, "%s\"%s\": %" PRIu64, i ? ", " : "", tally.rails[i].name,
-			tally.rails[i].bytes);
+	for (size_t i = 0; i < totals.count; i++)
+		fprintf(to, "%s\"%s\": %" PRIu64, i ? ", " : "", totals.rails[i].name,
+			totals.rails[i].bytes);
 	fprintf(to, "}");
 }

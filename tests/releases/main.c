@@ -43,12 +43,12 @@ void check_cuda(cudaError_t status, const char *call)
 		fail("%s: %s", call, cudaGetErrorString(status));
 }
 
-static size_t number_within(const char *text, size_t least, size_t most)
+static size_t number_within(const char *text, size_t min, size_t max)
 {
 	long long number;
 
-	if (!weft_text_int(text, &number) || (size_t)number < least || (size_t)number > most)
-		fail("'%s' is not a number from %zu to %zu", text, least, most);
+	if (!weft_text_int(text, &number) || (size_t)number < min || (size_t)number > max)
+		fail("'%s' is not a number from %zu to %zu", text, min, max);
 	return (size_t)number;
 }
 
@@ -67,7 +67,7 @@ static void take_step(const char *step, const char *argument)
 	else if (!strcmp(step, "down") || !strcmp(step, "up"))
 		adapters_switch_port(!strcmp(step, "up"), number_within(argument, 0, INT_MAX));
 	else if (strcmp(step, "count") != 0 &&
-		 !operation_run(step, number_within(argument, 1, MOST_BYTES)))
+		 !operation_run(step, number_within(argument, 1, MAX_BLOCK_BYTES)))
 		fail("there is no step '%s'", step);
 }
 
@@ -79,7 +79,8 @@ static void answer(FILE *to)
 	for (const struct rank *rank = job.ranks; rank < job.ranks + job.rank_count; rank++) {
 		NCCL(rank, ncclGetVersion, &version);
 		fprintf(to, "%s%d", rank->number ? ", " : "", version);
-		windows += rank->window != NULL;
+		if (rank->window)
+			windows++;
 	}
 	fprintf(to, "], \"windows\": %d, ", windows);
 	adapters_print(to);
@@ -98,14 +99,14 @@ int main(int argc, char **argv)
 		fail("usage: test-releases FOLDER RANKS PORTS none|peermem|dmabuf");
 	/* Older releases print their version on standard output. */
 	MUST(answers && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0);
-	job.rank_count = (int)number_within(argv[2], 2, MOST_RANKS);
+	job.rank_count = (int)number_within(argv[2], 2, MAX_RANKS);
 	adapters_add((int)number_within(argv[3], 0, 2), argv[4]);
 	ranks_load(argv[1]);
 	while (fgets(line, sizeof(line), stdin)) {
-		char *rest = weft_text_trim(line);
-		const char *step = strsep(&rest, " ");
+		char *argument = weft_text_trim(line);
+		const char *step = strsep(&argument, " ");
 
-		take_step(step, rest ? rest : "");
+		take_step(step, argument ? argument : "");
 		answer(answers);
 	}
 	return 0;

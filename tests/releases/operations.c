@@ -8,12 +8,12 @@
 #include "tests/releases/job.h"
 #include "tests/support/pattern.h"
 
-#define GUARD_BYTES 256 /* after a result, which must stay as they were */
+#define GUARD_BYTES 256 /* these follow a result, and must not change */
 #define GUARD 0xa5
 
 struct operation {
 	const char *name;
-	bool block_per_rank; /* in its input */
+	bool block_per_rank; /* its input has a block for each rank, and not just one */
 	void (*enqueue)(struct rank *rank);
 	/* Puts the right result in rank->expected, and returns its length. May use rank->host. */
 	size_t (*expect)(struct rank *rank);
@@ -29,7 +29,7 @@ static struct {
 static void fill_block(char *to, int rank, int block)
 {
 	pattern_fill(to, trial.bytes,
-		     (trial.serial * MOST_RANKS + (uint64_t)rank) * MOST_RANKS + (uint64_t)block);
+		     (trial.serial * MAX_RANKS + (uint64_t)rank) * MAX_RANKS + (uint64_t)block);
 }
 
 static char *block_at(char *buffer, int block)
@@ -128,7 +128,7 @@ static void prepare(struct rank *rank)
 	CUDA(cudaStreamSynchronize(rank->stream));
 }
 
-/* After an error of the network, NCCL's kernel would wait for ever. */
+/* This polls for errors, because after one of the network NCCL's kernel would wait for ever. */
 static void perform(struct rank *rank)
 {
 	ncclResult_t result;
@@ -153,9 +153,13 @@ static void verify(struct rank *rank)
 	CUDA(cudaStreamSynchronize(rank->stream));
 	if (!memcmp(rank->host, rank->expected, len + GUARD_BYTES))
 		return;
-	for (size_t at = 0; at < len + GUARD_BYTES; at++)
-		if (rank->host[at] != rank->expected[at] && !wrong++)
+	for (size_t at = 0; at < len + GUARD_BYTES; at++) {
+		if (rank->host[at] == rank->expected[at])
+			continue;
+		if (wrong == 0)
 			first = at;
+		wrong++;
+	}
 	fail("rank %d: %zu bytes of a result of %zu are wrong, the first at %zu", rank->number,
 	     wrong, len, first);
 }

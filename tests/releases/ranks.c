@@ -32,7 +32,7 @@ static void *do_work(void *rank)
 void on_each_rank(void (*work)(struct rank *rank))
 {
 	const int count = job.rank_count;
-	pthread_t threads[MOST_RANKS];
+	pthread_t threads[MAX_RANKS];
 
 	current_work = work;
 	for (int i = 0; i < count; i++)
@@ -45,7 +45,7 @@ static void allocate(struct rank *rank)
 {
 	void *memory;
 
-	if (HAS(rank, ncclMemAlloc)) /* A window takes no other memory. */
+	if (HAS(rank, ncclMemAlloc)) /* an ncclWindow needs memory from ncclMemAlloc */
 		NCCL(rank, ncclMemAlloc, &memory, 2 * job.buffer_bytes);
 	else
 		CUDA(cudaMalloc(&memory, 2 * job.buffer_bytes));
@@ -57,7 +57,7 @@ static void allocate(struct rank *rank)
 	CUDA(cudaStreamCreateWithFlags(&rank->stream, cudaStreamNonBlocking));
 }
 
-/* A communicator of one starts this rank's copy of the plugin, while only its card is shown. */
+/* A communicator of one rank starts this rank's copy of the plugin, which sees only its card. */
 static void load(struct rank *rank)
 {
 	rank->library = dlopen(rank->library_path, RTLD_NOW | RTLD_LOCAL);
@@ -71,8 +71,8 @@ static void load(struct rank *rank)
 
 void ranks_load(const char *folder)
 {
-	/* The spare room is for the bytes past a result, which are checked too. */
-	job.buffer_bytes = (size_t)job.rank_count * MOST_BYTES + 2 * WEFT_MIB;
+	/* The extra 2 MiB hold the bytes past a result, which are checked too. */
+	job.buffer_bytes = (size_t)job.rank_count * MAX_BLOCK_BYTES + 2 * WEFT_MIB;
 	for (int i = 0; i < job.rank_count; i++) {
 		job.ranks[i].number = i;
 		snprintf(job.ranks[i].library_path, PATH_MAX, "%s/rank%d/libnccl.so", folder, i);
@@ -89,7 +89,8 @@ static void close_comm(struct rank *rank)
 	rank->comm = NULL;
 }
 
-/* The communicator of one lasts until now, so that NCCL does not unload the plugin in between. */
+/* The old communicator is closed only after the new one is open, or NCCL would unload the plugin.
+ */
 static void open_comm(struct rank *rank)
 {
 	ncclComm_t comm;

@@ -40,7 +40,7 @@ class Release:
 
     @property
     def code(self) -> int:
-        """As ncclGetVersion gives it."""
+        """The version as ncclGetVersion returns it."""
         major, minor, patch = self.version
         return major * 10000 + minor * 100 + patch
 

@@ -16,12 +16,12 @@ NCCL took, and the bytes on every lane. The cases are:
   tcp               loopback
   verbs             a simulated adapter for each rank
   gpu-peermem       GPU buffers are handed to the plugin as pointers
-  gpu-dmabuf        or as dma-bufs
+  gpu-dmabuf        GPU buffers are handed to the plugin as dma-bufs
   fused             each rank has a card of two ports
   fused-port-lost   with GPU buffers, one of the two goes down in an all-reduce, and up in another
-  only-port-lost    the same with no second port, so that TCP stands in
+  only-port-lost    a card's only port goes down and up, so that TCP stands in
 
-Every release runs the first two, and 2.21.5 and 2.32.7 run all. It needs room under TMPDIR for a
+Every release runs tcp and verbs, and 2.21.5 and 2.32.7 run every case. TMPDIR needs space for a
 copy of each library for each rank.
 """
 
@@ -37,7 +37,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from checks import CASES, INFLATION, MIB, Case, Trial
-from job import Job, JobError, Site
+from job import Job, JobError, Setup
 from release import Release
 
 BASIC_CASES = ("tcp", "verbs")
@@ -109,8 +109,8 @@ def perform(run: Run, args: argparse.Namespace, folder: Path) -> None:
     logs.mkdir(parents=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         copies = folder / run.release.name
-        site = Site(args.program, copies, Path(scratch), logs, args.ranks, args.timeout)
-        job = Job(site, run.case.ports, run.case.gpu, run.case.settings(run.protocol))
+        setup = Setup(args.program, copies, Path(scratch), logs, args.ranks, args.timeout)
+        job = Job(setup, run.case.ports, run.case.gpu, run.case.settings(run.protocol))
         trial = Trial(job, run.release, run.case, run.protocol)
         try:
             trial.run()

@@ -1,8 +1,10 @@
-# The jobs that cli/test_replay.py records.
-add_executable(test-recorded-job job.c)
-target_link_libraries(test-recorded-job PRIVATE weft-library Threads::Threads)
+# These are the jobs that cli/test_replay.py records. A setting that Weft rejects aborts them.
+set(sources job.c ../support/settings_guard.c)
+add_link_options(LINKER:--wrap=setenv)
+add_executable(test-recorded-job ${sources})
+target_link_libraries(test-recorded-job PRIVATE weft-base weft-library Threads::Threads)
 if(TARGET sim-cudart)
-  add_executable(test-recorded-job-simulated job.c)
+  add_executable(test-recorded-job-simulated ${sources})
   target_compile_definitions(test-recorded-job-simulated PRIVATE SIMULATED)
-  target_link_libraries(test-recorded-job-simulated PRIVATE weft-library sim-cudart Threads::Threads)
+  target_link_libraries(test-recorded-job-simulated PRIVATE weft-base weft-library sim-cudart Threads::Threads)
 endif()

@@ -1,4 +1,8 @@
-/* Jobs for the recorder's tests:  test-recorded-job SCENE */
+/*
+ * Jobs for the recorder's tests:  test-recorded-job SCENE
+ *
+ * Most calls have a count of their own, by which tests/cli/test_replay.py tells them apart.
+ */
 #include <nccl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -19,6 +23,7 @@
 #define MUST(condition) must(condition, __LINE__)
 #define OK(call) MUST(!(call))
 
+/* The buffers are filled with this text, which must not show in a recording. */
 static const char secret[] = "what the buffers hold";
 
 static void must(bool holds, int line)
@@ -35,7 +40,10 @@ static void await_children(void)
 		OK(status);
 }
 
-/* The library's threads do not survive a fork, so the id is made afterwards. */
+/*
+ * Returns the caller's rank, in each of the processes. The library's threads do not survive a fork,
+ * so rank 0 makes the id afterwards and sends it through a pipe.
+ */
 static int fork_ranks(int ranks, ncclUniqueId *id)
 {
 	int ends[2];
@@ -54,9 +62,9 @@ static int fork_ranks(int ranks, ncclUniqueId *id)
 	return 0;
 }
 
-static void collectives(ncclComm_t comm, int rank, float *a, float *b)
+static void call_collectives(ncclComm_t comm, int rank, float *a, float *b)
 {
-	cudaStream_t stream = (cudaStream_t)secret; /* on host memory it means nothing */
+	cudaStream_t stream = (cudaStream_t)secret; /* the library ignores it on host memory */
 	size_t own = (size_t)rank;
 
 	OK(ncclAllReduce(a, b, 100, ncclFloat, ncclSum, comm, stream));
@@ -74,13 +82,13 @@ static void collectives(ncclComm_t comm, int rank, float *a, float *b)
 	OK(ncclAllReduce(NULL, NULL, 0, ncclFloat, ncclSum, comm, NULL));
 }
 
-static void exchanges(ncclComm_t comm, int rank, float *a, float *b)
+static void call_exchanges(ncclComm_t comm, int rank, float *a, float *b)
 {
-	const size_t own = (size_t)rank, counts[] = { 0, 1, 2 }, places[] = { 20, 10, 0 };
+	const size_t own = (size_t)rank, counts[] = { 0, 1, 2 }, offsets[] = { 20, 10, 0 };
 
-	OK(ncclAllToAllv(a, counts, places, b, (size_t[]){ own, own, own }, (size_t[]){ 0, 4, 8 },
+	OK(ncclAllToAllv(a, counts, offsets, b, (size_t[]){ own, own, own }, (size_t[]){ 0, 4, 8 },
 			 ncclFloat, comm, NULL));
-	OK(weftAllGatherv(a, b, counts, places, ncclFloat, comm, NULL));
+	OK(weftAllGatherv(a, b, counts, offsets, ncclFloat, comm, NULL));
 	OK(ncclGroupStart());
 	OK(ncclSend(a, 110, ncclFloat, (rank + 1) % 3, comm, NULL));
 	OK(ncclGroupStart());
@@ -89,7 +97,7 @@ static void exchanges(ncclComm_t comm, int rank, float *a, float *b)
 	OK(ncclGroupEnd());
 }
 
-static void oddities(ncclComm_t comm, float *a)
+static void call_rare_functions(ncclComm_t comm, float *a)
 {
 	ncclRedOp_t op;
 	int number;
@@ -101,26 +109,29 @@ static void oddities(ncclComm_t comm, float *a)
 	OK(ncclAllReduce(a, a, 112, ncclFloat, ncclSum, comm, NULL));
 	OK(ncclGroupSimulateEnd(NULL));
 	MUST(ncclBcast(a, 113, ncclFloat, 7, comm, NULL) == ncclInvalidArgument);
-	OK(ncclCommCount(comm, &number) || ncclCommUserRank(comm, &number) ||
-	   ncclCommCuDevice(comm, &number));
+	OK(ncclCommCount(comm, &number));
+	OK(ncclCommUserRank(comm, &number));
+	OK(ncclCommCuDevice(comm, &number));
 }
 
-static void children(ncclComm_t comm, int rank, float *a)
+static void split_and_shrink(ncclComm_t comm, int rank, float *a)
 {
 	ncclComm_t child;
 
 	OK(ncclCommSplit(comm, rank ? 5 : NCCL_SPLIT_NOCOLOR, -rank, &child, NULL));
-	if (child)
-		OK(ncclAllReduce(a, a, 114, ncclFloat, ncclSum, child, NULL) ||
-		   ncclCommDestroy(child));
+	if (child) {
+		OK(ncclAllReduce(a, a, 114, ncclFloat, ncclSum, child, NULL));
+		OK(ncclCommDestroy(child));
+	}
 	if (rank == 1)
 		return;
 	OK(ncclCommShrink(comm, (int[]){ 1 }, 1, &child, NULL, 0));
 	OK(ncclAllReduce(a, a, 115, ncclFloat, ncclSum, child, NULL));
-	OK(ncclCommRevoke(child, 0) || ncclCommAbort(child));
+	OK(ncclCommRevoke(child, 0));
+	OK(ncclCommAbort(child));
 }
 
-static void everything(void)
+static void play_everything(void)
 {
 	ncclUniqueId id;
 	int rank = fork_ranks(3, &id);
@@ -135,12 +146,15 @@ static void everything(void)
 		memcpy((char *)a + at, secret, sizeof(secret));
 	OK(ncclCommRegister(comm, a, sizeof(b), &handle));
 	OK(ncclCommWindowRegister(comm, b, sizeof(b), &window, 0));
-	collectives(comm, rank, a, b);
-	exchanges(comm, rank, a, b);
-	oddities(comm, a);
-	children(comm, rank, a);
-	OK(ncclCommWindowDeregister(comm, window) || ncclCommDeregister(comm, handle));
-	OK(ncclCommFinalize(comm) || ncclCommDestroy(comm) || ncclMemFree(a));
+	call_collectives(comm, rank, a, b);
+	call_exchanges(comm, rank, a, b);
+	call_rare_functions(comm, a);
+	split_and_shrink(comm, rank, a);
+	OK(ncclCommWindowDeregister(comm, window));
+	OK(ncclCommDeregister(comm, handle));
+	OK(ncclCommFinalize(comm));
+	OK(ncclCommDestroy(comm));
+	OK(ncclMemFree(a));
 }
 
 static void *reduce_often(void *comm)
@@ -152,7 +166,7 @@ static void *reduce_often(void *comm)
 	return NULL;
 }
 
-static void threads(void)
+static void play_threads(void)
 {
 	ncclComm_t comms[3];
 	pthread_t all[3];
@@ -166,14 +180,14 @@ static void threads(void)
 		OK(ncclCommDestroy(comms[i]));
 }
 
-static void settle(ncclComm_t comm, ncclResult_t state)
+static void await_success(ncclComm_t comm, ncclResult_t state)
 {
 	while (state == ncclInProgress && !usleep(100))
 		OK(ncclCommGetAsyncError(comm, &state));
 	OK(state);
 }
 
-static void *watch(void *comm)
+static void *poll_for_errors(void *comm)
 {
 	ncclResult_t state;
 
@@ -182,40 +196,42 @@ static void *watch(void *comm)
 	return NULL;
 }
 
-static void *backward(void *comm)
+static void *reduce_gradients(void *comm)
 {
 	float data[256] = { 0 };
 
 	for (int i = 0; i < 5; i++)
-		settle(comm, ncclAllReduce(data, data, 256, ncclFloat, ncclSum, comm, NULL));
+		await_success(comm, ncclAllReduce(data, data, 256, ncclFloat, ncclSum, comm, NULL));
 	return NULL;
 }
 
-/* As PyTorch: non-blocking, with gradients from a second thread and a watchdog on a third. */
-static void trainer(void)
+/* Like PyTorch, this is non-blocking, reduces on a second thread, and has a watchdog on a third. */
+static void play_trainer(void)
 {
 	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 	ncclComm_t comm, child;
-	pthread_t watchdog, engine;
+	pthread_t watchdog, autograd;
 	ncclUniqueId id;
 	int rank = fork_ranks(2, &id);
 	ncclResult_t state;
 
 	config.blocking = 0;
 	state = ncclCommInitRankConfig(&comm, 2, id, rank, &config);
-	settle(comm, state);
-	settle(comm, ncclCommSplit(comm, 0, rank, &child, &config));
-	OK(pthread_create(&watchdog, NULL, watch, comm));
+	await_success(comm, state);
+	await_success(comm, ncclCommSplit(comm, 0, rank, &child, &config));
+	OK(pthread_create(&watchdog, NULL, poll_for_errors, comm));
 	for (int step = 0; step < 2; step++) {
-		settle(child, ncclBcast(&id, 8, ncclInt8, 0, child, NULL));
-		OK(pthread_create(&engine, NULL, backward, child) || pthread_join(engine, NULL));
+		await_success(child, ncclBcast(&id, 8, ncclInt8, 0, child, NULL));
+		OK(pthread_create(&autograd, NULL, reduce_gradients, child));
+		OK(pthread_join(autograd, NULL));
 	}
 	OK(pthread_join(watchdog, NULL));
-	OK(ncclCommAbort(child) || ncclCommAbort(comm));
+	OK(ncclCommAbort(child));
+	OK(ncclCommAbort(comm));
 }
 
 /* Rank 1 stops after three all-reduces, and rank 0 hangs in a fourth. */
-static void hang(void)
+static void play_hang(void)
 {
 	ncclUniqueId id;
 	int rank = fork_ranks(2, &id);
@@ -228,10 +244,11 @@ static void hang(void)
 	pause();
 }
 
-/* One child makes calls, and another none. */
-static void forks(void)
+/* One forked child makes a call, and another makes none. */
+static void play_forks(void)
 {
-	OK(ncclGroupStart() || ncclGroupEnd());
+	OK(ncclGroupStart());
+	OK(ncclGroupEnd());
 	if (!fork())
 		_exit(ncclMemFree(NULL));
 	if (!fork())
@@ -240,16 +257,18 @@ static void forks(void)
 	OK(ncclCommDestroy(NULL));
 }
 
-/* Its recording outgrows what the process may write, which would raise SIGXFSZ. */
-static void full(void)
+/* The recording outgrows the limit on file size. A write past that would raise SIGXFSZ. */
+static void play_full(void)
 {
 	OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 700, 700 }));
-	for (int i = 0; i < 50; i++)
-		OK(ncclGroupStart() || ncclGroupEnd());
+	for (int i = 0; i < 50; i++) {
+		OK(ncclGroupStart());
+		OK(ncclGroupEnd());
+	}
 }
 
 #ifdef SIMULATED
-static void graph(void)
+static void play_graph(void)
 {
 	ncclUniqueId id;
 	int rank = fork_ranks(2, &id);
@@ -263,11 +282,13 @@ static void graph(void)
 	OK(ncclCommInitRank(&comm, 2, id, rank));
 	OK(ncclMemAlloc(&data, 64));
 	OK(ncclAllReduce(data, data, 16, ncclFloat, ncclSum, comm, stream));
-	OK(cudaStreamSynchronize(stream) ||
-	   cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+	OK(cudaStreamSynchronize(stream));
+	OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
 	OK(ncclAllReduce(data, data, 8, ncclFloat, ncclSum, comm, stream));
-	OK(cudaStreamEndCapture(stream, &captured) || cudaGraphDestroy(captured));
-	OK(ncclCommDestroy(comm) || ncclMemFree(data));
+	OK(cudaStreamEndCapture(stream, &captured));
+	OK(cudaGraphDestroy(captured));
+	OK(ncclCommDestroy(comm));
+	OK(ncclMemFree(data));
 }
 #endif
 
@@ -277,11 +298,11 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*play)(void);
 	} scenes[] = {
-		{ "everything", everything }, { "threads", threads },
-		{ "trainer", trainer },       { "hang", hang },
-		{ "forks", forks },           { "full", full },
+		{ "everything", play_everything }, { "threads", play_threads },
+		{ "trainer", play_trainer },       { "hang", play_hang },
+		{ "forks", play_forks },           { "full", play_full },
 #ifdef SIMULATED
-		{ "graph", graph },
+		{ "graph", play_graph },
 #endif
 	};
 
