@@ -6,13 +6,22 @@ target_link_libraries(weft-peer PUBLIC weft-base)
 
 add_subdirectory(topo)
 
+# The folders are in the order of the file LAYERS.
 add_library(weft-library SHARED
-  api/calls.c api/device.c api/group.c api/handles.c api/init.c api/local.c api/memory.c
-  api/operators.c api/process.c api/state.c bootstrap/agree.c oob/inbox.c bootstrap/meet.c
-  oob/outbox.c oob/root.c bootstrap/survey.c comm.c cpu/ballot.c cpu/execute.c cpu/step.c fifo/fifo.c
-  fifo/heads.c fifo/heap.c fifo/network.c fifo/registry.c fifo/shared.c fifo/switch.c fifo/table.c
-  gpu/launch.c gpu/link.c gpu/memory.c gpu/open.c gpu/program.c gpu/proxy.c gpu/tend.c gpu/windows.c
-  run.c show.c tuning/advice.c tuning/folder.c tuning/tuner.c watch.c)
+  api/calls.c api/device.c api/group.c api/handles.c api/init.c api/local.c api/memory.c api/operators.c
+  api/process.c api/recorded.c api/state.c
+  init/discover.c init/lifecycle.c init/negotiate.c init/rendezvous.c init/split.c
+  exec/exec.c
+  exec/cpu/execute.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
+  exec/gpu/find.c exec/gpu/ipc_map.c exec/gpu/ipc_reg.c exec/gpu/launch.c exec/gpu/link.c exec/gpu/memory.c
+  exec/gpu/net_link.c exec/gpu/open.c exec/gpu/program.c exec/gpu/proxy_net.c exec/gpu/proxy_thread.c
+  exec/gpu/upload.c
+  tuning/msccl_dir.c tuning/select.c tuning/tuner.c
+  fifo/fifo.c fifo/heap.c fifo/net.c fifo/net_conn.c fifo/shm.c fifo/user_mr.c fifo/user_reg.c
+  collnet/adapter.c collnet/setup.c
+  netplugin/load.c netplugin/netdev.c
+  comm/allgather.c comm/call_log.c comm/error.c comm/liveness.c comm/messages.c comm/state.c comm/trace.c
+  oob/listener.c oob/mailbox.c oob/root.c oob/send.c)
 target_link_libraries(weft-library PRIVATE weft-peer weft-plans weft-topo weft-reduce weft-plugin)
 target_include_directories(weft-library INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/weft>)

@@ -1,6 +1,6 @@
 /*
  * Weft's collective library: the API of NCCL 2.28, with which it is binary-compatible, and a few
- * calls of RCCL's and its own. docs/library.md has what each call does here.
+ * calls of RCCL's and of its own. docs/library.md says what each call does in Weft.
  */
 #ifndef NCCL_H_
 #define NCCL_H_
@@ -22,7 +22,7 @@
 extern "C" {
 #endif
 
-/* As the CUDA runtime has it, so that its header is neither needed nor in the way. */
+/* This repeats the CUDA runtime's typedef, so CUDA's header is neither needed nor in conflict. */
 typedef struct CUstream_st *cudaStream_t;
 
 typedef struct ncclComm *ncclComm_t;
@@ -141,7 +141,10 @@ typedef struct {
 
 WEFT_CALL(ncclResult_t, ncclGetVersion, int *version);
 WEFT_CALL(const char *, ncclGetErrorString, ncclResult_t result);
-/* The process's latest warning, whatever comm is. */
+/*
+ * With NULL this gives the latest warning in the process. With a communicator it gives the text
+ * with which that has failed, or else the calling thread's latest warning.
+ */
 WEFT_CALL(const char *, ncclGetLastError, ncclComm_t comm);
 WEFT_CALL(void, ncclResetDebugInit, void);
 
@@ -205,7 +208,7 @@ WEFT_CALL(ncclResult_t, ncclSend, const void *send, size_t count, ncclDataType_t
 WEFT_CALL(ncclResult_t, ncclRecv, void *recv, size_t count, ncclDataType_t type, int peer,
 	  ncclComm_t comm, cudaStream_t stream);
 
-/* RCCL's. Counts and displacements are in elements, one for each rank. */
+/* These calls are RCCL's. Counts and displacements are in elements, with one for each rank. */
 WEFT_CALL(ncclResult_t, ncclAllToAll, const void *send, void *recv, size_t count,
 	  ncclDataType_t type, ncclComm_t comm, cudaStream_t stream);
 WEFT_CALL(ncclResult_t, ncclAllToAllv, const void *send, const size_t send_counts[],

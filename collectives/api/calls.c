@@ -1,77 +1,98 @@
-/* The operations: their arguments are checked, and become calls. On the CPU a stream means nothing.
+/*
+ * NCCL's collectives, sends and receives. Each checks its arguments and becomes a call, which joins
+ * the thread's group. On host memory the stream is ignored.
  */
-#include "collectives/api/api.h"
-#include "collectives/gpu/executor.h"
+#include "collectives/api/group.h"
+#include "collectives/api/handles.h"
+#include "collectives/api/recorded.h"
+#include "collectives/exec/gpu/executor.h"
 
 #define MAX_COUNT ((size_t)1 << 44)
 
-struct arguments {
+struct call_args {
 	enum weft_collective collective;
 	const void *input;
 	void *output;
 	size_t count;
 	ncclDataType_t type;
 	ncclRedOp_t op;
-	int root;
+	int root_or_peer;
 	const void *bias;
 };
 
-static int check(struct weft_call *call, const struct weft_gpu_runtime *runtime,
-		 const struct arguments *args)
+/* Whether a buffer that this rank uses is NULL. */
+static bool lacks_buffer(const struct call_args *args, int rank)
+{
+	enum weft_collective collective = args->collective;
+	bool is_root = args->root_or_peer == rank;
+	bool reads = collective != WEFT_RECEIVE &&
+		     (is_root || (collective != WEFT_BROADCAST && collective != WEFT_SCATTER));
+	bool writes = collective != WEFT_SEND &&
+		      (is_root || (collective != WEFT_REDUCE && collective != WEFT_GATHER));
+
+	return args->count && ((reads && !args->input) || (writes && !args->output));
+}
+
+static int check_args(const struct weft_comm *comm, const struct weft_gpu_runtime *runtime,
+		      const struct call_args *args)
 {
 	const char *name = weft_collective_names[args->collective];
-	bool root = args->root == call->comm->rank;
-	bool reads =
-		args->collective != WEFT_RECEIVE &&
-		(root || (args->collective != WEFT_BROADCAST && args->collective != WEFT_SCATTER));
-	bool writes =
-		args->collective != WEFT_SEND &&
-		(root || (args->collective != WEFT_REDUCE && args->collective != WEFT_GATHER));
 
 	if (weft_unlikely((unsigned)args->type >= ncclNumTypes))
 		return weft_refuse(EINVAL, "nccl%s: %d is not a type", name, (int)args->type);
-	if (weft_unlikely(args->root < 0 || args->root >= call->comm->graph.ranks))
-		return weft_refuse(EINVAL, "nccl%s: there is no rank %d among %d", name, args->root,
-				   call->comm->graph.ranks);
+	if (weft_unlikely(args->root_or_peer < 0 || args->root_or_peer >= comm->graph.ranks))
+		return weft_refuse(EINVAL, "nccl%s: there is no rank %d among %d", name,
+				   args->root_or_peer, comm->graph.ranks);
 	if (weft_unlikely(args->count > MAX_COUNT))
 		return weft_refuse(EINVAL, "nccl%s: a count of %zu is over the limit of %zu", name,
 				   args->count, MAX_COUNT);
-	if (weft_unlikely(args->count && ((reads && !args->input) || (writes && !args->output))))
+	if (weft_unlikely(lacks_buffer(args, comm->rank)))
 		return weft_refuse(EINVAL, "nccl%s: a buffer is NULL", name);
-	call->signature = (struct weft_signature){ .count = args->count,
-						   .root = args->root,
-						   .collective = (uint8_t)args->collective,
-						   .type = (uint8_t)args->type };
-	call->input = args->input;
-	call->output = args->output;
-	call->bias = args->bias;
-	call->alone = false;
-	call->stamp = call->number = 0;
 	if (weft_unlikely(runtime && runtime->all_reduce_only) &&
 	    (args->collective != WEFT_ALL_REDUCE || args->type != ncclFloat))
 		return weft_refuse(
 			EPERM, "nccl%s of %s: Weft was built with BUILD_ALLREDUCE_ONLY, for floats",
 			name, weft_type_names[args->type]);
+	return 0;
+}
+
+static int fill_call(struct weft_call *call, cudaStream_t stream, const struct call_args *args)
+{
+	bool is_p2p = weft_collective_is_p2p(args->collective);
+
+	call->signature = (struct weft_signature){ .count = args->count,
+						   .root = is_p2p ? 0 : args->root_or_peer,
+						   .collective = (uint8_t)args->collective,
+						   .type = (uint8_t)args->type };
+	call->peer = is_p2p ? args->root_or_peer : -1;
+	call->input = args->input;
+	call->output = args->output;
+	call->bias = args->bias;
+	call->is_local = false;
+	call->hash = 0;
+	call->number = 0;
+	call->stream = stream;
 	return weft_operator_resolve(call, args->op);
 }
 
-static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct arguments *args)
+static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct call_args *args)
 {
 	const struct weft_gpu_runtime *runtime;
 	struct weft_call call;
-	int err = weft_comm_hold_ready(comm, &call.comm);
+	int err = weft_comm_get_ready(comm, &call.comm);
 	ncclResult_t result;
 
 	if (err)
-		return weft_group_refuse(err);
+		return weft_group_fail(err);
 	runtime = weft_gpu_runtime(call.comm);
-	call.stream = stream;
-	err = check(&call, runtime, args);
+	err = check_args(call.comm, runtime, args);
+	if (!err)
+		err = fill_call(&call, stream, args);
 	if (err) {
-		weft_comm_let_go(call.comm);
-		return weft_group_refuse(err);
+		weft_comm_put(call.comm);
+		return weft_group_fail(err);
 	}
-	if (!runtime || call.comm->config.nvtx_disable)
+	if (!runtime || call.comm->options.config.nvtx_disable)
 		return weft_group_add_call(&call);
 	runtime->range_push(weft_collective_names[args->collective]);
 	result = weft_group_add_call(&call);
@@ -79,17 +100,18 @@ static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct a
 	return result;
 }
 
-static ncclResult_t submit(ncclComm_t comm, cudaStream_t stream, const struct arguments *args)
+static ncclResult_t submit(ncclComm_t comm, cudaStream_t stream, const struct call_args *args)
 {
 	return WEFT_RECORDED(
 		enqueue(comm, stream, args),
 		args->bias ? WEFT_RECORD_WITH_BIAS : WEFT_RECORD_ALL_REDUCE + args->collective,
 		.comm = comm, .stream = stream, .send = args->input, .recv = args->output,
 		.bias = args->bias, .count = (int64_t)args->count, .type = args->type,
-		.op = args->op, .root = args->root, .peer = args->root);
+		.op = args->op, .root = args->root_or_peer, .peer = args->root_or_peer);
 }
 
-#define SUBMIT(...) submit(comm, stream, &(struct arguments){ .collective = __VA_ARGS__ })
+/* The arguments are the fields of struct call_args, in their order. */
+#define SUBMIT(...) submit(comm, stream, &(struct call_args){ .collective = __VA_ARGS__ })
 
 ncclResult_t pncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t type,
 			    ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
@@ -106,7 +128,7 @@ ncclResult_t pncclAllReduceWithBias(const void *send, void *recv, size_t count, 
 		return SUBMIT(WEFT_ALL_REDUCE, send, recv, count, type, op, 0, bias);
 	weft_api_open();
 	return WEFT_RECORDED(
-		weft_group_refuse(weft_refuse(EINVAL, "ncclAllReduceWithBias: the bias is NULL")),
+		weft_group_fail(weft_refuse(EINVAL, "ncclAllReduceWithBias: the bias is NULL")),
 		WEFT_RECORD_WITH_BIAS, .comm = comm, .stream = stream, .send = send, .recv = recv,
 		.count = (int64_t)count, .type = type, .op = op);
 }
@@ -189,34 +211,38 @@ ncclResult_t pncclRecv(void *recv, size_t count, ncclDataType_t type, int peer, 
 }
 WEFT_ALIAS(ncclRecv);
 
-/* A group of a send and a receive for each rank. Without send_counts, all get this rank's own part.
+/*
+ * Run a group with a send to each rank and a receive from each. If send_counts is NULL, this is an
+ * all-gather: every rank is sent the whole send buffer, whose count is recv_counts[rank].
  */
-static ncclResult_t exchange(const char *send, const size_t *send_counts, const size_t *send_at,
-			     char *recv, const size_t *recv_counts, const size_t *recv_at,
-			     ncclDataType_t type, ncclComm_t comm, cudaStream_t stream)
+static ncclResult_t exchange(const char *send, const size_t *send_counts,
+			     const size_t *send_offsets, char *recv, const size_t *recv_counts,
+			     const size_t *recv_offsets, ncclDataType_t type, ncclComm_t comm,
+			     cudaStream_t stream)
 {
+	/* A bad type is refused by the first send. Until then any size will do. */
 	size_t size = weft_type_size((enum weft_type)((unsigned)type % ncclNumTypes));
+	ncclResult_t result = ncclSuccess, group_result;
 	int ranks = 0, rank = 0;
-	ncclResult_t result = pncclCommCount(comm, &ranks), ended;
 
-	if (result || pncclCommUserRank(comm, &rank))
-		return weft_group_refuse(-EINVAL);
-	if (!recv_counts || !recv_at || !send_counts != !send_at)
-		return weft_group_refuse(
+	if (pncclCommCount(comm, &ranks) || pncclCommUserRank(comm, &rank))
+		return weft_group_fail(-EINVAL);
+	if (!recv_counts || !recv_offsets || (send_counts == NULL) != (send_offsets == NULL))
+		return weft_group_fail(
 			weft_refuse(EINVAL, "an array of counts or displacements is NULL"));
 	pncclGroupStart();
-	for (int i = 0; !result && i < ranks; i++) {
-		int to = (rank + i) % ranks, from = (rank + ranks - i) % ranks;
+	for (int distance = 0; !result && distance < ranks; distance++) {
+		int to = (rank + distance) % ranks, from = (rank + ranks - distance) % ranks;
+		const char *input = send && send_offsets ? send + send_offsets[to] * size : send;
+		char *output = recv ? recv + recv_offsets[from] * size : NULL;
+		size_t send_count = send_counts ? send_counts[to] : recv_counts[rank];
 
-		result = pncclSend(send && send_at ? send + send_at[to] * size : send,
-				   send_counts ? send_counts[to] : recv_counts[rank], type, to,
-				   comm, stream);
+		result = pncclSend(input, send_count, type, to, comm, stream);
 		if (!result)
-			result = pncclRecv(recv ? recv + recv_at[from] * size : NULL,
-					   recv_counts[from], type, from, comm, stream);
+			result = pncclRecv(output, recv_counts[from], type, from, comm, stream);
 	}
-	ended = pncclGroupEnd();
-	return result ? result : ended;
+	group_result = pncclGroupEnd();
+	return result ? result : group_result;
 }
 
 ncclResult_t pncclAllToAllv(const void *send, const size_t send_counts[],

@@ -1,26 +1,27 @@
 /*
  * The host side of NCCL's device API, which nccl_device.h declares. Programs fail to load without
- * these names. They need symmetric memory, so they answer as NCCL does where it has none.
+ * these names. The device API needs symmetric memory, so each function answers as NCCL does on a
+ * system that has none.
  */
 #include "collectives/api/api.h"
 
-struct team {
+struct nccl_team {
 	int ranks, rank, stride;
 };
 
-static ncclResult_t refuse(void)
+static ncclResult_t refuse_device_api(void)
 {
 	weft_api_open();
 	return weft_api_result(weft_refuse(
 		EPERM, "NCCL's device API needs symmetric memory, which Weft does not have"));
 }
 
-/* They read no argument, so none is declared. */
+/* Define a function that always fails. It reads no argument, so none is declared. */
 #define REFUSED(name)                                                                              \
 	WEFT_EXPORT ncclResult_t p##name(void);                                                    \
 	ncclResult_t p##name(void)                                                                 \
 	{                                                                                          \
-		return refuse();                                                                   \
+		return refuse_device_api();                                                        \
 	}                                                                                          \
 	WEFT_EXPORT WEFT_ALIAS(name)
 
@@ -30,37 +31,40 @@ REFUSED(ncclLsaBarrierCreateRequirement);
 REFUSED(ncclGinBarrierCreateRequirement);
 REFUSED(ncclLLA2ACreateRequirement);
 
-/* The rest have no way to say so. A rank can load and store only its own memory. */
+/*
+ * Begin a function that cannot return an error. It answers for a rank that can load and store only
+ * its own memory.
+ */
 #define ANSWERED(type, name, ...)                                                                  \
 	WEFT_EXPORT type p##name(__VA_ARGS__);                                                     \
 	WEFT_EXPORT WEFT_ALIAS(name);                                                              \
 	type p##name(__VA_ARGS__)
 
-ANSWERED(struct team, ncclTeamWorld, ncclComm_t comm)
+ANSWERED(struct nccl_team, ncclTeamWorld, ncclComm_t comm)
 {
-	struct team team = { .stride = 1 };
+	struct nccl_team team = { .stride = 1 };
 
 	pncclCommCount(comm, &team.ranks);
 	pncclCommUserRank(comm, &team.rank);
 	return team;
 }
 
-ANSWERED(struct team, ncclTeamRail, ncclComm_t comm)
+ANSWERED(struct nccl_team, ncclTeamRail, ncclComm_t comm)
 {
 	return pncclTeamWorld(comm);
 }
 
-ANSWERED(struct team, ncclTeamLsa, ncclComm_t comm)
+ANSWERED(struct nccl_team, ncclTeamLsa, ncclComm_t comm)
 {
-	return (struct team){ WEFT_MIN(pncclTeamWorld(comm).ranks, 1), 0, 1 };
+	return (struct nccl_team){ WEFT_MIN(pncclTeamWorld(comm).ranks, 1), 0, 1 };
 }
 
-ANSWERED(int, ncclTeamRankToWorld, ncclComm_t comm, struct team team, int rank)
+ANSWERED(int, ncclTeamRankToWorld, ncclComm_t comm, struct nccl_team team, int rank)
 {
 	return pncclTeamWorld(comm).rank + (rank - team.rank) * team.stride;
 }
 
-ANSWERED(int, ncclTeamRankToLsa, ncclComm_t comm, struct team team, int rank)
+ANSWERED(int, ncclTeamRankToLsa, ncclComm_t comm, struct nccl_team team, int rank)
 {
 	return pncclTeamLsa(comm).rank + (rank - team.rank) * team.stride;
 }

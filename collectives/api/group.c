@@ -1,47 +1,75 @@
-/* Groups: a thread's queue of calls or of set-up jobs, and running it, here or in the background.
+/*
+ * Queueing a thread's calls or jobs, and running them as one batch: on that thread, or for
+ * non-blocking communicators in the background, on a weft-group thread.
  */
+#include "collectives/api/group.h"
+
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/loop.h"
-#include "collectives/api/api.h"
+#include "collectives/api/handles.h"
+#include "collectives/api/recorded.h"
+#include "collectives/comm/error.h"
+#include "collectives/exec/exec.h"
 
-struct batch {
+/* A batch has calls or jobs, and never both. */
+struct group_batch {
 	struct weft_call *calls;
-	size_t count, room;
+	size_t count, capacity;
 	struct weft_job *jobs;
 };
 
 static _Thread_local struct {
-	int depth, err;
-	bool blocking;
-	struct batch batch;
+	int depth;
+	int err;       /* of the latest call that could not be queued */
+	bool blocking; /* what all communicators of the batch are */
+	struct group_batch batch;
 } group;
 
-/* The communicator whose state tells how a job is going. */
-static struct weft_comm *subject(const struct weft_job *job)
+static bool is_empty(const struct group_batch *batch)
+{
+	return !batch->count && !batch->jobs;
+}
+
+/* The communicator that is busy with the job, and that the application polls for its outcome. */
+static struct weft_comm *polled_comm(const struct weft_job *job)
 {
 	return job->parent ? job->parent : job->comm;
 }
 
-static void end_job(struct weft_job *job, bool background)
+static void report_job_failure(const struct weft_job *job, bool background)
 {
-	if (weft_record_is_on() && !job->err && job->comm)
-		weft_api_made(job);
-	if (job->err && job->comm)
-		weft_comm_fail(job->comm, job->err, "it could not be set up");
-	if (job->err && job->parent && background)
-		weft_comm_fail(job->parent, job->err, "it could not be divided");
-	if (job->out && !job->err)
-		__atomic_store_n(job->out, job->handle, __ATOMIC_RELEASE);
-	/* Only a rank that goes on in the background has a use for a handle that failed. */
-	if (job->err && job->comm && (job->parent || !background))
-		weft_handle_end(job->comm, 0);
-	subject(job)->jobs--;
+	/* The application needs a failed handle only to poll it, after an init in the background.
+	 */
+	bool keeps_handle = background && !job->parent;
+
 	if (job->comm)
-		weft_comm_let_go(job->comm);
+		weft_comm_fail(job->comm, job->err, "it could not be set up");
+	if (job->parent && background)
+		weft_comm_fail(job->parent, job->err, "it could not be divided");
+	if (job->comm && !keeps_handle)
+		weft_handle_close(job->comm, 0);
+}
+
+static void report_job_success(const struct weft_job *job)
+{
+	if (weft_record_is_on() && job->comm)
+		weft_api_record_comm_made(job);
 	if (job->parent)
-		weft_comm_let_go(job->parent);
+		__atomic_store_n(job->handle_out, job->handle, __ATOMIC_RELEASE);
+}
+
+static void finish_job(struct weft_job *job, bool background)
+{
+	if (job->err)
+		report_job_failure(job, background);
+	else
+		report_job_success(job);
+	polled_comm(job)->api->pending--;
+	if (job->comm)
+		weft_comm_put(job->comm);
+	if (job->parent)
+		weft_comm_put(job->parent);
 	free(job->excluded);
 	free(job);
 }
@@ -54,59 +82,77 @@ static void *run_job(void *arg)
 	return NULL;
 }
 
-/* They may be ranks of one communicator, so none can wait for another to end. */
+/* The other jobs would wait for ever for one that gets no thread, so all of them fail. */
+static void start_job(struct weft_job *job, struct weft_job *all_jobs)
+{
+	int err = pthread_create(&job->thread, NULL, run_job, job);
+
+	job->has_thread = !err;
+	if (!err)
+		return;
+	job->err = -err;
+	for (struct weft_job *any = all_jobs; any; any = any->next)
+		weft_comm_fail(polled_comm(any), -err, "cannot start a thread: %s", strerror(err));
+}
+
+/* The jobs may be ranks of one communicator, so all run at once. The first runs on this thread. */
 static int run_jobs(struct weft_job *jobs)
 {
-	int err = 0;
+	int err;
 
 	for (struct weft_job *job = jobs->next; job; job = job->next)
-		if ((err = pthread_create(&job->thread, NULL, run_job, job))) {
-			for (struct weft_job *any = jobs; any; any = any->next)
-				weft_comm_fail(subject(any), -err, "cannot start a thread: %s",
-					       strerror(err));
-			job->thread = pthread_self();
-			job->err = -err;
-		}
+		start_job(job, jobs);
 	run_job(jobs);
 	err = jobs->err;
 	for (struct weft_job *job = jobs->next; job; job = job->next) {
-		if (!pthread_equal(job->thread, pthread_self()))
+		if (job->has_thread)
 			pthread_join(job->thread, NULL);
-		err = err ? err : job->err;
+		if (!err)
+			err = job->err;
 	}
 	return err;
 }
 
-static void end_batch(struct batch *batch, int err, bool ran, bool background)
+static int run_calls(struct weft_call *calls, size_t count)
+{
+	int err = weft_calls_run_local(calls, &count);
+
+	if (err || !count)
+		return err;
+	return weft_exec_run(calls, count);
+}
+
+/* Each job has its own outcome by now. err is the outcome of the calls. */
+static void finish_batch(struct group_batch *batch, int err, bool background)
 {
 	for (struct weft_job *job = batch->jobs, *next; job; job = next) {
 		next = job->next;
-		job->err = ran ? job->err : err;
-		end_job(job, background);
+		finish_job(job, background);
 	}
 	for (size_t i = 0; i < batch->count; i++) {
 		struct weft_comm *comm = batch->calls[i].comm;
 
 		if (background && err)
 			weft_comm_fail(comm, err, "a group of calls failed");
-		comm->jobs -= background;
-		weft_comm_let_go(comm);
+		if (background)
+			comm->api->pending--;
+		weft_comm_put(comm);
 	}
 	free(batch->calls);
 }
 
-static int run_calls(struct weft_call *calls, size_t count)
+static void cancel_batch(struct group_batch *batch, int err, bool background)
 {
-	int err = weft_calls_do_local(calls, &count);
-
-	return err || !count ? err : weft_calls_run(calls, count);
+	for (struct weft_job *job = batch->jobs; job; job = job->next)
+		job->err = err;
+	finish_batch(batch, err, background);
 }
 
-static int run_batch(struct batch *batch, bool background)
+static int run_batch(struct group_batch *batch, bool background)
 {
 	int err = batch->jobs ? run_jobs(batch->jobs) : run_calls(batch->calls, batch->count);
 
-	end_batch(batch, err, true, background);
+	finish_batch(batch, err, background);
 	return err;
 }
 
@@ -117,80 +163,105 @@ static void *run_in_background(void *batch)
 	return NULL;
 }
 
-static int launch(struct batch batch)
+/* Returns -EINPROGRESS once the thread has started. */
+static int start_in_background(struct group_batch *batch)
 {
-	struct batch *copy;
-	int err;
+	struct group_batch *copy = malloc(sizeof(*copy));
+	int err = ENOMEM;
 
-	if (group.blocking || (!batch.count && !batch.jobs))
-		return run_batch(&batch, false);
-	for (size_t i = 0; i < batch.count; i++)
-		batch.calls[i].comm->jobs++;
-	copy = malloc(sizeof(*copy));
-	err = copy ? weft_thread_start("weft-group", run_in_background,
-				       memcpy(copy, &batch, sizeof(batch)))
-		   : ENOMEM;
+	for (size_t i = 0; i < batch->count; i++)
+		batch->calls[i].comm->api->pending++;
+	if (copy) {
+		*copy = *batch;
+		err = weft_thread_start("weft-group", run_in_background, copy);
+	}
 	if (!err)
 		return -EINPROGRESS;
 	free(copy);
 	err = weft_fail(err, "cannot start a thread for a non-blocking communicator");
-	end_batch(&batch, err, false, true);
+	cancel_batch(batch, err, true);
 	return err;
 }
 
-/* With info, the calls are only timed. */
-static ncclResult_t end_group(ncclSimInfo_t *info)
+static float estimate_microseconds(const struct group_batch *batch)
 {
-	struct batch batch = group.batch;
+	float total = 0;
+
+	for (size_t i = 0; i < batch->count; i++)
+		total += (float)weft_exec_estimate(&batch->calls[i]);
+	return total;
+}
+
+/* With sim_info, the batch's time is estimated, and the batch is dropped without being run. */
+static ncclResult_t end_group(ncclSimInfo_t *sim_info)
+{
+	struct group_batch batch = group.batch;
 	int err = group.err;
 
 	if (!group.depth) {
 		weft_api_open();
 		return weft_api_result(weft_refuse(EPERM, "ncclGroupEnd without ncclGroupStart"));
 	}
-	if (--group.depth)
+	group.depth--;
+	if (group.depth)
 		return ncclSuccess;
-	group.batch = (struct batch){ 0 };
+	group.batch = (struct group_batch){ 0 };
 	group.err = 0;
-	if (!err && !info)
-		return weft_api_result(launch(batch));
-	if (info)
-		info->estimatedTime = 0;
-	for (size_t i = 0; info && i < batch.count; i++)
-		info->estimatedTime += (float)weft_call_plan(&batch.calls[i]);
-	end_batch(&batch, err ? err : -ECANCELED, false, false);
+	if (sim_info)
+		sim_info->estimatedTime = estimate_microseconds(&batch);
+	if (err || sim_info)
+		cancel_batch(&batch, err ? err : -ECANCELED, false);
+	else if (group.blocking || is_empty(&batch))
+		err = run_batch(&batch, false);
+	else
+		err = start_in_background(&batch);
 	return weft_api_result(err);
 }
 
-ncclResult_t weft_group_refuse(int err)
+/* Treat what has just been queued, outside of any group, as a group of its own. */
+static ncclResult_t run_as_own_group(void)
+{
+	group.depth = 1;
+	return end_group(NULL);
+}
+
+ncclResult_t weft_group_fail(int err)
 {
 	if (group.depth)
 		group.err = err;
 	return weft_api_result(err);
 }
 
-static int admit(bool blocking, bool job)
+/* Check that the batch can take a job or a call of the communicator, and note its mode. */
+static int admit(const struct weft_comm *comm, bool is_job)
 {
-	if (job ? group.batch.count : group.batch.jobs != NULL)
+	bool has_other_kind = is_job ? group.batch.count > 0 : group.batch.jobs != NULL;
+
+	if (has_other_kind)
 		return weft_refuse(EINVAL,
 				   "a group cannot both make communicators and communicate");
-	if ((group.batch.count || group.batch.jobs) && blocking != group.blocking)
+	if (!is_empty(&group.batch) && comm->options.blocking != group.blocking)
 		return weft_refuse(EINVAL,
 				   "a group cannot mix blocking and non-blocking communicators");
-	group.blocking = blocking;
+	group.blocking = comm->options.blocking;
 	return 0;
 }
 
-static int make_room(struct batch *batch)
+static int append_call(struct group_batch *batch, const struct weft_call *call)
 {
-	struct weft_call *calls = batch->calls;
+	if (batch->count && call->comm->graph.on_gpu != batch->calls[0].comm->graph.on_gpu)
+		return weft_refuse(EINVAL,
+				   "a group cannot mix communicators on GPUs and on host memory");
+	if (batch->count == batch->capacity) {
+		size_t capacity = 2 * batch->capacity + 8;
+		struct weft_call *calls = reallocarray(batch->calls, capacity, sizeof(*calls));
 
-	if (batch->count == batch->room &&
-	    (calls = reallocarray(calls, 2 * batch->room + 8, sizeof(*calls))))
-		batch->room = 2 * batch->room + 8;
-	if (!calls)
-		return weft_fail(ENOMEM, "cannot queue a call");
-	batch->calls = calls;
+		if (!calls)
+			return weft_fail(ENOMEM, "cannot queue a call");
+		batch->calls = calls;
+		batch->capacity = capacity;
+	}
+	batch->calls[batch->count++] = *call;
 	return 0;
 }
 
@@ -199,41 +270,37 @@ ncclResult_t weft_group_add_call(struct weft_call *call)
 	struct weft_comm *comm = call->comm;
 	int err;
 
-	if (comm->blocking && !group.depth) {
+	if (comm->options.blocking && !group.depth) {
 		err = run_calls(call, 1);
-		weft_comm_let_go(comm);
+		weft_comm_put(comm);
 		return weft_api_result(err);
 	}
-	group.depth++;
-	err = admit(comm->blocking, false);
-	if (!err && group.batch.count && !comm->gpu != !group.batch.calls->comm->gpu)
-		err = weft_refuse(EINVAL,
-				  "a group cannot mix communicators on GPUs and on host memory");
+	err = admit(comm, false);
 	if (!err)
-		err = make_room(&group.batch);
+		err = append_call(&group.batch, call);
 	if (err) {
-		weft_comm_let_go(comm);
-		weft_group_refuse(err);
-	} else {
-		group.batch.calls[group.batch.count++] = *call;
+		weft_comm_put(comm);
+		return weft_group_fail(err);
 	}
-	return group.depth > 1 && group.depth-- ? weft_api_result(err) : end_group(NULL);
+	return group.depth ? ncclSuccess : run_as_own_group();
 }
 
+/* The communicator is busy before any other thread can have its handle. */
 ncclResult_t weft_group_add_job(struct weft_job *job)
 {
-	int err = admit(subject(job)->blocking, true);
+	int err = admit(polled_comm(job), true);
 
-	subject(job)->jobs++;
+	polled_comm(job)->api->pending++;
+	if (!job->parent)
+		__atomic_store_n(job->handle_out, job->handle, __ATOMIC_RELEASE);
 	if (err) {
 		job->err = err;
-		end_job(job, false);
-		return weft_group_refuse(err);
+		finish_job(job, false);
+		return weft_group_fail(err);
 	}
 	job->next = group.batch.jobs;
 	group.batch.jobs = job;
-	group.depth++;
-	return end_group(NULL);
+	return group.depth ? ncclSuccess : run_as_own_group();
 }
 
 static ncclResult_t start_group(void)
@@ -254,21 +321,21 @@ ncclResult_t pncclGroupEnd(void)
 }
 WEFT_ALIAS(ncclGroupEnd);
 
-static ncclResult_t simulate(ncclSimInfo_t *info)
+static ncclResult_t simulate_group(ncclSimInfo_t *info)
 {
-	const ncclSimInfo_t fresh = NCCL_SIM_INFO_INITIALIZER;
+	ncclSimInfo_t fresh = NCCL_SIM_INFO_INITIALIZER;
 
 	if (info && (info->magic != fresh.magic || info->size < sizeof(fresh))) {
 		weft_api_open();
-		weft_group_refuse(weft_refuse(
+		weft_group_fail(weft_refuse(
 			EINVAL, "ncclSimInfo_t must start as NCCL_SIM_INFO_INITIALIZER"));
 		info = NULL;
 	}
-	return end_group(info ? info : &(ncclSimInfo_t){ 0 });
+	return end_group(info ? info : &fresh);
 }
 
 ncclResult_t pncclGroupSimulateEnd(ncclSimInfo_t *info)
 {
-	return WEFT_RECORDED(simulate(info), WEFT_RECORD_GROUP_SIMULATE);
+	return WEFT_RECORDED(simulate_group(info), WEFT_RECORD_GROUP_SIMULATE);
 }
 WEFT_ALIAS(ncclGroupSimulateEnd);

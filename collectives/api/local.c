@@ -1,38 +1,51 @@
-/* Calls that need no other rank: empty collectives, those of one rank, and sends to oneself. */
+/* Calls that need no other rank: empty collectives, those of a single rank, and sends to oneself.
+ */
 #include "collectives/api/api.h"
 
-static bool is_to_self(const struct weft_call *call, enum weft_collective kind)
+static bool is_with_self(const struct weft_call *call, enum weft_collective send_or_receive)
 {
-	return call->signature.collective == kind && call->signature.root == call->comm->rank;
+	return call->signature.collective == send_or_receive && call->peer == call->comm->rank;
 }
 
-/* A GPU's is only marked, and goes on its stream with the rest. */
-static bool is_done_here(struct weft_call *call)
+/*
+ * Run the call if it is local, and return whether it is done. On a GPU a local call is only marked
+ * as such, since it must go on its stream in order with the other calls.
+ */
+static bool try_to_run(struct weft_call *call)
 {
 	const char *input = call->input;
 	char *output = call->output;
 
 	if (weft_call_is_p2p(call))
 		return false;
-	call->alone |= call->comm->graph.ranks == 1;
-	if (!call->signature.count ||
-	    (call->alone && input == output && !call->bias && !call->reduction.scales))
+	if (!call->signature.count)
 		return true;
-	if (!call->alone || call->comm->gpu)
+	if (call->comm->graph.ranks == 1)
+		call->is_local = true;
+	if (!call->is_local)
 		return false;
-	weft_reduce(&call->reduction,
-		    &(struct weft_fused){ &input, &output, 1, 1, 0, true, call->bias,
-					  call->signature.count, false });
+	if (input == output && !call->bias && !call->reduction.scales)
+		return true;
+	if (call->comm->gpu)
+		return false;
+	weft_reduce(&call->reduction, &(struct weft_fused){ .sources = &input,
+							    .destinations = &output,
+							    .source_count = 1,
+							    .destination_count = 1,
+							    .input = 0,
+							    .last = true,
+							    .bias = call->bias,
+							    .count = call->signature.count });
 	return true;
 }
 
-/* Of a pair that has been matched, the send becomes a copy and the receive an empty collective. */
-static int match(struct weft_call *send, struct weft_call *calls, size_t count)
+/* Find the receive for a send to oneself. The send becomes a local copy, and the receive empty. */
+static int match_self_send(struct weft_call *send, struct weft_call *calls, size_t count)
 {
 	struct weft_call *recv = calls;
 
 	while (recv < calls + count &&
-	       !(recv->comm == send->comm && is_to_self(recv, WEFT_RECEIVE)))
+	       !(recv->comm == send->comm && is_with_self(recv, WEFT_RECEIVE)))
 		recv++;
 	if (recv == calls + count)
 		return weft_refuse(EPERM,
@@ -48,36 +61,43 @@ static int match(struct weft_call *send, struct weft_call *calls, size_t count)
 				   weft_type_names[recv->signature.type]);
 	send->signature.collective = WEFT_BROADCAST;
 	send->output = recv->output;
-	send->alone = true;
-	recv->signature = (struct weft_signature){ 0 };
+	send->is_local = true;
+	recv->signature = (struct weft_signature){ .collective = WEFT_ALL_REDUCE, .count = 0 };
 	return 0;
 }
 
-/* The rest keep their order, and come first. All stay in the array, since they hold communicators.
- */
-int weft_calls_do_local(struct weft_call *calls, size_t *count)
+static void swap_calls(struct weft_call *a, struct weft_call *b)
 {
-	size_t rest = 0;
-	int err = 0;
+	struct weft_call saved = *a;
 
-	for (size_t i = 0; i < *count && !err; i++)
-		if (is_to_self(&calls[i], WEFT_SEND))
-			err = match(&calls[i], calls, *count);
-	for (size_t i = 0; i < *count && !err; i++) {
-		if (is_to_self(&calls[i], WEFT_RECEIVE)) {
-			err = weft_refuse(
+	*a = *b;
+	*b = saved;
+}
+
+int weft_calls_run_local(struct weft_call *calls, size_t *count)
+{
+	size_t remaining = 0;
+
+	for (size_t i = 0; i < *count; i++) {
+		int err = 0;
+
+		if (is_with_self(&calls[i], WEFT_SEND))
+			err = match_self_send(&calls[i], calls, *count);
+		if (err)
+			return err;
+	}
+	for (size_t i = 0; i < *count; i++) {
+		if (is_with_self(&calls[i], WEFT_RECEIVE))
+			return weft_refuse(
 				EPERM,
 				"rank %d receives from itself with no send in the same group",
 				calls[i].comm->rank);
-		} else if (is_done_here(&calls[i])) {
+		if (try_to_run(&calls[i]))
 			continue;
-		} else if (rest++ != i) {
-			struct weft_call done = calls[rest - 1];
-
-			calls[rest - 1] = calls[i];
-			calls[i] = done;
-		}
+		if (remaining != i)
+			swap_calls(&calls[remaining], &calls[i]);
+		remaining++;
 	}
-	*count = rest;
-	return err;
+	*count = remaining;
+	return 0;
 }

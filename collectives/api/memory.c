@@ -1,11 +1,13 @@
-/* Allocating and registering memory, so that FIFOs can use it in place. */
+/* NCCL's functions that allocate and register memory, so that FIFOs can use it without a copy. */
 #include <unistd.h>
 
-#include "collectives/api/api.h"
-#include "collectives/fifo/registry.h"
-#include "collectives/gpu/executor.h"
+#include "collectives/api/handles.h"
+#include "collectives/api/recorded.h"
+#include "collectives/exec/exec.h"
+#include "collectives/exec/gpu/executor.h"
+#include "collectives/fifo/heap.h"
 
-/* Memory is where a communicator that was made now would work. */
+/* ncclMemAlloc allocates where a communicator that was made now would work. */
 static int find_runtime(const struct weft_gpu_runtime **runtime)
 {
 	struct weft_config config;
@@ -16,62 +18,75 @@ static int find_runtime(const struct weft_gpu_runtime **runtime)
 	return weft_gpu_find(&config, runtime, &device);
 }
 
-static ncclResult_t allocate(void **memory, size_t bytes)
+static int allocate_memory(void **memory, size_t bytes)
 {
 	const struct weft_gpu_runtime *runtime;
 	int err = find_runtime(&runtime);
 
-	if (!err && !memory)
-		err = weft_refuse(EINVAL, "ncclMemAlloc: the place for the pointer is NULL");
-	if (!err)
-		err = runtime ? runtime->allocate(bytes, false, memory)
-			      : weft_heap_allocate(bytes, memory);
-	return weft_api_result(err);
+	if (err)
+		return err;
+	if (!memory)
+		return weft_refuse(EINVAL, "ncclMemAlloc: the place for the pointer is NULL");
+	return runtime ? runtime->allocate(bytes, false, memory)
+		       : weft_heap_allocate(bytes, memory);
 }
 
 ncclResult_t pncclMemAlloc(void **memory, size_t bytes)
 {
-	return WEFT_RECORDED_MAKING(allocate(memory, bytes), memory, WEFT_RECORD_ALLOC,
-				    .bytes = (int64_t)bytes);
+	return WEFT_RECORDED_MAKING(weft_api_result(allocate_memory(memory, bytes)), memory,
+				    WEFT_RECORD_ALLOC, .bytes = (int64_t)bytes);
 }
 WEFT_ALIAS(ncclMemAlloc);
 
-static ncclResult_t release(void *memory)
+static int free_memory(void *memory)
 {
 	const struct weft_gpu_runtime *runtime;
 
-	if (!memory || weft_heap_free(memory) ||
-	    (!find_runtime(&runtime) && runtime && !runtime->release(memory)))
-		return ncclSuccess;
-	return weft_api_result(
-		weft_refuse(EINVAL, "%p is not from ncclMemAlloc, or has been freed", memory));
+	if (!memory || weft_heap_free(memory))
+		return 0;
+	if (find_runtime(&runtime) == 0 && runtime && runtime->release(memory) == 0)
+		return 0;
+	return weft_refuse(EINVAL, "%p is not from ncclMemAlloc, or has been freed", memory);
 }
 
 ncclResult_t pncclMemFree(void *memory)
 {
-	return WEFT_RECORDED(release(memory), WEFT_RECORD_FREE, .memory = memory);
+	return WEFT_RECORDED(weft_api_result(free_memory(memory)), WEFT_RECORD_FREE,
+			     .memory = memory);
 }
 WEFT_ALIAS(ncclMemFree);
 
-static ncclResult_t change(ncclComm_t comm, bool adding, void *memory, size_t bytes, void **handle)
+static ncclResult_t register_memory(ncclComm_t handle, void *memory, size_t bytes, void **reg)
 {
-	struct weft_comm *held;
-	int err = weft_comm_hold(comm, &held);
+	struct weft_comm *comm;
+	int err = weft_comm_get(handle, &comm);
 
 	if (err)
 		return weft_api_result(err);
-	if (adding && (!handle || !memory))
+	if (!reg || !memory)
 		err = weft_refuse(EINVAL, "registering needs memory, and a place for the handle");
-	else if (memory)
-		err = adding ? weft_registry_add(held, memory, bytes, handle)
-			     : weft_registry_drop(held, memory);
-	weft_comm_let_go(held);
+	else
+		err = weft_exec_register(comm, memory, bytes, reg);
+	weft_comm_put(comm);
+	return weft_api_result(err);
+}
+
+static ncclResult_t deregister_memory(ncclComm_t handle, void *reg)
+{
+	struct weft_comm *comm;
+	int err = weft_comm_get(handle, &comm);
+
+	if (err)
+		return weft_api_result(err);
+	if (reg)
+		err = weft_exec_deregister(comm, reg);
+	weft_comm_put(comm);
 	return weft_api_result(err);
 }
 
 ncclResult_t pncclCommRegister(ncclComm_t comm, void *memory, size_t bytes, void **handle)
 {
-	return WEFT_RECORDED_MAKING(change(comm, true, memory, bytes, handle), handle,
+	return WEFT_RECORDED_MAKING(register_memory(comm, memory, bytes, handle), handle,
 				    WEFT_RECORD_REGISTER, .comm = comm, .memory = memory,
 				    .bytes = (int64_t)bytes);
 }
@@ -79,18 +94,18 @@ WEFT_ALIAS(ncclCommRegister);
 
 ncclResult_t pncclCommDeregister(ncclComm_t comm, void *handle)
 {
-	return WEFT_RECORDED(change(comm, false, handle, 0, NULL), WEFT_RECORD_DEREGISTER,
-			     .comm = comm, .handle = handle);
+	return WEFT_RECORDED(deregister_memory(comm, handle), WEFT_RECORD_DEREGISTER, .comm = comm,
+			     .handle = handle);
 }
 WEFT_ALIAS(ncclCommDeregister);
 
-/* There is no symmetric memory, so a window is a plain registration. */
+/* Weft has no symmetric memory, so a window is a plain registration. */
 ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
 				     ncclWindow_t *window, int flags)
 {
 	void *handle = NULL;
 	ncclResult_t result =
-		WEFT_RECORDED_MAKING(change(comm, true, memory, bytes, window ? &handle : NULL),
+		WEFT_RECORDED_MAKING(register_memory(comm, memory, bytes, window ? &handle : NULL),
 				     &handle, WEFT_RECORD_WINDOW_REGISTER, .comm = comm,
 				     .memory = memory, .bytes = (int64_t)bytes, .flags = flags);
 
@@ -102,7 +117,7 @@ WEFT_ALIAS(ncclCommWindowRegister);
 
 ncclResult_t pncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
 {
-	return WEFT_RECORDED(change(comm, false, window, 0, NULL), WEFT_RECORD_WINDOW_DEREGISTER,
+	return WEFT_RECORDED(deregister_memory(comm, window), WEFT_RECORD_WINDOW_DEREGISTER,
 			     .comm = comm, .handle = window);
 }
 WEFT_ALIAS(ncclCommWindowDeregister);

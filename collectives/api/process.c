@@ -1,4 +1,4 @@
-/* What belongs to the process: the log, the version and the words for results. */
+/* What belongs to the whole process: the log, the version, and the text of results and errors. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -6,52 +6,52 @@
 #include "base/conffile.h"
 #include "base/console.h"
 #include "base/text.h"
-#include "collectives/api/api.h"
+#include "collectives/api/handles.h"
+#include "collectives/comm/error.h"
 #include "net/net.h"
 
 static weft_logger console;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static char last_warning[1024];
+/* The latest warning of any thread. Only ncclGetLastError reads it. */
+static char last_warning[WEFT_LINE_BYTES];
+static pthread_mutex_t last_warning_lock = PTHREAD_MUTEX_INITIALIZER;
+/* The files of settings may configure the log, so their problems wait here until it is open. */
+static char conffile_problems[WEFT_LINE_BYTES];
 
 WEFT_PRINTF(5, 6)
 static void log_line(int level, unsigned long subsystems, const char *file, int line,
 		     const char *fmt, ...)
 {
-	char text[sizeof(last_warning)];
+	char text[WEFT_LINE_BYTES];
 	va_list args;
 
 	va_start(args, fmt);
 	vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
 	if (level == WEFT_WARN) {
-		pthread_mutex_lock(&lock);
+		weft_thread_warning_keep(text);
+		pthread_mutex_lock(&last_warning_lock);
 		weft_text_copy(last_warning, sizeof(last_warning), text);
-		pthread_mutex_unlock(&lock);
+		pthread_mutex_unlock(&last_warning_lock);
 	}
 	console(level, subsystems, file, line, "%s", text);
 }
 
-/* The files may set the log's own settings, so what is wrong with them has to wait for it. */
-static void keep(const char *problem)
+static void keep_conffile_problem(const char *problem)
 {
-	weft_text_append(last_warning, sizeof(last_warning), "%s%s", *last_warning ? "; " : "",
-			 problem);
+	weft_text_append(conffile_problems, sizeof(conffile_problems), "%s%s",
+			 *conffile_problems ? "; " : "", problem);
 }
 
 static void open_once(void)
 {
 	static struct weft_config config;
-	char problems[sizeof(last_warning)];
 
-	pthread_mutex_lock(&lock);
-	weft_conffile_load(keep);
-	weft_text_copy(problems, sizeof(problems), last_warning);
-	pthread_mutex_unlock(&lock);
+	weft_conffile_load(keep_conffile_problem);
 	weft_config_read(&config, environ);
 	console = weft_console_open(&config);
 	weft_net_open_alone(log_line);
-	if (*problems)
-		weft_warn("%s", problems);
+	if (*conffile_problems)
+		weft_warn("%s", conffile_problems);
 }
 
 void weft_api_open(void)
@@ -61,7 +61,7 @@ void weft_api_open(void)
 	pthread_once(&once, open_once);
 }
 
-ncclResult_t weft_api_failure(int err)
+ncclResult_t weft_api_error_result(int err)
 {
 	switch (-err) {
 	case EINPROGRESS:
@@ -91,7 +91,7 @@ WEFT_ALIAS(ncclGetVersion);
 
 const char *pncclGetErrorString(ncclResult_t result)
 {
-	static const char *const words[] = {
+	static const char *const texts[] = {
 		"no error",
 		"a GPU call failed (ncclGetLastError has the cause)",
 		"a system call failed (ncclGetLastError has the cause)",
@@ -102,23 +102,35 @@ const char *pncclGetErrorString(ncclResult_t result)
 		"the operation is in progress",
 	};
 
-	return (size_t)result < WEFT_ARRAY_SIZE(words) ? words[result] : "unknown result code";
+	return (size_t)result < WEFT_ARRAY_SIZE(texts) ? texts[result] : "unknown result code";
 }
 WEFT_ALIAS(ncclGetErrorString);
 
+/*
+ * Without a valid handle this gives the last warning in the process, as NCCL does. With one, it
+ * gives the text with which that communicator failed, or else the calling thread's last warning. So
+ * ranks that are threads of one process do not get each other's text.
+ */
 const char *pncclGetLastError(ncclComm_t comm)
 {
-	static _Thread_local char copy[sizeof(last_warning)];
+	static _Thread_local char copy[WEFT_LINE_BYTES];
+	struct weft_comm *asked;
 
-	(void)comm;
-	pthread_mutex_lock(&lock);
+	if (weft_comm_try_get(comm, &asked)) {
+		const char *failure = weft_comm_error_text(asked);
+
+		weft_text_copy(copy, sizeof(copy), *failure ? failure : weft_thread_warning());
+		weft_comm_put(asked);
+		return copy;
+	}
+	pthread_mutex_lock(&last_warning_lock);
 	weft_text_copy(copy, sizeof(copy), last_warning);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&last_warning_lock);
 	return copy;
 }
 WEFT_ALIAS(ncclGetLastError);
 
-/* NCCL has deprecated it, and here the log's settings are read only once. */
+/* NCCL has deprecated this function. It resets nothing, since the log is configured only once. */
 void pncclResetDebugInit(void)
 {
 	weft_api_open();

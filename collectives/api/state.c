@@ -1,139 +1,183 @@
-/* Asking about a communicator, and ending it. */
+/* NCCL's functions that ask about a communicator, and those that end it. */
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "collectives/api/api.h"
-#include "collectives/gpu/executor.h"
+#include "collectives/api/handles.h"
+#include "collectives/api/recorded.h"
+#include "collectives/comm/error.h"
+#include "collectives/exec/exec.h"
+#include "collectives/exec/gpu/executor.h"
 
-#define ABORT_NS (800 * WEFT_MSEC)
+/* How long ncclCommAbort waits for other threads to leave. The last to leave frees. */
+#define ABORT_WAIT_NS (800 * WEFT_MSEC)
 
-static ncclResult_t tell(ncclComm_t comm, int *out, size_t field)
+enum comm_query {
+	QUERY_RANKS,
+	QUERY_DEVICE,
+	QUERY_RANK,
+};
+
+static ncclResult_t answer_query(ncclComm_t handle, enum comm_query query, int *answer)
 {
-	struct weft_comm *held;
-	int err = weft_comm_hold(comm, &held);
+	struct weft_comm *comm;
+	int err = weft_comm_get(handle, &comm);
 
 	if (err)
 		return weft_api_result(err);
-	if (out)
-		*out = *(const int *)((const char *)held + field);
-	weft_comm_let_go(held);
-	return weft_api_result(out ? 0 : weft_refuse(EINVAL, "the place for the answer is NULL"));
+	if (!answer)
+		err = weft_refuse(EINVAL, "the place for the answer is NULL");
+	else if (query == QUERY_RANKS)
+		*answer = comm->graph.ranks;
+	else if (query == QUERY_DEVICE)
+		*answer = comm->options.device;
+	else
+		*answer = comm->rank;
+	weft_comm_put(comm);
+	return weft_api_result(err);
 }
 
 ncclResult_t pncclCommCount(ncclComm_t comm, int *ranks)
 {
-	return WEFT_RECORDED(tell(comm, ranks, offsetof(struct weft_comm, graph.ranks)),
-			     WEFT_RECORD_COUNT, .comm = comm);
+	return WEFT_RECORDED(answer_query(comm, QUERY_RANKS, ranks), WEFT_RECORD_COUNT,
+			     .comm = comm);
 }
 WEFT_ALIAS(ncclCommCount);
 
 ncclResult_t pncclCommCuDevice(ncclComm_t comm, int *device)
 {
-	return WEFT_RECORDED(tell(comm, device, offsetof(struct weft_comm, device)),
-			     WEFT_RECORD_DEVICE, .comm = comm);
+	return WEFT_RECORDED(answer_query(comm, QUERY_DEVICE, device), WEFT_RECORD_DEVICE,
+			     .comm = comm);
 }
 WEFT_ALIAS(ncclCommCuDevice);
 
 ncclResult_t pncclCommUserRank(ncclComm_t comm, int *rank)
 {
-	return WEFT_RECORDED(tell(comm, rank, offsetof(struct weft_comm, rank)),
-			     WEFT_RECORD_USER_RANK, .comm = comm);
+	return WEFT_RECORDED(answer_query(comm, QUERY_RANK, rank), WEFT_RECORD_USER_RANK,
+			     .comm = comm);
 }
 WEFT_ALIAS(ncclCommUserRank);
 
-/* A revoked communicator is in good order: it only takes no more calls. */
+/* A revoked communicator has no asynchronous error. It only takes no more calls. */
+static int poll_async_error(struct weft_comm *comm)
+{
+	int err;
+
+	if (weft_comm_is_busy(comm))
+		return -EINPROGRESS;
+	if (comm->gpu)
+		weft_gpu_wait_for_fault_report(comm);
+	err = weft_comm_error(comm);
+	if (!err)
+		weft_exec_audit(comm);
+	return err == -ECANCELED ? 0 : err;
+}
+
 ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
 {
-	struct weft_comm *held;
-	int err = state ? weft_comm_hold(comm, &held) : -EINVAL;
+	struct weft_comm *polled;
+	int err = state ? weft_comm_get(comm, &polled) : -EINVAL;
 
 	if (err)
 		return weft_api_result(err);
-	if (held->gpu && !atomic_load(&held->jobs))
-		weft_gpu_settle(held);
-	err = atomic_load(&held->jobs) ? -EINPROGRESS : atomic_load(&held->err);
-	if (!err)
-		weft_comm_audit(held);
-	*state = weft_api_result(err == -ECANCELED ? 0 : err);
-	weft_comm_let_go(held);
+	*state = weft_api_result(poll_async_error(polled));
+	weft_comm_put(polled);
 	if (weft_record_is_on())
-		weft_api_polled(comm, *state);
+		weft_api_record_async_error(comm, *state);
 	return ncclSuccess;
 }
 WEFT_ALIAS(ncclCommGetAsyncError);
 
-/* It never waits: a GPU's work is waited for by the destroying that must follow. */
-static ncclResult_t finalize(ncclComm_t comm)
+/* Call `end` with a reference. As in NCCL, ending a NULL communicator succeeds and does nothing. */
+static ncclResult_t end_comm(ncclComm_t handle, int (*end)(struct weft_comm *comm))
 {
-	struct weft_comm *held;
-	int err = comm ? weft_comm_hold(comm, &held) : 0;
+	struct weft_comm *comm;
+	int err;
 
-	if (!comm || err)
+	if (!handle)
+		return ncclSuccess;
+	err = weft_comm_get(handle, &comm);
+	if (err)
 		return weft_api_result(err);
-	if (held->finalized || atomic_load(&held->jobs))
-		err = weft_refuse(EINVAL,
-				  "the communicator is busy, or has been finalized already");
-	else
-		held->finalized = true;
-	weft_comm_let_go(held);
+	err = end(comm);
+	weft_comm_put(comm);
 	return weft_api_result(err);
+}
+
+/* It never waits. ncclCommDestroy must follow, and that waits for a GPU's work. */
+static int finalize_comm(struct weft_comm *comm)
+{
+	if (!weft_comm_is_busy(comm)) {
+		enum weft_comm_state before =
+			weft_comm_transition(&comm->lifecycle, WEFT_COMM_FINALIZE, 0, NULL);
+
+		if (!weft_comm_state_is_finalized(before))
+			return 0;
+	}
+	return weft_refuse(EINVAL, "the communicator is busy, or has been finalized already");
 }
 
 ncclResult_t pncclCommFinalize(ncclComm_t comm)
 {
-	return WEFT_RECORDED(finalize(comm), WEFT_RECORD_FINALIZE, .comm = comm);
+	return WEFT_RECORDED(end_comm(comm, finalize_comm), WEFT_RECORD_FINALIZE, .comm = comm);
 }
 WEFT_ALIAS(ncclCommFinalize);
 
-static ncclResult_t end(ncclComm_t comm, bool aborting)
+static int close_handle(struct weft_comm *comm, uint64_t timeout_ns)
 {
-	struct weft_comm *held;
-	int err = comm ? weft_comm_hold(comm, &held) : 0;
+	if (!weft_handle_close(comm, timeout_ns))
+		return weft_refuse(EINVAL,
+				   "the communicator has been destroyed or aborted already");
+	return 0;
+}
 
-	if (!comm || err)
-		return weft_api_result(err);
-	if (aborting)
-		weft_comm_abort(held);
-	while (!aborting && atomic_load(&held->jobs))
+static int destroy_comm(struct weft_comm *comm)
+{
+	while (weft_comm_is_busy(comm))
 		usleep(100);
-	if (!aborting && held->gpu)
-		weft_gpu_drain(held);
-	if (!weft_handle_end(held, aborting ? ABORT_NS : 0))
-		err = weft_refuse(EINVAL, "the communicator has been destroyed or aborted already");
-	weft_comm_let_go(held);
-	return weft_api_result(err);
+	if (comm->gpu)
+		weft_gpu_drain(comm);
+	return close_handle(comm, 0);
 }
 
 ncclResult_t pncclCommDestroy(ncclComm_t comm)
 {
-	return WEFT_RECORDED(end(comm, false), WEFT_RECORD_DESTROY, .comm = comm);
+	return WEFT_RECORDED(end_comm(comm, destroy_comm), WEFT_RECORD_DESTROY, .comm = comm);
 }
 WEFT_ALIAS(ncclCommDestroy);
 
+static int abort_comm(struct weft_comm *comm)
+{
+	weft_comm_abort(comm);
+	return close_handle(comm, ABORT_WAIT_NS);
+}
+
 ncclResult_t pncclCommAbort(ncclComm_t comm)
 {
-	return WEFT_RECORDED(end(comm, true), WEFT_RECORD_ABORT, .comm = comm);
+	return WEFT_RECORDED(end_comm(comm, abort_comm), WEFT_RECORD_ABORT, .comm = comm);
 }
 WEFT_ALIAS(ncclCommAbort);
 
-static ncclResult_t stop_calls(ncclComm_t comm, int flags)
+static ncclResult_t revoke_comm(ncclComm_t handle, int flags)
 {
-	struct weft_comm *held;
-	int err = comm ? weft_comm_hold(comm, &held) : 0;
+	struct weft_comm *comm;
+	int err;
 
-	if (!comm || err)
+	if (!handle)
+		return ncclSuccess;
+	err = weft_comm_get(handle, &comm);
+	if (err)
 		return weft_api_result(err);
-	if (flags != NCCL_REVOKE_DEFAULT)
-		err = weft_refuse(EINVAL, "ncclCommRevoke takes no flag but NCCL_REVOKE_DEFAULT");
+	if (flags == NCCL_REVOKE_DEFAULT)
+		weft_comm_revoke(comm);
 	else
-		weft_comm_revoke(held);
-	weft_comm_let_go(held);
+		err = weft_refuse(EINVAL, "ncclCommRevoke takes no flag but NCCL_REVOKE_DEFAULT");
+	weft_comm_put(comm);
 	return weft_api_result(err);
 }
 
 ncclResult_t pncclCommRevoke(ncclComm_t comm, int flags)
 {
-	return WEFT_RECORDED(stop_calls(comm, flags), WEFT_RECORD_REVOKE, .comm = comm,
+	return WEFT_RECORDED(revoke_comm(comm, flags), WEFT_RECORD_REVOKE, .comm = comm,
 			     .flags = flags);
 }
 WEFT_ALIAS(ncclCommRevoke);

@@ -1,70 +1,112 @@
-/* Finding a FIFO, and connecting new ones a round at a time. */
+/* A communicator's table of FIFOs: finding a FIFO, and connecting new ones a round at a time. */
 #include "collectives/fifo/fifo.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "collectives/fifo/table.h"
-#include "collectives/gpu/executor.h"
+#include "collectives/comm/error.h"
 
-void weft_fifo_list(struct weft_fifo *fifo)
+struct weft_fifo_table *weft_fifo_table_create(void)
 {
-	if (!fifo->listed)
-		TAILQ_INSERT_TAIL(&fifo->comm->busy, fifo, link);
-	fifo->listed = true;
+	struct weft_fifo_table *table = calloc(1, sizeof(*table));
+
+	if (table) {
+		TAILQ_INIT(&table->busy);
+		table->shm.fd = -1;
+	}
+	return table;
 }
 
-/* Both ends are the same distance apart, and so in the same round. */
-WEFT_COLD static struct weft_fifo *create(struct weft_comm *comm, int channel, int peer,
-					  bool outward)
+void weft_fifo_table_destroy(struct weft_comm *comm)
 {
-	const struct weft_peer *own = &comm->peers[comm->rank], *other = &comm->peers[peer];
-	int distance = abs(peer - comm->rank);
-	struct weft_fifo *fifo;
+	struct weft_fifo_table *table = comm->fifos;
 
-	if (!comm->fifos[channel])
-		comm->fifos[channel] =
+	if (!table)
+		return;
+	for (struct weft_fifo *fifo = LIST_FIRST(&table->all), *next; fifo; fifo = next) {
+		next = LIST_NEXT(fifo, all_link);
+		fifo->ops->close(fifo);
+		free(fifo->offer);
+		weft_plan_free(fifo->p2p.plan);
+		free(fifo);
+	}
+	for (int channel = 0; channel < WEFT_CHANNELS; channel++)
+		free((void *)table->by_channel[channel]);
+	weft_shm_table_close(&table->shm, comm->graph.ranks);
+	free(table);
+}
+
+void weft_fifo_mark_busy(struct weft_fifo *fifo)
+{
+	if (!fifo->busy)
+		TAILQ_INSERT_TAIL(&fifo->comm->fifos->busy, fifo, busy_link);
+	fifo->busy = true;
+}
+
+void weft_fifo_size_ring(struct weft_fifo *fifo)
+{
+	struct weft_fifo_ring *ring = &fifo->ring;
+
+	ring->stride =
+		weft_channel_slot_bytes(fifo->comm, fifo->channel) + 2 * (size_t)WEFT_CACHE_LINE;
+	ring->memory_bytes = WEFT_ROUND_UP(sizeof(*ring->memory) + WEFT_FIFO_SLOTS * ring->stride,
+					   (size_t)getpagesize());
+}
+
+/* Nearer ranks connect first. Both ends are the same distance apart, and so get the same round. */
+static int connect_round_of(const struct weft_comm *comm, int peer)
+{
+	int distance = abs(peer - comm->rank);
+
+	distance = WEFT_MIN(distance, comm->graph.ranks - distance);
+	return (distance - 1) / comm->options.config.connect_round_peers;
+}
+
+static void start_connecting(struct weft_fifo *fifo)
+{
+	struct weft_fifo_table *table = fifo->comm->fifos;
+
+	if (!table->connecting.remaining) {
+		table->connecting.since = table->connecting.reported_at = weft_now();
+		table->connecting.total = 0;
+	}
+	table->connecting.remaining++;
+	table->connecting.total++;
+	weft_fifo_mark_busy(fifo);
+}
+
+WEFT_COLD static struct weft_fifo *create_fifo(struct weft_comm *comm, int channel, int peer,
+					       bool is_writer)
+{
+	struct weft_fifo_table *table = comm->fifos;
+	struct weft_fifo *fifo = NULL;
+
+	if (!table->by_channel[channel])
+		table->by_channel[channel] =
 			calloc(2 * (size_t)comm->graph.ranks, sizeof(struct weft_fifo *));
-	fifo = comm->fifos[channel] ? calloc(1, sizeof(*fifo)) : NULL;
+	if (table->by_channel[channel])
+		fifo = calloc(1, sizeof(*fifo));
 	if (!fifo) {
 		weft_comm_fail(comm, -ENOMEM, "there is no memory for a connection to rank %d",
 			       peer);
 		return NULL;
 	}
-	*fifo = (struct weft_fifo){
-		.outward = outward, .peer = peer, .channel = channel, .comm = comm
-	};
-	fifo->shared = own->memory && own->memory == other->memory;
-	fifo->switched =
-		weft_channel_is_collnet(weft_traffic_of(channel), channel % WEFT_PLAN_CHANNELS);
-	/* A writer that is ahead polls the count, so it changes in fours, unless all slots are
-	 * needed. */
-	fifo->batch = weft_traffic_of(channel) == WEFT_TRAFFIC_MSCCL
-			      ? 0
-			      : WEFT_FIFO_SLOTS - WEFT_FIFO_DEPTH - 1;
-	fifo->carrier = comm->gpu      ? weft_gpu_carrier(fifo)
-			: fifo->shared ? &weft_shared_carrier
-				       : &weft_network_carrier;
-	fifo->stride = comm->slot_bytes[weft_band_of(channel)] + 2 * (size_t)WEFT_LINE;
-	fifo->memory_bytes =
-		WEFT_ROUND_UP(sizeof(struct weft_shm_ring) + WEFT_FIFO_SLOTS * fifo->stride,
-			      (size_t)getpagesize());
-	fifo->round = (WEFT_MIN(distance, comm->graph.ranks - distance) - 1) /
-		      comm->config.connect_round_peers;
-	comm->fifos[channel][2 * peer + outward] = fifo;
-	fifo->network = fifo->carrier->name ? NULL : weft_network_of(fifo, 0);
-	LIST_INSERT_HEAD(&comm->all_fifos, fifo, all_link);
-	if (!comm->unconnected++) {
-		comm->connecting_since = comm->reported_at = weft_now();
-		comm->wanted = 0;
-	}
-	comm->wanted++;
-	weft_fifo_list(fifo);
-	if (!fifo->carrier->name && own->host == other->host && comm->config.net_disable_intra)
+	fifo->comm = comm;
+	fifo->peer = peer;
+	fifo->channel = channel;
+	fifo->is_writer = is_writer;
+	fifo->is_collnet = weft_channel_is_collnet(weft_channel_traffic(channel),
+						   weft_channel_in_group(channel));
+	fifo->connect_round = connect_round_of(comm, peer);
+	fifo->ops = comm->executor_ops->choose_fifo_ops(fifo);
+	fifo->kind = fifo->ops->kind;
+	table->by_channel[channel][2 * peer + is_writer] = fifo;
+	LIST_INSERT_HEAD(&table->all, fifo, all_link);
+	start_connecting(fifo);
+	if (fifo->ops->uses_network && weft_comm_shares_host(comm, peer) &&
+	    comm->options.config.net_disable_intra)
 		weft_comm_fail(comm, -ENETUNREACH,
 			       "ranks %d and %d are on one host and cannot share memory (see "
 			       "NCCL_SHM_DISABLE), and NCCL_NET_DISABLE_INTRA forbids the network",
@@ -72,181 +114,204 @@ WEFT_COLD static struct weft_fifo *create(struct weft_comm *comm, int channel, i
 	return fifo;
 }
 
-struct weft_fifo *weft_fifo_get(struct weft_comm *comm, int channel, int peer, bool outward)
+struct weft_fifo *weft_fifo_get(struct weft_comm *comm, int channel, int peer, bool is_writer)
 {
-	struct weft_fifo *fifo =
-		comm->fifos[channel] ? comm->fifos[channel][2 * peer + outward] : NULL;
+	struct weft_fifo *fifo = NULL;
 
-	return fifo ? fifo : create(comm, channel, peer, outward);
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	if (comm->fifos->by_channel[channel])
+		fifo = weft_fifo_at(comm->fifos, channel, peer, is_writer);
+	return fifo ? fifo : create_fifo(comm, channel, peer, is_writer);
 }
 
-char *weft_fifo_mismatch(struct weft_fifo *fifo, const struct weft_slot *slot,
-			 const struct weft_message *message)
+static void get_for_step(struct weft_comm *comm, const struct weft_step *step, int first_channel)
 {
-	if (fifo->channel != WEFT_P2P_CHANNEL)
-		weft_comm_disagree(fifo->comm, fifo->peer, 0);
-	else
-		weft_comm_mispaired(fifo->comm, fifo->peer, slot->stamp, message->stamp);
-	return NULL;
+	for (int i = 0; i < step->sources + step->destinations; i++) {
+		const struct weft_operand *operand = &step->operands[i];
+
+		if (operand->kind == WEFT_PEER)
+			weft_fifo_get(comm, first_channel + operand->channel, operand->index,
+				      i >= step->sources);
+	}
 }
 
-void weft_fifos_get(struct weft_comm *comm, const struct weft_plan *plan, int channel)
+void weft_fifos_get_for_plan(struct weft_comm *comm, const struct weft_plan *plan,
+			     int first_channel)
 {
-	for (const struct weft_worker *worker = plan->workers;
-	     worker < plan->workers + plan->worker_count; worker++)
-		for (const struct weft_step *step = worker->steps;
-		     step < worker->steps + worker->count; step++)
-			for (int i = 0; i < step->sources + step->destinations; i++)
-				if (step->operands[i].kind == WEFT_PEER)
-					weft_fifo_get(comm, channel + step->operands[i].channel,
-						      step->operands[i].index, i >= step->sources);
+	for (int worker = 0; worker < plan->worker_count; worker++)
+		for (int step = 0; step < plan->workers[worker].count; step++)
+			get_for_step(comm, &plan->workers[worker].steps[step], first_channel);
 }
 
-void weft_fifo_ask_after(const struct weft_fifo *fifo, const struct weft_wait *wait)
+static uint64_t offer_tag(const struct weft_fifo *fifo)
 {
-	struct weft_comm *comm = fifo ? fifo->comm : NULL;
-
-	if (comm && fifo->channel == WEFT_P2P_CHANNEL)
-		weft_comm_ask(comm, fifo->peer, fifo->outward ? WEFT_SEND : WEFT_RECEIVE, wait);
-	else if (comm)
-		weft_comm_ask(
-			comm, fifo->peer,
-			comm->history[(comm->begun.collectives - 1) % WEFT_HISTORY].collective,
-			wait);
+	return weft_oob_tag(WEFT_OOB_FIFO_OFFER, (uint64_t)fifo->channel);
 }
 
-/* The offer stays where it is until the end, as a plugin may keep its state in a handle. */
-static int exchange_offer(struct weft_fifo *fifo)
+/* A FIFO from CollNet has no writer to send its offer to. */
+static int make_reader(struct weft_fifo *fifo)
 {
-	uint64_t tag = WEFT_TAG(WEFT_FIFO_OFFER, fifo->channel);
-	bool awaits = fifo->outward && !fifo->switched;
-	struct weft_letter *letter =
-		awaits ? weft_mailbox_take(&fifo->comm->box, fifo->peer, tag) : NULL;
 	int err;
 
-	if (awaits && !letter)
-		return -EAGAIN;
 	fifo->offer = calloc(1, sizeof(*fifo->offer));
-	if (fifo->offer && letter)
-		memcpy(fifo->offer, letter->bytes, WEFT_MIN(letter->len, sizeof(*fifo->offer)));
-	if (!fifo->offer || (letter && letter->len != sizeof(*fifo->offer)))
-		err = fifo->offer ? -EPROTO : -ENOMEM;
-	else if (fifo->outward)
-		err = fifo->carrier->take ? fifo->carrier->take(fifo, fifo->offer) : 0;
-	else if (!(err = fifo->carrier->offer(fifo, fifo->offer)) && !fifo->switched)
-		err = weft_comm_send(fifo->comm, fifo->peer, tag, fifo->offer,
-				     sizeof(*fifo->offer));
-	free(letter);
-	return err;
+	if (!fifo->offer)
+		return -ENOMEM;
+	err = fifo->ops->make_offer(fifo, fifo->offer);
+	if (err || fifo->is_collnet)
+		return err;
+	return weft_comm_oob_send(fifo->comm, fifo->peer, offer_tag(fifo), fifo->offer,
+				  sizeof(*fifo->offer));
 }
 
-static void report(struct weft_comm *comm)
+/* Returns -EAGAIN until the reader's offer has come. A FIFO to CollNet uses an empty offer. */
+static int make_writer(struct weft_fifo *fifo)
 {
-	uint64_t now = weft_now();
-	double done = 1 - (double)comm->unconnected / comm->wanted;
-	double seconds = (double)(now - comm->connecting_since) / 1e9;
+	struct weft_oob_msg *msg = NULL;
+	int err = 0;
 
-	if (comm->rank || !comm->config.report_connect_progress ||
-	    (comm->unconnected ? now - comm->reported_at < WEFT_SEC
-			       : comm->reported_at == comm->connecting_since))
+	if (!fifo->is_collnet) {
+		msg = weft_mailbox_take(&fifo->comm->oob.mailbox, fifo->peer, offer_tag(fifo));
+		if (!msg)
+			return -EAGAIN;
+	}
+	fifo->offer = calloc(1, sizeof(*fifo->offer));
+	if (!fifo->offer)
+		err = -ENOMEM;
+	else if (msg && msg->len != sizeof(*fifo->offer))
+		err = -EPROTO;
+	else if (msg)
+		memcpy(fifo->offer, msg->bytes, msg->len);
+	free(msg);
+	return err ? err : fifo->ops->accept_offer(fifo, fifo->offer);
+}
+
+/* Rank 0 prints a line each second, and a last one at the end if it has printed any. */
+static void report_connect_progress(struct weft_comm *comm)
+{
+	struct weft_fifo_table *table = comm->fifos;
+	uint64_t now = weft_now();
+	double done = 1 - (double)table->connecting.remaining / table->connecting.total;
+	double seconds = (double)(now - table->connecting.since) / 1e9;
+	bool due = table->connecting.remaining
+			   ? now - table->connecting.reported_at >= WEFT_SEC
+			   : table->connecting.reported_at != table->connecting.since;
+
+	if (comm->rank != 0 || !comm->options.config.report_connect_progress || !due)
 		return;
-	comm->reported_at = now;
+	table->connecting.reported_at = now;
 	printf("Weft: connecting, %.0f%% done after %.0f s, about %.0f s to go\n", 100 * done,
 	       seconds, seconds / done - seconds);
 	fflush(stdout);
 }
 
-static bool advance_connection(struct weft_fifo *fifo)
+/*
+ * Returns whether the FIFO is now connected. The offer stays at one address until then, since a
+ * plugin may keep its state in the handle.
+ */
+static bool try_to_connect(struct weft_fifo *fifo)
 {
 	struct weft_comm *comm = fifo->comm;
-	int err = fifo->offer ? 0 : exchange_offer(fifo);
+	int err = 0;
 
-	if (!err && fifo->carrier->connect)
-		err = fifo->carrier->connect(fifo);
+	if (!fifo->offer)
+		err = fifo->is_writer ? make_writer(fifo) : make_reader(fifo);
+	if (!err && fifo->ops->connect)
+		err = fifo->ops->connect(fifo);
 	if (err && err != -EAGAIN)
 		weft_comm_fail(comm, err, "cannot connect to rank %d: %s", fifo->peer,
 			       strerror(-err));
 	if (err)
 		return false;
-	fifo->ring = fifo->memory;
 	fifo->connected = true;
 	free(fifo->offer);
 	fifo->offer = NULL;
-	comm->unconnected--;
+	comm->fifos->connecting.remaining--;
 	weft_info(WEFT_LOG_NET, "rank %d %s rank %d on channel %d via %s", comm->rank,
-		  fifo->outward ? "sends to" : "receives from", fifo->peer, fifo->channel,
-		  fifo->carrier->name ? fifo->carrier->name : weft_table_name(fifo->network));
-	report(comm);
+		  fifo->is_writer ? "sends to" : "receives from", fifo->peer, fifo->channel,
+		  fifo->ops->transport_name(fifo));
+	report_connect_progress(comm);
 	return true;
 }
 
-struct weft_fifo *weft_fifos_first(const struct weft_comm *comm)
+struct weft_fifo *weft_fifos_first_busy(const struct weft_comm *comm)
 {
-	struct weft_fifo *first = TAILQ_FIRST(&comm->busy);
+	struct weft_fifo *first = TAILQ_FIRST(&comm->fifos->busy);
 
-	for (struct weft_fifo *fifo = first; comm->unconnected && fifo;
-	     fifo = TAILQ_NEXT(fifo, link))
-		if (!fifo->connected && (first->connected || fifo->round < first->round))
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	if (!comm->fifos->connecting.remaining)
+		return first;
+	for (struct weft_fifo *fifo = first; fifo; fifo = TAILQ_NEXT(fifo, busy_link))
+		if (!fifo->connected &&
+		    (first->connected || fifo->connect_round < first->connect_round))
 			first = fifo;
 	return first;
 }
 
-bool weft_fifos_progress(struct weft_comm *comm)
+/* A GPU's FIFO never owes a message, so it is busy only until it is connected. */
+static bool progress_fifo(struct weft_fifo *fifo, int connect_round)
 {
-	int round = weft_fifos_first(comm)->round;
-	struct weft_fifo *fifo, *next;
-	bool moved = false;
+	uint32_t finished = fifo->ring.finished;
 
-	for (fifo = TAILQ_FIRST(&comm->busy); fifo && !atomic_load(&comm->err); fifo = next) {
-		uint32_t finished = fifo->finished;
+	if (!fifo->connected) {
+		bool may_connect = fifo->connect_round == connect_round || fifo->offer;
 
-		next = TAILQ_NEXT(fifo, link);
-		if (fifo->ring && fifo->shared)
-			fifo->finished =
-				atomic_load_explicit(&fifo->ring->taken, memory_order_acquire);
-		else if (fifo->ring)
-			weft_network_progress(fifo);
-		else if (fifo->round == round || fifo->offer)
-			moved |= advance_connection(fifo);
-		moved |= fifo->finished != finished;
-		if (fifo->connected && (int32_t)(fifo->finished - fifo->owed) >= 0) {
-			TAILQ_REMOVE(&comm->busy, fifo, link);
-			fifo->listed = false;
-		}
+		return may_connect && try_to_connect(fifo);
 	}
-	return moved;
+	WEFT_ASSERT(fifo->kind != WEFT_FIFO_GPU);
+	if (fifo->kind == WEFT_FIFO_SHM)
+		fifo->ring.finished =
+			atomic_load_explicit(&fifo->ring.memory->taken, memory_order_acquire);
+	else
+		weft_fifo_net_progress(fifo);
+	return fifo->ring.finished != finished;
 }
 
-/* A connection with nothing in a caller's buffer stays, so that its peer is not alarmed. */
-void weft_fifos_withdraw(struct weft_comm *comm)
+bool weft_fifos_progress(struct weft_comm *comm)
+{
+	struct weft_fifo_table *table = comm->fifos;
+	int connect_round = weft_fifos_first_busy(comm)->connect_round;
+	struct weft_fifo *fifo, *next;
+	bool progressed = false;
+
+	for (fifo = TAILQ_FIRST(&table->busy); fifo && !weft_comm_error(comm); fifo = next) {
+		next = TAILQ_NEXT(fifo, busy_link);
+		progressed |= progress_fifo(fifo, connect_round);
+		if (fifo->connected && (int32_t)(fifo->ring.finished - fifo->ring.owed) >= 0) {
+			TAILQ_REMOVE(&table->busy, fifo, busy_link);
+			fifo->busy = false;
+		}
+	}
+	return progressed;
+}
+
+void weft_fifo_probe_peer(const struct weft_fifo *fifo, const struct weft_wait *wait)
+{
+	enum weft_collective waits_in;
+
+	WEFT_ASSERT(weft_lock_is_mine(&fifo->comm->run.lock));
+	if (fifo->channel == WEFT_P2P_CHANNEL)
+		waits_in = fifo->is_writer ? WEFT_SEND : WEFT_RECEIVE;
+	else
+		waits_in = weft_call_log_latest(&fifo->comm->call_log);
+	weft_comm_probe(fifo->comm, fifo->peer, (int)waits_in, wait);
+}
+
+void weft_fifo_fail_mismatch(struct weft_fifo *fifo, const struct weft_slot_hdr *slot,
+			     const struct weft_fifo_msg *expected)
+{
+	if (fifo->channel == WEFT_P2P_CHANNEL)
+		weft_comm_fail_p2p_mismatch(fifo->comm, fifo->peer, slot->call_hash,
+					    expected->call_hash);
+	else
+		weft_comm_fail_collective_mismatch(fifo->comm, fifo->peer, 0);
+}
+
+void weft_fifos_revoke_zcopy(struct weft_comm *comm)
 {
 	struct weft_fifo *fifo;
 
-	LIST_FOREACH(fifo, &comm->all_fifos, all_link) {
-		if (fifo->shared && fifo->outward && fifo->ring)
-			weft_shared_withdraw(fifo);
-		for (uint32_t i = fifo->finished; !fifo->shared && i != fifo->posted; i++)
-			if (!weft_covers(fifo->memory, fifo->memory_bytes,
-					 fifo->transfers[i % WEFT_FIFO_SLOTS].data, 0))
-				fifo->carrier->close(fifo);
-	}
-}
-
-void weft_fifos_close(struct weft_comm *comm)
-{
-	for (struct weft_fifo *fifo = LIST_FIRST(&comm->all_fifos), *next; fifo; fifo = next) {
-		next = LIST_NEXT(fifo, all_link);
-		if (fifo->carrier->close)
-			fifo->carrier->close(fifo);
-		free(fifo->offer);
-		if (fifo->memory)
-			munmap(fifo->memory, fifo->memory_bytes);
-		weft_plan_free(fifo->plan);
-		free(fifo);
-	}
-	for (int channel = 0; channel < WEFT_CHANNELS; channel++)
-		free(comm->fifos[channel]);
-	weft_shared_close(comm);
-	weft_switch_close(comm->head);
-	weft_table_close(comm->networks);
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	LIST_FOREACH(fifo, &comm->fifos->all, all_link)
+		if (fifo->connected && fifo->ops->revoke_zcopy)
+			fifo->ops->revoke_zcopy(fifo);
 }

@@ -1,7 +1,7 @@
+/* The process's heap, as a list of the blocks in its file. */
 #include "collectives/fifo/heap.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -9,87 +9,99 @@
 
 #include "base/log.h"
 #include "base/socket.h"
+#include "collectives/comm/mutex.h"
 
-struct block {
-	struct block *next; /* in the file */
+struct heap_block {
+	struct heap_block *next;
 	char *memory;
 	size_t bytes;
-	uint64_t offset;
+	uint64_t offset; /* in the file */
 };
 
+/* The lock guards all the other variables of this file. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct block *blocks, *inherited;
+static struct heap_block *blocks;    /* by rising offset */
+static struct heap_block *inherited; /* in the file of a process from which this one was forked */
 static int fd = -1;
 static uint64_t inode;
 
-/* A forked child shares its parent's blocks, and so must neither place nor erase any there. */
-static void disown(void)
+/* A forked child shares its parent's file, and so must neither allocate nor erase anything there.
+ */
+static void leave_parents_file(void)
 {
 	pthread_mutex_init(&lock, NULL);
-	for (struct block *block; (block = blocks); inherited = block) {
+	while (blocks) {
+		struct heap_block *block = blocks;
+
 		blocks = block->next;
 		block->next = inherited;
+		inherited = block;
 	}
 	close(fd);
 	fd = -1;
 }
 
+/* Returns 0 or a positive errno. */
 static int open_file(void)
 {
 	struct stat file;
 
+	WEFT_ASSERT(weft_mutex_is_held(&lock));
 	if (fd >= 0)
 		return 0;
 	fd = memfd_create("weft-heap", MFD_CLOEXEC);
 	if (fd < 0 || fstat(fd, &file))
 		return -weft_negated(errno);
 	if (!inode)
-		pthread_atfork(NULL, NULL, disown);
+		pthread_atfork(NULL, NULL, leave_parents_file);
 	inode = file.st_ino;
 	return 0;
 }
 
-static void erase(const struct block *block)
+/*
+ * Put the block in the first gap that fits, since readers map the whole file. Returns 0 or a
+ * positive errno.
+ */
+static int place_block(struct heap_block *block)
 {
-	fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
-		  (off_t)block->bytes);
-}
-
-/* In the first gap that fits, since readers map the whole file. */
-static int place_block(struct block *block)
-{
-	struct block **at = &blocks;
+	struct heap_block **link = &blocks;
 	int err;
 
-	for (; *at && (*at)->offset - block->offset < block->bytes; at = &(*at)->next)
-		block->offset = (*at)->offset + (*at)->bytes;
+	WEFT_ASSERT(weft_mutex_is_held(&lock));
+	for (; *link && (*link)->offset - block->offset < block->bytes; link = &(*link)->next)
+		block->offset = (*link)->offset + (*link)->bytes;
 	block->memory = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			     (off_t)block->offset);
 	if (block->memory == MAP_FAILED)
 		return ENOMEM;
-	while ((err = posix_fallocate(fd, (off_t)block->offset, (off_t)block->bytes)) == EINTR)
-		;
+	do
+		err = posix_fallocate(fd, (off_t)block->offset, (off_t)block->bytes);
+	while (err == EINTR);
 	if (err) {
 		munmap(block->memory, block->bytes);
 		return err;
 	}
-	block->next = *at;
-	*at = block;
+	block->next = *link;
+	*link = block;
 	return 0;
 }
 
 int weft_heap_allocate(size_t bytes, void **out)
 {
 	size_t page = (size_t)getpagesize();
-	/* The kernel would go on reserving until it had to kill something. */
-	struct block *block =
-		bytes / page < (size_t)sysconf(_SC_PHYS_PAGES) ? calloc(1, sizeof(*block)) : NULL;
+	/* For more than the host has, the kernel would go on reserving until it killed a process.
+	 */
+	bool can_fit = bytes / page < (size_t)sysconf(_SC_PHYS_PAGES);
+	struct heap_block *block = can_fit ? calloc(1, sizeof(*block)) : NULL;
 	int err = ENOMEM;
 
 	if (block) {
 		block->bytes = WEFT_ROUND_UP(WEFT_MAX(bytes, 1), page);
 		pthread_mutex_lock(&lock);
-		if (!(err = open_file()) && !(err = place_block(block)))
+		err = open_file();
+		if (!err)
+			err = place_block(block);
+		if (!err)
 			*out = block->memory;
 		pthread_mutex_unlock(&lock);
 	}
@@ -99,24 +111,28 @@ int weft_heap_allocate(size_t bytes, void **out)
 	return weft_fail(err, "cannot allocate %zu bytes%s", bytes, weft_socket_hint(err));
 }
 
-static struct block *unlink_block(struct block **at, const void *memory)
+static struct heap_block *unlink_block(struct heap_block **link, const void *memory)
 {
-	struct block *block;
+	struct heap_block *block;
 
-	while (*at && (*at)->memory != memory)
-		at = &(*at)->next;
-	if ((block = *at))
-		*at = block->next;
+	WEFT_ASSERT(weft_mutex_is_held(&lock));
+	while (*link && (*link)->memory != memory)
+		link = &(*link)->next;
+	block = *link;
+	if (block)
+		*link = block->next;
 	return block;
 }
 
 bool weft_heap_free(void *memory)
 {
-	struct block *block;
+	struct heap_block *block;
 
 	pthread_mutex_lock(&lock);
-	if ((block = unlink_block(&blocks, memory)))
-		erase(block);
+	block = unlink_block(&blocks, memory);
+	if (block)
+		fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
+			  (off_t)block->bytes);
 	else
 		block = unlink_block(&inherited, memory);
 	pthread_mutex_unlock(&lock);
@@ -127,17 +143,20 @@ bool weft_heap_free(void *memory)
 	return true;
 }
 
-bool weft_heap_find(const void *memory, size_t bytes, struct weft_file_place *place)
+bool weft_heap_find(const void *memory, size_t bytes, struct weft_heap_place *place)
 {
-	const struct block *block;
+	const struct heap_block *block;
 
 	pthread_mutex_lock(&lock);
-	for (block = blocks; block && !weft_covers(block->memory, block->bytes, memory, bytes);)
+	block = blocks;
+	while (block && !weft_covers(block->memory, block->bytes, memory, bytes))
 		block = block->next;
 	if (block)
-		*place = (struct weft_file_place){
-			fd, inode, block->offset + (uint64_t)((const char *)memory - block->memory)
+		*place = (struct weft_heap_place){
+			.fd = fd,
+			.inode = inode,
+			.offset = block->offset + (uint64_t)((const char *)memory - block->memory),
 		};
 	pthread_mutex_unlock(&lock);
-	return block;
+	return block != NULL;
 }

@@ -1,3 +1,4 @@
+/* Finding out where this process runs, and which ranks run together. */
 #include "collectives/oob/peer.h"
 
 #include <stdlib.h>
@@ -8,39 +9,49 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-/* Ranks share memory through /proc, so they must be one user's and see each other's processes. */
+/* Ranks share memory through /proc, so they must have one user and one pid namespace. */
 void weft_peer_locate(const struct weft_config *config, struct weft_peer *self)
 {
-	char boot[64] = "", host[65] = "";
-	struct stat pids = { 0 };
-	uint64_t who[2] = { geteuid() };
+	char boot_id[64] = "", host[65] = "";
+	struct stat file;
+	uint64_t pid_namespace = stat("/proc/self/ns/pid", &file) ? 0 : file.st_ino;
+	const uint64_t owner[2] = { geteuid(), pid_namespace };
 
 	gethostname(host, sizeof(host) - 1);
 	weft_text_copy(self->name, sizeof(self->name), host);
-	weft_text_read(boot, sizeof(boot), "/proc/sys/kernel/random/boot_id");
-	self->machine = weft_hash(0, boot, strlen(boot));
+	weft_text_read(boot_id, sizeof(boot_id), "/proc/sys/kernel/random/boot_id");
+	self->machine = weft_hash(0, boot_id, strlen(boot_id));
 	self->pid = getpid();
 	self->cores = weft_hash(self->machine, weft_cpu_mask(), sizeof(cpu_set_t));
-	self->host = *config->host_id
-			     ? weft_hash(0, config->host_id, strlen(config->host_id))
-			     : weft_hash(weft_hash(0, host, strlen(host)), boot, strlen(boot));
-	who[1] = stat("/proc/self/ns/pid", &pids) ? 0 : pids.st_ino;
-	self->process = weft_hash(self->machine + who[1], &self->pid, sizeof(self->pid));
-	if (!config->shm_disable && who[1])
-		self->memory = weft_hash(self->host ^ self->machine, who, sizeof(who)) | 1;
+	if (*config->host_id)
+		self->host = weft_hash(0, config->host_id, strlen(config->host_id));
+	else
+		self->host = weft_hash(weft_hash(0, host, strlen(host)), boot_id, strlen(boot_id));
+	self->process = weft_hash(self->machine + pid_namespace, &self->pid, sizeof(self->pid));
+	if (!config->shm_disable && pid_namespace)
+		self->memory = weft_hash(self->host ^ self->machine, owner, sizeof(owner)) | 1;
 }
 
-static int by_memory(const void *left, const void *right, void *peers)
+static int compare_by_memory(const void *left, const void *right, void *peers)
 {
-	int a = *(const int *)left, b = *(const int *)right;
-	const struct weft_peer *x = (struct weft_peer *)peers + a,
-			       *y = (struct weft_peer *)peers + b;
+	int rank_a = *(const int *)left, rank_b = *(const int *)right;
+	const struct weft_peer *a = (struct weft_peer *)peers + rank_a;
+	const struct weft_peer *b = (struct weft_peer *)peers + rank_b;
 
-	if (x->host != y->host)
-		return x->host < y->host ? -1 : 1;
-	if (x->memory != y->memory)
-		return x->memory < y->memory ? -1 : 1;
-	return a - b;
+	if (a->host != b->host)
+		return a->host < b->host ? -1 : 1;
+	if (a->memory != b->memory)
+		return a->memory < b->memory ? -1 : 1;
+	return rank_a - rank_b;
+}
+
+static void count_host(struct weft_graph *graph, int local_ranks)
+{
+	if (!graph->hosts)
+		graph->per_host = local_ranks;
+	else if (graph->per_host != local_ranks)
+		graph->per_host = 0;
+	graph->hosts++;
 }
 
 bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph)
@@ -52,19 +63,17 @@ bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph)
 	graph->position = graph->order + graph->ranks;
 	for (int rank = 0; rank < graph->ranks; rank++)
 		graph->order[rank] = rank;
-	qsort_r(graph->order, (size_t)graph->ranks, sizeof(int), by_memory, peers);
-	for (int place = 0, first = 0; place < graph->ranks; place++) {
-		int rank = graph->order[place];
+	qsort_r(graph->order, (size_t)graph->ranks, sizeof(int), compare_by_memory, peers);
+	for (int position = 0, host_start = 0; position < graph->ranks; position++) {
+		int rank = graph->order[position], next = position + 1;
 
-		graph->position[rank] = place;
+		graph->position[rank] = position;
 		graph->host_of[rank] = graph->hosts;
-		if (place + 1 < graph->ranks && peers[rank].memory &&
-		    peers[rank].memory == peers[graph->order[place + 1]].memory)
+		if (next < graph->ranks && peers[rank].memory &&
+		    peers[rank].memory == peers[graph->order[next]].memory)
 			continue;
-		graph->per_host = !graph->hosts++ || graph->per_host == place + 1 - first
-					  ? place + 1 - first
-					  : 0;
-		first = place + 1;
+		count_host(graph, next - host_start);
+		host_start = next;
 	}
 	return true;
 }

@@ -1,22 +1,24 @@
-/* Where a rank is, as every rank knows it of each. */
-#ifndef WEFT_COLLECTIVES_PEER_H
-#define WEFT_COLLECTIVES_PEER_H
+/* What every rank knows of where each rank of its communicator runs. */
+#ifndef WEFT_COLLECTIVES_OOB_PEER_H
+#define WEFT_COLLECTIVES_OOB_PEER_H
 
 #include <string.h>
 
-#include "collectives/oob/post.h"
+#include "collectives/oob/oob.h"
 #include "collectives/plans/graph.h"
 
+/* Ranks exchange this struct as it is. Its 64-bit fields are hashes, only ever compared. */
 struct weft_peer {
-	struct weft_address address;
-	int32_t member; /* its rank in the first communicator that this one descends from */
+	struct weft_oob_addr oob_addr;
+	int32_t member; /* its rank in the first communicator from which this one descends */
 	int32_t pid;
-	uint64_t host;
-	uint64_t memory;           /* equal for ranks that can share memory; 0 for none */
-	uint64_t cores;            /* equal for ranks that compete for the same ones */
-	uint64_t machine, process; /* whatever NCCL_HOSTID says */
-	char gpu[16];              /* its bus id, or empty for host memory */
-	char name[32];             /* of its host */
+	uint64_t host;    /* equal for ranks of one host, as NCCL_HOSTID defines hosts */
+	uint64_t memory;  /* equal for ranks that can share memory; 0 if the rank can share none */
+	uint64_t cores;   /* equal for ranks that compete for the same cores */
+	uint64_t machine; /* equal for ranks under one kernel, whatever NCCL_HOSTID says */
+	uint64_t process; /* equal for ranks of one process */
+	char gpu[16];     /* the bus id of its GPU; empty on host memory */
+	char name[32];    /* of its host */
 };
 
 static inline bool weft_peers_share_gpu(const struct weft_peer *a, const struct weft_peer *b)
@@ -24,9 +26,12 @@ static inline bool weft_peers_share_gpu(const struct weft_peer *a, const struct 
 	return a->machine == b->machine && !strcmp(a->gpu, b->gpu);
 }
 
-/* Fill in all but its address, its member and its GPU. */
+/* Describe the calling process. This leaves oob_addr, member and gpu to the caller. */
 void weft_peer_locate(const struct weft_config *config, struct weft_peer *self);
-/* Give a shape, which has only its ranks, its hosts and their order. False without memory. */
+/*
+ * Group the ranks into hosts, by which of them can share memory. The graph has only its number of
+ * ranks, and gets its hosts and its order. Returns false if there is no memory.
+ */
 bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph);
 
 #endif

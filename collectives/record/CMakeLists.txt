@@ -1,5 +1,4 @@
 # The library writes recordings, and the command reads them.
 add_library(weft-record STATIC format.c read.c write.c)
 target_link_libraries(weft-record PUBLIC weft-peer)
-target_sources(weft-library PRIVATE ../api/recorded.c)
 target_link_libraries(weft-library PRIVATE weft-record)

@@ -1,15 +1,15 @@
-/* Somebody else's tuner plugin, in whichever version it has. */
+/* Using a third party's NCCL tuner plugin, of any version from 2 to 6. */
 #include <dlfcn.h>
 #include <math.h>
 #include <stdlib.h>
 #include <strings.h>
 
-#include "base/text.h"
-#include "collectives/fifo/table.h"
-#include "collectives/tuning/tuning.h"
+#include "collectives/netplugin/load.h"
+#include "collectives/tuning/selector.h"
 #include "plugin-api/nccl_tuner.h"
 
-#define CELLS (NCCL_ALGORITHMS * NCCL_PROTOCOLS)
+/* NCCL's table of costs has a row for each algorithm, with a cell for each protocol. */
+#define COST_CELLS (NCCL_ALGORITHMS * NCCL_PROTOCOLS)
 
 struct weft_tuner {
 	union {
@@ -22,8 +22,19 @@ struct weft_tuner {
 	void *ctx;
 };
 
-/* Weft's own would serve the table's rows for NCCL, and the library has rows of its own. */
-static int find(const struct weft_config *config, struct weft_tuner *tuner)
+/* Without a name, NCCL tries libnccl-tuner.so and then the net plugin's library. */
+static void *open_default_library(const struct weft_config *config)
+{
+	void *library = dlopen("libnccl-tuner.so", RTLD_NOW | RTLD_LOCAL);
+
+	return library ? library : weft_netplugin_library(config);
+}
+
+/*
+ * Weft's own tuner plugin is never used. It serves the rows of the tuning table that are meant for
+ * NCCL, and the library has rows of its own there.
+ */
+static int find_tuner(const struct weft_config *config, struct weft_tuner *tuner)
 {
 	const char *name = config->tuner_plugin;
 	char why[512] = "";
@@ -31,11 +42,9 @@ static int find(const struct weft_config *config, struct weft_tuner *tuner)
 
 	if (!strcasecmp(name, "none") || !strcasecmp(name, "weft"))
 		return 0;
-	library = *name ? weft_plugin_open("tuner", name, why, sizeof(why))
-			: dlopen("libnccl-tuner.so", RTLD_NOW | RTLD_LOCAL);
-	if (!library && !*name)
-		library = weft_table_library(config);
-	tuner->table = weft_plugin_find(library, "ncclTunerPlugin", 2, 6, &tuner->version);
+	library = *name ? weft_netplugin_dlopen("tuner", name, why, sizeof(why))
+			: open_default_library(config);
+	tuner->table = weft_netplugin_dlsym(library, "ncclTunerPlugin", 2, 6, &tuner->version);
 	if (*name && !tuner->table)
 		return weft_refuse(
 			ENOPKG,
@@ -46,35 +55,36 @@ static int find(const struct weft_config *config, struct weft_tuner *tuner)
 	return 0;
 }
 
-/* NCCL's model has no part here, so what it makes of the constants is dropped. */
-static ncclResult_t start(const struct weft_comm *comm, struct weft_tuner *tuner)
+/* A tuner may change the constants of NCCL's cost model. Weft has its own model, and drops them. */
+static ncclResult_t start_tuner(const struct weft_comm *comm, struct weft_tuner *tuner)
 {
 	const struct weft_graph *graph = &comm->graph;
 	size_t ranks = (size_t)graph->ranks, hosts = (size_t)graph->hosts;
-	int seats = WEFT_DIV_UP(graph->ranks, graph->hosts);
+	uint64_t comm_id = weft_hash(0, comm->oob.mailbox.name.secret, sizeof(uint64_t)) >> 32;
+	struct nccl_nvl_domains domains = { graph->hosts, graph->ranks / graph->hosts,
+					    WEFT_DIV_UP(graph->ranks, graph->hosts) };
+	struct nccl_tuner_constants constants = { { 0 } };
 
 	if (tuner->version < 5)
 		return tuner->v2->init(ranks, hosts, weft_log_current(), &tuner->ctx);
-	return tuner->v5->init(
-		&tuner->ctx, weft_hash(0, comm->box.name.secret, sizeof(uint64_t)) >> 32, ranks,
-		hosts, weft_log_current(),
-		&(struct nccl_nvl_domains){ graph->hosts, graph->ranks / graph->hosts, seats },
-		&(struct nccl_tuner_constants){ { 0 } });
+	return tuner->v5->init(&tuner->ctx, comm_id, ranks, hosts, weft_log_current(), &domains,
+			       &constants);
 }
 
 int weft_tuner_open(const struct weft_comm *comm, struct weft_tuner **out, uint64_t *digest)
 {
 	struct weft_tuner tuner = { .version = 0 };
-	int err = find(&comm->config, &tuner);
+	int err = find_tuner(&comm->options.config, &tuner);
 
 	if (err || !tuner.table)
 		return err;
-	if (start(comm, &tuner))
+	if (start_tuner(comm, &tuner) != ncclSuccess)
 		return weft_refuse(
 			EIO,
 			"the tuner %s has failed to start; NCCL_TUNER_PLUGIN=none does without",
 			tuner.v2->name);
-	if (!(*out = malloc(sizeof(tuner)))) {
+	*out = malloc(sizeof(tuner));
+	if (!*out) {
 		tuner.v2->finalize(tuner.ctx);
 		return weft_fail(ENOMEM, "cannot allocate a tuner");
 	}
@@ -92,68 +102,92 @@ void weft_tuner_close(struct weft_tuner *tuner)
 	free(tuner);
 }
 
-/* The engine's like of one of NCCL's algorithms, or -1. */
-static int like(enum nccl_algorithm algorithm, enum nccl_func collective)
+/* Weft's algorithm that corresponds to the row of a cell of NCCL's table, or -1. */
+static int algorithm_of_cell(int cell, enum nccl_func func)
 {
-	if (algorithm == NCCL_PAT &&
-	    (collective == NCCL_ALL_GATHER || collective == NCCL_REDUCE_SCATTER))
-		return collective == NCCL_ALL_GATHER ? WEFT_DOUBLING : WEFT_HALVING;
-	if (algorithm == NCCL_COLLNET_DIRECT || algorithm == NCCL_COLLNET_CHAIN)
+	switch (cell / NCCL_PROTOCOLS) {
+	case NCCL_TREE:
+		return WEFT_TREE;
+	case NCCL_RING:
+		return WEFT_RING;
+	case NCCL_COLLNET_DIRECT:
+	case NCCL_COLLNET_CHAIN:
 		return WEFT_COLLNET;
-	return algorithm == NCCL_TREE ? WEFT_TREE : algorithm == NCCL_RING ? WEFT_RING : -1;
+	case NCCL_PAT:
+		if (func == NCCL_ALL_GATHER)
+			return WEFT_DOUBLING;
+		return func == NCCL_REDUCE_SCATTER ? WEFT_HALVING : -1;
+	default:
+		return -1;
+	}
 }
 
-static ncclResult_t ask(const struct weft_tuner *tuner, int func, size_t bytes, float *costs,
-			int *channels)
+/* Version 2 names its choice instead of changing the costs, so the chosen cells get a cost of 0. */
+static ncclResult_t ask_tuner_v2(const struct weft_tuner *tuner, int func, size_t bytes,
+				 float *costs, int *channels)
 {
+	bool has_collnet = costs[(size_t)NCCL_COLLNET_DIRECT * NCCL_PROTOCOLS] >= 0;
 	int algorithm = -1, protocol = -1;
-	ncclResult_t result;
+	ncclResult_t result = tuner->v2->advise(tuner->ctx, func, bytes, has_collnet, 0, 1,
+						&algorithm, &protocol, channels);
 
-	if (tuner->version > 3)
-		return tuner->v5->advise(tuner->ctx, func, bytes, 1, costs, NCCL_ALGORITHMS,
-					 NCCL_PROTOCOLS, 0, channels);
-	if (tuner->version == 3)
-		return tuner->v3->advise(tuner->ctx, func, bytes, 1, costs, NCCL_ALGORITHMS,
-					 NCCL_PROTOCOLS, channels);
-	result = tuner->v2->advise(tuner->ctx, func, bytes,
-				   costs[(size_t)NCCL_COLLNET_DIRECT * NCCL_PROTOCOLS] >= 0, 0, 1,
-				   &algorithm, &protocol, channels);
-	for (int cell = 0; cell < CELLS; cell++)
+	for (int cell = 0; cell < COST_CELLS; cell++)
 		if (cell / NCCL_PROTOCOLS == algorithm &&
 		    (protocol < 0 || cell % NCCL_PROTOCOLS == protocol) && costs[cell] >= 0)
 			costs[cell] = 0;
 	return result;
 }
 
-/* It is shown the model's times. The algorithms that NCCL lacks keep theirs, and may still win. */
-void weft_tuner_advise(struct weft_tuner *tuner, enum nccl_func collective, size_t bytes,
-		       const double *times, struct weft_advice *advice)
+static ncclResult_t ask_tuner(const struct weft_tuner *tuner, int func, size_t bytes, float *costs,
+			      int *channels)
 {
-	float costs[CELLS], least = INFINITY;
+	if (tuner->version > 3)
+		return tuner->v5->advise(tuner->ctx, func, bytes, 1, costs, NCCL_ALGORITHMS,
+					 NCCL_PROTOCOLS, 0, channels);
+	if (tuner->version == 3)
+		return tuner->v3->advise(tuner->ctx, func, bytes, 1, costs, NCCL_ALGORITHMS,
+					 NCCL_PROTOCOLS, channels);
+	return ask_tuner_v2(tuner, func, bytes, costs, channels);
+}
+
+/*
+ * The tuner is shown the model's times as NCCL's costs, and may change them. The algorithms that
+ * NCCL lacks keep their times, and may still win. A tie leaves the protocol to the executor.
+ */
+void weft_tuner_adjust(struct weft_tuner *tuner, enum nccl_func func, size_t bytes,
+		       const double *times, struct weft_algo_choice *choice)
+{
+	float costs[COST_CELLS], lowest = INFINITY;
 	unsigned shown = 0;
 	int channels = 0;
 
-	for (int cell = 0; cell < CELLS; cell++) {
-		int own = like(cell / NCCL_PROTOCOLS, collective);
+	for (int cell = 0; cell < COST_CELLS; cell++) {
+		int algorithm = algorithm_of_cell(cell, func);
 
-		costs[cell] = own < 0 ? NCCL_UNAVAILABLE : (float)times[own];
-		shown |= own < 0 ? 0 : 1u << own;
+		costs[cell] = algorithm < 0 ? NCCL_UNAVAILABLE : (float)times[algorithm];
+		if (algorithm >= 0)
+			shown |= WEFT_BIT(algorithm);
 	}
-	if (ask(tuner, (int)collective, bytes, costs, &channels))
+	if (ask_tuner(tuner, (int)func, bytes, costs, &channels) != ncclSuccess)
 		return;
-	advice->channels = WEFT_MAX(WEFT_MIN(channels, WEFT_TUNING_MAX_CHANNELS), 0);
-	for (int own = 0; own < WEFT_ALGORITHMS; own++)
-		if (!(shown >> own & 1) && times[own] >= 0 && times[own] < least)
-			least = (float)times[advice->algorithm = own];
-	for (int cell = 0; cell < CELLS; cell++) {
-		int own = like(cell / NCCL_PROTOCOLS, collective);
+	choice->max_blocks = WEFT_MAX(WEFT_MIN(channels, WEFT_TUNING_MAX_CHANNELS), 0);
+	for (int algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++) {
+		if (!(shown & WEFT_BIT(algorithm)) && times[algorithm] >= 0 &&
+		    times[algorithm] < lowest) {
+			choice->algorithm = algorithm;
+			lowest = (float)times[algorithm];
+		}
+	}
+	for (int cell = 0; cell < COST_CELLS; cell++) {
+		int algorithm = algorithm_of_cell(cell, func);
+		bool usable = algorithm >= 0 && times[algorithm] >= 0 && costs[cell] >= 0;
 
-		if (own < 0 || times[own] < 0 || !(costs[cell] >= 0 && costs[cell] <= least))
-			continue;
-		advice->protocol =
-			costs[cell] < least ? cell % NCCL_PROTOCOLS : -1; /* a tie leaves it open */
-		advice->algorithm =
-			costs[cell] < least ? (enum weft_algorithm)own : advice->algorithm;
-		least = costs[cell];
+		if (usable && costs[cell] < lowest) {
+			choice->algorithm = algorithm;
+			choice->protocol = cell % NCCL_PROTOCOLS;
+			lowest = costs[cell];
+		} else if (usable && costs[cell] == lowest) {
+			choice->protocol = -1;
+		}
 	}
 }

@@ -1,34 +1,39 @@
 /*
- * How a call is to be run. NCCL_ALGO narrows the choice. Within that an MSCCL schedule comes first,
- * then a row of the tuning table, then a tuner plugin, and then the cost model.
+ * Selecting the algorithm of a call, and making its plan. NCCL_ALGO narrows the choice. Within
+ * that, an MSCCL schedule comes first, then a row of the tuning table, then a tuner plugin, and
+ * then the cost model. All ranks must select alike.
+ *
+ * A communicator's selector is private to tuning/ (tuning/selector.h).
  */
-#ifndef WEFT_COLLECTIVES_TUNING_H
-#define WEFT_COLLECTIVES_TUNING_H
+#ifndef WEFT_COLLECTIVES_TUNING_TUNING_H
+#define WEFT_COLLECTIVES_TUNING_TUNING_H
 
-#include "collectives/comm.h"
-#include "collectives/plans/schedule.h"
-#include "collectives/tuning/funcs.h"
+#include "collectives/comm/comm.h"
 
-struct weft_advisers {
-	struct weft_schedule *schedules; /* each with only this rank's plan */
-	int schedule_count;
-	struct weft_tuning table;
-	struct weft_tuner *tuner;
+struct weft_algo_choice {
+	enum weft_algorithm algorithm;
+	int protocol;   /* on a GPU; -1 leaves it to the executor */
+	int max_blocks; /* on a GPU; 0 for no limit */
+	double microseconds;
 };
 
-/* advice.c. The digest must be the same on all ranks. Logs its failure. */
-int weft_tuning_open(struct weft_comm *comm, uint64_t *digest);
-void weft_tuning_close(struct weft_comm *comm);
+/*
+ * Load the tuning table, the schedules and the tuner, and mix them into *digest, which must come
+ * out the same on all ranks. A failure is only logged.
+ */
+int weft_selector_open(struct weft_comm *comm, uint64_t *digest);
+/* selector may be NULL. */
+void weft_selector_close(struct weft_selector *selector);
 
-/* folder.c: those of MSCCL_ALGO_DIR that are for so many ranks, in the order of their names. */
-int weft_schedules_load(struct weft_advisers *advisers, const char *folder, int ranks, int rank);
-
-/* tuner.c. *out stays NULL if there is none. */
-int weft_tuner_open(const struct weft_comm *comm, struct weft_tuner **out, uint64_t *digest);
-/* Takes NULL too. */
-void weft_tuner_close(struct weft_tuner *tuner);
-/* Let it change the advice. times is as weft_plan_choose() gives it. */
-void weft_tuner_advise(struct weft_tuner *tuner, enum nccl_func collective, size_t bytes,
-		       const double *times, struct weft_advice *advice);
+/*
+ * Select the call's algorithm, and put the algorithm, the schedule and the limit on blocks in its
+ * signature. zcopy_capable says that all ranks' buffers are thought to be in their heaps.
+ */
+struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy_capable);
+/*
+ * Make this rank's plan for a send, a receive, or a collective whose algorithm is selected. An
+ * MSCCL schedule is folded onto at most max_workers workers. Returns NULL if there is no memory.
+ */
+struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_workers);
 
 #endif

@@ -1,0 +1,89 @@
+/* A call: one collective, send or receive, as it is queued and run. */
+#ifndef WEFT_COLLECTIVES_COMM_CALL_H
+#define WEFT_COLLECTIVES_COMM_CALL_H
+
+#include <assert.h>
+#include <string.h>
+
+#include "collectives/plans/plan.h"
+#include "reduce/reduce.h"
+
+/* What all ranks must agree on about a collective. Ranks hash, send and compare its bytes. */
+struct weft_signature {
+	uint64_t count;
+	union {
+		struct {
+			int32_t root : 24;       /* unless the algorithm is WEFT_MSCCL */
+			uint32_t max_blocks : 8; /* on a GPU, as tuned; 0 for no limit */
+		};
+		struct {
+			int32_t schedule : 24; /* with WEFT_MSCCL: the index of the schedule */
+		};
+	};
+	uint8_t collective, type;
+	uint8_t op : 4;       /* as ncclRedOp_t, with one value for every PreMulSum */
+	uint8_t protocol : 4; /* on a GPU */
+	uint8_t algorithm : 4;
+	/* On the CPU this is the call's channel set. On a GPU it is its index in its group, up
+	 * to 3. */
+	uint8_t group_slot : 4;
+};
+
+static_assert(sizeof(struct weft_signature) == 16, "it has no padding, and is on the wire");
+
+struct weft_call {
+	struct weft_comm *comm;
+	struct weft_signature signature;
+	int peer; /* of a send or a receive */
+	const char *input, *bias;
+	char *output;
+	struct weft_reduction reduction;
+	bool is_local; /* It needs no other rank. */
+
+	/* weft_call_log_append() sets these two fields. */
+	uint64_t hash;   /* which every message of the call carries */
+	uint64_t number; /* of a collective, counted from 1; 0 for a send or a receive */
+
+	/* Only the GPU executor uses these fields. */
+	void *stream;
+	const void *scalar; /* a PreMulSum's, if the kernel is to read it from GPU memory */
+	struct weft_program *program;
+};
+
+static inline bool weft_call_is_p2p(const struct weft_call *call)
+{
+	return weft_collective_is_p2p(call->signature.collective);
+}
+
+static inline bool weft_call_is_send(const struct weft_call *call)
+{
+	return call->signature.collective == WEFT_SEND;
+}
+
+/* The size of the call's count of elements. */
+static inline size_t weft_call_count_bytes(const struct weft_call *call)
+{
+	return call->signature.count * weft_type_size(call->signature.type);
+}
+
+static inline bool weft_signatures_equal(const struct weft_signature *a,
+					 const struct weft_signature *b)
+{
+	return !memcmp((const char *)a, (const char *)b, sizeof(*a));
+}
+
+/* What tells apart the plans of one collective and algorithm. A plan keeps it as its root. */
+static inline int weft_signature_plan_key(const struct weft_signature *signature)
+{
+	return signature->algorithm == WEFT_MSCCL ? signature->schedule : signature->root;
+}
+
+static inline bool weft_signature_matches_plan(const struct weft_signature *signature,
+					       const struct weft_plan *plan)
+{
+	return plan->collective == signature->collective &&
+	       plan->algorithm == signature->algorithm &&
+	       plan->root == weft_signature_plan_key(signature);
+}
+
+#endif

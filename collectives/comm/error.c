@@ -1,0 +1,126 @@
+/* Failing, revoking and aborting a communicator, and spreading a failure to the other ranks. */
+#include "collectives/comm/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+/* The body of a WEFT_OOB_ERROR message. */
+struct comm_error_msg {
+	int32_t err;
+	int32_t rank; /* that found the failure, which need not be the sender */
+	char text[480];
+};
+
+static _Thread_local char thread_warning[WEFT_LINE_BYTES];
+
+void weft_thread_warning_keep(const char *text)
+{
+	weft_text_copy(thread_warning, sizeof(thread_warning), text);
+}
+
+const char *weft_thread_warning(void)
+{
+	return thread_warning;
+}
+
+const char *weft_comm_error_text(const struct weft_comm *comm)
+{
+	return weft_comm_error(comm) ? comm->lifecycle.error_text : "";
+}
+
+/* Returns whether err has become the communicator's error. */
+static bool set_error(struct weft_comm *comm, enum weft_comm_event event, int err, const char *text)
+{
+	return !weft_comm_state_has_error(weft_comm_transition(&comm->lifecycle, event, err, text));
+}
+
+static void stop_kernels(struct weft_comm *comm)
+{
+	if (comm->executor_ops->stop_kernels)
+		comm->executor_ops->stop_kernels(comm);
+}
+
+static void send_error_msg(struct weft_comm *comm, int rank, const struct comm_error_msg *msg)
+{
+	weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_ERROR, 0), msg, sizeof(*msg));
+}
+
+/* The calling thread has just warned of the failure, unless the communicator had an error. */
+static void fail_and_spread(struct weft_comm *comm, int err, const struct comm_error_msg *msg)
+{
+	int ranks = atomic_load(&comm->oob.known_ranks);
+
+	/*
+	 * The running thread may see the error, flush the mailbox and exit the process before this
+	 * thread has sent anything. Counting one message in advance makes that flush wait.
+	 */
+	comm->oob.mailbox.sending++;
+	if (set_error(comm, WEFT_COMM_STOP, err, weft_thread_warning())) {
+		for (int distance = 1; distance < ranks; distance *= 2)
+			send_error_msg(comm, (comm->rank + ranks - distance) % ranks, msg);
+		weft_comm_trace_failed(comm, msg->text);
+	}
+	comm->oob.mailbox.sending--;
+	stop_kernels(comm);
+}
+
+int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt, ...)
+{
+	struct comm_error_msg msg = { .err = err, .rank = comm->rank };
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(msg.text, sizeof(msg.text), fmt, args);
+	va_end(args);
+	if (!weft_comm_error(comm))
+		weft_warn("rank %d: %s", comm->rank, msg.text);
+	fail_and_spread(comm, err, &msg);
+	return weft_comm_error(comm);
+}
+
+/* A disagreement is every rank's misuse. Any other error becomes a remote error here. */
+void weft_comm_on_error_msg(struct weft_comm *comm, const struct weft_oob_msg *msg)
+{
+	struct comm_error_msg body;
+
+	if (msg->len != sizeof(body))
+		return;
+	memcpy(&body, msg->bytes, sizeof(body));
+	weft_text_sanitize(body.text, sizeof(body.text));
+	if (!weft_comm_error(comm))
+		weft_warn("rank %d: rank %d reports: %s", comm->rank, body.rank, body.text);
+	weft_comm_trace_blame(comm, body.rank);
+	fail_and_spread(comm, body.err == -EPERM ? -EPERM : -ENOTCONN, &body);
+}
+
+void weft_comm_send_stopped(struct weft_comm *comm, int rank)
+{
+	const struct comm_error_msg msg = {
+		.err = weft_comm_error(comm),
+		.rank = comm->rank,
+		.text = "its communicator has failed, or been revoked or aborted",
+	};
+
+	send_error_msg(comm, rank, &msg);
+}
+
+static void cancel(struct weft_comm *comm, enum weft_comm_event event)
+{
+	bool first = set_error(comm, event, -ECANCELED, "");
+
+	stop_kernels(comm);
+	if (first)
+		weft_comm_trace_revoked(comm);
+}
+
+void weft_comm_revoke(struct weft_comm *comm)
+{
+	cancel(comm, WEFT_COMM_STOP);
+}
+
+void weft_comm_abort(struct weft_comm *comm)
+{
+	cancel(comm, WEFT_COMM_ABORT);
+}

@@ -1,0 +1,251 @@
+/* Waiting for another rank, probing it, and answering its probes. liveness.h tells the story. */
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "collectives/comm/error.h"
+
+#define PROBE_CALLS 64 /* recent collectives that a probe carries */
+#define SPINS 2000     /* before a wait begins to yield */
+#define SLEEP_AFTER_NS (20 * WEFT_MSEC)
+#define MAX_SLEEP_US 2000
+#define PROBE_INTERVAL_NS (500 * WEFT_MSEC)
+/* A rank that has gone may have done its part first, and its data may still be on the way. */
+#define GRACE_NS (1400 * WEFT_MSEC)
+/* A stopped process acks no message, and probes to it must not pile up. */
+#define MAX_SENDING 8
+
+/* The body of a WEFT_OOB_PROBE message. */
+struct liveness_probe {
+	uint64_t collectives;       /* up to which the history goes */
+	struct weft_p2p_counts p2p; /* between the sender and the receiver of the probe */
+	int32_t waits_in;           /* WEFT_WAITS_IN_NO_CALL unless it waits for the receiver */
+	struct weft_signature history[PROBE_CALLS]; /* a ring */
+};
+
+void weft_comm_liveness_init(struct weft_comm_liveness *liveness)
+{
+	liveness->awaited_rank = -1;
+	liveness->unreachable_rank = -1;
+}
+
+bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
+{
+	uint64_t now, waited;
+
+	if (!no_spin && wait->spins < SPINS) {
+		wait->spins++;
+#ifdef __x86_64__
+		__builtin_ia32_pause();
+#endif
+		return false;
+	}
+	now = weft_now();
+	if (!wait->since)
+		*wait = (struct weft_wait){ .spins = SPINS,
+					    .since = now,
+					    .next_probe = now + PROBE_INTERVAL_NS };
+	waited = now - wait->since;
+	if (waited < SLEEP_AFTER_NS)
+		sched_yield();
+	else /* The sleep adds a hundredth to the time that has been waited. */
+		usleep((useconds_t)WEFT_MIN(waited / 100 / WEFT_USEC, MAX_SLEEP_US));
+	if (now < wait->next_probe)
+		return false;
+	wait->next_probe = now + PROBE_INTERVAL_NS;
+	return true;
+}
+
+void weft_comm_wait_over(struct weft_comm *comm)
+{
+	atomic_store(&comm->liveness.awaited_rank, -1);
+	weft_comm_trace_wait_over(&comm->tracing);
+}
+
+/*
+ * Describe this rank's calls to the given rank. The history ends with the collective of number
+ * `last` if the log has that one, and otherwise with the latest.
+ */
+static void fill_probe(struct weft_comm *comm, int rank, uint64_t last,
+		       struct liveness_probe *probe)
+{
+	struct weft_call_log *log = &comm->call_log;
+
+	weft_lock_acquire(&log->lock);
+	if (!last || last > log->collectives ||
+	    log->collectives - last >= WEFT_CALL_LOG_ENTRIES - PROBE_CALLS)
+		last = log->collectives;
+	probe->collectives = last;
+	probe->p2p = log->p2p[rank];
+	for (uint64_t i = last - WEFT_MIN(last, PROBE_CALLS); i < last; i++)
+		probe->history[i % PROBE_CALLS] = log->history[i % WEFT_CALL_LOG_ENTRIES];
+	weft_lock_release(&log->lock);
+	if (atomic_load(&comm->liveness.awaited_rank) == rank)
+		probe->waits_in = atomic_load(&comm->liveness.waits_in);
+	else
+		probe->waits_in = WEFT_WAITS_IN_NO_CALL;
+}
+
+static void fail_rank_gone(struct weft_comm *comm, int rank, int err)
+{
+	const char *host = comm->peers[rank].name, *what = "cannot be reached";
+
+	if (err == -ESRCH)
+		what = "has exited";
+	else if (err == -ENOENT)
+		what = "has destroyed or aborted its communicator";
+	weft_comm_trace_blame(comm, rank);
+	weft_comm_fail(comm, -ENOTCONN, "rank %d%s%s %s; look at its log first", rank,
+		       *host ? " on " : "", host, what);
+}
+
+void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait)
+{
+	struct weft_comm_liveness *liveness = &comm->liveness;
+	int unreachable_rank = atomic_exchange(&liveness->unreachable_rank, -1);
+	int err = atomic_load(&liveness->unreachable_err);
+	bool in_call = waits_in != WEFT_WAITS_IN_NO_CALL;
+	/* During set-up, a rank without a mailbox may only be late in opening it. */
+	bool may_be_late = !in_call && err == -ENOENT;
+	struct liveness_probe probe = { 0 };
+
+	if (in_call)
+		weft_comm_trace_wait(comm, rank, waits_in, wait);
+	if (unreachable_rank == rank && !may_be_late && weft_now() - wait->since >= GRACE_NS) {
+		fail_rank_gone(comm, rank, err);
+		return;
+	}
+	atomic_store(&liveness->waits_in, waits_in);
+	atomic_store(&liveness->awaited_rank, rank);
+	fill_probe(comm, rank, wait->collective, &probe);
+	if (atomic_load(&comm->oob.mailbox.sending) < MAX_SENDING)
+		weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_PROBE, 0), &probe,
+				   sizeof(probe));
+}
+
+void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err)
+{
+	atomic_store(&comm->liveness.unreachable_err, err);
+	atomic_store(&comm->liveness.unreachable_rank, rank);
+}
+
+/* The signature may come from the wire, so every index is cut to the size of its table. */
+static void describe_call(const struct weft_comm *comm, const struct weft_signature *call,
+			  char *text, size_t size)
+{
+	static const char *const ops[] = { "sum", "prod", "max", "min", "avg", "premulsum" };
+	static const char *const protocols[] = { " with LL", " with LL128", " with Simple", "" };
+
+	snprintf(text, size, "%s(count %llu, %s, %s, root %d) by %s%s, in turn %d of its group",
+		 weft_collective_names[call->collective % WEFT_COLLECTIVES],
+		 (unsigned long long)call->count, weft_type_names[call->type % WEFT_TYPES],
+		 ops[call->op % WEFT_ARRAY_SIZE(ops)], weft_signature_plan_key(call),
+		 weft_algorithm_names[call->algorithm % (WEFT_MSCCL + 1)],
+		 comm->graph.on_gpu ? protocols[call->protocol % WEFT_ARRAY_SIZE(protocols)] : "",
+		 call->group_slot);
+}
+
+/* Compare the collectives that both histories have. Fails the communicator if any differs. */
+static bool histories_agree(struct weft_comm *comm, int rank, const struct liveness_probe *theirs)
+{
+	struct liveness_probe ours;
+	uint64_t newest, end;
+
+	fill_probe(comm, rank, theirs->collectives, &ours);
+	newest = WEFT_MAX(ours.collectives, theirs->collectives);
+	end = WEFT_MIN(ours.collectives, theirs->collectives);
+	for (uint64_t i = newest - WEFT_MIN(newest, PROBE_CALLS); i < end; i++) {
+		const struct weft_signature *our_call = &ours.history[i % PROBE_CALLS];
+		const struct weft_signature *their_call = &theirs->history[i % PROBE_CALLS];
+		char our_text[128], their_text[128];
+
+		if (weft_signatures_equal(our_call, their_call))
+			continue;
+		describe_call(comm, our_call, our_text, sizeof(our_text));
+		describe_call(comm, their_call, their_text, sizeof(their_text));
+		weft_comm_fail(
+			comm, -EPERM,
+			"the ranks disagree on collective %llu: rank %d called %s, and rank %d %s",
+			(unsigned long long)i + 1, comm->rank, our_text, rank, their_text);
+		return false;
+	}
+	return true;
+}
+
+/* Whether rank a waits in a call whose counterpart rank b has not begun. */
+static bool waits_for_unbegun_call(const struct liveness_probe *a, const struct liveness_probe *b)
+{
+	if (a->waits_in == WEFT_SEND)
+		return a->p2p.sends > b->p2p.receives;
+	if (a->waits_in == WEFT_RECEIVE)
+		return a->p2p.receives > b->p2p.sends;
+	return a->waits_in >= 0 && a->waits_in < WEFT_COLLECTIVES &&
+	       a->collectives > b->collectives;
+}
+
+static void check_for_deadlock(struct weft_comm *comm, int rank,
+			       const struct liveness_probe *theirs)
+{
+	struct liveness_probe ours;
+
+	fill_probe(comm, rank, 0, &ours);
+	if (waits_for_unbegun_call(&ours, theirs) && waits_for_unbegun_call(theirs, &ours))
+		weft_comm_fail(comm, -EPERM,
+			       "the ranks disagree: rank %d called %s and rank %d %s, and each "
+			       "waits for the other. Calls that belong together go in one group",
+			       comm->rank, weft_collective_names[ours.waits_in], rank,
+			       weft_collective_names[theirs->waits_in]);
+}
+
+void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg)
+{
+	struct liveness_probe theirs;
+	bool sender_waits;
+
+	if (msg->len != sizeof(theirs))
+		return;
+	memcpy(&theirs, msg->bytes, sizeof(theirs));
+	sender_waits = theirs.waits_in >= 0;
+	if (sender_waits && weft_comm_error(comm)) {
+		weft_comm_send_stopped(comm, msg->from);
+		return;
+	}
+	if (sender_waits)
+		weft_comm_trace_probed(comm);
+	if (histories_agree(comm, msg->from, &theirs))
+		check_for_deadlock(comm, msg->from, &theirs);
+}
+
+void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int rank, uint64_t collective)
+{
+	const struct weft_wait wait = { .since = weft_now(), .collective = collective };
+
+	weft_comm_probe(comm, rank, WEFT_WAITS_IN_NO_CALL, &wait);
+	while (!weft_comm_error(comm) && weft_now() - wait.since < GRACE_NS)
+		usleep(1000);
+	weft_comm_fail(comm, -EPERM,
+		       "rank %d and rank %d disagree on one of the first %llu collectives",
+		       comm->rank, rank,
+		       (unsigned long long)(collective ? collective : comm->call_log.collectives));
+}
+
+static unsigned long long p2p_hash_count(uint64_t hash)
+{
+	return hash >> WEFT_P2P_HASH_TYPE_BITS;
+}
+
+static const char *p2p_hash_type_name(uint64_t hash)
+{
+	return weft_type_names[hash % WEFT_BIT(WEFT_P2P_HASH_TYPE_BITS) % WEFT_TYPES];
+}
+
+void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
+				 uint64_t recv_hash)
+{
+	weft_comm_fail(comm, -EPERM,
+		       "the ranks disagree: rank %d called Send(count %llu, %s), and rank %d "
+		       "Recv(count %llu, %s)",
+		       rank, p2p_hash_count(send_hash), p2p_hash_type_name(send_hash), comm->rank,
+		       p2p_hash_count(recv_hash), p2p_hash_type_name(recv_hash));
+}

@@ -1,0 +1,76 @@
+/*
+ * Liveness probes, which keep a rank from waiting for ever. Shared memory does not tell a reader
+ * that its writer has gone, and a rank that is only slow must be waited for. So:
+ *
+ *  1. A thread that gets no further calls weft_wait_pause() in its loop. That is the running
+ *     thread on the CPU or while FIFOs connect. A kernel cannot, so the proxy thread stands in.
+ *  2. Every half second the thread calls weft_comm_probe() for the rank that it waits for. This
+ *     sends that rank a probe: an oob message with this rank's recent calls.
+ *  3. If the probe arrives, the other rank's oob thread compares the calls with its own, and fails
+ *     the communicator if they disagree. If its communicator has stopped, it replies with an error
+ *     message. Otherwise it does not reply, and the wait goes on.
+ *  4. If the probe cannot be delivered, this rank's oob thread notes that. The first
+ *     weft_comm_probe() that finds the note after 1.4 s of waiting fails the communicator with
+ *     -ENOTCONN: a refused connection means that the rank has exited.
+ *  5. weft_comm_fail() spreads the failure to all ranks (comm/error.h). Each rank's waiting loop
+ *     sees the error and returns it, and each rank's kernels see their stop flag.
+ */
+#ifndef WEFT_COLLECTIVES_COMM_LIVENESS_H
+#define WEFT_COLLECTIVES_COMM_LIVENESS_H
+
+#include <stdatomic.h>
+
+#include "collectives/comm/call.h"
+#include "collectives/oob/oob.h"
+
+/* What a rank waits in is an enum weft_collective, or one of these values. Both go on the wire. */
+enum {
+	/* It is setting up, or it only wants the two ranks' calls compared. */
+	WEFT_WAITS_IN_NO_CALL = -1,
+	/* Its kernel waits. That says nothing of what its host has yet to call. */
+	WEFT_WAITS_IN_KERNEL = WEFT_RECEIVE + 1,
+};
+
+/* Only comm/liveness.c writes this part. Waiting threads and the oob thread share it, unlocked. */
+struct weft_comm_liveness {
+	_Atomic int awaited_rank; /* that this rank has last probed and still waits for, or -1 */
+	_Atomic int waits_in;     /* what it waits for that rank in */
+	_Atomic int unreachable_rank; /* to which a probe has failed since the last one, or -1 */
+	_Atomic int unreachable_err;  /* how that probe failed */
+};
+
+/* One thread's wait. Zero it to begin, and again whenever there is progress. */
+struct weft_wait {
+	unsigned spins;
+	uint64_t since, next_probe; /* Both are 0 until the wait has stopped spinning. */
+	uint64_t collective;        /* the number of the one that it is in; 0 for the latest */
+};
+
+void weft_comm_liveness_init(struct weft_comm_liveness *liveness);
+
+/*
+ * Let a little time pass: spin at first, unless no_spin is set, then yield, and then sleep.
+ * Returns whether it is time to probe.
+ */
+bool weft_wait_pause(struct weft_wait *wait, bool no_spin);
+/* Probe the rank that is waited for, or fail the communicator if that rank is gone. */
+void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait);
+/* A wait that may have probed has made progress. */
+void weft_comm_wait_over(struct weft_comm *comm);
+
+/*
+ * A message from the rank has the hash of a different collective. This fails the communicator. It
+ * first probes the rank and waits a moment, since that rank's reply names both calls. `collective`
+ * is the number of this rank's call, or 0 for its latest.
+ */
+WEFT_COLD void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int rank,
+						  uint64_t collective);
+/* A send of the rank does not match this rank's receive. This fails the communicator. */
+WEFT_COLD void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
+					   uint64_t recv_hash);
+
+/* The oob thread calls these two functions. A probe's sender must be a known rank. */
+void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg);
+void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err);
+
+#endif

@@ -1,0 +1,29 @@
+/*
+ * Running calls on a communicator's executor: the CPU's, which returns when the calls are done, or
+ * the GPU's, which returns when they are on their streams. Everything that takes a communicator's
+ * run lock (comm/run_state.h) is here. Any thread may call these functions.
+ */
+#ifndef WEFT_COLLECTIVES_EXEC_EXEC_H
+#define WEFT_COLLECTIVES_EXEC_EXEC_H
+
+#include "collectives/comm/comm.h"
+
+/*
+ * Run one or more calls side by side. They are all on host memory or all on GPUs. After an error
+ * every communicator of the calls has stopped, and on host memory their buffers are no longer used.
+ */
+int weft_exec_run(struct weft_call *calls, size_t count);
+/* Estimate a call's time in microseconds. No call of its communicator may be running. */
+double weft_exec_estimate(struct weft_call *call);
+
+/*
+ * Have this rank's latest collectives compared with those of its two neighbours, unless a call is
+ * running. It does not wait: a disagreement fails the communicator a moment later.
+ */
+void weft_exec_audit(struct weft_comm *comm);
+
+/* Register or deregister an application's buffer. Neither function waits for a running call. */
+int weft_exec_register(struct weft_comm *comm, const void *memory, size_t bytes, void **handle);
+int weft_exec_deregister(struct weft_comm *comm, const void *handle);
+
+#endif

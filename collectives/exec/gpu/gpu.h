@@ -1,0 +1,75 @@
+/* The GPU executor's part of a communicator, as the files of exec/gpu/ share it. */
+#ifndef WEFT_COLLECTIVES_EXEC_GPU_GPU_H
+#define WEFT_COLLECTIVES_EXEC_GPU_GPU_H
+
+#include "collectives/exec/gpu/executor.h"
+#include "collectives/exec/gpu/ipc_reg.h"
+#include "collectives/exec/gpu/launch.h"
+#include "collectives/exec/gpu/memory.h"
+#include "collectives/exec/gpu/program.h"
+#include "collectives/exec/gpu/proxy.h"
+#include "collectives/fifo/fifo.h"
+
+struct weft_gpu_executor {
+	/* open.c writes these fields before the communicator is ready. They are then constant. */
+	const struct weft_gpu_runtime *runtime;
+	struct weft_gpu_info info;
+	struct weft_gpu_proposal *proposals; /* by rank */
+	int blocks;                          /* of a kernel; the fewest of any rank */
+	enum weft_peer_access peer_access;   /* the worst of any rank */
+	bool uses_network;                   /* Some link of some rank may. */
+	int rings[WEFT_CHAN_GROUPS];         /* of each link, by channel group */
+	/* What kernels and the host tell each other. It is NULL until the executor is configured.
+	 */
+	struct weft_kernel_status *_Atomic status;
+	struct weft_launch_hdr launch_hdr; /* with which every launch starts */
+
+	/* The running thread writes these fields as it makes links, under the run lock. */
+	bool has_zcopy_links, has_unpacking_links;
+	bool gdr_failed; /* The network could not register GPU memory, so it is not asked again. */
+
+	struct weft_gpu_memory memory;
+	struct weft_programs programs;
+	struct weft_launch_order launches;
+	struct weft_ipc_regs ipc;
+	struct weft_proxy proxy;
+};
+
+/* How many rings a link on the channel has. */
+static inline int weft_channel_rings(const struct weft_comm *comm, int channel)
+{
+	return comm->gpu->rings[weft_channel_group(channel)];
+}
+
+/* How many slots each of those rings has. */
+static inline unsigned weft_channel_ring_slots(int channel)
+{
+	return weft_channel_traffic(channel) == WEFT_TRAFFIC_MSCCL ? WEFT_MSCCL_RING_SLOTS
+								   : WEFT_RING_SLOTS;
+}
+
+static inline size_t weft_channel_ring_bytes(const struct weft_comm *comm, int channel)
+{
+	return WEFT_RING_BYTES(weft_channel_ring_slots(channel),
+			       weft_channel_slot_bytes(comm, channel));
+}
+
+/* The part of its call's hash that a ring's flag has; see WEFT_FLAG. */
+static inline uint64_t weft_flag_call_hash(uint64_t flag)
+{
+	return flag >> 16;
+}
+
+/* The serial of the last launch that has ended. */
+static inline uint64_t weft_gpu_finished(const struct weft_gpu_executor *gpu)
+{
+	return __atomic_load_n(&gpu->status->finished, __ATOMIC_ACQUIRE);
+}
+
+/* Whether a launch has yet to end. The replays of CUDA graphs do not count. */
+static inline bool weft_gpu_is_busy(const struct weft_gpu_executor *gpu)
+{
+	return weft_gpu_finished(gpu) != atomic_load(&gpu->launches.serial);
+}
+
+#endif

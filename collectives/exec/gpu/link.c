@@ -1,0 +1,202 @@
+/* Choosing the kind of a link, and the two kinds within a host. */
+#include "collectives/exec/gpu/link.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "collectives/comm/error.h"
+
+int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
+{
+	struct weft_comm *comm = fifo->comm;
+	struct weft_link *link = calloc(1, sizeof(*link) + (size_t)conns * sizeof(*link->conns));
+	size_t rings = (size_t)weft_link_ring_count(fifo);
+
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	if (!link)
+		return -ENOMEM;
+	fifo->link = link;
+	link->fifo = fifo;
+	link->flags = flags;
+	link->bytes = WEFT_ROUND_UP(rings * weft_channel_ring_bytes(comm, fifo->channel),
+				    (size_t)getpagesize());
+	if (flags & WEFT_LINK_ZCOPY)
+		comm->gpu->has_zcopy_links = true;
+	return weft_gpu_alloc_small(comm, rings * sizeof(*link->counts), (void **)&link->counts);
+}
+
+void weft_link_destroy(struct weft_fifo *fifo)
+{
+	if (fifo->link)
+		weft_plan_free(fifo->link->p2p_program.plan);
+	free(fifo->link);
+}
+
+/* The peer access that both this rank and the given one have. */
+static enum weft_peer_access peer_access_with(const struct weft_comm *comm, int rank)
+{
+	const struct weft_gpu_proposal *proposals = comm->gpu->proposals;
+
+	if (!weft_comm_shares_host(comm, rank))
+		return WEFT_PEER_ACCESS_NONE;
+	return WEFT_MIN(proposals[rank].peer_access, proposals[comm->rank].peer_access);
+}
+
+static bool shares_gpu(const struct weft_comm *comm, int rank)
+{
+	return weft_peers_share_gpu(&comm->peers[rank], &comm->peers[comm->rank]);
+}
+
+/* Over PCIe a write to a slot beats a read of the buffer. Both ends of a link get the same answer.
+ */
+bool weft_link_needs_ipc_reg(const struct weft_comm *comm, int rank)
+{
+	enum weft_peer_access access = peer_access_with(comm, rank);
+
+	if (access == WEFT_PEER_ACCESS_NONE ||
+	    weft_comm_local_rank(comm, WEFT_MAX(rank, comm->rank)) >= WEFT_IPC_LOCAL_RANKS)
+		return false;
+	if (shares_gpu(comm, rank))
+		return !weft_comm_shares_process(comm, rank);
+	return access >= WEFT_PEER_ACCESS_FAST_READS;
+}
+
+/* On a GPU a channel's set is its protocol. */
+static bool uses_ll128(const struct weft_fifo *fifo)
+{
+	return weft_channel_set(fifo->channel) == WEFT_LL128;
+}
+
+static unsigned p2p_link_flags(const struct weft_fifo *fifo)
+{
+	const struct weft_comm *comm = fifo->comm;
+	bool allows_zcopy = weft_channel_traffic(fifo->channel) != WEFT_TRAFFIC_MSCCL;
+	unsigned flags = 0;
+
+	if (comm->gpu->info.has_cheap_fence && !comm->options.config.cheap_fence_off)
+		flags |= WEFT_LINK_UNCACHED;
+	if (allows_zcopy && weft_link_needs_ipc_reg(comm, fifo->peer))
+		flags |= WEFT_LINK_ZCOPY | WEFT_LINK_IPC_REG;
+	if (shares_gpu(comm, fifo->peer)) {
+		if (allows_zcopy && weft_comm_shares_process(comm, fifo->peer))
+			flags |= WEFT_LINK_ZCOPY;
+		return flags;
+	}
+	if (uses_ll128(fifo) && comm->gpu->peer_access != WEFT_PEER_ACCESS_WHOLE_LINES)
+		flags |= WEFT_LINK_MEMORY_FENCE;
+	return flags | WEFT_LINK_REMOTE;
+}
+
+static int p2p_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
+{
+	struct weft_comm *comm = fifo->comm;
+	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+
+	if (!err)
+		err = weft_gpu_alloc(comm, fifo->link->bytes, (void **)&fifo->link->rings);
+	if (err)
+		return err;
+	if (!weft_comm_shares_process(comm, fifo->peer))
+		return comm->gpu->runtime->export_memory(fifo->link->rings, offer->handles[0]);
+	offer->gpu_address = fifo->link->rings;
+	return 0;
+}
+
+static int p2p_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *offer)
+{
+	struct weft_comm *comm = fifo->comm;
+	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+
+	if (err)
+		return err;
+	if (weft_comm_shares_process(comm, fifo->peer)) {
+		fifo->link->rings = offer->gpu_address;
+		return 0;
+	}
+	if (comm->gpu->runtime->import_memory(offer->handles[0], (void **)&fifo->link->rings))
+		return weft_comm_fail(
+			comm, -ENOEXEC,
+			"cannot open the GPU memory of rank %d. If it has not exited, "
+			"NCCL_P2P_DISABLE=1 does without",
+			fifo->peer);
+	return weft_gpu_adopt_import(comm, fifo->link->rings);
+}
+
+static const char *p2p_transport_name(const struct weft_fifo *fifo)
+{
+	(void)fifo;
+	return "P2P";
+}
+
+/* A link whose rings are in the reader's GPU memory. */
+static const struct weft_fifo_ops p2p_link_ops = {
+	.kind = WEFT_FIFO_GPU,
+	.transport_name = p2p_transport_name,
+	.make_offer = p2p_make_offer,
+	.accept_offer = p2p_accept_offer,
+	.close = weft_link_destroy,
+};
+
+static int create_shm_link(struct weft_fifo *fifo)
+{
+	return weft_link_create(
+		fifo, WEFT_LINK_REMOTE | (uses_ll128(fifo) ? WEFT_LINK_MEMORY_FENCE : 0), 0);
+}
+
+/* The first page of a segment has the secret that identifies it, and the rings follow. */
+static size_t segment_bytes(const struct weft_link *link)
+{
+	return (size_t)getpagesize() + link->bytes;
+}
+
+static int adopt_segment(struct weft_link *link, void *segment)
+{
+	void *gpu_address;
+	int err = weft_gpu_adopt_host(link->fifo->comm, segment, segment_bytes(link), &gpu_address);
+
+	if (!err)
+		link->rings = (char *)gpu_address + getpagesize();
+	return err;
+}
+
+static int shm_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
+{
+	void *segment;
+	int err = create_shm_link(fifo);
+
+	if (!err)
+		err = weft_shm_segment_create(fifo, segment_bytes(fifo->link), offer, &segment);
+	return err ? err : adopt_segment(fifo->link, segment);
+}
+
+static int shm_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *offer)
+{
+	void *segment;
+	int err = create_shm_link(fifo);
+
+	if (!err)
+		err = weft_shm_segment_attach(fifo, segment_bytes(fifo->link), offer, &segment);
+	return err ? err : adopt_segment(fifo->link, segment);
+}
+
+static const char *shm_transport_name(const struct weft_fifo *fifo)
+{
+	(void)fifo;
+	return "SHM";
+}
+
+/* A link whose rings are in shared host memory, which both ranks have pinned. */
+static const struct weft_fifo_ops shm_link_ops = {
+	.kind = WEFT_FIFO_GPU,
+	.transport_name = shm_transport_name,
+	.make_offer = shm_make_offer,
+	.accept_offer = shm_accept_offer,
+	.close = weft_link_destroy,
+};
+
+const struct weft_fifo_ops *weft_link_choose_ops(const struct weft_fifo *fifo)
+{
+	if (!fifo->is_collnet && peer_access_with(fifo->comm, fifo->peer) != WEFT_PEER_ACCESS_NONE)
+		return &p2p_link_ops;
+	return weft_comm_shares_memory(fifo->comm, fifo->peer) ? &shm_link_ops : &weft_net_link_ops;
+}

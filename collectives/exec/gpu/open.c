@@ -1,0 +1,313 @@
+/* Giving a communicator the GPU executor, agreeing with the other ranks on its sizes, and closing
+ * it. */
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "collectives/comm/error.h"
+#include "collectives/exec/gpu/link.h"
+
+/*
+ * This many blocks fill the links between GPUs, or on a large GPU a quarter of its units does. The
+ * other units are left to the application.
+ */
+#define DEFAULT_BLOCKS 32
+#define LL_RINGS 8
+#define LL128_RINGS 16
+#define SHM_RINGS 8 /* This many fill PCIe. */
+#define NET_RINGS 4
+/* Where a rank has a link from every other, one slot of each adds up to at most this many full
+ * ones. */
+#define ALL_PAIRS_FULL_SLOTS 4
+#define MIN_SLOT_BYTES (4 * WEFT_KIB)
+
+static void stop_kernels(struct weft_comm *comm)
+{
+	struct weft_kernel_status *status = atomic_load(&comm->gpu->status);
+
+	if (status)
+		__atomic_store_n(&status->stop, 1, __ATOMIC_RELEASE);
+}
+
+int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime)
+{
+	static const struct weft_executor_ops ops = { .choose_fifo_ops = weft_link_choose_ops,
+						      .on_ipc_msg = weft_ipc_on_msg,
+						      .stop_kernels = stop_kernels };
+	struct weft_gpu_executor *gpu = calloc(1, sizeof(*gpu));
+	struct weft_gpu_guard guard;
+	int err;
+
+	if (!gpu)
+		return weft_fail(ENOMEM, "cannot allocate a communicator");
+	comm->gpu = gpu;
+	comm->executor_ops = &ops;
+	comm->graph.on_gpu = true;
+	gpu->runtime = runtime;
+	weft_ipc_regs_init(&gpu->ipc);
+	weft_gpu_memory_open();
+	err = runtime->enter(comm->options.device, &guard);
+	if (err)
+		return err;
+	err = runtime->describe(&gpu->info);
+	if (!err)
+		err = weft_launch_order_open(&gpu->launches, runtime);
+	runtime->leave(&guard);
+	return err;
+}
+
+const struct weft_gpu_runtime *weft_gpu_runtime(const struct weft_comm *comm)
+{
+	return comm->gpu ? comm->gpu->runtime : NULL;
+}
+
+void weft_gpu_describe(const struct weft_comm *comm, struct weft_peer *self)
+{
+	memcpy(self->gpu, comm->gpu->info.bus, sizeof(self->gpu));
+}
+
+/* The worst access to any other GPU of the host. This opens the GPUs of the same process. */
+static enum weft_peer_access find_peer_access(const struct weft_comm *comm)
+{
+	enum weft_peer_access worst = WEFT_PEER_ACCESS_WHOLE_LINES;
+
+	if (comm->options.config.p2p_disable)
+		return WEFT_PEER_ACCESS_NONE;
+	for (int rank = 0; rank < comm->graph.ranks && worst != WEFT_PEER_ACCESS_NONE; rank++) {
+		enum weft_peer_access access;
+
+		if (rank == comm->rank || !weft_comm_shares_host(comm, rank))
+			continue;
+		access = comm->gpu->runtime->peer_access(comm->peers[rank].gpu,
+							 weft_comm_shares_process(comm, rank));
+		worst = WEFT_MIN(worst, access);
+	}
+	return worst;
+}
+
+static int count_ranks_on_gpu(const struct weft_comm *comm)
+{
+	int ranks = 1;
+
+	for (int rank = 0; rank < comm->graph.ranks; rank++)
+		if (rank != comm->rank &&
+		    weft_peers_share_gpu(&comm->peers[rank], &comm->peers[comm->rank]))
+			ranks++;
+	return ranks;
+}
+
+/* All the blocks of all the ranks on a GPU wait for each other, so they must fit on it together. */
+int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
+{
+	const struct weft_config *config = &comm->options.config;
+	struct weft_gpu_executor *gpu = comm->gpu;
+	int ranks_on_gpu = count_ranks_on_gpu(comm), blocks = gpu->info.units / ranks_on_gpu;
+	struct weft_gpu_guard guard;
+	int err = gpu->runtime->enter(comm->options.device, &guard);
+
+	if (err)
+		return err;
+	own->peer_access = (uint8_t)find_peer_access(comm);
+	gpu->runtime->leave(&guard);
+	if (!blocks)
+		return weft_comm_fail(comm, -EPERM,
+				      "%d ranks share the GPU at %s, which has room for %d",
+				      ranks_on_gpu, comm->peers[comm->rank].gpu, gpu->info.units);
+	if (ranks_on_gpu < comm->graph.ranks) {
+		int quarter = gpu->info.units / 32 * 8; /* rounded down to a multiple of 8 */
+		int enough = WEFT_MAX(WEFT_MAX(DEFAULT_BLOCKS, quarter), config->least_channels);
+
+		blocks = WEFT_MIN(blocks, enough);
+	}
+	if (config->most_channels)
+		blocks = WEFT_MIN(blocks, config->most_channels);
+	if (comm->options.max_blocks)
+		blocks = WEFT_MIN(blocks, comm->options.max_blocks);
+	own->blocks = (uint16_t)blocks;
+	return 0;
+}
+
+/* If min exceeds max, min wins. */
+static int clamp(int value, int min, int max)
+{
+	return WEFT_MAX(min, WEFT_MIN(value, max));
+}
+
+static int count_rings(const struct weft_comm *comm, enum weft_protocol protocol,
+		       enum weft_traffic traffic)
+{
+	const struct weft_gpu_executor *gpu = comm->gpu;
+	const int by_protocol[WEFT_PROTOCOLS] = {
+		[WEFT_LL] = LL_RINGS,
+		[WEFT_LL128] = LL128_RINGS,
+		[WEFT_SIMPLE] = gpu->peer_access == WEFT_PEER_ACCESS_NONE ? SHM_RINGS : gpu->blocks,
+	};
+	int rings = WEFT_MIN(gpu->blocks, by_protocol[protocol]);
+
+	if (traffic == WEFT_TRAFFIC_MSCCL || traffic == WEFT_TRAFFIC_COLLNET)
+		return 1;
+	if (gpu->uses_network) {
+		int wanted = NET_RINGS;
+
+		if (traffic == WEFT_TRAFFIC_ALL_PAIRS)
+			wanted = 3 * NET_RINGS / WEFT_MAX(comm->graph.ranks - 1, 1);
+		rings = clamp(wanted, 1, WEFT_MIN(rings, NET_RINGS));
+	}
+	/* Over a network each route has a NIC to fill. Within a host the routes share the rings. */
+	if (traffic == WEFT_TRAFFIC_ROUTES) {
+		int to_share = gpu->uses_network ? gpu->blocks : rings;
+
+		rings = clamp(to_share / WEFT_MAX(comm->graph.routes, 1), 1, rings);
+	}
+	return rings;
+}
+
+/* Choose the number of rings and the size of slots for each channel group. */
+static void size_chan_groups(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	size_t *slot_bytes = comm->fifos->slot_bytes;
+	const size_t full[WEFT_PROTOCOLS] = {
+		[WEFT_LL] = WEFT_PLAN_SLOT,
+		[WEFT_LL128] = 128 * WEFT_KIB,
+		[WEFT_SIMPLE] = gpu->uses_network ? WEFT_MIB : 512 * WEFT_KIB,
+	};
+	int others = WEFT_MAX(comm->graph.ranks - 1, 1), p2p_rings;
+
+	for (int group = 0; group < WEFT_PROTOCOLS * WEFT_TRAFFICS; group++) {
+		enum weft_protocol protocol = group / WEFT_TRAFFICS;
+		enum weft_traffic traffic = group % WEFT_TRAFFICS;
+		size_t slot = traffic == WEFT_TRAFFIC_MSCCL ? WEFT_PLAN_SLOT : full[protocol];
+
+		while (traffic == WEFT_TRAFFIC_ALL_PAIRS && slot > MIN_SLOT_BYTES &&
+		       slot * (size_t)others > ALL_PAIRS_FULL_SLOTS * full[protocol])
+			slot /= 2;
+		gpu->rings[group] = count_rings(comm, protocol, traffic);
+		slot_bytes[group] = slot;
+	}
+	/* The more peers a rank may send to, the smaller each link is. Half of the blocks receive.
+	 */
+	slot_bytes[WEFT_P2P_CHAN_GROUP] = others > 16 ? 128 * WEFT_KIB : full[WEFT_SIMPLE] / 2;
+	p2p_rings = gpu->uses_network ? WEFT_MIN(8 / others, NET_RINGS) : WEFT_MAX(16 / others, 4);
+	gpu->rings[WEFT_P2P_CHAN_GROUP] = clamp(p2p_rings, 1, gpu->blocks / 2);
+}
+
+/* Allocate what every launch refers to, and start the proxy. The GPU must be current. */
+static int start_executor(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_launch_hdr *hdr = &gpu->launch_hdr;
+	size_t bytes =
+		sizeof(struct weft_kernel_status) + (size_t)comm->graph.ranks * sizeof(uint64_t);
+	void *status;
+	int err = weft_gpu_alloc_host(comm, bytes, &status, (void **)&hdr->status);
+
+	if (!err)
+		err = weft_gpu_alloc_small(comm, sizeof(*hdr->state), (void **)&hdr->state);
+	if (err)
+		return err;
+	hdr->jitter = (comm->options.config.inject_faults & 1) != 0;
+	atomic_store(&gpu->status, status);
+	return weft_proxy_start(comm);
+}
+
+/* Take the least that any rank can do. */
+static void apply_proposals(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	int min_capability = INT_MAX, max_capability = 0;
+
+	gpu->blocks = gpu->proposals[comm->rank].blocks;
+	gpu->peer_access = WEFT_PEER_ACCESS_WHOLE_LINES;
+	gpu->uses_network = comm->graph.collnet_heads > 0;
+	for (int rank = 0; rank < comm->graph.ranks; rank++) {
+		enum weft_peer_access access = gpu->proposals[rank].peer_access;
+		int capability = comm->graph.rank_topos[rank].capability;
+
+		min_capability = WEFT_MIN(min_capability, capability);
+		max_capability = WEFT_MAX(max_capability, capability);
+		gpu->blocks = clamp(gpu->proposals[rank].blocks, 1, gpu->blocks);
+		gpu->peer_access = WEFT_MIN(gpu->peer_access, access);
+		/* The graph's hosts are groups that share memory, of which one host may have
+		 * several. */
+		if (comm->peers[rank].host != comm->peers[0].host ||
+		    (access == WEFT_PEER_ACCESS_NONE && comm->graph.hosts > 1))
+			gpu->uses_network = true;
+	}
+	/* No vendor promises that a line crosses whole between GPUs of different kinds. */
+	if (min_capability != max_capability)
+		gpu->peer_access = WEFT_MIN(gpu->peer_access, WEFT_PEER_ACCESS_FAST_READS);
+	weft_info(WEFT_LOG_INIT,
+		  "rank %d of %d, on the %s at %s, with %d blocks; capabilities %d to %d",
+		  comm->rank, comm->graph.ranks, gpu->info.name, gpu->info.bus, gpu->blocks,
+		  min_capability, max_capability);
+}
+
+int weft_gpu_configure(struct weft_comm *comm, struct weft_gpu_proposal *proposals)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_gpu_guard guard;
+	int err;
+
+	gpu->proposals = proposals;
+	apply_proposals(comm);
+	weft_ipc_regs_configure(comm);
+	size_chan_groups(comm);
+	err = gpu->runtime->enter(comm->options.device, &guard);
+	if (err)
+		return err;
+	err = start_executor(comm);
+	gpu->runtime->leave(&guard);
+	return err;
+}
+
+static bool has_pending_replay(const struct weft_gpu_executor *gpu)
+{
+	return atomic_load(&gpu->launches.ever_captured) &&
+	       gpu->runtime->event_is_pending(gpu->launches.replay_event);
+}
+
+void weft_gpu_drain(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_wait wait = { 0 };
+	struct weft_gpu_guard guard;
+
+	if (!gpu->proxy.started)
+		return;
+	if (!weft_gpu_is_busy(gpu) && !atomic_load(&gpu->launches.ever_captured))
+		return;
+	if (gpu->runtime->enter(comm->options.device, &guard))
+		return;
+	while (!weft_comm_error(comm) && (weft_gpu_is_busy(gpu) || has_pending_replay(gpu)))
+		if (weft_wait_pause(&wait, true) && gpu->runtime->check())
+			weft_comm_fail(comm, -ENOEXEC, "its GPU has failed");
+	gpu->runtime->leave(&guard);
+}
+
+void weft_gpu_stop_threads(struct weft_comm *comm)
+{
+	weft_proxy_stop(&comm->gpu->proxy);
+	weft_ipc_stop_mapping(&comm->gpu->ipc);
+}
+
+static bool is_only_rank_in_process(const struct weft_comm *comm)
+{
+	for (int rank = 0; comm->peers && rank < comm->graph.ranks; rank++)
+		if (rank != comm->rank && weft_comm_shares_process(comm, rank))
+			return false;
+	return true;
+}
+
+/* exec/gpu/memory.h says why the memory may have to stay. */
+void weft_gpu_close(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+
+	weft_launch_order_close(&gpu->launches, gpu->runtime);
+	weft_programs_free(&gpu->programs);
+	weft_ipc_close_mappings(comm);
+	weft_gpu_memory_close(comm, is_only_rank_in_process(comm) && !weft_comm_error(comm));
+	free(gpu->proposals);
+	free(gpu);
+}

@@ -1,0 +1,45 @@
+/*
+ * The proxy: a GPU communicator's thread (weft-proxy), which does on the host what kernels cannot.
+ * It moves the slots of network links (proxy_net.c). It also fails the communicator when a kernel
+ * reports a fault, and probes the rank that a kernel waits for (proxy_thread.c). It never waits for
+ * the GPU.
+ */
+#ifndef WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
+#define WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
+
+#include <semaphore.h>
+
+#include "collectives/comm/comm.h"
+
+struct weft_link;
+
+/* Only the functions of this header write this part. Other threads share it with the proxy
+ * unlocked. */
+struct weft_proxy {
+	struct weft_link *_Atomic links; /* the connected network links; the list only grows */
+	_Atomic bool wants_wakeup;       /* It sleeps, and must be woken for the next launch. */
+	_Atomic bool stopping;
+	bool started; /* The set-up thread sets this field. */
+	sem_t wakeup, exited;
+};
+
+int weft_proxy_start(struct weft_comm *comm);
+/* Unless the communicator has stopped, the thread first sends what kernels have left for it. */
+void weft_proxy_stop(struct weft_proxy *proxy);
+/* Hand a connected network link to the proxy. Needs the run lock. */
+void weft_proxy_add_link(struct weft_comm *comm, struct weft_link *link);
+
+/* Call this after the serial of a new launch has been stored. */
+static inline void weft_proxy_kick(struct weft_proxy *proxy)
+{
+	if (atomic_load(&proxy->wants_wakeup) && atomic_exchange(&proxy->wants_wakeup, false))
+		sem_post(&proxy->wakeup);
+}
+
+/*
+ * Advance every ring of every network link once, on the proxy thread. Returns whether any got
+ * further. *has_unsent tells whether a kernel has written messages that are not yet sent in full.
+ */
+bool weft_proxy_progress_links(struct weft_comm *comm, bool *has_unsent);
+
+#endif

@@ -1,0 +1,189 @@
+/*
+ * The proxy thread's loop, and how it speaks for kernels that are stuck.
+ *
+ * A kernel that has waited long for a peer notes that in the status, and goes on spinning. The
+ * proxy reads those notes four times a second, and probes the peer (comm/liveness.h). If the peer
+ * has exited, that fails the communicator, which sets the status's stop flag. Every spin tests that
+ * flag, so the kernel ends, and the application gets the error from ncclCommGetAsyncError.
+ */
+#include <time.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/loop.h"
+#include "collectives/comm/error.h"
+#include "collectives/exec/gpu/gpu.h"
+
+#define CHECK_INTERVAL_NS (250 * WEFT_MSEC)
+/* The proxy polls this long after its last work, since waking takes longer than a launch does. */
+#define LINGER_NS WEFT_MSEC
+
+/* The rank that a kernel was waiting for at the last check. */
+struct kernel_wait {
+	int rank; /* or -1 */
+	struct weft_wait wait;
+};
+
+static bool has_fault(const struct weft_gpu_executor *gpu)
+{
+	return __atomic_load_n(&gpu->status->fault, __ATOMIC_ACQUIRE) != 0;
+}
+
+static void report_fault(struct weft_comm *comm)
+{
+	const struct weft_kernel_status *status = comm->gpu->status;
+
+	if (status->fault == WEFT_FAULT_ZCOPY_REVOKED) {
+		weft_comm_trace_blame(comm, status->peer);
+		weft_comm_fail(comm, -ENOTCONN,
+			       "rank %d has failed or aborted; look at its log first",
+			       status->peer);
+	} else if (status->number) {
+		weft_comm_fail_collective_mismatch(comm, status->peer, status->number);
+	} else {
+		weft_comm_fail_p2p_mismatch(comm, status->peer,
+					    weft_flag_call_hash(status->received_flag),
+					    weft_flag_call_hash(status->expected_flag));
+	}
+}
+
+/*
+ * Take and clear the kernels' notes. If the same work still waits for the rank of the last check,
+ * that rank is probed. Otherwise the lowest rank that is waited for becomes the one to watch.
+ */
+static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watched)
+{
+	/* A rank's note follows the status: the number of the waiting work plus 1, or else 0. */
+	uint64_t *notes = (uint64_t *)(comm->gpu->status + 1), lowest_collective = 0;
+	int lowest_rank = -1;
+	bool still_waits = false;
+
+	for (int rank = comm->graph.ranks - 1; rank >= 0; rank--) {
+		uint64_t note = __atomic_load_n(&notes[rank], __ATOMIC_RELAXED);
+
+		if (!note)
+			continue;
+		__atomic_store_n(&notes[rank], 0, __ATOMIC_RELAXED);
+		lowest_rank = rank;
+		lowest_collective = note - 1;
+		if (rank == watched->rank && lowest_collective == watched->wait.collective)
+			still_waits = true;
+	}
+	if (still_waits) {
+		weft_comm_probe(comm, watched->rank, WEFT_WAITS_IN_KERNEL, &watched->wait);
+		return;
+	}
+	if (watched->rank >= 0)
+		weft_comm_trace_wait_over(&comm->tracing);
+	watched->rank = lowest_rank;
+	watched->wait = (struct weft_wait){ .since = weft_now(), .collective = lowest_collective };
+}
+
+static void sleep_until_next_check(struct weft_proxy *proxy)
+{
+	struct timespec until;
+
+	clock_gettime(CLOCK_MONOTONIC, &until);
+	until.tv_sec += (until.tv_nsec + (long)CHECK_INTERVAL_NS) / (long)WEFT_SEC;
+	until.tv_nsec = (until.tv_nsec + (long)CHECK_INTERVAL_NS) % (long)WEFT_SEC;
+	sem_clockwait(&proxy->wakeup, CLOCK_MONOTONIC, &until);
+}
+
+/*
+ * Sleep unless there has been a launch since the one with the given serial. A launch stores its
+ * serial and then loads wants_wakeup, and this does the reverse, so one side always sees the other.
+ */
+static void sleep_until_launch(struct weft_gpu_executor *gpu, uint64_t serial)
+{
+	atomic_store(&gpu->proxy.wants_wakeup, true);
+	if (serial == atomic_load(&gpu->launches.serial) &&
+	    !atomic_load(&gpu->launches.ever_captured))
+		sleep_until_next_check(&gpu->proxy);
+	atomic_store(&gpu->proxy.wants_wakeup, false);
+}
+
+static bool lingers(const struct weft_wait *idle)
+{
+	return !idle->since || weft_now() - idle->since < LINGER_NS;
+}
+
+/* Nothing announces a CUDA graph's replay. So once there may be one, the proxy never stops polling.
+ */
+static void *proxy_main(void *arg)
+{
+	struct weft_comm *comm = arg;
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct kernel_wait watched = { .rank = -1 };
+	struct weft_wait idle = { 0 };
+	uint64_t next_check = 0;
+
+	if (CPU_COUNT(&comm->options.nic_cores))
+		sched_setaffinity(0, sizeof(cpu_set_t), &comm->options.nic_cores);
+	for (;;) {
+		bool stopping = atomic_load(&gpu->proxy.stopping), healthy = !weft_comm_error(comm);
+		uint64_t serial = atomic_load(&gpu->launches.serial);
+		bool kernels_may_run =
+			weft_gpu_is_busy(gpu) || atomic_load(&gpu->launches.ever_captured);
+		bool has_unsent = false;
+
+		if (healthy && weft_proxy_progress_links(comm, &has_unsent)) {
+			idle = (struct weft_wait){ 0 };
+			continue;
+		}
+		if (stopping && !has_unsent)
+			break;
+		if (healthy && has_fault(gpu))
+			report_fault(comm);
+		if (healthy && weft_now() >= next_check) {
+			next_check = weft_now() + CHECK_INTERVAL_NS;
+			check_kernel_waits(comm, &watched);
+			weft_ipc_regs_retire(comm);
+		}
+		if (!healthy || !gpu->uses_network) {
+			sleep_until_next_check(&gpu->proxy);
+		} else if (kernels_may_run || has_unsent || lingers(&idle)) {
+			weft_wait_pause(&idle, comm->options.oversubscribed);
+		} else {
+			sleep_until_launch(gpu, serial);
+			if (serial != atomic_load(&gpu->launches.serial))
+				idle = (struct weft_wait){ 0 };
+		}
+	}
+	sem_post(&gpu->proxy.exited);
+	return NULL;
+}
+
+int weft_proxy_start(struct weft_comm *comm)
+{
+	struct weft_proxy *proxy = &comm->gpu->proxy;
+	int err;
+
+	sem_init(&proxy->wakeup, 0, 0);
+	sem_init(&proxy->exited, 0, 0);
+	err = weft_thread_start("weft-proxy", proxy_main, comm);
+	if (err)
+		return weft_fail(err, "cannot start the proxy thread");
+	proxy->started = true;
+	return 0;
+}
+
+void weft_proxy_stop(struct weft_proxy *proxy)
+{
+	if (!proxy->started)
+		return;
+	atomic_store(&proxy->stopping, true);
+	sem_post(&proxy->wakeup);
+	while (sem_wait(&proxy->exited))
+		;
+}
+
+void weft_gpu_wait_for_fault_report(struct weft_comm *comm)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+
+	if (!gpu->proxy.started || !has_fault(gpu))
+		return;
+	sem_post(&gpu->proxy.wakeup);
+	while (!weft_comm_error(comm))
+		usleep(200);
+}

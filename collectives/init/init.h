@@ -1,0 +1,39 @@
+/*
+ * Making a communicator, setting it up together with the other ranks, and destroying it.
+ *
+ * Set-up has two phases. First a rank learns where all ranks are: by a rendezvous at the root of a
+ * unique id, or from a parent communicator. Then the ranks negotiate, so that all compute the same
+ * graph. The functions that set up wait for the other ranks, until the communicator fails or is
+ * aborted.
+ */
+#ifndef WEFT_COLLECTIVES_INIT_INIT_H
+#define WEFT_COLLECTIVES_INIT_INIT_H
+
+#include "collectives/comm/comm.h"
+
+/* What an ncclConfig_t asks for. A negative value leaves the default. */
+struct weft_comm_request {
+	int blocking, max_blocks, traffic_class;
+	bool wants_collnet;
+};
+
+/*
+ * Make a communicator without ranks. It takes its settings and its GPU from the parent, if there is
+ * one, and also its options, unless there is a request. Otherwise it reads the settings anew, and
+ * uses the given GPU, or the thread's current one if device is negative.
+ */
+int weft_comm_create(const struct weft_comm *parent, int device,
+		     const struct weft_comm_request *request, struct weft_comm **out);
+/* Give the communicator its number of ranks and its own rank. The peers stay to be filled in. */
+int weft_comm_set_ranks(struct weft_comm *comm, int ranks, int rank);
+/* No other thread of the application may still use the communicator. */
+void weft_comm_destroy(struct weft_comm *comm);
+
+/* Set up a communicator that has its ranks, with all other ranks that pass the same id. */
+int weft_comm_join(struct weft_comm *comm, const struct weft_unique_id *id);
+/* Set up a child with the ranks of the same color. With NCCL_SPLIT_NOCOLOR, child is NULL. */
+int weft_comm_split(struct weft_comm *parent, int color, int key, struct weft_comm *child);
+/* Set up a child without some ranks. `excluded` has a flag for each of the parent's ranks. */
+int weft_comm_shrink(struct weft_comm *parent, const bool *excluded, struct weft_comm *child);
+
+#endif

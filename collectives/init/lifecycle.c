@@ -1,0 +1,135 @@
+/* Allocating a communicator with all its parts, and freeing it. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "collectives/collnet/collnet.h"
+#include "collectives/exec/cpu/executor.h"
+#include "collectives/exec/gpu/executor.h"
+#include "collectives/fifo/fifo.h"
+#include "collectives/fifo/user_reg.h"
+#include "collectives/init/init.h"
+#include "collectives/netplugin/netdev.h"
+#include "collectives/tuning/tuning.h"
+
+static void inherit_options(struct weft_comm_options *options,
+			    const struct weft_comm_options *parent)
+{
+	options->blocking = parent->blocking;
+	options->traffic_class = parent->traffic_class;
+	options->max_blocks = parent->max_blocks;
+	options->wants_collnet = parent->wants_collnet;
+}
+
+static void apply_request(struct weft_comm_options *options,
+			  const struct weft_comm_request *request)
+{
+	if (request->blocking >= 0)
+		options->blocking = request->blocking;
+	if (request->max_blocks >= 0)
+		options->max_blocks = request->max_blocks;
+	if (request->traffic_class >= 0)
+		options->traffic_class = request->traffic_class;
+	options->wants_collnet = request->wants_collnet;
+}
+
+/* As in NCCL, the environment overrides what the program asks for. */
+static void apply_settings(struct weft_comm_options *options)
+{
+	const struct weft_config *config = &options->config;
+
+	if (config->comm_blocking >= 0)
+		options->blocking = config->comm_blocking;
+	if (config->collnet_enable >= 0)
+		options->wants_collnet = config->collnet_enable;
+	if (config->max_ctas)
+		options->max_blocks = config->max_ctas;
+}
+
+static int configure(struct weft_comm *comm, const struct weft_comm *parent, int device,
+		     const struct weft_comm_request *request)
+{
+	struct weft_comm_options *options = &comm->options;
+	const struct weft_gpu_runtime *runtime;
+
+	options->blocking = true;
+	options->traffic_class = -1;
+	weft_config_read(&options->config, environ);
+	if (parent) {
+		runtime = weft_gpu_runtime(parent);
+		options->config = parent->options.config;
+		options->device = parent->options.device;
+	} else {
+		int err = weft_gpu_find(&options->config, &runtime, &options->device);
+
+		if (err)
+			return err;
+		if (device >= 0)
+			options->device = device;
+	}
+	if (request)
+		apply_request(options, request);
+	else if (parent)
+		inherit_options(options, &parent->options);
+	apply_settings(options);
+	return runtime ? weft_gpu_open(comm, runtime) : weft_cpu_open(comm);
+}
+
+int weft_comm_create(const struct weft_comm *parent, int device,
+		     const struct weft_comm_request *request, struct weft_comm **out)
+{
+	struct weft_comm *comm = calloc(1, sizeof(*comm));
+	int err;
+
+	if (!comm || !weft_comm_trace_open(&comm->tracing)) {
+		free(comm);
+		return weft_fail(ENOMEM, "cannot allocate a communicator");
+	}
+	weft_comm_liveness_init(&comm->liveness);
+	comm->fifos = weft_fifo_table_create();
+	comm->user_regs = weft_user_regs_create();
+	if (comm->fifos && comm->user_regs)
+		err = configure(comm, parent, device, request);
+	else
+		err = weft_fail(ENOMEM, "cannot allocate a communicator");
+	if (err)
+		weft_comm_destroy(comm);
+	else
+		*out = comm;
+	return err;
+}
+
+int weft_comm_set_ranks(struct weft_comm *comm, int ranks, int rank)
+{
+	comm->rank = rank;
+	comm->graph.ranks = ranks;
+	comm->peers = calloc((size_t)ranks, sizeof(*comm->peers));
+	comm->call_log.p2p = calloc((size_t)ranks, sizeof(*comm->call_log.p2p));
+	if (!comm->peers || !comm->call_log.p2p)
+		return weft_fail(ENOMEM, "cannot allocate a communicator of %d ranks", ranks);
+	return 0;
+}
+
+/*
+ * The library's own threads leave first. The FIFOs then close before the netdevs that they use, and
+ * before the GPU memory that the network has registered is freed.
+ */
+void weft_comm_destroy(struct weft_comm *comm)
+{
+	if (comm->gpu)
+		weft_gpu_stop_threads(comm);
+	weft_comm_oob_close(comm);
+	if (comm->cpu)
+		weft_cpu_close(comm);
+	weft_fifo_table_destroy(comm);
+	weft_collnet_close(comm->collnet);
+	weft_netdevs_close(comm->netdevs);
+	weft_user_regs_destroy(comm->user_regs);
+	if (comm->gpu)
+		weft_gpu_close(comm);
+	weft_selector_close(comm->selector);
+	weft_graph_free(&comm->graph);
+	free(comm->call_log.p2p);
+	free(comm->peers);
+	weft_comm_trace_close(&comm->tracing);
+	free(comm);
+}
