@@ -7,6 +7,7 @@
 #endif
 
 #include "base/minifloat.h"
+#include "base/util.h"
 
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wpass-failed" /* it cannot vectorise what a sanitizer checks */
@@ -38,13 +39,13 @@
 			((type *)out)[i] = (type)(((const type *)in)[i] / divisor);                \
 	}
 
-/* As fmax and fmin, a number beats a NaN. */
+/* As with fmax() and fmin(), a number wins against a NaN. */
 #define REAL(name, type)                                                                           \
 	ARITHMETIC(name, type)                                                                     \
 	COMBINE(max_##name, type, ((a < b) | (a != a)) ? b : a)                                    \
 	COMBINE(min_##name, type, ((b < a) | (a != a)) ? b : a)
 
-/* Signed sums and products wrap, and so are the unsigned ones. */
+/* Signed sums and products wrap, so they use the unsigned loops. */
 ARITHMETIC(u8, uint8_t)
 ARITHMETIC(u32, uint32_t)
 ARITHMETIC(u64, uint64_t)
@@ -108,7 +109,8 @@ static void stream(char *out, const char *in, size_t bytes)
 	size_t at = 0;
 
 #ifdef __AVX2__
-	at = -(uintptr_t)out % 64 < bytes ? -(uintptr_t)out % 64 : bytes;
+	/* Streaming stores need whole cache lines, so the bytes before the first are copied. */
+	at = WEFT_MIN(-(uintptr_t)out % 64, bytes);
 	memcpy(out, in, at);
 	for (; at + 64 <= bytes; at += 64) {
 #ifdef __AVX512F__
@@ -126,17 +128,25 @@ static void stream(char *out, const char *in, size_t bytes)
 #define ROW(arithmetic, order) { sum_##arithmetic, prod_##arithmetic, max_##order, min_##order }
 
 const struct weft_loops LOOPS = {
-	.combine = { ROW(u8, i8), ROW(u8, u8), ROW(u32, i32), ROW(u32, u32), ROW(u64, i64),
-		     ROW(u64, u64), ROW(f32, f32), ROW(f32, f32), ROW(f64, f64), ROW(f32, f32),
-		     ROW(f32, f32), ROW(f32, f32) },
-	.widen = { [WEFT_FLOAT16] = widen_f16,
-		   [WEFT_BFLOAT16] = widen_bfloat,
-		   widen_e4m3,
-		   widen_e5m2 },
-	.narrow = { [WEFT_FLOAT16] = narrow_f16,
-		    [WEFT_BFLOAT16] = narrow_bfloat,
-		    narrow_e4m3,
-		    narrow_e5m2 },
-	.divide = { divide_i8, divide_u8, divide_i32, divide_u32, divide_i64, divide_u64 },
+	.combine = {
+		[WEFT_INT8] = ROW(u8, i8),
+		[WEFT_UINT8] = ROW(u8, u8),
+		[WEFT_INT32] = ROW(u32, i32),
+		[WEFT_UINT32] = ROW(u32, u32),
+		[WEFT_INT64] = ROW(u64, i64),
+		[WEFT_UINT64] = ROW(u64, u64),
+		[WEFT_FLOAT16] = ROW(f32, f32),
+		[WEFT_FLOAT32] = ROW(f32, f32),
+		[WEFT_FLOAT64] = ROW(f64, f64),
+		[WEFT_BFLOAT16] = ROW(f32, f32),
+		[WEFT_FLOAT8_E4M3] = ROW(f32, f32),
+		[WEFT_FLOAT8_E5M2] = ROW(f32, f32),
+	},
+	.widen = { [WEFT_FLOAT16] = widen_f16, [WEFT_BFLOAT16] = widen_bfloat,
+		   [WEFT_FLOAT8_E4M3] = widen_e4m3, [WEFT_FLOAT8_E5M2] = widen_e5m2 },
+	.narrow = { [WEFT_FLOAT16] = narrow_f16, [WEFT_BFLOAT16] = narrow_bfloat,
+		    [WEFT_FLOAT8_E4M3] = narrow_e4m3, [WEFT_FLOAT8_E5M2] = narrow_e5m2 },
+	.divide = { [WEFT_INT8] = divide_i8, [WEFT_UINT8] = divide_u8, [WEFT_INT32] = divide_i32,
+		    [WEFT_UINT32] = divide_u32, [WEFT_INT64] = divide_i64, [WEFT_UINT64] = divide_u64 },
 	.stream = stream,
 };

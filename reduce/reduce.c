@@ -1,5 +1,4 @@
-/* A step is done a block at a time, so that all but its loads and stores stay in the first cache.
- */
+/* A reduction goes a block at a time, so that its intermediate values stay in the L1 cache. */
 #include <string.h>
 
 #include "base/minifloat.h"
@@ -12,7 +11,7 @@ const char *const weft_type_names[WEFT_TYPES] = { "int8",   "uint8",    "int32",
 						  "int64",  "uint64",   "half",   "float",
 						  "double", "bfloat16", "f8e4m3", "f8e5m2" };
 
-struct work {
+struct block_scratch {
 	const struct weft_loops *loops;
 	enum weft_type type;
 	size_t count; /* in this block */
@@ -32,61 +31,71 @@ const struct weft_loops *weft_loops_best(void)
 	return &weft_loops_portable;
 }
 
-/* The elements in the type that they are combined in: as they lie, or else in space. */
-static const void *widened(const struct work *work, const void *elements, float *space)
+/*
+ * Returns the elements in the type that they are combined in. If that needs a conversion, they are
+ * in `buffer`.
+ */
+static const void *widened(const struct block_scratch *scratch, const void *elements, float *buffer)
 {
-	if (!work->loops->widen[work->type])
+	if (!scratch->loops->widen[scratch->type])
 		return elements;
-	work->loops->widen[work->type](space, elements, work->count);
-	return space;
+	scratch->loops->widen[scratch->type](buffer, elements, scratch->count);
+	return buffer;
 }
 
-static const void *scaled(struct work *work, const void *elements, float *space)
+/* Multiply by the scalar, and round the product to the element's own type, as a GPU does. */
+static const void *scaled(struct block_scratch *scratch, const void *elements, float *buffer)
 {
-	work->loops->combine[work->type][WEFT_PROD](space, widened(work, elements, space),
-						    work->scalars, work->count);
-	if (!work->loops->narrow[work->type])
-		return space;
-	work->loops->narrow[work->type](work->rounded, space, work->count);
-	return widened(work, work->rounded, space);
+	scratch->loops->combine[scratch->type][WEFT_PROD](
+		buffer, widened(scratch, elements, buffer), scratch->scalars, scratch->count);
+	if (!scratch->loops->narrow[scratch->type])
+		return buffer;
+	scratch->loops->narrow[scratch->type](scratch->rounded, buffer, scratch->count);
+	return widened(scratch, scratch->rounded, buffer);
 }
 
-static const float *clipped(struct work *work, const float *sum)
+static const float *clipped(struct block_scratch *scratch, const float *sum)
 {
-	float most = work->type == WEFT_FLOAT16 ? WEFT_HALF_MAX : WEFT_BFLOAT_MAX;
+	float limit = scratch->type == WEFT_FLOAT16 ? WEFT_HALF_MAX : WEFT_BFLOAT_MAX;
 
-	for (size_t i = 0; i < work->count; i++)
-		work->sum[i] = sum[i] > most ? most : sum[i] < -most ? -most : sum[i];
-	return work->sum;
+	for (size_t i = 0; i < scratch->count; i++) {
+		float capped = sum[i] > limit ? limit : sum[i]; /* a NaN passes both tests */
+
+		scratch->sum[i] = capped < -limit ? -limit : capped;
+	}
+	return scratch->sum;
 }
 
-/* Leaves the result in out, in its own type. */
-static void reduce_block(struct work *work, const struct weft_reduction *reduction,
+/* Reduce one block of the sources into `out`, which has the element's own type. */
+static void reduce_block(struct block_scratch *scratch, const struct weft_reduction *reduction,
 			 const struct weft_fused *step, size_t offset, void *out)
 {
-	const struct weft_loops *loops = work->loops;
-	bool narrows = loops->narrow[work->type];
+	const struct weft_loops *loops = scratch->loops;
+	bool narrows = loops->narrow[scratch->type];
 	const void *sum = NULL;
 
 	for (int i = 0; i < step->source_count; i++) {
-		float *space = i ? work->operand : work->sum;
+		float *buffer = i ? scratch->operand : scratch->sum;
 		const void *next = i == step->input && reduction->scales
-					   ? scaled(work, step->sources[i] + offset, space)
-					   : widened(work, step->sources[i] + offset, space);
-		void *to = i + 1 < step->source_count || narrows ? work->sum : out;
+					   ? scaled(scratch, step->sources[i] + offset, buffer)
+					   : widened(scratch, step->sources[i] + offset, buffer);
+		void *to = i + 1 < step->source_count || narrows ? scratch->sum : out;
 
-		if (i)
-			loops->combine[work->type][reduction->op](to, sum, next, work->count);
-		sum = i ? to : next;
+		if (i == 0) {
+			sum = next;
+			continue;
+		}
+		loops->combine[scratch->type][reduction->op](to, sum, next, scratch->count);
+		sum = to;
 	}
 	if (sum && narrows && reduction->clips)
-		sum = clipped(work, sum);
+		sum = clipped(scratch, sum);
 	if (narrows)
-		loops->narrow[work->type](out, sum, work->count);
+		loops->narrow[scratch->type](out, sum, scratch->count);
 	else if (step->last && reduction->divisor)
-		loops->divide[work->type](out, sum, reduction->divisor, work->count);
+		loops->divide[scratch->type](out, sum, reduction->divisor, scratch->count);
 	else if (sum && sum != out)
-		memcpy(out, sum, work->count * weft_type_size(work->type));
+		memcpy(out, sum, scratch->count * weft_type_size(scratch->type));
 }
 
 WEFT_NOINLINE static void reduce_blocks(const struct weft_reduction *reduction,
@@ -94,29 +103,29 @@ WEFT_NOINLINE static void reduce_blocks(const struct weft_reduction *reduction,
 {
 	size_t size = weft_type_size(reduction->type), block;
 	_Alignas(64) char unbiased[BLOCK_BYTES];
-	struct work work;
+	struct block_scratch scratch;
 
-	work.loops = weft_loops_best();
-	work.type = reduction->type;
-	block = BLOCK_BYTES / (work.loops->widen[work.type] ? sizeof(float) : size);
+	scratch.loops = weft_loops_best();
+	scratch.type = reduction->type;
+	block = BLOCK_BYTES / (scratch.loops->widen[scratch.type] ? sizeof(float) : size);
 	if (reduction->scales && step->input >= 0) {
-		work.count = WEFT_MIN(block, step->count);
-		for (size_t i = 0; i < work.count; i++)
-			memcpy(work.rounded + i * size, &reduction->scalar, size);
-		if (widened(&work, work.rounded, work.scalars) != work.scalars)
-			memcpy(work.scalars, work.rounded, work.count * size);
+		scratch.count = WEFT_MIN(block, step->count);
+		for (size_t i = 0; i < scratch.count; i++)
+			memcpy(scratch.rounded + i * size, &reduction->scalar, size);
+		if (widened(&scratch, scratch.rounded, scratch.scalars) != scratch.scalars)
+			memcpy(scratch.scalars, scratch.rounded, scratch.count * size);
 	}
 	for (size_t done = 0; done < step->count; done += block) {
 		size_t offset = done * size;
 		char *first = step->destinations[0] + offset,
 		     *result = step->bias || step->streams ? unbiased : first;
 
-		work.count = WEFT_MIN(block, step->count - done);
-		reduce_block(&work, reduction, step, offset, result);
+		scratch.count = WEFT_MIN(block, step->count - done);
+		reduce_block(&scratch, reduction, step, offset, result);
 		for (int i = 1; i < step->destination_count; i++)
-			memcpy(step->destinations[i] + offset, result, work.count * size);
+			memcpy(step->destinations[i] + offset, result, scratch.count * size);
 		if (step->bias)
-			reduce_block(&work, reduction,
+			reduce_block(&scratch, reduction,
 				     &(struct weft_fused){
 					     .sources = (const char *[]){ unbiased,
 									  step->bias + offset },
@@ -124,7 +133,7 @@ WEFT_NOINLINE static void reduce_blocks(const struct weft_reduction *reduction,
 					     .input = -1 },
 				     0, first);
 		else if (step->streams)
-			work.loops->stream(first, result, work.count * size);
+			scratch.loops->stream(first, result, scratch.count * size);
 	}
 }
 
@@ -154,9 +163,14 @@ void weft_reduce(const struct weft_reduction *reduction, const struct weft_fused
 #endif
 }
 
+static bool is_float(enum weft_type type)
+{
+	return type >= WEFT_FLOAT16;
+}
+
 struct weft_reduction weft_reduction_average(enum weft_type type, int ranks)
 {
-	struct weft_reduction reduction = { .type = type, .scales = type >= WEFT_FLOAT16 };
+	struct weft_reduction reduction = { .type = type, .scales = is_float(type) };
 
 	if (reduction.scales)
 		weft_element_write(type, &reduction.scalar, 1.0 / ranks);
@@ -167,21 +181,36 @@ struct weft_reduction weft_reduction_average(enum weft_type type, int ranks)
 
 double weft_element_read(enum weft_type type, const void *element)
 {
-	size_t size = weft_type_size(type), unused = 64 - 8 * size;
 	union {
 		uint64_t bits;
+		uint16_t code;
+		int8_t i8;
+		int32_t i32;
+		int64_t i64;
 		float f32;
 		double f64;
 	} value = { 0 };
+	float single;
 
-	if (weft_loops_portable.widen[type])
-		weft_loops_portable.widen[type](&value.f32, memcpy(&(uint16_t){ 0 }, element, size),
-						1);
-	else
-		memcpy(&value, element, size);
-	if (type >= WEFT_FLOAT16)
-		return type == WEFT_FLOAT64 ? value.f64 : value.f32;
-	return type % 2 ? (double)value.bits : (double)((int64_t)(value.bits << unused) >> unused);
+	memcpy(&value, element, weft_type_size(type));
+	if (weft_loops_portable.widen[type]) {
+		weft_loops_portable.widen[type](&single, &value.code, 1);
+		return single;
+	}
+	switch (type) {
+	case WEFT_INT8:
+		return value.i8;
+	case WEFT_INT32:
+		return value.i32;
+	case WEFT_INT64:
+		return (double)value.i64;
+	case WEFT_FLOAT32:
+		return value.f32;
+	case WEFT_FLOAT64:
+		return value.f64;
+	default:
+		return (double)value.bits;
+	}
 }
 
 void weft_element_write(enum weft_type type, void *element, double value)
@@ -192,7 +221,7 @@ void weft_element_write(enum weft_type type, void *element, double value)
 	if (weft_loops_portable.narrow[type]) {
 		weft_loops_portable.narrow[type](&code, &single, 1);
 		memcpy(element, &code, weft_type_size(type));
-	} else if (type >= WEFT_FLOAT16) {
+	} else if (is_float(type)) {
 		memcpy(element, type == WEFT_FLOAT64 ? (void *)&value : &single,
 		       weft_type_size(type));
 	} else {

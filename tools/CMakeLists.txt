@@ -5,8 +5,8 @@ target_link_libraries(weft-perf PUBLIC weft-base PkgConfig::COMMAND)
 add_executable(weft weft/bench/command.c weft/bench/launch.c weft/bench/measure.c
   weft/bench/options.c weft/env.c weft/info.c weft/main.c weft/plan/check.c
   weft/plan/command.c weft/plan/report.c weft/plan/show.c weft/topo/command.c weft/topo/dot.c
-  weft/topo/host.c weft/topo/json.c weft/topo/text.c weft/topo/view.c weft/topo/words.c
-  weft/tune/command.c weft/tune/race.c weft/tune/save.c)
+  weft/topo/host.c weft/topo/json.c weft/topo/text.c weft/topo/labels.c weft/topo/view.c
+  weft/tune/command.c weft/tune/measure.c weft/tune/save.c)
 target_link_libraries(weft PRIVATE weft-perf weft-plugin weft-library weft-peer weft-reduce weft-topo)
 foreach(command doctor perf plot replay)
   add_subdirectory(weft/${command})

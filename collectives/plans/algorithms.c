@@ -1,10 +1,10 @@
-/* The built-in algorithms, each written as what one rank does to one slice. */
+/* The built-in algorithms. Each is written as the steps that one rank takes on one slice. */
 #include <stdlib.h>
 
 #include "base/util.h"
 #include "collectives/plans/plan.h"
 
-#define NOBODY (-1)
+#define NONE (-1) /* as a rank or a chunk, it leaves the operand out */
 
 const char *const weft_collective_names[] = { "AllReduce",     "Broadcast", "Reduce", "AllGather",
 					      "ReduceScatter", "AlltoAll",  "Gather", "Scatter",
@@ -16,397 +16,562 @@ struct builder {
 	struct weft_plan *plan;
 	const struct weft_graph *graph;
 	int rank, ranks, root;
-	const int *order, *place; /* the shape's, or a route's */
+	const int *order, *position; /* the graph's, or those of one route */
 };
 
-/* The rank at a place in the order, which wraps. */
-static int rank_at(const struct builder *b, int place)
+/* The rank at a position in the order. The position wraps round in both directions. */
+static int rank_at(const struct builder *b, int position)
 {
-	return b->order[(place % b->ranks + b->ranks) % b->ranks];
+	return b->order[(position % b->ranks + b->ranks) % b->ranks];
 }
 
-/* A step of one chunk with up to two sources and two destinations; NOBODY leaves one out. */
-static void relay(const struct builder *b, int chunk, bool last, int from, int input, int output,
-		  int to)
+static bool is_power_of_two(int n)
 {
-	weft_plan_add_step(b->plan, chunk, 1, last);
+	return !(n & (n - 1));
+}
+
+/*
+ * Add a step of one chunk. It reduces a message from the rank `from` with the chunk `input`, writes
+ * the chunk `output`, and sends to the rank `to`. Any of those four may be NONE.
+ */
+static void add_simple_step(const struct builder *b, int chunk, bool ends_reduction, int from,
+			    int input, int output, int to)
+{
+	weft_plan_add_step(b->plan, chunk, 1, ends_reduction);
 	weft_plan_add_source(b->plan, WEFT_PEER, from);
 	weft_plan_add_source(b->plan, WEFT_INPUT, input);
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, output);
 	weft_plan_add_destination(b->plan, WEFT_PEER, to);
 }
 
-static void send_span(const struct builder *b, int kind, int chunk, int span, int to)
+static void add_send(const struct builder *b, int buffer, int chunk, int count, int to)
 {
-	weft_plan_add_step(b->plan, chunk, span, false);
-	weft_plan_add_source(b->plan, kind, chunk);
+	weft_plan_add_step(b->plan, chunk, count, false);
+	weft_plan_add_source(b->plan, buffer, chunk);
 	weft_plan_add_destination(b->plan, WEFT_PEER, to);
 }
 
-static void receive_span(const struct builder *b, int chunk, int span, int from)
+static void add_receive(const struct builder *b, int chunk, int count, int from)
 {
-	weft_plan_add_step(b->plan, chunk, span, false);
+	weft_plan_add_step(b->plan, chunk, count, false);
 	weft_plan_add_source(b->plan, WEFT_PEER, from);
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
 }
 
-/* Broadcast and reduce go once round, from the root or to it. */
-static void chain(const struct builder *b, int previous, int next)
+/* Add a source that is `rank`'s contribution: a message, or this rank's own chunk of input. */
+static void add_contribution(const struct builder *b, int rank, int chunk)
 {
-	bool root = b->rank == b->root;
-
-	if (b->plan->collective == WEFT_BROADCAST)
-		relay(b, 0, false, root ? NOBODY : previous, root ? 0 : NOBODY, 0,
-		      next == b->root ? NOBODY : next);
+	if (rank == b->rank)
+		weft_plan_add_source(b->plan, WEFT_INPUT, chunk);
 	else
-		relay(b, 0, root, previous == b->root ? NOBODY : previous, 0, root ? 0 : NOBODY,
-		      root ? NOBODY : next);
+		weft_plan_add_source(b->plan, WEFT_PEER, rank);
 }
 
-static void ring_lap(const struct builder *b)
+/* A broadcast goes once round the ring from the root, and a reduce once round to the root. */
+static void add_chain_step(const struct builder *b, int previous, int next)
 {
-	int place = b->place[b->rank], n = b->ranks, own = b->rank;
-	int previous = rank_at(b, place - 1), next = rank_at(b, place + 1);
+	if (b->plan->collective == WEFT_BROADCAST) {
+		int to = next == b->root ? NONE : next;
+
+		if (b->rank == b->root)
+			add_simple_step(b, 0, false, NONE, 0, 0, to);
+		else
+			add_simple_step(b, 0, false, previous, NONE, 0, to);
+	} else {
+		int from = previous == b->root ? NONE : previous;
+
+		if (b->rank == b->root)
+			add_simple_step(b, 0, true, from, 0, 0, NONE);
+		else
+			add_simple_step(b, 0, false, from, 0, NONE, next);
+	}
+}
+
+/* An all-reduce is a reduce-scatter and then an all-gather. Chunk r is reduced last by rank r. */
+static void add_ring_steps(const struct builder *b)
+{
+	int position = b->position[b->rank], own = b->rank;
+	int previous = rank_at(b, position - 1), next = rank_at(b, position + 1);
 	enum weft_collective collective = b->plan->collective;
 
-	if (collective == WEFT_BROADCAST || collective == WEFT_REDUCE) {
-		chain(b, previous, next);
+	if (weft_collective_has_root(collective)) {
+		add_chain_step(b, previous, next);
 		return;
 	}
-	for (int i = 1; collective != WEFT_ALL_GATHER && i < n; i++)
-		relay(b, rank_at(b, place - i), false, i > 1 ? previous : NOBODY,
-		      rank_at(b, place - i), NOBODY, next);
+	for (int i = 1; collective != WEFT_ALL_GATHER && i < b->ranks; i++) {
+		int chunk = rank_at(b, position - i);
+
+		add_simple_step(b, chunk, false, i > 1 ? previous : NONE, chunk, NONE, next);
+	}
 	if (collective == WEFT_REDUCE_SCATTER) {
-		relay(b, own, true, previous, own, 0, NOBODY);
+		add_simple_step(b, own, true, previous, own, 0, NONE);
 		return;
 	}
 	if (collective == WEFT_ALL_GATHER)
-		relay(b, own, false, NOBODY, 0, own, next);
+		add_simple_step(b, own, false, NONE, 0, own, next);
 	else
-		relay(b, own, true, previous, own, own, next);
-	for (int i = 1; i < n; i++)
-		relay(b, rank_at(b, place - i), false, previous, NOBODY, rank_at(b, place - i),
-		      i + 1 < n ? next : NOBODY);
-}
+		add_simple_step(b, own, true, previous, own, own, next);
+	for (int i = 1; i < b->ranks; i++) {
+		int chunk = rank_at(b, position - i);
 
-/* Between hosts a second worker has a slice on the wire meanwhile. A GPU has its rings for that. */
-static void ring(const struct builder *b)
-{
-	const struct weft_graph *graph = b->graph;
-	bool chained = b->plan->collective == WEFT_BROADCAST || b->plan->collective == WEFT_REDUCE;
-	int stripes = graph->hosts > 1 && !chained && !graph->on_gpu ? 2 : 1;
-	struct builder lap = *b;
-
-	b->plan->chunks = chained ? 1 : b->ranks;
-	b->plan->traffic = graph->routes ? WEFT_TRAFFIC_ROUTES : WEFT_TRAFFIC_NEIGHBOURS;
-	for (int stripe = 0; stripe < WEFT_MAX(stripes, graph->routes); stripe++) {
-		if (graph->routes) {
-			size_t first = (size_t)(stripe % graph->routes) * (size_t)b->ranks;
-
-			lap.order = graph->route_order + first;
-			lap.place = graph->route_position + first;
-		}
-		weft_plan_add_worker(b->plan, stripe, stripe);
-		ring_lap(&lap);
+		add_simple_step(b, chunk, false, previous, NONE, chunk,
+				i + 1 < b->ranks ? next : NONE);
 	}
 }
 
 /*
- * The family of a node in an in-order binary tree under node 0, whose leaves are the odd nodes:
- * parent, then children. Neighbours are mostly near each other, and so on one host.
+ * Each route gets a worker. Between hosts the CPU uses at least two, so that one has a slice on the
+ * wire while the other reduces. A GPU gets that overlap from its several ring buffers.
  */
-static void family_of(int node, int n, int family[3])
+static void build_ring(const struct builder *b)
 {
-	int bit = 1;
+	const struct weft_graph *graph = b->graph;
+	bool is_chain = weft_collective_has_root(b->plan->collective);
+	int min_stripes = graph->hosts > 1 && !is_chain && !graph->on_gpu ? 2 : 1;
+	struct builder on_route = *b;
 
-	while (bit < n && !(node & bit))
-		bit *= 2;
-	family[0] = !node ? NOBODY : (node & 2 * bit) || node + bit >= n ? node - bit : node + bit;
-	family[1] = node && bit > 1 ? node - bit / 2 : NOBODY;
-	for (bit /= 2; bit && node + bit >= n;)
-		bit /= 2;
-	family[2] = bit ? node + bit : NOBODY;
-}
+	b->plan->chunks = is_chain ? 1 : b->ranks;
+	b->plan->traffic = graph->routes ? WEFT_TRAFFIC_ROUTES : WEFT_TRAFFIC_NEIGHBOURS;
+	for (int stripe = 0; stripe < WEFT_MAX(min_stripes, graph->routes); stripe++) {
+		if (graph->routes) {
+			size_t first = (size_t)(stripe % graph->routes) * (size_t)b->ranks;
 
-/* The second tree has the first's leaves as its inner nodes, as far as a common root allows. */
-static void tree_family(const struct builder *b, int tree, int family[3])
-{
-	bool rooted = b->plan->collective != WEFT_ALL_REDUCE;
-	int origin = rooted ? b->place[b->root] : tree, n = b->ranks;
-	int direction = rooted && tree ? -1 : 1;
-
-	family_of(((b->place[b->rank] - origin) * direction % n + n) % n, n, family);
-	for (int i = 0; i < 3; i++)
-		family[i] =
-			family[i] == NOBODY ? NOBODY : rank_at(b, origin + direction * family[i]);
-}
-
-/* Going up and coming down are workers of their own, so that slices follow each other closely. */
-static void trees(const struct builder *b)
-{
-	enum weft_collective collective = b->plan->collective;
-	struct weft_plan *plan = b->plan;
-
-	plan->chunks = 2;
-	plan->max_workers = collective == WEFT_ALL_REDUCE ? 4 : 2;
-	for (int tree = 0; tree < 2; tree++) {
-		int family[3];
-		bool top;
-
-		tree_family(b, tree, family);
-		top = family[0] == NOBODY;
-		weft_plan_add_worker(plan, tree, 0);
-		weft_plan_add_step(plan, tree, 1, top && collective != WEFT_BROADCAST);
-		for (int i = 1; i < 3 && collective != WEFT_BROADCAST; i++)
-			weft_plan_add_source(plan, WEFT_PEER, family[i]);
-		if (top || collective != WEFT_BROADCAST)
-			weft_plan_add_source(plan, WEFT_INPUT, tree);
-		if (!top && collective != WEFT_BROADCAST)
-			weft_plan_add_destination(plan, WEFT_PEER, family[0]);
-		if (!top && collective == WEFT_REDUCE)
-			continue;
-		if (!top && collective == WEFT_ALL_REDUCE) {
-			weft_plan_add_worker(plan, tree, 0);
-			weft_plan_add_step(plan, tree, 1, false);
+			on_route.order = graph->route_order + first;
+			on_route.position = graph->route_position + first;
 		}
-		weft_plan_add_source(plan, WEFT_PEER, family[0]);
-		weft_plan_add_destination(plan, WEFT_OUTPUT, tree);
-		for (int i = 1; i < 3 && collective != WEFT_REDUCE; i++)
-			weft_plan_add_destination(plan, WEFT_PEER, family[i]);
+		weft_plan_add_worker(b->plan, stripe, stripe);
+		add_ring_steps(&on_route);
 	}
 }
 
-/* The lower rank's part comes first, so that both of a pair get the same bits. */
-static void reduce_span(const struct builder *b, int kind, int chunk, int span, int from, bool last)
+/* The neighbours of a node or a rank in a tree. Any of them may be NONE. */
+struct tree_links {
+	int parent, left, right;
+};
+
+/*
+ * The links of one of n nodes in an in-order binary tree under node 0, whose leaves are the odd
+ * nodes. Linked nodes mostly have close numbers, and so are on one host.
+ */
+static struct tree_links links_of_node(int node, int n)
 {
-	weft_plan_add_step(b->plan, chunk, span, last);
-	weft_plan_add_source(b->plan, WEFT_PEER, from < b->rank ? from : NOBODY);
-	weft_plan_add_source(b->plan, kind, chunk);
-	weft_plan_add_source(b->plan, WEFT_PEER, from > b->rank ? from : NOBODY);
+	struct tree_links links = { NONE, NONE, NONE };
+	int bit = 1; /* becomes the node's lowest set bit, which gives its height */
+
+	while (bit < n && !(node & bit))
+		bit *= 2;
+	if (node) {
+		bool is_right_child = node & 2 * bit || node + bit >= n;
+
+		links.parent = is_right_child ? node - bit : node + bit;
+		if (bit > 1)
+			links.left = node - bit / 2;
+	}
+	bit /= 2;
+	while (bit && node + bit >= n)
+		bit /= 2;
+	if (bit)
+		links.right = node + bit;
+	return links;
+}
+
+static int rank_of_node(const struct builder *b, int origin, int direction, int node)
+{
+	return node == NONE ? NONE : rank_at(b, origin + direction * node);
+}
+
+/*
+ * The rank's links in tree 0 or 1. Tree 1 has the leaves of tree 0 as its inner nodes, because it
+ * is shifted by one position. Where both trees must have the call's root, it is mirrored instead.
+ */
+static struct tree_links links_of_rank(const struct builder *b, int tree)
+{
+	bool rooted = weft_collective_has_root(b->plan->collective);
+	int origin = rooted ? b->position[b->root] : tree;
+	int direction = rooted && tree == 1 ? -1 : 1;
+	int offset = (b->position[b->rank] - origin) * direction;
+	struct tree_links nodes =
+		links_of_node((offset % b->ranks + b->ranks) % b->ranks, b->ranks);
+
+	return (struct tree_links){ rank_of_node(b, origin, direction, nodes.parent),
+				    rank_of_node(b, origin, direction, nodes.left),
+				    rank_of_node(b, origin, direction, nodes.right) };
+}
+
+/*
+ * Each tree carries one chunk, on a channel of its own. Going up and coming down are separate
+ * workers, so that slices follow each other closely. At the top, one step does both.
+ */
+static void add_tree_workers(const struct builder *b, int tree)
+{
+	struct weft_plan *plan = b->plan;
+	struct tree_links links = links_of_rank(b, tree);
+	bool goes_up = plan->collective != WEFT_BROADCAST;
+	bool comes_down = plan->collective != WEFT_REDUCE;
+	bool is_top = links.parent == NONE;
+
+	if (goes_up || is_top) {
+		weft_plan_add_worker(plan, tree, 0);
+		weft_plan_add_step(plan, tree, 1, goes_up && is_top);
+		if (goes_up) {
+			weft_plan_add_source(plan, WEFT_PEER, links.left);
+			weft_plan_add_source(plan, WEFT_PEER, links.right);
+		}
+		weft_plan_add_source(plan, WEFT_INPUT, tree);
+		weft_plan_add_destination(plan, WEFT_PEER, links.parent);
+	}
+	if (!is_top) {
+		if (!comes_down)
+			return;
+		weft_plan_add_worker(plan, tree, 0);
+		weft_plan_add_step(plan, tree, 1, false);
+		weft_plan_add_source(plan, WEFT_PEER, links.parent);
+	}
+	weft_plan_add_destination(plan, WEFT_OUTPUT, tree);
+	if (comes_down) {
+		weft_plan_add_destination(plan, WEFT_PEER, links.left);
+		weft_plan_add_destination(plan, WEFT_PEER, links.right);
+	}
+}
+
+static void build_trees(const struct builder *b)
+{
+	b->plan->chunks = 2;
+	b->plan->max_workers = b->plan->collective == WEFT_ALL_REDUCE ? 4 : 2;
+	add_tree_workers(b, 0);
+	add_tree_workers(b, 1);
+}
+
+/* The lower rank's data is the first source, so that both ranks of a pair get the same bits. */
+static void add_pair_reduction(const struct builder *b, int buffer, int chunk, int count, int from,
+			       bool ends_reduction)
+{
+	weft_plan_add_step(b->plan, chunk, count, ends_reduction);
+	if (from < b->rank)
+		weft_plan_add_source(b->plan, WEFT_PEER, from);
+	weft_plan_add_source(b->plan, buffer, chunk);
+	if (from > b->rank)
+		weft_plan_add_source(b->plan, WEFT_PEER, from);
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
 }
 
-/* Bruck's all-gather, with no rotating. A stretch that wraps round the ranks goes as two. */
-static void gather_by_doubling(const struct builder *b)
+/*
+ * Bruck's all-gather, with each share kept at its final place. A range of shares that wraps round
+ * the ranks goes as two messages. With a power of two, ranks exchange in pairs and nothing wraps.
+ */
+static void build_doubling_all_gather(const struct builder *b)
 {
 	int n = b->ranks;
 
 	b->plan->chunks = n;
 	b->plan->max_step_chunks = n / 2;
 	weft_plan_add_worker(b->plan, 0, 0);
-	relay(b, 0, false, NOBODY, 0, b->rank, NOBODY);
+	add_simple_step(b, 0, false, NONE, 0, b->rank, NONE);
 	for (int have = 1; have < n; have *= 2) {
-		bool pairs = !(n & (n - 1)); /* then nothing need wrap */
-		int to = pairs ? b->rank ^ have : (b->rank + n - have) % n;
-		int from = pairs ? to : (b->rank + have) % n, span = WEFT_MIN(have, n - have);
-		int own = pairs ? b->rank & -have : b->rank, theirs = pairs ? own ^ have : from;
+		int count = WEFT_MIN(have, n - have);
+		int to, from, first_sent, first_received;
 
-		send_span(b, WEFT_OUTPUT, own, WEFT_MIN(span, n - own), to);
-		if (own + span > n)
-			send_span(b, WEFT_OUTPUT, 0, own + span - n, to);
-		receive_span(b, theirs, WEFT_MIN(span, n - theirs), from);
-		if (theirs + span > n)
-			receive_span(b, 0, theirs + span - n, from);
+		if (is_power_of_two(n)) {
+			to = from = b->rank ^ have;
+			first_sent = b->rank / have * have;
+			first_received = first_sent ^ have;
+		} else {
+			to = (b->rank + n - have) % n;
+			from = (b->rank + have) % n;
+			first_sent = b->rank;
+			first_received = from;
+		}
+		add_send(b, WEFT_OUTPUT, first_sent, WEFT_MIN(count, n - first_sent), to);
+		if (first_sent + count > n)
+			add_send(b, WEFT_OUTPUT, 0, first_sent + count - n, to);
+		add_receive(b, first_received, WEFT_MIN(count, n - first_received), from);
+		if (first_received + count > n)
+			add_receive(b, 0, first_received + count - n, from);
 	}
 }
 
-/* For a power of two. Each round hands half of what is left to the rank that is nearer to it. */
-static void scatter_by_halving(const struct builder *b)
+/*
+ * The number of ranks is a power of two. In each round a rank keeps the half of its chunks that has
+ * its own share, and sends the other half to its partner.
+ */
+static void build_halving_reduce_scatter(const struct builder *b)
 {
+	int buffer = WEFT_INPUT;
+
 	b->plan->chunks = b->ranks;
 	b->plan->max_step_chunks = b->ranks / 2;
 	b->plan->scratch_chunks = b->ranks;
 	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = false;
 	weft_plan_add_worker(b->plan, 0, 0);
-	for (int span = b->ranks / 2, kind = WEFT_INPUT; span; span /= 2, kind = WEFT_SCRATCH) {
-		int own = b->rank & -span;
+	for (int count = b->ranks / 2; count; count /= 2) {
+		int kept = b->rank / count * count, partner = b->rank ^ count;
 
-		send_span(b, kind, own ^ span, span, b->rank ^ span);
-		weft_plan_add_step(b->plan, own, span, span == 1);
-		weft_plan_add_source(b->plan, kind, own);
-		weft_plan_add_source(b->plan, WEFT_PEER, b->rank ^ span);
-		weft_plan_add_destination(b->plan, span == 1 ? WEFT_OUTPUT : WEFT_SCRATCH,
-					  span == 1 ? 0 : own);
+		add_send(b, buffer, kept ^ count, count, partner);
+		weft_plan_add_step(b->plan, kept, count, count == 1);
+		weft_plan_add_source(b->plan, buffer, kept);
+		weft_plan_add_source(b->plan, WEFT_PEER, partner);
+		if (count == 1)
+			weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
+		else
+			weft_plan_add_destination(b->plan, WEFT_SCRATCH, kept);
+		buffer = WEFT_SCRATCH;
+	}
+}
+
+/*
+ * The ranks that take part in the rounds of a recursive all-reduce, whose number must be a power of
+ * two. Each of the first `extra` nodes is an even position that also stands for the next position.
+ */
+struct hypercube {
+	int nodes, extra;
+	int own; /* this rank's node */
+};
+
+static int partner_across(const struct builder *b, struct hypercube cube, int bit)
+{
+	int node = cube.own ^ bit;
+
+	return rank_at(b, node < cube.extra ? 2 * node : node + cube.extra);
+}
+
+/* `buffer` holds the rank's data before the first round. */
+static void add_doubling_rounds(const struct builder *b, struct hypercube cube, int buffer)
+{
+	for (int bit = 1; bit < cube.nodes; bit *= 2) {
+		int partner = partner_across(b, cube, bit);
+
+		add_send(b, buffer, 0, 1, partner);
+		add_pair_reduction(b, buffer, 0, 1, partner, 2 * bit == cube.nodes);
+		buffer = WEFT_OUTPUT;
+	}
+}
+
+/* Halve the range of chunks until one fully reduced chunk is left, and then gather in reverse. */
+static void add_halving_rounds(const struct builder *b, struct hypercube cube, int buffer)
+{
+	int chunk = 0, count = cube.nodes;
+
+	for (int bit = 1; bit < cube.nodes; bit *= 2) {
+		int partner = partner_across(b, cube, bit);
+
+		count /= 2;
+		if (cube.own & bit)
+			chunk += count;
+		add_send(b, buffer, chunk ^ count, count, partner);
+		add_pair_reduction(b, buffer, chunk, count, partner, count == 1);
+		buffer = WEFT_OUTPUT;
+	}
+	for (int bit = cube.nodes / 2; bit; bit /= 2) {
+		int partner = partner_across(b, cube, bit);
+
+		add_send(b, WEFT_OUTPUT, chunk, count, partner);
+		add_receive(b, chunk ^ count, count, partner);
+		chunk &= ~count;
+		count *= 2;
 	}
 }
 
 /* Ranks beyond a power of two hand their data to a neighbour, and get the result from it. */
-static void recursive_all_reduce(const struct builder *b)
+static void build_recursive_all_reduce(const struct builder *b)
 {
-	int core = 1 << (31 - __builtin_clz((unsigned)b->ranks)), extra = b->ranks - core;
-	int place = b->place[b->rank], node = place < 2 * extra ? place / 2 : place - extra;
-	bool halves = b->plan->algorithm == WEFT_HALVING, paired = place < 2 * extra;
-	int chunk = 0, span = halves ? core : 1, kind = WEFT_INPUT, partners[32], rounds = 0;
+	int nodes = 1 << (31 - __builtin_clz((unsigned)b->ranks)), extra = b->ranks - nodes;
+	int position = b->position[b->rank], buffer = WEFT_INPUT;
+	bool halves = b->plan->algorithm == WEFT_HALVING, paired = position < 2 * extra;
+	struct hypercube cube = { nodes, extra, .own = paired ? position / 2 : position - extra };
+	int chunks = halves ? nodes : 1;
 
-	b->plan->chunks = span;
+	b->plan->chunks = chunks;
 	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = halves;
-	b->plan->max_step_chunks = halves && !extra ? span / 2 : span;
+	b->plan->max_step_chunks = halves && !extra ? chunks / 2 : chunks;
 	weft_plan_add_worker(b->plan, 0, 0);
-	if (paired && place % 2) {
-		send_span(b, WEFT_INPUT, 0, span, rank_at(b, place - 1));
-		receive_span(b, 0, span, rank_at(b, place - 1));
+	if (paired && position % 2) {
+		add_send(b, WEFT_INPUT, 0, chunks, rank_at(b, position - 1));
+		add_receive(b, 0, chunks, rank_at(b, position - 1));
 		return;
 	}
 	if (paired) {
-		reduce_span(b, kind, 0, span, rank_at(b, place + 1), false);
-		kind = WEFT_OUTPUT;
+		add_pair_reduction(b, WEFT_INPUT, 0, chunks, rank_at(b, position + 1), false);
+		buffer = WEFT_OUTPUT;
 	}
-	for (int bit = 1; bit < core; bit *= 2, kind = WEFT_OUTPUT) {
-		int other = node ^ bit,
-		    partner = rank_at(b, other < extra ? 2 * other : other + extra);
-
-		partners[rounds++] = partner;
-		span /= 1 + halves;
-		send_span(b, kind, chunk + (halves && !(node & bit) ? span : 0), span, partner);
-		chunk += halves && node & bit ? span : 0;
-		reduce_span(b, kind, chunk, span, partner, 2 * bit == core);
-	}
-	for (; halves && rounds--; chunk &= ~span, span *= 2) {
-		send_span(b, WEFT_OUTPUT, chunk, span, partners[rounds]);
-		receive_span(b, chunk ^ span, span, partners[rounds]);
-	}
+	if (halves)
+		add_halving_rounds(b, cube, buffer);
+	else
+		add_doubling_rounds(b, cube, buffer);
 	if (paired)
-		send_span(b, WEFT_OUTPUT, 0, span, rank_at(b, place + 1));
+		add_send(b, WEFT_OUTPUT, 0, chunks, rank_at(b, position + 1));
 }
 
-static void recursive(const struct builder *b)
+static void build_recursive(const struct builder *b)
 {
 	if (b->plan->collective == WEFT_ALL_GATHER)
-		gather_by_doubling(b);
+		build_doubling_all_gather(b);
 	else if (b->plan->collective == WEFT_REDUCE_SCATTER)
-		scatter_by_halving(b);
+		build_halving_reduce_scatter(b);
 	else
-		recursive_all_reduce(b);
+		build_recursive_all_reduce(b);
 }
 
-static void from_everyone(const struct builder *b, int input)
+static void add_all_contributions(const struct builder *b, int chunk)
 {
 	for (int rank = 0; rank < b->ranks; rank++)
-		weft_plan_add_source(b->plan, rank == b->rank ? WEFT_INPUT : WEFT_PEER,
-				     rank == b->rank ? input : rank);
+		add_contribution(b, rank, chunk);
 }
 
-/* Each rank starts with its next, so that they do not all call on the same one. */
-static int other(const struct builder *b, int distance)
+/* Ranks list their peers by distance, so that they do not all start with the same peer. */
+static int peer_at(const struct builder *b, int distance)
 {
 	return (b->rank + distance + b->ranks) % b->ranks;
 }
 
-static void to_the_others(const struct builder *b)
+static void add_all_peers_as_destinations(const struct builder *b)
 {
 	for (int i = 1; i < b->ranks; i++)
-		weft_plan_add_destination(b->plan, WEFT_PEER, other(b, i));
+		weft_plan_add_destination(b->plan, WEFT_PEER, peer_at(b, i));
 }
 
-static void direct_rooted(const struct builder *b)
+/* A send or a receive is planned as the part of a rank that is not the root. */
+static void add_direct_rooted_steps(const struct builder *b)
 {
 	enum weft_collective collective = b->plan->collective;
-	bool outward = collective == WEFT_BROADCAST || collective == WEFT_SCATTER ||
-		       collective == WEFT_RECEIVE;
+	bool from_root = collective == WEFT_BROADCAST || collective == WEFT_SCATTER ||
+			 collective == WEFT_RECEIVE;
 
-	if (b->rank != b->root && outward) {
-		relay(b, 0, false, b->root, NOBODY, 0, NOBODY);
+	if (b->rank != b->root && from_root) {
+		add_simple_step(b, 0, false, b->root, NONE, 0, NONE);
 	} else if (b->rank != b->root) {
-		relay(b, 0, false, NOBODY, 0, NOBODY, b->root);
+		add_simple_step(b, 0, false, NONE, 0, NONE, b->root);
 	} else if (collective == WEFT_BROADCAST) {
-		relay(b, 0, false, NOBODY, 0, 0, NOBODY);
-		to_the_others(b);
+		add_simple_step(b, 0, false, NONE, 0, 0, NONE);
+		add_all_peers_as_destinations(b);
 	} else if (collective == WEFT_REDUCE) {
 		weft_plan_add_step(b->plan, 0, 1, true);
-		from_everyone(b, 0);
+		add_all_contributions(b, 0);
 		weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
+	} else if (from_root) {
+		for (int i = 1; i < b->ranks; i++)
+			add_send(b, WEFT_INPUT, peer_at(b, i), 1, peer_at(b, i));
+		add_simple_step(b, 0, false, NONE, b->rank, 0, NONE);
 	} else {
 		for (int i = 1; i < b->ranks; i++)
-			if (outward)
-				send_span(b, WEFT_INPUT, other(b, i), 1, other(b, i));
-			else
-				receive_span(b, other(b, i), 1, other(b, i));
-		relay(b, 0, false, NOBODY, outward ? b->rank : 0, outward ? 0 : b->rank, NOBODY);
+			add_receive(b, peer_at(b, i), 1, peer_at(b, i));
+		add_simple_step(b, 0, false, NONE, 0, b->rank, NONE);
 	}
 }
 
-static void direct(const struct builder *b)
+/* Send each peer its share, produce the rank's own share of the output, and receive the others. */
+static void add_direct_all_pairs_steps(const struct builder *b)
 {
-	enum weft_collective collective = b->plan->collective;
 	struct weft_plan *plan = b->plan;
+	enum weft_collective collective = plan->collective;
+	bool reduces = weft_collective_reduces(collective);
 
-	plan->chunks = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-				       weft_collective_is_p2p(collective)
-			       ? 1
-			       : b->ranks;
-	plan->zcopy_safe_in_place = collective != WEFT_ALL_TO_ALL;
-	plan->traffic = WEFT_TRAFFIC_ALL_PAIRS;
-	weft_plan_add_worker(plan, 0, 0);
-	if (plan->chunks == 1 || collective >= WEFT_GATHER) {
-		direct_rooted(b);
-		return;
-	}
 	for (int i = 1; i < b->ranks && collective != WEFT_ALL_GATHER; i++)
-		send_span(b, WEFT_INPUT, other(b, i), 1, other(b, i));
-	weft_plan_add_step(plan, b->rank, 1,
-			   collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE_SCATTER);
-	if (collective == WEFT_ALL_GATHER || collective == WEFT_ALL_TO_ALL)
-		weft_plan_add_source(plan, WEFT_INPUT, collective == WEFT_ALL_GATHER ? 0 : b->rank);
+		add_send(b, WEFT_INPUT, peer_at(b, i), 1, peer_at(b, i));
+	weft_plan_add_step(plan, b->rank, 1, reduces);
+	if (reduces)
+		add_all_contributions(b, b->rank);
 	else
-		from_everyone(b, b->rank);
+		weft_plan_add_source(plan, WEFT_INPUT, collective == WEFT_ALL_GATHER ? 0 : b->rank);
 	weft_plan_add_destination(plan, WEFT_OUTPUT,
 				  collective == WEFT_REDUCE_SCATTER ? 0 : b->rank);
 	if (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER)
-		to_the_others(b);
+		add_all_peers_as_destinations(b);
 	for (int i = 1; i < b->ranks && collective != WEFT_REDUCE_SCATTER; i++)
-		receive_span(b, other(b, -i), 1, other(b, -i));
+		add_receive(b, peer_at(b, -i), 1, peer_at(b, -i));
 }
 
-static void one_shot(const struct builder *b)
+static void build_direct(const struct builder *b)
+{
+	struct weft_plan *plan = b->plan;
+	enum weft_collective collective = plan->collective;
+	bool is_whole = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
+			weft_collective_is_p2p(collective);
+
+	plan->chunks = is_whole ? 1 : b->ranks;
+	plan->zcopy_safe_in_place = collective != WEFT_ALL_TO_ALL;
+	plan->traffic = WEFT_TRAFFIC_ALL_PAIRS;
+	weft_plan_add_worker(plan, 0, 0);
+	if (b->ranks == 1 || weft_collective_has_root(collective))
+		add_direct_rooted_steps(b);
+	else
+		add_direct_all_pairs_steps(b);
+}
+
+static void build_one_shot(const struct builder *b)
 {
 	b->plan->zcopy_safe_in_place = false;
 	b->plan->traffic = WEFT_TRAFFIC_ALL_PAIRS;
 	weft_plan_add_worker(b->plan, 0, 0);
-	relay(b, 0, false, NOBODY, 0, NOBODY, NOBODY);
-	to_the_others(b);
+	add_simple_step(b, 0, false, NONE, 0, NONE, NONE);
+	add_all_peers_as_destinations(b);
 	weft_plan_add_step(b->plan, 0, 1, true);
-	from_everyone(b, 0);
+	add_all_contributions(b, 0);
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
 }
 
-/* Each of a host's ranks owns a stretch, and rings it with the ranks in its seat on other hosts. */
-static void two_level(const struct builder *b)
+/*
+ * Add a ring all-reduce of a chunk for each host, starting at the output's chunk `first`. The ring
+ * joins the ranks that have this rank's local position.
+ */
+static void add_ring_across_hosts(const struct builder *b, int first)
 {
-	int seats = b->graph->per_host, hosts = b->graph->hosts, place = b->place[b->rank];
-	int seat = place % seats, host = place / seats, first = place - seat, base = seat * hosts;
-	int previous = rank_at(b, place - seats), next = rank_at(b, place + seats);
+	int per_host = b->graph->per_host, hosts = b->graph->hosts;
+	int position = b->position[b->rank], host = position / per_host;
+	int previous = rank_at(b, position - per_host), next = rank_at(b, position + per_host);
+
+	for (int i = 1; i < 2 * hosts; i++) {
+		int chunk = first + (host + 2 * hosts - i) % hosts;
+
+		weft_plan_add_step(b->plan, chunk, 1, i == hosts);
+		if (i > 1)
+			weft_plan_add_source(b->plan, WEFT_PEER, previous);
+		if (i <= hosts)
+			weft_plan_add_source(b->plan, WEFT_OUTPUT, chunk);
+		if (i >= hosts)
+			weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
+		if (i + 1 < 2 * hosts)
+			weft_plan_add_destination(b->plan, WEFT_PEER, next);
+	}
+}
+
+/*
+ * Each local position owns a range of chunks, one for each host. A host's ranks reduce each range
+ * into its owner, the owners all-reduce it across hosts, and each owner sends it round its host.
+ */
+static void build_two_level(const struct builder *b)
+{
+	int per_host = b->graph->per_host, hosts = b->graph->hosts;
+	int own = b->position[b->rank] % per_host, own_range = own * hosts;
+	const int *local = b->order + (b->position[b->rank] - own); /* by local position */
 	struct weft_plan *plan = b->plan;
 
 	plan->chunks = b->ranks;
 	plan->max_step_chunks = hosts;
 	weft_plan_add_worker(plan, 0, 0);
-	for (int i = 1; i < seats; i++)
-		send_span(b, WEFT_INPUT, (seat + i) % seats * hosts, hosts,
-			  rank_at(b, first + (seat + i) % seats));
-	weft_plan_add_step(plan, base, hosts, false);
-	for (int i = 0; i < seats; i++)
-		weft_plan_add_source(plan, i == seat ? WEFT_INPUT : WEFT_PEER,
-				     i == seat ? base : rank_at(b, first + i));
-	weft_plan_add_destination(plan, WEFT_OUTPUT, base);
-	for (int i = 1; i < 2 * hosts; i++) {
-		int chunk = base + (host + 2 * hosts - i) % hosts;
+	for (int i = 1; i < per_host; i++) {
+		int owner = (own + i) % per_host;
 
-		weft_plan_add_step(plan, chunk, 1, i == hosts);
-		weft_plan_add_source(plan, WEFT_PEER, i > 1 ? previous : NOBODY);
-		weft_plan_add_source(plan, WEFT_OUTPUT, i <= hosts ? chunk : NOBODY);
-		weft_plan_add_destination(plan, WEFT_OUTPUT, i >= hosts ? chunk : NOBODY);
-		weft_plan_add_destination(plan, WEFT_PEER, i + 1 < 2 * hosts ? next : NOBODY);
+		add_send(b, WEFT_INPUT, owner * hosts, hosts, local[owner]);
 	}
-	weft_plan_add_step(plan, base, hosts, false);
-	weft_plan_add_source(plan, WEFT_OUTPUT, base);
-	for (int i = 1; i < seats; i++)
-		weft_plan_add_destination(plan, WEFT_PEER, rank_at(b, first + (seat + i) % seats));
-	for (int i = seats - 1; i; i--)
-		receive_span(b, (seat + i) % seats * hosts, hosts,
-			     rank_at(b, first + (seat + i) % seats));
+	weft_plan_add_step(plan, own_range, hosts, false);
+	for (int at = 0; at < per_host; at++)
+		add_contribution(b, local[at], own_range);
+	weft_plan_add_destination(plan, WEFT_OUTPUT, own_range);
+
+	add_ring_across_hosts(b, own_range);
+
+	weft_plan_add_step(plan, own_range, hosts, false);
+	weft_plan_add_source(plan, WEFT_OUTPUT, own_range);
+	for (int i = 1; i < per_host; i++)
+		weft_plan_add_destination(plan, WEFT_PEER, local[(own + i) % per_host]);
+	for (int i = per_host - 1; i; i--) {
+		int owner = (own + i) % per_host;
+
+		add_receive(b, owner * hosts, hosts, local[owner]);
+	}
 }
 
-static void collnet(const struct builder *b)
+static void build_collnet(const struct builder *b)
 {
 	b->plan->traffic = WEFT_TRAFFIC_COLLNET;
 	weft_plan_collnet(b->plan, b->graph, b->rank);
@@ -415,26 +580,27 @@ static void collnet(const struct builder *b)
 bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective collective,
 			     const struct weft_graph *graph)
 {
+	bool all_reduce = collective == WEFT_ALL_REDUCE, all_gather = collective == WEFT_ALL_GATHER;
+	bool reduce_scatter = collective == WEFT_REDUCE_SCATTER;
+	bool broadcast_or_reduce = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
+
 	switch (algorithm) {
 	case WEFT_DIRECT:
 		return true;
 	case WEFT_RING:
-		return collective <= WEFT_REDUCE_SCATTER;
+		return all_reduce || all_gather || reduce_scatter || broadcast_or_reduce;
 	case WEFT_TREE:
-		return !weft_count_is_per_rank(collective);
+		return all_reduce || broadcast_or_reduce;
 	case WEFT_HALVING:
-		return collective == WEFT_ALL_REDUCE ||
-		       (collective == WEFT_REDUCE_SCATTER && !(graph->ranks & (graph->ranks - 1)));
+		return all_reduce || (reduce_scatter && is_power_of_two(graph->ranks));
 	case WEFT_DOUBLING:
-		return collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER;
+		return all_reduce || all_gather;
 	case WEFT_TWO_LEVEL:
-		return collective == WEFT_ALL_REDUCE && graph->hosts > 1 && graph->per_host > 1;
+		return all_reduce && graph->hosts > 1 && graph->per_host > 1;
 	case WEFT_COLLNET:
-		return graph->collnet_heads &&
-		       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER ||
-			collective == WEFT_REDUCE_SCATTER);
+		return graph->collnet_heads && (all_reduce || all_gather || reduce_scatter);
 	default:
-		return collective == WEFT_ALL_REDUCE;
+		return all_reduce;
 	}
 }
 
@@ -442,16 +608,19 @@ struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
 					   enum weft_algorithm algorithm,
 					   const struct weft_graph *graph, int rank, int root)
 {
-	static void (*const algorithms[])(const struct builder *b) = {
-		ring, trees, recursive, recursive, direct, one_shot, two_level, collnet,
+	static void (*const builders[WEFT_ALGORITHMS])(const struct builder *b) = {
+		[WEFT_RING] = build_ring,           [WEFT_TREE] = build_trees,
+		[WEFT_HALVING] = build_recursive,   [WEFT_DOUBLING] = build_recursive,
+		[WEFT_DIRECT] = build_direct,       [WEFT_ONE_SHOT] = build_one_shot,
+		[WEFT_TWO_LEVEL] = build_two_level, [WEFT_COLLNET] = build_collnet,
 	};
 	struct weft_plan *plan = weft_plan_begin(collective, algorithm, root);
 
 	if (!plan)
 		return NULL;
 	plan->zcopy_safe = plan->zcopy_safe_in_place = true;
-	algorithms[algorithm](&(struct builder){ plan, graph, rank, graph->ranks, root,
-						 graph->order, graph->position });
+	builders[algorithm](&(struct builder){ plan, graph, rank, graph->ranks, root, graph->order,
+					       graph->position });
 	return weft_plan_finish(plan);
 }
 

@@ -1,8 +1,11 @@
 /*
- * The symbolic checker. Each chunk of each input is a random number and reducing is adding, so a
- * wrong sum passes about once in 2^64. Every FIFO has one writer and one reader, so if one order of
- * running ends, all do. Workers of a rank that raced on a chunk could still differ by order. So
- * built-in plans are run both forwards and backwards, and imported ones are searched for races.
+ * The symbolic checker. Each chunk of each input is a pseudo-random number, and reducing is adding,
+ * so a wrong result passes about once in 2^64 checks.
+ *
+ * Every FIFO has one writer and one reader, so if one order of running the steps finishes, every
+ * order does. The result could still depend on the order if two workers of a rank race on a chunk.
+ * Built-in plans are therefore run in two opposite orders, and imported ones are searched for
+ * races.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,44 +14,50 @@
 #include "base/text.h"
 #include "collectives/plans/races.h"
 
-#define UNSET UINT64_C(0xdeadbeefdeadbeef)
-#define FINISHED UINT64_C(0x9e3779b97f4a7c15) /* added by a step marked last */
+#define BUFFERS WEFT_PEER                  /* the input, the output and scratch */
+#define UNSET UINT64_C(0xdeadbeefdeadbeef) /* in a chunk that nothing has written */
+/* A step with ends_reduction adds this, so a right result has passed exactly one such step. */
+#define REDUCTION_ENDED UINT64_C(0x9e3779b97f4a7c15)
 #define NO_MEMORY "cannot be checked for want of memory"
+/* With more ranks than this, each stripe runs one slice only, to bound the time. */
+#define MAX_RANKS_FOR_FULL_FIFOS 64
 
-struct message {
-	struct message *next;
-	int span;
-	int sender;     /* its event */
-	uint64_t *home; /* of the values, if they are lent */
+struct sim_message {
+	struct sim_message *next;
+	int chunk_count;
+	int sender;             /* the event that sent it */
+	uint64_t *zcopy_source; /* where a zero-copy receiver would read the values, or NULL */
 	uint64_t values[];
 };
 
-struct fifo {
-	struct fifo *next; /* between the same ranks */
-	struct message *oldest, *newest;
-	int lane, count;
+struct sim_fifo {
+	struct sim_fifo *next; /* the next FIFO between the same two ranks */
+	struct sim_message *oldest, *newest;
+	int channel, count;
 };
 
-struct cursor {
-	int slice, step;
+/* How far a worker has come. */
+struct worker_progress {
+	int slices_done, step;
 };
 
-struct run {
+struct checker {
 	struct weft_plan *const *plans;
-	int ranks, members; /* the latter with the switch */
+	int ranks;
+	int members; /* the ranks, and the switch if there is one */
 	int slots, slices;
 	int chunks; /* of the longest buffer */
 	bool in_place;
-	uint64_t *memory;    /* by rank, slice, buffer and chunk */
-	struct fifo **fifos; /* by writer and reader */
-	struct cursor *cursors;
-	struct weft_event *events; /* of imported plans only */
+	uint64_t *cells;                  /* a value for each rank, slice, buffer and chunk */
+	struct sim_fifo **fifos;          /* a list for each writer and reader */
+	struct worker_progress *progress; /* by rank and worker */
+	struct weft_event *events;        /* NULL unless the plans are imported */
 	int event_count;
 	char *why;
-	size_t size;
+	size_t why_size;
 };
 
-static uint64_t symbol(int rank, int slice, int chunk)
+static uint64_t input_value(int rank, int slice, int chunk)
 {
 	uint64_t x = ((uint64_t)rank << 44 | (uint64_t)slice << 32 | (uint64_t)chunk) + 1;
 
@@ -56,132 +65,148 @@ static uint64_t symbol(int rank, int slice, int chunk)
 	return (x ^ x >> 29) * UINT64_C(0x94d049bb133111eb);
 }
 
-/* How many chunks a rank's buffer has. */
-static int length_of(const struct run *run, int rank, int kind)
+/* How many chunks one of a rank's buffers has. */
+static int buffer_chunks(const struct checker *c, int rank, int buffer)
 {
-	const struct weft_plan *plan = run->plans[rank];
-	bool root = rank == plan->root, input = kind == WEFT_INPUT;
+	const struct weft_plan *plan = c->plans[rank];
+	bool is_root = rank == plan->root, is_input = buffer == WEFT_INPUT;
+	int all_shares_at_root = is_root ? c->ranks : 0;
 
-	if (kind == WEFT_SCRATCH)
+	if (buffer == WEFT_SCRATCH)
 		return plan->scratch_chunks;
 	switch (plan->collective) {
 	case WEFT_BROADCAST:
+		return is_root || !is_input ? plan->chunks : 0;
 	case WEFT_REDUCE:
-		return root || input == (plan->collective == WEFT_REDUCE) ? plan->chunks : 0;
+		return is_root || is_input ? plan->chunks : 0;
 	case WEFT_ALL_GATHER:
+		return is_input ? plan->chunks_per_count : plan->chunks;
 	case WEFT_REDUCE_SCATTER:
-		return input == (plan->collective == WEFT_ALL_GATHER) ? plan->chunks_per_count
-								      : plan->chunks;
+		return is_input ? plan->chunks : plan->chunks_per_count;
 	case WEFT_GATHER:
+		return is_input ? 1 : all_shares_at_root;
 	case WEFT_SCATTER:
-		return input == (plan->collective == WEFT_GATHER) ? 1 : root * run->ranks;
+		return is_input ? all_shares_at_root : 1;
 	default:
 		return plan->chunks;
 	}
 }
 
-/* Counted from 1. In place, the shorter buffer is the rank's own share of the longer. */
-static int cell_number(const struct run *run, int rank, int kind, int chunk)
+/*
+ * The number of a chunk's cell within its rank and slice, counted from 1. In place, the input and
+ * the output share their cells, and the shorter of them is the rank's own share of the longer.
+ */
+static int cell_number(const struct checker *c, int rank, int buffer, int chunk)
 {
-	const struct weft_plan *plan = run->plans[rank];
+	const struct weft_plan *plan = c->plans[rank];
 
-	if (run->in_place && kind != WEFT_SCRATCH && weft_count_is_per_rank(plan->collective) &&
-	    length_of(run, rank, kind) == plan->chunks_per_count)
-		chunk += rank * plan->chunks_per_count;
-	return (run->in_place && kind == WEFT_OUTPUT ? WEFT_INPUT : kind) * run->chunks + chunk + 1;
-}
-
-static uint64_t *cell(const struct run *run, int rank, int kind, int slice, int chunk)
-{
-	return run->memory +
-	       (size_t)(rank * run->slices + slice) * WEFT_PEER * (size_t)run->chunks +
-	       cell_number(run, rank, kind, chunk) - 1;
-}
-
-/* NULL without memory. */
-static struct fifo *fifo_of(const struct run *run, int rank, struct weft_operand operand,
-			    bool outward)
-{
-	bool switched = rank < run->ranks &&
-			weft_channel_is_collnet(run->plans[rank]->traffic, operand.channel);
-	int peer = switched ? run->ranks : operand.index;
-	struct fifo **at =
-		&run->fifos[outward ? rank * run->members + peer : peer * run->members + rank];
-
-	while (*at && (*at)->lane != operand.channel)
-		at = &(*at)->next;
-	if (!*at && (*at = calloc(1, sizeof(**at))))
-		(*at)->lane = operand.channel;
-	return *at;
-}
-
-static struct cursor *cursor_of(const struct run *run, int rank, int worker)
-{
-	return &run->cursors[rank * WEFT_PLAN_WORKERS + worker];
-}
-
-static void name_step(const struct run *run, int rank, int worker, int number)
-{
-	const struct weft_step *step = &run->plans[rank]->workers[worker].steps[number];
-
-	weft_text_append(run->why, run->size, "rank %d, %s %d, step %d ", rank,
-			 step->xml_line ? "block" : "worker", worker, step->xml_id);
-	if (step->xml_line)
-		weft_text_append(run->why, run->size, "(line %d) ", step->xml_line);
-}
-
-static bool blame(const struct run *run, const struct weft_event *event, const char *what)
-{
-	name_step(run, event->rank, event->worker, event->step);
-	weft_text_append(run->why, run->size, "%s", what);
-	return false;
-}
-
-/* Returns the operand that the step waits for, the count if it waits for a worker, or -1. */
-static int obstacle(const struct run *run, int rank, const struct weft_step *step)
-{
-	if (step->after_worker >= 0) {
-		const struct cursor *other = cursor_of(run, rank, step->after_worker);
-
-		if (!other->slice && other->step <= step->after_step)
-			return step->sources + step->destinations;
+	if (c->in_place && buffer != WEFT_SCRATCH) {
+		if (weft_count_is_per_rank(plan->collective) &&
+		    buffer_chunks(c, rank, buffer) == plan->chunks_per_count)
+			chunk += rank * plan->chunks_per_count;
+		buffer = WEFT_INPUT;
 	}
-	for (int i = 0; i < step->sources + step->destinations; i++) {
-		const struct fifo *fifo =
-			step->operands[i].kind == WEFT_PEER
-				? fifo_of(run, rank, step->operands[i], i >= step->sources)
-				: NULL;
+	return buffer * c->chunks + chunk + 1;
+}
 
-		if (fifo && fifo->count == (i < step->sources ? 0 : run->slots))
+static uint64_t *cell_of(const struct checker *c, int rank, int buffer, int slice, int chunk)
+{
+	return c->cells + (size_t)(rank * c->slices + slice) * BUFFERS * (size_t)c->chunks +
+	       cell_number(c, rank, buffer, chunk) - 1;
+}
+
+/* Find or make an operand's FIFO. Returns NULL if there is no memory. */
+static struct sim_fifo *fifo_of(const struct checker *c, int rank, struct weft_operand operand,
+				bool outward)
+{
+	bool is_switch = rank < c->ranks &&
+			 weft_channel_is_collnet(c->plans[rank]->traffic, operand.channel);
+	int peer = is_switch ? c->ranks : operand.index;
+	struct sim_fifo **link =
+		&c->fifos[outward ? rank * c->members + peer : peer * c->members + rank];
+
+	while (*link && (*link)->channel != operand.channel)
+		link = &(*link)->next;
+	if (!*link) {
+		*link = malloc(sizeof(**link));
+		if (*link)
+			**link = (struct sim_fifo){ .channel = operand.channel };
+	}
+	return *link;
+}
+
+static struct worker_progress *progress_of(const struct checker *c, int rank, int worker)
+{
+	return &c->progress[rank * WEFT_PLAN_WORKERS + worker];
+}
+
+/* Append the name of the event's step to `why`, followed by `what`. */
+static void blame(const struct checker *c, const struct weft_event *event, const char *what)
+{
+	const struct weft_step *step =
+		&c->plans[event->rank]->workers[event->worker].steps[event->step];
+
+	weft_text_append(c->why, c->why_size, "rank %d, %s %d, step %d ", event->rank,
+			 step->xml_line ? "block" : "worker", event->worker, step->xml_id);
+	if (step->xml_line)
+		weft_text_append(c->why, c->why_size, "(line %d) ", step->xml_line);
+	weft_text_append(c->why, c->why_size, "%s", what);
+}
+
+static bool waits_for_worker(const struct checker *c, int rank, const struct weft_step *step)
+{
+	const struct worker_progress *other;
+
+	if (step->after_worker < 0)
+		return false;
+	other = progress_of(c, rank, step->after_worker);
+	return !other->slices_done && other->step <= step->after_step;
+}
+
+/* The index of the step's first source that is empty or destination that is full, or -1. */
+static int blocked_operand(const struct checker *c, int rank, const struct weft_step *step)
+{
+	for (int i = 0; i < step->sources + step->destinations; i++) {
+		bool outward = i >= step->sources;
+		const struct sim_fifo *fifo;
+
+		if (step->operands[i].kind != WEFT_PEER)
+			continue;
+		fifo = fifo_of(c, rank, step->operands[i], outward);
+		if (fifo && fifo->count == (outward ? c->slots : 0))
 			return i;
 	}
 	return -1;
 }
 
-/* These three return what is wrong, or NULL. */
-static const char *add_source(struct run *run, struct weft_event *event, int slice,
-			      struct weft_operand source, struct message *sum)
+/* Add a local source to the sum. Returns what is wrong, or NULL. */
+static const char *add_buffer(struct checker *c, struct weft_event *event, int slice,
+			      struct weft_operand source, struct sim_message *sum)
 {
-	struct fifo *fifo;
-	struct message *message;
+	const uint64_t *values = cell_of(c, event->rank, source.kind, slice, source.index);
 
-	if (source.kind != WEFT_PEER) {
-		const uint64_t *values = cell(run, event->rank, source.kind, slice, source.index);
+	event->read[event->read[0] ? 1 : 0] =
+		cell_number(c, event->rank, source.kind, source.index);
+	for (int i = 0; i < sum->chunk_count; i++)
+		sum->values[i] += values[i];
+	return *values == UNSET ? "reads a chunk that nothing has written" : NULL;
+}
 
-		event->read[!!event->read[0]] =
-			cell_number(run, event->rank, source.kind, source.index);
-		for (int i = 0; i < sum->span; i++)
-			sum->values[i] += values[i];
-		return *values == UNSET ? "reads a chunk that nothing has written" : NULL;
-	}
-	if (!(fifo = fifo_of(run, event->rank, source, false)) || !(message = fifo->oldest))
+/* Take a FIFO's oldest message, and add it to the sum. Returns what is wrong, or NULL. */
+static const char *add_message(struct checker *c, struct weft_event *event,
+			       struct weft_operand source, struct sim_message *sum)
+{
+	struct sim_fifo *fifo = fifo_of(c, event->rank, source, false);
+	struct sim_message *message = fifo ? fifo->oldest : NULL;
+
+	if (!message)
 		return NO_MEMORY;
-	if (message->span != sum->span)
+	if (message->chunk_count != sum->chunk_count)
 		return "receives another number of chunks than was sent";
-	if (message->home &&
-	    memcmp(message->home, message->values, (size_t)sum->span * sizeof(uint64_t)) != 0)
+	if (message->zcopy_source && memcmp(message->zcopy_source, message->values,
+					    (size_t)sum->chunk_count * sizeof(uint64_t)) != 0)
 		return "reads what its sender has lent and overwritten";
-	for (int i = 0; i < sum->span; i++)
+	for (int i = 0; i < sum->chunk_count; i++)
 		sum->values[i] += message->values[i];
 	event->sender = message->sender;
 	fifo->oldest = message->next;
@@ -190,268 +215,388 @@ static const char *add_source(struct run *run, struct weft_event *event, int sli
 	return NULL;
 }
 
-static const char *store(struct run *run, struct weft_event *event, int slice,
-			 struct weft_operand to, const struct message *sum)
+/* Write the sum to a local destination. Returns what is wrong, or NULL. */
+static const char *store_sum(struct checker *c, struct weft_event *event, int slice,
+			     struct weft_operand to, const struct sim_message *sum)
 {
-	size_t size = sizeof(*sum) + (size_t)sum->span * sizeof(uint64_t);
-	struct message *copy;
-	struct fifo *fifo;
-
-	if (to.kind != WEFT_PEER) {
-		event->written = cell_number(run, event->rank, to.kind, to.index);
-		memcpy(cell(run, event->rank, to.kind, slice, to.index), sum->values,
-		       size - sizeof(*sum));
-		return to.kind == WEFT_INPUT && !run->in_place
-			       ? "writes to the input of a call that is not in place"
-			       : NULL;
-	}
-	if (!(fifo = fifo_of(run, event->rank, to, true)) || !(copy = malloc(size)))
-		return NO_MEMORY;
-	*(fifo->count++ ? &fifo->newest->next : &fifo->oldest) = memcpy(copy, sum, size);
-	fifo->newest = copy;
+	event->written = cell_number(c, event->rank, to.kind, to.index);
+	memcpy(cell_of(c, event->rank, to.kind, slice, to.index), sum->values,
+	       (size_t)sum->chunk_count * sizeof(uint64_t));
+	if (to.kind == WEFT_INPUT && !c->in_place)
+		return "writes to the input of a call that is not in place";
 	return NULL;
 }
 
-static const char *perform(struct run *run, struct weft_event *event, int slice,
-			   const struct weft_step *step)
+/* Append a copy of the sum to a FIFO. Returns what is wrong, or NULL. */
+static const char *send_sum(struct checker *c, int rank, struct weft_operand to,
+			    const struct sim_message *sum)
 {
-	const struct weft_plan *plan = run->plans[event->rank];
-	struct message *sum = malloc(sizeof(*sum) + (size_t)step->chunk_count * sizeof(uint64_t));
-	const struct weft_operand *home = weft_step_local_result(step);
+	size_t size = sizeof(*sum) + (size_t)sum->chunk_count * sizeof(uint64_t);
+	struct sim_fifo *fifo = fifo_of(c, rank, to, true);
+	struct sim_message *copy = fifo ? malloc(size) : NULL;
+
+	if (!copy)
+		return NO_MEMORY;
+	memcpy(copy, sum, size);
+	if (fifo->count)
+		fifo->newest->next = copy;
+	else
+		fifo->oldest = copy;
+	fifo->newest = copy;
+	fifo->count++;
+	return NULL;
+}
+
+static const char *run_operand(struct checker *c, struct weft_event *event, int slice,
+			       struct weft_operand operand, bool is_source, struct sim_message *sum)
+{
+	if (operand.kind == WEFT_PEER) {
+		if (sum->chunk_count > c->plans[event->rank]->max_step_chunks)
+			return "carries more than a slot holds";
+		return is_source ? add_message(c, event, operand, sum)
+				 : send_sum(c, event->rank, operand, sum);
+	}
+	if (operand.index + sum->chunk_count > buffer_chunks(c, event->rank, operand.kind))
+		return "goes past the end of a buffer";
+	return is_source ? add_buffer(c, event, slice, operand, sum)
+			 : store_sum(c, event, slice, operand, sum);
+}
+
+/* Run a step that is not blocked, and note what it touches in `event`. Returns what is wrong. */
+static const char *run_step(struct checker *c, struct weft_event *event, int slice,
+			    const struct weft_step *step)
+{
+	const struct weft_plan *plan = c->plans[event->rank];
+	const struct weft_operand *result = weft_step_local_result(step);
+	bool zcopy_safe = c->in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe;
+	struct sim_message *sum =
+		malloc(sizeof(*sum) + (size_t)step->chunk_count * sizeof(uint64_t));
 	const char *fault = NULL;
 
 	if (!sum)
 		return NO_MEMORY;
-	*sum = (struct message){ .span = step->chunk_count, .sender = run->event_count + 1 };
-	if (home && (run->in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe))
-		sum->home = cell(run, event->rank, home->kind, slice, home->index);
+	*sum = (struct sim_message){ .chunk_count = step->chunk_count,
+				     .sender = c->event_count + 1 };
+	if (result && zcopy_safe)
+		sum->zcopy_source = cell_of(c, event->rank, result->kind, slice, result->index);
 	for (int i = 0; i < step->chunk_count; i++)
-		sum->values[i] = step->ends_reduction ? FINISHED : 0;
-	for (int i = 0; !fault && i < step->sources + step->destinations; i++) {
-		struct weft_operand operand = step->operands[i];
-
-		if (operand.kind != WEFT_PEER &&
-		    operand.index + step->chunk_count > length_of(run, event->rank, operand.kind))
-			fault = "goes past the end of a buffer";
-		else if (operand.kind == WEFT_PEER && step->chunk_count > plan->max_step_chunks)
-			fault = "carries more than a slot holds";
-		else
-			fault = (i < step->sources ? add_source(run, event, slice, operand, sum)
-						   : store(run, event, slice, operand, sum));
-	}
+		sum->values[i] = step->ends_reduction ? REDUCTION_ENDED : 0;
+	for (int i = 0; !fault && i < step->sources + step->destinations; i++)
+		fault = run_operand(c, event, slice, step->operands[i], i < step->sources, sum);
 	free(sum);
 	return fault;
 }
 
-static void record(struct run *run, struct weft_event event, struct weft_step *step)
+/* Log the event of an imported step, and give the step that event's number as its sequence. */
+static void log_event(struct checker *c, struct weft_event event, struct weft_step *step)
 {
-	const struct weft_worker *workers = run->plans[event.rank]->workers;
+	const struct weft_worker *workers = c->plans[event.rank]->workers;
 
-	event.previous = event.step ? step[-1].sequence : 0;
-	event.awaited = step->after_worker < 0
-				? 0
-				: workers[step->after_worker].steps[step->after_step].sequence;
-	run->events[step->sequence = ++run->event_count] = event;
+	if (event.step > 0)
+		event.previous = workers[event.worker].steps[event.step - 1].sequence;
+	if (step->after_worker >= 0)
+		event.awaited = workers[step->after_worker].steps[step->after_step].sequence;
+	c->event_count++;
+	step->sequence = c->event_count;
+	c->events[c->event_count] = event;
 }
 
-static int slice_of(const struct run *run, int rank, int worker)
+/* The slice that a worker is in. It is c->slices or more once the worker has finished. */
+static int current_slice(const struct checker *c, int rank, int worker)
 {
-	const struct weft_plan *plan = run->plans[rank];
+	const struct weft_plan *plan = c->plans[rank];
 
-	return plan->workers[worker].stripe + cursor_of(run, rank, worker)->slice * plan->stripes;
+	return plan->workers[worker].stripe +
+	       progress_of(c, rank, worker)->slices_done * plan->stripes;
 }
 
-/* As far as it can go; but imported workers keep abreast. Returns how many steps that was, or -1.
+/*
+ * Run a worker until it is blocked. An imported worker runs one step only, so that the sequence
+ * keeps all workers abreast. Returns the number of steps that ran, or -1 after a fault.
  */
-static int advance(struct run *run, int rank, int number)
+static int advance_worker(struct checker *c, int rank, int number)
 {
-	const struct weft_worker *worker = &run->plans[rank]->workers[number];
-	struct cursor *cursor = cursor_of(run, rank, number);
-	int steps = 0, slice;
+	const struct weft_worker *worker = &c->plans[rank]->workers[number];
+	struct worker_progress *progress = progress_of(c, rank, number);
+	int steps = 0;
 
-	while ((slice = slice_of(run, rank, number)) < run->slices && !(steps && run->events)) {
-		struct weft_step *step = &worker->steps[cursor->step];
-		struct weft_event event = { rank, number, .step = cursor->step };
+	while (current_slice(c, rank, number) < c->slices) {
+		struct weft_step *step = &worker->steps[progress->step];
+		struct weft_event event = { .rank = rank,
+					    .worker = number,
+					    .step = progress->step };
 		const char *fault;
 
-		if (obstacle(run, rank, step) >= 0)
+		if (waits_for_worker(c, rank, step) || blocked_operand(c, rank, step) >= 0)
 			break;
-		if ((fault = perform(run, &event, slice, step)))
-			return blame(run, &event, fault) - 1;
-		if (run->events)
-			record(run, event, step);
+		fault = run_step(c, &event, current_slice(c, rank, number), step);
+		if (fault) {
+			blame(c, &event, fault);
+			return -1;
+		}
 		steps++;
-		cursor->step = (cursor->step + 1) % worker->count;
-		cursor->slice += !cursor->step;
+		progress->step++;
+		if (progress->step == worker->count)
+			*progress = (struct worker_progress){ progress->slices_done + 1, 0 };
+		if (c->events) {
+			log_event(c, event, step);
+			break;
+		}
 	}
 	return steps;
 }
 
-static bool blame_wait(const struct run *run, int rank, int worker)
+static void blame_deadlock(const struct checker *c, int rank, int worker)
 {
-	int number = cursor_of(run, rank, worker)->step;
-	const struct weft_step *step = &run->plans[rank]->workers[worker].steps[number];
-	int at = obstacle(run, rank, step);
+	int number = progress_of(c, rank, worker)->step, blocked;
+	const struct weft_step *step = &c->plans[rank]->workers[worker].steps[number];
 
-	blame(run, &(struct weft_event){ rank, worker, .step = number }, "waits for ever ");
-	if (at == step->sources + step->destinations)
-		weft_text_append(run->why, run->size, "for block %d", step->after_worker);
-	else
-		weft_text_append(run->why, run->size, "to %s rank %d",
-				 at < step->sources ? "receive from" : "send to",
-				 step->operands[at].index);
-	return false;
+	blame(c, &(struct weft_event){ .rank = rank, .worker = worker, .step = number },
+	      "waits for ever ");
+	if (waits_for_worker(c, rank, step)) {
+		weft_text_append(c->why, c->why_size, "for block %d", step->after_worker);
+		return;
+	}
+	blocked = blocked_operand(c, rank, step);
+	weft_text_append(c->why, c->why_size, "to %s rank %d",
+			 blocked < step->sources ? "receive from" : "send to",
+			 step->operands[blocked].index);
 }
 
-static bool run_to_end(struct run *run, bool backwards)
+/* Advance each worker of each member once. Returns the number of steps, or -1 after a fault. */
+static int advance_all(struct checker *c, bool backwards)
 {
-	for (bool moved = true; moved;) {
-		moved = false;
-		for (int i = 0; i < run->members; i++) {
-			int rank = backwards ? run->members - 1 - i : i,
-			    count = run->plans[rank]->worker_count;
+	int total = 0;
 
-			for (int j = 0, steps; j < count; j++, moved |= steps)
-				if ((steps = advance(run, rank, backwards ? count - 1 - j : j)) < 0)
-					return false;
+	for (int i = 0; i < c->members; i++) {
+		int rank = backwards ? c->members - 1 - i : i;
+		int workers = c->plans[rank]->worker_count;
+
+		for (int j = 0; j < workers; j++) {
+			int steps = advance_worker(c, rank, backwards ? workers - 1 - j : j);
+
+			if (steps < 0)
+				return -1;
+			total += steps;
 		}
 	}
-	for (int rank = 0; rank < run->members; rank++)
-		for (int i = 0; i < run->plans[rank]->worker_count; i++)
-			if (slice_of(run, rank, i) < run->slices)
-				return blame_wait(run, rank, i);
+	return total;
+}
+
+static bool run_to_end(struct checker *c, bool backwards)
+{
+	int steps;
+
+	do
+		steps = advance_all(c, backwards);
+	while (steps > 0);
+	if (steps < 0)
+		return false;
+	for (int rank = 0; rank < c->members; rank++) {
+		for (int worker = 0; worker < c->plans[rank]->worker_count; worker++) {
+			if (current_slice(c, rank, worker) < c->slices) {
+				blame_deadlock(c, rank, worker);
+				return false;
+			}
+		}
+	}
 	return true;
 }
 
-/* sums has each chunk's over all ranks. */
-static uint64_t expected(const struct run *run, const uint64_t *sums, int rank, int slice,
-			 int chunk)
+/* The right value of a chunk of output. `sums` has each input chunk's sum over all ranks. */
+static uint64_t expected_value(const struct checker *c, const uint64_t *sums, int rank, int slice,
+			       int chunk)
 {
-	const struct weft_plan *plan = run->plans[rank];
-	int parts = WEFT_MAX(plan->chunks_per_count, 1);
+	const struct weft_plan *plan = c->plans[rank];
+	int per_share = WEFT_MAX(plan->chunks_per_count, 1);
+	uint64_t ended = c->events ? 0 : REDUCTION_ENDED; /* imported steps do not mark the end */
 
 	switch (plan->collective) {
 	case WEFT_BROADCAST:
-		return symbol(plan->root, slice, chunk);
+		return input_value(plan->root, slice, chunk);
 	case WEFT_ALL_GATHER:
 	case WEFT_GATHER:
-		return symbol(chunk / parts, slice, chunk % parts);
+		return input_value(chunk / per_share, slice, chunk % per_share);
 	case WEFT_ALL_TO_ALL:
-		return symbol(chunk / parts, slice, rank * parts + chunk % parts);
+		return input_value(chunk / per_share, slice, rank * per_share + chunk % per_share);
 	case WEFT_SCATTER:
-		return symbol(plan->root, slice, rank);
+		return input_value(plan->root, slice, rank);
+	case WEFT_REDUCE_SCATTER:
+		return sums[rank * per_share + chunk] + ended;
 	default:
-		return sums[(plan->collective == WEFT_REDUCE_SCATTER ? rank * parts : 0) + chunk] +
-		       (run->events ? 0 : FINISHED);
+		return sums[chunk] + ended;
 	}
 }
 
-static bool blame_result(const struct run *run, int rank, int chunk)
+static void blame_result(const struct checker *c, int rank, int chunk)
 {
-	int number = cell_number(run, rank, WEFT_OUTPUT, chunk), last = run->event_count;
+	int number = cell_number(c, rank, WEFT_OUTPUT, chunk);
 
-	while (last && !(run->events[last].rank == rank && run->events[last].written == number))
-		last--;
-	snprintf(run->why, run->size, "rank %d ends with a wrong chunk %d%s", rank, chunk,
-		 last          ? ": "
-		 : run->events ? ", which none of its steps writes"
-			       : "");
-	return last && blame(run, &run->events[last], "wrote it last");
+	snprintf(c->why, c->why_size, "rank %d ends with a wrong chunk %d", rank, chunk);
+	if (!c->events)
+		return;
+	for (int i = c->event_count; i > 0; i--) {
+		if (c->events[i].rank == rank && c->events[i].written == number) {
+			weft_text_append(c->why, c->why_size, ": ");
+			blame(c, &c->events[i], "wrote it last");
+			return;
+		}
+	}
+	weft_text_append(c->why, c->why_size, ", which none of its steps writes");
 }
 
-static bool results_are_right(const struct run *run, uint64_t *sums)
+static bool slice_is_right(const struct checker *c, int slice, uint64_t *sums)
 {
-	for (int slice = 0; slice < run->slices; slice++) {
-		memset(sums, 0, (size_t)run->chunks * sizeof(*sums));
-		for (int i = 0; i < run->ranks * run->chunks; i++)
-			sums[i % run->chunks] += symbol(i / run->chunks, slice, i % run->chunks);
-		for (int rank = 0; rank < run->ranks; rank++)
-			for (int chunk = 0; chunk < length_of(run, rank, WEFT_OUTPUT); chunk++)
-				if (*cell(run, rank, WEFT_OUTPUT, slice, chunk) !=
-				    expected(run, sums, rank, slice, chunk))
-					return blame_result(run, rank, chunk);
+	memset(sums, 0, (size_t)c->chunks * sizeof(*sums));
+	for (int rank = 0; rank < c->ranks; rank++)
+		for (int chunk = 0; chunk < c->chunks; chunk++)
+			sums[chunk] += input_value(rank, slice, chunk);
+	for (int rank = 0; rank < c->ranks; rank++) {
+		const uint64_t *output = cell_of(c, rank, WEFT_OUTPUT, slice, 0);
+		int chunks = buffer_chunks(c, rank, WEFT_OUTPUT);
+
+		for (int chunk = 0; chunk < chunks; chunk++) {
+			if (output[chunk] != expected_value(c, sums, rank, slice, chunk)) {
+				blame_result(c, rank, chunk);
+				return false;
+			}
+		}
 	}
 	return true;
 }
 
-static bool drain(struct run *run, bool good)
+static void blame_unread(const struct checker *c, int writer, const struct sim_fifo *fifo)
 {
-	for (int i = 0; i < run->members * run->members; i++) {
-		for (struct fifo *fifo; (fifo = run->fifos[i]); free(fifo)) {
-			if (good && fifo->count && run->events)
-				blame(run, &run->events[fifo->oldest->sender],
-				      "sends what is never received");
-			else if (good && fifo->count)
-				snprintf(run->why, run->size,
-					 "rank %d sends what is never received", i / run->members);
-			for (struct message *message; fifo->count--; free(message), good = false)
-				fifo->oldest = (message = fifo->oldest)->next;
-			run->fifos[i] = fifo->next;
+	if (c->events)
+		blame(c, &c->events[fifo->oldest->sender], "sends what is never received");
+	else
+		snprintf(c->why, c->why_size, "rank %d sends what is never received", writer);
+}
+
+static void free_fifo(struct sim_fifo *fifo)
+{
+	for (; fifo->count; fifo->count--) {
+		struct sim_message *message = fifo->oldest;
+
+		fifo->oldest = message->next;
+		free(message);
+	}
+	free(fifo);
+}
+
+/* Free every FIFO. Returns whether the run, which is `good` so far, also left them all empty. */
+static bool free_fifos(struct checker *c, bool good)
+{
+	for (int pair = 0; pair < c->members * c->members; pair++) {
+		while (c->fifos[pair]) {
+			struct sim_fifo *fifo = c->fifos[pair];
+
+			if (good && fifo->count) {
+				blame_unread(c, pair / c->members, fifo);
+				good = false;
+			}
+			c->fifos[pair] = fifo->next;
+			free_fifo(fifo);
 		}
 	}
 	return good;
 }
 
-static bool has_no_race(const struct run *run)
+static bool has_no_race(const struct checker *c)
 {
 	int pair[2];
-	int found = weft_races_find(run->events, run->event_count, run->ranks,
-				    WEFT_PEER * (size_t)run->chunks, pair);
+	int found = weft_races_find(c->events, c->event_count, c->ranks,
+				    BUFFERS * (size_t)c->chunks, pair);
 
 	if (found < 0)
-		snprintf(run->why, run->size, "it " NO_MEMORY);
-	for (int i = 0; found > 0 && i < 2; i++)
-		blame(run, &run->events[pair[i]],
-		      i ? "race on a chunk; make one depend on the other" : "and ");
+		snprintf(c->why, c->why_size, "it " NO_MEMORY);
+	if (found > 0) {
+		blame(c, &c->events[pair[0]], "and ");
+		blame(c, &c->events[pair[1]], "race on a chunk; make one depend on the other");
+	}
 	return !found;
 }
 
-static bool run_once(struct run *run, size_t cells, bool backwards)
+static size_t count_cells(const struct checker *c)
 {
-	memset(run->cursors, 0, (size_t)run->members * WEFT_PLAN_WORKERS * sizeof(*run->cursors));
+	return BUFFERS * (size_t)c->ranks * (size_t)c->slices * (size_t)c->chunks;
+}
+
+/* Put every worker at its start, and leave only the inputs with values. */
+static void reset(struct checker *c)
+{
+	size_t cells = count_cells(c);
+
+	memset(c->progress, 0, (size_t)c->members * WEFT_PLAN_WORKERS * sizeof(*c->progress));
 	for (size_t i = 0; i < cells; i++)
-		run->memory[i] = UNSET;
-	for (int rank = 0; rank < run->ranks; rank++)
-		for (int slice = 0; slice < run->slices; slice++)
-			for (int chunk = 0; chunk < length_of(run, rank, WEFT_INPUT); chunk++)
-				*cell(run, rank, WEFT_INPUT, slice, chunk) =
-					symbol(rank, slice, chunk);
-	return drain(run, run_to_end(run, backwards)) && (!run->events || has_no_race(run)) &&
-	       results_are_right(run, run->memory + cells);
+		c->cells[i] = UNSET;
+	for (int rank = 0; rank < c->ranks; rank++) {
+		int chunks = buffer_chunks(c, rank, WEFT_INPUT);
+
+		for (int slice = 0; slice < c->slices; slice++) {
+			uint64_t *input = cell_of(c, rank, WEFT_INPUT, slice, 0);
+
+			for (int chunk = 0; chunk < chunks; chunk++)
+				input[chunk] = input_value(rank, slice, chunk);
+		}
+	}
+}
+
+static bool check_in_one_order(struct checker *c, bool backwards)
+{
+	uint64_t *sums = c->cells + count_cells(c);
+
+	reset(c);
+	if (!free_fifos(c, run_to_end(c, backwards)))
+		return false;
+	if (c->events && !has_no_race(c))
+		return false;
+	for (int slice = 0; slice < c->slices; slice++)
+		if (!slice_is_right(c, slice, sums))
+			return false;
+	return true;
+}
+
+/* Returns false if there is no memory. The cells are followed by one sum for each chunk. */
+static bool allocate(struct checker *c, bool imported)
+{
+	size_t members = (size_t)c->members, steps = 0;
+
+	for (int rank = 0; rank < c->ranks; rank++) {
+		c->chunks = WEFT_MAX(c->chunks, c->plans[rank]->scratch_chunks);
+		for (int i = 0; i < c->plans[rank]->worker_count; i++)
+			steps += (size_t)c->plans[rank]->workers[i].count;
+	}
+	c->cells = calloc(count_cells(c) + (size_t)c->chunks, sizeof(*c->cells));
+	c->fifos = calloc(members * members, sizeof(struct sim_fifo *));
+	c->progress = calloc(members * WEFT_PLAN_WORKERS, sizeof(*c->progress));
+	if (imported)
+		c->events = calloc(steps + 1, sizeof(*c->events));
+	return c->cells && c->fifos && c->progress && (c->events || !imported);
 }
 
 bool weft_plans_check(struct weft_plan *const *plans, int ranks, bool in_place, int slots,
 		      char *why, size_t size)
 {
 	bool imported = plans[0]->algorithm == WEFT_MSCCL, good;
-	/* Enough slices to fill every FIFO; but of many ranks, only one for each stripe. */
-	struct run run = { plans,
-			   ranks,
-			   ranks + (plans[0]->algorithm == WEFT_COLLNET),
-			   slots,
-			   plans[0]->stripes * (ranks > 64 || imported ? 1 : slots + 2),
-			   plans[0]->chunks,
-			   in_place,
-			   .why = why,
-			   .size = size };
-	size_t members = (size_t)run.members, steps = 1, cells;
+	/* With two slices more than a FIFO has slots, a sender can be blocked by a full FIFO. */
+	int slices_per_stripe = imported || ranks > MAX_RANKS_FOR_FULL_FIFOS ? 1 : slots + 2;
+	struct checker c = { .plans = plans,
+			     .ranks = ranks,
+			     .members = plans[0]->algorithm == WEFT_COLLNET ? ranks + 1 : ranks,
+			     .slots = slots,
+			     .slices = plans[0]->stripes * slices_per_stripe,
+			     .chunks = plans[0]->chunks,
+			     .in_place = in_place,
+			     .why = why,
+			     .why_size = size };
 
-	for (int rank = 0; rank < ranks; rank++) {
-		run.chunks = WEFT_MAX(run.chunks, plans[rank]->scratch_chunks);
-		for (int i = 0; i < plans[rank]->worker_count; i++)
-			steps += (size_t)plans[rank]->workers[i].count;
-	}
-	cells = WEFT_PEER * (size_t)ranks * (size_t)run.slices * (size_t)run.chunks;
-	run.memory = calloc(cells + (size_t)run.chunks, sizeof(*run.memory));
-	run.fifos = calloc(members * members, sizeof(struct fifo *));
-	run.cursors = calloc(members * WEFT_PLAN_WORKERS, sizeof(*run.cursors));
-	run.events = imported ? calloc(steps, sizeof(*run.events)) : NULL;
-	good = run.memory && run.fifos && run.cursors && (run.events || !imported);
+	good = allocate(&c, imported);
 	snprintf(why, size, "%s", good ? "" : "it " NO_MEMORY);
-	good = good && run_once(&run, cells, false) && (imported || run_once(&run, cells, true));
-	free(run.memory);
-	free(run.fifos);
-	free(run.cursors);
-	free(run.events);
+	good = good && check_in_one_order(&c, false) && (imported || check_in_one_order(&c, true));
+	free(c.cells);
+	free(c.fifos);
+	free(c.progress);
+	free(c.events);
 	return good;
 }

@@ -1,7 +1,8 @@
 /*
- * Fitting a schedule to a call and an executor. Workers that wait for each other must all run at
- * once, and a file may have more than there is room for. Then one takes the steps of several, in
- * the order in which the checker ran them, and so a schedule that could not deadlock still cannot.
+ * Fitting a schedule to a call and to an executor. Workers that wait for each other must all run at
+ * once, and a file may have more workers than a GPU has blocks. Folding gives the steps of several
+ * workers to one. It keeps the order in which the checker ran them, so a schedule that could not
+ * deadlock still cannot.
  */
 #include <stdlib.h>
 
@@ -9,18 +10,21 @@
 #include "collectives/plans/schedule.h"
 
 bool weft_schedule_matches(const struct weft_schedule *schedule, enum weft_collective collective,
-			   uint64_t count, size_t element, bool in_place)
+			   uint64_t count, size_t element_size, bool in_place)
 {
 	uint64_t shares = collective == WEFT_ALL_REDUCE ? 1 : (uint64_t)schedule->ranks;
 
 	return collective == schedule->collective && schedule->supports[in_place] &&
 	       count * shares % (uint64_t)schedule->chunks == 0 &&
-	       count * shares * element >= schedule->min_bytes &&
-	       count * shares * element <= schedule->max_bytes;
+	       count * shares * element_size >= schedule->min_bytes &&
+	       count * shares * element_size <= schedule->max_bytes;
 }
 
-/* Of the workers that fold into that one, the one whose next step has the earliest turn; or -1. */
-static int earliest(const struct weft_plan *plan, const int *done, int worker, int workers)
+/*
+ * Of the plan's workers that fold into `worker`, the one whose next step is earliest in the
+ * sequence; or -1 if they have none left. `done` counts each worker's steps that have been copied.
+ */
+static int next_in_sequence(const struct weft_plan *plan, const int *done, int worker, int workers)
 {
 	int best = -1;
 
@@ -32,18 +36,20 @@ static int earliest(const struct weft_plan *plan, const int *done, int worker, i
 	return best;
 }
 
-/* Until all steps are there, after_step is the turn of the one that is awaited. */
+/* The copy's after_step is the sequence of the awaited step, until resolve_dependency() runs. */
 static void copy_step(struct weft_plan *folded, const struct weft_plan *plan,
 		      const struct weft_step *step, int workers)
 {
 	bool waits =
 		step->after_worker >= 0 && step->after_worker % workers != folded->build_worker;
+	bool has_effect = step->sources || waits || (step->awaited && workers > 1);
 	struct weft_step *copy;
 
-	if (!(step->sources || waits || (step->awaited && workers > 1)) &&
-	    folded->workers[folded->build_worker].count)
+	/* A nop is dropped, unless it is the first step of its worker, which may not be empty. */
+	if (!has_effect && folded->workers[folded->build_worker].count)
 		return;
-	if (!(copy = weft_plan_add_step(folded, step->chunk, step->chunk_count, false)))
+	copy = weft_plan_add_step(folded, step->chunk, step->chunk_count, false);
+	if (!copy)
 		return;
 	copy->sequence = step->sequence;
 	if (waits) {
@@ -52,22 +58,27 @@ static void copy_step(struct weft_plan *folded, const struct weft_plan *plan,
 			plan->workers[step->after_worker].steps[step->after_step].sequence;
 	}
 	for (int i = 0; i < step->sources + step->destinations; i++) {
-		folded->build_channel = step->operands[i].channel;
-		(i < step->sources ? weft_plan_add_source : weft_plan_add_destination)(
-			folded, step->operands[i].kind, step->operands[i].index);
+		struct weft_operand operand = step->operands[i];
+
+		folded->build_channel = operand.channel;
+		if (i < step->sources)
+			weft_plan_add_source(folded, operand.kind, operand.index);
+		else
+			weft_plan_add_destination(folded, operand.kind, operand.index);
 	}
 }
 
-static int by_turn(const void *turn, const void *step)
+static int compare_sequence(const void *sequence, const void *step)
 {
-	return *(const int *)turn - ((const struct weft_step *)step)->sequence;
+	return *(const int *)sequence - ((const struct weft_step *)step)->sequence;
 }
 
-static void link_step(struct weft_plan *folded, struct weft_step *step)
+/* Turn the step's after_step from a sequence into an index in the awaited worker's steps. */
+static void resolve_dependency(struct weft_plan *folded, struct weft_step *step)
 {
 	const struct weft_worker *other = &folded->workers[step->after_worker];
 	struct weft_step *awaited = bsearch(&step->after_step, other->steps, (size_t)other->count,
-					    sizeof(*awaited), by_turn);
+					    sizeof(*awaited), compare_sequence);
 
 	awaited->awaited = true;
 	step->after_step = (int)(awaited - other->steps);
@@ -86,13 +97,17 @@ struct weft_plan *weft_plan_fold(const struct weft_plan *plan, int number, int w
 	folded->scratch_chunks = plan->scratch_chunks;
 	workers = WEFT_MIN(workers, plan->worker_count);
 	for (int worker = 0; worker < workers; worker++) {
+		int from;
+
 		weft_plan_add_worker(folded, 0, 0);
-		for (int from; (from = earliest(plan, done, worker, workers)) >= 0;)
-			copy_step(folded, plan, &plan->workers[from].steps[done[from]++], workers);
+		while ((from = next_in_sequence(plan, done, worker, workers)) >= 0) {
+			copy_step(folded, plan, &plan->workers[from].steps[done[from]], workers);
+			done[from]++;
+		}
 	}
 	for (int i = 0; i < workers && !folded->out_of_memory; i++)
 		for (int j = 0; j < folded->workers[i].count; j++)
 			if (folded->workers[i].steps[j].after_worker >= 0)
-				link_step(folded, &folded->workers[i].steps[j]);
+				resolve_dependency(folded, &folded->workers[i].steps[j]);
 	return weft_plan_finish(folded);
 }

@@ -1,9 +1,14 @@
 /*
- * The ranks, where they are, and how data is to go between them. Every rank works out the whole
- * shape from the same sites, and so all agree without another word.
+ * A communicator's graph: which ranks are on which host, and by which links and NICs data goes
+ * between them. Every rank computes the whole graph from the same gathered weft_rank_topo structs,
+ * so all ranks agree on it with no further message.
  *
- * A rail joins the like NICs of all hosts. A route is one ring through all ranks, which enters and
- * leaves each host by a gate. A relay forwards for a rank of its host that has no good way itself.
+ * - A rail is one NIC port of a host, together with the matching port of every other host.
+ * - A route is the order of one ring through all ranks, with the NICs by which it enters and leaves
+ *   each host.
+ * - A relay is a rank that forwards for another rank of its host, which has no good path itself.
+ * - A rank's position is its index in `order`, and its local position counts from its host's first.
+ *   Positions follow the GPUs' bus ids. Local ranks, in contrast, follow the ranks' numbers.
  */
 #ifndef WEFT_COLLECTIVES_GRAPH_H
 #define WEFT_COLLECTIVES_GRAPH_H
@@ -15,106 +20,125 @@
 #include "collectives/plans/rank_topo.h"
 
 #define WEFT_MAX_ROUTES 32
-#define WEFT_MAX_COLLNET_HEADS 8 /* ranks of a host that use CollNet */
+#define WEFT_MAX_COLLNET_HEADS 8 /* ranks of one host that talk to the CollNet switch */
 
-/* As NCCL_CROSS_NIC numbers it. */
+/* Whether a message may leave on one rail and arrive on another. The values are NCCL_CROSS_NIC's.
+ */
 enum weft_cross_nic {
 	WEFT_CROSS_NIC_NEVER,
 	WEFT_CROSS_NIC_FREELY,
 	WEFT_CROSS_NIC_IF_NEEDED,
 };
 
+/* The settings that a graph depends on. All ranks must use the same values. */
 struct weft_graph_rules {
 	enum weft_cross_nic cross_nic;
 	int min_routes, max_routes; /* 0 for no limit */
-	int blocks;                 /* that relays must fit in; 0 forbids them */
-	bool pxn;
-	bool wire_speed; /* NICs move data at their ports' rates, as TCP does not */
+	/* A kernel has this many blocks, which must leave some for relaying. 0 forbids relays. */
+	int blocks;
+	bool pxn;        /* a rank may send through the GPU that is next to a NIC */
+	bool wire_speed; /* NICs move data at their ports' rates, which TCP does not */
 };
 
+/* How one route enters and leaves one host. */
 struct weft_route_nics {
 	uint8_t in, out; /* rails */
-	int relay;       /* the rank that sends for the host's last, or -1 */
+	int relay;       /* the rank that sends for the route's last rank on this host, or -1 */
 };
 
 struct weft_graph {
 	int ranks;
 	int hosts;    /* groups of ranks that share memory */
-	int per_host; /* 0 if they are not all alike */
+	int per_host; /* ranks on each host, or 0 if hosts differ */
 	bool on_gpu;
-	int *order;    /* the ranks, host by host */
-	int *position; /* of each rank in that order */
+	int *order;    /* all ranks, host by host */
+	int *position; /* by rank: its index in `order`, whose allocation this array shares */
+	int *host_of;  /* by rank */
 
-	/* rails.c. Until the shape is laid out, the rest is zero and plans follow the order. */
+	/* graph.c sets these fields. Until then they are zero, and plans follow `order` alone. */
 	struct weft_graph_rules rules;
-	struct weft_rank_topo
-		*rank_topos; /* by rank, with their NICs by rail; one that it lacks has no rate */
-	int *host_of, *local_rank_of; /* by rank; a seat is as sites number it */
-	int *host_start;              /* the place at which each host starts, and then the end */
-	uint32_t *rails_of;           /* by rank: a bit for each of its own */
+	/* By rank. Their NICs are indexed by rail, and a NIC that a rank lacks has a rate of 0. */
+	struct weft_rank_topo *rank_topos;
+	int *local_rank_of; /* by rank: its index in the peer_paths of its host's ranks */
+	int *host_start;    /* by host: its first position; host_start[hosts] is `ranks` */
+	uint32_t *rails_of; /* by rank: a bit for each rail that is assigned to it */
 	int max_local_ranks;
-	int min_rails; /* in use on a host */
-	bool relays;   /* in some plans that are no rings */
+	int min_rails; /* the fewest rails that any host uses */
+	bool relays;   /* some rank needs a relay in Direct or TwoLevel */
 
-	/* routes.c. With no routes, a ring follows the order. */
+	/* routes.c sets these fields. With no routes, a ring follows `order`. */
 	int routes;
-	int *route_order, *route_position;  /* route after route */
-	struct weft_route_nics *route_nics; /* by route, and then by host */
-	int max_relayed_routes;             /* routes, by one rank */
+	int *route_order, *route_position;  /* an `order` and a `position` for each route in turn */
+	struct weft_route_nics *route_nics; /* indexed by route * hosts + host */
+	int max_relayed_routes;             /* the most routes that one rank relays for */
 
-	/* In bytes a microsecond, at the worst place; 0 if unknown. */
+	/* Rates are in bytes per microsecond, at the slowest place. They are 0 if unknown. */
 	double ring_rate; /* of all routes together */
-	double mesh_rate; /* from a GPU to all the others of its host at once */
-	double nic_rate;
+	double mesh_rate; /* from a GPU to all the other GPUs of its host at once */
+	double nic_rate;  /* of one NIC */
 
-	int collnet_heads; /* 0 without CollNet */
+	int collnet_heads; /* on each host; 0 without CollNet */
 };
 
+/* The number of ranks on a host. */
 static inline int weft_graph_local_ranks(const struct weft_graph *graph, int host)
 {
 	return graph->host_start[host + 1] - graph->host_start[host];
 }
 
-static inline int weft_graph_rank_at(const struct weft_graph *graph, int host, int seat)
+static inline int weft_graph_rank_at(const struct weft_graph *graph, int host, int local_position)
 {
-	return graph->order[graph->host_start[host] + seat];
+	return graph->order[graph->host_start[host] + local_position];
 }
 
-/* Rounded up, it is the first of the seats that are dealt that NIC. */
-static inline int weft_graph_collnet_head(const struct weft_graph *graph, int host, int head)
+/*
+ * The rank that is a host's CollNet head with the given number. Heads are spread evenly over the
+ * host. Rounding up picks the first of the ranks that share a NIC, so that each head has its own.
+ */
+static inline int weft_graph_collnet_head(const struct weft_graph *graph, int host, int number)
 {
 	return weft_graph_rank_at(
 		graph, host,
-		WEFT_DIV_UP(head * weft_graph_local_ranks(graph, host), graph->collnet_heads));
+		WEFT_DIV_UP(number * weft_graph_local_ranks(graph, host), graph->collnet_heads));
 }
 
-/* rails.c */
+/* graph.c */
+
 /*
- * The order must be there, with each host's ranks rising, and host_of. This takes over the sites,
- * and puts each host's ranks in the order of their GPUs. False without memory.
+ * Compute the rails, the relays and the routes. The caller has set every field from `ranks` to
+ * `host_of`, with each host's ranks in rising order; they are then sorted by their GPUs' bus ids.
+ * The graph takes over rank_topos, which is from malloc() or NULL. Returns false if there is no
+ * memory.
  */
 bool weft_graph_compute(struct weft_graph *graph, struct weft_rank_topo *rank_topos,
 			struct weft_graph_rules rules);
-/* Also the order, whose allocation the places share, and host_of. */
+/* Free all of the graph's arrays, including `order` and `host_of`, which the caller allocated. */
 void weft_graph_free(struct weft_graph *graph);
-/* Between two ranks of a host. */
+/* The path between two ranks of one host. */
 struct weft_topo_path weft_graph_path(const struct weft_graph *graph, int from, int to);
-/* The rails that a host's ranks call their own. */
+/* A bit for each rail that is assigned to some rank of the host. */
 uint32_t weft_graph_host_rails(const struct weft_graph *graph, int host);
-/* The nth of the rails, counting round; 0 if there are none. */
+/* The nth rail in a mask, where n wraps round. Returns 0 for an empty mask. */
 int weft_rails_pick(uint32_t rails, int nth);
 
-/* The NICs between ranks of two hosts, off the routes. `turn` spreads pairs over a rank's rails. */
+/* The rails by which a message leaves one host and enters another. */
 struct weft_hop {
-	int out, in; /* rails */
+	int out, in;
 };
 
-struct weft_hop weft_graph_hop(const struct weft_graph *graph, int from, int to, int turn,
-			       bool needy);
-/* The rank that relays between two others, off the routes; or -1. */
+/*
+ * The hop between ranks of two hosts, for traffic that follows no route. Different values of
+ * `spread` select different rails of a rank that has several. With `needs_crossing`,
+ * WEFT_CROSS_NIC_IF_NEEDED lets the sender use its own rail if the receiver's is far from it.
+ */
+struct weft_hop weft_graph_hop(const struct weft_graph *graph, int from, int to, int spread,
+			       bool needs_crossing);
+/* The rank that relays between two others, for traffic that follows no route; or -1. */
 int weft_graph_relay(const struct weft_graph *graph, int from, int to);
 
-/* routes.c. False without memory. */
+/* routes.c */
+
+/* The last stage of weft_graph_compute(). Returns false if there is no memory. */
 bool weft_routes_find(struct weft_graph *graph);
 
 #endif

@@ -1,12 +1,20 @@
 /*
- * A plan is one rank's part in a collective, for any size. It has workers that run side by side.
- * Each runs its steps in order, once for every slice of the data. A step waits for its FIFOs,
- * reduces its sources into its destinations, and signals.
+ * Plans, the one form in which the CPU and the GPU run every algorithm.
  *
- * A step names the buffers by chunk. For all-reduce, broadcast and reduce a slice is one stretch of
- * the data, cut into the plan's chunks. For the rest, and for imported plans, a chunk is a fixed
- * part of the buffer and a slice is the same stretch of each; a step can then span chunks only if
- * one slice is all.
+ * A plan is one rank's part in a collective, and does not depend on the size of the call. It has
+ * workers that run side by side. The executor cuts the data into slices, and each worker runs its
+ * steps in order once for every slice. A step waits for its FIFOs, reduces its sources into its
+ * destinations, and signals its peers.
+ *
+ * A step addresses buffers in chunks, which have one of two meanings:
+ *
+ * - In the built-in all-reduce, broadcast and reduce, a slice is one contiguous range of the data,
+ *   and is cut into the plan's chunks.
+ * - In every other plan, a chunk is a fixed part of a buffer, such as one rank's share, and a slice
+ *   is the same range of every chunk. Consecutive chunks of a slice are then not contiguous, so a
+ *   step can carry several chunks only if the whole call is one slice.
+ *
+ * Nothing in plans/ has global state, and a finished plan is only read.
  */
 #ifndef WEFT_COLLECTIVES_PLAN_H
 #define WEFT_COLLECTIVES_PLAN_H
@@ -14,22 +22,36 @@
 #include "collectives/plans/graph.h"
 
 #define WEFT_FIFO_SLOTS 8
-#define WEFT_FIFO_DEPTH 4 /* messages that a plan may count on sending before one is read */
-/* The least that a slot holds, but for the all-pairs plans. */
+/* A built-in plan may rely on sending this many messages before its peer reads one. */
+#define WEFT_FIFO_DEPTH 4
+/* A FIFO's slot holds at least this many bytes, except under WEFT_TRAFFIC_ALL_PAIRS. */
 #define WEFT_PLAN_SLOT ((size_t)64 << 10)
-/* Lending costs a wait for the reader, and over a network a message. Shorter ones are copied. */
+/*
+ * Messages shorter than these limits are copied through a slot. A zero-copy send has to wait for
+ * its reader, and over a network it also costs a message.
+ */
 #define WEFT_ZCOPY_MIN_SHM (8 * WEFT_KIB)
 #define WEFT_ZCOPY_MIN_NET (256 * WEFT_KIB)
 #define WEFT_PLAN_WORKERS 64
-#define WEFT_PLAN_CHANNELS                                                                         \
-	(3 * WEFT_MAX_ROUTES)                /* FIFOs each way between two ranks, for one traffic */
-#define WEFT_COLLNET_CHANNEL WEFT_MAX_ROUTES /* the first of CollNet's to and from the switch */
 
+/*
+ * A channel tells apart the FIFOs that one kind of traffic has from one rank to another. An
+ * algorithm numbers its channels from 0, and relay.c adds two more ranges for relayed messages.
+ */
+#define WEFT_PLAN_CHANNELS (3 * WEFT_MAX_ROUTES)
+/* From a sender to its relay. The algorithm's channel is added. */
+#define WEFT_TO_RELAY_CHANNEL WEFT_MAX_ROUTES
+/* From a relay to the receiver. A ring adds its route, and others the sender's local position. */
+#define WEFT_FROM_RELAY_CHANNEL (2 * WEFT_MAX_ROUTES)
+/* Between a CollNet head and the switch. The head's number is added. CollNet never relays. */
+#define WEFT_COLLNET_CHANNEL WEFT_MAX_ROUTES
+
+/* Recordings, traces and the predicates in this header depend on the order. */
 enum weft_collective {
 	WEFT_ALL_REDUCE,
 	WEFT_BROADCAST,
 	WEFT_REDUCE,
-	WEFT_ALL_GATHER, /* from here on a chunk is a rank's share */
+	WEFT_ALL_GATHER,
 	WEFT_REDUCE_SCATTER,
 	WEFT_ALL_TO_ALL,
 	WEFT_GATHER,
@@ -41,7 +63,7 @@ enum weft_collective {
 
 /*
  * Whether the call's count is one rank's share, so that its larger buffer has a share for each
- * rank. Otherwise the count is the whole buffer. This is also true of a send and a receive.
+ * rank. Otherwise the count is the whole buffer. A send and a receive also return true.
  */
 static inline bool weft_count_is_per_rank(enum weft_collective collective)
 {
@@ -53,7 +75,7 @@ static inline bool weft_collective_is_p2p(enum weft_collective collective)
 	return collective >= WEFT_SEND;
 }
 
-/* Whether the call names one other rank: a root, or the peer of a send or a receive. */
+/* Whether the call names one rank: a root, or the peer of a send or a receive. */
 static inline bool weft_collective_has_root(enum weft_collective collective)
 {
 	return collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
@@ -75,14 +97,14 @@ static inline bool weft_collective_reduces(enum weft_collective collective)
 enum weft_algorithm {
 	WEFT_RING,
 	WEFT_TREE,      /* two binary trees, each with half of the data */
-	WEFT_HALVING,   /* recursive halving, then doubling */
-	WEFT_DOUBLING,  /* recursive doubling of the whole */
+	WEFT_HALVING,   /* recursive halving, then recursive doubling */
+	WEFT_DOUBLING,  /* recursive doubling of the whole buffer */
 	WEFT_DIRECT,    /* every share goes straight to its rank, and is reduced in rank order */
-	WEFT_ONE_SHOT,  /* the same with no shares: every rank reduces the whole */
-	WEFT_TWO_LEVEL, /* direct within each host, and rings between them */
-	WEFT_COLLNET,   /* through a switch that reduces */
+	WEFT_ONE_SHOT,  /* every rank sends its whole input to all, and reduces in rank order */
+	WEFT_TWO_LEVEL, /* direct within each host, and rings between hosts */
+	WEFT_COLLNET,   /* through a network switch that reduces */
 	WEFT_ALGORITHMS,
-	WEFT_MSCCL = WEFT_ALGORITHMS
+	WEFT_MSCCL = WEFT_ALGORITHMS /* imported from a file, and never the cost model's choice */
 };
 
 /* Whether a GPU can run the algorithm with the Simple protocol alone. */
@@ -91,12 +113,12 @@ static inline bool weft_algorithm_is_simple_only(enum weft_algorithm algorithm)
 	return algorithm == WEFT_COLLNET || algorithm == WEFT_MSCCL;
 }
 
-/* Plans of one kind of traffic share their FIFOs. */
+/* Plans with the same kind of traffic share their FIFOs. */
 enum weft_traffic {
-	WEFT_TRAFFIC_NEIGHBOURS,
-	WEFT_TRAFFIC_ALL_PAIRS,
-	WEFT_TRAFFIC_ROUTES, /* a lane for each of the shape's routes */
-	WEFT_TRAFFIC_MSCCL,  /* imported, and so counting on all of WEFT_FIFO_SLOTS */
+	WEFT_TRAFFIC_NEIGHBOURS, /* each rank talks to a few others */
+	WEFT_TRAFFIC_ALL_PAIRS,  /* each rank talks to every other */
+	WEFT_TRAFFIC_ROUTES,     /* rings, with a channel for each of the graph's routes */
+	WEFT_TRAFFIC_MSCCL,      /* imported plans, which may rely on all WEFT_FIFO_SLOTS */
 	WEFT_TRAFFIC_COLLNET,
 	WEFT_TRAFFICS
 };
@@ -104,119 +126,167 @@ enum weft_traffic {
 extern const char *const weft_collective_names[WEFT_RECEIVE + 1];
 extern const char *const weft_algorithm_names[WEFT_MSCCL + 1];
 
+/* A source or a destination of a step: a chunk of a local buffer, or a FIFO. */
 struct weft_operand {
 	enum {
 		WEFT_INPUT,
 		WEFT_OUTPUT,
-		WEFT_SCRATCH, /* the library's */
+		WEFT_SCRATCH, /* a buffer of the library's own */
 		WEFT_PEER
 	} kind;
-	int index; /* a chunk, or the rank at the other end of a FIFO */
-	int channel;
+	int index;   /* the first chunk, or the rank at the other end of the FIFO */
+	int channel; /* of the FIFO; below WEFT_PLAN_CHANNELS */
 };
 
 struct weft_step {
-	struct weft_operand
-		*operands; /* the sources, and then the destinations, the output first */
+	/* The sources come first. Among the destinations, a local buffer precedes the FIFOs. */
+	struct weft_operand *operands;
 	int sources, destinations;
-	int chunk, chunk_count; /* what it carries: so many chunks from that one */
-	bool ends_reduction;    /* it completes the reduction */
+	/* The step carries chunk_count chunks, starting at `chunk`. */
+	int chunk, chunk_count;
+	/* The step's result includes every rank's input, so an average is divided here. */
+	bool ends_reduction;
 
-	/* In an imported plan. */
-	bool awaited; /* by another worker */
-	int after_worker,
-		after_step;   /* that it waits for in the same slice; the worker is -1 for none */
-	int xml_id, xml_line; /* in its file */
-	int sequence;         /* in an order of all ranks' steps that the checker found to work */
+	/* Only in an imported plan does a step wait for another worker, within the same slice. */
+	bool awaited;     /* another worker waits for this step */
+	int after_worker; /* the worker that this step waits for, or -1 */
+	int after_step;   /* the index of the step of after_worker that it waits for */
+	int xml_id;       /* its number in the MSCCL file; in a built-in plan, its index */
+	int xml_line;     /* its line in the MSCCL file, or 0 */
+	/* Its place, from 1, in an order of all ranks' steps that the checker ran to the end. */
+	int sequence;
 };
 
 struct weft_worker {
 	struct weft_step *steps;
 	int count;
-	int stripe; /* it takes the slices whose number is this, modulo the plan's stripes */
+	/* The worker takes the slices whose number modulo the plan's `stripes` has this value. */
+	int stripe;
 };
 
 struct weft_plan {
 	enum weft_collective collective;
 	enum weft_algorithm algorithm;
 	enum weft_traffic traffic;
-	int root;
-	int chunks, max_step_chunks, stripes;
-	int chunks_per_count; /* chunks to a count; 0 if a slice is one stretch */
+	int root; /* or the peer of a send or a receive, or the number of an MSCCL schedule */
+	int chunks;
+	int max_step_chunks; /* the most chunks in one message */
+	int stripes;
+	/* The call's count is cut into this many chunks. It is 0 where each slice is cut instead.
+	 */
+	int chunks_per_count;
 	int scratch_chunks;
-	int max_operands;
-	int max_workers; /* on any rank, so that all can cut the data alike */
+	int max_operands; /* of any step */
+	/* No rank's plan has more workers than this, so all ranks can cut the data alike. */
+	int max_workers;
 	bool has_scratch;
-	/* Whether a step's home stays as it is until what was sent from there has been read. */
+	/*
+	 * Whether a peer may read a step's local result where it lies, because no later step
+	 * overwrites it first. The two flags are for calls out of place and in place.
+	 */
 	bool zcopy_safe, zcopy_safe_in_place;
-	struct weft_worker workers[WEFT_PLAN_WORKERS + 1]; /* the last is spare */
+	/* The extra element lets a builder start a worker that then gets no step. */
+	struct weft_worker workers[WEFT_PLAN_WORKERS + 1];
 	int worker_count;
-	int build_worker, build_channel; /* that are being built */
+
+	int build_worker;  /* the worker that new steps are added to */
+	int build_channel; /* the channel that new FIFO operands get */
 	bool out_of_memory;
 };
 
-/* The operand in the caller's buffers that has the step's result afterwards, or NULL. */
+/*
+ * The local operand that holds exactly what the step sends, once the step is done. It is NULL if
+ * the result goes only to FIFOs. A zero-copy send lets the peer read from this operand.
+ */
 static inline const struct weft_operand *weft_step_local_result(const struct weft_step *step)
 {
 	if (step->sources == 1 && step->operands->kind != WEFT_PEER)
 		return step->operands;
-	return step->destinations && step->operands[step->sources].kind != WEFT_PEER
-		       ? &step->operands[step->sources]
-		       : NULL;
+	if (step->destinations && step->operands[step->sources].kind != WEFT_PEER)
+		return &step->operands[step->sources];
+	return NULL;
 }
 
-static inline bool weft_channel_is_collnet(enum weft_traffic traffic, int lane)
+/* Whether the other end of a FIFO on this channel is the CollNet switch. */
+static inline bool weft_channel_is_collnet(enum weft_traffic traffic, int channel)
 {
-	return traffic == WEFT_TRAFFIC_COLLNET && lane >= WEFT_COLLNET_CHANNEL;
+	return traffic == WEFT_TRAFFIC_COLLNET && channel >= WEFT_COLLNET_CHANNEL;
 }
+
+/* relay.c */
+
+/*
+ * Make a rank's plan, for weft_plan_free(). The graph must have two ranks or more, and the
+ * algorithm must support the collective. For a send or a receive, `root` is the peer. Returns NULL
+ * if there is no memory.
+ */
+struct weft_plan *weft_plan_make(enum weft_collective collective, enum weft_algorithm algorithm,
+				 const struct weft_graph *graph, int rank, int root);
+/*
+ * The rails that a FIFO between two hosts uses. On a GPU a FIFO has several ring buffers, which may
+ * use different rails, and `ring` selects one. On the CPU it is 0.
+ */
+struct weft_hop weft_plan_hop(const struct weft_graph *graph, enum weft_traffic traffic,
+			      int channel, int ring, int from, int to);
 
 /* algorithms.c */
+
 bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective collective,
 			     const struct weft_graph *graph);
-/* As weft_plan_make(), but with no relays. */
+/* Like weft_plan_make(), but every message goes straight to its receiver. */
 struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
 					   enum weft_algorithm algorithm,
 					   const struct weft_graph *graph, int rank, int root);
-/* For a rank by itself: from the input to the output. */
+/* Make a plan with no peers, whose one step goes from the input to the output. */
 struct weft_plan *weft_plan_make_single_rank(void);
 
-/* collnet.c. The rank after the last is the switch, whose plan only the checker runs. */
+/* collnet.c */
+
+/*
+ * Add a rank's workers to an empty CollNet plan. The rank graph->ranks stands for the switch, whose
+ * plan only the checker runs.
+ */
 void weft_plan_collnet(struct weft_plan *plan, const struct weft_graph *graph, int rank);
 
-/* relay.c */
-/* For two ranks or more, and an algorithm that serves; a send's or a receive's root is its peer.
- * NULL without memory. */
-struct weft_plan *weft_plan_make(enum weft_collective collective, enum weft_algorithm algorithm,
-				 const struct weft_graph *graph, int rank, int root);
-/* The rails of a FIFO between hosts; on a GPU, of one of its rings. */
-struct weft_hop weft_plan_hop(const struct weft_graph *graph, enum weft_traffic traffic, int lane,
-			      int ring, int from, int to);
+/*
+ * build.c. Once an allocation has failed, the weft_plan_add_*() functions do nothing, and
+ * weft_plan_finish() reports the failure.
+ */
 
-/* build.c. After a failure to allocate, the rest do nothing. */
+/* Returns an empty plan, or NULL if there is no memory. */
 struct weft_plan *weft_plan_begin(enum weft_collective collective, enum weft_algorithm algorithm,
 				  int root);
-/* One that gets no step is left out. */
-void weft_plan_add_worker(struct weft_plan *plan, int lane, int stripe);
-/* Returns the step, until the next; or NULL. */
-struct weft_step *weft_plan_add_step(struct weft_plan *plan, int chunk, int span, bool last);
-/* To the last step, sources first. A FIFO to rank -1 is left out. */
-void weft_plan_add_source(struct weft_plan *plan, int kind, int at);
-void weft_plan_add_destination(struct weft_plan *plan, int kind, int at);
-/* Returns the plan; or frees it and returns NULL, if there was no memory for all of it. */
+/* Start a worker whose FIFOs are on `channel`. A worker that gets no step is left out. */
+void weft_plan_add_worker(struct weft_plan *plan, int channel, int stripe);
+/* Returns the new step, which is valid until another is added; or NULL if there is no memory. */
+struct weft_step *weft_plan_add_step(struct weft_plan *plan, int chunk, int chunk_count,
+				     bool ends_reduction);
+/* Add an operand to the newest step, sources before destinations. A negative index adds nothing. */
+void weft_plan_add_source(struct weft_plan *plan, int kind, int index);
+void weft_plan_add_destination(struct weft_plan *plan, int kind, int index);
+/* Returns the plan. If an allocation has failed, it frees the plan and returns NULL. */
 struct weft_plan *weft_plan_finish(struct weft_plan *plan);
+/* The plan may be NULL. */
 void weft_plan_free(struct weft_plan *plan);
 
 /* choose.c */
+
+/* What the choice of an algorithm depends on. All ranks must ask with the same values. */
 struct weft_algo_query {
 	enum weft_collective collective;
-	size_t bytes;     /* of the count */
-	unsigned allowed; /* a bit for each algorithm; where none of them fits, any may */
-	bool deterministic, biased;
-	bool collnet_capable; /* CollNet can do it */
-	bool zcopy_capable;   /* every rank's buffers are thought to be, in host memory */
+	size_t bytes; /* the count times the size of an element */
+	/* A bit for each permitted algorithm. It is ignored if none of them can run the call. */
+	unsigned allowed;
+	bool deterministic;   /* reductions must be in rank order */
+	bool biased;          /* the call adds a bias to its result */
+	bool collnet_capable; /* the switch supports the collective, the type and the operator */
+	bool zcopy_capable;   /* all ranks' host buffers are thought to be readable in place */
 };
 
-/* These have a choice of plans, and no rank is through with one before all have begun it. */
+/*
+ * Whether zcopy_capable can change the algorithm. These collectives have a choice of plans, and no
+ * rank finishes one before all ranks have begun it.
+ */
 static inline bool weft_zcopy_affects_choice(enum weft_collective collective)
 {
 	return collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER ||
@@ -224,8 +294,9 @@ static inline bool weft_zcopy_affects_choice(enum weft_collective collective)
 }
 
 /*
- * Whether a long message for all other ranks is a bulletin: copied once, and lent to them. Lending
- * makes a call wait for its readers, and so this is only for calls that do anyway.
+ * Whether a long message for all other ranks is copied once, into a broadcast slot that they all
+ * read. The sender must then wait for its readers, so this is only for collectives in which it
+ * waits for them anyway.
  */
 static inline bool weft_uses_bcast_slots(const struct weft_graph *graph,
 					 enum weft_collective collective)
@@ -234,28 +305,40 @@ static inline bool weft_uses_bcast_slots(const struct weft_graph *graph,
 	       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER);
 }
 
-/* Each algorithm's time in microseconds, or -1 if it is not to be had. Returns the quickest. */
+/*
+ * Returns the quickest algorithm. `times` gets each algorithm's estimate in microseconds, or -1 if
+ * that algorithm cannot or may not run the call.
+ */
 enum weft_algorithm weft_plan_choose(const struct weft_graph *graph,
 				     const struct weft_algo_query *query,
 				     double times[WEFT_ALGORITHMS]);
 
 /* loads.c */
-/* What a rank's or a host's rails carry, in units of the count. */
+
+/* The data that a rank's or a host's rails carry, in multiples of the call's count. */
 struct weft_loads {
 	double sent[WEFT_MAX_HOST_RAILS], received[WEFT_MAX_HOST_RAILS];
-	double crossing, relayed; /* of what it sends: to another rail, and to a relay */
+	double crossing; /* sent on one rail and received on another */
+	double relayed;  /* handed to a relay */
 };
 
-/* Lay out so many hosts, whose ranks have those sites. Free the shape, even after false. */
+/*
+ * Compute the graph of a cluster of identical hosts. rank_topos describes the ranks of one host.
+ * Returns false if there is no memory. The caller must call weft_graph_free() in either case.
+ */
 bool weft_graph_init_uniform(struct weft_graph *graph, const struct weft_rank_topo *rank_topos,
-			     int seats, int hosts, struct weft_graph_rules rules);
+			     int local_ranks, int hosts, struct weft_graph_rules rules);
+/* Add what the rank's plan sends and receives to `loads`. */
 void weft_plan_add_loads(const struct weft_plan *plan, const struct weft_graph *graph, int rank,
 			 struct weft_loads *loads);
 
+/* check.c */
+
 /*
- * check.c: run the plans of all ranks on symbols, with FIFOs of so many slots. CollNet's are
- * followed by the switch's. Returns whether they finish with the right result; if not, why names
- * the rank and the step. Imported steps are given their turns, and must not race.
+ * Run the plans of all ranks on symbolic data, with FIFOs of `slots` slots. For CollNet,
+ * plans[ranks] is the switch's plan. Returns whether they all finish with the right result. If
+ * not, `why` names the rank and the step at fault. Imported plans must also be free of races, and
+ * each of their steps gets its `sequence`.
  */
 bool weft_plans_check(struct weft_plan *const *plans, int ranks, bool in_place, int slots,
 		      char *why, size_t size);

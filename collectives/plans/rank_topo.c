@@ -1,51 +1,69 @@
-/* A NIC for each rank. */
+/* Assigning a host's NICs to its ranks. */
 #include "collectives/plans/rank_topo.h"
+
+#include <limits.h>
 
 #include "base/util.h"
 
 const char *const weft_path_type_names[] = { "LOC", "NVL", "NVB", "C2C", "PIX", "PXB",
 					     "P2C", "PXN", "PHB", "SYS", "NET" };
 
-/* Slices are dealt evenly, so a NIC of half the speed would add nothing. */
-static uint32_t nearest(const struct weft_rank_topo *rank_topo)
+/*
+ * A bit for each of the rank's nearest NICs. Slices are spread evenly over NICs, so a NIC with half
+ * the best rate or less would add nothing, and is left out.
+ */
+static uint32_t nearest_nics(const struct weft_rank_topo *rank_topo)
 {
-	unsigned fastest = 0, least = ~0u;
+	unsigned best_rate = 0, best_distance = UINT_MAX;
 	uint32_t nics = 0;
 
 	for (int i = 0; i < rank_topo->nic_count; i++)
-		fastest = WEFT_MAX(fastest, rank_topo->nics[i].rate);
+		best_rate = WEFT_MAX(best_rate, rank_topo->nics[i].rate);
 	for (int i = 0; i < rank_topo->nic_count; i++) {
 		unsigned distance = weft_topo_path_distance(rank_topo->nics[i].path);
 
-		if (2u * rank_topo->nics[i].rate <= fastest || distance > least)
+		if (2u * rank_topo->nics[i].rate <= best_rate || distance > best_distance)
 			continue;
-		nics = (distance < least ? 0 : nics) | 1u << i;
-		least = distance;
+		if (distance < best_distance)
+			nics = 0;
+		nics |= WEFT_BIT(i);
+		best_distance = distance;
 	}
 	return nics;
 }
 
-void weft_rank_topos_assign_nics(const struct weft_rank_topo *const *rank_topos, int seats,
+/* The nth of `sharers` even shares of the NICs. With too few NICs, several shares have the same. */
+static uint32_t share_of(uint32_t nics, int nth, int sharers)
+{
+	int count = __builtin_popcount(nics);
+	int first = nth * count / sharers;
+	int end = WEFT_MAX((nth + 1) * count / sharers, first + 1);
+	uint32_t share = 0;
+
+	for (int i = 0; i < end && nics; i++) {
+		uint32_t lowest = WEFT_BIT(__builtin_ctz(nics));
+
+		if (i >= first)
+			share |= lowest;
+		nics &= ~lowest;
+	}
+	return share;
+}
+
+void weft_rank_topos_assign_nics(const struct weft_rank_topo *const *rank_topos, int local_ranks,
 				 uint32_t *nics)
 {
-	for (int seat = 0; seat < seats; seat++)
-		nics[seat] = nearest(rank_topos[seat]);
-	/* From the last, so that those before it still show which they are near. */
-	for (int seat = seats; seat--;) {
-		uint32_t rest = nics[seat], near = rest;
-		int before = 0, rivals = 0, count = __builtin_popcount(near), first, end;
+	for (int i = 0; i < local_ranks; i++) {
+		uint32_t nearest = nearest_nics(rank_topos[i]);
+		int sharers = 1, earlier_sharers = 0;
 
-		for (int other = 0; other < seats; other++) {
-			bool rival =
-				(other <= seat ? nics[other] : nearest(rank_topos[other])) == near;
-
-			rivals += rival;
-			before += rival && other < seat;
+		for (int other = 0; other < local_ranks; other++) {
+			if (other == i || nearest_nics(rank_topos[other]) != nearest)
+				continue;
+			sharers++;
+			if (other < i)
+				earlier_sharers++;
 		}
-		first = before * count / WEFT_MAX(rivals, 1);
-		end = WEFT_MAX((before + 1) * count / WEFT_MAX(rivals, 1), first + 1);
-		nics[seat] = 0;
-		for (int i = 0; i < end; i++, rest &= rest - 1)
-			nics[seat] |= i >= first ? rest & -rest : 0;
+		nics[i] = share_of(nearest, earlier_sharers, sharers);
 	}
 }

@@ -1,65 +1,67 @@
-/* Where a rank is in its host: all of the topology that the planner needs, and that ranks exchange.
+/*
+ * One rank's view of its host: its paths to the other ranks and to the NICs. This is all of the
+ * topology that the planner needs. Ranks exchange these structs as they lie in memory.
  */
 #ifndef WEFT_COLLECTIVES_RANK_TOPO_H
 #define WEFT_COLLECTIVES_RANK_TOPO_H
 
 #include <stdint.h>
 
-#define WEFT_MAX_LOCAL_RANKS 32 /* ranks of a host whose links are known */
-#define WEFT_MAX_HOST_RAILS 32  /* NICs of a host */
+#define WEFT_MAX_LOCAL_RANKS 32 /* a host may have more ranks, but their paths are not known */
+#define WEFT_MAX_HOST_RAILS 32  /* NIC ports of one host */
 
-/* NCCL's classes of path, best first. */
+/* NCCL's types of path, best first. */
 enum weft_path_type {
-	WEFT_PATH_LOC, /* the same device */
-	WEFT_PATH_NVL, /* NVLink or xGMI, also through an NVSwitch */
-	WEFT_PATH_NVB, /* two of those, through another GPU */
+	WEFT_PATH_LOC, /* both ends are the same device */
+	WEFT_PATH_NVL, /* NVLink or xGMI, directly or through an NVSwitch */
+	WEFT_PATH_NVB, /* two NVLink or xGMI hops, through another GPU */
 	WEFT_PATH_C2C, /* from a GPU to its own CPU */
-	WEFT_PATH_PIX, /* one PCIe switch */
-	WEFT_PATH_PXB, /* several */
+	WEFT_PATH_PIX, /* through one PCIe switch */
+	WEFT_PATH_PXB, /* through several PCIe switches */
 	WEFT_PATH_P2C, /* C2C, and then PCIe from that CPU */
-	WEFT_PATH_PXN, /* NVLink to the GPU next to a NIC; no site has this, since the planner
-			* decides it
-			*/
-	WEFT_PATH_PHB, /* through a CPU */
-	WEFT_PATH_SYS, /* through two, or unknown */
-	WEFT_PATH_NET,
+	/* NVLink to the GPU next to a NIC. No path has this type, since the planner adds relays. */
+	WEFT_PATH_PXN,
+	WEFT_PATH_PHB, /* through one CPU */
+	WEFT_PATH_SYS, /* through two CPUs, or unknown */
+	WEFT_PATH_NET, /* to another host */
 };
 
 struct weft_topo_path {
-	uint8_t type;
-	uint8_t switches; /* on PCIe; it orders ways of one span */
+	uint8_t type;     /* an enum weft_path_type */
+	uint8_t switches; /* the number of PCIe switches on the path */
 	uint16_t rate;    /* of its narrowest link, in 100 MB/s */
 };
 
-static inline unsigned weft_topo_path_distance(struct weft_topo_path way)
+/* A number that orders paths by type, and within a type by switches. Lower is nearer. */
+static inline unsigned weft_topo_path_distance(struct weft_topo_path path)
 {
-	return (unsigned)way.type << 8 | way.switches;
+	return (unsigned)path.type << 8 | path.switches;
 }
 
 struct weft_rank_topo {
-	uint64_t bus; /* the GPU's id as a number that sorts as the id does; 0 on host memory */
+	uint64_t bus;         /* the GPU's bus id, as weft_bus_parse() gives it; 0 on host memory */
 	uint16_t capability;  /* 90 for sm_90, 942 for gfx942; 0 if unknown */
-	uint8_t has_nvswitch; /* its NVLinks go to a switch, so all its ways share their rate */
+	uint8_t has_nvswitch; /* the GPU's NVLinks go to a switch, so its paths share their rate */
 	uint8_t nic_count;
-	struct weft_topo_path peer_paths[WEFT_MAX_LOCAL_RANKS]; /* to the host's ranks, in the order
-								   of their numbers */
-	/* In the order of their bus ids, then ports and names; the same for all ranks of a host. */
+	/* The path to each rank of the host, indexed by local rank. */
+	struct weft_topo_path peer_paths[WEFT_MAX_LOCAL_RANKS];
+	/* NICs are sorted by bus id, port and name, so all ranks of a host list them alike. */
 	struct weft_rank_nic {
-		uint32_t identity; /* a hash of its bus id and port, or without those of its name */
-		uint16_t device;   /* the plugin's number */
+		uint32_t identity; /* a hash of its bus id and port, or failing that of its name */
+		uint16_t device;   /* its number in the net plugin */
 		uint16_t rate;     /* of its port, in 100 MB/s and at least 1 */
 		struct weft_topo_path path;
 	} nics[WEFT_MAX_HOST_RAILS];
 };
 
-/* sites.c */
 extern const char *const weft_path_type_names[WEFT_PATH_NET + 1];
 
 /*
- * Deal a host's NICs to its ranks, which are given in the order of their bus ids. Each gets a bit
- * for each of its NICs: the nearest of the fast ones, shared out evenly.
+ * Assign a host's NICs to its ranks, which are given in the order of their bus ids. nics[i] gets a
+ * bit for each NIC of rank_topos[i]. A rank gets the nearest of the fast NICs, and ranks that are
+ * nearest to the same NICs share them out evenly.
  */
-void weft_rank_topos_assign_nics(const struct weft_rank_topo *const *rank_topos, int seats,
+void weft_rank_topos_assign_nics(const struct weft_rank_topo *const *rank_topos, int local_ranks,
 				 uint32_t *nics);
 
 #endif

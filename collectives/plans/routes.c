@@ -1,229 +1,311 @@
 /*
- * Rings along the fastest links. Between hosts there is a route for each rail. Within a host each
- * route takes the path whose worst link has most left for it, after the routes before it.
+ * Finding routes, the orders of rings along the fastest links. Between hosts there is a route for
+ * each rail. A route's tour of a host is the order in which it visits that host's ranks. Each route
+ * takes the tour whose worst link has the most bandwidth left, after the routes before it.
  */
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/hash.h"
 #include "collectives/plans/graph.h"
 
-#define PATIENCE 2000 /* steps of search before it settles for worse links */
-#define MOST_ON_ONE_HOST 8
+#define SEARCH_STEPS 2000 /* from one first rank, before the search accepts worse links */
+#define MAX_ROUTES_ON_ONE_HOST 8
+#define SAME_GPU_SCORE (1u << 30)
+#define RATE_SCALE 840u /* divisible by each number of routes up to 8 that may share a link */
+#define UNLIMITED_RATE 1e9
 
+/* Marks on the ranks of a host. */
 enum {
-	ENTRY = 1,
-	EXIT = 2,
+	ENTRY = 1, /* the tour may begin here */
+	EXIT = 2,  /* the tour may end here */
 	VISITED = 4
 };
 
-/* One host. Its seats are counted in the order of their buses. */
-struct search {
+/* The search of one host. It names the host's ranks by their local positions. */
+struct route_search {
 	const struct weft_graph *graph;
-	const int *ranks;
-	int seats;
+	const int *ranks; /* by local position */
+	int count;        /* of the host's ranks */
+	/* How many routes use each direct NVLink so far. */
 	uint8_t uses[WEFT_MAX_LOCAL_RANKS][WEFT_MAX_LOCAL_RANKS];
-	/* The route in hand. */
-	uint8_t *marks;
-	int *path;
-	bool closes; /* its last seat sends to its first */
-	unsigned floor;
-	int patience;
+
+	uint8_t *marks;     /* by local position, for the current route */
+	int *tour;          /* the current route's local positions, in order */
+	bool is_cycle;      /* the tour's last rank sends to its first */
+	unsigned min_score; /* the tour may use no link with a lower score */
+	int steps_left;
 };
 
-static struct weft_topo_path way_of(const struct search *s, int from, int to)
+static void select_host(struct route_search *s, int host)
+{
+	s->ranks = s->graph->order + s->graph->host_start[host];
+	s->count = weft_graph_local_ranks(s->graph, host);
+}
+
+static struct weft_topo_path path_between(const struct route_search *s, int from, int to)
 {
 	return weft_graph_path(s->graph, s->ranks[from], s->ranks[to]);
 }
 
-static bool is_cable(const struct search *s, int from, int to)
+/* Whether the two GPUs have NVLinks or xGMI links of their own, with no NVSwitch. */
+static bool is_direct_link(const struct route_search *s, int from, int to)
 {
-	return way_of(s, from, to).type == WEFT_PATH_NVL &&
+	return path_between(s, from, to).type == WEFT_PATH_NVL &&
 	       !s->graph->rank_topos[s->ranks[from]].has_nvswitch;
 }
 
-/* PCIe counts by its class alone, since its speeds are often missing. Rings do not relay. */
-static unsigned worth(const struct search *s, int from, int to)
+/*
+ * Higher is better. NVLink scores by the rate that is left for one more route, and above all other
+ * links. PCIe scores by its type alone, since its speeds are often missing.
+ */
+static unsigned link_score(const struct route_search *s, int from, int to)
 {
-	struct weft_topo_path way = way_of(s, from, to);
+	struct weft_topo_path path = path_between(s, from, to);
+	unsigned type = WEFT_MIN(path.type, WEFT_PATH_SYS);
 
-	if (way.type > WEFT_PATH_NVL)
-		return WEFT_PATH_NET -
-		       (way.type == WEFT_PATH_NVB ? WEFT_PATH_PHB
-						  : WEFT_MIN(way.type, WEFT_PATH_SYS)) +
-		       1u;
-	return way.type == WEFT_PATH_LOC
-		       ? 1u << 30
-		       : WEFT_PATH_NET + 1u +
-				 840u * way.rate /
-					 (is_cable(s, from, to) ? s->uses[from][to] + 1u : 1);
+	if (type == WEFT_PATH_LOC)
+		return SAME_GPU_SCORE;
+	if (type == WEFT_PATH_NVL) {
+		unsigned sharers = is_direct_link(s, from, to) ? s->uses[from][to] + 1u : 1;
+
+		return WEFT_PATH_NET + 1u + RATE_SCALE * path.rate / sharers;
+	}
+	/* A ring does not relay within a host, so instead of two NVLink hops it would use PCIe. */
+	if (type == WEFT_PATH_NVB)
+		type = WEFT_PATH_PHB;
+	return WEFT_PATH_NET + 1u - type;
 }
 
-/* The best links first, and among equals the next seat. */
-static uint64_t appeal(const struct search *s, int from, int to)
+/*
+ * The search tries links in falling order of this key. The score is in the high word, and among
+ * equal scores the low word prefers the nearest following position. No link's low word is 0.
+ */
+static uint64_t link_key(const struct route_search *s, int from, int to)
 {
-	return (uint64_t)worth(s, from, to) << 32 | (unsigned)((from - to + s->seats) % s->seats);
+	return (uint64_t)link_score(s, from, to) << 32 |
+	       (unsigned)((from - to + s->count) % s->count);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the host has ranks */
-static bool extend(struct search *s, int length, int exits)
+/*
+ * The best rank to add to a tour of `length` ranks, by a link whose key is below *key; or -1. *key
+ * becomes that link's. `exits` ranks with EXIT are unvisited, and the last of them must come last.
+ */
+static int next_candidate(const struct route_search *s, int length, int exits, uint64_t *key)
 {
-	int last = s->path[length - 1];
+	uint64_t best_key = (uint64_t)s->min_score << 32;
+	bool ends_tour = length + 1 == s->count;
+	int best = -1;
 
-	if (length == s->seats)
-		return !s->closes || length == 1 || worth(s, last, s->path[0]) >= s->floor;
-	for (uint64_t tried = UINT64_MAX, best; s->patience-- > 0; tried = best) {
-		int next = -1;
+	for (int at = 0; at < s->count; at++) {
+		bool is_last_exit = s->marks[at] & EXIT && exits == 1;
+		uint64_t own_key;
 
-		best = (uint64_t)s->floor << 32;
-		for (int seat = 0; seat < s->seats; seat++) {
-			bool is_last_exit = s->marks[seat] & EXIT && exits == 1;
-			uint64_t own = s->marks[seat] & VISITED ? 0 : appeal(s, last, seat);
-
-			if (own > best && own < tried && is_last_exit == (length + 1 == s->seats)) {
-				best = own;
-				next = seat;
-			}
+		if (s->marks[at] & VISITED || is_last_exit != ends_tour)
+			continue;
+		own_key = link_key(s, s->tour[length - 1], at);
+		if (own_key > best_key && own_key < *key) {
+			best_key = own_key;
+			best = at;
 		}
+	}
+	*key = best_key;
+	return best;
+}
+
+/* Complete a tour of `length` ranks by depth-first search. Returns whether that succeeded. */
+/* NOLINTNEXTLINE(misc-no-recursion): it is only as deep as the host has ranks */
+static bool extend_tour(struct route_search *s, int length, int exits)
+{
+	uint64_t key = UINT64_MAX;
+
+	if (length == s->count)
+		return !s->is_cycle || length == 1 ||
+		       link_score(s, s->tour[length - 1], s->tour[0]) >= s->min_score;
+	while (s->steps_left > 0) {
+		int next = next_candidate(s, length, exits, &key);
+
+		s->steps_left--;
 		if (next < 0)
 			break;
-		s->path[length] = next;
+		s->tour[length] = next;
 		s->marks[next] |= VISITED;
-		if (extend(s, length + 1, exits - !!(s->marks[next] & EXIT)))
+		if (extend_tour(s, length + 1, s->marks[next] & EXIT ? exits - 1 : exits))
 			return true;
 		s->marks[next] &= (uint8_t)~VISITED;
 	}
 	return false;
 }
 
-/* The best worth of any link that is below the floor. */
-static unsigned lower_floor(const struct search *s)
+/* The highest score of any link that is below min_score, or 0. */
+static unsigned next_lower_score(const struct route_search *s)
 {
-	int known = WEFT_MIN(s->seats, WEFT_MAX_LOCAL_RANKS);
+	int known = WEFT_MIN(s->count, WEFT_MAX_LOCAL_RANKS);
 	unsigned best = 0;
 
-	for (int i = 0; i < known * known; i++) {
-		unsigned own = i / known == i % known ? 0 : worth(s, i / known, i % known);
+	for (int from = 0; from < known; from++) {
+		for (int to = 0; to < known; to++) {
+			unsigned score = from == to ? 0 : link_score(s, from, to);
 
-		best = own < s->floor ? WEFT_MAX(best, own) : best;
+			if (score < s->min_score)
+				best = WEFT_MAX(best, score);
+		}
 	}
 	return best;
 }
 
-static unsigned distance_to(const struct search *s, int seat, int rail)
+static const struct weft_rank_nic *nic_of(const struct route_search *s, int at, int rail)
 {
-	const struct weft_rank_nic *nic = &s->graph->rank_topos[s->ranks[seat]].nics[rail];
-
-	return nic->rate ? weft_topo_path_distance(nic->path) : ~0u;
+	return &s->graph->rank_topos[s->ranks[at]].nics[rail];
 }
 
-/* Mark the seats that are nearest to the rail. Returns how many. */
-static int mark_nearest(struct search *s, int rail, uint8_t mark)
+static unsigned distance_to_rail(const struct route_search *s, int at, int rail)
 {
-	unsigned least = ~0u;
+	const struct weft_rank_nic *nic = nic_of(s, at, rail);
+
+	return nic->rate ? weft_topo_path_distance(nic->path) : UINT_MAX;
+}
+
+/* Put `mark` on the ranks that are nearest to the rail. Returns how many they are. */
+static int mark_nearest(struct route_search *s, int rail, uint8_t mark)
+{
+	unsigned nearest = UINT_MAX;
 	int count = 0;
 
-	for (int seat = 0; seat < s->seats; seat++)
-		least = WEFT_MIN(least, distance_to(s, seat, rail));
-	for (int seat = 0; seat < s->seats; seat++) {
-		count += distance_to(s, seat, rail) == least;
-		s->marks[seat] |= distance_to(s, seat, rail) == least ? mark : 0;
+	for (int at = 0; at < s->count; at++)
+		nearest = WEFT_MIN(nearest, distance_to_rail(s, at, rail));
+	for (int at = 0; at < s->count; at++) {
+		if (distance_to_rail(s, at, rail) == nearest) {
+			s->marks[at] |= mark;
+			count++;
+		}
 	}
 	return count;
 }
 
-/* A route that must leave by the GPU that it entered by goes round the host, and back to that. */
-static bool start_at(struct search *s, int first)
+/*
+ * Search for a tour that begins at `first`. If that rank is the only exit, the tour is a cycle: it
+ * may end at any rank that has a good link back to the first.
+ */
+static bool search_from(struct route_search *s, int first)
 {
 	int exits = 0;
 
-	for (int seat = 0; seat < s->seats; seat++) {
-		s->marks[seat] &= (uint8_t)~VISITED;
-		exits += seat != first && s->marks[seat] & EXIT;
+	for (int at = 0; at < s->count; at++) {
+		s->marks[at] &= (uint8_t)~VISITED;
+		if (at != first && s->marks[at] & EXIT)
+			exits++;
 	}
-	s->closes = !exits;
-	for (int seat = 0; s->closes && seat < s->seats; seat++)
-		s->marks[seat] |= EXIT;
-	s->marks[s->path[0] = first] |= VISITED;
-	s->patience = PATIENCE + s->seats;
-	if (extend(s, 1, s->closes ? s->seats - 1 : exits))
+	s->is_cycle = !exits;
+	for (int at = 0; s->is_cycle && at < s->count; at++)
+		s->marks[at] |= EXIT;
+	s->tour[0] = first;
+	s->marks[first] |= VISITED;
+	s->steps_left = SEARCH_STEPS + s->count;
+	if (extend_tour(s, 1, s->is_cycle ? s->count - 1 : exits))
 		return true;
-	for (int seat = 0; s->closes && seat < s->seats; seat++)
-		s->marks[seat] &= seat == first ? 0xff : (uint8_t)~EXIT;
+	for (int at = 0; s->is_cycle && at < s->count; at++)
+		if (at != first)
+			s->marks[at] &= (uint8_t)~EXIT;
 	return false;
 }
 
-/* At the lowest floor any path will do, and so this ends. */
-static void find_path(struct search *s, int route, const struct weft_route_nics *gate)
+/* Accept ever worse links until there is a tour. At a score of 0 any tour will do, so this ends. */
+static void find_tour(struct route_search *s, int route, const struct weft_route_nics *nics)
 {
-	int turn = 0;
+	int offset = 0; /* spreads the routes over the ranks that they may enter by */
 
-	memset(s->marks, 0, (size_t)s->seats);
+	memset(s->marks, 0, (size_t)s->count);
 	if (s->graph->hosts > 1) {
-		mark_nearest(s, gate->in, ENTRY);
-		mark_nearest(s, gate->out, EXIT);
-		turn = route * s->seats / s->graph->routes;
+		mark_nearest(s, nics->in, ENTRY);
+		mark_nearest(s, nics->out, EXIT);
+		offset = route * s->count / s->graph->routes;
 	} else {
 		s->marks[0] = ENTRY | EXIT;
 	}
-	for (s->floor = ~0u;;) {
-		s->floor = lower_floor(s);
-		for (int i = 0, first; i < s->seats; i++)
-			if (s->marks[first = (turn + i) % s->seats] & ENTRY && start_at(s, first))
+	s->min_score = UINT_MAX;
+	for (;;) {
+		s->min_score = next_lower_score(s);
+		for (int i = 0; i < s->count; i++) {
+			int first = (offset + i) % s->count;
+
+			if (s->marks[first] & ENTRY && search_from(s, first))
 				return;
+		}
 	}
 }
 
-/* Count the path's links as used. Returns what the worst has for each of its routes, or 0. */
-static double use_path(struct search *s, int routes)
+/*
+ * Count the tour's links as used. Returns the rate that its worst link has for each route that uses
+ * it, or 0 if no rate is known. All `routes` share any link that is not direct.
+ */
+static double claim_links(struct route_search *s, int routes)
 {
-	double least = 0;
+	int links = s->is_cycle ? s->count : s->count - 1;
+	double worst = 0;
 
-	for (int i = 0; i + !s->closes < s->seats; i++) {
-		int from = s->path[i], to = s->path[(i + 1) % s->seats];
-		struct weft_topo_path way = way_of(s, from, to);
-		double rate =
-			100.0 * way.rate / (is_cable(s, from, to) ? ++s->uses[from][to] : routes);
+	for (int i = 0; i < links; i++) {
+		int from = s->tour[i], to = s->tour[(i + 1) % s->count];
+		struct weft_topo_path path = path_between(s, from, to);
+		int sharers = routes;
+		double rate;
 
-		if (way.type != WEFT_PATH_LOC && way.rate)
-			least = least > 0 ? WEFT_MIN(least, rate) : rate;
+		if (is_direct_link(s, from, to)) {
+			s->uses[from][to]++;
+			sharers = s->uses[from][to];
+		}
+		rate = 100.0 * path.rate / sharers;
+		if (path.type != WEFT_PATH_LOC && path.rate)
+			worst = worst > 0 ? WEFT_MIN(worst, rate) : rate;
 	}
-	return least;
+	return worst;
 }
 
-/* A host by itself keeps as many of its routes as carry most. */
-static void route_host(struct weft_graph *graph, struct search *s, int host)
+/* Whether the tour's last rank should send through its first, which is next to the outgoing NIC. */
+static bool leaves_by_relay(const struct route_search *s, int rail)
 {
-	double least = 1e9, total = 0;
+	const struct weft_graph *graph = s->graph;
+	const struct weft_rank_nic *nic = nic_of(s, s->tour[0], rail);
+
+	return graph->hosts > 1 && s->is_cycle && graph->rules.pxn &&
+	       graph->rules.blocks >= 2 * graph->routes &&
+	       path_between(s, s->tour[s->count - 1], s->tour[0]).type == WEFT_PATH_NVL &&
+	       nic->rate && nic->path.type <= WEFT_PATH_P2C;
+}
+
+/* Find every route's tour of the host. A lone host keeps the number of routes that carry most. */
+static void route_host(struct weft_graph *graph, struct route_search *s, int host)
+{
+	double route_rate = UNLIMITED_RATE, total = 0;
 	int kept = 1;
 
 	memset(s->uses, 0, sizeof(s->uses));
 	for (int route = 0; route < graph->routes; route++) {
-		struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts + host];
+		struct weft_route_nics *nics = &graph->route_nics[route * graph->hosts + host];
 		int *order = graph->route_order + (size_t)route * (size_t)graph->ranks;
 		double rate;
 
-		find_path(s, route, gate);
-		rate = use_path(s, graph->hosts > 1 ? graph->routes : route + 1);
-		least = rate > 0 ? WEFT_MIN(least, rate) : least;
+		find_tour(s, route, nics);
+		rate = claim_links(s, graph->hosts > 1 ? graph->routes : route + 1);
+		if (rate > 0)
+			route_rate = WEFT_MIN(route_rate, rate);
 		if (graph->hosts > 1 || route < graph->rules.min_routes ||
-		    least * (route + 1) > total * 1.01) {
+		    route_rate * (route + 1) > total * 1.01) {
 			kept = route + 1;
-			total = least * kept;
+			total = route_rate * kept;
 		}
-		for (int i = 0; i < s->seats; i++)
-			order[graph->host_start[host] + i] = s->ranks[s->path[i]];
-		if (graph->hosts > 1 && s->closes && graph->rules.pxn &&
-		    graph->rules.blocks >= 2 * graph->routes &&
-		    way_of(s, s->path[s->seats - 1], s->path[0]).type == WEFT_PATH_NVL &&
-		    distance_to(s, s->path[0], gate->out) >> 8 <= WEFT_PATH_P2C)
-			gate->relay = s->ranks[s->path[0]];
+		for (int i = 0; i < s->count; i++)
+			order[graph->host_start[host] + i] = s->ranks[s->tour[i]];
+		if (leaves_by_relay(s, nics->out))
+			nics->relay = s->ranks[s->tour[0]];
 	}
 	graph->routes = kept;
-	if (least < 1e9)
+	if (route_rate < UNLIMITED_RATE)
 		graph->ring_rate = graph->ring_rate > 0 ? WEFT_MIN(graph->ring_rate, total) : total;
 }
 
+/* Give a host the tours and relays of an identical host, `model`, that already has them. */
 static void copy_host(struct weft_graph *graph, int host, int model)
 {
 	int shift = graph->host_start[host] - graph->host_start[model];
@@ -232,136 +314,185 @@ static void copy_host(struct weft_graph *graph, int host, int model)
 		int *order = graph->route_order + (size_t)route * (size_t)graph->ranks;
 		int relay = graph->route_nics[route * graph->hosts + model].relay;
 
-		for (int place = graph->host_start[model]; place < graph->host_start[model + 1];
-		     place++)
-			order[place + shift] = graph->order[graph->position[order[place]] + shift];
+		for (int at = graph->host_start[model]; at < graph->host_start[model + 1]; at++)
+			order[at + shift] = graph->order[graph->position[order[at]] + shift];
 		graph->route_nics[route * graph->hosts + host].relay =
 			relay < 0 ? -1 : graph->order[graph->position[relay] + shift];
 	}
 }
 
-/* Of all that a host's paths depend on. */
-static uint64_t likeness(const struct weft_graph *graph, int host)
+/* A hash of everything that a host's tours depend on. */
+static uint64_t hash_host(const struct weft_graph *graph, int host)
 {
 	uint64_t hash = 0;
 
-	for (int place = graph->host_start[host]; place < graph->host_start[host + 1]; place++) {
-		int rank = graph->order[place];
+	for (int at = 0; at < weft_graph_local_ranks(graph, host); at++) {
+		int rank = weft_graph_rank_at(graph, host, at);
 
 		hash = weft_hash(hash + (uint64_t)graph->local_rank_of[rank],
 				 &graph->rank_topos[rank], sizeof(*graph->rank_topos));
 	}
 	for (int route = 0; route < graph->routes; route++) {
-		const struct weft_route_nics *gate =
+		const struct weft_route_nics *nics =
 			&graph->route_nics[route * graph->hosts + host];
 
-		hash = weft_hash(hash, (uint8_t[]){ gate->in, gate->out }, 2);
+		hash = weft_hash(hash, (uint8_t[]){ nics->in, nics->out }, 2);
 	}
 	return hash;
 }
 
-static void sit_at(struct search *s, int host)
+/* Search only the first of each set of identical hosts. `hashes` has an element for each host. */
+static void route_hosts(struct weft_graph *graph, struct route_search *s, uint64_t *hashes)
 {
-	s->ranks = s->graph->order + s->graph->host_start[host];
-	s->seats = weft_graph_local_ranks(s->graph, host);
+	for (int host = 0; host < graph->hosts; host++) {
+		int model = 0;
+
+		hashes[host] = hash_host(graph, host);
+		while (hashes[model] != hashes[host])
+			model++;
+		select_host(s, host);
+		if (model < host)
+			copy_host(graph, host, model);
+		else
+			route_host(graph, s, host);
+	}
 }
 
-/* The nth of the rails, or where the host does not use that, one that it has to spare. */
-static uint8_t rail_at(const struct weft_graph *graph, int host, uint32_t rails, int nth)
+/*
+ * The rail that a host uses for the nth of `rails`. A host that does not use that rail substitutes
+ * one that is outside `rails`, or failing that, shares one of its others.
+ */
+static uint8_t rail_on_host(const struct weft_graph *graph, int host, uint32_t rails, int nth)
 {
-	uint32_t own = weft_graph_host_rails(graph, host), spare = own & ~rails;
+	const struct weft_rank_topo *first = &graph->rank_topos[weft_graph_rank_at(graph, host, 0)];
+	uint32_t own = weft_graph_host_rails(graph, host), outside = own & ~rails;
 	int rail = weft_rails_pick(rails, nth);
-	int lacking = __builtin_popcount(rails & ~own & ((1u << rail) - 1));
+	int earlier_missing = __builtin_popcount(rails & ~own & (WEFT_BIT(rail) - 1));
 
-	if (own >> rail & 1 ||
-	    (graph->rules.cross_nic == WEFT_CROSS_NIC_NEVER &&
-	     graph->rank_topos[weft_graph_rank_at(graph, host, 0)].nics[rail].rate))
+	if (own & WEFT_BIT(rail) ||
+	    (graph->rules.cross_nic == WEFT_CROSS_NIC_NEVER && first->nics[rail].rate))
 		return (uint8_t)rail;
-	return (uint8_t)(lacking < __builtin_popcount(spare) ? weft_rails_pick(spare, lacking)
-							     : weft_rails_pick(own, nth));
+	if (earlier_missing < __builtin_popcount(outside))
+		return (uint8_t)weft_rails_pick(outside, earlier_missing);
+	return (uint8_t)weft_rails_pick(own, nth);
 }
 
-/* Whether some NIC has only one GPU next to it, which cannot both begin and end a route. */
-static bool has_lone_nic(struct search *s)
+/* Whether some NIC has only one GPU next to it. That GPU cannot both begin and end a tour. */
+static bool has_nic_with_one_gpu(struct route_search *s)
 {
 	for (int host = 0; host < s->graph->hosts; host++) {
-		sit_at(s, host);
-		for (uint32_t rest = weft_graph_host_rails(s->graph, host); rest && s->seats > 1;
-		     rest &= rest - 1)
-			if (mark_nearest(s, __builtin_ctz(rest), 0) == 1)
+		uint32_t rails = weft_graph_host_rails(s->graph, host);
+
+		select_host(s, host);
+		for (int rail = 0; s->count > 1 && rail < WEFT_MAX_HOST_RAILS; rail++)
+			if (rails & WEFT_BIT(rail) && mark_nearest(s, rail, 0) == 1)
 				return true;
 	}
 	return false;
 }
 
 /*
- * Then routes come in pairs, which swap their two rails at each host, so that no hop crosses. The
- * last of an odd number of hosts, or of routes, has to stay on its rail.
+ * Choose the rails by which each route enters and leaves each host. Where a NIC has only one GPU,
+ * routes come in pairs, and each leaves a host on its partner's rail. Under
+ * WEFT_CROSS_NIC_IF_NEEDED the pair swaps rails again at the next host, so that no hop between
+ * hosts crosses rails. The last of an odd number of hosts, or of routes, has to stay on its rail.
  */
-static void open_gates(struct weft_graph *graph, struct search *s, uint32_t rails)
+static void choose_route_nics(struct weft_graph *graph, struct route_search *s, uint32_t rails)
 {
-	int count = WEFT_MAX(WEFT_MIN(__builtin_popcount(rails), graph->routes), 1);
-	int paired =
-		graph->rules.cross_nic != WEFT_CROSS_NIC_NEVER && has_lone_nic(s) ? count & ~1 : 0;
+	int rail_count = WEFT_MAX(WEFT_MIN(__builtin_popcount(rails), graph->routes), 1);
 	bool alternates = graph->rules.cross_nic == WEFT_CROSS_NIC_IF_NEEDED;
+	int pairs = 0;
 
-	for (int i = 0; i < graph->routes * graph->hosts; i++) {
-		int own = i / graph->hosts % count, host = i % graph->hosts;
-		int other = paired && own < paired ? (own + paired / 2) % paired : own;
-		bool odd = alternates && host % 2, stays = alternates && host + 1 == graph->hosts;
+	if (graph->rules.cross_nic != WEFT_CROSS_NIC_NEVER && has_nic_with_one_gpu(s))
+		pairs = rail_count / 2;
+	for (int route = 0; route < graph->routes; route++) {
+		int own = route % rail_count;
+		int partner = own < 2 * pairs ? (own + pairs) % (2 * pairs) : own;
 
-		graph->route_nics[i] = (struct weft_route_nics){
-			rail_at(graph, host, rails, odd ? other : own),
-			rail_at(graph, host, rails, odd || stays ? own : other), -1
-		};
-	}
-}
+		for (int host = 0; host < graph->hosts; host++) {
+			bool swapped = alternates && host % 2;
+			bool closes_ring = alternates && host + 1 == graph->hosts;
+			int in = swapped ? partner : own;
+			int out = swapped || closes_ring ? own : partner;
 
-/* A host by itself could have a route for each of a GPU's cables. */
-static int count_cables(struct search *s)
-{
-	unsigned sum = 0, least = ~0u;
-
-	sit_at(s, 0);
-	for (int seat = 1; seat < s->seats; seat++) {
-		if (is_cable(s, 0, seat) && way_of(s, 0, seat).rate) {
-			sum += way_of(s, 0, seat).rate;
-			least = WEFT_MIN(least, way_of(s, 0, seat).rate);
+			graph->route_nics[route * graph->hosts + host] = (struct weft_route_nics){
+				.in = rail_on_host(graph, host, rails, in),
+				.out = rail_on_host(graph, host, rails, out),
+				.relay = -1,
+			};
 		}
 	}
-	return (int)WEFT_MIN(sum / least, MOST_ON_ONE_HOST);
 }
 
-static uint32_t count_routes(struct weft_graph *graph, struct search *s)
+/* The first GPU's direct links, counted in units of the slowest. A lone host has a route for each.
+ */
+static int count_direct_links(struct route_search *s)
 {
-	const struct weft_graph_rules *rules = &graph->rules;
-	uint32_t rails = 0;
-	int count;
+	unsigned total = 0, slowest = UINT_MAX;
 
-	for (int host = 0; graph->hosts > 1 && host < graph->hosts; host++)
-		if (__builtin_popcount(weft_graph_host_rails(graph, host)) >
-		    __builtin_popcount(rails))
-			rails = weft_graph_host_rails(graph, host);
-	count = graph->hosts > 1 ? __builtin_popcount(rails) : count_cables(s);
-	count = WEFT_MAX(count, 1);
-	count *= WEFT_MAX(WEFT_DIV_UP(WEFT_MIN(rules->min_routes, WEFT_MAX_ROUTES), count), 1);
-	graph->routes = WEFT_MIN(WEFT_MIN(count, WEFT_MAX_ROUTES),
-				 rules->max_routes ? rules->max_routes : WEFT_MAX_ROUTES);
+	select_host(s, 0);
+	for (int at = 1; at < s->count; at++) {
+		unsigned rate = path_between(s, 0, at).rate;
+
+		if (is_direct_link(s, 0, at) && rate) {
+			total += rate;
+			slowest = WEFT_MIN(slowest, rate);
+		}
+	}
+	return (int)WEFT_MIN(total / slowest, MAX_ROUTES_ON_ONE_HOST);
+}
+
+/* The rails of the first host that uses the most. A lone host needs none. */
+static uint32_t rails_for_routes(const struct weft_graph *graph)
+{
+	uint32_t rails = 0;
+
+	for (int host = 0; graph->hosts > 1 && host < graph->hosts; host++) {
+		uint32_t own = weft_graph_host_rails(graph, host);
+
+		if (__builtin_popcount(own) > __builtin_popcount(rails))
+			rails = own;
+	}
 	return rails;
 }
 
-static void sum_up(struct weft_graph *graph)
+/* To reach min_routes, the natural number of routes is multiplied, which keeps the loads even. */
+static int count_routes(struct route_search *s, uint32_t rails)
+{
+	const struct weft_graph_rules *rules = &s->graph->rules;
+	int count = s->graph->hosts > 1 ? __builtin_popcount(rails) : count_direct_links(s);
+
+	count = WEFT_MAX(count, 1);
+	count *= WEFT_MAX(WEFT_DIV_UP(WEFT_MIN(rules->min_routes, WEFT_MAX_ROUTES), count), 1);
+	count = WEFT_MIN(count, WEFT_MAX_ROUTES);
+	return rules->max_routes ? WEFT_MIN(count, rules->max_routes) : count;
+}
+
+static int count_routes_relayed_by(const struct weft_graph *graph, int rank)
+{
+	int count = 0;
+
+	for (int route = 0; route < graph->routes; route++)
+		if (graph->route_nics[route * graph->hosts + graph->host_of[rank]].relay == rank)
+			count++;
+	return count;
+}
+
+/* Fill in the fields of the graph that follow from the tours. */
+static void finish_routes(struct weft_graph *graph)
 {
 	size_t ranks = (size_t)graph->ranks;
 
-	for (size_t i = 0; i < (size_t)graph->routes * ranks; i++)
-		graph->route_position[i - i % ranks + (size_t)graph->route_order[i]] =
-			(int)(i % ranks);
-	for (int i = 0; i < graph->routes * graph->hosts; i++) {
-		int relayed = 0;
+	for (size_t route = 0; route < (size_t)graph->routes; route++) {
+		const int *order = graph->route_order + route * ranks;
+		int *position = graph->route_position + route * ranks;
 
-		for (int j = i; j >= 0 && graph->route_nics[i].relay >= 0; j -= graph->hosts)
-			relayed += graph->route_nics[j].relay == graph->route_nics[i].relay;
+		for (int at = 0; at < graph->ranks; at++)
+			position[order[at]] = at;
+	}
+	for (int rank = 0; rank < graph->ranks; rank++) {
+		int relayed = count_routes_relayed_by(graph, rank);
+
 		graph->max_relayed_routes = WEFT_MAX(graph->max_relayed_routes, relayed);
 	}
 	if (graph->hosts > 1) {
@@ -369,7 +500,8 @@ static void sum_up(struct weft_graph *graph)
 
 		graph->ring_rate = graph->ring_rate > 0 ? WEFT_MIN(graph->ring_rate, wires) : wires;
 	}
-	/* Then a ring can share its FIFOs with other plans. */
+	/* A single route that only repeats `order` is dropped, so the ring shares other plans'
+	 * FIFOs. */
 	if (graph->routes == 1 && !graph->max_relayed_routes && graph->min_rails <= 1 &&
 	    !memcmp(graph->route_order, graph->order, ranks * sizeof(int)))
 		graph->routes = 0;
@@ -377,35 +509,28 @@ static void sum_up(struct weft_graph *graph)
 
 bool weft_routes_find(struct weft_graph *graph)
 {
-	struct search s = { .graph = graph,
-			    .marks = calloc((size_t)graph->max_local_ranks, 1),
-			    .path = calloc((size_t)graph->max_local_ranks, sizeof(int)) };
-	uint64_t *likes = calloc((size_t)graph->hosts, sizeof(*likes));
-	uint32_t rails = count_routes(graph, &s);
-	size_t places = (size_t)graph->routes * (size_t)graph->ranks;
-	bool good;
+	struct route_search s = { .graph = graph,
+				  .marks = calloc((size_t)graph->max_local_ranks, 1),
+				  .tour = calloc((size_t)graph->max_local_ranks, sizeof(int)) };
+	uint64_t *hashes = calloc((size_t)graph->hosts, sizeof(*hashes));
+	uint32_t rails = rails_for_routes(graph);
+	size_t positions;
+	bool allocated;
 
-	graph->route_order = calloc(2 * places, sizeof(int));
+	graph->routes = count_routes(&s, rails);
+	positions = (size_t)graph->routes * (size_t)graph->ranks;
+	graph->route_order = calloc(2 * positions, sizeof(int));
 	graph->route_nics =
 		calloc((size_t)graph->routes * (size_t)graph->hosts, sizeof(*graph->route_nics));
-	good = s.marks && s.path && likes && graph->route_order && graph->route_nics;
-	if (good)
-		open_gates(graph, &s, rails);
-	for (int host = 0, model = 0; good && host < graph->hosts; host++, model = 0) {
-		for (likes[host] = likeness(graph, host); likes[model] != likes[host];)
-			model++;
-		sit_at(&s, host);
-		if (model < host)
-			copy_host(graph, host, model);
-		else
-			route_host(graph, &s, host);
+	allocated = s.marks && s.tour && hashes && graph->route_order && graph->route_nics;
+	if (allocated) {
+		graph->route_position = graph->route_order + positions;
+		choose_route_nics(graph, &s, rails);
+		route_hosts(graph, &s, hashes);
+		finish_routes(graph);
 	}
-	if (good) {
-		graph->route_position = graph->route_order + places;
-		sum_up(graph);
-	}
-	free(likes);
-	free(s.path);
+	free(hashes);
+	free(s.tour);
 	free(s.marks);
-	return good;
+	return allocated;
 }

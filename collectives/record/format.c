@@ -4,8 +4,8 @@
 
 #define F(name) WEFT_FIELD(name)
 #define QUEUED (F(comm) | F(stream) | F(graph) | F(type))
-#define MOVES (QUEUED | F(send) | F(recv) | F(count))
-#define VARIES (QUEUED | F(send) | F(recv) | F(items))
+#define FIXED_COUNT (QUEUED | F(send) | F(recv) | F(count))
+#define LISTED_COUNTS (QUEUED | F(send) | F(recv) | F(items))
 #define REGISTERS (F(comm) | F(memory) | F(bytes))
 
 const struct weft_record_layout weft_record_layouts[] = {
@@ -17,24 +17,24 @@ const struct weft_record_layout weft_record_layouts[] = {
 					     F(token) | F(items),
 				     1,
 				     { "host" } },
-	[WEFT_RECORD_ALL_REDUCE] = { .name = "AllReduce", MOVES | F(op) },
-	[WEFT_RECORD_BROADCAST] = { .name = "Broadcast", MOVES | F(root) },
-	[WEFT_RECORD_REDUCE] = { .name = "Reduce", MOVES | F(op) | F(root) },
-	[WEFT_RECORD_ALL_GATHER] = { .name = "AllGather", MOVES },
-	[WEFT_RECORD_REDUCE_SCATTER] = { .name = "ReduceScatter", MOVES | F(op) },
-	[WEFT_RECORD_ALL_TO_ALL] = { .name = "AlltoAll", MOVES },
-	[WEFT_RECORD_GATHER] = { .name = "Gather", MOVES | F(root) },
-	[WEFT_RECORD_SCATTER] = { .name = "Scatter", MOVES | F(root) },
+	[WEFT_RECORD_ALL_REDUCE] = { .name = "AllReduce", FIXED_COUNT | F(op) },
+	[WEFT_RECORD_BROADCAST] = { .name = "Broadcast", FIXED_COUNT | F(root) },
+	[WEFT_RECORD_REDUCE] = { .name = "Reduce", FIXED_COUNT | F(op) | F(root) },
+	[WEFT_RECORD_ALL_GATHER] = { .name = "AllGather", FIXED_COUNT },
+	[WEFT_RECORD_REDUCE_SCATTER] = { .name = "ReduceScatter", FIXED_COUNT | F(op) },
+	[WEFT_RECORD_ALL_TO_ALL] = { .name = "AlltoAll", FIXED_COUNT },
+	[WEFT_RECORD_GATHER] = { .name = "Gather", FIXED_COUNT | F(root) },
+	[WEFT_RECORD_SCATTER] = { .name = "Scatter", FIXED_COUNT | F(root) },
 	[WEFT_RECORD_SEND] = { .name = "Send", QUEUED | F(send) | F(count) | F(peer) },
 	[WEFT_RECORD_RECV] = { .name = "Recv", QUEUED | F(recv) | F(count) | F(peer) },
-	[WEFT_RECORD_WITH_BIAS] = { .name = "AllReduceWithBias", MOVES | F(op) | F(bias) },
+	[WEFT_RECORD_WITH_BIAS] = { .name = "AllReduceWithBias", FIXED_COUNT | F(op) | F(bias) },
 	[WEFT_RECORD_ALL_TO_ALL_V] = { .name = "AllToAllv",
-				       VARIES,
+				       LISTED_COUNTS,
 				       8,
 				       { "recv_counts", "recv_displacements", "send_counts",
 					 "send_displacements" } },
 	[WEFT_RECORD_ALL_GATHER_V] = { .name = "AllGatherv",
-				       VARIES,
+				       LISTED_COUNTS,
 				       8,
 				       { "recv_counts", "recv_displacements" } },
 	[WEFT_RECORD_GROUP_START] = { .name = "GroupStart" },
@@ -67,11 +67,11 @@ const struct weft_record_layout weft_record_layouts[] = {
 	[WEFT_RECORD_OP_DESTROY] = { .name = "RedOpDestroy", F(comm) | F(op) },
 };
 
-uint32_t weft_record_checksum(uint32_t check, const void *bytes, size_t len)
+uint32_t weft_record_checksum(uint32_t checksum, const void *bytes, size_t len)
 {
 	for (size_t i = 0; i < len; i++)
-		check = (check ^ ((const uint8_t *)bytes)[i]) * 16777619u;
-	return check;
+		checksum = (checksum ^ ((const uint8_t *)bytes)[i]) * 16777619u;
+	return checksum;
 }
 
 const char *weft_record_extension(const char *path)

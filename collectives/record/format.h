@@ -1,6 +1,7 @@
 /*
- * A recording of the library's calls, as docs/replay.md lays it out. Every later release must open
- * it: kinds and fields are only ever appended, and those that are here keep their numbers.
+ * The format of a recording of the library's calls, which docs/replay.md describes. Every later
+ * release must be able to read it, so kinds and fields are only ever appended, and keep their
+ * numbers.
  */
 #ifndef WEFT_COLLECTIVES_RECORD_FORMAT_H
 #define WEFT_COLLECTIVES_RECORD_FORMAT_H
@@ -11,7 +12,7 @@
 
 #define WEFT_RECORD_MAGIC "WEFTREC\n"
 #define WEFT_RECORD_VERSION 1
-#define WEFT_RECORD_MAX_BYTES (16 * WEFT_MIB) /* bytes in a record */
+#define WEFT_RECORD_MAX_BYTES (16 * WEFT_MIB) /* of one record */
 #define WEFT_RECORD_LISTS 4
 
 struct weft_record_file_hdr {
@@ -19,18 +20,22 @@ struct weft_record_file_hdr {
 	uint64_t version;
 };
 
-/* After it come a word for each bit of `present`, the kind's lists, and padding to a word. */
+/*
+ * A record's header. It is followed by an 8-byte word for each bit of `present`, then by the lists
+ * of its kind, and then by padding to a whole word.
+ */
 struct weft_record_hdr {
-	uint32_t checksum; /* of all that follows it */
+	uint32_t checksum; /* of the rest of the record */
 	uint32_t size, kind, thread;
 	uint64_t time, present;
 };
 
 enum weft_record_kind {
-	WEFT_RECORD_PROCESS = 1,
-	WEFT_RECORD_RETURN,
-	WEFT_RECORD_COMM_READY, /* a communicator is ready */
-	WEFT_RECORD_ALL_REDUCE, /* these ten are in the order of enum weft_collective */
+	WEFT_RECORD_PROCESS = 1, /* the first record of a file */
+	WEFT_RECORD_RETURN,      /* a call has returned */
+	WEFT_RECORD_COMM_READY,  /* a call has made a communicator */
+	/* WEFT_RECORD_ALL_REDUCE to WEFT_RECORD_RECV are in the order of enum weft_collective. */
+	WEFT_RECORD_ALL_REDUCE,
 	WEFT_RECORD_BROADCAST,
 	WEFT_RECORD_REDUCE,
 	WEFT_RECORD_ALL_GATHER,
@@ -70,7 +75,16 @@ enum weft_record_kind {
 	WEFT_RECORD_KINDS
 };
 
-/* In the order of their bits. An int64_t is a number; the others only tell things apart. */
+/* Whether a record of this kind is the entry of a call of the API. */
+static inline bool weft_record_is_call(enum weft_record_kind kind)
+{
+	return kind > WEFT_RECORD_COMM_READY;
+}
+
+/*
+ * The fields, in the order of their bits in `present`. An int64_t is a number. A field of another
+ * type is an address or an id, which is only compared.
+ */
 #define WEFT_RECORD_FIELDS(X)                                                                      \
 	X(int64_t, call)                                                                           \
 	X(int64_t, result)                                                                         \
@@ -112,9 +126,10 @@ enum {
 	WEFT_RECORD_FIELDS(WEFT_RECORD_NUMBER) WEFT_FIELDS
 };
 
-static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8, "each is a word of the file");
+static_assert(sizeof(void *) == 8 && sizeof(size_t) == 8,
+	      "a pointer or a size fills one word of the file");
 
-/* A record in memory. */
+/* A decoded record. */
 struct weft_record {
 	enum weft_record_kind kind;
 	uint32_t thread;
@@ -125,23 +140,24 @@ struct weft_record {
 		};
 		uint64_t fields[WEFT_FIELDS];
 	};
-	const void *lists[WEFT_RECORD_LISTS]; /* of `items` each */
+	const void *lists[WEFT_RECORD_LISTS]; /* each has `items` elements */
 };
 
+/* What the records of one kind contain. */
 struct weft_record_layout {
 	const char *name;
-	uint64_t fields;
-	unsigned item_bytes;
-	const char *lists[WEFT_RECORD_LISTS];
+	uint64_t fields;                      /* a WEFT_FIELD() for each */
+	unsigned item_bytes;                  /* of an element of its lists */
+	const char *lists[WEFT_RECORD_LISTS]; /* their names, or NULL */
 };
 
 extern const struct weft_record_layout weft_record_layouts[WEFT_RECORD_KINDS];
 
 #define WEFT_RECORD_SEED 2166136261u
-/* FNV-1a, which goes on from a check of earlier bytes or from the seed. */
-uint32_t weft_record_checksum(uint32_t check, const void *bytes, size_t len);
+/* FNV-1a. `checksum` is WEFT_RECORD_SEED, or the result for the preceding bytes. */
+uint32_t weft_record_checksum(uint32_t checksum, const void *bytes, size_t len);
 
-/* Where the .EXT of BASE.EXT starts; its end, if it has none. */
+/* Returns where the .EXT of BASE.EXT starts, or the end of the path if it has no extension. */
 const char *weft_record_extension(const char *path);
 
 #endif

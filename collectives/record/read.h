@@ -1,14 +1,17 @@
-/* Opening one process's recording. Any bytes may be given. */
+/* Reading one process's recording. The file's bytes are not trusted. */
 #ifndef WEFT_COLLECTIVES_RECORD_READ_H
 #define WEFT_COLLECTIVES_RECORD_READ_H
 
 #include "collectives/record/format.h"
 
-/* A call, or a communicator that one has made. */
+/* A call, or a communicator that a call has made. */
 struct weft_recording_entry {
 	const struct weft_record_hdr *hdr;
-	const struct weft_record_hdr *returned;  /* NULL if it never did */
-	const struct weft_recording_entry *made; /* a call's first, or the next of the same call */
+	const struct weft_record_hdr
+		*returned; /* the call's return, or NULL if it never returned */
+	/* A list of the communicators that a call has made. Each links to the next by this field.
+	 */
+	const struct weft_recording_entry *made;
 };
 
 struct weft_recording {
@@ -22,15 +25,20 @@ struct weft_recording {
 	size_t torn;    /* bytes after the last whole record */
 };
 
-/* The bytes must be aligned to a word, and outlast it. Returns 0, or a negative errno and in why a
- * sentence that follows the file's name. */
+/*
+ * Index a file's bytes, which must be aligned to 8 and outlast the recording. Returns 0, or a
+ * negative errno with a sentence in `why` that is to follow the file's name.
+ */
 int weft_recording_read(struct weft_recording *recording, const void *bytes, size_t size, char *why,
 			size_t why_size);
 
-/* Of a record that has been read. Its lists point into the file, and its values are unchecked. */
-void weft_record_decode(const struct weft_record_hdr *head, struct weft_record *record);
+/*
+ * Decode a record that weft_recording_read() has accepted. Its lists point into the file, and its
+ * values are not checked.
+ */
+void weft_record_decode(const struct weft_record_hdr *hdr, struct weft_record *record);
 
-/* Copy its list of characters. */
+/* Copy a record's first list, which must be of characters, as a string. */
 void weft_record_text(const struct weft_record *record, char *text, size_t size);
 
 #endif

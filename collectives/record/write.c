@@ -18,17 +18,17 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
 	int fd;
 	char path[PATH_MAX];
-	uint64_t bytes, most;
-	uint64_t epoch; /* the wall clock less the monotonic one, so that time never steps back */
+	uint64_t bytes, max_bytes;
+	uint64_t epoch; /* added to the monotonic clock, so that recorded time never steps back */
 } file = { .fd = -1 };
 
-/* A write at the process's limit would raise SIGXFSZ. */
-static int put(struct iovec *parts, int count)
+/* This stops at the process's limit on file size, where a write would raise SIGXFSZ. */
+static int write_all(struct iovec *parts, int count)
 {
 	while (count) {
 		ssize_t done;
 
-		if (file.bytes >= file.most)
+		if (file.bytes >= file.max_bytes)
 			return -EFBIG;
 		done = writev(file.fd, parts, count);
 		if (done < 0 && errno == EINTR)
@@ -36,8 +36,8 @@ static int put(struct iovec *parts, int count)
 		if (done <= 0)
 			return weft_negated(done ? errno : ENOSPC);
 		file.bytes += (size_t)done;
-		for (; count && (size_t)done >= parts->iov_len; count--)
-			done -= (ssize_t)parts++->iov_len;
+		for (; count && (size_t)done >= parts->iov_len; count--, parts++)
+			done -= (ssize_t)parts->iov_len;
 		if (count)
 			*parts = (struct iovec){ (char *)parts->iov_base + done,
 						 parts->iov_len - (size_t)done };
@@ -45,44 +45,50 @@ static int put(struct iovec *parts, int count)
 	return 0;
 }
 
-static int append(const struct weft_record *record)
+static int append_record(const struct weft_record *record)
 {
-	const struct weft_record_layout *form = &weft_record_layouts[record->kind];
+	const struct weft_record_layout *layout = &weft_record_layouts[record->kind];
 	struct {
-		struct weft_record_hdr head;
+		struct weft_record_hdr hdr;
 		uint64_t words[WEFT_FIELDS];
-	} out = { .head = { .checksum = WEFT_RECORD_SEED,
-			    .kind = record->kind,
-			    .thread = (uint32_t)gettid(),
-			    .time = file.epoch + weft_now() } };
+	} out = { .hdr = { .kind = record->kind,
+			   .thread = (uint32_t)gettid(),
+			   .time = file.epoch + weft_now() } };
 	struct iovec parts[WEFT_RECORD_LISTS + 2];
-	size_t words = 0, size, len = (size_t)record->items * form->item_bytes;
+	size_t words = 0, size, len = (size_t)record->items * layout->item_bytes;
 	uint64_t padding = 0;
 	int count = 1;
 
 	for (int i = 0; i < WEFT_FIELDS; i++) {
-		if (form->fields >> i & 1 && record->fields[i]) {
-			out.head.present |= UINT64_C(1) << i;
+		if (layout->fields >> i & 1 && record->fields[i]) {
+			out.hdr.present |= UINT64_C(1) << i;
 			out.words[words++] = record->fields[i];
 		}
 	}
-	parts[0] = (struct iovec){ &out, size = sizeof(out.head) + 8 * words };
-	for (int i = 0; len && i < WEFT_RECORD_LISTS && form->lists[i]; i++, size += len)
+	size = sizeof(out.hdr) + 8 * words;
+	parts[0] = (struct iovec){ &out, size };
+	for (int i = 0; len && i < WEFT_RECORD_LISTS && layout->lists[i]; i++, size += len)
 		parts[count++] = (struct iovec){ (void *)record->lists[i], len };
 	if (size % 8)
-		parts[count++] = (struct iovec){ &padding, -size % 8 };
-	out.head.size = (uint32_t)WEFT_ROUND_UP(size, 8);
-	for (size_t i = 0, from = sizeof(out.head.checksum); i < (size_t)count; i++, from = 0)
-		out.head.checksum =
-			weft_record_checksum(out.head.checksum, (char *)parts[i].iov_base + from,
-					     parts[i].iov_len - from);
-	return put(parts, count);
+		parts[count++] = (struct iovec){ &padding, 8 - size % 8 };
+	out.hdr.size = (uint32_t)WEFT_ROUND_UP(size, 8);
+	out.hdr.checksum =
+		weft_record_checksum(WEFT_RECORD_SEED, (char *)&out + sizeof(out.hdr.checksum),
+				     parts[0].iov_len - sizeof(out.hdr.checksum));
+	for (int i = 1; i < count; i++)
+		out.hdr.checksum =
+			weft_record_checksum(out.hdr.checksum, parts[i].iov_base, parts[i].iov_len);
+	return write_all(parts, count);
 }
 
-/* A file of that name is from an earlier process. A new one has no other owner, mode or link. */
-static int create(const char *setting, const char *host)
+/*
+ * An existing file of this name is from an earlier process. It is removed, so that the recording
+ * cannot inherit its owner, its mode or its links.
+ */
+static int create_file(const char *setting, const char *host)
 {
 	const char *extension = weft_record_extension(setting);
+	struct weft_record_file_hdr hdr = { WEFT_RECORD_MAGIC, WEFT_RECORD_VERSION };
 	struct rlimit limit;
 
 	snprintf(file.path, sizeof(file.path), "%.*s.%d.%s%s", (int)(extension - setting), setting,
@@ -92,20 +98,17 @@ static int create(const char *setting, const char *host)
 	if (file.fd < 0)
 		return weft_negated(errno);
 	file.bytes = 0;
-	file.most = getrlimit(RLIMIT_FSIZE, &limit) ? RLIM_INFINITY : limit.rlim_cur;
+	file.max_bytes = getrlimit(RLIMIT_FSIZE, &limit) ? RLIM_INFINITY : limit.rlim_cur;
 	file.epoch = weft_clock_read(CLOCK_REALTIME) - weft_now();
-	return put(&(struct iovec){ &(struct weft_record_file_hdr){ WEFT_RECORD_MAGIC,
-								    WEFT_RECORD_VERSION },
-				    sizeof(struct weft_record_file_hdr) },
-		   1);
+	return write_all(&(struct iovec){ &hdr, sizeof(hdr) }, 1);
 }
 
-static void take(void)
+static void lock_file(void)
 {
 	pthread_mutex_lock(&lock);
 }
 
-static void give(void)
+static void unlock_file(void)
 {
 	pthread_mutex_unlock(&lock);
 }
@@ -117,20 +120,20 @@ static void close_file(void)
 	file.fd = -1;
 }
 
-static void leave_to_parent(void)
+static void close_in_child(void)
 {
 	close_file();
-	give();
+	unlock_file();
 }
 
-/* Before the lock is first taken, so that no child inherits it held. */
-static void watch_forks(void)
+/* This runs before the lock is first taken, so that no child inherits the lock while it is held. */
+static void register_fork_handlers(void)
 {
-	pthread_atfork(take, give, leave_to_parent);
+	pthread_atfork(lock_file, unlock_file, close_in_child);
 }
 
 /* Returns -ENODATA if no recording is wanted. */
-static int start(void)
+static int start_recording(void)
 {
 	static struct weft_config config;
 	struct weft_peer self = { 0 };
@@ -142,9 +145,9 @@ static int start(void)
 		return -ENODATA;
 	weft_peer_locate(&config, &self);
 	gethostname(host, sizeof(host) - 1);
-	err = create(*config.record ? config.record : config.replay_file, host);
+	err = create_file(*config.record ? config.record : config.replay_file, host);
 	return err ? err
-		   : append(&(struct weft_record){
+		   : append_record(&(struct weft_record){
 			     WEFT_RECORD_PROCESS, .pid = self.pid, .token = self.process,
 			     .items = (int64_t)strlen(host), .lists = { host } });
 }
@@ -153,19 +156,22 @@ int64_t weft_record_write(const struct weft_record *record)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int64_t offset;
-	int err;
+	int err = 0;
 
-	pthread_once(&once, watch_forks);
-	take();
-	err = weft_record_off ? -ENODATA : file.fd < 0 ? start() : 0;
+	pthread_once(&once, register_fork_handlers);
+	lock_file();
+	if (weft_record_off)
+		err = -ENODATA;
+	else if (file.fd < 0)
+		err = start_recording();
 	offset = (int64_t)file.bytes;
 	if (!err)
-		err = append(record);
+		err = append_record(record);
 	if (err) {
 		weft_record_off = true;
 		close_file();
 	}
-	give();
+	unlock_file();
 	if (err && err != -ENODATA)
 		weft_warn(
 			"cannot record to %s: %s. The job goes on unrecorded; WEFT_RECORD needs a "

@@ -1,4 +1,4 @@
-/* Where a PCI device is in this host, from hwloc. */
+/* Finding from hwloc where a PCI device is in this host. */
 #include <hwloc.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -10,18 +10,21 @@
 
 #define MAX_LEVELS 16
 
-/* Loaded once, and from then on only read. */
+/* These are set once per process, and afterwards only read. */
 static hwloc_topology_t machine;
-static int failure;
+static int load_errno;
 
-static void load(void)
+static void load_once(void)
 {
-	/* x86 moves the thread from core to core, and the others open devices or repeat sysfs. */
+	/*
+	 * hwloc's x86 component moves the thread from core to core. The others in this list open
+	 * devices, or only repeat what sysfs says.
+	 */
 	static const char *const unwanted[] = { "x86",  "pci",  "gl",   "opencl",
 						"cuda", "nvml", "rsmi", "levelzero" };
 
 	if (hwloc_topology_init(&machine)) {
-		failure = -weft_negated(errno);
+		load_errno = -weft_negated(errno);
 		return;
 	}
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(unwanted); i++)
@@ -36,51 +39,64 @@ static void load(void)
 	hwloc_topology_set_type_filter(machine, HWLOC_OBJ_PCI_DEVICE,
 				       HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
 	if (hwloc_topology_load(machine))
-		failure = -weft_negated(errno);
+		load_errno = -weft_negated(errno);
 }
 
 int weft_machine_load(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, load);
-	return failure ? weft_fail(failure, "hwloc cannot describe this host (see whether lstopo "
-					    "can, and unset any HWLOC_ variable)")
-		       : 0;
+	pthread_once(&once, load_once);
+	return load_errno ? weft_fail(load_errno,
+				      "hwloc cannot describe this host (see whether lstopo "
+				      "can, and unset any HWLOC_ variable)")
+			  : 0;
+}
+
+/* Write the mask in the form that weft_affinity_parse() reads. */
+static void describe_affinity(struct weft_node *cpu, hwloc_const_cpuset_t cpus)
+{
+	char mask[CPU_SETSIZE / 32 * 9 + 1] = "";
+
+	for (int word = WEFT_MIN(hwloc_bitmap_last(cpus), CPU_SETSIZE - 1) / 32; word >= 0;
+	     word--) {
+		unsigned bits = 0;
+
+		for (int bit = 0; bit < 32; bit++)
+			if (hwloc_bitmap_isset(cpus, (unsigned)(32 * word + bit)))
+				bits |= WEFT_BIT(bit);
+		weft_text_append(mask, sizeof(mask), "%08x%s", bits, word ? "," : "");
+	}
+	weft_node_set_if_absent(cpu, "affinity", "%s", mask);
 }
 
 static void describe_cpu(struct weft_node *cpu, hwloc_const_cpuset_t cpus)
 {
+	/* Each row has an attribute of the XML, and hwloc's name for it. */
 	static const char *const facts[][2] = { { "vendor", "CPUVendor" },
 						{ "familyid", "CPUFamilyNumber" },
 						{ "modelid", "CPUModelNumber" } };
 	hwloc_obj_t package = hwloc_get_obj_by_type(machine, HWLOC_OBJ_PACKAGE, 0);
 	const char *arch = hwloc_obj_get_info_by_name(hwloc_get_root_obj(machine), "Architecture");
-	char mask[CPU_SETSIZE / 32 * 9 + 1] = "";
 
-	for (int word = cpus ? WEFT_MIN(hwloc_bitmap_last(cpus), CPU_SETSIZE - 1) / 32 : -1;
-	     word >= 0; word--) {
-		unsigned bits = 0;
-
-		for (int bit = 0; bit < 32; bit++)
-			bits |= (unsigned)hwloc_bitmap_isset(cpus, (unsigned)(32 * word + bit))
-				<< bit;
-		weft_text_append(mask, sizeof(mask), "%08x%s", bits, word ? "," : "");
-	}
 	if (cpus)
-		weft_node_fill(cpu, "affinity", "%s", mask);
+		describe_affinity(cpu, cpus);
 	if (arch)
-		weft_node_fill(cpu, "arch", "%s", strcmp(arch, "aarch64") ? arch : "arm64");
+		weft_node_set_if_absent(cpu, "arch", "%s",
+					strcmp(arch, "aarch64") ? arch : "arm64");
 	for (size_t i = 0; package && i < WEFT_ARRAY_SIZE(facts); i++) {
 		const char *value = hwloc_obj_get_info_by_name(package, facts[i][1]);
 
 		if (value)
-			weft_node_fill(cpu, facts[i][0], "%s", value);
+			weft_node_set_if_absent(cpu, facts[i][0], "%s", value);
 	}
 }
 
-/* What belongs to the whole of a machine with several NUMA nodes gets a CPU of the id -1. */
-static struct weft_node *place_cpu(struct weft_topo *topo, hwloc_obj_t device)
+/*
+ * Find or make the CPU node of a device, which may be NULL. A device that belongs to no single NUMA
+ * node goes under a CPU whose numaid is -1.
+ */
+static struct weft_node *ensure_cpu(struct weft_topo *topo, hwloc_obj_t device)
 {
 	hwloc_obj_t owner = device ? hwloc_get_non_io_ancestor_obj(machine, device)
 				   : hwloc_get_root_obj(machine);
@@ -90,7 +106,7 @@ static struct weft_node *place_cpu(struct weft_topo *topo, hwloc_obj_t device)
 	struct weft_node *cpu =
 		weft_node_ensure(&topo->root, WEFT_TAG_CPU, known ? numa->os_index + 1 : 0);
 
-	weft_node_fill(cpu, "numaid", "%d", known ? (int)numa->os_index : -1);
+	weft_node_set_if_absent(cpu, "numaid", "%d", known ? (int)numa->os_index : -1);
 	describe_cpu(cpu, known ? numa->cpuset : NULL);
 	return cpu;
 }
@@ -101,7 +117,7 @@ static bool is_pci_bridge(hwloc_obj_t object)
 	       object->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI;
 }
 
-/* A bridge's attributes start with a device's. */
+/* This works for a bridge too, whose attributes begin with those of a PCI device. */
 static uint64_t bus_of(hwloc_obj_t object)
 {
 	const struct hwloc_pcidev_attr_s *pci = &object->attr->pcidev;
@@ -111,49 +127,54 @@ static uint64_t bus_of(hwloc_obj_t object)
 	return weft_bus_parse(text);
 }
 
-/* A partition of a GPU has a function number that the bus does not know. */
+/*
+ * A partition of a GPU has a function number that is not on the bus, so function 0 is tried next.
+ */
 static hwloc_obj_t find_device(uint64_t bus)
 {
 	char text[16];
 	hwloc_obj_t device = hwloc_get_pcidev_by_busidstring(machine, weft_bus_format(bus, text));
 
-	return device ? device
-		      : hwloc_get_pcidev_by_busidstring(machine,
-							weft_bus_format(bus & ~0xfULL, text));
+	if (device)
+		return device;
+	return hwloc_get_pcidev_by_busidstring(machine,
+					       weft_bus_format(weft_bus_first_function(bus), text));
 }
 
-/* The lower of the values at a link's two ends. hwloc has only the speed of the moment, which an
- * idle GPU lowers. */
+/*
+ * Set link_speed or link_width to the lower of the maxima at the link's two ends. They come from
+ * sysfs, because hwloc has only the current speed, which an idle GPU lowers.
+ */
 static void describe_link(struct weft_node *pci, hwloc_obj_t object, const char *key)
 {
 	hwloc_obj_t ends[] = { object, is_pci_bridge(object->parent) ? object->parent : object };
-	char least[32] = "", value[32], bus[16];
+	char lowest[32] = "", value[32], bus[16];
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ends); i++)
 		if (weft_text_read(value, sizeof(value), "/sys/bus/pci/devices/%s/max_%s",
 				   weft_bus_format(bus_of(ends[i]), bus), key) &&
 		    strtol(value, NULL, 10) > 0 &&
-		    (!*least || strtol(value, NULL, 10) < strtol(least, NULL, 10)))
-			weft_text_copy(least, sizeof(least), value);
-	weft_node_fill(pci, key, "%s", least);
+		    (!*lowest || strtol(value, NULL, 10) < strtol(lowest, NULL, 10)))
+			weft_text_copy(lowest, sizeof(lowest), value);
+	weft_node_set_if_absent(pci, key, "%s", lowest);
 }
 
 static void describe_pci(struct weft_node *pci, hwloc_obj_t object)
 {
 	const struct hwloc_pcidev_attr_s *ids = &object->attr->pcidev;
 
-	weft_node_fill(pci, "class", "0x%04x00", ids->class_id);
-	weft_node_fill(pci, "vendor", "0x%04x", ids->vendor_id);
-	weft_node_fill(pci, "device", "0x%04x", ids->device_id);
-	weft_node_fill(pci, "subsystem_vendor", "0x%04x", ids->subvendor_id);
-	weft_node_fill(pci, "subsystem_device", "0x%04x", ids->subdevice_id);
+	weft_node_set_if_absent(pci, "class", "0x%04x00", ids->class_id);
+	weft_node_set_if_absent(pci, "vendor", "0x%04x", ids->vendor_id);
+	weft_node_set_if_absent(pci, "device", "0x%04x", ids->device_id);
+	weft_node_set_if_absent(pci, "subsystem_vendor", "0x%04x", ids->subvendor_id);
+	weft_node_set_if_absent(pci, "subsystem_device", "0x%04x", ids->subdevice_id);
 	if (!hwloc_topology_is_thissystem(machine))
 		return;
 	describe_link(pci, object, "link_speed");
 	describe_link(pci, object, "link_width");
 }
 
-/* A switch is two levels of bridges, of which the upper one stands for it. */
+/* A PCIe switch appears as two levels of bridges, and the upper bridge stands for it. */
 static hwloc_obj_t switch_above(hwloc_obj_t object)
 {
 	return object && is_pci_bridge(object->parent) && is_pci_bridge(object->parent->parent)
@@ -161,24 +182,27 @@ static hwloc_obj_t switch_above(hwloc_obj_t object)
 		       : NULL;
 }
 
-struct weft_node *weft_machine_place(struct weft_topo *topo, uint64_t bus)
+struct weft_node *weft_machine_ensure_pci(struct weft_topo *topo, uint64_t bus)
 {
+	/* The device and the switches above it. The device is NULL if hwloc does not know it. */
 	hwloc_obj_t chain[MAX_LEVELS] = { bus ? find_device(bus) : NULL };
-	struct weft_node *node;
+	struct weft_node *node = weft_node_find(topo, topo->root.host, WEFT_TAG_PCI, bus);
 	int top = 0;
 	char text[16];
 
-	/* Go up to the first that the topology has already, and from there down again. */
-	while (!(node = weft_node_find(topo, topo->root.host, WEFT_TAG_PCI,
-				       top ? bus_of(chain[top]) : bus)) &&
-	       top + 1 < MAX_LEVELS && (chain[top + 1] = switch_above(chain[top])))
+	/* Climb to the first level that the topology already has, and then fill in from there down.
+	 */
+	while (!node && top + 1 < MAX_LEVELS && switch_above(chain[top])) {
+		chain[top + 1] = switch_above(chain[top]);
 		top++;
-	node = node ? node->parent : place_cpu(topo, chain[0]);
+		node = weft_node_find(topo, topo->root.host, WEFT_TAG_PCI, bus_of(chain[top]));
+	}
+	node = node ? node->parent : ensure_cpu(topo, chain[0]);
 	for (; bus && top >= 0; top--) {
 		uint64_t id = top ? bus_of(chain[top]) : bus;
 
 		node = weft_node_ensure(node, WEFT_TAG_PCI, id);
-		weft_node_fill(node, "busid", "%s", weft_bus_format(id, text));
+		weft_node_set_if_absent(node, "busid", "%s", weft_bus_format(id, text));
 		if (chain[top])
 			describe_pci(node, chain[top]);
 	}

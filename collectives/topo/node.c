@@ -1,4 +1,4 @@
-/* The tree and its attributes. */
+/* The tree of a topology's nodes, and their attributes. */
 #include "collectives/topo/node.h"
 
 #include <ctype.h>
@@ -10,24 +10,29 @@
 
 #include "collectives/xml/xml.h"
 
-#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
 
 const char *const weft_tag_names[] = { "system", "cpu",    "pci",  "gpu", "nic",
 				       "net",    "nvlink", "xgmi", "c2c", "pcilink" };
 
-/* The number has a digit for each of the text's, after a 1 that keeps it from being 0. */
+/* The number has the id's hexadecimal digits, after a leading 1 that keeps it from being 0. */
 uint64_t weft_bus_parse(const char *text)
 {
-	static const int bits[] = { 28, 8, 8, 4 };
+	/* The domain, the bus, the device and the function. */
+	static const struct {
+		int bits;
+		char terminator;
+	} fields[] = { { 28, ':' }, { 8, ':' }, { 8, '.' }, { 4, '\0' } };
 	uint64_t bus = 1;
 
-	for (int i = 0; i < 4; i++) {
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(fields); i++) {
 		char *end;
-		unsigned long long field = strtoull(text, &end, 16);
+		unsigned long long value = strtoull(text, &end, 16);
 
-		if (!isxdigit((unsigned char)*text) || *end != "::."[i] || field >> bits[i])
+		if (!isxdigit((unsigned char)*text) || *end != fields[i].terminator ||
+		    value >> fields[i].bits)
 			return 0;
-		bus = bus << bits[i] | field;
+		bus = bus << fields[i].bits | value;
 		text = end + 1;
 	}
 	return bus;
@@ -68,9 +73,10 @@ struct weft_node *weft_node_create(struct weft_node *parent, enum weft_tag tag, 
 	if (!parent)
 		return NULL;
 	node = malloc(sizeof(*node));
-	parent->topo->starved |= !node;
-	if (!node)
+	if (!node) {
+		parent->topo->out_of_memory = true;
 		return NULL;
+	}
 	*node = (struct weft_node){
 		.topo = parent->topo, .parent = parent, .tag = tag, .host = parent->host, .id = id
 	};
@@ -87,17 +93,19 @@ static void detach(struct weft_node *node)
 		*at = node->next;
 }
 
-struct weft_node *weft_node_place(struct weft_node *node)
+struct weft_node *weft_node_insert(struct weft_node *node)
 {
 	struct weft_node **at;
 
 	if (!node)
 		return NULL;
 	detach(node);
-	for (at = &node->parent->child; *at && weft_node_compare(*at, node) <= 0;)
+	at = &node->parent->child;
+	while (*at && weft_node_compare(*at, node) <= 0)
 		at = &(*at)->next;
 	node->next = *at;
-	return *at = node;
+	*at = node;
+	return node;
 }
 
 struct weft_node *weft_node_ensure(struct weft_node *parent, enum weft_tag tag, uint64_t id)
@@ -105,7 +113,7 @@ struct weft_node *weft_node_ensure(struct weft_node *parent, enum weft_tag tag, 
 	for (struct weft_node *node = parent ? parent->child : NULL; node; node = node->next)
 		if (node->tag == tag && node->id == id)
 			return node;
-	return weft_node_place(weft_node_create(parent, tag, id));
+	return weft_node_insert(weft_node_create(parent, tag, id));
 }
 
 void weft_node_free(struct weft_node *node)
@@ -131,18 +139,22 @@ int weft_node_compare(const struct weft_node *a, const struct weft_node *b)
 	int order;
 
 	if (a->tag != b->tag)
-		return ORDER(a->tag, b->tag);
+		return COMPARE(a->tag, b->tag);
+	if (a->host != b->host && (a->host == own || b->host == own))
+		return a->host == own ? -1 : 1;
 	if (a->host != b->host)
-		return a->host == own ? -1 : b->host == own ? 1 : ORDER(a->host, b->host);
+		return COMPARE(a->host, b->host);
 	if (a->id != b->id || a->tag != WEFT_TAG_NET)
-		return ORDER(a->id, b->id);
-	if ((order = ORDER(weft_node_number(a, "port", 0), weft_node_number(b, "port", 0))) ||
-	    (order = strverscmp(weft_node_text(a, "name"), weft_node_text(b, "name"))))
-		return order;
-	return ORDER(weft_node_number(a, "dev", -1), weft_node_number(b, "dev", -1));
+		return COMPARE(a->id, b->id);
+	order = COMPARE(weft_node_number(a, "port", 0), weft_node_number(b, "port", 0));
+	if (!order)
+		order = strverscmp(weft_node_text(a, "name"), weft_node_text(b, "name"));
+	if (!order)
+		order = COMPARE(weft_node_number(a, "dev", -1), weft_node_number(b, "dev", -1));
+	return order;
 }
 
-struct weft_node *weft_node_walk(const struct weft_node *node)
+struct weft_node *weft_node_next(const struct weft_node *node)
 {
 	if (node->child)
 		return node->child;
@@ -165,8 +177,9 @@ struct weft_node *weft_node_find(const struct weft_topo *topo, uint64_t host, en
 {
 	struct weft_node *node = topo->root.child;
 
+	/* The CPUs of other hosts are skipped, with all that is under them. */
 	while (node && (node->id != id || node->tag != tag || node->host != host))
-		node = node->host == host ? weft_node_walk(node) : node->next;
+		node = node->host == host ? weft_node_next(node) : node->next;
 	return node;
 }
 
@@ -184,7 +197,7 @@ const char *weft_node_text(const struct weft_node *node, const char *key)
 	return value ? value : "";
 }
 
-/* Hashes fill all 64 bits, and strtoull() takes a minus sign too. */
+/* This uses strtoull() because a hash fills all 64 bits. It accepts a minus sign too. */
 long long weft_node_number(const struct weft_node *node, const char *key, long long default_value)
 {
 	const char *text = weft_node_text(node, key);
@@ -193,8 +206,8 @@ long long weft_node_number(const struct weft_node *node, const char *key, long l
 		     : default_value;
 }
 
-static WEFT_PRINTF(3, 0) void store(struct weft_node *node, const char *key, const char *fmt,
-				    va_list args)
+static WEFT_PRINTF(3, 0) void store_attribute(struct weft_node *node, const char *key,
+					      const char *fmt, va_list args)
 {
 	char value[WEFT_XML_VALUE];
 
@@ -202,7 +215,7 @@ static WEFT_PRINTF(3, 0) void store(struct weft_node *node, const char *key, con
 	if (*value && !strcmp(value, weft_node_text(node, key)))
 		return;
 	if (envz_add(&node->attributes, &node->bytes, key, value))
-		node->topo->starved = true;
+		node->topo->out_of_memory = true;
 }
 
 void weft_node_set(struct weft_node *node, const char *key, const char *fmt, ...)
@@ -211,16 +224,16 @@ void weft_node_set(struct weft_node *node, const char *key, const char *fmt, ...
 
 	va_start(args, fmt);
 	if (node)
-		store(node, key, fmt, args);
+		store_attribute(node, key, fmt, args);
 	va_end(args);
 }
 
-void weft_node_fill(struct weft_node *node, const char *key, const char *fmt, ...)
+void weft_node_set_if_absent(struct weft_node *node, const char *key, const char *fmt, ...)
 {
 	va_list args;
 
 	va_start(args, fmt);
 	if (node && !*weft_node_text(node, key))
-		store(node, key, fmt, args);
+		store_attribute(node, key, fmt, args);
 	va_end(args);
 }

@@ -1,4 +1,7 @@
-/* The way between two devices. Rates never decide which way is taken. */
+/*
+ * The path between two devices. Its type and its switches decide which path is taken, and its rate
+ * never does.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -6,11 +9,13 @@
 #include "collectives/topo/node.h"
 
 #define BROADCOM 0x1000
-#define MAX_STOPS 64 /* a file's levels, and those that detection may add */
+#define BROADCOM_GEN4_SWITCH 0xc010
+#define BROADCOM_GEN5_SWITCH 0xc030
+#define MAX_ANCESTORS 64 /* the levels of a file, and those that detection may add */
 #define UNLIMITED UINT16_MAX
 
-/* A place on the way up from a device, with the switches and the narrowest link up to there. */
-struct stop {
+/* A node above a device, with the number of switches and the narrowest rate up to that node. */
+struct ancestor {
 	const struct weft_node *node;
 	unsigned switches, rate;
 };
@@ -21,34 +26,61 @@ bool weft_node_is_used(const struct weft_node *node)
 	       (node->tag == WEFT_TAG_NET && weft_node_number(node, "dev", -1) >= 0);
 }
 
+/* In RCCL's files `sm` counts compute units, and `gcn` is such as "gfx942", "942" or "gfx90a". */
 unsigned weft_node_capability(const struct weft_node *gpu)
 {
 	const char *gcn = weft_node_text(gpu, "gcn");
+	unsigned number;
 	char *end;
-	unsigned number = (uint16_t)strtoul(strncasecmp(gcn, "gfx", 3) ? gcn : gcn + 3, &end, 10);
 
 	if (!*gcn)
 		return (unsigned)weft_node_number(gpu, "sm", 0);
+	if (!strncasecmp(gcn, "gfx", 3))
+		gcn += 3;
+	number = (uint16_t)strtoul(gcn, &end, 10);
 	return *end == 'a' || *end == 'A' ? number * 10 + 10 : number;
 }
 
-/* These are the rates that NCCL and RCCL expect to reach, somewhat below the wires'. */
+/*
+ * This file's rates are those that NCCL and RCCL expect to reach, which are somewhat below the
+ * wires' own. A PCIe link with no speed or width counts as 8 GT/s or x16.
+ */
 static long long pci_rate(const struct weft_node *pci)
 {
-	static const int transfers[] = { 2, 5, 8, 16, 32, 64 }; /* whole GT/s */
+	static const struct {
+		int gigatransfers; /* rounded down */
+		int x8_rate;
+	} generations[] = {
+		{ 2, 15 }, { 5, 30 }, { 8, 60 }, { 16, 120 }, { 32, 240 }, { 64, 480 }
+	};
 	long speed = strtol(weft_node_text(pci, "link_speed"), NULL, 10);
-	long long width = weft_node_number(pci, "link_width", 0), lane = 60;
+	long long width = weft_node_number(pci, "link_width", 0), x8_rate = 60;
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(transfers); i++)
-		if (speed == transfers[i])
-			lane = 15 << i;
-	return (width ? width : 16) * lane / 8;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(generations); i++)
+		if (speed == generations[i].gigatransfers)
+			x8_rate = generations[i].x8_rate;
+	return (width ? width : 16) * x8_rate / 8;
+}
+
+static int nvlink_rate(unsigned capability)
+{
+	if (capability >= 100)
+		return 401;
+	if (capability >= 90)
+		return 206;
+	return capability == 86 ? 120 : 200;
+}
+
+static int xgmi_rate(unsigned capability)
+{
+	if (capability >= 940)
+		return 480;
+	return capability == 910 ? 360 : 240;
 }
 
 static long long rate_of(const struct weft_node *node)
 {
 	long long count = weft_node_number(node, "count", 1), mbps;
-	unsigned model;
 
 	switch (node->tag) {
 	case WEFT_TAG_PCI:
@@ -57,11 +89,9 @@ static long long rate_of(const struct weft_node *node)
 		mbps = weft_node_number(node, "speed", 0);
 		return WEFT_MAX((mbps > 0 ? mbps : 10000) / 800, 1);
 	case WEFT_TAG_NVLINK:
-		model = weft_node_capability(node->parent);
-		return count * (model >= 100 ? 401 : model >= 90 ? 206 : model == 86 ? 120 : 200);
+		return count * nvlink_rate(weft_node_capability(node->parent));
 	case WEFT_TAG_XGMI:
-		model = weft_node_capability(node->parent);
-		return count * (model >= 940 ? 480 : model == 910 ? 360 : 240);
+		return count * xgmi_rate(weft_node_capability(node->parent));
 	case WEFT_TAG_C2C:
 		return count * weft_node_number(node, "bw", 0) / 100;
 	default:
@@ -91,13 +121,13 @@ unsigned weft_node_switch_rate(const struct weft_node *gpu)
 	return rate;
 }
 
-/* Of the links that a node lists to a target. */
-static unsigned rate_to(const struct weft_node *node, uint64_t target)
+/* The total rate of the link elements that a node has for one target. */
+static unsigned rate_of_links_to(const struct weft_node *node, uint64_t target)
 {
 	unsigned rate = 0;
 
 	for (const struct weft_node *link = node->child; link; link = link->next)
-		if (link->id == target && link->tag >= WEFT_TAG_NVLINK)
+		if (link->id == target && weft_tag_is_link(link->tag))
 			rate += weft_node_rate(link);
 	return rate;
 }
@@ -105,29 +135,30 @@ static unsigned rate_to(const struct weft_node *node, uint64_t target)
 /* A link needs to be listed at only one of its ends. */
 static unsigned direct_rate(const struct weft_node *a, const struct weft_node *b)
 {
-	unsigned there = rate_to(a, b->id), back = rate_to(b, a->id);
+	unsigned there = rate_of_links_to(a, b->id), back = rate_of_links_to(b, a->id);
 
 	return WEFT_MAX(there, back);
 }
 
-/* The widest way through a third GPU. */
+/* The best rate through a third GPU, or 0. */
 static unsigned relayed_rate(const struct weft_node *a, const struct weft_node *b)
 {
 	unsigned best = 0;
 
-	for (const struct weft_node *relay = &a->topo->root; relay; relay = weft_node_walk(relay)) {
+	for (const struct weft_node *relay = &a->topo->root; relay; relay = weft_node_next(relay)) {
 		unsigned first, second;
 
-		if (relay->tag != WEFT_TAG_GPU || relay->host != a->host ||
-		    !(first = direct_rate(a, relay)))
+		if (relay->tag != WEFT_TAG_GPU || relay->host != a->host)
 			continue;
-		second = direct_rate(relay, b);
+		first = direct_rate(a, relay);
+		second = first ? direct_rate(relay, b) : 0;
 		if (WEFT_MIN(first, second) > best && weft_node_is_used(relay))
 			best = WEFT_MIN(first, second);
 	}
 	return best;
 }
 
+/* The top four bits of the subsystem's device id give the level within the switch. */
 static bool is_broadcom(const struct weft_node *pci, int device, int level)
 {
 	return pci->tag == WEFT_TAG_PCI && weft_node_number(pci, "device", 0) == device &&
@@ -136,15 +167,19 @@ static bool is_broadcom(const struct weft_node *pci, int device, int level)
 	       weft_node_number(pci, "subsystem_device", -1) >> 12 == level;
 }
 
-/* Both levels of the fourth generation look alike, so in a chain of them every second one is. */
+static bool is_gen4_level(const struct weft_node *pci)
+{
+	return is_broadcom(pci, BROADCOM_GEN4_SWITCH, 0xa);
+}
+
+/* The two levels of a Gen4 switch look alike, so in a chain of them every second one is merged. */
 bool weft_node_is_merged(const struct weft_node *pci)
 {
 	bool merged = false;
 
-	if (is_broadcom(pci, 0xc030, 1))
-		return is_broadcom(pci->parent, 0xc030, 0);
-	for (; is_broadcom(pci, 0xc010, 0xa) && is_broadcom(pci->parent, 0xc010, 0xa);
-	     pci = pci->parent)
+	if (is_broadcom(pci, BROADCOM_GEN5_SWITCH, 1))
+		return is_broadcom(pci->parent, BROADCOM_GEN5_SWITCH, 0);
+	for (; is_gen4_level(pci) && is_gen4_level(pci->parent); pci = pci->parent)
 		merged = !merged;
 	return merged;
 }
@@ -156,56 +191,64 @@ static unsigned c2c_rate(const struct weft_node *device)
 	return link ? weft_node_rate(link) : 0;
 }
 
-/* List the device's PCI node, its switches and its CPU. Returns the last. */
-static const struct stop *climb(const struct weft_node *device, struct stop *stop)
+/*
+ * List the device's own PCI node, the switches above it and its CPU, starting at `at`. Returns the
+ * CPU's entry.
+ */
+static const struct ancestor *list_ancestors(const struct weft_node *device, struct ancestor *at)
 {
-	const struct stop *last = stop + MAX_STOPS - 1;
+	const struct ancestor *last = at + MAX_ANCESTORS - 1;
 	const struct weft_node *node = device;
 
-	while (node->tag > WEFT_TAG_PCI)
+	while (node->tag != WEFT_TAG_PCI && node->tag != WEFT_TAG_CPU)
 		node = node->parent;
-	*stop = (struct stop){ node, 0, UNLIMITED };
-	for (bool first = true; node->tag == WEFT_TAG_PCI && stop < last; first = false) {
+	*at = (struct ancestor){ node, 0, UNLIMITED };
+	for (bool first = true; node->tag == WEFT_TAG_PCI && at < last; first = false) {
 		bool merged = !first && weft_node_is_merged(node);
 		unsigned rate = merged ? UNLIMITED : weft_node_rate(node);
 
 		node = node->parent;
-		stop[1] = (struct stop){ node,
-					 stop->switches + (!merged && node->tag == WEFT_TAG_PCI),
-					 WEFT_MIN(stop->rate, rate) };
-		stop++;
+		at[1] = (struct ancestor){ node, at->switches, WEFT_MIN(at->rate, rate) };
+		if (!merged && node->tag == WEFT_TAG_PCI)
+			at[1].switches++;
+		at++;
 	}
 	if (c2c_rate(device))
-		*stop = (struct stop){ node, 0, c2c_rate(device) };
-	return stop;
+		*at = (struct ancestor){ node, 0, c2c_rate(device) };
+	return at;
 }
 
-static struct weft_topo_path way(enum weft_path_type span, unsigned switches, unsigned rate)
+static struct weft_topo_path make_path(enum weft_path_type type, unsigned switches, unsigned rate)
 {
-	return (struct weft_topo_path){ span, (uint8_t)switches,
+	return (struct weft_topo_path){ type, (uint8_t)switches,
 					(uint16_t)WEFT_MIN(rate, UNLIMITED) };
 }
 
-static struct weft_topo_path pci_way(const struct weft_node *from, const struct weft_node *to)
+/* Start with the path through the CPUs, and improve it by any common switch or <pcilink>. */
+static struct weft_topo_path pci_path(const struct weft_node *from, const struct weft_node *to)
 {
-	struct stop up[MAX_STOPS], down[MAX_STOPS];
-	const struct stop *near = climb(from, up), *far = climb(to, down);
-	struct weft_topo_path best =
-		way(near->node == far->node ? WEFT_PATH_PHB : WEFT_PATH_SYS,
-		    near->switches + far->switches, WEFT_MIN(near->rate, far->rate));
+	struct ancestor up[MAX_ANCESTORS], down[MAX_ANCESTORS];
+	const struct ancestor *from_cpu = list_ancestors(from, up),
+			      *to_cpu = list_ancestors(to, down);
+	struct weft_topo_path best = make_path(
+		from_cpu->node == to_cpu->node ? WEFT_PATH_PHB : WEFT_PATH_SYS,
+		from_cpu->switches + to_cpu->switches, WEFT_MIN(from_cpu->rate, to_cpu->rate));
 
-	if (best.type == WEFT_PATH_PHB && !c2c_rate(from) != !c2c_rate(to))
+	if (best.type == WEFT_PATH_PHB && (c2c_rate(from) > 0) != (c2c_rate(to) > 0))
 		best.type = to->tag == WEFT_TAG_CPU ? WEFT_PATH_C2C : WEFT_PATH_P2C;
-	for (const struct stop *a = up; a < near; a++) {
-		for (const struct stop *b = down; b < far; b++) {
-			bool meet = a->node == b->node;
-			unsigned switches = a->switches + b->switches - (meet && a->switches);
-			struct weft_topo_path next =
-				way(switches > 1 ? WEFT_PATH_PXB : WEFT_PATH_PIX, switches,
-				    WEFT_MIN(a->rate, b->rate));
+	for (const struct ancestor *a = up; a < from_cpu; a++) {
+		for (const struct ancestor *b = down; b < to_cpu; b++) {
+			bool is_common = a->node == b->node;
+			unsigned switches = a->switches + b->switches;
+			struct weft_topo_path next;
 
+			/* Both sides have counted a common switch. */
+			if (is_common && a->switches)
+				switches--;
+			next = make_path(switches > 1 ? WEFT_PATH_PXB : WEFT_PATH_PIX, switches,
+					 WEFT_MIN(a->rate, b->rate));
 			if (weft_topo_path_distance(next) < weft_topo_path_distance(best) &&
-			    (meet || direct_rate(a->node, b->node)))
+			    (is_common || direct_rate(a->node, b->node)))
 				best = next;
 		}
 	}
@@ -222,15 +265,16 @@ static bool share_fabric(const struct weft_node *a, const struct weft_node *b)
 struct weft_topo_path weft_node_path(const struct weft_node *from, const struct weft_node *to)
 {
 	if (from == to)
-		return way(WEFT_PATH_LOC, 0, UNLIMITED);
+		return make_path(WEFT_PATH_LOC, 0, UNLIMITED);
 	if (from->tag == WEFT_TAG_GPU && to->tag == WEFT_TAG_GPU && share_fabric(from, to)) {
 		unsigned out = weft_node_switch_rate(from), in = weft_node_switch_rate(to);
 		unsigned direct = from->host == to->host ? direct_rate(from, to) : 0, relayed;
 
 		if (direct || (out && in))
-			return way(WEFT_PATH_NVL, 0, WEFT_MAX(direct, WEFT_MIN(out, in)));
-		if (from->host == to->host && (relayed = relayed_rate(from, to)))
-			return way(WEFT_PATH_NVB, 0, relayed);
+			return make_path(WEFT_PATH_NVL, 0, WEFT_MAX(direct, WEFT_MIN(out, in)));
+		relayed = from->host == to->host ? relayed_rate(from, to) : 0;
+		if (relayed)
+			return make_path(WEFT_PATH_NVB, 0, relayed);
 	}
-	return from->host == to->host ? pci_way(from, to) : way(WEFT_PATH_NET, 0, 0);
+	return from->host == to->host ? pci_path(from, to) : make_path(WEFT_PATH_NET, 0, 0);
 }

@@ -1,37 +1,38 @@
-/* What the planner asks of a topology. */
+/* The answers that the planner needs from a topology. */
 #include <string.h>
 
 #include "collectives/topo/node.h"
 
-/* Between sockets, at the rate of a PCIe link whose speed is missing. */
-#define UNKNOWN_WAY ((struct weft_topo_path){ WEFT_PATH_SYS, 0, 120 })
+/* An unknown path counts as one between sockets, over a PCIe link whose speed is missing. */
+#define UNKNOWN_PATH ((struct weft_topo_path){ WEFT_PATH_SYS, 0, 120 })
 
 int weft_topo_list(const struct weft_topo *topo, uint64_t host, enum weft_tag tag,
-		   const struct weft_node **nodes, int most)
+		   const struct weft_node **nodes, int capacity)
 {
 	int count = 0;
 
-	for (const struct weft_node *node = &topo->root; node; node = weft_node_walk(node)) {
-		int at = WEFT_MIN(count, most);
+	for (const struct weft_node *node = &topo->root; node; node = weft_node_next(node)) {
+		int at = WEFT_MIN(count, capacity);
 
 		if (node->tag != tag || node->host != host || !weft_node_is_used(node))
 			continue;
+		/* This is an insertion sort that drops whatever moves past the capacity. */
 		for (; at && weft_node_compare(node, nodes[at - 1]) < 0; at--)
-			if (at < most)
+			if (at < capacity)
 				nodes[at] = nodes[at - 1];
-		if (at < most)
+		if (at < capacity)
 			nodes[at] = node;
 		count++;
 	}
 	return count;
 }
 
-int weft_topo_gpus(const struct weft_topo *topo, char (*buses)[16], int most)
+int weft_topo_gpus(const struct weft_topo *topo, char (*buses)[16], int capacity)
 {
-	const struct weft_node *gpus[most + 1];
-	int count = weft_topo_list(topo, topo->root.host, WEFT_TAG_GPU, gpus, most);
+	const struct weft_node *gpus[capacity + 1];
+	int count = weft_topo_list(topo, topo->root.host, WEFT_TAG_GPU, gpus, capacity);
 
-	for (int i = 0; i < WEFT_MIN(count, most); i++)
+	for (int i = 0; i < WEFT_MIN(count, capacity); i++)
 		weft_bus_format(gpus[i]->id, buses[i]);
 	return count;
 }
@@ -66,7 +67,7 @@ struct weft_topo_path weft_topo_gpu_path(const struct weft_topo *topo, const cha
 
 	if (from && to)
 		return weft_node_path(from, to);
-	return host == topo->root.host ? UNKNOWN_WAY
+	return host == topo->root.host ? UNKNOWN_PATH
 				       : (struct weft_topo_path){ .type = WEFT_PATH_NET };
 }
 
@@ -74,13 +75,13 @@ static const struct weft_node *find_net(const struct weft_topo *topo, int device
 {
 	const struct weft_node *node = &topo->root;
 
-	for (; node && node->host == topo->root.host && device >= 0; node = weft_node_walk(node))
+	for (; node && node->host == topo->root.host && device >= 0; node = weft_node_next(node))
 		if (node->tag == WEFT_TAG_NET && weft_node_number(node, "dev", -1) == device)
 			return node;
 	return NULL;
 }
 
-static bool find_cpus(const struct weft_node *net, cpu_set_t *cpus)
+static bool get_nic_cpus(const struct weft_node *net, cpu_set_t *cpus)
 {
 	return weft_affinity_parse(weft_node_text(weft_node_cpu(net), "affinity"), cpus) &&
 	       CPU_COUNT(cpus);
@@ -97,39 +98,46 @@ bool weft_topo_nic_cpus(const struct weft_topo *topo, int device, cpu_set_t *cpu
 {
 	const struct weft_node *net = find_net(topo, device);
 
-	return net && find_cpus(net, cpus);
+	return net && get_nic_cpus(net, cpus);
 }
 
-/* A card's functions may all call their port 1, so the net's place among them counts too. */
-static uint32_t identity(const struct weft_node *net)
+/*
+ * An FNV-1a hash that is equal for the matching NIC of an identical host. A card's functions may
+ * all call their port 1, so the net's index among them is hashed too.
+ */
+static uint32_t identity_of(const struct weft_node *net)
 {
 	char text[64];
 	uint32_t hash = 2166136261u;
-	int place = 0;
+	int index = 0;
 
 	for (const struct weft_node *other = net->parent->child; other != net; other = other->next)
-		place += weft_node_is_used(other);
+		if (weft_node_is_used(other))
+			index++;
 	snprintf(text, sizeof(text), "%llx %lld %d", (unsigned long long)net->id,
-		 weft_node_number(net, "port", 0), place);
+		 weft_node_number(net, "port", 0), index);
 	for (const char *c = net->id ? text : weft_node_text(net, "name"); *c; c++)
 		hash = (hash ^ (unsigned char)*c) * 16777619u;
 	return hash;
 }
 
-/* Switches make no difference to memory, so they are not counted. */
-static struct weft_topo_path way_from_memory(const struct weft_node *net, const cpu_set_t *cpus)
+/*
+ * The path from host memory to a NIC. PCIe switches make no difference here, so they are not
+ * counted.
+ */
+static struct weft_topo_path path_from_memory(const struct weft_node *net, const cpu_set_t *cpus)
 {
-	struct weft_topo_path way = { WEFT_PATH_PHB, 0,
-				      weft_node_path(net, weft_node_cpu(net)).rate };
+	struct weft_topo_path path = { WEFT_PATH_PHB, 0,
+				       weft_node_path(net, weft_node_cpu(net)).rate };
 	cpu_set_t near;
 
 	if (!net->id)
-		way.rate = (uint16_t)weft_node_rate(net);
-	if (cpus && find_cpus(net, &near)) {
+		path.rate = (uint16_t)weft_node_rate(net);
+	if (cpus && get_nic_cpus(net, &near)) {
 		CPU_AND(&near, &near, cpus);
-		way.type = CPU_COUNT(&near) ? WEFT_PATH_PHB : WEFT_PATH_SYS;
+		path.type = CPU_COUNT(&near) ? WEFT_PATH_PHB : WEFT_PATH_SYS;
 	}
-	return way;
+	return path;
 }
 
 static void add_nics(const struct weft_topo *topo, const struct weft_node *gpu,
@@ -142,10 +150,11 @@ static void add_nics(const struct weft_topo *topo, const struct weft_node *gpu,
 	rank_topo->nic_count = (uint8_t)WEFT_MIN(count, WEFT_MAX_HOST_RAILS);
 	for (int i = 0; i < rank_topo->nic_count; i++)
 		rank_topo->nics[i] = (struct weft_rank_nic){
-			.identity = identity(nets[i]),
+			.identity = identity_of(nets[i]),
 			.device = (uint16_t)weft_node_number(nets[i], "dev", 0),
 			.rate = (uint16_t)weft_node_rate(nets[i]),
-			.path = gpu ? weft_node_path(gpu, nets[i]) : way_from_memory(nets[i], cpus),
+			.path = gpu ? weft_node_path(gpu, nets[i])
+				    : path_from_memory(nets[i], cpus),
 		};
 }
 
@@ -158,23 +167,26 @@ void weft_node_describe_gpu(const struct weft_node *gpu, struct weft_rank_topo *
 	add_nics(gpu->topo, gpu, NULL, rank_topo);
 }
 
-void weft_topo_describe_rank(const struct weft_topo *topo, const char (*buses)[16], int seats,
-			     int seat, const cpu_set_t *cpus, struct weft_rank_topo *rank_topo)
+void weft_topo_describe_rank(const struct weft_topo *topo, const char (*buses)[16], int local_ranks,
+			     int local_rank, const cpu_set_t *cpus,
+			     struct weft_rank_topo *rank_topo)
 {
 	uint64_t host = topo->root.host;
-	const struct weft_node *gpu = buses ? find_gpu(topo, host, buses[seat]) : NULL;
+	const struct weft_node *gpu = buses ? find_gpu(topo, host, buses[local_rank]) : NULL;
 
 	if (gpu) {
 		weft_node_describe_gpu(gpu, rank_topo);
 	} else {
 		memset(rank_topo, 0, sizeof(*rank_topo));
-		rank_topo->bus = buses ? weft_bus_parse(buses[seat]) : 0;
+		rank_topo->bus = buses ? weft_bus_parse(buses[local_rank]) : 0;
 		add_nics(topo, NULL, cpus, rank_topo);
 	}
-	for (int i = 0; i < WEFT_MIN(seats, WEFT_MAX_LOCAL_RANKS); i++) {
+	for (int i = 0; i < WEFT_MIN(local_ranks, WEFT_MAX_LOCAL_RANKS); i++) {
 		rank_topo->peer_paths[i] =
-			gpu ? weft_topo_gpu_path(topo, buses[seat], host, buses[i]) : UNKNOWN_WAY;
-		if (i == seat || (rank_topo->bus && weft_bus_parse(buses[i]) == rank_topo->bus))
+			gpu ? weft_topo_gpu_path(topo, buses[local_rank], host, buses[i])
+			    : UNKNOWN_PATH;
+		if (i == local_rank ||
+		    (rank_topo->bus && weft_bus_parse(buses[i]) == rank_topo->bus))
 			rank_topo->peer_paths[i] =
 				(struct weft_topo_path){ WEFT_PATH_LOC, 0, UINT16_MAX };
 	}

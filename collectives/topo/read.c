@@ -9,7 +9,7 @@
 #include "collectives/topo/node.h"
 #include "collectives/xml/xml.h"
 
-#define USUAL_PLACE "/var/run/nvidia-topologyd/virtualTopology.xml"
+#define DEFAULT_PATH "/var/run/nvidia-topologyd/virtualTopology.xml"
 #define MAX_BYTES (4 * WEFT_MIB)
 #define MAX_ELEMENTS 8192
 #define SWITCH_CLASS "0x0604"
@@ -17,14 +17,14 @@
 #define MAX_ATTRIBUTES 32
 #define MAX_KEY 64
 
-struct reader {
+struct topo_reader {
 	struct weft_xml xml;
 	struct weft_topo *topo;
-	struct weft_node *open[WEFT_XML_DEPTH];
+	struct weft_node *open[WEFT_XML_DEPTH]; /* the node of the open element at each depth */
 	int elements;
 };
 
-/* What an element may be inside. */
+/* The tags that each element's parent may have. */
 static const enum weft_tag parents[WEFT_TAGS][2] = {
 	[WEFT_TAG_CPU] = { WEFT_TAG_SYSTEM, WEFT_TAG_SYSTEM },
 	[WEFT_TAG_PCI] = { WEFT_TAG_CPU, WEFT_TAG_PCI },
@@ -37,11 +37,11 @@ static const enum weft_tag parents[WEFT_TAGS][2] = {
 	[WEFT_TAG_PCILINK] = { WEFT_TAG_PCI, WEFT_TAG_PCI },
 };
 
-/* The numbers that answers depend on. */
+/* The numeric attributes that Weft uses, with their ranges. Other attributes are kept unchecked. */
 static const struct {
 	enum weft_tag tag;
 	const char *key;
-	int least, most;
+	int min, max;
 } numbers[] = {
 	{ WEFT_TAG_PCI, "class", 0, 0xffffff },
 	{ WEFT_TAG_PCI, "vendor", 0, 0xffff },
@@ -64,18 +64,21 @@ static const struct {
 
 bool weft_affinity_parse(const char *text, cpu_set_t *cpus)
 {
-	size_t first = 0;
+	size_t first_cpu = 0; /* of the word that is being parsed */
 
 	CPU_ZERO(cpus);
 	for (const char *c = text; *c; c++)
-		first += *c == ',' ? 32 : 0;
-	for (char *end; *text; text = end + (*end == ','), first -= 32) {
+		if (*c == ',')
+			first_cpu += 32;
+	for (; *text; first_cpu -= 32) {
+		char *end;
 		unsigned long long word = strtoull(text, &end, 16);
 
-		if (end == text || word >> 32 || (*end && *end != ','))
+		if (end == text || word > UINT32_MAX || (*end && *end != ','))
 			return false;
 		for (; word; word &= word - 1)
-			CPU_SET(first + (size_t)__builtin_ctzll(word), cpus);
+			CPU_SET(first_cpu + (size_t)__builtin_ctzll(word), cpus);
+		text = *end ? end + 1 : end;
 	}
 	return true;
 }
@@ -105,13 +108,13 @@ static uint64_t read_bus(struct weft_xml *xml, const char *key)
 }
 
 /* Check the element's values, and give the node its host and id. */
-static void identify(struct weft_xml *xml, struct weft_node *node)
+static void check_and_identify(struct weft_xml *xml, struct weft_node *node)
 {
 	cpu_set_t cpus;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(numbers); i++)
 		if (numbers[i].tag == node->tag)
-			weft_xml_number(xml, numbers[i].key, 0, numbers[i].least, numbers[i].most);
+			weft_xml_number(xml, numbers[i].key, 0, numbers[i].min, numbers[i].max);
 	switch (node->tag) {
 	case WEFT_TAG_CPU:
 		node->id = (uint64_t)(weft_xml_number(xml, "numaid", -1, -1, 0xffff) + 1);
@@ -133,7 +136,7 @@ static void identify(struct weft_xml *xml, struct weft_node *node)
 	case WEFT_TAG_NVLINK:
 	case WEFT_TAG_XGMI:
 	case WEFT_TAG_PCILINK:
-		/* A switch that a guest cannot see has no proper id. */
+		/* A virtual machine cannot see its NVSwitches, so they may have no valid bus id. */
 		node->id = weft_xml_number(xml, "tclass", 0, 0, 0xffffff) == WEFT_CLASS_NVSWITCH
 				   ? weft_bus_parse(weft_xml_text(xml, "target"))
 				   : read_bus(xml, "target");
@@ -143,15 +146,17 @@ static void identify(struct weft_xml *xml, struct weft_node *node)
 	}
 }
 
-static void take_attributes(struct weft_xml *xml, struct weft_node *node)
+/* Give the node the element's attributes that it lacks, with their names in lower case. */
+static void copy_attributes(struct weft_xml *xml, struct weft_node *node)
 {
 	for (const char **at = xml->attributes; *at && !*xml->why; at += 2) {
 		char key[MAX_KEY + 1];
 
 		weft_text_copy(key, sizeof(key), *at);
 		for (char *c = key; *c; c++)
-			*c = (char)(*c >= 'A' && *c <= 'Z' ? *c - 'A' + 'a' : *c);
-		weft_node_fill(node, key, "%s", weft_xml_text(xml, *at));
+			if (*c >= 'A' && *c <= 'Z')
+				*c = (char)(*c - 'A' + 'a');
+		weft_node_set_if_absent(node, key, "%s", weft_xml_text(xml, *at));
 		if (strlen(*at) > MAX_KEY)
 			weft_xml_fail(xml, "an attribute's name is over the limit of %d bytes",
 				      MAX_KEY);
@@ -162,62 +167,76 @@ static void take_attributes(struct weft_xml *xml, struct weft_node *node)
 	}
 }
 
-/* In one of RCCL's own files a switch has the bus id of a NIC, and RCCL takes that. */
-static bool is_other_kind(const struct weft_node *a, const struct weft_node *b)
+static bool is_switch_class(const char *class)
+{
+	return !strncmp(class, SWITCH_CLASS, strlen(SWITCH_CLASS));
+}
+
+/* One of RCCL's own files gives a switch the bus id of a NIC, and RCCL accepts that. */
+static bool only_one_is_switch(const struct weft_node *a, const struct weft_node *b)
 {
 	const char *first = weft_node_text(a, "class"), *second = weft_node_text(b, "class");
 
-	return *first && *second &&
-	       !strncmp(first, SWITCH_CLASS, strlen(SWITCH_CLASS)) !=
-		       !strncmp(second, SWITCH_CLASS, strlen(SWITCH_CLASS));
+	return *first && *second && is_switch_class(first) != is_switch_class(second);
 }
 
-/* The node that a new one only repeats, if any. Within one file, links add up instead. */
-static struct weft_node *find_twin(struct weft_xml *xml, const struct weft_node *node)
+/*
+ * The node in the tree that a new node repeats, or NULL. Equal links within one file are not
+ * duplicates, because their rates add up.
+ */
+static struct weft_node *find_duplicate(struct weft_xml *xml, const struct weft_node *node)
 {
-	struct weft_node *twin = NULL;
+	struct weft_node *duplicate = NULL;
 	int siblings = 0;
 
 	if (node->tag == WEFT_TAG_PCI)
-		twin = weft_node_find(node->topo, node->host, node->tag, node->id);
-	if (twin && is_other_kind(twin, node))
-		twin = NULL;
-	if (twin && twin->file == node->file && twin->parent != node->parent)
+		duplicate = weft_node_find(node->topo, node->host, node->tag, node->id);
+	if (duplicate && only_one_is_switch(duplicate, node))
+		duplicate = NULL;
+	if (duplicate && duplicate->file == node->file && duplicate->parent != node->parent)
 		weft_xml_fail(xml, "bus id %s is in two places; take one out",
 			      weft_node_text(node, "busid"));
-	for (struct weft_node *other = node->parent->child; other && !twin; other = other->next) {
+	for (struct weft_node *other = node->parent->child; other && !duplicate;
+	     other = other->next) {
 		if (!weft_node_compare(other, node) &&
-		    (node->tag < WEFT_TAG_NVLINK || other->file != node->file))
-			twin = other;
-		else if (++siblings == MAX_CHILDREN)
+		    (!weft_tag_is_link(node->tag) || other->file != node->file))
+			return other;
+		siblings++;
+		if (siblings == MAX_CHILDREN)
 			weft_xml_fail(xml, "<%s> has more children than the limit of %d",
 				      weft_tag_names[node->parent->tag], MAX_CHILDREN);
 	}
-	return twin;
+	return duplicate;
 }
 
-static struct weft_node *add(struct weft_xml *xml, struct weft_node *parent, enum weft_tag tag)
+/*
+ * Add the current element under `parent`, or merge it into its duplicate. Returns its node, or NULL
+ * after a fault.
+ */
+static struct weft_node *add_element(struct weft_xml *xml, struct weft_node *parent,
+				     enum weft_tag tag)
 {
 	bool shares_id = tag != WEFT_TAG_C2C && parent->tag != WEFT_TAG_CPU;
-	struct weft_node *node = weft_node_create(parent, tag, shares_id ? parent->id : 0), *twin;
+	struct weft_node *node = weft_node_create(parent, tag, shares_id ? parent->id : 0);
+	struct weft_node *duplicate;
 
 	if (!node)
 		return NULL;
 	node->file = node->topo->files;
-	identify(xml, node);
-	take_attributes(xml, node);
-	twin = find_twin(xml, node);
-	if (!twin && !*xml->why)
-		return weft_node_place(node);
+	check_and_identify(xml, node);
+	copy_attributes(xml, node);
+	duplicate = find_duplicate(xml, node);
+	if (!duplicate && !*xml->why)
+		return weft_node_insert(node);
 	weft_node_free(node);
-	if (twin)
-		take_attributes(xml, twin);
-	return twin;
+	if (duplicate)
+		copy_attributes(xml, duplicate);
+	return duplicate;
 }
 
 static bool open_element(struct weft_xml *xml)
 {
-	struct reader *reader = WEFT_CONTAINER_OF(xml, struct reader, xml);
+	struct topo_reader *reader = WEFT_CONTAINER_OF(xml, struct topo_reader, xml);
 	struct weft_node **open = &reader->open[xml->depth];
 	enum weft_tag tag = WEFT_TAG_CPU;
 
@@ -226,26 +245,32 @@ static bool open_element(struct weft_xml *xml)
 			return weft_xml_fail(xml, "a topology starts with <system>, not <%.40s>",
 					     xml->tag);
 		weft_xml_number(xml, "version", WEFT_XML_REQUIRED, 1, 2);
-		take_attributes(xml, *open = &reader->topo->root);
+		*open = &reader->topo->root;
+		copy_attributes(xml, *open);
 		return true;
 	}
-	while (!weft_xml_is(xml, weft_tag_names[tag]))
-		if (++tag == WEFT_TAGS)
-			return false;
-	if (++reader->elements > MAX_ELEMENTS)
+	while (tag < WEFT_TAGS && !weft_xml_is(xml, weft_tag_names[tag]))
+		tag++;
+	if (tag == WEFT_TAGS)
+		return false; /* An unknown element is skipped, and is no fault. */
+	reader->elements++;
+	if (reader->elements > MAX_ELEMENTS)
 		return weft_xml_fail(xml, "there are more elements than the limit of %d",
 				     MAX_ELEMENTS);
 	if (open[-1]->tag != parents[tag][0] && open[-1]->tag != parents[tag][1])
 		return weft_xml_fail(xml, "<%s> is inside <%s>; move it into a <%s>", xml->tag,
 				     weft_tag_names[open[-1]->tag],
 				     weft_tag_names[parents[tag][0]]);
-	*open = add(xml, open[-1], tag);
-	return reader->topo->starved ? weft_xml_fail(xml, "%s", strerror(ENOMEM)) : *open != NULL;
+	*open = add_element(xml, open[-1], tag);
+	if (reader->topo->out_of_memory)
+		return weft_xml_fail(xml, "%s", strerror(ENOMEM));
+	return *open != NULL;
 }
 
 bool weft_topo_read(struct weft_topo *topo, FILE *file, char *why, size_t size)
 {
-	struct reader reader = { { .open = open_element, .max_bytes = MAX_BYTES }, .topo = topo };
+	struct topo_reader reader = { { .open = open_element, .max_bytes = MAX_BYTES },
+				      .topo = topo };
 
 	topo->files++;
 	weft_xml_read(&reader.xml, file);
@@ -255,7 +280,7 @@ bool weft_topo_read(struct weft_topo *topo, FILE *file, char *why, size_t size)
 
 int weft_topo_load(struct weft_topo *topo, const char *path)
 {
-	const char *name = path && *path ? path : USUAL_PLACE;
+	const char *name = path && *path ? path : DEFAULT_PATH;
 	FILE *file = fopen(name, "re");
 	char why[320];
 	bool good;

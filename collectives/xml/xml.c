@@ -11,7 +11,10 @@
 
 #define BLOCK_BYTES (256 * 1024)
 
-/* Expat 2.9 prefers a call that older releases lack, for files far past our limits. */
+/*
+ * Expat 2.9 deprecates this call for one that older releases lack. That one matters only for files
+ * far beyond Weft's limits.
+ */
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 int weft_xml_line(const struct weft_xml *xml)
@@ -55,7 +58,7 @@ const char *weft_xml_text(struct weft_xml *xml, const char *key)
 }
 
 long long weft_xml_number(struct weft_xml *xml, const char *key, long long default_value,
-			  long long least, long long most)
+			  long long min, long long max)
 {
 	const char *text = weft_xml_text(xml, key);
 	char *end;
@@ -63,15 +66,15 @@ long long weft_xml_number(struct weft_xml *xml, const char *key, long long defau
 
 	if (!*text && default_value != WEFT_XML_REQUIRED)
 		return default_value;
-	if (*text && !*end && number >= least && number <= most)
+	if (*text && !*end && number >= min && number <= max)
 		return number;
 	if (*text)
 		weft_xml_fail(xml,
 			      "<%s> has %s=\"%.40s\", which must be a number from %lld to %lld",
-			      xml->tag, key, text, least, most);
+			      xml->tag, key, text, min, max);
 	else
 		weft_xml_fail(xml, "<%s> needs the attribute %s", xml->tag, key);
-	return least;
+	return min;
 }
 
 int weft_xml_choice(struct weft_xml *xml, const char *key, const char *const *words)
@@ -84,11 +87,12 @@ int weft_xml_choice(struct weft_xml *xml, const char *key, const char *const *wo
 			return i;
 	for (int i = 0; words[i]; i++)
 		weft_text_append(list, sizeof(list), " %s", words[i]);
-	return weft_xml_fail(xml, "<%s> has %s=\"%.40s\", which must be one of:%s", xml->tag, key,
-			     text, list);
+	weft_xml_fail(xml, "<%s> has %s=\"%.40s\", which must be one of:%s", xml->tag, key, text,
+		      list);
+	return 0;
 }
 
-static void start(void *data, const char *tag, const char **attributes)
+static void on_start_tag(void *data, const char *tag, const char **attributes)
 {
 	struct weft_xml *xml = data;
 
@@ -101,13 +105,14 @@ static void start(void *data, const char *tag, const char **attributes)
 	xml->depth++;
 }
 
-static void end(void *data, const char *tag)
+static void on_end_tag(void *data, const char *tag)
 {
 	struct weft_xml *xml = data;
 
 	(void)tag;
 	xml->depth--;
-	xml->skipping -= xml->skipping > 0;
+	if (xml->skipping)
+		xml->skipping--;
 }
 
 static void refuse_doctype(void *xml, const char *name, const char *system, const char *public,
@@ -117,7 +122,7 @@ static void refuse_doctype(void *xml, const char *name, const char *system, cons
 	weft_xml_fail(xml, "entities are not expanded; take out the <!DOCTYPE>");
 }
 
-static void feed(struct weft_xml *xml, FILE *file)
+static void parse_file(struct weft_xml *xml, FILE *file)
 {
 	size_t total = 0;
 
@@ -126,9 +131,10 @@ static void feed(struct weft_xml *xml, FILE *file)
 		size_t len = block ? fread(block, 1, BLOCK_BYTES, file) : 0;
 
 		last = len < BLOCK_BYTES;
+		total += len;
 		if (!block || ferror(file))
 			weft_xml_fail(xml, "%s", strerror(block ? errno : ENOMEM));
-		else if ((total += len) > xml->max_bytes)
+		else if (total > xml->max_bytes)
 			weft_xml_fail(xml, "the file is larger than the limit of %zu MiB",
 				      xml->max_bytes / WEFT_MIB);
 		else if (!XML_ParseBuffer(xml->parser, (int)len, last))
@@ -145,9 +151,9 @@ bool weft_xml_read(struct weft_xml *xml, FILE *file)
 	if (!xml->parser)
 		return false;
 	XML_SetUserData(xml->parser, xml);
-	XML_SetElementHandler(xml->parser, start, end);
+	XML_SetElementHandler(xml->parser, on_start_tag, on_end_tag);
 	XML_SetStartDoctypeDeclHandler(xml->parser, refuse_doctype);
-	feed(xml, file);
+	parse_file(xml, file);
 	XML_ParserFree(xml->parser);
 	return !*xml->why;
 }

@@ -2,6 +2,7 @@
 
 from common import SOURCE, Case
 
+OWN = SOURCE / "tests/data"
 PUBLIC = SOURCE.parent / "shared/data"
 
 SWAP = """<algo name="swap" coll="allgather" ngpus="2" nchannels="1" nchunksperloop="2" inplace="0">
@@ -17,12 +18,13 @@ SWAP = """<algo name="swap" coll="allgather" ngpus="2" nchannels="1" nchunksperl
 </tb></gpu>
 </algo>
 """
-SEAT = """<pci busid="0000:{0}0:00.0">
+GPU_AND_NIC = """<pci busid="0000:{0}0:00.0">
   <pci busid="0000:{0}1:00.0"><gpu rank="0" sm="90">
     <nvlink target="0000:ff:00.0" count="18" tclass="0x068000"/></gpu></pci>
   <pci busid="0000:{0}2:00.0"><nic><net name="nic&quot;{0}" dev="{0}" speed="400000"/></nic></pci>
 </pci>"""
-HOST = f'<system version="1"><cpu numaid="0">{SEAT.format(1)}{SEAT.format(2)}</cpu></system>'
+DEVICES = GPU_AND_NIC.format(1) + GPU_AND_NIC.format(2)
+HOST = f'<system version="1"><cpu numaid="0">{DEVICES}</cpu></system>'
 
 
 class PlanCase(Case):
@@ -86,12 +88,20 @@ class Show(PlanCase):
         self.assertIn(' 0  nic"1 > 0 1 > nic"2\n', text)
         self.assertRegex(text, r'nic"2 +25165824 +25165824\n0 bytes cross')
 
-    def test_every_public_machine_is_planned_for_4096_ranks(self):
-        if not PUBLIC.is_dir():
-            self.skipTest(f"there is no {PUBLIC}")
-        for path in sorted(PUBLIC.glob("topo/*.xml")):
+    def check_4096_ranks(self, folder):
+        paths = sorted(folder.glob("topo/*.xml"))
+        self.assertTrue(paths)
+        for path in paths:
             options = ("--topo", path, "--per-host=4", "--hosts=1024", "--size=1")
             self.assertEqual(self.weft_json("plan", "show", "all_reduce", *options)["ranks"], 4096)
+
+    def test_every_own_machine_is_planned_for_4096_ranks(self):
+        self.check_4096_ranks(OWN)
+
+    def test_every_public_machine_is_planned_for_4096_ranks(self):
+        if not PUBLIC.is_dir():
+            self.skipTest(f"the public data is absent: there is no {PUBLIC}")
+        self.check_4096_ranks(PUBLIC)
 
     def test_bad_usage_says_what_to_change(self):
         for arguments, clue in (

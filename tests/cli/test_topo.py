@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 from common import BIN, LIB, SOURCE, Case
 
+OWN = SOURCE / "tests/data/topo"
 PUBLIC = SOURCE.parent / "shared/data/topo"
 SIMULATED = BIN.parent / "tests/gpu/simulated"
 ODD_NAME = 'a"];\\N <b>&amp; é'
@@ -110,9 +111,33 @@ class Files(TopoCase):
             self.assertIn(cause, self.weft("topo", *arguments, status=status).stderr)
         self.assertIn("Example: weft topo", self.weft("topo", "--help").stdout)
 
+    def check_file(self, path, nics, paths):
+        """Check each GPU's NIC and the first GPU's paths, also written back in another order."""
+        topo = self.weft_json("topo", path)
+        self.assertEqual([gpu["nics"] for gpu in topo["gpus"]], [[nic] for nic in nics])
+        self.assertRegex(classes(topo["gpus"][0]["paths_to_gpus"]), f"^{paths}")
+        written = self.weft("topo", path, "--xml").stdout
+        root, order = ElementTree.fromstring(written), random.Random(1)
+        for element in list(root.iter()):
+            element[:] = order.sample(list(element), len(element))
+        shuffled = self.file(ElementTree.tostring(root, encoding="unicode"))
+        self.assertEqual(self.weft_json("topo", shuffled), topo)
+
+    def test_own_files_load_and_read_the_same_written_back_and_shuffled(self):
+        for name, nics, paths in (
+            ("nvswitch-8gpu", list(range(8)), "LOC" + " NVL" * 7),
+            ("nvlink-cube-8gpu", [0, 0, 1, 1, 2, 2, 3, 3], "LOC" + " NVL" * 4 + " NVB" * 3),
+            ("pcie-4gpu", [0] * 4, "LOC PIX SYS SYS"),
+            ("vm-skeleton-4gpu", list(range(4)), "LOC PHB SYS SYS"),
+            ("xgmi-hives-8gpu", [0] * 4 + [1] * 4, "LOC" + " NVL" * 3 + " SYS" * 4),
+            ("xgmi-mesh-8gpu", list(range(8)), "LOC" + " NVL" * 7),
+        ):
+            with self.subTest(name):
+                self.check_file(OWN / f"{name}.xml", nics, paths)
+
     def test_public_files_load_and_read_the_same_written_back_and_shuffled(self):
         if not PUBLIC.is_dir():
-            self.skipTest(f"the public topologies are not in {PUBLIC}")
+            self.skipTest(f"the public data is absent: there is no {PUBLIC}")
         for name, nics, paths in (
             ("ncv4-topo", [0] * 4, "LOC SYS SYS SYS"),
             ("ndv5-topo", list(range(8)), "LOC PHB PHB PHB SYS"),
@@ -121,15 +146,7 @@ class Files(TopoCase):
             ("topo_collnet_n4", [0, 0, 1, 1, 2, 2, 3, 3], "LOC NVL NVL NVL SYS"),
         ):
             with self.subTest(name):
-                topo = self.weft_json("topo", PUBLIC / f"{name}.xml")
-                self.assertEqual([gpu["nics"] for gpu in topo["gpus"]], [[nic] for nic in nics])
-                self.assertRegex(classes(topo["gpus"][0]["paths_to_gpus"]), f"^{paths}")
-                written = self.weft("topo", PUBLIC / f"{name}.xml", "--xml").stdout
-                root, order = ElementTree.fromstring(written), random.Random(1)
-                for element in list(root.iter()):
-                    element[:] = order.sample(list(element), len(element))
-                shuffled = self.file(ElementTree.tostring(root, encoding="unicode"))
-                self.assertEqual(self.weft_json("topo", shuffled), topo)
+                self.check_file(PUBLIC / f"{name}.xml", nics, paths)
 
 
 class ThisHost(TopoCase):
@@ -143,7 +160,7 @@ class ThisHost(TopoCase):
         self.assertIn("No GPU: WEFT_DEVICE is cpu", text)
         self.assertNotIn("0000:11:00.0", text)
 
-    def test_gpus_are_surveyed_by_the_runtime_and_nvml(self):
+    def test_gpus_are_discovered_by_the_runtime_and_nvml(self):
         if not (SIMULATED / "weft/gpu-cuda.so").exists():
             self.skipTest("the simulated GPU is built only with the CUDA toolkit")
         (self.folder / "bin").mkdir()

@@ -1,21 +1,27 @@
-/* An MSCCL file. What is accepted must still be right when it is folded into fewer workers. */
+/*
+ * Fuzzing the MSCCL reader. A schedule that it accepts must still be right when folded into fewer
+ * workers.
+ */
 #include <string.h>
 
 #include "collectives/plans/schedule.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/schedules.h"
 
-/* An input that starts with < is a whole file. Any other is edits to a right one, three bytes each.
+/*
+ * An input that starts with < is a whole file. Any other input selects a correct schedule, and then
+ * edits it. Each edit has two bytes for a position and one for a new character.
  */
-static size_t expand(const uint8_t *data, size_t size, char *text, size_t room)
+static size_t expand(const uint8_t *data, size_t size, char *text, size_t capacity)
 {
 	size_t len;
 
 	if (size < 2 || *data == '<') {
-		memcpy(text, data, len = WEFT_MIN(size, room));
+		len = WEFT_MIN(size, capacity);
+		memcpy(text, data, len);
 		return len;
 	}
-	weft_text_copy(text, room, scatter_schedule(2 + data[0] % 3, 1 + data[1] % 9));
+	weft_text_copy(text, capacity, scatter_schedule(2 + data[0] % 3, 1 + data[1] % 9));
 	len = strlen(text);
 	for (size_t i = 2; i + 2 < size; i += 3) {
 		char *value = strstr(text + (data[i] << 8 | data[i + 1]) % len, "='");

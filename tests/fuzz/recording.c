@@ -1,4 +1,7 @@
-/* Recordings: raw bytes for the reader, or three processes' calls for the script of a replay. */
+/*
+ * Fuzzing recordings. An input is either raw bytes for the reader, or a code for three processes'
+ * calls, from which the script of a replay is made.
+ */
 #include <stdio.h>
 #include <string.h>
 
@@ -6,42 +9,45 @@
 #include "tools/weft/replay/script.h"
 
 #define PROCESSES 3
-#define ROOM (64 * WEFT_KIB)
+#define CAPACITY (64 * WEFT_KIB)
 
 static struct file {
-	uint64_t words[ROOM / 8];
+	uint64_t words[CAPACITY / 8];
 	size_t size, last_call;
 } files[PROCESSES];
 
-static void seal(struct weft_record_hdr *head)
+static void set_checksum(struct weft_record_hdr *hdr)
 {
-	head->checksum = weft_record_checksum(WEFT_RECORD_SEED, &head->size, head->size - 4);
+	hdr->checksum = weft_record_checksum(WEFT_RECORD_SEED, &hdr->size, hdr->size - 4);
 }
 
 static void append(struct file *file, const struct weft_record *record)
 {
 	const size_t lists = (size_t)WEFT_RECORD_LISTS * PROCESSES;
-	struct weft_record_hdr *head = (void *)&file->words[file->size / 8];
-	uint64_t *words = (uint64_t *)(head + 1);
-	size_t size = sizeof(*head) + 8 * (WEFT_FIELDS + lists);
+	struct weft_record_hdr *hdr = (void *)&file->words[file->size / 8];
+	uint64_t *words = (uint64_t *)(hdr + 1);
+	size_t size = sizeof(*hdr) + 8 * (WEFT_FIELDS + lists);
 
-	if (file->size + size > ROOM)
+	if (file->size + size > CAPACITY)
 		return;
-	*head = (struct weft_record_hdr){
+	*hdr = (struct weft_record_hdr){
 		0, (uint32_t)size, record->kind, record->thread, 1, (UINT64_C(1) << WEFT_FIELDS) - 1
 	};
 	memcpy(words, record->fields, sizeof(record->fields));
-	if (record->kind > WEFT_RECORD_COMM_READY)
+	if (weft_record_is_call(record->kind))
 		file->last_call = file->size;
 	words[WEFT_FIELD_call] = file->last_call;
 	for (size_t i = 0; i < lists; i++)
 		words[WEFT_FIELDS + i] = (uint64_t)record->count;
-	seal(head);
+	set_checksum(hdr);
 	file->size += size;
 }
 
-/* Four bytes are a record, for the processes that they name. Few values make matches likely. */
-static void spell(const uint8_t *bytes)
+/*
+ * Turn four bytes into a record, for the processes that they select. Each field has few values, so
+ * that the calls of different ranks often match.
+ */
+static void add_generated_record(const uint8_t *bytes)
 {
 	for (int rank = 0; rank < PROCESSES; rank++) {
 		struct weft_record record = { bytes[0] % WEFT_RECORD_KINDS,
@@ -65,37 +71,42 @@ static void spell(const uint8_t *bytes)
 	}
 }
 
-/* The fuzzer would never get a check right. */
-static void paste(struct file *file, const uint8_t *data, size_t size)
+/* This repairs the records' checksums, which the fuzzer would never get right. */
+static void add_raw_bytes(struct file *file, const uint8_t *data, size_t size)
 {
 	size_t at = file->size;
 
-	memcpy((char *)file->words + at, data, size = WEFT_MIN(size, ROOM - at));
-	for (file->size += size; file->size - at >= sizeof(struct weft_record_hdr);) {
-		struct weft_record_hdr *head = (void *)&file->words[at / 8];
+	size = WEFT_MIN(size, CAPACITY - at);
+	memcpy((char *)file->words + at, data, size);
+	file->size += size;
+	while (file->size - at >= sizeof(struct weft_record_hdr)) {
+		struct weft_record_hdr *hdr = (void *)&file->words[at / 8];
 
-		if (head->size < sizeof(*head) || head->size % 8 || head->size > file->size - at)
+		if (hdr->size < sizeof(*hdr) || hdr->size % 8 || hdr->size > file->size - at)
 			break;
-		seal(head);
-		at += head->size;
+		set_checksum(hdr);
+		at += hdr->size;
 	}
 }
 
-/* What is kept has all its partners, a communicator, and room for its buffers. */
+/*
+ * Every batch that is kept must have all its partners, a communicator, and space for its buffers.
+ */
 static void check(const struct replay_script *script)
 {
-	for (const struct replay_tie *tie = script->ties; tie < script->ties + script->tie_count;
-	     tie++)
-		require(tie->step->batch->dropped == tie->meeting->step->batch->dropped);
+	for (const struct replay_participant *participant = script->participants;
+	     participant < script->participants + script->participant_count; participant++)
+		require(participant->step->batch->dropped ==
+			participant->match->step->batch->dropped);
 	for (const struct replay_step *step = script->steps;
 	     step < script->steps + script->step_count; step++) {
 		if (step->batch->dropped)
 			continue;
 		require(step->batch->round && !(step->after && step->after->dropped));
-		if (replay_moves_data(step->kind) && step->member->room < UINT32_MAX)
-			require(step->room <= step->member->room &&
-				step->send_at <= step->member->room &&
-				step->recv_at <= step->member->room);
+		if (replay_moves_data(step->kind) && step->member->buffer_bytes < UINT32_MAX)
+			require(step->buffer_bytes <= step->member->buffer_bytes &&
+				step->send_at <= step->member->buffer_bytes &&
+				step->recv_at <= step->member->buffer_bytes);
 	}
 }
 
@@ -107,7 +118,8 @@ static void read_all(void)
 	int err = 0;
 
 	for (int i = 0; i < PROCESSES; i++) {
-		require((copies[i] = malloc(files[i].size)) != NULL);
+		copies[i] = malloc(files[i].size);
+		require(copies[i] != NULL);
 		memcpy(copies[i], files[i].words, files[i].size);
 		script.processes[i].path = strdup("file");
 		err |= weft_recording_read(&script.processes[i].recording, copies[i], files[i].size,
@@ -129,17 +141,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (!size)
 		return 0;
 	for (int i = 0; i < PROCESSES; i++) {
-		memcpy(files[i].words, &start, files[i].size = sizeof(start));
+		files[i].size = sizeof(start);
+		memcpy(files[i].words, &start, sizeof(start));
 		append(&files[i], &(struct weft_record){ WEFT_RECORD_PROCESS, .token = 1 });
 	}
-	spell((const uint8_t[]){ WEFT_RECORD_INIT_RANK, 0, 0, 0 });
-	spell((const uint8_t[]){ WEFT_RECORD_COMM_READY, 0, 0, 0 });
+	add_generated_record((const uint8_t[]){ WEFT_RECORD_INIT_RANK, 0, 0, 0 });
+	add_generated_record((const uint8_t[]){ WEFT_RECORD_COMM_READY, 0, 0, 0 });
+	/* The first byte selects generated records (0, 1), raw records (2) or a raw file (3). */
 	if (*data % 4 == 3 && size > 1)
 		files[0].size = 0;
 	if (*data % 4 >= 2)
-		paste(&files[0], data + 1, size - 1);
+		add_raw_bytes(&files[0], data + 1, size - 1);
 	for (size_t at = 1; *data % 4 < 2 && at + 4 <= size; at += 4)
-		spell(data + at);
+		add_generated_record(data + at);
 	read_all();
 	return 0;
 }

@@ -1,7 +1,10 @@
-/* A topology file. What is accepted must give sound sites, and the same ones once written and read.
+/*
+ * Fuzzing the topology reader. A file that it accepts must give valid rank_topo structs, and the
+ * same ones after it is written and read again.
  */
 #include <string.h>
 
+#include "base/util.h"
 #include "collectives/topo/topo.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -9,8 +12,11 @@
 	("<pci busid='" bus                                                                        \
 	 "' vendor='0x1000' subsystem_vendor='0x1000' device='0xc010' subsystem_device='0xa000'>")
 
-/* Each input byte from 0x80 on stands for one of these, so that short runs get past the syntax. */
-static const char *const pieces[] = {
+/*
+ * Each input byte from 0x80 up stands for a snippet, so that short fuzzing runs get past the
+ * syntax.
+ */
+static const char *const snippets[] = {
 	"</cpu><cpu numaid='1' affinity='f,0'>",
 	"</cpu><cpu host_hash='0x2'>",
 	BROADCOM("0:1:0.0"),
@@ -41,12 +47,12 @@ static void expand(const uint8_t *data, size_t size, FILE *file)
 		if (data[i] < 0x80)
 			fputc(data[i], file);
 		else
-			fputs(pieces[data[i] % (sizeof(pieces) / sizeof(*pieces))], file);
+			fputs(snippets[data[i] % (sizeof(snippets) / sizeof(*snippets))], file);
 	}
 	fputs("</cpu></system>", file);
 }
 
-/* Frees the text. NULL if it is refused. */
+/* This frees the text. Returns NULL if the reader refuses it. */
 static struct weft_topo *parse(char *text, size_t size)
 {
 	struct weft_topo *topo = weft_topo_create();
@@ -66,17 +72,17 @@ static struct weft_topo *parse(char *text, size_t size)
 static void compare(const struct weft_topo *topo, const struct weft_topo *copy)
 {
 	char buses[WEFT_MAX_LOCAL_RANKS][16];
-	int seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
-	const char (*gpus)[16] = seats ? (const char (*)[16])buses : NULL;
+	int local_ranks = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
+	const char (*gpus)[16] = local_ranks ? (const char (*)[16])buses : NULL;
 
-	require(weft_topo_gpus(copy, NULL, 0) == seats);
-	seats = seats > WEFT_MAX_LOCAL_RANKS ? WEFT_MAX_LOCAL_RANKS : seats ? seats : 1;
-	for (int seat = 0; seat < seats; seat++) {
+	require(weft_topo_gpus(copy, NULL, 0) == local_ranks);
+	local_ranks = WEFT_MAX(WEFT_MIN(local_ranks, WEFT_MAX_LOCAL_RANKS), 1);
+	for (int local_rank = 0; local_rank < local_ranks; local_rank++) {
 		struct weft_rank_topo rank_topo, again;
 
-		weft_topo_describe_rank(topo, gpus, seats, seat, NULL, &rank_topo);
-		weft_topo_describe_rank(copy, gpus, seats, seat, NULL, &again);
-		require(rank_topo.peer_paths[seat].type == WEFT_PATH_LOC &&
+		weft_topo_describe_rank(topo, gpus, local_ranks, local_rank, NULL, &rank_topo);
+		weft_topo_describe_rank(copy, gpus, local_ranks, local_rank, NULL, &again);
+		require(rank_topo.peer_paths[local_rank].type == WEFT_PATH_LOC &&
 			rank_topo.nic_count == again.nic_count);
 		require(!memcmp(rank_topo.peer_paths, again.peer_paths,
 				sizeof(rank_topo.peer_paths)));

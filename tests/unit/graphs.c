@@ -1,4 +1,4 @@
-/* Plans on real and made-up machines: their rings, their rails and their relays. */
+/* Graphs of many kinds of machine, and the plans on them: their rings, rails and relays. */
 #include <math.h>
 #include <string.h>
 
@@ -9,21 +9,24 @@
 #include "tests/support/pattern.h"
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-#define MANY_HOSTS 5 /* the plain build has the 64 */
+#define MANY_HOSTS 5 /* a sanitizer is too slow for the 64 of the plain build */
 #else
 #define MANY_HOSTS 64
 #endif
 
 static const struct weft_graph_rules usual = { WEFT_CROSS_NIC_IF_NEEDED, .blocks = 32, .pxn = true,
 					       .wire_speed = true };
-static const char *const machines[] = { "topo_8p_940.xml", "topo_16p1h.xml", "topo_collnet_n4.xml",
-					"ncv4-topo.xml" };
+static const char *const own_machines[] = { "nvswitch-8gpu.xml", "nvlink-cube-8gpu.xml",
+					    "xgmi-mesh-8gpu.xml", "xgmi-hives-8gpu.xml",
+					    "pcie-4gpu.xml" };
+static const char *const public_machines[] = { "topo_8p_940.xml", "topo_16p1h.xml",
+					       "topo_collnet_n4.xml", "ncv4-topo.xml" };
 
 static struct weft_topo *topo;
 static char buses[WEFT_MAX_LOCAL_RANKS][16], why[320];
 static struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
 static struct weft_graph graph;
-static int seats;
+static int local_ranks;
 
 static void finish(void)
 {
@@ -31,17 +34,21 @@ static void finish(void)
 	weft_topo_free(topo);
 }
 
-TestSuite(shapes, .fini = finish);
+TestSuite(graphs, .fini = finish);
 
 static void read_host(FILE *file)
 {
 	weft_topo_free(topo);
-	cr_assert(weft_topo_read(topo = weft_topo_create(), file, why, sizeof(why)), "%s", why);
+	topo = weft_topo_create();
+	cr_assert(weft_topo_read(topo, file, why, sizeof(why)), "%s", why);
 	fclose(file);
-	seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
+	local_ranks = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
 }
 
-/* Each GPU has a switch of its own, with so many NICs. Without `links` they go to an NVSwitch. */
+/*
+ * Each GPU has a PCIe switch of its own, with `nics` NICs. `links` gives the number of NVLinks
+ * between two GPUs. If it is NULL, the GPUs go to an NVSwitch.
+ */
 static void make_host(int gpus, int nics, int (*links)(int from, int to))
 {
 	FILE *file = tmpfile();
@@ -72,19 +79,19 @@ static void make_host(int gpus, int nics, int (*links)(int from, int to))
 	read_host(file);
 }
 
-static void lay_out(int hosts, struct weft_graph_rules rules)
+static void compute_graph(int hosts, struct weft_graph_rules rules)
 {
-	for (int seat = 0; seat < seats; seat++)
-		weft_topo_describe_rank(topo, (const char (*)[16])buses, seats, seat, NULL,
-					&rank_topos[seat]);
+	for (int local_rank = 0; local_rank < local_ranks; local_rank++)
+		weft_topo_describe_rank(topo, (const char (*)[16])buses, local_ranks, local_rank,
+					NULL, &rank_topos[local_rank]);
 	weft_graph_free(&graph);
-	cr_assert(weft_graph_init_uniform(&graph, rank_topos, seats, hosts, rules));
+	cr_assert(weft_graph_init_uniform(&graph, rank_topos, local_ranks, hosts, rules));
 }
 
 /* Prove the plans, and return the loads of all hosts together. */
 static struct weft_loads check(enum weft_collective collective, enum weft_algorithm algorithm)
 {
-	int members = graph.ranks + (algorithm == WEFT_COLLNET);
+	int members = algorithm == WEFT_COLLNET ? graph.ranks + 1 : graph.ranks;
 	struct weft_plan **plans = calloc((size_t)members, sizeof(struct weft_plan *));
 	struct weft_loads loads = { .crossing = 0 };
 
@@ -101,7 +108,7 @@ static struct weft_loads check(enum weft_collective collective, enum weft_algori
 	if (!weft_plans_check(plans, graph.ranks, collective != WEFT_ALL_TO_ALL, WEFT_FIFO_DEPTH,
 			      why, sizeof(why)))
 		cr_assert_fail("%s by %s on %d hosts of %d: %s", weft_collective_names[collective],
-			       weft_algorithm_names[algorithm], graph.hosts, seats, why);
+			       weft_algorithm_names[algorithm], graph.hosts, local_ranks, why);
 	for (int rank = 0; rank < members; rank++)
 		weft_plan_free(plans[rank]);
 	free((void *)plans);
@@ -114,59 +121,84 @@ static void check_even(struct weft_loads loads)
 	for (int rail = 0; rail < rank_topos->nic_count; rail++)
 		cr_assert(fabs(loads.sent[rail] / loads.sent[0] - 1) < 1e-6 &&
 				  fabs(loads.received[rail] / loads.sent[0] - 1) < 1e-6,
-			  "of %d hosts of %d, rail %d has %g and %g, not %g", graph.hosts, seats,
-			  rail, loads.sent[rail], loads.received[rail], loads.sent[0]);
+			  "of %d hosts of %d, rail %d has %g and %g, not %g", graph.hosts,
+			  local_ranks, rail, loads.sent[rail], loads.received[rail], loads.sent[0]);
 }
 
 static void check_every_plan(void)
 {
 	graph.collnet_heads =
-		graph.hosts > 1 ? WEFT_MIN(graph.min_rails, WEFT_MIN(seats, WEFT_MAX_COLLNET_HEADS))
-				: 0;
+		graph.hosts > 1
+			? WEFT_MIN(graph.min_rails, WEFT_MIN(local_ranks, WEFT_MAX_COLLNET_HEADS))
+			: 0;
 	for (int i = 0; i < WEFT_COLLECTIVES * WEFT_ALGORITHMS; i++)
 		if (weft_algorithm_supports(i / WEFT_COLLECTIVES, i % WEFT_COLLECTIVES, &graph))
 			check(i % WEFT_COLLECTIVES, i / WEFT_COLLECTIVES);
 }
 
+static void check_even_and_on_rails(enum weft_collective collective, enum weft_algorithm algorithm)
+{
+	struct weft_loads loads = check(collective, algorithm);
+
+	check_even(loads);
+	cr_assert(!(loads.crossing > 0));
+}
+
+/* With more than three hosts, only the two plans that must load the rails evenly are checked. */
 static void check_rails(int hosts)
 {
 	struct weft_graph_rules strict = usual;
-	struct weft_loads loads;
 
-	lay_out(hosts, usual);
-	for (int i = 0; i < 2; i++) {
-		loads = check(hosts > 3 && !i ? WEFT_ALL_GATHER : WEFT_ALL_REDUCE,
-			      i ? WEFT_TWO_LEVEL : WEFT_RING);
-		check_even(loads);
-		cr_assert(!(loads.crossing > 0));
-	}
+	compute_graph(hosts, usual);
+	check_even_and_on_rails(hosts > 3 ? WEFT_ALL_GATHER : WEFT_ALL_REDUCE, WEFT_RING);
+	check_even_and_on_rails(WEFT_ALL_REDUCE, WEFT_TWO_LEVEL);
 	if (hosts > 3)
 		return;
 	check_every_plan();
 	strict.cross_nic = WEFT_CROSS_NIC_NEVER;
-	lay_out(hosts, strict);
-	check_even(loads = check(WEFT_ALL_TO_ALL, WEFT_DIRECT));
-	cr_assert(!(loads.crossing > 0) && !(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
+	compute_graph(hosts, strict);
+	check_even_and_on_rails(WEFT_ALL_TO_ALL, WEFT_DIRECT);
+	cr_assert(!(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
 		  !(check(WEFT_ALL_REDUCE, WEFT_TREE).crossing > 0));
 }
 
-Test(shapes, of_public_machines_are_right_and_even_and_cross_no_rail)
+static void check_few_hosts(const char *path)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(machines); i++) {
-		read_host(fopen(public_file("topo", machines[i]), "r"));
-		check_rails(2);
-		check_rails(3);
-		lay_out(1, usual);
-		check_every_plan();
-	}
+	read_host(fopen(path, "r"));
+	check_rails(2);
+	check_rails(3);
+	compute_graph(1, usual);
+	check_every_plan();
 }
 
-Test(shapes, and_so_on_many_hosts)
+Test(graphs, of_own_machines_are_right_and_even_and_cross_no_rail)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(machines); i++) {
-		read_host(fopen(public_file("topo", machines[i]), "r"));
-		check_rails(MANY_HOSTS);
-	}
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(own_machines); i++)
+		check_few_hosts(own_file("topo", own_machines[i]));
+}
+
+Test(graphs, of_public_machines_are_right_and_even_and_cross_no_rail)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(public_machines); i++)
+		check_few_hosts(public_file("topo", public_machines[i]));
+}
+
+static void check_many_hosts(const char *path)
+{
+	read_host(fopen(path, "r"));
+	check_rails(MANY_HOSTS);
+}
+
+Test(graphs, of_own_machines_are_right_and_even_on_many_hosts)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(own_machines); i++)
+		check_many_hosts(own_file("topo", own_machines[i]));
+}
+
+Test(graphs, of_public_machines_are_right_and_even_on_many_hosts)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(public_machines); i++)
+		check_many_hosts(public_file("topo", public_machines[i]));
 }
 
 /* The routes, as the buses of their GPUs and the identities of their NICs. */
@@ -180,28 +212,50 @@ static void describe(char *text, size_t size)
 		weft_text_append(text, size, "%x %x ",
 				 graph.rank_topos->nics[graph.route_nics[i].in].identity,
 				 graph.rank_topos->nics[graph.route_nics[i].out].identity);
-	for (int place = 0; place < graph.ranks; place++)
-		weft_text_append(text, size, "%x ", graph.rails_of[graph.order[place]]);
+	for (int position = 0; position < graph.ranks; position++)
+		weft_text_append(text, size, "%x ", graph.rails_of[graph.order[position]]);
 }
 
-Test(shapes, do_not_depend_on_which_rank_has_which_gpu)
+static void shuffle_gpus(uint64_t *random)
 {
-	char first[8192], again[8192], spare[16];
+	for (int i = 1; i < local_ranks; i++) {
+		char *other = buses[random_below(random, (size_t)i + 1)];
+		char saved[sizeof(buses[i])];
+
+		memcpy(saved, buses[i], sizeof(saved));
+		memmove(buses[i], other, sizeof(saved));
+		memcpy(other, saved, sizeof(saved));
+	}
+}
+
+static void check_shuffles(const char *path)
+{
+	char first[8192], again[8192];
 	uint64_t random = 5;
 
-	for (size_t i = 0; i < 8 * WEFT_ARRAY_SIZE(machines); i++) {
-		read_host(fopen(public_file("topo", machines[i / 8]), "r"));
-		for (int seat = 1; i % 4 && seat < seats; seat++) {
-			char *other = buses[random_below(&random, (size_t)seat + 1)];
-
-			memcpy(spare, buses[seat], sizeof(spare));
-			memmove(buses[seat], other, sizeof(spare));
-			memcpy(other, spare, sizeof(spare));
+	for (int hosts = 1; hosts <= 3; hosts += 2) {
+		read_host(fopen(path, "r"));
+		compute_graph(hosts, usual);
+		describe(first, sizeof(first));
+		for (int i = 0; i < 3; i++) {
+			shuffle_gpus(&random);
+			compute_graph(hosts, usual);
+			describe(again, sizeof(again));
+			cr_assert_str_eq(first, again, "%s on %d hosts", path, hosts);
 		}
-		lay_out(i & 4 ? 3 : 1, usual);
-		describe(i % 4 ? again : first, sizeof(first));
-		cr_assert(i % 4 == 0 || !strcmp(first, again), "%s", machines[i / 8]);
 	}
+}
+
+Test(graphs, of_own_machines_do_not_depend_on_which_rank_has_which_gpu)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(own_machines); i++)
+		check_shuffles(own_file("topo", own_machines[i]));
+}
+
+Test(graphs, of_public_machines_do_not_depend_on_which_rank_has_which_gpu)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(public_machines); i++)
+		check_shuffles(public_file("topo", public_machines[i]));
 }
 
 /* Whether every rank that sends to another host, or receives from one, is next to its NIC. */
@@ -222,7 +276,7 @@ static bool uses_only_near_nics(enum weft_collective collective, enum weft_algor
 	return near;
 }
 
-Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
+Test(graphs, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 {
 	struct weft_graph_rules rules = usual;
 	struct weft_loads loads;
@@ -230,7 +284,7 @@ Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 	make_host(4, 1, NULL);
 	for (int hosts = 2; hosts < 6; hosts++) {
 		check_rails(hosts);
-		lay_out(hosts, usual);
+		compute_graph(hosts, usual);
 		cr_assert(uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING) &&
 			  uses_only_near_nics(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 		cr_assert_eq(check(WEFT_ALL_REDUCE, WEFT_RING).relayed > 0, hosts % 2);
@@ -238,39 +292,43 @@ Test(shapes, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 		cr_assert(loads.relayed > 0 && !(loads.crossing > 0));
 	}
 	rules.pxn = false;
-	lay_out(3, rules);
+	compute_graph(3, rules);
 	loads = check(WEFT_ALL_TO_ALL, WEFT_DIRECT);
 	cr_assert(!(loads.relayed > 0) && loads.crossing > 0 &&
 		  uses_only_near_nics(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 	cr_assert(!(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
 		  !uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
 	rules.cross_nic = WEFT_CROSS_NIC_FREELY;
-	lay_out(3, rules);
-	check_even(loads = check(WEFT_ALL_REDUCE, WEFT_RING));
+	compute_graph(3, rules);
+	loads = check(WEFT_ALL_REDUCE, WEFT_RING);
+	check_even(loads);
 	cr_assert(loads.crossing > 0 && uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
 }
 
-Test(shapes, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
+Test(graphs, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 {
 	struct weft_rank_topo *all = calloc(4, sizeof(*all));
 	struct weft_loads loads;
 
 	make_host(2, 2, NULL);
-	lay_out(2, usual);
+	compute_graph(2, usual);
 	check_even(check(WEFT_ALL_TO_ALL, WEFT_DIRECT));
 	check_even(check(WEFT_ALL_REDUCE, WEFT_RING));
 	for (int rank = 0; rank < 4; rank++) {
 		all[rank] = rank_topos[rank % 2];
-		if (rank >= 2)
+		/* The second host lacks the first NIC. */
+		if (rank >= 2) {
+			all[rank].nic_count--;
 			memmove(all[rank].nics, all[rank].nics + 1,
-				--all[rank].nic_count * sizeof(*all->nics));
+				all[rank].nic_count * sizeof(*all->nics));
+		}
 	}
 	weft_graph_free(&graph);
 	graph = (struct weft_graph){
-		4,
-		2,
-		2,
-		true,
+		.ranks = 4,
+		.hosts = 2,
+		.per_host = 2,
+		.on_gpu = true,
 		.order = memcpy(malloc(8 * sizeof(int)), (int[]){ 0, 1, 2, 3 }, 4 * sizeof(int)),
 		.host_of = memcpy(malloc(4 * sizeof(int)), (int[]){ 0, 0, 1, 1 }, 4 * sizeof(int))
 	};
@@ -283,20 +341,21 @@ Test(shapes, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 		  "%g cross, and not just the lacking rail's", loads.crossing);
 }
 
-/* A ring of double links, whose order is not that of the buses. */
+/* Six GPUs in a ring of double NVLinks, whose order is not that of their bus ids. */
 static int sparse(int from, int to)
 {
-	static const int places[] = { 0, 2, 4, 1, 3, 5 };
+	static const int positions[] = { 0, 2, 4, 1, 3, 5 };
+	int distance = (positions[from] - positions[to] + 6) % 6;
 
-	return (places[from] - places[to] + 7) % 6 < 3 ? 2 : 0;
+	return distance == 1 || distance == 5 ? 2 : 0;
 }
 
-Test(shapes, have_rings_along_the_fastest_links_and_relay_over_two)
+Test(graphs, have_rings_along_the_fastest_links_and_relay_over_two)
 {
 	struct weft_graph_rules rules = usual;
 
 	make_host(6, 0, sparse);
-	lay_out(1, usual);
+	compute_graph(1, usual);
 	cr_assert_eq(graph.routes, 2);
 	for (int i = 0; i < 2 * 6; i++)
 		cr_assert(sparse(graph.route_order[i], graph.route_order[i / 6 * 6 + (i + 1) % 6]));
@@ -304,10 +363,10 @@ Test(shapes, have_rings_along_the_fastest_links_and_relay_over_two)
 	cr_assert(fabs(check(WEFT_ALL_TO_ALL, WEFT_DIRECT).relayed - 6 * 2) < 1e-6);
 	check_every_plan();
 	rules.min_routes = 5;
-	lay_out(1, rules);
+	compute_graph(1, rules);
 	cr_assert_geq(graph.routes, 5);
 	rules.max_routes = 3;
-	lay_out(1, rules);
+	compute_graph(1, rules);
 	cr_assert_eq(graph.routes, 3);
 	check(WEFT_ALL_REDUCE, WEFT_RING);
 }

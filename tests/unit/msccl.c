@@ -22,7 +22,7 @@ static int read_text(const char *text)
 	return read_from(fmemopen((void *)text, strlen(text), "r"), 0);
 }
 
-/* The schedule of two ranks, with the first `from` changed. */
+/* Read the schedule for two ranks, with the first occurrence of `from` replaced by `to`. */
 static int read_changed(const char *from, const char *to)
 {
 	const char *text = scatter_schedule(2, 2), *at = strstr(text, from);
@@ -52,6 +52,24 @@ static void check_folds(void)
 	weft_schedule_free(&schedule);
 }
 
+/* No file is for five ranks. */
+static void check_file(const char *path)
+{
+	cr_assert_eq(read_from(fopen(path, "r"), 0), 0, "%s: %s", path, why);
+	check_folds();
+	cr_assert_eq(read_from(fopen(path, "r"), 5), -ESRCH);
+}
+
+Test(msccl, own_files_are_right_and_stay_so_in_fewer_workers)
+{
+	static const char *const names[] = { "allgather-rings-4.xml", "allreduce-allpairs-4.xml",
+					     "allreduce-rings-8.xml", "allreduce-trees-4.xml",
+					     "alltoall-pairs-8.xml" };
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++)
+		check_file(own_file("msccl", names[i]));
+}
+
 Test(msccl, public_files_are_right_and_stay_so_in_fewer_workers)
 {
 	static const char *const names[] = { "ag_hier_4_Simple.xml",
@@ -59,12 +77,8 @@ Test(msccl, public_files_are_right_and_stay_so_in_fewer_workers)
 					     "alltoall-8n-0-9kb.xml", "ar_tree_12_LL.xml",
 					     "r48ll128.xml" };
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++) {
-		cr_assert_eq(read_from(fopen(public_file("msccl", names[i]), "r"), 0), 0, "%s",
-			     why);
-		check_folds();
-		cr_assert_eq(read_from(fopen(public_file("msccl", names[i]), "r"), 5), -ESRCH);
-	}
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(names); i++)
+		check_file(public_file("msccl", names[i]));
 }
 
 Test(msccl, microsofts_dialect_has_its_defaults)

@@ -4,56 +4,63 @@
 
 #include "collectives/plans/plan.h"
 
-#define MOST 1024
+#define MAX_RANKS 1024
 
-static int order[MOST], place[MOST];
-static struct weft_plan *plans[MOST];
+static int order[MAX_RANKS], position[MAX_RANKS];
+static struct weft_plan *plans[MAX_RANKS];
 static char why[200];
 
-/* Ranks are dealt round the hosts, so that order and rank differ. */
-static struct weft_graph shape_of(int ranks, int per_host)
+/* Ranks go round-robin over the hosts, so that a rank's position differs from its number. */
+static struct weft_graph graph_of(int ranks, int per_host)
 {
 	int hosts = ranks / per_host;
 
 	for (int rank = 0; rank < ranks; rank++) {
-		place[rank] = rank % hosts * per_host + rank / hosts;
-		order[place[rank]] = rank;
+		position[rank] = rank % hosts * per_host + rank / hosts;
+		order[position[rank]] = rank;
 	}
-	return (struct weft_graph){ ranks, hosts, per_host, .order = order, .position = place };
+	return (struct weft_graph){ .ranks = ranks,
+				    .hosts = hosts,
+				    .per_host = per_host,
+				    .order = order,
+				    .position = position };
 }
 
-static void make(enum weft_collective collective, enum weft_algorithm algorithm,
-		 const struct weft_graph *graph)
+static void make_plans(enum weft_collective collective, enum weft_algorithm algorithm,
+		       const struct weft_graph *graph)
 {
 	for (int rank = 0; rank < graph->ranks; rank++)
 		plans[rank] = weft_plan_make(collective, algorithm, graph, rank, graph->ranks / 2);
 }
 
-static void discard(int ranks)
+static void free_plans(int ranks)
 {
 	for (int rank = 0; rank < ranks; rank++)
 		weft_plan_free(plans[rank]);
 }
 
-static void check_all(int ranks, int per_host)
+/* `algorithms` has a bit for each one to check. */
+static void check_all(int ranks, int per_host, unsigned algorithms)
 {
-	struct weft_graph graph = shape_of(ranks, per_host);
+	struct weft_graph graph = graph_of(ranks, per_host);
 
 	for (int i = 0; i < WEFT_COLLECTIVES * WEFT_ALGORITHMS; i++) {
 		enum weft_collective collective = i % WEFT_COLLECTIVES;
 		enum weft_algorithm algorithm = i / WEFT_COLLECTIVES;
 
-		if (!weft_algorithm_supports(algorithm, collective, &graph))
+		if (!(algorithms & WEFT_BIT(algorithm)) ||
+		    !weft_algorithm_supports(algorithm, collective, &graph))
 			continue;
-		make(collective, algorithm, &graph);
-		for (int in_place = ranks == MOST; in_place < 2; in_place++)
+		make_plans(collective, algorithm, &graph);
+		/* To bound the time, the largest plans are checked only in place. */
+		for (int in_place = ranks == MAX_RANKS ? 1 : 0; in_place < 2; in_place++)
 			if (!weft_plans_check(plans, ranks, in_place, WEFT_FIFO_DEPTH, why,
 					      sizeof(why)))
 				cr_assert_fail("%s by %s, %d ranks, %d to a host, in place %d: %s",
 					       weft_collective_names[collective],
 					       weft_algorithm_names[algorithm], ranks, per_host,
 					       in_place, why);
-		discard(ranks);
+		free_plans(ranks);
 	}
 }
 
@@ -62,43 +69,54 @@ Test(plans, are_right_for_every_small_number_of_ranks)
 	for (int ranks = 2; ranks <= 20; ranks++)
 		for (int per_host = 1; per_host <= ranks; per_host++)
 			if (ranks % per_host == 0)
-				check_all(ranks, per_host);
+				check_all(ranks, per_host, ~0u);
 }
 
-Test(plans, and_for_1024)
+/* This is slow, so it is split into two tests that can run side by side. */
+static void check_1024_ranks(unsigned algorithms)
 {
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 	cr_skip_test("it is too slow under a sanitizer; the plain build runs it");
 #endif
-	check_all(MOST, 8);
+	check_all(MAX_RANKS, 8, algorithms);
+}
+
+Test(plans, by_direct_are_right_for_1024_ranks)
+{
+	check_1024_ranks(WEFT_BIT(WEFT_DIRECT));
+}
+
+Test(plans, by_the_other_algorithms_are_right_for_1024_ranks)
+{
+	check_1024_ranks(~WEFT_BIT(WEFT_DIRECT));
 }
 
 static void check_blame(bool in_place, int slots, const char *blame)
 {
 	cr_assert(!weft_plans_check(plans, 4, in_place, slots, why, sizeof(why)));
 	cr_assert(strstr(why, blame), "%s", why);
-	discard(4);
+	free_plans(4);
 }
 
 Test(plans, that_are_broken_are_blamed)
 {
-	struct weft_graph graph = shape_of(4, 4);
+	struct weft_graph graph = graph_of(4, 4);
 	struct weft_step *steps, first;
 
-	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
+	make_plans(WEFT_ALL_REDUCE, WEFT_RING, &graph);
 	plans[2]->workers[0].steps[1].operands[1].index ^= 1;
 	check_blame(false, 8, "ends with a wrong chunk");
-	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
+	make_plans(WEFT_ALL_REDUCE, WEFT_RING, &graph);
 	plans[2]->workers[0].steps[1].operands[1].index = 4;
 	check_blame(false, 8, "rank 2, worker 0, step 1 goes past the end");
-	make(WEFT_ALL_REDUCE, WEFT_RING, &graph);
+	make_plans(WEFT_ALL_REDUCE, WEFT_RING, &graph);
 	check_blame(false, 0, "waits for ever");
-	make(WEFT_ALL_REDUCE, WEFT_DOUBLING, &graph);
+	make_plans(WEFT_ALL_REDUCE, WEFT_DOUBLING, &graph);
 	for (int rank = 0; rank < 4; rank++)
 		plans[rank]->zcopy_safe = true;
 	check_blame(false, 8, "lent and overwritten");
 	/* Reducing before sending is a fault only where that overwrites the input. */
-	make(WEFT_ALL_REDUCE, WEFT_ONE_SHOT, &graph);
+	make_plans(WEFT_ALL_REDUCE, WEFT_ONE_SHOT, &graph);
 	steps = plans[0]->workers[0].steps;
 	first = steps[0];
 	steps[0] = steps[1];
@@ -107,9 +125,9 @@ Test(plans, that_are_broken_are_blamed)
 	check_blame(true, 8, "ends with a wrong chunk");
 }
 
-Test(plans, are_chosen_by_size_and_shape_unless_told)
+Test(plans, are_chosen_by_size_and_graph_unless_told)
 {
-	struct weft_graph wide = shape_of(64, 1), nested = shape_of(64, 8);
+	struct weft_graph wide = graph_of(64, 1), nested = graph_of(64, 8);
 	struct weft_algo_query tiny = { WEFT_ALL_REDUCE, 8, .allowed = 0 }, huge = tiny;
 	double time[WEFT_ALGORITHMS];
 

@@ -16,7 +16,7 @@ static const struct format {
 		{ WEFT_FLOAT8_E4M3, 4, 3, 0x7e, true },
 		{ WEFT_FLOAT8_E5M2, 5, 2, 0x7b, true } };
 
-static double defined(const struct format *format, unsigned code)
+static double value_by_definition(const struct format *format, unsigned code)
 {
 	int exponent = (int)(code >> format->fraction), bias = (1 << (format->exponent - 1)) - 1;
 	unsigned fraction = code & ((1u << format->fraction) - 1);
@@ -40,7 +40,8 @@ Test(reduce, small_floats_are_exact_and_round_to_the_nearest_even)
 		int wrong = !isnan(weft_element_read(f->type, &code));
 
 		for (code = 0; code <= f->largest; code++) {
-			double value = defined(f, code), half = (value + defined(f, code + 1u)) / 2;
+			double value = value_by_definition(f, code),
+			       half = (value + value_by_definition(f, code + 1u)) / 2;
 			unsigned next = code + (code < f->largest || !f->saturates);
 
 			wrong += weft_element_read(f->type, &code) != value;
@@ -59,8 +60,10 @@ static double reduced(enum weft_type type, enum weft_op op, const double *values
 	uint64_t elements[4], result;
 	const char *sources[4];
 
-	for (int i = 0; i < count; i++)
-		weft_element_write(type, (void *)(sources[i] = (char *)&elements[i]), values[i]);
+	for (int i = 0; i < count; i++) {
+		weft_element_write(type, &elements[i], values[i]);
+		sources[i] = (const char *)&elements[i];
+	}
 	weft_reduce(&(struct weft_reduction){ .type = type, .op = op },
 		    &(struct weft_fused){ sources, (char *[]){ (char *)&result }, count, 1, -1,
 					  true, NULL, 1, false });
@@ -82,7 +85,9 @@ Test(reduce, a_step_accumulates_in_single_precision_and_a_number_beats_a_nan)
 	cr_assert_eq(reduced(WEFT_INT8, WEFT_SUM, (double[]){ 127, 2 }, 2), -127);
 }
 
-/* Which of two NaNs' payloads a sum keeps is the compiler's choice, so there is at most one. */
+/*
+ * The compiler chooses which of two NaNs' payloads a sum keeps, so only one operand may be a NaN.
+ */
 Test(reduce, the_best_loops_give_the_portable_ones_bits)
 {
 	const struct weft_loops *sets[] = { &weft_loops_portable, weft_loops_best() };
@@ -90,7 +95,7 @@ Test(reduce, the_best_loops_give_the_portable_ones_bits)
 	const size_t count = WEFT_ARRAY_SIZE(in[0]);
 
 	if (sets[0] == sets[1])
-		cr_skip_test("this processor has no other");
+		cr_skip_test("this processor runs only the portable loops");
 	pattern_fill((char *)in, sizeof(in), 1);
 	for (size_t i = 0; i < count; i++)
 		in[1][i] &= UINT64_C(0xbfffffffbfffffff);

@@ -1,3 +1,4 @@
+/* Reading, querying and writing topologies, and completing them by detection. */
 #include <criterion/criterion.h>
 #include <ftw.h>
 #include <stdlib.h>
@@ -65,29 +66,34 @@ static const char *dump(void)
 	return text;
 }
 
-/* From the GPU in that seat to all GPUs and then all NICs, each as span, switches and rate. */
-static const char *ways(int seat)
+/*
+ * Describe a local rank's paths to all GPUs and then to all NICs. Each is its type, its number of
+ * switches, a slash and its rate.
+ */
+static const char *paths_from(int local_rank)
 {
 	static char text[1024];
 	char buses[WEFT_MAX_LOCAL_RANKS][16];
-	int seats = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
+	int local_ranks = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
 
-	weft_topo_describe_rank(topo, (const char (*)[16])buses, seats, seat, NULL, &rank_topo);
+	weft_topo_describe_rank(topo, (const char (*)[16])buses, local_ranks, local_rank, NULL,
+				&rank_topo);
 	*text = '\0';
-	for (int i = 0; i < seats + rank_topo.nic_count; i++) {
-		struct weft_topo_path way =
-			i < seats ? rank_topo.peer_paths[i] : rank_topo.nics[i - seats].path;
+	for (int i = 0; i < local_ranks + rank_topo.nic_count; i++) {
+		struct weft_topo_path path = i < local_ranks ? rank_topo.peer_paths[i]
+							     : rank_topo.nics[i - local_ranks].path;
 
-		weft_text_append(text, sizeof(text), way.type ? "%s%d/%d " : "%s ",
-				 weft_path_type_names[way.type], way.switches, way.rate);
+		weft_text_append(text, sizeof(text), path.type ? "%s%d/%d " : "%s ",
+				 weft_path_type_names[path.type], path.switches, path.rate);
 	}
 	return weft_text_trim(text);
 }
 
-#define expect_ways(seat, text) cr_expect_str_eq(ways(seat), text, "they are %s", ways(seat))
+#define expect_paths(local_rank, text)                                                             \
+	cr_expect_str_eq(paths_from(local_rank), text, "they are %s", paths_from(local_rank))
 #define expect_dumped(text) cr_expect(strstr(dump(), text), "%s", dump())
 
-Test(topo, ways_on_pcie_have_their_span_switches_and_narrowest_rate)
+Test(topo, paths_on_pcie_have_their_type_switches_and_narrowest_rate)
 {
 	// clang-format off
 	load(SYSTEM(
@@ -99,8 +105,8 @@ Test(topo, ways_on_pcie_have_their_span_switches_and_narrowest_rate)
 		    PCI(13, "", "<gpu dev='4'/>") PCI(21, "", NET("idle", "")) "<new><gpu/></new>")
 		CPU(1, "", NET("eth0", "dev='1' speed='-1'"))));
 	// clang-format on
-	expect_ways(0, "LOC PIX1/120 PHB2/30 SYS2/30 PXB2/60");
-	expect_ways(2, "PHB2/30 PHB2/30 LOC SYS0/120 PHB1/30");
+	expect_paths(0, "LOC PIX1/120 PHB2/30 SYS2/30 PXB2/60");
+	expect_paths(2, "PHB2/30 PHB2/30 LOC SYS0/120 PHB1/30");
 	cr_expect(rank_topo.nics[0].device == 1 && rank_topo.nics[0].rate == 12);
 	cr_expect(rank_topo.nics[1].device == 5 && rank_topo.nics[1].rate == 250);
 	cr_expect_str_eq(weft_topo_nic_name(topo, 5), "ib20");
@@ -112,7 +118,7 @@ Test(topo, a_switch_and_a_card_may_share_a_bus_id_as_in_one_of_rccls_files)
 	load(SYSTEM(CPU(0, "",
 			PCI(01, "class='0x060400'",
 			    GPU(10, "") PCI(01, "class='0x020700'", NET("ib", "dev='0'"))))));
-	cr_expect(strstr(ways(0), "LOC PIX"), "%s", ways(0));
+	cr_expect(strstr(paths_from(0), "LOC PIX"), "%s", paths_from(0));
 }
 
 Test(topo, nvlinks_reach_directly_through_a_gpu_or_through_switches)
@@ -123,12 +129,12 @@ Test(topo, nvlinks_reach_directly_through_a_gpu_or_through_switches)
 		GPU(11, "") GPU(12, LINK(11, 1)) GPU_WITH(13, "sm='90'", SWITCHED(9) SWITCHED(9))
 		GPU(14, SWITCHED(12) LINK(66, 4) LINK(15, 4)) PCI(15, "", "<gpu/>"))));
 	// clang-format on
-	expect_ways(3, "PHB0/120 PHB0/120 PHB0/120 LOC NVL0/2400");
+	expect_paths(3, "PHB0/120 PHB0/120 PHB0/120 LOC NVL0/2400");
 	cr_expect(rank_topo.has_nvswitch && rank_topo.capability == 90);
-	expect_ways(0, "LOC NVL0/800 NVB0/200 PHB0/120 PHB0/120");
+	expect_paths(0, "LOC NVL0/800 NVB0/200 PHB0/120 PHB0/120");
 	cr_expect(!rank_topo.has_nvswitch && rank_topo.capability == 80);
 	load(SYSTEM(CPU(0, "", GPU(10, "") GPU(11, LINK(10, 1) LINK(12, 2)) GPU(12, ""))));
-	expect_ways(0, "LOC NVL0/200 NVB0/200");
+	expect_paths(0, "LOC NVL0/200 NVB0/200");
 }
 
 Test(topo, rccl_names_its_architectures_in_two_ways)
@@ -137,9 +143,9 @@ Test(topo, rccl_names_its_architectures_in_two_ways)
 		0, "",
 		GPU_WITH(10, "sm='104' gcn='gfx90a'", "<xgmi target='" BUS(11) "' count='2'/>")
 			GPU_WITH(11, "sm='304' gcn='942'", "")) "</system>");
-	expect_ways(0, "LOC NVL0/720");
+	expect_paths(0, "LOC NVL0/720");
 	cr_expect_eq(rank_topo.capability, 910);
-	ways(1);
+	paths_from(1);
 	cr_expect_eq(rank_topo.capability, 942);
 }
 
@@ -149,12 +155,12 @@ Test(topo, c2c_leads_to_the_own_cpu_and_a_pcilink_past_it)
 		CPU(0, "",
 		    PCI(10, "link_width='1'", "<gpu rank='0'><c2c bw='44712' count='10'/></gpu>")
 			    NIC(20, 0)) CPU(1, "", NIC(21, 1))));
-	expect_ways(0, "LOC P2C0/120 SYS0/120");
+	expect_paths(0, "LOC P2C0/120 SYS0/120");
 	load(SYSTEM(CPU(0, "",
 			PCI(01, "", GPU(10, ""))
 				PCI(02, "", "<pcilink target='" BUS(01) "'/>" NIC(20, 0))
 					PCI(03, "", NIC(21, 1)))));
-	expect_ways(0, "LOC PXB2/120 PHB2/120");
+	expect_paths(0, "LOC PXB2/120 PHB2/120");
 }
 
 Test(topo, a_broadcom_switch_is_one_level_and_merges_once)
@@ -179,10 +185,10 @@ Test(topo, a_broadcom_switch_is_one_level_and_merges_once)
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
 		load(cases[i][0]);
-		expect_ways(0, cases[i][1]);
+		expect_paths(0, cases[i][1]);
 		expect_dumped(BUS(02));
 		load(dump());
-		expect_ways(0, cases[i][1]);
+		expect_paths(0, cases[i][1]);
 	}
 }
 
@@ -194,7 +200,7 @@ Test(topo, hosts_fuse_and_only_a_clique_joins_them)
 	load(HOST("0xf000000000000009", "0x7"));
 	cr_assert(add(HOST("0x2", "0x7")) && add(HOST("0x3", "0x8")) && add(HOST("0x2", "0x9")));
 	load(dump());
-	expect_ways(0, "LOC PHB0/120");
+	expect_paths(0, "LOC PHB0/120");
 	cr_expect_eq(weft_topo_fabric(topo, BUS(10)).clique, 7);
 	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 0xf000000000000009, BUS(10)).type,
 		     WEFT_PATH_LOC);
@@ -204,7 +210,7 @@ Test(topo, hosts_fuse_and_only_a_clique_joins_them)
 	cr_expect_eq(weft_topo_gpu_path(topo, BUS(10), 4, BUS(10)).type, WEFT_PATH_NET);
 }
 
-Test(topo, a_site_holds_the_first_seats_and_nics_of_a_larger_host)
+Test(topo, a_rank_topo_holds_the_first_ranks_and_nics_of_a_larger_host)
 {
 	char text[4096] = "<system version='1'><cpu>" GPU(10, "") GPU(11, "") "<nic>",
 	     buses[40][16];
@@ -245,7 +251,7 @@ static void expect_refusal(const char *text, const char *cause)
 	cr_expect(!add(text) && strstr(why, cause), "not '%s' but '%s'", cause, why);
 }
 
-/* A file that goes on with so many numbered pieces. */
+/* Expect the refusal of a file that repeats a numbered fragment `times` times. */
 static void expect_limit(const char *start, const char *before, const char *after, int times,
 			 const char *cause)
 {
@@ -291,7 +297,10 @@ Test(topo, a_named_file_must_exist)
 	cr_expect_eq(capture_count(WEFT_WARN, "correct or unset NCCL_TOPO_FILE"), 1);
 }
 
-/* Detection, on two sockets. The first has a switch; the second has devices on its root bus. */
+/*
+ * The detection tests use a machine of two sockets. The first has a PCIe switch, and the second has
+ * devices on its root bus.
+ */
 
 #define SETS(set)                                                                                  \
 	"cpuset='" set "' complete_cpuset='" set "' nodeset='" set "' complete_nodeset='" set "'"
@@ -351,7 +360,7 @@ static void stop_machine(void)
 
 TestSuite(detect, .init = start_machine, .fini = stop_machine);
 
-static bool survey(const char *bus, struct weft_gpu_topo *out)
+static bool discover_gpu(const char *bus, struct weft_gpu_topo *out)
 {
 	*out = (struct weft_gpu_topo){ .capability = 90,
 				       .multicast = true,
@@ -363,7 +372,7 @@ static bool survey(const char *bus, struct weft_gpu_topo *out)
 
 static void detect(const char (*buses)[16], int gpus, const struct weft_topo_nic *nics, int count)
 {
-	static const struct weft_gpu_runtime runtime = { .discover = survey };
+	static const struct weft_gpu_runtime runtime = { .discover = discover_gpu };
 	static const int ranks[] = { 7, 6, 5, 4 };
 
 	cr_assert_eq(weft_topo_detect(topo, &(struct weft_topo_live){ 0x51, &runtime, buses, ranks,
@@ -389,8 +398,8 @@ Test(detect, devices_get_their_places_in_whatever_order_they_come)
 	cr_assert(!mkdir(BUS(20), 0700) && !mkdir("0000:20:02.3", 0700) &&
 		  !symlink("../" BUS(20), "0000:20:02.3/physfn"));
 	detect(buses, 4, nics, WEFT_ARRAY_SIZE(nics));
-	expect_ways(0,
-		    "LOC NVL0/3708 SYS1/120 SYS1/120 PIX1/120 PIX1/120 PIX1/120 SYS1/120 SYS1/120");
+	expect_paths(
+		0, "LOC NVL0/3708 SYS1/120 SYS1/120 PIX1/120 PIX1/120 PIX1/120 SYS1/120 SYS1/120");
 	cr_expect(rank_topo.nics[1].device == 2 &&
 		  rank_topo.nics[1].identity != rank_topo.nics[2].identity);
 	cr_expect(weft_topo_nic_cpus(topo, 3, &cpus) && CPU_ISSET(1, &cpus) &&
@@ -418,7 +427,7 @@ Test(detect, devices_get_their_places_in_whatever_order_they_come)
 	free(first);
 }
 
-Test(detect, a_file_stands_but_for_numbers_and_absent_devices)
+Test(detect, a_file_wins_except_for_device_numbers_and_absent_devices)
 {
 	static const char buses[][16] = { BUS(1a) };
 	const struct weft_topo_nic nics[] = {
@@ -434,7 +443,7 @@ Test(detect, a_file_stands_but_for_numbers_and_absent_devices)
 		PCI(f2, "", GPU(40, "") NIC(41, 1)))));
 	// clang-format on
 	detect(buses, 1, nics, WEFT_ARRAY_SIZE(nics));
-	expect_ways(0, "LOC PHB1/120 PHB1/120 PIX1/120");
+	expect_paths(0, "LOC PHB1/120 PHB1/120 PIX1/120");
 	cr_expect(rank_topo.capability == 80 && rank_topo.has_nvswitch);
 	cr_expect(rank_topo.nics[0].device == 1 && rank_topo.nics[0].rate == 10);
 	cr_expect(rank_topo.nics[1].device == 0 && rank_topo.nics[1].rate == 500);
@@ -449,7 +458,7 @@ Test(detect, a_link_is_as_slow_as_its_slower_readable_end)
 
 	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
 	    mount(folder, "/sys/bus/pci/devices", NULL, MS_BIND, NULL))
-		cr_skip_test("a sysfs of its own needs root");
+		cr_skip_test("mounting a private sysfs needs root");
 	setenv("HWLOC_THISSYSTEM", "1", 1);
 	cr_assert(!mkdir(BUS(1a), 0700) && !mkdir("0000:02:00.0", 0700));
 	put(BUS(1a) "/max_link_speed", "32.0 GT/s PCIe\n");

@@ -1,4 +1,7 @@
-/* `weft bench`, as its files share it. */
+/*
+ * What the files of `weft bench` share. `weft tune` and `weft replay` also use its launcher and its
+ * measurements.
+ */
 #ifndef WEFT_TOOLS_BENCH_H
 #define WEFT_TOOLS_BENCH_H
 
@@ -8,13 +11,16 @@
 #include "reduce/reduce.h"
 #include "tools/weft/cli.h"
 
-#define BENCH_SENDRECV WEFT_SEND /* each rank to its next */
+#define BENCH_SENDRECV WEFT_SEND /* each rank sends to the next, and receives from the previous */
 
 struct bench_options {
 	enum weft_collective collective;
-	size_t least, most, step, factor;
-	size_t iterations, warmups, grouped, check, local_ranks, root, registers;
-	size_t default_ranks; /* to fork where there is no launcher; 0 means two */
+	size_t min_bytes, max_bytes;
+	size_t step, factor; /* between sizes; `factor` applies if `step` is 0 */
+	size_t iterations, warmups, calls_per_group, root;
+	size_t local_ranks;      /* the value of --ranks, or 0 */
+	size_t check, registers; /* nonzero to check results, and to register the buffers */
+	size_t default_ranks;    /* how many to fork with no launcher and no --ranks; 0 means two */
 	int type, op;
 	bool json, mallocs;
 };
@@ -22,13 +28,13 @@ struct bench_options {
 struct bench_rank {
 	ncclComm_t comm;
 	int rank, ranks;
-	ncclComm_t control;  /* on host memory, for the timings; it may be the same */
-	void (*await)(void); /* for the calls so far, if the buffers are on a GPU; or NULL */
+	ncclComm_t control; /* a communicator on host memory, for the timings; it may be `comm` */
+	void (*wait_for_gpu)(void); /* waits for the calls so far; NULL on host memory */
 };
 
 struct bench_timing {
 	double microseconds; /* the slowest rank's mean */
-	uint64_t wrong;      /* elements, of all ranks */
+	uint64_t wrong;      /* elements, over all ranks */
 };
 
 struct bench_row {
@@ -38,17 +44,20 @@ struct bench_row {
 
 extern const char *const bench_collectives[BENCH_SENDRECV + 1], *const bench_ops[ncclNumOps];
 
-/* command.c: what each rank's link must carry, as a share of the size. */
+/* command.c: the ratio of bus bandwidth to algorithm bandwidth, as nccl-tests defines it. */
 double bench_bus_factor(enum weft_collective collective, double ranks);
 
-/* options.c. Returns a status, or -1 after --help. */
+/* options.c. Returns an exit status, or -1 after --help. */
 int bench_parse(int argc, char **argv, struct bench_options *options);
 
-/* launch.c: run body as every rank that this process is or forks. Returns a status. */
+/*
+ * launch.c: run `body` as this process's rank, forking the other ranks if there is no launcher.
+ * Returns an exit status.
+ */
 int bench_launch(const struct bench_options *options,
 		 int (*body)(const struct bench_options *options, const struct bench_rank *self));
 
-/* measure.c. memory is two buffers of the largest size. */
+/* measure.c. `memory` is two buffers of max_bytes each. */
 int bench_allocate(const struct bench_options *options, char *memory[2]);
 void bench_free(const struct bench_options *options, char *const memory[2]);
 ncclResult_t bench_measure(const struct bench_options *options, const struct bench_rank *self,

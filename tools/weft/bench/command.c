@@ -18,7 +18,7 @@ double bench_bus_factor(enum weft_collective collective, double ranks)
 	return (collective == WEFT_ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
 }
 
-static void print_head(const struct bench_options *options, int ranks)
+static void print_header(const struct bench_options *options, int ranks)
 {
 	printf("# weft bench %s: %d ranks, host memory, %zu iterations\n#\n",
 	       bench_collectives[options->collective], ranks, options->iterations);
@@ -34,8 +34,7 @@ static void print_head(const struct bench_options *options, int ranks)
 static void print_row(const struct bench_options *options, int ranks, const struct bench_row *row)
 {
 	enum weft_collective collective = options->collective;
-	bool rooted = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-		      collective == WEFT_GATHER || collective == WEFT_SCATTER;
+	bool rooted = weft_collective_has_root(collective) && collective != BENCH_SENDRECV;
 
 	printf("%12zu%14zu%10s%8s%8d", row->bytes, row->count, weft_type_names[options->type],
 	       weft_collective_reduces(collective) ? bench_ops[options->op] : "none",
@@ -91,12 +90,13 @@ static int sweep(const struct bench_options *options, const struct bench_rank *s
 	uint64_t wrong = 0;
 
 	if (prints)
-		print_head(options, self->ranks);
-	for (size_t bytes = options->least; bytes <= options->most;
+		print_header(options, self->ranks);
+	for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
 	     bytes = options->step ? bytes + options->step : bytes * options->factor) {
 		struct bench_row row;
 
-		if ((result = bench_measure(options, self, memory, bytes, &row)))
+		result = bench_measure(options, self, memory, bytes, &row);
+		if (result)
 			break;
 		wrong += row.out_of_place.wrong + row.in_place.wrong;
 		if (prints)
@@ -121,7 +121,7 @@ static int run_rank(const struct bench_options *options, const struct bench_rank
 	int status = bench_allocate(options, memory);
 
 	for (int i = 0; i < 2 && !status && options->registers; i++)
-		if (ncclCommRegister(self->comm, memory[i], options->most, &handles[i]))
+		if (ncclCommRegister(self->comm, memory[i], options->max_bytes, &handles[i]))
 			status = cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
 	if (!status)
 		status = sweep(options, self, memory);

@@ -14,7 +14,8 @@
 
 typedef int bench_body(const struct bench_options *options, const struct bench_rank *self);
 
-static const struct launcher {
+/* The environment variables of torchrun, Open MPI, MPICH and Slurm. */
+static const struct launcher_variables {
 	const char *rank, *ranks, *local_ranks, *job;
 } launchers[] = {
 	{ "RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT" },
@@ -24,8 +25,8 @@ static const struct launcher {
 	{ "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_TASKS_PER_NODE", "SLURM_JOB_ID" },
 };
 
-static int be_rank(const struct bench_options *options, bench_body *body, const ncclUniqueId *id,
-		   int rank, int ranks)
+static int run_as_rank(const struct bench_options *options, bench_body *body,
+		       const ncclUniqueId *id, int rank, int ranks)
 {
 	struct bench_rank self = { .rank = rank, .ranks = ranks };
 	int status;
@@ -39,7 +40,10 @@ static int be_rank(const struct bench_options *options, bench_body *body, const 
 	return status;
 }
 
-/* The library's threads do not survive a fork, so the id is made afterwards. */
+/*
+ * The library's threads do not survive a fork, so the unique id is made after forking, and piped to
+ * the children.
+ */
 static int fork_ranks(const struct bench_options *options, bench_body *body, int ranks)
 {
 	int ids[2], status = CLI_OK, ended;
@@ -57,9 +61,9 @@ static int fork_ranks(const struct bench_options *options, bench_body *body, int
 			continue;
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		close(ids[1]);
-		exit(read(ids[0], &id, sizeof(id)) == sizeof(id)
-			     ? be_rank(options, body, &id, rank, ranks)
-			     : CLI_FAILED);
+		if (read(ids[0], &id, sizeof(id)) != sizeof(id))
+			exit(CLI_FAILED);
+		exit(run_as_rank(options, body, &id, rank, ranks));
 	}
 	if (!status && ncclGetUniqueId(&id))
 		status = cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
@@ -68,22 +72,23 @@ static int fork_ranks(const struct bench_options *options, bench_body *body, int
 			status = cli_error(CLI_FAILED, "cannot start rank %d", rank);
 	close(ids[1]);
 	if (!status)
-		status = be_rank(options, body, &id, 0, ranks);
+		status = run_as_rank(options, body, &id, 0, ranks);
 	while (!status && wait(&ended) > 0)
 		status = ended ? CLI_FAILED : CLI_OK;
 	return status;
 }
 
-static int number_in(const char *variable)
+static int number_from_env(const char *variable)
 {
 	const char *text = getenv(variable);
 	long long number;
 
-	return text && weft_text_int(text, &number) && number >= 0 && number < INT_MAX ? (int)number
-										       : -1;
+	if (!text || !weft_text_int(text, &number) || number < 0 || number >= INT_MAX)
+		return -1;
+	return (int)number;
 }
 
-/* Of a list such as node[03-08,11],other: node03. */
+/* The first host of a Slurm node list. For node[03-08,11],other it is node03. */
 static void first_host(const char *list, char *host, size_t size)
 {
 	int stem = (int)strcspn(list, "[,");
@@ -92,9 +97,8 @@ static void first_host(const char *list, char *host, size_t size)
 	snprintf(host, size, "%.*s%.*s", stem, list, (int)strspn(digits, "0123456789"), digits);
 }
 
-/* A launcher carries no unique id, so the ranks meet at a port that each derives from the job's
- * name. */
-static int name_meeting_point(const struct launcher *launcher, struct bench_job *found)
+/* A launcher passes on no unique id, so every rank derives the same port from the job's name. */
+static int find_rendezvous(const struct launcher_variables *launcher, struct bench_job *found)
 {
 	const char *job = getenv(launcher->job), *master = getenv("MASTER_ADDR"),
 		   *nodes = getenv("SLURM_STEP_NODELIST"), *given = getenv("NCCL_COMM_ID");
@@ -109,7 +113,7 @@ static int name_meeting_point(const struct launcher *launcher, struct bench_job 
 		weft_text_copy(host, sizeof(host), master);
 	else if (nodes)
 		first_host(nodes, host, sizeof(host));
-	else if (number_in(launcher->local_ranks) != found->ranks)
+	else if (number_from_env(launcher->local_ranks) != found->ranks)
 		return cli_error(CLI_USAGE, "on several hosts, give every rank "
 					    "NCCL_COMM_ID=HOST:PORT, a free port of rank 0's host");
 	for (; job && *job; job++)
@@ -122,10 +126,10 @@ static int name_meeting_point(const struct launcher *launcher, struct bench_job 
 int bench_find_job(struct bench_job *job)
 {
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(launchers); i++) {
-		job->rank = number_in(launchers[i].rank);
-		job->ranks = number_in(launchers[i].ranks);
+		job->rank = number_from_env(launchers[i].rank);
+		job->ranks = number_from_env(launchers[i].ranks);
 		if (job->rank >= 0 && job->ranks > 0)
-			return name_meeting_point(&launchers[i], job);
+			return find_rendezvous(&launchers[i], job);
 	}
 	job->ranks = 0;
 	return CLI_OK;
@@ -143,5 +147,5 @@ int bench_launch(const struct bench_options *options, bench_body *body)
 		return fork_ranks(options, body, forked ? (int)forked : 2);
 	if (setenv("NCCL_COMM_ID", job.meeting_point, 0))
 		return CLI_FAILED;
-	return be_rank(options, body, &(ncclUniqueId){ { 0 } }, job.rank, job.ranks);
+	return run_as_rank(options, body, &(ncclUniqueId){ { 0 } }, job.rank, job.ranks);
 }

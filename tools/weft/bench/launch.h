@@ -1,10 +1,10 @@
-/* What mpirun, srun or torchrun says of this process. */
+/* The rank and the rendezvous address that mpirun, srun or torchrun gives this process. */
 #ifndef WEFT_TOOLS_BENCH_LAUNCH_H
 #define WEFT_TOOLS_BENCH_LAUNCH_H
 
 struct bench_job {
-	int rank, ranks;         /* ranks is 0 without a launcher */
-	char meeting_point[300]; /* HOST:PORT, on rank 0's host */
+	int rank, ranks;         /* `ranks` is 0 without a launcher */
+	char meeting_point[300]; /* the rendezvous address, as HOST:PORT on rank 0's host */
 };
 
 /* Returns an exit status. */

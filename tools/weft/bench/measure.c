@@ -5,17 +5,18 @@
 #include "base/clock.h"
 #include "tools/weft/bench/bench.h"
 
-#define PERIOD 251 /* of the data, so that a reference for any size is quick */
+#define PERIOD 251 /* the data repeats after this many elements, so expected results are cheap */
 
-struct trial {
+struct bench_trial {
 	const struct bench_options *options;
 	const struct bench_rank *self;
-	size_t count, size;
-	size_t inputs, outputs; /* in units of count */
+	size_t count;
+	size_t size;            /* of an element */
+	size_t inputs, outputs; /* the buffers' lengths, in multiples of the count */
 	char *input, *output;
 };
 
-static ncclResult_t call(const struct trial *t)
+static ncclResult_t call_once(const struct bench_trial *t)
 {
 	ncclDataType_t type = (ncclDataType_t)t->options->type;
 	ncclRedOp_t op = (ncclRedOp_t)t->options->op;
@@ -47,41 +48,65 @@ static ncclResult_t call(const struct trial *t)
 	}
 }
 
-/* In a reduction two ranks matter at each element, or one, so that no order of it rounds. */
-static double value_of(const struct trial *t, int rank, size_t index)
+/* A value that leaves the result of the operator unchanged. */
+static double neutral_value(int op)
+{
+	if (op == ncclProd)
+		return 1;
+	return op == ncclMin ? 4 : 0;
+}
+
+/*
+ * An element of a rank's input. In a reduction, at most two ranks have a value that is not neutral
+ * at each index, so that the result is exact in any order.
+ */
+static double value_of(const struct bench_trial *t, int rank, size_t index)
 {
 	int phase = (int)(index % PERIOD), op = t->options->op;
 	bool floats = t->options->type >= WEFT_FLOAT16;
+	int contributors = op == ncclAvg && floats ? 1 : 2;
 
 	if (!weft_collective_reduces(t->options->collective))
 		return (rank * 37 + phase) % (t->size > 1 ? 101 : 7);
-	if ((rank + phase) % t->self->ranks >= (op == ncclAvg && floats ? 1 : 2))
-		return op == ncclProd ? 1 : op == ncclMin ? 4 : 0;
-	return op == ncclAvg && !floats ? 20 * (1 + phase % 3)
-					: 1 + (phase + rank) % (op == ncclProd ? 2 : 3);
+	if ((rank + phase) % t->self->ranks >= contributors)
+		return neutral_value(op);
+	if (op == ncclAvg && !floats)
+		return 20 * (1 + phase % 3);
+	return 1 + (phase + rank) % (op == ncclProd ? 2 : 3);
 }
 
-static double reduced(const struct trial *t, size_t index)
+static double combine(int op, double a, double b)
+{
+	switch (op) {
+	case ncclProd:
+		return a * b;
+	case ncclMax:
+		return WEFT_MAX(a, b);
+	case ncclMin:
+		return WEFT_MIN(a, b);
+	default:
+		return a + b;
+	}
+}
+
+static double reduced(const struct bench_trial *t, size_t index)
 {
 	int op = t->options->op, ranks = t->self->ranks;
 	double result = value_of(t, 0, index);
-	uint64_t share;
+	uint64_t scalar;
 
-	for (int rank = 1; rank < ranks; rank++) {
-		double value = value_of(t, rank, index);
-
-		result = op == ncclProd  ? result * value
-			 : op == ncclMax ? WEFT_MAX(result, value)
-			 : op == ncclMin ? WEFT_MIN(result, value)
-					 : result + value;
-	}
-	if (op != ncclAvg || t->options->type < WEFT_FLOAT16)
-		return op == ncclAvg ? result / ranks : result;
-	weft_element_write(t->options->type, &share, 1.0 / ranks);
-	return result * weft_element_read(t->options->type, &share);
+	for (int rank = 1; rank < ranks; rank++)
+		result = combine(op, result, value_of(t, rank, index));
+	if (op != ncclAvg)
+		return result;
+	if (t->options->type < WEFT_FLOAT16)
+		return result / ranks;
+	/* The library multiplies floats by 1 / ranks, rounded to their own type. */
+	weft_element_write(t->options->type, &scalar, 1.0 / ranks);
+	return result * weft_element_read(t->options->type, &scalar);
 }
 
-static double expected(const struct trial *t, size_t block, size_t i)
+static double expected(const struct bench_trial *t, size_t share, size_t i)
 {
 	int rank = t->self->rank, root = (int)t->options->root;
 	size_t own = (size_t)rank * t->count + i;
@@ -93,7 +118,7 @@ static double expected(const struct trial *t, size_t block, size_t i)
 	case WEFT_ALL_GATHER:
 	case WEFT_GATHER:
 	case WEFT_ALL_TO_ALL:
-		return value_of(t, (int)block, t->inputs > 1 ? own : i);
+		return value_of(t, (int)share, t->inputs > 1 ? own : i);
 	case BENCH_SENDRECV:
 		return value_of(t, (rank + t->self->ranks - 1) % t->self->ranks, i);
 	default:
@@ -101,7 +126,7 @@ static double expected(const struct trial *t, size_t block, size_t i)
 	}
 }
 
-static void fill(const struct trial *t)
+static void fill_input(const struct bench_trial *t)
 {
 	size_t total = t->inputs * t->count, period = PERIOD * t->size;
 
@@ -112,7 +137,7 @@ static void fill(const struct trial *t)
 		memcpy(t->input + at, t->input, WEFT_MIN(period, total * t->size - at));
 }
 
-static uint64_t count_wrong(const struct trial *t)
+static uint64_t count_wrong(const struct bench_trial *t)
 {
 	enum weft_collective collective = t->options->collective;
 	char right[PERIOD * sizeof(double)];
@@ -121,62 +146,72 @@ static uint64_t count_wrong(const struct trial *t)
 	if ((collective == WEFT_REDUCE || collective == WEFT_GATHER) &&
 	    t->self->rank != (int)t->options->root)
 		return 0;
-	for (size_t block = 0; block < t->outputs; block++) {
+	for (size_t share = 0; share < t->outputs; share++) {
 		for (size_t i = 0; i < WEFT_MIN(t->count, PERIOD); i++)
 			weft_element_write(t->options->type, right + i * t->size,
-					   expected(t, block, i));
+					   expected(t, share, i));
 		for (size_t at = 0; at < t->count; at += PERIOD) {
-			const char *got = t->output + (block * t->count + at) * t->size;
+			const char *got = t->output + (share * t->count + at) * t->size;
 			size_t len = WEFT_MIN(PERIOD, t->count - at) * t->size;
 
-			for (size_t i = memcmp(got, right, len) ? 0 : len; i < len; i += t->size)
-				wrong += memcmp(got + i, right + i, t->size) != 0;
+			if (!memcmp(got, right, len))
+				continue;
+			for (size_t i = 0; i < len; i += t->size)
+				if (memcmp(got + i, right + i, t->size) != 0)
+					wrong++;
 		}
 	}
 	return wrong;
 }
 
-static ncclResult_t repeat(const struct trial *t, size_t times)
+static ncclResult_t call_repeatedly(const struct bench_trial *t, size_t times)
 {
 	ncclResult_t result = ncclSuccess;
 
 	for (; times && !result; times--) {
-		if (t->options->grouped == 1) {
-			result = call(t);
+		if (t->options->calls_per_group == 1) {
+			result = call_once(t);
 			continue;
 		}
 		ncclGroupStart();
-		for (size_t i = 0; i < t->options->grouped; i++)
-			call(t);
+		for (size_t i = 0; i < t->options->calls_per_group; i++)
+			call_once(t);
 		result = ncclGroupEnd();
 	}
-	if (t->self->await)
-		t->self->await();
+	if (t->self->wait_for_gpu)
+		t->self->wait_for_gpu();
 	return result;
 }
 
-static ncclResult_t measure(const struct trial *t, struct bench_timing *timing)
+static ncclResult_t check_and_time(const struct bench_trial *t, struct bench_timing *timing)
 {
 	const struct bench_options *options = t->options;
 	ncclComm_t comm = t->self->control;
-	ncclResult_t result = ncclSuccess;
+	ncclResult_t result;
 	uint64_t start, barrier = 0;
 
 	if (options->check)
 		memset(t->output, 0x7e, t->outputs * t->count * t->size);
-	if (!t->self->await)
-		fill(t);
-	if (options->check && !(result = call(t)))
+	if (!t->self->wait_for_gpu)
+		fill_input(t);
+	if (options->check) {
+		result = call_once(t);
+		if (result)
+			return result;
 		timing->wrong = count_wrong(t);
-	if (result || (result = repeat(t, options->warmups)) ||
-	    (result = ncclAllReduce(&timing->wrong, &timing->wrong, 1, ncclUint64, ncclSum, comm,
-				    NULL)) ||
-	    (result = ncclAllReduce(&barrier, &barrier, 1, ncclUint64, ncclSum, comm, NULL)))
+	}
+	result = call_repeatedly(t, options->warmups);
+	if (!result)
+		result = ncclAllReduce(&timing->wrong, &timing->wrong, 1, ncclUint64, ncclSum, comm,
+				       NULL);
+	if (!result)
+		result = ncclAllReduce(&barrier, &barrier, 1, ncclUint64, ncclSum, comm, NULL);
+	if (result)
 		return result;
 	start = weft_now();
-	result = repeat(t, options->iterations);
+	result = call_repeatedly(t, options->iterations);
 	timing->microseconds = (double)(weft_now() - start) / 1e3 /
-			       (double)(options->iterations * options->grouped);
+			       (double)(options->iterations * options->calls_per_group);
 	return result ? result
 		      : ncclAllReduce(&timing->microseconds, &timing->microseconds, 1, ncclDouble,
 				      ncclMax, comm, NULL);
@@ -189,30 +224,36 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 	size_t shares = weft_count_is_per_rank(collective) && collective != BENCH_SENDRECV
 				? (size_t)self->ranks
 				: 1;
-	struct trial t = { options, self, .size = weft_type_size(options->type), .input = memory[0],
-			   .output = memory[1] };
+	struct bench_trial t = { options, self, .size = weft_type_size(options->type),
+				 .input = memory[0], .output = memory[1] };
 	ncclResult_t result;
 
 	t.count = bytes / t.size / shares;
 	t.inputs = collective == WEFT_ALL_GATHER || collective == WEFT_GATHER ? 1 : shares;
 	t.outputs = collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER ? 1 : shares;
 	*row = (struct bench_row){ .bytes = t.count * t.size * shares, .count = t.count };
-	result = measure(&t, &row->out_of_place);
+	result = check_and_time(&t, &row->out_of_place);
 	/* A rank cannot receive into what it is still sending. */
 	t.output = collective == BENCH_SENDRECV ? memory[1] : memory[0];
-	if (t.inputs != t.outputs)
-		*(t.inputs < t.outputs ? &t.input : &t.output) +=
-			(size_t)self->rank * t.count * t.size;
-	return result ? result : measure(&t, &row->in_place);
+	/* In place, the shorter buffer is the rank's own share of the longer. */
+	if (t.inputs < t.outputs)
+		t.input += (size_t)self->rank * t.count * t.size;
+	if (t.outputs < t.inputs)
+		t.output += (size_t)self->rank * t.count * t.size;
+	return result ? result : check_and_time(&t, &row->in_place);
 }
 
 int bench_allocate(const struct bench_options *options, char *memory[2])
 {
-	for (int i = 0; i < 2; i++)
-		if (options->mallocs ? !(memory[i] = malloc(options->most))
-				     : ncclMemAlloc((void **)&memory[i], options->most))
+	for (int i = 0; i < 2; i++) {
+		if (options->mallocs)
+			memory[i] = malloc(options->max_bytes);
+		else if (ncclMemAlloc((void **)&memory[i], options->max_bytes))
+			memory[i] = NULL;
+		if (!memory[i])
 			return cli_error(CLI_FAILED, "cannot allocate %zu bytes; lower --maxbytes",
-					 options->most);
+					 options->max_bytes);
+	}
 	return CLI_OK;
 }
 

@@ -1,4 +1,4 @@
-/* The options of `weft bench`, which are nccl-tests' but for -r. */
+/* The options of `weft bench`. They are those of nccl-tests, except for -r. */
 #include <stdio.h>
 
 #include "tools/weft/bench/bench.h"
@@ -31,31 +31,31 @@ static const char help[] =
 	"      --json              print JSON\n\n"
 	"Example: weft bench all_reduce -r 4 -b 8 -e 64M -f 2\n";
 
-static int take(int letter, const char *value, struct bench_options *options)
+static int parse_option(int letter, const char *value, struct bench_options *options)
 {
-	const size_t largest = (size_t)1 << 40, often = (size_t)1 << 30;
+	const size_t max_size = (size_t)1 << 40, max_count = (size_t)1 << 30;
 	size_t one;
 
 	switch (letter) {
 	case 'r':
 		return cli_number(value, 1, 1024, &options->local_ranks);
 	case 'b':
+		return cli_number(value, 1, max_size, &options->min_bytes);
 	case 'e':
-		return cli_number(value, 1, largest,
-				  letter == 'b' ? &options->least : &options->most);
+		return cli_number(value, 1, max_size, &options->max_bytes);
 	case 'f':
 		return cli_number(value, 2, 1024, &options->factor);
 	case 'i':
-		return cli_number(value, 1, largest, &options->step);
+		return cli_number(value, 1, max_size, &options->step);
 	case 'n':
-		return cli_number(value, 1, often, &options->iterations);
+		return cli_number(value, 1, max_count, &options->iterations);
 	case 'w':
-		return cli_number(value, 0, often, &options->warmups);
+		return cli_number(value, 0, max_count, &options->warmups);
 	case 'm':
-		return cli_number(value, 1, 1024, &options->grouped);
+		return cli_number(value, 1, 1024, &options->calls_per_group);
 	case 'c':
-		return cli_number(value, 0, often, &options->check);
-	case 'g': /* scripts for nccl-tests often say that a process has one thread and one GPU */
+		return cli_number(value, 0, max_count, &options->check);
+	case 'g': /* Scripts for nccl-tests often pass -g 1 and -t 1, so those are accepted. */
 	case 't':
 		return cli_number(value, 1, 1, &one);
 	case 'R':
@@ -64,7 +64,7 @@ static int take(int letter, const char *value, struct bench_options *options)
 		options->mallocs = true;
 		return CLI_OK;
 	case 'O':
-		return cli_number(value, 0, often, &options->root);
+		return cli_number(value, 0, max_count, &options->root);
 	case 'd':
 		return cli_choose(value, weft_type_names, WEFT_TYPES, &options->type);
 	case 'o':
@@ -103,16 +103,16 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 	};
 	int letter, collective, status = CLI_OK;
 
-	*options = (struct bench_options){ .least = 8,
+	*options = (struct bench_options){ .min_bytes = 8,
 					   .factor = 4,
 					   .iterations = 20,
 					   .warmups = 5,
-					   .grouped = 1,
+					   .calls_per_group = 1,
 					   .check = 1,
 					   .type = WEFT_FLOAT32 };
 	while (!status && (letter = getopt_long(argc, argv, "r:b:e:f:i:n:w:m:d:o:c:g:t:R:h", known,
 						NULL)) >= 0)
-		status = take(letter, optarg, options);
+		status = parse_option(letter, optarg, options);
 	if (status)
 		return status;
 	if (optind + 1 < argc)
@@ -120,8 +120,9 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 	status = cli_choose(optind < argc ? argv[optind] : "", bench_collectives,
 			    BENCH_SENDRECV + 1, &collective);
 	options->collective = (enum weft_collective)collective;
-	options->most = options->most ? options->most : WEFT_MAX(options->least, 32 * WEFT_MIB);
-	if (!status && options->most < options->least)
+	if (!options->max_bytes)
+		options->max_bytes = WEFT_MAX(options->min_bytes, 32 * WEFT_MIB);
+	if (!status && options->max_bytes < options->min_bytes)
 		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
 	return status;
 }

@@ -1,11 +1,18 @@
-/* `weft plan check`. */
+/* `weft plan check`: proving MSCCL schedules right. */
 #include <errno.h>
 #include <string.h>
 
 #include "collectives/plans/schedule.h"
 #include "tools/weft/plan/plan.h"
 
-static int check(const char *path)
+static const char *placement_of(const struct weft_schedule *schedule)
+{
+	if (schedule->supports[true] && schedule->supports[false])
+		return "in and out of place";
+	return schedule->supports[true] ? "in place" : "out of place";
+}
+
+static int check_file(const char *path)
 {
 	struct weft_schedule schedule;
 	FILE *file = fopen(path, "re");
@@ -19,10 +26,7 @@ static int check(const char *path)
 	if (err)
 		return cli_error(CLI_FAILED, "%s: %s", path, why);
 	printf("%s is right: %s of %d ranks, %s, in %d chunks, from %llu bytes", path,
-	       weft_collective_names[schedule.collective], schedule.ranks,
-	       !schedule.supports[false] ? "in place"
-	       : schedule.supports[true] ? "in and out of place"
-					 : "out of place",
+	       weft_collective_names[schedule.collective], schedule.ranks, placement_of(&schedule),
 	       schedule.chunks, (unsigned long long)schedule.min_bytes);
 	if (schedule.max_bytes != UINT64_MAX)
 		printf(" to %llu", (unsigned long long)schedule.max_bytes);
@@ -41,6 +45,6 @@ int plan_check(int argc, char **argv)
 	if (letter != -1 || optind == argc)
 		return cli_bad_usage("plan", NULL);
 	for (; optind < argc; optind++)
-		status |= check(argv[optind]);
+		status |= check_file(argv[optind]);
 	return status;
 }

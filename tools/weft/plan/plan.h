@@ -1,4 +1,6 @@
-/* The two halves of `weft plan`. Each takes its own name as argv[0], and returns an exit status. */
+/*
+ * The subcommands of `weft plan`. Each takes its own name as argv[0], and returns an exit status.
+ */
 #ifndef WEFT_TOOLS_PLAN_H
 #define WEFT_TOOLS_PLAN_H
 
@@ -18,7 +20,7 @@ struct plan_report {
 	size_t bytes; /* of the larger buffer */
 	enum weft_algorithm choice;
 	double times[WEFT_ALGORITHMS];
-	struct weft_loads loads; /* of the first host */
+	struct weft_loads loads; /* on the first host's rails */
 };
 
 /* report.c */

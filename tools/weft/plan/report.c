@@ -12,12 +12,12 @@ static const char *nic_name(const struct plan_report *report, int rail)
 	return weft_text_printable(text, sizeof(text), name ? name : "?");
 }
 
-static int rails_of(const struct plan_report *report)
+static int rails_to_show(const struct plan_report *report)
 {
 	return report->graph.hosts > 1 ? report->graph.rank_topos->nic_count : 0;
 }
 
-static int routes_of(const struct plan_report *report)
+static int routes_to_show(const struct plan_report *report)
 {
 	return report->choice == WEFT_RING ? report->graph.routes : 0;
 }
@@ -30,17 +30,17 @@ static int64_t bytes_of(const struct plan_report *report, double load)
 static void print_route(const struct plan_report *report, int route)
 {
 	const struct weft_graph *graph = &report->graph;
-	const struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts];
+	const struct weft_route_nics *nics = &graph->route_nics[route * graph->hosts];
 
 	printf("  %2d ", route);
 	if (graph->hosts > 1)
-		printf(" %s >", nic_name(report, gate->in));
-	for (int place = 0; place < graph->per_host; place++)
-		printf(" %d", graph->route_order[route * graph->ranks + place]);
-	if (gate->relay >= 0)
-		printf(" (relayed by %d)", gate->relay);
+		printf(" %s >", nic_name(report, nics->in));
+	for (int at = 0; at < graph->per_host; at++)
+		printf(" %d", graph->route_order[route * graph->ranks + at]);
+	if (nics->relay >= 0)
+		printf(" (relayed by %d)", nics->relay);
 	if (graph->hosts > 1)
-		printf(" > %s", nic_name(report, gate->out));
+		printf(" > %s", nic_name(report, nics->out));
 	printf("\n");
 }
 
@@ -56,15 +56,15 @@ void plan_print_text(const struct plan_report *report)
 		if (report->times[i] >= 0)
 			printf("  %-9s%12.1f us%s\n", weft_algorithm_names[i], report->times[i],
 			       i == report->choice ? "  chosen" : "");
-	if (routes_of(report))
+	if (routes_to_show(report))
 		printf("\nRings through the first host, by rank:\n");
-	for (int route = 0; route < routes_of(report); route++)
+	for (int route = 0; route < routes_to_show(report); route++)
 		print_route(report, route);
-	if (!rails_of(report))
+	if (!rails_to_show(report))
 		return;
 	printf("\nRail loads of the first host, in bytes:\n  %-16s%16s%16s\n", "NIC", "sent",
 	       "received");
-	for (int rail = 0; rail < rails_of(report); rail++)
+	for (int rail = 0; rail < rails_to_show(report); rail++)
 		printf("  %-16s%16lld%16lld\n", nic_name(report, rail),
 		       (long long)bytes_of(report, report->loads.sent[rail]),
 		       (long long)bytes_of(report, report->loads.received[rail]));
@@ -76,17 +76,16 @@ void plan_print_text(const struct plan_report *report)
 static void add_route(json_object *item, const struct plan_report *report, int route)
 {
 	const struct weft_graph *graph = &report->graph;
-	const struct weft_route_nics *gate = &graph->route_nics[route * graph->hosts];
+	const struct weft_route_nics *nics = &graph->route_nics[route * graph->hosts];
 	json_object *ranks = cli_json_array(item, "ranks");
 
-	for (int place = 0; place < graph->per_host; place++)
+	for (int at = 0; at < graph->per_host; at++)
 		json_object_array_add(
-			ranks,
-			json_object_new_int(graph->route_order[route * graph->ranks + place]));
-	cli_json_text(item, "in", graph->hosts > 1 ? nic_name(report, gate->in) : NULL);
-	cli_json_text(item, "out", graph->hosts > 1 ? nic_name(report, gate->out) : NULL);
+			ranks, json_object_new_int(graph->route_order[route * graph->ranks + at]));
+	cli_json_text(item, "in", graph->hosts > 1 ? nic_name(report, nics->in) : NULL);
+	cli_json_text(item, "out", graph->hosts > 1 ? nic_name(report, nics->out) : NULL);
 	json_object_object_add(item, "relay",
-			       gate->relay < 0 ? NULL : json_object_new_int(gate->relay));
+			       nics->relay < 0 ? NULL : json_object_new_int(nics->relay));
 }
 
 void plan_print_json(const struct plan_report *report)
@@ -103,10 +102,10 @@ void plan_print_json(const struct plan_report *report)
 		if (report->times[i] >= 0)
 			cli_json_real(list, weft_algorithm_names[i], report->times[i]);
 	list = cli_json_array(document, "rings");
-	for (int route = 0; route < routes_of(report); route++)
+	for (int route = 0; route < routes_to_show(report); route++)
 		add_route(cli_json_append(list), report, route);
 	list = cli_json_array(document, "rails");
-	for (int rail = 0; rail < rails_of(report); rail++) {
+	for (int rail = 0; rail < rails_to_show(report); rail++) {
 		json_object *item = cli_json_append(list);
 
 		cli_json_text(item, "nic", nic_name(report, rail));

@@ -1,4 +1,4 @@
-/* `weft plan show`: the planner, run on copies of one host. */
+/* `weft plan show`: running the planner on a cluster made of copies of one host. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,17 +8,40 @@
 #include "tools/weft/plan/plan.h"
 #include "tools/weft/topo/view.h"
 
-#define BLOCKS 32 /* as a kernel has on most GPUs */
+#define BLOCKS 32 /* the number that a kernel has on most GPUs */
 
-struct request {
+struct show_request {
 	const char *file;
-	size_t hosts, seats, bytes;
+	size_t hosts, local_ranks, bytes;
 	int collective;
 	bool json;
 };
 
-/* Returns a status, or -1 after --help. */
-static int parse(int argc, char **argv, struct request *request)
+static int parse_option(int letter, const char *value, struct show_request *request)
+{
+	switch (letter) {
+	case 't':
+		request->file = value;
+		return CLI_OK;
+	case 'j':
+		request->json = true;
+		return CLI_OK;
+	case 'H':
+		return cli_number(value, 1, WEFT_MAX_RANKS, &request->hosts);
+	case 'p':
+		return cli_number(value, 1, WEFT_MAX_LOCAL_RANKS, &request->local_ranks);
+	case 's':
+		return cli_number(value, 1, (size_t)1 << 40, &request->bytes);
+	case 'h':
+		plan_help();
+		return -1;
+	default:
+		return cli_bad_usage("plan", NULL);
+	}
+}
+
+/* Returns an exit status, or -1 after --help. */
+static int parse(int argc, char **argv, struct show_request *request)
 {
 	static const struct option known[] = {
 		{ "topo", 1, NULL, 't' },
@@ -31,18 +54,8 @@ static int parse(int argc, char **argv, struct request *request)
 	};
 	int letter, status = CLI_OK;
 
-	while (!status && (letter = getopt_long(argc, argv, "h", known, NULL)) >= 0) {
-		request->file = letter == 't' ? optarg : request->file;
-		request->json |= letter == 'j';
-		if (letter == 'H')
-			status = cli_number(optarg, 1, WEFT_MAX_RANKS, &request->hosts);
-		else if (letter == 'p')
-			status = cli_number(optarg, 1, WEFT_MAX_LOCAL_RANKS, &request->seats);
-		else if (letter == 's')
-			status = cli_number(optarg, 1, (size_t)1 << 40, &request->bytes);
-		else if (letter == 'h' || letter == '?')
-			status = letter == 'h' ? plan_help() - 1 : cli_bad_usage("plan", NULL);
-	}
+	while (!status && (letter = getopt_long(argc, argv, "h", known, NULL)) >= 0)
+		status = parse_option(letter, optarg, request);
 	if (!status && optind + 1 < argc)
 		return cli_bad_usage("plan", argv[optind + 1]);
 	return status ? status
@@ -50,37 +63,42 @@ static int parse(int argc, char **argv, struct request *request)
 				   WEFT_COLLECTIVES, &request->collective);
 }
 
-static int lay_out(struct weft_topo *topo, const struct request *request,
-		   const struct weft_config *config, struct weft_graph *graph)
+static int make_graph(struct weft_topo *topo, const struct show_request *request,
+		      const struct weft_config *config, struct weft_graph *graph)
 {
-	struct weft_graph_rules rules = { config->cross_nic,     config->least_channels,
-					  config->most_channels, BLOCKS,
-					  !config->pxn_disable,  true };
+	struct weft_graph_rules rules = { .cross_nic = config->cross_nic,
+					  .min_routes = config->least_channels,
+					  .max_routes = config->most_channels,
+					  .blocks = BLOCKS,
+					  .pxn = !config->pxn_disable,
+					  .wire_speed = true };
 	struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
 	char buses[WEFT_MAX_LOCAL_RANKS][16];
-	int gpus, seats;
+	int gpus, local_ranks;
 
-	topo_view_free(topo_view_create(topo)); /* for a skeleton's GPUs and NICs */
+	/* Making a view adds the GPUs and NICs that a skeleton file only implies. */
+	topo_view_free(topo_view_create(topo));
 	gpus = WEFT_MIN(weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS), WEFT_MAX_LOCAL_RANKS);
-	seats = request->seats ? (int)request->seats : WEFT_MAX(gpus, 1);
-	if (gpus && seats > gpus)
-		return cli_error(CLI_USAGE, "--per-host is %d, but a host has %d GPUs", seats,
+	local_ranks = request->local_ranks ? (int)request->local_ranks : WEFT_MAX(gpus, 1);
+	if (gpus && local_ranks > gpus)
+		return cli_error(CLI_USAGE, "--per-host is %d, but a host has %d GPUs", local_ranks,
 				 gpus);
-	if ((size_t)seats * request->hosts < 2 || (size_t)seats * request->hosts > WEFT_MAX_RANKS)
+	if ((size_t)local_ranks * request->hosts < 2 ||
+	    (size_t)local_ranks * request->hosts > WEFT_MAX_RANKS)
 		return cli_error(CLI_USAGE,
 				 "a plan is for 2 to %d ranks; change --hosts or --per-host",
 				 WEFT_MAX_RANKS);
-	for (int seat = 0; seat < seats; seat++)
-		weft_topo_describe_rank(topo, gpus ? (const char (*)[16])buses : NULL, seats, seat,
-					NULL, &rank_topos[seat]);
+	for (int local_rank = 0; local_rank < local_ranks; local_rank++)
+		weft_topo_describe_rank(topo, gpus ? (const char (*)[16])buses : NULL, local_ranks,
+					local_rank, NULL, &rank_topos[local_rank]);
 	if (request->hosts > 1 && !rank_topos->nic_count)
 		return cli_error(CLI_FAILED, "the topology has no NIC, so try --hosts 1");
-	return weft_graph_init_uniform(graph, rank_topos, seats, (int)request->hosts, rules)
+	return weft_graph_init_uniform(graph, rank_topos, local_ranks, (int)request->hosts, rules)
 		       ? CLI_OK
 		       : cli_error(CLI_FAILED, "there is no memory for so many ranks");
 }
 
-static int weigh(struct plan_report *report)
+static int choose_and_add_loads(struct plan_report *report)
 {
 	report->choice = weft_plan_choose(&report->graph, &report->query, report->times);
 	for (int rank = 0; rank < report->graph.per_host; rank++) {
@@ -95,34 +113,39 @@ static int weigh(struct plan_report *report)
 	return CLI_OK;
 }
 
-static int explain(struct weft_topo *topo, const struct request *request)
+static int explain(struct weft_topo *topo, const struct show_request *request)
 {
 	struct plan_report report = { topo, .bytes = request->bytes };
 	struct weft_config config;
 	char unused[320];
-	int status = topo_obtain(topo, request->file, unused, sizeof(unused));
+	int status = topo_read_or_detect(topo, request->file, unused, sizeof(unused));
 
 	weft_config_read(&config, environ);
-	if (!status && !(status = lay_out(topo, request, &config, &report.graph))) {
-		report.query = (struct weft_algo_query){
-			request->collective,
-			WEFT_DIV_UP(request->bytes,
-				    weft_count_is_per_rank(request->collective)
-					    ? (size_t)WEFT_MAX(report.graph.ranks, 1)
-					    : 1),
-			(unsigned)config.algorithms, .deterministic = config.deterministic
-		};
-		status = weigh(&report);
-	}
 	if (!status)
-		(request->json ? plan_print_json : plan_print_text)(&report);
+		status = make_graph(topo, request, &config, &report.graph);
+	if (!status) {
+		size_t shares = weft_count_is_per_rank(request->collective)
+					? (size_t)WEFT_MAX(report.graph.ranks, 1)
+					: 1;
+
+		report.query =
+			(struct weft_algo_query){ .collective = request->collective,
+						  .bytes = WEFT_DIV_UP(request->bytes, shares),
+						  .allowed = (unsigned)config.algorithms,
+						  .deterministic = config.deterministic };
+		status = choose_and_add_loads(&report);
+	}
+	if (!status && request->json)
+		plan_print_json(&report);
+	else if (!status)
+		plan_print_text(&report);
 	weft_graph_free(&report.graph);
 	return status;
 }
 
 int plan_show(int argc, char **argv)
 {
-	struct request request = { .hosts = 2, .bytes = 64 * WEFT_MIB };
+	struct show_request request = { .hosts = 2, .bytes = 64 * WEFT_MIB };
 	int status = parse(argc, argv, &request);
 	struct weft_topo *topo;
 

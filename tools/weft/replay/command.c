@@ -22,14 +22,14 @@ static const char help[] =
 enum {
 	AS_JSON,
 	AS_TIMELINE,
-	AS_IT_RUNS
+	AS_TIMINGS
 };
 
 static struct replay_script script;
-static int form = AS_IT_RUNS;
+static int output = AS_TIMINGS;
 static bool on_gpu, json;
 
-static int take(int letter, const char *value)
+static int parse_option(int letter, const char *value)
 {
 	switch (letter) {
 	case 'g':
@@ -39,8 +39,8 @@ static int take(int letter, const char *value)
 		json = true;
 		return CLI_OK;
 	case 'c':
-		return cli_choose(value, (const char *const[]){ "json", "perfetto" }, AS_IT_RUNS,
-				  &form);
+		return cli_choose(value, (const char *const[]){ "json", "perfetto" }, AS_TIMINGS,
+				  &output);
 	case 'h':
 		fputs(help, stdout);
 		return -1;
@@ -49,7 +49,7 @@ static int take(int letter, const char *value)
 	}
 }
 
-/* Returns a status, or -1 after --help. */
+/* Returns an exit status, or -1 after --help. */
 static int parse(int argc, char **argv)
 {
 	static const struct option known[] = {
@@ -62,15 +62,18 @@ static int parse(int argc, char **argv)
 	int letter, status = CLI_OK;
 
 	while (!status && (letter = getopt_long(argc, argv, "h", known, NULL)) >= 0)
-		status = take(letter, optarg);
+		status = parse_option(letter, optarg);
 	if (!status && optind == argc)
 		return cli_error(CLI_USAGE, "name a recording; see `weft replay --help`");
-	if (!status && on_gpu && form != AS_IT_RUNS)
+	if (!status && on_gpu && output != AS_TIMINGS)
 		return cli_error(CLI_USAGE, "--convert runs nothing, so leave out --gpu");
 	return status;
 }
 
-/* The shell that recorded may still have the setting, and the replay would join its own input. */
+/*
+ * The shell that made the recording may still have the setting. The replay would then add files to
+ * its own input.
+ */
 static void stop_recording_over_input(void)
 {
 	struct weft_config config;
@@ -99,8 +102,9 @@ static int run(void)
 	setenv("WEFT_DEVICE", "cpu", 1);
 	setenv("NCCL_COMM_BLOCKING", "1", 1);
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
-	return bench_launch(&(struct bench_options){ .default_ranks = WEFT_MAX(script.acting, 1) },
-			    run_rank);
+	return bench_launch(
+		&(struct bench_options){ .default_ranks = WEFT_MAX(script.active_count, 1) },
+		run_rank);
 }
 
 int cli_replay(int argc, char **argv)
@@ -109,10 +113,12 @@ int cli_replay(int argc, char **argv)
 
 	while (!status && optind < argc)
 		status = replay_open(&script, argv[optind++]);
-	if (!status && form == AS_IT_RUNS)
+	if (!status && output == AS_TIMINGS)
 		status = run();
+	else if (!status && output == AS_JSON)
+		replay_print_json(&script);
 	else if (!status)
-		(form == AS_JSON ? replay_print_json : replay_print_timeline)(&script);
+		replay_print_timeline(&script);
 	replay_script_free(&script);
 	return WEFT_MAX(status, CLI_OK);
 }

@@ -1,4 +1,7 @@
-/* A recording as JSON, or as a timeline in Chrome's trace format. Calls are printed one by one. */
+/*
+ * Printing recordings as JSON, or as a timeline in Chrome's trace format. Calls are printed one at
+ * a time, so that no whole document is held in memory.
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -7,7 +10,7 @@
 
 #define PLAIN (JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE)
 #define FIELD(type, name) { #name, _Generic((type)0, int64_t: true, default: false) },
-/* What only ties records together. */
+/* These fields only link records together, and are not printed. */
 #define HIDDEN (WEFT_FIELD(call) | WEFT_FIELD(items) | WEFT_FIELD(pid) | WEFT_FIELD(token))
 
 static const struct {
@@ -17,7 +20,7 @@ static const struct {
 
 static const char *separator;
 
-/* Print the document, up to the inside of a last key that is an array. */
+/* Print a document, add an array under `key`, and leave that array open for print_item(). */
 static void open_list(json_object *document, const char *key)
 {
 	const char *text;
@@ -36,13 +39,13 @@ static void print_item(json_object *item)
 	separator = ",\n";
 }
 
-/* For the program's own words, which need no cleaning. */
+/* This is for the program's own strings, which need no sanitizing. */
 static void add_word(json_object *object, const char *key, const char *word)
 {
 	json_object_object_add(object, key, word ? json_object_new_string(word) : NULL);
 }
 
-/* As text, since many parsers keep only 53 bits of a number. */
+/* A handle is written as text, since many parsers keep only 53 bits of a number. */
 static void add_handle(json_object *object, const char *key, uint64_t handle)
 {
 	char text[20];
@@ -76,22 +79,22 @@ static void add_field(json_object *object, int field, uint64_t value)
 	}
 }
 
-static void add_arguments(json_object *object, const struct weft_record_hdr *head)
+static void add_arguments(json_object *object, const struct weft_record_hdr *hdr)
 {
-	const struct weft_record_layout *form = &weft_record_layouts[head->kind];
+	const struct weft_record_layout *layout = &weft_record_layouts[hdr->kind];
 	struct weft_record record;
 
-	weft_record_decode(head, &record);
+	weft_record_decode(hdr, &record);
 	for (int i = 0; i < WEFT_FIELDS; i++)
-		if ((form->fields & ~HIDDEN) >> i & 1)
+		if ((layout->fields & ~HIDDEN) >> i & 1)
 			add_field(object, i, record.fields[i]);
-	for (int i = 0; form->item_bytes > 1 && i < WEFT_RECORD_LISTS && form->lists[i]; i++) {
-		json_object *list = cli_json_array(object, form->lists[i]);
+	for (int i = 0; layout->item_bytes > 1 && i < WEFT_RECORD_LISTS && layout->lists[i]; i++) {
+		json_object *list = cli_json_array(object, layout->lists[i]);
 
 		for (int64_t at = 0; at < record.items; at++)
 			json_object_array_add(
 				list, json_object_new_int64(
-					      form->item_bytes == 8
+					      layout->item_bytes == 8
 						      ? ((const int64_t *)record.lists[i])[at]
 						      : ((const int32_t *)record.lists[i])[at]));
 	}
@@ -113,30 +116,30 @@ static void add_call(json_object *object, const struct weft_recording_entry *ent
 			       entry->returned ? json_object_new_int64(returned.result) : NULL);
 }
 
-struct span {
+struct time_range {
 	uint64_t first, last;
 };
 
-static struct span span_of(const struct replay_script *script)
+static struct time_range time_range_of(const struct replay_script *script)
 {
-	struct span span = { UINT64_MAX, 0 };
+	struct time_range range = { UINT64_MAX, 0 };
 
 	for (size_t i = 0; i < script->process_count; i++) {
 		const struct weft_recording *recording = &script->processes[i].recording;
 
 		if (recording->first_time)
-			span.first = WEFT_MIN(span.first, recording->first_time);
-		span.last = WEFT_MAX(span.last, recording->last_time);
+			range.first = WEFT_MIN(range.first, recording->first_time);
+		range.last = WEFT_MAX(range.last, recording->last_time);
 	}
-	return span;
+	return range;
 }
 
 typedef void describer(json_object *item, int64_t process, const struct weft_recording_entry *entry,
-		       const struct span *span);
+		       const struct time_range *range);
 
 static void print_calls(const struct replay_script *script, describer *describe)
 {
-	struct span span = span_of(script);
+	struct time_range range = time_range_of(script);
 
 	for (size_t i = 0; i < script->process_count; i++) {
 		const struct weft_recording *recording = &script->processes[i].recording;
@@ -147,7 +150,8 @@ static void print_calls(const struct replay_script *script, describer *describe)
 
 			if (entry->hdr->kind == WEFT_RECORD_COMM_READY)
 				continue;
-			describe(item = json_object_new_object(), (int64_t)i, entry, &span);
+			item = json_object_new_object();
+			describe(item, (int64_t)i, entry, &range);
 			print_item(item);
 		}
 	}
@@ -155,14 +159,14 @@ static void print_calls(const struct replay_script *script, describer *describe)
 }
 
 static void describe_call(json_object *item, int64_t process,
-			  const struct weft_recording_entry *entry, const struct span *span)
+			  const struct weft_recording_entry *entry, const struct time_range *range)
 {
 	add_word(item, "call", weft_record_layouts[entry->hdr->kind].name);
 	cli_json_int(item, "process", process);
 	cli_json_int(item, "thread", entry->hdr->thread);
-	add_time(item, "entered_us", entry->hdr->time - span->first);
+	add_time(item, "entered_us", entry->hdr->time - range->first);
 	if (entry->returned)
-		add_time(item, "returned_us", entry->returned->time - span->first);
+		add_time(item, "returned_us", entry->returned->time - range->first);
 	else
 		add_word(item, "returned_us", NULL);
 	add_call(item, entry);
@@ -187,17 +191,20 @@ void replay_print_json(const struct replay_script *script)
 	print_calls(script, describe_call);
 }
 
-/* A call that never returned lasts as long as the recording. Hosts may have equal pids. */
+/*
+ * A call that never returned lasts to the end of the recording. The process's index stands in for
+ * its pid, since hosts may have equal pids.
+ */
 static void describe_slice(json_object *item, int64_t process,
-			   const struct weft_recording_entry *entry, const struct span *span)
+			   const struct weft_recording_entry *entry, const struct time_range *range)
 {
 	add_word(item, "name", weft_record_layouts[entry->hdr->kind].name);
 	add_word(item, "ph", "X");
 	cli_json_int(item, "pid", process + 1);
 	cli_json_int(item, "tid", entry->hdr->thread);
-	add_time(item, "ts", entry->hdr->time - span->first);
+	add_time(item, "ts", entry->hdr->time - range->first);
 	add_time(item, "dur",
-		 (entry->returned ? entry->returned->time : span->last) - entry->hdr->time);
+		 (entry->returned ? entry->returned->time : range->last) - entry->hdr->time);
 	add_call(cli_json_object(item, "args"), entry);
 }
 

@@ -11,27 +11,31 @@
 
 #include "tools/weft/replay/replay.h"
 
-static int map(const char *path, void **bytes, size_t *size)
+static int map_file(const char *path, void **bytes, size_t *size)
 {
 	int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC), status = CLI_OK;
 	struct stat about;
 
 	if (fd < 0)
 		return cli_error(CLI_FAILED, "cannot open %s: %s", path, strerror(errno));
-	if (fstat(fd, &about) || !S_ISREG(about.st_mode))
+	if (fstat(fd, &about) || !S_ISREG(about.st_mode)) {
 		status = cli_error(CLI_FAILED,
 				   "%s is not a plain file. Name the recording's files, "
 				   "or the BASE.EXT that WEFT_RECORD had",
 				   path);
-	else if ((*size = (size_t)about.st_size) &&
-		 (*bytes = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, fd, 0)) == MAP_FAILED)
-		status = cli_error(CLI_FAILED, "cannot read %s: %s", path, strerror(errno));
+	} else if (about.st_size) {
+		*size = (size_t)about.st_size;
+		*bytes = mmap(NULL, *size, PROT_READ, MAP_PRIVATE, fd, 0);
+		if (*bytes == MAP_FAILED)
+			status = cli_error(CLI_FAILED, "cannot read %s: %s", path, strerror(errno));
+	}
 	close(fd);
 	return status;
 }
 
-/* The file is the name, in the folder that the first `folder` characters of path are. */
-static int add(struct replay_script *script, const char *path, size_t folder, const char *name)
+/* Add the file `name`, whose folder is the first folder_len characters of `path`. */
+static int add_process(struct replay_script *script, const char *path, size_t folder_len,
+		       const char *name)
 {
 	struct replay_process *all = replay_allocate(script->process_count + 1, sizeof(*all));
 	struct replay_process *process = &all[script->process_count];
@@ -43,9 +47,9 @@ static int add(struct replay_script *script, const char *path, size_t folder, co
 	free(script->processes);
 	script->processes = all;
 	script->process_count++;
-	process->path = replay_allocate(folder + strlen(name), 1);
-	sprintf(process->path, "%.*s%s", (int)folder, path, name);
-	if (map(process->path, &bytes, &size))
+	process->path = replay_allocate(folder_len + strlen(name), 1);
+	sprintf(process->path, "%.*s%s", (int)folder_len, path, name);
+	if (map_file(process->path, &bytes, &size))
 		return CLI_FAILED;
 	return weft_recording_read(&process->recording, bytes, size, script->why,
 				   sizeof(script->why))
@@ -69,19 +73,19 @@ bool replay_is_file_of(const char *path, const char *setting)
 
 int replay_open(struct replay_script *script, const char *name)
 {
-	size_t folder = (size_t)(basename(name) - name), before = script->process_count;
+	size_t folder_len = (size_t)(basename(name) - name), before = script->process_count;
 	struct dirent **found = NULL;
 	char path[PATH_MAX];
 	int count, status = CLI_OK;
 	struct stat about;
 
 	if (!stat(name, &about) && !S_ISDIR(about.st_mode))
-		return add(script, "", 0, name);
-	snprintf(path, sizeof(path), "%.*s.", (int)folder, name);
+		return add_process(script, "", 0, name);
+	snprintf(path, sizeof(path), "%.*s.", (int)folder_len, name);
 	count = scandir(path, &found, NULL, versionsort);
 	for (int i = 0; i < count; i++) {
 		if (!status && replay_is_file_of(found[i]->d_name, name))
-			status = add(script, name, folder, found[i]->d_name);
+			status = add_process(script, name, folder_len, found[i]->d_name);
 		free(found[i]);
 	}
 	free(found);

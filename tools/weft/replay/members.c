@@ -1,4 +1,4 @@
-/* Which ranks of which communicators the processes were, and whether a file is missing. */
+/* Finding which ranks of which communicators the processes were, and whether a file is missing. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -6,7 +6,7 @@
 #include "collectives/oob/root.h"
 #include "tools/weft/replay/script.h"
 
-/* In its first communicator, which is the rank that a launcher gave it. */
+/* The process's rank in its first communicator, which is the rank that its launcher gave it. */
 static int64_t first_rank(const struct replay_process *process)
 {
 	struct weft_record made;
@@ -25,21 +25,21 @@ static int by_first_rank(const void *left, const void *right)
 	const struct replay_process *a = left, *b = right;
 	int64_t x = first_rank(a), y = first_rank(b);
 
-	return x != y ? REPLAY_ORDER(x, y) : strcmp(a->path, b->path);
+	return x != y ? REPLAY_COMPARE(x, y) : strcmp(a->path, b->path);
 }
 
 static int by_handle(const void *left, const void *right)
 {
 	const struct replay_member *a = left, *b = right;
 
-	return REPLAY_ORDER((uintptr_t)a->handle, (uintptr_t)b->handle);
+	return REPLAY_COMPARE((uintptr_t)a->handle, (uintptr_t)b->handle);
 }
 
 static int by_comm_and_rank(const void *left, const void *right)
 {
 	const struct replay_member *a = *(void *const *)left, *b = *(void *const *)right;
 
-	return a->id != b->id ? REPLAY_ORDER(a->id, b->id) : a->rank - b->rank;
+	return a->id != b->id ? REPLAY_COMPARE(a->id, b->id) : a->rank - b->rank;
 }
 
 struct replay_member *replay_member_find(const struct replay_process *process, const void *handle)
@@ -54,11 +54,11 @@ static int list_members(struct replay_script *script, struct replay_process *pro
 
 	process->members = script->members + script->member_count;
 	for (size_t i = 0; i < process->recording.count; i++) {
-		const struct weft_record_hdr *head = process->recording.entries[i].hdr;
+		const struct weft_record_hdr *hdr = process->recording.entries[i].hdr;
 
-		if (head->kind != WEFT_RECORD_COMM_READY)
+		if (hdr->kind != WEFT_RECORD_COMM_READY)
 			continue;
-		weft_record_decode(head, &made);
+		weft_record_decode(hdr, &made);
 		if (made.rank < 0 || made.rank >= made.ranks || made.ranks > WEFT_MAX_RANKS ||
 		    made.device < 0)
 			return replay_refuse(script,
@@ -66,16 +66,20 @@ static int list_members(struct replay_script *script, struct replay_process *pro
 					     " of %" PRId64 " on device %" PRId64 ". Record again",
 					     process->path, made.rank, made.ranks, made.device);
 		process->members[process->member_count++] = (struct replay_member){
-			made.comm, made.id, head, process, (int)made.rank, .ranks = (int)made.ranks
+			made.comm, made.id, hdr, process, (int)made.rank, .ranks = (int)made.ranks
 		};
 	}
 	qsort(process->members, process->member_count, sizeof(*process->members), by_handle);
 	script->member_count += process->member_count;
-	script->acting += process->member_count > 0;
+	if (process->member_count)
+		script->active_count++;
 	return 0;
 }
 
-/* If it is here, a next rank that lacks the communicator was cut off, which is no error. */
+/*
+ * Whether the file of the next rank's process is present. If so, and that file lacks the
+ * communicator, the process was cut off, which is no error.
+ */
 static bool has_file_of_next(const struct replay_script *script, const struct replay_member *member)
 {
 	struct weft_record made;
@@ -101,8 +105,11 @@ static int refuse_gap(struct replay_script *script, const struct replay_member *
 			     (before->rank + 1) % before->ranks, before->ranks, made.pid, host);
 }
 
-/* The members are all that one communicator has here, by rank. Users know ranks by the largest
- * communicator, so that is where a member before a missing file is taken from. */
+/*
+ * Check the members of one communicator, sorted by rank. If a file is missing, *gap becomes the
+ * member before it. Users know ranks by the largest communicator, so a gap in that one is
+ * preferred.
+ */
 static int check_comm(struct replay_script *script, struct replay_member **members, size_t count,
 		      const struct replay_member **gap)
 {
@@ -126,19 +133,26 @@ static int check_comm(struct replay_script *script, struct replay_member **membe
 	return err;
 }
 
+/* Find a process's root in a union-find forest, and halve the path to it. */
 static size_t job_of(size_t *jobs, size_t process)
 {
-	while (jobs[process] != process)
-		process = jobs[process] = jobs[jobs[process]];
+	while (jobs[process] != process) {
+		jobs[process] = jobs[jobs[process]];
+		process = jobs[process];
+	}
 	return process;
 }
 
-/* The files of an earlier run have the same base, and would silently share the machine. */
+/*
+ * Warn if the processes form several jobs. Files of an earlier run have the same base name, and
+ * would otherwise silently compete with the replay for the machine.
+ */
 static void count_jobs(struct replay_script *script, struct replay_member **all)
 {
-	size_t *jobs = replay_allocate(script->acting, sizeof(*jobs)), count = script->acting;
+	size_t *jobs = replay_allocate(script->active_count, sizeof(*jobs)),
+	       count = script->active_count;
 
-	for (size_t i = 0; i < script->acting; i++)
+	for (size_t i = 0; i < script->active_count; i++)
 		jobs[i] = i;
 	for (size_t i = 1; i < script->member_count; i++) {
 		size_t a = job_of(jobs, (size_t)(all[i - 1]->process - script->processes));
@@ -161,13 +175,13 @@ int replay_find_members(struct replay_script *script)
 {
 	const struct replay_member *gap = NULL;
 	struct replay_member **all;
-	size_t most = 0;
+	size_t capacity = 0;
 	int err = 0;
 
 	qsort(script->processes, script->process_count, sizeof(*script->processes), by_first_rank);
 	for (size_t i = 0; i < script->process_count; i++)
-		most += script->processes[i].recording.count;
-	script->members = replay_allocate(most, sizeof(*script->members));
+		capacity += script->processes[i].recording.count;
+	script->members = replay_allocate(capacity, sizeof(*script->members));
 	for (size_t i = 0; i < script->process_count; i++)
 		if (list_members(script, &script->processes[i]))
 			return -1;
@@ -183,5 +197,7 @@ int replay_find_members(struct replay_script *script)
 	}
 	count_jobs(script, all);
 	free(all);
-	return err || !gap ? err : refuse_gap(script, gap);
+	if (!err && gap)
+		return refuse_gap(script, gap);
+	return err;
 }

@@ -1,33 +1,33 @@
-/* Making a round's calls of the library. */
+/* Making the library calls of one round. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "tools/weft/replay/replay.h"
 
-struct replay_batch *replay_joined(const struct replay_batch *batch)
+struct replay_batch *replay_next_in_round(const struct replay_batch *batch)
 {
-	struct replay_batch *next = replay_kept(batch->next);
+	struct replay_batch *next = replay_first_kept(batch->next);
 
 	return next && next->round == batch->round ? next : NULL;
 }
 
-static struct replay_step *following(const struct replay_step *step)
+static struct replay_step *next_step(const struct replay_step *step)
 {
-	const struct replay_batch *next = step->next ? NULL : replay_joined(step->batch);
+	const struct replay_batch *next = step->next ? NULL : replay_next_in_round(step->batch);
 
 	return next ? next->first : step->next;
 }
 
-static ncclResult_t move(const struct replay_step *step, const struct weft_record *call,
-			 const struct replay_seat *seat, ncclRedOp_t op)
+static ncclResult_t call_collective(const struct replay_step *step, const struct weft_record *call,
+				    const struct replay_live *live, ncclRedOp_t op)
 {
-	char *send = seat->memory + step->send_at, *recv = seat->memory + step->recv_at;
+	char *send = live->memory + step->send_at, *recv = live->memory + step->recv_at;
 	const void *const *lists = call->lists;
 	ncclDataType_t type = (ncclDataType_t)call->type;
 	size_t count = (size_t)call->count;
-	cudaStream_t stream = seat->stream;
-	ncclComm_t comm = seat->comm;
+	cudaStream_t stream = live->stream;
+	ncclComm_t comm = live->comm;
 	int root = (int)call->root;
 
 	switch (call->kind) {
@@ -35,7 +35,7 @@ static ncclResult_t move(const struct replay_step *step, const struct weft_recor
 		return ncclAllReduce(send, recv, count, type, op, comm, stream);
 	case WEFT_RECORD_WITH_BIAS:
 		return ncclAllReduceWithBias(send, recv, count, type, op, comm, stream,
-					     seat->memory + step->bias_at);
+					     live->memory + step->bias_at);
 	case WEFT_RECORD_BROADCAST:
 		return ncclBroadcast(send, recv, count, type, root, comm, stream);
 	case WEFT_RECORD_REDUCE:
@@ -62,9 +62,10 @@ static ncclResult_t move(const struct replay_step *step, const struct weft_recor
 	}
 }
 
-/* A scalar is data, and so is not recorded. */
-static ncclResult_t move_scaled(const struct replay_step *step, const struct weft_record *call,
-				const struct replay_seat *seat)
+/* A PreMulSum's scalar is data and is not recorded, so the replay uses 1. */
+static ncclResult_t call_with_premulsum(const struct replay_step *step,
+					const struct weft_record *call,
+					const struct replay_live *live)
 {
 	ncclResult_t result;
 	uint64_t scalar;
@@ -72,179 +73,196 @@ static ncclResult_t move_scaled(const struct replay_step *step, const struct wef
 
 	weft_element_write(step->type, &scalar, 1);
 	result = ncclRedOpCreatePreMulSum(&op, &scalar, (ncclDataType_t)step->type,
-					  ncclScalarHostImmediate, seat->comm);
+					  ncclScalarHostImmediate, live->comm);
 	if (!result)
-		result = move(step, call, seat, op);
-	return result ? result : ncclRedOpDestroy(op, seat->comm);
+		result = call_collective(step, call, live, op);
+	return result ? result : ncclRedOpDestroy(op, live->comm);
 }
 
-static ncclResult_t enter(const struct replay_stage *stage, const struct replay_seat *seat)
+static ncclResult_t enter_gpu(const struct replay_context *context, const struct replay_live *live)
 {
 	struct weft_gpu_guard guard;
 
-	return stage->runtime && stage->runtime->enter(seat->device, &guard)
+	return context->runtime && context->runtime->enter(live->device, &guard)
 		       ? ncclUnhandledCudaError
 		       : ncclSuccess;
 }
 
-static ncclResult_t make(const struct replay_stage *stage, const struct replay_step *step,
-			 const struct weft_record *call)
+static ncclResult_t create_comm(const struct replay_context *context,
+				const struct replay_step *step, const struct weft_record *call)
 {
-	struct replay_seat *seat = step->child ? replay_seat(stage, step->child) : NULL;
+	struct replay_live *live = step->child ? replay_live(context, step->child) : NULL;
 	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
 	struct weft_record made;
-	static _Thread_local ncclComm_t none; /* a group may write it later */
+	static _Thread_local ncclComm_t none; /* static, since a group writes it at its end */
 
-	if (!seat)
-		return ncclCommSplit(replay_seat(stage, step->member)->comm, NCCL_SPLIT_NOCOLOR, 0,
-				     &none, NULL);
+	if (!live)
+		return ncclCommSplit(replay_live(context, step->member)->comm, NCCL_SPLIT_NOCOLOR,
+				     0, &none, NULL);
 	weft_record_decode(step->child->made, &made);
 	if (made.max_ctas)
 		config.maxCTAs = (int)made.max_ctas;
 	if (step->kind == WEFT_RECORD_SPLIT)
-		return ncclCommSplit(replay_seat(stage, step->member)->comm, (int)call->color,
-				     (int)call->key, &seat->comm, &config);
+		return ncclCommSplit(replay_live(context, step->member)->comm, (int)call->color,
+				     (int)call->key, &live->comm, &config);
 	if (step->kind == WEFT_RECORD_SHRINK)
-		return ncclCommShrink(replay_seat(stage, step->member)->comm, (int *)call->lists[0],
-				      (int)call->items, &seat->comm, &config, NCCL_SHRINK_DEFAULT);
-	return enter(stage, seat) ? ncclUnhandledCudaError
-				  : ncclCommInitRankConfig(&seat->comm, step->child->ranks,
-							   stage->ids[step->child->comm],
-							   step->child->rank, &config);
+		return ncclCommShrink(replay_live(context, step->member)->comm,
+				      (int *)call->lists[0], (int)call->items, &live->comm, &config,
+				      NCCL_SHRINK_DEFAULT);
+	if (enter_gpu(context, live))
+		return ncclUnhandledCudaError;
+	return ncclCommInitRankConfig(&live->comm, step->child->ranks,
+				      context->ids[step->child->comm], step->child->rank, &config);
 }
 
-void replay_vacate(struct replay_seat *seat, bool frees)
+void replay_destroy_member(struct replay_live *live, bool frees)
 {
-	if (seat->comm)
-		ncclCommDestroy(seat->comm);
-	seat->comm = NULL;
+	if (live->comm)
+		ncclCommDestroy(live->comm);
+	live->comm = NULL;
 	if (!frees)
 		return;
-	if (seat->from_library)
-		ncclMemFree(seat->memory);
+	if (live->from_library)
+		ncclMemFree(live->memory);
 	else
-		free(seat->memory);
-	*seat = (struct replay_seat){ 0 };
+		free(live->memory);
+	*live = (struct replay_live){ 0 };
 }
 
-static ncclResult_t issue(const struct replay_stage *stage, const struct replay_step *step)
+static ncclResult_t issue_step(const struct replay_context *context, const struct replay_step *step)
 {
-	struct replay_seat *seat;
+	struct replay_live *live;
 	struct weft_record call;
 
-	weft_record_decode(step->head, &call);
+	weft_record_decode(step->hdr, &call);
 	if (step->child || step->kind == WEFT_RECORD_SPLIT)
-		return make(stage, step, &call);
-	seat = replay_seat(stage, step->member);
+		return create_comm(context, step, &call);
+	live = replay_live(context, step->member);
 	if (step->kind == WEFT_RECORD_DESTROY) {
-		/* To free GPU memory is to wait for the kernels of other threads too. */
-		replay_vacate(seat, !stage->runtime);
+		/*
+		 * GPU memory is kept, because freeing it would wait for other threads' kernels too.
+		 */
+		replay_destroy_member(live, !context->runtime);
 		return ncclSuccess;
 	}
-	seat->busy = stage->runtime;
-	return call.op < ncclNumOps ? move(step, &call, seat, (ncclRedOp_t)call.op)
-				    : move_scaled(step, &call, seat);
+	live->busy = context->runtime;
+	return call.op < ncclNumOps ? call_collective(step, &call, live, (ncclRedOp_t)call.op)
+				    : call_with_premulsum(step, &call, live);
 }
 
-static bool fill(const struct replay_stage *stage, struct replay_seat *seat, size_t bytes)
+static bool allocate_zeros(const struct replay_context *context, struct replay_live *live,
+			   size_t bytes)
 {
-	const struct weft_gpu_runtime *runtime = stage->runtime;
+	const struct weft_gpu_runtime *runtime = context->runtime;
 
-	if (seat->from_library ? ncclMemAlloc((void **)&seat->memory, bytes) != ncclSuccess
-			       : !(seat->memory = aligned_alloc(4 * WEFT_KIB, bytes)))
+	if (!live->from_library)
+		live->memory = aligned_alloc(4 * WEFT_KIB, bytes);
+	else if (ncclMemAlloc((void **)&live->memory, bytes))
+		return false;
+	if (!live->memory)
 		return false;
 	if (runtime)
-		return !runtime->upload(seat->memory, NULL, bytes);
-	memset(seat->memory, 0, bytes);
+		return !runtime->upload(live->memory, NULL, bytes);
+	memset(live->memory, 0, bytes);
 	return true;
 }
 
-/* Give a member that has just been made its buffer, of the kind that the recorded one had. */
-static int furnish(const struct replay_stage *stage, const struct replay_member *member)
+/* Give a new member its stream, and a buffer that is allocated and registered as the job's was. */
+static int set_up_member(const struct replay_context *context, const struct replay_member *member)
 {
-	const struct weft_gpu_runtime *runtime = stage->runtime;
-	struct replay_seat *seat = replay_seat(stage, member);
-	size_t bytes = WEFT_ROUND_UP(member->room + 1, 4 * WEFT_KIB);
+	const struct weft_gpu_runtime *runtime = context->runtime;
+	struct replay_live *live = replay_live(context, member);
+	size_t bytes = WEFT_ROUND_UP(member->buffer_bytes + 1, 4 * WEFT_KIB);
 	int rank = -1, ranks = -1;
 	void *handle;
 
-	ncclCommUserRank(seat->comm, &rank);
-	ncclCommCount(seat->comm, &ranks);
-	ncclCommCuDevice(seat->comm, &seat->device);
+	ncclCommUserRank(live->comm, &rank);
+	ncclCommCount(live->comm, &ranks);
+	ncclCommCuDevice(live->comm, &live->device);
 	if (rank != member->rank || ranks != member->ranks)
 		return cli_error(
 			CLI_FAILED,
 			"%s is corrupt: its calls make rank %d of %d, not %d of %d. Record again",
 			member->process->path, rank, ranks, member->rank, member->ranks);
-	if (runtime && (enter(stage, seat) || runtime->stream_create(&seat->stream) ||
-			runtime->event_create(&seat->event)))
-		return cli_error(CLI_FAILED, "cannot use GPU %d", seat->device);
-	seat->from_library = runtime || member->process->allocates;
-	if (!fill(stage, seat, bytes))
+	if (runtime && (enter_gpu(context, live) || runtime->stream_create(&live->stream) ||
+			runtime->event_create(&live->event)))
+		return cli_error(CLI_FAILED, "cannot use GPU %d", live->device);
+	live->from_library = runtime || member->process->allocates;
+	if (!allocate_zeros(context, live, bytes))
 		return cli_error(
 			CLI_FAILED,
 			"cannot allocate %zu bytes for the calls of %s; use more hosts or GPUs",
 			bytes, member->process->path);
 	return replay_status(member->registers
-				     ? ncclCommRegister(seat->comm, seat->memory, bytes, &handle)
+				     ? ncclCommRegister(live->comm, live->memory, bytes, &handle)
 				     : ncclSuccess);
 }
 
-/* Once for a member, however many steps it has in the round. */
-static ncclResult_t await(const struct replay_stage *stage, const struct replay_step *step)
+/* This waits once for each member, however many steps it has in the round. */
+static ncclResult_t wait_for_stream(const struct replay_context *context,
+				    const struct replay_step *step)
 {
-	struct replay_seat *seat = replay_seat(stage, step->member);
+	struct replay_live *live = replay_live(context, step->member);
 	ncclResult_t state;
 
-	if (!seat->busy)
+	if (!live->busy)
 		return ncclSuccess;
-	seat->busy = false;
-	if (enter(stage, seat) || stage->runtime->event_record(seat->event, seat->stream, false))
+	live->busy = false;
+	if (enter_gpu(context, live) ||
+	    context->runtime->event_record(live->event, live->stream, false))
 		return ncclUnhandledCudaError;
-	while (stage->runtime->event_is_pending(seat->event))
-		;
-	return ncclCommGetAsyncError(seat->comm, &state) ? ncclInternalError : state;
+	while (context->runtime->event_is_pending(live->event))
+		continue;
+	return ncclCommGetAsyncError(live->comm, &state) ? ncclInternalError : state;
 }
 
-/* A member's calls share the round's time by their sizes, but sending and receiving overlap. */
-static void share_time(const struct replay_stage *stage, struct replay_batch *round,
+/*
+ * A member's calls share the round's time in proportion to their sizes. Sending and receiving are
+ * taken to overlap.
+ */
+static void share_time(const struct replay_context *context, struct replay_batch *round,
 		       double microseconds)
 {
-	for (struct replay_step *step = round->first; step; step = following(step)) {
-		double *load = replay_seat(stage, step->member)->load;
+	for (struct replay_step *step = round->first; step; step = next_step(step)) {
+		struct replay_live *live = replay_live(context, step->member);
 
-		load[0] += step->kind == WEFT_RECORD_RECV ? 0 : (double)step->bytes + 1;
-		load[1] += step->kind == WEFT_RECORD_SEND ? 0 : (double)step->bytes + 1;
+		if (step->kind != WEFT_RECORD_RECV)
+			live->sent += (double)step->bytes + 1;
+		if (step->kind != WEFT_RECORD_SEND)
+			live->received += (double)step->bytes + 1;
 	}
-	for (struct replay_step *step = round->first; step; step = following(step)) {
-		const double *load = replay_seat(stage, step->member)->load;
+	for (struct replay_step *step = round->first; step; step = next_step(step)) {
+		const struct replay_live *live = replay_live(context, step->member);
 
-		step->microseconds =
-			microseconds * ((double)step->bytes + 1) / WEFT_MAX(load[0], load[1]);
+		step->microseconds = microseconds * ((double)step->bytes + 1) /
+				     WEFT_MAX(live->sent, live->received);
 	}
-	for (struct replay_step *step = round->first; step; step = following(step))
-		memset(replay_seat(stage, step->member)->load, 0, sizeof(double[2]));
+	for (struct replay_step *step = round->first; step; step = next_step(step)) {
+		struct replay_live *live = replay_live(context, step->member);
+
+		live->sent = live->received = 0;
+	}
 }
 
-int replay_perform(const struct replay_stage *stage, struct replay_batch *round)
+int replay_run_round(const struct replay_context *context, struct replay_batch *round)
 {
-	bool grouped = following(round->first), moves = replay_moves_data(round->first->kind);
+	bool grouped = next_step(round->first), moves = replay_moves_data(round->first->kind);
 	ncclResult_t result = grouped ? ncclGroupStart() : ncclSuccess;
 	uint64_t start = weft_now();
 	int status;
 
-	for (struct replay_step *step = round->first; step; step = following(step))
-		result = result ? result : issue(stage, step);
+	for (struct replay_step *step = round->first; step && !result; step = next_step(step))
+		result = issue_step(context, step);
 	if (grouped && !result)
 		result = ncclGroupEnd();
-	for (struct replay_step *step = round->first; step; step = following(step))
+	for (struct replay_step *step = round->first; step; step = next_step(step))
 		if (!result && moves)
-			result = await(stage, step);
+			result = wait_for_stream(context, step);
 	if (moves)
-		share_time(stage, round, (double)(weft_now() - start) / 1e3);
+		share_time(context, round, (double)(weft_now() - start) / 1e3);
 	status = replay_status(result);
-	for (struct replay_step *step = round->first; step; step = following(step))
+	for (struct replay_step *step = round->first; step; step = next_step(step))
 		if (!status && step->child)
-			status = furnish(stage, step->child);
+			status = set_up_member(context, step->child);
 	return status;
 }

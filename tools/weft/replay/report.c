@@ -5,27 +5,29 @@
 #include "base/text.h"
 #include "tools/weft/replay/replay.h"
 
-struct row {
-	const struct replay_step *step; /* any of its own */
+struct timing_row {
+	const struct replay_step *step; /* any one of the row's steps */
 	size_t steps;
 };
 
-struct report {
-	const struct replay_stage *stage;
-	struct row *rows;
-	double *times; /* of each row, in microseconds; and then of the whole, in seconds */
+struct timing_report {
+	const struct replay_context *context;
+	struct timing_row *rows;
+	double *times; /* each row's in microseconds, and then the whole replay's in seconds */
 	size_t count, replayed;
 };
 
 static int by_row(const struct replay_step *a, const struct replay_step *b)
 {
-	if (a->kind != b->kind || a->biased != b->biased)
-		return a->kind != b->kind ? REPLAY_ORDER(a->kind, b->kind) : a->biased - b->biased;
+	if (a->kind != b->kind)
+		return REPLAY_COMPARE(a->kind, b->kind);
+	if (a->biased != b->biased)
+		return REPLAY_COMPARE(a->biased, b->biased);
 	if (a->member->ranks != b->member->ranks)
 		return a->member->ranks - b->member->ranks;
 	if (a->bytes != b->bytes)
-		return REPLAY_ORDER(a->bytes, b->bytes);
-	return a->type != b->type ? a->type - b->type : a->in_place - b->in_place;
+		return REPLAY_COMPARE(a->bytes, b->bytes);
+	return a->type != b->type ? a->type - b->type : REPLAY_COMPARE(a->in_place, b->in_place);
 }
 
 static int by_row_and_time(const void *left, const void *right)
@@ -33,11 +35,13 @@ static int by_row_and_time(const void *left, const void *right)
 	const struct replay_step *a = *(void *const *)left, *b = *(void *const *)right;
 	int order = by_row(a, b);
 
-	return order ? order : REPLAY_ORDER(a->microseconds, b->microseconds);
+	return order ? order : REPLAY_COMPARE(a->microseconds, b->microseconds);
 }
 
-/* The steps are sorted, and those of other processes have no time. A median passes over the calls
- * that had to connect first. */
+/*
+ * The median of this process's times, which ignores the few calls that had to connect first. The
+ * steps are sorted by time, and those of other processes have a time of 0.
+ */
 static double own_median(struct replay_step *const *steps, size_t count)
 {
 	size_t first = 0;
@@ -47,9 +51,9 @@ static double own_median(struct replay_step *const *steps, size_t count)
 	return first < count ? steps[first + (count - first - 1) / 2]->microseconds : 0;
 }
 
-static void find_rows(struct report *report)
+static void find_rows(struct timing_report *report)
 {
-	const struct replay_script *script = report->stage->script;
+	const struct replay_script *script = report->context->script;
 	struct replay_step **steps = replay_allocate(script->step_count, sizeof(*steps));
 	size_t count = 0;
 
@@ -58,7 +62,7 @@ static void find_rows(struct report *report)
 		if (step->batch->dropped || !replay_moves_data(step->kind))
 			continue;
 		report->replayed++;
-		if (step->bytes || replay_is_message(step->kind))
+		if (step->bytes || replay_is_p2p(step->kind))
 			steps[count++] = step;
 	}
 	qsort(steps, count, sizeof(*steps), by_row_and_time);
@@ -66,7 +70,7 @@ static void find_rows(struct report *report)
 		if (end < count && !by_row(steps[first], steps[end]))
 			continue;
 		report->times[report->count] = own_median(steps + first, end - first);
-		report->rows[report->count++] = (struct row){ steps[first], end - first };
+		report->rows[report->count++] = (struct timing_row){ steps[first], end - first };
 		first = end;
 	}
 	free(steps);
@@ -77,24 +81,27 @@ static const char *name_of(const struct replay_step *step)
 	return weft_record_layouts[step->biased ? WEFT_RECORD_WITH_BIAS : step->kind].name;
 }
 
-/* A collective counts once, whatever its ranks. */
-static size_t count_of(const struct row *row)
+/* A collective counts once, however many ranks it has. */
+static size_t count_of(const struct timing_row *row)
 {
-	return row->steps /
-	       (replay_is_message(row->step->kind) ? 1 : (size_t)row->step->member->ranks);
+	return row->steps / (replay_is_p2p(row->step->kind) ? 1 : (size_t)row->step->member->ranks);
 }
 
-/* In GB/s. */
+/* The collective of `weft bench` whose bus factor applies to a call. */
+static enum weft_collective bench_equivalent(enum weft_record_kind kind)
+{
+	if (replay_is_p2p(kind))
+		return BENCH_SENDRECV;
+	if (kind == WEFT_RECORD_ALL_TO_ALL_V || kind == WEFT_RECORD_ALL_GATHER_V)
+		return WEFT_ALL_TO_ALL;
+	return (enum weft_collective)(kind - WEFT_RECORD_ALL_REDUCE);
+}
+
+/* The bus bandwidth, in GB/s. */
 static double bus_rate(const struct replay_step *step, double microseconds)
 {
-	enum weft_collective like =
-		replay_is_message(step->kind) ? BENCH_SENDRECV
-		: step->kind > WEFT_RECORD_RECV
-			? WEFT_ALL_TO_ALL
-			: (enum weft_collective)(step->kind - WEFT_RECORD_ALL_REDUCE);
-
 	return (double)step->bytes / 1e3 / microseconds *
-	       bench_bus_factor(like, step->member->ranks);
+	       bench_bus_factor(bench_equivalent(step->kind), step->member->ranks);
 }
 
 static bool is_cut_short(const struct replay_script *script)
@@ -105,13 +112,13 @@ static bool is_cut_short(const struct replay_script *script)
 	return false;
 }
 
-static void print_text(const struct report *report)
+static void print_text(const struct timing_report *report)
 {
-	const struct replay_script *script = report->stage->script;
+	const struct replay_script *script = report->context->script;
 	char text[REPLAY_TEXT];
 
-	printf("# weft replay: %zu process%s, %s memory, %.3f s\n#\n", script->acting,
-	       script->acting == 1 ? "" : "es", report->stage->runtime ? "GPU" : "host",
+	printf("# weft replay: %zu process%s, %s memory, %.3f s\n#\n", script->active_count,
+	       script->active_count == 1 ? "" : "es", report->context->runtime ? "GPU" : "host",
 	       report->times[report->count]);
 	printf("# %-17s%6s%13s%10s%9s%9s%12s%14s\n", "call", "ranks", "size (B)", "type",
 	       "in-place", "count", "time (us)", "busbw (GB/s)");
@@ -131,13 +138,13 @@ static void print_text(const struct report *report)
 		printf("# and %zu more notes\n", script->note_count - REPLAY_NOTES);
 }
 
-static void print_json(const struct report *report)
+static void print_json(const struct timing_report *report)
 {
-	const struct replay_script *script = report->stage->script;
+	const struct replay_script *script = report->context->script;
 	json_object *document = cli_json_document("weft-replay", 1), *list;
 
-	cli_json_int(document, "processes", (int64_t)script->acting);
-	cli_json_text(document, "memory", report->stage->runtime ? "gpu" : "host");
+	cli_json_int(document, "processes", (int64_t)script->active_count);
+	cli_json_text(document, "memory", report->context->runtime ? "gpu" : "host");
 	cli_json_real(document, "seconds", report->times[report->count]);
 	cli_json_int(document, "recorded", (int64_t)script->calls);
 	cli_json_int(document, "replayed", (int64_t)report->replayed);
@@ -161,20 +168,23 @@ static void print_json(const struct report *report)
 	cli_json_print(document);
 }
 
-int replay_report(const struct replay_stage *stage, const struct bench_rank *self, double seconds,
-		  bool json)
+int replay_report(const struct replay_context *context, const struct bench_rank *self,
+		  double seconds, bool json)
 {
-	size_t most = stage->script->step_count;
-	struct report report = { stage, replay_allocate(most, sizeof(*report.rows)),
-				 .times = replay_allocate(most + 1, sizeof(*report.times)) };
+	size_t capacity = context->script->step_count;
+	struct timing_report report = { context, replay_allocate(capacity, sizeof(*report.rows)),
+					.times = replay_allocate(capacity + 1,
+								 sizeof(*report.times)) };
 	int status;
 
 	find_rows(&report);
 	report.times[report.count] = seconds;
 	status = replay_status(ncclAllReduce(report.times, report.times, report.count + 1,
 					     ncclDouble, ncclMax, self->comm, NULL));
-	if (!status && !self->rank)
-		(json ? print_json : print_text)(&report);
+	if (!status && !self->rank && json)
+		print_json(&report);
+	else if (!status && !self->rank)
+		print_text(&report);
 	free(report.rows);
 	free(report.times);
 	return status;

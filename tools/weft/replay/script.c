@@ -17,7 +17,9 @@ void *replay_allocate(size_t count, size_t size)
 
 const char *replay_op_name(int64_t op)
 {
-	return op < 0 ? NULL : op < ncclNumOps ? bench_ops[op] : "premulsum";
+	if (op < 0)
+		return NULL;
+	return op < ncclNumOps ? bench_ops[op] : "premulsum";
 }
 
 int replay_refuse(struct replay_script *script, const char *fmt, ...)
@@ -71,7 +73,7 @@ int replay_script_make(struct replay_script *script)
 		err = replay_read_steps(script, &script->processes[i]);
 	if (err)
 		return err;
-	replay_meet(script);
+	replay_match_calls(script);
 	replay_form_rounds(script);
 	for (size_t i = 0; i < script->process_count; i++)
 		note_ending(script, &script->processes[i]);
@@ -89,5 +91,5 @@ void replay_script_free(struct replay_script *script)
 	free(script->members);
 	free(script->steps);
 	free(script->batches);
-	free(script->ties);
+	free(script->participants);
 }

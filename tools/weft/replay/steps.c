@@ -1,15 +1,16 @@
-/* One process's calls as steps, in the batches and the threads in which it made them. */
+/* Turning one process's recorded calls into steps, and grouping those into batches and threads. */
 #include "tools/weft/replay/script.h"
 
-#define MOST_THREADS 4096
+#define MAX_THREADS 4096
 
-struct reader {
+struct step_reader {
 	struct replay_script *script;
 	struct replay_process *process;
 	struct replay_thread *thread;
 	const struct weft_recording_entry *entry;
 	struct weft_record call;
-	int64_t result;   /* success, if it never returned or went on in the background */
+	int64_t result;   /* a call that never returned, or returned ncclInProgress, counts as a
+			     success */
 	size_t abandoned; /* calls that the recorded process did not carry out either */
 };
 
@@ -18,7 +19,7 @@ static struct replay_thread *find_thread(struct replay_process *process, uint32_
 	for (size_t i = process->thread_count; i--;)
 		if (process->threads[i].id == id)
 			return &process->threads[i];
-	if (process->thread_count == MOST_THREADS)
+	if (process->thread_count == MAX_THREADS)
 		return NULL;
 	process->threads[process->thread_count].id = id;
 	return &process->threads[process->thread_count++];
@@ -27,21 +28,25 @@ static struct replay_thread *find_thread(struct replay_process *process, uint32_
 /* Until its batch is closed, a step counts as dropped. */
 static struct replay_batch unclosed = { .dropped = true };
 
-static void add_step(struct reader *r, struct replay_batch *batch, struct replay_step model)
+static void add_step(struct step_reader *r, struct replay_batch *batch, struct replay_step model)
 {
 	struct replay_step *step = &r->script->steps[r->script->step_count++];
 
 	*step = model;
-	step->head = r->entry->hdr;
+	step->hdr = r->entry->hdr;
 	step->batch = &unclosed;
-	*(batch->last ? &batch->last->next : &batch->first) = step;
+	if (batch->last)
+		batch->last->next = step;
+	else
+		batch->first = step;
 	batch->last = step;
 }
 
-static void abandon(struct reader *r, struct replay_batch *batch)
+static void abandon(struct step_reader *r, struct replay_batch *batch)
 {
 	for (const struct replay_step *step = batch->first; step; step = step->next)
-		r->abandoned += replay_moves_data(step->kind);
+		if (replay_moves_data(step->kind))
+			r->abandoned++;
 	*batch = (struct replay_batch){ 0 };
 }
 
@@ -55,7 +60,7 @@ static bool can_run(const struct replay_batch *batch)
 }
 
 /* Move the batch into the script, unless the library refused it. */
-static void close_batch(struct reader *r, struct replay_batch *open)
+static void close_batch(struct step_reader *r, struct replay_batch *open)
 {
 	struct replay_batch *batch = &r->script->batches[r->script->batch_count];
 	struct replay_thread *thread = r->thread;
@@ -67,7 +72,10 @@ static void close_batch(struct reader *r, struct replay_batch *open)
 	r->script->batch_count++;
 	*batch = (struct replay_batch){ open->first, open->last, .thread = thread };
 	*open = (struct replay_batch){ 0 };
-	*(thread->last ? &thread->last->next : &thread->first) = batch;
+	if (thread->last)
+		thread->last->next = batch;
+	else
+		thread->first = batch;
 	thread->last = batch;
 	for (struct replay_step *step = batch->first; step; step = step->next) {
 		step->batch = batch;
@@ -81,31 +89,36 @@ static void close_batch(struct reader *r, struct replay_batch *open)
 	}
 }
 
-static int read_data_call(struct reader *r, struct replay_member *member)
+static int read_data_call(struct step_reader *r, struct replay_member *member)
 {
 	bool biased = r->call.kind == WEFT_RECORD_WITH_BIAS;
 	struct replay_step step = { .kind = biased ? WEFT_RECORD_ALL_REDUCE : r->call.kind,
 				    .member = member,
 				    .biased = biased };
-	bool sound = member && replay_lay_out(&step, &r->call);
+	bool valid = member && replay_place_buffers(&step, &r->call);
 
 	r->script->calls++;
-	if (member && !sound && !r->result)
+	if (member && !valid && !r->result)
 		return replay_refuse(
 			r->script,
 			"%s is corrupt: a call of %s has a count, type, operator or rank "
 			"that the library never takes. `--convert json` shows it",
 			r->process->path, weft_record_layouts[step.kind].name);
-	if (sound)
+	if (valid)
 		add_step(r, &r->thread->open, step);
-	r->abandoned += !sound;
+	else
+		r->abandoned++;
 	/* One failure drops a whole group. */
-	r->thread->open.dropped |= r->thread->depth && r->result;
+	if (r->thread->depth && r->result)
+		r->thread->open.dropped = true;
 	return 0;
 }
 
-/* A communicator that was never ready is not made again, and so neither is one of its calls. */
-static int read_making(struct reader *r, struct replay_member *parent)
+/*
+ * A communicator that never became ready is not created in the replay, so its calls are left out
+ * too.
+ */
+static int read_creation(struct step_reader *r, struct replay_member *parent)
 {
 	enum weft_record_kind kind =
 		r->call.kind == WEFT_RECORD_INIT_ALL ? WEFT_RECORD_INIT_RANK : r->call.kind;
@@ -132,8 +145,11 @@ static int read_making(struct reader *r, struct replay_member *parent)
 	return 0;
 }
 
-/* It is not queued in a group. An abort would fail the ranks that are slower in the replay. */
-static void read_ending(struct reader *r, struct replay_member *member)
+/*
+ * A destroy takes effect at once, even inside a group. An abort is replayed as a destroy, because
+ * it would fail the ranks that are slower in the replay.
+ */
+static void read_destruction(struct step_reader *r, struct replay_member *member)
 {
 	struct replay_batch alone = { 0 };
 
@@ -143,7 +159,7 @@ static void read_ending(struct reader *r, struct replay_member *member)
 	close_batch(r, &alone);
 }
 
-static int read_in_thread(struct reader *r, struct replay_member *member)
+static int read_in_thread(struct step_reader *r, struct replay_member *member)
 {
 	struct replay_thread *thread = r->thread;
 	int err = 0;
@@ -154,29 +170,33 @@ static int read_in_thread(struct reader *r, struct replay_member *member)
 		break;
 	case WEFT_RECORD_GROUP_END:
 	case WEFT_RECORD_GROUP_SIMULATE:
-		thread->depth -= thread->depth > 0;
-		thread->open.dropped |= !thread->depth && r->call.kind != WEFT_RECORD_GROUP_END;
+		if (thread->depth)
+			thread->depth--;
+		if (!thread->depth && r->call.kind == WEFT_RECORD_GROUP_SIMULATE)
+			thread->open.dropped = true;
 		break;
 	case WEFT_RECORD_DESTROY:
 	case WEFT_RECORD_ABORT:
-		read_ending(r, member);
+		read_destruction(r, member);
 		break;
 	default:
-		err = (replay_moves_data(r->call.kind) ? read_data_call : read_making)(r, member);
+		err = replay_moves_data(r->call.kind) ? read_data_call(r, member)
+						      : read_creation(r, member);
 	}
 	if (!thread->depth)
 		close_batch(r, &thread->open);
 	return err;
 }
 
-static bool has_thread(enum weft_record_kind kind)
+/* Whether the call moves data, opens or closes a group, or creates or ends a communicator. */
+static bool is_replayed(enum weft_record_kind kind)
 {
 	return (kind >= WEFT_RECORD_ALL_REDUCE && kind <= WEFT_RECORD_GROUP_SIMULATE) ||
 	       (kind >= WEFT_RECORD_INIT_RANK && kind <= WEFT_RECORD_SHRINK) ||
 	       kind == WEFT_RECORD_DESTROY || kind == WEFT_RECORD_ABORT;
 }
 
-static int read_call(struct reader *r)
+static int read_call(struct step_reader *r)
 {
 	struct weft_record returned = { 0 };
 	struct replay_member *member;
@@ -189,23 +209,24 @@ static int read_call(struct reader *r)
 	r->process->allocates |= r->call.kind == WEFT_RECORD_ALLOC;
 	if (member && !r->result && r->call.memory)
 		member->registers = true;
-	if (!has_thread(r->call.kind))
+	if (!is_replayed(r->call.kind))
 		return 0;
-	if (!(r->thread = find_thread(r->process, r->call.thread)))
+	r->thread = find_thread(r->process, r->call.thread);
+	if (!r->thread)
 		return replay_refuse(r->script,
 				     "%s has calls from over %d threads, and can only be converted",
-				     r->process->path, MOST_THREADS);
+				     r->process->path, MAX_THREADS);
 	return read_in_thread(r, member);
 }
 
 int replay_read_steps(struct replay_script *script, struct replay_process *process)
 {
 	const struct weft_recording *recording = &process->recording;
-	struct reader r = { script, .process = process };
+	struct step_reader r = { script, .process = process };
 	int err = 0;
 
-	process->threads = replay_allocate(WEFT_MIN(recording->count, MOST_THREADS),
-					   sizeof(*process->threads));
+	process->threads =
+		replay_allocate(WEFT_MIN(recording->count, MAX_THREADS), sizeof(*process->threads));
 	for (r.entry = recording->entries; !err && r.entry < recording->entries + recording->count;
 	     r.entry++)
 		err = read_call(&r);

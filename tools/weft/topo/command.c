@@ -20,13 +20,13 @@ static const char help[] =
 	"  --picture OUT   that graph, drawn by Graphviz into a .svg, .png or .pdf file\n\n"
 	"Example: weft topo node7.xml --picture node7.svg\n";
 
-struct request {
+struct topo_request {
 	const char *file;
 	int form; /* its option's letter, or 0 for text */
 	const char *picture, *format;
 };
 
-static int parse(int argc, char **argv, struct request *request)
+static int parse(int argc, char **argv, struct topo_request *request)
 {
 	static const struct option options[] = {
 		{ "json", no_argument, NULL, 'j' }, { "xml", no_argument, NULL, 'x' },
@@ -45,15 +45,19 @@ static int parse(int argc, char **argv, struct request *request)
 		if (option == 'h')
 			return CLI_OK;
 		request->picture = optarg;
-		if (option == 'p' && !(request->format = picture_format(optarg, true)))
+		if (option != 'p')
+			continue;
+		request->format = picture_format(optarg, true);
+		if (!request->format)
 			return cli_error(CLI_USAGE,
 					 "the picture '%s' must end in .svg, .png or .pdf", optarg);
 	}
-	request->file = optind < argc ? argv[optind++] : NULL;
+	if (optind < argc)
+		request->file = argv[optind++];
 	return optind < argc ? cli_bad_usage("topo", argv[optind]) : CLI_OK;
 }
 
-static int show(struct weft_topo *topo, const struct request *request, const char *why_no_gpu)
+static int show(struct weft_topo *topo, const struct topo_request *request, const char *why_no_gpu)
 {
 	struct topo_view *view = topo_view_create(topo);
 	int status = CLI_OK;
@@ -74,11 +78,11 @@ static int show(struct weft_topo *topo, const struct request *request, const cha
 	return status;
 }
 
-static int run(struct weft_topo *topo, const struct request *request)
+static int run(struct weft_topo *topo, const struct topo_request *request)
 {
 	char why_no_gpu[320];
 
-	if (topo_obtain(topo, request->file, why_no_gpu, sizeof(why_no_gpu)))
+	if (topo_read_or_detect(topo, request->file, why_no_gpu, sizeof(why_no_gpu)))
 		return CLI_FAILED;
 	if (request->form != 'x')
 		return show(topo, request, why_no_gpu);
@@ -88,7 +92,7 @@ static int run(struct weft_topo *topo, const struct request *request)
 
 int cli_topo(int argc, char **argv)
 {
-	struct request request = { 0 };
+	struct topo_request request = { 0 };
 	struct weft_topo *topo;
 	int status = parse(argc, argv, &request);
 

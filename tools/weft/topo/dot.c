@@ -1,4 +1,4 @@
-/* The picture, in Graphviz's language and through its program. */
+/* The picture of a topology, which is written in Graphviz's language and drawn by its `dot`. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -14,7 +14,7 @@ static const char *const fills[TOPO_KINDS] = {
 	[TOPO_NVSWITCH] = "#a5d6a7", [TOPO_DEVICE] = "#ffffff",
 };
 
-/* A label takes both backslash escapes and HTML's entities. */
+/* Graphviz interprets both backslash escapes and HTML entities in a label. */
 static void print_escaped(FILE *out, const char *text, size_t len)
 {
 	for (const char *c = text; c < text + len; c++) {
@@ -29,19 +29,21 @@ static void print_escaped(FILE *out, const char *text, size_t len)
 /* Each fact gets a line. */
 static void print_label(FILE *out, const struct topo_item *item)
 {
-	struct topo_words words;
+	struct topo_label label;
 
-	topo_item_describe(item, &words);
-	print_escaped(out, words.name, strlen(words.name));
-	for (const char *fact = words.facts, *end; *fact; fact = *end ? end + strlen(", ") : end) {
-		end = strstr(fact, ", ");
-		end = end ? end : fact + strlen(fact);
+	topo_item_describe(item, &label);
+	print_escaped(out, label.name, strlen(label.name));
+	for (const char *fact = label.facts; *fact;) {
+		const char *separator = strstr(fact, ", ");
+		size_t len = separator ? (size_t)(separator - fact) : strlen(fact);
+
 		fputs("\\n", out);
-		print_escaped(out, fact, (size_t)(end - fact));
+		print_escaped(out, fact, len);
+		fact = separator ? separator + strlen(", ") : fact + len;
 	}
 }
 
-/* Numbered GPUs and NICs have names that links can work out. */
+/* A numbered GPU or NIC has an id made from its number, so that links can name it. */
 static void print_id(FILE *out, const struct topo_view *view, const struct topo_item *item)
 {
 	if (item->number < 0)
@@ -88,17 +90,17 @@ static void print_links(FILE *out, const struct topo_view *view, int number)
 	if (gpu->rank_topo.has_nvswitch)
 		print_switch(out, view, number);
 	for (int i = number + 1; i < view->gpu_count; i++) {
-		struct weft_topo_path way = weft_node_path(gpu->node, view->gpus[i].node);
+		struct weft_topo_path path = weft_node_path(gpu->node, view->gpus[i].node);
 
-		if (way.type == WEFT_PATH_NVL &&
+		if (path.type == WEFT_PATH_NVL &&
 		    !(gpu->rank_topo.has_nvswitch && view->gpus[i].rank_topo.has_nvswitch))
 			fprintf(out,
 				"  gpu%d -- gpu%d [" LINK_STYLE
 				", constraint=false, penwidth=%.1f];\n",
-				number, i, WEFT_MIN(0.5 + way.rate / 500.0, 5));
+				number, i, WEFT_MIN(0.5 + path.rate / 500.0, 5));
 	}
 	for (int i = 0; i < gpu->rank_topo.nic_count; i++)
-		if (gpu->nics >> i & 1)
+		if (gpu->nics & WEFT_BIT(i))
 			fprintf(out,
 				"  gpu%d -- nic%td_%d [color=\"#1565c0\", style=dashed, "
 				"constraint=false];\n",

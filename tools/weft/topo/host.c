@@ -1,4 +1,4 @@
-/* A file's host; or this one, as a job on all of its GPUs would find it. */
+/* Getting a topology from a file, or from this host as a job on all of its GPUs would detect it. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,7 +15,8 @@ static int list_gpus(const struct weft_gpu_runtime *runtime, char (*buses)[16], 
 
 	for (int device = 0; device < devices && count < TOPO_GPUS; device++) {
 		ranks[count] = device;
-		count += runtime->bus_id(device, buses[count]);
+		if (runtime->bus_id(device, buses[count]))
+			count++;
 	}
 	return count;
 }
@@ -75,7 +76,7 @@ static int read_file(struct weft_topo *topo, const char *path)
 	return good ? CLI_OK : cli_error(CLI_FAILED, "%s, %s", path, why);
 }
 
-int topo_obtain(struct weft_topo *topo, const char *path, char *why, size_t size)
+int topo_read_or_detect(struct weft_topo *topo, const char *path, char *why, size_t size)
 {
 	weft_text_copy(why, size, "none is listed");
 	if (path)

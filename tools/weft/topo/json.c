@@ -1,5 +1,4 @@
-/* The same as the text, for programs. Hosts, NICs and parents are named by their places in lists.
- */
+/* A view as JSON. Hosts, NICs and parents are referred to by their indices in lists. */
 #include <inttypes.h>
 
 #include "tools/weft/cli.h"
@@ -10,13 +9,13 @@ static void add_bool(json_object *object, const char *key, bool value)
 	json_object_object_add(object, key, json_object_new_boolean(value));
 }
 
-/* Null for what is negative. */
+/* A negative value becomes null. */
 static void add_count(json_object *object, const char *key, long long value)
 {
 	json_object_object_add(object, key, value < 0 ? NULL : json_object_new_int64(value));
 }
 
-/* As text, since 64 bits are too many for some readers. Null for 0. */
+/* A hash is written as text, since some readers cannot hold 64 bits. 0 becomes null. */
 static void add_hash(json_object *object, const char *key, uint64_t hash)
 {
 	char text[24];
@@ -32,15 +31,15 @@ static void add_bus(json_object *object, uint64_t bus)
 	cli_json_text(object, "bus", bus ? weft_bus_format(bus, text) : NULL);
 }
 
-static void add_way(json_object *list, struct weft_topo_path way)
+static void add_path(json_object *list, struct weft_topo_path path)
 {
 	json_object *object = cli_json_append(list);
 
-	cli_json_text(object, "class", weft_path_type_names[way.type]);
-	if (way.type == WEFT_PATH_LOC || way.type == WEFT_PATH_NET)
+	cli_json_text(object, "class", weft_path_type_names[path.type]);
+	if (path.type == WEFT_PATH_LOC || path.type == WEFT_PATH_NET)
 		cli_json_text(object, "gb_per_s", NULL);
 	else
-		cli_json_real(object, "gb_per_s", way.rate / 10.0);
+		cli_json_real(object, "gb_per_s", path.rate / 10.0);
 }
 
 static void add_nic(json_object *object, const struct weft_node *net)
@@ -71,10 +70,10 @@ static void add_paths(json_object *object, const struct topo_view *view, const s
 	json_object *to_nics = cli_json_array(object, "paths_to_nics");
 
 	for (int i = 0; i < view->gpu_count; i++)
-		add_way(to_gpus, weft_node_path(gpu->node, view->gpus[i].node));
+		add_path(to_gpus, weft_node_path(gpu->node, view->gpus[i].node));
 	for (int i = 0; i < gpu->rank_topo.nic_count; i++) {
-		add_way(to_nics, gpu->rank_topo.nics[i].path);
-		if (gpu->nics >> i & 1)
+		add_path(to_nics, gpu->rank_topo.nics[i].path);
+		if (gpu->nics & WEFT_BIT(i))
 			json_object_array_add(own, json_object_new_int(i));
 	}
 }
@@ -99,15 +98,15 @@ static void add_gpu(json_object *object, const struct topo_view *view, const str
 static void add_item(json_object *object, const struct topo_view *view,
 		     const struct topo_item *item)
 {
-	struct topo_words words;
+	struct topo_label label;
 
-	topo_item_describe(item, &words);
+	topo_item_describe(item, &label);
 	cli_json_text(object, "kind", topo_kind_names[item->kind]);
 	add_count(object, "parent", item->parent ? item->parent - view->items : -1);
 	add_count(object, "number", item->number);
 	add_bus(object, item->node->tag == WEFT_TAG_CPU ? 0 : item->node->id);
-	cli_json_text(object, "name", words.name);
-	cli_json_text(object, "detail", words.facts);
+	cli_json_text(object, "name", label.name);
+	cli_json_text(object, "detail", label.facts);
 }
 
 void topo_print_json(const struct topo_view *view)

@@ -15,5 +15,8 @@ const struct weft_gpu_runtime *topo_find_runtime(char *why, size_t size)
 {
 	const struct weft_gpu_runtime *runtime = open_runtime("gpu-cuda", why, size);
 
-	return runtime || access("/dev/kfd", F_OK) ? runtime : open_runtime("gpu-hip", why, size);
+	/* Without AMD's driver, the reason that CUDA gave is the useful one. */
+	if (runtime || access("/dev/kfd", F_OK))
+		return runtime;
+	return open_runtime("gpu-hip", why, size);
 }

@@ -4,7 +4,7 @@
 
 #include "device/runtime.h"
 
-/* NULL, with the reason in why, if there is no GPU. */
+/* Returns NULL, with the reason in `why`, if there is no GPU. */
 const struct weft_gpu_runtime *topo_find_runtime(char *why, size_t size);
 
 #endif

@@ -1,4 +1,4 @@
-/* The tree, the table of paths, and each GPU's NICs. */
+/* A view as text: the tree, the table of paths, and each GPU's NICs. */
 #include "base/text.h"
 #include "tools/weft/topo/view.h"
 
@@ -17,57 +17,57 @@ static void print_tree(const struct topo_view *view)
 {
 	for (const struct topo_item *item = view->items; item < view->items + view->item_count;
 	     item++) {
-		struct topo_words words;
+		struct topo_label label;
 
-		topo_item_describe(item, &words);
-		printf("%*s%s%s%s\n", 2 * item->depth, "", words.name, *words.facts ? ": " : "",
-		       words.facts);
+		topo_item_describe(item, &label);
+		printf("%*s%s%s%s\n", 2 * item->depth, "", label.name, *label.facts ? ": " : "",
+		       label.facts);
 	}
 }
 
-static void print_heads(const char *kind, int count)
+static void print_column_titles(const char *kind, int count)
 {
 	for (int i = 0; i < count; i++) {
-		char head[16];
+		char title[16];
 
-		snprintf(head, sizeof(head), "%s%d", kind, i);
-		printf(" %5s", head);
+		snprintf(title, sizeof(title), "%s%d", kind, i);
+		printf(" %5s", title);
 	}
 }
 
-/* Returns a bit for its span. */
-static unsigned print_cell(struct weft_topo_path way)
+/* Returns the bit of the path's type. */
+static unsigned print_cell(struct weft_topo_path path)
 {
-	printf(" %5s", way.type == WEFT_PATH_LOC ? "-" : weft_path_type_names[way.type]);
-	return 1u << way.type;
+	printf(" %5s", path.type == WEFT_PATH_LOC ? "-" : weft_path_type_names[path.type]);
+	return WEFT_BIT(path.type);
 }
 
 static void print_paths(const struct topo_view *view)
 {
-	unsigned spans = 0;
+	unsigned types = 0;
 	int nics = 0;
 
 	for (int i = 0; i < view->gpu_count; i++)
 		nics = WEFT_MAX(nics, view->gpus[i].rank_topo.nic_count);
 	printf("\n%-6s", "Paths");
-	print_heads("GPU", view->gpu_count);
-	print_heads("NIC", nics);
+	print_column_titles("GPU", view->gpu_count);
+	print_column_titles("NIC", nics);
 	for (int i = 0; i < view->gpu_count; i++) {
 		const struct topo_gpu *gpu = &view->gpus[i];
 
 		printf("\nGPU%-3d", i);
 		for (int other = 0; other < view->gpu_count; other++)
-			spans |= print_cell(weft_node_path(gpu->node, view->gpus[other].node));
+			types |= print_cell(weft_node_path(gpu->node, view->gpus[other].node));
 		for (int nic = 0; nic < gpu->rank_topo.nic_count; nic++)
-			spans |= print_cell(gpu->rank_topo.nics[nic].path);
+			types |= print_cell(gpu->rank_topo.nics[nic].path);
 	}
 	puts("\n");
-	for (int span = 0; span <= WEFT_PATH_NET; span++)
-		if (spans >> span & 1 && meanings[span])
-			printf("  %s  %s\n", weft_path_type_names[span], meanings[span]);
+	for (int type = 0; type <= WEFT_PATH_NET; type++)
+		if (types & WEFT_BIT(type) && meanings[type])
+			printf("  %s  %s\n", weft_path_type_names[type], meanings[type]);
 }
 
-static void print_deal(const struct topo_gpu *gpu, int number)
+static void print_nics(const struct topo_gpu *gpu, int number)
 {
 	printf("GPU%d uses%s", number, gpu->nics ? "" : " no NIC");
 	for (uint32_t rest = gpu->nics; rest; rest &= rest - 1) {
@@ -114,6 +114,6 @@ void topo_print_text(const struct topo_view *view)
 		putchar('\n');
 	}
 	for (int i = 0; i < view->gpu_count; i++)
-		print_deal(&view->gpus[i], i);
+		print_nics(&view->gpus[i], i);
 	print_notes(view);
 }

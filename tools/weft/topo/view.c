@@ -1,4 +1,4 @@
-/* Numbering a topology's devices, and dealing its NICs as a job would. */
+/* Numbering a topology's devices, and assigning its NICs to its GPUs as a job would. */
 #include "tools/weft/topo/view.h"
 
 #include <stdlib.h>
@@ -31,7 +31,11 @@ static enum topo_kind kind_of_pci(const struct weft_node *pci)
 	}
 }
 
-static void presume(struct weft_node *pci, int device)
+/*
+ * Give an empty PCI element the GPU or the net that its class implies. A net gets the number
+ * `device`.
+ */
+static void add_presumed_device(struct weft_node *pci, int device)
 {
 	struct weft_node *node = NULL;
 	char bus[16];
@@ -60,10 +64,10 @@ static void add_gpus(struct topo_view *view, const struct weft_topo *topo,
 	const struct weft_rank_topo *rank_topos[TOPO_GPUS];
 	const struct weft_node *nodes[TOPO_GPUS];
 	uint32_t nics[TOPO_GPUS];
-	int room = TOPO_GPUS - view->gpu_count;
-	int count = weft_topo_list(topo, host->hash, WEFT_TAG_GPU, nodes, room);
+	int capacity = TOPO_GPUS - view->gpu_count;
+	int count = weft_topo_list(topo, host->hash, WEFT_TAG_GPU, nodes, capacity);
 
-	count = WEFT_MIN(count, room);
+	count = WEFT_MIN(count, capacity);
 	for (int i = 0; i < count; i++) {
 		gpus[i] = (struct topo_gpu){ .node = nodes[i], .host = host };
 		weft_node_describe_gpu(nodes[i], &gpus[i].rank_topo);
@@ -101,7 +105,7 @@ static int number_of(const struct topo_view *view, const struct topo_item *item)
 	return -1;
 }
 
-/* Nodes come in the order of the XML, so the parent is the last item or one above it. */
+/* Nodes come in the order of the XML, so a node's parent is the last item or an ancestor of it. */
 static const struct topo_item *find_parent(struct topo_view *view, const struct weft_node *node)
 {
 	const struct weft_node *above =
@@ -131,19 +135,20 @@ struct topo_view *topo_view_create(struct weft_topo *topo)
 
 	if (!view)
 		return NULL;
-	for (struct weft_node *node = topo->root.child; node; node = weft_node_walk(node)) {
+	for (struct weft_node *node = topo->root.child; node; node = weft_node_next(node)) {
 		if (node->tag == WEFT_TAG_PCI && !node->child)
-			presume(node, UINT16_MAX - (int)nodes);
+			add_presumed_device(node, UINT16_MAX - (int)nodes);
 		nodes++;
-		cpus += node->tag == WEFT_TAG_CPU;
+		if (node->tag == WEFT_TAG_CPU)
+			cpus++;
 	}
 	view->items = calloc(nodes + cpus, sizeof(*view->items));
 	view->hosts = calloc(cpus, sizeof(*view->hosts));
-	if (!view->items || !view->hosts || topo->starved) {
+	if (!view->items || !view->hosts || topo->out_of_memory) {
 		topo_view_free(view);
 		return NULL;
 	}
-	for (const struct weft_node *node = topo->root.child; node; node = weft_node_walk(node)) {
+	for (const struct weft_node *node = topo->root.child; node; node = weft_node_next(node)) {
 		if (node->tag == WEFT_TAG_PCI)
 			add_item(view, node, kind_of_pci(node));
 		else if (node->tag == WEFT_TAG_CPU || node->tag == WEFT_TAG_NET)

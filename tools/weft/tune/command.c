@@ -3,8 +3,11 @@
 
 #include "tools/weft/tune/tune.h"
 
-/* A way that is no better than this beside the last size's is noise, and gets no row. */
-#define WORTH_A_ROW 0.97
+/*
+ * A candidate gets a new row only if its time is below this fraction of the previous row's
+ * candidate. A smaller gain is noise.
+ */
+#define NEW_ROW_RATIO 0.97
 
 const char *const tune_protocols[] = { "LL", "LL128", "Simple" };
 
@@ -28,26 +31,39 @@ static const char help[] =
 	"      --json            print all times as JSON\n\n"
 	"Example: mpirun -n 16 weft tune all_reduce --gpu -o cluster.table\n";
 
-static int take(int letter, const char *value, struct tune_options *options)
+static int parse_option(int letter, const char *value, struct tune_options *options)
 {
 	struct bench_options *bench = &options->bench;
 
-	options->path = letter == 'o' ? value : options->path;
-	options->on_gpu |= letter == 'g';
-	bench->json |= letter == 'j';
-	bench->mallocs |= letter == 'M';
-	if (letter == 'r')
+	switch (letter) {
+	case 'o':
+		options->path = value;
+		return CLI_OK;
+	case 'g':
+		options->on_gpu = true;
+		return CLI_OK;
+	case 'j':
+		bench->json = true;
+		return CLI_OK;
+	case 'M':
+		bench->mallocs = true;
+		return CLI_OK;
+	case 'r':
 		return cli_number(value, 2, 1024, &bench->local_ranks);
-	if (letter == 'b' || letter == 'e')
-		return cli_number(value, 1, (size_t)1 << 40,
-				  letter == 'b' ? &bench->least : &bench->most);
-	if (letter == 'f')
+	case 'b':
+		return cli_number(value, 1, (size_t)1 << 40, &bench->min_bytes);
+	case 'e':
+		return cli_number(value, 1, (size_t)1 << 40, &bench->max_bytes);
+	case 'f':
 		return cli_number(value, 2, 1024, &bench->factor);
-	if (letter == 'R')
-		return cli_number(value, 1, TUNE_ROUNDS, &options->rounds);
-	if (letter == 'h')
+	case 'R':
+		return cli_number(value, 1, TUNE_MAX_ROUNDS, &options->rounds);
+	case 'h':
 		fputs(help, stdout);
-	return letter == 'h' ? -1 : letter == '?' ? cli_bad_usage("tune", NULL) : CLI_OK;
+		return -1;
+	default:
+		return cli_bad_usage("tune", NULL);
+	}
 }
 
 static int parse(int argc, char **argv, struct tune_options *options)
@@ -69,46 +85,50 @@ static int parse(int argc, char **argv, struct tune_options *options)
 	int letter, collective, status = CLI_OK;
 
 	while (!status && (letter = getopt_long(argc, argv, "o:r:b:e:f:h", known, NULL)) >= 0)
-		status = take(letter, optarg, options);
-	for (; !status && optind < argc; optind++)
-		if (!(status = cli_choose(argv[optind], bench_collectives, NCCL_TUNED_FUNCS,
-					  &collective)))
-			options->collectives |= 1u << collective;
-	options->collectives =
-		options->collectives ? options->collectives : (1u << NCCL_TUNED_FUNCS) - 1;
-	bench->most = bench->most ? bench->most : WEFT_MAX(bench->least, 64 * WEFT_MIB);
-	if (!status && options->on_gpu && bench->mallocs)
+		status = parse_option(letter, optarg, options);
+	for (; !status && optind < argc; optind++) {
+		status = cli_choose(argv[optind], bench_collectives, NCCL_TUNED_FUNCS, &collective);
+		if (!status)
+			options->collectives |= WEFT_BIT(collective);
+	}
+	if (status)
+		return status;
+	if (!options->collectives)
+		options->collectives = WEFT_BIT(NCCL_TUNED_FUNCS) - 1;
+	if (!bench->max_bytes)
+		bench->max_bytes = WEFT_MAX(bench->min_bytes, 64 * WEFT_MIB);
+	if (options->on_gpu && bench->mallocs)
 		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
-	return status || bench->least <= bench->most
-		       ? status
-		       : cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
+	if (bench->max_bytes < bench->min_bytes)
+		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
+	return CLI_OK;
 }
 
-static const char *name_of(const struct tune_entrant *entrant, char text[32])
+static const char *name_of(const struct tune_candidate *candidate, char text[32])
 {
 	snprintf(text, 32, "%s%s%s",
-		 entrant->algorithm < 0 ? "auto" : weft_algorithm_names[entrant->algorithm],
-		 entrant->protocol < 0 ? "" : "/",
-		 entrant->protocol < 0 ? "" : tune_protocols[entrant->protocol]);
+		 candidate->algorithm < 0 ? "auto" : weft_algorithm_names[candidate->algorithm],
+		 candidate->protocol < 0 ? "" : "/",
+		 candidate->protocol < 0 ? "" : tune_protocols[candidate->protocol]);
 	return text;
 }
 
-static const struct tune_entrant *quickest(const struct tune_race *race)
+static const struct tune_candidate *quickest(const struct tune_state *tune)
 {
-	const struct tune_entrant *best = NULL;
+	const struct tune_candidate *best = NULL;
 
-	for (const struct tune_entrant *entrant = race->entrants + 1;
-	     entrant < race->entrants + race->count; entrant++)
-		if (entrant->microseconds > 0 &&
-		    (!best || entrant->microseconds < best->microseconds))
-			best = entrant;
+	for (const struct tune_candidate *candidate = tune->candidates + 1;
+	     candidate < tune->candidates + tune->count; candidate++)
+		if (candidate->microseconds > 0 &&
+		    (!best || candidate->microseconds < best->microseconds))
+			best = candidate;
 	return best;
 }
 
-static void report(const struct tune_race *race, enum weft_collective collective, size_t bytes,
-		   json_object *results)
+static void report_size(const struct tune_state *tune, enum weft_collective collective,
+			size_t bytes, json_object *results)
 {
-	const struct tune_entrant *best = quickest(race), *own = race->entrants;
+	const struct tune_candidate *best = quickest(tune), *own = tune->candidates;
 	json_object *item = results ? cli_json_append(results) : NULL;
 	char name[32];
 
@@ -122,103 +142,109 @@ static void report(const struct tune_race *race, enum weft_collective collective
 	cli_json_text(item, "collective", bench_collectives[collective]);
 	cli_json_int(item, "bytes", (int64_t)bytes);
 	item = cli_json_object(item, "microseconds");
-	for (; own < race->entrants + race->count; own++)
+	for (; own < tune->candidates + tune->count; own++)
 		if (own->microseconds > 0)
 			cli_json_real(item, name_of(own, name), own->microseconds);
 }
 
-/* A row reaches half way to the next size. Beyond the last, the cost model knows as much. */
-static int sweep(struct tune_race *race, enum weft_collective collective, struct weft_tuning *table,
-		 json_object *results)
+/*
+ * Measure one collective at every size, and add its rows. A row's limit lies half way to the next
+ * size, and at most at twice its own. Beyond the last row, the cost model chooses.
+ */
+static int sweep(struct tune_state *tune, enum weft_collective collective,
+		 struct weft_tuning *table, json_object *results)
 {
-	const struct bench_options *bench = &race->options->bench;
-	size_t least = weft_count_is_per_rank(collective)
-			       ? sizeof(float) * (size_t)race->graph.ranks
-			       : sizeof(float);
-	const struct tune_entrant *chosen = NULL, *best;
+	const struct bench_options *bench = &tune->options->bench;
+	size_t min_bytes = weft_count_is_per_rank(collective)
+				   ? sizeof(float) * (size_t)tune->graph.ranks
+				   : sizeof(float);
+	const struct tune_candidate *chosen = NULL, *best;
 
-	for (size_t bytes = bench->least; bytes <= bench->most; bytes *= bench->factor) {
-		if (bytes < least)
+	for (size_t bytes = bench->min_bytes; bytes <= bench->max_bytes; bytes *= bench->factor) {
+		if (bytes < min_bytes)
 			continue;
-		if (tune_measure(race, collective, bytes))
+		if (tune_measure(tune, collective, bytes))
 			return CLI_FAILED;
-		if (!race->entrants->self.rank)
-			report(race, collective, bytes, results);
-		if (!(best = quickest(race)))
+		if (!tune->candidates->self.rank)
+			report_size(tune, collective, bytes, results);
+		best = quickest(tune);
+		if (!best)
 			continue;
-		if (!chosen || !(chosen->microseconds > 0) ||
-		    best->microseconds < WORTH_A_ROW * chosen->microseconds)
-			table->rows[table->count++] =
-				(struct weft_tuning_row){ race->options->on_gpu ? WEFT_ENGINE_GPU
-										: WEFT_ENGINE_CPU,
-							  weft_func_of(collective),
-							  race->graph.hosts,
-							  race->graph.ranks,
-							  0,
-							  (chosen = best)->algorithm,
-							  best->protocol,
-							  0 };
+		if (!chosen || chosen->microseconds <= 0 ||
+		    best->microseconds < NEW_ROW_RATIO * chosen->microseconds) {
+			chosen = best;
+			table->rows[table->count++] = (struct weft_tuning_row){
+				.engine = tune->options->on_gpu ? WEFT_ENGINE_GPU : WEFT_ENGINE_CPU,
+				.collective = weft_func_of(collective),
+				.hosts = tune->graph.hosts,
+				.ranks = tune->graph.ranks,
+				.algorithm = best->algorithm,
+				.protocol = best->protocol,
+			};
+		}
 		table->rows[table->count - 1].most_bytes =
 			bytes + bytes * WEFT_MIN(bench->factor - 1, 2) / 2;
 	}
 	return CLI_OK;
 }
 
-static json_object *start_report(const struct tune_race *race)
+static json_object *start_report(const struct tune_state *tune)
 {
 	json_object *document =
-		race->options->bench.json ? cli_json_document("weft-tune", 1) : NULL;
+		tune->options->bench.json ? cli_json_document("weft-tune", 1) : NULL;
 
 	if (!document) {
 		printf("# weft tune: %d ranks, in %d groups that share memory, "
 		       "%s\n%-16s%12s%12s%12s  %-16s%6s\n",
-		       race->graph.ranks, race->graph.hosts,
-		       race->options->on_gpu ? "on GPUs" : "on host memory", "# collective",
+		       tune->graph.ranks, tune->graph.hosts,
+		       tune->options->on_gpu ? "on GPUs" : "on host memory", "# collective",
 		       "bytes", "auto (us)", "best (us)", "by", "ratio");
 		return NULL;
 	}
-	cli_json_text(document, "engine", race->options->on_gpu ? "gpu" : "cpu");
-	cli_json_int(document, "hosts", race->graph.hosts);
-	cli_json_int(document, "ranks", race->graph.ranks);
+	cli_json_text(document, "engine", tune->options->on_gpu ? "gpu" : "cpu");
+	cli_json_int(document, "hosts", tune->graph.hosts);
+	cli_json_int(document, "ranks", tune->graph.ranks);
 	cli_json_array(document, "results");
 	return document;
 }
 
 static int run_rank(const struct bench_options *bench, const struct bench_rank *self)
 {
-	struct tune_race race = { .options = WEFT_CONTAINER_OF(bench, const struct tune_options,
-							       bench) };
-	struct weft_tuning_row rows[NCCL_TUNED_FUNCS * 41]; /* sizes at least double, up to 2^40 */
+	struct tune_state tune = { .options = WEFT_CONTAINER_OF(bench, const struct tune_options,
+								bench) };
+	struct weft_tuning_row rows[NCCL_TUNED_FUNCS * 41]; /* sizes double or more, up to 2^40 */
 	struct weft_tuning table = { rows, 0 };
 	json_object *document = NULL;
-	int status = self->rank ? CLI_OK : tune_check_file(race.options->path);
+	int status = self->rank ? CLI_OK : tune_check_file(tune.options->path);
 
 	if (self->ranks < 2)
 		return cli_error(CLI_USAGE, "there is nothing to tune for one rank");
 	if (ncclBcast(&status, 1, ncclInt, 0, self->comm, NULL) || status)
 		return CLI_FAILED;
-	if (!(status = tune_open(&race, self)) && !self->rank)
-		document = start_report(&race);
+	status = tune_open(&tune, self);
+	if (!status && !self->rank)
+		document = start_report(&tune);
 	for (enum weft_collective collective = 0; !status && collective < WEFT_COLLECTIVES;
 	     collective++)
-		if (race.options->collectives >> collective & 1)
-			status = sweep(&race, collective, &table,
+		if (tune.options->collectives & WEFT_BIT(collective))
+			status = sweep(&tune, collective, &table,
 				       document ? json_object_object_get(document, "results")
 						: NULL);
-	if (!status && !self->rank && !(status = tune_save(race.options->path, &table)) &&
-	    !document)
+	if (!status && !self->rank)
+		status = tune_save(tune.options->path, &table);
+	if (!status && !self->rank && !document)
 		printf("# Saved %zu rows. To use them: WEFT_TUNING_TABLE=%s\n", table.count,
-		       race.options->path);
+		       tune.options->path);
 	if (document)
 		cli_json_print(document);
-	tune_close(&race);
+	tune_close(&tune);
 	return status;
 }
 
 int cli_tune(int argc, char **argv)
 {
 	struct tune_options options = {
-		{ .least = 64, .factor = 4, .grouped = 1, .type = WEFT_FLOAT32 },
+		{ .min_bytes = 64, .factor = 4, .calls_per_group = 1, .type = WEFT_FLOAT32 },
 		.rounds = 5,
 		.path = "weft.table"
 	};

@@ -31,6 +31,7 @@ int tune_check_file(const char *path)
 				path, why);
 }
 
+/* Whether a line of the old file is a row that the new table replaces. */
 static bool is_outdated(const char *line, const struct weft_tuning *table)
 {
 	struct weft_tuning old = { 0 };
@@ -69,7 +70,7 @@ static void merge(FILE *old, const struct weft_tuning *table, FILE *file)
 	}
 }
 
-/* Jobs may be reading it, so it is replaced whole. */
+/* Jobs may be reading the file, so it is replaced in one step, by renaming a draft. */
 int tune_save(const char *path, const struct weft_tuning *table)
 {
 	char target[PATH_MAX], draft[PATH_MAX + 16];
@@ -78,7 +79,8 @@ int tune_save(const char *path, const struct weft_tuning *table)
 	if (!realpath(path, target))
 		weft_text_copy(target, sizeof(target), path);
 	snprintf(draft, sizeof(draft), "%s.%d", target, getpid());
-	if ((file = fopen(draft, "wxe")) && old)
+	file = fopen(draft, "wxe");
+	if (file && old)
 		merge(old, table, file);
 	else if (file)
 		weft_tuning_write(table, file);
@@ -86,7 +88,7 @@ int tune_save(const char *path, const struct weft_tuning *table)
 		fclose(old);
 	if (!file || fclose(file))
 		return cli_error(CLI_FAILED, "cannot write %s: %s", draft, strerror(errno));
-	if (tune_check_file(draft)) /* too many rows by now */
+	if (tune_check_file(draft)) /* the merged table may have too many rows */
 		return CLI_FAILED;
 	return rename(draft, target) ? cli_error(CLI_FAILED, "cannot rename %s to %s: %s", draft,
 						 target, strerror(errno))

@@ -1,4 +1,4 @@
-/* `weft tune`, as its files share it. */
+/* What the files of `weft tune` share. */
 #ifndef WEFT_TOOLS_TUNE_H
 #define WEFT_TOOLS_TUNE_H
 
@@ -6,8 +6,8 @@
 #include "device/work.h"
 #include "tools/weft/bench/bench.h"
 
-#define TUNE_ENTRANTS (1 + WEFT_ALGORITHMS * WEFT_PROTOCOLS)
-#define TUNE_ROUNDS 99
+#define TUNE_MAX_CANDIDATES (1 + WEFT_ALGORITHMS * WEFT_PROTOCOLS)
+#define TUNE_MAX_ROUNDS 99
 
 struct tune_options {
 	struct bench_options bench;
@@ -17,32 +17,43 @@ struct tune_options {
 	bool on_gpu;
 };
 
-/* A communicator that is forced to one way. The first is left to choose. */
-struct tune_entrant {
+/*
+ * A communicator that is forced to one algorithm and protocol. The first candidate is not forced,
+ * and shows the library's own choice.
+ */
+struct tune_candidate {
 	struct bench_rank self;
-	int algorithm, protocol; /* or -1 */
-	double microseconds;     /* at the size in hand; 0 if it cannot serve */
+	int algorithm, protocol; /* -1 where the library chooses */
+	double microseconds;     /* at the current size; 0 if it cannot run that call */
 };
 
-struct tune_race {
+struct tune_state {
 	const struct tune_options *options;
 	struct weft_graph graph;
-	struct tune_entrant entrants[TUNE_ENTRANTS];
+	struct tune_candidate candidates[TUNE_MAX_CANDIDATES];
 	int count;
 	char *memory[2];
 };
 
 extern const char *const tune_protocols[WEFT_PROTOCOLS];
 
-/* race.c. All ranks call these, and get the same times. They return a status. */
-int tune_open(struct tune_race *race, const struct bench_rank *self);
-int tune_measure(struct tune_race *race, enum weft_collective collective, size_t bytes);
-void tune_close(struct tune_race *race);
+/*
+ * measure.c. All ranks call these together, and get the same times. tune_open() and tune_measure()
+ * return an exit status.
+ */
+int tune_open(struct tune_state *tune, const struct bench_rank *self);
+int tune_measure(struct tune_state *tune, enum weft_collective collective, size_t bytes);
+void tune_close(struct tune_state *tune);
 
 /* save.c */
-/* Whether the file can be written, and is a table if it is there. */
+/*
+ * Check that the file can be written, and that it is a table if it exists. Returns an exit status.
+ */
 int tune_check_file(const char *path);
-/* Add the rows. Those for the same engine, collective, hosts and ranks go, and all else stays. */
+/*
+ * Add the rows to the file. They replace its rows for the same engine, collective, hosts and ranks,
+ * and all its other lines stay. Returns an exit status.
+ */
 int tune_save(const char *path, const struct weft_tuning *table);
 
 #endif

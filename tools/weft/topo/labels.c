@@ -1,4 +1,4 @@
-/* What the tree and the picture say of each device. */
+/* The name and the facts that the tree and the picture show for each device. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,8 +6,8 @@
 #include "base/text.h"
 #include "tools/weft/topo/view.h"
 
-#define ADD_FACT(words, ...)                                                                       \
-	weft_text_append((words)->facts, sizeof((words)->facts), ", " __VA_ARGS__)
+#define ADD_FACT(label, ...)                                                                       \
+	weft_text_append((label)->facts, sizeof((label)->facts), ", " __VA_ARGS__)
 
 const char *const topo_kind_names[] = { "host", "CPU", "switch",   "GPU",
 					"card", "NIC", "NVSwitch", "device" };
@@ -25,14 +25,14 @@ const char *topo_gpu_architecture(const struct weft_node *gpu, char text[16])
 	return capability ? text : NULL;
 }
 
-static void describe_cpu(const struct weft_node *cpu, struct topo_words *words)
+static void describe_cpu(const struct weft_node *cpu, struct topo_label *label)
 {
 	const char *vendor = weft_node_text(cpu, "vendor"), *arch = weft_node_text(cpu, "arch");
 	char ranges[160] = "";
 	cpu_set_t cpus;
 
 	if (*vendor || *arch)
-		ADD_FACT(words, "%.40s", *vendor ? vendor : arch);
+		ADD_FACT(label, "%.40s", *vendor ? vendor : arch);
 	weft_affinity_parse(weft_node_text(cpu, "affinity"), &cpus);
 	for (int last = 0; last < CPU_SETSIZE; last++) {
 		int first = last;
@@ -45,12 +45,12 @@ static void describe_cpu(const struct weft_node *cpu, struct topo_words *words)
 				 last);
 	}
 	if (*ranges)
-		ADD_FACT(words, "processors %s", ranges + 1);
+		ADD_FACT(label, "processors %s", ranges + 1);
 	if (!cpu->id)
-		ADD_FACT(words, "no NUMA node");
+		ADD_FACT(label, "no NUMA node");
 }
 
-static void describe_links(const struct weft_node *gpu, struct topo_words *words)
+static void describe_links(const struct weft_node *gpu, struct topo_label *label)
 {
 	const struct weft_node *c2c = weft_node_child(gpu, WEFT_TAG_C2C);
 	long long count = 0;
@@ -59,68 +59,68 @@ static void describe_links(const struct weft_node *gpu, struct topo_words *words
 		if (link->tag != WEFT_TAG_C2C && link->id != gpu->id)
 			count += weft_node_number(link, "count", 1);
 	if (count)
-		ADD_FACT(words, "%s x%lld%s",
+		ADD_FACT(label, "%s x%lld%s",
 			 weft_node_child(gpu, WEFT_TAG_XGMI) ? "xGMI" : "NVLink", count,
 			 weft_node_switch_rate(gpu) ? " with NVSwitch" : "");
 	if (c2c)
-		ADD_FACT(words, "C2C %g GB/s", weft_node_rate(c2c) / 10.0);
+		ADD_FACT(label, "C2C %g GB/s", weft_node_rate(c2c) / 10.0);
 }
 
-static void describe_gpu(const struct weft_node *gpu, struct topo_words *words)
+static void describe_gpu(const struct weft_node *gpu, struct topo_label *label)
 {
 	struct weft_topo_fabric fabric = weft_node_fabric(gpu);
 	char text[16];
 
 	if (topo_gpu_architecture(gpu, text))
-		ADD_FACT(words, "%s", text);
+		ADD_FACT(label, "%s", text);
 	if (weft_node_is_used(gpu) && !topo_is_presumed(gpu))
-		ADD_FACT(words, "rank %lld", weft_node_number(gpu, "rank", 0));
-	describe_links(gpu, words);
+		ADD_FACT(label, "rank %lld", weft_node_number(gpu, "rank", 0));
+	describe_links(gpu, label);
 	if (fabric.multicast)
-		ADD_FACT(words, "multicast");
+		ADD_FACT(label, "multicast");
 	if (fabric.memory)
-		ADD_FACT(words, "fabric memory");
+		ADD_FACT(label, "fabric memory");
 	if (fabric.clique)
-		ADD_FACT(words, "clique 0x%" PRIx64, fabric.clique);
+		ADD_FACT(label, "clique 0x%" PRIx64, fabric.clique);
 	if (topo_is_presumed(gpu))
-		ADD_FACT(words, "presumed");
+		ADD_FACT(label, "presumed");
 	if (!weft_node_is_used(gpu))
-		ADD_FACT(words, "left out: it has no rank");
+		ADD_FACT(label, "left out: it has no rank");
 }
 
-static void describe_pci(const struct weft_node *pci, struct topo_words *words)
+static void describe_pci(const struct weft_node *pci, struct topo_label *label)
 {
 	const struct weft_node *gpu = weft_node_child(pci, WEFT_TAG_GPU);
 	bool known = strtol(weft_node_text(pci, "link_speed"), NULL, 10) > 0;
 
 	if (weft_node_is_merged(pci))
-		ADD_FACT(words, "part of the one above");
+		ADD_FACT(label, "part of the one above");
 	else if (known)
-		ADD_FACT(words, "PCIe %g GB/s", weft_node_rate(pci) / 10.0);
+		ADD_FACT(label, "PCIe %g GB/s", weft_node_rate(pci) / 10.0);
 	if (gpu)
-		describe_gpu(gpu, words);
+		describe_gpu(gpu, label);
 }
 
-static void describe_net(const struct weft_node *net, struct topo_words *words)
+static void describe_net(const struct weft_node *net, struct topo_label *label)
 {
 	long long mbps = weft_node_number(net, "speed", 0);
 
 	if (mbps > 0)
-		ADD_FACT(words, "%g Gbit/s", (double)mbps / 1000);
+		ADD_FACT(label, "%g Gbit/s", (double)mbps / 1000);
 	if (weft_node_number(net, "gdr", 0))
-		ADD_FACT(words, "GPUDirect");
+		ADD_FACT(label, "GPUDirect");
 	if (weft_node_number(net, "coll", 0))
-		ADD_FACT(words, "CollNet");
+		ADD_FACT(label, "CollNet");
 	if (topo_is_presumed(net))
-		ADD_FACT(words, "presumed");
+		ADD_FACT(label, "presumed");
 	if (!weft_node_is_used(net))
-		ADD_FACT(words, "left out: it has no dev");
+		ADD_FACT(label, "left out: it has no dev");
 }
 
-void topo_item_describe(const struct topo_item *item, struct topo_words *words)
+void topo_item_describe(const struct topo_item *item, struct topo_label *label)
 {
 	const struct weft_node *node = item->node;
-	struct topo_words raw = { 0 };
+	struct topo_label raw = { 0 };
 	char bus[16];
 
 	weft_text_copy(raw.name, sizeof(raw.name), topo_kind_names[item->kind]);
@@ -140,6 +140,6 @@ void topo_item_describe(const struct topo_item *item, struct topo_words *words)
 		weft_text_append(raw.name, sizeof(raw.name), " %s", weft_bus_format(node->id, bus));
 		describe_pci(node, &raw);
 	}
-	weft_text_printable(words->name, sizeof(words->name), raw.name);
-	weft_text_printable(words->facts, sizeof(words->facts), raw.facts + strlen(", "));
+	weft_text_printable(label->name, sizeof(label->name), raw.name);
+	weft_text_printable(label->facts, sizeof(label->facts), raw.facts + strlen(", "));
 }
