@@ -1,60 +1,71 @@
-/* What a block's threads share, and how they wait. */
+/* The state that a block's threads share, and how they wait and give up. */
 
-struct block {
+/* This is in shared memory. */
+struct block_state {
 	weft_work work;
 	weft_kernel_state *state;
 	weft_kernel_status *status;
 	bool jitter;
-	/* The step in hand, by operand. A destination that is lent instead has no place. */
-	char *places[WEFT_DEVICE_OPERANDS];
-	uint32_t numbers[WEFT_DEVICE_OPERANDS]; /* of a FIFO's message */
+	/* Where each operand of the current step is. A zero-copy destination has NULL. */
+	char *addresses[WEFT_DEVICE_OPERANDS];
+	uint32_t msg_numbers[WEFT_DEVICE_OPERANDS]; /* the number of each link's current message */
 };
 
 /* A step, cut to one slice. */
-struct motion {
+struct sliced_step {
 	weft_device_step step;
 	uint32_t bytes;
 	const char *bias;
 };
 
-/* Returns whether any thread has failed. Results must not depend on the delay that may follow. */
-WEFT_DEVICE bool meet(const block &self, bool failed)
+/*
+ * A barrier of the block. Returns whether any thread has failed. With jitter, each warp then sleeps
+ * for a random time, which must not change any result.
+ */
+WEFT_DEVICE bool sync_block(const block_state &self, bool failed)
 {
 	failed = block_any(failed);
 #ifdef WEFT_FAULT_INJECTION
-	if (self.jitter)
-		delay(4u << (ticks() >> (thread_number() / WARP % 8 + 2) & 3) & ~4u);
+	if (self.jitter) {
+unsigned level = ticks() >> (thread_number() / WARP % 8 + 2) & 3;
+
+delay(level ? 4u << level : 0);
+}
 #else
 	(void)self;
 #endif
 	return failed;
 }
 
-WEFT_DEVICE_APART bool look_up(const block &self, int peer)
+/* Tell the host which peer this work waits for. Returns whether the communicator has stopped. */
+WEFT_DEVICE_NOINLINE bool check_stop(const block_state &self, int peer)
 {
 	if (peer >= 0)
-		store_now((uint64_t *)(self.status + 1) + peer, self.work.number + 1);
-	return load_now(&self.status->stop) || load_now(&self.state->stopped);
+		store_uncached((uint64_t *)(self.status + 1) + peer, self.work.number + 1);
+	return load_uncached(&self.status->stop) || load_uncached(&self.state->stopped);
 }
 
-/* Call after each poll that was in vain, with -1 for a block of the same rank. Returns whether to
- * give up. */
-WEFT_DEVICE bool gives_up(const block &self, int peer, unsigned &polls)
+/*
+ * Call this after each poll that found nothing. `peer` is -1 while waiting for another block of the
+ * same rank. Returns whether to give up.
+ */
+WEFT_DEVICE bool should_stop_polling(const block_state &self, int peer, unsigned &polls)
 {
 	relax();
-	return ++polls % POLLS_PER_LOOK == 0 && look_up(self, peer);
+	polls++;
+return polls % POLLS_PER_STOP_CHECK == 0 && check_stop(self, peer);
 }
 
-/* Only the first thread to stop the communicator has its say. */
-WEFT_DEVICE_APART void report(const block &self, weft_kernel_fault fault, int peer, uint64_t own,
-			      uint64_t got)
+/* Stop the communicator. Only the first thread to stop it reports its fault to the host. */
+WEFT_DEVICE_NOINLINE void report_fault(const block_state &self, weft_kernel_fault fault, int peer, uint64_t expected_flag,
+			      uint64_t received_flag)
 {
-	if (add_one(&self.state->stopped))
+	if (atomic_increment(&self.state->stopped))
 		return;
-	store_now(&self.status->peer, peer);
-	store_now(&self.status->expected_flag, own);
-	store_now(&self.status->received_flag, got);
-	store_now(&self.status->number, self.work.number);
-	fence(true);
-	store_now(&self.status->fault, (uint32_t)fault);
+	store_uncached(&self.status->peer, peer);
+	store_uncached(&self.status->expected_flag, expected_flag);
+	store_uncached(&self.status->received_flag, received_flag);
+	store_uncached(&self.status->number, self.work.number);
+	memory_fence(true);
+	store_uncached(&self.status->fault, (uint32_t)fault);
 }

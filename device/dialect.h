@@ -1,4 +1,14 @@
-/* All that differs between CUDA and HIP in a kernel. The tests have a third dialect, for the CPU.
+/*
+ * The primitives that differ between CUDA and HIP in a kernel. The tests have a third dialect, for
+ * the CPU. Every dialect provides:
+ *
+ * - block_any() and warp_any(): barriers that return whether any thread passed true.
+ * - memory_fence(): orders accesses within this GPU, or with system_scope for all processors.
+ * - store_flag() and load_flag(): publish all that the block has written, and poll for it.
+ * - load_vector() and store_vector(): move 16 aligned bytes of data that a flag guards.
+ * - load_uncached(), store_uncached(), load_line() and store_line(): bypass every cache that
+ *   another processor cannot see.
+ * - WHOLE_LINES: whether 128 bytes that a warp stores appear at once within the GPU.
  */
 #ifndef WEFT_DEVICE_DIALECT_H
 #define WEFT_DEVICE_DIALECT_H

@@ -1,11 +1,10 @@
-/* The kernel's primitives under CUDA. `far` widens an ordering from this GPU to the whole system.
- */
+/* The kernel's primitives under CUDA. dialect.h describes them. */
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #define WEFT_DEVICE __device__ __forceinline__
-#define WEFT_DEVICE_APART static __device__ __noinline__
+#define WEFT_DEVICE_NOINLINE static __device__ __noinline__
 #define WEFT_NUMERIC static WEFT_DEVICE
 #define WEFT_KERNEL extern "C" __global__ __launch_bounds__(THREADS, 1)
 #define WEFT_ARGUMENT const __grid_constant__
@@ -14,8 +13,9 @@
 #define WEFT_NO_UNROLL _Pragma("unroll 1")
 
 constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 32;
-constexpr unsigned POLLS_PER_LOOK = 1 << 12; /* at the board, which is across the bus */
-constexpr bool WHOLE_LINES = true; /* within the GPU, 128 bytes that a warp stores appear at once */
+/* A check is rare because it reads the status in host memory, across PCIe. */
+constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 12;
+constexpr bool WHOLE_LINES = true; 
 
 WEFT_DEVICE unsigned thread_number()
 {
@@ -37,7 +37,7 @@ WEFT_DEVICE bool block_any(bool value)
 	return __syncthreads_or(value);
 }
 
-/* Also brings the warp together, so that its next access is one instruction. */
+/* This also reconverges the warp, so that its next access is one instruction. */
 WEFT_DEVICE bool warp_any(bool value)
 {
 	return __any_sync(~0u, value);
@@ -57,18 +57,18 @@ WEFT_DEVICE unsigned ticks()
 	return (unsigned)clock();
 }
 
-WEFT_DEVICE void fence(bool far)
+WEFT_DEVICE void memory_fence(bool system_scope)
 {
-	if (far)
+	if (system_scope)
 		asm volatile("fence.acq_rel.sys;" ::: "memory");
 	else
 		asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
-/* After all that the block has written. No memory is uncached here. */
-WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool far, bool)
+/* The last argument is ignored, because no memory is uncached under CUDA. */
+WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool system_scope, bool)
 {
-	if (far)
+	if (system_scope)
 		asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(at), "l"(value)
 			     : "memory");
 	else
@@ -76,15 +76,18 @@ WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool far, bool)
 			     : "memory");
 }
 
-/* Only a kernel that was launched to overlap the one before it needs these two. */
-WEFT_DEVICE void await_kernel_before()
+/*
+ * wait_for_previous_kernel() and allow_next_kernel() matter only in a kernel that was launched to
+ * overlap the previous one.
+ */
+WEFT_DEVICE void wait_for_previous_kernel()
 {
 #if __CUDA_ARCH__ >= 900
 	asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-WEFT_DEVICE void admit_kernel_after()
+WEFT_DEVICE void allow_next_kernel()
 {
 #if __CUDA_ARCH__ >= 900
 	asm volatile("griddepcontrol.launch_dependents;");
@@ -92,21 +95,21 @@ WEFT_DEVICE void admit_kernel_after()
 }
 
 /*
- * What a flag guards is read by the loads below, which L1 does not serve. An acquire would empty
- * L1, and the program and the stack with it, at every poll.
+ * This is not an acquire, which would empty L1 of the program and the stack at every poll. None is
+ * needed, because the data that a flag guards is read with loads that bypass L1.
  */
 WEFT_DEVICE uint64_t load_flag(const uint64_t *at)
 {
 	return *(const volatile uint64_t *)at;
 }
 
-/* These four go to memory, and past every cache that another processor cannot see. */
-template <class T> WEFT_DEVICE T load_now(const T *at)
+
+template <class T> WEFT_DEVICE T load_uncached(const T *at)
 {
 	return *(const volatile T *)at;
 }
 
-template <class T> WEFT_DEVICE void store_now(T *at, T value)
+template <class T> WEFT_DEVICE void store_uncached(T *at, T value)
 {
 	*(volatile T *)at = value;
 }
@@ -129,7 +132,7 @@ WEFT_DEVICE void store_line(void *at, weft_vector v)
 		     : "memory");
 }
 
-/* These two are for what a flag guards. */
+
 WEFT_DEVICE weft_vector load_vector(const void *at)
 {
 	return load_line(at);
@@ -142,8 +145,8 @@ WEFT_DEVICE void store_vector(void *at, weft_vector v)
 		     : "memory");
 }
 
-/* Returns what was there. */
-WEFT_DEVICE uint32_t add_one(uint32_t *at)
+/* Returns the previous value. */
+WEFT_DEVICE uint32_t atomic_increment(uint32_t *at)
 {
 	return atomicAdd(at, 1);
 }
@@ -153,7 +156,7 @@ WEFT_DEVICE float from_half(uint16_t code)
 	return __half2float(__ushort_as_half(code));
 }
 
-/* The first is in the low half. Two cost less than one. */
+/* Convert two floats, which is cheaper than one at a time. `a` goes into the low half. */
 WEFT_DEVICE uint32_t to_halves(float a, float b)
 {
 	__half2_raw codes = __floats2half2_rn(a, b);

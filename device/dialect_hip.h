@@ -1,11 +1,11 @@
 /*
- * The kernel's primitives under HIP, for GPUs with wavefronts of 64. They need only the compiler's
- * builtins, and so no device library. `far` widens an ordering from this GPU to the whole system.
+ * The kernel's primitives under HIP, for GPUs with wavefronts of 64. dialect.h describes them. They
+ * use only the compiler's builtins, and so need no device library.
  */
 #include <stddef.h>
 
 #define WEFT_DEVICE __attribute__((device, always_inline)) inline
-#define WEFT_DEVICE_APART static __attribute__((device, noinline))
+#define WEFT_DEVICE_NOINLINE static __attribute__((device, noinline))
 #define WEFT_NUMERIC static WEFT_DEVICE
 #define WEFT_KERNEL                                                                                \
 	extern "C" __attribute__((global, amdgpu_flat_work_group_size(THREADS, THREADS)))
@@ -16,7 +16,7 @@
 
 #include "base/minifloat.h"
 
-/* What the compiler's stubs on the host call. */
+/* The host stubs that the compiler generates need these declarations. */
 struct dim3 {
 	uint32_t x, y, z;
 };
@@ -24,7 +24,8 @@ extern "C" int hipLaunchKernel(const void *kernel, dim3 grid, dim3 block, void *
 			       size_t shared_bytes, struct ihipStream_t *stream);
 
 constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 64;
-constexpr unsigned POLLS_PER_LOOK = 1 << 10; /* at the board, which is across the bus */
+/* A check is rare because it reads the status in host memory, across PCIe. */
+constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 10;
 constexpr bool WHOLE_LINES = false;          /* a wavefront's store of 128 bytes may be torn */
 
 typedef uint32_t four_words __attribute__((ext_vector_type(4)));
@@ -51,7 +52,10 @@ WEFT_DEVICE bool warp_any(bool value)
 	return __builtin_amdgcn_ballot_w64(value);
 }
 
-/* A fence waits only for its own wavefront's accesses, so each waits for its own here. */
+/*
+ * A memory fence waits only for its own wavefront's accesses, so every wavefront waits before the
+ * barrier.
+ */
 WEFT_DEVICE void barrier()
 {
 	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
@@ -89,32 +93,32 @@ WEFT_DEVICE unsigned ticks()
 	return (unsigned)__builtin_readcyclecounter();
 }
 
-WEFT_DEVICE void fence(bool far)
+WEFT_DEVICE void memory_fence(bool system_scope)
 {
-	if (far)
+	if (system_scope)
 		__builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "");
 	else
 		__builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "agent");
 }
 
-/* After all that the block has written. If that is uncached, L2 need not be written back. */
-WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool far, bool uncached)
+/* If all that the block has written is uncached, L2 need not be written back. */
+WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool system_scope, bool uncached)
 {
 	if (uncached) {
 		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
 		__builtin_amdgcn_s_waitcnt(0);
 	} else {
-		fence(far);
+		memory_fence(system_scope);
 	}
 	__atomic_store_n((GLOBAL uint64_t *)at, value, __ATOMIC_RELAXED);
 }
 
-/* Kernels do not overlap here. */
-WEFT_DEVICE void await_kernel_before()
+/* Kernels never overlap under HIP. */
+WEFT_DEVICE void wait_for_previous_kernel()
 {
 }
 
-WEFT_DEVICE void admit_kernel_after()
+WEFT_DEVICE void allow_next_kernel()
 {
 }
 
@@ -123,13 +127,13 @@ WEFT_DEVICE uint64_t load_flag(const uint64_t *at)
 	return __atomic_load_n((const GLOBAL uint64_t *)at, __ATOMIC_ACQUIRE);
 }
 
-/* These four have the system's scope, and so go past every cache that others cannot see. */
-template <class T> WEFT_DEVICE T load_now(const T *at)
+/* The uncached and line accesses have system scope, which is what makes them bypass the caches. */
+template <class T> WEFT_DEVICE T load_uncached(const T *at)
 {
 	return __atomic_load_n((const GLOBAL T *)at, __ATOMIC_RELAXED);
 }
 
-template <class T> WEFT_DEVICE void store_now(T *at, T value)
+template <class T> WEFT_DEVICE void store_uncached(T *at, T value)
 {
 	__atomic_store_n((GLOBAL T *)at, value, __ATOMIC_RELAXED);
 }
@@ -146,7 +150,7 @@ WEFT_DEVICE void store_line(void *at, weft_vector v)
 	*(volatile GLOBAL four_words *)at = __builtin_bit_cast(four_words, v);
 }
 
-/* These two are for what a flag guards. */
+
 WEFT_DEVICE weft_vector load_vector(const void *at)
 {
 	return __builtin_bit_cast(weft_vector,
@@ -158,8 +162,8 @@ WEFT_DEVICE void store_vector(void *at, weft_vector v)
 	*(GLOBAL four_words *)at = __builtin_bit_cast(four_words, v);
 }
 
-/* Returns what was there. */
-WEFT_DEVICE uint32_t add_one(uint32_t *at)
+/* Returns the previous value. */
+WEFT_DEVICE uint32_t atomic_increment(uint32_t *at)
 {
 	return __hip_atomic_fetch_add(at, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
@@ -169,7 +173,7 @@ WEFT_DEVICE float from_half(uint16_t code)
 	return (float)__builtin_bit_cast(_Float16, code);
 }
 
-/* The first is in the low half. */
+/* `a` goes into the low half. */
 WEFT_DEVICE uint32_t to_halves(float a, float b)
 {
 	return __builtin_bit_cast(uint16_t, (_Float16)a) |

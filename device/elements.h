@@ -1,11 +1,14 @@
-/* Arithmetic on 16 bytes of elements. It gives the same bits as the CPU's, in reduce/. */
+/* Arithmetic on vectors of 16 bytes. It gives the same bits as the CPU's arithmetic in reduce/. */
 #include "base/minifloat.h"
 
-/* Integers wrap, which only unsigned arithmetic promises. */
+/*
+ * Each element type has a struct with its arithmetic. Integers must wrap, which only unsigned
+ * arithmetic promises.
+ */
 template <class E, class Unsigned> struct integer {
 	using element = E;
 	using wide = E;
-	static constexpr float most = 0;
+	static constexpr float clip_limit = 0;
 
 	static WEFT_DEVICE E widen(E value)
 	{
@@ -25,14 +28,14 @@ template <class E, class Unsigned> struct integer {
 	}
 	static WEFT_DEVICE E divide(E a, int b)
 	{
-		return (E)(a / (decltype(+a))b);
+		return (E)(a / (decltype(+a))b); /* +a has the promoted type, which holds any rank */
 	}
 };
 
 template <class E, class Wide> struct real {
 	using element = E;
 	using wide = Wide;
-	static constexpr float most = 0; /* what it can be clipped to */
+	static constexpr float clip_limit = 0; /* 0 if the type is never clipped */
 
 	static WEFT_DEVICE Wide widen(E value)
 	{
@@ -57,7 +60,7 @@ template <class E, class Wide> struct real {
 };
 
 struct float16 : real<uint16_t, float> {
-	static constexpr float most = WEFT_HALF_MAX;
+	static constexpr float clip_limit = WEFT_HALF_MAX;
 
 	static WEFT_DEVICE float widen(uint16_t code)
 	{
@@ -74,7 +77,7 @@ struct float16 : real<uint16_t, float> {
 };
 
 struct bfloat16 : real<uint16_t, float> {
-	static constexpr float most = WEFT_BFLOAT_MAX;
+	static constexpr float clip_limit = WEFT_BFLOAT_MAX;
 
 	static WEFT_DEVICE float widen(uint16_t code)
 	{
@@ -173,12 +176,16 @@ template <class T> struct pack {
 	{
 		both out = {};
 
-		WEFT_UNROLL
-		for (unsigned i = 0; i < (COUNT == 8 ? 4 : COUNT); i++)
-			if constexpr (COUNT == 8)
-				out.vector.words[i] = T::narrow(values[2 * i], values[2 * i + 1]);
-			else
-				out.elements[i] = T::narrow(values[i]);
+		if constexpr (COUNT == 8) {
+/* Floats of 16 bits are converted in pairs. */
+WEFT_UNROLL
+for (unsigned i = 0; i < 4; i++)
+out.vector.words[i] = T::narrow(values[2 * i], values[2 * i + 1]);
+} else {
+WEFT_UNROLL
+for (unsigned i = 0; i < COUNT; i++)
+out.elements[i] = T::narrow(values[i]);
+}
 		return out.vector;
 	}
 
@@ -192,7 +199,7 @@ template <class T> struct pack {
 			values[i] = T::widen(T::narrow(T::multiply(values[i], factor)));
 	}
 
-	/* As fmax and fmin, a number beats a NaN. */
+	/* As with fmax() and fmin(), a number wins against a NaN. */
 	WEFT_DEVICE void combine(const pack &next, weft_op op)
 	{
 		if (op == WEFT_SUM) {
@@ -207,8 +214,9 @@ template <class T> struct pack {
 			WEFT_UNROLL
 			for (unsigned i = 0; i < COUNT; i++) {
 				wide a = values[i], b = next.values[i];
+bool b_wins = op == WEFT_MAXIMUM ? a < b : b < a;
 
-				values[i] = (op == WEFT_MAXIMUM ? a < b : b < a) || a != a ? b : a;
+values[i] = b_wins || a != a ? b : a;
 			}
 		}
 	}
@@ -222,12 +230,14 @@ template <class T> struct pack {
 
 	WEFT_DEVICE void clip()
 	{
-		if constexpr (T::most != 0) {
+		if constexpr (T::clip_limit != 0) {
 			WEFT_UNROLL
-			for (unsigned i = 0; i < COUNT; i++)
-				values[i] = values[i] > T::most    ? T::most
-					    : values[i] < -T::most ? -T::most
-								   : values[i];
+			for (unsigned i = 0; i < COUNT; i++) {
+if (values[i] > T::clip_limit)
+values[i] = T::clip_limit;
+else if (values[i] < -T::clip_limit)
+values[i] = -T::clip_limit;
+}
 		}
 	}
 };

@@ -1,4 +1,7 @@
-/* The GPU executor's kernels. A block is one worker of a plan on one ring of each link. */
+/*
+ * The GPU executor's kernels. Each block runs one worker of a plan, on one ring of each link. The
+ * headers in this folder are parts of this one source, and rely on the order of its includes.
+ */
 #include "device/work.h"
 
 #include "device/dialect.h"
@@ -13,61 +16,85 @@
 #include "device/steps.h"
 #include "device/tiny.h"
 
+WEFT_DEVICE uint32_t type_size(weft_type type)
+{
+	switch (type) {
+	case WEFT_INT64:
+	case WEFT_UINT64:
+	case WEFT_FLOAT64:
+		return 8;
+	case WEFT_INT32:
+	case WEFT_UINT32:
+	case WEFT_FLOAT32:
+		return 4;
+	case WEFT_FLOAT16:
+	case WEFT_BFLOAT16:
+		return 2;
+	default:
+		return 1;
+	}
+}
+
+/* A PreMulSum's scalar may be in GPU memory, where it must be read when the kernel runs. */
 WEFT_DEVICE void read_scalar(weft_work &work)
 {
-	constexpr uint64_t SIZES = 0x112842884411; /* a digit for each type */
 	weft_vector v =
-		load_plain((const char *)work.scalar, SIZES >> 4 * work.reduction.type & 15);
+		load_bytes_noinline((const char *)work.scalar, type_size(work.reduction.type));
 
 	work.reduction.scalar = v.words[0] | (uint64_t)v.words[1] << 32;
 }
 
-/* A launch of one work has only so much, since every byte of its arguments delays it. */
+/*
+ * A weft_launch with fewer works. Every byte of a kernel's arguments delays its start, so a launch
+ * of one work passes only that one.
+ */
 template <unsigned WORKS> struct launch_of {
 	weft_launch_hdr hdr;
 	weft_work works[WORKS];
 };
 
-/* One thread of each block calls these two. */
-WEFT_DEVICE void begin(block &self, const weft_launch_hdr &head)
+/* One thread of each block calls begin_block() and end_block(). */
+WEFT_DEVICE void begin_block(block_state &self, const weft_launch_hdr &hdr)
 {
-	self.state = head.state;
-	self.status = head.status;
-	self.jitter = head.jitter;
+	self.state = hdr.state;
+	self.status = hdr.status;
+	self.jitter = hdr.jitter;
 }
 
-WEFT_DEVICE void end(const weft_launch_hdr &head, bool stopped)
+/* The last block to end tells the host that the launch has finished. */
+WEFT_DEVICE void end_block(const weft_launch_hdr &hdr, bool stopped)
 {
 	if (stopped)
-		add_one(&head.state->stopped);
-	if (!head.serial)
+		atomic_increment(&hdr.state->stopped);
+	if (!hdr.serial)
 		return;
 	if (block_count() > 1) {
-		fence(false);
-		if (add_one(&head.state->ended) + 1 < block_count())
+		memory_fence(false);
+		if (atomic_increment(&hdr.state->ended) + 1 < block_count())
 			return;
-		store_now(&head.state->ended, 0u);
+		store_uncached(&hdr.state->ended, 0u);
 	}
-	fence(false);
-	store_now(&head.status->finished, head.serial);
+	memory_fence(false);
+	store_uncached(&hdr.status->finished, hdr.serial);
 }
 
-template <unsigned WORKS> WEFT_DEVICE void run_launch(block &self, const launch_of<WORKS> &launch)
+template <unsigned WORKS> WEFT_DEVICE void run_launch(block_state &self, const launch_of<WORKS> &launch)
 {
-	const weft_launch_hdr &head = launch.hdr;
+	const weft_launch_hdr &hdr = launch.hdr;
 
-	if (!head.state)
+	if (!hdr.state)
 		return;
-	bool first = !thread_number(), stopped = first && load_now(&head.state->stopped);
+	bool first = !thread_number(), stopped = first && load_uncached(&hdr.state->stopped);
 
 	if (first)
-		begin(self, head);
+		begin_block(self, hdr);
 
-	while (first && head.after && load_flag(&head.status->finished) < head.after)
+	while (first && hdr.after && load_flag(&hdr.status->finished) < hdr.after)
 		relax();
-	for (unsigned w = 0; w < head.count; w++) {
+	for (unsigned w = 0; w < hdr.count; w++) {
 		const weft_work &work = launch.works[w];
 
+		/* For a block before the work's first, the subtraction wraps to a large number. */
 		if (block_number() - work.first_block >= (unsigned)work.rings * work.workers)
 			continue;
 		if (first) {
@@ -80,36 +107,36 @@ template <unsigned WORKS> WEFT_DEVICE void run_launch(block &self, const launch_
 			break;
 	}
 	if (first)
-		end(head, stopped);
+		end_block(hdr, stopped);
 }
 
-/* Its last thread does the chores, since the first ones have operands to load. */
+/* The block's last thread begins and ends it, because the first threads have operands to load. */
 WEFT_KERNEL void weft_kernel_tiny(WEFT_ARGUMENT launch_of<1> launch)
 {
-	WEFT_SHARED(block, self);
+	WEFT_SHARED(block_state, self);
 	bool last = thread_number() == THREADS - 1, stopped;
 
 	if (!launch.hdr.state)
 		return;
 	if (last) {
-		begin(self, launch.hdr);
+		begin_block(self, launch.hdr);
 		self.work = launch.works[0];
 	}
 	stopped = !run_tiny(self, launch.works[0], launch.hdr.tiny);
 	if (last)
-		end(launch.hdr, stopped);
+		end_block(launch.hdr, stopped);
 }
 
 WEFT_KERNEL void weft_kernel_one(WEFT_ARGUMENT launch_of<1> launch)
 {
-	WEFT_SHARED(block, self);
+	WEFT_SHARED(block_state, self);
 
 	run_launch(self, launch);
 }
 
 WEFT_KERNEL void weft_kernel_many(WEFT_ARGUMENT launch_of<WEFT_LAUNCH_WORKS> launch)
 {
-	WEFT_SHARED(block, self);
+	WEFT_SHARED(block_state, self);
 
 	static_assert(sizeof(launch) == sizeof(weft_launch) && sizeof(launch) <= 4096);
 	run_launch(self, launch);

@@ -1,21 +1,33 @@
 /*
- * How a thread's unit of a message lies in memory. Under Simple it is 16 bytes as they are. Under
- * LL those take two lines of 16. Under LL128 eight threads share a line of 128, and the last of
- * them has only 8 bytes, and the flag.
+ * How a message lies in a slot under each protocol. A unit is the part of a message that one thread
+ * moves at a time, and has up to 16 bytes of data.
+ *
+ * Under Simple, a unit is just its data. Under LL, a unit takes two lines of 16 bytes, in which
+ * words of data alternate with flags. Under LL128, eight units share a line of 128 bytes, and the
+ * eighth has only 8 bytes of data, followed by the flag.
  */
 
-/* A line's flag starts just short of wrapping, so that every ring goes through that early. */
+/*
+ * The flag in the lines of a message. It starts just short of wrapping, so that every ring wraps
+ * early and a fault there cannot hide.
+ */
 WEFT_DEVICE uint32_t line_flag(uint32_t number)
 {
 	return number - 2 * WEFT_RING_SLOTS;
 }
 
-/* Twice in each cycle of the flag every slot is written whole, so that no stale line can match. */
-WEFT_DEVICE bool cleans(uint32_t number)
+/*
+ * Whether a message must fill its whole slot with flags. That happens for one lap of the ring in
+ * each half of the flag's cycle, so that no line stays untouched until its old flag is valid again.
+ */
+WEFT_DEVICE bool is_cleaning_lap(uint32_t number)
 {
-	return (line_flag(number) | 1u << 31) >= 0u - WEFT_RING_SLOTS;
+	constexpr uint32_t HALF_CYCLE = 1u << 31;
+
+return line_flag(number) % HALF_CYCLE >= HALF_CYCLE - WEFT_RING_SLOTS;
 }
 
+/* The bytes that a unit takes in a slot. */
 WEFT_DEVICE uint32_t unit_bytes(unsigned protocol)
 {
 	return protocol == WEFT_LL ? 32 : 16;
@@ -26,27 +38,27 @@ WEFT_DEVICE uint32_t units_of(unsigned protocol, uint32_t bytes)
 	return protocol == WEFT_LL128 ? (bytes + 119) / 120 * 8 : (bytes + 15) / 16;
 }
 
-/* Of a message as it is written. */
+/* The units that a message's writer stores, including those that clean the slot. */
 WEFT_DEVICE uint32_t units_written(const weft_work &work, uint32_t bytes, uint32_t number)
 {
-	return work.protocol != WEFT_SIMPLE && cleans(number)
+	return work.protocol != WEFT_SIMPLE && is_cleaning_lap(number)
 		       ? work.slot_bytes / unit_bytes(work.protocol)
 		       : units_of(work.protocol, bytes);
 }
 
 struct unit {
-	uint32_t number, offset, len; /* len is 0 past the end of the data */
+	uint32_t number;
+uint32_t offset; /* of its data within the message */
+uint32_t len; /* 0 past the end of the data */
 };
 
 WEFT_DEVICE unit unit_at(unsigned protocol, uint32_t number, uint32_t bytes)
 {
 	uint32_t offset = protocol == WEFT_LL128 ? number / 8 * 120 + number % 8 * 16 : number * 16;
-	uint32_t room = protocol == WEFT_LL128 && number % 8 == 7 ? 8 : 16;
+	uint32_t capacity = protocol == WEFT_LL128 && number % 8 == 7 ? 8 : 16;
+	uint32_t left = offset < bytes ? bytes - offset : 0;
 
-	return { number, offset,
-		 offset >= bytes         ? 0
-		 : bytes - offset < room ? bytes - offset
-					 : room };
+return { number, offset, left < capacity ? left : capacity };
 }
 
 WEFT_DEVICE weft_vector load_bytes(const char *at, uint32_t len)
@@ -58,12 +70,12 @@ WEFT_DEVICE weft_vector load_bytes(const char *at, uint32_t len)
 	if (((uintptr_t)at | len) % 4 == 0) {
 		WEFT_UNROLL
 		for (unsigned i = 0; i < 4; i++)
-			v.words[i] = 4 * i < len ? load_now((const uint32_t *)at + i) : 0;
+			v.words[i] = 4 * i < len ? load_uncached((const uint32_t *)at + i) : 0;
 		return v;
 	}
 	WEFT_UNROLL
 	for (unsigned i = 0; i < 16; i++)
-		v.words[i / 4] |= (i < len ? (uint32_t)load_now((const uint8_t *)at + i) : 0)
+		v.words[i / 4] |= (i < len ? (uint32_t)load_uncached((const uint8_t *)at + i) : 0)
 				  << i % 4 * 8;
 	return v;
 }
@@ -85,8 +97,10 @@ WEFT_DEVICE void store_bytes(char *at, uint32_t len, weft_vector v)
 	}
 }
 
-/* The same, where a copy for each type would be too much. */
-WEFT_DEVICE_APART weft_vector load_plain(const char *at, uint32_t len)
+/*
+ * This is for callers that are compiled once for each type, where inlining would add too much code.
+ */
+WEFT_DEVICE_NOINLINE weft_vector load_bytes_noinline(const char *at, uint32_t len)
 {
 	return load_bytes(at, len);
 }
@@ -96,7 +110,7 @@ struct loaded {
 	bool failed;
 };
 
-/* It fails unless both lines have arrived. */
+/* Take the data out of two LL lines. The result has `failed` set unless both have arrived. */
 WEFT_DEVICE loaded from_lines(weft_vector a, weft_vector b, uint32_t flag)
 {
 	return { { { a.words[0], a.words[2], b.words[0], b.words[2] } },
@@ -104,19 +118,22 @@ WEFT_DEVICE loaded from_lines(weft_vector a, weft_vector b, uint32_t flag)
 			 b.words[3] != flag };
 }
 
-WEFT_DEVICE loaded load_ll(const block &self, int peer, const char *at, uint32_t flag)
+WEFT_DEVICE loaded load_ll(const block_state &self, int peer, const char *at, uint32_t flag)
 {
 	for (unsigned polls = 0;;) {
 		weft_vector a = load_line(at), b = load_line(at + 16);
 		loaded next = from_lines(a, b, flag);
 
-		if (!next.failed || gives_up(self, peer, polls))
+		if (!next.failed || should_stop_polling(self, peer, polls))
 			return next;
 	}
 }
 
-/* The whole warp comes here, and loads again until all of its lines are there. */
-WEFT_DEVICE loaded load_ll128(const block &self, int peer, const char *at, uint32_t flag,
+/*
+ * The whole warp must call this, and loads again until all of its lines have arrived. A warp lane
+ * with no unit to load passes false as `wanted`.
+ */
+WEFT_DEVICE loaded load_ll128(const block_state &self, int peer, const char *at, uint32_t flag,
 			      bool wanted)
 {
 	warp_any(false);
@@ -125,29 +142,29 @@ WEFT_DEVICE loaded load_ll128(const block &self, int peer, const char *at, uint3
 
 		if (!warp_any(wanted && thread_number() % 8 == 7 && v.words[3] != flag))
 			return { v, false };
-		if (warp_any(gives_up(self, peer, polls)))
+		if (warp_any(should_stop_polling(self, peer, polls)))
 			return { {}, true };
 	}
 }
 
-WEFT_DEVICE_APART loaded load_unit(const block &self, const motion &m, int i, unit u)
+WEFT_DEVICE_NOINLINE loaded load_unit(const block_state &self, const sliced_step &m, int i, unit u)
 {
 	const weft_device_operand &operand = m.step.operands[i];
 	unsigned protocol = self.work.protocol;
-	const char *at = self.places[i] + u.number * unit_bytes(protocol);
+	const char *at = self.addresses[i] + u.number * unit_bytes(protocol);
 
 	if (protocol == WEFT_SIMPLE || !operand.rings)
-		return { load_plain(self.places[i] + u.offset, u.len), false };
+		return { load_bytes_noinline(self.addresses[i] + u.offset, u.len), false };
 	if (protocol == WEFT_LL128)
-		return load_ll128(self, operand.index, at, line_flag(self.numbers[i]),
+		return load_ll128(self, operand.index, at, line_flag(self.msg_numbers[i]),
 				  u.number < units_of(protocol, m.bytes));
-	return u.len ? load_ll(self, operand.index, at, line_flag(self.numbers[i])) : loaded{};
+	return u.len ? load_ll(self, operand.index, at, line_flag(self.msg_numbers[i])) : loaded{};
 }
 
-WEFT_DEVICE void store_lines(const block &self, int i, uint32_t number, weft_vector v)
+WEFT_DEVICE void store_lines(const block_state &self, int i, uint32_t number, weft_vector v)
 {
-	char *at = self.places[i] + number * unit_bytes(self.work.protocol);
-	uint32_t flag = line_flag(self.numbers[i]);
+	char *at = self.addresses[i] + number * unit_bytes(self.work.protocol);
+	uint32_t flag = line_flag(self.msg_numbers[i]);
 
 	if (self.work.protocol == WEFT_LL) {
 		store_line(at, { { v.words[0], flag, v.words[1], flag } });
@@ -158,13 +175,13 @@ WEFT_DEVICE void store_lines(const block &self, int i, uint32_t number, weft_vec
 	}
 }
 
-WEFT_DEVICE_APART void store_unit(const block &self, const motion &m, int i, unit u, weft_vector v)
+WEFT_DEVICE_NOINLINE void store_unit(const block_state &self, const sliced_step &m, int i, unit u, weft_vector v)
 {
 	unsigned protocol = self.work.protocol;
 
 	if (protocol == WEFT_SIMPLE || !m.step.operands[i].rings) {
-		if (self.places[i])
-			store_bytes(self.places[i] + u.offset, u.len, v);
+		if (self.addresses[i])
+			store_bytes(self.addresses[i] + u.offset, u.len, v);
 		return;
 	}
 	if (protocol == WEFT_LL128)
@@ -173,15 +190,19 @@ WEFT_DEVICE_APART void store_unit(const block &self, const motion &m, int i, uni
 		store_lines(self, i, u.number, v);
 }
 
-WEFT_DEVICE void clean_slots(const block &self, const motion &m)
+/*
+ * In a cleaning lap, write flags to the part of each destination's slot that the message leaves
+ * unused.
+ */
+WEFT_DEVICE void clean_slots(const block_state &self, const sliced_step &m)
 {
 	for (int i = m.step.sources; i < m.step.sources + m.step.destinations; i++) {
-		if (!cleans(self.numbers[i]) || !m.step.operands[i].rings)
+		if (!is_cleaning_lap(self.msg_numbers[i]) || !m.step.operands[i].rings)
 			continue;
 		for (uint32_t number = units_of(self.work.protocol, m.bytes) + thread_number();
-		     number < units_written(self.work, m.bytes, self.numbers[i]); number += THREADS)
+		     number < units_written(self.work, m.bytes, self.msg_numbers[i]); number += THREADS)
 			store_lines(self, i, number, {});
-		/* The next lap's reader must not see the stale ones instead. */
-		fence(true);
+		/* A later reader of the slot must not see the old flags in place of these. */
+		memory_fence(true);
 	}
 }

@@ -1,8 +1,8 @@
-/* The middle of a step: reduce its sources into its destinations. */
+/* The middle phase of a step, which reduces its sources into its destinations. */
 
 template <class T>
-WEFT_DEVICE void take_in(pack<T> &sum, weft_vector vector, const weft_reduction &reduction,
-			 const motion &m, int source)
+WEFT_DEVICE void accumulate(pack<T> &sum, weft_vector vector, const weft_reduction &reduction,
+			 const sliced_step &m, int source)
 {
 	pack<T> next = pack<T>::of(vector);
 
@@ -14,9 +14,12 @@ WEFT_DEVICE void take_in(pack<T> &sum, weft_vector vector, const weft_reduction 
 		sum = next;
 }
 
-/* Any protocol, alignment and operator, a unit at a time from `first` on. Returns false to stop. */
+/*
+ * The general loop, for any protocol, alignment and operator. It moves a unit at a time, from the
+ * unit `first` on. Returns false if the communicator has stopped.
+ */
 template <class T>
-WEFT_DEVICE_APART bool move_units(const block &self, const motion &m, uint32_t first)
+WEFT_DEVICE_NOINLINE bool move_units(const block_state &self, const sliced_step &m, uint32_t first)
 {
 	const weft_reduction reduction = self.work.reduction;
 	unsigned protocol = self.work.protocol;
@@ -33,20 +36,25 @@ WEFT_DEVICE_APART bool move_units(const block &self, const motion &m, uint32_t f
 
 			if (next.failed)
 				return false;
-			take_in(sum, next.vector, reduction, m, i);
+			accumulate(sum, next.vector, reduction, m, i);
 		}
 		if (m.step.ends_reduction && reduction.divisor)
 			sum.divide(reduction.divisor);
+		/*
+		 * The first pass stores the result. With a bias, it skips the first destination,
+		 * and a second pass rounds the biased result for it. One loop serves both, to keep
+		 * the code small.
+		 */
 		for (int biased = 0;; biased++) {
 			if (reduction.clips)
 				sum.clip();
 			result = sum.rounded();
-			for (int i = m.step.sources + !!m.bias; !biased && i < count; i++)
+			for (int i = m.step.sources + (m.bias ? 1 : 0); !biased && i < count; i++)
 				store_unit(self, m, i, u, result);
 			if (biased || !m.bias)
 				break;
 			sum = pack<T>::of(result);
-			sum.combine(pack<T>::of(load_plain(m.bias + u.offset, u.len)),
+			sum.combine(pack<T>::of(load_bytes_noinline(m.bias + u.offset, u.len)),
 				    reduction.op);
 		}
 		if (m.bias)
@@ -56,55 +64,61 @@ WEFT_DEVICE_APART bool move_units(const block &self, const motion &m, uint32_t f
 }
 
 template <unsigned DEPTH>
-WEFT_DEVICE void load_batch(weft_vector (&batch)[DEPTH], const char *place, uint32_t at,
+WEFT_DEVICE void load_batch(weft_vector (&batch)[DEPTH], const char *address, uint32_t at,
 			    uint32_t end)
 {
 	WEFT_UNROLL
 	for (unsigned k = 0; k < DEPTH; k++)
 		if (at + k * THREADS * 16 < end)
-			batch[k] = load_vector(place + at + k * THREADS * 16);
+			batch[k] = load_vector(address + at + k * THREADS * 16);
 }
 
 template <unsigned DEPTH>
-WEFT_DEVICE void store_batch(const weft_vector (&batch)[DEPTH], char *place, uint32_t at,
+WEFT_DEVICE void store_batch(const weft_vector (&batch)[DEPTH], char *address, uint32_t at,
 			     uint32_t end)
 {
 	WEFT_UNROLL
 	for (unsigned k = 0; k < DEPTH; k++)
-		if (place && at + k * THREADS * 16 < end)
-			store_vector(place + at + k * THREADS * 16, batch[k]);
+		if (address && at + k * THREADS * 16 < end)
+			store_vector(address + at + k * THREADS * 16, batch[k]);
 }
 
 /*
- * The whole vectors of a Simple step whose places are all aligned. Each batch is loaded while the
- * one before it is being reduced. A bias is one more source, taken after the others have been sent.
+ * The fast loop, for the whole vectors of a Simple step whose addresses are all aligned. Each batch
+ * is loaded while the previous one is being reduced. A bias counts as one more source, which is
+ * added after the unbiased result has been sent.
  */
-template <class T> WEFT_DEVICE_APART void move_vectors(const block &self, const motion &m)
+template <class T> WEFT_DEVICE_NOINLINE void move_vectors(const block_state &self, const sliced_step &m)
 {
 	constexpr unsigned DEPTH = sizeof(typename T::element) > 1 ? 4 : 2;
 	constexpr uint32_t STRIDE = DEPTH * THREADS * 16;
 	const weft_reduction reduction = self.work.reduction;
-	const motion own = m;
+	const sliced_step own = m;
 	int sources = own.step.sources, count = sources + own.step.destinations;
-	int loads = sources + !!own.bias;
+	int loads = sources + (own.bias ? 1 : 0);
 	uint32_t end = own.bytes & ~15u;
 	weft_vector next[DEPTH] = {}, batch[DEPTH];
 	pack<T> sums[DEPTH] = {};
 
-	load_batch(next, self.places[0], thread_number() * 16, end);
+	load_batch(next, self.addresses[0], thread_number() * 16, end);
 	for (uint32_t at = thread_number() * 16; at < end; at += STRIDE) {
 		for (int i = 0; i < loads; i++) {
+			bool is_last_load = i + 1 == loads, is_bias = i == sources;
+const char *next_address;
+
+if (is_last_load)
+next_address = self.addresses[0];
+else if (i + 1 == sources)
+next_address = own.bias;
+else
+next_address = self.addresses[i + 1];
+WEFT_UNROLL
+for (unsigned k = 0; k < DEPTH; k++)
+batch[k] = next[k];
+load_batch(next, next_address, is_last_load ? at + STRIDE : at, end);
 			WEFT_UNROLL
 			for (unsigned k = 0; k < DEPTH; k++)
-				batch[k] = next[k];
-			load_batch(next,
-				   i + 1 == loads     ? self.places[0]
-				   : i + 1 == sources ? own.bias
-						      : self.places[i + 1],
-				   i + 1 == loads ? at + STRIDE : at, end);
-			WEFT_UNROLL
-			for (unsigned k = 0; k < DEPTH; k++)
-				take_in(sums[k], batch[k], reduction, own, i);
+				accumulate(sums[k], batch[k], reduction, own, i);
 			if (i + 1 < sources)
 				continue;
 			WEFT_UNROLL
@@ -113,17 +127,17 @@ template <class T> WEFT_DEVICE_APART void move_vectors(const block &self, const 
 					sums[k].clip();
 				batch[k] = sums[k].rounded();
 			}
-			for (int j = i + 1 < loads ? sources + 1 : sources;
-			     j < (i == sources ? sources + 1 : count); j++)
-				store_batch(batch, self.places[j], at, end);
+			/* The first destination gets the biased result, and the others the unbiased. */
+for (int j = is_last_load ? sources : sources + 1; j < (is_bias ? sources + 1 : count); j++)
+				store_batch(batch, self.addresses[j], at, end);
 			WEFT_UNROLL
-			for (unsigned k = 0; i + 1 < loads && k < DEPTH; k++)
+			for (unsigned k = 0; !is_last_load && k < DEPTH; k++)
 				sums[k] = pack<T>::of(batch[k]);
 		}
 	}
 }
 
-template <class T> WEFT_DEVICE bool move_as(const block &self, const motion &m, bool aligned)
+template <class T> WEFT_DEVICE bool move_as(const block_state &self, const sliced_step &m, bool aligned)
 {
 	if (!aligned || (m.step.ends_reduction && self.work.reduction.divisor))
 		return move_units<T>(self, m, 0);
@@ -131,8 +145,8 @@ template <class T> WEFT_DEVICE bool move_as(const block &self, const motion &m, 
 	return m.bytes % 16 == 0 || move_units<T>(self, m, m.bytes / 16);
 }
 
-/* A step that only copies is the same for every type, and must not round a NaN. */
-WEFT_DEVICE bool move(const block &self, const motion &m, bool aligned)
+/* A step that only copies runs as uint32 whatever its type, so that it cannot alter a NaN. */
+WEFT_DEVICE bool move(const block_state &self, const sliced_step &m, bool aligned)
 {
 	const weft_reduction &reduction = self.work.reduction;
 	bool copies = m.step.sources == 1 && !m.bias && !(reduction.scales && m.step.input == 0) &&

@@ -1,4 +1,6 @@
-/* NVML's header is not in every toolkit, so the little that is needed of it is declared here. */
+/*
+ * Not every toolkit has NVML's header, so this file declares the few types and calls that it needs.
+ */
 #include "device/nvml.h"
 
 #include <dlfcn.h>
@@ -11,6 +13,7 @@
 #define REMOTE_IS_SWITCH 2
 #define FABRIC_COMPLETED 3
 
+/* The ids of NVML's fields. */
 enum {
 	NVLINK_STATE = 165,
 	C2C_COUNT = 170,
@@ -41,7 +44,7 @@ struct fabric_info {
 	unsigned char state;
 };
 
-/* All return 0 on success. Old drivers lack the last two. */
+/* Every call returns 0 on success. Old drivers lack remote_type and fabric. */
 static struct {
 	int (*find)(const char *bus, void **gpu);
 	int (*capability)(void *gpu, int *major, int *minor);
@@ -53,23 +56,24 @@ static struct {
 	bool usable;
 } nvml;
 
-static void load(void)
+static void load_nvml(void)
 {
 	void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-	int (*start)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
+	int (*init)(void) = library ? dlsym(library, "nvmlInit_v2") : NULL;
 
-	if (!start || start())
+	if (!init || init())
 		return;
 	nvml.remote_type = dlsym(library, "nvmlDeviceGetNvLinkRemoteDeviceType");
 	nvml.fabric = dlsym(library, "nvmlDeviceGetGpuFabricInfo");
-	nvml.usable = (nvml.find = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2")) &&
-		      (nvml.capability = dlsym(library, "nvmlDeviceGetCudaComputeCapability")) &&
-		      (nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues")) &&
-		      (nvml.link_state = dlsym(library, "nvmlDeviceGetNvLinkState")) &&
-		      (nvml.remote_pci = dlsym(library, "nvmlDeviceGetNvLinkRemotePciInfo_v2"));
+	nvml.find = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2");
+nvml.capability = dlsym(library, "nvmlDeviceGetCudaComputeCapability");
+nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues");
+nvml.link_state = dlsym(library, "nvmlDeviceGetNvLinkState");
+nvml.remote_pci = dlsym(library, "nvmlDeviceGetNvLinkRemotePciInfo_v2");
+nvml.usable = nvml.find && nvml.capability && nvml.fields && nvml.link_state && nvml.remote_pci;
 }
 
-/* 0 if the GPU does not have it. */
+/* Returns 0 if the GPU does not have the field. */
 static unsigned read_field(void *gpu, unsigned id, unsigned scope)
 {
 	struct field field = { .id = id, .scope = scope };
@@ -86,7 +90,10 @@ static bool is_active(void *gpu, unsigned link)
 	       (!nvml.link_state(gpu, link, &active) && active == 1);
 }
 
-/* An end that has no place on the bus is a switch: in a guest, or in another chassis. */
+/*
+ * Count one active link. A far end with no bus id is a switch that a virtual machine cannot see, or
+ * that is in another chassis.
+ */
 static void add_link(void *gpu, unsigned link, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_link found = { .to_switch = true };
@@ -108,6 +115,10 @@ static void add_link(void *gpu, unsigned link, struct weft_gpu_topo *out)
 	out->links[i].count++;
 }
 
+/*
+ * Returns an FNV-1a hash of the cluster's UUID and the clique's id, which is never 0; or 0 if the
+ * GPU is in no fabric.
+ */
 static uint64_t read_clique(void *gpu)
 {
 	struct fabric_info info = { 0 };
@@ -130,7 +141,7 @@ void weft_nvml_discover(const char *bus, struct weft_gpu_topo *out)
 	int major, minor;
 	void *gpu;
 
-	pthread_once(&once, load);
+	pthread_once(&once, load_nvml);
 	if (!nvml.usable || nvml.find(bus, &gpu))
 		return;
 	if (!nvml.capability(gpu, &major, &minor))

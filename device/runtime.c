@@ -1,4 +1,4 @@
-/* The GPU modules' table, on CUDA's runtime or HIP's. */
+/* The operations of a GPU module, compiled once for CUDA's runtime and once for HIP's. */
 #include "device/runtime.h"
 
 #include <pthread.h>
@@ -17,12 +17,15 @@
 #define MAX_DEVICES 128
 #define TRY(name, ...) checked(GPU(name)(__VA_ARGS__), #name)
 
-/* Only their addresses are used. */
+/* These are the kernels of kernel.cu. Only their addresses are used here. */
 void weft_kernel_tiny(void);
 void weft_kernel_one(void);
 void weft_kernel_many(void);
 
-/* A failure is also kept for the thread's next GetLastError, which is the application's. */
+/*
+ * Returns whether a call failed. It also clears the thread's last error, which the application
+ * would otherwise take for its own.
+ */
 static bool failed(GPU(Error_t) error)
 {
 	if (error)
@@ -55,17 +58,17 @@ static int count_gpus(void)
 	return failed(GPU(GetDeviceCount)(&count)) ? 0 : count;
 }
 
-static bool locate(int device, char bus[16])
+static bool get_bus_id(int device, char bus[16])
 {
 	return !failed(GPU(DeviceGetPCIBusId)(bus, 16, device));
 }
 
-static bool survey(const char *bus, struct weft_gpu_topo *out)
+static bool discover(const char *bus, struct weft_gpu_topo *out)
 {
 	*out = (struct weft_gpu_topo){ 0 };
 	if (failed(GPU(DeviceGetByPCIBusId)(&out->device, bus)))
 		out->device = -1;
-	failed(gpu_survey(bus, out));
+	failed(gpu_discover(bus, out));
 	return out->capability;
 }
 
@@ -73,11 +76,15 @@ static int enter(int device, struct weft_gpu_guard *guard)
 {
 	gpu_capture_mode mode = GPU(StreamCaptureModeRelaxed);
 	GPU(Error_t) error = GPU(GetDevice)(&guard->device);
-	/* The runtime may end before a communicator that is destroyed at exit, and frees its
-	 * memory. */
+	/*
+	 * A communicator that is destroyed at exit may outlive the runtime. That is not logged,
+	 * since the runtime has freed its memory.
+	 */
 	int err = error == GPU_EXITING ? -ENOEXEC : checked(error, "GetDevice");
 
-	/* A thread that has made no call yet has device 0, but no context. */
+	/*
+	 * SetDevice is always needed: a thread that has made no call has device 0, but no context.
+	 */
 	guard->moved = !err && guard->device != device;
 	if (!err)
 		err = TRY(SetDevice, device);
@@ -97,15 +104,20 @@ static void leave(struct weft_gpu_guard *guard)
 
 static void (*const kernels[])(void) = { weft_kernel_tiny, weft_kernel_one, weft_kernel_many };
 
-/* The null stream would wait for every other. */
-static int own_stream(GPU(Stream_t) * stream)
+/*
+ * Get the module's own stream on the current GPU. The null stream would wait for every other
+ * stream.
+ */
+static int get_own_stream(GPU(Stream_t) * stream)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static GPU(Stream_t) streams[MAX_DEVICES];
 	int device, err = TRY(GetDevice, &device);
 
-	if (err || device >= MAX_DEVICES)
-		return err ? err : weft_refuse(ENOEXEC, "a process may have %d GPUs", MAX_DEVICES);
+	if (err)
+return err;
+if (device >= MAX_DEVICES)
+return weft_refuse(ENOEXEC, "a process may have %d GPUs", MAX_DEVICES);
 	pthread_mutex_lock(&lock);
 	if (!streams[device])
 		err = TRY(StreamCreateWithFlags, &streams[device], GPU(StreamNonBlocking));
@@ -117,7 +129,7 @@ static int own_stream(GPU(Stream_t) * stream)
 static int check(void)
 {
 	GPU(Stream_t) stream;
-	int err = own_stream(&stream);
+	int err = get_own_stream(&stream);
 
 	return err ? err : TRY(StreamSynchronize, stream);
 }
@@ -126,14 +138,14 @@ static int check(void)
  * If two threads make a kernel's first launch at once, CUDA's driver may hold one back until the
  * other has ended, and ranks wait for each other. So each kernel runs once with nothing to do.
  */
-static int break_in(int device)
+static int warm_up_kernels(int device)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 	static struct weft_launch nothing;
 	static bool done[MAX_DEVICES];
 	dim3 grid = { 1, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 	GPU(Stream_t) stream;
-	int err = own_stream(&stream);
+	int err = get_own_stream(&stream);
 
 	if (err)
 		return err;
@@ -142,8 +154,10 @@ static int break_in(int device)
 		err = checked(
 			gpu_launch((const void *)kernels[i], grid, block, &nothing, stream, false),
 			"LaunchKernel");
-	if (!err && !done[device])
-		done[device] = !(err = check());
+	if (!err && !done[device]) {
+err = check();
+done[device] = !err;
+}
 	pthread_mutex_unlock(&lock);
 	return err;
 }
@@ -154,8 +168,11 @@ static int describe(struct weft_gpu_info *info)
 	int device, err = TRY(GetDevice, &device);
 
 	*info = (struct weft_gpu_info){ 0 };
-	if (err || (err = TRY(DeviceGetPCIBusId, info->bus, sizeof(info->bus), device)) ||
-	    (err = checked(gpu_describe(device, info), "GetDeviceProperties")))
+	if (!err)
+err = TRY(DeviceGetPCIBusId, info->bus, sizeof(info->bus), device);
+if (!err)
+err = checked(gpu_describe(device, info), "GetDeviceProperties");
+if (err)
 		return err;
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(kernels); i++)
 		if (TRY(FuncGetAttributes, &attributes, (const void *)kernels[i]))
@@ -163,11 +180,12 @@ static int describe(struct weft_gpu_info *info)
 				ENOEXEC,
 				"Weft's kernels do not load on %s; build with it in GPU_TARGETS",
 				info->name);
-	info->can_overlap &= attributes.ptxVersion >= 90; /* older code would not wait */
-	return break_in(device);
+	/* Code that was compiled for an older GPU would not wait for the previous kernel. */
+info->can_overlap &= attributes.ptxVersion >= 90;
+	return warm_up_kernels(device);
 }
 
-static enum weft_peer_access reach(const char *bus, bool open)
+static enum weft_peer_access peer_access(const char *bus, bool enable)
 {
 	int own, other, can = 0;
 
@@ -177,13 +195,13 @@ static enum weft_peer_access reach(const char *bus, bool open)
 		return WEFT_PEER_ACCESS_BASIC;
 	if (failed(GPU(DeviceCanAccessPeer)(&can, own, other)) || !can)
 		return WEFT_PEER_ACCESS_NONE;
-	if (open) {
+	if (enable) {
 		GPU(Error_t) error = GPU(DeviceEnablePeerAccess)(other, 0);
 
 		if (failed(error) && error != GPU(ErrorPeerAccessAlreadyEnabled))
 			return WEFT_PEER_ACCESS_NONE;
 	}
-	return gpu_link(own, other);
+	return gpu_peer_access(own, other);
 }
 
 static int allocate(size_t bytes, bool polled, void **out)
@@ -199,7 +217,7 @@ static int release(void *memory)
 static int upload(void *to, const void *from, size_t bytes)
 {
 	GPU(Stream_t) stream;
-	int err = own_stream(&stream);
+	int err = get_own_stream(&stream);
 
 	if (!err)
 		err = from ? TRY(MemcpyAsync, to, from, bytes, GPU(MemcpyHostToDevice), stream)
@@ -207,14 +225,14 @@ static int upload(void *to, const void *from, size_t bytes)
 	return err ? err : TRY(StreamSynchronize, stream);
 }
 
-static int pin(void *host, size_t bytes, void **address)
+static int host_register(void *host, size_t bytes, void **address)
 {
-	int err = TRY(HostRegister, host, bytes, GPU_PIN_FLAGS);
+	int err = TRY(HostRegister, host, bytes, GPU_HOST_REGISTER_FLAGS);
 
 	return err ? err : TRY(HostGetDevicePointer, address, host, 0);
 }
 
-static void unpin(void *host)
+static void host_unregister(void *host)
 {
 	failed(GPU(HostUnregister)(host));
 }
@@ -224,7 +242,7 @@ static int export_memory(void *memory, char handle[WEFT_IPC_BYTES])
 	GPU(IpcMemHandle_t) own = { 0 };
 	int err = TRY(IpcGetMemHandle, &own, memory);
 
-	_Static_assert(sizeof(own) == WEFT_IPC_BYTES, "it travels whole");
+	_Static_assert(sizeof(own) == WEFT_IPC_BYTES, "ranks exchange the whole handle");
 	memcpy(handle, &own, sizeof(own));
 	return err;
 }
@@ -252,7 +270,7 @@ static int import_memory(const char handle[WEFT_IPC_BYTES], void **out)
 	return TRY(IpcOpenMemHandle, out, theirs, GPU(IpcMemLazyEnablePeerAccess));
 }
 
-static void unimport(void *memory)
+static void close_import(void *memory)
 {
 	failed(GPU(IpcCloseMemHandle)(memory));
 }
@@ -269,10 +287,12 @@ static int stream_state(void *stream, struct weft_stream_state *state)
 
 static int launch(struct weft_launch *arguments, unsigned blocks, void *stream)
 {
-	int kernel = arguments->hdr.tiny ? 0 : arguments->hdr.count > 1 ? 2 : 1;
+	void (*kernel)(void) = arguments->hdr.count > 1 ? weft_kernel_many : weft_kernel_one;
 	dim3 grid = { blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 
-	return checked(gpu_launch((const void *)kernels[kernel], grid, block, arguments, stream,
+	if (arguments->hdr.tiny)
+kernel = weft_kernel_tiny;
+return checked(gpu_launch((const void *)kernel, grid, block, arguments, stream,
 				  arguments->hdr.overlaps),
 		       "LaunchKernel");
 }
@@ -287,17 +307,17 @@ static void event_destroy(void *event)
 	failed(GPU(EventDestroy)(event));
 }
 
-static int record(void *event, void *stream, bool external)
+static int event_record(void *event, void *stream, bool external)
 {
 	return checked(gpu_record(event, stream, external), "EventRecord");
 }
 
-static int wait(void *stream, void *event, bool external)
+static int stream_wait(void *stream, void *event, bool external)
 {
 	return checked(gpu_wait(stream, event, external), "StreamWaitEvent");
 }
 
-static bool is_pending(void *event)
+static bool event_is_pending(void *event)
 {
 	GPU(Error_t) error = GPU(EventQuery)(event);
 
@@ -310,30 +330,30 @@ static const struct weft_gpu_runtime runtime = {
 #endif
 	.current = current,
 	.count = count_gpus,
-	.bus_id = locate,
-	.discover = survey,
+	.bus_id = get_bus_id,
+	.discover = discover,
 	.enter = enter,
 	.leave = leave,
 	.describe = describe,
-	.peer_access = reach,
+	.peer_access = peer_access,
 	.check = check,
 	.allocate = allocate,
 	.release = release,
 	.upload = upload,
-	.host_register = pin,
-	.host_unregister = unpin,
+	.host_register = host_register,
+	.host_unregister = host_unregister,
 	.export_memory = export_memory,
 	.export_buffer = export_buffer,
 	.import_memory = import_memory,
-	.close_import = unimport,
+	.close_import = close_import,
 	.stream_create = stream_create,
 	.stream_state = stream_state,
 	.launch = launch,
 	.event_create = event_create,
 	.event_destroy = event_destroy,
-	.event_record = record,
-	.stream_wait = wait,
-	.event_is_pending = is_pending,
+	.event_record = event_record,
+	.stream_wait = stream_wait,
+	.event_is_pending = event_is_pending,
 	.range_push = gpu_push,
 	.range_pop = gpu_pop,
 };

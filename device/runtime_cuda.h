@@ -1,4 +1,6 @@
-/* Where CUDA's runtime differs from HIP's in more than its prefix. */
+/*
+ * The parts of runtime.c where CUDA's runtime differs from HIP's in more than the prefix of a name.
+ */
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
@@ -7,7 +9,7 @@
 #define GPU(name) cuda##name
 #define GPU_PREFIX "cuda"
 #define GPU_EXITING cudaErrorCudartUnloading
-#define GPU_PIN_FLAGS (cudaHostRegisterPortable | cudaHostRegisterMapped)
+#define GPU_HOST_REGISTER_FLAGS (cudaHostRegisterPortable | cudaHostRegisterMapped)
 
 /* The driver's attributes, which older toolkits do not name. */
 #define FABRIC_HANDLES_SUPPORTED 128
@@ -25,7 +27,8 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int major = 0, minor = 0;
 
-	pthread_once(&once, start_nvtx); /* or the first ranges would race to */
+	/* Otherwise the first ranges of two threads would race to initialize NVTX. */
+pthread_once(&once, start_nvtx);
 
 	cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
 	cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
@@ -36,15 +39,13 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 }
 
 /* Only NVLink has native atomics between GPUs. */
-static enum weft_peer_access gpu_link(int own, int other)
+static enum weft_peer_access gpu_peer_access(int own, int other)
 {
 	int atomics = 0;
 
-	return !cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, own,
-					  other) &&
-			       atomics
-		       ? WEFT_PEER_ACCESS_WHOLE_LINES
-		       : WEFT_PEER_ACCESS_BASIC;
+	if (cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, own, other))
+return WEFT_PEER_ACCESS_BASIC;
+return atomics ? WEFT_PEER_ACCESS_WHOLE_LINES : WEFT_PEER_ACCESS_BASIC;
 }
 
 static cudaError_t gpu_allocate(void **out, size_t bytes, bool polled)
@@ -53,7 +54,7 @@ static cudaError_t gpu_allocate(void **out, size_t bytes, bool polled)
 	return cudaMalloc(out, bytes);
 }
 
-/* For what only the driver can tell. */
+/* Look up a call of the driver's API, for facts that the runtime's API lacks. */
 static void *driver_call(const char *name)
 {
 	void *call = NULL;
@@ -81,13 +82,15 @@ static bool supports(int device, int attribute)
 	return get && !get(&value, attribute, device) && value;
 }
 
-static cudaError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
+static cudaError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_info info = { 0 };
 	cudaError_t error = cudaSuccess;
 
 	weft_nvml_discover(bus, out);
-	if (out->device >= 0 && !(error = gpu_describe(out->device, &info))) {
+	if (out->device >= 0)
+error = gpu_describe(out->device, &info);
+if (out->device >= 0 && !error) {
 		out->capability = (int)strtol(info.name + strlen("sm_"), NULL, 10);
 		out->units = info.units;
 		out->multicast = supports(out->device, MULTICAST_SUPPORTED);
@@ -97,7 +100,10 @@ static cudaError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
 	return error;
 }
 
-/* A stream in a capture has no id to be asked for, but nor can it be destroyed. */
+/*
+ * A stream that is being captured cannot be asked for its id. It cannot be destroyed either, so its
+ * address serves instead.
+ */
 static cudaError_t gpu_stream_state(cudaStream_t stream, struct weft_stream_state *state)
 {
 	enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -122,7 +128,7 @@ static cudaError_t gpu_launch(const void *kernel, dim3 grid, dim3 block, void *a
 					.val.programmaticStreamSerializationAllowed = 1 };
 
 	return cudaLaunchKernelExC(
-		&(cudaLaunchConfig_t){ grid, block, 0, stream, &overlap, overlaps }, kernel,
+		&(cudaLaunchConfig_t){ grid, block, 0, stream, &overlap, overlaps ? 1 : 0 }, kernel,
 		&arguments);
 }
 

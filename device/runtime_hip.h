@@ -1,11 +1,15 @@
-/* Where HIP's runtime differs from CUDA's in more than its prefix. */
+/*
+ * The parts of runtime.c where HIP's runtime differs from CUDA's in more than the prefix of a name.
+ */
 #include <hip/hip_runtime_api.h>
 
 #define GPU(name) hip##name
 #define GPU_PREFIX "hip"
 #define GPU_EXITING hipErrorDeinitialized
 
-/* Ordinary memory is coherent only between kernels. Older releases have only fine-grained memory.
+/*
+ * Ordinary memory is coherent only between kernels, so polled memory is uncached. Older releases
+ * lack that, and use fine-grained memory.
  */
 #ifdef hipDeviceMallocUncached
 #define POLLED_MEMORY hipDeviceMallocUncached
@@ -13,9 +17,9 @@
 #define POLLED_MEMORY hipDeviceMallocFinegrained
 #endif
 #ifdef hipExtHostRegisterUncached
-#define GPU_PIN_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped | hipExtHostRegisterUncached)
+#define GPU_HOST_REGISTER_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped | hipExtHostRegisterUncached)
 #else
-#define GPU_PIN_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped)
+#define GPU_HOST_REGISTER_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped)
 #endif
 
 #define XGMI 4 /* a link's type, in HSA */
@@ -23,11 +27,11 @@
 
 typedef hipStreamCaptureMode gpu_capture_mode;
 
-/* They are there if the module was linked with ROCTX, or a profiler has loaded it. */
+/* These exist if the module was linked with ROCTX, or if a profiler has loaded it. */
 int roctxRangePushA(const char *name) __attribute__((weak));
 int roctxRangePop(void) __attribute__((weak));
 
-/* The name has suffixes, as in gfx90a:sramecc+:xnack-. */
+/* The architecture's name has suffixes, as in gfx90a:sramecc+:xnack-, which are cut off. */
 static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 {
 	hipDeviceProp_t properties;
@@ -44,7 +48,7 @@ static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 	return hipSuccess;
 }
 
-static enum weft_peer_access gpu_link(int own, int other)
+static enum weft_peer_access gpu_peer_access(int own, int other)
 {
 	uint32_t type = 0, hops = 0;
 
@@ -53,8 +57,11 @@ static enum weft_peer_access gpu_link(int own, int other)
 		       : WEFT_PEER_ACCESS_BASIC;
 }
 
-/* HIP tells nothing of GPUs that it hides, nor how many links join two, so each pair has one. */
-static hipError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
+/*
+ * HIP says nothing of GPUs that it hides. Nor does it say how many links join two GPUs, so each
+ * linked pair counts as having one.
+ */
+static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_info info = { 0 };
 	int count = 0;
@@ -64,7 +71,10 @@ static hipError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
 	(void)bus;
 	if (out->device < 0)
 		return hipSuccess;
-	if ((error = gpu_describe(out->device, &info)) || (error = hipGetDeviceCount(&count)))
+	error = gpu_describe(out->device, &info);
+if (!error)
+error = hipGetDeviceCount(&count);
+if (error)
 		return error;
 	memcpy(out->name, info.name, sizeof(out->name));
 	out->capability = (int)strtol(info.name + strlen("gfx"), &end, 10);
@@ -76,7 +86,7 @@ static hipError_t gpu_survey(const char *bus, struct weft_gpu_topo *out)
 		struct weft_gpu_link *link = &out->links[out->link_count];
 
 		if (other != out->device &&
-		    gpu_link(out->device, other) == WEFT_PEER_ACCESS_FAST_READS &&
+		    gpu_peer_access(out->device, other) == WEFT_PEER_ACCESS_FAST_READS &&
 		    !hipDeviceGetPCIBusId(link->bus, sizeof(link->bus), other)) {
 			link->count = 1;
 			out->link_count++;
@@ -95,7 +105,10 @@ static bool gpu_allocation_of(const void *pointer, void **base, size_t *bytes)
 	return !hipMemGetAddressRange(base, bytes, (void *)pointer);
 }
 
-/* Streams have no ids here, but destroying one waits for its kernels. */
+/*
+ * HIP's streams have no ids. The address is safe to use, because destroying a stream waits for its
+ * kernels.
+ */
 static hipError_t gpu_stream_state(hipStream_t stream, struct weft_stream_state *state)
 {
 	hipStreamCaptureStatus status = hipStreamCaptureStatusNone;

@@ -1,9 +1,13 @@
 /*
- * What the host and the kernel share: rings, programs and launches.
+ * The structures that the host and the GPU's kernels share.
  *
- * A link joins two ranks one way with several rings, each of which one block writes and one reads.
- * A program is a plan whose FIFOs have been resolved to links. A work is one call of a program,
- * whose slices are dealt round so many rings.
+ * - A link is the GPU's form of a FIFO. It joins two ranks in one direction, and has several rings.
+ * - A ring is a circular buffer of slots, which one block writes and one block reads.
+ * - A program is a plan (collectives/plans/plan.h) whose FIFOs have been resolved to links. It is an
+ *   array of weft_device_step in GPU memory.
+ * - A work is one call of a program. Its slices go round-robin over some of each link's rings, and
+ *   there is a block for each worker and ring.
+ * - A launch is the arguments of one kernel, with one work or several.
  */
 #ifndef WEFT_DEVICE_WORK_H
 #define WEFT_DEVICE_WORK_H
@@ -12,67 +16,78 @@
 #include "base/unpack.h"
 
 #define WEFT_RING_SLOTS 4
-#define WEFT_MSCCL_RING_SLOTS 8 /* for imported plans, which use Simple and lend nothing */
-#define WEFT_RING_HDR_BYTES 256 /* bytes before a ring's first slot */
-#define WEFT_SLOT_PREFIX 128    /* bytes before a slot's data; over a network they have its flag */
-#define WEFT_RING_BYTES(slots, slot)                                                               \
-	(WEFT_RING_HDR_BYTES + (slots) * (WEFT_SLOT_PREFIX + (uint64_t)(slot)))
+/* Imported plans have deeper rings. They use only Simple, and no zero-copy. */
+#define WEFT_MSCCL_RING_SLOTS 8
+#define WEFT_RING_HDR_BYTES 256 /* before a ring's first slot */
+/* The bytes before each slot's data. Over a network they carry the message's flag. */
+#define WEFT_SLOT_PREFIX 128
+#define WEFT_RING_BYTES(slots, slot_bytes)                                                         \
+	(WEFT_RING_HDR_BYTES + (slots) * (WEFT_SLOT_PREFIX + (uint64_t)(slot_bytes)))
 #define WEFT_BLOCK_THREADS 512
-#define WEFT_DEVICE_OPERANDS 1024 /* of one step */
-#define WEFT_LAUNCH_WORKS 24      /* what fits a kernel's 4 KiB of arguments */
-#define WEFT_ZCOPY_MIN_GPU 16384  /* bytes */
-#define WEFT_TINY_RANKS 8
+#define WEFT_DEVICE_OPERANDS 1024 /* the most in one step */
+#define WEFT_LAUNCH_WORKS 24      /* as many as fit a kernel's 4 KiB of arguments */
+#define WEFT_ZCOPY_MIN_GPU 16384  /* a message of fewer bytes is always copied */
+#define WEFT_TINY_RANKS 8         /* the most that the tiny all-reduce kernel serves */
 
 #define WEFT_IPC_REGS 512
 #define WEFT_IPC_LOCAL_RANKS 16
 
-/* Numbered as in NCCL. A ring is only ever used with one. */
+/* The values are NCCL's. Each ring is only ever used with one protocol. */
 enum weft_protocol {
 	WEFT_LL,     /* 4 bytes of data, then 4 of flag */
 	WEFT_LL128,  /* 120 bytes of data, then 8 of flag */
-	WEFT_SIMPLE, /* the data, then a fence, then the flag in the ring's head */
+	WEFT_SIMPLE, /* the data, then a memory fence, then the flag in the ring's header */
 	WEFT_PROTOCOLS
 };
 
 /*
- * All of a ring is in its reader's memory, so that once the reader is done nobody writes there.
- * Counts of messages start at 0, as fresh memory does, and wrap.
+ * A whole ring is in its reader's memory, so nobody writes there once the reader is done. Messages
+ * are numbered from 0, so that zeroed memory is an empty ring, and their numbers wrap. The arrays
+ * are indexed by slot.
  */
 struct weft_ring_hdr {
-	uint64_t flags[WEFT_MSCCL_RING_SLOTS]; /* see WEFT_FLAG */
-	uint64_t
-		zcopy_addrs[WEFT_RING_SLOTS]; /* where a long message is if not in its slot, or 0 */
-	uint32_t lens[WEFT_MSCCL_RING_SLOTS]; /* as it lies in the slot, for the proxy */
-	uint32_t taken;
-	uint32_t wanted;        /* tells the proxy what the kernel is waiting for */
-	uint32_t zcopy_revoked; /* the writer has stopped, and taken back what it lent */
-	uint32_t collnet_ops[WEFT_RING_SLOTS]; /* for a switch */
-	uint64_t unpack; /* the address of its connection's weft_unpack_state, or 0 */
+	uint64_t flags[WEFT_MSCCL_RING_SLOTS]; /* the WEFT_FLAG() of the slot's message */
+	/* Where the reader finds a zero-copy message, or 0 if the message is in its slot. */
+	uint64_t zcopy_addrs[WEFT_RING_SLOTS];
+	uint32_t lens[WEFT_MSCCL_RING_SLOTS]; /* the bytes that the proxy must send from the slot */
+	uint32_t taken;                       /* how many messages the reader has finished with */
+	uint32_t wanted; /* how many messages the reader has asked for, which the proxy watches */
+	/* The writer has stopped, so the buffers that zcopy_addrs point to may be changing. */
+	uint32_t zcopy_revoked;
+	uint32_t collnet_ops[WEFT_RING_SLOTS]; /* the WEFT_COLLNET_OP() of the slot's message */
+	uint64_t unpack; /* the address of the connection's weft_unpack_state, or 0 */
 };
 
-/* That message `number` is there, and the low 48 bits of the stamp of its call. */
-#define WEFT_FLAG(stamp, number) ((uint64_t)(stamp) << 16 | (uint16_t)((number) + 1))
+/* A flag says that message `number` has arrived, and carries the low 48 bits of its call's hash. */
+#define WEFT_FLAG(call_hash, number) ((uint64_t)(call_hash) << 16 | (uint16_t)((number) + 1))
 
-/* What a switch is to do with a message. The host is the one whose share it is. */
+/*
+ * What a CollNet switch is to do with a message. Bits 0-3 are the collective, 4-7 the type and 8-11
+ * the operator. The kernel adds the host that owns the message's share, from bit 12.
+ */
 #define WEFT_COLLNET_OP(collective, type, op)                                                      \
 	((int)(collective) | (int)(type) << 4 | (int)(op) << 8)
 #define WEFT_COLLNET_OP_HOST(host) ((host) << 12)
 
-/* One end's own count for a ring. It is in GPU memory, since a graph's replay runs no host code. */
+/*
+ * One end's private counters for a ring. They are in GPU memory, because replaying a CUDA graph
+ * runs no host code.
+ */
 struct weft_ring_count {
-	uint32_t used, taken; /* the latter as it was last seen */
+	uint32_t used;  /* how many messages this end has begun to write or read */
+	uint32_t taken; /* the header's `taken`, as the writer last saw it */
 };
 
 enum weft_link_flag {
 	WEFT_LINK_REMOTE = 1,       /* the other end is not on this GPU */
-	WEFT_LINK_MEMORY_FENCE = 2, /* the flags in lines are not enough */
-	WEFT_LINK_PROXIED = 4,      /* the other end is the proxy */
-	WEFT_LINK_ZCOPY = 8,        /* the reader can reach the writer's buffers */
-	WEFT_LINK_IPC_REG = 16,     /* but only the registered ones */
-	WEFT_LINK_SPLIT = 32,    /* the heads are together on the host, and the slots on the GPU */
-	WEFT_LINK_UNCACHED = 64, /* a cheaper fence will do for the slots */
-	WEFT_LINK_COLLNET = 128, /* the other end is a switch, which knows no stamps */
-	WEFT_LINK_UNPACKS = 256, /* a message may have to be gathered into its slot */
+	WEFT_LINK_MEMORY_FENCE = 2, /* even LL and LL128 need a memory fence and the header's flag */
+	WEFT_LINK_PROXIED = 4,      /* the other end is the proxy thread */
+	WEFT_LINK_ZCOPY = 8,        /* the reader can address the writer's buffers */
+	WEFT_LINK_IPC_REG = 16,     /* zero-copy works only for buffers with a weft_ipc_reg */
+	WEFT_LINK_SPLIT = 32,    /* the headers are an array on the host, and the slots on the GPU */
+	WEFT_LINK_UNCACHED = 64, /* the slots are uncached, so a cheaper memory fence is enough */
+	WEFT_LINK_COLLNET = 128, /* the other end is a switch, which passes on no call hashes */
+	WEFT_LINK_UNPACKS = 256, /* a message may have to be unpacked into its slot */
 };
 
 enum weft_buffer {
@@ -82,93 +97,105 @@ enum weft_buffer {
 	WEFT_BUFFERS
 };
 
+/* A link, or a chunk of one of the work's buffers. */
 struct weft_device_operand {
-	char *rings; /* NULL for one of the work's buffers */
-	char *slots; /* the same, unless they are apart */
-	struct weft_ring_count *counts;
-	int32_t index; /* a chunk, or the peer */
+	char *rings;                    /* the link's first ring, or NULL for a buffer */
+	char *slots;                    /* equal to `rings`, except under WEFT_LINK_SPLIT */
+	struct weft_ring_count *counts; /* one for each ring */
+	int32_t index;                  /* the chunk, or the peer's rank */
 	uint16_t link_flags;
-	uint8_t buffer;
-	uint8_t local_rank; /* the peer's place among the ranks of its host */
+	uint8_t buffer;     /* an enum weft_buffer */
+	uint8_t local_rank; /* the peer's, under WEFT_LINK_IPC_REG */
 };
 
+/* The GPU's form of a struct weft_step. */
 struct weft_device_step {
 	const struct weft_device_operand *operands;
 	int32_t chunk, chunk_count;
 	int16_t sources, destinations;
-	int16_t input;         /* the source that is to be scaled, or -1 */
-	int16_t zcopy_operand; /* the operand that could be lent, or -1 */
+	int16_t input;         /* the source that is the caller's unscaled input, or -1 */
+	int16_t zcopy_operand; /* the local operand that holds what the step sends, or -1 */
 	bool ends_reduction : 1;
-	bool ends_worker : 1; /* of its worker */
-	bool awaited : 1;     /* by another worker */
-	bool unpacks : 1;     /* one of its sources does */
+	bool ends_worker : 1; /* it is its worker's last step */
+	bool awaited : 1;     /* another worker waits for it */
+	bool unpacks : 1;     /* one of its sources has WEFT_LINK_UNPACKS */
 	uint8_t stripe;       /* its worker's */
-	int16_t after_worker; /* that it waits for, or -1 */
+	int16_t after_worker; /* the worker that it waits for, or -1 */
 	uint32_t after_step;
 };
 
 struct weft_work {
 	const struct weft_device_step *steps;
-	/* Unless NULL, for each worker: how many slices it has ever done, and below them how many
-	 * steps. */
+	/*
+	 * This is NULL unless workers wait for each other. For each worker, the high 32 bits count the
+	 * slices that it has done in all calls, and the low 32 bits its steps in the current slice.
+	 */
 	uint64_t *progress;
-	uint32_t stride; /* from one worker's steps to the next's */
+	uint32_t stride; /* the distance in `steps` from one worker's first step to the next's */
 	uint16_t collnet_op;
-	uint8_t stripes, slots;
+	uint8_t stripes;
+	uint8_t slots; /* of each ring; a power of two */
 	char *buffers[WEFT_BUFFERS];
 	const char *bias;
-	const void *scalar; /* unless NULL, read in place of the reduction's */
+	const void *scalar; /* if not NULL, the kernel reads the reduction's scalar from here */
 	struct weft_reduction reduction;
-	uint64_t bytes, slices; /* the count's bytes, or a part's */
+	uint64_t bytes; /* of all the data; or if `chunks` is 0, of one whole chunk */
+	uint64_t slices;
 	uint64_t call_hash;
 	uint64_t number;      /* of the collective, from 1; 0 for a send or a receive */
-	uint32_t chunk_bytes; /* bytes of a chunk in one slice */
+	uint32_t chunk_bytes; /* of a chunk within one slice */
 	uint32_t slot_bytes;  /* without the prefix */
 	uint32_t chunks;      /* in a slice; 0 if a chunk is a fixed part of its buffer */
+	/* The work has rings * workers blocks, and uses `rings` rings of each link. */
 	uint16_t first_block, first_ring, rings;
 	uint8_t workers, protocol;
-	uint8_t zcopy_buffers;           /* a bit for each buffer that may be */
-	uint16_t ipc_regs[WEFT_BUFFERS]; /* of each, or 0 */
+	uint8_t zcopy_buffers;           /* a bit for each buffer that peers may read in place */
+	uint16_t ipc_regs[WEFT_BUFFERS]; /* each buffer's index in the state's ipc_regs, or 0 */
 };
 
-/* In pinned host memory. */
+/*
+ * How the host and a communicator's kernels signal each other. It is in pinned host memory, and is
+ * followed by a uint64_t for each rank. A work that has waited long for a rank stores its own
+ * `number` plus 1 there.
+ */
 struct weft_kernel_status {
-	uint32_t stop;  /* the host's: give up waiting */
-	uint32_t fault; /* a weft_kernel_fault, written after the next three */
-	int32_t peer;   /* of the fault */
-	uint64_t expected_flag, received_flag; /* the flags that differed */
-	uint64_t number;                       /* of the work */
-	uint64_t finished; /* the serial of the last launch that has ended, graphs aside */
-	/* Then a uint64_t for each peer: while a work waits long for it, its number plus 1. */
+	uint32_t stop; /* the host sets this to make the kernels give up waiting */
+	/* A weft_kernel_fault, or 0. It is written after `peer`, the two flags and `number`. */
+	uint32_t fault;
+	int32_t peer;                          /* that caused the fault */
+	uint64_t expected_flag, received_flag; /* of a mismatch */
+	uint64_t number;                       /* of the work that had the fault */
+	uint64_t finished; /* the serial of the last launch that has ended outside a CUDA graph */
 };
 
 enum weft_kernel_fault {
-	WEFT_FAULT_MISMATCH = 1,
-	WEFT_FAULT_ZCOPY_REVOKED,
+	WEFT_FAULT_MISMATCH = 1,  /* a message came from another call than the one that is running */
+	WEFT_FAULT_ZCOPY_REVOKED, /* a peer stopped while its buffer was being read */
 };
 
-/* A registered buffer, and its address for each rank of the host, or 0 where it has none. */
+/* A registered buffer that other processes of the host have mapped. */
 struct weft_ipc_reg {
 	uint64_t start, bytes;
-	uint64_t mapped_at[WEFT_IPC_LOCAL_RANKS];
+	uint64_t mapped_at[WEFT_IPC_LOCAL_RANKS]; /* its address in each local rank, or 0 */
 };
 
-/* In GPU memory. */
+/* A communicator's state between kernels, in GPU memory. */
 struct weft_kernel_state {
-	uint32_t stopped; /* a work was left unfinished, so the counts are no longer true */
-	uint32_t ended;   /* blocks of this launch */
-	struct weft_ipc_reg ipc_regs[WEFT_IPC_REGS]; /* the first is always empty */
+	/* Nonzero once a work was left unfinished, after which the rings' counts are wrong. */
+	uint32_t stopped;
+	uint32_t ended;                              /* blocks of the current launch */
+	struct weft_ipc_reg ipc_regs[WEFT_IPC_REGS]; /* element 0 is always empty */
 };
 
 struct weft_launch_hdr {
-	struct weft_kernel_state *state; /* with NULL, the kernel does nothing */
+	struct weft_kernel_state *state; /* if this is NULL, the kernel does nothing */
 	struct weft_kernel_status *status;
-	uint64_t serial; /* 0 in a graph */
-	uint64_t after;  /* a serial to wait for first, or 0 */
-	uint32_t count;
-	uint8_t tiny;  /* the number of ranks, if its one work is for the tiny kernel */
-	bool overlaps; /* which may start before the stream's last kernel has ended */
-	bool jitter;   /* delay warps after barriers, if that was built in */
+	uint64_t serial; /* numbers the communicator's launches; 0 in a CUDA graph */
+	uint64_t after;  /* the serial of a launch to wait for first, or 0 */
+	uint32_t count;  /* of works */
+	uint8_t tiny;    /* the number of ranks if the launch is for the tiny kernel, or else 0 */
+	bool overlaps;   /* the tiny kernel may start before the stream's last kernel has ended */
+	bool jitter;     /* delay warps after barriers, in a build with WEFT_FAULT_INJECTION */
 };
 
 struct weft_launch {

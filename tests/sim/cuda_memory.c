@@ -1,6 +1,6 @@
 /*
- * A stand-in CUDA runtime's GPUs and memory. There are three GPUs of 16 multiprocessors, joined as
- * by NVLink. As on a real one, freeing waits for every stream.
+ * A stand-in for the CUDA runtime's GPUs and memory. There are three GPUs of 16 multiprocessors,
+ * which appear to be joined by NVLink. As on a real GPU, freeing memory waits for every stream.
  */
 #include <cuda_runtime_api.h>
 #include <fcntl.h>
@@ -15,17 +15,17 @@
 // NOLINTBEGIN(misc-unused-parameters): the signatures are CUDA's
 
 #define GPUS 3
-#define MAX_BLOCKS 4096
+#define MAX_ALLOCATIONS 4096
 
-/* Also what an IPC handle holds. */
-struct block {
+/* An IPC handle holds a copy of this struct. */
+struct allocation {
 	void *memory;
 	size_t bytes;
 	int pid, fd;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct block blocks[MAX_BLOCKS];
+static struct allocation allocations[MAX_ALLOCATIONS];
 static _Thread_local int current;
 
 cudaError_t cudaGetLastError(void)
@@ -107,27 +107,29 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(enum cudaStreamCaptureMode *mode
 	return cudaSuccess;
 }
 
-/* With the lock. */
-static struct block *find(const void *memory)
+/* The caller holds the lock. NULL finds a free entry. */
+static struct allocation *find(const void *memory)
 {
-	for (struct block *block = blocks; block < blocks + MAX_BLOCKS; block++)
-		if (block->memory == memory)
-			return block;
+	for (struct allocation *allocation = allocations;
+	     allocation < allocations + MAX_ALLOCATIONS; allocation++)
+		if (allocation->memory == memory)
+			return allocation;
 	return NULL;
 }
 
 static cudaError_t map(int fd, size_t bytes, void **out)
 {
-	struct block *block;
+	struct allocation *allocation;
 
 	*out = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (*out == MAP_FAILED)
 		return cudaErrorMemoryAllocation;
 	pthread_mutex_lock(&lock);
-	if ((block = find(NULL)))
-		*block = (struct block){ *out, bytes, getpid(), fd };
+	allocation = find(NULL);
+	if (allocation)
+		*allocation = (struct allocation){ *out, bytes, getpid(), fd };
 	pthread_mutex_unlock(&lock);
-	return block ? cudaSuccess : cudaErrorMemoryAllocation;
+	return allocation ? cudaSuccess : cudaErrorMemoryAllocation;
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
@@ -139,25 +141,27 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
 
 cudaError_t cudaFree(void *devPtr)
 {
-	struct block *block;
+	struct allocation *allocation;
 
 	cudaDeviceSynchronize();
 	pthread_mutex_lock(&lock);
-	if ((block = find(devPtr))) {
-		munmap(block->memory, block->bytes);
-		close(block->fd);
-		block->memory = NULL;
+	allocation = find(devPtr);
+	if (allocation) {
+		munmap(allocation->memory, allocation->bytes);
+		close(allocation->fd);
+		allocation->memory = NULL;
 	}
 	pthread_mutex_unlock(&lock);
-	return block ? cudaSuccess : cudaErrorInvalidValue;
+	return allocation ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
 	*free = *total = (size_t)1 << 36;
 	pthread_mutex_lock(&lock);
-	for (const struct block *block = blocks; block < blocks + MAX_BLOCKS; block++)
-		*free -= block->memory ? block->bytes : 0;
+	for (const struct allocation *allocation = allocations;
+	     allocation < allocations + MAX_ALLOCATIONS; allocation++)
+		*free -= allocation->memory ? allocation->bytes : 0;
 	pthread_mutex_unlock(&lock);
 	return cudaSuccess;
 }
@@ -180,23 +184,26 @@ cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned flags
 
 cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *devPtr)
 {
-	const struct block *block;
+	const struct allocation *allocation;
 
 	pthread_mutex_lock(&lock);
-	if ((block = find(devPtr)))
-		memcpy(handle, block, sizeof(*block));
+	allocation = find(devPtr);
+	if (allocation)
+		memcpy(handle, allocation, sizeof(*allocation));
 	pthread_mutex_unlock(&lock);
-	return block ? cudaSuccess : cudaErrorInvalidValue;
+	return allocation ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 static int address_range(void **base, size_t *bytes, const void *pointer)
 {
 	*base = NULL;
 	pthread_mutex_lock(&lock);
-	for (const struct block *block = blocks; block < blocks + MAX_BLOCKS; block++)
-		if (block->memory && (uintptr_t)pointer - (uintptr_t)block->memory < block->bytes) {
-			*base = block->memory;
-			*bytes = block->bytes;
+	for (const struct allocation *allocation = allocations;
+	     allocation < allocations + MAX_ALLOCATIONS; allocation++)
+		if (allocation->memory &&
+		    (uintptr_t)pointer - (uintptr_t)allocation->memory < allocation->bytes) {
+			*base = allocation->memory;
+			*bytes = allocation->bytes;
 		}
 	pthread_mutex_unlock(&lock);
 	return !*base;
@@ -218,21 +225,24 @@ cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **funcPtr, unsigned
 				    enum cudaDriverEntryPointQueryResult *driverStatus)
 #endif
 {
-	*funcPtr = !strcmp(symbol, "cuMemGetAddressRange")   ? (void *)address_range
-		   : !strcmp(symbol, "cuDeviceGetAttribute") ? (void *)driver_attribute
-							     : NULL;
+	*funcPtr = NULL;
+	if (!strcmp(symbol, "cuMemGetAddressRange"))
+		*funcPtr = (void *)address_range;
+	if (!strcmp(symbol, "cuDeviceGetAttribute"))
+		*funcPtr = (void *)driver_attribute;
 	return *funcPtr ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsigned flags)
 {
-	struct block block;
+	struct allocation allocation;
 	char path[64];
 
-	memcpy(&block, &handle, sizeof(block));
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", block.pid, block.fd);
-	return block.pid == getpid() ? cudaErrorDeviceUninitialized
-				     : map(open(path, O_RDWR | O_CLOEXEC), block.bytes, devPtr);
+	memcpy(&allocation, &handle, sizeof(allocation));
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", allocation.pid, allocation.fd);
+	return allocation.pid == getpid()
+		       ? cudaErrorDeviceUninitialized
+		       : map(open(path, O_RDWR | O_CLOEXEC), allocation.bytes, devPtr);
 }
 
 cudaError_t cudaIpcCloseMemHandle(void *devPtr)

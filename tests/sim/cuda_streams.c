@@ -1,4 +1,6 @@
-/* A stand-in CUDA runtime's streams, events and graphs. A stream is a thread, and a graph a list.
+/*
+ * A stand-in for the CUDA runtime's streams, events and graphs. A stream is a thread, and a graph
+ * is a list of operations.
  */
 #include <cuda_runtime_api.h>
 #include <pthread.h>
@@ -28,7 +30,7 @@ struct op {
 	const void *from; /* NULL for zeros */
 	size_t bytes;
 	cudaEvent_t event;
-	unsigned long count; /* of its recordings */
+	unsigned long count; /* which recording of the event it makes or waits for */
 	struct weft_launch launch;
 };
 
@@ -58,7 +60,7 @@ static struct CUstream_st streams[MAX_STREAMS];
 static struct CUevent_st events[8 * MAX_STREAMS];
 static _Atomic unsigned stream_count = 1, event_count;
 
-static void perform(const struct op *op)
+static void run_op(const struct op *op)
 {
 	if (op->kind == KERNEL)
 		sim_run_grid(op->blocks, op->kernel, &op->launch);
@@ -77,19 +79,25 @@ static void *run_stream(void *arg)
 	cudaStream_t stream = arg;
 
 	pthread_mutex_lock(&lock);
-	for (struct op *op;; free(op)) {
-		while (!(op = stream->first))
-			pthread_cond_wait(&stream->changed, &lock);
-		pthread_mutex_unlock(&lock);
-		perform(op);
-		pthread_mutex_lock(&lock);
-		if (!(stream->first = op->next))
-			pthread_cond_broadcast(&stream->changed);
+	for (;;) {
+struct op *op;
+
+while (!stream->first)
+pthread_cond_wait(&stream->changed, &lock);
+op = stream->first;
+pthread_mutex_unlock(&lock);
+run_op(op);
+pthread_mutex_lock(&lock);
+stream->first = op->next;
+if (!stream->first)
+pthread_cond_broadcast(&stream->changed);
+free(op);
 	}
 	return NULL;
 }
 
-static cudaStream_t real(cudaStream_t stream)
+/* The null stream is streams[0]. */
+static cudaStream_t resolve_stream(cudaStream_t stream)
 {
 	return stream ? stream : streams;
 }
@@ -103,18 +111,24 @@ static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 		return cudaErrorMemoryAllocation;
 	*op = *model;
 	op->next = NULL;
-	stream = real(stream);
+	stream = resolve_stream(stream);
 	pthread_mutex_lock(&lock);
 	if (stream->graph) {
 		*stream->graph->end = op;
 		stream->graph->end = &op->next;
 	} else {
-		if (op->event)
-			op->count = op->event->recorded += op->kind == RECORD;
-		if (!stream->started &&
-		    (stream->started = !pthread_create(&thread, NULL, run_stream, stream)))
-			pthread_detach(thread);
-		*(stream->first ? stream->end : &stream->first) = op;
+		if (op->kind == RECORD)
+op->event->recorded++;
+if (op->event)
+op->count = op->event->recorded;
+if (!stream->started && !pthread_create(&thread, NULL, run_stream, stream)) {
+stream->started = true;
+pthread_detach(thread);
+}
+if (stream->first)
+*stream->end = op;
+else
+stream->first = op;
 		stream->end = &op->next;
 		pthread_cond_broadcast(&stream->changed);
 	}
@@ -130,7 +144,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
 		       : cudaErrorInvalidValue;
 }
 
-static void await(cudaStream_t stream)
+static void wait_until_idle(cudaStream_t stream)
 {
 	pthread_mutex_lock(&lock);
 	while (stream->first)
@@ -140,8 +154,8 @@ static void await(cudaStream_t stream)
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
-	await(real(stream));
-	return real(stream)->graph ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+	wait_until_idle(resolve_stream(stream));
+	return resolve_stream(stream)->graph ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream)
@@ -149,7 +163,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
 	bool busy;
 
 	pthread_mutex_lock(&lock);
-	busy = real(stream)->first;
+	busy = resolve_stream(stream)->first;
 	pthread_mutex_unlock(&lock);
 	return busy ? cudaErrorNotReady : cudaSuccess;
 }
@@ -157,32 +171,36 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
 cudaError_t cudaDeviceSynchronize(void)
 {
 	for (unsigned i = 0; i < stream_count; i++)
-		await(&streams[i]);
+		wait_until_idle(&streams[i]);
 	return cudaSuccess;
 }
 
 cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId)
 {
-	*streamId = (unsigned long long)(real(hStream) - streams) + 1;
-	return real(hStream)->graph ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
+	*streamId = (unsigned long long)(resolve_stream(hStream) - streams) + 1;
+	return resolve_stream(hStream)->graph ? cudaErrorStreamCaptureUnsupported : cudaSuccess;
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args)
 {
 	struct op op = { .kind = KERNEL,
 			 .blocks = config->gridDim.x,
-			 .kernel = func == (const void *)weft_kernel_many   ? sim_kernel_many
-				   : func == (const void *)weft_kernel_tiny ? sim_kernel_tiny
-									    : sim_kernel_one };
+			 .kernel = sim_kernel_one };
 
-	memcpy(&op.launch, args[0],
+	if (func == (const void *)weft_kernel_many)
+op.kernel = sim_kernel_many;
+else if (func == (const void *)weft_kernel_tiny)
+op.kernel = sim_kernel_tiny;
+memcpy(&op.launch, args[0],
 	       op.kernel == sim_kernel_many ? sizeof(op.launch)
 					    : offsetof(struct weft_launch, works[1]));
 	return op.blocks && config->blockDim.x == WEFT_BLOCK_THREADS ? enqueue(config->stream, &op)
 								     : cudaErrorInvalidValue;
 }
 
-/* Unlike a real one it reads a pageable source late, so its callers must wait for it. */
+/*
+ * Unlike CUDA's, this reads a pageable source only when the copy runs, so callers must wait for it.
+ */
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
 			    cudaStream_t stream)
 {
@@ -216,24 +234,24 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
 	return event->reached < event->recorded ? cudaErrorNotReady : cudaSuccess;
 }
 
-/* Within a capture the order of the list is the only dependency there is. */
+/* Within a capture, the order of the list is the only dependency. */
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags)
 {
-	if (flags && !real(stream)->graph)
+	if (flags && !resolve_stream(stream)->graph)
 		return cudaErrorIllegalState;
-	event->graph = flags ? NULL : real(stream)->graph;
+	event->graph = flags ? NULL : resolve_stream(stream)->graph;
 	return event->graph ? cudaSuccess
 			    : enqueue(stream, &(struct op){ .kind = RECORD, .event = event });
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
 {
-	if (flags ? !real(stream)->graph
-		  : real(stream)->graph && real(stream)->graph != event->graph)
+	if (flags ? !resolve_stream(stream)->graph
+		  : resolve_stream(stream)->graph && resolve_stream(stream)->graph != event->graph)
 		return cudaErrorStreamCaptureIsolation;
 	if (!event->graph)
 		return enqueue(stream, &(struct op){ .kind = WAIT, .event = event });
-	real(stream)->graph = event->graph;
+	resolve_stream(stream)->graph = event->graph;
 	return cudaSuccess;
 }
 
@@ -274,7 +292,7 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
 				     size_t *numDependencies_out)
 #endif
 {
-	cudaGraph_t graph = real(stream)->graph;
+	cudaGraph_t graph = resolve_stream(stream)->graph;
 
 	*captureStatus_out = graph ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
 	*id_out = graph ? graph->id : 0;

@@ -1,6 +1,9 @@
-/* The kernel's primitives on the CPU, where a GPU's threads are fibres. */
+/*
+ * The kernel's primitives on the CPU, where a GPU's threads are fibres. device/dialect.h describes
+ * them.
+ */
 #define WEFT_DEVICE inline
-#define WEFT_DEVICE_APART static
+#define WEFT_DEVICE_NOINLINE static
 #define WEFT_KERNEL extern "C" __attribute__((visibility("default")))
 #define WEFT_ARGUMENT const
 #define WEFT_SHARED(type, name) type &name = *(type *)sim_shared(sizeof(type))
@@ -10,7 +13,7 @@
 #include "base/minifloat.h"
 #include "tests/sim/fibres.h"
 
-constexpr unsigned THREADS = SIM_THREADS, WARP = SIM_WARP, POLLS_PER_LOOK = 16;
+constexpr unsigned THREADS = SIM_THREADS, WARP = SIM_WARP, POLLS_PER_STOP_CHECK = 16;
 constexpr bool WHOLE_LINES = true;
 
 #define thread_number sim_thread_number
@@ -38,29 +41,30 @@ inline unsigned ticks()
 {
 	static thread_local unsigned state;
 
-	return (state = state * 1664525 + 1013904223) >> 16;
+	state = state * 1664525 + 1013904223;
+return state >> 16;
 }
 
-/* Its loads and stores have the order in them. */
-inline void fence(bool)
+/* This does nothing, because every load here is an acquire and every store a release. */
+inline void memory_fence(bool)
 {
 }
 
-template <class T> T load_now(const T *at)
+template <class T> T load_uncached(const T *at)
 {
 	return __atomic_load_n(at, __ATOMIC_ACQUIRE);
 }
 
-#define load_flag load_now
-#define await_kernel_before()
-#define admit_kernel_after()
+#define load_flag load_uncached
+#define wait_for_previous_kernel()
+#define allow_next_kernel()
 
-template <class T> void store_now(T *at, T value)
+template <class T> void store_uncached(T *at, T value)
 {
 	__atomic_store_n(at, value, __ATOMIC_RELEASE);
 }
 
-/* A GPU faults on a vector that is out of line. */
+/* A GPU faults on a misaligned vector, so this does too. */
 inline uint64_t *aligned(const void *at)
 {
 	if ((uintptr_t)at % 16)
@@ -68,25 +72,25 @@ inline uint64_t *aligned(const void *at)
 	return (uint64_t *)at;
 }
 
-/* LL128's flag is in a line's last word, and a warp is not one instruction here. */
+/* LL128's flag is in a line's last word, so the high half is loaded first and stored last. */
 inline weft_vector load_vector(const void *at)
 {
-	uint64_t high = load_now(aligned(at) + 1), low = load_now(aligned(at));
+	uint64_t high = load_uncached(aligned(at) + 1), low = load_uncached(aligned(at));
 
 	return { { (uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32) } };
 }
 
 inline void store_vector(void *at, weft_vector v)
 {
-	store_now(aligned(at), v.words[0] | (uint64_t)v.words[1] << 32);
-	store_now(aligned(at) + 1, v.words[2] | (uint64_t)v.words[3] << 32);
+	store_uncached(aligned(at), v.words[0] | (uint64_t)v.words[1] << 32);
+	store_uncached(aligned(at) + 1, v.words[2] | (uint64_t)v.words[3] << 32);
 }
 
 #define load_line load_vector
 #define store_line store_vector
-#define store_flag(at, value, far, uncached) store_now(at, value)
+#define store_flag(at, value, system_scope, uncached) store_uncached(at, value)
 
-inline uint32_t add_one(uint32_t *at)
+inline uint32_t atomic_increment(uint32_t *at)
 {
 	return __atomic_fetch_add(at, 1, __ATOMIC_ACQ_REL);
 }

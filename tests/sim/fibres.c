@@ -14,7 +14,7 @@ struct barrier {
 	bool any, result;
 };
 
-struct block {
+struct sim_block {
 	struct barrier all, warps[SIM_THREADS / SIM_WARP];
 	void *shared;
 };
@@ -31,7 +31,7 @@ struct fibre {
 static _Thread_local struct {
 	ucontext_t scheduler;
 	struct fibre *current;
-	struct block *blocks;
+	struct sim_block *blocks;
 	unsigned block_count;
 	bool moved;
 	void (*body)(const void *arguments);
@@ -57,8 +57,11 @@ void *sim_shared(size_t bytes)
 {
 	void **shared = &grid.blocks[grid.current->block].shared;
 
-	if (!*shared && (*shared = malloc(bytes)))
-		memset(*shared, 0xa5, bytes);
+	if (!*shared) {
+*shared = malloc(bytes);
+if (*shared)
+memset(*shared, 0xa5, bytes);
+}
 	return *shared;
 }
 
@@ -70,13 +73,14 @@ void sim_yield(void)
 bool sim_any(bool value, bool warp)
 {
 	struct fibre *self = grid.current;
-	struct block *block = &grid.blocks[self->block];
+	struct sim_block *block = &grid.blocks[self->block];
 	struct barrier *barrier = warp ? &block->warps[self->thread / SIM_WARP] : &block->all;
 
 	self->waits_at = barrier;
 	self->round = barrier->round;
 	barrier->any |= value;
-	if (++barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
+	barrier->arrived++;
+if (barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
 		*barrier = (struct barrier){ .round = barrier->round + 1, .result = barrier->any };
 		grid.moved |= !warp;
 	}
@@ -103,8 +107,11 @@ static void prepare(struct fibre *fibre, unsigned block, unsigned thread)
 	fibre->done = false;
 }
 
-/* Those that a barrier has released go on in the same turn. Returns how many have ended in it. */
-static unsigned resume(struct fibre *warp)
+/*
+ * Resume each fibre of a warp that is ready. They are chosen beforehand, so the fibres that a
+ * barrier releases all go on in the same round. Returns how many ended.
+ */
+static unsigned resume_warp(struct fibre *warp)
 {
 	unsigned ready = 0, ended = 0;
 
@@ -115,21 +122,22 @@ static unsigned resume(struct fibre *warp)
 	for (; ready; ready &= ready - 1) {
 		grid.current = &warp[__builtin_ctz(ready)];
 		swapcontext(&grid.scheduler, &grid.current->context);
-		ended += grid.current->done;
+		if (grid.current->done)
+ended++;
 	}
 	return ended;
 }
 
 /*
- * A warp's accesses are at once, so no other grid runs within a round. Every other launch takes the
- * warps backwards.
+ * A real warp's accesses happen at once, so no other grid may run during a round. Every second
+ * launch runs each block's warps in reverse order.
  */
 void sim_run_grid(unsigned blocks, void (*body)(const void *arguments), const void *arguments)
 {
-	static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+	static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 	static _Thread_local unsigned launches;
 	unsigned count = blocks * SIM_THREADS, left = count, idle = 0;
-	unsigned flip = launches++ % 2 * (SIM_THREADS - SIM_WARP);
+	unsigned warp_flip = launches % 2 ? SIM_THREADS - SIM_WARP : 0;
 	struct fibre *fibres = malloc(count * sizeof(*fibres));
 
 	grid = (__typeof__(grid)){ .blocks = calloc(blocks, sizeof(*grid.blocks)),
@@ -138,14 +146,15 @@ void sim_run_grid(unsigned blocks, void (*body)(const void *arguments), const vo
 				   .arguments = arguments };
 	if (!fibres || !grid.blocks)
 		abort();
+launches++;
 	for (unsigned i = 0; i < count; i++)
-		prepare(&fibres[i], i / SIM_THREADS, i % SIM_THREADS ^ flip);
+		prepare(&fibres[i], i / SIM_THREADS, i % SIM_THREADS ^ warp_flip);
 	while (left) {
 		grid.moved = false;
-		pthread_mutex_lock(&turn);
+		pthread_mutex_lock(&round_lock);
 		for (unsigned i = 0; i < count; i += SIM_WARP)
-			left -= resume(&fibres[i]);
-		pthread_mutex_unlock(&turn);
+			left -= resume_warp(&fibres[i]);
+		pthread_mutex_unlock(&round_lock);
 		idle = grid.moved ? 0 : idle + 1;
 		if (idle > 2000)
 			usleep(200);

@@ -1,5 +1,7 @@
-/* A kernel's threads as fibres of one thread. Each runs until it must wait, as far from in step as
- * can be. */
+/*
+ * A kernel's threads as fibres of one CPU thread. Each fibre runs until it must wait, so the
+ * threads are as far from lockstep as they can be.
+ */
 #ifndef WEFT_TESTS_SIM_FIBRES_H
 #define WEFT_TESTS_SIM_FIBRES_H
 
@@ -20,7 +22,7 @@ unsigned sim_block_number(void);
 unsigned sim_block_count(void);
 void *sim_shared(size_t bytes);
 void sim_yield(void);
-/* A barrier of the block or of the warp. Returns whether any gave true. */
+/* A barrier of the block or of the warp. Returns whether any of its threads passed true. */
 bool sim_any(bool value, bool warp);
 
 /* kernel.cpp */
