@@ -37,8 +37,7 @@ int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address)
 
 	if (!exchange_mode || !host_register || !get_device_pointer)
 		return weft_refuse(ENOTSUP, "this process has loaded neither CUDA nor HIP");
-	/* After a fork, a write would give this process new pages while the GPU kept the old ones.
-	 */
+	/* After a fork, a write would give this process new pages, and leave the GPU the old. */
 	madvise(host, bytes, MADV_DONTFORK);
 	exchange_mode(&mode);
 	status = host_register(host, bytes, REGISTER_PORTABLE | REGISTER_DEVICEMAP);

@@ -75,8 +75,7 @@ struct weft_dpdk_port {
 	TAILQ_HEAD(, weft_dpdk_ep) ready; /* The endpoints that may have a frame to send. */
 	LIST_HEAD(, weft_dpdk_ep) armed;  /* The endpoints that may have a timer running. */
 	uint64_t due;                     /* No timer expires before this. */
-	/* The peers that have sent fragments in the current interval of time, and in the last one.
-	 */
+	/* How many peers have sent fragments in the current interval, and in the last one. */
 	uint64_t interval;
 	unsigned senders, last_senders;
 	uint64_t counts[WEFT_FRAME_COUNTS];

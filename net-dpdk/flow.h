@@ -22,9 +22,7 @@
 #define WEFT_FLOW_WORDS (WEFT_FRAME_SPAN / 64) /* The size of a bitmap of packets. */
 #define WEFT_FLOW_LOG (2 * WEFT_FRAME_SPAN)    /* The transmissions that a sender remembers. */
 #define WEFT_FLOW_MIN_WINDOW 4
-#define WEFT_FLOW_MAX_WINDOW                                                                       \
-	1024u /* It is half the span, so that one gap does not stop a flow.                        \
-	       */
+#define WEFT_FLOW_MAX_WINDOW 1024u /* Half the span, so that one gap does not stop a flow. */
 /* How long an acknowledgement may wait for a frame to carry it. */
 #define WEFT_FLOW_ACK_DELAY_NS (100 * WEFT_USEC)
 #define WEFT_FLOW_NEVER UINT64_MAX
@@ -35,8 +33,7 @@ struct weft_flow_cc {
 	uint64_t srtt, rttvar, min_rtt; /* In nanoseconds. */
 	uint32_t round_end;       /* The round ends when this serial or a later one is echoed. */
 	uint32_t acked, lost;     /* Packets in this round. */
-	uint32_t recovery_serial; /* The window has already been cut for losses before this serial.
-				   */
+	uint32_t recovery_serial; /* Losses before this serial have already cut the window. */
 	bool cwnd_limited;        /* The window has held a packet back in this round. */
 	bool past_slow_start;
 };

@@ -33,11 +33,9 @@ enum weft_frame_kind {
 	WEFT_FRAME_FRAG,      /* A part of a fragment. */
 	WEFT_FRAME_CTRL,      /* Control messages. */
 	WEFT_FRAME_KEEPALIVE, /* It only asks for an acknowledgement. */
-	/* Its payload has a bit for each packet, in 64-bit words, from the word that holds `ack`.
-	 */
+	/* Its payload has a bit for each packet, in 64-bit words, from the word of `ack` on. */
 	WEFT_FRAME_ACK,
-	WEFT_FRAME_MTU_PROBE, /* It is padded to a size, to test whether that size crosses the path.
-			       */
+	WEFT_FRAME_MTU_PROBE, /* It is padded, to test whether its size crosses the path. */
 	WEFT_FRAME_MTU_ACK,   /* The answer to an MTU_PROBE. */
 };
 
@@ -63,8 +61,7 @@ struct __attribute__((packed, may_alias)) weft_frame {
 	uint16_t magic;
 	uint8_t version, kind;
 	uint16_t flags;
-	/* The key of the receiving endpoint. Its low 16 bits are an index, and the others random.
-	 */
+	/* The receiving endpoint's key. Its low 16 bits are an index, and the others random. */
 	uint64_t key;
 	uint64_t offset; /* FRAG: where the payload starts in its message. */
 	uint32_t seq;    /* The packet's sequence number, which a retransmission keeps. */

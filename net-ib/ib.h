@@ -306,8 +306,7 @@ void weft_ib_close(struct weft_ep *base);
 /* connect.c */
 bool weft_ib_ep_get_address(struct weft_ep *base, struct weft_ep_addr *own);
 int weft_ib_connect(struct weft_ep *base, const struct weft_ep_addr *peer);
-/* Move the queue pair to RTR and then to RTS, with Weft's MTU and timers added to the attributes.
- */
+/* Move the queue pair to RTR and then RTS, adding Weft's MTU and timers to the attributes. */
 int weft_ib_modify_to_rts(struct weft_ib_ep *ep, struct ibv_qp_attr *rtr, int rtr_mask,
 			  struct ibv_qp_attr *rts, int rts_mask);
 

@@ -76,8 +76,7 @@ static int start_cm(struct weft_ib_ep *ep)
 	struct weft_ib_cm *cm = calloc(1, sizeof(*cm));
 
 	ep->cm = cm;
-	/* ECE is not used, because its result would come after the receiver has sent its address.
-	 */
+	/* ECE is not used: its result would come after the receiver has sent its address. */
 	ep->own.ece = (struct ibv_ece){ 0 };
 	if (cm)
 		cm->channel = rdma_create_event_channel();

@@ -104,8 +104,7 @@ static inline bool weft_tcp_has_backlog(const struct weft_tcp_ep *ep)
 
 /* send.c */
 void weft_tcp_queue_frag(struct weft_tcp_ep *ep, const struct weft_frag *frag);
-/* Queue one frame of `count` messages. Returns 0, -EAGAIN if they do not fit, or the write error.
- */
+/* Queue a frame of `count` messages. Returns 0, -EAGAIN if they do not fit, or a write error. */
 int weft_tcp_queue_ctrl(struct weft_tcp_ep *ep, const void *msgs, unsigned count);
 /*
  * Write queued frames with one system call. An error is only recorded in the writer, because what

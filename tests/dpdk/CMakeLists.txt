@@ -1,4 +1,4 @@
-# They have one thread, so TSan has nothing to find.
+# These tests have one thread, so TSan has nothing to find.
 if(NOT WEFT_SANITIZE STREQUAL thread)
   weft_suite(flows flows.c frames.c path.c)
   target_link_libraries(test-flows PRIVATE weft-flow)
@@ -10,7 +10,16 @@ if(TARGET net-dpdk)
   target_compile_definitions(test-dpdk PRIVATE TEST_NCCL="$<TARGET_FILE:nccl-net-weft>"
                              TEST_RCCL="$<TARGET_FILE:rccl-net-weft>")
   add_dependencies(test-dpdk net-dpdk rccl-net-weft)
-  weft_test(dpdk dpdk WEFT_TRANSPORTS=dpdk,tcp)
+  # The shell commands of the tests load this too, so it must not need a sanitizer's runtime.
+  add_library(test-few-drivers MODULE few_drivers.c)
+  target_compile_options(test-few-drivers PRIVATE -fno-sanitize=all)
+  target_link_options(test-few-drivers PRIVATE -fno-sanitize=all)
+  target_link_libraries(test-few-drivers PRIVATE ${CMAKE_DL_LIBS})
+  if(WEFT_SANITIZE STREQUAL thread)
+    add_dependencies(test-dpdk test-few-drivers)
+    set(preload LD_PRELOAD=$<TARGET_FILE:test-few-drivers>)
+  endif()
+  weft_test(dpdk dpdk WEFT_TRANSPORTS=dpdk,tcp ${preload})
 
   # TSan cannot see the lock of a pool that DPDK's ports share for unpacking.
   if(NOT WEFT_SANITIZE STREQUAL thread)

@@ -75,8 +75,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	lock_for_control();
 	qp->handle = take_slot(&fabric->qp_slots, fabric->qps, sizeof(*shared), SIM_QPS);
 	shared = memset(&fabric->qps[qp->handle], 0, offsetof(struct sim_qp, sends));
-	/* A QP number is never 0. It holds the slot, and differs from the slot's previous number.
-	 */
+	/* A QPN is never 0. It holds the slot, and differs from the slot's previous QPN. */
 	fabric->serial++;
 	shared->number = (fabric->serial % (QP_NUMBERS / SIM_QPS - 1) + 1) * SIM_QPS + qp->handle;
 	qp->qp_num = shared->number;
