@@ -3,7 +3,6 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,16 +13,8 @@
 
 #define SPACE " \t\r\n"
 
-/* Put the reason in `why`, and return false. */
-WEFT_PRINTF(2, 3) static bool refuse(char why[WEFT_WHY_BYTES], const char *fmt, ...)
-{
-	va_list list;
-
-	va_start(list, fmt);
-	vsnprintf(why, WEFT_WHY_BYTES, fmt, list);
-	va_end(list);
-	return false;
-}
+/* Put the reason in `why`, and yield false. As a macro it shows the analyser that result. */
+#define refuse(why, ...) (snprintf(why, WEFT_WHY_BYTES, __VA_ARGS__), false)
 
 struct weft_addr_text weft_ip_text(uint32_t ip)
 {

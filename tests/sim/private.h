@@ -52,12 +52,12 @@ uint32_t driver_size_cq(const struct sim_device *device, uint32_t entries);
 /* Put the ECE options that were set into force, as a change of state does. */
 void driver_apply_ece(const struct sim_device *device, struct sim_qp *qp);
 /* Return 0 if the kernel accepts the address vector on the port, or else an errno. */
-int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *route);
+int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *ah_attr);
 
 /* datapath.c */
 int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int simulate_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);
-int simulate_poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *wcs);
+int simulate_poll_cq(struct ibv_cq *cq, int limit, struct ibv_wc *wcs);
 /* Move the queue pair to the error state and flush its work. The caller holds the lock. */
 void flush_queues(struct sim_qp *qp);
 /* Land what `holds_relaxed_writes` has held back. The caller holds the lock. */
