@@ -68,13 +68,14 @@ static bool read_route(char *text, struct weft_dpdk_route *route, char *why)
 static bool read_routes(char *text, struct weft_dpdk_args *args, char *why)
 {
 	char *routes[WEFT_DPDK_MAX_PORTS];
+	int count = split(text, ",", routes, WEFT_DPDK_MAX_PORTS);
 
-	args->port_count = split(text, ",", routes, WEFT_DPDK_MAX_PORTS);
-	if (!args->port_count || args->port_count > WEFT_DPDK_MAX_PORTS)
+	args->port_count = count;
+	if (!count || count > WEFT_DPDK_MAX_PORTS)
 		return refuse(why,
 			      "WEFT_DPDK_ADDR gives a process %d addresses, and may give 1 to %d",
-			      args->port_count, WEFT_DPDK_MAX_PORTS);
-	for (int i = 0; i < args->port_count; i++)
+			      count, WEFT_DPDK_MAX_PORTS);
+	for (int i = 0; i < count; i++)
 		if (!read_route(routes[i], &args->routes[i], why))
 			return false;
 	return true;
