@@ -1,8 +1,18 @@
-# All but what reaches the kernel, which the fault schedules of tests/schedules replace.
-set(logic backoff.c bulk.c care.c choose.c claim.c conn.c fault.c fence.c flush.c grant.c greet.c home.c
-  lead.c loopback.c mend.c mr.c notes.c offer.c pairing.c path.c pin.c recv.c region.c remains.c
-  replay.c report.c scope.c send.c show.c stage.c stripe.c unpack.c watch.c wire.c)
-add_library(weft-net STATIC ${logic} bounce.c device.c dial.c door.c open.c service.c trial.c)
+# The logic is all of net/ but what reaches the kernel, which tests/schedules replaces with fakes.
+set(logic
+  api/holder.c api/mr.c api/query.c api/scope.c
+  cm/cm.c cm/conn_list.c cm/ctrl_lane.c cm/deadline.c cm/endpoint.c cm/handshake.c
+  cm/one_sided_lane.c cm/pairing.c cm/report.c cm/round.c cm/select.c cm/service.c cm/timewait.c
+  cm/worker_lanes.c
+  proto/close.c proto/credit_lane.c proto/dispatch.c proto/ep_addr.c proto/fence.c proto/rtu.c
+  data/buffer.c data/credit.c data/flush.c data/progress.c data/recv.c data/retransmit.c data/send.c
+  data/stage.c data/stall.c data/stripe.c data/trace.c
+  conn/backoff.c conn/cache.c conn/conn.c conn/end.c conn/flusher.c conn/lane.c conn/wakeup.c
+  conn/warn.c
+  mem/loopback.c mem/mr.c mem/region_cache.c mem/region_rails.c mem/unpack.c
+  wire/handle.c wire/handshake.c)
+add_library(weft-net STATIC ${logic} api/unpack.c cm/events.c sock/dial.c sock/listener.c
+  sock/thread.c dev/device.c dev/discover.c dev/dmabuf_trial.c mem/bounce.c)
 target_link_libraries(weft-net PUBLIC weft-net-socket weft-gdr weft-base)
 list(TRANSFORM logic PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(WEFT_NET_LOGIC ${logic} PARENT_SCOPE)

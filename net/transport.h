@@ -114,7 +114,10 @@ struct weft_rail_mr {
 	uint32_t lkey, rkey;
 };
 
-/* Travels with a fragment. A one-sided lane need carry only imm. net/wire.h explains the fields. */
+/*
+ * Travels with a fragment. A one-sided lane need carry only imm. net/wire/msg.h explains the
+ * fields.
+ */
 struct weft_frag_hdr {
 	union {
 		uint64_t offset; /* Where the fragment starts in a rendezvous message. */
@@ -170,7 +173,8 @@ struct weft_ep_upcalls {
 			    const char *payload, uint32_t len, void *packet);
 };
 
-/* What a peer needs to connect to an endpoint, such as a QPN and a GID. The transport lays it out.
+/*
+ * What a peer needs to connect to an endpoint, such as a QPN and a GID. The transport lays it out.
  */
 struct weft_ep_addr {
 	uint8_t bytes[WEFT_EP_ADDR_BYTES];
@@ -193,7 +197,8 @@ struct weft_ep_args {
 	bool flusher;
 	uint32_t first_count; /* Where its counts of fragments start. Both ends get one value. */
 	uint32_t mtu;         /* One-sided: the largest packet to try, or 0 for the port's MTU. */
-	/* One-sided sender: which pair of the two ports' addresses to use, from 0. It wraps round.
+	/*
+	 * One-sided sender: which pair of the two ports' addresses to use, from 0. It wraps round.
 	 */
 	uint8_t address_pair;
 	int traffic_class; /* The communicator's traffic class, or -1. */

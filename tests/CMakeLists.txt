@@ -20,7 +20,7 @@ add_executable(test-peer support/peer.c)
 target_link_libraries(test-peer PRIVATE test-abi)
 
 add_library(test-support STATIC support/counters.c support/deadline.c support/job.c support/pair.c
-  support/raw.c support/settings_guard.c support/traffic.c ../net/wire.c)
+  support/raw.c support/settings_guard.c support/traffic.c ../net/wire/handle.c ../net/wire/handshake.c)
 target_compile_definitions(test-support PRIVATE TEST_PEER="$<TARGET_FILE:test-peer>"
   PUBLIC TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data" TEST_OWN_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test-support PUBLIC test-abi PkgConfig::TESTS)
@@ -84,9 +84,10 @@ if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE MATCHES fuzzer)
   add_subdirectory(gpu)
 endif()
 
-add_executable(test-schedules schedules/kernel.c schedules/lanes.c schedules/schedules.c
+add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedules/lanes.c schedules/schedules.c
   support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
+target_compile_definitions(test-schedules PRIVATE WEFT_ASSERTS=1)
 target_link_options(test-schedules PRIVATE
   LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_handshake_send)
 if(WEFT_SANITIZE STREQUAL thread) # the fault schedules have one thread, so TSan has nothing to find

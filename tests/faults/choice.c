@@ -3,7 +3,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/faults/lan.h"
 
 static struct job job;
@@ -24,7 +24,8 @@ Test(choice, a_container_bridge_with_the_same_address_on_both_hosts)
 	setenv("WEFT_TCP_THREADS", "2", 1);
 	setenv("WEFT_STALL_MS", "400", 1);
 	lan_start(&job, NULL);
-	/* The connection keeps trying the bridge, which is its own device, and must stay on eth0.
+	/*
+	 * The connection keeps trying the bridge, which is its own device, and must stay on eth0.
 	 */
 	JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).retries >= 3 &&
 				lanes_on(SELF, SENDERS, "tcp/eth0").up == 3);

@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/faults/lan.h"
 #include "tests/support/resets.h"
 

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "net-socket/tcp.h"
-#include "net/conn.h"
+#include "net/cm/cm.h"
 #include "tests/fuzz/fuzz.h"
 
 #define REQUESTS 6
@@ -41,7 +41,8 @@ static void drive(struct weft_conn *conn, struct request *request, int tag)
 
 /*
  * Random bytes seldom make a header that passes. So each 8 bytes can stand for a well-formed one,
- * with fields near the edges, and a note or payload made of the same bytes. Returns the length.
+ * with fields near the edges, and a control message or payload made of the same bytes. Returns the
+ * length.
  */
 static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 {
@@ -49,31 +50,42 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 
 	for (const uint8_t *in = data; in + 8 <= data + size; in += 8) {
 		struct weft_tcp_frame frame = { .kind = WEFT_TCP_CTRL + in[0] % 3, .len = in[1] };
-		struct weft_ctrl_msg note = { .kind = in[2] % 10,
-					      .reason = in[3] % 8,
-					      .slot = in[4],
-					      .tag = in[5] % 2,
-					      .capacity = (uint64_t)in[6] << in[7] % 16 };
+		struct weft_ctrl_msg msg = { .kind = in[2] % 10,
+					     .reason = in[3] % 8,
+					     .slot = in[4],
+					     .tag = in[5] % 2,
+					     .capacity = (uint64_t)in[6] << in[7] % 16 };
 
 		frame.delivered = in[1] % 4;
 		frame.hdr.imm = (uint32_t)(in[2] % 4) << WEFT_SLOT_BITS | (in[3] % 4u) << 8 |
 				(in[4] & 0x39u);
-		frame.hdr.tag = note.tag;
-		frame.hdr.offset = in[6] < 128 ? note.capacity : UINT64_MAX - in[7];
-		if (note.kind >= WEFT_CTRL_EP_ADDR && note.kind <= WEFT_CTRL_REGRANT) {
-			note.lane = in[3] % 36;
-			note.epoch = in[4] % 4;
-			note.count = in[5] % 4;
-			note.round = in[6] % 4;
-			note.rail = in[7] % 2;
+		frame.hdr.tag = msg.tag;
+		frame.hdr.offset = in[6] < 128 ? msg.capacity : UINT64_MAX - in[7];
+		if (msg.kind >= WEFT_CTRL_EP_ADDR && msg.kind <= WEFT_CTRL_REGRANT) {
+			msg.lane = in[3] % 36;
+			msg.epoch = in[4] % 4;
+			msg.count = in[5] % 4;
+			msg.round = in[6] % 4;
+			msg.rail = in[7] % 2;
 		}
 		if (frame.kind == WEFT_TCP_CTRL)
-			frame.len = sizeof(note);
+			frame.len = sizeof(msg);
 		memcpy(stream + len, &frame, sizeof(frame));
-		memcpy(stream + len + sizeof(frame), &note, sizeof(note));
+		memcpy(stream + len + sizeof(frame), &msg, sizeof(msg));
 		len += sizeof(frame) + frame.len;
 	}
 	return len;
+}
+
+static void establish(struct weft_conn *conn, bool one_sided, const struct weft_sock *sock)
+{
+	weft_conn_lock(conn);
+	weft_conn_set_state(conn, WEFT_CONN_CONNECTING);
+	conn->agreed = (struct weft_agreed){ .one_sided = one_sided, .tcp_allowed = true };
+	require(!weft_lane_open_socket(weft_ctrl_lane(conn), sock));
+	weft_conn_set_credit_lane(conn, weft_ctrl_lane(conn), false);
+	weft_conn_set_state(conn, WEFT_CONN_ESTABLISHED);
+	weft_conn_unlock(conn);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -99,11 +111,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	require(!weft_conn_create(&device, data[0] & 1, &conn));
-	conn->rdma = data[0] & 4;
-	conn->mending.tcp_allowed = true;
-	conn->lead = conn->paths;
-	require(!weft_path_open_socket(conn->paths,
-				       &(struct weft_caller){ .fd = fds[0], .rail = &rail }, 1));
+	establish(conn, data[0] & 4,
+		  &(struct weft_sock){ .fd = fds[0], .rail = &rail, .handshake.epoch = 1 });
 	for (int i = 0; i < REQUESTS; i++) {
 		struct weft_range range = { calloc(1, lens[i] + !lens[i]), lens[i],
 					    .dmabuf_fd = -1 };
@@ -112,7 +121,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(!weft_mr_register(conn, &range, &requests[i].mr));
 	}
 	for (size_t at = 2, step = 1 + 4 * (size_t)data[1];
-	     at < size + step && !conn->fault.settled; at += step) {
+	     at < size + step && conn->state != WEFT_CONN_ENDED; at += step) {
 		for (int i = 0; i < REQUESTS; i++)
 			drive(conn, &requests[i], i % 2);
 		if (at < size)

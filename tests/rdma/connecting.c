@@ -1,5 +1,5 @@
 /* GIDs, ECE, and the settings that reach a queue pair. */
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/rdma/simulated.h"
 
 static struct sim_device *a, *b;
@@ -115,7 +115,8 @@ static const char *connect_by_backup_lane(void)
 	return capture_last(WEFT_WARN, "");
 }
 
-/* The stall time limits the search for a backup lane, and sets when a failed lane is tried again.
+/*
+ * The stall time limits the search for a backup lane, and sets when a failed lane is tried again.
  */
 static void disable_stall_timers(void)
 {
@@ -224,7 +225,8 @@ static void add_addresses(int count)
 	}
 }
 
-/* Port a has `dead` IPv4 addresses that reach nothing, and then one that works. Returns its index.
+/*
+ * Port a has `dead` IPv4 addresses that reach nothing, and then one that works. Returns its index.
  */
 static int connect_with_dead_addresses(struct pair *pair, int dead)
 {

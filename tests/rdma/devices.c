@@ -1,5 +1,5 @@
 /* Speeds, names, PCI paths and fusion. */
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/rdma/simulated.h"
 
 static uint64_t bytes_of_primary_lane(enum which_conns which, int index)

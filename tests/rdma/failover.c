@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/rdma/simulated.h"
 #include "tests/support/job.h"
 
@@ -299,8 +299,10 @@ static void stop_peer(void)
 	sim_unlock();
 }
 
-/* While the peer is stopped, every try of the primary lane fails. So does the first backup pair
- * later. */
+/*
+ * While the peer is stopped, every try of the primary lane fails. So does the first backup pair
+ * later.
+ */
 Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_fault)
 {
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 
 struct gpu_memory gpu;
 struct sim_device *devices[4];

@@ -3,7 +3,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/rdma/gpu_memory.h"
 
 /* Take every port down and wait for the drop to TCP, or bring them up and wait for the return. */
@@ -39,7 +39,8 @@ static void watch_lines(void)
 	}
 }
 
-/* Send a message with the flag at the end of each line. Returns whether no flag overtook its line.
+/*
+ * Send a message with the flag at the end of each line. Returns whether no flag overtook its line.
  */
 static bool is_ordered(struct pair *pair, size_t line, uint64_t flag)
 {
@@ -87,8 +88,10 @@ Test(staging, through_hip_from_host_memory)
 	check_drop("libamdhip64.so.9", false);
 }
 
-/* The peer has no RDMA, so its small messages are eager, and may come before or after their
- * receive. */
+/*
+ * The peer has no RDMA, so its small messages are eager, and may come before or after their
+ * receive.
+ */
 Test(staging, carries_gpu_memory_on_a_tcp_connection)
 {
 	static const size_t lens[] = { 100, 100, 3000, MIB };

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "net/wire.h"
+#include "net/wire/handshake.h"
 #include "tests/rdma/simulated.h"
 
 #define UNUSED "this host has RDMA adapters and uses none"

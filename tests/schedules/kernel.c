@@ -1,24 +1,26 @@
-/* What stands in for the clock, the service loop, the doors and dialling. */
+/* Fakes of the clock, the service loop, the listener and the dialler. */
 #include <stdlib.h>
 
 #include "base/ordered.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "gdr/gdr.h"
-#include "net/conn.h"
-#include "net/service.h"
+#include "net/cm/events.h"
+#include "net/conn/conn.h"
+#include "net/sock/dial.h"
+#include "net/sock/thread.h"
 #include "tests/schedules/world.h"
 
-#define MOST 64
+#define MAX_OBJECTS 64
 
 struct weft_dial {
-	struct weft_task *notify; /* NULL once it is given up; its greeting may still arrive */
+	struct weft_task *done; /* NULL once it is ended. Its handshake may still arrive. */
 	struct link *near, *far;
-	struct weft_listen_addr door;
-	struct weft_handshake greeting, answer;
+	struct weft_listen_addr addr;
+	struct weft_handshake handshake, answer;
 	enum {
-		CALLING,
-		GREETING,
+		CONNECTING,
+		REQUESTING,
 		ANSWERING,
 		FINISHED
 	} state;
@@ -26,16 +28,16 @@ struct weft_dial {
 	uint64_t deadline;
 };
 
-static struct weft_task *tasks[MOST];
-static struct weft_expected *expecteds[MOST];
-static struct weft_dial *dials[MOST];
-static size_t task_count, expected_count, dial_count;
-static struct weft_dial *greeted;
+static struct weft_task *tasks[MAX_OBJECTS];
+static struct weft_acceptor *acceptors[MAX_OBJECTS];
+static struct weft_dial *dials[MAX_OBJECTS];
+static size_t task_count, acceptor_count, dial_count;
+static struct weft_dial *being_accepted;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for what it redirects */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
-int __wrap_weft_handshake_send(int fd, const struct weft_handshake *greeting);
+int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -51,10 +53,10 @@ ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags)
 	return (ssize_t)len;
 }
 
-int __wrap_weft_handshake_send(int fd, const struct weft_handshake *greeting)
+int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake)
 {
-	CHECK(fd == greeted->fd + 1);
-	greeted->answer = *greeting;
+	CHECK(fd == being_accepted->fd + 1);
+	being_accepted->answer = *handshake;
 	return 0;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -65,12 +67,12 @@ const struct weft_device *weft_device_get(enum weft_view view, int index)
 	return &world.hosts[index].device;
 }
 
-struct weft_loop *weft_service(void)
+struct weft_loop *weft_service_loop(void)
 {
 	return &world.hosts[world.host];
 }
 
-void weft_service_follow(struct weft_loop *service, const struct weft_device *device)
+void weft_events_follow(struct weft_loop *service, const struct weft_device *device)
 {
 	CHECK(device == &service->device);
 }
@@ -141,9 +143,10 @@ static void relist(struct weft_task *task)
 	size_t at = find_task(task);
 
 	if (task->ready || task->due || task->events) {
-		CHECK(at < MOST);
+		CHECK(at < MAX_OBJECTS);
 		tasks[at] = task;
-		task_count += at == task_count;
+		if (at == task_count)
+			task_count++;
 	} else if (at < task_count) {
 		tasks[at] = tasks[--task_count];
 	}
@@ -177,7 +180,7 @@ void weft_task_end(struct weft_task *task)
 
 bool step_tasks(void)
 {
-	for (size_t i = 0, first = draw(MOST); i < task_count; i++) {
+	for (size_t i = 0, first = draw(MAX_OBJECTS); i < task_count; i++) {
 		struct weft_task *task = tasks[(first + i) % task_count];
 		bool due = task->due && task->due <= world.now;
 
@@ -193,99 +196,102 @@ bool step_tasks(void)
 	return false;
 }
 
-int weft_door_list(const struct weft_device *device, struct weft_listen_addrs *list)
+int weft_listener_get_addrs(const struct weft_device *device, struct weft_listen_addrs *addrs)
 {
-	for (list->count = 0; list->count < (uint32_t)device->tcp_rail_count; list->count++) {
-		const struct link *link = (const struct link *)device->tcp_rails[list->count];
-		struct weft_listen_addr *door = &list->at[list->count];
+	for (addrs->count = 0; addrs->count < (uint32_t)device->tcp_rail_count; addrs->count++) {
+		const struct link *link = (const struct link *)device->tcp_rails[addrs->count];
+		struct weft_listen_addr *addr = &addrs->at[addrs->count];
 
-		*door = (struct weft_listen_addr){ .port = 1,
-						   .net = (uint8_t)link->index,
+		*addr = (struct weft_listen_addr){ .port = 1,
+						   .tcp_rail = (uint8_t)link->index,
 						   .own = link->index < device->own_tcp_rails };
-		weft_addr_pack(&link->rail.subnets[0].addr, door->ip);
+		weft_addr_pack(&link->rail.subnets[0].addr, addr->ip);
 	}
 	return 0;
 }
 
-int weft_door_expect(struct weft_expected *expected)
+int weft_listener_add(struct weft_acceptor *acceptor)
 {
-	CHECK(expected_count < MOST);
-	expecteds[expected_count++] = expected;
+	CHECK(acceptor_count < MAX_OBJECTS);
+	acceptors[acceptor_count++] = acceptor;
 	return 0;
 }
 
-void weft_door_forget(struct weft_expected *expected)
+void weft_listener_remove(struct weft_acceptor *acceptor)
 {
-	for (size_t i = 0; i < expected_count; i++)
-		if (expecteds[i] == expected)
-			expecteds[i] = expecteds[--expected_count];
+	for (size_t i = 0; i < acceptor_count; i++)
+		if (acceptors[i] == acceptor)
+			acceptors[i] = acceptors[--acceptor_count];
 }
 
 uint32_t weft_epoch_next(void)
 {
 	static uint32_t epoch = UINT32_MAX - 1000;
 
-	return ++epoch ? epoch : ++epoch;
+	epoch++;
+	if (!epoch)
+		epoch++;
+	return epoch;
 }
 
-struct weft_dial *weft_dial_start(const struct weft_route *route,
-				  const struct weft_handshake *greeting, struct weft_task *notify)
+struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
+				  const struct weft_handshake *handshake, struct weft_task *done)
 {
-	struct weft_loop *near = notify->loop, *far = &world.hosts[near == world.hosts];
+	struct weft_loop *near = done->loop, *far = &world.hosts[near == world.hosts];
 	struct weft_dial *dial = malloc(sizeof(*dial));
 
-	CHECK(dial && dial_count < MOST && route->doors.count);
-	dial->greeting = *greeting;
-	dial->notify = notify;
-	dial->state = CALLING;
+	CHECK(dial && dial_count < MAX_OBJECTS && args->addrs.count);
+	dial->handshake = *handshake;
+	dial->done = done;
+	dial->state = CONNECTING;
 	dial->fd = -1;
 	dial->deadline = world.now + (uint64_t)world.config.stall_ms * WEFT_MSEC;
-	for (uint32_t i = route->doors.count; i--;) {
-		int net = route->doors.at[i].ip[14];
+	for (uint32_t i = args->addrs.count; i--;) {
+		int index = args->addrs.at[i].ip[14];
 
-		if (i + 1 < route->doors.count &&
-		    !(passes(&near->tcp_rails[net], &far->tcp_rails[net]) &&
-		      passes(&far->tcp_rails[net], &near->tcp_rails[net])))
+		if (i + 1 < args->addrs.count &&
+		    !(passes(&near->tcp_rails[index], &far->tcp_rails[index]) &&
+		      passes(&far->tcp_rails[index], &near->tcp_rails[index])))
 			continue;
-		dial->door = route->doors.at[i];
-		dial->near = &near->tcp_rails[net];
-		dial->far = &far->tcp_rails[net];
+		dial->addr = args->addrs.at[i];
+		dial->near = &near->tcp_rails[index];
+		dial->far = &far->tcp_rails[index];
 	}
-	if (greeting->kind == WEFT_HS_CONNECT || greeting->kind == WEFT_HS_JOIN)
-		dial->greeting.epoch = weft_epoch_next();
+	if (handshake->kind == WEFT_HS_CONNECT || handshake->kind == WEFT_HS_JOIN)
+		dial->handshake.epoch = weft_epoch_next();
 	dials[dial_count++] = dial;
 	return dial;
 }
 
 static void finish(struct weft_dial *dial, int result)
 {
-	/* A greeting that never arrived leaves the far end to nobody. */
-	if (dial->state == GREETING)
+	/* If the handshake never arrived, nobody else will close the far end's socket. */
+	if (dial->state == REQUESTING)
 		weft_socket_close(dial->fd + 1);
 	dial->state = FINISHED;
 	dial->result = result;
-	if (dial->notify)
-		weft_task_kick(dial->notify);
+	if (dial->done)
+		weft_task_kick(dial->done);
 }
 
-static void greet(struct weft_dial *dial)
+static void deliver_request(struct weft_dial *dial)
 {
-	struct weft_caller caller = { .fd = dial->fd + 1,
-				      .from = dial->near->rail.subnets[0].addr,
-				      .rail = &dial->far->rail,
-				      .greeting = dial->greeting };
+	struct weft_sock sock = { .fd = dial->fd + 1,
+				  .peer_addr = dial->near->rail.subnets[0].addr,
+				  .rail = &dial->far->rail,
+				  .handshake = dial->handshake };
 	bool taken = false;
 
-	greeted = dial;
+	being_accepted = dial;
 	dial->state = ANSWERING;
 	dial->answer.kind = WEFT_HS_REJECT_STALE;
-	world.seen[LATE_HELLO] += !dial->notify && dial->greeting.kind == WEFT_HS_CONNECT;
-	for (size_t i = 0; i < expected_count && !taken; i++)
-		taken = !memcmp(&expecteds[i]->secret, &caller.greeting.secret,
+	world.seen[LATE_CONNECT] += !dial->done && dial->handshake.kind == WEFT_HS_CONNECT;
+	for (size_t i = 0; i < acceptor_count && !taken; i++)
+		taken = !memcmp(&acceptors[i]->secret, &sock.handshake.secret,
 				sizeof(struct weft_secret)) &&
-			expecteds[i]->greet(expecteds[i], &caller);
+			acceptors[i]->accept(acceptors[i], &sock);
 	if (!taken)
-		weft_socket_close(caller.fd);
+		weft_socket_close(sock.fd);
 }
 
 static bool step_dial(struct weft_dial *dial)
@@ -294,18 +300,18 @@ static bool step_dial(struct weft_dial *dial)
 
 	if (dial->state == FINISHED)
 		return false;
-	if (dial->state != CALLING && socket_is_reset(dial->fd)) {
+	if (dial->state != CONNECTING && socket_is_reset(dial->fd)) {
 		finish(dial, -ENOTCONN);
 		return true;
 	}
-	if (dial->state == CALLING && out && back) {
+	if (dial->state == CONNECTING && out && back) {
 		dial->fd = socket_pair(dial->near, dial->far);
-		dial->state = GREETING;
-	} else if (dial->state == GREETING && out) {
+		dial->state = REQUESTING;
+	} else if (dial->state == REQUESTING && out) {
 		if (world.now < world.hosts[dial->far->host].stopped_until ||
-		    (!dial->notify && draw(64)))
+		    (!dial->done && draw(64)))
 			return false;
-		greet(dial);
+		deliver_request(dial);
 	} else if (dial->state == ANSWERING && back) {
 		finish(dial, dial->answer.kind == WEFT_HS_REJECT_STALE ? -ECONNREFUSED : 0);
 	} else if (world.now >= dial->deadline) {
@@ -321,7 +327,7 @@ bool step_dials(void)
 	size_t at = dial_count ? draw(dial_count) : 0;
 	struct weft_dial *dial = dial_count ? dials[at] : NULL;
 
-	if (!dial || dial->notify || dial->state != FINISHED)
+	if (!dial || dial->done || dial->state != FINISHED)
 		return dial && step_dial(dial);
 	weft_socket_close(dial->fd);
 	dials[at] = dials[--dial_count];
@@ -329,35 +335,36 @@ bool step_dials(void)
 	return true;
 }
 
-/* The dialler times out, while its greeting is only held up. */
+/* The dialler times out, while its handshake is only held up. */
 void break_a_dial(void)
 {
 	struct weft_dial *dial = dial_count ? dials[draw(dial_count)] : NULL, *late;
 
-	if (!dial || !dial->notify || dial->state == FINISHED || dial_count == MOST)
+	if (!dial || !dial->done || dial->state == FINISHED || dial_count == MAX_OBJECTS)
 		return;
 	late = dials[dial_count++] = malloc(sizeof(*late));
 	CHECK(late);
 	*late = *dial;
-	late->notify = NULL;
-	dial->state = CALLING;
+	late->done = NULL;
+	dial->state = CONNECTING;
 	dial->fd = -1;
 	finish(dial, -ENOTCONN);
 }
 
-int weft_dial_result(struct weft_dial *dial, struct weft_caller *answer, char why[WEFT_WHY_BYTES])
+int weft_dial_result(struct weft_dial *dial, struct weft_sock *answer, char why[WEFT_WHY_BYTES])
 {
 	if (dial->state != FINISHED)
 		return -EAGAIN;
 	weft_text_copy(why, WEFT_WHY_BYTES, "no answer");
 	if (dial->result)
 		return dial->result;
-	world.seen[TOLD_CLOSED] += dial->answer.kind == WEFT_HS_REJECT_CLOSED && !dial->near->host;
-	*answer = (struct weft_caller){ .fd = dial->fd,
-					.from = dial->far->rail.subnets[0].addr,
-					.rail = &dial->near->rail,
-					.door = dial->door,
-					.greeting = dial->answer };
+	world.seen[REJECTED_AS_CLOSED] +=
+		dial->answer.kind == WEFT_HS_REJECT_CLOSED && !dial->near->host;
+	*answer = (struct weft_sock){ .fd = dial->fd,
+				      .peer_addr = dial->far->rail.subnets[0].addr,
+				      .rail = &dial->near->rail,
+				      .dialled = dial->addr,
+				      .handshake = dial->answer };
 	dial->fd = -1;
 	return 0;
 }
@@ -365,11 +372,11 @@ int weft_dial_result(struct weft_dial *dial, struct weft_caller *answer, char wh
 void weft_dial_end(struct weft_dial **dial)
 {
 	if (*dial)
-		(*dial)->notify = NULL;
+		(*dial)->done = NULL;
 	*dial = NULL;
 }
 
 bool kernel_is_idle(void)
 {
-	return !task_count && !expected_count && !dial_count;
+	return !task_count && !acceptor_count && !dial_count;
 }

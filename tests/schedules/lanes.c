@@ -1,14 +1,14 @@
 /*
- * Lanes that take every liberty that net/transport.h allows. An item is read from its buffer,
- * carried, acknowledged and consumed in separate steps, and what has been read goes on after a
- * fence.
+ * Fake transports that take every liberty that net/transport.h allows. An item is read from its
+ * buffer, carried, acknowledged and consumed in separate steps. An item that has been read is still
+ * carried after its sender's fence.
  */
 #include <stdlib.h>
 
 #include "base/ordered.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "net/conn.h"
+#include "net/conn/tx.h"
 #include "tests/schedules/world.h"
 
 #define WIRES 96
@@ -16,27 +16,27 @@
 
 struct item {
 	enum {
-		PIECE,
-		NOTE,
-		PROBE,
+		FRAG,
+		CTRL,
+		KEEPALIVE,
 		ACK,
-		END
+		FIN
 	} kind;
-	struct weft_frag piece;
-	struct weft_ctrl_msg note;
+	struct weft_frag frag;
+	struct weft_ctrl_msg msg;
 	char *copy;
 	uint32_t count; /* ACK */
-	uint32_t done;  /* bytes that are in place */
-	struct weft_frag_dest spot;
+	uint32_t done;  /* How many bytes are in place. */
+	struct weft_frag_dest dest;
 };
 
-/* One end, and what it has sent: consumed or acked <= carried <= launched <= queued. */
+/* An endpoint and the items it has sent. consumed and acked <= carried <= launched <= queued. */
 struct end {
-	struct weft_ep lane;
+	struct weft_ep ep;
 	struct link *link;
 	struct end *peer;
 	struct wire *wire;
-	bool used, open, sender, threaded, aimed, fenced;
+	bool used, open, sender, threaded, connected, fenced;
 	int err;
 	uint32_t queued, launched, carried, acked, reaped, consumed;
 	uint32_t acked_before;
@@ -54,9 +54,9 @@ static struct wire wires[WIRES];
 static struct wire *live[WIRES];
 static size_t live_count;
 
-static struct end *end_of(struct weft_ep *lane)
+static struct end *end_of(struct weft_ep *ep)
 {
-	return WEFT_CONTAINER_OF(lane, struct end, lane);
+	return WEFT_CONTAINER_OF(ep, struct end, ep);
 }
 
 static struct item *item_at(struct end *end, uint32_t number)
@@ -115,13 +115,13 @@ static void launch(struct end *end)
 {
 	struct item *item = item_at(end, end->launched++);
 
-	if (item->kind != PIECE)
+	if (item->kind != FRAG)
 		return;
-	item->copy = malloc(item->piece.len + 1);
+	item->copy = malloc(item->frag.len + 1);
 	CHECK(item->copy);
-	if (item->piece.len)
-		memcpy(item->copy, item->piece.data, item->piece.len);
-	end->lane.launched++;
+	if (item->frag.len)
+		memcpy(item->copy, item->frag.data, item->frag.len);
+	end->ep.launched++;
 }
 
 static void shut(struct end *end)
@@ -131,7 +131,7 @@ static void shut(struct end *end)
 	end->fenced = true;
 	end->queued = end->launched;
 	if (!end->wire->one_sided && !end->err) {
-		queue(end, END);
+		queue(end, FIN);
 		launch(end);
 	}
 }
@@ -165,7 +165,7 @@ static uint32_t key_of(const struct weft_rail *rail)
 
 static uint32_t next_bytes(const struct item *item, size_t most)
 {
-	return (uint32_t)WEFT_MIN(item->piece.len - item->done, most);
+	return (uint32_t)WEFT_MIN(item->frag.len - item->done, most);
 }
 
 /* An adapter places a write line by line, and only then completes it. */
@@ -176,8 +176,8 @@ static bool place_lines(struct end *end, struct item *item)
 
 	if (!len)
 		return false;
-	CHECK(item->piece.rkey == key_of(&end->peer->link->rail));
-	memcpy(&target, &item->piece.remote_addr, sizeof(target));
+	CHECK(item->frag.rkey == key_of(&end->peer->link->rail));
+	memcpy(&target, &item->frag.remote_addr, sizeof(target));
 	memcpy(target + item->done, item->copy + item->done, len);
 	item->done += len;
 	world.seen[LATE_WRITE] += end->fenced;
@@ -198,7 +198,7 @@ static bool carry(struct end *end)
 		    (end->wire->one_sided && draw(256)))
 			return false;
 		end->err = -ECONNRESET;
-	} else if (!end->wire->one_sided || item->kind != PIECE || !place_lines(end, item)) {
+	} else if (!end->wire->one_sided || item->kind != FRAG || !place_lines(end, item)) {
 		end->carried++;
 	}
 	return true;
@@ -208,76 +208,76 @@ static int consume_bytes(struct end *end, struct item *item)
 {
 	uint32_t len = next_bytes(item, draw(2) ? 8 + 8 * draw(64) : 8192);
 	int err = item->done ? 0
-			     : end->lane.upcalls->get_dest(&end->lane, &item->piece.hdr,
-							   item->piece.len, &item->spot);
+			     : end->ep.upcalls->get_dest(&end->ep, &item->frag.hdr, item->frag.len,
+							 &item->dest);
 
 	if (err)
 		return err;
-	/* A read promises no order, so where none was asked for the far end of it comes first. */
-	if (len && !item->spot.ordered)
-		memcpy(item->spot.data + item->piece.len - item->done - len,
-		       item->copy + item->piece.len - item->done - len, len);
+	/* A read promises no order, so unless one was asked for, the last bytes land first. */
+	if (len && !item->dest.ordered)
+		memcpy(item->dest.data + item->frag.len - item->done - len,
+		       item->copy + item->frag.len - item->done - len, len);
 	else if (len)
-		weft_ordered_copy(item->spot.data + item->done, item->copy + item->done, len);
+		weft_ordered_copy(item->dest.data + item->done, item->copy + item->done, len);
 	item->done += len;
-	return item->done < item->piece.len ? -EAGAIN : 0;
+	return item->done < item->frag.len ? -EAGAIN : 0;
 }
 
 static void acknowledge(struct end *end)
 {
 	if (!end->sender && !end->wire->one_sided && !is_full(end, 1))
-		queue(end, ACK)->count = end->lane.delivered;
+		queue(end, ACK)->count = end->ep.delivered;
 }
 
-static int consume_piece(struct end *end, struct item *item)
+static int consume_frag(struct end *end, struct item *item)
 {
-	struct weft_frag_hdr ticket = { .imm = item->piece.hdr.imm };
+	struct weft_frag_hdr imm_only = { .imm = item->frag.hdr.imm };
 	int err = end->wire->one_sided ? 0 : consume_bytes(end, item);
 
 	if (!err)
-		err = end->lane.upcalls->on_frag(&end->lane,
-						 end->wire->one_sided ? &ticket : &item->piece.hdr,
-						 item->piece.len);
+		err = end->ep.upcalls->on_frag(&end->ep,
+					       end->wire->one_sided ? &imm_only : &item->frag.hdr,
+					       item->frag.len);
 	if (err)
 		return err;
-	end->lane.delivered++;
-	if (item->piece.ack_now)
+	end->ep.delivered++;
+	if (item->frag.ack_now)
 		acknowledge(end);
 	return 0;
 }
 
-/* Take in the next item, or some of it. A fence takes no more notes. */
+/* Take in the next item, or some of it. A fenced endpoint takes no control message. */
 static int consume(struct end *end)
 {
 	struct item *item = item_at(end->peer, end->peer->consumed);
 	int err = 0;
 
-	if (item->kind == END)
+	if (item->kind == FIN)
 		return -ESHUTDOWN;
-	if (item->kind == PIECE)
-		err = consume_piece(end, item);
+	if (item->kind == FRAG)
+		err = consume_frag(end, item);
 	if (err)
 		return err == -EAGAIN ? 0 : err;
 	end->peer->consumed++;
 	free(item->copy);
 	item->copy = NULL;
 	if (item->kind == ACK)
-		end->lane.delivered = item->count;
-	if (item->kind != NOTE || end->fenced)
+		end->ep.delivered = item->count;
+	if (item->kind != CTRL || end->fenced)
 		return 0;
-	if (item->note.kind == WEFT_CTRL_FENCE) {
-		const struct weft_conn *conn = ((struct weft_path *)end->lane.user)->conn;
+	if (item->msg.kind == WEFT_CTRL_FENCE) {
+		const struct weft_conn *conn = ((struct weft_lane *)end->ep.user)->conn;
 
-		world.seen[FENCE_BY_RDMA] += !weft_path_up(conn->paths);
-		world.seen[MENDED_UNATTENDED] += world.receiver_away;
+		world.seen[FENCE_BY_RDMA] += !weft_ctrl_lane_is_up(conn);
+		world.seen[FENCED_WITH_OWNER_AWAY] += world.receiver_away;
 	}
-	return end->lane.upcalls->on_ctrl(&end->lane, &item->note);
+	return end->ep.upcalls->on_ctrl(&end->ep, &item->msg);
 }
 
 static void reap(struct end *end)
 {
 	for (; end->wire->one_sided && end->reaped != end->acked; end->reaped++)
-		end->lane.delivered += end->sender && item_at(end, end->reaped)->kind == PIECE;
+		end->ep.delivered += end->sender && item_at(end, end->reaped)->kind == FRAG;
 }
 
 static int drive(struct end *end)
@@ -321,7 +321,7 @@ static bool step_end(struct end *end)
 	}
 }
 
-static bool is_aimed_at(const struct wire *wire)
+static bool has_open_peer(const struct wire *wire)
 {
 	for (size_t at = 0; at < live_count; at++)
 		if (live[at]->ends[0].peer == wire->ends && live[at]->ends[0].open)
@@ -348,7 +348,7 @@ bool step_wires(void)
 	for (size_t at = 0; at < live_count; at++) {
 		struct end *ends = live[at]->ends;
 
-		if (!ends[0].open && !ends[1].open && !is_aimed_at(live[at]))
+		if (!ends[0].open && !ends[1].open && !has_open_peer(live[at]))
 			free_wire(at);
 		else
 			for (int i = 0; i < 2; i++)
@@ -357,7 +357,7 @@ bool step_wires(void)
 	return any;
 }
 
-/* Either end may be the only one to know. */
+/* The error shows at either end, or at both. */
 void break_a_wire(void)
 {
 	struct end *ends = live_count ? live[draw(live_count)]->ends : NULL;
@@ -369,47 +369,47 @@ void break_a_wire(void)
 
 static const struct weft_lane_ops socket_ops, qp_ops;
 
-static int open_lane(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
+static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		     char why[WEFT_WHY_BYTES])
 {
-	bool places = rail->transport->one_sided;
-	struct end *end = places ? new_wire(true)->ends : socket_end(args->fd);
+	bool one_sided = rail->transport->one_sided;
+	struct end *end = one_sided ? new_wire(true)->ends : socket_end(args->fd);
 
 	*why = '\0';
-	end->lane = (struct weft_ep){ .ops = places ? &qp_ops : &socket_ops,
-				      .rail = rail,
-				      .upcalls = args->upcalls,
-				      .user = args->user,
-				      .depth = places || args->thread >= 0 ? 4 : 8,
-				      .min_frag = places ? 2 * LINE : 8 * LINE,
-				      .max_frag = places ? 8 * LINE : 32 * LINE,
-				      .launched = args->first_count,
-				      .delivered = args->first_count,
-				      .why = "broken" };
+	end->ep = (struct weft_ep){ .ops = one_sided ? &qp_ops : &socket_ops,
+				    .rail = rail,
+				    .upcalls = args->upcalls,
+				    .user = args->user,
+				    .depth = one_sided || args->thread >= 0 ? 4 : 8,
+				    .min_frag = one_sided ? 2 * LINE : 8 * LINE,
+				    .max_frag = one_sided ? 8 * LINE : 32 * LINE,
+				    .launched = args->first_count,
+				    .delivered = args->first_count,
+				    .why = "broken" };
 	end->link = (struct link *)rail;
 	end->used = end->open = true;
 	end->sender = args->sender;
 	end->threaded = args->thread >= 0;
 	world.lanes++;
-	*out = &end->lane;
+	*out = &end->ep;
 	return 0;
 }
 
-static int pin(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
-	       char why[WEFT_WHY_BYTES])
+static int reg_mr(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
+		  char why[WEFT_WHY_BYTES])
 {
 	*why = '\0';
 	*out = (struct weft_rail_mr){ pages->data, key_of(rail), key_of(rail) };
-	world.pins++;
+	world.mrs++;
 	return 0;
 }
 
-static void unpin(struct weft_rail_mr *pinned)
+static void dereg_mr(struct weft_rail_mr *mr)
 {
-	world.pins -= pinned->object != NULL;
+	world.mrs -= mr->object != NULL;
 }
 
-static void locate(struct weft_rail *rail, struct weft_rail_addr *own)
+static void get_rail_address(struct weft_rail *rail, struct weft_rail_addr *own)
 {
 	own->bytes[0] = (uint8_t)((struct link *)rail)->index;
 }
@@ -425,21 +425,21 @@ struct address {
 	uint32_t serial;
 };
 
-static bool describe(struct weft_ep *lane, struct weft_ep_addr *own)
+static bool get_ep_address(struct weft_ep *ep, struct weft_ep_addr *own)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 
 	memcpy(own, &(struct address){ end->wire, end->wire->serial }, sizeof(struct address));
-	return end->sender || end->aimed;
+	return end->sender || end->connected;
 }
 
-static uint64_t silence(struct weft_ep *lane, uint64_t now)
+static uint64_t unacked_ns(struct weft_ep *ep, uint64_t now)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 	bool awaiting = end->acked != end->queued;
 
 	if (!awaiting && !is_full(end, 1))
-		queue(end, PROBE);
+		queue(end, KEEPALIVE);
 	while (!end->wire->one_sided && end->launched != end->queued)
 		launch(end);
 	if (!awaiting || !end->awaited_at || end->acked != end->acked_before)
@@ -449,82 +449,81 @@ static uint64_t silence(struct weft_ep *lane, uint64_t now)
 }
 
 /* Each end began on a wire of its own; connecting crosses the two. */
-static int connect_lane(struct weft_ep *lane, const struct weft_ep_addr *peer)
+static int connect_ep(struct weft_ep *ep, const struct weft_ep_addr *peer)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 	struct address far;
 
 	memcpy(&far, peer, sizeof(far));
 	if (!draw(3))
 		return -EAGAIN;
-	if (!end->aimed && far.wire->serial == far.serial)
+	if (!end->connected && far.wire->serial == far.serial)
 		end->peer = far.wire->ends;
-	end->aimed = true;
+	end->connected = true;
 	if (!end->sender || end->acked)
 		return 0;
-	if (end->err || silence(lane, world.now) >= (uint64_t)world.config.stall_ms * WEFT_MSEC)
+	if (end->err || unacked_ns(ep, world.now) >= (uint64_t)world.config.stall_ms * WEFT_MSEC)
 		return -ETIMEDOUT;
 	return -EAGAIN;
 }
 
-static int put(struct weft_ep *lane, const struct weft_frag *piece)
+static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
 {
-	struct end *end = end_of(lane);
-	const struct weft_path *path = lane->user;
-	bool again = path && weft_replay_pending(path->conn);
+	struct end *end = end_of(ep);
+	const struct weft_lane *lane = ep->user;
+	bool retransmitting = lane && lane->conn->tx->requeued;
 
-	CHECK(!end->fenced && (!piece->hdr.imm || piece->hdr.offset % LINE == 0));
-	CHECK(!piece->len ||
-	      (end->wire->one_sided
-		       ? piece->lkey == key_of(lane->rail)
-		       : (uintptr_t)piece->data - (uintptr_t)world.gpu >= world.gpu_bytes));
-	queue(end, PIECE)->piece = *piece;
-	if (!path) /* the test of the contract has no connection */
+	CHECK(!end->fenced && (!frag->hdr.imm || frag->hdr.offset % LINE == 0));
+	CHECK(!frag->len || (end->wire->one_sided ? frag->lkey == key_of(ep->rail)
+						  : (uintptr_t)frag->data - (uintptr_t)world.gpu >=
+							    world.gpu_bytes));
+	queue(end, FRAG)->frag = *frag;
+	if (!lane) /* The test of the contract has no connection. */
 		return 0;
-	world.seen[SENT_AGAIN] += again;
-	world.seen[SPARE_USED] += weft_path_number(path) == WEFT_BACKUP_LANE;
-	world.seen[DROPPED_TO_TCP] += path->conn->rdma && !end->wire->one_sided;
-	if (again && !draw(8)) {
-		world.seen[FAULT_IN_REPLAY]++;
+	world.seen[RETRANSMITTED] += retransmitting;
+	world.seen[BACKUP_USED] += weft_lane_number(lane) == WEFT_BACKUP_LANE;
+	world.seen[DROPPED_TO_TCP] += lane->conn->agreed.one_sided && !end->wire->one_sided;
+	if (retransmitting && !draw(8)) {
+		world.seen[FAULT_IN_RETRANSMIT]++;
 		end->err = -ECONNRESET;
 	}
 	return 0;
 }
 
-static int tell(struct weft_ep *lane, const void *notes, unsigned count)
+static int send_ctrl(struct weft_ep *ep, const void *msgs, unsigned count)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 
 	CHECK(!end->fenced && !end->threaded);
 	if (is_full(end, count + 1) || (end->launched != end->queued && !draw(4)))
 		return -EAGAIN;
 	acknowledge(end);
 	for (unsigned i = 0; i < count; i++)
-		queue(end, NOTE)->note = ((const struct weft_ctrl_msg *)notes)[i];
+		queue(end, CTRL)->msg = ((const struct weft_ctrl_msg *)msgs)[i];
 	while (!end->wire->one_sided && end->launched != end->queued && draw(16))
 		launch(end);
 	return 0;
 }
 
-static int poll_lane(struct weft_ep *lane)
+static int poll_ep(struct weft_ep *ep)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 
 	CHECK(!end->fenced);
 	return end->threaded ? end->err : drive(end);
 }
 
-static uint32_t waits_for(struct weft_ep *lane, int *fd)
+static uint32_t poll_events(struct weft_ep *ep, int *fd)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 
 	*fd = 2 * (int)(end->wire - wires) + (end != end->wire->ends);
 	return EPOLLIN | (end->launched != end->queued ? EPOLLOUT : 0);
 }
 
-static void fence(struct weft_ep *lane)
+static void fence(struct weft_ep *ep)
 {
-	struct end *end = end_of(lane);
+	struct end *end = end_of(ep);
 
 	CHECK(!end->fenced);
 	shut(end);
@@ -532,30 +531,30 @@ static void fence(struct weft_ep *lane)
 	while (end->wire->one_sided && !end->sender && end->peer->consumed != end->peer->carried)
 		CHECK(!consume(end));
 	world.seen[LOST_ACK] += end->sender && end->peer->used &&
-				(int32_t)(end->peer->lane.delivered - lane->delivered) > 0;
+				(int32_t)(end->peer->ep.delivered - ep->delivered) > 0;
 }
 
-static void close_lane(struct weft_ep *lane)
+static void close_ep(struct weft_ep *ep)
 {
-	CHECK(end_of(lane)->fenced && end_of(lane)->open);
-	end_of(lane)->open = false;
+	CHECK(end_of(ep)->fenced && end_of(ep)->open);
+	end_of(ep)->open = false;
 	world.lanes--;
 }
 
 #define COMMON_OPS                                                                                 \
-	.post_frag = put, .send_ctrl = tell, .poll = poll_lane, .unacked_ns = silence,             \
-	.fence = fence, .close = close_lane
+	.post_frag = post_frag, .send_ctrl = send_ctrl, .poll = poll_ep, .unacked_ns = unacked_ns, \
+	.fence = fence, .close = close_ep
 
-static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = waits_for };
-static const struct weft_lane_ops qp_ops = { COMMON_OPS, .get_address = describe,
-					     .connect = connect_lane };
+static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = poll_events };
+static const struct weft_lane_ops qp_ops = { COMMON_OPS, .get_address = get_ep_address,
+					     .connect = connect_ep };
 
-static const struct weft_rail_ops tcp_rail_ops = { .create_ep = open_lane };
+static const struct weft_rail_ops tcp_rail_ops = { .create_ep = create_ep };
 static const struct weft_rail_ops rdma_rail_ops = {
-	.create_ep = open_lane,
-	.reg_mr = pin,
-	.dereg_mr = unpin,
-	.get_address = locate,
+	.create_ep = create_ep,
+	.reg_mr = reg_mr,
+	.dereg_mr = dereg_mr,
+	.get_address = get_rail_address,
 	.affinity = affinity,
 };
 

@@ -3,35 +3,36 @@
  * which on; TEST_VERBOSE=1 prints the log.
  *
  * A message is LL128 lines, each ending in a flag. Every buffer is overwritten the moment that its
- * request is done, so a piece that is sent again blindly, or lands late, shows as a wrong word.
+ * request is done, so a fragment that is sent again blindly, or lands late, shows as a wrong word.
  */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "net/conn.h"
+#include "net/cm/conn_list.h"
+#include "net/conn/conn.h"
 #include "tests/schedules/world.h"
 #include "tests/support/capture.h"
 #include "tests/support/lane_contract.h"
 
-#define WINDOW 6
+#define BUFFERS 6
 #define MESSAGES 24
-#define ROOM ((size_t)160 * LINE)
+#define CAPACITY ((size_t)160 * LINE)
 #define WORDS_A_LINE (LINE / 8)
 #define POISON UINT64_C(0xa5a5a5a5a5a5a5a5)
 
 struct world world;
 
-static _Alignas(4096) uint64_t memory[2][WINDOW + 2][ROOM / 8];
+static _Alignas(4096) uint64_t memory[2][BUFFERS + 2][CAPACITY / 8];
 
-/* The owner of one end. Message k uses buffer k % WINDOW, and a receive may be for two. */
+/* The owner of one end. Message k uses buffer k % BUFFERS, and a receive may be for two. */
 struct owner {
 	struct weft_scope *scope;
 	struct weft_conn *conn;
 	struct weft_mr *mr;
-	struct weft_req *reqs[WINDOW];
-	int groups[WINDOW];
+	struct weft_req *reqs[BUFFERS];
+	int groups[BUFFERS];
 	int started, done;
 	bool closed, closes_at_once;
 };
@@ -46,20 +47,20 @@ static struct run {
 	bool polled, leaves;
 } run;
 
-static void show(const struct owner *owner)
+static void print_state(const struct owner *owner)
 {
 	const struct weft_conn *conn = owner->conn;
-	const struct weft_path *path;
+	const struct weft_lane *lane;
 
-	fprintf(stderr, "%s: %d started and %d done of %d; lead %d, round %u%s\n",
+	fprintf(stderr, "%s: %d started and %d done of %d; credit lane %d, round %u%s\n",
 		conn->sender ? "sender" : "receiver", owner->started, owner->done, run.total,
-		conn->lead ? (int)weft_path_number(conn->lead) : -1, conn->mending.round,
-		conn->switching ? ", switching" : "");
-	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
-		if (path->epoch)
-			fprintf(stderr, "lane %u: state %d, epoch %u, put %u, retired %u\n",
-				weft_path_number(path), path->state, path->epoch, path->put,
-				path->retired);
+		conn->credits.lane ? (int)weft_lane_number(conn->credits.lane) : -1,
+		conn->credits.round, conn->credits.switching ? ", switching" : "");
+	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ALL_LANES)
+		if (lane->epoch)
+			fprintf(stderr, "lane %u: state %d, epoch %u, posted %u, retired %u\n",
+				weft_lane_number(lane), lane->state, lane->epoch, lane->posted,
+				lane->retired);
 }
 
 _Noreturn void world_fail(const char *what, const char *file, int line)
@@ -67,7 +68,7 @@ _Noreturn void world_fail(const char *what, const char *file, int line)
 	capture_show();
 	for (int host = 0; host < 2; host++)
 		if (run.owners[host].conn && !run.owners[host].closed)
-			show(&run.owners[host]);
+			print_state(&run.owners[host]);
 	cr_assert_fail("seed %llu: %s:%d: %s", (unsigned long long)world.seed, file, line, what);
 	abort();
 }
@@ -87,7 +88,7 @@ static void poison(uint64_t *buffer, size_t len)
 /* Returns how many lines have their flag. */
 static size_t check_buffer(int message, bool polled)
 {
-	const uint64_t *buffer = memory[1][message % WINDOW];
+	const uint64_t *buffer = memory[1][message % BUFFERS];
 	size_t flags = 0;
 
 	for (size_t word = 0; word < run.lens[message] / 8; word++) {
@@ -105,16 +106,16 @@ static bool step_sender(struct owner *tx)
 {
 	int k = tx->started, err;
 
-	if (k < run.total && k < tx->done + WINDOW && (k == tx->done || draw(2))) {
+	if (k < run.total && k < tx->done + BUFFERS && (k == tx->done || draw(2))) {
 		for (size_t word = 0; word < run.lens[k] / 8; word++)
-			memory[0][k % WINDOW][word] = word_of(k, word);
-		err = weft_conn_send(tx->conn, memory[0][k % WINDOW], run.lens[k], run.tags[k],
-				     tx->mr, &tx->reqs[k % WINDOW]);
+			memory[0][k % BUFFERS][word] = word_of(k, word);
+		err = weft_conn_send(tx->conn, memory[0][k % BUFFERS], run.lens[k], run.tags[k],
+				     tx->mr, &tx->reqs[k % BUFFERS]);
 		tx->started += !err;
 	} else {
-		err = weft_req_test(tx->reqs[tx->done % WINDOW], NULL);
+		err = weft_req_test(tx->reqs[tx->done % BUFFERS], NULL);
 		if (!err) {
-			memset(memory[0][tx->done % WINDOW], 0xee, run.lens[tx->done]);
+			memset(memory[0][tx->done % BUFFERS], 0xee, run.lens[tx->done]);
 			tx->done++;
 		}
 	}
@@ -125,47 +126,48 @@ static bool step_sender(struct owner *tx)
 static int post(struct owner *rx, int count)
 {
 	int k = rx->started;
-	void *data[] = { memory[1][k % WINDOW], memory[1][(k + 1) % WINDOW] };
+	void *data[] = { memory[1][k % BUFFERS], memory[1][(k + 1) % BUFFERS] };
 	void *mrs[] = { rx->mr, rx->mr };
-	const size_t room[] = { ROOM, ROOM };
-	const struct weft_recv_args args = { count, data, room, &run.tags[k], mrs, run.polled };
+	const size_t capacity[] = { CAPACITY, CAPACITY };
+	const struct weft_recv_args args = { count, data, capacity, &run.tags[k], mrs, run.polled };
 	int err;
 
-	for (int i = 0; i < count && k + i >= WINDOW; i++)
-		CHECK(all_bytes_are((char *)memory[1][(k + i) % WINDOW], run.lens[k + i - WINDOW],
+	for (int i = 0; i < count && k + i >= BUFFERS; i++)
+		CHECK(all_bytes_are((char *)memory[1][(k + i) % BUFFERS], run.lens[k + i - BUFFERS],
 				    POISON & 0xff));
-	err = weft_conn_recv(rx->conn, &args, &rx->reqs[k % WINDOW]);
-	rx->groups[k % WINDOW] = count;
+	err = weft_conn_recv(rx->conn, &args, &rx->reqs[k % BUFFERS]);
+	rx->groups[k % BUFFERS] = count;
 	rx->started += err ? 0 : count;
 	return err;
 }
 
 static int test_oldest(struct owner *rx)
 {
-	int sizes[2], count = rx->groups[rx->done % WINDOW];
-	int err = weft_req_test(rx->reqs[rx->done % WINDOW], sizes);
+	int sizes[2], count = rx->groups[rx->done % BUFFERS];
+	int err = weft_req_test(rx->reqs[rx->done % BUFFERS], sizes);
 
 	for (int i = 0; i < count && !err; i++, rx->done++) {
 		size_t len = run.lens[rx->done];
 
 		CHECK((size_t)sizes[i] == len && check_buffer(rx->done, true) == len / LINE);
-		poison(memory[1][rx->done % WINDOW], len);
+		poison(memory[1][rx->done % BUFFERS], len);
 	}
 	return err;
 }
 
 static bool step_receiver(struct owner *rx)
 {
-	int room = WEFT_MIN(run.total, rx->done + WINDOW) - rx->started, err;
+	int free_buffers = WEFT_MIN(run.total, rx->done + BUFFERS) - rx->started, err;
 
-	/* Some receivers post their last receives, and do not call again until the sender is done.
+	/*
+	 * Some receivers post their last receives, and do not call again until the sender is done.
 	 */
 	world.receiver_away =
 		run.leaves && rx->started == run.total && run.owners[0].done < run.total;
 	if (world.receiver_away)
 		return false;
-	if (room && (rx->started == rx->done || draw(2)))
-		err = post(rx, room > 1 && !draw(4) ? 2 : 1);
+	if (free_buffers && (rx->started == rx->done || draw(2)))
+		err = post(rx, free_buffers > 1 && !draw(4) ? 2 : 1);
 	else
 		err = test_oldest(rx);
 	CHECK(!err || err == -EAGAIN);
@@ -203,7 +205,7 @@ static bool step_owner(int host)
 	return owner->closed = true;
 }
 
-/* The GPU's part: it reads what has a flag, whether or not the receive is done. */
+/* Play the GPU, which reads what has a flag, whether or not the receive is done. */
 static void poll_flags(void)
 {
 	const struct owner *rx = &run.owners[1];
@@ -214,7 +216,7 @@ static void poll_flags(void)
 				     run.polled) > 0;
 }
 
-static void strike(void)
+static void inject_fault(void)
 {
 	struct weft_loop *host = &world.hosts[draw(2)];
 	struct link *link = draw(2) ? &host->tcp_rails[draw(3) / 2] : &host->ports[draw(4) % PORTS];
@@ -222,13 +224,13 @@ static void strike(void)
 
 	switch (draw(10)) {
 	case 0:
-		link->deaf_until = until;
+		link->rx_drops_until = until;
 		break;
 	case 1:
-		link->mute_until = until;
+		link->tx_drops_until = until;
 		break;
 	case 2:
-		link->deaf_until = link->mute_until = until;
+		link->rx_drops_until = link->tx_drops_until = until;
 		break;
 	case 3:
 		link->down_until = until;
@@ -237,8 +239,8 @@ static void strike(void)
 		host->stopped_until = until;
 		break;
 	case 5:
-		for (int i = 0; i < NETS; i++)
-			host->tcp_rails[i].deaf_until = until;
+		for (int i = 0; i < INTERFACES; i++)
+			host->tcp_rails[i].rx_drops_until = until;
 		break;
 	case 6:
 		break_a_dial();
@@ -250,16 +252,16 @@ static void strike(void)
 
 static void follow_links(void)
 {
-	for (int i = 0; i < 2 * (NETS + PORTS); i++) {
+	for (int i = 0; i < 2 * (INTERFACES + PORTS); i++) {
 		struct weft_loop *host = &world.hosts[i % 2];
-		struct link *link =
-			i / 2 < NETS ? &host->tcp_rails[i / 2] : &host->ports[i / 2 - NETS];
+		struct link *link = i / 2 < INTERFACES ? &host->tcp_rails[i / 2]
+						       : &host->ports[i / 2 - INTERFACES];
 
 		if (link->rail.down == (world.now < link->down_until))
 			continue;
 		link->rail.down = !link->rail.down;
 		link->rail.outages += link->rail.down;
-		weft_conns_stir();
+		weft_conn_list_kick_all();
 	}
 }
 
@@ -269,32 +271,32 @@ static void lay_out_host(int number, bool rdma, int threads)
 	struct weft_device *device = &host->device;
 
 	memset(host, 0, sizeof(*host));
-	for (int i = 0; i < NETS + PORTS; i++) {
-		struct link *link = i < NETS ? &host->tcp_rails[i] : &host->ports[i - NETS];
+	for (int i = 0; i < INTERFACES + PORTS; i++) {
+		struct link *link =
+			i < INTERFACES ? &host->tcp_rails[i] : &host->ports[i - INTERFACES];
 		union weft_addr addr = { .v4 = { .sin_family = AF_INET } };
 
 		link->host = number;
-		link->index = i < NETS ? i : i - NETS;
+		link->index = i < INTERFACES ? i : i - INTERFACES;
 		addr.v4.sin_addr.s_addr =
 			htonl(0x0a000001u + (uint32_t)(link->index << 8 | number));
-		link->rail =
-			(struct weft_rail){ .transport = i < NETS ? &fake_sockets : &fake_ports,
-					    .config = &world.config,
-					    .name = { i < NETS ? 'e' : 'r',
-						      (char)('0' + link->index) },
-					    .mbps = 100000,
-					    .lanes = 1 + !draw(8),
-					    .peer_memory = true,
-					    .subnets = { weft_subnet_of(&addr, 24) },
-					    .subnet_count = 1,
-					    .threads = threads };
-		if (i < NETS)
+		link->rail = (struct weft_rail){
+			.transport = i < INTERFACES ? &fake_sockets : &fake_ports,
+			.config = &world.config,
+			.name = { i < INTERFACES ? 'e' : 'r', (char)('0' + link->index) },
+			.mbps = 100000,
+			.lanes = 1 + !draw(8),
+			.peer_memory = true,
+			.subnets = { weft_subnet_of(&addr, 24) },
+			.subnet_count = 1,
+			.threads = threads
+		};
+		if (i < INTERFACES)
 			device->tcp_rails[i] = &link->rail;
-		if (rdma == (i >= NETS))
+		if (rdma == (i >= INTERFACES))
 			device->rails[link->index] = &link->rail;
 	}
-	device->tcp_rails[0] = device->tcp_rails[0];
-	device->tcp_rail_count = NETS;
+	device->tcp_rail_count = INTERFACES;
 	device->rail_count = 1 + (int)draw(2);
 	device->usable_rails = rdma ? device->rail_count + (int)draw(2) : device->rail_count;
 	device->own_tcp_rails = rdma ? 1 : device->rail_count;
@@ -323,7 +325,7 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	run.polled = draw(2);
 	run.leaves = !draw(4);
 	for (int k = 0; k < run.total; k++) {
-		run.lens[k] = LINE * (draw(rdma ? 16 : 4) ? draw(12) : ROOM / LINE - draw(24));
+		run.lens[k] = LINE * (draw(rdma ? 16 : 4) ? draw(12) : CAPACITY / LINE - draw(24));
 		run.tags[k] = (int)draw(2);
 	}
 	for (int host = 0; host < 2; host++) {
@@ -334,7 +336,7 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	CHECK(!weft_listen_open(run.owners[1].scope, 1, run.handle, &run.listen));
 }
 
-/* Time crawls while things happen, and runs when nothing does. */
+/* The clock takes small steps while things happen, and large ones when nothing does. */
 static void step(unsigned *idle)
 {
 	bool happened = step_wires();
@@ -346,7 +348,7 @@ static void step(unsigned *idle)
 		poll_flags();
 	if (happened && run.faults && !draw(run.fault_odds * (run.owners[1].conn ? 1 : 4))) {
 		run.faults--;
-		strike();
+		inject_fault();
 	}
 	*idle = happened ? 0 : *idle + 1;
 	world.now += *idle < 6 ? 20 * WEFT_USEC : WEFT_MSEC;
@@ -363,14 +365,14 @@ static void run_schedule(uint64_t seed, bool rdma)
 		step(&idle);
 		CHECK(world.now - start < 30 * WEFT_SEC);
 	}
-	CHECK(all_bytes_are((char *)memory[1], WINDOW * ROOM, POISON & 0xff));
+	CHECK(all_bytes_are((char *)memory[1], BUFFERS * CAPACITY, POISON & 0xff));
 	for (int steps = 0; !kernel_is_idle(); steps++, world.now += 100 * WEFT_SEC) {
 		step(&idle);
 		CHECK(steps < 10000);
 	}
 	while (step_wires())
 		;
-	CHECK(!world.pins && !world.lanes);
+	CHECK(!world.mrs && !world.lanes);
 }
 
 static uint64_t number_from(const char *variable, uint64_t default_value)
@@ -380,7 +382,7 @@ static uint64_t number_from(const char *variable, uint64_t default_value)
 	return text ? strtoull(text, NULL, 10) : default_value;
 }
 
-/* Each sighting in `expected`, a bit for each, must come at least once in 500 schedules. */
+/* Each rare event whose bit is in `expected` must happen at least once in 500 schedules. */
 static void run_schedules(bool rdma, unsigned expected)
 {
 	uint64_t first = number_from("TEST_FIRST_SEED", 1),
@@ -390,10 +392,10 @@ static void run_schedules(bool rdma, unsigned expected)
 	poison(memory[1][0], sizeof(memory[1]));
 	for (uint64_t seed = first; seed < first + count; seed++)
 		run_schedule(seed, rdma);
-	for (int i = 0; i < SIGHTINGS; i++) {
-		cr_log_info("sighting %d: %llu times", i, (unsigned long long)world.seen[i]);
+	for (int i = 0; i < RARE_EVENTS; i++) {
+		cr_log_info("rare event %d: %llu times", i, (unsigned long long)world.seen[i]);
 		cr_expect(!(expected >> i & 1) || world.seen[i] >= count / 500,
-			  "sighting %d is rare", i);
+			  "event %d is too rare", i);
 	}
 }
 
@@ -404,7 +406,7 @@ Test(schedules, over_rdma)
 
 Test(schedules, over_tcp)
 {
-	run_schedules(false, ~(1u << LATE_WRITE | 1u << FENCE_BY_RDMA | 1u << SPARE_USED |
+	run_schedules(false, ~(1u << LATE_WRITE | 1u << FENCE_BY_RDMA | 1u << BACKUP_USED |
 			       1u << DROPPED_TO_TCP));
 }
 
@@ -433,7 +435,7 @@ Test(fakes, keep_the_contract_of_real_lanes)
 			rig.fds[1] = rig.fds[0] + 1;
 		}
 		check_lane_contract(&rig);
-		CHECK(!world.pins && !world.lanes);
+		CHECK(!world.mrs && !world.lanes);
 	}
 	while (step_wires())
 		;

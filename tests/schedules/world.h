@@ -1,14 +1,14 @@
 /*
  * Two hosts and their network, in one thread and on a virtual clock, around the real code of net/.
- * Only the kernel and the adapters are stood in for, so a seed fixes everything that happens.
+ * Only the kernel and the adapters are faked, so a seed fixes everything that happens.
  */
 #ifndef WEFT_TESTS_WORLD_H
 #define WEFT_TESTS_WORLD_H
 
-#include "net/door.h"
+#include "net/sock/listener.h"
 #include "tests/support/pattern.h"
 
-#define NETS 2
+#define INTERFACES 2
 #define PORTS 3
 #define LINE 128
 
@@ -18,46 +18,46 @@
 			world_fail(#condition, __FILE__, __LINE__);                                \
 	} while (0)
 
-/* A rail and its cable. Interfaces reach only their like; any port reaches any. */
+/* A rail and its cable. An interface reaches only the one of its index. Any port reaches any. */
 struct link {
 	struct weft_rail rail;
 	int host, index;
-	uint64_t deaf_until, mute_until, down_until;
+	uint64_t rx_drops_until, tx_drops_until, down_until;
 };
 
-/* A host is its service thread too. */
+/* A host. It is also the fake of its service thread, and so has the tag of a loop. */
 struct weft_loop {
-	struct link tcp_rails[NETS], ports[PORTS];
+	struct link tcp_rails[INTERFACES], ports[PORTS];
 	struct weft_device device;
 	uint64_t stopped_until;
 };
 
-/* What the schedules must have come across, or they would prove little. */
-enum sighting {
-	SENT_AGAIN,
+/* The rare events that the schedules must have produced, or they would prove little. */
+enum rare_event {
+	RETRANSMITTED,
 	LOST_ACK,
 	LATE_WRITE,
-	FAULT_IN_REPLAY,
-	LATE_HELLO,
+	FAULT_IN_RETRANSMIT,
+	LATE_CONNECT,
 	FENCE_BY_RDMA,
-	TOLD_CLOSED,
-	SPARE_USED,
+	REJECTED_AS_CLOSED,
+	BACKUP_USED,
 	DROPPED_TO_TCP,
-	MENDED_UNATTENDED,
+	FENCED_WITH_OWNER_AWAY,
 	FLAG_SEEN_EARLY,
-	SIGHTINGS
+	RARE_EVENTS
 };
 
 extern struct world {
 	uint64_t seed, random, now;
 	struct weft_config config;
-	struct weft_loop hosts[2]; /* the sender's and the receiver's */
-	int host;                  /* whose owner is calling */
-	const void *gpu;           /* where the buffers are, if a socket must not touch them */
+	struct weft_loop hosts[2]; /* The sender's and the receiver's. */
+	int host;                  /* The host whose owner is calling. */
+	const void *gpu;           /* The buffers, if they play GPU memory. */
 	size_t gpu_bytes;
 	bool receiver_away;
-	int lanes, pins; /* open ones */
-	uint64_t seen[SIGHTINGS];
+	int lanes, mrs; /* How many endpoints and registrations are open. */
+	uint64_t seen[RARE_EVENTS];
 } world;
 
 static inline size_t draw(size_t bound)
@@ -67,8 +67,8 @@ static inline size_t draw(size_t bound)
 
 static inline bool passes(const struct link *from, const struct link *to)
 {
-	return world.now >= WEFT_MAX(from->mute_until, to->deaf_until) && !from->rail.down &&
-	       !to->rail.down;
+	return world.now >= WEFT_MAX(from->tx_drops_until, to->rx_drops_until) &&
+	       !from->rail.down && !to->rail.down;
 }
 
 _Noreturn void world_fail(const char *what, const char *file, int line);

@@ -6,10 +6,10 @@
 #include "base/clock.h"
 #include "tests/support/pattern.h"
 
-#define PIECES 12
-#define NOTES 5
-#define ROOM 1024
-#define FIRST (UINT32_MAX - 3) /* so that the counts wrap */
+#define FRAGS 12
+#define CTRL_MSGS 5
+#define CAPACITY 1024
+#define FIRST (UINT32_MAX - 3) /* The counts wrap during the test. */
 
 #define PROMISED(condition)                                                                        \
 	do {                                                                                       \
@@ -25,11 +25,11 @@ enum {
 	RECEIVER
 };
 
-static _Alignas(4096) char memory[2][PIECES * ROOM];
+static _Alignas(4096) char memory[2][FRAGS * CAPACITY];
 static const struct lane_rig *rig;
-static struct weft_ep *lanes[2];
-static struct weft_rail_mr pins[2];
-static uint32_t landed_count, heard_counts[2];
+static struct weft_ep *eps[2];
+static struct weft_rail_mr mrs[2];
+static uint32_t frag_count, ctrl_counts[2];
 
 static void wait_before(uint64_t deadline)
 {
@@ -37,55 +37,55 @@ static void wait_before(uint64_t deadline)
 	rig->wait();
 }
 
-static uint32_t length_of(uint32_t piece)
+static uint32_t length_of(uint32_t frag)
 {
-	return piece % 3 == 1 ? 0 : ROOM - 8 * piece;
+	return frag % 3 == 1 ? 0 : CAPACITY - 8 * frag;
 }
 
-static int place(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len,
-		 struct weft_frag_dest *spot)
+static int get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,
+		    struct weft_frag_dest *dest)
 {
-	PROMISED(lane == lanes[RECEIVER] && label->offset + len <= sizeof(*memory));
-	*spot = (struct weft_frag_dest){ memory[RECEIVER] + label->offset, false };
+	PROMISED(ep == eps[RECEIVER] && hdr->offset + len <= sizeof(*memory));
+	*dest = (struct weft_frag_dest){ memory[RECEIVER] + hdr->offset, false };
 	return 0;
 }
 
-static int landed(struct weft_ep *lane, const struct weft_frag_hdr *label, uint32_t len)
+static int on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len)
 {
-	uint32_t piece = landed_count++;
+	uint32_t frag = frag_count++;
 
-	PROMISED(lane == lanes[RECEIVER] && label->imm == piece + 1 && len == length_of(piece));
-	PROMISED(pattern_holds(memory[RECEIVER] + (size_t)piece * ROOM, len, piece));
+	PROMISED(ep == eps[RECEIVER] && hdr->imm == frag + 1 && len == length_of(frag));
+	PROMISED(pattern_holds(memory[RECEIVER] + (size_t)frag * CAPACITY, len, frag));
 	return 0;
 }
 
-/* A note's first byte is its kind, and 0 is none that the fakes act on. */
-static void fill_note(char note[WEFT_CTRL_MSG_BYTES], int from, uint32_t number)
+/* A control message's first byte is its kind, and the fakes do not act on kind 0. */
+static void fill_ctrl_msg(char msg[WEFT_CTRL_MSG_BYTES], int from, uint32_t number)
 {
-	pattern_fill(note, WEFT_CTRL_MSG_BYTES, 2 * number + (uint32_t)from);
-	*note = 0;
+	pattern_fill(msg, WEFT_CTRL_MSG_BYTES, 2 * number + (uint32_t)from);
+	*msg = 0;
 }
 
-static int heard(struct weft_ep *lane, const void *note)
+static int on_ctrl(struct weft_ep *ep, const void *msg)
 {
-	int end = lane == lanes[RECEIVER];
+	int end = ep == eps[RECEIVER];
 	char expected[WEFT_CTRL_MSG_BYTES];
 
-	fill_note(expected, !end, heard_counts[end]++);
-	PROMISED(!memcmp(note, expected, sizeof(expected)));
+	fill_ctrl_msg(expected, !end, ctrl_counts[end]++);
+	PROMISED(!memcmp(msg, expected, sizeof(expected)));
 	return 0;
 }
 
-static bool keep(struct weft_ep *lane, const struct weft_frag_hdr *label, const char *payload,
-		 uint32_t len, void *packet)
+static bool keep_packet(struct weft_ep *ep, const struct weft_frag_hdr *hdr, const char *payload,
+			uint32_t len, void *packet)
 {
-	PROMISED(lane == lanes[RECEIVER] && label->imm && (payload || !len) && packet);
+	PROMISED(ep == eps[RECEIVER] && hdr->imm && (payload || !len) && packet);
 	return false;
 }
 
 static void open_end(int end)
 {
-	static const struct weft_ep_upcalls upcalls = { place, landed, heard, keep };
+	static const struct weft_ep_upcalls upcalls = { get_dest, on_frag, on_ctrl, keep_packet };
 	const struct weft_ep_args args = { .upcalls = &upcalls,
 					   .sender = end == SENDER,
 					   .first_count = FIRST,
@@ -94,45 +94,45 @@ static void open_end(int end)
 					   .thread = -1 };
 	const struct weft_transport *transport = rig->rails[end]->transport;
 	char why[WEFT_WHY_BYTES];
-	const struct weft_ep *lane;
+	const struct weft_ep *ep;
 
-	PROMISED(!transport->rail_ops->create_ep(rig->rails[end], &args, &lanes[end], why));
-	lane = lanes[end];
-	PROMISED(lane->rail == rig->rails[end] && lane->upcalls == &upcalls);
-	PROMISED(lane->depth && !(lane->depth & (lane->depth - 1)));
-	PROMISED(lane->max_frag >= ROOM && lane->max_frag % 128 == 0);
-	PROMISED(lane->delivered == FIRST);
+	PROMISED(!transport->rail_ops->create_ep(rig->rails[end], &args, &eps[end], why));
+	ep = eps[end];
+	PROMISED(ep->rail == rig->rails[end] && ep->upcalls == &upcalls);
+	PROMISED(ep->depth && !(ep->depth & (ep->depth - 1)));
+	PROMISED(ep->max_frag >= CAPACITY && ep->max_frag % 128 == 0);
+	PROMISED(ep->delivered == FIRST);
 }
 
 static void close_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		lanes[end]->ops->close(lanes[end]);
+		eps[end]->ops->close(eps[end]);
 }
 
 static void fence_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		lanes[end]->ops->fence(lanes[end]);
+		eps[end]->ops->fence(eps[end]);
 }
 
-/* In the order of net/offer.c. Returns false if the lanes could not reach each other yet. */
+/* Connect in the order of net/cm/one_sided_lane.c. Returns false if there is no path yet. */
 static bool connect_ends(void)
 {
-	const struct weft_lane_ops *table = lanes[SENDER]->ops;
-	struct weft_ep_addr ends[2] = { 0 };
+	const struct weft_lane_ops *ops = eps[SENDER]->ops;
+	struct weft_ep_addr addrs[2] = { 0 };
 	int errs[2] = { -EAGAIN, -EAGAIN };
-	bool described = false;
+	bool has_address = false;
 
-	PROMISED(table->get_address(lanes[SENDER], &ends[SENDER]));
-	table = lanes[RECEIVER]->ops;
+	PROMISED(ops->get_address(eps[SENDER], &addrs[SENDER]));
+	ops = eps[RECEIVER]->ops;
 	WAIT_UNTIL(errs[SENDER] != -EAGAIN && (errs[SENDER] || !errs[RECEIVER])) {
 		if (errs[RECEIVER])
-			errs[RECEIVER] = table->connect(lanes[RECEIVER], &ends[SENDER]);
+			errs[RECEIVER] = ops->connect(eps[RECEIVER], &addrs[SENDER]);
 		PROMISED(!errs[RECEIVER] || errs[RECEIVER] == -EAGAIN);
-		described = described || table->get_address(lanes[RECEIVER], &ends[RECEIVER]);
-		if (described && errs[SENDER] == -EAGAIN)
-			errs[SENDER] = lanes[SENDER]->ops->connect(lanes[SENDER], &ends[RECEIVER]);
+		has_address = has_address || ops->get_address(eps[RECEIVER], &addrs[RECEIVER]);
+		if (has_address && errs[SENDER] == -EAGAIN)
+			errs[SENDER] = eps[SENDER]->ops->connect(eps[SENDER], &addrs[RECEIVER]);
 	}
 	return !errs[SENDER];
 }
@@ -151,86 +151,86 @@ static bool open_ends(void)
 static void poll_ends(void)
 {
 	for (int end = SENDER; end <= RECEIVER; end++)
-		PROMISED(!lanes[end]->ops->poll(lanes[end]));
+		PROMISED(!eps[end]->ops->poll(eps[end]));
 }
 
-static void put_piece(uint32_t number)
+static void post_frag(uint32_t number)
 {
-	const size_t offset = (size_t)number * ROOM;
-	const struct weft_frag piece = { .data = memory[SENDER] + offset,
-					 .len = length_of(number),
-					 .ack_now = true,
-					 .hdr = { .offset = offset, .imm = number + 1 },
-					 .remote_addr = (uintptr_t)memory[RECEIVER] + offset,
-					 .lkey = pins[SENDER].lkey,
-					 .rkey = pins[RECEIVER].rkey };
+	const size_t offset = (size_t)number * CAPACITY;
+	const struct weft_frag frag = { .data = memory[SENDER] + offset,
+					.len = length_of(number),
+					.ack_now = true,
+					.hdr = { .offset = offset, .imm = number + 1 },
+					.remote_addr = (uintptr_t)memory[RECEIVER] + offset,
+					.lkey = mrs[SENDER].lkey,
+					.rkey = mrs[RECEIVER].rkey };
 
-	pattern_fill(memory[SENDER] + offset, piece.len, number);
-	WAIT_UNTIL(FIRST + number - lanes[SENDER]->delivered < lanes[SENDER]->depth)
+	pattern_fill(memory[SENDER] + offset, frag.len, number);
+	WAIT_UNTIL(FIRST + number - eps[SENDER]->delivered < eps[SENDER]->depth)
 		poll_ends();
-	PROMISED(!lanes[SENDER]->ops->post_frag(lanes[SENDER], &piece));
+	PROMISED(!eps[SENDER]->ops->post_frag(eps[SENDER], &frag));
 }
 
-static void tell_note(int from, uint32_t number)
+static void send_ctrl_msg(int from, uint32_t number)
 {
-	char note[WEFT_CTRL_MSG_BYTES];
+	char msg[WEFT_CTRL_MSG_BYTES];
 	int err;
 
-	fill_note(note, from, number);
-	WAIT_UNTIL((err = lanes[from]->ops->send_ctrl(lanes[from], note, 1)) != -EAGAIN)
+	fill_ctrl_msg(msg, from, number);
+	WAIT_UNTIL((err = eps[from]->ops->send_ctrl(eps[from], msg, 1)) != -EAGAIN)
 		poll_ends();
 	PROMISED(!err);
 }
 
 static void check_traffic(void)
 {
-	for (uint32_t i = 0; i < PIECES - 2; i++)
-		put_piece(i);
-	for (uint32_t i = 0; i < 2 * NOTES; i++)
-		tell_note((int)(i % 2), i / 2);
-	WAIT_UNTIL(lanes[SENDER]->delivered == FIRST + PIECES - 2 && landed_count == PIECES - 2 &&
-		   heard_counts[SENDER] == NOTES && heard_counts[RECEIVER] == NOTES)
+	for (uint32_t i = 0; i < FRAGS - 2; i++)
+		post_frag(i);
+	for (uint32_t i = 0; i < 2 * CTRL_MSGS; i++)
+		send_ctrl_msg((int)(i % 2), i / 2);
+	WAIT_UNTIL(eps[SENDER]->delivered == FIRST + FRAGS - 2 && frag_count == FRAGS - 2 &&
+		   ctrl_counts[SENDER] == CTRL_MSGS && ctrl_counts[RECEIVER] == CTRL_MSGS)
 		poll_ends();
-	PROMISED(lanes[SENDER]->launched == FIRST + PIECES - 2);
-	PROMISED(lanes[RECEIVER]->delivered == FIRST + PIECES - 2);
+	PROMISED(eps[SENDER]->launched == FIRST + FRAGS - 2);
+	PROMISED(eps[RECEIVER]->delivered == FIRST + FRAGS - 2);
 }
 
-/* Whatever became of the pieces in flight, the receiver's count is exact and final. */
+/* Whatever became of the fragments in flight, the receiver's count is exact and final. */
 static void check_fence(void)
 {
 	static char settled[sizeof(*memory)];
 	uint32_t count;
 
-	put_piece(PIECES - 2);
-	put_piece(PIECES - 1);
+	post_frag(FRAGS - 2);
+	post_frag(FRAGS - 1);
 	fence_ends();
-	count = landed_count;
+	count = frag_count;
 	memcpy(settled, memory[RECEIVER], sizeof(settled));
 	for (int i = 0; i < 100; i++)
 		rig->wait();
-	PROMISED(landed_count == count && lanes[RECEIVER]->delivered == FIRST + count);
-	PROMISED(lanes[SENDER]->delivered - FIRST <= count);
+	PROMISED(frag_count == count && eps[RECEIVER]->delivered == FIRST + count);
+	PROMISED(eps[SENDER]->delivered - FIRST <= count);
 	PROMISED(!memcmp(settled, memory[RECEIVER], sizeof(settled)));
 }
 
 void check_lane_contract(const struct lane_rig *given)
 {
-	bool places = given->rails[SENDER]->transport->one_sided;
+	bool one_sided = given->rails[SENDER]->transport->one_sided;
 	char why[WEFT_WHY_BYTES];
 
 	rig = given;
-	landed_count = heard_counts[SENDER] = heard_counts[RECEIVER] = 0;
+	frag_count = ctrl_counts[SENDER] = ctrl_counts[RECEIVER] = 0;
 	memset(memory, 0, sizeof(memory));
-	for (int end = SENDER; places && end <= RECEIVER; end++)
+	for (int end = SENDER; one_sided && end <= RECEIVER; end++)
 		PROMISED(!rig->rails[end]->transport->rail_ops->reg_mr(
 			rig->rails[end],
 			&(struct weft_range){ memory[end], sizeof(*memory), .dmabuf_fd = -1 },
-			&pins[end], why));
+			&mrs[end], why));
 	WAIT_UNTIL(open_ends())
 		;
 	check_traffic();
 	check_fence();
 	close_ends();
-	for (int end = SENDER; places && end <= RECEIVER; end++)
-		rig->rails[end]->transport->rail_ops->dereg_mr(&pins[end]);
+	for (int end = SENDER; one_sided && end <= RECEIVER; end++)
+		rig->rails[end]->transport->rail_ops->dereg_mr(&mrs[end]);
 }

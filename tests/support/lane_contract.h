@@ -8,9 +8,9 @@
 #include "net/transport.h"
 
 struct lane_rig {
-	struct weft_rail *rails[2]; /* the sender's and the receiver's */
-	int fds[2];                 /* TCP: the two ends of a socket, which the lanes take */
-	void (*wait)(void);         /* lets the network move */
+	struct weft_rail *rails[2]; /* The sender's and the receiver's. */
+	int fds[2];                 /* TCP: the two ends of a socket, which the endpoints take. */
+	void (*wait)(void);         /* It lets the network move. */
 };
 
 /* Fails the Criterion test at the first promise that is broken. */

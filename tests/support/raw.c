@@ -7,14 +7,14 @@
 int raw_dial(const void *handle)
 {
 	struct weft_handle parsed;
-	union weft_addr door;
+	union weft_addr addr;
 	int fd, on = 1;
 
 	MUST(!weft_handle_parse(&parsed, handle));
-	weft_addr_unpack(&door, parsed.doors.at[0].ip);
-	weft_addr_set_port(&door, parsed.doors.at[0].port);
-	fd = socket(door.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	MUST(fd >= 0 && !connect(fd, &door.any, weft_addr_len(&door)));
+	weft_addr_unpack(&addr, parsed.doors.at[0].ip);
+	weft_addr_set_port(&addr, parsed.doors.at[0].port);
+	fd = socket(addr.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	MUST(fd >= 0 && !connect(fd, &addr.any, weft_addr_len(&addr)));
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	return fd;
 }

@@ -1,12 +1,11 @@
-/* One end of one checked message, and the rail that it really took. */
+/* One end of a connection that carries one checked message, and the rail that the message took. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
-#include "net/conn.h"
 #include "tools/weft/doctor/doctor.h"
 
-/* Too large to be sent eagerly, so the send is done only once it has arrived. */
+/* The message is too large to be eager, so the send is done only once it has arrived. */
 #define MESSAGE_BYTES (128 * WEFT_KIB)
 
 static unsigned char byte_at(size_t offset)
@@ -14,8 +13,8 @@ static unsigned char byte_at(size_t offset)
 	return (unsigned char)(offset % 251 + 1);
 }
 
-/* The peer learns of it by the close. */
-static void hang_up(struct doctor_flow *flow)
+/* Closing the connection is also how the peer learns of a failure. */
+static void close_flow(struct doctor_flow *flow)
 {
 	if (flow->mr)
 		weft_mr_deregister(flow->mr);
@@ -32,7 +31,7 @@ void doctor_flow_give_up(struct doctor_flow *flow, const char *why)
 {
 	weft_text_copy(flow->outcome.why, sizeof(flow->outcome.why), why);
 	flow->done = true;
-	hang_up(flow);
+	close_flow(flow);
 }
 
 static void fail(struct doctor_flow *flow)
@@ -57,7 +56,7 @@ void doctor_flow_open(struct doctor_flow *flow, int device, bool sender)
 		fail(flow);
 }
 
-static int meet(struct doctor_flow *flow)
+static int connect_and_register(struct doctor_flow *flow)
 {
 	struct weft_range range = { .data = flow->data, .len = MESSAGE_BYTES, .dmabuf_fd = -1 };
 	int err = flow->sender ? weft_conn_connect(flow->scope, flow->device, -1, flow->handle,
@@ -80,21 +79,17 @@ static int post(struct doctor_flow *flow)
 	return weft_conn_send(flow->conn, flow->data, MESSAGE_BYTES, 0, flow->mr, &flow->req);
 }
 
-/* If any of the message left the device's own rail, that is the one to name. */
-static void note_carrier(struct doctor_flow *flow)
+/* If any of the message went by another rail than the device's own, that rail is named. */
+static void record_rail(struct doctor_flow *flow)
 {
 	struct doctor_outcome *outcome = &flow->outcome;
 	const struct weft_rail *own = doctor_rail(flow->device), *rail = own;
-	struct weft_conn *conn = flow->conn;
-	const struct weft_path *path;
+	struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC];
+	int count = weft_conn_get_traffic(flow->conn, traffic);
 
-	weft_conn_lock(conn);
-	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
-		if (path->on && path->on != own && atomic_load(&path->trace->bytes))
-			rail = path->on;
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->ledger) && conn->ledger[i].rail; i++)
-		rail = conn->ledger[i].rail != own ? conn->ledger[i].rail : rail;
-	weft_conn_unlock(conn);
+	for (int i = 0; i < count; i++)
+		if (traffic[i].rail != own && traffic[i].bytes)
+			rail = traffic[i].rail;
 	weft_text_copy(outcome->transport, sizeof(outcome->transport), rail->transport->name);
 	weft_text_copy(outcome->rail, sizeof(outcome->rail), rail->name);
 	if (flow->sender)
@@ -116,7 +111,7 @@ void doctor_flow_step(struct doctor_flow *flow)
 
 	if (flow->done)
 		return;
-	err = flow->conn ? 0 : meet(flow);
+	err = flow->conn ? 0 : connect_and_register(flow);
 	if (!err && !flow->req)
 		err = post(flow);
 	if (!err)
@@ -131,11 +126,11 @@ void doctor_flow_step(struct doctor_flow *flow)
 				    "the data arrived corrupt. Look in dmesg on both hosts for "
 				    "errors of the adapter, the IOMMU or memory");
 	else
-		note_carrier(flow);
+		record_rail(flow);
 }
 
 void doctor_flow_close(struct doctor_flow *flow)
 {
-	hang_up(flow);
+	close_flow(flow);
 	free(flow->data);
 }

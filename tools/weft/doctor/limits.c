@@ -19,10 +19,10 @@
 #define AMPLE_SHM (512 * WEFT_MIB)
 
 /* Only trying tells, since the limit does not bind a process that has CAP_IPC_LOCK. */
-static int pin(struct weft_rail *rail, size_t len, char why[WEFT_WHY_BYTES])
+static int try_to_register(struct weft_rail *rail, size_t len, char why[WEFT_WHY_BYTES])
 {
 	struct weft_range pages = { .len = len, .dmabuf_fd = -1 };
-	struct weft_rail_mr pinned;
+	struct weft_rail_mr mr;
 	int err;
 
 	pages.data = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -31,14 +31,23 @@ static int pin(struct weft_rail *rail, size_t len, char why[WEFT_WHY_BYTES])
 			 len / WEFT_MIB);
 		return -ENOMEM;
 	}
-	err = rail->transport->rail_ops->reg_mr(rail, &pages, &pinned, why);
+	err = rail->transport->rail_ops->reg_mr(rail, &pages, &mr, why);
 	if (!err)
-		rail->transport->rail_ops->dereg_mr(&pinned);
+		rail->transport->rail_ops->dereg_mr(&mr);
 	munmap(pages.data, len);
 	return err;
 }
 
-/* The plugin raises the soft limit by itself. */
+static const char *why_enough_locked(rlim_t limit)
+{
+	if (limit == RLIM_INFINITY)
+		return "locked memory is not limited";
+	if (limit >= AMPLE_LOCKED)
+		return "1 GiB or more of memory may be locked";
+	return "the limit on locked memory does not bind this process";
+}
+
+/* Only the hard limit matters, since the plugin raises the soft limit by itself. */
 static void check_locked_memory(struct doctor *doctor)
 {
 	size_t page = (size_t)getpagesize();
@@ -48,12 +57,8 @@ static void check_locked_memory(struct doctor *doctor)
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_max >= AMPLE_LOCKED ||
-	    !pin(doctor_rail(0), (limit.rlim_max / page + 1) * page, why)) {
-		doctor_find(doctor, DOCTOR_OK, "memlock", "%s",
-			    limit.rlim_max == RLIM_INFINITY ? "locked memory is not limited"
-			    : limit.rlim_max >= AMPLE_LOCKED
-				    ? "1 GiB or more of memory may be locked"
-				    : "the limit on locked memory does not bind this process");
+	    !try_to_register(doctor_rail(0), (limit.rlim_max / page + 1) * page, why)) {
+		doctor_find(doctor, DOCTOR_OK, "memlock", "%s", why_enough_locked(limit.rlim_max));
 		return;
 	}
 	finding = doctor_find(

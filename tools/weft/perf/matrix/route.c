@@ -1,7 +1,7 @@
 /*
- * Which way a link's data went. A connection counts its bytes by rail, which shows what it chose.
- * Where interfaces share a subnet, routing and ARP may choose otherwise, so the kernel is asked
- * too.
+ * Finding the route that a link's data took. A connection counts its bytes by rail, which shows
+ * what it chose. Where interfaces share a subnet, routing and ARP may choose otherwise, so the
+ * kernel is asked too.
  */
 #include <linux/rtnetlink.h>
 #include <net/if.h>
@@ -9,20 +9,17 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "net/conn.h"
+#include "net/net.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-static const struct weft_rail *other_rail(const struct weft_conn *conn)
+static const struct weft_rail *other_rail(struct weft_conn *conn, const struct weft_rail *own)
 {
-	const struct weft_rail *own = conn->device->rails[0];
-	const struct weft_path *path;
+	struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC];
+	int count = weft_conn_get_traffic(conn, traffic);
 
-	WEFT_EACH_PATH(path, conn, WEFT_ALL_LANES)
-		if (path->on && path->on != own && atomic_load(&path->trace->bytes))
-			return path->on;
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conn->ledger) && conn->ledger[i].rail; i++)
-		if (conn->ledger[i].rail != own)
-			return conn->ledger[i].rail;
+	for (int i = 0; i < count; i++)
+		if (traffic[i].rail != own && traffic[i].bytes)
+			return traffic[i].rail;
 	return NULL;
 }
 
@@ -44,7 +41,7 @@ static void add_address(struct nlmsghdr *message, int type, const union weft_add
 }
 
 /* The interface by which a socket's packets leave, or 0 if that is not known. */
-static unsigned way_out(int fd)
+static unsigned egress_interface(int fd)
 {
 	union {
 		struct nlmsghdr header;
@@ -81,7 +78,7 @@ static unsigned way_out(int fd)
 }
 
 /* The interface by which an accepted IPv4 socket's handshake came, or 0. IPv6 has no ARP flux. */
-static unsigned way_in(int fd)
+static unsigned ingress_interface(int fd)
 {
 	union {
 		struct cmsghdr header;
@@ -97,34 +94,32 @@ static unsigned way_in(int fd)
 	return (unsigned)info.ipi_ifindex;
 }
 
-static enum matrix_state route_of(const struct weft_conn *conn, char via[WEFT_NAME_BYTES])
+static enum matrix_state route_of(struct weft_conn *conn, unsigned (*interface_of)(int fd),
+				  char via[WEFT_NAME_BYTES])
 {
-	const struct weft_rail *own = conn->device->rails[0], *other = other_rail(conn);
-	const struct weft_path *home = &conn->paths[WEFT_CTRL_LANE];
+	const struct weft_rail *own = weft_conn_device(conn)->rails[0],
+			       *other = other_rail(conn, own);
+	unsigned interface;
 	int fd;
 
 	if (other) {
 		weft_text_copy(via, WEFT_NAME_BYTES, other->name);
 		return other->transport == own->transport ? MATRIX_DETOUR : MATRIX_TCP;
 	}
-	if (own->transport->one_sided || !weft_path_up(home))
+	fd = own->transport->one_sided ? -1 : weft_conn_dup_ctrl_socket(conn);
+	if (fd < 0)
 		return MATRIX_OK;
-	home->lane->ops->poll_events(home->lane, &fd);
-	if (!if_indextoname(conn->sender ? way_out(fd) : way_in(fd), via))
+	interface = interface_of(fd);
+	close(fd);
+	if (!if_indextoname(interface, via))
 		return MATRIX_OK;
-	/* An alias such as eth0:1 is on eth0. */
-	return if_nametoindex(via) == if_nametoindex(own->name) ? MATRIX_OK : MATRIX_DETOUR;
+	/* Indices are compared, and not names, because an alias such as eth0:1 is on eth0. */
+	return interface == if_nametoindex(own->name) ? MATRIX_OK : MATRIX_DETOUR;
 }
 
 enum matrix_state matrix_route(const struct perf_link *link, char via[WEFT_NAME_BYTES])
 {
-	struct weft_conn *conns[] = { link->send_comm, link->recv_comm };
-	enum matrix_state state = MATRIX_OK;
+	enum matrix_state state = route_of(link->send_comm, egress_interface, via);
 
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(conns) && !state; i++) {
-		weft_conn_lock(conns[i]);
-		state = route_of(conns[i], via);
-		weft_conn_unlock(conns[i]);
-	}
-	return state;
+	return state == MATRIX_OK ? route_of(link->recv_comm, ingress_interface, via) : state;
 }

@@ -1,0 +1,347 @@
+#include <string.h>
+
+#include "base/socket.h"
+#include "base/text.h"
+#include "net/cm/cm.h"
+#include "net/cm/handshake.h"
+#include "net/conn/tx.h"
+#include "net/data/retransmit.h"
+#include "net/proto/close.h"
+#include "net/proto/proto.h"
+#include "net/sock/dial.h"
+
+#define REDIAL_STAGGER_NS (20 * WEFT_MSEC)
+/* The peer has exited if its port refuses for this long. A firewall may reject for less. */
+#define REFUSED_NS (400 * WEFT_MSEC)
+
+static bool same_addr(const struct weft_listen_addr *a, const struct weft_listen_addr *b)
+{
+	return a->port == b->port && !memcmp(a->ip, b->ip, sizeof(a->ip));
+}
+
+/*
+ * A test of the route tries only the peer's own interfaces. Otherwise the last good one is first.
+ */
+static void list_addrs(const struct weft_conn *conn, struct weft_listen_addrs *addrs)
+{
+	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	const struct weft_listen_addrs *all = &conn->peer.handshake.addrs;
+
+	addrs->count = 0;
+	if (!state->testing_route && state->addr.port)
+		addrs->at[addrs->count++] = state->addr;
+	for (uint32_t i = 0; i < all->count && addrs->count < WEFT_MAX_LISTEN_ADDRS; i++)
+		if (state->testing_route ? all->at[i].own : !same_addr(&all->at[i], &state->addr))
+			addrs->at[addrs->count++] = all->at[i];
+}
+
+static void make_request(struct weft_conn *conn, struct weft_handshake *request)
+{
+	const struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	if (conn->sender) {
+		weft_cm_make_request(conn,
+				     conn->cm->ctrl_lane.testing_route ? WEFT_HS_TEST_ROUTE
+								       : WEFT_HS_CONNECT,
+				     request);
+		request->count = conn->tx->credits_received;
+	} else {
+		weft_cm_make_request(conn, WEFT_HS_PROBE, request);
+		weft_text_copy(request->why, sizeof(request->why), lane->why);
+	}
+	request->epoch = lane->epoch;
+}
+
+static void start_dial(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+	struct weft_dial_args args = { .device = conn->device };
+	struct weft_handshake request;
+
+	state->testing_route = weft_lane_is_up(lane);
+	list_addrs(conn, &args.addrs);
+	args.stagger =
+		weft_conn_knows_peer(conn) ? REDIAL_STAGGER_NS : weft_conn_stall_ns(conn) / 4;
+	/* Interfaces may share a subnet, so each failure or stall moves on to the next of them. */
+	if (!state->testing_route) {
+		args.tcp_rail = state->tcp_rail + lane->history.failed_tries +
+				(lane->history.stalled ? 1 : 0);
+		args.mss = state->mss;
+	}
+	args.bind_to_device =
+		args.tcp_rail || conn->device->tcp_rails[0]->down || state->testing_route;
+	make_request(conn, &request);
+	state->dialled_at = now;
+	lane->setup.dial = weft_dial_start(&args, &request, &conn->cm->service.dial_done);
+	if (!lane->setup.dial) {
+		weft_backoff_on_failed_try(lane, now);
+		weft_conn_wake_to_poll(conn, 0, now);
+	}
+}
+
+/* The service thread may be sleeping on the socket, and must stop before that is closed. */
+static void close_socket(struct weft_conn *conn)
+{
+	if (conn->wakeup.task.events)
+		weft_task_watch(&conn->wakeup.task, -1, 0);
+	weft_lane_reset(weft_ctrl_lane(conn));
+}
+
+static int replace_socket(struct weft_conn *conn, const struct weft_sock *sock)
+{
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	weft_dial_end(&lane->setup.dial);
+	weft_lane_fence(lane);
+	close_socket(conn);
+	lane->hung_up = false;
+	conn->cm->ctrl_lane.refused_since = 0;
+	conn->cm->service.requested_acks = false;
+	weft_proto_on_new_ctrl_lane(conn);
+	weft_conn_kick(conn);
+	return weft_lane_open_socket(lane, sock);
+}
+
+/* A later PROBE goes first to the sender's listener at the address that this socket came from. */
+int weft_ctrl_lane_take_incoming(struct weft_conn *conn, const struct weft_sock *sock)
+{
+	const struct weft_listen_addrs *all = &conn->peer.handshake.addrs;
+	struct weft_listen_addr *addr = &conn->cm->ctrl_lane.addr;
+	uint8_t ip[16];
+
+	weft_addr_pack(&sock->peer_addr, ip);
+	addr->port = 0;
+	for (uint32_t i = 0; i < all->count; i++)
+		if (!memcmp(all->at[i].ip, ip, sizeof(ip)))
+			*addr = all->at[i];
+	return replace_socket(conn, sock);
+}
+
+static unsigned tcp_rail_of(const struct weft_conn *conn, const struct weft_sock *sock)
+{
+	unsigned index = 0;
+
+	while (conn->device->tcp_rails[index] != sock->rail)
+		index++;
+	return index;
+}
+
+static void remember_route(struct weft_conn *conn, const struct weft_sock *sock)
+{
+	conn->cm->ctrl_lane.addr = sock->dialled;
+	conn->cm->ctrl_lane.mss = sock->mss;
+	conn->cm->ctrl_lane.tcp_rail = tcp_rail_of(conn, sock);
+}
+
+/* Leaving by a fallback interface is a detour only if our own is on the peer's subnet. */
+static bool is_detour(const struct weft_conn *conn, const struct weft_sock *sock)
+{
+	if (!sock->dialled.own)
+		return true;
+	return (int)tcp_rail_of(conn, sock) >= conn->device->own_tcp_rails &&
+	       weft_rail_subnet_for(conn->device->tcp_rails[0], &sock->peer_addr);
+}
+
+/*
+ * The tested route is better if it ends a detour, or if it passes full-size segments. Small
+ * segments may have been chosen for what was only a moment's loss.
+ */
+static void on_route_tested(struct weft_conn *conn, const struct weft_sock *sock, uint64_t now)
+{
+	if (is_detour(conn, sock) || (sock->mss && !conn->cm->ctrl_lane.detour)) {
+		weft_backoff_on_failed_try(weft_ctrl_lane(conn), now);
+		return;
+	}
+	remember_route(conn, sock);
+	weft_lane_abandon(weft_ctrl_lane(conn));
+}
+
+/*
+ * Worker lanes took the route of the old control lane, so they are replaced with it. Those of a
+ * fused device have routes of their own, and are kept while the control lane is on a detour.
+ */
+static void abandon_worker_lanes(struct weft_conn *conn)
+{
+	struct weft_lane *worker;
+
+	if (conn->agreed.fused_tcp && conn->cm->ctrl_lane.detour)
+		return;
+	WEFT_FOR_EACH_LANE(worker, conn, conn->up & WEFT_WORKER_LANES)
+		weft_lane_abandon(worker);
+}
+
+/* A CONNECT was accepted. first_failure says how the first address fared, if another answered. */
+static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
+			 const char *first_failure)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+	bool mss_changed = sock->mss != state->mss, first = conn->state == WEFT_CONN_HANDSHAKING;
+
+	/* The count in the ACCEPT is the FENCE_ACK of the old socket. */
+	if (!weft_tx_retire_checked(lane, sock->handshake.count))
+		weft_conn_fail(conn, -ENOTCONN, "the peer broke the protocol (its count is wrong)");
+	if (conn->end.err || (first && weft_cm_negotiate(conn, sock))) {
+		weft_socket_close(sock->fd);
+		return;
+	}
+	if (first || weft_now() - state->dialled_at > WEFT_PEER_STOPPED_NS)
+		weft_deadline_restart(conn);
+	remember_route(conn, sock);
+	state->detour = is_detour(conn, sock);
+	if (replace_socket(conn, sock)) {
+		weft_backoff_on_failed_try(lane, weft_now());
+		return;
+	}
+	if (!state->detour && !state->mss)
+		lane->history.has_worked = true;
+	lane->history.stalled = false;
+	if (first && state->detour)
+		weft_lane_log_failure(lane,
+				      *first_failure ? first_failure : "its own interface is down");
+	if (mss_changed)
+		weft_lane_log_failure(lane, "full-size packets vanish, so smaller ones are used. "
+					    "Raise the MTU of the switches on the way");
+	abandon_worker_lanes(conn);
+	weft_retransmit_ctrl_lane(conn);
+}
+
+/*
+ * An exit mostly closes the socket, and a firewall resets it. After a reset, a one-sided lane that
+ * is still acknowledged suggests that the peer is alive. That is believed only until the retry
+ * deadline, since a forked child may be what keeps the queue pair open.
+ */
+static uint64_t refusal_limit(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_ep *ep;
+
+	if (!conn->cache.on_one_sided || weft_ctrl_lane(conn)->hung_up)
+		return REFUSED_NS;
+	ep = conn->credits.lane->ep;
+	if (ep->ops->unacked_ns(ep, now) >= REFUSED_NS)
+		return REFUSED_NS;
+	return (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
+}
+
+static void on_refused(struct weft_conn *conn, const char *why, uint64_t now)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+
+	if (!state->refused_since)
+		state->refused_since = now;
+	if (now - state->refused_since >= refusal_limit(conn, now))
+		weft_conn_fail(conn, -ENOTCONN,
+			       "the peer has exited; look at that rank's log first. %s", why);
+}
+
+static void on_dial_failed(struct weft_conn *conn, int err, const char *why, uint64_t now)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	weft_backoff_on_failed_try(lane, now);
+	if (state->testing_route)
+		return;
+	weft_text_copy(lane->why, sizeof(lane->why), why);
+	if (conn->state == WEFT_CONN_HANDSHAKING && (err == -ECONNREFUSED || err == -EMFILE))
+		weft_conn_fail(conn, err == -EMFILE ? err : -ENOTCONN, "cannot connect from %s: %s",
+			       conn->device->tcp_rails[0]->name, why);
+	else if (err == -ECONNREFUSED || (err == -ECONNRESET && state->addr.port))
+		on_refused(conn, why, now); /* Every address refused, or the one that had worked. */
+	else
+		state->refused_since = 0;
+}
+
+static void fail_bad_handshake(struct weft_conn *conn)
+{
+	weft_conn_fail(conn, -ENOTCONN, "the peer broke the protocol (in its greeting)");
+}
+
+/* After an answer that makes no lane, wait a stall time. If no CONNECT comes, probe again. */
+static void hold_off(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_lane_history *history = &weft_ctrl_lane(conn)->history;
+
+	history->failed_tries = 0;
+	history->held_until = now + weft_conn_stall_ns(conn);
+	conn->cm->ctrl_lane.probe_answered = true;
+}
+
+static void on_answer(struct weft_conn *conn, const struct weft_sock *sock, const char *why,
+		      uint64_t now)
+{
+	int kind = sock->handshake.kind;
+
+	if (kind == WEFT_HS_ACCEPT && conn->sender && !conn->cm->ctrl_lane.testing_route) {
+		on_connected(conn, sock, why);
+		return;
+	}
+	weft_socket_close(sock->fd);
+	conn->cm->ctrl_lane.refused_since = 0;
+	if (kind == WEFT_HS_REJECT_TRANSPORT) {
+		/* Negotiating fails here too, and says why. Otherwise the rejection was wrong. */
+		if (conn->state != WEFT_CONN_HANDSHAKING || !weft_cm_negotiate(conn, sock))
+			fail_bad_handshake(conn);
+	} else if (kind == WEFT_HS_REJECT_CLOSED) {
+		/* The lane's last acknowledgements may never come, so the counts must retire it. */
+		weft_lane_fence(weft_ctrl_lane(conn));
+		if (weft_close_on_info(conn, &sock->handshake.close_info))
+			fail_bad_handshake(conn);
+	} else if (conn->sender) {
+		on_route_tested(conn, sock, now);
+	} else {
+		hold_off(conn, now);
+	}
+}
+
+static void finish_dial(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+	char why[WEFT_WHY_BYTES];
+	struct weft_sock sock;
+	int err = weft_dial_result(lane->setup.dial, &sock, why);
+
+	if (err == -EAGAIN)
+		return;
+	weft_dial_end(&lane->setup.dial);
+	if (err)
+		on_dial_failed(conn, err, why, now);
+	else
+		on_answer(conn, &sock, why, now);
+}
+
+/*
+ * Data on one-sided lanes does not wait for the control lane. But without it a connection can
+ * neither make lanes nor learn of an exit, so the first try is urgent, as are tries while refused.
+ */
+static bool is_urgent(const struct weft_conn *conn)
+{
+	const struct weft_lane *lane = &conn->lanes[WEFT_CTRL_LANE];
+	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+
+	if (weft_lane_is_up(lane) || (state->probe_answered && !lane->history.failed_tries))
+		return false;
+	return !conn->cache.on_one_sided || !lane->history.failed_tries || state->refused_since;
+}
+
+void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+	bool wants_dial;
+
+	/* A test of the route is dropped, and not finished, if the lane has been lost meanwhile. */
+	if (lane->setup.dial && weft_lane_is_up(lane) == state->testing_route)
+		finish_dial(conn, now);
+	if (lane->state == WEFT_LANE_FENCED) {
+		weft_dial_end(&lane->setup.dial);
+		close_socket(conn);
+		lane->history.failed_tries = 0;
+		state->probe_answered = false;
+	}
+	wants_dial = !weft_lane_is_up(lane) || state->detour || state->mss;
+	if (wants_dial && !lane->setup.dial && !conn->end.err &&
+	    weft_backoff_is_due(lane, is_urgent(conn), now))
+		start_dial(conn, now);
+}

@@ -1,0 +1,128 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/socket.h"
+#include "base/text.h"
+#include "net/cm/cm.h"
+#include "net/conn/tx.h"
+#include "net/proto/proto.h"
+
+struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
+{
+	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
+				      .user = lane,
+				      .sender = lane->conn->sender,
+				      .first_count = lane->retired,
+				      .mtu = lane->setup.mtu,
+				      .address_pair = lane->address_pair,
+				      .traffic_class = lane->conn->cm->traffic_class,
+				      .fd = -1,
+				      .thread = -1 };
+}
+
+/* A lane's counter is for one rail, so its bytes move to `former`, which can hold every rail. */
+static void move_to_rail(struct weft_lane *lane, const struct weft_rail *rail)
+{
+	struct weft_rail_bytes *entry = lane->conn->cm->endpoints.former;
+
+	if (lane->rail && lane->rail != rail && atomic_load(&lane->trace->bytes)) {
+		uint64_t bytes = atomic_exchange(&lane->trace->bytes, 0);
+
+		while (entry->rail && entry->rail != lane->rail)
+			entry++;
+		entry->rail = lane->rail;
+		entry->bytes += bytes;
+		lane->conn->trace->former_bytes += bytes;
+	}
+	lane->rail = rail;
+	weft_text_copy(lane->trace->transport, sizeof(lane->trace->transport),
+		       rail->transport->name);
+	weft_text_copy(lane->trace->rail, sizeof(lane->trace->rail), rail->name);
+}
+
+int weft_conn_list_traffic(const struct weft_conn *conn,
+			   struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC])
+{
+	const struct weft_cm_endpoints *endpoints = &conn->cm->endpoints;
+	const struct weft_lane *lane;
+	int count = 0;
+
+	WEFT_ASSERT_LOCKED(conn);
+	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ALL_LANES)
+		if (lane->rail)
+			traffic[count++] =
+				(struct weft_rail_bytes){ lane->rail,
+							  atomic_load(&lane->trace->bytes) };
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(endpoints->former) && endpoints->former[i].rail; i++)
+		traffic[count++] = endpoints->former[i];
+	return count;
+}
+
+int weft_lane_attach_ep(struct weft_lane *lane, struct weft_ep *ep)
+{
+	WEFT_ASSERT(!lane->ep);
+	if (lane->conn->sender && !lane->inflight) {
+		lane->inflight = calloc(ep->depth, sizeof(*lane->inflight));
+		if (!lane->inflight) {
+			ep->ops->fence(ep);
+			ep->ops->close(ep);
+			weft_text_copy(lane->why, sizeof(lane->why), "out of memory");
+			return -ENOMEM;
+		}
+	}
+	lane->ep = ep;
+	lane->inflight_mask = ep->depth - 1;
+	lane->pace = (struct weft_pace){ 0 };
+	move_to_rail(lane, ep->rail);
+	return 0;
+}
+
+/*
+ * A lightly loaded connection uses only its first worker lanes, so successive connections start on
+ * copy threads that are far apart. With six threads they start on 0, 3, 1, 4, 2 and 5.
+ */
+static int copy_thread_for(struct weft_conn *conn, unsigned worker)
+{
+	/* A fused device has worker lanes even where there are no cores to spare. */
+	unsigned threads = (unsigned)WEFT_MAX(conn->device->tcp_rails[0]->threads, 1);
+	struct weft_cm_endpoints *endpoints = &conn->cm->endpoints;
+	static unsigned connections;
+
+	if (endpoints->first_thread < 0) {
+		unsigned turn = connections++ % threads;
+		unsigned half = turn % 2 ? WEFT_DIV_UP(threads, 2) : 0;
+
+		endpoints->first_thread = (int)(half + turn / 2);
+	}
+	return (int)(((unsigned)endpoints->first_thread + worker) % threads);
+}
+
+int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
+{
+	struct weft_ep_args args = weft_lane_ep_args(lane);
+	union weft_addr peer = sock->peer_addr;
+	struct weft_ep *ep;
+	int err;
+
+	args.fd = sock->fd;
+	lane->threaded = !weft_lane_is_ctrl(lane);
+	if (lane->threaded)
+		args.thread = copy_thread_for(lane->conn,
+					      weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE);
+	move_to_rail(lane, sock->rail);
+	err = sock->rail->transport->rail_ops->create_ep(sock->rail, &args, &ep, lane->why);
+	if (err) {
+		weft_socket_close(sock->fd);
+		return err;
+	}
+	err = weft_lane_attach_ep(lane, ep);
+	if (err)
+		return err;
+	lane->epoch = sock->handshake.epoch;
+	lane->outages = sock->rail->outages;
+	weft_addr_set_port(&peer, 0);
+	snprintf(lane->name, sizeof(lane->name), "TCP from %s to %s", sock->rail->name,
+		 weft_addr_format(&peer).text);
+	weft_lane_bring_up(lane);
+	return 0;
+}

@@ -1,0 +1,37 @@
+/*
+ * The service thread's task for one connection, from its start until it is freed.
+ *
+ * While the owner keeps polling the control lane, the task only looks in every 20 ms, and the
+ * control socket is in no epoll set, so a message costs no wake-up. When the owner has not polled
+ * it for 20 ms, the task drives the connection and sleeps on that socket, so an idle connection
+ * costs nothing. That is always so while the data is on one-sided lanes. A kick runs it at once.
+ */
+#ifndef WEFT_NET_CM_SERVICE_H
+#define WEFT_NET_CM_SERVICE_H
+
+#include "net/conn/conn.h"
+
+/* What the manager asks of whoever holds a connection that connect has not yet returned. */
+struct weft_scope_ops {
+	/*
+	 * The connection has ended, and connect has not asked about it for a while, so the scope
+	 * may close it. This runs on the service thread, without the lock.
+	 */
+	void (*reclaim)(struct weft_conn *conn);
+};
+
+struct weft_cm_service {
+	const struct weft_scope_ops *scope_ops;
+	struct weft_task dial_done; /* A dial kicks it, and it kicks the connection. */
+	uint64_t kicked_at;         /* When the connection was last kicked. */
+	uint64_t owner_seen_at;     /* When the owner was last found to be active. */
+	bool requested_acks;        /* CREDIT_REQ has been sent since then. */
+};
+
+/*
+ * Give a new connection to the service thread, which sets it up. If this fails, the connection is
+ * freed. Otherwise only weft_conn_close() leads to that. Call it without the lock.
+ */
+int weft_cm_start(struct weft_conn *conn, const struct weft_scope_ops *scope_ops);
+
+#endif

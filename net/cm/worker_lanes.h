@@ -1,0 +1,15 @@
+/*
+ * Making a sender's worker lanes. Most connections of a large job never carry a large message over
+ * TCP, so these are dialled on first use, and the control lane carries the data meanwhile.
+ */
+#ifndef WEFT_NET_CM_WORKER_LANES_H
+#define WEFT_NET_CM_WORKER_LANES_H
+
+#include "net/conn/conn.h"
+
+/*
+ * One step of a round: finish the dials of worker lanes, and start those that are wanted and due.
+ */
+void weft_worker_lanes_step(struct weft_conn *conn, uint64_t now);
+
+#endif

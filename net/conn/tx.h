@@ -1,0 +1,119 @@
+/*
+ * The state of a sending end. data/send.c and data/retransmit.c own it. It is declared in this
+ * layer because fencing a lane retires the fragments that the lane has delivered.
+ */
+#ifndef WEFT_NET_CONN_TX_H
+#define WEFT_NET_CONN_TX_H
+
+#include "net/conn/conn.h"
+
+/* The latest credit for one of the receiver's slots. */
+struct weft_credit {
+	struct weft_ctrl_msg msg;
+	TAILQ_ENTRY(weft_credit) link;
+	bool unused; /* No send has taken it yet, so it is in the list `credits`. */
+};
+
+enum weft_send_kind {
+	WEFT_SEND_FREE,
+	/* It is in the retransmit ring, and is done once the kernel has it. It may be eager. */
+	WEFT_SEND_COPIED,
+	/* It has a credit, is read from the caller's buffer, and is done once the peer has it. */
+	WEFT_SEND_RENDEZVOUS,
+};
+
+struct weft_send {
+	struct weft_req req;
+	SLIST_ENTRY(weft_send) free_link;
+	STAILQ_ENTRY(weft_send) backlog_link;
+	enum weft_send_kind kind;
+	size_t size;
+	uint32_t done_at_launch; /* COPIED: the control lane's `launched` at which it is done. */
+	uint32_t undelivered;    /* RENDEZVOUS: how many of its fragments have not arrived. */
+	uint32_t imm;
+	uint32_t frag_len;
+	size_t posted_bytes;
+	const char *data;
+	char *staged; /* A host copy of GPU memory, once a socket has needed one. */
+	const struct weft_mr *mr;
+	/*
+	 * It stays valid while any fragment is undelivered, because the receive is then still open.
+	 * A regrant updates the keys in place, so a retransmitted fragment uses the new ones.
+	 */
+	const struct weft_ctrl_msg *credit;
+};
+
+/* A message in the retransmit ring. Its space is freed once it is acknowledged and credited. */
+struct weft_retx {
+	struct weft_frag_hdr hdr;
+	uint32_t ring_offset, len;
+	uint32_t ring_end; /* The value of ring_head after it. */
+	bool unacked;
+	bool uncredited; /* It was sent eagerly, and the credit of its receive has not yet come. */
+};
+
+/* A fragment that is in flight on a lane: part of a rendezvous send, or a whole copied message. */
+struct weft_inflight {
+	struct weft_send *send; /* It is NULL for a copied message. */
+	union {
+		size_t offset;
+		struct weft_retx *retx;
+	};
+	uint32_t len;
+};
+
+struct weft_tx {
+	SLIST_HEAD(, weft_send) free;
+	STAILQ_HEAD(, weft_send) backlog;  /* Sends with fragments that no lane could take yet. */
+	TAILQ_HEAD(, weft_credit) credits; /* The unused credits, oldest first. */
+	uint32_t credits_received;
+	struct weft_trace_request
+		declined;       /* The last send that was declined for lack of credit. */
+	bool credits_requested; /* A CREDIT_REQ is unanswered. */
+	bool post_failed;       /* post_frag() failed, and the next poll will say why. */
+	bool wants_workers;     /* A large message has gone over TCP. */
+	unsigned last_lane;     /* In round robin, the lane of the last fragment. */
+
+	/*
+	 * Wrapping indices of `retx`, with retx_tail <= retx_uncredited <= retx_head. Every entry
+	 * before retx_uncredited has its credit.
+	 */
+	uint32_t retx_tail, retx_uncredited, retx_head;
+	uint32_t ring_tail, ring_head;       /* Wrapping offsets in `ring`. */
+	uint32_t retx_at_poll, ring_at_poll; /* The two heads when the socket was last polled. */
+
+	/* The undelivered fragments of fenced lanes, which go before any new one; or NULL. */
+	struct weft_inflight *requeued;
+	size_t requeued_posted, requeued_count;
+
+	struct weft_send sends[WEFT_MAX_SENDS];
+	struct weft_credit credit_of_slot[WEFT_SLOTS];
+	struct weft_retx retx[WEFT_EAGER_RING_MESSAGES];
+	char ring[WEFT_EAGER_RING_BYTES];
+};
+
+/* Record that the lane's fragments up to the count `delivered` have arrived. */
+static inline void weft_tx_retire(struct weft_lane *lane, uint32_t delivered)
+{
+	WEFT_ASSERT_LOCKED(lane->conn);
+	while (lane->retired != delivered) {
+		struct weft_inflight *frag = &lane->inflight[lane->retired++ & lane->inflight_mask];
+
+		lane->outstanding -= frag->len;
+		if (frag->send)
+			frag->send->undelivered--;
+		else
+			frag->retx->unacked = false;
+	}
+}
+
+/* Retire up to a count that may be wrong. Returns false unless it is from retired to posted. */
+static inline bool weft_tx_retire_checked(struct weft_lane *lane, uint32_t delivered)
+{
+	if (delivered - lane->retired > lane->posted - lane->retired)
+		return false;
+	weft_tx_retire(lane, delivered);
+	return true;
+}
+
+#endif

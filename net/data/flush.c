@@ -1,0 +1,179 @@
+/*
+ * Flushing a receive into GPU memory. The completion reaches host memory by another PCIe route than
+ * the data takes to the GPU, and can be there first. A read through the same port cannot pass the
+ * port's writes, so the data has arrived once such a read is done.
+ *
+ * On AMD GPUs a read can pass writes that use relaxed ordering. There the flush works as in RCCL's
+ * own transport: it writes to a scratch page that is registered without relaxed ordering, and then
+ * reads that page.
+ *
+ * The reads go over loopback lanes, from each port to itself. They therefore work after the peer
+ * has closed, which it may do before its last message is flushed. They do not work once the port is
+ * dead. But when the lanes that wrote have been fenced, there is nothing left to flush: destroying
+ * a queue pair is a round trip to the adapter, which takes far longer than a write that has left
+ * it.
+ */
+#include "base/text.h"
+#include "net/conn/flusher.h"
+#include "net/data/buffer.h"
+#include "net/mem/loopback.h"
+
+#define BACKUP_PORT WEFT_MAX_RAILS
+
+/* A port that cannot be flushed is no use for data either, so its lanes are failed. */
+static void fail_port(struct weft_conn *conn, int port, const char *cause)
+{
+	char why[WEFT_WHY_BYTES];
+	struct weft_lane *lane;
+
+	/* The cause may belong to the loopback, which failing the last lane frees. */
+	weft_text_copy(why, sizeof(why), cause);
+	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ONE_SIDED_LANES)
+		if (lane->flush_bit == WEFT_BIT(port) && weft_lane_is_live(lane))
+			weft_lane_fail(lane, "GPU memory cannot be flushed: %s", why);
+	weft_flusher_drop_port(conn->flusher, port);
+}
+
+static void post_read(struct weft_flush *flush, int port)
+{
+	static const uint32_t word;
+	struct weft_conn *conn = flush->req.conn;
+	struct weft_loopback *loopback = conn->flusher->loopbacks[port];
+	struct weft_region *region = flush->mr->region;
+	struct weft_frag frag = { .remote_addr = (uintptr_t)flush->data };
+	unsigned rail = conn->flusher->rail_indices[port];
+	char why[WEFT_WHY_BYTES];
+	int err;
+
+	if (region->scratch) {
+		region = region->scratch;
+		frag = (struct weft_frag){ &word, sizeof(word), .remote_addr = region->start };
+	}
+	if (port == BACKUP_PORT && weft_region_reg_rail(region, rail, why)) {
+		fail_port(conn, port, why);
+		return;
+	}
+	frag.rkey = region->rail_mrs[rail].rkey;
+	err = weft_loopback_post(loopback, &frag, &flush->seqs[port]);
+	if (!err) {
+		flush->waiting &= ~WEFT_BIT(port);
+		flush->posted |= WEFT_BIT(port);
+	} else if (err != -EAGAIN) {
+		fail_port(conn, port, weft_loopback_why(loopback));
+	}
+}
+
+static void post_waiting_reads(struct weft_flush *flush)
+{
+	for (int port = 0; flush->waiting >> port; port++)
+		if (flush->waiting & WEFT_BIT(port))
+			post_read(flush, port);
+}
+
+static int test_reads(struct weft_flush *flush)
+{
+	struct weft_conn *conn = flush->req.conn;
+	struct weft_flusher *flusher = conn->flusher;
+
+	if (flusher->fenced)
+		return -ECANCELED;
+	post_waiting_reads(flush);
+	for (int port = 0; flush->posted >> port; port++) {
+		struct weft_loopback *loopback = flusher->loopbacks[port];
+		int err;
+
+		if (!(flush->posted & WEFT_BIT(port)))
+			continue;
+		err = weft_loopback_test(loopback, flush->seqs[port]);
+		if (!err)
+			flush->posted &= ~WEFT_BIT(port);
+		else if (err != -EAGAIN)
+			fail_port(conn, port, weft_loopback_why(loopback));
+	}
+	if (flush->waiting || flush->posted)
+		return -EAGAIN;
+	flush->mr = NULL;
+	SLIST_INSERT_HEAD(&flusher->free, flush, link);
+	return 0;
+}
+
+static int test_flush(struct weft_req *req, int *sizes)
+{
+	struct weft_conn *conn = req->conn;
+	int err;
+
+	(void)sizes;
+	weft_conn_lock(conn);
+	err = test_reads(WEFT_CONTAINER_OF(req, struct weft_flush, req));
+	weft_conn_unlock(conn);
+	return err;
+}
+
+static struct weft_flush *take_flush(struct weft_conn *conn)
+{
+	struct weft_flusher *flusher = conn->flusher;
+	struct weft_flush *flush = SLIST_FIRST(&flusher->free);
+
+	if (flush) {
+		SLIST_REMOVE_HEAD(&flusher->free, link);
+	} else if (flusher->used < WEFT_ARRAY_SIZE(flusher->flushes)) {
+		flush = &flusher->flushes[flusher->used++];
+		*flush = (struct weft_flush){ .req = { conn, .test = test_flush } };
+	}
+	return flush;
+}
+
+/*
+ * NCCL flushes a receive as soon as it is done, so the ports that wrote to it are known. For any
+ * earlier receive, every port is flushed. `first`, the receive's first buffer, identifies it.
+ */
+static int start_flush(struct weft_conn *conn, const void *first, const void *data,
+		       const struct weft_mr *mr, struct weft_req **out)
+{
+	struct weft_flusher *flusher = conn->flusher;
+	unsigned ports = first == flusher->last_data ? flusher->last_ports : ~0u;
+	struct weft_flush *flush;
+
+	if (flusher->fenced)
+		return -ECANCELED;
+	flush = take_flush(conn);
+	if (!flush)
+		return weft_refuse(EINVAL, "a connection has at most %d flushes open",
+				   WEFT_MAX_SENDS);
+	flush->mr = mr;
+	flush->data = data;
+	for (int port = 0; port < WEFT_FLUSH_PORTS; port++)
+		if (flusher->loopbacks[port])
+			flush->waiting |= ports & WEFT_BIT(port);
+	post_waiting_reads(flush);
+	*out = &flush->req;
+	return 0;
+}
+
+/* A registration that has lost its region counts too, so that the buffer's check refuses it. */
+static bool needs_flush(const struct weft_mr *mr, int len)
+{
+	return mr && (!mr->region || mr->region->gpu) && len > 0;
+}
+
+/* One read pushes all of a port's earlier writes ahead of it, so only the last buffer is read. */
+int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const int *lens,
+		    void *const *mrs, struct weft_req **out)
+{
+	int last = count - 1, err;
+
+	*out = NULL;
+	if (!conn->agreed.one_sided)
+		return 0;
+	while (last >= 0 && !needs_flush(mrs[last], lens[last]))
+		last--;
+	if (last < 0)
+		return 0;
+	err = weft_buffer_check_fully(conn, data[last], 1, mrs[last]);
+	if (err)
+		return err;
+	weft_conn_lock(conn);
+	err = conn->flusher ? start_flush(conn, data[0], data[last], mrs[last], out) : 0;
+	weft_conn_unlock(conn);
+	return err;
+}

@@ -1,0 +1,26 @@
+/* What the other files of net/ need of the sending end. weft_conn_send() is in net/net.h. */
+#ifndef WEFT_NET_DATA_SEND_H
+#define WEFT_NET_DATA_SEND_H
+
+#include "net/conn/tx.h"
+
+/* Creating and destroying need no lock. */
+struct weft_tx *weft_tx_create(struct weft_conn *conn);
+void weft_tx_destroy(struct weft_tx *tx);
+
+/* Take a new credit. Returns 0 or -EPROTO. */
+int weft_send_on_credit(struct weft_conn *conn, const struct weft_ctrl_msg *msg);
+/* Take a credit of a regrant, which may have come before with other keys. Returns 0 or -EPROTO. */
+int weft_send_on_regranted_credit(struct weft_conn *conn, const struct weft_ctrl_msg *msg);
+/* Send CREDIT_REQ, for the credits and acknowledgements that are held back. Returns if it went. */
+bool weft_send_request_credits(struct weft_conn *conn);
+
+/* Retire the fragments that were delivered, and post those that were waiting for a lane. */
+void weft_send_advance(struct weft_conn *conn);
+
+/* Whether an unfinished rendezvous send uses mr, or with NULL whether there is any. */
+bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr);
+/* Whether this is a sender with no error whose peer has yet to acknowledge a copied send. */
+bool weft_send_has_unacked_copies(const struct weft_conn *conn);
+
+#endif

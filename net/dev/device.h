@@ -1,0 +1,19 @@
+/* Building the lists of devices, while the process is being opened. */
+#ifndef WEFT_NET_DEV_DEVICE_H
+#define WEFT_NET_DEV_DEVICE_H
+
+#include "net/net.h"
+
+/* Give all the host's rails, TCP first, from which devices take their fallbacks. Call it first. */
+void weft_devices_set_rails(struct weft_rail *const *rails, int count);
+
+/* Add a device of one rail. Call it at most WEFT_MAX_DEVICES times. */
+void weft_devices_add(struct weft_rail *rail);
+
+/* Apply WEFT_FUSE to the devices that were added, and make both views of the result. */
+void weft_devices_arrange(const struct weft_config *config);
+
+/* dmabuf_trial.c: whether any of the rails can write to the current AMD GPU through a dma-buf. */
+bool weft_amd_dmabufs_work(struct weft_rail *const *rails, int count);
+
+#endif
