@@ -27,10 +27,10 @@ WEFT_DEVICE bool sync_block(const block_state &self, bool failed)
 	failed = block_any(failed);
 #ifdef WEFT_FAULT_INJECTION
 	if (self.jitter) {
-unsigned level = ticks() >> (thread_number() / WARP % 8 + 2) & 3;
+		unsigned level = ticks() >> (thread_number() / WARP % 8 + 2) & 3;
 
-delay(level ? 4u << level : 0);
-}
+		delay(level ? 4u << level : 0);
+	}
 #else
 	(void)self;
 #endif
@@ -53,12 +53,12 @@ WEFT_DEVICE bool should_stop_polling(const block_state &self, int peer, unsigned
 {
 	relax();
 	polls++;
-return polls % POLLS_PER_STOP_CHECK == 0 && check_stop(self, peer);
+	return polls % POLLS_PER_STOP_CHECK == 0 && check_stop(self, peer);
 }
 
 /* Stop the communicator. Only the first thread to stop it reports its fault to the host. */
-WEFT_DEVICE_NOINLINE void report_fault(const block_state &self, weft_kernel_fault fault, int peer, uint64_t expected_flag,
-			      uint64_t received_flag)
+WEFT_DEVICE_NOINLINE void report_fault(const block_state &self, weft_kernel_fault fault, int peer,
+				       uint64_t expected_flag, uint64_t received_flag)
 {
 	if (atomic_increment(&self.state->stopped))
 		return;

@@ -15,7 +15,7 @@
 constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 32;
 /* A check is rare because it reads the status in host memory, across PCIe. */
 constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 12;
-constexpr bool WHOLE_LINES = true; 
+constexpr bool WHOLE_LINES = true;
 
 WEFT_DEVICE unsigned thread_number()
 {
@@ -103,7 +103,6 @@ WEFT_DEVICE uint64_t load_flag(const uint64_t *at)
 	return *(const volatile uint64_t *)at;
 }
 
-
 template <class T> WEFT_DEVICE T load_uncached(const T *at)
 {
 	return *(const volatile T *)at;
@@ -131,7 +130,6 @@ WEFT_DEVICE void store_line(void *at, weft_vector v)
 		     "r"(v.words[1]), "r"(v.words[2]), "r"(v.words[3])
 		     : "memory");
 }
-
 
 WEFT_DEVICE weft_vector load_vector(const void *at)
 {

@@ -26,7 +26,7 @@ extern "C" int hipLaunchKernel(const void *kernel, dim3 grid, dim3 block, void *
 constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 64;
 /* A check is rare because it reads the status in host memory, across PCIe. */
 constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 10;
-constexpr bool WHOLE_LINES = false;          /* a wavefront's store of 128 bytes may be torn */
+constexpr bool WHOLE_LINES = false; /* a wavefront's store of 128 bytes may be torn */
 
 typedef uint32_t four_words __attribute__((ext_vector_type(4)));
 #define GLOBAL __attribute__((address_space(1)))
@@ -149,7 +149,6 @@ WEFT_DEVICE void store_line(void *at, weft_vector v)
 {
 	*(volatile GLOBAL four_words *)at = __builtin_bit_cast(four_words, v);
 }
-
 
 WEFT_DEVICE weft_vector load_vector(const void *at)
 {

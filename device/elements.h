@@ -28,7 +28,8 @@ template <class E, class Unsigned> struct integer {
 	}
 	static WEFT_DEVICE E divide(E a, int b)
 	{
-		return (E)(a / (decltype(+a))b); /* +a has the promoted type, which holds any rank */
+		return (E)(a /
+			   (decltype(+a))b); /* +a has the promoted type, which holds any rank */
 	}
 };
 
@@ -177,15 +178,15 @@ template <class T> struct pack {
 		both out = {};
 
 		if constexpr (COUNT == 8) {
-/* Floats of 16 bits are converted in pairs. */
-WEFT_UNROLL
-for (unsigned i = 0; i < 4; i++)
-out.vector.words[i] = T::narrow(values[2 * i], values[2 * i + 1]);
-} else {
-WEFT_UNROLL
-for (unsigned i = 0; i < COUNT; i++)
-out.elements[i] = T::narrow(values[i]);
-}
+			/* Floats of 16 bits are converted in pairs. */
+			WEFT_UNROLL
+			for (unsigned i = 0; i < 4; i++)
+				out.vector.words[i] = T::narrow(values[2 * i], values[2 * i + 1]);
+		} else {
+			WEFT_UNROLL
+			for (unsigned i = 0; i < COUNT; i++)
+				out.elements[i] = T::narrow(values[i]);
+		}
 		return out.vector;
 	}
 
@@ -214,9 +215,9 @@ out.elements[i] = T::narrow(values[i]);
 			WEFT_UNROLL
 			for (unsigned i = 0; i < COUNT; i++) {
 				wide a = values[i], b = next.values[i];
-bool b_wins = op == WEFT_MAXIMUM ? a < b : b < a;
+				bool b_wins = op == WEFT_MAXIMUM ? a < b : b < a;
 
-values[i] = b_wins || a != a ? b : a;
+				values[i] = b_wins || a != a ? b : a;
 			}
 		}
 	}
@@ -233,11 +234,11 @@ values[i] = b_wins || a != a ? b : a;
 		if constexpr (T::clip_limit != 0) {
 			WEFT_UNROLL
 			for (unsigned i = 0; i < COUNT; i++) {
-if (values[i] > T::clip_limit)
-values[i] = T::clip_limit;
-else if (values[i] < -T::clip_limit)
-values[i] = -T::clip_limit;
-}
+				if (values[i] > T::clip_limit)
+					values[i] = T::clip_limit;
+				else if (values[i] < -T::clip_limit)
+					values[i] = -T::clip_limit;
+			}
 		}
 	}
 };

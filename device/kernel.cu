@@ -78,7 +78,8 @@ WEFT_DEVICE void end_block(const weft_launch_hdr &hdr, bool stopped)
 	store_uncached(&hdr.status->finished, hdr.serial);
 }
 
-template <unsigned WORKS> WEFT_DEVICE void run_launch(block_state &self, const launch_of<WORKS> &launch)
+template <unsigned WORKS>
+WEFT_DEVICE void run_launch(block_state &self, const launch_of<WORKS> &launch)
 {
 	const weft_launch_hdr &hdr = launch.hdr;
 

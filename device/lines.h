@@ -24,7 +24,7 @@ WEFT_DEVICE bool is_cleaning_lap(uint32_t number)
 {
 	constexpr uint32_t HALF_CYCLE = 1u << 31;
 
-return line_flag(number) % HALF_CYCLE >= HALF_CYCLE - WEFT_RING_SLOTS;
+	return line_flag(number) % HALF_CYCLE >= HALF_CYCLE - WEFT_RING_SLOTS;
 }
 
 /* The bytes that a unit takes in a slot. */
@@ -48,8 +48,8 @@ WEFT_DEVICE uint32_t units_written(const weft_work &work, uint32_t bytes, uint32
 
 struct unit {
 	uint32_t number;
-uint32_t offset; /* of its data within the message */
-uint32_t len; /* 0 past the end of the data */
+	uint32_t offset; /* of its data within the message */
+	uint32_t len;    /* 0 past the end of the data */
 };
 
 WEFT_DEVICE unit unit_at(unsigned protocol, uint32_t number, uint32_t bytes)
@@ -58,7 +58,7 @@ WEFT_DEVICE unit unit_at(unsigned protocol, uint32_t number, uint32_t bytes)
 	uint32_t capacity = protocol == WEFT_LL128 && number % 8 == 7 ? 8 : 16;
 	uint32_t left = offset < bytes ? bytes - offset : 0;
 
-return { number, offset, left < capacity ? left : capacity };
+	return { number, offset, left < capacity ? left : capacity };
 }
 
 WEFT_DEVICE weft_vector load_bytes(const char *at, uint32_t len)
@@ -175,7 +175,8 @@ WEFT_DEVICE void store_lines(const block_state &self, int i, uint32_t number, we
 	}
 }
 
-WEFT_DEVICE_NOINLINE void store_unit(const block_state &self, const sliced_step &m, int i, unit u, weft_vector v)
+WEFT_DEVICE_NOINLINE void store_unit(const block_state &self, const sliced_step &m, int i, unit u,
+				     weft_vector v)
 {
 	unsigned protocol = self.work.protocol;
 
@@ -200,7 +201,8 @@ WEFT_DEVICE void clean_slots(const block_state &self, const sliced_step &m)
 		if (!is_cleaning_lap(self.msg_numbers[i]) || !m.step.operands[i].rings)
 			continue;
 		for (uint32_t number = units_of(self.work.protocol, m.bytes) + thread_number();
-		     number < units_written(self.work, m.bytes, self.msg_numbers[i]); number += THREADS)
+		     number < units_written(self.work, m.bytes, self.msg_numbers[i]);
+		     number += THREADS)
 			store_lines(self, i, number, {});
 		/* A later reader of the slot must not see the old flags in place of these. */
 		memory_fence(true);

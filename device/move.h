@@ -2,7 +2,7 @@
 
 template <class T>
 WEFT_DEVICE void accumulate(pack<T> &sum, weft_vector vector, const weft_reduction &reduction,
-			 const sliced_step &m, int source)
+			    const sliced_step &m, int source)
 {
 	pack<T> next = pack<T>::of(vector);
 
@@ -88,7 +88,8 @@ WEFT_DEVICE void store_batch(const weft_vector (&batch)[DEPTH], char *address, u
  * is loaded while the previous one is being reduced. A bias counts as one more source, which is
  * added after the unbiased result has been sent.
  */
-template <class T> WEFT_DEVICE_NOINLINE void move_vectors(const block_state &self, const sliced_step &m)
+template <class T>
+WEFT_DEVICE_NOINLINE void move_vectors(const block_state &self, const sliced_step &m)
 {
 	constexpr unsigned DEPTH = sizeof(typename T::element) > 1 ? 4 : 2;
 	constexpr uint32_t STRIDE = DEPTH * THREADS * 16;
@@ -104,18 +105,18 @@ template <class T> WEFT_DEVICE_NOINLINE void move_vectors(const block_state &sel
 	for (uint32_t at = thread_number() * 16; at < end; at += STRIDE) {
 		for (int i = 0; i < loads; i++) {
 			bool is_last_load = i + 1 == loads, is_bias = i == sources;
-const char *next_address;
+			const char *next_address;
 
-if (is_last_load)
-next_address = self.addresses[0];
-else if (i + 1 == sources)
-next_address = own.bias;
-else
-next_address = self.addresses[i + 1];
-WEFT_UNROLL
-for (unsigned k = 0; k < DEPTH; k++)
-batch[k] = next[k];
-load_batch(next, next_address, is_last_load ? at + STRIDE : at, end);
+			if (is_last_load)
+				next_address = self.addresses[0];
+			else if (i + 1 == sources)
+				next_address = own.bias;
+			else
+				next_address = self.addresses[i + 1];
+			WEFT_UNROLL
+			for (unsigned k = 0; k < DEPTH; k++)
+				batch[k] = next[k];
+			load_batch(next, next_address, is_last_load ? at + STRIDE : at, end);
 			WEFT_UNROLL
 			for (unsigned k = 0; k < DEPTH; k++)
 				accumulate(sums[k], batch[k], reduction, own, i);
@@ -127,8 +128,12 @@ load_batch(next, next_address, is_last_load ? at + STRIDE : at, end);
 					sums[k].clip();
 				batch[k] = sums[k].rounded();
 			}
-			/* The first destination gets the biased result, and the others the unbiased. */
-for (int j = is_last_load ? sources : sources + 1; j < (is_bias ? sources + 1 : count); j++)
+			/*
+			 * The first destination gets the biased result, and the others the
+			 * unbiased.
+			 */
+			for (int j = is_last_load ? sources : sources + 1;
+			     j < (is_bias ? sources + 1 : count); j++)
 				store_batch(batch, self.addresses[j], at, end);
 			WEFT_UNROLL
 			for (unsigned k = 0; !is_last_load && k < DEPTH; k++)
@@ -137,7 +142,8 @@ for (int j = is_last_load ? sources : sources + 1; j < (is_bias ? sources + 1 : 
 	}
 }
 
-template <class T> WEFT_DEVICE bool move_as(const block_state &self, const sliced_step &m, bool aligned)
+template <class T>
+WEFT_DEVICE bool move_as(const block_state &self, const sliced_step &m, bool aligned)
 {
 	if (!aligned || (m.step.ends_reduction && self.work.reduction.divisor))
 		return move_units<T>(self, m, 0);

@@ -66,11 +66,12 @@ static void load_nvml(void)
 	nvml.remote_type = dlsym(library, "nvmlDeviceGetNvLinkRemoteDeviceType");
 	nvml.fabric = dlsym(library, "nvmlDeviceGetGpuFabricInfo");
 	nvml.find = dlsym(library, "nvmlDeviceGetHandleByPciBusId_v2");
-nvml.capability = dlsym(library, "nvmlDeviceGetCudaComputeCapability");
-nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues");
-nvml.link_state = dlsym(library, "nvmlDeviceGetNvLinkState");
-nvml.remote_pci = dlsym(library, "nvmlDeviceGetNvLinkRemotePciInfo_v2");
-nvml.usable = nvml.find && nvml.capability && nvml.fields && nvml.link_state && nvml.remote_pci;
+	nvml.capability = dlsym(library, "nvmlDeviceGetCudaComputeCapability");
+	nvml.fields = dlsym(library, "nvmlDeviceGetFieldValues");
+	nvml.link_state = dlsym(library, "nvmlDeviceGetNvLinkState");
+	nvml.remote_pci = dlsym(library, "nvmlDeviceGetNvLinkRemotePciInfo_v2");
+	nvml.usable =
+		nvml.find && nvml.capability && nvml.fields && nvml.link_state && nvml.remote_pci;
 }
 
 /* Returns 0 if the GPU does not have the field. */

@@ -12,12 +12,12 @@ struct ring_end {
 };
 
 WEFT_DEVICE ring_end ring_end_of(const weft_work &work, const weft_device_operand &operand,
-			    unsigned ring)
+				 unsigned ring)
 {
 	uint64_t bytes = WEFT_RING_BYTES(work.slots, work.slot_bytes);
 	uint64_t hdr_stride = operand.link_flags & WEFT_LINK_SPLIT ? WEFT_RING_HDR_BYTES : bytes;
 
-return { operand, (weft_ring_hdr *)(operand.rings + ring * hdr_stride),
+	return { operand, (weft_ring_hdr *)(operand.rings + ring * hdr_stride),
 		 operand.slots + ring * bytes + WEFT_RING_HDR_BYTES, operand.counts + ring };
 }
 
@@ -33,7 +33,7 @@ WEFT_DEVICE char *slot_of(const weft_work &work, const ring_end &end, uint32_t n
 }
 
 WEFT_DEVICE bool may_be_zcopy(const weft_work &work, const weft_device_operand &operand,
-			     uint32_t bytes)
+			      uint32_t bytes)
 {
 	return operand.link_flags & WEFT_LINK_ZCOPY && work.protocol == WEFT_SIMPLE &&
 	       bytes >= WEFT_ZCOPY_MIN_GPU;
@@ -57,7 +57,8 @@ WEFT_DEVICE bool await_reader(const block_state &self, const ring_end &end, weft
 {
 	for (unsigned polls = 0; count.used - count.taken > unread;) {
 		count.taken = load_uncached(&end.hdr->taken);
-		if (count.used - count.taken > unread && should_stop_polling(self, end.operand.index, polls))
+		if (count.used - count.taken > unread &&
+		    should_stop_polling(self, end.operand.index, polls))
 			return false;
 	}
 	return true;
@@ -75,8 +76,8 @@ WEFT_DEVICE bool open_destination(block_state &self, const ring_end &end, int i,
 	weft_ring_count count = *end.count;
 	uint32_t number = count.used, slot = slot_number(work, number);
 
-self.msg_numbers[i] = number;
-if (!await_reader(self, end, count, work.slots - 1u))
+	self.msg_numbers[i] = number;
+	if (!await_reader(self, end, count, work.slots - 1u))
 		return false;
 	*end.count = { number + 1, count.taken };
 	self.addresses[i] = zcopy_addr ? nullptr : slot_of(work, end, number);
@@ -84,9 +85,9 @@ if (!await_reader(self, end, count, work.slots - 1u))
 		store_uncached(&end.hdr->zcopy_addrs[slot], zcopy_addr);
 	if (end.operand.link_flags & WEFT_LINK_PROXIED) {
 		store_uncached(&end.hdr->lens[slot],
-			  units_written(work, bytes, number) * unit_bytes(work.protocol));
+			       units_written(work, bytes, number) * unit_bytes(work.protocol));
 		store_uncached((uint64_t *)(self.addresses[i] - WEFT_SLOT_PREFIX),
-			  WEFT_FLAG(work.call_hash, number));
+			       WEFT_FLAG(work.call_hash, number));
 	}
 	if (!needs_memory_fence(work, end.operand))
 		store_uncached(&end.hdr->flags[slot], WEFT_FLAG(work.call_hash, number));
@@ -98,8 +99,8 @@ WEFT_DEVICE void expect_source(block_state &self, const ring_end &end, int i)
 {
 	uint32_t number = end.count->used;
 
-self.msg_numbers[i] = number;
-end.count->used = number + 1;
+	self.msg_numbers[i] = number;
+	end.count->used = number + 1;
 	if (end.operand.link_flags & WEFT_LINK_PROXIED)
 		store_uncached(&end.hdr->wanted, number + 1);
 }
@@ -124,15 +125,15 @@ WEFT_DEVICE bool open_source(block_state &self, const ring_end &end, int i, uint
 	char *address = slot_of(self.work, end, number);
 
 	/* The flag's low 16 bits have the message's number. */
-for (unsigned polls = 0;;) {
-got = load_flag(&end.hdr->flags[slot]);
-if ((uint16_t)got == (uint16_t)expected)
-break;
-if (should_stop_polling(self, end.operand.index, polls))
-return false;
-}
+	for (unsigned polls = 0;;) {
+		got = load_flag(&end.hdr->flags[slot]);
+		if ((uint16_t)got == (uint16_t)expected)
+			break;
+		if (should_stop_polling(self, end.operand.index, polls))
+			return false;
+	}
 	/* The proxy cannot read a prefix in GPU memory, so it could not copy the call's hash. */
-if (end.operand.link_flags & WEFT_LINK_SPLIT)
+	if (end.operand.link_flags & WEFT_LINK_SPLIT)
 		got = load_uncached((const uint64_t *)(address - WEFT_SLOT_PREFIX));
 	if (!(end.operand.link_flags & (WEFT_LINK_COLLNET | WEFT_LINK_UNPACKS)) &&
 	    !check_call_hash(self, end.operand.index, number, got))

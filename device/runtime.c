@@ -115,9 +115,9 @@ static int get_own_stream(GPU(Stream_t) * stream)
 	int device, err = TRY(GetDevice, &device);
 
 	if (err)
-return err;
-if (device >= MAX_DEVICES)
-return weft_refuse(ENOEXEC, "a process may have %d GPUs", MAX_DEVICES);
+		return err;
+	if (device >= MAX_DEVICES)
+		return weft_refuse(ENOEXEC, "a process may have %d GPUs", MAX_DEVICES);
 	pthread_mutex_lock(&lock);
 	if (!streams[device])
 		err = TRY(StreamCreateWithFlags, &streams[device], GPU(StreamNonBlocking));
@@ -155,9 +155,9 @@ static int warm_up_kernels(int device)
 			gpu_launch((const void *)kernels[i], grid, block, &nothing, stream, false),
 			"LaunchKernel");
 	if (!err && !done[device]) {
-err = check();
-done[device] = !err;
-}
+		err = check();
+		done[device] = !err;
+	}
 	pthread_mutex_unlock(&lock);
 	return err;
 }
@@ -169,10 +169,10 @@ static int describe(struct weft_gpu_info *info)
 
 	*info = (struct weft_gpu_info){ 0 };
 	if (!err)
-err = TRY(DeviceGetPCIBusId, info->bus, sizeof(info->bus), device);
-if (!err)
-err = checked(gpu_describe(device, info), "GetDeviceProperties");
-if (err)
+		err = TRY(DeviceGetPCIBusId, info->bus, sizeof(info->bus), device);
+	if (!err)
+		err = checked(gpu_describe(device, info), "GetDeviceProperties");
+	if (err)
 		return err;
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(kernels); i++)
 		if (TRY(FuncGetAttributes, &attributes, (const void *)kernels[i]))
@@ -181,7 +181,7 @@ if (err)
 				"Weft's kernels do not load on %s; build with it in GPU_TARGETS",
 				info->name);
 	/* Code that was compiled for an older GPU would not wait for the previous kernel. */
-info->can_overlap &= attributes.ptxVersion >= 90;
+	info->can_overlap &= attributes.ptxVersion >= 90;
 	return warm_up_kernels(device);
 }
 
@@ -291,8 +291,8 @@ static int launch(struct weft_launch *arguments, unsigned blocks, void *stream)
 	dim3 grid = { blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 
 	if (arguments->hdr.tiny)
-kernel = weft_kernel_tiny;
-return checked(gpu_launch((const void *)kernel, grid, block, arguments, stream,
+		kernel = weft_kernel_tiny;
+	return checked(gpu_launch((const void *)kernel, grid, block, arguments, stream,
 				  arguments->hdr.overlaps),
 		       "LaunchKernel");
 }

@@ -29,11 +29,11 @@ struct weft_gpu_topo {
 	char name[48];  /* its architecture */
 	int capability; /* 90 for sm_90, 942 for gfx942, 910 for gfx90a */
 	/* For a GPU that is hidden from the process, `device` is -1 and `units` is 0. */
-int device, units;
-bool multicast; /* it supports NVLS; false for a hidden GPU */
-bool fabric; /* it can have memory that other hosts map; false for a hidden GPU */
+	int device, units;
+	bool multicast; /* it supports NVLS; false for a hidden GPU */
+	bool fabric;    /* it can have memory that other hosts map; false for a hidden GPU */
 	bool is_amd;
-	uint64_t clique; /* equal for GPUs that share NVLink, on any host; or 0 */
+	uint64_t clique;             /* equal for GPUs that share NVLink, on any host; or 0 */
 	int c2c_count, c2c_mb_per_s; /* the rate is each link's */
 	int link_count;
 	struct weft_gpu_link {
@@ -45,10 +45,10 @@ bool fabric; /* it can have memory that other hosts map; false for a hidden GPU 
 
 /* How well one GPU can address another's memory. Each level includes the lower ones. */
 enum weft_peer_access {
-WEFT_PEER_ACCESS_NONE,
-WEFT_PEER_ACCESS_BASIC,
-WEFT_PEER_ACCESS_FAST_READS, /* reading is as quick as writing */
-WEFT_PEER_ACCESS_WHOLE_LINES, /* 128 bytes that a warp stores appear at once */
+	WEFT_PEER_ACCESS_NONE,
+	WEFT_PEER_ACCESS_BASIC,
+	WEFT_PEER_ACCESS_FAST_READS,  /* reading is as quick as writing */
+	WEFT_PEER_ACCESS_WHOLE_LINES, /* 128 bytes that a warp stores appear at once */
 };
 
 /* What enter() has changed, for leave() to restore. */

@@ -28,7 +28,7 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 	int major = 0, minor = 0;
 
 	/* Otherwise the first ranges of two threads would race to initialize NVTX. */
-pthread_once(&once, start_nvtx);
+	pthread_once(&once, start_nvtx);
 
 	cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
 	cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
@@ -44,8 +44,8 @@ static enum weft_peer_access gpu_peer_access(int own, int other)
 	int atomics = 0;
 
 	if (cudaDeviceGetP2PAttribute(&atomics, cudaDevP2PAttrNativeAtomicSupported, own, other))
-return WEFT_PEER_ACCESS_BASIC;
-return atomics ? WEFT_PEER_ACCESS_WHOLE_LINES : WEFT_PEER_ACCESS_BASIC;
+		return WEFT_PEER_ACCESS_BASIC;
+	return atomics ? WEFT_PEER_ACCESS_WHOLE_LINES : WEFT_PEER_ACCESS_BASIC;
 }
 
 static cudaError_t gpu_allocate(void **out, size_t bytes, bool polled)
@@ -89,8 +89,8 @@ static cudaError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 
 	weft_nvml_discover(bus, out);
 	if (out->device >= 0)
-error = gpu_describe(out->device, &info);
-if (out->device >= 0 && !error) {
+		error = gpu_describe(out->device, &info);
+	if (out->device >= 0 && !error) {
 		out->capability = (int)strtol(info.name + strlen("sm_"), NULL, 10);
 		out->units = info.units;
 		out->multicast = supports(out->device, MULTICAST_SUPPORTED);

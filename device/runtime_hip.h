@@ -17,7 +17,8 @@
 #define POLLED_MEMORY hipDeviceMallocFinegrained
 #endif
 #ifdef hipExtHostRegisterUncached
-#define GPU_HOST_REGISTER_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped | hipExtHostRegisterUncached)
+#define GPU_HOST_REGISTER_FLAGS                                                                    \
+	(hipHostRegisterPortable | hipHostRegisterMapped | hipExtHostRegisterUncached)
 #else
 #define GPU_HOST_REGISTER_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped)
 #endif
@@ -72,9 +73,9 @@ static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 	if (out->device < 0)
 		return hipSuccess;
 	error = gpu_describe(out->device, &info);
-if (!error)
-error = hipGetDeviceCount(&count);
-if (error)
+	if (!error)
+		error = hipGetDeviceCount(&count);
+	if (error)
 		return error;
 	memcpy(out->name, info.name, sizeof(out->name));
 	out->capability = (int)strtol(info.name + strlen("gfx"), &end, 10);

@@ -7,7 +7,7 @@
 /* Where a step's data is in one slice. Chunk c starts at base + c * stride in its buffer. */
 struct slice_extent {
 	uint64_t base, stride;
-uint32_t bytes; /* of all the step's chunks together */
+	uint32_t bytes; /* of all the step's chunks together */
 };
 
 constexpr uint64_t ONE_SLICE = 1ULL << 32; /* in a worker's progress */
@@ -17,17 +17,19 @@ WEFT_DEVICE uint64_t min_u64(uint64_t a, uint64_t b)
 	return a < b ? a : b;
 }
 
-WEFT_DEVICE slice_extent extent_of(const weft_work &work, const weft_device_step &step, uint64_t slice)
+WEFT_DEVICE slice_extent extent_of(const weft_work &work, const weft_device_step &step,
+				   uint64_t slice)
 {
 	uint64_t chunk_bytes = work.chunk_bytes, chunk_count = (uint64_t)step.chunk_count;
 	uint64_t first = slice * chunk_bytes * (work.chunks ? work.chunks : 1);
 
 	if (!work.chunks)
-		return { first, work.bytes, (uint32_t)(chunk_count * min_u64(chunk_bytes, work.bytes - first)) };
+		return { first, work.bytes,
+			 (uint32_t)(chunk_count * min_u64(chunk_bytes, work.bytes - first)) };
 	return { first, chunk_bytes,
 		 (uint32_t)min_u64(chunk_count * chunk_bytes,
-				 work.bytes -
-					 min_u64(first + (uint64_t)step.chunk * chunk_bytes, work.bytes)) };
+				   work.bytes - min_u64(first + (uint64_t)step.chunk * chunk_bytes,
+							work.bytes)) };
 }
 
 WEFT_DEVICE char *address_of(const weft_work &work, const slice_extent &e,
@@ -40,8 +42,8 @@ WEFT_DEVICE char *address_of(const weft_work &work, const slice_extent &e,
  * The address at which a reader can find the step's message in the caller's buffers, or 0 if the
  * message must be copied.
  */
-WEFT_DEVICE uint64_t zcopy_addr_for(const block_state &self, const weft_device_step &step, const slice_extent &e,
-			      const weft_device_operand &reader)
+WEFT_DEVICE uint64_t zcopy_addr_for(const block_state &self, const weft_device_step &step,
+				    const slice_extent &e, const weft_device_operand &reader)
 {
 	const weft_work &work = self.work;
 
@@ -84,7 +86,8 @@ WEFT_DEVICE bool zcopy_was_revoked(const block_state &self, const sliced_step &m
 	return false;
 }
 
-WEFT_DEVICE bool open_operand(block_state &self, const sliced_step &m, const slice_extent &e, int i, unsigned ring)
+WEFT_DEVICE bool open_operand(block_state &self, const sliced_step &m, const slice_extent &e, int i,
+			      unsigned ring)
 {
 	const weft_device_operand operand = m.step.operands[i];
 
@@ -101,8 +104,9 @@ WEFT_DEVICE bool open_operand(block_state &self, const sliced_step &m, const sli
 	if (!open_destination(self, end, i, m.bytes, zcopy_addr_for(self, m.step, e, operand)))
 		return false;
 	if (operand.link_flags & WEFT_LINK_COLLNET)
-		store_uncached(&end.hdr->collnet_ops[slot_number(self.work, self.msg_numbers[i])],
-			  (uint32_t)(self.work.collnet_op + WEFT_COLLNET_OP_HOST(m.step.chunk)));
+		store_uncached(
+			&end.hdr->collnet_ops[slot_number(self.work, self.msg_numbers[i])],
+			(uint32_t)(self.work.collnet_op + WEFT_COLLNET_OP_HOST(m.step.chunk)));
 	return true;
 }
 
@@ -119,21 +123,23 @@ WEFT_DEVICE void close_operand(const block_state &self, const sliced_step &m, in
 }
 
 /* The whole block runs one step on one slice. Returns false if the communicator has stopped. */
-WEFT_DEVICE bool run_step(block_state &self, const weft_device_step &step, uint64_t slice, unsigned ring)
+WEFT_DEVICE bool run_step(block_state &self, const weft_device_step &step, uint64_t slice,
+			  unsigned ring)
 {
 	const weft_work &work = self.work;
 	slice_extent e = extent_of(work, step, slice);
 	sliced_step m = { step, e.bytes, nullptr };
 	int count = step.sources + step.destinations;
 	uintptr_t address_bits; /* all addresses ORed together, to test their alignment */
-uintptr_t has_work = 0; /* some destination does not already hold the result */
+	uintptr_t has_work = 0; /* some destination does not already hold the result */
 	bool failed = false;
 
 	/* A collective skips chunks past the end of its data, but an empty send is a message. */
-if (!e.bytes && work.number)
+	if (!e.bytes && work.number)
 		return true;
 	if (work.bias && !step.operands[step.sources].rings)
-		m.bias = work.bias + e.base + (uint64_t)step.operands[step.sources].index * e.stride;
+		m.bias =
+			work.bias + e.base + (uint64_t)step.operands[step.sources].index * e.stride;
 	for (int i = (int)thread_number(); i < count && !failed; i += THREADS)
 		failed = !open_operand(self, m, e, i, ring);
 	if (sync_block(self, failed) || (step.unpacks && !unpack_sources(self, m, ring)))
@@ -142,8 +148,8 @@ if (!e.bytes && work.number)
 	for (int i = 0; i < count; i++) {
 		address_bits |= (uintptr_t)self.addresses[i];
 		has_work |= i >= step.sources && self.addresses[i] &&
-			  (step.sources > 1 || self.addresses[i] != self.addresses[0] || m.bias ||
-			   work.reduction.scales);
+			    (step.sources > 1 || self.addresses[i] != self.addresses[0] || m.bias ||
+			     work.reduction.scales);
 	}
 	if (work.protocol != WEFT_SIMPLE)
 		clean_slots(self, m);
@@ -161,7 +167,7 @@ if (!e.bytes && work.number)
  * the kernel ends. After a failure, revoke those messages instead. Returns whether all went well.
  */
 WEFT_DEVICE bool finish_zcopy(const block_state &self, const weft_device_step *steps, unsigned ring,
-			       bool good)
+			      bool good)
 {
 	bool has_ipc_regs =
 		self.work.ipc_regs[WEFT_BUFFER_INPUT] || self.work.ipc_regs[WEFT_BUFFER_OUTPUT];
@@ -191,14 +197,16 @@ WEFT_DEVICE bool finish_zcopy(const block_state &self, const weft_device_step *s
  * Wait for another worker's step. Plans with such waits use one ring, and every worker does every
  * slice, so this worker's count of slices is also the one to look for in the other's progress.
  */
-WEFT_DEVICE bool await_worker(const block_state &self, const weft_device_step &step, uint64_t own_progress)
+WEFT_DEVICE bool await_worker(const block_state &self, const weft_device_step &step,
+			      uint64_t own_progress)
 {
 	bool failed = false;
 
 	if (!thread_number()) {
 		uint64_t needed = (own_progress & ~(ONE_SLICE - 1)) + step.after_step;
 
-for (unsigned polls = 0; !failed && load_flag(self.work.progress + step.after_worker) <= needed;)
+		for (unsigned polls = 0;
+		     !failed && load_flag(self.work.progress + step.after_worker) <= needed;)
 			failed = should_stop_polling(self, -1, polls);
 		memory_fence(false);
 	}
@@ -208,12 +216,13 @@ for (unsigned polls = 0; !failed && load_flag(self.work.progress + step.after_wo
 /*
  * Count a finished step, and show that to other workers if they need it. Returns the new progress.
  */
-WEFT_DEVICE uint64_t publish_progress(uint64_t *progress, const weft_device_step &step, uint64_t own_progress)
+WEFT_DEVICE uint64_t publish_progress(uint64_t *progress, const weft_device_step &step,
+				      uint64_t own_progress)
 {
 	if (step.ends_worker)
-own_progress = (own_progress & ~(ONE_SLICE - 1)) + ONE_SLICE;
-else
-own_progress++;
+		own_progress = (own_progress & ~(ONE_SLICE - 1)) + ONE_SLICE;
+	else
+		own_progress++;
 	if (!thread_number() && (step.awaited || step.ends_worker))
 		store_flag(progress, own_progress, false, false);
 	return own_progress;
@@ -237,7 +246,8 @@ WEFT_DEVICE_NOINLINE bool run_work(block_state &self)
 			good = (step.after_worker < 0 || await_worker(self, step, own_progress)) &&
 			       run_step(self, step, slice, work.first_ring + ring);
 			if (good && work.progress)
-				own_progress = publish_progress(work.progress + worker, step, own_progress);
+				own_progress = publish_progress(work.progress + worker, step,
+								own_progress);
 			at = step.ends_worker ? nullptr : at + 1;
 		}
 	}

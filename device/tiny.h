@@ -25,8 +25,9 @@ WEFT_DEVICE void send_to_all(const block_state &self, int ranks, unit u, weft_ve
  * Load every rank's unit. All loads are issued before any LL flag is checked, so that their
  * latencies overlap. Returns false if the communicator has stopped.
  */
-WEFT_DEVICE bool load_from_all(const block_state &self, const weft_device_operand *operands, int ranks, unit u,
-			weft_vector own, weft_vector (&all)[WEFT_TINY_RANKS])
+WEFT_DEVICE bool load_from_all(const block_state &self, const weft_device_operand *operands,
+			       int ranks, unit u, weft_vector own,
+			       weft_vector (&all)[WEFT_TINY_RANKS])
 {
 	bool lines = self.work.protocol == WEFT_LL;
 	weft_vector second_lines[WEFT_TINY_RANKS] = {};
@@ -87,8 +88,8 @@ WEFT_DEVICE bool run_tiny(block_state &self, const weft_work &work, int ranks)
 		 bytes = (uint32_t)min_u64(work.chunk_bytes, work.bytes - start);
 	const char *input = work.buffers[WEFT_BUFFER_INPUT] + start;
 	int i = (int)thread_number();
-	const ring_end end =
-		ring_end_of(work, i < 2 * ranks ? operands[i] : weft_device_operand{}, block_number());
+	const ring_end end = ring_end_of(work, i < 2 * ranks ? operands[i] : weft_device_operand{},
+					 block_number());
 	bool sends = end.operand.rings && i < ranks, receives = end.operand.rings && i >= ranks;
 	const unit u = unit_at(WEFT_SIMPLE, thread_number(), bytes);
 
@@ -107,21 +108,25 @@ WEFT_DEVICE bool run_tiny(block_state &self, const weft_work &work, int ranks)
 		return false;
 	for (unit at = u; at.len; at = next_unit(at, bytes))
 		send_to_all(self, ranks, at,
-			    at.number == u.number ? own : load_bytes_noinline(input + at.offset, at.len));
+			    at.number == u.number ? own
+						  : load_bytes_noinline(input + at.offset, at.len));
 	if (work.protocol == WEFT_LL) {
-sliced_step send = {};
+		sliced_step send = {};
 
-send.step.operands = operands;
-send.step.sources = 1;
-send.step.destinations = (int16_t)(ranks - 1);
-send.bytes = bytes;
-clean_slots(self, send);
-}
+		send.step.operands = operands;
+		send.step.sources = 1;
+		send.step.destinations = (int16_t)(ranks - 1);
+		send.bytes = bytes;
+		clean_slots(self, send);
+	}
 	sync_block(self, false);
 	if (sends)
 		close_destination(self, end, i);
-	/* Where a warp runs in lockstep, a thread that waits for a source would hold back the flags. */
-warp_any(false);
+	/*
+	 * Where a warp runs in lockstep, a thread that waits for a source would hold back the
+	 * flags.
+	 */
+	warp_any(false);
 	if (sync_block(self, receives && !open_source(self, end, i, bytes)))
 		return false;
 	allow_next_kernel();

@@ -15,10 +15,10 @@ WEFT_DEVICE void unpack_row(const weft_unpack_state *state, uint32_t number, cha
 		const weft_vector entry = load_line(&table->rows[row][e]);
 		const char *from = bounce + entry.words[0];
 		uint32_t bytes = entry.words[1];
-char *to = slot + entry.words[2];
+		char *to = slot + entry.words[2];
 
-for (uint32_t at = thread_number() % WARP * 16; at < bytes; at += WARP * 16) {
-uint32_t len = bytes - at < 16 ? bytes - at : 16;
+		for (uint32_t at = thread_number() % WARP * 16; at < bytes; at += WARP * 16) {
+			uint32_t len = bytes - at < 16 ? bytes - at : 16;
 
 			store_bytes(to + at, len, load_bytes(from + at, len));
 		}
@@ -29,15 +29,17 @@ uint32_t len = bytes - at < 16 ? bytes - at : 16;
  * The whole block calls this once its sources are open. A message's prefix, and so its call's hash,
  * can be read only after unpacking. Returns false on a mismatch.
  */
-WEFT_DEVICE_NOINLINE bool unpack_sources(const block_state &self, const sliced_step &m, unsigned ring)
+WEFT_DEVICE_NOINLINE bool unpack_sources(const block_state &self, const sliced_step &m,
+					 unsigned ring)
 {
 	bool failed = false;
 
 	for (int i = 0; i < m.step.sources; i++) {
 		const weft_device_operand operand = m.step.operands[i];
-		uint64_t state = operand.link_flags & WEFT_LINK_UNPACKS
-					 ? load_uncached(&ring_end_of(self.work, operand, ring).hdr->unpack)
-					 : 0;
+		uint64_t state =
+			operand.link_flags & WEFT_LINK_UNPACKS
+				? load_uncached(&ring_end_of(self.work, operand, ring).hdr->unpack)
+				: 0;
 
 		if (state)
 			unpack_row((const weft_unpack_state *)(uintptr_t)state, self.msg_numbers[i],
@@ -47,8 +49,8 @@ WEFT_DEVICE_NOINLINE bool unpack_sources(const block_state &self, const sliced_s
 	sync_block(self, false);
 	for (int i = (int)thread_number(); i < m.step.sources && !failed; i += THREADS)
 		failed = m.step.operands[i].link_flags & WEFT_LINK_UNPACKS &&
-			 !check_call_hash(
-				 self, m.step.operands[i].index, self.msg_numbers[i],
-				 load_uncached((const uint64_t *)(self.addresses[i] - WEFT_SLOT_PREFIX)));
+			 !check_call_hash(self, m.step.operands[i].index, self.msg_numbers[i],
+					  load_uncached((const uint64_t *)(self.addresses[i] -
+									   WEFT_SLOT_PREFIX)));
 	return !sync_block(self, failed);
 }

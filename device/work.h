@@ -3,8 +3,8 @@
  *
  * - A link is the GPU's form of a FIFO. It joins two ranks in one direction, and has several rings.
  * - A ring is a circular buffer of slots, which one block writes and one block reads.
- * - A program is a plan (collectives/plans/plan.h) whose FIFOs have been resolved to links. It is an
- *   array of weft_device_step in GPU memory.
+ * - A program is a plan (collectives/plans/plan.h) whose FIFOs have been resolved to links. It is
+ *   an array of weft_device_step in GPU memory.
  * - A work is one call of a program. Its slices go round-robin over some of each link's rings, and
  *   there is a block for each worker and ring.
  * - A launch is the arguments of one kernel, with one work or several.
@@ -80,14 +80,14 @@ struct weft_ring_count {
 
 enum weft_link_flag {
 	WEFT_LINK_REMOTE = 1,       /* the other end is not on this GPU */
-	WEFT_LINK_MEMORY_FENCE = 2, /* even LL and LL128 need a memory fence and the header's flag */
+	WEFT_LINK_MEMORY_FENCE = 2, /* even LL and LL128 need a memory fence */
 	WEFT_LINK_PROXIED = 4,      /* the other end is the proxy thread */
 	WEFT_LINK_ZCOPY = 8,        /* the reader can address the writer's buffers */
 	WEFT_LINK_IPC_REG = 16,     /* zero-copy works only for buffers with a weft_ipc_reg */
-	WEFT_LINK_SPLIT = 32,    /* the headers are an array on the host, and the slots on the GPU */
-	WEFT_LINK_UNCACHED = 64, /* the slots are uncached, so a cheaper memory fence is enough */
-	WEFT_LINK_COLLNET = 128, /* the other end is a switch, which passes on no call hashes */
-	WEFT_LINK_UNPACKS = 256, /* a message may have to be unpacked into its slot */
+	WEFT_LINK_SPLIT = 32,       /* the headers are on the host, and the slots on the GPU */
+	WEFT_LINK_UNCACHED = 64,    /* the slots are uncached, so a cheaper fence is enough */
+	WEFT_LINK_COLLNET = 128,    /* the other end is a switch, which passes on no call hashes */
+	WEFT_LINK_UNPACKS = 256,    /* a message may have to be unpacked into its slot */
 };
 
 enum weft_buffer {
@@ -127,8 +127,9 @@ struct weft_device_step {
 struct weft_work {
 	const struct weft_device_step *steps;
 	/*
-	 * This is NULL unless workers wait for each other. For each worker, the high 32 bits count the
-	 * slices that it has done in all calls, and the low 32 bits its steps in the current slice.
+	 * This is NULL unless workers wait for each other. For each worker, the high 32 bits count
+	 * the slices that it has done in all calls, and the low 32 bits its steps in the current
+	 * slice.
 	 */
 	uint64_t *progress;
 	uint32_t stride; /* the distance in `steps` from one worker's first step to the next's */
@@ -169,7 +170,7 @@ struct weft_kernel_status {
 };
 
 enum weft_kernel_fault {
-	WEFT_FAULT_MISMATCH = 1,  /* a message came from another call than the one that is running */
+	WEFT_FAULT_MISMATCH = 1, /* a message came from another call than the one that is running */
 	WEFT_FAULT_ZCOPY_REVOKED, /* a peer stopped while its buffer was being read */
 };
 

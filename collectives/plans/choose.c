@@ -253,7 +253,8 @@ static bool can_run(enum weft_algorithm algorithm, const struct weft_graph *grap
 		return false;
 	if (algorithm == WEFT_COLLNET && !query->collnet_capable)
 		return false;
-	/* A recursive algorithm sends several shares in one message, so the call must be one slice.
+	/*
+	 * A recursive algorithm sends several shares in one message, so the call must be one slice.
 	 */
 	if (is_recursive(algorithm) && weft_count_is_per_rank(query->collective) &&
 	    query->bytes * (size_t)graph->ranks > WEFT_PLAN_SLOT)
@@ -262,7 +263,8 @@ static bool can_run(enum weft_algorithm algorithm, const struct weft_graph *grap
 	if (query->deterministic && weft_collective_reduces(query->collective) &&
 	    !is_all_pairs(algorithm))
 		return false;
-	/* A bias goes into the rank's own output only, so the plan must not send from the output.
+	/*
+	 * A bias goes into the rank's own output only, so the plan must not send from the output.
 	 */
 	return !query->biased || is_all_pairs(algorithm) || algorithm == WEFT_RING ||
 	       algorithm == WEFT_TREE;

@@ -22,7 +22,8 @@
 #define WEFT_MAX_ROUTES 32
 #define WEFT_MAX_COLLNET_HEADS 8 /* ranks of one host that talk to the CollNet switch */
 
-/* Whether a message may leave on one rail and arrive on another. The values are NCCL_CROSS_NIC's.
+/*
+ * Whether a message may leave on one rail and arrive on another. The values are NCCL_CROSS_NIC's.
  */
 enum weft_cross_nic {
 	WEFT_CROSS_NIC_NEVER,

@@ -172,7 +172,8 @@ struct weft_plan {
 	int chunks;
 	int max_step_chunks; /* the most chunks in one message */
 	int stripes;
-	/* The call's count is cut into this many chunks. It is 0 where each slice is cut instead.
+	/*
+	 * The call's count is cut into this many chunks. It is 0 where each slice is cut instead.
 	 */
 	int chunks_per_count;
 	int scratch_chunks;

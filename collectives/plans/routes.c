@@ -407,7 +407,7 @@ static void choose_route_nics(struct weft_graph *graph, struct route_search *s, 
 		pairs = rail_count / 2;
 	for (int route = 0; route < graph->routes; route++) {
 		int own = route % rail_count;
-		int partner = own < 2 * pairs ? (own + pairs) % (2 * pairs) : own;
+		int partner = pairs && own < 2 * pairs ? (own + pairs) % (2 * pairs) : own;
 
 		for (int host = 0; host < graph->hosts; host++) {
 			bool swapped = alternates && host % 2;
@@ -424,7 +424,8 @@ static void choose_route_nics(struct weft_graph *graph, struct route_search *s, 
 	}
 }
 
-/* The first GPU's direct links, counted in units of the slowest. A lone host has a route for each.
+/*
+ * The first GPU's direct links, counted in units of the slowest. A lone host has a route for each.
  */
 static int count_direct_links(struct route_search *s)
 {
@@ -500,8 +501,10 @@ static void finish_routes(struct weft_graph *graph)
 
 		graph->ring_rate = graph->ring_rate > 0 ? WEFT_MIN(graph->ring_rate, wires) : wires;
 	}
-	/* A single route that only repeats `order` is dropped, so the ring shares other plans'
-	 * FIFOs. */
+	/*
+	 * A single route that only repeats `order` is dropped, so the ring shares other plans'
+	 * FIFOs.
+	 */
 	if (graph->routes == 1 && !graph->max_relayed_routes && graph->min_rails <= 1 &&
 	    !memcmp(graph->route_order, graph->order, ranks * sizeof(int)))
 		graph->routes = 0;

@@ -9,7 +9,8 @@ struct weft_recording_entry {
 	const struct weft_record_hdr *hdr;
 	const struct weft_record_hdr
 		*returned; /* the call's return, or NULL if it never returned */
-	/* A list of the communicators that a call has made. Each links to the next by this field.
+	/*
+	 * A list of the communicators that a call has made. Each links to the next by this field.
 	 */
 	const struct weft_recording_entry *made;
 };

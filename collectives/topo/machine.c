@@ -190,7 +190,8 @@ struct weft_node *weft_machine_ensure_pci(struct weft_topo *topo, uint64_t bus)
 	int top = 0;
 	char text[16];
 
-	/* Climb to the first level that the topology already has, and then fill in from there down.
+	/*
+	 * Climb to the first level that the topology already has, and then fill in from there down.
 	 */
 	while (!node && top + 1 < MAX_LEVELS && switch_above(chain[top])) {
 		chain[top + 1] = switch_above(chain[top]);

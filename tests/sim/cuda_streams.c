@@ -80,18 +80,18 @@ static void *run_stream(void *arg)
 
 	pthread_mutex_lock(&lock);
 	for (;;) {
-struct op *op;
+		struct op *op;
 
-while (!stream->first)
-pthread_cond_wait(&stream->changed, &lock);
-op = stream->first;
-pthread_mutex_unlock(&lock);
-run_op(op);
-pthread_mutex_lock(&lock);
-stream->first = op->next;
-if (!stream->first)
-pthread_cond_broadcast(&stream->changed);
-free(op);
+		while (!stream->first)
+			pthread_cond_wait(&stream->changed, &lock);
+		op = stream->first;
+		pthread_mutex_unlock(&lock);
+		run_op(op);
+		pthread_mutex_lock(&lock);
+		stream->first = op->next;
+		if (!stream->first)
+			pthread_cond_broadcast(&stream->changed);
+		free(op);
 	}
 	return NULL;
 }
@@ -118,17 +118,17 @@ static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 		stream->graph->end = &op->next;
 	} else {
 		if (op->kind == RECORD)
-op->event->recorded++;
-if (op->event)
-op->count = op->event->recorded;
-if (!stream->started && !pthread_create(&thread, NULL, run_stream, stream)) {
-stream->started = true;
-pthread_detach(thread);
-}
-if (stream->first)
-*stream->end = op;
-else
-stream->first = op;
+			op->event->recorded++;
+		if (op->event)
+			op->count = op->event->recorded;
+		if (!stream->started && !pthread_create(&thread, NULL, run_stream, stream)) {
+			stream->started = true;
+			pthread_detach(thread);
+		}
+		if (stream->first)
+			*stream->end = op;
+		else
+			stream->first = op;
 		stream->end = &op->next;
 		pthread_cond_broadcast(&stream->changed);
 	}
@@ -183,15 +183,13 @@ cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId)
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args)
 {
-	struct op op = { .kind = KERNEL,
-			 .blocks = config->gridDim.x,
-			 .kernel = sim_kernel_one };
+	struct op op = { .kind = KERNEL, .blocks = config->gridDim.x, .kernel = sim_kernel_one };
 
 	if (func == (const void *)weft_kernel_many)
-op.kernel = sim_kernel_many;
-else if (func == (const void *)weft_kernel_tiny)
-op.kernel = sim_kernel_tiny;
-memcpy(&op.launch, args[0],
+		op.kernel = sim_kernel_many;
+	else if (func == (const void *)weft_kernel_tiny)
+		op.kernel = sim_kernel_tiny;
+	memcpy(&op.launch, args[0],
 	       op.kernel == sim_kernel_many ? sizeof(op.launch)
 					    : offsetof(struct weft_launch, works[1]));
 	return op.blocks && config->blockDim.x == WEFT_BLOCK_THREADS ? enqueue(config->stream, &op)

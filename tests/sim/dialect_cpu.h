@@ -42,7 +42,7 @@ inline unsigned ticks()
 	static thread_local unsigned state;
 
 	state = state * 1664525 + 1013904223;
-return state >> 16;
+	return state >> 16;
 }
 
 /* This does nothing, because every load here is an acquire and every store a release. */

@@ -58,10 +58,10 @@ void *sim_shared(size_t bytes)
 	void **shared = &grid.blocks[grid.current->block].shared;
 
 	if (!*shared) {
-*shared = malloc(bytes);
-if (*shared)
-memset(*shared, 0xa5, bytes);
-}
+		*shared = malloc(bytes);
+		if (*shared)
+			memset(*shared, 0xa5, bytes);
+	}
 	return *shared;
 }
 
@@ -80,7 +80,7 @@ bool sim_any(bool value, bool warp)
 	self->round = barrier->round;
 	barrier->any |= value;
 	barrier->arrived++;
-if (barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
+	if (barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
 		*barrier = (struct barrier){ .round = barrier->round + 1, .result = barrier->any };
 		grid.moved |= !warp;
 	}
@@ -123,7 +123,7 @@ static unsigned resume_warp(struct fibre *warp)
 		grid.current = &warp[__builtin_ctz(ready)];
 		swapcontext(&grid.scheduler, &grid.current->context);
 		if (grid.current->done)
-ended++;
+			ended++;
 	}
 	return ended;
 }
@@ -146,7 +146,7 @@ void sim_run_grid(unsigned blocks, void (*body)(const void *arguments), const vo
 				   .arguments = arguments };
 	if (!fibres || !grid.blocks)
 		abort();
-launches++;
+	launches++;
 	for (unsigned i = 0; i < count; i++)
 		prepare(&fibres[i], i / SIM_THREADS, i % SIM_THREADS ^ warp_flip);
 	while (left) {
