@@ -57,6 +57,7 @@ static int count_active_ranks(const struct trial *trial, int ranks)
 static void reference_init(struct reference *ref, const struct trial *trial, int ranks, int rank,
 			   enum buffer_role role)
 {
+	memset(ref, 0, sizeof(*ref));
 	ref->trial = trial;
 	ref->ranks = ranks;
 	ref->rank = rank;
@@ -66,7 +67,6 @@ static void reference_init(struct reference *ref, const struct trial *trial, int
 	ref->min_input = is_unsigned(trial) ? 0 : -2;
 	ref->active_ranks = count_active_ranks(trial, ranks);
 	ref->is_reduced = role == OUTPUT_BUFFER && weft_collective_reduces(trial->collective);
-	memset(ref->is_known, 0, sizeof(ref->is_known));
 }
 
 /* The random choices for one index of all ranks' inputs. */
@@ -202,17 +202,16 @@ static uint64_t element_at(struct reference *ref, size_t index)
 {
 	int value = value_at(ref, index);
 	int bias = ref->is_reduced && ref->trial->biased ? bias_at(ref, index) : 0;
-	uint64_t *element;
+	uint64_t element = 0;
 
 	MUST(value >= MIN_VALUE && value <= MAX_VALUE);
-	element = &ref->elements[value - MIN_VALUE][bias];
-	if (!ref->is_known[value - MIN_VALUE][bias]) {
-		*element = 0;
-		weft_element_write(ref->type, element,
-				   ref->is_reduced ? finish_reduction(ref, value, bias) : value);
-		ref->is_known[value - MIN_VALUE][bias] = true;
-	}
-	return *element;
+	if (ref->is_known[value - MIN_VALUE][bias])
+		return ref->elements[value - MIN_VALUE][bias];
+	weft_element_write(ref->type, &element,
+			   ref->is_reduced ? finish_reduction(ref, value, bias) : value);
+	ref->elements[value - MIN_VALUE][bias] = element;
+	ref->is_known[value - MIN_VALUE][bias] = true;
+	return element;
 }
 
 static void make_block(struct reference *ref, size_t first, size_t count, char block[BLOCK_BYTES])

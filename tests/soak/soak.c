@@ -160,10 +160,9 @@ static void keep_least_memory(struct memory_use *least)
 	least->resident_kib = WEFT_MIN(least->resident_kib, now.resident_kib);
 }
 
-static void run_period(struct soak_run *run, uint64_t ns, struct memory_use *least)
+/* Run at least one round, and go on until the clock reads `end`. */
+static void run_period(struct soak_run *run, uint64_t end, struct memory_use *least)
 {
-	uint64_t end = weft_now() + ns;
-
 	*least = (struct memory_use){ LONG_MAX, LONG_MAX, LONG_MAX };
 	do {
 		run_round(run);
@@ -206,6 +205,7 @@ void soak(const struct soak_hooks *hooks)
 	struct soak_run run = { .hooks = hooks, .random = number_from_env("TEST_FIRST_SEED", 1) };
 	uint64_t seconds = number_from_env("TEST_SECONDS", 2);
 	struct resources with_no_world;
+	uint64_t end;
 
 	library_setup();
 	world_open(&run.world, RANKS, PAIRS);
@@ -222,8 +222,10 @@ void soak(const struct soak_hooks *hooks)
 	run.baseline = resources_baseline();
 	pthread_mutex_unlock(&injector.lock);
 
+	end = weft_now();
 	for (int i = 0; i < PERIODS; i++) {
-		run_period(&run, seconds * WEFT_SEC / PERIODS, &run.least_memory[i]);
+		end += seconds * WEFT_SEC / PERIODS;
+		run_period(&run, end, &run.least_memory[i]);
 		if (seconds >= PROGRESS_REPORT_SECONDS)
 			report_period(&run, &run.least_memory[i]);
 	}
