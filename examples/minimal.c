@@ -24,8 +24,7 @@ int main(void)
 	ncclComm_t comms[RANKS];
 	ncclUniqueId id;
 
-	/* A call waits for the other ranks, so one thread must put all ranks' calls in one group.
-	 */
+	/* A call waits for the other ranks, so one thread must group the calls of all ranks. */
 	check(ncclGetUniqueId(&id));
 	check(ncclGroupStart());
 	for (int rank = 0; rank < RANKS; rank++)

@@ -172,8 +172,7 @@ void gpu_run_trials(struct world *world, int rank)
 		struct part parts[4];
 
 		for (int i = 0; i < 4; i++) {
-			/* Each batch starts with a tiny all-reduce, which has a kernel of its own.
-			 */
+			/* A batch starts with a tiny all-reduce, which has its own kernel. */
 			trials[i] = random_trial(&random, world->ranks, i == 0 ? 500 : 50000);
 			if (i == 0)
 				trials[i].collective = WEFT_ALL_REDUCE;

@@ -64,8 +64,7 @@ void gpu_run_process_rank(int rank);
 
 /* processes.c */
 
-/* Set NCCL_COMM_ID for the processes that the test will fork, or skip the test if it cannot fork.
- */
+/* Set NCCL_COMM_ID for the processes that the test will fork. Skips if it cannot fork. */
 void gpu_prepare_to_fork(void);
 /* Run body for each rank in a process of its own. Rank 0 runs in this process. */
 void gpu_in_processes(int ranks, void (*body)(int rank));

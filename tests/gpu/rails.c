@@ -153,8 +153,7 @@ Test(rails, are_reached_through_the_gpu_next_to_them)
 	check_loads(&world, trial, 4, 4);
 	cr_assert_eq(new_links(0, 3), 1);
 	unsetenv("NCCL_PXN_DISABLE");
-	/* Rings alternate between the rails. That cannot close over three hosts, so the last
-	 * relays. */
+	/* Rings alternate between the rails, so the last of three hosts must relay. */
 	setenv("NCCL_ALGO", "Ring", 1);
 	trial = (struct trial){ WEFT_ALL_GATHER, ncclDouble, .count = 1 << 15 };
 	open_hosts(&world, 3, 2, NULL, NULL);

@@ -28,8 +28,7 @@ Test(results, of_every_operation_type_and_operator)
 			trial_set_collective(&trial, (enum weft_collective)(i % WEFT_COLLECTIVES));
 			trial.type = (ncclDataType_t)(i / WEFT_COLLECTIVES % ncclNumTypes);
 			trial.op = i / WEFT_COLLECTIVES / ncclNumTypes;
-			/* Half of the trials are aligned, and so can take the kernel's wide loads.
-			 */
+			/* Half of the trials are aligned, which allows wide loads. */
 			if ((trial.seed >> 4) % 2 == 0)
 				trial.skew = 0;
 			trial.count += 16;
@@ -183,8 +182,7 @@ Test(results, on_several_gpus)
 	if (world.ranks < 2)
 		cr_skip_test("there is only one GPU");
 	world.ranks = WEFT_MIN(world.ranks, MAX_GPUS);
-	/* Make each GPU's arena now, because allocating later could wait for another rank's kernel.
-	 */
+	/* Make each GPU's arena now. Allocating later could wait for another rank's kernel. */
 	for (int i = world.ranks - 1; i >= 0; i--) {
 		CUDA(cudaSetDevice(i));
 		gpu_stream(0);

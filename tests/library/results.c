@@ -370,8 +370,7 @@ Test(results, beyond_four_gibibytes)
 	MUST(memory[1] != MAP_FAILED);
 	OK_OR_WHY(ncclGroupStart());
 	for (int rank = 0; rank < 2; rank++) {
-		/* A million page faults would take most of the time. Old kernels refuse the hints.
-		 */
+		/* These hints spare a million page faults. Old kernels refuse them. */
 		madvise(memory[rank], len, MADV_HUGEPAGE);
 #ifdef MADV_POPULATE_WRITE
 		madvise(memory[rank], len, MADV_POPULATE_WRITE);

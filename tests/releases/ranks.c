@@ -89,8 +89,7 @@ static void close_comm(struct rank *rank)
 	rank->comm = NULL;
 }
 
-/* The old communicator is closed only after the new one is open, or NCCL would unload the plugin.
- */
+/* The old communicator outlasts the opening of the new one, or NCCL would unload the plugin. */
 static void open_comm(struct rank *rank)
 {
 	ncclComm_t comm;

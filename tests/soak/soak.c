@@ -93,8 +93,7 @@ static void run_random_trials(struct world *world, uint64_t *random)
 		each_rank(world, run_trials);
 }
 
-/* Returns with the injector's lock. The ranks keep working, so that the last fault meets traffic.
- */
+/* Take the injector's lock. The ranks keep working, so that a fault in progress meets traffic. */
 static void pause_faults(struct soak_run *run)
 {
 	while (pthread_mutex_trylock(&injector.lock))

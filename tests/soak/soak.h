@@ -12,8 +12,7 @@ struct soak_hooks {
 	void (*inject_fault)(uint64_t *random);
 	/* Whether the run has shown all that it must. The soak goes on until it has. */
 	bool (*has_covered_enough)(void);
-	/* Fail if the transport has leaked. This is called while no fault and no call is running.
-	 */
+	/* Fail if the transport has leaked. No fault and no call is running meanwhile. */
 	void (*check_resources)(void);
 };
 
