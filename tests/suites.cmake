@@ -54,11 +54,7 @@ function(weft_test name suite)
     set(filter "!(${except})/*")
   endif()
 
-  set(program $<TARGET_FILE:test-${suite}>)
-  if(WEFT_SANITIZE AND suite MATCHES "dpdk|gpu-unpack") # a sanitizer makes each dlopen() slow
-    list(PREPEND program ${PROJECT_SOURCE_DIR}/tests/few-dpdk-drivers)
-  endif()
-  add_test(NAME ${name} COMMAND ${program} --jobs 2 --timeout 600 --filter ${filter})
+  add_test(NAME ${name} COMMAND test-${suite} --jobs 2 --timeout 600 --filter ${filter})
   # A sanitizer's report at exit comes after Criterion has counted the test as passed.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${settings}" FAIL_REGULAR_EXPRESSION Sanitizer)
 endfunction()

@@ -45,6 +45,14 @@ def check_settings(settings):
             accepted_settings.add((name, value))
 
 
+def preloading(*libraries):
+    """Returns the settings that preload these libraries, even into a program built with ASan."""
+    # They come before ASan's runtime. The stand-in GPU drivers also define the same variables,
+    # since they are built from one source.
+    asan = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0:detect_odr_violation=0"
+    return {"LD_PRELOAD": " ".join(map(str, libraries)), "ASAN_OPTIONS": asan}
+
+
 class Case(unittest.TestCase):
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -120,11 +128,7 @@ class Case(unittest.TestCase):
         return {
             "SIM_ROOT": tempfile.mkdtemp(dir=self.folder),
             "TEST_ADAPTERS": adapters,
-            "LD_PRELOAD": " ".join(str(folder / name) for name in ("libsim-host.so", *libraries)),
-            # The preloaded libraries come before ASan's runtime, and the stand-in drivers define
-            # the same variables, since they are built from one source.
-            "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "")
-            + ":verify_asan_link_order=0:detect_odr_violation=0",
+            **preloading(*(folder / name for name in ("libsim-host.so", *libraries))),
         }
 
     def weft_with_modules(self, *modules):

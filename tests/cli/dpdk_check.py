@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import bad_frames
-from common import BIN, LIB, PATIENCE, SOURCE, UNTIMED, Case
+from common import BIN, LIB, PATIENCE, UNTIMED, Case, preloading
 from drill import Drill
 
 EAL = "--no-huge -m 64 --no-pci"
@@ -49,9 +49,9 @@ class Dpdk(Case):
 
 
 class Switch(Dpdk):
-    def setUp(self):
-        super().setUp()
-        self.prefix.append(SOURCE / "tests/few-dpdk-drivers")  # Starting has every driver
+    def environment(self, **settings):
+        """Each test starts the EAL many times, so it hides the drivers that it does not use."""
+        return super().environment(**{**preloading(LIB / "libtest-few-drivers.so"), **settings})
 
     def start_switch(self, driver, faults, shares, ports):
         """Returns the settings for `shares` processes that have `ports` ports each."""
