@@ -39,7 +39,8 @@ static struct weft_comm *polled_comm(const struct weft_job *job)
 
 static void report_job_failure(const struct weft_job *job, bool background)
 {
-	/* The application needs a failed handle only to poll it, after an init in the background.
+	/*
+	 * The application needs a failed handle only to poll it, after an init in the background.
 	 */
 	bool keeps_handle = background && !job->parent;
 

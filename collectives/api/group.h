@@ -1,4 +1,5 @@
-/* A thread's group: the calls or the jobs that it queues between ncclGroupStart and ncclGroupEnd.
+/*
+ * A thread's group: the calls or the jobs that it queues between ncclGroupStart and ncclGroupEnd.
  */
 #ifndef WEFT_COLLECTIVES_API_GROUP_H
 #define WEFT_COLLECTIVES_API_GROUP_H

@@ -1,4 +1,5 @@
-/* Calls that need no other rank: empty collectives, those of a single rank, and sends to oneself.
+/*
+ * Calls that need no other rank: empty collectives, those of a single rank, and sends to oneself.
  */
 #include "collectives/api/api.h"
 

@@ -1,4 +1,5 @@
-/* An ncclNet table over a CollNet connection. It pairs sends with receives, and issues each pair.
+/*
+ * An ncclNet table over a CollNet connection. It pairs sends with receives, and issues each pair.
  */
 #include <limits.h>
 
@@ -87,7 +88,8 @@ static ncclResult_t issue(struct weft_collnet_conn *conn, uint32_t slot)
 	}
 }
 
-/* Issue the operations that have both a send and a receive, for as long as the plugin takes them.
+/*
+ * Issue the operations that have both a send and a receive, for as long as the plugin takes them.
  */
 static ncclResult_t issue_pairs(struct weft_collnet_conn *conn)
 {

@@ -16,8 +16,10 @@ struct weft_collnet_post {
 };
 
 struct weft_collnet_conn {
-	/* Every version has the same offsets up to iallreduce. See WEFT_COLLNET_CALL for the
-	 * others. */
+	/*
+	 * Every version has the same offsets up to iallreduce. See WEFT_COLLNET_CALL for the
+	 * others.
+	 */
 	union {
 		const void *table;
 		const struct nccl_collnet_v6 *v6;

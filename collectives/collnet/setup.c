@@ -100,7 +100,8 @@ static uint64_t supported_reductions(const struct weft_collnet_conn *conn)
 	return reductions;
 }
 
-/* Connect to the heads with the same index on all hosts. Returns NULL, or else the reason why not.
+/*
+ * Connect to the heads with the same index on all hosts. Returns NULL, or else the reason why not.
  */
 static const char *connect_as_head(const struct weft_comm *comm, int head,
 				   struct collnet_report *reports)

@@ -24,8 +24,10 @@ struct weft_signature {
 	uint8_t op : 4;       /* as ncclRedOp_t, with one value for every PreMulSum */
 	uint8_t protocol : 4; /* on a GPU */
 	uint8_t algorithm : 4;
-	/* On the CPU this is the call's channel set. On a GPU it is its index in its group, up
-	 * to 3. */
+	/*
+	 * On the CPU this is the call's channel set. On a GPU it is its index in its group, up to
+	 * 3.
+	 */
 	uint8_t group_slot : 4;
 };
 

@@ -2,9 +2,9 @@
  * Stopping a communicator, and the text that says why. Any thread may call these functions.
  *
  * A failure spreads: the rank that finds it sends an error message to the ranks 1, 2, 4 and so on
- * below it, and each rank that so learns of it fails and passes it on in the same way. Revoking
- * and aborting do not spread, since a rank that leaves may have done its part and then harms
- * nobody. A rank that does wait for it finds out by a probe (comm/liveness.h).
+ * below it, and each rank that so learns of it fails and passes it on in the same way. Revoking and
+ * aborting do not spread, since a rank that leaves may have done its part and then harms nobody. A
+ * rank that does wait for it finds out by a probe (comm/liveness.h).
  */
 #ifndef WEFT_COLLECTIVES_COMM_ERROR_H
 #define WEFT_COLLECTIVES_COMM_ERROR_H
@@ -27,8 +27,8 @@ const char *weft_comm_error_text(const struct weft_comm *comm);
 
 /*
  * Code that knows no communicator, such as the topology reader or a GPU runtime, tells why it
- * failed only by a warning. The library's logger keeps the last warning of each thread, so that
- * the caller of such code can fail its own communicator with the right text.
+ * failed only by a warning. The library's logger keeps the last warning of each thread, so that the
+ * caller of such code can fail its own communicator with the right text.
  */
 void weft_thread_warning_keep(const char *text);
 const char *weft_thread_warning(void);

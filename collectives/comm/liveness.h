@@ -2,8 +2,8 @@
  * Liveness probes, which keep a rank from waiting for ever. Shared memory does not tell a reader
  * that its writer has gone, and a rank that is only slow must be waited for. So:
  *
- *  1. A thread that gets no further calls weft_wait_pause() in its loop. That is the running
- *     thread on the CPU or while FIFOs connect. A kernel cannot, so the proxy thread stands in.
+ *  1. A thread that makes no progress pauses in weft_wait_pause(). On the CPU, and while FIFOs
+ *     connect, that is the running thread. For a kernel that is stuck, the proxy thread stands in.
  *  2. Every half second the thread calls weft_comm_probe() for the rank that it waits for. This
  *     sends that rank a probe: an oob message with this rank's recent calls.
  *  3. If the probe arrives, the other rank's oob thread compares the calls with its own, and fails
@@ -14,6 +14,11 @@
  *     -ENOTCONN: a refused connection means that the rank has exited.
  *  5. weft_comm_fail() spreads the failure to all ranks (comm/error.h). Each rank's waiting loop
  *     sees the error and returns it, and each rank's kernels see their stop flag.
+ *  6. exec/exec.c then takes the application's buffers back from the FIFOs, and the call returns
+ *     ncclRemoteError. On a GPU the error comes from ncclCommGetAsyncError or the next call.
+ *
+ * Over a network the plugin usually reports the closed connection before a probe does, and
+ * weft_fifo_fail_conn() then takes the place of steps 2 to 4.
  */
 #ifndef WEFT_COLLECTIVES_COMM_LIVENESS_H
 #define WEFT_COLLECTIVES_COMM_LIVENESS_H
@@ -49,8 +54,8 @@ struct weft_wait {
 void weft_comm_liveness_init(struct weft_comm_liveness *liveness);
 
 /*
- * Let a little time pass: spin at first, unless no_spin is set, then yield, and then sleep.
- * Returns whether it is time to probe.
+ * Let a little time pass: spin at first, unless no_spin is set, then yield, and then sleep. Returns
+ * whether it is time to probe.
  */
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin);
 /* Probe the rank that is waited for, or fail the communicator if that rank is gone. */

@@ -13,7 +13,8 @@ struct weft_comm;
 struct weft_comm_oob {
 	struct weft_mailbox mailbox;
 	bool mailbox_open;
-	/* It is 0 until the all-gather's neighbours have addresses, and then the number of ranks.
+	/*
+	 * It is 0 until the all-gather's neighbours have addresses, and then the number of ranks.
 	 */
 	_Atomic int known_ranks;
 	unsigned allgathers; /* how many have begun; it tells their messages apart */
@@ -54,7 +55,8 @@ void weft_comm_oob_close(struct weft_comm *comm);
  */
 int weft_comm_oob_send(struct weft_comm *comm, int rank, uint64_t tag, const void *bytes,
 		       size_t len);
-/* Wait at most the given time for sent messages to be delivered, since the process may exit next.
+/*
+ * Wait at most the given time for sent messages to be delivered, since the process may exit next.
  */
 void weft_comm_oob_flush(struct weft_comm *comm, uint64_t timeout_ns);
 

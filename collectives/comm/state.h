@@ -59,8 +59,8 @@ struct weft_comm_lifecycle {
 	_Atomic int err; /* 0 until it stops or is aborted, and then the first error for good */
 	_Atomic enum weft_comm_state state;
 	struct weft_lock lock;
-	char error_text[WEFT_LINE_BYTES]; /* the warning that told of err; empty if there was none
-					   */
+	/* The warning that told of err. It is empty if there was none, as after a revoke. */
+	char error_text[WEFT_LINE_BYTES];
 };
 
 /*

@@ -9,10 +9,12 @@ struct weft_wait;
 
 /* Only the functions of this header write this part. */
 struct weft_comm_tracing {
-	/* The call log's lock guards the calls and the peer's name. Most other fields are atomic.
+	/*
+	 * The call log's lock guards the calls and the peer's name. Most other fields are atomic.
 	 */
 	struct weft_trace_comm *entry;
-	/* When waiting ranks began to probe this rank, and last did. Only the oob thread uses them.
+	/*
+	 * When waiting ranks began to probe this rank, and last did. Only the oob thread uses them.
 	 */
 	uint64_t probed_since, probed_at;
 };

@@ -93,7 +93,8 @@ struct weft_fifo_table {
 		int remaining, total; /* FIFOs, since a time when none was connecting */
 		uint64_t since, reported_at;
 	} connecting;
-	/* An entry is NULL, or has two FIFOs for each peer: from that peer, and then to that peer.
+	/*
+	 * An entry is NULL, or has two FIFOs for each peer: from that peer, and then to that peer.
 	 */
 	struct weft_fifo **by_channel[WEFT_CHANNELS];
 };

@@ -25,7 +25,8 @@ static struct heap_block *inherited; /* in the file of a process from which this
 static int fd = -1;
 static uint64_t inode;
 
-/* A forked child shares its parent's file, and so must neither allocate nor erase anything there.
+/*
+ * A forked child shares its parent's file, and so must neither allocate nor erase anything there.
  */
 static void leave_parents_file(void)
 {
@@ -89,7 +90,8 @@ static int place_block(struct heap_block *block)
 int weft_heap_allocate(size_t bytes, void **out)
 {
 	size_t page = (size_t)getpagesize();
-	/* For more than the host has, the kernel would go on reserving until it killed a process.
+	/*
+	 * For more than the host has, the kernel would go on reserving until it killed a process.
 	 */
 	bool can_fit = bytes / page < (size_t)sysconf(_SC_PHYS_PAGES);
 	struct heap_block *block = can_fit ? calloc(1, sizeof(*block)) : NULL;

@@ -11,7 +11,8 @@
 bool weft_fifo_get_user_mr(struct weft_fifo *fifo, const void *memory, size_t bytes, void **mr);
 /* Deregister all of the FIFO's MRs, before its connection closes. */
 void weft_fifo_dereg_user_mrs(struct weft_fifo *fifo);
-/* Deregister, on all FIFOs, the MRs of buffers that are no longer registered. Needs the run lock.
+/*
+ * Deregister, on all FIFOs, the MRs of buffers that are no longer registered. Needs the run lock.
  */
 void weft_fifos_dereg_stale_mrs(struct weft_comm *comm);
 

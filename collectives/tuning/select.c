@@ -126,7 +126,8 @@ static bool is_cached(const struct weft_selector *selector, const struct weft_al
 	       query->collnet_capable == cached->collnet_capable && !selector->tuner;
 }
 
-/* A send or a receive comes here only to be timed. It takes one rank's share of a scatter's time.
+/*
+ * A send or a receive comes here only to be timed. It takes one rank's share of a scatter's time.
  */
 struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy_capable)
 {

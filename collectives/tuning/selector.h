@@ -24,7 +24,8 @@ struct weft_selector {
 /* Load the schedules of a folder that are for so many ranks, in the order of their files' names. */
 int weft_msccl_dir_load(struct weft_selector *selector, const char *folder, int ranks, int rank);
 
-/* Load and start the tuner plugin, and mix its name into *digest. *out stays NULL if there is none.
+/*
+ * Load and start the tuner plugin, and mix its name into *digest. *out stays NULL if there is none.
  */
 int weft_tuner_open(const struct weft_comm *comm, struct weft_tuner **out, uint64_t *digest);
 /* tuner may be NULL. */

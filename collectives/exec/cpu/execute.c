@@ -119,7 +119,8 @@ static unsigned take_chan_set(const struct weft_call *call)
 	return call->comm->run.chan_sets_taken++ % WEFT_CHAN_SETS;
 }
 
-/* Among few ranks all-pairs plans have full slots, and then use the same FIFOs as the neighbours.
+/*
+ * Among few ranks all-pairs plans have full slots, and then use the same FIFOs as the neighbours.
  */
 static void get_fifos(struct weft_cpu_run *run, unsigned chan_set)
 {

@@ -1,5 +1,7 @@
-/* The CPU executor, as the layers above see it. It runs calls on host memory, on the calling
- * thread. */
+/*
+ * The CPU executor, as the layers above see it. It runs calls on host memory, on the calling
+ * thread.
+ */
 #ifndef WEFT_COLLECTIVES_EXEC_CPU_EXECUTOR_H
 #define WEFT_COLLECTIVES_EXEC_CPU_EXECUTOR_H
 

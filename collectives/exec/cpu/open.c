@@ -7,8 +7,10 @@
 /* A slot in shared memory stays in the L2 cache. One on the network outweighs a message's cost. */
 #define SHM_SLOT_BYTES (128 * WEFT_KIB)
 #define NET_SLOT_BYTES (512 * WEFT_KIB)
-/* Where a rank has a FIFO from every other, one slot of each adds up to at most this many full
- * ones. */
+/*
+ * Where a rank has a FIFO from every other, one slot of each adds up to at most this many full
+ * ones.
+ */
 #define ALL_PAIRS_FULL_SLOTS 8
 #define MIN_SLOT_BYTES (2 * WEFT_KIB)
 /* Most ranks send to only a few others, and then want the network's whole bandwidth. */

@@ -47,7 +47,8 @@ struct weft_cpu_run {
 	struct weft_fifo *last_tried; /* If the run is stuck, it is stuck on this FIFO. */
 	uint64_t serial;              /* among its communicator's runs, from 1 */
 
-	/* The plan belongs to p2p_fifo if there is one, else to `cached` if set, else to the run.
+	/*
+	 * The plan belongs to p2p_fifo if there is one, else to `cached` if set, else to the run.
 	 */
 	const struct weft_plan *plan;
 	struct weft_cached_plan *cached;
@@ -57,8 +58,10 @@ struct weft_cpu_run {
 	bool zcopy;          /* FIFOs may use the application's buffers. */
 	bool streams_output; /* The output is too large for the caches, and is written past them. */
 	size_t element_bytes;
-	/* The elements that slices cover: the call's count, or one fixed chunk's if the plan has
-	 * those. */
+	/*
+	 * The elements that slices cover: the call's count, or one fixed chunk's if the plan has
+	 * those.
+	 */
 	size_t count;
 	size_t chunk_elements; /* of a chunk in one slice */
 	size_t slices;

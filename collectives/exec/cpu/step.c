@@ -1,4 +1,5 @@
-/* The CPU executor's steps. A step waits for its FIFOs, reduces in one pass, and signals the FIFOs.
+/*
+ * The CPU executor's steps. A step waits for its FIFOs, reduces in one pass, and signals the FIFOs.
  */
 #include "collectives/exec/cpu/run.h"
 #include "collectives/fifo/io.h"

@@ -22,7 +22,8 @@ int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime
 /* Returns NULL for a communicator on host memory. */
 const struct weft_gpu_runtime *weft_gpu_runtime(const struct weft_comm *comm);
 
-/* The set-up thread calls weft_gpu_describe(), weft_gpu_propose() and weft_gpu_configure() in turn.
+/*
+ * The set-up thread calls weft_gpu_describe(), weft_gpu_propose() and weft_gpu_configure() in turn.
  */
 void weft_gpu_describe(const struct weft_comm *comm, struct weft_peer *self);
 int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own);

@@ -19,7 +19,8 @@ struct weft_gpu_executor {
 	enum weft_peer_access peer_access;   /* the worst of any rank */
 	bool uses_network;                   /* Some link of some rank may. */
 	int rings[WEFT_CHAN_GROUPS];         /* of each link, by channel group */
-	/* What kernels and the host tell each other. It is NULL until the executor is configured.
+	/*
+	 * What kernels and the host tell each other. It is NULL until the executor is configured.
 	 */
 	struct weft_kernel_status *_Atomic status;
 	struct weft_launch_hdr launch_hdr; /* with which every launch starts */

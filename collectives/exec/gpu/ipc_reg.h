@@ -29,10 +29,11 @@ struct weft_ipc_entry {
 struct weft_ipc_regs {
 	bool enabled; /* Some rank can use this rank's registrations. It is set during set-up. */
 
-	/* This rank's buffers. Any change needs change_lock, which is held while other ranks reply.
-	 */
+	/* This rank's buffers change only under change_lock, which is held while peers reply. */
 	pthread_mutex_t change_lock;
-	/* A change of `highest`, or of an entry's memory or bytes, also needs the lock of launches.
+	/*
+	 * A launch must not wait for peers, so it takes only lookup_lock. A change of `highest`, or
+	 * of an entry's memory or bytes, needs both locks.
 	 */
 	struct weft_lock lookup_lock;
 	unsigned highest; /* index that has ever been used */

@@ -182,7 +182,8 @@ static int add_p2p(struct launch_builder *builder, const struct p2p_entry *list,
 	return 0;
 }
 
-/* Launch the communicator's calls: its collectives in their order, and then its sends and receives.
+/*
+ * Launch the communicator's calls: its collectives in their order, and then its sends and receives.
  */
 static int launch_calls(struct launch_builder *builder, struct weft_comm *comm,
 			struct weft_call *calls, size_t count)
@@ -231,7 +232,8 @@ static int join_stream(struct launch_builder *builder, void *other, bool first_w
 		   : runtime->stream_wait(first_waits ? builder->stream : other, event, false);
 }
 
-/* A group runs on its first stream. That waits for the other streams before, and they for it after.
+/*
+ * A group runs on its first stream. That waits for the other streams before, and they for it after.
  */
 static int join_streams(struct launch_builder *builder, struct weft_comm *comm,
 			const struct weft_call *calls, size_t count, bool first_waits)

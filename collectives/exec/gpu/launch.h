@@ -6,7 +6,8 @@
 
 #include "device/runtime.h"
 
-/* The running thread writes this part, under the run lock. Any thread may read the atomic fields.
+/*
+ * The running thread writes this part, under the run lock. Any thread may read the atomic fields.
  */
 struct weft_launch_order {
 	_Atomic uint64_t serial;    /* of the latest launch that was not captured */

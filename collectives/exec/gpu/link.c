@@ -47,7 +47,8 @@ static bool shares_gpu(const struct weft_comm *comm, int rank)
 	return weft_peers_share_gpu(&comm->peers[rank], &comm->peers[comm->rank]);
 }
 
-/* Over PCIe a write to a slot beats a read of the buffer. Both ends of a link get the same answer.
+/*
+ * Over PCIe a write to a slot beats a read of the buffer. Both ends of a link get the same answer.
  */
 bool weft_link_needs_ipc_reg(const struct weft_comm *comm, int rank)
 {

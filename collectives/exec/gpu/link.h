@@ -9,7 +9,8 @@
 
 #include "collectives/exec/gpu/gpu.h"
 
-/* The connection of one ring of a network link. Once that is connected, the proxy thread owns it.
+/*
+ * The connection of one ring of a network link. Once that is connected, the proxy thread owns it.
  */
 struct weft_link_conn {
 	struct weft_netdev *netdev;
@@ -33,7 +34,8 @@ struct weft_link {
 
 	/* Only a network link has these fields. */
 	char *host_rings; /* `rings` as the proxy thread sees them */
-	/* With WEFT_LINK_SPLIT the slots are here in GPU memory, and `rings` has only the headers.
+	/*
+	 * With WEFT_LINK_SPLIT the slots are here in GPU memory, and `rings` has only the headers.
 	 */
 	char *gpu_slots;
 	bool needs_flush;               /* after each receive */

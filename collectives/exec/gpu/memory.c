@@ -93,7 +93,8 @@ int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void *
 {
 	int err;
 
-	/* After a fork, a write would give this process new pages, and leave the GPU the old ones.
+	/*
+	 * After a fork, a write would give this process new pages, and leave the GPU the old ones.
 	 */
 	madvise(host, bytes, MADV_DONTFORK);
 	err = track(comm, (struct weft_gpu_alloc){

@@ -1,5 +1,7 @@
-/* Giving a communicator the GPU executor, agreeing with the other ranks on its sizes, and closing
- * it. */
+/*
+ * Giving a communicator the GPU executor, agreeing with the other ranks on its sizes, and closing
+ * it.
+ */
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -16,8 +18,10 @@
 #define LL128_RINGS 16
 #define SHM_RINGS 8 /* This many fill PCIe. */
 #define NET_RINGS 4
-/* Where a rank has a link from every other, one slot of each adds up to at most this many full
- * ones. */
+/*
+ * Where a rank has a link from every other, one slot of each adds up to at most this many full
+ * ones.
+ */
 #define ALL_PAIRS_FULL_SLOTS 4
 #define MIN_SLOT_BYTES (4 * WEFT_KIB)
 
@@ -185,7 +189,8 @@ static void size_chan_groups(struct weft_comm *comm)
 		gpu->rings[group] = count_rings(comm, protocol, traffic);
 		slot_bytes[group] = slot;
 	}
-	/* The more peers a rank may send to, the smaller each link is. Half of the blocks receive.
+	/*
+	 * The more peers a rank may send to, the smaller each link is. Half of the blocks receive.
 	 */
 	slot_bytes[WEFT_P2P_CHAN_GROUP] = others > 16 ? 128 * WEFT_KIB : full[WEFT_SIMPLE] / 2;
 	p2p_rings = gpu->uses_network ? WEFT_MIN(8 / others, NET_RINGS) : WEFT_MAX(16 / others, 4);
@@ -228,8 +233,10 @@ static void apply_proposals(struct weft_comm *comm)
 		max_capability = WEFT_MAX(max_capability, capability);
 		gpu->blocks = clamp(gpu->proposals[rank].blocks, 1, gpu->blocks);
 		gpu->peer_access = WEFT_MIN(gpu->peer_access, access);
-		/* The graph's hosts are groups that share memory, of which one host may have
-		 * several. */
+		/*
+		 * The graph's hosts are groups that share memory, of which one host may have
+		 * several.
+		 */
 		if (comm->peers[rank].host != comm->peers[0].host ||
 		    (access == WEFT_PEER_ACCESS_NONE && comm->graph.hosts > 1))
 			gpu->uses_network = true;

@@ -92,7 +92,8 @@ static int select_for_collective(struct weft_call *call)
 	struct weft_algo_choice choice = weft_select_algorithm(call, false);
 
 	signature->protocol = choose_protocol(call, choice.protocol);
-	/* A call's rings depend on the calls before it, so ranks must agree on where groups begin.
+	/*
+	 * A call's rings depend on the calls before it, so ranks must agree on where groups begin.
 	 */
 	signature->group_slot = WEFT_MIN(comm->run.chan_sets_taken, WEFT_CHAN_SETS - 1u);
 	comm->run.chan_sets_taken++;

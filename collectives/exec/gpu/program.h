@@ -20,7 +20,8 @@ struct weft_program {
 	struct weft_program *next;            /* in its bucket */
 };
 
-/* Only the running thread uses this part, under the run lock. Sends' programs are in their links.
+/*
+ * Only the running thread uses this part, under the run lock. Sends' programs are in their links.
  */
 struct weft_programs {
 	struct weft_program *buckets[WEFT_PROGRAM_BUCKETS];
@@ -29,7 +30,8 @@ struct weft_programs {
 	size_t scratch_bytes;
 };
 
-/* Choose the call's algorithm, protocol and program, log the call, and start to connect its links.
+/*
+ * Choose the call's algorithm, protocol and program, log the call, and start to connect its links.
  */
 int weft_program_select(struct weft_call *call);
 /*

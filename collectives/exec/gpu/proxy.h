@@ -13,8 +13,10 @@
 
 struct weft_link;
 
-/* Only the functions of this header write this part. Other threads share it with the proxy
- * unlocked. */
+/*
+ * Only the functions of this header write this part. Other threads share it with the proxy
+ * unlocked.
+ */
 struct weft_proxy {
 	struct weft_link *_Atomic links; /* the connected network links; the list only grows */
 	_Atomic bool wants_wakeup;       /* It sleeps, and must be woken for the next launch. */

@@ -107,7 +107,8 @@ static bool lingers(const struct weft_wait *idle)
 	return !idle->since || weft_now() - idle->since < LINGER_NS;
 }
 
-/* Nothing announces a CUDA graph's replay. So once there may be one, the proxy never stops polling.
+/*
+ * Nothing announces a CUDA graph's replay. So once there may be one, the proxy never stops polling.
  */
 static void *proxy_main(void *arg)
 {
