@@ -9,13 +9,13 @@
 
 struct weft_oob_process weft_oob;
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static pthread_mutex_t oob_mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static _Thread_local int lock_depth; /* It is counted only in builds with assertions. */
 static LIST_HEAD(, weft_mailbox) mailboxes;
 
 void weft_oob_lock(void)
 {
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&oob_mutex);
 	if (WEFT_ASSERTS)
 		lock_depth++;
 }
@@ -25,7 +25,7 @@ void weft_oob_unlock(void)
 	WEFT_ASSERT(weft_oob_is_locked());
 	if (WEFT_ASSERTS)
 		lock_depth--;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&oob_mutex);
 }
 
 bool weft_oob_is_locked(void)
@@ -64,7 +64,7 @@ struct weft_oob_msg *weft_mailbox_take(struct weft_mailbox *mailbox, int from, u
 {
 	struct weft_oob_msg *msg;
 
-	if (!atomic_load(&mailbox->queued) || pthread_mutex_trylock(&lock))
+	if (!atomic_load(&mailbox->queued) || pthread_mutex_trylock(&oob_mutex))
 		return NULL;
 	TAILQ_FOREACH(msg, &mailbox->queue, link)
 		if (msg->from == from && msg->tag == tag)
@@ -73,7 +73,7 @@ struct weft_oob_msg *weft_mailbox_take(struct weft_mailbox *mailbox, int from, u
 		TAILQ_REMOVE(&mailbox->queue, msg, link);
 		mailbox->queued--;
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&oob_mutex);
 	return msg;
 }
 
