@@ -63,17 +63,11 @@ static int open_socket_in(enum place place)
 
 void lan_set_link(enum place place, const char *name, bool up)
 {
-	struct ifreq request = { 0 };
-	int fd = open_socket_in(place);
+	enum place before = here;
 
-	weft_text_copy(request.ifr_name, sizeof(request.ifr_name), name);
-	MUST(!ioctl(fd, SIOCGIFFLAGS, &request));
-	if (up)
-		request.ifr_flags |= IFF_UP;
-	else
-		request.ifr_flags &= ~IFF_UP;
-	MUST(!ioctl(fd, SIOCSIFFLAGS, &request));
-	close(fd);
+	lan_enter(place);
+	set_link(name, up);
+	lan_enter(before);
 }
 
 void lan_await_carrier(enum place place, const char *name)

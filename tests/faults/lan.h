@@ -24,7 +24,7 @@ void lan_open_with(int count);
 void lan_enter(enum place place);
 /* Run a command in a place, as job_shell() does. */
 WEFT_PRINTF(3, 4) void lan_shell(struct job *job, enum place place, const char *fmt, ...);
-/* Set an interface up or down. This is much cheaper than running `ip link set`. */
+/* Call set_link() in a place. */
 void lan_set_link(enum place place, const char *name, bool up);
 void lan_await_carrier(enum place place, const char *name);
 /* Start a job as job_start() does, with the peer on the far host. */

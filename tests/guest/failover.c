@@ -14,13 +14,14 @@ Test(failover, one_port_down_then_both_then_back, .fini = guest_restore)
 {
 	start_fused();
 	guest_check_interfaces(&job, PORT0 | PORT1);
-	job_shell(&job, "ip link set a0 down");
+	set_link("a0", false);
 	job_await_rails(&job, "ib/rxe_a1");
 	guest_check_interfaces(&job, PORT1);
-	job_shell(&job, "ip link set b1 down");
+	set_link("b1", false);
 	job_await_rails(&job, "tcp/lo");
 	guest_check_interfaces(&job, LOOPBACK);
-	job_shell(&job, "ip link set a0 up; ip link set b1 up");
+	set_link("a0", true);
+	set_link("b1", true);
 	job_await_rails(&job, "ib/rxe_a0 ib/rxe_a1");
 	guest_check_interfaces(&job, PORT0 | PORT1);
 	job_end(&job);
@@ -99,14 +100,15 @@ Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 	job_start(&job, "NCCL_IB_HCA=rxe_b0");
 	for (int i = 0; i < 10; i++) {
 		int failovers = lanes_on(SELF, SENDERS, "ib").failovers;
+		const char *port = i % 2 ? "a0" : "b0";
 
 		if (i == 2) {
 			before[0] = holdings_of(getpid());
 			before[1] = holdings_of(job.peer.pid);
 		}
-		job_shell(&job, i % 2 ? "ip link set a0 down; ip link set a0 up"
-				      : "ip link set b0 down; ip link set b0 up");
+		set_link(port, false);
 		JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").failovers > failovers);
+		set_link(port, true);
 		job_await_rails(&job, "ib/rxe_a0");
 		job_move(&job, MIB);
 	}

@@ -55,7 +55,7 @@ static _Noreturn void run_rank_one(void)
 	run_trials(comm, 1, 1);
 	COUNTERS_AWAIT(counters_of(getppid(), ALL_CONNS).library_calls >
 		       counters_of(SELF, ALL_CONNS).library_calls);
-	job_shell(NULL, "ip link set a0 down");
+	set_link("a0", false);
 	run_trials(comm, 1, 2);
 	_exit(ncclCommDestroy(comm));
 }

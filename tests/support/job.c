@@ -1,12 +1,17 @@
 #include "tests/support/job.h"
 
 #include <dirent.h>
+#include <net/if.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/text.h"
 
 void job_spawn(struct job *job, const char *settings)
 {
@@ -114,6 +119,21 @@ void job_await_shell(struct job *job, pid_t shell, const char *command)
 void job_shell(struct job *job, const char *command)
 {
 	job_await_shell(job, shell_start(command), command);
+}
+
+void set_link(const char *name, bool up)
+{
+	int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	struct ifreq request = { 0 };
+
+	weft_text_copy(request.ifr_name, sizeof(request.ifr_name), name);
+	MUST(fd >= 0 && !ioctl(fd, SIOCGIFFLAGS, &request));
+	if (up)
+		request.ifr_flags |= IFF_UP;
+	else
+		request.ifr_flags &= ~IFF_UP;
+	MUST(!ioctl(fd, SIOCSIFFLAGS, &request));
+	close(fd);
 }
 
 /*

@@ -43,6 +43,9 @@ void job_await_shell(struct job *job, pid_t shell, const char *command);
 /* Call shell_start() and job_await_shell(). */
 void job_shell(struct job *job, const char *command);
 
+/* Set a network interface up or down. This is much cheaper than running `ip link set`. */
+void set_link(const char *name, bool up);
+
 /*
  * Flap the job's best path, and check that it is kept out of use for twice as long each time.
  * set_path() takes the path down or brings it up. The job must run on best_rails while the path is
