@@ -32,7 +32,8 @@ void lan_start(struct job *job, const char *settings);
 
 /* The bytes that the near host has sent on ethN, by the kernel's count. */
 uint64_t lan_bytes(int number);
-/* Check that the stream's next megabytes leave by ethN, which is eth0 or eth1, and not the other.
+/*
+ * Check that the stream's next megabytes leave by ethN, which is eth0 or eth1, and not the other.
  */
 void lan_check_interface(struct job *job, int number);
 

@@ -116,7 +116,8 @@ static void check_connects_by(const char *choice)
 	cr_assert_gt(bytes_sent_by("a0") - before, 300000);
 }
 
-/* Whether a port's GID table has the address, in which an IPv4 address is written ::ffff:a.b.c.d.
+/*
+ * Whether a port's GID table has the address, in which an IPv4 address is written ::ffff:a.b.c.d.
  */
 static bool has_gid(const char *port, const char *address)
 {
@@ -132,7 +133,8 @@ static bool has_gid(const char *port, const char *address)
 	return false;
 }
 
-/* The kernel updates a GID table some time after an address changes, in the order of the changes.
+/*
+ * The kernel updates a GID table some time after an address changes, in the order of the changes.
  */
 static void await_gid(const char *port, const char *address, bool present)
 {
@@ -166,7 +168,8 @@ Test(addresses, ipv6_serves_when_one_end_has_no_ipv4_and_link_local_is_blocked,
 	check_connects_by("fd77::1 to fd77::2, RoCE v2");
 }
 
-/* Only trying tells the two addresses apart. The filter stands for a switch that drops 10.77.0.9.
+/*
+ * Only trying tells the two addresses apart. The filter stands for a switch that drops 10.77.0.9.
  */
 Test(addresses, a_ports_second_address_is_tried_when_its_first_is_of_no_use,
      .fini = restore_addresses)

@@ -18,8 +18,10 @@ static void run_trial(ncclComm_t comm, int rank, const struct trial *trial)
 	part_check(&part, trial, 2, rank);
 }
 
-/* Run small collectives of every kind, and then move a megabyte each way between registered
- * buffers. */
+/*
+ * Run small collectives of every kind, and then move a megabyte each way between registered
+ * buffers.
+ */
 static void run_trials(ncclComm_t comm, int rank, uint64_t random)
 {
 	for (int i = 0; i < 12; i++)

@@ -55,14 +55,17 @@ Test(fork, during_a_transfer_harms_neither_process)
 		memset(pair.tx.memory, 0x44, len);
 		memset(pair.rx.memory, 0x44, len);
 		close(release[1]);
-		/* The child lives until the parent's transfers are over, and must see none of them.
+		/*
+		 * The child lives until the parent's transfers are over, and must see none of them.
 		 */
 		intact = intact && read(release[0], &status, 1) == 0 &&
 			 all_bytes_are(pair.rx.memory, len, 0x44);
 		_exit(intact ? EXIT_SUCCESS : EXIT_FAILURE);
 	}
-	/* If the child shared pinned pages, a write here would copy them and leave the adapter the
-	 * old ones. */
+	/*
+	 * If the child shared pinned pages, a write here would copy them and leave the adapter the
+	 * old ones.
+	 */
 	MUST(finish(&pair, send, recv, NULL) == (int)len && pattern_holds(pair.rx.memory, len, 1));
 	memset(pair.rx.memory, 0, len);
 	transfer(&pair, MIB, 2);
@@ -105,7 +108,8 @@ Test(dmabuf, a_prime_buffer_is_exported_and_its_refusal_handled)
 	pair_close(&pair);
 }
 
-/* The test fakes a peer-memory client and registers host memory as a GPU's. The RDMA read is real.
+/*
+ * The test fakes a peer-memory client and registers host memory as a GPU's. The RDMA read is real.
  */
 Test(flush, reads_through_a_queue_pair_connected_to_itself)
 {

@@ -98,7 +98,8 @@ static void check_flush_of_group(struct net *net)
 	pair_close(&pair);
 }
 
-/* A group is flushed whole if any of its messages had bytes (2.18.3 to 2.30.7, recvProxyProgress).
+/*
+ * A group is flushed whole if any of its messages had bytes (2.18.3 to 2.30.7, recvProxyProgress).
  */
 Test(habits, a_group_is_flushed_though_its_last_message_is_empty)
 {
@@ -157,7 +158,8 @@ Test(habits, under_v8_a_registered_send_is_cut_to_the_size_of_its_receive)
 	run_versions(ABI_OLDEST, check_long_sends);
 }
 
-/* The v8 releases offer a larger buffer 1 GiB at a time. The test touches only the pages it sends.
+/*
+ * The v8 releases offer a larger buffer 1 GiB at a time. The test touches only the pages it sends.
  */
 Test(habits, under_v8_a_gibibyte_of_a_larger_buffer_is_cut_too)
 {

@@ -202,7 +202,8 @@ Test(scale, few_dma_bufs_are_kept_for_backup_ports_and_a_forked_child_has_none)
 	cr_assert(waitpid(child, &status, 0) == child && !status);
 }
 
-/* The limit allows the two sockets of each connection, and leaves no descriptor for a kept dma-buf.
+/*
+ * The limit allows the two sockets of each connection, and leaves no descriptor for a kept dma-buf.
  */
 Test(scale, kept_dma_bufs_give_way_to_what_the_job_needs)
 {
@@ -226,11 +227,11 @@ Test(scale, memory_whose_dma_buf_was_not_kept_is_exported_again_for_a_backup_por
 {
 	struct pair pair;
 
-	load_runtime("libcuda.so.9");
 	setenv("SIM_GPU_CALL", "cuMemGetHandleForAddressRange", 1);
 	add_devices(true);
 	connect_named(&pair, newest_net(), "a", "b", MIB);
 	register_dmabufs(&pair.rx, 300);
+	load_runtime("libcuda.so.9");
 	MUST(reg_dmabuf(&pair.rx, 0, MIB, 0) == OK);
 	set_port(devices[1], false);
 	await_backup_lane();

@@ -64,7 +64,8 @@ struct net {
 
 #define PROP_ABSENT (-2)
 
-/* A device's properties in one form for all versions. A field that a version lacks is PROP_ABSENT.
+/*
+ * A device's properties in one form for all versions. A field that a version lacks is PROP_ABSENT.
  */
 struct props {
 	const char *name, *pci_path;
@@ -90,7 +91,8 @@ int net_init(struct net *net, int version);
 int net_finalize(struct net *net);
 int net_devices(const struct net *net);
 int net_properties(const struct net *net, int device, struct props *props);
-/* The device that an environment variable names: 0 if it is unset, -1 if there is no such device.
+/*
+ * The device that an environment variable names: 0 if it is unset, -1 if there is no such device.
  */
 int net_device_from(const struct net *net, const char *variable);
 int net_device_named(const struct net *net, const char *name);

@@ -52,7 +52,8 @@ struct counters {
 	uint64_t frames[WEFT_FRAME_COUNTS];
 };
 
-/* Sums over some lanes of the chosen connections. A lane's counts stay with it if it changes rail.
+/*
+ * Sums over some lanes of the chosen connections. A lane's counts stay with it if it changes rail.
  */
 struct lane_counters {
 	int count; /* lanes that have been opened at least once */

@@ -15,7 +15,8 @@
 
 void job_spawn(struct job *job, const char *settings)
 {
-	/* A merge of pages into a huge page looks like a leak of 2 MiB. The peer inherits the flag.
+	/*
+	 * A merge of pages into a huge page looks like a leak of 2 MiB. The peer inherits the flag.
 	 */
 	MUST(!prctl(PR_SET_THP_DISABLE, 1UL, 0UL, 0UL, 0UL));
 	peer_start(&job->peer, &(struct net){ .version = ABI_NEWEST }, settings,

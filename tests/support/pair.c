@@ -234,8 +234,10 @@ void transfer(struct pair *pair, size_t len, uint64_t seed)
 {
 	void *recv = start_recv(&pair->rx, 0, pair->rx.bytes, 0), *send = NULL;
 
-	/* A test of the receive answers a request for credit, without a wait for the service
-	 * thread. */
+	/*
+	 * A test of the receive answers a request for credit, without a wait for the service
+	 * thread.
+	 */
 	pattern_fill(pair->tx.memory, len, seed);
 	UNTIL(send) {
 		send = try_send(&pair->tx, 0, len, 0);

@@ -59,7 +59,8 @@ bool fail_test_after(uint64_t deadline, const char *what, const char *file, int 
 /* How long a test waits for a condition, in nanoseconds. */
 uint64_t patience(void);
 void run_versions(int oldest, void (*body)(struct net *net));
-/* The newest version of the table. The first call initialises the plugin, which reads the settings.
+/*
+ * The newest version of the table. The first call initialises the plugin, which reads the settings.
  */
 struct net *newest_net(void);
 const char *transport_under_test(void);
@@ -83,8 +84,10 @@ void end_init(struct end *end, struct net *net, void *comm, bool sender, size_t 
 /* Deregister the buffer, free it and close the connection, in the order that NCCL does. */
 void end_close(struct end *end);
 
-/* Call connect and accept in turn until both are done, and close the listen. Returns the first
- * error. */
+/*
+ * Call connect and accept in turn until both are done, and close the listen. Returns the first
+ * error.
+ */
 int pair_try(struct pair *pair, struct net *net, int send_device, void *handle, void *listen_comm,
 	     size_t bytes);
 void pair_open_on(struct pair *pair, struct net *net, int send_device, int recv_device,
@@ -93,8 +96,10 @@ void pair_open_on(struct pair *pair, struct net *net, int send_device, int recv_
 void pair_open(struct pair *pair, struct net *net, size_t bytes);
 void pair_close(struct pair *pair);
 
-/* Make one call of isend or irecv, at an offset into the end's buffer. Returns NULL if it is
- * declined. */
+/*
+ * Make one call of isend or irecv, at an offset into the end's buffer. Returns NULL if it is
+ * declined.
+ */
 void *try_send(struct end *tx, size_t offset, size_t len, int tag);
 void *try_recv(struct end *rx, size_t offset, size_t capacity, int tag);
 /* Repeat try_send() until the send is taken. The buffer is sent as it is. */

@@ -1,4 +1,5 @@
-/* Tests of the guards in tests/support. A guard that never fired would go unnoticed without them.
+/*
+ * Tests of the guards in tests/support. A guard that never fired would go unnoticed without them.
  */
 #include <fcntl.h>
 #include <signal.h>
