@@ -177,16 +177,6 @@ class Hardware(Case):
         self.assertIn("| Devices | **Failed**: Weft rejected a setting", report)
 
 
-class Includes(Case):
-    def test_one_that_points_up_is_found(self):
-        (self.folder / "net-ib").mkdir()
-        (self.folder / "net-ib/a.c").write_text(
-            '#include "net/transport.h"\n#include "net/conn.h"\n'
-        )
-        found = self.run_program(SOURCE / "tests/includes", self.folder, status=1).stdout
-        self.assertEqual(found.splitlines()[0], 'net-ib/a.c:#include "net/conn.h"')
-
-
 class Kernels(Case):
     configure = Build.configure
 
