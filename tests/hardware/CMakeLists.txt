@@ -1,6 +1,6 @@
-# The GPU's tests of results, without the simulated adapter, so that they can use real ones.
+# These suites run the GPU tests of results without the simulated adapter, so they can use real ones.
 function(weft_hardware_suite name)
-  weft_suite(${name} ../gpu/processes.c ../gpu/results.c ../gpu/stage.c ${world})
+  weft_suite(${name} ../gpu/processes.c ../gpu/results.c ../gpu/harness.c ${world})
   target_link_libraries(test-${name} PRIVATE weft-library weft-plans weft-reduce m ${ARGN})
 endfunction()
 
