@@ -108,7 +108,7 @@ static int finalize_comm(struct weft_comm *comm)
 {
 	if (!weft_comm_is_busy(comm)) {
 		enum weft_comm_state before =
-			weft_comm_transition(&comm->lifecycle, WEFT_COMM_FINALIZE, 0, NULL);
+			weft_comm_transition(&comm->lifecycle, WEFT_COMM_FINALIZE, NULL);
 
 		if (!weft_comm_state_is_finalized(before))
 			return 0;

@@ -10,7 +10,7 @@
 struct comm_error_msg {
 	int32_t err;
 	int32_t rank; /* that found the failure, which need not be the sender */
-	char text[480];
+	char text[WEFT_ERROR_REPORT_BYTES];
 };
 
 static _Thread_local char thread_warning[WEFT_LINE_BYTES];
@@ -27,13 +27,14 @@ const char *weft_thread_warning(void)
 
 const char *weft_comm_error_text(const struct weft_comm *comm)
 {
-	return weft_comm_error(comm) ? comm->lifecycle.error_text : "";
+	return weft_comm_error(comm) ? comm->lifecycle.cause.warning : "";
 }
 
-/* Returns whether err has become the communicator's error. */
-static bool set_error(struct weft_comm *comm, enum weft_comm_event event, int err, const char *text)
+/* Returns whether this is the communicator's first error. */
+static bool set_error(struct weft_comm *comm, enum weft_comm_event event,
+		      const struct weft_comm_cause *cause)
 {
-	return !weft_comm_state_has_error(weft_comm_transition(&comm->lifecycle, event, err, text));
+	return !weft_comm_state_has_error(weft_comm_transition(&comm->lifecycle, event, cause));
 }
 
 static void stop_kernels(struct weft_comm *comm)
@@ -50,14 +51,17 @@ static void send_error_msg(struct weft_comm *comm, int rank, const struct comm_e
 /* The calling thread has just warned of the failure, unless the communicator had an error. */
 static void fail_and_spread(struct weft_comm *comm, int err, const struct comm_error_msg *msg)
 {
+	struct weft_comm_cause cause = { .err = err, .found_by = msg->rank };
 	int ranks = atomic_load(&comm->oob.known_ranks);
 
+	memcpy(cause.report, msg->text, sizeof(cause.report));
+	weft_text_copy(cause.warning, sizeof(cause.warning), weft_thread_warning());
 	/*
 	 * The running thread may see the error, flush the mailbox and exit the process before this
 	 * thread has sent anything. Counting one message in advance makes that flush wait.
 	 */
 	comm->oob.mailbox.sending++;
-	if (set_error(comm, WEFT_COMM_STOP, err, weft_thread_warning())) {
+	if (set_error(comm, WEFT_COMM_STOP, &cause)) {
 		for (int distance = 1; distance < ranks; distance *= 2)
 			send_error_msg(comm, (comm->rank + ranks - distance) % ranks, msg);
 		weft_comm_trace_failed(comm, msg->text);
@@ -95,20 +99,28 @@ void weft_comm_on_error_msg(struct weft_comm *comm, const struct weft_oob_msg *m
 	fail_and_spread(comm, body.err == -EPERM ? -EPERM : -ENOTCONN, &body);
 }
 
+/* This message may overtake the ones that spread a failure, so it must say as much as they do. */
 void weft_comm_send_stopped(struct weft_comm *comm, int rank)
 {
-	const struct comm_error_msg msg = {
+	const struct weft_comm_cause *cause = &comm->lifecycle.cause;
+	struct comm_error_msg msg = {
 		.err = weft_comm_error(comm),
 		.rank = comm->rank,
 		.text = "its communicator has failed, or been revoked or aborted",
 	};
 
+	WEFT_ASSERT(msg.err);
+	if (*cause->report) {
+		msg.rank = cause->found_by;
+		memcpy(msg.text, cause->report, sizeof(msg.text));
+	}
 	send_error_msg(comm, rank, &msg);
 }
 
 static void cancel(struct weft_comm *comm, enum weft_comm_event event)
 {
-	bool first = set_error(comm, event, -ECANCELED, "");
+	const struct weft_comm_cause cause = { .err = -ECANCELED, .found_by = comm->rank };
+	bool first = set_error(comm, event, &cause);
 
 	stop_kernels(comm);
 	if (first)

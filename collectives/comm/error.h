@@ -35,7 +35,7 @@ const char *weft_thread_warning(void);
 
 /* Fail with the error that another rank reports. The oob thread calls this. */
 void weft_comm_on_error_msg(struct weft_comm *comm, const struct weft_oob_msg *msg);
-/* Tell one rank, which still waits for this rank, that this rank's communicator has stopped. */
+/* Tell one rank, which still waits for this rank, why this rank's communicator has stopped. */
 void weft_comm_send_stopped(struct weft_comm *comm, int rank);
 
 #endif

@@ -1,8 +1,6 @@
 /* The table of a communicator's state transitions, and the one function that makes them. */
 #include "collectives/comm/state.h"
 
-#include "base/text.h"
-
 /* No event leads back to the first state, so the zero of a missing entry means "not allowed". */
 #define NOT_ALLOWED WEFT_COMM_JOINING
 
@@ -60,20 +58,21 @@ static const enum weft_comm_state next_state[WEFT_COMM_STATES][WEFT_COMM_EVENTS]
 };
 
 enum weft_comm_state weft_comm_transition(struct weft_comm_lifecycle *lifecycle,
-					  enum weft_comm_event event, int err, const char *text)
+					  enum weft_comm_event event,
+					  const struct weft_comm_cause *cause)
 {
 	enum weft_comm_state from, to;
 
-	WEFT_ASSERT((event == WEFT_COMM_STOP || event == WEFT_COMM_ABORT) == (err < 0));
+	WEFT_ASSERT((event == WEFT_COMM_STOP || event == WEFT_COMM_ABORT) == (cause != NULL));
 	weft_lock_acquire(&lifecycle->lock);
 	from = atomic_load(&lifecycle->state);
 	to = next_state[from][event];
 	WEFT_ASSERT(to != NOT_ALLOWED);
 	if (to != NOT_ALLOWED)
 		atomic_store(&lifecycle->state, to);
-	if (err && !weft_comm_state_has_error(from)) {
-		weft_text_copy(lifecycle->error_text, sizeof(lifecycle->error_text), text);
-		atomic_store(&lifecycle->err, err);
+	if (cause && !weft_comm_state_has_error(from)) {
+		lifecycle->cause = *cause;
+		atomic_store(&lifecycle->err, cause->err);
 	}
 	WEFT_ASSERT(weft_comm_state_has_error(to) == (atomic_load(&lifecycle->err) != 0));
 	weft_lock_release(&lifecycle->lock);

@@ -51,25 +51,35 @@ enum weft_comm_event {
 	WEFT_COMM_EVENTS
 };
 
+#define WEFT_ERROR_REPORT_BYTES 480
+
+/* Why a communicator stops. After a revoke or an abort, both texts are empty. */
+struct weft_comm_cause {
+	int err;                              /* a negative errno */
+	int found_by;                         /* the rank that found the failure */
+	char report[WEFT_ERROR_REPORT_BYTES]; /* that rank's words, which spread to all ranks */
+	char warning[WEFT_LINE_BYTES];        /* the line with which this rank logged them */
+};
+
 /*
  * Only weft_comm_transition() writes this part, on any thread, under its lock. Readers take no
- * lock: the state and the text are stored before err, and the text never changes once err is set.
+ * lock: the state and the cause are stored before err, and the cause never changes once err is set.
  */
 struct weft_comm_lifecycle {
 	_Atomic int err; /* 0 until it stops or is aborted, and then the first error for good */
 	_Atomic enum weft_comm_state state;
 	struct weft_lock lock;
-	/* The warning that told of err. It is empty if there was none, as after a revoke. */
-	char error_text[WEFT_LINE_BYTES];
+	struct weft_comm_cause cause; /* of err */
 };
 
 /*
- * Apply an event, and return the state that it was applied to. STOP and ABORT come with a negative
- * err and a text, which are kept if they are the first; other events pass 0 and NULL. An event that
- * the state does not allow is a bug: it fails an assertion, or else changes nothing.
+ * Apply an event, and return the state that it was applied to. STOP and ABORT come with a cause,
+ * which is kept if it is the first; other events pass NULL. An event that the state does not allow
+ * is a bug: it fails an assertion, or else changes nothing.
  */
 enum weft_comm_state weft_comm_transition(struct weft_comm_lifecycle *lifecycle,
-					  enum weft_comm_event event, int err, const char *text);
+					  enum weft_comm_event event,
+					  const struct weft_comm_cause *cause);
 
 /* Whether a communicator in this state has an error. */
 static inline bool weft_comm_state_has_error(enum weft_comm_state state)

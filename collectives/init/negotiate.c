@@ -36,7 +36,7 @@ int weft_comm_place_ranks(struct weft_comm *comm)
 {
 	if (!weft_peers_group(comm->peers, &comm->graph))
 		return weft_fail(ENOMEM, "cannot put %d ranks in order", comm->graph.ranks);
-	weft_comm_transition(&comm->lifecycle, WEFT_COMM_PEERS_KNOWN, 0, NULL);
+	weft_comm_transition(&comm->lifecycle, WEFT_COMM_PEERS_KNOWN, NULL);
 	share_cores(comm);
 	return comm->cpu ? weft_cpu_configure(comm) : 0;
 }
@@ -172,7 +172,7 @@ int weft_comm_negotiate(struct weft_comm *comm)
 	if (!err && comm->gpu)
 		err = configure_gpu(comm, all);
 	if (!err)
-		weft_comm_transition(&comm->lifecycle, WEFT_COMM_NEGOTIATED, 0, NULL);
+		weft_comm_transition(&comm->lifecycle, WEFT_COMM_NEGOTIATED, NULL);
 	weft_topo_free(topo);
 	free(all);
 	return err;

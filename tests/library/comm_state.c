@@ -13,13 +13,16 @@ static struct weft_comm_lifecycle lifecycle;
 
 static enum weft_comm_state apply(enum weft_comm_event event)
 {
-	weft_comm_transition(&lifecycle, event, 0, NULL);
+	weft_comm_transition(&lifecycle, event, NULL);
 	return lifecycle.state;
 }
 
 static enum weft_comm_state stop(enum weft_comm_event event, int err, const char *text)
 {
-	weft_comm_transition(&lifecycle, event, err, text);
+	struct weft_comm_cause cause = { .err = err };
+
+	snprintf(cause.warning, sizeof(cause.warning), "%s", text);
+	weft_comm_transition(&lifecycle, event, &cause);
 	return lifecycle.state;
 }
 
@@ -33,7 +36,7 @@ Test(comm_state, the_first_error_and_its_text_outlast_every_later_event)
 	cr_assert_eq(apply(WEFT_COMM_FINALIZE), WEFT_COMM_STOPPED_FINALIZED);
 	cr_assert_eq(stop(WEFT_COMM_ABORT, -ECANCELED, ""), WEFT_COMM_ABORTED);
 	cr_assert_eq(lifecycle.err, -ENOTCONN);
-	cr_assert_str_eq(lifecycle.error_text, "first");
+	cr_assert_str_eq(lifecycle.cause.warning, "first");
 }
 
 Test(comm_state, one_that_is_revoked_while_joining_can_be_a_parent_once_it_knows_its_peers)
@@ -48,15 +51,13 @@ static _Atomic int winners, winning_err;
 
 static void *fail_with(void *arg)
 {
-	int err = *(const int *)arg;
-	char text[16];
+	struct weft_comm_cause cause = { .err = *(const int *)arg };
 
-	snprintf(text, sizeof(text), "%d", err);
+	snprintf(cause.warning, sizeof(cause.warning), "%d", cause.err);
 	pthread_barrier_wait(&start);
-	if (!weft_comm_state_has_error(
-		    weft_comm_transition(&lifecycle, WEFT_COMM_STOP, err, text))) {
+	if (!weft_comm_state_has_error(weft_comm_transition(&lifecycle, WEFT_COMM_STOP, &cause))) {
 		winners++;
-		winning_err = err;
+		winning_err = cause.err;
 	}
 	return NULL;
 }
@@ -77,7 +78,7 @@ Test(comm_state, of_threads_that_fail_it_at_once_one_wins_with_its_own_text)
 	snprintf(text, sizeof(text), "%d", winning_err);
 	cr_assert_eq(winners, 1);
 	cr_assert_eq(lifecycle.err, winning_err);
-	cr_assert_str_eq(lifecycle.error_text, text);
+	cr_assert_str_eq(lifecycle.cause.warning, text);
 }
 
 /* A build with assertions aborts. Any other build leaves the state as it is. */
