@@ -77,12 +77,15 @@ static const char *cause_of_failure(const struct weft_comm *comms)
  */
 WEFT_COLD static void fail_group(struct weft_comm *comms, int err)
 {
+	/*
+	 * -ECANCELED would make them look revoked, and ncclCommGetAsyncError() would say success.
+	 */
+	int failure = err == -ECANCELED ? -EPERM : err;
 	char cause[WEFT_LINE_BYTES];
 
 	weft_text_copy(cause, sizeof(cause), cause_of_failure(comms));
 	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
-		weft_comm_fail(comm, err == -ENOEXEC ? err : -ECANCELED,
-			       "a call of its group has failed: %s", cause);
+		weft_comm_fail(comm, failure, "a call of its group has failed: %s", cause);
 		weft_comm_oob_flush(comm, ERROR_FLUSH_NS);
 		weft_fifos_revoke_zcopy(comm);
 	}

@@ -95,3 +95,38 @@ Test(error_text, a_group_passes_on_the_text_of_the_communicator_that_failed)
 	world_close(&first);
 	world_close(&second);
 }
+
+static void *revoke_first(void *unused)
+{
+	OK_OR_WHY(ncclCommRevoke(first.comms[1], 0));
+	return unused;
+}
+
+/* A non-blocking caller has only the asynchronous error to tell it that its call was cut off. */
+static void check_other_communicator_of_group_fails(void *(*stop_first)(void *unused))
+{
+	ncclResult_t state;
+	char byte = 0;
+
+	world_open(&first, 2, SHARED);
+	world_open(&second, 2, SHARED);
+	OK_OR_WHY(ncclGroupStart());
+	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 0, first.comms[1], NULL));
+	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 1, second.comms[0], NULL));
+	on_another_thread(stop_first);
+	cr_assert_eq(ncclGroupEnd(), ncclInvalidUsage);
+	OK_OR_WHY(ncclCommGetAsyncError(second.comms[0], &state));
+	cr_assert_eq(state, ncclInvalidUsage);
+	world_close(&first);
+	world_close(&second);
+}
+
+Test(error_text, a_failure_in_a_group_shows_in_the_async_error_of_its_other_communicators)
+{
+	check_other_communicator_of_group_fails(fail_first_and_then_warn);
+}
+
+Test(error_text, a_revoke_in_a_group_shows_in_the_async_error_of_its_other_communicators)
+{
+	check_other_communicator_of_group_fails(revoke_first);
+}
