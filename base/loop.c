@@ -118,20 +118,26 @@ static void *loop_main(void *arg)
 	return NULL;
 }
 
-int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg)
+int weft_thread_create(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg)
 {
 	sigset_t all, before;
-	pthread_t thread;
 	int err;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	err = pthread_create(&thread, NULL, run, arg);
+	err = pthread_create(thread, NULL, run, arg);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (err)
-		return err;
-	pthread_setname_np(thread, name);
-	return pthread_detach(thread);
+	if (!err)
+		pthread_setname_np(*thread, name);
+	return err;
+}
+
+int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg)
+{
+	pthread_t thread;
+	int err = weft_thread_create(&thread, name, run, arg);
+
+	return err ? err : pthread_detach(thread);
 }
 
 int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)

@@ -8,6 +8,7 @@
 #ifndef WEFT_BASE_LOOP_H
 #define WEFT_BASE_LOOP_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
@@ -26,10 +27,9 @@ struct weft_task {
 	bool ready;
 };
 
-/*
- * Start a detached thread that takes none of the application's signals. Returns 0 or a positive
- * errno.
- */
+/* Start a thread that takes none of the application's signals. Returns 0 or a positive errno. */
+int weft_thread_create(pthread_t *thread, const char *name, void *(*run)(void *arg), void *arg);
+/* As weft_thread_create(), for a thread that nobody joins. */
 int weft_thread_start(const char *name, void *(*run)(void *arg), void *arg);
 
 /* Start a loop that keeps polling for spin_ns after its last task before it sleeps. */
@@ -43,7 +43,6 @@ void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 
 /* Have the task run soon. Any thread may call this, holding any lock. */
 void weft_task_kick(struct weft_task *task);
-
 
 /*
  * Run the task while fd has any of the EPOLL events. With no events, stop watching, which must be

@@ -68,7 +68,8 @@ set(world $<TARGET_OBJECTS:test-world>)
 set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # also in the GPU's suite
 weft_suite(library library/api.c library/buffers.c library/failures.c library/resources.c
   library/results.c ${world} ${planned_tests})
-target_sources(test-library PRIVATE library/comm_state.c library/error_text.c ../collectives/comm/state.c)
+target_sources(test-library PRIVATE library/comm_state.c library/error_text.c library/signals.c
+  ../collectives/comm/state.c)
 target_link_libraries(test-library PRIVATE weft-library weft-plans weft-reduce m)
 add_custom_target(other-plugins)
 foreach(version RANGE 6 12)

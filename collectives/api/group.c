@@ -86,7 +86,7 @@ static void *run_job(void *arg)
 /* The other jobs would wait for ever for one that gets no thread, so all of them fail. */
 static void start_job(struct weft_job *job, struct weft_job *all_jobs)
 {
-	int err = pthread_create(&job->thread, NULL, run_job, job);
+	int err = weft_thread_create(&job->thread, "weft-init", run_job, job);
 
 	job->has_thread = !err;
 	if (!err)
