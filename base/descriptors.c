@@ -102,7 +102,7 @@ void weft_optional_fd_close(struct weft_optional_fd *optional)
 	unlock_kept();
 }
 
-bool weft_descriptors_make_room(int fd)
+bool weft_descriptors_reclaim(int fd)
 {
 	bool running_short;
 

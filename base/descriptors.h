@@ -27,6 +27,6 @@ void weft_optional_fd_close(struct weft_optional_fd *optional);
  * Call this with each new descriptor, or with -1 and the errno of the call that failed. If the
  * process is running short, it closes all optional descriptors. Returns whether it closed any.
  */
-bool weft_descriptors_make_room(int fd);
+bool weft_descriptors_reclaim(int fd);
 
 #endif

@@ -240,7 +240,8 @@ static size_t edit_distance(const char *a, const char *b)
 		size_t diagonal = row[0]++;
 
 		for (size_t j = 1; j <= len; j++) {
-			size_t substitute = toupper((unsigned char)*a) == b[j - 1] ? diagonal : diagonal + 1;
+			size_t substitute =
+				toupper((unsigned char)*a) == b[j - 1] ? diagonal : diagonal + 1;
 
 			diagonal = row[j];
 			row[j] = WEFT_MIN(substitute, WEFT_MIN(row[j], row[j - 1]) + 1);
@@ -288,13 +289,13 @@ static void describe_rejected(const struct weft_setting *setting, const char *va
 		 *setting->default_value ? setting->default_value : "unset", accepts);
 }
 
-int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem))
+int weft_config_check(char *const *env, bool with_library, void (*report)(const char *problem))
 {
 	char value[WEFT_VALUE_BYTES], name[NAME_BYTES], text[768];
 	int problems = 0;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
-		if ((setting->console && !with_console) ||
+		if ((setting->library_only && !with_library) ||
 		    weft_setting_lookup(setting, env, value) != WEFT_REJECTED)
 			continue;
 		describe_rejected(setting, value, text, sizeof(text));

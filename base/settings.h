@@ -94,7 +94,7 @@ struct weft_config {
 	int topo_dump_rank;
 	int cross_nic;
 	int pxn_disable;
-	int least_channels, most_channels;
+	int min_channels, max_channels;
 	char msccl_folder[WEFT_VALUE_BYTES];
 	char record[WEFT_VALUE_BYTES], replay_file[WEFT_VALUE_BYTES];
 	char tuner_plugin[WEFT_VALUE_BYTES];
@@ -132,7 +132,7 @@ struct weft_setting {
 	enum weft_setting_type type;
 	int min, max;
 	/* Only libweft or Weft's own logger reads the setting. Under NCCL it is NCCL's to check. */
-	bool console;
+	bool library_only;
 };
 
 /* The table ends with a row whose name is NULL. */
@@ -143,9 +143,9 @@ void weft_config_read(struct weft_config *config, char *const *env);
 
 /*
  * Report each bad value and each unknown WEFT_ name in env as one sentence. Settings marked
- * `console` are checked only if with_console is set. Returns the number of reports.
+ * library_only are checked only if with_library is set. Returns the number of reports.
  */
-int weft_config_check(char *const *env, bool with_console, void (*report)(const char *problem));
+int weft_config_check(char *const *env, bool with_library, void (*report)(const char *problem));
 
 enum weft_origin {
 	WEFT_UNSET,

@@ -58,7 +58,7 @@ int weft_socket_open(int family, const struct weft_config *config)
 	/* If no descriptor was left, try again once the optional descriptors are closed. */
 	do
 		fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	while (weft_descriptors_make_room(fd) && fd < 0);
+	while (weft_descriptors_reclaim(fd) && fd < 0);
 	fd = track(fd);
 	if (fd < 0)
 		return fd;
@@ -117,7 +117,7 @@ int weft_socket_accept(int listener, union weft_addr *from)
 
 	do
 		fd = accept4(listener, &from->any, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-	while (weft_descriptors_make_room(fd) && fd < 0);
+	while (weft_descriptors_reclaim(fd) && fd < 0);
 	return track(fd);
 }
 

@@ -123,7 +123,7 @@ static int make_file(const char *folder)
 	}
 	own.pages = pages;
 	own.used = 1;
-	write_header(&own.pages->head);
+	write_header(&own.pages->header);
 	return 0;
 
 remove_file:
@@ -175,7 +175,7 @@ union weft_trace_page *weft_trace_add(enum weft_trace_kind kind)
 	if (!page)
 		return NULL;
 	memset(page, 0, sizeof(*page));
-	page->entry.unseen = !in_file;
+	page->entry.not_in_file = !in_file;
 	page->entry.kind = kind;
 	return page;
 }
@@ -183,7 +183,7 @@ union weft_trace_page *weft_trace_add(enum weft_trace_kind kind)
 /* A forked child leaves its parent's entries alone. */
 void weft_trace_close(struct weft_trace_entry *entry)
 {
-	if (!entry || entry->unseen) {
+	if (!entry || entry->not_in_file) {
 		free(entry);
 		return;
 	}
@@ -199,7 +199,7 @@ void weft_trace_close(struct weft_trace_entry *entry)
 
 static void dump(enum weft_process_state condition)
 {
-	int err = weft_trace_copy(own.fd, &own.pages->head, condition, settings->dump_folder);
+	int err = weft_trace_copy(own.fd, &own.pages->header, condition, settings->dump_folder);
 
 	if (err && !own.dumped_at)
 		weft_log(WEFT_WARN, WEFT_LOG_ALL, -err, "cannot write to WEFT_DUMP_DIR=%s",
@@ -230,7 +230,7 @@ uint64_t weft_trace_count_stranger(enum weft_stranger kind)
 
 	pthread_mutex_lock(&lock);
 	if (ensure_file())
-		own.pages->head.strangers[kind]++;
+		own.pages->header.strangers[kind]++;
 	count = ++own.strangers[kind];
 	pthread_mutex_unlock(&lock);
 	return count;
@@ -240,7 +240,7 @@ void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS])
 {
 	pthread_mutex_lock(&lock);
 	for (int i = 0; i < WEFT_FRAME_COUNTS && ensure_file(); i++)
-		own.pages->head.frames[i] += counts[i];
+		own.pages->header.frames[i] += counts[i];
 	pthread_mutex_unlock(&lock);
 }
 

@@ -38,7 +38,7 @@ enum weft_frame_count {
 	WEFT_FRAME_SENT,
 	WEFT_FRAME_RESENT, /* sent again after being found lost */
 	WEFT_FRAME_RECEIVED,
-	WEFT_FRAME_LATE, /* received after a frame that was sent later */
+	WEFT_FRAME_LATE,      /* received after a frame that was sent later */
 	WEFT_FRAME_RUNT,      /* dropped: shorter than its headers say */
 	WEFT_FRAME_CORRUPT,   /* dropped: a wrong checksum, or impossible fields */
 	WEFT_FRAME_DUPLICATE, /* dropped: already received */
@@ -58,8 +58,8 @@ struct weft_trace_header {
 	char magic[8];
 	uint32_t version;
 	int32_t pid;
-	int32_t rank;                  /* the rank that the launcher gave, or -1 */
-	uint32_t condition;            /* in a dump, the process's enum weft_process_state */
+	int32_t rank;       /* the rank that the launcher gave, or -1 */
+	uint32_t condition; /* in a dump, the process's enum weft_process_state */
 	/* The times are in Unix nanoseconds. dumped_at is 0 unless the file is a dump. */
 	int64_t started_at, dumped_at;
 	_Atomic uint64_t strangers[WEFT_STRANGERS];
@@ -74,8 +74,8 @@ struct weft_trace_entry {
 		WEFT_TRACE_COMM,
 	} kind;
 	uint8_t closed, failed;
-	uint8_t unseen; /* the entry is in private memory, not in the file */
-	char why[505];  /* why the entry has failed, or has no path */
+	uint8_t not_in_file; /* the entry is in private memory, not in the file */
+	char why[505];       /* why the entry has failed, or has no path */
 };
 
 struct weft_trace_lane {
@@ -145,8 +145,8 @@ struct weft_trace_comm {
 	uint32_t aborted;
 	/* Both count what has begun. calls includes sends and receives. */
 	uint64_t collectives, calls;
-	_Atomic int32_t awaited;     /* the rank that this rank has long waited for, or -1 */
-	_Atomic int32_t blamed;      /* the rank whose failure made this rank fail, or -1 */
+	_Atomic int32_t awaited; /* the rank that this rank has long waited for, or -1 */
+	_Atomic int32_t blamed;  /* the rank whose failure made this rank fail, or -1 */
 	_Atomic uint32_t waited_ms;
 	/* peer_pid and peer_host belong to awaited or to blamed, whichever was set last. */
 	int32_t peer_pid;
@@ -156,7 +156,7 @@ struct weft_trace_comm {
 };
 
 union weft_trace_page {
-	struct weft_trace_header head;
+	struct weft_trace_header header;
 	struct weft_trace_entry entry;
 	struct weft_trace_conn conn;
 	struct weft_trace_comm comm;

@@ -17,7 +17,7 @@ struct export_request {
 	char failures[192]; /* what each exporter returned */
 };
 
-bool weft_gdr_can_export(void)
+bool weft_gdr_cuda_can_export(void)
 {
 	int (*attribute)(int *, int, int) = weft_loaded_call(WEFT_LIBCUDA, "cuDeviceGetAttribute");
 	int supported = 0;
@@ -74,7 +74,7 @@ int weft_gdr_export_from(struct weft_stager *stager, void *base, size_t len,
 {
 	struct export_request request = { base, len, out, "" };
 
-	if (!weft_gdr_on_gpu(stager, try_exporters, &request))
+	if (!weft_gdr_call_on_gpu(stager, try_exporters, &request))
 		return 0;
 	snprintf(why, size,
 		 "cannot export the %zu bytes at %p as a dma-buf: %scheck that they are GPU "

@@ -32,7 +32,7 @@ struct weft_dmabuf {
 struct weft_stager;
 
 /* Whether this process has loaded a CUDA driver that can export dma-bufs. */
-bool weft_gdr_can_export(void);
+bool weft_gdr_cuda_can_export(void);
 /*
  * Whether this process has loaded a ROCm that says it can export dma-bufs. The kernel may still
  * refuse to use them.
@@ -62,7 +62,7 @@ bool weft_gdr_is_amd(const struct weft_stager *stager);
  * Call `step` with the stager's GPU current. With a NULL stager, the current GPU is left as it is.
  * Returns the step's result, or the runtime's status if the GPU cannot be made current.
  */
-int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg);
+int weft_gdr_call_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg);
 /*
  * Return a page of uncached memory on the stager's AMD GPU, or on the current GPU if `stager` is
  * NULL. Each GPU has one such page, which lasts as long as the process. Returns NULL if the page
@@ -91,7 +91,7 @@ bool weft_gdr_has_cuda(void);
 int weft_gdr_host_register(void *host, size_t bytes, uint64_t *address);
 
 /* The operations of the module gdr-drm, for buffers that belong to a DRM device. */
-struct weft_prime {
+struct weft_prime_ops {
 	/* Export a GEM handle of the open device as a dma-buf. A failure is logged. */
 	int (*export_handle)(int device_fd, uint32_t handle, struct weft_dmabuf *out);
 };

@@ -13,6 +13,6 @@ static int export_handle(int device_fd, uint32_t handle, struct weft_dmabuf *out
 	return 0;
 }
 
-static const struct weft_prime prime = { export_handle };
+static const struct weft_prime_ops prime = { export_handle };
 
 WEFT_MODULE(&prime);

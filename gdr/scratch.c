@@ -35,6 +35,6 @@ void *weft_gdr_amd_scratch(struct weft_stager *stager)
 {
 	void *page = NULL;
 
-	weft_gdr_on_gpu(stager, find_or_allocate, &page);
+	weft_gdr_call_on_gpu(stager, find_or_allocate, &page);
 	return page;
 }

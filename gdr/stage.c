@@ -208,7 +208,7 @@ static int run_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *
 	return status;
 }
 
-int weft_gdr_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
+int weft_gdr_call_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg)
 {
 	return stager ? run_on_gpu(stager, step, arg) : step(arg);
 }

@@ -1,7 +1,7 @@
 /*
  * The verbs data path. A fragment is one RDMA write with immediate, and its send completion is its
- * acknowledgement. A control message is one RDMA write into a ring in the peer's mailbox, which the
- * peer polls.
+ * acknowledgement. A control message is one RDMA write into a ring in the peer's control area,
+ * which the peer polls.
  */
 #include <endian.h>
 #include <string.h>
@@ -19,7 +19,8 @@
 
 /*
  * This bit of an immediate says that the fragment came as two writes, and that its length is in the
- * mailbox. The core's immediates never have the bit for fragments that are large enough to split.
+ * control area. The core's immediates never have the bit for fragments that are large enough to
+ * split.
  */
 #define IMM_SPLIT (1u << 31)
 
@@ -47,7 +48,7 @@ static uint32_t count_launched(struct weft_ep *base)
 WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag,
 					 uint32_t number)
 {
-	size_t entry = number % WEFT_ARRAY_SIZE(ep->mailbox->lengths);
+	size_t entry = number % WEFT_ARRAY_SIZE(ep->ctrl_area->lengths);
 	struct ibv_sge sge = { (uintptr_t)frag->data, frag->len, frag->lkey };
 	struct ibv_send_wr data = { .next = &ep->wr,
 				    .sg_list = &sge,
@@ -56,16 +57,16 @@ WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct wef
 				    .wr.rdma = { frag->remote_addr, frag->rkey } };
 	struct ibv_send_wr *imm_wr = &ep->wr;
 
-	ep->mailbox->lengths[entry] = frag->len;
-	ep->sge = (struct ibv_sge){ (uintptr_t)&ep->mailbox->lengths[entry], sizeof(uint32_t),
-				    ep->mailbox_mr->lkey };
+	ep->ctrl_area->lengths[entry] = frag->len;
+	ep->sge = (struct ibv_sge){ (uintptr_t)&ep->ctrl_area->lengths[entry], sizeof(uint32_t),
+				    ep->ctrl_area_mr->lkey };
 	imm_wr->num_sge = 1;
 	imm_wr->send_flags = IBV_SEND_SIGNALED | (ep->max_inline ? IBV_SEND_INLINE : 0);
 	imm_wr->imm_data = htobe32(frag->hdr.imm | IMM_SPLIT);
-	imm_wr->wr.rdma.remote_addr = ep->peer.mailbox_addr +
-				      offsetof(struct weft_ib_mailbox, lengths) +
+	imm_wr->wr.rdma.remote_addr = ep->peer.ctrl_area_addr +
+				      offsetof(struct weft_ib_ctrl_area, lengths) +
 				      entry * sizeof(uint32_t);
-	imm_wr->wr.rdma.rkey = ep->peer.mailbox_rkey;
+	imm_wr->wr.rdma.rkey = ep->peer.ctrl_area_rkey;
 	return post_send(ep, &data);
 }
 
@@ -88,13 +89,13 @@ static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 	return post_send(ep, wr);
 }
 
-/* A flusher writes from the first word of its mailbox, and reads into the second word. */
+/* A flusher writes from the first word of its control area, and reads into the second word. */
 static int flusher_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
-	uint64_t *words = ep->mailbox->to_sender[0].words;
-	struct ibv_sge source = { (uintptr_t)words, frag->len, ep->mailbox_mr->lkey };
-	struct ibv_sge sink = { (uintptr_t)(words + 1), 1, ep->mailbox_mr->lkey };
+	uint64_t *words = ep->ctrl_area->to_sender[0].words;
+	struct ibv_sge source = { (uintptr_t)words, frag->len, ep->ctrl_area_mr->lkey };
+	struct ibv_sge sink = { (uintptr_t)(words + 1), 1, ep->ctrl_area_mr->lkey };
 	struct ibv_send_wr read = { .sg_list = &sink,
 				    .num_sge = 1,
 				    .opcode = IBV_WR_RDMA_READ,
@@ -134,15 +135,15 @@ static inline void fill_slot(struct weft_ib_ep *ep, struct weft_ib_ctrl_slot *sl
 	slot->csum = ctrl_csum(slot->words, ep->ctrl_sent++);
 }
 
-WEFT_NOINLINE int weft_ib_write_mailbox(struct weft_ib_ep *ep, size_t offset, uint32_t len)
+WEFT_NOINLINE int weft_ib_write_ctrl_area(struct weft_ib_ep *ep, size_t offset, uint32_t len)
 {
-	struct ibv_sge sge = { (uintptr_t)ep->mailbox + offset, len, ep->mailbox_mr->lkey };
+	struct ibv_sge sge = { (uintptr_t)ep->ctrl_area + offset, len, ep->ctrl_area_mr->lkey };
 	struct ibv_send_wr wr = {
 		.sg_list = &sge,
 		.num_sge = len != 0,
 		.opcode = IBV_WR_RDMA_WRITE,
 		.send_flags = IBV_SEND_SIGNALED,
-		.wr.rdma = { ep->peer.mailbox_addr + offset, ep->peer.mailbox_rkey },
+		.wr.rdma = { ep->peer.ctrl_area_addr + offset, ep->peer.ctrl_area_rkey },
 	};
 
 	if (ep->sender) {
@@ -154,29 +155,31 @@ WEFT_NOINLINE int weft_ib_write_mailbox(struct weft_ib_ep *ep, size_t offset, ui
 	return post_send(ep, &wr);
 }
 
-/* A sender has control messages only when a lane has failed, and sends one at a time. */
+/*
+ * A sender has control messages only at set-up and when the path changes, and sends one at a time.
+ */
 static int sender_send_ctrl(struct weft_ep *base, const void *msg, unsigned count)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 	struct weft_ib_ctrl_slot *slot =
-		&ep->mailbox->to_receiver[ep->ctrl_sent % WEFT_SENDER_CTRL_DEPTH];
+		&ep->ctrl_area->to_receiver[ep->ctrl_sent % WEFT_SENDER_CTRL_DEPTH];
 
 	if (count != 1 || ep->ctrl_wrs_pending == WEFT_IB_CTRL_WRS)
 		return -EAGAIN;
 	fill_slot(ep, slot, msg);
-	return weft_ib_write_mailbox(ep, (size_t)((char *)slot - (char *)ep->mailbox),
-				     sizeof(*slot));
+	return weft_ib_write_ctrl_area(ep, (size_t)((char *)slot - (char *)ep->ctrl_area),
+				       sizeof(*slot));
 }
 
 /* Send count control messages in one write. Their slots must not wrap round the ring. */
 static inline int write_slots(struct weft_ib_ep *ep, const char *msgs, unsigned count)
 {
 	size_t first = ep->ctrl_sent % WEFT_RECEIVER_CTRL_DEPTH;
-	struct weft_ib_ctrl_slot *slot = &ep->mailbox->to_sender[first];
+	struct weft_ib_ctrl_slot *slot = &ep->ctrl_area->to_sender[first];
 	struct ibv_send_wr *wr = &ep->wr;
 
 	ep->sge = (struct ibv_sge){ (uintptr_t)slot, count * (uint32_t)sizeof(*slot),
-				    ep->mailbox_mr->lkey };
+				    ep->ctrl_area_mr->lkey };
 
 	for (unsigned i = 0; i < count; i++, slot++, msgs += WEFT_CTRL_MSG_BYTES)
 		fill_slot(ep, slot, msgs);
@@ -185,8 +188,8 @@ static inline int write_slots(struct weft_ib_ep *ep, const char *msgs, unsigned 
 	wr->opcode = IBV_WR_RDMA_WRITE;
 	wr->send_flags = (ep->sq_posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 			 (ep->sge.length <= ep->max_inline ? IBV_SEND_INLINE : 0);
-	wr->wr.rdma.remote_addr = ep->peer.mailbox_addr + first * sizeof(*slot);
-	wr->wr.rdma.rkey = ep->peer.mailbox_rkey;
+	wr->wr.rdma.remote_addr = ep->peer.ctrl_area_addr + first * sizeof(*slot);
+	wr->wr.rdma.rkey = ep->peer.ctrl_area_rkey;
 	return post_send(ep, wr);
 }
 
@@ -238,7 +241,7 @@ WEFT_INLINE void poll_ctrl_ring(struct weft_ib_ep *ep, struct weft_ib_ctrl_slot 
 		ring[ep->ctrl_received++ % size].csum = 0;
 		err = ep->base.upcalls->on_ctrl(&ep->base, words);
 		if (weft_unlikely(err)) {
-			weft_ib_failed(ep, -err, "a note makes no sense");
+			weft_ib_failed(ep, -err, "a control message makes no sense");
 			return;
 		}
 	}
@@ -246,7 +249,7 @@ WEFT_INLINE void poll_ctrl_ring(struct weft_ib_ep *ep, struct weft_ib_ctrl_slot 
 
 WEFT_NOINLINE static void poll_sender_ctrl(struct weft_ib_ep *ep)
 {
-	poll_ctrl_ring(ep, ep->mailbox->to_receiver, WEFT_SENDER_CTRL_DEPTH);
+	poll_ctrl_ring(ep, ep->ctrl_area->to_receiver, WEFT_SENDER_CTRL_DEPTH);
 }
 
 WEFT_NOINLINE int weft_ib_post_recvs(struct weft_ib_ep *ep, unsigned count)
@@ -272,13 +275,13 @@ static inline void complete_recv(struct weft_ib_ep *ep, const struct ibv_wc *wc)
 
 	if (hdr.imm & IMM_SPLIT) {
 		hdr.imm &= ~IMM_SPLIT;
-		len = ep->mailbox->lengths[number % WEFT_ARRAY_SIZE(ep->mailbox->lengths)];
+		len = ep->ctrl_area->lengths[number % WEFT_ARRAY_SIZE(ep->ctrl_area->lengths)];
 	}
 	ep->recvs_consumed++;
 	atomic_store_explicit(&ep->base.delivered, number + 1, memory_order_relaxed);
 	err = ep->base.upcalls->on_frag(&ep->base, &hdr, len);
 	if (weft_unlikely(err))
-		weft_ib_failed(ep, -err, "a piece does not fit its message");
+		weft_ib_failed(ep, -err, "a fragment does not fit its message");
 }
 
 static inline int poll_cq(struct weft_ib_ep *ep, struct ibv_wc *wcs)
@@ -364,7 +367,7 @@ static int receiver_poll(struct weft_ep *base)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 	const volatile struct weft_ib_ctrl_slot *slot =
-		&ep->mailbox->to_receiver[ep->ctrl_received % WEFT_SENDER_CTRL_DEPTH];
+		&ep->ctrl_area->to_receiver[ep->ctrl_received % WEFT_SENDER_CTRL_DEPTH];
 
 	if (weft_unlikely(slot->csum))
 		poll_sender_ctrl(ep);
@@ -378,7 +381,7 @@ static int sender_poll(struct weft_ep *base)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 
-	poll_ctrl_ring(ep, ep->mailbox->to_sender, WEFT_RECEIVER_CTRL_DEPTH);
+	poll_ctrl_ring(ep, ep->ctrl_area->to_sender, WEFT_RECEIVER_CTRL_DEPTH);
 	if (atomic_load_explicit(&base->launched, memory_order_relaxed) !=
 		    atomic_load_explicit(&base->delivered, memory_order_relaxed) ||
 	    weft_unlikely(ep->ctrl_wrs_pending))

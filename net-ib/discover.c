@@ -33,7 +33,7 @@ static const char *explain_gid_setting(const struct weft_ib_rail *rail, int entr
 		 weft_ib_gid_setting(rail->base.config));
 	weft_ib_list_table(rail, entries, why, WEFT_WHY_BYTES);
 	weft_text_append(why, WEFT_WHY_BYTES, "); unset that, and Weft chooses one for each peer");
-	weft_warn("%s is passed over, because %s", rail->base.name, why);
+	weft_warn("%s is skipped, because %s", rail->base.name, why);
 	return why;
 }
 
@@ -65,13 +65,13 @@ static const char *check_port(struct weft_ib_rail *rail, struct ibv_port_attr *p
 
 static void record_facts(struct weft_ib_rail *rail, const struct ibv_port_attr *port)
 {
-	struct weft_ib_facts *facts = &rail->facts;
+	struct weft_ib_port_info *info = &rail->info;
 
-	facts->mtu = (int)weft_ib_mtu_bytes(port->active_mtu);
-	facts->max_mtu = (int)weft_ib_mtu_bytes(port->max_mtu);
-	facts->roce_version = rail->link_layer == IBV_LINK_LAYER_ETHERNET ? rail->gids->version : 0;
-	facts->gid_setting = weft_ib_gid_setting(rail->base.config);
-	weft_addr_unpack(&facts->gid, rail->gids->raw);
+	info->mtu = (int)weft_ib_mtu_bytes(port->active_mtu);
+	info->max_mtu = (int)weft_ib_mtu_bytes(port->max_mtu);
+	info->roce_version = rail->link_layer == IBV_LINK_LAYER_ETHERNET ? rail->gids->version : 0;
+	info->gid_setting = weft_ib_gid_setting(rail->base.config);
+	weft_addr_unpack(&info->gid, rail->gids->raw);
 }
 
 static void describe_port(struct weft_ib_rail *rail, const struct ibv_port_attr *port)

@@ -22,9 +22,9 @@
 #define PSN_BYTES 3
 #define DRAIN_NS (100 * WEFT_MSEC) /* Only a dead adapter takes so long to flush. */
 
-static size_t mailbox_bytes(const struct weft_ib_ep *ep)
+static size_t ctrl_area_bytes(const struct weft_ib_ep *ep)
 {
-	return weft_ib_is_flusher(ep) ? sizeof(struct weft_ib_ctrl_slot) : sizeof(*ep->mailbox);
+	return weft_ib_is_flusher(ep) ? sizeof(struct weft_ib_ctrl_slot) : sizeof(*ep->ctrl_area);
 }
 
 static uint32_t send_queue_depth(const struct weft_ib_ep *ep)
@@ -34,18 +34,18 @@ static uint32_t send_queue_depth(const struct weft_ib_ep *ep)
 	return ep->sender ? 2 * WEFT_IB_DEPTH + WEFT_IB_CTRL_WRS : WEFT_IB_RECEIVER_SQ_DEPTH;
 }
 
-static int create_mailbox(struct weft_ib_ep *ep)
+static int create_ctrl_area(struct weft_ib_ep *ep)
 {
-	struct weft_range pages = { .len = mailbox_bytes(ep), .dmabuf_fd = -1 };
+	struct weft_range pages = { .len = ctrl_area_bytes(ep), .dmabuf_fd = -1 };
 
 	pages.data =
 		mmap(NULL, pages.len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (pages.data == MAP_FAILED)
-		return weft_ib_call_failed(ep, "allocate a mailbox", errno);
-	ep->mailbox = pages.data;
+		return weft_ib_call_failed(ep, "allocate a control area", errno);
+	ep->ctrl_area = pages.data;
 	return weft_ib_reg_mr_with_access(ep->rail, &pages,
 					  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
-					  &ep->mailbox_mr, ep->base.why);
+					  &ep->ctrl_area_mr, ep->base.why);
 }
 
 /* No query tells how much inline data an adapter takes, and some refuse too much with no errno. */
@@ -167,8 +167,8 @@ static int fill_own_address(struct weft_ib_ep *ep, uint32_t mtu)
 	while (mtu && own->mtu > IBV_MTU_256 && weft_ib_mtu_bytes(own->mtu) > mtu)
 		own->mtu--;
 	own->link_layer = ep->rail->link_layer;
-	own->mailbox_addr = (uintptr_t)ep->mailbox;
-	own->mailbox_rkey = ep->mailbox_mr->rkey;
+	own->ctrl_area_addr = (uintptr_t)ep->ctrl_area;
+	own->ctrl_area_rkey = ep->ctrl_area_mr->rkey;
 	ep->base.max_frag = max_frag_bytes(ep->rail, &port);
 	return 0;
 }
@@ -210,7 +210,7 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 	ep->rail = weft_ib_rail_of(rail);
 	ep->sender = args->sender || args->flusher;
 	ep->base.launched = ep->base.delivered = args->first_count;
-	err = create_mailbox(ep);
+	err = create_ctrl_area(ep);
 	if (!err)
 		err = init_ep(ep, args);
 	if (!err) {
@@ -279,10 +279,10 @@ void weft_ib_close(struct weft_ep *base)
 		ibv_destroy_qp(ep->qp);
 	if (ep->cq)
 		ibv_destroy_cq(ep->cq);
-	if (ep->mailbox_mr)
-		ibv_dereg_mr(ep->mailbox_mr);
-	if (ep->mailbox)
-		munmap(ep->mailbox, mailbox_bytes(ep));
+	if (ep->ctrl_area_mr)
+		ibv_dereg_mr(ep->ctrl_area_mr);
+	if (ep->ctrl_area)
+		munmap(ep->ctrl_area, ctrl_area_bytes(ep));
 	if (ep->cm)
 		weft_ib_cm_close(ep->cm);
 	free(ep);

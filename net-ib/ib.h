@@ -15,7 +15,7 @@
 
 #include "base/assert.h"
 #include "base/log.h"
-#include "net-ib/facts.h"
+#include "net-ib/port_info.h"
 #include "net/transport.h"
 
 /*
@@ -73,7 +73,7 @@ struct weft_ib_adapter {
 
 struct weft_ib_rail {
 	struct weft_rail base;
-	struct weft_ib_facts facts;
+	struct weft_ib_port_info info;
 	struct weft_ib_adapter *adapter;
 	SLIST_ENTRY(weft_ib_rail) link;
 	uint8_t port;
@@ -87,7 +87,7 @@ struct weft_ib_rail {
 	} used_gids[UINT8_MAX + 1];
 };
 
-static_assert(offsetof(struct weft_ib_rail, facts) == sizeof(struct weft_rail), "see facts.h");
+static_assert(offsetof(struct weft_ib_rail, info) == sizeof(struct weft_rail), "see facts.h");
 
 /* The layout of a struct weft_rail_addr on the wire. */
 struct weft_ib_rail_addr {
@@ -99,8 +99,8 @@ static_assert(sizeof(struct weft_ib_rail_addr) <= WEFT_RAIL_ADDR_BYTES, "it must
 
 /* The layout of a struct weft_ep_addr on the wire: a queue pair's address and options. */
 struct weft_ib_ep_addr {
-	uint64_t mailbox_addr;
-	uint32_t mailbox_rkey;
+	uint64_t ctrl_area_addr;
+	uint32_t ctrl_area_rkey;
 	uint32_t qpn, psn;
 	struct ibv_ece ece; /* The options that a sender asks for or a receiver accepts, or 0. */
 	uint16_t lid;
@@ -123,9 +123,9 @@ struct weft_ib_ctrl_slot {
 
 /*
  * Registered memory that each endpoint has, and that its peer writes into. A writer fills an entry
- * of its own mailbox, and then RDMA-writes it to the same offset in the peer's.
+ * of its own control area, and then RDMA-writes it to the same offset in the peer's.
  */
-struct weft_ib_mailbox {
+struct weft_ib_ctrl_area {
 	struct weft_ib_ctrl_slot to_sender[WEFT_RECEIVER_CTRL_DEPTH];
 	struct weft_ib_ctrl_slot to_receiver[WEFT_SENDER_CTRL_DEPTH];
 	/*
@@ -174,8 +174,8 @@ struct weft_ib_ep {
 	uint64_t waiting_since;   /* Since when an acknowledgement has been awaited. */
 	uint32_t sq_posted, sq_completed; /* Receiver: counts of its send queue's work requests. */
 	uint32_t recvs_consumed;          /* Receiver: receives that it has yet to post again. */
-	struct weft_ib_mailbox *mailbox;  /* A flusher's has only its first slot. */
-	struct ibv_mr *mailbox_mr;
+	struct weft_ib_ctrl_area *ctrl_area; /* A flusher's has only its first slot. */
+	struct ibv_mr *ctrl_area_mr;
 	/* The data path reuses these, because they are large and few of their fields change. */
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
@@ -329,8 +329,11 @@ uint64_t weft_ib_unacked_ns(struct weft_ep *base, uint64_t now);
 /* datapath.c */
 /* Post up to `count` receives, in whole chains. The remainder is left in recvs_consumed. */
 int weft_ib_post_recvs(struct weft_ib_ep *ep, unsigned count);
-/* Post a signalled write of `len` bytes of the mailbox, from `offset` on, to the peer's mailbox. */
-int weft_ib_write_mailbox(struct weft_ib_ep *ep, size_t offset, uint32_t len);
+/*
+ * Post a signalled write of `len` bytes of the control area, from `offset` on, to the peer's
+ * control area.
+ */
+int weft_ib_write_ctrl_area(struct weft_ib_ep *ep, size_t offset, uint32_t len);
 /* Poll and handle one batch of completions. Returns how many there were, or a negative number. */
 int weft_ib_progress(struct weft_ib_ep *ep);
 

@@ -1,6 +1,6 @@
 /*
  * Measuring for how long the peer's adapter has acknowledged nothing. A keepalive is an empty write
- * to the peer's mailbox, which the adapter acknowledges whatever its process is doing.
+ * to the peer's control area, which the adapter acknowledges whatever its process is doing.
  */
 #include "net-ib/ib.h"
 
@@ -20,7 +20,7 @@ uint64_t weft_ib_unacked_ns(struct weft_ep *base, uint64_t now)
 	bool awaiting = awaits_ack(ep, delivered);
 
 	if (!awaiting) {
-		weft_ib_write_mailbox(ep, 0, 0);
+		weft_ib_write_ctrl_area(ep, 0, 0);
 		ep->keepalive_wr_id = ep->sq_posted;
 	}
 	if (!awaiting || acks != ep->acks_seen)

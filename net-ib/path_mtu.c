@@ -1,13 +1,13 @@
 /*
  * Testing that packets of the path MTU cross a new lane. A sender makes plain writes into the
- * peer's mailbox, which the peer's adapter acknowledges whatever its process is doing.
+ * peer's control area, which the peer's adapter acknowledges whatever its process is doing.
  */
 #include "base/clock.h"
 #include "net-ib/ib.h"
 
 #define SMALLEST_MTU 256u
 
-static_assert(sizeof(((struct weft_ib_mailbox *)0)->lengths) >= 4096, "a test write must fit");
+static_assert(sizeof(((struct weft_ib_ctrl_area *)0)->lengths) >= 4096, "a test write must fit");
 
 static int explain_failed_test(struct weft_ib_ep *ep, uint32_t mtu)
 {
@@ -38,7 +38,8 @@ int weft_ib_test_path_mtu(struct weft_ib_ep *ep)
 		weft_ib_set_state(ep, WEFT_IB_EP_TESTING_MTU);
 		ep->waiting_since = now;
 		for (uint32_t len = SMALLEST_MTU; len <= mtu; len *= 2)
-			weft_ib_write_mailbox(ep, offsetof(struct weft_ib_mailbox, lengths), len);
+			weft_ib_write_ctrl_area(ep, offsetof(struct weft_ib_ctrl_area, lengths),
+						len);
 	}
 	weft_ib_progress(ep);
 	if (!ep->err && !ep->ctrl_wrs_pending)

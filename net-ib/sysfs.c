@@ -10,7 +10,7 @@
 #include "gdr/gdr.h"
 #include "net-ib/ib.h"
 
-static_assert(sizeof(((struct weft_ib_facts *)0)->root) >= IBV_SYSFS_PATH_MAX, "any root fits");
+static_assert(sizeof(((struct weft_ib_port_info *)0)->root) >= IBV_SYSFS_PATH_MAX, "any root fits");
 
 #define MAX_MBPS 100000000 /* The sum of the rates of a fused device must fit an int. */
 
@@ -156,7 +156,7 @@ void weft_ib_read_sysfs(struct weft_ib_rail *rail, const struct ibv_port_attr *p
 {
 	const char *device = rail->adapter->context->device->ibdev_path, *vendor;
 	struct weft_rail *base = &rail->base;
-	char *root = rail->facts.root;
+	char *root = rail->info.root;
 
 	find_root(device, root);
 	base->mbps = port_mbps(device, rail->port, port);

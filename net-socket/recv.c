@@ -32,7 +32,7 @@ static int handle_ack(struct weft_tcp_ep *ep, uint32_t delivered)
 	uint32_t launched = atomic_load_explicit(&ep->base.launched, memory_order_relaxed);
 
 	if (delivered - before > launched - before)
-		return fail(ep, -EPROTO, "it acknowledged pieces that were never sent");
+		return fail(ep, -EPROTO, "it acknowledged fragments that were never sent");
 	atomic_store_explicit(&ep->base.delivered, delivered, memory_order_release);
 	return 0;
 }
@@ -56,7 +56,7 @@ static int begin_frame(struct weft_tcp_ep *ep)
 	reader->expect_large = frame->len > LARGE_BYTES;
 	reader->expect_tiny = frame->len <= TINY_BYTES;
 	err = ep->base.upcalls->get_dest(&ep->base, &frame->hdr, frame->len, &reader->dest);
-	return err ? fail(ep, err, "a piece has no place") : 0;
+	return err ? fail(ep, err, "a fragment has no buffer") : 0;
 }
 
 static int handle_ctrl_msgs(struct weft_tcp_ep *ep)
@@ -96,7 +96,7 @@ static int handle_payload(struct weft_tcp_ep *ep)
 		return 0;
 	err = ep->base.upcalls->on_frag(&ep->base, &frame->hdr, frame->len);
 	if (err)
-		return fail(ep, err, "a piece does not fit its message");
+		return fail(ep, err, "a fragment does not fit its message");
 	atomic_store_explicit(&ep->base.delivered, delivered + 1, memory_order_relaxed);
 	if (frame->kind == WEFT_TCP_FRAG_ACK_NOW)
 		reader->ack_due = true;

@@ -257,7 +257,7 @@ struct weft_lane_ops {
 	/*
 	 * Return for how many nanoseconds the far adapter or kernel has owed an acknowledgement and
 	 * sent none, as far as calls of this function have seen. If it owes none, send it a
-	 * keepalive. The peer's process plays no part, so it may be slow or stopped. Call this
+	 * keepalive. The peer's process plays no part, so it may be slow or suspended. Call this
 	 * after poll().
 	 */
 	uint64_t (*unacked_ns)(struct weft_ep *ep, uint64_t now);

@@ -69,6 +69,8 @@ static const char *listen_as_head(const struct weft_comm *comm, struct collnet_r
 	if (!conn->table)
 		return "NCCL_NET_PLUGIN has no CollNet table";
 	conn->started = start_plugin(conn);
+	if (!conn->started && !library)
+		return "Weft's own, in software, did not start; the warning before this says why";
 	if (!conn->started || conn->v6->devices(&devices) || devices < 1)
 		return library ? "the plugin has no device for it"
 			       : "Weft's own, in software, needs WEFT_COLLNET=1";

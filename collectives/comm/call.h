@@ -42,7 +42,7 @@ struct weft_call {
 	struct weft_reduction reduction;
 	bool is_local; /* It needs no other rank. */
 
-	/* weft_call_log_append() sets these two fields. */
+	/* weft_call_log_append() sets hash and number. */
 	uint64_t hash;   /* which every message of the call carries */
 	uint64_t number; /* of a collective, counted from 1; 0 for a send or a receive */
 

@@ -1,10 +1,10 @@
 /*
  * Stopping a communicator, and the text that says why. Any thread may call these functions.
  *
- * A failure spreads: the rank that finds it sends an error message to the ranks 1, 2, 4 and so on
- * below it, and each rank that so learns of it fails and passes it on in the same way. Revoking and
- * aborting do not spread, since a rank that leaves may have done its part and then harms nobody. A
- * rank that does wait for it finds out by a probe (comm/liveness.h).
+ * A failure spreads. Rank r, which finds it, sends an error message to the ranks r-1, r-2, r-4 and
+ * so on, modulo the number of ranks. Each rank that so learns of it fails, and passes it on by the
+ * same rule. Revoking and aborting do not spread, since a rank that leaves may have done its part
+ * and then harms nobody. A rank that does wait for it finds out by a probe (comm/liveness.h).
  */
 #ifndef WEFT_COLLECTIVES_COMM_ERROR_H
 #define WEFT_COLLECTIVES_COMM_ERROR_H

@@ -74,8 +74,9 @@ WEFT_COLD void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int ra
 WEFT_COLD void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
 					   uint64_t recv_hash);
 
-/* The oob thread calls these two functions. A probe's sender must be a known rank. */
+/* On the oob thread: a probe has come. Its sender must be a known rank. */
 void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg);
+/* On the oob thread: a probe could not be delivered. */
 void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err);
 
 #endif

@@ -32,7 +32,7 @@ void weft_comm_trace_wait(struct weft_comm *comm, int rank, int waits_in,
 void weft_comm_trace_probed(struct weft_comm *comm);
 /* Record the rank whose fault the coming failure is. Call this before weft_comm_fail(). */
 void weft_comm_trace_blame(struct weft_comm *comm, int rank);
-/* Only the thread that has stopped the communicator calls either of these two functions. */
+/* Only the thread that has stopped the communicator records its failure or its revoking. */
 void weft_comm_trace_failed(struct weft_comm *comm, const char *text);
 void weft_comm_trace_revoked(struct weft_comm *comm);
 

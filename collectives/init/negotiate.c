@@ -58,8 +58,8 @@ static int propose(struct weft_comm *comm, struct weft_proposal *own, struct wef
 				"of ranks 0 and %d, one is on a GPU and one on host memory; "
 				"give all the same WEFT_DEVICE",
 				rank);
-	own->min_routes = config->least_channels;
-	own->max_routes = config->most_channels;
+	own->min_routes = config->min_channels;
+	own->max_routes = config->max_channels;
 	own->cross_nic = (uint8_t)config->cross_nic;
 	own->pxn = !config->pxn_disable;
 	own->collnet = comm->options.wants_collnet &&

@@ -1,6 +1,6 @@
 /*
  * Outgoing oob messages. The oob thread tries the receiver's listeners one after another, which is
- * one round, and repeats rounds with a growing pause until the message is delivered or given up.
+ * one sweep, and repeats sweeps with a growing pause until the message is delivered or given up.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -21,7 +21,7 @@ struct oob_outgoing {
 	struct weft_oob_send_params params;
 	int fd;
 	int listener;  /* the index of the one that is being tried */
-	int round_err; /* what this round's failures add up to so far */
+	int sweep_err; /* what this sweep's failures add up to so far */
 	size_t sent;   /* bytes, the header included */
 	uint64_t connect_deadline, deadline, backoff_ns;
 	struct weft_oob_hdr hdr;
@@ -96,7 +96,7 @@ static int read_ack(const struct oob_outgoing *out)
 
 /*
  * Returns 0 once the message is delivered, or -EAGAIN to wait for the socket. Only connecting has a
- * timeout: once its kernel has taken the message, a stopped process may take any time to ack.
+ * timeout: once its kernel has taken the message, a suspended process may take any time to ack.
  */
 static int try_listener(struct oob_outgoing *out)
 {
@@ -109,8 +109,8 @@ static int try_listener(struct oob_outgoing *out)
 	return err ? err : read_ack(out);
 }
 
-/* Returns whether to try another round. If not, the mailbox has been told the outcome. */
-static bool end_round(struct oob_outgoing *out, int err)
+/* Returns whether to try another sweep. If not, the mailbox has been told the outcome. */
+static bool end_sweep(struct oob_outgoing *out, int err)
 {
 	struct weft_mailbox *mailbox;
 	bool retry;
@@ -163,19 +163,19 @@ static void progress_outgoing(struct weft_task *task)
 		return;
 	}
 	close_socket(out);
-	if (err != -ECONNREFUSED && out->round_err != -ETIMEDOUT)
-		out->round_err = err == -ENOENT ? -ENOENT : -ETIMEDOUT;
+	if (err != -ECONNREFUSED && out->sweep_err != -ETIMEDOUT)
+		out->sweep_err = err == -ENOENT ? -ENOENT : -ETIMEDOUT;
 	if (err && has_next_listener(out)) {
 		out->listener++;
 		weft_task_kick(task);
 		return;
 	}
-	if (!end_round(out, err ? out->round_err : 0)) {
+	if (!end_sweep(out, err ? out->sweep_err : 0)) {
 		free(out);
 		return;
 	}
 	out->listener = 0;
-	out->round_err = -ESRCH;
+	out->sweep_err = -ESRCH;
 	out->backoff_ns = WEFT_MIN(2 * out->backoff_ns + WEFT_MSEC, MAX_BACKOFF_NS);
 	weft_task_wake_at(task, weft_now() + out->backoff_ns);
 }
@@ -191,7 +191,7 @@ int weft_mailbox_send(struct weft_mailbox *mailbox, const struct weft_oob_send_p
 		.mailbox = mailbox,
 		.params = *params,
 		.fd = -1,
-		.round_err = -ESRCH,
+		.sweep_err = -ESRCH,
 		.deadline = weft_now() + (uint64_t)params->timeout_s * WEFT_SEC,
 		.hdr = { .magic = WEFT_OOB_MAGIC,
 			 .version = WEFT_OOB_VERSION,
@@ -203,7 +203,7 @@ int weft_mailbox_send(struct weft_mailbox *mailbox, const struct weft_oob_send_p
 	};
 	if (getrandom(&out->hdr.serial, sizeof(out->hdr.serial), 0) < 0)
 		weft_trace(WEFT_LOG_INIT,
-			   "a letter's serial is the time, for want of a random one");
+			   "an oob message's serial is the time, for want of a random one");
 	memcpy(out->bytes, bytes, len);
 	weft_task_init(&out->task, weft_oob.loop, progress_outgoing);
 	weft_oob_lock();

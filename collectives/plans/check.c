@@ -205,7 +205,7 @@ static const char *add_message(struct checker *c, struct weft_event *event,
 		return "receives another number of chunks than was sent";
 	if (message->zcopy_source && memcmp(message->zcopy_source, message->values,
 					    (size_t)sum->chunk_count * sizeof(uint64_t)) != 0)
-		return "reads what its sender has lent and overwritten";
+		return "reads what its sender has shared and overwritten";
 	for (int i = 0; i < sum->chunk_count; i++)
 		sum->values[i] += message->values[i];
 	event->sender = message->sender;

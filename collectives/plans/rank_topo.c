@@ -32,7 +32,10 @@ static uint32_t nearest_nics(const struct weft_rank_topo *rank_topo)
 	return nics;
 }
 
-/* The nth of `sharers` even shares of the NICs. With too few NICs, several shares have the same. */
+/*
+ * The nth of `sharers` even shares of the NICs. With too few NICs, some shares have one NIC in
+ * common.
+ */
 static uint32_t share_of(uint32_t nics, int nth, int sharers)
 {
 	int count = __builtin_popcount(nics);

@@ -38,8 +38,8 @@ static int load_schedule(struct weft_selector *selector, const char *path, int r
 	if (err == -EOPNOTSUPP || err == -ESRCH)
 		return 0;
 	if (err)
-		return weft_refuse(EINVAL, "%s: %s. Mend it, or take it out of MSCCL_ALGO_DIR",
-				   path, why);
+		return weft_refuse(EINVAL, "%s: %s. Fix it, or take it out of MSCCL_ALGO_DIR", path,
+				   why);
 	for (int other = 0; other < ranks; other++) {
 		if (other != rank) {
 			weft_plan_free(schedule->plans[other]);

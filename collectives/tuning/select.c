@@ -32,7 +32,7 @@ int weft_selector_open(struct weft_comm *comm, uint64_t *digest)
 					  comm->rank);
 	if (err)
 		return err;
-	weft_tuning_narrow(&selector->table, comm->gpu ? WEFT_ENGINE_GPU : WEFT_ENGINE_CPU,
+	weft_tuning_filter(&selector->table, comm->gpu ? WEFT_ENGINE_GPU : WEFT_ENGINE_CPU,
 			   comm->graph.hosts, comm->graph.ranks);
 	digest_files(selector, digest);
 	return weft_tuner_open(comm, &selector->tuner, digest);

@@ -46,7 +46,7 @@ static void give_to_owner(struct weft_conn *conn)
 		weft_rtu_send_pending(conn);
 		weft_conn_kick(conn);
 	}
-	if (conn->agreed.one_sided && conn->credits.lane != weft_ctrl_lane(conn))
+	if (conn->agreed.has_one_sided && conn->credits.lane != weft_ctrl_lane(conn))
 		rail = conn->device->rails[0];
 	weft_info(WEFT_LOG_NET, "%s %s over %s %s", conn->sender ? "sending to" : "receiving from",
 		  conn->peer.name, rail->transport->name, conn->device->name);

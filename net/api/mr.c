@@ -5,7 +5,7 @@
 
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out)
 {
-	if (!conn->agreed.one_sided && range->gpu && !weft_gdr_stager(range->data))
+	if (!conn->agreed.has_one_sided && range->gpu && !weft_gdr_stager(range->data))
 		return weft_buffer_refuse_gpu(conn);
 	return weft_mr_create(conn->device, conn->serial, range, out);
 }

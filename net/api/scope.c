@@ -151,7 +151,7 @@ static int start(struct weft_scope *scope, const struct weft_device *device, int
 		entry->conn->cm->traffic_class =
 			traffic_class < 0 ? scope->traffic_class : traffic_class;
 		entry->conn->peer.secret = handle->secret;
-		entry->conn->peer.handshake.addrs = handle->doors;
+		entry->conn->peer.handshake.addrs = handle->addrs;
 	}
 	if (!err)
 		err = weft_cm_start(entry->conn, &scope_ops);

@@ -186,7 +186,7 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 		weft_socket_close(sock->fd);
 		return;
 	}
-	if (first || weft_now() - state->dialled_at > WEFT_PEER_STOPPED_NS)
+	if (first || weft_now() - state->dialled_at > WEFT_PEER_SUSPENDED_NS)
 		weft_deadline_restart(conn);
 	remember_route(conn, sock);
 	state->detour = is_detour(conn, sock);
@@ -216,7 +216,7 @@ static uint64_t refusal_limit(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_ep *ep;
 
-	if (!conn->cache.on_one_sided || weft_ctrl_lane(conn)->hung_up)
+	if (!conn->cache.now_one_sided || weft_ctrl_lane(conn)->hung_up)
 		return REFUSED_NS;
 	ep = conn->credits.lane->ep;
 	if (ep->ops->unacked_ns(ep, now) >= REFUSED_NS)
@@ -255,7 +255,7 @@ static void on_dial_failed(struct weft_conn *conn, int err, const char *why, uin
 
 static void fail_bad_handshake(struct weft_conn *conn)
 {
-	weft_conn_fail(conn, -ENOTCONN, "the peer broke the protocol (in its greeting)");
+	weft_conn_fail(conn, -ENOTCONN, "the peer broke the protocol (in its handshake)");
 }
 
 /* After an answer that makes no lane, wait a stall time. If no CONNECT comes, probe again. */
@@ -322,7 +322,7 @@ static bool is_urgent(const struct weft_conn *conn)
 
 	if (weft_lane_is_up(lane) || (state->probe_answered && !lane->history.failed_tries))
 		return false;
-	return !conn->cache.on_one_sided || !lane->history.failed_tries || state->refused_since;
+	return !conn->cache.now_one_sided || !lane->history.failed_tries || state->refused_since;
 }
 
 void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now)

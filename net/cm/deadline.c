@@ -30,7 +30,7 @@ static bool follow_replies(struct weft_conn *conn, uint64_t now)
 	bool expecting = expects_reply(conn);
 
 	deadline->replies_seen = conn->proto->replies;
-	if (replied && deadline->asked_at && now - deadline->asked_at > WEFT_PEER_STOPPED_NS)
+	if (replied && deadline->asked_at && now - deadline->asked_at > WEFT_PEER_SUSPENDED_NS)
 		weft_deadline_restart(conn);
 	if (!expecting)
 		deadline->asked_at = 0;

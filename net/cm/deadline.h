@@ -3,7 +3,7 @@
  * WEFT_RETRY_TIMEOUT afterwards.
  *
  * The clock runs from when the last path was lost, and a path that delivers nothing does not stop
- * it. Only a try that fails after the deadline ends the connection. So a peer that is stopped, as
+ * it. Only a try that fails after the deadline ends the connection. So a peer that is suspended, as
  * in a debugger, is waited for, because its tries neither fail nor succeed. The clock starts again
  * when that peer wakes.
  */
@@ -12,8 +12,8 @@
 
 #include "net/conn/conn.h"
 
-/* A peer that took longer to answer was stopped. ARP can delay an answer by 2 s at most. */
-#define WEFT_PEER_STOPPED_NS (3 * WEFT_SEC)
+/* A peer that took longer to answer was suspended. ARP can delay an answer by 2 s at most. */
+#define WEFT_PEER_SUSPENDED_NS (3 * WEFT_SEC)
 
 struct weft_cm_deadline {
 	uint64_t no_path_since; /* When the clock started, or 0 while it is not running. */

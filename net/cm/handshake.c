@@ -8,6 +8,7 @@
 #include "net/cm/pairing.h"
 #include "net/cm/timewait.h"
 #include "net/data/credit.h"
+#include "net/data/trace.h"
 
 void weft_cm_make_request(const struct weft_conn *conn, enum weft_handshake_kind kind,
 			  struct weft_handshake *request)
@@ -83,9 +84,9 @@ int weft_cm_negotiate(struct weft_conn *conn, const struct weft_sock *sock)
 	agreed->fused_tcp = conn->device->own_tcp_rails > 1 || peer->tcp_rails > 1;
 	agreed->worker_lanes = agreed->tcp_allowed ? count_worker_lanes(conn, peer) : 0;
 	agreed->stripes_early = agreed->worker_lanes && !conn->device->tcp_rails[0]->caller_blocks;
-	agreed->one_sided = weft_pairing_is_possible(conn);
+	agreed->has_one_sided = weft_pairing_is_possible(conn);
 	weft_conn_refresh(conn);
-	if (!agreed->one_sided)
+	if (!agreed->has_one_sided)
 		return use_tcp_only(conn);
 	if (conn->sender)
 		conn->cm->select.primaries = weft_pairing_assign_primaries(conn);
@@ -131,7 +132,7 @@ static bool on_connect(struct weft_conn *conn, const struct weft_sock *sock)
 	}
 	if (!is_newer(ctrl, sock))
 		return false;
-	if (!conn->agreed.one_sided && !weft_credit_rewind(conn, sock->handshake.count))
+	if (!conn->agreed.has_one_sided && !weft_credit_rewind(conn, sock->handshake.count))
 		return false;
 	if (!weft_ctrl_lane_take_incoming(conn, sock))
 		answer(conn, sock, WEFT_HS_ACCEPT, ctrl->retired);
@@ -212,6 +213,8 @@ bool weft_cm_accept(struct weft_acceptor *acceptor, const struct weft_sock *sock
 
 	weft_conn_lock(conn);
 	taken = on_request(conn, sock);
+	/* A JOIN brings a lane up, and no round follows it. */
+	weft_conn_trace_lanes(conn);
 	weft_conn_unlock(conn);
 	return taken;
 }

@@ -57,7 +57,7 @@ static bool create_ep(struct weft_lane *lane)
 	if (!ep)
 		weft_lane_fail(lane, "%s", why);
 	else if (weft_lane_attach_ep(lane, ep) || (!conn->sender && weft_flusher_add_lane(lane)))
-		weft_lane_failed(lane);
+		weft_lane_give_up(lane);
 	return lane->state == WEFT_LANE_CONNECTING;
 }
 

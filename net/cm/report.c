@@ -20,7 +20,7 @@ static void warn_of_new_path(struct weft_conn *conn)
 	char lanes[WEFT_WHY_BYTES] = "";
 
 	list_lanes_in_use(conn, lanes, sizeof(lanes));
-	if (conn->agreed.one_sided && !conn->cache.on_one_sided)
+	if (conn->agreed.has_one_sided && !conn->cache.now_one_sided)
 		weft_conn_warn(conn, WEFT_NOTICE_TCP,
 			       "dropped to TCP; now on %s (WEFT_TRANSPORTS=%s would wait instead). "
 			       "Cause: %s",
@@ -59,7 +59,7 @@ void weft_report_changes(struct weft_conn *conn)
 		return;
 	/* A new connection is compared with the lanes that it should have got. */
 	if (!weft_conn_was_established(conn))
-		last->lane_class = conn->agreed.one_sided ? WEFT_PRIMARY_LANES : lane_class;
+		last->lane_class = conn->agreed.has_one_sided ? WEFT_PRIMARY_LANES : lane_class;
 	if (*failures->first || lane_class != last->lane_class || outage_is_over ||
 	    lanes_have_returned(conn, healthy)) {
 		warn_of_new_path(conn);

@@ -29,7 +29,7 @@ static bool path_is_settled(const struct weft_conn *conn)
 
 static void run_sender_steps(struct weft_conn *conn, uint64_t now)
 {
-	if (conn->agreed.one_sided)
+	if (conn->agreed.has_one_sided)
 		weft_select_lanes(conn, now);
 	weft_worker_lanes_step(conn, now);
 	if (!path_is_settled(conn))

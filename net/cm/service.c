@@ -7,8 +7,13 @@
 #include "net/data/send.h"
 #include "net/sock/thread.h"
 
+/* How often the task looks whether an active owner still polls the control lane. */
 #define TICK_NS (20 * WEFT_MSEC)
-#define OWNER_AWAY_NS (200 * WEFT_MSEC)
+/*
+ * After this long without a call of the owner's, the task asks for the acknowledgements that are
+ * owed.
+ */
+#define UNATTENDED_NS (200 * WEFT_MSEC)
 
 /*
  * A copied send is done before it is acknowledged, so no call of the owner's would find that a dead
@@ -18,7 +23,7 @@
 static void watch_copied_sends(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_service *service = &conn->cm->service;
-	bool away = now - service->owner_seen_at >= OWNER_AWAY_NS;
+	bool away = now - service->owner_seen_at >= UNATTENDED_NS;
 	bool unattended = away || conn->holder == WEFT_HELD_BY_SERVICE;
 
 	conn->wakeup.service_idle = away && !weft_send_has_unacked_copies(conn);
@@ -42,7 +47,8 @@ static void work(struct weft_conn *conn, uint64_t now)
 		weft_cm_run_round(conn, now);
 	if (conn->state == WEFT_CONN_FAILING)
 		weft_conn_wake_by(conn, conn->end.shutdown_at);
-	else if (conn->state == WEFT_CONN_ESTABLISHED && conn->sender && !conn->agreed.one_sided)
+	else if (conn->state == WEFT_CONN_ESTABLISHED && conn->sender &&
+		 !conn->agreed.has_one_sided)
 		watch_copied_sends(conn, now);
 	weft_conn_trace_lanes(conn);
 }

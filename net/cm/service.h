@@ -4,7 +4,10 @@
  * While the owner keeps polling the control lane, the task only looks in every 20 ms, and the
  * control socket is in no epoll set, so a message costs no wake-up. When the owner has not polled
  * it for 20 ms, the task drives the connection and sleeps on that socket, so an idle connection
- * costs nothing. That is always so while the data is on one-sided lanes. A kick runs it at once.
+ * costs nothing. A kick runs the task at once.
+ *
+ * While the data is on one-sided lanes, the owner never polls the control lane. The task then
+ * always sleeps on that socket, and whenever it wakes it drives all lanes, as the owner does.
  */
 #ifndef WEFT_NET_CM_SERVICE_H
 #define WEFT_NET_CM_SERVICE_H

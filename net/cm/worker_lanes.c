@@ -89,7 +89,7 @@ static void finish_dial(struct weft_lane *lane, uint64_t now)
 	if (!lane->history.failed_tries)
 		weft_log(err == -EMFILE ? WEFT_WARN : WEFT_INFO,
 			 err == -EMFILE ? WEFT_LOG_ALL : WEFT_LOG_NET, 0,
-			 "no bulk lane %u to %s for now, so large messages will be slower: %s",
+			 "no worker lane %u to %s for now, so large messages will be slower: %s",
 			 weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE + 1, conn->peer.name,
 			 lane->why);
 	weft_backoff_on_failed_try(lane, now);

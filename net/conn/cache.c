@@ -56,10 +56,10 @@ static void compute(const struct weft_conn *conn, struct weft_conn_cache *cache)
 	bool switching = conn->credits.switching;
 	const struct weft_lane *lane;
 
-	cache->on_one_sided = weft_lane_bit(credit_lane) & WEFT_ONE_SIDED_LANES;
+	cache->now_one_sided = weft_lane_bit(credit_lane) & WEFT_ONE_SIDED_LANES;
 	cache->credit_source = conn->sender && !switching ? credit_lane : NULL;
 	cache->active = switching ? 0 : conn->up & weft_lane_class(credit_lane);
-	if (cache->on_one_sided) {
+	if (cache->now_one_sided) {
 		cache->width = (unsigned)WEFT_MAX(__builtin_popcountll(cache->active), 1);
 		cache->paced = cache->width > 1;
 	} else {
@@ -90,7 +90,7 @@ bool weft_conn_cache_is_fresh(const struct weft_conn *conn)
 	struct weft_conn_cache fresh = *cache;
 
 	compute(conn, &fresh);
-	return fresh.on_one_sided == cache->on_one_sided && fresh.paced == cache->paced &&
+	return fresh.now_one_sided == cache->now_one_sided && fresh.paced == cache->paced &&
 	       fresh.round_robin == cache->round_robin && fresh.fast_ep == cache->fast_ep &&
 	       fresh.credit_source == cache->credit_source && fresh.active == cache->active &&
 	       fresh.width == cache->width && fresh.min_frag == cache->min_frag &&

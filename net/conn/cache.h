@@ -9,7 +9,7 @@
 
 struct weft_conn_cache {
 	/* The credit lane is one-sided. The owner then does not poll the control lane. */
-	bool on_one_sided;
+	bool now_one_sided;
 	bool paced;       /* The active lanes may differ in speed, so their paces are measured. */
 	bool round_robin; /* Fragments take the active lanes in turn. */
 	/* The credit lane's endpoint if the fast path applies: one primary lane, nothing amiss. */

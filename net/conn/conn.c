@@ -49,7 +49,7 @@ void weft_conn_check_invariants(const struct weft_conn *conn)
 	WEFT_ASSERT(conn->state != WEFT_CONN_FAILING || conn->end.err);
 	WEFT_ASSERT(!conn->end.err || weft_conn_is_ending(conn));
 	WEFT_ASSERT(conn->state != WEFT_CONN_ENDED || !conn->up);
-	WEFT_ASSERT(!conn->agreed.one_sided || !conn->credits.lane ||
+	WEFT_ASSERT(!conn->agreed.has_one_sided || !conn->credits.lane ||
 		    weft_lane_is_up(conn->credits.lane));
 	WEFT_ASSERT(weft_conn_cache_is_fresh(conn));
 }

@@ -3,7 +3,8 @@
  *
  * One lock guards a connection. Its owner, the thread that calls send, receive and test, holds the
  * lock for each call. The service thread holds it to set the connection up, to repair it, and to
- * drive it while the owner is away. Copy threads never take it, and their upcalls use only atomics.
+ * drive it while the owner is away. Copy threads never take it. Their upcalls reach shared
+ * state only through atomics, but may take leaf locks and wait for a copy to the GPU.
  * Unless it says otherwise, every function of conn/, data/, proto/ and cm/ that takes a connection
  * or a lane needs the lock.
  */
@@ -78,7 +79,7 @@ struct weft_conn {
 	struct weft_proto *proto; /* The state of the control protocol, owned by proto/. */
 	struct weft_cm *cm;       /* The state of the connection manager, owned by cm/. */
 	struct weft_failures failures;
-	struct weft_peer peer;
+	struct weft_conn_peer peer;
 };
 
 /* The start of a send, a receive or a flush. */

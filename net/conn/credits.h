@@ -22,7 +22,7 @@ struct weft_credits {
 	bool switching; /* The open credits have yet to be granted again on the lane. */
 	/* Sender: the lane is TCP, and a send is from or to GPU memory that TCP cannot reach. */
 	bool cannot_stage;
-	uint32_t round;         /* It counts the switches, so that a late message is ignored. */
+	uint32_t switch_number; /* It counts the switches, so that a late message is ignored. */
 	uint32_t regrants_left; /* Sender: the credits that are still to come after the REGRANT. */
 	uint64_t unsent_on;     /* Sender: the lanes on which CREDIT_LANE has yet to be sent. */
 };
@@ -30,7 +30,7 @@ struct weft_credits {
 /* The only function that changes `lane` and `switching`. It refreshes the cache. */
 void weft_conn_set_credit_lane(struct weft_conn *conn, struct weft_lane *lane, bool switching);
 
-/* Get the set of lanes that may carry data beside this credit lane, which may be NULL. */
+/* Get a credit lane's class: the set of lanes that may carry data beside it. It may be NULL. */
 uint64_t weft_lane_class(const struct weft_lane *credit_lane);
 
 #endif

@@ -64,7 +64,7 @@ void weft_lane_fence(struct weft_lane *lane)
 	if (!weft_lane_is_live(lane))
 		return;
 	set_state(lane, WEFT_LANE_FENCED);
-	if (conn->agreed.one_sided && conn->credits.lane == lane)
+	if (conn->agreed.has_one_sided && conn->credits.lane == lane)
 		weft_conn_set_credit_lane(conn, NULL, conn->credits.switching);
 	else
 		weft_conn_refresh(conn);
@@ -113,7 +113,7 @@ void weft_lane_abandon(struct weft_lane *lane)
 	}
 }
 
-void weft_lane_failed(struct weft_lane *lane)
+void weft_lane_give_up(struct weft_lane *lane)
 {
 	bool was_up = weft_lane_is_up(lane);
 
@@ -135,7 +135,7 @@ void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...)
 	va_start(args, fmt);
 	vsnprintf(lane->why, sizeof(lane->why), fmt, args);
 	va_end(args);
-	weft_lane_failed(lane);
+	weft_lane_give_up(lane);
 }
 
 void weft_lane_on_error(struct weft_lane *lane, int err)

@@ -133,13 +133,13 @@ void weft_lane_fence(struct weft_lane *lane);
 /* FENCED to IDLE: free the endpoint. For the control lane, only the service thread may call it. */
 void weft_lane_reset(struct weft_lane *lane);
 
-/* Giving a lane up fences it, so that must not be done from an upcall of the same lane. */
+/* Abandoning or failing a lane fences it, so an upcall of that same lane must not do so. */
 
 /* Fence a live lane that is no longer wanted, and have the service thread tell the peer. */
 void weft_lane_abandon(struct weft_lane *lane);
 /* Abandon a lane that has failed, or a try that has, for the reason in lane->why. */
-void weft_lane_failed(struct weft_lane *lane);
-/* Set lane->why, and call weft_lane_failed(). */
+void weft_lane_give_up(struct weft_lane *lane);
+/* Set lane->why, and call weft_lane_give_up(). */
 WEFT_PRINTF(2, 3) void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...);
 /* The endpoint's poll() has returned err. Fail the lane or, for some errors, the connection. */
 WEFT_COLD void weft_lane_on_error(struct weft_lane *lane, int err);

@@ -4,7 +4,7 @@
 
 #include "net/wire/handshake.h"
 
-struct weft_peer {
+struct weft_conn_peer {
 	struct weft_secret secret; /* A sender has it from the handle, before any handshake. */
 	/* The peer's first handshake. Until it arrives, a sender has the handle's addrs here. */
 	struct weft_handshake handshake;
@@ -15,9 +15,9 @@ struct weft_peer {
 struct weft_agreed {
 	/*
 	 * The ends share a one-sided transport, RDMA or DPDK, so every message waits for a credit.
-	 * This stays true while the data has dropped to TCP; cache.on_one_sided tells where it is.
+	 * This stays true while the data has dropped to TCP; cache.now_one_sided tells where it is.
 	 */
-	bool one_sided;
+	bool has_one_sided;
 	bool tcp_allowed;      /* WEFT_TRANSPORTS lets TCP carry data at both ends. */
 	bool fused_tcp;        /* Either device is made of several TCP interfaces. */
 	bool stripes_early;    /* Many messages are in flight, so copy threads pay off sooner. */

@@ -20,14 +20,14 @@ int weft_buffer_check_fully(struct weft_conn *conn, const void *data, size_t len
 			EINVAL,
 			"the registration of %p ended with the last connection; register it again",
 			data);
-	if (conn->agreed.one_sided && len &&
+	if (conn->agreed.has_one_sided && len &&
 	    (!mr || mr->region->device != conn->device || !weft_mr_covers(mr, data, len)))
 		return weft_refuse(
 			EINVAL,
 			"the %zu bytes at %p were passed without a registration on %s that "
 			"covers them",
 			len, data, conn->device->name);
-	if (mr && !conn->agreed.one_sided && mr->region->gpu && !mr->region->stager)
+	if (mr && !conn->agreed.has_one_sided && mr->region->gpu && !mr->region->stager)
 		return weft_buffer_refuse_gpu(conn);
 	if (mr && mr->conn_serial != conn->serial)
 		atomic_store(&mr->shared, true);

@@ -18,7 +18,7 @@ void weft_credit_add_keys(struct weft_conn *conn, const struct weft_rx_slot *slo
 		for (int rail = 0; rail < conn->device->rail_count; rail++)
 			msg->credit.rkeys[rail] = region->rail_mrs[rail].rkey;
 	} else if (weft_region_reg_rail(region, backup->rail_index, backup->why)) {
-		weft_lane_failed(backup);
+		weft_lane_give_up(backup);
 	} else {
 		msg->credit.rkeys[0] = region->rail_mrs[backup->rail_index].rkey;
 	}
@@ -68,7 +68,7 @@ WEFT_NOINLINE static void regrant(struct weft_conn *conn)
 	msg = weft_credit_push(rx);
 	*msg = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_REGRANT };
 	msg->count = count;
-	msg->round = conn->credits.round;
+	msg->switch_number = conn->credits.switch_number;
 	for (uint32_t i = 0; i < count; i++) {
 		msg = weft_credit_push(rx);
 		*msg = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT,

@@ -163,7 +163,7 @@ int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const 
 	int last = count - 1, err;
 
 	*out = NULL;
-	if (!conn->agreed.one_sided)
+	if (!conn->agreed.has_one_sided)
 		return 0;
 	while (last >= 0 && !needs_flush(mrs[last], lens[last]))
 		last--;

@@ -15,7 +15,7 @@ bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 /* Tell the service thread that the owner is polling the control lane, if it is. */
 static inline void weft_conn_mark_active(struct weft_conn *conn)
 {
-	if (!conn->cache.on_one_sided)
+	if (!conn->cache.now_one_sided)
 		atomic_store_explicit(&conn->wakeup.owner_active, true, memory_order_relaxed);
 }
 
@@ -25,7 +25,7 @@ static inline void weft_conn_mark_active(struct weft_conn *conn)
  */
 static inline void weft_conn_drive(struct weft_conn *conn)
 {
-	uint64_t skipped = conn->cache.on_one_sided ? WEFT_CTRL_BIT : 0;
+	uint64_t skipped = conn->cache.now_one_sided ? WEFT_CTRL_BIT : 0;
 
 	weft_conn_mark_active(conn);
 	weft_conn_progress(conn, conn->up & ~skipped);

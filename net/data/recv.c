@@ -116,7 +116,7 @@ static int get_eager_dest(struct weft_lane *lane, const struct weft_frag_hdr *hd
 	struct weft_rx *rx = conn->rx;
 	struct weft_rx_slot *slot;
 
-	if (weft_unlikely(!weft_lane_is_ctrl(lane) || conn->agreed.one_sided ||
+	if (weft_unlikely(!weft_lane_is_ctrl(lane) || conn->agreed.has_one_sided ||
 			  len > WEFT_MAX_EAGER_BYTES ||
 			  hdr->ring_offset > WEFT_EAGER_RING_BYTES - len))
 		return -EPROTO;
@@ -299,7 +299,7 @@ static void post_buffer(struct weft_conn *conn, struct weft_rx_slot *slot,
 	if (conn->unpack)
 		slot->row = weft_unpack_post(conn->unpack, args->polled);
 	open_slot(rx, slot, args, i, credit);
-	if (conn->agreed.one_sided) {
+	if (conn->agreed.has_one_sided) {
 		weft_credit_add_keys(conn, slot, credit);
 	} else if (!take_unexpected(conn, slot)) {
 		slot->listed = true;
@@ -347,7 +347,7 @@ static int post_recv(struct weft_conn *conn, const struct weft_recv_args *args,
 	weft_req_trace_start(conn, &recv->req, args->tags[0]);
 	for (unsigned i = 0; i < recv->count; i++)
 		post_buffer(conn, &recv->slots[i], args, i);
-	if (conn->agreed.one_sided || rx->prompt_posts ||
+	if (conn->agreed.has_one_sided || rx->prompt_posts ||
 	    rx->credits_head - rx->credits_sent >= CREDIT_BATCH)
 		rx->credits_due = true;
 	if (rx->prompt_posts)
@@ -382,7 +382,7 @@ int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, st
 {
 	struct weft_recv *recv = NULL;
 
-	if (args->count == 1 && conn->agreed.one_sided && !conn->unpack && args->mrs &&
+	if (args->count == 1 && conn->agreed.has_one_sided && !conn->unpack && args->mrs &&
 	    weft_mr_fits(args->mrs[0], conn->serial, args->data[0], args->capacity[0])) {
 		weft_conn_lock(conn);
 		recv = recv_fast(conn, args);
@@ -456,7 +456,7 @@ static int test_recv(struct weft_req *req, int *sizes)
 		if (sizes)
 			sizes[i] = (int)WEFT_MIN(size, INT_MAX);
 		unlist(rx, &recv->slots[i]);
-		if (!conn->cache.on_one_sided && size > weft_conn_max_copy_bytes(conn))
+		if (!conn->cache.now_one_sided && size > weft_conn_max_copy_bytes(conn))
 			after_large_tcp_message(conn);
 	} while (++i < recv->count);
 	if (conn->flusher)

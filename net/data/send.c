@@ -160,7 +160,7 @@ static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft
 {
 	const struct weft_tx *tx = conn->tx;
 
-	return !conn->agreed.one_sided && len <= weft_conn_max_copy_bytes(conn) &&
+	return !conn->agreed.has_one_sided && len <= weft_conn_max_copy_bytes(conn) &&
 	       !weft_mr_in_gpu(mr) && weft_lane_can_post(&conn->lanes[WEFT_CTRL_LANE]) &&
 	       tx->retx_head - tx->retx_tail < WEFT_EAGER_RING_MESSAGES &&
 	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_EAGER_RING_BYTES;
@@ -225,7 +225,7 @@ static void start_rendezvous(struct weft_conn *conn, struct weft_send *send)
 		send->frag_len = weft_stripe_frag_len(conn, send->size);
 		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->frag_len);
 	}
-	if (conn->agreed.worker_lanes && !conn->cache.on_one_sided && !tx->wants_workers &&
+	if (conn->agreed.worker_lanes && !conn->cache.now_one_sided && !tx->wants_workers &&
 	    send->size > weft_conn_max_copy_bytes(conn)) {
 		tx->wants_workers = true;
 		weft_conn_kick(conn);
@@ -272,7 +272,7 @@ static int decline(struct weft_conn *conn, size_t len, int tag)
 	struct weft_tx *tx = conn->tx;
 
 	tx->declined = (struct weft_trace_request){ conn->trace->begun + 1, tag, len };
-	if (!conn->agreed.one_sided && !tx->credits_requested)
+	if (!conn->agreed.has_one_sided && !tx->credits_requested)
 		tx->credits_requested = weft_send_request_credits(conn);
 	return weft_conn_on_wait(conn);
 }

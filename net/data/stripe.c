@@ -137,10 +137,10 @@ WEFT_NOINLINE static bool prepare_memory(struct weft_lane *lane, struct weft_sen
 
 	if (!send->size)
 		return true;
-	if (!conn->cache.on_one_sided)
+	if (!conn->cache.now_one_sided)
 		return weft_stage_send(conn, send);
 	if (send->mr && weft_region_reg_rail(send->mr->region, lane->rail_index, lane->why)) {
-		weft_lane_failed(lane);
+		weft_lane_give_up(lane);
 		return false;
 	}
 	return true;
@@ -163,7 +163,7 @@ struct weft_lane *weft_stripe_pick_lane(struct weft_conn *conn, struct weft_send
 	 */
 	if (!lane || !weft_lane_can_post(lane))
 		return NULL;
-	if (conn->agreed.one_sided)
+	if (conn->agreed.has_one_sided)
 		memory_is_ready = conn->cache.active & WEFT_PRIMARY_LANES;
 	else
 		memory_is_ready = !weft_mr_in_gpu(send->mr);

@@ -19,7 +19,7 @@ static enum weft_trace_route route_of(const struct weft_conn *conn)
 		return conn->trace->route;
 	if (!conn->lanes[WEFT_CTRL_LANE].hung_up && !weft_conn_has_path(conn))
 		return WEFT_NO_PATH;
-	if (conn->device->rails[0]->transport->one_sided && !conn->cache.on_one_sided)
+	if (conn->device->rails[0]->transport->one_sided && !conn->cache.now_one_sided)
 		return WEFT_DROPPED_TO_TCP;
 	return WEFT_ON_ITS_PATH;
 }

@@ -143,7 +143,7 @@ static bool can_export(void)
 	static bool known, answer;
 
 	if (!known)
-		answer = weft_gdr_can_export() ||
+		answer = weft_gdr_cuda_can_export() ||
 			 (weft_gdr_amd_may_export() &&
 			  weft_amd_dmabufs_work(host_rails, host_rail_count));
 	known = true;

@@ -31,7 +31,7 @@ static void skip(const char *transport, const char *name, const char *why)
 {
 	struct weft_skipped *skipped = &host.skipped[host.skipped_count];
 
-	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "passed over %s %s: %s", transport, name, why);
+	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "skipped %s %s: %s", transport, name, why);
 	if (host.skipped_count == MAX_SKIPPED)
 		return;
 	host.skipped_count++;
@@ -236,7 +236,8 @@ static void report_settings(bool own_logger)
 
 	weft_config_check(environ, own_logger, warn_of_setting);
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++)
-		if (!setting->console && weft_setting_lookup(setting, environ, value) == WEFT_GIVEN)
+		if (!setting->library_only &&
+		    weft_setting_lookup(setting, environ, value) == WEFT_GIVEN)
 			weft_info(WEFT_LOG_ENV, "%s is %s", setting->name, value);
 }
 

@@ -149,7 +149,7 @@ const char *weft_loopback_why(const struct weft_loopback *loopback)
 }
 
 /*
- * A timeout alone proves nothing, since this thread may have been stopped and one poll reaps only
+ * A timeout alone proves nothing, since this thread may have been suspended and one poll reaps only
  * some completions. So poll for as long as that makes progress.
  */
 static bool is_stuck(struct weft_loopback *loopback, uint32_t seq)

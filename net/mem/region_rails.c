@@ -49,7 +49,7 @@ int weft_region_reg_own_rails(struct weft_region *region, const struct weft_rang
 	region->pages.dmabuf_fd = -1;
 	if (registered.dmabuf_fd < 0)
 		return err;
-	if (!weft_descriptors_make_room(registered.dmabuf_fd) && !err &&
+	if (!weft_descriptors_reclaim(registered.dmabuf_fd) && !err &&
 	    device->usable_rails > device->rail_count)
 		weft_optional_fd_keep(&region->dmabuf, registered.dmabuf_fd);
 	if (pages->dmabuf_fd < 0)

@@ -4,9 +4,9 @@
 #include "net/proto/rtu.h"
 
 /*
- * Lanes of other classes are abandoned, which also requeues their fragments. CREDIT_LANE goes on
- * the control lane, which wakes a receiver whose owner is away, and on the new lane in case that is
- * down.
+ * Data lanes of other classes are abandoned, even with fragments in flight. Those are requeued when
+ * each lane's FENCE_ACK comes. CREDIT_LANE goes on the control lane, which wakes the receiver's
+ * service thread, and also on the new lane, in case the control lane is down.
  */
 void weft_credit_lane_switch_to(struct weft_lane *lane)
 {
@@ -18,7 +18,7 @@ void weft_credit_lane_switch_to(struct weft_lane *lane)
 		return;
 	WEFT_FOR_EACH_LANE(other, conn, conn->up & ~weft_lane_class(lane) & ~WEFT_CTRL_BIT)
 		weft_lane_abandon(other);
-	credits->round++;
+	credits->switch_number++;
 	credits->regrants_left = 0;
 	credits->cannot_stage = false;
 	credits->unsent_on = WEFT_CTRL_BIT | weft_lane_bit(lane);
@@ -38,7 +38,7 @@ void weft_credit_lane_send_pending(struct weft_conn *conn)
 	}
 	msg.lane = weft_lane_number(credits->lane);
 	msg.epoch = credits->lane->epoch;
-	msg.round = credits->round;
+	msg.switch_number = credits->switch_number;
 	weft_lanes_send_ctrl(conn, &credits->unsent_on, &msg);
 }
 
@@ -47,13 +47,13 @@ int weft_credit_lane_on_switch(struct weft_conn *conn, const struct weft_ctrl_ms
 {
 	struct weft_lane *lane;
 
-	if (!conn->agreed.one_sided || msg->lane >= WEFT_FIRST_WORKER_LANE ||
+	if (!conn->agreed.has_one_sided || msg->lane >= WEFT_FIRST_WORKER_LANE ||
 	    (msg->lane == WEFT_CTRL_LANE && !conn->agreed.tcp_allowed))
 		return -EPROTO;
-	if ((int32_t)(msg->round - conn->credits.round) <= 0)
+	if ((int32_t)(msg->switch_number - conn->credits.switch_number) <= 0)
 		return 0;
 	lane = &conn->lanes[msg->lane];
-	conn->credits.round = msg->round;
+	conn->credits.switch_number = msg->switch_number;
 	if (lane->state == WEFT_LANE_CONNECTING && lane->epoch == msg->epoch)
 		weft_lane_fail(lane, "it was not ready when it was needed");
 	if (weft_lane_is_up(lane) && lane->epoch == msg->epoch) {
@@ -67,18 +67,19 @@ int weft_credit_lane_on_switch(struct weft_conn *conn, const struct weft_ctrl_ms
 	return 0;
 }
 
-/* A message on another lane, or of an earlier round, is stale. The regrant repeats its credit. */
+/* A message on another lane, or of an earlier switch, is stale. The regrant repeats its credit. */
 int weft_credit_lane_on_regrant(struct weft_lane *via, const struct weft_ctrl_msg *msg)
 {
 	struct weft_conn *conn = via->conn;
 	struct weft_credits *credits = &conn->credits;
 	int err = 0;
 
-	if (!conn->agreed.one_sided || (msg->kind == WEFT_CTRL_REGRANT && msg->count > WEFT_SLOTS))
+	if (!conn->agreed.has_one_sided ||
+	    (msg->kind == WEFT_CTRL_REGRANT && msg->count > WEFT_SLOTS))
 		return -EPROTO;
 	if (via != credits->lane || !credits->switching)
 		return 0;
-	if (msg->kind == WEFT_CTRL_REGRANT && msg->round == credits->round) {
+	if (msg->kind == WEFT_CTRL_REGRANT && msg->switch_number == credits->switch_number) {
 		credits->regrants_left = msg->count;
 	} else if (msg->kind == WEFT_CTRL_CREDIT && credits->regrants_left) {
 		credits->regrants_left--;

@@ -55,7 +55,7 @@ int weft_ep_addr_on_msg(struct weft_conn *conn, const struct weft_ctrl_msg *msg)
 {
 	struct weft_lane *lane;
 
-	if (!conn->agreed.one_sided || msg->lane == WEFT_CTRL_LANE ||
+	if (!conn->agreed.has_one_sided || msg->lane == WEFT_CTRL_LANE ||
 	    msg->lane > WEFT_BACKUP_LANE || conn->proto->payload_len < sizeof(struct weft_ep_addr))
 		return -EPROTO;
 	lane = &conn->lanes[msg->lane];

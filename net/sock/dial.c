@@ -214,7 +214,7 @@ static bool has_other_target(const struct weft_dial *dial)
 
 /*
  * Returns -EMSGSIZE if TCP's own small packets got through and the padded handshake did not.
- * Returns -EBUSY if it is another target's turn, since a silent listener may belong to a stopped
+ * Returns -EBUSY if it is another target's turn, since a silent listener may belong to a suspended
  * peer or to some other program.
  */
 static int exchange_handshakes(struct weft_dial *dial, struct target *target, uint64_t now)
@@ -231,7 +231,9 @@ static int exchange_handshakes(struct weft_dial *dial, struct target *target, ui
 	if (target->state == SENDING && now >= due) {
 		if (weft_socket_acks(target->fd).owed)
 			return -EMSGSIZE;
-		/* Only the kernel can now tell a stopped peer from a path that has just failed. */
+		/*
+		 * Only the kernel can now tell a suspended peer from a path that has just failed.
+		 */
 		weft_socket_keep_alive(target->fd, true);
 		target->state = AWAITING_ANSWER;
 	}

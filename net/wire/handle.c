@@ -25,8 +25,8 @@ void weft_handle_pack(const struct weft_handle *handle, void *bytes)
 	memset(out, 0, WEFT_HANDLE_BYTES);
 	memcpy(out, &WEFT_PREAMBLE, sizeof(struct weft_preamble));
 	memcpy(out + sizeof(struct weft_preamble), &handle->secret, sizeof(handle->secret));
-	for (uint32_t i = 0; i < handle->doors.count; i++) {
-		const struct weft_listen_addr *addr = &handle->doors.at[i];
+	for (uint32_t i = 0; i < handle->addrs.count; i++) {
+		const struct weft_listen_addr *addr = &handle->addrs.at[i];
 		bool ipv6 = memcmp(addr->ip, mapped_ipv4, sizeof(mapped_ipv4)) != 0;
 		size_t len = ipv6 ? 16 : 4;
 
@@ -73,7 +73,7 @@ int weft_handle_parse(struct weft_handle *handle, const void *bytes)
 				   "release of Weft on every host",
 				   preamble.version, WEFT_WIRE_VERSION);
 	memcpy(&handle->secret, in + sizeof(preamble), sizeof(handle->secret));
-	if (!unpack_addrs(&handle->doors, in + ADDRS_OFFSET, in + WEFT_HANDLE_BYTES))
+	if (!unpack_addrs(&handle->addrs, in + ADDRS_OFFSET, in + WEFT_HANDLE_BYTES))
 		return weft_refuse(ENOTCONN, "the peer's handle is corrupt");
 	return 0;
 }

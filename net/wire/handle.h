@@ -41,7 +41,7 @@ struct weft_listen_addrs {
  */
 struct weft_handle {
 	struct weft_secret secret;
-	struct weft_listen_addrs doors;
+	struct weft_listen_addrs addrs;
 };
 
 void weft_handle_pack(const struct weft_handle *handle, void *bytes);

@@ -129,10 +129,10 @@ struct __attribute__((packed, may_alias)) weft_ctrl_msg {
 			};
 		};
 		struct {
-			uint32_t lane, epoch; /* EP_ADDR, FENCE, FENCE_ACK, CREDIT_LANE */
-			uint32_t count;       /* FENCE_ACK: fragments. REGRANT: credits. */
-			uint32_t round;       /* CREDIT_LANE, REGRANT */
-			uint32_t rail;        /* A sender's EP_ADDR: the receiver's port to use. */
+			uint32_t lane, epoch;   /* EP_ADDR, FENCE, FENCE_ACK, CREDIT_LANE */
+			uint32_t count;         /* FENCE_ACK: fragments. REGRANT: credits. */
+			uint32_t switch_number; /* CREDIT_LANE, REGRANT */
+			uint32_t rail; /* A sender's EP_ADDR: the receiver's port to use. */
 		};
 		uint8_t chunk[WEFT_PAYLOAD_CHUNK_BYTES]; /* PAYLOAD */
 	};

@@ -157,7 +157,7 @@ static void read_row(struct tuning_line *line, struct weft_tuning *table)
 	row->collective = (enum nccl_func)read_name(line, 1, "collective", collectives);
 	row->hosts = read_count(line, 2, "hosts", INT_MAX);
 	row->ranks = read_count(line, 3, "ranks", INT_MAX);
-	row->most_bytes = read_size(line, 4);
+	row->max_bytes = read_size(line, 4);
 	row->algorithm = read_name(line, 5, "algorithm of this engine", algorithms_of(row->engine));
 	row->protocol = read_name(line, 6, "protocol", protocols) - 1;
 	row->channels = read_count(line, 7, "channels", WEFT_TUNING_MAX_CHANNELS);
@@ -284,7 +284,7 @@ void weft_tuning_describe(const struct weft_tuning_row *row, char text[WEFT_TUNI
 	weft_text_append(text, WEFT_TUNING_ROW_BYTES, "%-8s %-13s %-5s %-5s %-11s %-13s %-8s %s",
 			 engines[row->engine], collectives[row->collective],
 			 format_count(numbers[0], row->hosts), format_count(numbers[1], row->ranks),
-			 format_size(numbers[2], row->most_bytes),
+			 format_size(numbers[2], row->max_bytes),
 			 algorithms_of(row->engine)[row->algorithm], protocols[row->protocol + 1],
 			 format_count(numbers[3], row->channels));
 }
@@ -302,7 +302,7 @@ void weft_tuning_write(const struct weft_tuning *table, FILE *file)
 	}
 }
 
-void weft_tuning_narrow(struct weft_tuning *table, enum weft_engine engine, int hosts, int ranks)
+void weft_tuning_filter(struct weft_tuning *table, enum weft_engine engine, int hosts, int ranks)
 {
 	size_t kept = 0;
 
@@ -324,8 +324,8 @@ const struct weft_tuning_row *weft_tuning_find(const struct weft_tuning *table,
 	for (size_t i = 0; i < table->count; i++) {
 		const struct weft_tuning_row *row = &table->rows[i];
 
-		if (row->collective == collective && row->most_bytes >= bytes &&
-		    (!best || row->most_bytes < best->most_bytes))
+		if (row->collective == collective && row->max_bytes >= bytes &&
+		    (!best || row->max_bytes < best->max_bytes))
 			best = row;
 	}
 	return best;

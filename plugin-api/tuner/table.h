@@ -37,8 +37,8 @@ enum nccl_func {
 struct weft_tuning_row {
 	enum weft_engine engine;
 	enum nccl_func collective;
-	int hosts, ranks;    /* 0 for any */
-	uint64_t most_bytes; /* limit on the larger buffer; UINT64_MAX for any */
+	int hosts, ranks;   /* 0 for any */
+	uint64_t max_bytes; /* limit on the larger buffer; UINT64_MAX for any */
 	/* This is an enum weft_algorithm, or for WEFT_ENGINE_NCCL an enum nccl_algorithm. */
 	int algorithm;
 	int protocol; /* 0 for LL, 1 for LL128, 2 for Simple; -1 for any */
@@ -58,7 +58,7 @@ void weft_tuning_write(const struct weft_tuning *table, FILE *file);
 /* Format a row as its line of the file. */
 void weft_tuning_describe(const struct weft_tuning_row *row, char text[WEFT_TUNING_ROW_BYTES]);
 /* Keep only the rows that apply to a communicator with this engine and size. */
-void weft_tuning_narrow(struct weft_tuning *table, enum weft_engine engine, int hosts, int ranks);
+void weft_tuning_filter(struct weft_tuning *table, enum weft_engine engine, int hosts, int ranks);
 /*
  * Returns the row with the lowest limit that is not below bytes, or NULL. The first row wins a tie.
  */

@@ -40,7 +40,7 @@ static ncclResult_t init_v2(size_t ranks, size_t hosts, weft_logger logger, void
 		weft_log_use(logger);
 	if (weft_tuning_load(&table, config.tuning_table))
 		return ncclInvalidUsage;
-	weft_tuning_narrow(&table, WEFT_ENGINE_NCCL, (int)hosts, (int)ranks);
+	weft_tuning_filter(&table, WEFT_ENGINE_NCCL, (int)hosts, (int)ranks);
 	tuner = calloc(1, sizeof(*tuner) + table.count * sizeof(*tuner->logged));
 	if (!tuner) {
 		free(table.rows);

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "tests/faults/lan.h"
 #include "tests/support/counters.h"
+#include "tests/support/deadline.h"
 
 #define EAL "--no-huge\t-m\t128\t--no-pci"
 #define AF_PACKET_ON(number) "\t--vdev=net_af_packet" #number ",iface=eth" #number
@@ -76,10 +77,9 @@ static void move_by(const char *where, uint64_t bytes)
  */
 static void end_with_none_by_tcp(void)
 {
-	const char *untimed = getenv("TEST_UNTIMED");
 	struct lanes lanes = job_end(&job);
 
-	if (untimed && !strcmp(untimed, "1"))
+	if (!deadlines_are_checked())
 		return;
 	cr_assert_eq(bytes_by(&lanes, "tcp/"), 0);
 	cr_assert_eq(bytes_by(&lanes, "dpdk/"), bytes_by(&lanes, ""));
@@ -108,6 +108,7 @@ Test(deadline_ports, that_are_fused_share_the_data_and_stand_in_for_each_other)
 	set_up(EAL AF_PACKET_ON(0) AF_PACKET_ON(1), "10.9.0.11/24,10.9.1.11/24");
 	setenv("WEFT_FUSE", "dpdk0,dpdk1", 1);
 	lan_start(&job, "WEFT_DPDK_ADDR=10.9.0.12/24,10.9.1.12/24");
+	MUST(!deadlines_are_checked() || !capture_count(WEFT_WARN, ""));
 	JOB_UNTIL(&job, bytes_on("dpdk/dpdk0") > MIB && bytes_on("dpdk/dpdk1") > MIB);
 	lan_shell(&job, SWITCH, "ip link set f1 nomaster");
 	JOB_UNTIL(&job, lanes_on(SELF, NEWEST_SENDER, "dpdk").failovers &&
@@ -235,7 +236,7 @@ Test(ports, leave_the_callers_affinity_and_signals_alone_and_start_once)
 	lan_open_with(1);
 	set_up(EAL AF_PACKET_ON(0), "10.9.0.11/24");
 	MUST(!sched_getaffinity(0, sizeof(before), &before));
-	threads = holdings_of(getpid()).threads;
+	threads = resource_usage_of(getpid()).threads;
 	for (int version = ABI_OLDEST; version <= ABI_NEWEST; version++) {
 		struct net net = { 0 };
 
@@ -247,7 +248,7 @@ Test(ports, leave_the_callers_affinity_and_signals_alone_and_start_once)
 	MUST(!sched_getaffinity(0, sizeof(after), &after) && CPU_EQUAL(&before, &after));
 	MUST(!pthread_sigmask(SIG_SETMASK, NULL, &blocked) && !sigismember(&blocked, SIGTERM));
 	/* What may remain is the port thread, the EAL's interrupt thread, and a sanitizer's. */
-	UNTIL(holdings_of(getpid()).threads <= threads + 3)
+	UNTIL(resource_usage_of(getpid()).threads <= threads + 3)
 		;
 	MUST(!capture_count(WEFT_WARN, ""));
 }

@@ -236,18 +236,18 @@ static void flap_interface_in_use(char side)
 Test(flaps, a_hundred_leave_nothing_behind)
 {
 	static const char sides[] = { 'n', 'f', 'f', 'n' }; /* both sides of both interfaces */
-	struct holdings before[2];
+	struct resource_usage before[2];
 
 	start_job(2, 2);
 	for (int i = 0; i < 4; i++)
 		flap_interface_in_use(sides[i]);
 	await_all_lanes(2);
 	job_move(&job, 64 * MIB); /* so that every buffer is resident */
-	before[0] = holdings_of(getpid());
-	before[1] = holdings_of(job.peer.pid);
+	before[0] = resource_usage_of(getpid());
+	before[1] = resource_usage_of(job.peer.pid);
 	for (int i = 0; i < 100; i++)
 		flap_interface_in_use(sides[i % 4]);
-	job_await_flat(&job, before);
+	job_await_no_growth(&job, before);
 	job_end(&job);
 }
 

@@ -65,7 +65,7 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 			msg.lane = in[3] % 36;
 			msg.epoch = in[4] % 4;
 			msg.count = in[5] % 4;
-			msg.round = in[6] % 4;
+			msg.switch_number = in[6] % 4;
 			msg.rail = in[7] % 2;
 		}
 		if (frame.kind == WEFT_TCP_CTRL)
@@ -81,7 +81,7 @@ static void establish(struct weft_conn *conn, bool one_sided, const struct weft_
 {
 	weft_conn_lock(conn);
 	weft_conn_set_state(conn, WEFT_CONN_CONNECTING);
-	conn->agreed = (struct weft_agreed){ .one_sided = one_sided, .tcp_allowed = true };
+	conn->agreed = (struct weft_agreed){ .has_one_sided = one_sided, .tcp_allowed = true };
 	require(!weft_lane_open_socket(weft_ctrl_lane(conn), sock));
 	weft_conn_set_credit_lane(conn, weft_ctrl_lane(conn), false);
 	weft_conn_set_state(conn, WEFT_CONN_ESTABLISHED);

@@ -86,7 +86,7 @@ static void negotiate_as_sender(struct weft_conn *conn, const struct weft_sock *
 	unsigned rail, peer_rail;
 
 	weft_conn_lock(conn);
-	if (!weft_cm_negotiate(conn, sock) && conn->agreed.one_sided &&
+	if (!weft_cm_negotiate(conn, sock) && conn->agreed.has_one_sided &&
 	    weft_pairing_best_backup(conn, select->primaries, select->search.tried, &rail,
 				     &peer_rail))
 		require((int)rail < conn->device->usable_rails &&
@@ -124,7 +124,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size >= WEFT_HANDLE_BYTES && !weft_handle_parse(&handle, data)) {
 		weft_handle_pack(&handle, bytes);
 		require(!weft_handle_parse(&again, bytes) &&
-			again.doors.count == handle.doors.count);
+			again.addrs.count == handle.addrs.count);
 	}
 	if (!size)
 		return 0;

@@ -14,7 +14,7 @@
 #define AT(field) offsetof(union weft_trace_page, field)
 
 static const size_t fields[] = {
-	AT(head.condition),
+	AT(header.condition),
 	AT(entry.failed),
 	AT(entry.closed),
 	AT(comm.id),
@@ -61,7 +61,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	memset(pages, 0, sizeof(pages));
 	for (int rank = 0; rank < RANKS; rank++) {
-		pages[rank]->head =
+		pages[rank]->header =
 			(struct weft_trace_header){ WEFT_TRACE_MAGIC, 1, rank + 1, .dumped_at = 1 };
 		for (int i = 1; i < PAGES; i++)
 			pages[rank][i].entry.kind = i < 3 ? WEFT_TRACE_COMM : WEFT_TRACE_CONN;

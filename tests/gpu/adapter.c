@@ -34,7 +34,7 @@ void adapters_add(enum adapter_place place)
 		 bus, place == ON_GPUS_SWITCH ? "" : "</pci><pci busid='ffff:02:00.0'>");
 	set_file("NCCL_TOPO_FILE", topology);
 	sim_write("sys/module/nvidia_peermem/version", "1");
-	sim_gpu_move = move_for_adapter;
+	sim_gpu_copy = move_for_adapter;
 	adapters[0] = plug(sim_add_device("a", ROCE, 1), "nic0");
 	adapters[1] = plug(sim_add_device("b", ROCE, 1), "nic1");
 }

@@ -79,10 +79,10 @@ Test(direct, a_nic_that_refuses_gpu_memory_gets_host_slots_and_a_warning)
 
 	adapters_add(ON_GPUS_SWITCH);
 	gpu_world_open(&world, 2, VIA_NETWORK);
-	sim_fabric()->large_refusals = 1;
+	sim_fabric()->large_reg_failures = 1;
 	try_some(&world);
 	world_close(&world);
-	cr_assert_eq(sim_fabric()->large_refusals, 0);
+	cr_assert_eq(sim_fabric()->large_reg_failures, 0);
 	cr_assert_gt(log_count("GPU memory", "NCCL_NET_GDR_LEVEL=LOC"), 0);
 }
 

@@ -29,9 +29,9 @@ int main(void)
 	struct statfs filesystem;
 	void *gpu;
 
-	CHECK(!weft_gdr_can_export()); /* CUDA is not loaded yet */
+	CHECK(!weft_gdr_cuda_can_export()); /* CUDA is not loaded yet */
 	CHECK(cudaMalloc(&gpu, 8 * WEFT_MIB) == cudaSuccess);
-	CHECK(weft_gdr_can_export());
+	CHECK(weft_gdr_cuda_can_export());
 	for (size_t offset = 0; offset <= 3 * WEFT_MIB; offset += WEFT_MIB + 4096) {
 		CHECK(!weft_gdr_export((char *)gpu + offset, 2 * WEFT_MIB, &dmabuf));
 		CHECK(!fstatfs(dmabuf.fd, &filesystem) && filesystem.f_type == DMA_BUF_MAGIC);

@@ -93,7 +93,7 @@ Test(failover, an_address_returns_at_another_gid_index, .fini = guest_restore)
 
 Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 {
-	struct holdings before[2];
+	struct resource_usage before[2];
 
 	setenv("WEFT_TRANSPORTS", "ib", 1);
 	setenv("NCCL_IB_HCA", "rxe_a0", 1);
@@ -103,8 +103,8 @@ Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 		const char *port = i % 2 ? "a0" : "b0";
 
 		if (i == 2) {
-			before[0] = holdings_of(getpid());
-			before[1] = holdings_of(job.peer.pid);
+			before[0] = resource_usage_of(getpid());
+			before[1] = resource_usage_of(job.peer.pid);
 		}
 		set_link(port, false);
 		JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").failovers > failovers);
@@ -112,6 +112,6 @@ Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 		job_await_rails(&job, "ib/rxe_a0");
 		job_move(&job, MIB);
 	}
-	job_await_flat(&job, before);
+	job_await_no_growth(&job, before);
 	job_end(&job);
 }

@@ -79,7 +79,7 @@ Test(dmabuf, a_prime_buffer_is_exported_and_its_refusal_handled)
 {
 	struct drm_mode_create_dumb dumb = { .height = 256, .width = 256, .bpp = 32 };
 	char why[256] = "";
-	const struct weft_prime *prime = weft_module_open("gdr-drm", why, sizeof(why));
+	const struct weft_prime_ops *prime = weft_module_open("gdr-drm", why, sizeof(why));
 	struct weft_dmabuf dmabuf;
 	struct statfs kind;
 	struct props props;

@@ -35,7 +35,7 @@ Test(devices, nccl_ib_hca_chooses_ports)
 Test(devices, a_forced_gid_that_is_empty_is_explained)
 {
 	check_only_device("NCCL_IB_GID_INDEX", "9", "lo");
-	cr_assert_eq(WARNINGS_WITH("passed over", "GIDs"), 4);
+	cr_assert_eq(WARNINGS_WITH("is skipped", "GIDs"), 4);
 	cr_assert(strstr(capture_last(WEFT_WARN, "uses none"), "fits NCCL_IB_GID_INDEX"));
 }
 

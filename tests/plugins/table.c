@@ -26,7 +26,7 @@ static void check_row(const struct weft_tuning_row *row, struct weft_tuning_row 
 {
 	MUST(row->engine == wanted.engine && row->collective == wanted.collective);
 	MUST(row->hosts == wanted.hosts && row->ranks == wanted.ranks);
-	MUST(row->most_bytes == wanted.most_bytes && row->algorithm == wanted.algorithm);
+	MUST(row->max_bytes == wanted.max_bytes && row->algorithm == wanted.algorithm);
 	MUST(row->protocol == wanted.protocol && row->channels == wanted.channels);
 }
 

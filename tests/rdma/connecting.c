@@ -157,7 +157,7 @@ Test(gids, the_address_is_remembered_and_not_its_index)
 static void announce_gid_change(const char *entry)
 {
 	capture_clear();
-	sim_raise(a, IBV_EVENT_GID_CHANGE);
+	sim_raise_event(a, IBV_EVENT_GID_CHANGE);
 	UNTIL(LINES_WITH(WEFT_INFO, " a: ", entry))
 		usleep(1000);
 }
@@ -170,7 +170,7 @@ Test(gids, a_change_event_brings_a_better_address_into_use)
 	sim_set_gid(a, 3, "10.0.0.1", 2);
 	announce_gid_change("GID 3 10.0.0.1");
 	check_gid_indices(3, 1);
-	sim_raise(a, IBV_EVENT_PORT_ERR);
+	sim_raise_event(a, IBV_EVENT_PORT_ERR);
 	UNTIL(WARNINGS_WITH(" a: ", "down"))
 		usleep(1000);
 }
@@ -277,7 +277,7 @@ Test(gids, only_losing_an_address_that_is_in_use_ends_a_lane)
 		transfer(&pair, 5000, 1);
 	cr_assert(qp_of(a)->number == first && !primary_lane().failovers && !warning_count());
 	sim_set_gid(a, good, NULL, 0);
-	sim_raise(a, IBV_EVENT_GID_CHANGE);
+	sim_raise_event(a, IBV_EVENT_GID_CHANGE);
 	COUNTERS_AWAIT(primary_lane().failovers && WARNINGS_WITH("from a to b", "address"));
 }
 
@@ -535,7 +535,7 @@ static void check_relaxed(int expected)
 	cr_assert_eq(relaxed, expected);
 }
 
-Test(attributes, relaxed_ordering_is_for_data_and_not_mailboxes)
+Test(attributes, relaxed_ordering_is_for_data_and_not_ctrl_areas)
 {
 	check_relaxed(2);
 }

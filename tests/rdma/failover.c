@@ -129,7 +129,8 @@ Test(failover, registers_nothing_on_a_backup_port_until_it_is_needed)
 		if (fabric->mrs[i].key)
 			registrations++;
 	sim_unlock();
-	cr_assert(queue_pairs == 2 && registrations == 4, "at each end a mailbox and the buffer");
+	cr_assert(queue_pairs == 2 && registrations == 4,
+		  "at each end a control area and the buffer");
 	job_end(&job);
 }
 
@@ -253,22 +254,22 @@ Test(failover, damps_a_flapping_port)
 
 Test(failover, a_hundred_times_leaves_nothing_behind)
 {
-	struct holdings before[2];
+	struct resource_usage before[2];
 
 	setenv("WEFT_TRANSPORTS", "ib", 1);
 	add_hosts(1, ROCE);
 	job_start(&job, "NCCL_IB_HCA=b");
 	for (int i = 1; i <= 104; i++) {
 		if (i == 5) {
-			before[0] = holdings_of(getpid());
-			before[1] = holdings_of(job.peer.pid);
+			before[0] = resource_usage_of(getpid());
+			before[1] = resource_usage_of(job.peer.pid);
 		}
-		sim_raise(a[0], IBV_EVENT_PORT_ERR);
+		sim_raise_event(a[0], IBV_EVENT_PORT_ERR);
 		JOB_UNTIL(&job, failovers_on("ib/a0") >= i);
 		job_await_rails(&job, "ib/a0");
 		job_move(&job, MIB);
 	}
-	job_await_flat(&job, before);
+	job_await_no_growth(&job, before);
 	job_end(&job);
 }
 

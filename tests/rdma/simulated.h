@@ -48,7 +48,7 @@ static inline void set_port(struct sim_device *device, bool up)
 	sim_lock();
 	device->ports[0].attr.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	sim_unlock();
-	sim_raise(device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+	sim_raise_event(device, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 }
 
 /* Give a device a PCI address in sysfs. Returns the device. */

@@ -102,7 +102,7 @@ void adapters_add(int ports_per_rank, const char *gpu)
 	if (peermem)
 		sim_write("sys/module/nvidia_peermem/version", "1");
 	CUDA(cudaMallocHost((void **)&bounce, BOUNCE_BYTES));
-	sim_gpu_move = move;
+	sim_gpu_copy = move;
 }
 
 void adapters_show(int rank)
@@ -138,7 +138,7 @@ static void *switch_port(void *unused)
 	port->ports[0].attr.state = up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
 	counts.switched_at = carried();
 	sim_unlock();
-	sim_raise(port, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
+	sim_raise_event(port, up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR);
 	return unused;
 }
 

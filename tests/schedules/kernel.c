@@ -5,8 +5,9 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "gdr/gdr.h"
+#include "net/cm/cm.h"
 #include "net/cm/events.h"
-#include "net/conn/conn.h"
+#include "net/cm/handshake.h"
 #include "net/sock/dial.h"
 #include "net/sock/thread.h"
 #include "tests/schedules/world.h"
@@ -274,6 +275,21 @@ static void finish(struct weft_dial *dial, int result)
 		weft_task_kick(dial->done);
 }
 
+/* A lane that a handshake brings up must show in the trace at once. */
+static bool offer_socket(struct weft_acceptor *acceptor, const struct weft_sock *sock)
+{
+	bool taken = acceptor->accept(acceptor, sock);
+
+	if (acceptor->accept == weft_cm_accept) {
+		const struct weft_conn *conn =
+			WEFT_CONTAINER_OF(acceptor, struct weft_cm, acceptor)->conn;
+		unsigned lane = sock->handshake.lane;
+
+		CHECK(!taken || conn->trace->lanes[lane].up == weft_lane_is_up(&conn->lanes[lane]));
+	}
+	return taken;
+}
+
 static void deliver_request(struct weft_dial *dial)
 {
 	struct weft_sock sock = { .fd = dial->fd + 1,
@@ -289,7 +305,7 @@ static void deliver_request(struct weft_dial *dial)
 	for (size_t i = 0; i < acceptor_count && !taken; i++)
 		taken = !memcmp(&acceptors[i]->secret, &sock.handshake.secret,
 				sizeof(struct weft_secret)) &&
-			acceptors[i]->accept(acceptors[i], &sock);
+			offer_socket(acceptors[i], &sock);
 	if (!taken)
 		weft_socket_close(sock.fd);
 }

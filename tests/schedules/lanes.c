@@ -482,7 +482,7 @@ static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
 		return 0;
 	world.seen[RETRANSMITTED] += retransmitting;
 	world.seen[BACKUP_USED] += weft_lane_number(lane) == WEFT_BACKUP_LANE;
-	world.seen[DROPPED_TO_TCP] += lane->conn->agreed.one_sided && !end->wire->one_sided;
+	world.seen[DROPPED_TO_TCP] += lane->conn->agreed.has_one_sided && !end->wire->one_sided;
 	if (retransmitting && !draw(8)) {
 		world.seen[FAULT_IN_RETRANSMIT]++;
 		end->err = -ECONNRESET;

@@ -55,7 +55,7 @@ static void print_state(const struct owner *owner)
 	fprintf(stderr, "%s: %d started and %d done of %d; credit lane %d, round %u%s\n",
 		conn->sender ? "sender" : "receiver", owner->started, owner->done, run.total,
 		conn->credits.lane ? (int)weft_lane_number(conn->credits.lane) : -1,
-		conn->credits.round, conn->credits.switching ? ", switching" : "");
+		conn->credits.switch_number, conn->credits.switching ? ", switching" : "");
 	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ALL_LANES)
 		if (lane->epoch)
 			fprintf(stderr, "lane %u: state %d, epoch %u, posted %u, retired %u\n",

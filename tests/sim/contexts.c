@@ -101,7 +101,7 @@ int ibv_close_device(struct ibv_context *context)
 	return 0;
 }
 
-void sim_raise(const struct sim_device *device, enum ibv_event_type type)
+void sim_raise_event(const struct sim_device *device, enum ibv_event_type type)
 {
 	const struct ibv_async_event event = { .element.port_num = 1, .event_type = type };
 	int fd = contexts[device - sim_fabric()->devices]->alarm_fd;

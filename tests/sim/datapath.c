@@ -134,7 +134,7 @@ static char *translate(const struct sim_qp *qp, uint32_t key, uint64_t addr, uin
 	return mr->memory + (addr - mr->iova);
 }
 
-void (*sim_gpu_move)(void *to, const void *from, size_t len);
+void (*sim_gpu_copy)(void *to, const void *from, size_t len);
 
 /* Whether the process that owns the queue pair still exists. */
 static bool is_alive(const struct sim_qp *qp)
@@ -215,12 +215,12 @@ static bool copy_payload(const struct sim_qp *qp, const struct sim_qp *peer, boo
 		if (copied == len)
 			return true;
 	}
-	if (!sim_gpu_move || peer->pid != getpid())
+	if (!sim_gpu_copy || peer->pid != getpid())
 		return false;
 	if (read)
-		sim_gpu_move(local, remote, len);
+		sim_gpu_copy(local, remote, len);
 	else
-		sim_gpu_move(remote, local, len);
+		sim_gpu_copy(remote, local, len);
 	return true;
 }
 

@@ -66,13 +66,13 @@ static struct ibv_mr *register_pages(struct ibv_pd *pd, void *addr, size_t lengt
 {
 	size_t skew = (uintptr_t)addr % PAGE;
 
-	if (length >= WEFT_MIB && sim_fabric()->large_refusals) {
-		sim_fabric()->large_refusals--;
+	if (length >= WEFT_MIB && sim_fabric()->large_reg_failures) {
+		sim_fabric()->large_reg_failures--;
 		errno = EFAULT;
 		return NULL;
 	}
 	/* Like a kernel with no peer-memory client, refuse memory that the CPU cannot write. */
-	if (!sim_gpu_move &&
+	if (!sim_gpu_copy &&
 	    madvise((char *)addr - skew, WEFT_MIN(length + skew, PAGE), MADV_POPULATE_WRITE)) {
 		errno = EFAULT;
 		return NULL;
@@ -112,7 +112,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 	errno = EINVAL;
 	if (device->refuses_dmabufs)
 		return NULL;
-	if (sim_gpu_move) {
+	if (sim_gpu_copy) {
 		memcpy(&shared.memory, &iova, sizeof(iova));
 		return add_mr(pd, shared);
 	}
@@ -135,7 +135,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	free_slot(&sim_fabric()->mr_slots, mr->handle);
 	usage.regions--;
 	usage.pinned_bytes -= pinned_by(shared);
-	if (shared->dmabuf && !sim_gpu_move)
+	if (shared->dmabuf && !sim_gpu_copy)
 		munmap(shared->memory - shared->iova % PAGE, shared->len);
 	mr->pd->handle--;
 	sim_unlock();

@@ -47,7 +47,7 @@ int hsa_amd_portable_export_dmabuf(const void *data, size_t len, int *fd, uint64
 	return export(__func__, data, len, fd, offset);
 }
 
-/* These two export the range alone, which here must start the allocation. */
+/* CUDA's and HIP's calls export the range alone, which here must start the allocation. */
 int cuMemGetHandleForAddressRange(void *handle, void *data, size_t len, int kind,
 				  unsigned long long flags)
 {
@@ -60,7 +60,8 @@ int hipMemGetHandleForAddressRange(void *handle, void *data, size_t len, int kin
 	return kind != 1 || flags ? 1 : export(__func__, data, len, handle, &(uint64_t){ 0 });
 }
 
-/* SIM_HOST_SKEW is added to the GPU's addresses of host memory; if it is negative, none is pinned.
+/*
+ * SIM_HOST_SKEW is added to the GPU's addresses of host memory; if it is negative, none is pinned.
  */
 static long skew(void)
 {

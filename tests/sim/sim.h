@@ -84,7 +84,7 @@ struct sim_device {
 	 * another.
 	 */
 	bool scatter;
-	/* sim_gpu_move copies all the device's bytes, because the kernel's copy keeps no order. */
+	/* sim_gpu_copy copies all the device's bytes, because the kernel's copy keeps no order. */
 	bool in_order;
 	bool works_when_polled;       /* A work request waits until its CQ is polled. */
 	int arp_timeouts;             /* how many transitions to RTR will time out */
@@ -161,7 +161,7 @@ struct sim_fabric {
 	int device_count;
 	uint32_t serial;
 	enum ibv_fork_status fork_status;
-	int large_refusals; /* how many registrations of 1 MiB or more will fail */
+	int large_reg_failures; /* how many registrations of 1 MiB or more will fail */
 	struct sim_slots mr_slots, qp_slots, cq_slots;
 	struct sim_device devices[SIM_DEVICES];
 	struct sim_mr mrs[SIM_MRS];
@@ -173,7 +173,7 @@ struct sim_fabric {
  * If this is set, any pointer can be registered, and the function copies the memory that the CPU
  * cannot reach. It works only within one process.
  */
-extern void (*sim_gpu_move)(void *to, const void *from, size_t len);
+extern void (*sim_gpu_copy)(void *to, const void *from, size_t len);
 /*
  * If this is set, it is called before each registration by address, at the point where a real
  * adapter would be slow.
@@ -214,7 +214,7 @@ void sim_hide_gid(struct sim_device *device, int index);
 void sim_clear_gids(struct sim_device *device);
 
 /* Send an asynchronous event about port 1 to this process's context of the device. */
-void sim_raise(const struct sim_device *device, enum ibv_event_type type);
+void sim_raise_event(const struct sim_device *device, enum ibv_event_type type);
 
 /* Write a file in the tree that stands for /, and create the folders above it. */
 void sim_write(const char *path, const char *text);

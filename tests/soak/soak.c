@@ -151,7 +151,7 @@ static void check_between_faults(struct soak_run *run)
 /* A failover holds memory for a while, whereas a leak raises the least that a period ever sees. */
 static void keep_least_memory(struct memory_use *least)
 {
-	struct holdings now = holdings_of(getpid());
+	struct resource_usage now = resource_usage_of(getpid());
 	struct mallinfo2 heap = mallinfo2();
 
 	least->heap_kib = WEFT_MIN(least->heap_kib, (long)((heap.uordblks + heap.hblkhd) / KIB));

@@ -90,9 +90,9 @@ static void read_trace(struct reading *reading, int fd)
 	if (pread(fd, &page, sizeof(page), 0) != sizeof(page))
 		return;
 	for (int kind = 0; kind < WEFT_STRANGERS; kind++)
-		reading->counters.strangers[kind] += page.head.strangers[kind];
+		reading->counters.strangers[kind] += page.header.strangers[kind];
 	for (int kind = 0; kind < WEFT_FRAME_COUNTS; kind++)
-		reading->counters.frames[kind] += page.head.frames[kind];
+		reading->counters.frames[kind] += page.header.frames[kind];
 	for (off_t at = WEFT_TRACE_PAGE; pread(fd, &page, sizeof(page), at) == sizeof(page);
 	     at += WEFT_TRACE_PAGE) {
 		/* A new entry has no device until its connection has filled it in. */

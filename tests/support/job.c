@@ -161,9 +161,9 @@ void job_check_flap_damping(struct job *job, void (*set_path)(bool up), const ch
 	}
 }
 
-struct holdings holdings_of(pid_t pid)
+struct resource_usage resource_usage_of(pid_t pid)
 {
-	struct holdings holdings = { 0 };
+	struct resource_usage resource_usage = { 0 };
 	char text[128];
 	FILE *status;
 	DIR *folder;
@@ -171,26 +171,26 @@ struct holdings holdings_of(pid_t pid)
 	snprintf(text, sizeof(text), "/proc/%d/fd", pid);
 	MUST((folder = opendir(text)));
 	while (readdir(folder))
-		holdings.descriptors++;
+		resource_usage.descriptors++;
 	closedir(folder);
 	snprintf(text, sizeof(text), "/proc/%d/status", pid);
 	MUST((status = fopen(text, "re")));
 	while (fgets(text, sizeof(text), status)) {
 		if (!strncmp(text, "Threads:", 8))
-			holdings.threads = (int)strtol(text + 8, NULL, 10);
+			resource_usage.threads = (int)strtol(text + 8, NULL, 10);
 		if (!strncmp(text, "RssAnon:", 8))
-			holdings.resident_kib = strtol(text + 8, NULL, 10);
+			resource_usage.resident_kib = strtol(text + 8, NULL, 10);
 		if (!strncmp(text, "VmSize:", 7))
-			holdings.mapped_kib = strtol(text + 7, NULL, 10);
+			resource_usage.mapped_kib = strtol(text + 7, NULL, 10);
 	}
 	fclose(status);
-	return holdings;
+	return resource_usage;
 }
 
 /* Returns whether the process holds more than it did, and describes the difference in text. */
-static bool has_grown(pid_t pid, const struct holdings *before, char *text, size_t size)
+static bool has_grown(pid_t pid, const struct resource_usage *before, char *text, size_t size)
 {
-	struct holdings now = holdings_of(pid);
+	struct resource_usage now = resource_usage_of(pid);
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 	/* A sanitizer keeps freed memory resident, and finds leaks by itself. */
@@ -203,7 +203,7 @@ static bool has_grown(pid_t pid, const struct holdings *before, char *text, size
 	       now.resident_kib > before->resident_kib + 2048;
 }
 
-void job_await_flat(struct job *job, const struct holdings before[2])
+void job_await_no_growth(struct job *job, const struct resource_usage before[2])
 {
 	char text[128];
 

@@ -55,16 +55,16 @@ void job_check_flap_damping(struct job *job, void (*set_path)(bool up), const ch
 			    const char *other_rails, uint64_t stall_ms);
 
 /* The resources that a process holds. */
-struct holdings {
+struct resource_usage {
 	int descriptors, threads;
 	long resident_kib, mapped_kib;
 };
 
-struct holdings holdings_of(pid_t pid);
+struct resource_usage resource_usage_of(pid_t pid);
 /*
  * Move until neither process holds more than it did, apart from 2 MiB of memory. before[0] is of
  * this process and before[1] of the peer.
  */
-void job_await_flat(struct job *job, const struct holdings before[2]);
+void job_await_no_growth(struct job *job, const struct resource_usage before[2]);
 
 #endif

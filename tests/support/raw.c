@@ -11,8 +11,8 @@ int raw_dial(const void *handle)
 	int fd, on = 1;
 
 	MUST(!weft_handle_parse(&parsed, handle));
-	weft_addr_unpack(&addr, parsed.doors.at[0].ip);
-	weft_addr_set_port(&addr, parsed.doors.at[0].port);
+	weft_addr_unpack(&addr, parsed.addrs.at[0].ip);
+	weft_addr_set_port(&addr, parsed.addrs.at[0].port);
 	fd = socket(addr.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	MUST(fd >= 0 && !connect(fd, &addr.any, weft_addr_len(&addr)));
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
@@ -29,9 +29,9 @@ int raw_redirect(void *handle)
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
 	MUST(!bind(fd, &addr.any, len) && !listen(fd, 16) && !getsockname(fd, &addr.any, &len));
 	MUST(!weft_handle_parse(&parsed, handle));
-	parsed.doors.count = 1;
-	weft_addr_pack(&addr, parsed.doors.at[0].ip);
-	parsed.doors.at[0].port = weft_addr_port(&addr);
+	parsed.addrs.count = 1;
+	weft_addr_pack(&addr, parsed.addrs.at[0].ip);
+	parsed.addrs.at[0].port = weft_addr_port(&addr);
 	weft_handle_pack(&parsed, handle);
 	return fd;
 }

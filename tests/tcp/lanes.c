@@ -106,7 +106,7 @@ Test(worker_lanes, all_connections_share_one_pool)
 
 	setenv("WEFT_TCP_THREADS", "3", 1);
 	pair_open(&pairs[0], newest_net(), MIB);
-	before = holdings_of(getpid()).threads;
+	before = resource_usage_of(getpid()).threads;
 	for (int i = 0; i < 6; i++) {
 		if (i)
 			pair_open(&pairs[i], newest_net(), MIB);
@@ -115,7 +115,7 @@ Test(worker_lanes, all_connections_share_one_pool)
 		await_worker_lanes(NEWEST_RECEIVER, 3);
 		transfer(&pairs[i], MIB, 2);
 	}
-	cr_assert_eq(holdings_of(getpid()).threads, before + 3);
+	cr_assert_eq(resource_usage_of(getpid()).threads, before + 3);
 }
 
 Test(worker_lanes, ends_with_different_pools_use_the_smaller)
@@ -251,7 +251,7 @@ static void check_decoy(const char *banner)
 	MUST(!weft_handle_parse(&handle, bytes));
 	listener = raw_redirect(bytes);
 	MUST(!weft_handle_parse(&decoy, bytes));
-	decoy.doors.at[decoy.doors.count++] = handle.doors.at[0];
+	decoy.addrs.at[decoy.addrs.count++] = handle.addrs.at[0];
 	weft_handle_pack(&decoy, bytes);
 	MUST(net_connect(net, 0, bytes, &comm) == OK);
 	raw_send(accept(listener, NULL, NULL), banner, strlen(banner));

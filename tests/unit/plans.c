@@ -114,7 +114,7 @@ Test(plans, that_are_broken_are_blamed)
 	make_plans(WEFT_ALL_REDUCE, WEFT_DOUBLING, &graph);
 	for (int rank = 0; rank < 4; rank++)
 		plans[rank]->zcopy_safe = true;
-	check_blame(false, 8, "lent and overwritten");
+	check_blame(false, 8, "shared and overwritten");
 	/* Reducing before sending is a fault only where that overwrites the input. */
 	make_plans(WEFT_ALL_REDUCE, WEFT_ONE_SHOT, &graph);
 	steps = plans[0]->workers[0].steps;

@@ -32,7 +32,7 @@ static void print_text(void)
 		}
 	}
 	for (int i = 0; (skipped = weft_skipped_get(i)); i++)
-		printf("%s      %-5s%-13s %s\n", i ? "" : "\nPassed over\n", skipped->transport,
+		printf("%s      %-5s%-13s %s\n", i ? "" : "\nSkipped\n", skipped->transport,
 		       skipped->name, skipped->why);
 }
 

@@ -26,7 +26,7 @@ static bool can_use_gdr(const struct weft_fifo *fifo)
 	for (int i = 0; i < weft_link_ring_count(fifo); i++) {
 		struct weft_netdev_gdr gdr = weft_netdev_gdr(fifo->link->conns[i].netdev);
 
-		if (!gdr.takes_pointers && !(gdr.takes_dmabufs && weft_gdr_can_export()))
+		if (!gdr.takes_pointers && !(gdr.takes_dmabufs && weft_gdr_cuda_can_export()))
 			return false;
 		if (gdr_level_of(weft_fifo_nic(fifo, i)->path.type) >
 		    comm->options.config.gdr_level)

@@ -119,12 +119,12 @@ int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 				      ranks_on_gpu, comm->peers[comm->rank].gpu, gpu->info.units);
 	if (ranks_on_gpu < comm->graph.ranks) {
 		int quarter = gpu->info.units / 32 * 8; /* rounded down to a multiple of 8 */
-		int enough = WEFT_MAX(WEFT_MAX(DEFAULT_BLOCKS, quarter), config->least_channels);
+		int enough = WEFT_MAX(WEFT_MAX(DEFAULT_BLOCKS, quarter), config->min_channels);
 
 		blocks = WEFT_MIN(blocks, enough);
 	}
-	if (config->most_channels)
-		blocks = WEFT_MIN(blocks, config->most_channels);
+	if (config->max_channels)
+		blocks = WEFT_MIN(blocks, config->max_channels);
 	if (comm->options.max_blocks)
 		blocks = WEFT_MIN(blocks, comm->options.max_blocks);
 	own->blocks = (uint16_t)blocks;

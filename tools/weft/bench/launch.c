@@ -106,7 +106,7 @@ static int find_rendezvous(const struct launcher_variables *launcher, struct ben
 	unsigned port = 0;
 
 	if (given) {
-		weft_text_copy(found->meeting_point, sizeof(found->meeting_point), given);
+		weft_text_copy(found->rendezvous, sizeof(found->rendezvous), given);
 		return CLI_OK;
 	}
 	if (master)
@@ -118,7 +118,7 @@ static int find_rendezvous(const struct launcher_variables *launcher, struct ben
 					    "NCCL_COMM_ID=HOST:PORT, a free port of rank 0's host");
 	for (; job && *job; job++)
 		port = port * 31 + (unsigned char)*job;
-	snprintf(found->meeting_point, sizeof(found->meeting_point),
+	snprintf(found->rendezvous, sizeof(found->rendezvous),
 		 strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, 20000 + port % 9000);
 	return CLI_OK;
 }
@@ -145,7 +145,7 @@ int bench_launch(const struct bench_options *options, bench_body *body)
 		return status;
 	if (!job.ranks)
 		return fork_ranks(options, body, forked ? (int)forked : 2);
-	if (setenv("NCCL_COMM_ID", job.meeting_point, 0))
+	if (setenv("NCCL_COMM_ID", job.rendezvous, 0))
 		return CLI_FAILED;
 	return run_as_rank(options, body, &(ncclUniqueId){ { 0 } }, job.rank, job.ranks);
 }

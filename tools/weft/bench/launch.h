@@ -3,8 +3,8 @@
 #define WEFT_TOOLS_BENCH_LAUNCH_H
 
 struct bench_job {
-	int rank, ranks;         /* `ranks` is 0 without a launcher */
-	char meeting_point[300]; /* the rendezvous address, as HOST:PORT on rank 0's host */
+	int rank, ranks;      /* `ranks` is 0 without a launcher */
+	char rendezvous[300]; /* the rendezvous address, as HOST:PORT on rank 0's host */
 };
 
 /* Returns an exit status. */

@@ -55,7 +55,7 @@ static bool carries_data(const struct doctor *doctor, const struct weft_subnet *
 	for (int i = 0; i < (int)doctor->own.nic_count; i++) {
 		const struct weft_rail *rail = doctor_rail(i);
 		const union weft_addr *addr = doctor_rdma_ports(doctor)
-						      ? &weft_ib_facts_of(rail)->gid
+						      ? &weft_ib_port_info_of(rail)->gid
 						      : &rail->subnets[0].addr;
 
 		if (weft_subnet_holds(subnet, addr))
@@ -87,22 +87,23 @@ static void check_subnet(struct doctor *doctor, const struct ifaddrs *all,
 	if (!*others)
 		return;
 	if (!isolated)
-		doctor_cure(
-			doctor_find(doctor, DOCTOR_WARNING, "arp",
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_WARNING, "arp",
 				    "%s%s share a subnet and answer ARP for each other, so a peer "
 				    "may send to the wrong one",
 				    first->ifa_name, others),
-			"Run `sysctl -w net.ipv4.conf.all.arp_ignore=1 "
-			"net.ipv4.conf.all.arp_announce=2`, or give each a subnet of its own");
+			    "Run `sysctl -w net.ipv4.conf.all.arp_ignore=1 "
+			    "net.ipv4.conf.all.arp_announce=2`, or give each a subnet of its own");
 	else
-		doctor_find(doctor, DOCTOR_OK, "arp",
-			    "%s%s share a subnet, and each answers ARP only for itself",
-			    first->ifa_name, others);
+		doctor_add_finding(doctor, DOCTOR_OK, "arp",
+				   "%s%s share a subnet, and each answers ARP only for itself",
+				   first->ifa_name, others);
 	if (strict)
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "arp",
-					"on %s%s, rp_filter is strict, and drops what comes in by "
-					"another way than the answer would leave",
-					first->ifa_name, others),
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_NOTE, "arp",
+				    "on %s%s, rp_filter is strict, and drops what comes in by "
+				    "another way than the answer would leave",
+				    first->ifa_name, others),
 			    "Unless `ip rule` routes each by its source address, run `sysctl -w "
 			    "net.ipv4.conf.all.rp_filter=2`");
 }

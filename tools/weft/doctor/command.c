@@ -51,7 +51,7 @@ static struct doctor report;
 
 static void report_bad_setting(const char *problem)
 {
-	doctor_cure(doctor_find(&report, DOCTOR_WARNING, "settings", "%s", problem),
+	doctor_cure(doctor_add_finding(&report, DOCTOR_WARNING, "settings", "%s", problem),
 		    "Correct it or unset it; `weft env` lists what each setting takes");
 }
 
@@ -65,7 +65,7 @@ static void describe_host(struct doctor_host *own)
 		weft_text_copy(own->nics[i].name, sizeof(own->nics[i].name), rail->name);
 		own->nics[i].transport = rail->transport->bit;
 		if (rail->transport->bit == WEFT_IB)
-			own->nics[i].mtu = (uint32_t)weft_ib_facts_of(rail)->mtu;
+			own->nics[i].mtu = (uint32_t)weft_ib_port_info_of(rail)->mtu;
 	}
 }
 
@@ -85,8 +85,8 @@ static void check_host(struct doctor *doctor)
 static void check_peer(struct doctor *doctor, const struct doctor_link *link)
 {
 	if (!doctor_link_exchange_findings(doctor, link) || !doctor_try_pairs(doctor, link))
-		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer",
-					"the other doctor has gone, or stopped answering"),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "peer",
+					       "the other doctor has gone, or stopped answering"),
 			    "Look at its output, and run both again");
 	doctor_judge(doctor, DOCTOR_SEND);
 	doctor_judge(doctor, DOCTOR_RECEIVE);

@@ -6,7 +6,7 @@
 #ifndef WEFT_TOOLS_DOCTOR_H
 #define WEFT_TOOLS_DOCTOR_H
 
-#include "net-ib/facts.h"
+#include "net-ib/port_info.h"
 #include "net/net.h"
 #include "tools/weft/cli.h"
 
@@ -94,8 +94,8 @@ void *doctor_grow(void *array, size_t count, size_t size);
  * needs a cure, which doctor_cure() sets.
  */
 WEFT_PRINTF(4, 5)
-struct doctor_finding *doctor_find(struct doctor *doctor, enum doctor_level level,
-				   const char *check, const char *fmt, ...);
+struct doctor_finding *doctor_add_finding(struct doctor *doctor, enum doctor_level level,
+					  const char *check, const char *fmt, ...);
 WEFT_PRINTF(2, 3) void doctor_cure(struct doctor_finding *finding, const char *fmt, ...);
 /* Print the report. Returns the exit status. */
 int doctor_report(const struct doctor *doctor, bool json);

@@ -58,10 +58,11 @@ static void check_locked_memory(struct doctor *doctor)
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	if (limit.rlim_max >= AMPLE_LOCKED ||
 	    !try_to_register(doctor_rail(0), (limit.rlim_max / page + 1) * page, why)) {
-		doctor_find(doctor, DOCTOR_OK, "memlock", "%s", why_enough_locked(limit.rlim_max));
+		doctor_add_finding(doctor, DOCTOR_OK, "memlock", "%s",
+				   why_enough_locked(limit.rlim_max));
 		return;
 	}
-	finding = doctor_find(
+	finding = doctor_add_finding(
 		doctor, limit.rlim_max < LEAST_LOCKED ? DOCTOR_FAILURE : DOCTOR_WARNING, "memlock",
 		"locked memory is limited to %zu KiB, and NCCL registers about 10 MiB "
 		"for each connection",
@@ -78,7 +79,7 @@ static void check_descriptors(struct doctor *doctor)
 	struct rlimit limit;
 
 	getrlimit(RLIMIT_NOFILE, &limit);
-	finding = doctor_find(
+	finding = doctor_add_finding(
 		doctor,
 		limit.rlim_cur < USUAL_DESCRIPTORS   ? DOCTOR_WARNING
 		: limit.rlim_cur < AMPLE_DESCRIPTORS ? DOCTOR_NOTE
@@ -133,18 +134,18 @@ static void check_memfd(struct doctor *doctor)
 	int err = share_with_child();
 
 	if (!err)
-		doctor_find(doctor, DOCTOR_OK, "shm",
-			    "the library's ranks can share memory through /proc/PID/fd");
+		doctor_add_finding(doctor, DOCTOR_OK, "shm",
+				   "the library's ranks can share memory through /proc/PID/fd");
 	else /* a job that names a plugin most likely runs NCCL itself */
-		doctor_cure(
-			doctor_find(doctor,
-				    *doctor->config.net_plugin ? DOCTOR_WARNING : DOCTOR_FAILURE,
-				    "shm",
-				    "the library's ranks cannot share memory through "
-				    "/proc/PID/fd: %s",
-				    strerror(err)),
-			"Mount the /proc of the ranks' own PID namespace, and let a user's "
-			"processes inspect each other. NCCL_SHM_DISABLE=1 does without");
+		doctor_cure(doctor_add_finding(doctor,
+					       *doctor->config.net_plugin ? DOCTOR_WARNING
+									  : DOCTOR_FAILURE,
+					       "shm",
+					       "the library's ranks cannot share memory through "
+					       "/proc/PID/fd: %s",
+					       strerror(err)),
+			    "Mount the /proc of the ranks' own PID namespace, and let a user's "
+			    "processes inspect each other. NCCL_SHM_DISABLE=1 does without");
 }
 
 static void check_dev_shm(struct doctor *doctor)
@@ -154,18 +155,19 @@ static void check_dev_shm(struct doctor *doctor)
 	size_t room;
 
 	if (access("/dev/shm", W_OK) || statvfs("/dev/shm", &shm)) {
-		finding = doctor_find(doctor,
-				      *doctor->config.net_plugin ? DOCTOR_FAILURE : DOCTOR_NOTE,
-				      "shm", "NCCL cannot write to /dev/shm: %s", strerror(errno));
+		finding = doctor_add_finding(
+			doctor, *doctor->config.net_plugin ? DOCTOR_FAILURE : DOCTOR_NOTE, "shm",
+			"NCCL cannot write to /dev/shm: %s", strerror(errno));
 	} else if (!shm.f_blocks) { /* a tmpfs of no limit */
-		finding = doctor_find(doctor, DOCTOR_OK, "shm", "/dev/shm is not limited");
+		finding = doctor_add_finding(doctor, DOCTOR_OK, "shm", "/dev/shm is not limited");
 	} else {
 		room = shm.f_bavail * shm.f_frsize;
-		finding = doctor_find(doctor,
-				      room >= AMPLE_SHM            ? DOCTOR_OK
-				      : *doctor->config.net_plugin ? DOCTOR_WARNING
-								   : DOCTOR_NOTE,
-				      "shm", "/dev/shm has %zu MiB free for NCCL", room / WEFT_MIB);
+		finding = doctor_add_finding(doctor,
+					     room >= AMPLE_SHM            ? DOCTOR_OK
+					     : *doctor->config.net_plugin ? DOCTOR_WARNING
+									  : DOCTOR_NOTE,
+					     "shm", "/dev/shm has %zu MiB free for NCCL",
+					     room / WEFT_MIB);
 	}
 	if (finding->level != DOCTOR_OK)
 		doctor_cure(finding,
@@ -177,8 +179,9 @@ static void check_dev_shm(struct doctor *doctor)
 void doctor_check_shared_memory(struct doctor *doctor)
 {
 	if (doctor->config.shm_disable) {
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "shm",
-					"NCCL_SHM_DISABLE is set, so ranks share no host memory"),
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_NOTE, "shm",
+				    "NCCL_SHM_DISABLE is set, so ranks share no host memory"),
 			    "Unset it, unless shared memory has failed here");
 		return;
 	}

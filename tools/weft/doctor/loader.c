@@ -170,20 +170,20 @@ void doctor_check_loader(struct doctor *doctor)
 	search_list(&search, list);
 	ours = !strcmp(search.name, "Weft");
 	if (!*search.name)
-		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s", consequence,
-				     search.why));
+		set_cure(doctor_add_finding(doctor, level, "plugin", "NCCL %s: %s", consequence,
+					    search.why));
 	else if (!ours)
-		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: %s is the plugin %s",
-				     consequence, search.path, search.name));
+		set_cure(doctor_add_finding(doctor, level, "plugin", "NCCL %s: %s is the plugin %s",
+					    consequence, search.path, search.name));
 	else if (!is_wanted(&search))
-		set_cure(doctor_find(doctor, level, "plugin", "NCCL %s: NCCL_NET is '%s'",
-				     consequence, search.wanted));
+		set_cure(doctor_add_finding(doctor, level, "plugin", "NCCL %s: NCCL_NET is '%s'",
+					    consequence, search.wanted));
 	else if (!required)
-		doctor_cure(
-			doctor_find(doctor, DOCTOR_NOTE, "plugin",
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_NOTE, "plugin",
 				    "NCCL would load %s, but do without it silently if that failed",
 				    search.path),
-			"Set NCCL_NET=Weft");
+			    "Set NCCL_NET=Weft");
 	else
-		doctor_find(doctor, DOCTOR_OK, "plugin", "NCCL would load %s", search.path);
+		doctor_add_finding(doctor, DOCTOR_OK, "plugin", "NCCL would load %s", search.path);
 }

@@ -165,8 +165,8 @@ void doctor_try_loopback(struct doctor *doctor, int seconds)
 	if (!count)
 		return;
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
-		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "loopback",
-					"cannot open a socket: %s", strerror(errno)),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "loopback",
+					       "cannot open a socket: %s", strerror(errno)),
 			    "Raise the limit on descriptors with `ulimit -n 65536`");
 		return;
 	}

@@ -143,22 +143,24 @@ static void check_acs(struct doctor *doctor, const struct pci_gpus *gpus)
 		for (int j = 0; doctor_rail(i)->pci_path && j < gpus->count; j++)
 			check_path(gpus->paths[j], doctor_rail(i)->pci_path, &bridges);
 	if (*bridges.redirecting)
-		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "acs",
-					"ACS sends traffic between GPUs and NICs round by the CPU, "
-					"which slows GPUDirect and may hang it, at:%s",
-					bridges.redirecting),
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_WARNING, "acs",
+				    "ACS sends traffic between GPUs and NICs round by the CPU, "
+				    "which slows GPUDirect and may hang it, at:%s",
+				    bridges.redirecting),
 			    "On bare metal, turn ACS off in the firmware, or until the next "
 			    "boot with "
 			    "`setpci -s BRIDGE ECAP_ACS+6.w=0`. A host of virtual machines "
 			    "needs "
 			    "it: enable ATS on the NICs instead");
 	else if (bridges.unreadable)
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "acs",
-					"the ACS settings of the PCIe switches cannot be read"),
-			    "Run `weft doctor` as root, outside any container");
+		doctor_cure(
+			doctor_add_finding(doctor, DOCTOR_NOTE, "acs",
+					   "the ACS settings of the PCIe switches cannot be read"),
+			"Run `weft doctor` as root, outside any container");
 	else if (bridges.any)
-		doctor_find(doctor, DOCTOR_OK, "acs",
-			    "the PCIe switches pass traffic straight between GPUs and NICs");
+		doctor_add_finding(doctor, DOCTOR_OK, "acs",
+				   "the PCIe switches pass traffic straight between GPUs and NICs");
 }
 
 /* A link that has trained below its best matters only if it is then slower than the port. */
@@ -171,11 +173,12 @@ static void check_link(struct doctor *doctor, const struct weft_rail *rail)
 
 	if (width * speed > 0 && width * speed < max_width * max_speed &&
 	    width * speed * 1000 < rail->mbps)
-		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "rate",
-					"%s has a PCIe link of x%g at %g GT/s, too slow for its %g "
-					"Gbit/s; the card can do x%g at %g",
-					rail->name, width, speed, rail->mbps / 1000.0, max_width,
-					max_speed),
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_WARNING, "rate",
+				    "%s has a PCIe link of x%g at %g GT/s, too slow for its %g "
+				    "Gbit/s; the card can do x%g at %g",
+				    rail->name, width, speed, rail->mbps / 1000.0, max_width,
+				    max_speed),
 			    "Reseat the card, or move it to a faster slot");
 }
 
@@ -188,16 +191,16 @@ static void check_gpudirect(struct doctor *doctor, int gpus)
 		if (!doctor_rail(i)->peer_memory && !doctor_rail(i)->dmabuf)
 			weft_text_append(without, sizeof(without), " %s", doctor_rail(i)->name);
 	if (!gpus)
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "gpudirect",
-					"there is no NVIDIA or AMD GPU on the PCI bus"),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_NOTE, "gpudirect",
+					       "there is no NVIDIA or AMD GPU on the PCI bus"),
 			    "None is needed for host memory. If there should be one, see "
 			    "`lspci`");
 	else if (*without)
-		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "gpudirect",
-					"GPU data goes through host memory, as there is "
-					"neither peer "
-					"memory nor dma-buf for:%s",
-					without),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_WARNING, "gpudirect",
+					       "GPU data goes through host memory, as there is "
+					       "neither peer "
+					       "memory nor dma-buf for:%s",
+					       without),
 			    "%s",
 			    doctor->config.dmabuf_enable
 				    ? "Run `modprobe nvidia-peermem`, or install amdgpu with "
@@ -207,15 +210,17 @@ static void check_gpudirect(struct doctor *doctor, int gpus)
 				    : "Unset NCCL_DMABUF_ENABLE, or run `modprobe "
 				      "nvidia-peermem`");
 	else if (doctor_rdma_ports(doctor))
-		doctor_find(doctor, DOCTOR_OK, "gpudirect", "every port takes GPU memory, by %s",
-			    doctor_rail(0)->peer_memory ? "peer memory" : "dma-buf");
+		doctor_add_finding(doctor, DOCTOR_OK, "gpudirect",
+				   "every port takes GPU memory, by %s",
+				   doctor_rail(0)->peer_memory ? "peer memory" : "dma-buf");
 }
 
 void doctor_check_pci(struct doctor *doctor)
 {
 	struct pci_gpus gpus = { .count = 0 };
 
-	find_gpus(doctor_rdma_ports(doctor) ? weft_ib_facts_of(doctor_rail(0))->root : "", &gpus);
+	find_gpus(doctor_rdma_ports(doctor) ? weft_ib_port_info_of(doctor_rail(0))->root : "",
+		  &gpus);
 	for (int i = 0; i < doctor_rdma_ports(doctor); i++)
 		if (doctor_rail(i)->pci_path)
 			check_link(doctor, doctor_rail(i));

@@ -108,9 +108,9 @@ static int connect_with_timeout(const union weft_addr *addr, int ms)
 
 static void report_unreachable(struct doctor *doctor, const union weft_addr *addr, int err)
 {
-	struct doctor_finding *finding =
-		doctor_find(doctor, DOCTOR_FAILURE, "peer", "cannot reach %s: %s%s",
-			    weft_addr_format(addr).text, strerror(err), weft_socket_hint(err));
+	struct doctor_finding *finding = doctor_add_finding(
+		doctor, DOCTOR_FAILURE, "peer", "cannot reach %s: %s%s",
+		weft_addr_format(addr).text, strerror(err), weft_socket_hint(err));
 
 	doctor_cure(finding,
 		    "%s TCP port %u through the firewalls, or name an open one with "
@@ -130,17 +130,17 @@ bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const cha
 	while (fd < 0 && tried < count)
 		fd = connect_with_timeout(&addrs[tried++], DIAL_STALLS * doctor->config.stall_ms);
 	if (!count)
-		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer", "cannot resolve '%s': %s",
-					host, why),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "peer",
+					       "cannot resolve '%s': %s", host, why),
 			    "Give the name or address of a host that runs `weft doctor --listen`");
 	else if (fd < 0)
 		report_unreachable(doctor, &addrs[tried - 1], -fd);
 	else if (handshake(link, fd, 2 * HELLO_SECONDS))
 		return true;
 	else
-		doctor_cure(doctor_find(doctor, DOCTOR_FAILURE, "peer",
-					"what listens at %s is not this release's doctor",
-					weft_addr_format(&addrs[tried - 1]).text),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "peer",
+					       "what listens at %s is not this release's doctor",
+					       weft_addr_format(&addrs[tried - 1]).text),
 			    "Run `weft doctor --listen` of Weft " WEFT_RELEASE " there");
 	return false;
 }

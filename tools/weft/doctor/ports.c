@@ -61,8 +61,8 @@ static void explain_skipped_port(struct doctor *doctor, const struct weft_skippe
 	enum doctor_level level = level_of(doctor, skipped);
 	bool all = !strcmp(skipped->name, "*");
 	struct doctor_finding *finding =
-		doctor_find(doctor, level, check_of(skipped->why),
-			    "%s is not used: ", all ? "RDMA" : skipped->name);
+		doctor_add_finding(doctor, level, check_of(skipped->why),
+				   "%s is not used: ", all ? "RDMA" : skipped->name);
 
 	doctor_explain(finding, skipped->why);
 	if (all && level == DOCTOR_NOTE)
@@ -93,16 +93,16 @@ static void check_skipped_ports(struct doctor *doctor)
 	if (lost || !by_setting || doctor_rdma_ports(doctor))
 		return;
 	if (strcmp(by_setting->name, "*") != 0)
-		doctor_cure(doctor_find(doctor,
-					is_chosen_by(&doctor->config.ib_hca) ? DOCTOR_FAILURE
-									     : DOCTOR_NOTE,
-					"port",
-					"NCCL_IB_HCA leaves out every RDMA port, such as %s",
-					by_setting->name),
+		doctor_cure(doctor_add_finding(doctor,
+					       is_chosen_by(&doctor->config.ib_hca) ? DOCTOR_FAILURE
+										    : DOCTOR_NOTE,
+					       "port",
+					       "NCCL_IB_HCA leaves out every RDMA port, such as %s",
+					       by_setting->name),
 			    "Unset it, or give it the names that `weft info` lists");
 	else
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "port", "RDMA is not used: %s",
-					by_setting->why),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_NOTE, "port", "RDMA is not used: %s",
+					       by_setting->why),
 			    "Unset that if the job should use RDMA");
 }
 
@@ -115,43 +115,43 @@ static void check_dpdk(struct doctor *doctor)
 			!strncmp(skipped->why, "WEFT_TRANSPORTS", strlen("WEFT_TRANSPORTS"));
 
 		if (!strcmp(skipped->transport, "dpdk"))
-			doctor_explain(doctor_find(doctor,
-						   by_setting ? DOCTOR_NOTE : DOCTOR_FAILURE,
-						   "port", "DPDK is not used: "),
+			doctor_explain(doctor_add_finding(doctor,
+							  by_setting ? DOCTOR_NOTE : DOCTOR_FAILURE,
+							  "port", "DPDK is not used: "),
 				       skipped->why);
 	}
 }
 
 static void check_gid(struct doctor *doctor, const struct weft_rail *rail)
 {
-	const struct weft_ib_facts *facts = weft_ib_facts_of(rail);
+	const struct weft_ib_port_info *info = weft_ib_port_info_of(rail);
 	struct doctor_finding *finding;
 
-	if (!facts->roce_version ||
-	    (facts->roce_version == 2 && !weft_addr_is_link_local(&facts->gid)))
+	if (!info->roce_version ||
+	    (info->roce_version == 2 && !weft_addr_is_link_local(&info->gid)))
 		return;
-	finding = doctor_find(doctor, DOCTOR_WARNING, "gid",
-			      "%s would use the %s GID %s, which crosses no router", rail->name,
-			      facts->roce_version == 1 ? "RoCE v1" : "link-local",
-			      weft_addr_format(&facts->gid).text);
-	if (facts->gid_setting)
+	finding = doctor_add_finding(doctor, DOCTOR_WARNING, "gid",
+				     "%s would use the %s GID %s, which crosses no router",
+				     rail->name, info->roce_version == 1 ? "RoCE v1" : "link-local",
+				     weft_addr_format(&info->gid).text);
+	if (info->gid_setting)
 		doctor_cure(finding, "Unset %s, and Weft chooses a GID for each peer",
-			    facts->gid_setting);
+			    info->gid_setting);
 	else
 		doctor_cure(finding, "Give its interface an IPv4 address, and enable RoCE v2");
 }
 
 static void check_mtu(struct doctor *doctor, const struct weft_rail *rail)
 {
-	const struct weft_ib_facts *facts = weft_ib_facts_of(rail);
+	const struct weft_ib_port_info *info = weft_ib_port_info_of(rail);
 	struct doctor_finding *finding;
 
-	if (facts->mtu >= facts->max_mtu)
+	if (info->mtu >= info->max_mtu)
 		return;
-	finding = doctor_find(doctor, DOCTOR_NOTE, "mtu",
-			      "%s uses packets of %d bytes, and could use %d", rail->name,
-			      facts->mtu, facts->max_mtu);
-	if (facts->roce_version)
+	finding = doctor_add_finding(doctor, DOCTOR_NOTE, "mtu",
+				     "%s uses packets of %d bytes, and could use %d", rail->name,
+				     info->mtu, info->max_mtu);
+	if (info->roce_version)
 		doctor_cure(finding,
 			    "For more bandwidth, raise the MTU of its interface, its peers "
 			    "and the switches to 4200 or more");
@@ -182,9 +182,10 @@ static void check_rate(struct doctor *doctor, const struct weft_rail *rail)
 		}
 	}
 	if (faster)
-		doctor_cure(doctor_find(doctor, same_kind ? DOCTOR_WARNING : DOCTOR_NOTE, "rate",
-					"%s runs at %g Gbit/s, and %s at %g", rail->name,
-					rail->mbps / 1000.0, faster->name, faster->mbps / 1000.0),
+		doctor_cure(doctor_add_finding(doctor, same_kind ? DOCTOR_WARNING : DOCTOR_NOTE,
+					       "rate", "%s runs at %g Gbit/s, and %s at %g",
+					       rail->name, rail->mbps / 1000.0, faster->name,
+					       faster->mbps / 1000.0),
 			    "Check its cable and switch port, or leave it out with "
 			    "NCCL_IB_HCA=^=%s",
 			    rail->name);
@@ -193,7 +194,7 @@ static void check_rate(struct doctor *doctor, const struct weft_rail *rail)
 static void explain_no_device(struct doctor *doctor)
 {
 	struct doctor_finding *finding =
-		doctor_find(doctor, DOCTOR_FAILURE, "port", "a job would get no device");
+		doctor_add_finding(doctor, DOCTOR_FAILURE, "port", "a job would get no device");
 	const struct weft_skipped *skipped;
 
 	for (int i = 0; (skipped = weft_skipped_get(i)); i++)
@@ -207,16 +208,16 @@ static void explain_no_device(struct doctor *doctor)
 static void check_ctrl_interface(struct doctor *doctor, const struct weft_rail *rail)
 {
 	if (weft_addr_is_loopback(&rail->subnets[0].addr))
-		doctor_cure(doctor_find(doctor, DOCTOR_NOTE, "port",
-					"connections are set up over %s, which no other "
-					"host reaches",
-					rail->name),
+		doctor_cure(doctor_add_finding(doctor, DOCTOR_NOTE, "port",
+					       "connections are set up over %s, which no other "
+					       "host reaches",
+					       rail->name),
 			    "For a job on several hosts, set NCCL_SOCKET_IFNAME to an "
 			    "interface that "
 			    "they share");
 	else if (doctor_rdma_ports(doctor))
-		doctor_find(doctor, DOCTOR_OK, "port", "connections are set up over %s: %s",
-			    rail->name, rail->detail);
+		doctor_add_finding(doctor, DOCTOR_OK, "port", "connections are set up over %s: %s",
+				   rail->name, rail->detail);
 }
 
 void doctor_check_ports(struct doctor *doctor)
@@ -224,8 +225,8 @@ void doctor_check_ports(struct doctor *doctor)
 	for (int i = 0; i < (int)doctor->own.nic_count; i++) {
 		const struct weft_rail *rail = doctor_rail(i);
 
-		doctor_find(doctor, DOCTOR_OK, "port", "%s is up at %g Gbit/s: %s", rail->name,
-			    rail->mbps / 1000.0, rail->detail);
+		doctor_add_finding(doctor, DOCTOR_OK, "port", "%s is up at %g Gbit/s: %s",
+				   rail->name, rail->mbps / 1000.0, rail->detail);
 		if (!doctor_rdma_ports(doctor))
 			continue;
 		check_gid(doctor, rail);

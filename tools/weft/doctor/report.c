@@ -18,8 +18,8 @@ void *doctor_grow(void *array, size_t count, size_t size)
 	return array;
 }
 
-struct doctor_finding *doctor_find(struct doctor *doctor, enum doctor_level level,
-				   const char *check, const char *fmt, ...)
+struct doctor_finding *doctor_add_finding(struct doctor *doctor, enum doctor_level level,
+					  const char *check, const char *fmt, ...)
 {
 	struct doctor_list *list = &doctor->findings;
 	struct doctor_finding *finding;

@@ -97,7 +97,7 @@ static struct doctor_finding *describe(struct doctor *doctor,
 				       const struct doctor_transfer *transfer,
 				       enum doctor_level level, int similar)
 {
-	struct doctor_finding *finding = doctor_find(
+	struct doctor_finding *finding = doctor_add_finding(
 		doctor, level, check_of(transfer->direction), "from %s%s to %s%s",
 		transfer->direction == DOCTOR_RECEIVE ? "the peer's " : "", transfer->from.name,
 		transfer->direction == DOCTOR_SEND ? "the peer's " : "", transfer->to.name);
@@ -135,10 +135,11 @@ static void compare_mtus(struct doctor *doctor, const struct doctor_transfer *tr
 	const struct doctor_nic *own = &transfer->from, *peer = &transfer->to;
 
 	if (transfer->direction == DOCTOR_SEND && is_direct(transfer) && own->mtu != peer->mtu)
-		doctor_cure(doctor_find(doctor, DOCTOR_WARNING, "mtu",
-					"%s has MTU %u and the peer's %s has %u, so both use the "
-					"smaller",
-					own->name, own->mtu, peer->name, peer->mtu),
+		doctor_cure(doctor_add_finding(
+				    doctor, DOCTOR_WARNING, "mtu",
+				    "%s has MTU %u and the peer's %s has %u, so both use the "
+				    "smaller",
+				    own->name, own->mtu, peer->name, peer->mtu),
 			    "Give both the same MTU: on RoCE, `ip link set INTERFACE mtu 4200` or "
 			    "more, and the switches too");
 }
@@ -172,7 +173,7 @@ void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
 	if (detour)
 		describe_detours(doctor, detour, detours);
 	if (direct)
-		doctor_find(doctor, DOCTOR_OK, check_of(direction),
-			    "%d of %d transfers %s went by %s as asked, and arrived intact", direct,
-			    all, directions[direction], title);
+		doctor_add_finding(doctor, DOCTOR_OK, check_of(direction),
+				   "%d of %d transfers %s went by %s as asked, and arrived intact",
+				   direct, all, directions[direction], title);
 }

@@ -67,8 +67,8 @@ static int make_graph(struct weft_topo *topo, const struct show_request *request
 		      const struct weft_config *config, struct weft_graph *graph)
 {
 	struct weft_graph_rules rules = { .cross_nic = config->cross_nic,
-					  .min_routes = config->least_channels,
-					  .max_routes = config->most_channels,
+					  .min_routes = config->min_channels,
+					  .max_routes = config->max_channels,
 					  .blocks = BLOCKS,
 					  .pxn = !config->pxn_disable,
 					  .wire_speed = true };

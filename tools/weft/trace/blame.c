@@ -65,7 +65,7 @@ static size_t add_party(struct wait_graph *graph, struct trace_party party)
 
 static int64_t started_at(const struct wait_graph *graph, size_t party)
 {
-	return graph->parties[party].trace->pages->head.started_at;
+	return graph->parties[party].trace->pages->header.started_at;
 }
 
 /*
@@ -115,7 +115,7 @@ static void add_parties(struct wait_graph *graph, const struct traces *traces)
 	const struct trace *trace;
 
 	TRACE_EACH(trace, traces) {
-		const struct weft_trace_header *header = &trace->pages->head;
+		const struct weft_trace_header *header = &trace->pages->header;
 		size_t before = graph->count;
 
 		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM) {
@@ -258,7 +258,8 @@ static void find_lost_paths(struct wait_graph *graph, const struct traces *trace
 			if (page->conn.route != WEFT_NO_PATH ||
 			    (page->conn.closed_by_owner && !page->entry.failed))
 				continue;
-			here = find_process(graph, trace->pages->head.host, trace->pages->head.pid);
+			here = find_process(graph, trace->pages->header.host,
+					    trace->pages->header.pid);
 			there = find_process(graph, page->conn.peer_host, page->conn.peer_pid);
 			if (is_dead(&graph->parties[there]) &&
 			    !has_failed(&graph->parties[there]) && !graph->nodes[there].awaited)

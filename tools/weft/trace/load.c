@@ -44,8 +44,8 @@ static void sanitize_trace(const struct trace *trace)
 {
 	union weft_trace_page *page;
 
-	weft_text_sanitize(trace->pages->head.host, sizeof(trace->pages->head.host));
-	MAKE_PRINTABLE(trace->pages->head.program);
+	weft_text_sanitize(trace->pages->header.host, sizeof(trace->pages->header.host));
+	MAKE_PRINTABLE(trace->pages->header.program);
 	for (page = trace->pages + 1; page < trace->pages + trace->count; page++)
 		MAKE_PRINTABLE(page->entry.why);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
@@ -87,13 +87,13 @@ static const char *read_pages(struct trace *trace, int fd)
 
 static struct trace *find_same_process(const struct traces *traces, const struct trace *trace)
 {
-	const struct weft_trace_header *header = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->header;
 	struct trace *other;
 
 	TRACE_EACH(other, traces)
-		if (other->pages->head.started_at == header->started_at &&
-		    other->pages->head.pid == header->pid &&
-		    !strcmp(other->pages->head.host, header->host))
+		if (other->pages->header.started_at == header->started_at &&
+		    other->pages->header.pid == header->pid &&
+		    !strcmp(other->pages->header.host, header->host))
 			return other;
 	return NULL;
 }
@@ -101,7 +101,7 @@ static struct trace *find_same_process(const struct traces *traces, const struct
 /* A live trace is fresher than any dump of it. */
 static uint64_t freshness(const struct trace *trace)
 {
-	int64_t dumped_at = trace->pages->head.dumped_at;
+	int64_t dumped_at = trace->pages->header.dumped_at;
 
 	return dumped_at ? (uint64_t)dumped_at - 1 : UINT64_MAX;
 }
@@ -154,7 +154,7 @@ static int load_file(struct traces *traces, const char *path, bool listed, const
 	else if (!good && listed)
 		good = pread(fd, &magic, 1, 0) >= 0 && !magic;
 	if (save && traces->count > before)
-		err = weft_trace_copy(fd, &traces->items[before].pages->head,
+		err = weft_trace_copy(fd, &traces->items[before].pages->header,
 				      traces->items[before].condition, save);
 	if (fd >= 0)
 		close(fd);

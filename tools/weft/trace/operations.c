@@ -46,7 +46,7 @@ static void print_comm(const struct weft_trace_comm *comm)
 
 void trace_print_operations(const struct trace *trace)
 {
-	const struct weft_trace_header *header = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->header;
 	const union weft_trace_page *page;
 
 	printf("%s, pid %d on %s, %s\n", header->program, header->pid, header->host,

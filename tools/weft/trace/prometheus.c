@@ -47,7 +47,7 @@ static void print_label(const char *name, const char *value)
 static void begin_sample(enum prometheus_metric metric, const struct trace *trace,
 			 const struct weft_trace_conn *conn)
 {
-	const struct weft_trace_header *header = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->header;
 
 	printf("%s{pid=\"%d\",trace=\"%08x\"", metrics[metric].name, header->pid,
 	       (uint32_t)header->started_at);
@@ -105,7 +105,7 @@ static void print_kind(enum prometheus_metric metric, const struct trace *trace,
 
 static void print_samples(enum prometheus_metric metric, const struct trace *trace)
 {
-	const struct weft_trace_header *header = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->header;
 	const union weft_trace_page *page;
 
 	for (int i = 0; metric == STRANGERS && i < WEFT_STRANGERS; i++)

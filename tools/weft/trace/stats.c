@@ -69,7 +69,7 @@ static void add_conn(json_object *item, const struct weft_trace_conn *conn,
 
 static void add_process(json_object *item, const struct trace *trace, const struct traces *earlier)
 {
-	const struct weft_trace_header *header = &trace->pages->head;
+	const struct weft_trace_header *header = &trace->pages->header;
 	const union weft_trace_page *page;
 	int rank = trace_rank_of(trace);
 	json_object *list;

@@ -90,7 +90,7 @@ static void print_row(const struct top_row *row)
 
 	snprintf(peer.text, sizeof(peer.text), "%s %.*s:%d", conn->sender ? "->" : "<-",
 		 (int)WEFT_MIN(strcspn(conn->peer_host, "."), 11), conn->peer_host, conn->peer_pid);
-	printf(COLUMNS, format_number(row->trace->pages->head.pid).text,
+	printf(COLUMNS, format_number(row->trace->pages->header.pid).text,
 	       format_number(trace_rank_of(row->trace)).text, peer.text, conn->device,
 	       format_bytes(row->rate).text, format_bytes((double)totals.bytes).text,
 	       format_number((long long)totals.retries).text,
@@ -154,7 +154,7 @@ static void print_summary(const struct traces *traces, const struct top_row *row
 			continue;
 		processes++;
 		for (int i = 0; i < WEFT_STRANGERS; i++)
-			strangers += trace->pages->head.strangers[i];
+			strangers += trace->pages->header.strangers[i];
 	}
 	for (const struct top_row *row = rows; row < rows + count; row++) {
 		if (row->conn->sender)

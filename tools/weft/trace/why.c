@@ -40,7 +40,7 @@ static const struct {
 
 static struct trace_text name_of(const struct trace_party *party, bool in_full)
 {
-	int job_rank = party->trace ? party->trace->pages->head.rank : -1;
+	int job_rank = party->trace ? party->trace->pages->header.rank : -1;
 	struct trace_text name = { "" };
 
 	if (party->rank >= 0)

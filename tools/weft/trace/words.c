@@ -53,7 +53,7 @@ double trace_rate(uint64_t before, uint64_t after, double seconds)
 int trace_rank_of(const struct trace *trace)
 {
 	const union weft_trace_page *page;
-	int rank = trace->pages->head.rank, widest = 0;
+	int rank = trace->pages->header.rank, widest = 0;
 
 	if (rank >= 0)
 		return rank;
@@ -87,14 +87,12 @@ struct trace_text trace_describe_call(const struct weft_trace_call *call)
 	static const char *const ops[] = { ", sum", ", prod", ", max",
 					   ", min", ", avg",  ", premulsum" };
 	enum weft_collective collective = call->collective % (WEFT_RECEIVE + 1);
-	bool rooted = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-		      collective >= WEFT_GATHER;
 	struct trace_text words;
 	char root[24] = "";
 
-	if (rooted)
-		snprintf(root, sizeof(root), ", %s %d", collective < WEFT_SEND ? "root" : "peer",
-			 call->root);
+	if (weft_collective_has_root(collective))
+		snprintf(root, sizeof(root), ", %s %d",
+			 weft_collective_is_p2p(collective) ? "peer" : "root", call->root);
 	snprintf(words.text, sizeof(words.text), "%s(%llu %s%s%s)",
 		 weft_collective_names[collective], (unsigned long long)call->count,
 		 weft_type_names[call->type % WEFT_TYPES],

@@ -182,7 +182,7 @@ static int sweep(struct tune_state *tune, enum weft_collective collective,
 				.protocol = best->protocol,
 			};
 		}
-		table->rows[table->count - 1].most_bytes =
+		table->rows[table->count - 1].max_bytes =
 			bytes + bytes * WEFT_MIN(bench->factor - 1, 2) / 2;
 	}
 	return CLI_OK;

@@ -18,16 +18,16 @@
 
 static int resolve(const struct bench_job *job, union weft_addr *addrs, int max)
 {
-	char text[sizeof(job->meeting_point)];
+	char text[sizeof(job->rendezvous)];
 	const char *why;
 	int count;
 
-	weft_text_copy(text, sizeof(text), job->meeting_point);
+	weft_text_copy(text, sizeof(text), job->rendezvous);
 	count = weft_addr_resolve(weft_text_clean(text), PERF_PORT, addrs, max, &why);
 	if (!count)
 		cli_error(CLI_FAILED,
 			  "cannot resolve '%s': %s; give every rank NCCL_COMM_ID=HOST:PORT",
-			  job->meeting_point, why);
+			  job->rendezvous, why);
 	return count;
 }
 
@@ -49,7 +49,7 @@ int matrix_join(const struct bench_job *job, int seconds)
 		weft_socket_keep_alive(fd, false);
 	else if (count)
 		cli_error(CLI_FAILED, "rank %d on %s cannot reach rank 0 at %s: %s; it is left out",
-			  job->rank, host, job->meeting_point, strerror(errno));
+			  job->rank, host, job->rendezvous, strerror(errno));
 	return fd;
 }
 
@@ -61,14 +61,14 @@ static int open_listener(const struct bench_job *job)
 {
 	union weft_addr addr;
 	char anywhere[8];
-	bool local = !strncmp(job->meeting_point, "127.", 4) ||
-		     !strncmp(job->meeting_point, "[::1]", 5) ||
-		     !strncmp(job->meeting_point, "localhost:", 10);
+	bool local = !strncmp(job->rendezvous, "127.", 4) ||
+		     !strncmp(job->rendezvous, "[::1]", 5) ||
+		     !strncmp(job->rendezvous, "localhost:", 10);
 
 	if (!resolve(job, &addr, 1))
 		return -1;
 	snprintf(anywhere, sizeof(anywhere), ":%u", weft_addr_port(&addr));
-	return perf_control_serve(local ? job->meeting_point : anywhere, "NCCL_COMM_ID=HOST:PORT",
+	return perf_control_serve(local ? job->rendezvous : anywhere, "NCCL_COMM_ID=HOST:PORT",
 				  &addr);
 }
 
@@ -173,7 +173,7 @@ static int refuse_one_host(const struct matrix *matrix)
 			CLI_FAILED,
 			"no other host reached rank 0 at %s; check firewalls, or name a port "
 			"that all can reach in NCCL_COMM_ID=HOST:PORT",
-			matrix->job->meeting_point);
+			matrix->job->rendezvous);
 	return cli_error(CLI_FAILED,
 			 "all %d ranks are on %s; start one on each host, as with "
 			 "`srun --ntasks-per-node 1` or `mpirun --map-by node`",

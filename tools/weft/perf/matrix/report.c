@@ -236,7 +236,7 @@ static void print_absent(const struct matrix *matrix)
 		if (!matrix->joined[rank])
 			printf(" %d", rank);
 	printf(" never reached rank 0 at %s; their own output may say why\n",
-	       matrix->job->meeting_point);
+	       matrix->job->rendezvous);
 }
 
 static void print_text(const struct matrix *matrix, bool absences)
