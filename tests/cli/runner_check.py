@@ -95,6 +95,11 @@ class Failures(Runner):
         self.assertIn("no compiler", self.output)
         self.assertTrue(self.output.endswith("1 passed, 1 failed\n"), self.output)
 
+    def test_a_sanitizers_report_fails_a_job_and_its_name_in_a_skip_does_not(self):
+        for line, status in (("ERROR: LeakSanitizer", 1), ("[SKIP] a::b: LeakSanitizer", 0)):
+            job = Job("one", ["echo", line], forbidden=["Sanitizer"])
+            self.assertEqual(self.run_jobs(job, strict=False), status)
+
     def test_a_job_that_hangs_is_killed(self):
         self.assertEqual(self.run_jobs(shell("one", "sleep 1000", timeout=0.1)), 1)
 

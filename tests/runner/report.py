@@ -40,8 +40,10 @@ def failure_of(result: Result) -> str | None:
         return f"it ran for more than {result.job.timeout:g} s"
     if result.status:
         return f"its exit status is {result.status}"
+    # The reason for a skip may name a sanitizer, and is no report of one.
+    without_skips = SKIP.sub("", output)
     for pattern in result.job.forbidden:
-        if found := re.search(pattern, output):
+        if found := re.search(pattern, without_skips):
             return f"it printed '{found[0]}'"
     if "Synthesis: Tested: 0 " in output and not skips_of(result):
         return "its filter matches no test"
