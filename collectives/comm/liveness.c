@@ -15,6 +15,8 @@
 #define GRACE_NS (1400 * WEFT_MSEC)
 /* A suspended process acks no message, and probes to it must not pile up. */
 #define MAX_SENDING 8
+/* A rank may wait for thousands of others, and each probe costs a connection. */
+#define OTHERS_PER_ROUND 4
 
 /* The body of a WEFT_OOB_PROBE message. */
 struct liveness_probe {
@@ -27,7 +29,6 @@ struct liveness_probe {
 void weft_comm_liveness_init(struct weft_comm_liveness *liveness)
 {
 	liveness->awaited_rank = -1;
-	liveness->unreachable_rank = -1;
 }
 
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
@@ -100,11 +101,26 @@ static void fail_rank_gone(struct weft_comm *comm, int rank, int err)
 		       *host ? " on " : "", host, what);
 }
 
+/* How a probe of the rank has failed after the given time, or 0. Each failure is given once. */
+static int take_probe_error(struct weft_comm *comm, int rank, uint64_t since)
+{
+	struct weft_peer_liveness *peer = &comm->liveness.peers[rank];
+	uint64_t failed_at = atomic_exchange(&peer->failed_at, 0);
+
+	return failed_at && failed_at >= since ? atomic_load(&peer->err) : 0;
+}
+
+static void send_probe(struct weft_comm *comm, int rank, const struct liveness_probe *probe)
+{
+	if (atomic_load(&comm->oob.mailbox.sending) < MAX_SENDING)
+		weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_PROBE, 0), probe,
+				   sizeof(*probe));
+}
+
 void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait)
 {
 	struct weft_comm_liveness *liveness = &comm->liveness;
-	int unreachable_rank = atomic_exchange(&liveness->unreachable_rank, -1);
-	int err = atomic_load(&liveness->unreachable_err);
+	int err = take_probe_error(comm, rank, wait->since);
 	bool in_call = waits_in != WEFT_WAITS_IN_NO_CALL;
 	/* During set-up, a rank without a mailbox may only be late in opening it. */
 	bool may_be_late = !in_call && err == -ENOENT;
@@ -112,22 +128,70 @@ void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struc
 
 	if (in_call)
 		weft_comm_trace_wait(comm, rank, waits_in, wait);
-	if (unreachable_rank == rank && !may_be_late && weft_now() - wait->since >= GRACE_NS) {
+	if (err && !may_be_late && weft_now() - wait->since >= GRACE_NS) {
 		fail_rank_gone(comm, rank, err);
 		return;
 	}
 	atomic_store(&liveness->waits_in, waits_in);
 	atomic_store(&liveness->awaited_rank, rank);
 	fill_probe(comm, rank, wait->collective, &probe);
-	if (atomic_load(&comm->oob.mailbox.sending) < MAX_SENDING)
-		weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_PROBE, 0), &probe,
-				   sizeof(probe));
+	send_probe(comm, rank, &probe);
+}
+
+void weft_comm_note_awaited(struct weft_comm *comm, int rank)
+{
+	comm->liveness.peers[rank].noted = true;
+}
+
+/*
+ * A rank is probed if it has its turn. If its last probe has failed, it is probed out of turn,
+ * until it has been awaited for long enough to be declared gone.
+ */
+static void probe_other(struct weft_comm *comm, int rank, bool has_turn,
+			const struct weft_wait *wait)
+{
+	uint64_t since = WEFT_MAX(comm->liveness.peers[rank].noted_since, wait->since);
+	int err = take_probe_error(comm, rank, since);
+
+	if (err && weft_now() - since >= GRACE_NS) {
+		fail_rank_gone(comm, rank, err);
+	} else if (err || has_turn) {
+		struct liveness_probe probe = { 0 };
+
+		fill_probe(comm, rank, wait->collective, &probe);
+		probe.waits_in = WEFT_WAITS_IN_KERNEL;
+		send_probe(comm, rank, &probe);
+	}
+}
+
+void weft_comm_probe_others(struct weft_comm *comm, const struct weft_wait *wait)
+{
+	struct weft_comm_liveness *liveness = &comm->liveness;
+	int first = liveness->next_other, turns = OTHERS_PER_ROUND;
+
+	for (int i = 0; i < comm->graph.ranks && !weft_comm_error(comm); i++) {
+		int rank = (first + i) % comm->graph.ranks;
+		struct weft_peer_liveness *peer = &liveness->peers[rank];
+
+		if (!peer->noted || rank == atomic_load(&liveness->awaited_rank)) {
+			peer->noted_since = 0;
+		} else {
+			if (!peer->noted_since)
+				peer->noted_since = weft_now();
+			probe_other(comm, rank, turns > 0, wait);
+			if (turns-- > 0)
+				liveness->next_other = rank + 1;
+		}
+		peer->noted = false;
+	}
 }
 
 void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err)
 {
-	atomic_store(&comm->liveness.unreachable_err, err);
-	atomic_store(&comm->liveness.unreachable_rank, rank);
+	struct weft_peer_liveness *peer = &comm->liveness.peers[rank];
+
+	atomic_store(&peer->err, err);
+	atomic_store(&peer->failed_at, weft_now());
 }
 
 /* The signature may come from the wire, so every index is cut to the size of its table. */

@@ -4,14 +4,16 @@
  *
  *  1. A thread that makes no progress pauses in weft_wait_pause(). On the CPU, and while FIFOs
  *     connect, that is the running thread. For a kernel that is stuck, the proxy thread stands in.
- *  2. Every half second the thread calls weft_comm_probe() for the rank that it waits for. This
- *     sends that rank a probe: an oob message with this rank's recent calls.
+ *  2. Every 0.5 s, or 0.25 s on the proxy, the thread calls weft_comm_probe() for one rank that it
+ *     waits for. This sends that rank a probe: an oob message with this rank's recent calls. If it
+ *     waits for other ranks too, weft_comm_probe_others() probes a few of those in turn. Without
+ *     that, two ranks of a tree could probe only each other, while a third has exited.
  *  3. If the probe arrives, the other rank's oob thread compares the calls with its own, and fails
  *     the communicator if they disagree. If its communicator has stopped, it replies with an error
  *     message. Otherwise it does not reply, and the wait goes on.
  *  4. If the probe cannot be delivered, this rank's oob thread notes that. The first
- *     weft_comm_probe() that finds the note after 1.4 s of waiting fails the communicator with
- *     -ENOTCONN: a refused connection means that the rank has exited.
+ *     probe that finds the note after 1.4 s of waiting fails the communicator with -ENOTCONN: a
+ *     refused connection means that the rank has exited.
  *  5. weft_comm_fail() spreads the failure to all ranks (comm/error.h). Each rank's waiting loop
  *     sees the error and returns it, and each rank's kernels see their stop flag.
  *  6. exec/exec.c then takes the application's buffers back from the FIFOs, and the call returns
@@ -32,16 +34,26 @@
 enum {
 	/* It is setting up, or it only wants the two ranks' calls compared. */
 	WEFT_WAITS_IN_NO_CALL = -1,
-	/* Its kernel waits. That says nothing of what its host has yet to call. */
+	/* It waits, as a kernel does, in a way that says nothing of what it has yet to call. */
 	WEFT_WAITS_IN_KERNEL = WEFT_RECEIVE + 1,
+};
+
+struct weft_peer_liveness {
+	/* The oob thread writes these two. */
+	_Atomic uint64_t
+		failed_at; /* when a probe of the peer last failed, or 0 once that is seen */
+	_Atomic int err;   /* how it failed */
+	/* Only the thread that calls weft_comm_probe_others() uses these two. */
+	bool noted;           /* by weft_comm_note_awaited() */
+	uint64_t noted_since; /* It has been noted for each round of probes since then; or 0. */
 };
 
 /* Only comm/liveness.c writes this part. Waiting threads and the oob thread share it, unlocked. */
 struct weft_comm_liveness {
 	_Atomic int awaited_rank; /* that this rank has last probed and still waits for, or -1 */
 	_Atomic int waits_in;     /* what it waits for that rank in */
-	_Atomic int unreachable_rank; /* to which a probe has failed since the last one, or -1 */
-	_Atomic int unreachable_err;  /* how that probe failed */
+	int next_other;           /* the rank with which weft_comm_probe_others() goes on */
+	struct weft_peer_liveness *peers; /* by rank */
 };
 
 /* One thread's wait. Zero it to begin, and again whenever there is progress. */
@@ -60,6 +72,10 @@ void weft_comm_liveness_init(struct weft_comm_liveness *liveness);
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin);
 /* Probe the rank that is waited for, or fail the communicator if that rank is gone. */
 void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait);
+/* The wait is for this rank too. Note all such ranks before each weft_comm_probe_others(). */
+void weft_comm_note_awaited(struct weft_comm *comm, int rank);
+/* After weft_comm_probe(): do the same for a few of the noted ranks, and forget the notes. */
+void weft_comm_probe_others(struct weft_comm *comm, const struct weft_wait *wait);
 /* A wait that may have probed has made progress. */
 void weft_comm_wait_over(struct weft_comm *comm);
 

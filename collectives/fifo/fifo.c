@@ -284,6 +284,16 @@ bool weft_fifos_progress(struct weft_comm *comm)
 	return progressed;
 }
 
+void weft_fifos_note_awaited_readers(struct weft_comm *comm)
+{
+	const struct weft_fifo *fifo;
+
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	TAILQ_FOREACH(fifo, &comm->fifos->busy, busy_link)
+		if (fifo->connected && fifo->is_writer)
+			weft_comm_note_awaited(comm, fifo->peer);
+}
+
 void weft_fifo_probe_peer(const struct weft_fifo *fifo, const struct weft_wait *wait)
 {
 	enum weft_collective waits_in;

@@ -131,6 +131,8 @@ static inline bool weft_fifos_are_busy(const struct weft_comm *comm)
 bool weft_fifos_progress(struct weft_comm *comm);
 /* The busy FIFO that is to connect next, or else any busy one; NULL if none is busy. */
 struct weft_fifo *weft_fifos_first_busy(const struct weft_comm *comm);
+/* Note as awaited the peers of the FIFOs that are connected and busy (comm/liveness.h). */
+void weft_fifos_note_awaited_readers(struct weft_comm *comm);
 /* Probe the peer of a FIFO that the running thread waits on (comm/liveness.h). */
 void weft_fifo_probe_peer(const struct weft_fifo *fifo, const struct weft_wait *wait);
 /* A call has failed: make sure that no FIFO touches the application's buffers again. */

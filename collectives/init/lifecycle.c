@@ -104,7 +104,8 @@ int weft_comm_set_ranks(struct weft_comm *comm, int ranks, int rank)
 	comm->graph.ranks = ranks;
 	comm->peers = calloc((size_t)ranks, sizeof(*comm->peers));
 	comm->call_log.p2p = calloc((size_t)ranks, sizeof(*comm->call_log.p2p));
-	if (!comm->peers || !comm->call_log.p2p)
+	comm->liveness.peers = calloc((size_t)ranks, sizeof(*comm->liveness.peers));
+	if (!comm->peers || !comm->call_log.p2p || !comm->liveness.peers)
 		return weft_fail(ENOMEM, "cannot allocate a communicator of %d ranks", ranks);
 	return 0;
 }
@@ -129,6 +130,7 @@ void weft_comm_destroy(struct weft_comm *comm)
 	weft_selector_close(comm->selector);
 	weft_graph_free(&comm->graph);
 	free(comm->call_log.p2p);
+	free(comm->liveness.peers);
 	free(comm->peers);
 	weft_comm_trace_close(&comm->tracing);
 	free(comm);

@@ -139,8 +139,7 @@ Test(deadline_failures, an_abort_ends_a_waiting_kernel_and_the_survivors_shrink)
 			part_fill(&parts[rank], &trial, 3, rank);
 			OK_OR_WHY(part_call(&parts[rank], &trial, world.comms[rank]));
 		}
-		usleep(50000); /* so that the abort finds the kernels spinning, and not still queued
-				*/
+		usleep(50000); /* The abort is to find the kernels spinning, and not queued. */
 		start = weft_now();
 		OK_OR_WHY(ncclCommAbort(world.comms[0]));
 		CUDA(cudaStreamSynchronize(gpu_stream(0)));
@@ -156,6 +155,36 @@ Test(deadline_failures, an_abort_ends_a_waiting_kernel_and_the_survivors_shrink)
 			OK_OR_WHY(ncclCommAbort(world.comms[rank + 1]));
 			part_free(&parts[rank]);
 		}
+	}
+}
+
+/* In a tree the survivors' kernels wait for each other, as well as for the rank that has left. */
+Test(deadline_failures, a_rank_that_leaves_a_tree_is_named)
+{
+	struct trial trial = { .type = ncclFloat, .count = 256 * 1024 };
+	struct part parts[2];
+	struct world world;
+	uint64_t start;
+
+	setenv("NCCL_ALGO", "Tree", 1);
+	gpu_world_open(&world, 3, PEER_MEMORY);
+	world_try(&world, &trial, 1);
+	OK_OR_WHY(ncclCommDestroy(world.comms[2]));
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < 2; rank++) {
+		part_fill(&parts[rank], &trial, 3, rank);
+		OK_OR_WHY(part_call(&parts[rank], &trial, world.comms[rank]));
+	}
+	start = weft_now();
+	OK_OR_WHY(ncclGroupEnd());
+	for (int rank = 0; rank < 2; rank++) {
+		cr_assert_eq(await_comm_error(world.comms[rank], rank), ncclRemoteError);
+		check_error_has(world.comms[rank], "rank 2 ");
+	}
+	MUST_BE_WITHIN(start, PEERS_LEARN_NS);
+	for (int rank = 0; rank < 2; rank++) {
+		OK_OR_WHY(ncclCommAbort(world.comms[rank]));
+		part_free(&parts[rank]);
 	}
 }
 

@@ -315,6 +315,54 @@ Test(deadline_failures, a_rank_killed_on_the_network_is_named_and_the_survivors_
 	check_killed_rank();
 }
 
+static int leaving_rank;
+
+static void reduce_without_leaving_rank(struct world *world, int rank)
+{
+	const struct trial *trial = &usual.trial;
+	uint64_t start = weft_now();
+	struct part part;
+
+	if (rank == leaving_rank)
+		return;
+	part_fill(&part, trial, world->ranks, rank);
+	MUST(part_call(&part, trial, world->comms[rank]) == ncclRemoteError);
+	MUST_BE_WITHIN(start, PEERS_LEARN_NS);
+	part_free(&part);
+}
+
+static void check_leaving_a_tree(int rank)
+{
+	struct world world;
+	char fact[32];
+
+	setenv("NCCL_ALGO", "Tree", 1);
+	usual.trial = (struct trial){ WEFT_ALL_REDUCE, ncclFloat, .count = 256 * 1024 };
+	leaving_rank = rank;
+	world_open(&world, 3, SHARED);
+	world_try(&world, &usual.trial, 1);
+	OK_OR_WHY(ncclCommDestroy(world.comms[rank]));
+	each_rank(&world, reduce_without_leaving_rank);
+	snprintf(fact, sizeof(fact), "rank %d on ", rank);
+	for (int survivor = 0; survivor < 3; survivor++) {
+		if (survivor == rank)
+			continue;
+		check_error_has(world.comms[survivor], fact);
+		OK_OR_WHY(ncclCommAbort(world.comms[survivor]));
+	}
+}
+
+/* In a tree a rank waits for its parent and its children at once, and they wait for it. */
+Test(deadline_failures, the_last_rank_that_leaves_a_tree_is_named)
+{
+	check_leaving_a_tree(2);
+}
+
+Test(deadline_failures, the_middle_rank_that_leaves_a_tree_is_named)
+{
+	check_leaving_a_tree(1);
+}
+
 /* Rank 1 is later than the 1.4 s after which the others would give up on a rank that had gone. */
 static void call_with_rank_one_late(struct world *world, int rank)
 {

@@ -222,27 +222,43 @@ static void end_run(struct weft_cpu_run *run)
 		weft_plan_free((struct weft_plan *)run->plan);
 }
 
+static bool can_advance(const struct weft_cpu_run *run)
+{
+	return run->unfinished_workers && !(run->after && run->after->unfinished_workers);
+}
+
+/* A FIFO that is not connected may be waiting for its round, and not for its peer. */
+static void note_awaited_ranks(const struct weft_cpu_run *run)
+{
+	for (int i = 0; i < run->plan->worker_count; i++)
+		if (run->next[i].slice < run->slices && run->stuck_on[i] &&
+		    run->stuck_on[i]->connected)
+			weft_comm_note_awaited(run->call->comm, run->stuck_on[i]->peer);
+}
+
 /*
- * Probe the rank that the communicator's first unfinished run is stuck on. A FIFO that is not
- * connected may be waiting for its round, so the FIFO that is to connect next stands in for it.
+ * Every run that can advance has just been tried in vain. The rank to probe first is the one that
+ * the communicator's first unfinished run is stuck on. If that FIFO is not connected, the FIFO that
+ * is to connect next stands in for it.
  */
-static void probe_awaited_rank(struct weft_comm *comm, const struct weft_cpu_run *runs,
-			       size_t count, const struct weft_wait *wait)
+static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_run *runs,
+				size_t count, const struct weft_wait *wait)
 {
 	const struct weft_fifo *fifo = NULL;
 
-	for (size_t i = 0; i < count && !fifo; i++)
-		if (runs[i].call->comm == comm && runs[i].unfinished_workers)
-			fifo = runs[i].last_tried;
+	for (const struct weft_cpu_run *run = runs; run < runs + count; run++) {
+		if (run->call->comm != comm || !can_advance(run))
+			continue;
+		if (!fifo)
+			fifo = run->last_tried;
+		note_awaited_ranks(run);
+	}
+	weft_fifos_note_awaited_readers(comm);
 	if (!fifo || !fifo->connected)
 		fifo = weft_fifos_first_busy(comm);
 	if (fifo)
 		weft_fifo_probe_peer(fifo, wait);
-}
-
-static bool can_advance(const struct weft_cpu_run *run)
-{
-	return run->unfinished_workers && !(run->after && run->after->unfinished_workers);
+	weft_comm_probe_others(comm, wait);
 }
 
 /*
@@ -282,7 +298,7 @@ static int run_to_end(struct weft_cpu_run *runs, size_t count, struct weft_comm 
 			wait = (struct weft_wait){ 0 };
 		else if (weft_wait_pause(&wait, oversubscribed))
 			for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)
-				probe_awaited_rank(comm, runs + first, count - first, &wait);
+				probe_awaited_ranks(comm, runs + first, count - first, &wait);
 	}
 }
 

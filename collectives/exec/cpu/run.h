@@ -44,8 +44,9 @@ struct weft_cpu_run {
 	struct weft_call *call;
 	const struct weft_cpu_run *after; /* the run before it on the same FIFOs, or NULL */
 	int unfinished_workers;
-	struct weft_fifo *last_tried; /* If the run is stuck, it is stuck on this FIFO. */
-	uint64_t serial;              /* among its communicator's runs, from 1 */
+	struct weft_fifo
+		*last_tried; /* A run that is stuck waits at least for this, unless NULL. */
+	uint64_t serial;     /* among its communicator's runs, from 1 */
 
 	/*
 	 * The plan belongs to p2p_fifo if there is one, else to `cached` if set, else to the run.
@@ -67,6 +68,8 @@ struct weft_cpu_run {
 	size_t slices;
 	/* For each worker: the step to do next, and the message to tell the network of next. */
 	struct weft_cpu_cursor next[WEFT_PLAN_WORKERS], ahead[WEFT_PLAN_WORKERS];
+	/* For each worker whose step could not be done: the FIFO that held it up, or NULL. */
+	const struct weft_fifo *stuck_on[WEFT_PLAN_WORKERS];
 };
 
 /* Open a vote for a long call, if one is due. Returns whether it did; its call must then run. */

@@ -203,8 +203,10 @@ static bool try_step(struct weft_cpu_run *run, const struct weft_step *step, siz
 		return true;
 	if (uses_bcast_slot) {
 		zcopy_addr = weft_shm_next_bcast_slot(comm, call->signature.group_slot);
-		if (!zcopy_addr)
+		if (!zcopy_addr) {
+			run->last_tried = NULL; /* The FIFOs of the slot's readers are busy. */
 			return false;
+		}
 	}
 	for (int i = 0; i < count; i++) {
 		const struct weft_operand *operand = &step->operands[i];
@@ -303,8 +305,10 @@ static bool advance_worker(struct weft_cpu_run *run, int worker_index)
 	while (next->slice < end) {
 		if (run->call->comm->graph.hosts > 1)
 			post_receives_ahead(run, worker_index);
-		if (!try_step(run, &worker->steps[next->step], next->slice))
+		if (!try_step(run, &worker->steps[next->step], next->slice)) {
+			run->stuck_on[worker_index] = run->last_tried;
 			break;
+		}
 		progressed = true;
 		move_to_next_step(run, worker, next);
 		if (next->slice >= run->slices)

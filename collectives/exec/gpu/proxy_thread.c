@@ -50,6 +50,7 @@ static void report_fault(struct weft_comm *comm)
 /*
  * Take and clear the kernels' notes. If the same work still waits for the rank of the last check,
  * that rank is probed. Otherwise the lowest rank that is waited for becomes the one to watch.
+ * Blocks may wait for different ranks, so the others are probed in turn.
  */
 static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watched)
 {
@@ -64,6 +65,7 @@ static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watch
 		if (!note)
 			continue;
 		__atomic_store_n(&notes[rank], 0, __ATOMIC_RELAXED);
+		weft_comm_note_awaited(comm, rank);
 		lowest_rank = rank;
 		lowest_collective = note - 1;
 		if (rank == watched->rank && lowest_collective == watched->wait.collective)
@@ -71,12 +73,14 @@ static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watch
 	}
 	if (still_waits) {
 		weft_comm_probe(comm, watched->rank, WEFT_WAITS_IN_KERNEL, &watched->wait);
-		return;
+	} else {
+		if (watched->rank >= 0)
+			weft_comm_trace_wait_over(&comm->tracing);
+		watched->rank = lowest_rank;
+		watched->wait =
+			(struct weft_wait){ .since = weft_now(), .collective = lowest_collective };
 	}
-	if (watched->rank >= 0)
-		weft_comm_trace_wait_over(&comm->tracing);
-	watched->rank = lowest_rank;
-	watched->wait = (struct weft_wait){ .since = weft_now(), .collective = lowest_collective };
+	weft_comm_probe_others(comm, &watched->wait);
 }
 
 static void sleep_until_next_check(struct weft_proxy *proxy)
