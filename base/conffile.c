@@ -71,7 +71,7 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 
 		if (!load_line(line)) {
 			snprintf(problem, sizeof(problem),
-				 "%s, line %d is passed over: write NAME=value, or start it with #",
+				 "%s, line %d is skipped: write NAME=value, or start it with #",
 				 path, number);
 			report(problem);
 			problems++;

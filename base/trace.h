@@ -40,7 +40,7 @@ enum weft_process_state weft_trace_process_state(int fd);
 /* Remove the oldest traces of dead processes, if there are too many or they are too large. */
 void weft_trace_sweep(int folder);
 /* Dump the trace that is open as fd, replacing any earlier dump of it. This logs nothing. */
-int weft_trace_copy(int fd, const struct weft_trace_header *header, enum weft_process_state condition,
-		    const char *folder);
+int weft_trace_copy(int fd, const struct weft_trace_header *header,
+		    enum weft_process_state condition, const char *folder);
 
 #endif

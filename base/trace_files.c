@@ -123,14 +123,15 @@ static int copy_contents(int to, int from, enum weft_process_state condition)
 		copied = sendfile(to, from, &at, WEFT_MIB);
 	while (copied > 0);
 	if (copied < 0 ||
-	    pwrite(to, &stored_condition, sizeof(stored_condition), offsetof(struct weft_trace_header, condition)) < 0 ||
+	    pwrite(to, &stored_condition, sizeof(stored_condition),
+		   offsetof(struct weft_trace_header, condition)) < 0 ||
 	    pwrite(to, &now, sizeof(now), offsetof(struct weft_trace_header, dumped_at)) < 0)
 		return -errno;
 	return 0;
 }
 
-int weft_trace_copy(int fd, const struct weft_trace_header *header, enum weft_process_state condition,
-		    const char *folder)
+int weft_trace_copy(int fd, const struct weft_trace_header *header,
+		    enum weft_process_state condition, const char *folder)
 {
 	char host[sizeof(header->host)], path[PATH_MAX], temporary[PATH_MAX + 8];
 	int to, err;

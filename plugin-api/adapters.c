@@ -54,7 +54,7 @@ static ncclResult_t make_vdevice_v12(int *dev, struct nccl_vprops_v12 *vprops)
 	COPY_V6(from), .device_type = (from).device_type, .device_version = (from).device_version
 #define COPY_V8(from) COPY_V7(from), .reg_is_global = (from).reg_is_global
 #define COPY_V9(from)                                                                              \
-	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow_vprops(&(from).vprops),        \
+	COPY_V8(from), .force_flush = (from).force_flush, .vprops = narrow_vprops(&(from).vprops), \
 		.max_p2p_bytes = (from).max_p2p_bytes, .max_coll_bytes = (from).max_coll_bytes
 #define COPY_V11(from) COPY_V9(from), .max_multi_request = (from).max_multi_request
 

@@ -334,9 +334,9 @@ static ncclResult_t close_listen(void *comm)
 
 /* clang-format off */
 /*
- * make_vdevice stays NULL. NCCL would fuse devices through the CollNet table first, and then through
- * the net table. Both tables share one list of devices, so NCCL would find fused devices in the net
- * table that it had not asked the net table for.
+ * make_vdevice stays NULL. NCCL would fuse devices through the CollNet table first, and then
+ * through the net table. Both tables share one list of devices, so NCCL would find fused devices in
+ * the net table that it had not asked the net table for.
  */
 #define COMMON(props_v) \
 	.name = "Weft", .get_properties = weft_plugin_properties_##props_v, \

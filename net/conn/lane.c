@@ -64,6 +64,7 @@ void weft_lane_fence(struct weft_lane *lane)
 	if (!weft_lane_is_live(lane))
 		return;
 	set_state(lane, WEFT_LANE_FENCED);
+	lane->trace->up = false; /* A reader that sees the loss counted must not see the lane up. */
 	if (conn->agreed.has_one_sided && conn->credits.lane == lane)
 		weft_conn_set_credit_lane(conn, NULL, conn->credits.switching);
 	else

@@ -21,7 +21,8 @@ static inline void weft_conn_mark_active(struct weft_conn *conn)
 
 /*
  * Make progress in one of the owner's calls. While the data is on one-sided lanes, the owner leaves
- * the control lane to the service thread, and so makes no system call.
+ * the control lane to the service thread. So it makes no system call as long as data moves. Only
+ * a call that has waited long checks the control lane, with keepalives (net/data/stall.h).
  */
 static inline void weft_conn_drive(struct weft_conn *conn)
 {

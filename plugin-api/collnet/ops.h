@@ -83,7 +83,8 @@ struct weft_collnet_ops {
 	int (*connect)(struct weft_collnet_listen *listen, void *const *handles, int ranks,
 		       int rank, struct weft_collnet_ring **out);
 	void (*close_listen)(struct weft_collnet_listen *listen);
-	/* Close what owner has left open. NCCL closes no listen after a failed connect or an abort.
+	/*
+	 * Close what owner has left open. NCCL closes no listen after a failed connect or an abort.
 	 */
 	void (*close_listens_of)(const void *owner);
 

@@ -49,7 +49,7 @@ class Env(Case):
         path = self.folder / "job.conf"
         self.assertIn("No such file", self.weft("env", status=1, NCCL_CONF_FILE=path).stderr)
         for content, complaint in (
-            (b"# ok\r\nNCCL_IB_DISABLE 1\r\n", "line 2 is passed over"),
+            (b"# ok\r\nNCCL_IB_DISABLE 1\r\n", "line 2 is skipped"),
             ("NCCL_IB_DISABLE=1".encode("utf-16"), "save it as UTF-8"),
             (b"#" * 70000, "larger than 64 KiB"),
         ):

@@ -72,8 +72,8 @@ static void reference_init(struct reference *ref, const struct trial *trial, int
 /* The random choices for one index of all ranks' inputs. */
 struct draw {
 	uint64_t bits;
-	int rotation; /* a rank is active if its number plus this, modulo the ranks, is low enough
-		       */
+	/* a rank is active if its number plus this, modulo the ranks, is low enough */
+	int rotation;
 };
 
 static inline struct draw draw_at(const struct reference *ref, size_t index)

@@ -162,6 +162,9 @@ static void run_library_job(const char *weft_collnet)
 	ncclUniqueId id;
 	pid_t child;
 
+#ifdef __SANITIZE_THREAD__
+	cr_skip_test("this sanitizer does not let a forked child start threads");
+#endif
 	setenv("WEFT_COLLNET", weft_collnet, 1);
 	setenv("NCCL_COLLNET_ENABLE", "1", 1);
 	setenv("NCCL_ALGO", "CollNet", 1);

@@ -6,6 +6,7 @@
 #include "tests/plugins/team.h"
 #include "tests/rdma/simulated.h"
 #include "tests/support/counters.h"
+#include "tests/support/deadline.h"
 
 #define RANKS 3
 #define GPU_BYTES (2 * RANK_BYTES)
@@ -132,6 +133,6 @@ Test(deadline_collnet, a_backup_lane_is_up_before_tcp_is_needed)
 {
 	uint64_t tcp_bytes = lose_a_port();
 
-	if (!getenv("TEST_UNTIMED"))
+	if (deadlines_are_checked())
 		cr_assert_eq(tcp_bytes, 0);
 }

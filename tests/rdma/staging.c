@@ -136,7 +136,7 @@ Test(staging, a_copy_that_fails_is_an_error_at_both_ends)
 	MUST(WARNINGS_WITH("TCP", "libcuda.so", "error 1"));
 }
 
-static _Atomic bool holding, copy_thread_seen;
+static _Atomic bool holding, copy_thread_seen, copy_thread_held;
 
 static void hold_copy_thread(void)
 {
@@ -147,8 +147,10 @@ static void hold_copy_thread(void)
 	if (strncmp(name, "weft-copy", strlen("weft-copy")) != 0)
 		return;
 	copy_thread_seen = true;
-	while (holding)
+	while (holding) {
+		copy_thread_held = true;
 		usleep(1000);
+	}
 }
 
 /* The receiver is held in its first fragment until the sender has given up its worker lane. */
@@ -174,6 +176,8 @@ Test(staging, a_staged_send_that_is_unfinished_when_rdma_returns_goes_out_from_t
 	pattern_fill(view_of(&pair.tx), len, 7);
 	recv = start_recv(&pair.rx, 0, len, 0);
 	send = post_send(&pair.tx, 0, len, 0);
+	UNTIL(copy_thread_held)
+		MUST(!is_done(&pair.tx, send, NULL));
 	before = devices[0]->counts.bytes;
 	failovers = lanes_on(SELF, SENDERS, "ib").failovers;
 	set_port(devices[0], true);

@@ -73,9 +73,9 @@ struct weft_loop *weft_service_loop(void)
 	return &world.hosts[world.host];
 }
 
-void weft_events_follow(struct weft_loop *service, const struct weft_device *device)
+void weft_events_follow(struct weft_loop *loop, const struct weft_device *device)
 {
-	CHECK(device == &service->device);
+	CHECK(device == &loop->device);
 }
 
 const char *weft_socket_hint(int err)

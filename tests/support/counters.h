@@ -46,8 +46,7 @@ struct counters {
 	uint64_t former_bytes;         /* carried on rails that their lanes have since left */
 
 	/* These fields describe the whole process, whichever connections are chosen. */
-	uint64_t library_calls; /* collectives, sends and receives that its communicators have begun
-				 */
+	uint64_t library_calls; /* collectives, sends and receives that have begun */
 	uint64_t strangers[WEFT_STRANGERS];
 	uint64_t frames[WEFT_FRAME_COUNTS];
 };
@@ -71,7 +70,9 @@ struct counters counters_of(pid_t pid, enum which_conns which);
  */
 struct lane_counters lanes_on(pid_t pid, enum which_conns which, const char *where);
 
-/* Sum the lanes that have one number of net/wire.h, such as WEFT_CTRL_LANE, on whatever rail. */
+/*
+ * Sum the lanes that have one number of net/wire/msg.h, such as WEFT_CTRL_LANE, on whatever rail.
+ */
 struct lane_counters lanes_numbered(pid_t pid, enum which_conns which, int number);
 
 /*

@@ -168,7 +168,8 @@ void cli_json_text(json_object *object, const char *key, const char *text)
 		at = bad ? mempcpy(at, REPLACEMENT_CHARACTER, 3) : mempcpy(at, text, len);
 		text += bad ? 1 : len;
 	}
-	add_member(object, key, valid ? json_object_new_string_len(valid, (int)(at - valid)) : NULL);
+	add_member(object, key,
+		   valid ? json_object_new_string_len(valid, (int)(at - valid)) : NULL);
 	free(valid);
 	uselocale(before);
 	if (utf8)

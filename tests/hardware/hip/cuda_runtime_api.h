@@ -1,4 +1,5 @@
-/* The CUDA calls that the GPU's tests make, on HIP. Streams keep the type that nccl.h gives them.
+/*
+ * The CUDA calls that the GPU's tests make, on HIP. Streams keep the type that nccl.h gives them.
  */
 #ifndef WEFT_TESTS_HARDWARE_CUDA_ON_HIP_H
 #define WEFT_TESTS_HARDWARE_CUDA_ON_HIP_H

@@ -115,7 +115,8 @@ static void stop_worker(struct matrix_worker *worker)
 static void await_worker(struct matrix_worker *worker, const struct matrix_order *order)
 {
 	struct matrix_outcome *outcome = worker->outcome;
-	/* A server cannot tell one test from the next, so it gets the time for all tests at once.
+	/*
+	 * A server cannot tell one test from the next, so it gets the time for all tests at once.
 	 */
 	int later_timeout = order->stage_timeout * (order->client ? 1 : MATRIX_STAGES - 1);
 	uint64_t since = weft_now();
