@@ -13,7 +13,7 @@
 #define PROBE_INTERVAL_NS (500 * WEFT_MSEC)
 /* A rank that has gone may have done its part first, and its data may still be on the way. */
 #define GRACE_NS (1400 * WEFT_MSEC)
-/* A suspended process acks no message, and probes to it must not pile up. */
+/* A suspended process acks no message, and probes must not pile up. This counts all peers. */
 #define MAX_SENDING 8
 /* A rank may wait for thousands of others, and each probe costs a connection. */
 #define OTHERS_PER_ROUND 4

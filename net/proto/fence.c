@@ -60,6 +60,10 @@ int weft_fence_on_ack(struct weft_lane *via, const struct weft_ctrl_msg *msg)
 		weft_lane_fail(lane, "at the peer, %s", cause_at_peer(via));
 	if (msg->port_down)
 		lane->history.peer_port_down = true;
+	/*
+	 * A count below `retired` need not be corrupt: the peer's adapter may have acknowledged a
+	 * fragment and died before it wrote the completion. That fragment cannot be sent again.
+	 */
 	if (!weft_tx_retire_checked(lane, msg->count))
 		return -EPROTO;
 	weft_lane_reset(lane);

@@ -371,10 +371,7 @@ static void progress(struct weft_collnet_ring *ring)
 		err = progress_stage(ring, STAGE_REDUCE);
 	if (!err)
 		err = progress_stage(ring, STAGE_BROADCAST);
-	/*
-	 * Disconnecting passes the failure round the ring. Other ranks would otherwise wait for
-	 * ever.
-	 */
+	/* Disconnecting passes the failure round the ring, so that no rank waits for ever. */
 	if (err)
 		disconnect(ring);
 	ring->err = err;

@@ -72,7 +72,7 @@ static void reference_init(struct reference *ref, const struct trial *trial, int
 /* The random choices for one index of all ranks' inputs. */
 struct draw {
 	uint64_t bits;
-	/* a rank is active if its number plus this, modulo the ranks, is low enough */
+	/* A rank is active if its number plus this, modulo the ranks, is low enough. */
 	int rotation;
 };
 

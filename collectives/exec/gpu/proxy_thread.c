@@ -48,9 +48,10 @@ static void report_fault(struct weft_comm *comm)
 }
 
 /*
- * Take and clear the kernels' notes. If the same work still waits for the rank of the last check,
- * that rank is probed. Otherwise the lowest rank that is waited for becomes the one to watch.
- * Blocks may wait for different ranks, so the others are probed in turn.
+ * Take and clear the kernels' notes. All sends and receives have the number 0, and so count as one
+ * work. If the same work still waits for the rank of the last check, that rank is probed. Otherwise
+ * the lowest rank that is waited for becomes the one to watch. Blocks may wait for different ranks,
+ * so the others are probed in turn.
  */
 static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watched)
 {

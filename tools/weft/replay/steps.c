@@ -9,7 +9,7 @@ struct step_reader {
 	struct replay_thread *thread;
 	const struct weft_recording_entry *entry;
 	struct weft_record call;
-	/* a call that never returned, or returned ncclInProgress, counts as a success */
+	/* A call that never returned, or returned ncclInProgress, counts as a success. */
 	int64_t result;
 	size_t abandoned; /* calls that the recorded process did not carry out either */
 };
