@@ -8,6 +8,10 @@
 function(weft_suite name)
   add_executable(test-${name} ${ARGN})
   target_link_libraries(test-${name} PRIVATE test-support)
+  # Optimising instrumented tests takes longer than it saves, except in the suites that only compute.
+  if(WEFT_SANITIZE AND NOT name MATCHES "^(unit|schedules)$")
+    target_compile_options(test-${name} PRIVATE -O0)
+  endif()
   if(WEFT_SANITIZE STREQUAL thread)
     target_link_libraries(test-${name} PRIVATE test-tsan-arena)
   endif()

@@ -19,8 +19,17 @@ struct sim_block {
 	void *shared;
 };
 
+/*
+ * A fibre starts from a ucontext, and every later switch is a jump. swapcontext() would make a
+ * system call for the signal mask at each switch, which takes most of a kernel's time. The jumps
+ * are the compiler's, because the sanitizers and _FORTIFY_SOURCE forbid libc's between stacks.
+ */
+typedef void *jump_buffer[5];
+
 struct fibre {
-	ucontext_t context;
+	ucontext_t start;
+	jump_buffer resume_at;
+	bool started;
 	unsigned block, thread;
 	const struct barrier *waits_at;
 	unsigned round;
@@ -29,7 +38,7 @@ struct fibre {
 };
 
 static _Thread_local struct {
-	ucontext_t scheduler;
+	jump_buffer scheduler;
 	struct fibre *current;
 	struct sim_block *blocks;
 	unsigned block_count;
@@ -65,9 +74,16 @@ void *sim_shared(size_t bytes)
 	return *shared;
 }
 
+/* The jump must not be in the function that calls __builtin_setjmp(). */
+__attribute__((noinline)) static _Noreturn void jump_to(jump_buffer target)
+{
+	__builtin_longjmp(target, 1);
+}
+
 void sim_yield(void)
 {
-	swapcontext(&grid.current->context, &grid.scheduler);
+	if (!__builtin_setjmp(grid.current->resume_at))
+		jump_to(grid.scheduler);
 }
 
 bool sim_any(bool value, bool warp)
@@ -93,17 +109,31 @@ static void run_fibre(void)
 {
 	grid.body(grid.arguments);
 	grid.current->done = true;
+	jump_to(grid.scheduler);
+}
+
+/* Run the fibre until it yields or ends. */
+static void resume_fibre(struct fibre *fibre)
+{
+	grid.current = fibre;
+	if (__builtin_setjmp(grid.scheduler))
+		return;
+	if (fibre->started)
+		jump_to(fibre->resume_at);
+	fibre->started = true;
+	setcontext(&fibre->start);
 }
 
 static void prepare(struct fibre *fibre, unsigned block, unsigned thread)
 {
-	getcontext(&fibre->context);
-	fibre->context.uc_stack = (stack_t){ .ss_sp = fibre->stack, .ss_size = STACK_BYTES };
-	fibre->context.uc_link = &grid.scheduler;
-	makecontext(&fibre->context, run_fibre, 0);
+	getcontext(&fibre->start);
+	fibre->start.uc_stack = (stack_t){ .ss_sp = fibre->stack, .ss_size = STACK_BYTES };
+	fibre->start.uc_link = NULL;
+	makecontext(&fibre->start, run_fibre, 0);
 	fibre->block = block;
 	fibre->thread = thread;
 	fibre->waits_at = NULL;
+	fibre->started = false;
 	fibre->done = false;
 }
 
@@ -120,8 +150,7 @@ static unsigned resume_warp(struct fibre *warp)
 		    (!warp[i].waits_at || warp[i].waits_at->round != warp[i].round))
 			ready |= 1u << i;
 	for (; ready; ready &= ready - 1) {
-		grid.current = &warp[__builtin_ctz(ready)];
-		swapcontext(&grid.scheduler, &grid.current->context);
+		resume_fibre(&warp[__builtin_ctz(ready)]);
 		if (grid.current->done)
 			ended++;
 	}
