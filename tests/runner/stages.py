@@ -33,10 +33,6 @@ TEST_ENV = {
     # LeakSanitizer can crash on its own guess at where a module's thread-local variables are.
     "ASAN_OPTIONS": "intercept_tls_get_addr=0",
 }
-# Page faults are a good part of the time of compilers, and of the suites that have large buffers.
-HUGE_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-HUGE_SHADOW = {"TSAN_OPTIONS": TEST_ENV["TSAN_OPTIONS"] + " no_huge_pages_for_shadow=0"}
-LARGE_BUFFERS = {"library", "gpu-simulated", "gpu-unpack-simulated"}
 # Old sanitizer runtimes do not survive the address randomisation of new kernels.
 FIXED_ADDRESSES = ["setarch", "-R"]
 
@@ -72,7 +68,7 @@ def build(name: str, options: list[str], then: Callable[[], list[Job]], target: 
         f"build/{name}",
         ["sh", "-c", " && ".join(map(shlex.join, steps))],
         Kind.FOREGROUND if name == "plain" else Kind.BACKGROUND,
-        env={**HUGE_HEAP, "CC": "clang" if name == "fuzz" else "gcc"},
+        env={"CC": "clang" if name == "fuzz" else "gcc"},
         cost=BUILD_COST,
         then=then,
     )
@@ -83,8 +79,6 @@ def ctest_job(build_name: str, test: dict[str, Any]) -> Job:
     if unknown := properties.keys() - KNOWN_PROPERTIES:
         raise SystemExit(f"tests/run does not implement {unknown}, which {test['name']} has")
     settings = dict(entry.split("=", 1) for entry in properties.get("ENVIRONMENT", ()))
-    if test["name"] in LARGE_BUFFERS:
-        settings |= HUGE_HEAP | HUGE_SHADOW
     return Job(
         f"{build_name}/{test['name']}",
         [*FIXED_ADDRESSES, *test["command"]],
@@ -131,7 +125,7 @@ def lint_job() -> Job:
         PATH=$1/bin:$PATH exec tests/lint "$2"
     """
     command = ["sh", "-c", script, "lint", str(OUT / "venv"), str(OUT / "plain")]
-    return Job("lint", command, Kind.BACKGROUND, env=HUGE_HEAP)
+    return Job("lint", command, Kind.BACKGROUND)
 
 
 def fuzz_jobs() -> list[Job]:
@@ -163,7 +157,7 @@ def first_jobs(stages: set[str], require_hip: bool) -> list[Job]:
         jobs.append(build("plain", [*RELEASE, hip], after_plain))
     jobs += [sanitized_build(name) for name in SANITIZERS if name in stages]
     if "model" in stages:
-        jobs.append(Job("model", ["tests/model/check"], Kind.BACKGROUND, env=HUGE_HEAP))
+        jobs.append(Job("model", ["tests/model/check"], Kind.BACKGROUND))
     if "fuzz" in stages:
         options = [*SANITIZED, "-DWEFT_SANITIZE=fuzzer-no-link,address,undefined"]
         jobs.append(build("fuzz", options, fuzz_jobs, "fuzzers"))
