@@ -39,11 +39,10 @@ enum {
 };
 
 struct weft_peer_liveness {
-	/* The oob thread writes these two. */
-	_Atomic uint64_t
-		failed_at; /* when a probe of the peer last failed, or 0 once that is seen */
-	_Atomic int err;   /* how it failed */
-	/* Only the thread that calls weft_comm_probe_others() uses these two. */
+	/* When and how a probe last failed. The oob thread sets them; a prober clears failed_at. */
+	_Atomic uint64_t failed_at;
+	_Atomic int err;
+	/* Only the thread that calls weft_comm_probe_others() uses noted and noted_since. */
 	bool noted;           /* by weft_comm_note_awaited() */
 	uint64_t noted_since; /* It has been noted for each round of probes since then; or 0. */
 };

@@ -78,8 +78,8 @@ static void *fail_first_and_then_warn(void *unused)
 	return unused;
 }
 
-/* The first communicator fails while the group is open, and an unrelated warning follows. */
-Test(error_text, a_group_passes_on_the_text_of_the_communicator_that_failed)
+/* Open both worlds, and stop the first while a group that has a call on each is open. */
+static void cut_off_group(void *(*stop_first)(void *unused))
 {
 	char byte = 0;
 
@@ -88,8 +88,14 @@ Test(error_text, a_group_passes_on_the_text_of_the_communicator_that_failed)
 	OK_OR_WHY(ncclGroupStart());
 	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 0, first.comms[1], NULL));
 	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 1, second.comms[0], NULL));
-	on_another_thread(fail_first_and_then_warn);
+	on_another_thread(stop_first);
 	cr_assert_eq(ncclGroupEnd(), ncclInvalidUsage);
+}
+
+/* The first communicator fails while the group is open, and an unrelated warning follows. */
+Test(error_text, a_group_passes_on_the_text_of_the_communicator_that_failed)
+{
+	cut_off_group(fail_first_and_then_warn);
 	cr_assert(has(ncclGetLastError(second.comms[0]), "count 11,"));
 	cr_assert_not(has(ncclGetLastError(second.comms[0]), "no rank 88 "));
 	world_close(&first);
@@ -106,15 +112,8 @@ static void *revoke_first(void *unused)
 static void check_other_communicator_of_group_fails(void *(*stop_first)(void *unused))
 {
 	ncclResult_t state;
-	char byte = 0;
 
-	world_open(&first, 2, SHARED);
-	world_open(&second, 2, SHARED);
-	OK_OR_WHY(ncclGroupStart());
-	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 0, first.comms[1], NULL));
-	OK_OR_WHY(ncclBcast(&byte, 1, ncclChar, 1, second.comms[0], NULL));
-	on_another_thread(stop_first);
-	cr_assert_eq(ncclGroupEnd(), ncclInvalidUsage);
+	cut_off_group(stop_first);
 	OK_OR_WHY(ncclCommGetAsyncError(second.comms[0], &state));
 	cr_assert_eq(state, ncclInvalidUsage);
 	world_close(&first);

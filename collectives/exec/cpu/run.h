@@ -44,9 +44,9 @@ struct weft_cpu_run {
 	struct weft_call *call;
 	const struct weft_cpu_run *after; /* the run before it on the same FIFOs, or NULL */
 	int unfinished_workers;
-	struct weft_fifo
-		*last_tried; /* A run that is stuck waits at least for this, unless NULL. */
-	uint64_t serial;     /* among its communicator's runs, from 1 */
+	/* A run that is stuck waits at least for this FIFO, unless it is NULL. */
+	struct weft_fifo *last_tried;
+	uint64_t serial; /* among its communicator's runs, from 1 */
 
 	/*
 	 * The plan belongs to p2p_fifo if there is one, else to `cached` if set, else to the run.
