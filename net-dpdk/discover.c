@@ -167,7 +167,8 @@ static const char *start_queues(struct weft_dpdk_port *port)
 	    rte_eth_tx_queue_setup(port->id, 0, port->tx_ring, socket, NULL))
 		return "have its queues";
 	/* A memif client fails while its server is not there, and is started again later. */
-	if ((rte_eth_dev_start(port->id) && !port->is_memif) ||
+	port->started = !rte_eth_dev_start(port->id);
+	if ((!port->started && !port->is_memif) ||
 	    rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&port->own.mac))
 		return "start";
 	port->rwnd = port_rwnd(port);

@@ -91,6 +91,7 @@ struct weft_dpdk_port {
 	struct weft_async_events async_events;
 	_Atomic uint32_t outages;
 	bool is_memif;
+	bool started; /* False only for a memif client that has found no server. */
 };
 
 extern const struct weft_transport weft_dpdk_transport;

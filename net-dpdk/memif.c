@@ -5,7 +5,10 @@
  * crashes any burst that is running. So that thread is parked in an alarm callback. It is released
  * for a moment now and then, and during that moment it holds the lock of every port that has rings.
  *
- * A memif client connects only when it is started, so a client with no link is restarted.
+ * A memif client connects only when it is started, so a client with no link is restarted. The
+ * driver does not say whether a handshake has failed or is still going on. A restart cuts it off,
+ * and DPDK's server aborts if that happens before it has accepted the connection. So a client that
+ * has reached its server waits longer than one that found none.
  */
 #include <rte_alarm.h>
 #include <rte_devargs.h>
@@ -19,6 +22,7 @@
 #define DIALLING_US 500 /* How long it is parked while a port has no link. */
 #define MIN_BACKOFF_NS (50 * WEFT_MSEC)
 #define MAX_BACKOFF_NS WEFT_SEC
+#define HANDSHAKE_NS (400 * WEFT_MSEC) /* A lane's default test of its path outlasts two. */
 
 static struct memif_port {
 	struct weft_dpdk_port *port;
@@ -26,21 +30,25 @@ static struct memif_port {
 	uint64_t redial_at, backoff_ns;
 } memifs[WEFT_DPDK_MAX_PORTS + 1];
 
-static void redial(struct memif_port *memif, uint64_t now)
+static void back_off(struct memif_port *memif)
+{
+	uint64_t least = memif->port->started ? HANDSHAKE_NS : MIN_BACKOFF_NS;
+
+	memif->backoff_ns = WEFT_MIN(WEFT_MAX(memif->backoff_ns * 5 / 4, least), MAX_BACKOFF_NS);
+	memif->redial_at = weft_now() + memif->backoff_ns;
+}
+
+static void redial(struct memif_port *memif)
 {
 	if (memif->port->link_up) {
 		memif->backoff_ns = 0;
 		return;
 	}
-	if (!memif->client || now < memif->redial_at)
+	if (!memif->client || weft_now() < memif->redial_at)
 		return;
-	if (memif->backoff_ns) {
-		rte_eth_dev_stop(memif->port->id);
-		rte_eth_dev_start(memif->port->id);
-	}
-	memif->backoff_ns =
-		WEFT_MIN(WEFT_MAX(memif->backoff_ns * 5 / 4, MIN_BACKOFF_NS), MAX_BACKOFF_NS);
-	memif->redial_at = now + memif->backoff_ns;
+	rte_eth_dev_stop(memif->port->id);
+	memif->port->started = !rte_eth_dev_start(memif->port->id);
+	back_off(memif);
 }
 
 /*
@@ -57,7 +65,7 @@ static void park(void *unused)
 		weft_dpdk_check_link(memif->port);
 		if (locked)
 			weft_lock_release(&memif->port->lock);
-		redial(memif, weft_now());
+		redial(memif);
 		if (!memif->port->link_up)
 			all_up = false;
 	}
@@ -82,6 +90,7 @@ void weft_dpdk_memif_manage(struct weft_dpdk_port *const *ports, int count)
 		devargs = rte_dev_devargs(info.device);
 		memif->port = ports[i];
 		memif->client = !devargs || !devargs->args || !strstr(devargs->args, "role=server");
+		back_off(memif);
 		memif++;
 	}
 	if (memif != memifs)

@@ -111,6 +111,17 @@ class Switched(Switch):
             self.assertEqual({*lanes}, {"dpdk"}, result.stderr)
         self.check_fault_counts(faults)
 
+    def test_the_switch_outlives_clients_that_go_at_once(self):
+        self.start_switch("memif", CLEAN, 1, 1)
+        script = (
+            "from socket import *\n"
+            "def dial(): s = socket(AF_UNIX, SOCK_SEQPACKET); s.connect(b'\\0/s'); return s\n"
+            "for _ in range(20): dial().close()\n"
+            "assert dial().recv(128)"
+        )
+        self.run_program(*self.prefix, sys.executable, "-c", script)
+        self.check_fault_counts(CLEAN)
+
     def test_conformance_over_memif(self):
         self.check_conformance("memif", CLEAN, but=NEVER)
 

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -271,4 +272,25 @@ Test(ports, outlive_memif_peers_that_are_killed)
 		peer_end(&job.peer, true);
 		end_close(&job.tx);
 	}
+}
+
+/* The test plays a server that is slow to answer. DPDK's own would abort at the hang-up. */
+Test(ports, give_a_memif_server_time_to_answer)
+{
+	const struct sockaddr_un name = { AF_UNIX, "\0/m" };
+	uint64_t began;
+	int server;
+	char byte;
+
+	lan_open();
+	server = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+	MUST(!bind(server, (const void *)&name, offsetof(struct sockaddr_un, sun_path) + 3));
+	MUST(!listen(server, 4));
+	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+	set_up(EAL "\t--vdev=net_memif0,socket=/m", "10.9.0.11/24");
+	began = weft_now();
+	newest_net();
+	for (int dial = 0; dial < 3; dial++)
+		MUST(read(accept(server, NULL, NULL), &byte, 1) == 0);
+	cr_assert_geq(weft_now() - began, 3 * 400 * WEFT_MSEC);
 }

@@ -7,11 +7,14 @@
  * JSON when its input ends. It forwards on the EAL's interrupt thread, so that no burst is running
  * when a memif whose peer has gone unmaps its rings.
  */
+#include <errno.h>
 #include <rte_alarm.h>
 #include <rte_ethdev.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -21,7 +24,7 @@
 #define BURST 32
 #define LONGEST_HOLD_NS (200 * WEFT_USEC)
 #define SPIN_NS WEFT_MSEC
-#define SLICE_NS (10 * WEFT_MSEC)
+#define SLICE_NS (2 * WEFT_MSEC) /* Each step of a memif's handshake may wait this long. */
 
 static struct rte_mempool *pool;
 static uint16_t ports;
@@ -39,6 +42,19 @@ static struct held {
 	uint64_t until;
 } held[1024];
 static size_t held_count;
+
+/*
+ * If a client has gone by the time that the memif driver greets it, the driver closes a descriptor
+ * that the EAL still polls, and the EAL aborts. This replaces the C library's function and hides
+ * that failure. The driver then reads the end of the file, which it handles.
+ */
+WEFT_EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+	ssize_t sent = syscall(SYS_sendmsg, fd, message, flags);
+	bool gone = sent < 0 && (errno == EPIPE || errno == ECONNRESET);
+
+	return gone ? (ssize_t)message->msg_iov->iov_len : sent;
+}
 
 static void send_on(uint16_t port, struct rte_mbuf *mbuf)
 {
