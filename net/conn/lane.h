@@ -31,6 +31,7 @@ enum weft_lane_state {
 	 * This end has killed and drained its endpoint. A sender stays here until the receiver's
 	 * FENCE_ACK says how many fragments arrived. A receiver knows that, and goes on to IDLE at
 	 * once. The control lane stays here only until the service thread closes its socket.
+	 * Once the connection has ended, every lane stays here.
 	 */
 	WEFT_LANE_FENCED,
 };

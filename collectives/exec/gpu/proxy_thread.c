@@ -3,8 +3,8 @@
  *
  * A kernel that has waited long for a peer notes that in the status, and goes on spinning. The
  * proxy reads those notes four times a second, and probes the peer (comm/liveness.h). If the peer
- * has exited, that fails the communicator, which sets the status's stop flag. Every spin tests that
- * flag, so the kernel ends, and the application gets the error from ncclCommGetAsyncError.
+ * has exited, that fails the communicator, which sets the status's stop flag. Every wait for a
+ * peer tests that flag, so the kernel ends, and ncclCommGetAsyncError gives the error.
  */
 #include <time.h>
 #include <unistd.h>
