@@ -19,14 +19,16 @@ add_dependencies(test-abi nccl-net-weft)
 add_executable(test-peer support/peer.c)
 target_link_libraries(test-peer PRIVATE test-abi)
 
-add_library(test-support STATIC support/counters.c support/deadline.c support/job.c support/pair.c
-  support/raw.c support/settings_guard.c support/traffic.c ../net/wire/handle.c ../net/wire/handshake.c)
+add_library(test-support STATIC support/counters.c support/criterion_start.c support/deadline.c
+  support/job.c support/pair.c support/raw.c support/settings_guard.c support/traffic.c
+  ../net/wire/handle.c ../net/wire/handshake.c)
 target_compile_definitions(test-support PRIVATE TEST_PEER="$<TARGET_FILE:test-peer>"
   PUBLIC TEST_DATA="${PROJECT_SOURCE_DIR}/../shared/data" TEST_OWN_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test-support PUBLIC test-abi PkgConfig::TESTS)
 add_dependencies(test-support test-peer)
 # Whatever links this library gets the guard against rejected settings (support/settings_guard.h).
 target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wrap_setenv)
+target_link_options(test-support INTERFACE LINKER:--undefined=git_libgit2_init) # criterion_start.c
 
 weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/graphs.c
   unit/topo.c)
@@ -62,6 +64,8 @@ target_link_libraries(test-world PRIVATE weft-library test-support)
 # libc make to the buffers.
 if(WEFT_SANITIZE STREQUAL thread)
   target_compile_options(test-world PRIVATE -fno-sanitize=thread -O2)
+elseif(WEFT_SANITIZE)
+  set_source_files_properties(library/reference.c PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 set(world $<TARGET_OBJECTS:test-world>)
 

@@ -17,7 +17,7 @@ static _Thread_local struct {
 	int fd; /* of the last recv() */
 } counted;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
+/* NOLINTBEGIN(*-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
 void *__libc_malloc(size_t size);
 void *__libc_calloc(size_t count, size_t size);
 void *__libc_realloc(void *old, size_t size);
@@ -58,7 +58,7 @@ WEFT_EXPORT ssize_t recv(int fd, void *data, size_t len, int flags)
 	counted.fd = fd;
 	return syscall(SYS_recvfrom, fd, data, len, flags, NULL, NULL);
 }
-/* NOLINTEND(bugprone-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
+/* NOLINTEND(*-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
 
 Test(economy, the_data_path_allocates_nothing)
 {

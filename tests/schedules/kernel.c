@@ -35,7 +35,7 @@ static struct weft_dial *dials[MAX_OBJECTS];
 static size_t task_count, acceptor_count, dial_count;
 static struct weft_dial *being_accepted;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for what it redirects */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names for what it redirects */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
 int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake);
@@ -60,7 +60,7 @@ int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake)
 	being_accepted->answer = *handshake;
 	return 0;
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */
 
 const struct weft_device *weft_device_get(enum weft_view view, int index)
 {

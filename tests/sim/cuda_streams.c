@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "device/work.h"
@@ -60,6 +61,24 @@ static struct CUstream_st streams[MAX_STREAMS];
 static struct CUevent_st events[8 * MAX_STREAMS];
 static _Atomic unsigned stream_count = 1, event_count;
 
+/*
+ * Most slots are never used in a test, so the pages inside the range are dropped, not written. Both
+ * ends are written, so that a sanitizer still sees a bad length, or a race with the range's user.
+ */
+static void zero_memory(char *memory, size_t bytes)
+{
+	size_t page = (size_t)getpagesize();
+	size_t head = page - (uintptr_t)memory % page;
+	size_t inner = bytes > head ? (bytes - head - 1) / page * page : 0;
+
+	if (inner && !madvise(memory + head, inner, MADV_REMOVE)) {
+		memset(memory, 0, head);
+		memset(memory + head + inner, 0, bytes - head - inner);
+	} else {
+		memset(memory, 0, bytes);
+	}
+}
+
 static void run_op(const struct op *op)
 {
 	if (op->kind == KERNEL)
@@ -67,7 +86,7 @@ static void run_op(const struct op *op)
 	else if (op->kind == COPY && op->from)
 		memcpy(op->to, op->from, op->bytes);
 	else if (op->kind == COPY)
-		memset(op->to, 0, op->bytes);
+		zero_memory(op->to, op->bytes);
 	else if (op->kind == RECORD && op->event->reached < op->count)
 		op->event->reached = op->count;
 	while (op->kind == WAIT && op->event->reached < op->count)

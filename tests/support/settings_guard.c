@@ -36,7 +36,7 @@ __attribute__((constructor)) static void check_inherited_environment(void)
 	weft_config_check(environ, true, abort_test);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names for what it redirects */
+/* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names for what it redirects */
 int __real_setenv(const char *name, const char *value, int overwrite);
 int __wrap_setenv(const char *name, const char *value, int overwrite);
 
@@ -55,4 +55,4 @@ void setenv_rejected(const char *name, const char *value)
 	}
 	__real_setenv(name, value, 1);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(clang-diagnostic-reserved-identifier) */

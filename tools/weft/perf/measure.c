@@ -38,11 +38,15 @@ static double one_way_us(const uint64_t *sorted, uint64_t count, double quantile
 /* Short trials come first. They warm the connections up, and find the count that fills the time. */
 bool perf_measure(struct perf_link *link, double seconds, struct perf_result *result)
 {
-	static uint64_t samples[PERF_MAX_SAMPLES];
+	static uint64_t *samples; /* It is kept, since page faults would spoil the next tail. */
 	struct perf_trial *trial = &result->trial;
 	bool latency = trial->test == PERF_LATENCY, last = false;
 	double wanted = seconds * (double)WEFT_SEC, count = trial->window;
 
+	if (!samples)
+		samples = malloc(PERF_MAX_SAMPLES * sizeof(*samples));
+	if (!samples)
+		return cli_fail("cannot allocate memory for the times of round trips");
 	for (;;) {
 		double share;
 
