@@ -164,8 +164,10 @@ static void discover_adapter(struct port_search *search, struct ibv_device *devi
 		fcntl(context->async_fd, F_SETFL, O_NONBLOCK);
 		for (int port = 1; port <= attr.phys_port_cnt; port++)
 			discover_port(search, adapter, &attr, (uint8_t)port);
-		if (!SLIST_EMPTY(&adapter->rails))
+		if (!SLIST_EMPTY(&adapter->rails)) {
+			weft_ib_release_at_fork(adapter);
 			return;
+		}
 	} else {
 		snprintf(why, sizeof(why),
 			 "it cannot be opened (%s); a container needs access to /dev/infiniband",

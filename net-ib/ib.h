@@ -69,6 +69,7 @@ struct weft_ib_adapter {
 	struct ibv_pd *pd;
 	uint8_t max_reads; /* The RDMA reads that a queue pair may have outstanding. */
 	SLIST_HEAD(, weft_ib_rail) rails;
+	struct weft_ib_adapter *next_open; /* The list of fork.c. */
 };
 
 struct weft_ib_rail {
@@ -228,6 +229,9 @@ static inline uint32_t weft_ib_path_mtu_bytes(const struct weft_ib_ep *ep)
 extern struct weft_ib_optional weft_ib_optional;
 /* Fill in weft_ib_optional. Call this before any function of verbs. */
 void weft_ib_find_optional_calls(void);
+
+/* fork.c: the adapter must stay open for good. */
+void weft_ib_release_at_fork(struct weft_ib_adapter *adapter);
 
 /* discover.c */
 void weft_ib_discover(const struct weft_config *config, const struct weft_discovery *discovery);

@@ -208,9 +208,10 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 }
 
 /*
- * An exit mostly closes the socket, and a firewall resets it. After a reset, a one-sided lane that
- * is still acknowledged suggests that the peer is alive. That is believed only until the retry
- * deadline, since a forked child may be what keeps the queue pair open.
+ * An exit closes the socket, or resets it if it has unread data. A firewall resets it too. After a
+ * reset, a one-sided lane that is still acknowledged suggests that the peer is alive. That is
+ * believed only until the retry deadline, since a child that was made without the handlers of
+ * fork() may be what keeps the queue pair open.
  */
 static uint64_t refusal_limit(struct weft_conn *conn, uint64_t now)
 {

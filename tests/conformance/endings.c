@@ -142,8 +142,11 @@ EACH_VERSION(endings, a_sender_may_exit_the_moment_its_last_send_is_done)
 	end_close(&pair.rx);
 }
 
-/* Returns how long the waiting receiver took to learn of the death. */
-static uint64_t check_death_of_sender(const char *script)
+/*
+ * The sender is stopped for stopped_ms, and then killed. Returns how long the waiting receiver took
+ * to learn of the death.
+ */
+static uint64_t check_death_of_sender(const char *script, uint64_t stopped_ms)
 {
 	uint64_t killed_at, took;
 	struct peer peer;
@@ -156,6 +159,10 @@ static uint64_t check_death_of_sender(const char *script)
 	recv = start_recv(&rx, 0, MIB, 0);
 	peer_await_pause(&peer);
 	MUST(!is_done(&rx, recv, NULL));
+	if (stopped_ms)
+		kill(peer.pid, SIGSTOP);
+	DURING(stopped_ms)
+		MUST(!is_done(&rx, recv, NULL));
 	killed_at = weft_now();
 	kill(peer.pid, SIGKILL);
 	MUST(await_error(&rx, recv) == REMOTE_ERROR);
@@ -170,22 +177,28 @@ static uint64_t check_death_of_sender(const char *script)
 
 Test(endings, a_waiting_receiver_learns_of_a_dead_peer)
 {
-	check_death_of_sender("send pause");
+	check_death_of_sender("send pause", 0);
 }
 
 Test(deadline_endings, a_waiting_receiver_learns_of_a_dead_peer_within_a_second)
 {
-	MUST_TAKE_AT_MOST(check_death_of_sender("send pause"), WEFT_SEC);
+	MUST_TAKE_AT_MOST(check_death_of_sender("send pause", 0), WEFT_SEC);
 }
 
 Test(endings, a_forked_child_does_not_hide_its_parents_death)
 {
-	check_death_of_sender("send fork pause");
+	check_death_of_sender("send fork pause", 0);
+}
+
+/* The parent leaves the receiver's keepalives unread, so its socket is reset and not closed. */
+Test(endings, a_forked_child_does_not_hide_a_death_that_resets_the_socket)
+{
+	check_death_of_sender("send fork pause", 400);
 }
 
 Test(deadline_endings, a_forked_child_does_not_delay_the_news_of_its_parents_death)
 {
-	MUST_TAKE_AT_MOST(check_death_of_sender("send fork pause"), WEFT_SEC);
+	MUST_TAKE_AT_MOST(check_death_of_sender("send fork pause", 0), WEFT_SEC);
 }
 
 /*

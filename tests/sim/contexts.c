@@ -85,6 +85,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->verbs.ops.post_send = simulate_post_send;
 	context->verbs.ops.post_recv = simulate_post_recv;
 	context->verbs.ops.poll_cq = simulate_poll_cq;
+	context->verbs.cmd_fd = open("/dev/null", O_RDWR | O_CLOEXEC);
 	context->verbs.async_fd = fds[0];
 	context->alarm_fd = fds[1];
 	contexts[device - devices] = context;
@@ -95,6 +96,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 int ibv_close_device(struct ibv_context *context)
 {
+	close(context->cmd_fd);
 	close(context->async_fd);
 	close(((struct context *)context)->alarm_fd);
 	free(context);
