@@ -1,15 +1,22 @@
 #include "tests/support/abi.h"
 
 #include <dlfcn.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/support/capture.h"
 #include "tests/support/pattern.h"
 
+#define SPIN_NS (2 * WEFT_MSEC)
+#define NAP_US 100
+
 static char rubbish;
 static _Atomic int times_opened;
+static _Thread_local uint64_t last_done_at;
 
 void *net_entry(const struct net *net, enum entry entry)
 {
@@ -267,8 +274,21 @@ int net_irecv(const struct net *net, void *comm, int n, void **data, size_t *len
 
 int net_test(const struct net *net, void *request, int *done, int *sizes)
 {
+	int result;
+
 	*done = 0x5a5a;
-	return NET_CALL(net, TEST, void *, int *, int *)(request, done, sizes);
+	result = NET_CALL(net, TEST, void *, int *, int *)(request, done, sizes);
+	if (result == OK && *done)
+		last_done_at = weft_now();
+	return result;
+}
+
+void pause_in_wait(uint64_t began)
+{
+	if (weft_now() - WEFT_MAX(began, last_done_at) < SPIN_NS)
+		sched_yield();
+	else
+		usleep(NAP_US);
 }
 
 int net_close(const struct net *net, enum entry which, void *comm)

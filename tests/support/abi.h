@@ -108,6 +108,11 @@ int net_isend(const struct net *net, void *comm, void *data, size_t len, int tag
 int net_irecv(const struct net *net, void *comm, int n, void **data, size_t *lens, int *tags,
 	      void **mhandles, bool polled, void **request);
 int net_test(const struct net *net, void *request, int *done, int *sizes);
+/*
+ * Call this between the polls of a wait that started at `began`. It only yields while this thread's
+ * requests keep completing. Otherwise it naps, which leaves the cores to the other suites.
+ */
+void pause_in_wait(uint64_t began);
 int net_close(const struct net *net, enum entry which, void *comm);
 
 #endif

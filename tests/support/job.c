@@ -45,7 +45,6 @@ void job_start(struct job *job, const char *settings)
 void job_step(struct job *job)
 {
 	MUST(stream_step(&job->stream) == OK);
-	stream_nap_if_stalled(&job->stream);
 }
 
 void job_move(struct job *job, uint64_t bytes)
@@ -79,10 +78,8 @@ int job_await_error(struct job *job)
 {
 	int result = OK;
 
-	UNTIL(result != OK) {
+	UNTIL(result != OK)
 		result = stream_step(&job->stream);
-		stream_nap_if_stalled(&job->stream);
-	}
 	return result;
 }
 

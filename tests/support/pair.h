@@ -32,12 +32,14 @@
 /* Repeat a statement until the condition holds; fail after a minute, or TEST_PATIENCE seconds. */
 #define UNTIL(condition) UNTIL_OR_SAY(condition, "waiting for " #condition)
 #define UNTIL_OR_SAY(condition, what)                                                              \
-	for (uint64_t deadline_ = weft_now() + patience();                                         \
-	     !(condition) && fail_test_after(deadline_, what, __FILE__, __LINE__); sched_yield())
+	for (uint64_t began_ = weft_now();                                                         \
+	     !(condition) && fail_test_after(began_ + patience(), what, __FILE__, __LINE__);       \
+	     pause_in_wait(began_))
 
 /* Repeat a statement for ms milliseconds. */
 #define DURING(ms)                                                                                 \
-	for (uint64_t until_ = weft_now() + (ms) * WEFT_MSEC; weft_now() < until_; sched_yield())
+	for (uint64_t began_ = weft_now(), until_ = began_ + (ms) * WEFT_MSEC;                     \
+	     weft_now() < until_; pause_in_wait(began_))
 
 /*
  * A test whose body runs once for each ABI version from `oldest` on, with `net` initialised.

@@ -14,13 +14,13 @@
  *
  * The peer exits without closing any connection.
  */
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/support/abi.h"
 #include "tests/support/capture.h"
 #include "tests/support/pattern.h"
@@ -54,7 +54,7 @@ static void connect_end(void)
 		must(net_listen(&net, device, handle, &listen_comm) == OK);
 		must(write(STDOUT_FILENO, handle, sizeof(handle)) == sizeof(handle));
 	}
-	for (; !comm; sched_yield()) {
+	for (uint64_t began = weft_now(); !comm; pause_in_wait(began)) {
 		if (sender)
 			must(net_connect(&net, device, handle, &comm) == OK);
 		else
@@ -68,7 +68,7 @@ static void *start_request(size_t len)
 	void *request = NULL, *data = memory;
 	int tag = 0;
 
-	for (; !request; sched_yield()) {
+	for (uint64_t began = weft_now(); !request; pause_in_wait(began)) {
 		if (sender)
 			must(net_isend(&net, comm, data, len, tag, mhandle, &request) == OK);
 		else
@@ -85,12 +85,13 @@ static void move_messages(const char *command)
 	size_t count = strtoul(command, &rest, 10), len = strtoul(rest + 1, NULL, 10);
 
 	for (size_t i = 0; i < count; i++, message++) {
+		uint64_t began = weft_now();
 		void *request;
 
 		if (sender)
 			pattern_fill(memory, len, message);
 		request = start_request(len);
-		for (int done = 0; !done; sched_yield())
+		for (int done = 0; !done; pause_in_wait(began))
 			must(net_test(&net, request, &done, NULL) == OK);
 		must(pattern_holds(memory, len, message));
 	}
@@ -100,14 +101,13 @@ static void receive_stream(void)
 {
 	struct stream stream = { .net = &net, .comm = comm, .mhandle = mhandle, .memory = memory };
 
-	for (; !stream.ended; sched_yield()) {
+	for (uint64_t began = weft_now(); !stream.ended; pause_in_wait(began)) {
 		int result = stream_step(&stream);
 
 		if (result != OK) {
 			capture_show();
 			_exit(result);
 		}
-		stream_nap_if_stalled(&stream);
 	}
 }
 

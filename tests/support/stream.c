@@ -1,7 +1,5 @@
 #include "tests/support/stream.h"
 
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "base/util.h"
 #include "tests/support/pattern.h"
@@ -80,10 +78,4 @@ int stream_step(struct stream *stream)
 	if (result == OK && stream->done < stream->started)
 		result = test_oldest(stream);
 	return result;
-}
-
-void stream_nap_if_stalled(const struct stream *stream)
-{
-	if (stream->done && weft_now() - stream->done_at > 10 * WEFT_MSEC)
-		usleep(200);
 }

@@ -30,7 +30,5 @@ struct stream {
 
 /* Start one request and test one. Returns OK, the plugin's error, or WRONG_DATA. */
 int stream_step(struct stream *stream);
-/* Sleep briefly if the stream has stalled, so that waiting out a fault leaves the CPU to others. */
-void stream_nap_if_stalled(const struct stream *stream);
 
 #endif
