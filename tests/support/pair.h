@@ -38,8 +38,8 @@
 
 /* Repeat a statement for ms milliseconds. */
 #define DURING(ms)                                                                                 \
-	for (uint64_t began_ = weft_now(), until_ = began_ + (ms) * WEFT_MSEC;                     \
-	     weft_now() < until_; pause_in_wait(began_))
+	for (uint64_t since_ = weft_now(), until_ = since_ + (ms) * WEFT_MSEC;                     \
+	     weft_now() < until_; pause_in_wait(since_))
 
 /*
  * A test whose body runs once for each ABI version from `oldest` on, with `net` initialised.
