@@ -16,6 +16,14 @@ static bool is_v4(const union weft_addr *addr)
 	return addr->any.sa_family == AF_INET;
 }
 
+union weft_addr weft_addr_any(int family, uint16_t port)
+{
+	union weft_addr addr = { .v6.sin6_family = (sa_family_t)family };
+
+	weft_addr_set_port(&addr, port);
+	return addr;
+}
+
 socklen_t weft_addr_len(const union weft_addr *addr)
 {
 	return is_v4(addr) ? sizeof(addr->v4) : sizeof(addr->v6);
@@ -69,6 +77,25 @@ void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16])
 		addr->v6.sin6_family = AF_INET6;
 		memcpy(&addr->v6.sin6_addr, ip, 16);
 	}
+}
+
+void weft_addr_unmap(union weft_addr *addr)
+{
+	struct sockaddr_in6 mapped = addr->v6;
+
+	if (addr->any.sa_family != AF_INET6 || !IN6_IS_ADDR_V4MAPPED(&mapped.sin6_addr))
+		return;
+	weft_addr_unpack(addr, mapped.sin6_addr.s6_addr);
+	addr->v4.sin_port = mapped.sin6_port;
+}
+
+bool weft_addr_same_ip(const union weft_addr *a, const union weft_addr *b)
+{
+	if (a->any.sa_family != b->any.sa_family)
+		return false;
+	if (is_v4(a))
+		return a->v4.sin_addr.s_addr == b->v4.sin_addr.s_addr;
+	return IN6_ARE_ADDR_EQUAL(&a->v6.sin6_addr, &b->v6.sin6_addr);
 }
 
 bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr)
@@ -210,4 +237,16 @@ int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *
 	}
 	freeaddrinfo(found);
 	return count;
+}
+
+bool weft_addr_is_own_name(const char *text, const union weft_addr *addr)
+{
+	char copy[NI_MAXHOST], *host;
+	struct in_addr literal;
+
+	weft_text_copy(copy, sizeof(copy), text);
+	host = weft_text_trim(copy);
+	split_port(&host, 0);
+	return weft_addr_is_loopback(addr) && !strchr(host, ':') && !inet_aton(host, &literal) &&
+	       !strcasestr(host, "localhost");
 }

@@ -22,11 +22,15 @@ struct weft_addr_text {
 	char text[INET6_ADDRSTRLEN + 8];
 };
 
+/* The wildcard address of a family. */
+union weft_addr weft_addr_any(int family, uint16_t port);
 socklen_t weft_addr_len(const union weft_addr *addr);
 uint16_t weft_addr_port(const union weft_addr *addr);
 void weft_addr_set_port(union weft_addr *addr, uint16_t port);
 bool weft_addr_is_link_local(const union weft_addr *addr);
 bool weft_addr_is_loopback(const union weft_addr *addr);
+/* Whether two addresses are equal apart from their ports and scopes. */
+bool weft_addr_same_ip(const union weft_addr *a, const union weft_addr *b);
 bool weft_subnet_holds(const struct weft_subnet *subnet, const union weft_addr *addr);
 
 struct ifaddrs;
@@ -42,6 +46,9 @@ bool weft_subnet_parse(struct weft_subnet *subnet, char *text);
 void weft_addr_pack(const union weft_addr *addr, uint8_t ip[16]);
 void weft_addr_unpack(union weft_addr *addr, const uint8_t ip[16]);
 
+/* Turn an IPv4 address in its mapped form, as a socket on [::] reports it, into plain IPv4. */
+void weft_addr_unmap(union weft_addr *addr);
+
 /* Format an address as "10.0.0.1:80" or "[::1]:80". Port 0 is left out. */
 struct weft_addr_text weft_addr_format(const union weft_addr *addr);
 
@@ -51,5 +58,11 @@ struct weft_addr_text weft_addr_format(const union weft_addr *addr);
  */
 int weft_addr_resolve(const char *text, uint16_t default_port, union weft_addr *addrs, int max,
 		      const char **why);
+/*
+ * Whether text, which resolves to addr, names this host by a name that only here means loopback.
+ * Debian and Ubuntu give a host's own name 127.0.1.1. "localhost" and "127.0.0.1" mean what they
+ * say.
+ */
+bool weft_addr_is_own_name(const char *text, const union weft_addr *addr);
 
 #endif

@@ -15,6 +15,13 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_optional_fd *kept[MAX_OPTIONAL];
 static _Atomic unsigned kept_count;
 
+uint64_t weft_file_size_limit(void)
+{
+	struct rlimit limit;
+
+	return getrlimit(RLIMIT_FSIZE, &limit) ? UINT64_MAX : limit.rlim_cur;
+}
+
 void weft_descriptors_raise_limit(void)
 {
 	struct rlimit limit, raised;

@@ -1,11 +1,15 @@
-/* The process's limit on descriptors, and descriptors that are kept only while many are free. */
+/* The process's limits on files, and descriptors that are kept only while many are free. */
 #ifndef WEFT_BASE_DESCRIPTORS_H
 #define WEFT_BASE_DESCRIPTORS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Raise the soft limit to the hard limit. NCCL does so only in the process of a job's root. */
 void weft_descriptors_raise_limit(void);
+
+/* The size beyond which a file must not grow, or SIGXFSZ would end the process. */
+uint64_t weft_file_size_limit(void);
 
 /*
  * A copy of a descriptor that is useful but not essential. It is closed when the process runs short

@@ -40,6 +40,14 @@ static void make_ready(struct weft_task *task)
 	pthread_mutex_unlock(&loop->lock);
 }
 
+bool weft_loop_is_locked(struct weft_loop *loop)
+{
+	if (pthread_mutex_trylock(&loop->lock))
+		return true;
+	pthread_mutex_unlock(&loop->lock);
+	return false;
+}
+
 /* Take task off the ready list. If task is NULL, take the first task on the list. */
 static struct weft_task *take_ready(struct weft_loop *loop, struct weft_task *task)
 {

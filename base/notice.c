@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "base/text.h"
 
 /* A port that fails affects every connection of the process, and they all give the same warning. */
@@ -19,6 +20,11 @@ static struct {
 	uint64_t busy_until; /* Each printed line moves this time on by INTERVAL_NS. */
 	unsigned omitted;
 } limits[WEFT_NOTICES];
+
+WEFT_IN_FORKED_CHILD(reset_lock)
+{
+	pthread_mutex_init(&lock, NULL);
+}
 
 void weft_notices_print(void)
 {

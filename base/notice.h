@@ -15,6 +15,7 @@ enum weft_notice {
 	WEFT_NOTICE_TCP,    /* a connection has dropped to TCP */
 	WEFT_NOTICE_FAILOVER,
 	WEFT_NOTICE_NO_PATH,
+	WEFT_NOTICE_EXIT, /* the process waits at its exit, to deliver its last messages */
 	WEFT_NOTICES,
 };
 

@@ -81,14 +81,15 @@ const struct weft_setting weft_settings[] = {
 		  "itself may take any time." },
 	{ .name = "WEFT_RETRY_TIMEOUT", .type = WEFT_NUMBER, .default_value = "300", .min = 1, .max = 86400,
 	  .offset = FIELD(retry_timeout),
-	  .help = "Seconds to keep trying once a connection has no path left." },
+	  .help = "Seconds to keep trying once a connection has no path left. An exiting process "
+		  "delivers its last messages for as long." },
 	{ .name = "WEFT_STALL_MS", .type = WEFT_NUMBER, .default_value = "1000", .min = 40, .max = 600000,
 	  .offset = FIELD(stall_ms),
 	  .help = "Milliseconds without an acknowledgement after which a path counts as lost. The "
 		  "pauses between tries scale with it. Keep it well above the round trip." },
 	{ .name = "WEFT_PORT_RANGE", .type = WEFT_PORT_INTERVAL, .default_value = "", .offset = FIELD(port_range),
-	  .help = "TCP ports to listen on, for firewalls. A process takes one port, or two with "
-		  "the library. Unset, the kernel picks." },
+	  .help = "Ports to listen on, for firewalls. A process takes one TCP port, and may take the "
+		  "UDP port of the same number. Unset, the kernel picks." },
 	{ .name = "WEFT_FUSE", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(fuse),
 	  .help = "Groups such as a,b;c,d. Each replaces the named RDMA ports or TCP interfaces, up "
 		  "to 8, by one device that stripes over them." },
@@ -127,8 +128,9 @@ const struct weft_setting weft_settings[] = {
 
 	{ .name = "NCCL_SOCKET_IFNAME", .type = WEFT_NAMES, .default_value = "",
 	  .offset = FIELD(socket_ifname),
-	  .help = "Interfaces for TCP and for connection set-up. Unset, the first of these groups "
-		  "that is not empty: ib*, the subnet of NCCL_COMM_ID, all ordinary ones, docker*, lo, virbr*." },
+	  .help = "Interfaces for TCP and for connection set-up. Unset, any may be used, and the devices "
+		  "are the first of these groups that is not empty: ib*, the subnet of NCCL_COMM_ID, "
+		  "ordinary ones, lo with a routable address, containers' veths, docker*, lo, virbr*." },
 	{ .name = "NCCL_SOCKET_FAMILY", .type = WEFT_CHOICE, .default_value = "", .words = families,
 	  .offset = FIELD(socket_family),
 	  .help = "Use only IPv4 or only IPv6. Unset, both, IPv4 first." },

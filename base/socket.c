@@ -1,40 +1,100 @@
 #include "base/socket.h"
 
 #include <errno.h>
+#include <linux/filter.h>
 #include <linux/tcp.h>
 #include <pthread.h>
-#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/log.h"
 
-#define TRACKED_FDS (1 << 20) /* the kernel's default ceiling, fs.nr_open */
+/* netinet/tcp.h names the states, but cannot be included with linux/tcp.h. */
+#define STATE_ESTABLISHED 1
+#define STATE_CLOSE 7
 
-static _Atomic uint64_t tracked[TRACKED_FDS / 64];
+/* The lock guards the table, which is indexed by descriptor. It is held across a fork. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct tracked_socket {
+	bool open;
+	uint64_t peer;
+} *sockets;
+static int socket_capacity;
 
-static void close_in_child(void)
+static void lock_table(void)
 {
-	for (int word = 0; word < (int)WEFT_ARRAY_SIZE(tracked); word++)
-		for (uint64_t bits = atomic_load(&tracked[word]); bits; bits &= bits - 1)
-			weft_socket_close(word * 64 + __builtin_ctzll(bits));
+	pthread_mutex_lock(&lock);
 }
 
-static void register_fork_handler(void)
+static void unlock_table(void)
 {
-	pthread_atfork(NULL, NULL, close_in_child);
+	pthread_mutex_unlock(&lock);
+}
+
+static void close_all_and_unlock(void)
+{
+	for (int fd = 0; fd < socket_capacity; fd++) {
+		if (sockets[fd].open)
+			close(fd);
+		sockets[fd] = (struct tracked_socket){ 0 };
+	}
+	unlock_table();
+}
+
+static void register_fork_handlers(void)
+{
+	pthread_atfork(lock_table, unlock_table, close_all_and_unlock);
+}
+
+static bool grow_table_for(int fd)
+{
+	int capacity = 2 * fd + 64;
+	struct tracked_socket *grown = reallocarray(sockets, (size_t)capacity, sizeof(*grown));
+
+	if (!grown)
+		return false;
+	memset(grown + socket_capacity, 0, (size_t)(capacity - socket_capacity) * sizeof(*grown));
+	sockets = grown;
+	socket_capacity = capacity;
+	return true;
 }
 
 static int track(int fd)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	bool tracked;
 
 	if (fd < 0)
 		return -errno;
-	pthread_once(&once, register_fork_handler);
-	if (fd < TRACKED_FDS)
-		atomic_fetch_or(&tracked[fd / 64], UINT64_C(1) << fd % 64);
-	return fd;
+	pthread_once(&once, register_fork_handlers);
+	lock_table();
+	tracked = fd < socket_capacity || grow_table_for(fd);
+	if (tracked)
+		sockets[fd] = (struct tracked_socket){ .open = true };
+	unlock_table();
+	if (tracked)
+		return fd;
+	close(fd);
+	return -ENOMEM;
+}
+
+void weft_socket_set_peer(int fd, uint64_t peer)
+{
+	lock_table();
+	if (fd < socket_capacity && sockets[fd].open)
+		sockets[fd].peer = peer;
+	unlock_table();
+}
+
+void weft_sockets_visit(uint64_t peer, void (*visit)(int fd, void *arg), void *arg)
+{
+	lock_table();
+	for (int fd = 0; peer && fd < socket_capacity; fd++)
+		if (sockets[fd].peer == peer)
+			visit(fd, arg);
+	unlock_table();
 }
 
 static void set_option(int fd, int level, int name, int value)
@@ -42,10 +102,15 @@ static void set_option(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
+void weft_socket_keep_alive_soon(int fd, bool soon)
+{
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, soon ? 1 : 15);
+}
+
 /* The peer's kernel answers the probes, so a stopped process is not taken for dead. */
 void weft_socket_keep_alive(int fd, bool quick)
 {
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, quick ? 1 : 15);
+	weft_socket_keep_alive_soon(fd, quick);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, quick ? 1 : 2);
 	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, quick ? 2 : 4);
 }
@@ -72,7 +137,7 @@ int weft_socket_open(int family, const struct weft_config *config)
 	return fd;
 }
 
-static int listen_at(union weft_addr *addr, const struct weft_config *config)
+int weft_socket_listen(union weft_addr *addr, const struct weft_config *config)
 {
 	int fd = weft_socket_open(addr->any.sa_family, config), err;
 	socklen_t len = weft_addr_len(addr);
@@ -81,6 +146,8 @@ static int listen_at(union weft_addr *addr, const struct weft_config *config)
 		return fd;
 	/* A fixed port can be bound even if an earlier job left connections on it in TIME_WAIT. */
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, weft_addr_port(addr) != 0);
+	if (addr->any.sa_family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, config->socket_family == AF_INET6);
 	if (!bind(fd, &addr->any, len) && !listen(fd, 65535) && !getsockname(fd, &addr->any, &len))
 		return fd;
 	err = weft_negated(errno);
@@ -88,26 +155,21 @@ static int listen_at(union weft_addr *addr, const struct weft_config *config)
 	return err;
 }
 
-int weft_socket_listen(union weft_addr *addr, const struct weft_config *config)
+int weft_socket_open_udp(int family, uint16_t port)
 {
-	int fixed = weft_addr_port(addr), fd = -EADDRINUSE;
-	struct weft_ports ports = fixed ? (struct weft_ports){ fixed, fixed } : config->port_range;
+	int fd = track(socket(family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)), err;
+	union weft_addr addr = weft_addr_any(family, port);
 
-	for (int port = ports.first; port <= ports.last && fd == -EADDRINUSE; port++) {
-		weft_addr_set_port(addr, (uint16_t)port);
-		fd = listen_at(addr, config);
-	}
-	return fd;
-}
-
-int weft_socket_cannot_listen(const char *interface, const struct weft_config *config, int err)
-{
-	if (err == -EADDRINUSE && config->port_range.first)
-		return weft_refuse(EADDRINUSE,
-				   "cannot listen on %s: every port of WEFT_PORT_RANGE=%d-%d is "
-				   "taken. Allow two for each process of the host",
-				   interface, config->port_range.first, config->port_range.last);
-	return weft_fail(-err, "cannot listen on %s%s", interface, weft_socket_hint(-err));
+	if (fd < 0)
+		return fd;
+	set_option(fd, SOL_SOCKET, SO_BROADCAST, 1);
+	if (family == AF_INET6)
+		set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
+	if (!bind(fd, &addr.any, weft_addr_len(&addr)))
+		return fd;
+	err = weft_negated(errno);
+	weft_socket_close(fd);
+	return err;
 }
 
 int weft_socket_accept(int listener, union weft_addr *from)
@@ -125,9 +187,39 @@ void weft_socket_close(int fd)
 {
 	if (fd < 0)
 		return;
-	if (fd < TRACKED_FDS)
-		atomic_fetch_and(&tracked[fd / 64], ~(UINT64_C(1) << fd % 64));
+	lock_table();
+	if (fd < socket_capacity)
+		sockets[fd] = (struct tracked_socket){ 0 };
+	unlock_table();
 	close(fd);
+}
+
+/* A filter returns how many bytes to keep, and the kernel always keeps a segment's header. */
+void weft_socket_seal(int fd, bool sealed)
+{
+	struct sock_filter keep_header = BPF_STMT(BPF_RET | BPF_K, 1);
+	const struct sock_fprog filter = { 1, &keep_header };
+
+	if (sealed)
+		setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
+	else
+		set_option(fd, SOL_SOCKET, SO_DETACH_FILTER, 0);
+}
+
+static struct tcp_info info_of(int fd)
+{
+	struct tcp_info info = { 0 };
+
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	return info;
+}
+
+/* A kernel that counts no segments, such as gVisor, cannot tell. */
+bool weft_socket_was_refused_by_icmp(int fd)
+{
+	struct tcp_info info = info_of(fd);
+
+	return info.tcpi_segs_out && !info.tcpi_segs_in;
 }
 
 /*
@@ -137,14 +229,21 @@ void weft_socket_close(int fd)
  */
 struct weft_acks weft_socket_acks(int fd)
 {
-	struct tcp_info info = { 0 };
-	socklen_t len = sizeof(info);
+	struct tcp_info info = info_of(fd);
 
-	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &len);
 	return (struct weft_acks){
+		.established = info.tcpi_state == STATE_ESTABLISHED,
+		.unacked = info.tcpi_unacked ||
+			   (info.tcpi_notsent_bytes && info.tcpi_state != STATE_CLOSE),
+		.dropped =
+			info.tcpi_state == STATE_CLOSE &&
+			info.tcpi_bytes_sent - info.tcpi_bytes_retrans + info.tcpi_notsent_bytes >
+				info.tcpi_bytes_acked,
 		.owed = info.tcpi_unacked || info.tcpi_probes > 1 ||
 			(info.tcpi_notsent_bytes && info.tcpi_snd_wnd >= info.tcpi_snd_mss),
 		.segments = info.tcpi_segs_in,
+		.age_ms = info.tcpi_last_ack_recv,
+		.bytes = info.tcpi_bytes_acked,
 	};
 }
 
@@ -155,6 +254,8 @@ const char *weft_socket_hint(int err)
 		return " (raise the descriptor limit, 'ulimit -n')";
 	case ENFILE:
 		return " (raise the host's limit on open files, fs.file-max)";
+	case EFBIG:
+		return " (raise the limit on file size, 'ulimit -f')";
 	case EADDRINUSE:
 		return " (no port is free: widen net.ipv4.ip_local_port_range)";
 	default:

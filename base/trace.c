@@ -6,11 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptors.h"
+#include "base/fork.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -32,6 +33,11 @@ static struct trace_writer {
 	uint64_t strangers[WEFT_STRANGERS];
 } own;
 
+WEFT_IN_FORKED_CHILD(reset_lock)
+{
+	pthread_mutex_init(&lock, NULL);
+}
+
 void weft_trace_use(const struct weft_config *config)
 {
 	pthread_mutex_lock(&lock);
@@ -46,10 +52,8 @@ void weft_trace_use(const struct weft_config *config)
 static int reserve_page(unsigned page)
 {
 	off_t at = (off_t)page * WEFT_TRACE_PAGE;
-	struct rlimit limit;
 
-	if (page == WEFT_TRACE_PAGES ||
-	    (!getrlimit(RLIMIT_FSIZE, &limit) && limit.rlim_cur < (rlim_t)at + WEFT_TRACE_PAGE))
+	if (page == WEFT_TRACE_PAGES || weft_file_size_limit() < (uint64_t)at + WEFT_TRACE_PAGE)
 		return EFBIG;
 	return posix_fallocate(own.fd, at, WEFT_TRACE_PAGE);
 }

@@ -153,6 +153,8 @@ struct weft_trace_comm {
 	char peer_host[32];
 	_Atomic uint64_t waits_in; /* the number of the collective that waits, or 0 */
 	struct weft_trace_call recent[WEFT_TRACE_CALLS];
+	/* The messages that the rank has sent to set up the communicator and its FIFOs. */
+	_Atomic uint64_t setup_msgs;
 };
 
 union weft_trace_page {

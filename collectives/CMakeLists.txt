@@ -10,7 +10,8 @@ add_subdirectory(topo)
 add_library(weft-library SHARED
   api/calls.c api/device.c api/group.c api/handles.c api/init.c api/local.c api/memory.c api/operators.c
   api/process.c api/recorded.c api/state.c
-  init/discover.c init/lifecycle.c init/negotiate.c init/rendezvous.c init/split.c
+  init/discover.c init/drain.c init/lifecycle.c init/negotiate.c init/rendezvous.c init/sharing.c
+  init/split.c
   exec/exec.c
   exec/cpu/execute.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
   exec/gpu/find.c exec/gpu/ipc_map.c exec/gpu/ipc_reg.c exec/gpu/launch.c exec/gpu/link.c exec/gpu/memory.c
@@ -20,8 +21,9 @@ add_library(weft-library SHARED
   fifo/fifo.c fifo/heap.c fifo/net.c fifo/net_conn.c fifo/shm.c fifo/user_mr.c fifo/user_reg.c
   collnet/adapter.c collnet/setup.c
   netplugin/load.c netplugin/netdev.c
-  comm/allgather.c comm/call_log.c comm/error.c comm/liveness.c comm/messages.c comm/state.c comm/trace.c
-  oob/listener.c oob/mailbox.c oob/root.c oob/send.c)
+  comm/allgather.c comm/call_log.c comm/error.c comm/last_error.c comm/liveness.c comm/messages.c comm/roll_call.c
+  comm/state.c comm/trace.c
+  oob/mailbox.c oob/root.c oob/unique_id.c)
 target_link_libraries(weft-library PRIVATE weft-peer weft-plans weft-topo weft-reduce weft-plugin)
 target_include_directories(weft-library INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/weft>)

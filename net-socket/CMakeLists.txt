@@ -1,2 +1,2 @@
-add_library(weft-net-socket STATIC copy_thread.c discover.c ep.c netlink.c recv.c send.c)
+add_library(weft-net-socket STATIC copy_thread.c discover.c ep.c recv.c send.c)
 target_link_libraries(weft-net-socket PUBLIC weft-base)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "base/fork.h"
 #include "net-socket/tcp.h"
 
 #define MAX_AUTOMATIC 8
@@ -14,6 +15,16 @@
  * thread costs tens of microseconds.
  */
 #define SPIN_NS (200 * WEFT_USEC)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_loop *threads[WEFT_TCP_MAX_THREADS];
+
+WEFT_IN_FORKED_CHILD(forget_threads)
+{
+	pthread_mutex_init(&lock, NULL);
+	for (int i = 0; i < WEFT_TCP_MAX_THREADS; i++)
+		threads[i] = NULL;
+}
 
 int weft_tcp_pool_size(const struct weft_config *config, int cores)
 {
@@ -27,8 +38,6 @@ int weft_tcp_pool_size(const struct weft_config *config, int cores)
 
 int weft_tcp_pool_thread(int index, struct weft_loop **out)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static struct weft_loop *threads[WEFT_TCP_MAX_THREADS];
 	char name[24];
 	int err = 0;
 

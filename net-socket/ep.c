@@ -1,4 +1,5 @@
 /* The operations of a TCP endpoint, which runs on its caller's thread or on a copy thread. */
+#include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -207,6 +208,17 @@ static uint64_t tcp_unacked_ns(struct weft_ep *base, uint64_t now)
 	return now - ep->waiting_since;
 }
 
+static struct weft_acks tcp_get_acks(struct weft_ep *base)
+{
+	return weft_socket_acks(tcp_ep_of(base)->fd);
+}
+
+static void tcp_seal(struct weft_ep *base, bool sealed)
+{
+	tcp_ep_of(base)->sealed = sealed;
+	weft_socket_seal(tcp_ep_of(base)->fd, sealed);
+}
+
 /* The descriptor stays open until close(), because a loop may still be watching it. */
 static void tcp_fence(struct weft_ep *base)
 {
@@ -215,6 +227,9 @@ static void tcp_fence(struct weft_ep *base)
 	/* The flag keeps a busy copy thread from taking the lock for another step first. */
 	atomic_store(&ep->fenced, true);
 	pthread_mutex_lock(&ep->lock);
+	/* Closing a socket that has unread data resets it. */
+	if (ep->sealed)
+		recv(ep->fd, NULL, INT_MAX, MSG_TRUNC);
 	shutdown(ep->fd, SHUT_RDWR);
 	pthread_mutex_unlock(&ep->lock);
 }
@@ -240,6 +255,8 @@ static const struct weft_lane_ops lane_ops = {
 	.poll = tcp_poll,
 	.unacked_ns = tcp_unacked_ns,
 	.poll_events = tcp_poll_events,
+	.get_acks = tcp_get_acks,
+	.seal = tcp_seal,
 	.fence = tcp_fence,
 	.close = tcp_close,
 };

@@ -99,7 +99,7 @@ static int handle_payload(struct weft_tcp_ep *ep)
 		return fail(ep, err, "a fragment does not fit its message");
 	atomic_store_explicit(&ep->base.delivered, delivered + 1, memory_order_relaxed);
 	if (frame->kind == WEFT_TCP_FRAG_ACK_NOW)
-		reader->ack_due = true;
+		reader->ack_due = ep->base.had_ack_now = true;
 	else
 		reader->renew_delayed_ack = true;
 	return 0;

@@ -71,7 +71,7 @@ struct weft_tcp_reader {
 struct weft_tcp_ep {
 	struct weft_ep base;
 	int fd;
-	bool sender;
+	bool sender, sealed;
 	/*
 	 * Whether a copy thread drives the endpoint. If so, the socket is read and written under
 	 * `lock`, by `task` or by a poll() that helps the thread.
@@ -124,10 +124,6 @@ int weft_tcp_read(struct weft_tcp_ep *ep);
 int weft_tcp_pool_size(const struct weft_config *config, int cores);
 /* Get a copy thread by its index, and start it on first use. It is thread-safe. */
 int weft_tcp_pool_thread(int index, struct weft_loop **out);
-
-/* netlink.c */
-/* Make the rail's `down` and `outages` follow its interface. Call this only during discovery. */
-void weft_tcp_watch_link(struct weft_rail *rail);
 
 /* discover.c */
 void weft_tcp_discover(const struct weft_config *config, const struct weft_discovery *discovery);

@@ -1,7 +1,7 @@
 # The logic is all of net/ but what reaches the kernel, which tests/schedules replaces with fakes.
 set(logic
   api/holder.c api/mr.c api/query.c api/scope.c
-  cm/cm.c cm/conn_list.c cm/ctrl_lane.c cm/deadline.c cm/endpoint.c cm/handshake.c
+  cm/cm.c cm/conn_list.c cm/ctrl_lane.c cm/deadline.c cm/endpoint.c cm/linger.c cm/handshake.c
   cm/one_sided_lane.c cm/pairing.c cm/report.c cm/round.c cm/select.c cm/service.c cm/timewait.c
   cm/worker_lanes.c
   proto/close.c proto/credit_lane.c proto/dispatch.c proto/ep_addr.c proto/fence.c proto/rtu.c
@@ -11,8 +11,11 @@ set(logic
   conn/warn.c
   mem/loopback.c mem/mr.c mem/region_cache.c mem/region_rails.c mem/unpack.c
   wire/handle.c wire/handshake.c)
-add_library(weft-net STATIC ${logic} api/unpack.c cm/events.c sock/dial.c sock/listener.c
-  sock/thread.c dev/device.c dev/discover.c dev/dmabuf_trial.c mem/bounce.c)
+add_library(weft-net STATIC ${logic} api/unpack.c cm/events.c
+  oob/api.c oob/channel.c oob/link.c
+  sock/announce.c sock/attempt.c sock/dial.c sock/incoming.c sock/listener.c sock/local.c sock/locate.c
+  sock/paths.c sock/remote.c sock/thread.c
+  dev/device.c dev/discover.c dev/dmabuf_trial.c dev/tcp_rails.c mem/bounce.c)
 target_link_libraries(weft-net PUBLIC weft-net-socket weft-gdr weft-base)
 list(TRANSFORM logic PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set(WEFT_NET_LOGIC ${logic} PARENT_SCOPE)

@@ -20,6 +20,11 @@
 #include "base/log.h"
 #include "net/transport.h"
 
+#define WEFT_WIRE_VERSION 4
+/* The end of a sentence. Its arguments are the other end's version and WEFT_WIRE_VERSION. */
+#define WEFT_OTHER_VERSION                                                                         \
+	"speaks wire version %u and this host %u: install one release of Weft on every host"
+
 #define WEFT_HANDLE_BYTES 128
 #define WEFT_MAX_GROUP 8  /* The most buffers in one receive. */
 #define WEFT_MAX_RECVS 32 /* The most open receives on a connection. */
@@ -39,11 +44,11 @@ struct weft_device {
 	struct weft_rail *rails[WEFT_MAX_USABLE_RAILS];
 	int rail_count, usable_rails;
 	/*
-	 * Every permitted TCP rail. The first own_tcp_rails are its own rails, or for a one-sided
-	 * device just the host's best interface.
+	 * Its own rails if they are TCP, and otherwise just the host's best interface. Sockets fall
+	 * back on every other permitted interface.
 	 */
-	struct weft_rail *tcp_rails[WEFT_MAX_TCP_RAILS];
-	int own_tcp_rails, tcp_rail_count;
+	struct weft_rail *tcp_rails[WEFT_MAX_RAILS];
+	int tcp_rail_count;
 	int members[WEFT_MAX_RAILS]; /* The devices that weft_device_fuse() made it of. */
 	int member_count;
 	int rail_id, plane_id;                  /* As NCCL has them, or WEFT_NO_ID. */
@@ -75,8 +80,11 @@ struct weft_req;
  * Lines go to logger from now on, or with NULL to Weft's own. Call before anything else here.
  */
 void weft_net_open(weft_logger logger);
-/* Open in a process without NCCL, so that the settings which NCCL would check are checked too. */
-void weft_net_open_alone(weft_logger logger);
+/*
+ * Only read the settings, and also check those that NCCL would, for the library. That is all that
+ * out-of-band messages need. No adapter is opened yet, so the process may still fork its ranks.
+ */
+void weft_net_open_settings(weft_logger logger);
 /* Open with NCCL's logger. If that will drop warnings, those of base/notice.h are printed. */
 void weft_net_open_under_nccl(weft_logger logger);
 
@@ -96,6 +104,8 @@ int weft_device_fuse(const int *members, int count, int *index);
 void weft_devices_unfuse(void);
 /* Get what was not made a device, and why. Returns NULL past the last. */
 const struct weft_skipped *weft_skipped_get(int index);
+/* Say why there is no device at all, or how to find that out. */
+const char *weft_why_no_device(void);
 
 /*
  * A scope owns listens and half-made connections, so that an abort can free them all. Its calls
@@ -118,8 +128,24 @@ void weft_listen_close(struct weft_listen *listen);
 int weft_conn_connect(struct weft_scope *scope, int device, int traffic_class, const void *handle,
 		      struct weft_conn **out);
 
-/* Drop open requests, and touch no buffer again. Sends reported done are still delivered. */
+/*
+ * Drop open requests, and touch no buffer again. Sends reported done are still delivered, also
+ * while the process exits. It does not wait for that.
+ */
 void weft_conn_close(struct weft_conn *conn);
+/*
+ * Wait for the peer to acknowledge the sends that were reported done. This is for a caller that
+ * may be aborting, so the waits for a series of connections add up to less than a second.
+ */
+void weft_conn_linger(struct weft_conn *conn);
+/*
+ * Ask whether the peers of a scope's connections, open or closed, have all that they are owed: the
+ * sends that were reported done, and a closed receiver's last counts. Returns 0, -EAGAIN with a
+ * peer's name in text, or -ENOTCONN with the reason why something is lost. It logs nothing.
+ */
+int weft_scope_drain(struct weft_scope *scope, char text[WEFT_LINE_BYTES]);
+/* The job of the scope's connections has failed, so the process's exit need not wait for them. */
+void weft_scope_abandon(struct weft_scope *scope);
 
 /*
  * Make any part of the range usable on every connection of conn's device. A range inside one that
@@ -199,5 +225,58 @@ int weft_conn_get_traffic(struct weft_conn *conn, struct weft_rail_bytes traffic
 
 /* Get a copy of the control lane's socket, only to ask the kernel about it and close it; or -1. */
 int weft_conn_dup_ctrl_socket(struct weft_conn *conn);
+
+/*
+ * Out-of-band (oob) messages between processes, with which the library sets its ranks up. They
+ * share the connections' port, addresses and knowledge of paths, and survive the same faults. One
+ * process's messages to another arrive once and in order. These functions are thread-safe.
+ */
+
+#define WEFT_OOB_MAX_BYTES (64u << 20)
+
+/* Where a process listens. It can be sent to other processes as it is. */
+struct weft_oob_addr {
+	uint8_t bytes[104];
+};
+
+/* Why a message is held up. */
+struct weft_oob_outage {
+	uint64_t lasted_ns;
+	bool had_contact;   /* The two processes have reached each other before. */
+	bool peer_is_alive; /* Some other connection to the peer works. */
+	const char *why;    /* What has been tried. */
+};
+
+/* The service thread calls these. They may send. */
+struct weft_oob_ops {
+	/* A message has arrived. The callee takes over the bytes, which are from malloc(). */
+	void (*on_msg)(const struct weft_oob_addr *from, void *bytes, size_t len);
+	/*
+	 * A message has been delivered, or cannot be for the reason in why. err is 0, -ESRCH if the
+	 * process has exited, -EPROTONOSUPPORT or -ENOMEM.
+	 */
+	void (*on_sent)(const void *bytes, int err, const char *why);
+	/* A dial has failed. Returns whether to keep trying. If not, on_sent() does not follow. */
+	bool (*on_no_path)(const void *bytes, const struct weft_oob_outage *outage);
+	/* The peer's host answers, and for a stall time its process has not taken the message. */
+	void (*on_suspended)(const void *bytes);
+	/* A process that knows this one's address has called in another version of the protocol. */
+	void (*on_other_version)(const char *text);
+};
+
+/*
+ * Start to listen, unless that has been done, and get the process's address. Every call passes the
+ * same ops. After -EADDRINUSE nobody can call this process, but it has an address and can send.
+ */
+int weft_oob_open(const struct weft_oob_ops *ops, struct weft_oob_addr *own);
+/* Get the address of whichever process listens at HOST:PORT. Returns why not, or NULL. */
+const char *weft_oob_resolve(const char *text, struct weft_oob_addr *addr, uint16_t *port);
+/* Be that process. This logs nothing. */
+int weft_oob_listen_at(const char *text);
+/*
+ * Start to send bytes from malloc(), which this takes over. A process that is named by HOST:PORT is
+ * never taken to have exited, since it may not have started.
+ */
+int weft_oob_send(const struct weft_oob_addr *to, void *bytes, size_t len);
 
 #endif

@@ -20,11 +20,11 @@
 #include "base/addr.h"
 #include "base/loop.h"
 #include "base/settings.h"
+#include "base/socket.h"
 #include "base/trace_format.h"
 
 #define WEFT_NAME_BYTES 48
-#define WEFT_MAX_TCP_RAILS 16
-#define WEFT_RAIL_SUBNETS 4
+#define WEFT_MAX_TCP_RAILS 16 /* that are devices */
 #define WEFT_CTRL_MSG_BYTES 56
 /* The most control messages in one call of send_ctrl(). */
 #define WEFT_CTRL_MSG_BATCH 128
@@ -80,10 +80,9 @@ struct weft_rail {
 	const struct weft_packet_pool *packet_pool;
 
 	/* For TCP rails only. */
-	struct weft_subnet subnets[WEFT_RAIL_SUBNETS]; /* Where to listen, best first. */
-	int subnet_count;
-	_Atomic int threads;        /* How many lanes can have a copy thread. */
-	_Atomic bool caller_helps;  /* The caller has time to do a busy copy thread's work. */
+	union weft_addr addr;      /* If it is a device: its best address when it was discovered. */
+	_Atomic int threads;       /* How many lanes can have a copy thread. */
+	_Atomic bool caller_helps; /* The caller has time to do a busy copy thread's work. */
 	_Atomic bool caller_blocks; /* The caller waits for each message before the next. */
 };
 
@@ -96,6 +95,7 @@ struct weft_discovery {
 	void (*skipped)(const char *transport, const char *name, const char *why);
 	/* Add to the process's counts of frames. Any thread may call it, at any later time. */
 	void (*count_frames)(const uint64_t counts[WEFT_FRAME_COUNTS]);
+	const union weft_addr *root; /* The address that guides the choice of interface. */
 };
 
 /* Memory to register. */
@@ -224,6 +224,8 @@ struct weft_ep {
 	_Atomic uint32_t launched;
 	/* A wrapping count of the fragments acknowledged (sender) or arrived whole (receiver). */
 	_Atomic uint32_t delivered;
+	/* TCP receiver: a fragment has had ack_now. Read it only after fence(). */
+	bool had_ack_now;
 	char why[WEFT_WHY_BYTES]; /* It is set when an operation returns an error. */
 };
 
@@ -263,6 +265,10 @@ struct weft_lane_ops {
 	uint64_t (*unacked_ns)(struct weft_ep *ep, uint64_t now);
 	/* TCP: get the socket, and return the EPOLL events after which poll() would have work. */
 	uint32_t (*poll_events)(struct weft_ep *ep, int *fd);
+	/* TCP: get what the two kernels have acknowledged. It also works after fence(). */
+	struct weft_acks (*get_acks)(struct weft_ep *ep);
+	/* TCP: call weft_socket_seal(), so that what is sent survives a close or an exit. */
+	void (*seal)(struct weft_ep *ep, bool sealed);
 	/*
 	 * Kill and drain the endpoint. Afterwards it touches no fragment's memory and makes no
 	 * upcall, and `delivered` is final. Only close() may follow.
@@ -315,5 +321,7 @@ struct weft_transport {
 
 /* TCP is always built in, because every connection is set up over it. The others are modules. */
 extern const struct weft_transport weft_tcp_transport;
+/* Make the rail of any interface, whether discovery has found it or not. NULL without memory. */
+struct weft_rail *weft_tcp_rail_create(const struct weft_config *config, const char *name);
 
 #endif

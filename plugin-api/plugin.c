@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "base/fork.h"
+
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
 
 /*
@@ -22,6 +24,12 @@ struct plugin_context {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, plugin_context) contexts; /* the contexts that NCCL will finalize */
+static _Atomic bool caller_drains;
+
+WEFT_IN_FORKED_CHILD(reset_lock)
+{
+	pthread_mutex_init(&lock, NULL);
+}
 
 WEFT_COLD WEFT_NOINLINE static ncclResult_t translate_failure(int err)
 {
@@ -329,10 +337,29 @@ ncclResult_t weft_plugin_irecv_consumed(void *comm, int n, void *request)
 	return ncclSuccess;
 }
 
+void weft_plugin_trust_to_drain(void)
+{
+	atomic_store(&caller_drains, true);
+}
+
+int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES])
+{
+	return weft_scope_drain(scope_of(ctx), text);
+}
+
+void weft_plugin_abandon(void *ctx)
+{
+	weft_scope_abandon(scope_of(ctx));
+}
+
+/* NCCL closes in the same way whether its communicator is destroyed or aborted. */
 ncclResult_t weft_plugin_close(void *comm)
 {
-	if (comm)
-		weft_conn_close(comm);
+	if (!comm)
+		return ncclSuccess;
+	if (!atomic_load(&caller_drains))
+		weft_conn_linger(comm);
+	weft_conn_close(comm);
 	return ncclSuccess;
 }
 

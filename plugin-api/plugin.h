@@ -46,6 +46,14 @@ ncclResult_t weft_plugin_close(void *comm);
 ncclResult_t weft_plugin_close_listen(void *comm);
 
 /*
+ * libweft knows a destroy from an abort. It declares that closing need not wait for the peer, and
+ * calls these forms of weft_scope_drain() and weft_scope_abandon() for a context when it wants to.
+ */
+void weft_plugin_trust_to_drain(void);
+int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES]);
+void weft_plugin_abandon(void *ctx);
+
+/*
  * NCCL 2.24 and later mark the receives that the GPU polls, unless
  * NCCL_NET_OPTIONAL_RECV_COMPLETION turns that off. Returns whether marking is on.
  */

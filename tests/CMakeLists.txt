@@ -94,7 +94,7 @@ add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedule
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_compile_definitions(test-schedules PRIVATE WEFT_ASSERTS=1)
 target_link_options(test-schedules PRIVATE
-  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=weft_handshake_send)
+  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=usleep,--wrap=weft_handshake_send)
 if(WEFT_SANITIZE STREQUAL thread) # the fault schedules have one thread, so TSan has nothing to find
   set_target_properties(test-schedules PROPERTIES EXCLUDE_FROM_ALL ON)
 else()

@@ -26,10 +26,14 @@ function(weft_find_deadlines name call)
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
 endfunction()
 
-# weft_test(name suite [ONLY a|b] [EXCEPT a|b] [SETTING=value...]) runs test-<suite>.
-# ONLY and EXCEPT name Criterion suites. The name x also stands for deadline_x.
+# weft_test(name suite [ONLY a|b] [EXCEPT a|b] [JOBS n] [SETTING=value...]) runs test-<suite>.
+# ONLY and EXCEPT name Criterion suites. The name x also stands for deadline_x. JOBS is how many
+# tests run at once: 2, unless they mostly sleep.
 function(weft_test name suite)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "ONLY;EXCEPT" "")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "ONLY;EXCEPT;JOBS" "")
+  if(NOT arg_JOBS)
+    set(arg_JOBS 2)
+  endif()
   set(settings ${arg_UNPARSED_ARGUMENTS})
   if(settings MATCHES CRITERION_TEST_PATTERN)
     message(FATAL_ERROR "The test ${name} must choose its suites with ONLY or EXCEPT.")
@@ -58,7 +62,7 @@ function(weft_test name suite)
     set(filter "!(${except})/*")
   endif()
 
-  add_test(NAME ${name} COMMAND test-${suite} --jobs 2 --timeout 600 --filter ${filter})
+  add_test(NAME ${name} COMMAND test-${suite} --jobs ${arg_JOBS} --timeout 600 --filter ${filter})
   # A sanitizer's report at exit comes after Criterion has counted the test as passed.
   set_tests_properties(${name} PROPERTIES ENVIRONMENT "${settings}" FAIL_REGULAR_EXPRESSION Sanitizer)
 endfunction()

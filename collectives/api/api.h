@@ -13,9 +13,11 @@
 /* The part of a communicator that api/ owns. It exists as long as the handle's slot is taken. */
 struct weft_comm_api {
 	unsigned handle_slot; /* constant */
+	pid_t pid;            /* of the process that made it; constant */
 	/*
 	 * How many jobs for it are queued or running, and how many of its calls a weft-group thread
-	 * has. Only api/group.c changes the count. While it is not 0, the communicator is busy.
+	 * has. A finalize in the background counts too. While it is not 0, the communicator is
+	 * busy.
 	 */
 	_Atomic int pending;
 	pthread_mutex_t operators_lock;

@@ -71,15 +71,28 @@ static void finish_job(struct weft_job *job, bool background)
 		weft_comm_put(job->comm);
 	if (job->parent)
 		weft_comm_put(job->parent);
+	free(job->ids);
 	free(job->excluded);
 	free(job);
 }
 
+/* Only this thread knows the cause of a failure that has not yet stopped the communicator. */
 static void *run_job(void *arg)
 {
 	struct weft_job *job = arg;
+	const char *of_parent;
 
 	job->err = job->run(job);
+	if (!job->err)
+		return NULL;
+	of_parent = job->parent && job->err == weft_comm_error(job->parent)
+			    ? weft_comm_error_text(job->parent)
+			    : "";
+	if (job->comm)
+		weft_comm_fail(job->comm, job->err, "it could not be set up: %s",
+			       *of_parent ? of_parent : weft_thread_cause(job->err));
+	if (job->err != -ECANCELED)
+		weft_mailboxes_flush_errors();
 	return NULL;
 }
 

@@ -5,6 +5,7 @@
 #define WEFT_COLLECTIVES_API_GROUP_H
 
 #include "collectives/api/api.h"
+#include "collectives/oob/unique_id.h"
 
 /*
  * A job is an init, a split or a shrink. It waits for other ranks, which may be in the same group,
@@ -19,10 +20,11 @@ struct weft_job {
 	 * so that another thread can abort with it. A child's is stored once the child is set up.
 	 */
 	ncclComm_t *handle_out;
-	struct weft_unique_id id; /* of an init */
-	int color, key;           /* of a split */
-	bool *excluded;           /* of a shrink; the job frees it */
-	int64_t record_offset;    /* of its call in the recording */
+	struct weft_unique_id *ids; /* of an init; the job frees them */
+	int id_count;
+	int color, key;        /* of a split */
+	bool *excluded;        /* of a shrink; the job frees it */
+	int64_t record_offset; /* of its call in the recording */
 	int err;
 	bool has_thread;
 	pthread_t thread;

@@ -49,6 +49,7 @@ int weft_handle_open(struct weft_comm *comm, ncclComm_t *handle)
 		free(api);
 		return weft_refuse(EPERM, "a process has at most %d communicators", HANDLE_SLOTS);
 	}
+	api->pid = getpid();
 	pthread_mutex_init(&api->operators_lock, NULL);
 	comm->api = api;
 	value = ++serial * HANDLE_SLOTS + api->handle_slot;
@@ -83,6 +84,11 @@ static void put_slot(struct handle_slot *slot)
 	free(comm->api);
 	weft_comm_destroy(comm);
 	atomic_store(&slot->comm, NULL);
+}
+
+void weft_comm_get_again(struct weft_comm *comm)
+{
+	atomic_fetch_add(&slots[comm->api->handle_slot].references, 1);
 }
 
 void weft_comm_put(struct weft_comm *comm)

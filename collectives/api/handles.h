@@ -22,6 +22,8 @@ bool weft_comm_try_get(const void *handle, struct weft_comm **out);
 int weft_comm_get(ncclComm_t handle, struct weft_comm **out);
 /* Take a reference to a communicator that can take a call: one that is ready and not busy. */
 int weft_comm_get_ready(ncclComm_t handle, struct weft_comm **out);
+/* Take a further reference, for another thread. */
+void weft_comm_get_again(struct weft_comm *comm);
 void weft_comm_put(struct weft_comm *comm);
 
 #endif

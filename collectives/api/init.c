@@ -10,7 +10,7 @@
 #include "collectives/api/recorded.h"
 #include "collectives/comm/error.h"
 
-static_assert(sizeof(struct weft_unique_id) <= sizeof(ncclUniqueId),
+static_assert(sizeof(struct weft_unique_id) == sizeof(ncclUniqueId),
 	      "it travels in an ncclUniqueId");
 static_assert(sizeof(ncclConfig_t) == 80 && sizeof(ncclSimInfo_t) == 24, "as in NCCL 2.28");
 static_assert(NCCL_CONFIG_UNDEF_INT < 0, "a request takes a negative value for the default");
@@ -91,6 +91,7 @@ static ncclResult_t drop_job(struct weft_job *job, int err)
 	}
 	if (job->parent)
 		weft_comm_put(job->parent);
+	free(job->ids);
 	free(job->excluded);
 	return weft_group_fail(err);
 }
@@ -119,8 +120,7 @@ static ncclResult_t get_unique_id(ncclUniqueId *out)
 	err = weft_unique_id_create(&config, &id);
 	if (err)
 		return weft_api_result(err);
-	memset(out, 0, sizeof(*out));
-	memcpy(out, &id, offsetof(struct weft_unique_id, fixed));
+	memcpy(out, &id, sizeof(id));
 	return ncclSuccess;
 }
 
@@ -132,17 +132,35 @@ WEFT_ALIAS(ncclGetUniqueId);
 
 static int run_join(struct weft_job *job)
 {
-	return weft_comm_join(job->comm, &job->id);
+	return weft_comm_join(job->comm, job->ids, job->id_count);
 }
 
-static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *id, int rank,
-			      int device, const ncclConfig_t *config)
+/* If NCCL_COMM_ID is set, the one id comes from there, and those that were given are ignored. */
+static int copy_ids(struct weft_job *job, const ncclUniqueId *ids, int id_count)
+{
+	const struct weft_config *config = &job->comm->options.config;
+	int err = 0;
+
+	job->id_count = *config->comm_id ? 1 : id_count;
+	job->ids = calloc((size_t)job->id_count, sizeof(*job->ids));
+	if (!job->ids)
+		return weft_fail(ENOMEM, "cannot copy %d unique ids", id_count);
+	if (*config->comm_id)
+		return weft_unique_id_create(config, job->ids);
+	memcpy(job->ids, ids, (size_t)id_count * sizeof(*ids));
+	for (int i = 0; i < id_count && !err; i++)
+		err = weft_unique_id_check(&job->ids[i]);
+	return err;
+}
+
+static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *ids, int id_count,
+			      int rank, int device, const ncclConfig_t *config)
 {
 	struct weft_job job = { .run = run_join, .handle_out = comm };
 	int err;
 
 	weft_api_open();
-	if (!comm || !id)
+	if (!comm || !ids || id_count < 1)
 		return weft_group_fail(weft_refuse(
 			EINVAL, "a communicator needs a unique id, and a place for its handle"));
 	*comm = NULL;
@@ -152,37 +170,36 @@ static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *i
 				    ranks, WEFT_MAX_RANKS));
 	err = create_comm(&job, device, config);
 	if (!err)
-		err = weft_unique_id_parse(&job.comm->options.config, id, rank, &job.id);
+		err = copy_ids(&job, ids, id_count);
 	if (!err)
 		err = weft_comm_set_ranks(job.comm, ranks, rank);
 	return err ? drop_job(&job, err) : queue_job(&job);
 }
 
-static ncclResult_t init_rank_recorded(ncclComm_t *comm, int ranks, const ncclUniqueId *id,
-				       int rank, const ncclConfig_t *config)
+static ncclResult_t init_rank_recorded(ncclComm_t *comm, int ranks, const ncclUniqueId *ids,
+				       int id_count, int rank, const ncclConfig_t *config)
 {
-	return WEFT_RECORDED(init_rank(comm, ranks, id, rank, -1, config), WEFT_RECORD_INIT_RANK,
-			     .rank = rank, .ranks = ranks);
+	return WEFT_RECORDED(init_rank(comm, ranks, ids, id_count, rank, -1, config),
+			     WEFT_RECORD_INIT_RANK, .rank = rank, .ranks = ranks);
 }
 
 ncclResult_t pncclCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank)
 {
-	return init_rank_recorded(comm, ranks, &id, rank, NULL);
+	return init_rank_recorded(comm, ranks, &id, 1, rank, NULL);
 }
 WEFT_ALIAS(ncclCommInitRank);
 
 ncclResult_t pncclCommInitRankConfig(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank,
 				     ncclConfig_t *config)
 {
-	return init_rank_recorded(comm, ranks, &id, rank, config);
+	return init_rank_recorded(comm, ranks, &id, 1, rank, config);
 }
 WEFT_ALIAS(ncclCommInitRankConfig);
 
-/* A root exchanges only one short message with each rank, so the first id's root serves all. */
 ncclResult_t pncclCommInitRankScalable(ncclComm_t *comm, int ranks, int rank, int id_count,
 				       ncclUniqueId *ids, ncclConfig_t *config)
 {
-	return init_rank_recorded(comm, ranks, id_count > 0 ? ids : NULL, rank, config);
+	return init_rank_recorded(comm, ranks, ids, id_count, rank, config);
 }
 WEFT_ALIAS(ncclCommInitRankScalable);
 
@@ -208,8 +225,8 @@ static ncclResult_t init_all(ncclComm_t *comms, int ranks, const int *devices)
 		return result;
 	pncclGroupStart();
 	for (int rank = 0; !result && rank < ranks; rank++)
-		result = init_rank(&comms[rank], ranks, &id, rank, devices ? devices[rank] : rank,
-				   NULL);
+		result = init_rank(&comms[rank], ranks, &id, 1, rank,
+				   devices ? devices[rank] : rank, NULL);
 	group_result = pncclGroupEnd();
 	return result ? result : group_result;
 }

@@ -28,7 +28,7 @@ static int allocate_memory(void **memory, size_t bytes)
 	if (!memory)
 		return weft_refuse(EINVAL, "ncclMemAlloc: the place for the pointer is NULL");
 	return runtime ? runtime->allocate(bytes, false, memory)
-		       : weft_heap_allocate(bytes, memory);
+		       : weft_heap_allocate(bytes, false, memory);
 }
 
 ncclResult_t pncclMemAlloc(void **memory, size_t bytes)

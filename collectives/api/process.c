@@ -11,9 +11,6 @@
 #include "net/net.h"
 
 static weft_logger console;
-/* The latest warning of any thread. Only ncclGetLastError reads it. */
-static char last_warning[WEFT_LINE_BYTES];
-static pthread_mutex_t last_warning_lock = PTHREAD_MUTEX_INITIALIZER;
 /* The files of settings may configure the log, so their problems wait here until it is open. */
 static char conffile_problems[WEFT_LINE_BYTES];
 
@@ -27,12 +24,8 @@ static void log_line(int level, unsigned long subsystems, const char *file, int 
 	va_start(args, fmt);
 	vsnprintf(text, sizeof(text), fmt, args);
 	va_end(args);
-	if (level == WEFT_WARN) {
+	if (level == WEFT_WARN)
 		weft_thread_warning_keep(text);
-		pthread_mutex_lock(&last_warning_lock);
-		weft_text_copy(last_warning, sizeof(last_warning), text);
-		pthread_mutex_unlock(&last_warning_lock);
-	}
 	console(level, subsystems, file, line, "%s", text);
 }
 
@@ -49,7 +42,7 @@ static void open_once(void)
 	weft_conffile_load(keep_conffile_problem);
 	weft_config_read(&config, environ);
 	console = weft_console_open(&config);
-	weft_net_open_alone(log_line);
+	weft_net_open_settings(log_line);
 	if (*conffile_problems)
 		weft_warn("%s", conffile_problems);
 }
@@ -59,10 +52,15 @@ void weft_api_open(void)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
 	pthread_once(&once, open_once);
+	/* A forked child reads its own settings. */
+	weft_net_open_settings(log_line);
 }
 
+/* A remote error is always a communicator's, whose text any thread may have logged. */
 ncclResult_t weft_api_error_result(int err)
 {
+	if (err != -EINPROGRESS && err != -ENOTCONN)
+		weft_last_error_set();
 	switch (-err) {
 	case EINPROGRESS:
 		return ncclInProgress;
@@ -107,7 +105,7 @@ const char *pncclGetErrorString(ncclResult_t result)
 WEFT_ALIAS(ncclGetErrorString);
 
 /*
- * Without a valid handle this gives the last warning in the process, as NCCL does. With one, it
+ * Without a valid handle this gives the process's last error. With one, it
  * gives the text with which that communicator failed, or else the calling thread's last warning. So
  * ranks that are threads of one process do not get each other's text.
  */
@@ -123,9 +121,7 @@ const char *pncclGetLastError(ncclComm_t comm)
 		weft_comm_put(asked);
 		return copy;
 	}
-	pthread_mutex_lock(&last_warning_lock);
-	weft_text_copy(copy, sizeof(copy), last_warning);
-	pthread_mutex_unlock(&last_warning_lock);
+	weft_last_error_get(copy);
 	return copy;
 }
 WEFT_ALIAS(ncclGetLastError);

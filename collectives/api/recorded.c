@@ -85,7 +85,7 @@ void weft_api_record_comm_made(const struct weft_job *job)
 		.kind = WEFT_RECORD_COMM_READY,
 		.call = job->record_offset,
 		.comm = job->handle,
-		.id = weft_comm_oob_id(&comm->oob),
+		.id = comm->oob.id,
 		.rank = comm->rank,
 		.ranks = comm->graph.ranks,
 		.gpu = comm->gpu != NULL,

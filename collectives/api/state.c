@@ -2,11 +2,14 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/loop.h"
 #include "collectives/api/handles.h"
 #include "collectives/api/recorded.h"
 #include "collectives/comm/error.h"
 #include "collectives/exec/exec.h"
 #include "collectives/exec/gpu/executor.h"
+#include "collectives/init/init.h"
+#include "collectives/netplugin/netdev.h"
 
 /* How long ncclCommAbort waits for other threads to leave. The last to leave frees. */
 #define ABORT_WAIT_NS (800 * WEFT_MSEC)
@@ -69,6 +72,8 @@ static int poll_async_error(struct weft_comm *comm)
 	err = weft_comm_error(comm);
 	if (!err)
 		weft_exec_audit(comm);
+	else if (err != -ECANCELED) /* The application may now exit with no abort. */
+		weft_netdevs_abandon(comm->netdevs);
 	return err == -ECANCELED ? 0 : err;
 }
 
@@ -87,7 +92,10 @@ ncclResult_t pncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state)
 }
 WEFT_ALIAS(ncclCommGetAsyncError);
 
-/* Call `end` with a reference. As in NCCL, ending a NULL communicator succeeds and does nothing. */
+/*
+ * Call `end` with a reference. As in NCCL, ending a NULL communicator succeeds and does nothing. So
+ * does ending one in a forked child, since it is still the parent's.
+ */
 static ncclResult_t end_comm(ncclComm_t handle, int (*end)(struct weft_comm *comm))
 {
 	struct weft_comm *comm;
@@ -98,22 +106,36 @@ static ncclResult_t end_comm(ncclComm_t handle, int (*end)(struct weft_comm *com
 	err = weft_comm_get(handle, &comm);
 	if (err)
 		return weft_api_result(err);
-	err = end(comm);
+	err = comm->api->pid == getpid() ? end(comm) : 0;
 	weft_comm_put(comm);
 	return weft_api_result(err);
 }
 
-/* It never waits. ncclCommDestroy must follow, and that waits for a GPU's work. */
+static void *drain_in_background(void *arg)
+{
+	struct weft_comm *comm = arg;
+
+	weft_comm_drain(comm);
+	comm->api->pending--;
+	weft_comm_put(comm);
+	return NULL;
+}
+
+/* A failure to deliver fails the communicator, where ncclCommGetAsyncError finds it. */
 static int finalize_comm(struct weft_comm *comm)
 {
-	if (!weft_comm_is_busy(comm)) {
-		enum weft_comm_state before =
-			weft_comm_transition(&comm->lifecycle, WEFT_COMM_FINALIZE, NULL);
-
-		if (!weft_comm_state_is_finalized(before))
-			return 0;
-	}
-	return weft_refuse(EINVAL, "the communicator is busy, or has been finalized already");
+	if (weft_comm_is_busy(comm) || weft_comm_state_is_finalized(weft_comm_transition(
+					       &comm->lifecycle, WEFT_COMM_FINALIZE, NULL)))
+		return weft_refuse(EINVAL,
+				   "the communicator is busy, or has been finalized already");
+	if (comm->options.blocking || (!comm->gpu && !comm->netdevs))
+		return weft_comm_drain(comm);
+	weft_comm_get_again(comm);
+	comm->api->pending++;
+	if (!weft_thread_start("weft-group", drain_in_background, comm))
+		return -EINPROGRESS;
+	drain_in_background(comm);
+	return 0;
 }
 
 ncclResult_t pncclCommFinalize(ncclComm_t comm)
@@ -130,13 +152,16 @@ static int close_handle(struct weft_comm *comm, uint64_t timeout_ns)
 	return 0;
 }
 
+/* The handle stays valid during the waits, so that another thread can end them by an abort. */
 static int destroy_comm(struct weft_comm *comm)
 {
+	int drain_err, err;
+
 	while (weft_comm_is_busy(comm))
 		usleep(100);
-	if (comm->gpu)
-		weft_gpu_drain(comm);
-	return close_handle(comm, 0);
+	drain_err = weft_comm_drain(comm);
+	err = close_handle(comm, 0);
+	return err ? err : drain_err;
 }
 
 ncclResult_t pncclCommDestroy(ncclComm_t comm)

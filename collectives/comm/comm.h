@@ -15,7 +15,7 @@
  *
  *   The set-up thread runs its init, split or shrink, before any other work.
  *   The running thread is whichever holds its run lock, and runs its calls.
- *   The oob thread answers other ranks' messages, and fails it on their word.
+ *   The service thread answers other ranks' messages, and fails it on their word.
  *   On a GPU, the proxy thread drives the network and acts on what kernels report.
  *   Any application thread may revoke or abort it, ask its state, or register memory.
  *
@@ -31,6 +31,7 @@
 #include "collectives/comm/liveness.h"
 #include "collectives/comm/messages.h"
 #include "collectives/comm/options.h"
+#include "collectives/comm/roll_call.h"
 #include "collectives/comm/run_state.h"
 #include "collectives/comm/state.h"
 #include "collectives/comm/trace.h"
@@ -39,7 +40,7 @@
 struct weft_comm {
 	/*
 	 * The ranks. init/ writes these fields on the set-up thread, and they are then constant.
-	 * Until then the oob thread reads only the peers' oob_addr and member.
+	 * Until then the service thread reads only those peers' addr that oob.has_addr marks.
 	 */
 	int rank;
 	struct weft_graph graph;
@@ -51,6 +52,7 @@ struct weft_comm {
 	struct weft_call_log call_log;
 	struct weft_comm_oob oob;
 	struct weft_comm_liveness liveness;
+	struct weft_roll_call roll_call;
 	struct weft_comm_tracing tracing;
 
 	/* Exactly one of cpu and gpu is set, together with its operations. */
@@ -58,6 +60,8 @@ struct weft_comm {
 	struct weft_cpu_executor *cpu; /* exec/cpu/run.h */
 	struct weft_gpu_executor *gpu; /* exec/gpu/gpu.h */
 
+	struct weft_lock shrinks_lock;
+	struct weft_shrink *shrinks;      /* init/split.c, under that lock */
 	struct weft_comm_api *api;        /* api/api.h */
 	struct weft_selector *selector;   /* tuning/tuning.h */
 	struct weft_fifo_table *fifos;    /* fifo/fifo.h */
@@ -81,6 +85,12 @@ static inline bool weft_comm_has_error(const struct weft_comm *comm)
 static inline enum weft_comm_state weft_comm_get_state(const struct weft_comm *comm)
 {
 	return atomic_load(&comm->lifecycle.state);
+}
+
+/* Whether a rank's number, which may come from the wire, can be used as an index of the peers. */
+static inline bool weft_comm_has_rank(const struct weft_comm *comm, int rank)
+{
+	return rank >= 0 && rank < comm->graph.ranks;
 }
 
 /* A rank's index among the ranks of its host, as NCCL_HOSTID defines hosts. */

@@ -6,28 +6,33 @@
 
 #include "base/text.h"
 
-/* The body of a WEFT_OOB_ERROR message. */
-struct comm_error_msg {
-	int32_t err;
-	int32_t rank; /* that found the failure, which need not be the sender */
-	char text[WEFT_ERROR_REPORT_BYTES];
-};
-
-static _Thread_local char thread_warning[WEFT_LINE_BYTES];
-
-void weft_thread_warning_keep(const char *text)
-{
-	weft_text_copy(thread_warning, sizeof(thread_warning), text);
-}
-
-const char *weft_thread_warning(void)
-{
-	return thread_warning;
-}
-
 const char *weft_comm_error_text(const struct weft_comm *comm)
 {
 	return weft_comm_error(comm) ? comm->lifecycle.cause.warning : "";
+}
+
+bool weft_comm_get_failure(const struct weft_comm *comm, struct weft_error_msg *msg)
+{
+	const struct weft_comm_cause *cause = &comm->lifecycle.cause;
+
+	if (!weft_comm_error(comm) || !*cause->report)
+		return false;
+	*msg = (struct weft_error_msg){ .err = cause->err, .rank = cause->found_by };
+	memcpy(msg->text, cause->report, sizeof(msg->text));
+	return true;
+}
+
+/* The set-up thread writes the names of hosts until it knows all peers. */
+struct weft_rank_name weft_comm_rank_name(const struct weft_comm *comm, int rank)
+{
+	bool has_host = weft_comm_state_can_be_parent(weft_comm_get_state(comm)) &&
+			weft_comm_has_rank(comm, rank) && *comm->peers[rank].name;
+	struct weft_rank_name name = { "the process that made the unique id" };
+
+	if (rank != WEFT_OOB_ROOT)
+		snprintf(name.text, sizeof(name.text), "rank %d%s%s", rank, has_host ? " on " : "",
+			 has_host ? comm->peers[rank].name : "");
+	return name;
 }
 
 /* Returns whether this is the communicator's first error. */
@@ -43,36 +48,30 @@ static void stop_kernels(struct weft_comm *comm)
 		comm->executor_ops->stop_kernels(comm);
 }
 
-static void send_error_msg(struct weft_comm *comm, int rank, const struct comm_error_msg *msg)
-{
-	weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_ERROR, 0), msg, sizeof(*msg));
-}
-
 /* The calling thread has just warned of the failure, unless the communicator had an error. */
-static void fail_and_spread(struct weft_comm *comm, int err, const struct comm_error_msg *msg)
+static void fail_and_spread(struct weft_comm *comm, int err, const struct weft_error_msg *msg)
 {
 	struct weft_comm_cause cause = { .err = err, .found_by = msg->rank };
-	int ranks = atomic_load(&comm->oob.known_ranks);
 
 	memcpy(cause.report, msg->text, sizeof(cause.report));
 	weft_text_copy(cause.warning, sizeof(cause.warning), weft_thread_warning());
-	/*
-	 * The running thread may see the error, flush the mailbox and exit the process before this
-	 * thread has sent anything. Counting one message in advance makes that flush wait.
-	 */
-	comm->oob.mailbox.sending++;
+	if (!weft_comm_error(comm))
+		weft_last_error_set();
+	/* The running thread may see the error, and flush, before this thread has sent anything. */
+	weft_mailboxes_hold_flush(true);
 	if (set_error(comm, WEFT_COMM_STOP, &cause)) {
-		for (int distance = 1; distance < ranks; distance *= 2)
-			send_error_msg(comm, (comm->rank + ranks - distance) % ranks, msg);
+		weft_comm_oob_spread(comm, WEFT_OOB_ERROR, msg, sizeof(*msg));
+		for (int root = 0; root < atomic_load(&comm->oob.root_count); root++)
+			weft_comm_oob_send_to_root(comm, root, WEFT_OOB_ERROR, msg, sizeof(*msg));
 		weft_comm_trace_failed(comm, msg->text);
 	}
-	comm->oob.mailbox.sending--;
+	weft_mailboxes_hold_flush(false);
 	stop_kernels(comm);
 }
 
 int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt, ...)
 {
-	struct comm_error_msg msg = { .err = err, .rank = comm->rank };
+	struct weft_error_msg msg = { .err = err, .rank = comm->rank };
 	va_list args;
 
 	va_start(args, fmt);
@@ -84,37 +83,46 @@ int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt, ...)
 	return weft_comm_error(comm);
 }
 
+void weft_comm_fail_rank_gone(struct weft_comm *comm, int rank, enum weft_oob_fate fate,
+			      const char *why)
+{
+	weft_comm_trace_blame(comm, rank);
+	weft_comm_fail(comm, -ENOTCONN, "%s %s; look at its log first%s%s",
+		       weft_comm_rank_name(comm, rank).text,
+		       fate == WEFT_OOB_EXITED ? "has exited"
+					       : "has destroyed or aborted its communicator",
+		       *why ? ". " : "", why);
+}
+
 /* A disagreement is every rank's misuse. Any other error becomes a remote error here. */
 void weft_comm_on_error_msg(struct weft_comm *comm, const struct weft_oob_msg *msg)
 {
-	struct comm_error_msg body;
+	struct weft_error_msg body;
 
 	if (msg->len != sizeof(body))
 		return;
 	memcpy(&body, msg->bytes, sizeof(body));
 	weft_text_sanitize(body.text, sizeof(body.text));
-	if (!weft_comm_error(comm))
+	if (!weft_comm_error(comm) && body.rank == WEFT_OOB_ROOT)
+		weft_warn("rank %d: %s", comm->rank, body.text);
+	else if (!weft_comm_error(comm))
 		weft_warn("rank %d: rank %d reports: %s", comm->rank, body.rank, body.text);
 	weft_comm_trace_blame(comm, body.rank);
 	fail_and_spread(comm, body.err == -EPERM ? -EPERM : -ENOTCONN, &body);
 }
 
 /* This message may overtake the ones that spread a failure, so it must say as much as they do. */
-void weft_comm_send_stopped(struct weft_comm *comm, int rank)
+void weft_comm_reply_stopped(struct weft_comm *comm, const struct weft_oob_msg *probe)
 {
-	const struct weft_comm_cause *cause = &comm->lifecycle.cause;
-	struct comm_error_msg msg = {
+	struct weft_error_msg msg = {
 		.err = weft_comm_error(comm),
 		.rank = comm->rank,
 		.text = "its communicator has failed, or been revoked or aborted",
 	};
 
 	WEFT_ASSERT(msg.err);
-	if (*cause->report) {
-		msg.rank = cause->found_by;
-		memcpy(msg.text, cause->report, sizeof(msg.text));
-	}
-	send_error_msg(comm, rank, &msg);
+	weft_comm_get_failure(comm, &msg);
+	weft_comm_oob_reply(comm, probe, weft_oob_tag(WEFT_OOB_ERROR, 0), &msg, sizeof(msg));
 }
 
 static void cancel(struct weft_comm *comm, enum weft_comm_event event)

@@ -10,6 +10,7 @@
 #define WEFT_COLLECTIVES_COMM_ERROR_H
 
 #include "collectives/comm/comm.h"
+#include "collectives/comm/last_error.h"
 
 /*
  * Unless the communicator has an error already, give it this one: warn, keep the warning as its
@@ -17,6 +18,9 @@
  */
 WEFT_COLD WEFT_PRINTF(3, 4) int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt,
 					       ...);
+/* Fail it with -ENOTCONN, since the rank has exited or closed. `why` may be empty. */
+WEFT_COLD void weft_comm_fail_rank_gone(struct weft_comm *comm, int rank, enum weft_oob_fate fate,
+					const char *why);
 /* End the communicator's calls with -ECANCELED. It can still be split or shrunk. */
 void weft_comm_revoke(struct weft_comm *comm);
 /* End the communicator's calls with -ECANCELED, and also its set-up or a split of it. */
@@ -24,18 +28,19 @@ void weft_comm_abort(struct weft_comm *comm);
 
 /* The warning with which the communicator failed; empty if it has not, or was only revoked. */
 const char *weft_comm_error_text(const struct weft_comm *comm);
+/* Get the failure as other ranks are told it. Returns false if there is none, or only a revoke. */
+bool weft_comm_get_failure(const struct weft_comm *comm, struct weft_error_msg *msg);
 
-/*
- * Code that knows no communicator, such as the topology reader or a GPU runtime, tells why it
- * failed only by a warning. The library's logger keeps the last warning of each thread, so that the
- * caller of such code can fail its own communicator with the right text.
- */
-void weft_thread_warning_keep(const char *text);
-const char *weft_thread_warning(void);
+struct weft_rank_name {
+	char text[64];
+};
 
-/* Fail with the error that another rank reports. The oob thread calls this. */
+/* Name a rank, with its host if that is known yet; or WEFT_OOB_ROOT. */
+struct weft_rank_name weft_comm_rank_name(const struct weft_comm *comm, int rank);
+
+/* Fail with the error that another rank reports. The service thread calls this. */
 void weft_comm_on_error_msg(struct weft_comm *comm, const struct weft_oob_msg *msg);
-/* Tell one rank, which still waits for this rank, why this rank's communicator has stopped. */
-void weft_comm_send_stopped(struct weft_comm *comm, int rank);
+/* Answer a rank, which still waits for this rank, with why this rank's communicator has stopped. */
+void weft_comm_reply_stopped(struct weft_comm *comm, const struct weft_oob_msg *probe);
 
 #endif

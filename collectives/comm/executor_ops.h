@@ -13,8 +13,8 @@ struct weft_executor_ops {
 	/* Choose the kind of a new FIFO. The running thread calls this. */
 	const struct weft_fifo_ops *(*choose_fifo_ops)(const struct weft_fifo *fifo);
 	/*
-	 * Handle a WEFT_OOB_IPC_REQUEST or a WEFT_OOB_IPC_REPLY, on the oob thread. Returns whether
-	 * to queue the message. The CPU executor has no such operation.
+	 * Handle a WEFT_OOB_IPC_REQUEST or a WEFT_OOB_IPC_REPLY, on the service thread. Returns
+	 * whether to queue the message. The CPU executor has no such operation.
 	 */
 	bool (*on_ipc_msg)(struct weft_comm *comm, const struct weft_oob_msg *msg);
 	/*

@@ -1,34 +1,44 @@
 /* Waiting for another rank, probing it, and answering its probes. liveness.h tells the story. */
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "collectives/comm/error.h"
 
 #define PROBE_CALLS 64 /* recent collectives that a probe carries */
 #define SPINS 2000     /* before a wait begins to yield */
 #define SLEEP_AFTER_NS (20 * WEFT_MSEC)
 #define MAX_SLEEP_US 2000
-#define PROBE_INTERVAL_NS (500 * WEFT_MSEC)
+#define AWAITED_NS (4 * WEFT_PROBE_INTERVAL_NS)
+#define ROLL_CALL_AFTER_NS (900 * WEFT_MSEC)
 /* A rank that has gone may have done its part first, and its data may still be on the way. */
 #define GRACE_NS (1400 * WEFT_MSEC)
-/* A suspended process acks no message, and probes must not pile up. This counts all peers. */
-#define MAX_SENDING 8
-/* A rank may wait for thousands of others, and each probe costs a connection. */
+/* A rank may wait for thousands of others, and a probe may cost a connection. */
 #define OTHERS_PER_ROUND 4
 
 /* The body of a WEFT_OOB_PROBE message. */
 struct liveness_probe {
+	uint64_t stage;             /* that the sender waits in, for the roll call */
 	uint64_t collectives;       /* up to which the history goes */
 	struct weft_p2p_counts p2p; /* between the sender and the receiver of the probe */
 	int32_t waits_in;           /* WEFT_WAITS_IN_NO_CALL unless it waits for the receiver */
 	struct weft_signature history[PROBE_CALLS]; /* a ring */
 };
 
-void weft_comm_liveness_init(struct weft_comm_liveness *liveness)
+void weft_comm_liveness_init(struct weft_comm *comm)
 {
-	liveness->awaited_rank = -1;
+	comm->liveness.awaited_rank = -1;
+	comm->roll_call.late_rank = -1;
+}
+
+void weft_comm_liveness_free(struct weft_comm *comm)
+{
+	for (int rank = 0; comm->liveness.peers && rank < comm->graph.ranks; rank++)
+		free(comm->liveness.peers[rank].why);
+	free(comm->liveness.peers);
 }
 
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
@@ -46,7 +56,7 @@ bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
 	if (!wait->since)
 		*wait = (struct weft_wait){ .spins = SPINS,
 					    .since = now,
-					    .next_probe = now + PROBE_INTERVAL_NS };
+					    .next_probe = now + WEFT_PROBE_INTERVAL_NS };
 	waited = now - wait->since;
 	if (waited < SLEEP_AFTER_NS)
 		sched_yield();
@@ -54,13 +64,15 @@ bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
 		usleep((useconds_t)WEFT_MIN(waited / 100 / WEFT_USEC, MAX_SLEEP_US));
 	if (now < wait->next_probe)
 		return false;
-	wait->next_probe = now + PROBE_INTERVAL_NS;
+	wait->next_probe = now + WEFT_PROBE_INTERVAL_NS;
 	return true;
 }
 
 void weft_comm_wait_over(struct weft_comm *comm)
 {
 	atomic_store(&comm->liveness.awaited_rank, -1);
+	atomic_store(&comm->roll_call.stage, 0);
+	atomic_store(&comm->roll_call.late_rank, -1);
 	weft_comm_trace_wait_over(&comm->tracing);
 }
 
@@ -88,54 +100,105 @@ static void fill_probe(struct weft_comm *comm, int rank, uint64_t last,
 		probe->waits_in = WEFT_WAITS_IN_NO_CALL;
 }
 
-static void fail_rank_gone(struct weft_comm *comm, int rank, int err)
+/* Whether a probe has found the rank gone since the given time. Each such finding is given once. */
+static bool take_gone(struct weft_comm *comm, int rank, uint64_t since)
 {
-	const char *host = comm->peers[rank].name, *what = "cannot be reached";
+	uint64_t gone_at = atomic_exchange(&comm->liveness.peers[rank].gone_at, 0);
 
-	if (err == -ESRCH)
-		what = "has exited";
-	else if (err == -ENOENT)
-		what = "has destroyed or aborted its communicator";
-	weft_comm_trace_blame(comm, rank);
-	weft_comm_fail(comm, -ENOTCONN, "rank %d%s%s %s; look at its log first", rank,
-		       *host ? " on " : "", host, what);
+	return gone_at && gone_at >= since;
 }
 
-/* How a probe of the rank has failed after the given time, or 0. Each failure is given once. */
-static int take_probe_error(struct weft_comm *comm, int rank, uint64_t since)
+static void fail_rank_gone(struct weft_comm *comm, int rank)
+{
+	struct weft_comm_liveness *liveness = &comm->liveness;
+	char why[WEFT_WHY_BYTES];
+
+	weft_lock_acquire(&liveness->lock);
+	weft_text_copy(why, sizeof(why),
+		       liveness->peers[rank].why ? liveness->peers[rank].why : "");
+	weft_lock_release(&liveness->lock);
+	weft_comm_fail_rank_gone(comm, rank, atomic_load(&liveness->peers[rank].fate), why);
+}
+
+/* With WEFT_WAITS_IN_NO_CALL, the probe says whatever the rank is waited for in, if anything. */
+static void send_probe(struct weft_comm *comm, int rank, uint64_t collective, int waits_in)
 {
 	struct weft_peer_liveness *peer = &comm->liveness.peers[rank];
-	uint64_t failed_at = atomic_exchange(&peer->failed_at, 0);
+	struct liveness_probe probe = { .stage = atomic_load(&comm->roll_call.stage) };
 
-	return failed_at && failed_at >= since ? atomic_load(&peer->err) : 0;
+	if (atomic_exchange(&peer->probing, true))
+		return;
+	fill_probe(comm, rank, collective, &probe);
+	if (waits_in != WEFT_WAITS_IN_NO_CALL)
+		probe.waits_in = waits_in;
+	if (weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_PROBE, weft_now() / WEFT_USEC),
+			       &probe, sizeof(probe)))
+		atomic_store(&peer->probing, false);
 }
 
-static void send_probe(struct weft_comm *comm, int rank, const struct liveness_probe *probe)
+/* Get the stage of a wait, if no rank can finish it before all have begun it; or else 0. */
+static uint64_t stage_of(struct weft_comm *comm, int waits_in, const struct weft_wait *wait)
 {
-	if (atomic_load(&comm->oob.mailbox.sending) < MAX_SENDING)
-		weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_PROBE, 0), probe,
-				   sizeof(*probe));
+	struct weft_call_log *log = &comm->call_log;
+	struct weft_signature call;
+	uint64_t number;
+
+	if (waits_in == WEFT_WAITS_IN_SETUP)
+		return WEFT_SETUP_STAGE | WEFT_MAX(atomic_load(&comm->oob.allgathers), 1);
+	if (waits_in == WEFT_WAITS_IN_KERNEL ? !wait->collective : waits_in >= WEFT_COLLECTIVES)
+		return 0;
+	weft_lock_acquire(&log->lock);
+	number = wait->collective ? wait->collective : log->collectives;
+	call = log->history[(number - 1) % WEFT_CALL_LOG_ENTRIES];
+	if (log->collectives - number >= WEFT_CALL_LOG_ENTRIES)
+		call.count = 0;
+	weft_lock_release(&log->lock);
+	if (call.collective != WEFT_ALL_REDUCE && call.collective != WEFT_ALL_GATHER &&
+	    call.collective != WEFT_REDUCE_SCATTER && call.collective != WEFT_ALL_TO_ALL)
+		return 0;
+	return call.count ? number : 0;
 }
 
 void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait)
 {
 	struct weft_comm_liveness *liveness = &comm->liveness;
-	int err = take_probe_error(comm, rank, wait->since);
-	bool in_call = waits_in != WEFT_WAITS_IN_NO_CALL;
-	/* During set-up, a rank without a mailbox may only be late in opening it. */
-	bool may_be_late = !in_call && err == -ENOENT;
-	struct liveness_probe probe = { 0 };
+	uint64_t now = weft_now(), stage = stage_of(comm, waits_in, wait);
+	int late_rank = atomic_load(&comm->roll_call.late_rank), others[3], count = 0;
 
-	if (in_call)
-		weft_comm_trace_wait(comm, rank, waits_in, wait);
-	if (err && !may_be_late && weft_now() - wait->since >= GRACE_NS) {
-		fail_rank_gone(comm, rank, err);
+	weft_comm_trace_wait(comm, late_rank < 0 ? rank : late_rank, waits_in, wait);
+	if (take_gone(comm, rank, wait->since) && now - wait->since >= GRACE_NS) {
+		fail_rank_gone(comm, rank);
 		return;
 	}
 	atomic_store(&liveness->waits_in, waits_in);
 	atomic_store(&liveness->awaited_rank, rank);
-	fill_probe(comm, rank, wait->collective, &probe);
-	send_probe(comm, rank, &probe);
+	atomic_store(&liveness->peers[rank].awaited_at, now);
+	atomic_store(&comm->roll_call.stage, stage);
+	send_probe(comm, rank, wait->collective, WEFT_WAITS_IN_NO_CALL);
+	if (stage && now - wait->since >= ROLL_CALL_AFTER_NS)
+		count = weft_roll_call_choose(comm, others);
+	for (int i = 0; i < count; i++)
+		if (others[i] != rank && !liveness->peers[others[i]].noted)
+			send_probe(comm, others[i], wait->collective, WEFT_WAITS_IN_NO_CALL);
+}
+
+void weft_comm_probe_root(struct weft_comm *comm)
+{
+	if (!atomic_exchange(&comm->liveness.probing_root, true) &&
+	    weft_comm_oob_send_to_root(comm, 0, WEFT_OOB_PROBE, NULL, 0))
+		atomic_store(&comm->liveness.probing_root, false);
+}
+
+void weft_comm_compare_calls(struct weft_comm *comm, int rank, uint64_t collective)
+{
+	send_probe(comm, rank, collective, WEFT_WAITS_IN_NO_CALL);
+}
+
+bool weft_comm_awaits(const struct weft_comm *comm, int rank)
+{
+	uint64_t awaited_at = atomic_load(&comm->liveness.peers[rank].awaited_at);
+
+	return awaited_at && weft_now() - awaited_at < AWAITED_NS;
 }
 
 void weft_comm_note_awaited(struct weft_comm *comm, int rank)
@@ -144,24 +207,20 @@ void weft_comm_note_awaited(struct weft_comm *comm, int rank)
 }
 
 /*
- * A rank is probed if it has its turn. If its last probe has failed, it is probed out of turn,
- * until it has been awaited for long enough to be declared gone.
+ * A rank is probed if it has its turn. If its last probe has found it gone, it is probed out of
+ * turn, until it has been awaited for long enough to be declared gone.
  */
 static void probe_other(struct weft_comm *comm, int rank, bool has_turn,
 			const struct weft_wait *wait)
 {
 	uint64_t since = WEFT_MAX(comm->liveness.peers[rank].noted_since, wait->since);
-	int err = take_probe_error(comm, rank, since);
+	bool gone = take_gone(comm, rank, since);
 
-	if (err && weft_now() - since >= GRACE_NS) {
-		fail_rank_gone(comm, rank, err);
-	} else if (err || has_turn) {
-		struct liveness_probe probe = { 0 };
-
-		fill_probe(comm, rank, wait->collective, &probe);
-		probe.waits_in = WEFT_WAITS_IN_KERNEL;
-		send_probe(comm, rank, &probe);
-	}
+	atomic_store(&comm->liveness.peers[rank].awaited_at, weft_now());
+	if (gone && weft_now() - since >= GRACE_NS)
+		fail_rank_gone(comm, rank);
+	else if (gone || has_turn)
+		send_probe(comm, rank, wait->collective, WEFT_WAITS_IN_KERNEL);
 }
 
 void weft_comm_probe_others(struct weft_comm *comm, const struct weft_wait *wait)
@@ -186,12 +245,39 @@ void weft_comm_probe_others(struct weft_comm *comm, const struct weft_wait *wait
 	}
 }
 
-void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err)
+/*
+ * Every rank has opened its mailbox by the end of set-up, so one that is not open then is closed.
+ */
+void weft_comm_on_probe_fate(struct weft_comm *comm, struct weft_oob_sent probe,
+			     enum weft_oob_fate fate, const char *why)
 {
-	struct weft_peer_liveness *peer = &comm->liveness.peers[rank];
+	struct weft_comm_liveness *liveness = &comm->liveness;
+	bool has_ended = fate == WEFT_OOB_DELIVERED || fate == WEFT_OOB_EXITED ||
+			 fate == WEFT_OOB_UNDELIVERABLE;
+	struct weft_peer_liveness *peer;
 
-	atomic_store(&peer->err, err);
-	atomic_store(&peer->failed_at, weft_now());
+	if (probe.to == WEFT_OOB_ROOT && has_ended)
+		atomic_store(&liveness->probing_root, false);
+	if (!weft_comm_has_rank(comm, probe.to))
+		return;
+	peer = &liveness->peers[probe.to];
+	if (fate == WEFT_OOB_NOT_OPEN &&
+	    weft_probe_sent_at(probe.tag) > atomic_load(&liveness->set_up_at) &&
+	    atomic_load(&liveness->set_up_at))
+		fate = WEFT_OOB_CLOSED;
+	if (fate == WEFT_OOB_EXITED) {
+		weft_lock_acquire(&liveness->lock);
+		free(peer->why);
+		peer->why = strdup(why);
+		weft_lock_release(&liveness->lock);
+	}
+	if (fate == WEFT_OOB_EXITED || fate == WEFT_OOB_CLOSED) {
+		atomic_store(&peer->fate, fate);
+		atomic_store(&peer->gone_at, weft_now());
+	}
+	if (has_ended)
+		atomic_store(&peer->probing, false);
+	weft_roll_call_on_fate(comm, probe, fate, why);
 }
 
 /* The signature may come from the wire, so every index is cut to the size of its table. */
@@ -271,10 +357,13 @@ void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg)
 		return;
 	memcpy(&theirs, msg->bytes, sizeof(theirs));
 	sender_waits = theirs.waits_in >= 0;
-	if (sender_waits && weft_comm_error(comm)) {
-		weft_comm_send_stopped(comm, msg->from);
+	/* A communicator that is only revoked can still be split. */
+	if (weft_comm_error(comm) && (sender_waits || *weft_comm_error_text(comm))) {
+		weft_comm_reply_stopped(comm, msg);
 		return;
 	}
+	if (theirs.stage)
+		weft_roll_call_answer(comm, msg, theirs.stage);
 	if (sender_waits)
 		weft_comm_trace_probed(comm);
 	if (histories_agree(comm, msg->from, &theirs))
@@ -283,10 +372,12 @@ void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg)
 
 void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int rank, uint64_t collective)
 {
-	const struct weft_wait wait = { .since = weft_now(), .collective = collective };
+	uint64_t start = weft_now();
 
-	weft_comm_probe(comm, rank, WEFT_WAITS_IN_NO_CALL, &wait);
-	while (!weft_comm_error(comm) && weft_now() - wait.since < GRACE_NS)
+	/* An earlier probe that is still under way would hold this one back. */
+	atomic_store(&comm->liveness.peers[rank].probing, false);
+	weft_comm_compare_calls(comm, rank, collective);
+	while (!weft_comm_error(comm) && weft_now() - start < GRACE_NS)
 		usleep(1000);
 	weft_comm_fail(comm, -EPERM,
 		       "rank %d and rank %d disagree on one of the first %llu collectives",

@@ -8,12 +8,13 @@
  *     waits for. This sends that rank a probe: an oob message with this rank's recent calls. If it
  *     waits for other ranks too, weft_comm_probe_others() probes a few of those in turn. Without
  *     that, two ranks of a tree could probe only each other, while a third has exited.
- *  3. If the probe arrives, the other rank's oob thread compares the calls with its own, and fails
- *     the communicator if they disagree. If its communicator has stopped, it replies with an error
- *     message. Otherwise it does not reply, and the wait goes on.
- *  4. If the probe cannot be delivered, this rank's oob thread notes that. The first
- *     probe that finds the note after 1.4 s of waiting fails the communicator with -ENOTCONN: a
- *     refused connection means that the rank has exited.
+ *  3. If the probe arrives, the other rank's service thread compares the calls with its own,
+ *     and fails the communicator if they disagree. If its communicator has stopped, it replies with
+ *     an error message. Otherwise the wait goes on.
+ *  4. If net/ finds that the rank's process has exited, or the probe finds its mailbox closed, this
+ *     rank's service thread notes that. The first probe that finds the note after 1.4 s of waiting
+ *     fails the communicator with -ENOTCONN. A rank that nobody waits for is left to the roll
+ *     call (comm/roll_call.h).
  *  5. weft_comm_fail() spreads the failure to all ranks (comm/error.h). Each rank's waiting loop
  *     sees the error and returns it, and each rank's kernels see their stop flag.
  *  6. exec/exec.c then takes the application's buffers back from the FIFOs, and the call returns
@@ -27,32 +28,51 @@
 
 #include <stdatomic.h>
 
+#include "base/clock.h"
+#include "base/lock.h"
 #include "collectives/comm/call.h"
-#include "collectives/oob/oob.h"
+#include "collectives/oob/mailbox.h"
 
 /* What a rank waits in is an enum weft_collective, or one of these values. Both go on the wire. */
 enum {
-	/* It is setting up, or it only wants the two ranks' calls compared. */
+	/* It is in an init, a split or a shrink. */
+	WEFT_WAITS_IN_SETUP = -2,
+	/*
+	 * It does not wait for the rank, and only wants to know of it or to have their calls
+	 * compared.
+	 */
 	WEFT_WAITS_IN_NO_CALL = -1,
 	/* It waits, as a kernel does, in a way that says nothing of what it has yet to call. */
 	WEFT_WAITS_IN_KERNEL = WEFT_RECEIVE + 1,
 };
 
 struct weft_peer_liveness {
-	/* When and how a probe last failed. The oob thread sets them; a prober clears failed_at. */
-	_Atomic uint64_t failed_at;
-	_Atomic int err;
+	/*
+	 * When and how a probe last found it gone. The service thread sets them; a prober clears
+	 * gone_at.
+	 */
+	_Atomic uint64_t gone_at;
+	_Atomic enum weft_oob_fate fate;
+	/* What showed its exit, or NULL. The lock of struct weft_comm_liveness guards it. */
+	char *why;
+	/* A probe is under way. A suspended rank takes none, and gets no more. */
+	_Atomic bool probing;
+	_Atomic uint64_t awaited_at; /* when it was last found to be waited for */
+	_Atomic uint64_t late_at;    /* when the roll call last found it late */
 	/* Only the thread that calls weft_comm_probe_others() uses noted and noted_since. */
 	bool noted;           /* by weft_comm_note_awaited() */
 	uint64_t noted_since; /* It has been noted for each round of probes since then; or 0. */
 };
 
-/* Only comm/liveness.c writes this part. Waiting threads and the oob thread share it, unlocked. */
+/* Only comm/liveness.c writes this part. Waiting threads and the service thread share it. */
 struct weft_comm_liveness {
 	_Atomic int awaited_rank; /* that this rank has last probed and still waits for, or -1 */
 	_Atomic int waits_in;     /* what it waits for that rank in */
 	int next_other;           /* the rank with which weft_comm_probe_others() goes on */
+	_Atomic bool probing_root;
+	_Atomic uint64_t set_up_at;       /* when set-up ended, or 0; init/ writes it */
 	struct weft_peer_liveness *peers; /* by rank */
+	struct weft_lock lock;
 };
 
 /* One thread's wait. Zero it to begin, and again whenever there is progress. */
@@ -62,7 +82,10 @@ struct weft_wait {
 	uint64_t collective;        /* the number of the one that it is in; 0 for the latest */
 };
 
-void weft_comm_liveness_init(struct weft_comm_liveness *liveness);
+#define WEFT_PROBE_INTERVAL_NS (500 * WEFT_MSEC)
+
+void weft_comm_liveness_init(struct weft_comm *comm);
+void weft_comm_liveness_free(struct weft_comm *comm);
 
 /*
  * Let a little time pass: spin at first, unless no_spin is set, then yield, and then sleep. Returns
@@ -71,6 +94,14 @@ void weft_comm_liveness_init(struct weft_comm_liveness *liveness);
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin);
 /* Probe the rank that is waited for, or fail the communicator if that rank is gone. */
 void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait);
+/* Probe the root that this rank has joined, which answers with the ranks that it misses. */
+void weft_comm_probe_root(struct weft_comm *comm);
+/*
+ * Have a rank compare its calls with this rank's, up to the given collective or with 0 the latest.
+ */
+void weft_comm_compare_calls(struct weft_comm *comm, int rank, uint64_t collective);
+/* Whether a thread or a kernel has lately been found waiting for the rank. */
+bool weft_comm_awaits(const struct weft_comm *comm, int rank);
 /* The wait is for this rank too. Note all such ranks before each weft_comm_probe_others(). */
 void weft_comm_note_awaited(struct weft_comm *comm, int rank);
 /* After weft_comm_probe(): do the same for a few of the noted ranks, and forget the notes. */
@@ -89,9 +120,16 @@ WEFT_COLD void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int ra
 WEFT_COLD void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
 					   uint64_t recv_hash);
 
-/* On the oob thread: a probe has come. Its sender must be a known rank. */
+/* On the service thread: a probe has come. Its sender must be a rank of the communicator. */
 void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg);
-/* On the oob thread: a probe could not be delivered. */
-void weft_comm_on_probe_failed(struct weft_comm *comm, int rank, int err);
+/* On the service thread: something has become of a probe, or it has been given up. */
+void weft_comm_on_probe_fate(struct weft_comm *comm, struct weft_oob_sent probe,
+			     enum weft_oob_fate fate, const char *why);
+
+/* A probe's tag, and that of an answer to it, has the time at which it was sent in microseconds. */
+static inline uint64_t weft_probe_sent_at(uint64_t tag)
+{
+	return weft_oob_tag_number(tag) * WEFT_USEC;
+}
 
 #endif

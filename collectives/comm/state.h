@@ -19,6 +19,7 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "collectives/oob/mailbox.h"
 
 enum weft_comm_state {
 	/* The rank is finding the other ranks. A zeroed communicator is in this state. */
@@ -50,8 +51,6 @@ enum weft_comm_event {
 	WEFT_COMM_ABORT,       /* from any thread, at any time */
 	WEFT_COMM_EVENTS
 };
-
-#define WEFT_ERROR_REPORT_BYTES 480
 
 /* Why a communicator stops. After a revoke or an abort, both texts are empty. */
 struct weft_comm_cause {

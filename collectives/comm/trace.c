@@ -28,7 +28,7 @@ void weft_comm_trace_identity(struct weft_comm *comm)
 {
 	struct weft_trace_comm *entry = comm->tracing.entry;
 
-	entry->id = (uint32_t)weft_comm_oob_id(&comm->oob);
+	entry->id = (uint32_t)comm->oob.id;
 	entry->rank = comm->rank;
 	entry->ranks = comm->graph.ranks;
 }
@@ -61,7 +61,7 @@ void weft_comm_trace_wait(struct weft_comm *comm, int rank, int waits_in,
 	record_peer_name(comm, rank);
 	if (waits_in == WEFT_WAITS_IN_KERNEL)
 		entry->waits_in = wait->collective;
-	else if (waits_in < WEFT_COLLECTIVES)
+	else if (waits_in >= 0 && waits_in < WEFT_COLLECTIVES)
 		entry->waits_in = comm->call_log.collectives;
 	else
 		entry->waits_in = 0;
@@ -88,7 +88,7 @@ void weft_comm_trace_probed(struct weft_comm *comm)
 
 void weft_comm_trace_blame(struct weft_comm *comm, int rank)
 {
-	if (!weft_comm_oob_knows_rank(&comm->oob, rank) || weft_comm_error(comm))
+	if (!weft_comm_has_rank(comm, rank) || weft_comm_error(comm))
 		return;
 	record_peer_name(comm, rank);
 	comm->tracing.entry->blamed = rank;

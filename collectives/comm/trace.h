@@ -14,7 +14,8 @@ struct weft_comm_tracing {
 	 */
 	struct weft_trace_comm *entry;
 	/*
-	 * When waiting ranks began to probe this rank, and last did. Only the oob thread uses them.
+	 * When waiting ranks began to probe this rank, and last did. Only the service thread uses
+	 * them.
 	 */
 	uint64_t probed_since, probed_at;
 };
@@ -39,6 +40,11 @@ void weft_comm_trace_revoked(struct weft_comm *comm);
 static inline void weft_comm_trace_wait_over(struct weft_comm_tracing *tracing)
 {
 	atomic_store(&tracing->entry->awaited, -1);
+}
+
+static inline void weft_comm_trace_setup_msg(struct weft_comm_tracing *tracing)
+{
+	atomic_fetch_add(&tracing->entry->setup_msgs, 1);
 }
 
 /* Record a call that has just got its number. Needs the call log's lock. */

@@ -8,9 +8,9 @@
 #include "collectives/exec/gpu/executor.h"
 #include "collectives/fifo/user_mr.h"
 #include "collectives/fifo/user_reg.h"
+#include "collectives/netplugin/netdev.h"
 #include "collectives/tuning/tuning.h"
 
-#define ERROR_FLUSH_NS (300 * WEFT_MSEC)
 #define AUDIT_INTERVAL_NS (100 * WEFT_MSEC)
 
 /*
@@ -84,9 +84,12 @@ WEFT_COLD static void fail_group(struct weft_comm *comms, int err)
 	char cause[WEFT_LINE_BYTES];
 
 	weft_text_copy(cause, sizeof(cause), cause_of_failure(comms));
-	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
+	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)
 		weft_comm_fail(comm, failure, "a call of its group has failed: %s", cause);
-		weft_comm_oob_flush(comm, ERROR_FLUSH_NS);
+	if (err != -ECANCELED || comms->run.next_in_group)
+		weft_mailboxes_flush_errors();
+	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
+		weft_netdevs_abandon(comm->netdevs);
 		weft_fifos_revoke_zcopy(comm);
 	}
 }
@@ -126,13 +129,10 @@ void weft_exec_audit(struct weft_comm *comm)
 		return;
 	if (run->audited_collectives != comm->call_log.collectives &&
 	    weft_now() - run->audited_at > AUDIT_INTERVAL_NS) {
-		const struct weft_wait wait = { .since = weft_now() };
-
 		run->audited_collectives = comm->call_log.collectives;
-		run->audited_at = wait.since;
-		weft_comm_probe(comm, (comm->rank + ranks - 1) % ranks, WEFT_WAITS_IN_NO_CALL,
-				&wait);
-		weft_comm_probe(comm, (comm->rank + 1) % ranks, WEFT_WAITS_IN_NO_CALL, &wait);
+		run->audited_at = weft_now();
+		weft_comm_compare_calls(comm, (comm->rank + ranks - 1) % ranks, 0);
+		weft_comm_compare_calls(comm, (comm->rank + 1) % ranks, 0);
 	}
 	release_run_lock(comm);
 }

@@ -7,15 +7,14 @@
 
 #include "base/clock.h"
 #include "collectives/comm/error.h"
+#include "collectives/fifo/net_conn.h"
 
 struct weft_fifo_table *weft_fifo_table_create(void)
 {
 	struct weft_fifo_table *table = calloc(1, sizeof(*table));
 
-	if (table) {
+	if (table)
 		TAILQ_INIT(&table->busy);
-		table->shm.fd = -1;
-	}
 	return table;
 }
 
@@ -218,8 +217,7 @@ static bool try_to_connect(struct weft_fifo *fifo)
 	if (!err && fifo->ops->connect)
 		err = fifo->ops->connect(fifo);
 	if (err && err != -EAGAIN)
-		weft_comm_fail(comm, err, "cannot connect to rank %d: %s", fifo->peer,
-			       strerror(-err));
+		weft_fifo_fail_conn(fifo, err);
 	if (err)
 		return false;
 	fifo->connected = true;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "collectives/comm/mutex.h"
@@ -20,8 +21,9 @@ struct heap_block {
 
 /* The lock guards all the other variables of this file. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct heap_block *blocks;    /* by rising offset */
-static struct heap_block *inherited; /* in the file of a process from which this one was forked */
+static struct heap_block *blocks; /* by rising offset */
+/* Those in no file, or in that of a process from which this one was forked. */
+static struct heap_block *outside;
 static int fd = -1;
 static uint64_t inode;
 
@@ -35,8 +37,8 @@ static void leave_parents_file(void)
 		struct heap_block *block = blocks;
 
 		blocks = block->next;
-		block->next = inherited;
-		inherited = block;
+		block->next = outside;
+		outside = block;
 	}
 	close(fd);
 	fd = -1;
@@ -63,7 +65,7 @@ static int open_file(void)
  * Put the block in the first gap that fits, since readers map the whole file. Returns 0 or a
  * positive errno.
  */
-static int place_block(struct heap_block *block)
+static int place_block(struct heap_block *block, uint64_t max_file_bytes)
 {
 	struct heap_block **link = &blocks;
 	int err;
@@ -71,6 +73,8 @@ static int place_block(struct heap_block *block)
 	WEFT_ASSERT(weft_mutex_is_held(&lock));
 	for (; *link && (*link)->offset - block->offset < block->bytes; link = &(*link)->next)
 		block->offset = (*link)->offset + (*link)->bytes;
+	if (block->offset + block->bytes > max_file_bytes)
+		return EFBIG;
 	block->memory = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			     (off_t)block->offset);
 	if (block->memory == MAP_FAILED)
@@ -87,7 +91,20 @@ static int place_block(struct heap_block *block)
 	return 0;
 }
 
-int weft_heap_allocate(size_t bytes, void **out)
+/* Returns 0 or a positive errno. */
+static int place_outside(struct heap_block *block)
+{
+	WEFT_ASSERT(weft_mutex_is_held(&lock));
+	block->memory = mmap(NULL, block->bytes, PROT_READ | PROT_WRITE,
+			     MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+	if (block->memory == MAP_FAILED)
+		return ENOMEM;
+	block->next = outside;
+	outside = block;
+	return 0;
+}
+
+int weft_heap_allocate(size_t bytes, bool must_be_shared, void **out)
 {
 	size_t page = (size_t)getpagesize();
 	/*
@@ -102,7 +119,9 @@ int weft_heap_allocate(size_t bytes, void **out)
 		pthread_mutex_lock(&lock);
 		err = open_file();
 		if (!err)
-			err = place_block(block);
+			err = place_block(block, weft_file_size_limit() / (must_be_shared ? 1 : 2));
+		if (err == EFBIG && !must_be_shared)
+			err = place_outside(block);
 		if (!err)
 			*out = block->memory;
 		pthread_mutex_unlock(&lock);
@@ -136,7 +155,7 @@ bool weft_heap_free(void *memory)
 		fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)block->offset,
 			  (off_t)block->bytes);
 	else
-		block = unlink_block(&inherited, memory);
+		block = unlink_block(&outside, memory);
 	pthread_mutex_unlock(&lock);
 	if (!block)
 		return false;

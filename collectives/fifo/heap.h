@@ -16,8 +16,11 @@ struct weft_heap_place {
 	uint64_t inode, offset;
 };
 
-/* Allocate whole pages. They are reserved, so that touching them cannot fail. */
-int weft_heap_allocate(size_t bytes, void **out);
+/*
+ * Allocate whole pages. They are reserved, so that touching them cannot fail. Under a limit on file
+ * size, those that need not be shared get only half of it, and then come from outside the heap.
+ */
+int weft_heap_allocate(size_t bytes, bool must_be_shared, void **out);
 /* Returns false if memory is not the start of an allocation. */
 bool weft_heap_free(void *memory);
 /* Returns false unless one allocation holds all of the bytes. */

@@ -3,6 +3,7 @@
 
 #include <unistd.h>
 
+#include "base/text.h"
 #include "collectives/collnet/collnet.h"
 #include "collectives/comm/error.h"
 
@@ -50,12 +51,17 @@ int weft_fifo_connect_ring(struct weft_fifo *fifo, int ring, void **listener, vo
 void weft_fifo_fail_conn(struct weft_fifo *fifo, int err)
 {
 	struct weft_comm *comm = fifo->comm;
+	char cause[WEFT_LINE_BYTES];
 
-	for (int ms = 0; ms < ERROR_MSG_WAIT_MS && !weft_comm_error(comm); ms++)
+	weft_text_copy(cause, sizeof(cause), weft_thread_cause(err));
+	for (int ms = 0; (err == -ENOTCONN || fifo->connected) && ms < ERROR_MSG_WAIT_MS &&
+			 !weft_comm_error(comm);
+	     ms++)
 		usleep(1000);
-	weft_comm_trace_blame(comm, fifo->peer);
+	if (err == -ENOTCONN || fifo->connected)
+		weft_comm_trace_blame(comm, fifo->peer);
 	weft_comm_fail(comm, err,
-		       "the connection with rank %d on %s has failed; look at its log, and "
-		       "at the warning before this",
-		       fifo->peer, comm->peers[fifo->peer].name);
+		       fifo->connected ? "the connection with %s has failed: %s"
+				       : "cannot connect to %s: %s",
+		       weft_comm_rank_name(comm, fifo->peer).text, cause);
 }

@@ -18,7 +18,7 @@ struct weft_netdev *weft_fifo_netdev(const struct weft_fifo *fifo, int ring);
  */
 int weft_fifo_connect_ring(struct weft_fifo *fifo, int ring, void **listener, void **conn,
 			   uint64_t *unpack_state);
-/* The plugin has returned an error on one of the FIFO's connections. Fails the communicator. */
+/* The FIFO cannot connect, or the plugin has returned an error on it. Fails the communicator. */
 WEFT_COLD void weft_fifo_fail_conn(struct weft_fifo *fifo, int err);
 
 #endif

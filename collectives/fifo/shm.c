@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptors.h"
+#include "base/hash.h"
 #include "base/socket.h"
 #include "collectives/comm/error.h"
 #include "collectives/fifo/fifo.h"
@@ -26,21 +28,41 @@ static int map_segment(int fd, uint64_t offset, size_t bytes, void **memory)
 	return 0;
 }
 
+/* Make sure that the table's last file can grow by so much. Returns 0 or a positive errno. */
+static int make_space(struct weft_shm_table *table, size_t bytes)
+{
+	uint64_t limit = weft_file_size_limit();
+	int *fds;
+
+	if (table->fd_count && table->file_bytes + bytes <= limit)
+		return 0;
+	if (bytes > limit)
+		return EFBIG;
+	fds = reallocarray(table->fds, table->fd_count + 1, sizeof(*fds));
+	if (!fds)
+		return ENOMEM;
+	table->fds = fds;
+	fds[table->fd_count] = memfd_create("weft", MFD_CLOEXEC);
+	if (fds[table->fd_count] < 0)
+		return -weft_negated(errno);
+	table->fd_count++;
+	table->file_bytes = 0;
+	return 0;
+}
+
 int weft_shm_segment_create(struct weft_fifo *fifo, size_t bytes, union weft_fifo_offer *offer,
 			    void **memory)
 {
 	struct weft_comm *comm = fifo->comm;
 	struct weft_shm_table *table = &comm->fifos->shm;
 	const struct weft_mailbox_name *name = &comm->oob.mailbox.name;
+	int err = make_space(table, bytes), fd = err ? -1 : table->fds[table->fd_count - 1];
 	size_t offset = table->file_bytes;
-	int err;
 
-	if (table->fd < 0)
-		table->fd = memfd_create("weft", MFD_CLOEXEC);
-	if (table->fd < 0 || fallocate(table->fd, 0, (off_t)offset, (off_t)bytes))
+	if (!err && fallocate(fd, 0, (off_t)offset, (off_t)bytes))
 		err = -weft_negated(errno);
-	else
-		err = map_segment(table->fd, offset, bytes, memory);
+	if (!err)
+		err = map_segment(fd, offset, bytes, memory);
 	if (err)
 		return weft_comm_fail(comm, -err,
 				      "cannot reserve %zu KiB of shared memory for rank %d: %s%s. "
@@ -48,18 +70,18 @@ int weft_shm_segment_create(struct weft_fifo *fifo, size_t bytes, union weft_fif
 				      bytes / WEFT_KIB, fifo->peer, strerror(err),
 				      weft_socket_hint(err));
 	table->file_bytes += bytes;
-	offer->shm.fd = table->fd;
+	offer->shm.fd = fd;
 	offer->shm.offset = offset;
 	offer->shm.secret = weft_hash(offset, name, sizeof(*name));
 	((struct weft_ring_memory *)*memory)->secret = offer->shm.secret;
 	return 0;
 }
 
-static int open_peer_file(const struct weft_fifo *fifo, int64_t fd, int flags)
+int weft_shm_open_peer_file(const struct weft_peer *peer, int64_t fd, int flags)
 {
 	char path[64];
 
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", fifo->comm->peers[fifo->peer].pid, (int)fd);
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", peer->pid, (int)fd);
 	return open(path, flags | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
 }
 
@@ -98,7 +120,8 @@ static bool is_offered_file(int fd, size_t bytes, const union weft_fifo_offer *o
 int weft_shm_segment_attach(struct weft_fifo *fifo, size_t bytes,
 			    const union weft_fifo_offer *offer, void **memory)
 {
-	int fd = open_peer_file(fifo, offer->shm.fd, O_RDWR), err = ENOENT;
+	int fd = weft_shm_open_peer_file(&fifo->comm->peers[fifo->peer], offer->shm.fd, O_RDWR),
+	    err = ENOENT;
 
 	if (fd < 0)
 		return fail_to_share(fifo, errno);
@@ -145,9 +168,10 @@ char *weft_shm_next_bcast_slot(struct weft_comm *comm, unsigned chan_set)
 	size_t bytes = weft_channel_slot_bytes(comm, weft_first_channel(0, WEFT_TRAFFIC_ALL_PAIRS));
 
 	if (!slots->memory &&
-	    weft_heap_allocate(WEFT_FIFO_SLOTS * bytes, (void **)&slots->memory)) {
+	    weft_heap_allocate(WEFT_FIFO_SLOTS * bytes, true, (void **)&slots->memory)) {
 		weft_comm_fail(comm, -ENOMEM,
-			       "cannot reserve shared memory. NCCL_SHM_DISABLE=1 does without");
+			       "cannot reserve shared memory: %s. NCCL_SHM_DISABLE=1 does without",
+			       weft_thread_cause(-ENOMEM));
 		return NULL;
 	}
 	return slots->memory + slots->used % WEFT_FIFO_SLOTS * bytes;
@@ -177,7 +201,8 @@ WEFT_COLD static bool map_peer_heap(struct weft_fifo *fifo, const struct weft_he
 				    size_t len)
 {
 	struct weft_shm_table *table = &fifo->comm->fifos->shm;
-	int fd = open_peer_file(fifo, place->fd, O_RDONLY), err = ENOMEM;
+	int fd = weft_shm_open_peer_file(&fifo->comm->peers[fifo->peer], place->fd, O_RDONLY),
+	    err = ENOMEM;
 
 	if (fd < 0) {
 		fail_to_share(fifo, errno);
@@ -265,6 +290,7 @@ void weft_shm_table_close(struct weft_shm_table *table, int ranks)
 	free(table->peer_heaps);
 	for (int chan_set = 0; chan_set < WEFT_CHAN_SETS; chan_set++)
 		weft_heap_free(table->bcast[chan_set].memory);
-	if (table->fd >= 0)
-		close(table->fd);
+	for (size_t i = 0; i < table->fd_count; i++)
+		close(table->fds[i]);
+	free(table->fds);
 }

@@ -32,13 +32,21 @@ struct weft_bcast_slots {
 
 /* What a communicator's FIFOs in shared memory have in common. */
 struct weft_shm_table {
-	int fd; /* the file of the rings that this rank reads, or -1 */
-	size_t file_bytes;
+	/*
+	 * The files of the rings that this rank reads. Only a limit on file size makes it several.
+	 */
+	int *fds;
+	size_t fd_count;
+	size_t file_bytes;                 /* of the last */
 	struct weft_peer_heap *peer_heaps; /* by rank: its heap, as far as it is mapped here */
 	struct weft_bcast_slots bcast[WEFT_CHAN_SETS];
 };
 
 extern const struct weft_fifo_ops weft_fifo_shm_ops;
+
+struct weft_peer;
+/* Open a descriptor of another rank's process. Returns as open() does. */
+int weft_shm_open_peer_file(const struct weft_peer *peer, int64_t fd, int flags);
 
 void weft_shm_table_close(struct weft_shm_table *table, int ranks);
 

@@ -106,7 +106,7 @@ static int send_topo_to_clique(struct weft_comm *comm, const struct weft_proposa
 			err = weft_comm_oob_send(comm, rank, weft_oob_tag(WEFT_OOB_TOPOLOGY, 0),
 						 text, len);
 	free(text);
-	return err ? err : weft_comm_oob_wait_sent(comm);
+	return err;
 }
 
 static int merge_topo_from(struct weft_comm *comm, int rank, struct weft_topo *topo)

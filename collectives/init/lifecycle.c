@@ -84,7 +84,7 @@ int weft_comm_create(const struct weft_comm *parent, int device,
 		free(comm);
 		return weft_fail(ENOMEM, "cannot allocate a communicator");
 	}
-	weft_comm_liveness_init(&comm->liveness);
+	weft_comm_liveness_init(comm);
 	comm->fifos = weft_fifo_table_create();
 	comm->user_regs = weft_user_regs_create();
 	if (comm->fifos && comm->user_regs)
@@ -105,7 +105,8 @@ int weft_comm_set_ranks(struct weft_comm *comm, int ranks, int rank)
 	comm->peers = calloc((size_t)ranks, sizeof(*comm->peers));
 	comm->call_log.p2p = calloc((size_t)ranks, sizeof(*comm->call_log.p2p));
 	comm->liveness.peers = calloc((size_t)ranks, sizeof(*comm->liveness.peers));
-	if (!comm->peers || !comm->call_log.p2p || !comm->liveness.peers)
+	comm->oob.has_addr = calloc((size_t)ranks, sizeof(*comm->oob.has_addr));
+	if (!comm->peers || !comm->call_log.p2p || !comm->liveness.peers || !comm->oob.has_addr)
 		return weft_fail(ENOMEM, "cannot allocate a communicator of %d ranks", ranks);
 	return 0;
 }
@@ -122,6 +123,7 @@ void weft_comm_destroy(struct weft_comm *comm)
 	if (comm->cpu)
 		weft_cpu_close(comm);
 	weft_fifo_table_destroy(comm);
+	weft_comm_drain_closed(comm);
 	weft_collnet_close(comm->collnet);
 	weft_netdevs_close(comm->netdevs);
 	weft_user_regs_destroy(comm->user_regs);
@@ -130,7 +132,9 @@ void weft_comm_destroy(struct weft_comm *comm)
 	weft_selector_close(comm->selector);
 	weft_graph_free(&comm->graph);
 	free(comm->call_log.p2p);
-	free(comm->liveness.peers);
+	weft_comm_liveness_free(comm);
+	free((void *)comm->oob.has_addr);
+	weft_shrinks_free(comm->shrinks);
 	free(comm->peers);
 	weft_comm_trace_close(&comm->tracing);
 	free(comm);

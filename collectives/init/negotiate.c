@@ -67,11 +67,11 @@ static int propose(struct weft_comm *comm, struct weft_proposal *own, struct wef
 	err = weft_selector_open(comm, &own->tuning_digest);
 	if (err)
 		return weft_comm_fail(comm, err == -ENOMEM ? err : -EPERM, "%s",
-				      weft_thread_warning());
+				      weft_thread_cause(err));
 	err = weft_discover_host(comm, own, topo);
 	if (err)
 		return weft_comm_fail(comm, err == -EINVAL ? -EPERM : err, "%s",
-				      weft_thread_warning());
+				      weft_thread_cause(err));
 	return comm->gpu ? weft_gpu_propose(comm, &own->gpu) : 0;
 }
 
@@ -172,7 +172,11 @@ int weft_comm_negotiate(struct weft_comm *comm)
 	if (!err && comm->gpu)
 		err = configure_gpu(comm, all);
 	if (!err)
+		err = weft_comm_oob_wait_sent(comm);
+	if (!err) {
+		atomic_store(&comm->liveness.set_up_at, weft_now());
 		weft_comm_transition(&comm->lifecycle, WEFT_COMM_NEGOTIATED, NULL);
+	}
 	weft_topo_free(topo);
 	free(all);
 	return err;

@@ -16,6 +16,20 @@ struct weft_proposal {
 	struct weft_gpu_proposal gpu; /* all zeros on host memory */
 };
 
+/* One rank's part in finding out which ranks can share memory (init/sharing.c). */
+struct weft_sharing {
+	int fd;        /* the file that its neighbours try to open, or -1 */
+	char why[200]; /* why it cannot share, if it has found a reason itself */
+};
+
+/* Make the file, and describe it in this rank's peer. */
+void weft_sharing_offer(struct weft_comm *comm, struct weft_sharing *sharing);
+/*
+ * Once all peers are known: leave two of them the same `memory` only if they can really share it.
+ */
+int weft_sharing_try(struct weft_comm *comm, struct weft_sharing *sharing);
+void weft_sharing_close(struct weft_sharing *sharing);
+
 /* Once all peers are known: group the ranks into hosts, and share out the host's cores. */
 int weft_comm_place_ranks(struct weft_comm *comm);
 /*

@@ -4,11 +4,21 @@
  */
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "collectives/init/setup.h"
 
 /* One rank's arguments to ncclCommSplit. A shrink has color and key 0. */
 struct split_entry {
 	int32_t color, key, parent_rank;
+};
+
+/*
+ * How often a parent has been shrunk to one set of ranks. Only those ranks know of these shrinks.
+ */
+struct weft_shrink {
+	struct weft_shrink *next;
+	uint64_t survivors; /* a hash of the set */
+	unsigned count;
 };
 
 /*
@@ -32,10 +42,14 @@ static int set_up_child(struct weft_comm *parent, uint64_t salt, const struct sp
 		secret[i] = weft_hash(parent->oob.mailbox.name.secret[i] + salt, entries,
 				      (size_t)ranks * sizeof(*entries));
 	err = weft_comm_place_ranks(child);
+	if (!err)
+		err = weft_comm_oob_open(child, secret, parent);
 	if (err)
 		return err;
-	weft_comm_oob_open(child, secret);
-	return weft_comm_negotiate(child);
+	child->oob.parent = parent;
+	err = weft_comm_negotiate(child);
+	child->oob.parent = NULL;
+	return err;
 }
 
 static int compare_by_color_and_key(const void *left, const void *right)
@@ -66,11 +80,39 @@ int weft_comm_split(struct weft_comm *parent, int color, int key, struct weft_co
 			same_color++;
 	}
 	qsort(entries, (size_t)ranks, sizeof(*entries), compare_by_color_and_key);
-	if (!err && child)
-		err = set_up_child(parent, parent->oob.allgathers, entries + lower_colors,
-				   same_color, child);
+	if (!err && child) {
+		child->oob.needs_parent = true;
+		err = set_up_child(parent, atomic_load(&parent->oob.allgathers),
+				   entries + lower_colors, same_color, child);
+	}
 	free(entries);
-	return err;
+	return err ? err : weft_comm_oob_wait_sent(parent);
+}
+
+/*
+ * Returns how many shrinks to these survivors there have been with this one, or 0 without memory.
+ */
+static unsigned count_shrink(struct weft_comm *parent, const struct split_entry *entries,
+			     int survivors)
+{
+	uint64_t hash = weft_hash(0, entries, (size_t)survivors * sizeof(*entries));
+	struct weft_shrink *shrink = parent->shrinks;
+
+	while (shrink && shrink->survivors != hash)
+		shrink = shrink->next;
+	if (!shrink && (shrink = malloc(sizeof(*shrink)))) {
+		*shrink = (struct weft_shrink){ parent->shrinks, hash, 0 };
+		parent->shrinks = shrink;
+	}
+	return shrink ? ++shrink->count : 0;
+}
+
+void weft_shrinks_free(struct weft_shrink *shrinks)
+{
+	for (struct weft_shrink *next; shrinks; shrinks = next) {
+		next = shrinks->next;
+		free(shrinks);
+	}
 }
 
 /* The parent sends nothing, since it may have failed and the excluded ranks may be gone. */
@@ -86,8 +128,13 @@ int weft_comm_shrink(struct weft_comm *parent, const bool *excluded, struct weft
 		if (!excluded[rank])
 			entries[survivors++].parent_rank = rank;
 	/* The salt of a split has only 32 bits, so no shrink gets the same one. */
-	salt = (uint64_t)weft_comm_oob_count_shrink(&parent->oob) << 32;
-	err = set_up_child(parent, salt, entries, survivors, child);
+	weft_lock_acquire(&parent->shrinks_lock);
+	salt = (uint64_t)count_shrink(parent, entries, survivors) << 32;
+	weft_lock_release(&parent->shrinks_lock);
+	if (salt)
+		err = set_up_child(parent, salt, entries, survivors, child);
+	else
+		err = weft_fail(ENOMEM, "cannot shrink %d ranks", parent->graph.ranks);
 	free(entries);
 	return err;
 }

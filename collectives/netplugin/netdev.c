@@ -62,8 +62,11 @@ static int start_plugin(struct weft_netdev *netdevs)
 	bool is_weft = netdevs->table == &ncclNetPlugin_v11;
 
 	if (init_plugin(netdevs) || netdevs->v6->devices(&netdevs->count) || netdevs->count < 1)
-		return weft_refuse(ENODEV, "the network %s has no device", netdevs->v6->name);
+		return weft_refuse(ENODEV, "the network %s has no device; %s", netdevs->v6->name,
+				   is_weft ? weft_why_no_device()
+					   : "NCCL_DEBUG=INFO shows its log");
 	weft_plugin_trust_kernels();
+	weft_plugin_trust_to_drain();
 	netdevs->count = WEFT_MIN(netdevs->count, WEFT_MAX_NETDEVS);
 	netdevs->props_version = netdevs->version;
 	for (int i = 1; i < netdevs->count; i++)
@@ -120,6 +123,19 @@ struct weft_netdev *weft_netdevs_wrap(const struct nccl_net_v11 *table, void *ct
 struct weft_netdev *weft_netdevs_get(struct weft_netdev *netdevs, int index)
 {
 	return &netdevs[index % netdevs->count];
+}
+
+int weft_netdevs_drain(struct weft_netdev *netdevs, char text[WEFT_LINE_BYTES])
+{
+	return netdevs && netdevs->table == &ncclNetPlugin_v11
+		       ? weft_plugin_drain(netdevs->ctx, text)
+		       : 0;
+}
+
+void weft_netdevs_abandon(struct weft_netdev *netdevs)
+{
+	if (netdevs && netdevs->table == &ncclNetPlugin_v11)
+		weft_plugin_abandon(netdevs->ctx);
 }
 
 void weft_netdevs_close(struct weft_netdev *netdevs)

@@ -6,6 +6,7 @@
 #ifndef WEFT_COLLECTIVES_NETPLUGIN_NETDEV_H
 #define WEFT_COLLECTIVES_NETPLUGIN_NETDEV_H
 
+#include "base/log.h"
 #include "base/settings.h"
 
 #define WEFT_MAX_NETDEVS 64
@@ -27,6 +28,13 @@ int weft_netdevs_describe(const struct weft_netdev *netdevs, struct weft_topo_ni
  */
 struct weft_netdev *weft_netdevs_wrap(const struct nccl_net_v11 *table, void *ctx, int index,
 				      int props_version);
+/*
+ * As weft_scope_drain() in net/net.h, for the connections of all the netdevs, which may be NULL.
+ * Another plugin than Weft's own answers for the sends that it has reported done.
+ */
+int weft_netdevs_drain(struct weft_netdev *netdevs, char text[WEFT_LINE_BYTES]);
+/* As weft_scope_abandon(), likewise. */
+void weft_netdevs_abandon(struct weft_netdev *netdevs);
 /* netdevs may be NULL. */
 void weft_netdevs_close(struct weft_netdev *netdevs);
 

@@ -9,7 +9,9 @@
 #include "base/hash.h"
 #include "base/text.h"
 
-/* Ranks share memory through /proc, so they must have one user and one pid namespace. */
+/*
+ * Ranks share memory through /proc, so it is worth trying only with one user and one pid namespace.
+ */
 void weft_peer_locate(const struct weft_config *config, struct weft_peer *self)
 {
 	char boot_id[64] = "", host[65] = "";

@@ -4,14 +4,19 @@
 
 #include <string.h>
 
-#include "collectives/oob/oob.h"
+#include "collectives/oob/root.h"
 #include "collectives/plans/graph.h"
 
 /* Ranks exchange this struct as it is. Its 64-bit fields are hashes, only ever compared. */
 struct weft_peer {
-	struct weft_oob_addr oob_addr;
-	int32_t member; /* its rank in the first communicator from which this one descends */
+	/*
+	 * Its member is a random number, which it keeps in all communicators that descend from one.
+	 */
+	struct weft_rank_addr addr;
 	int32_t pid;
+	/* During init: a file of its shared memory, for the others to try. See init/sharing.c. */
+	int32_t trial_fd;
+	uint64_t trial_inode;
 	uint64_t host;    /* equal for ranks of one host, as NCCL_HOSTID defines hosts */
 	uint64_t memory;  /* equal for ranks that can share memory; 0 if the rank can share none */
 	uint64_t cores;   /* equal for ranks that compete for the same cores */
@@ -26,7 +31,7 @@ static inline bool weft_peers_share_gpu(const struct weft_peer *a, const struct 
 	return a->machine == b->machine && !strcmp(a->gpu, b->gpu);
 }
 
-/* Describe the calling process. This leaves oob_addr, member and gpu to the caller. */
+/* Describe the calling process. This leaves addr, the trial file and gpu to the caller. */
 void weft_peer_locate(const struct weft_config *config, struct weft_peer *self);
 /*
  * Group the ranks into hosts, by which of them can share memory. The graph has only its number of

@@ -1,50 +1,59 @@
 /*
- * Unique ids, and the root: the mailbox that a unique id names, at which the ranks of a new
- * communicator rendezvous. Each rank sends the root a join request. When all have done so, the root
- * gives each rank only the addresses that it needs for a logarithmic all-gather.
+ * A root: the mailbox that a unique id names, at which the ranks of a new communicator rendezvous.
+ * Each rank sends a join request, and probes the root while it waits. When all have joined, the
+ * root gives each rank only the addresses that it needs for a logarithmic all-gather.
+ *
+ * With several ids, each root serves a block of ranks. The first and the last rank of a block also
+ * join the roots of the blocks beside theirs, so that every rank learns at least its two
+ * neighbours.
  */
 #ifndef WEFT_COLLECTIVES_OOB_ROOT_H
 #define WEFT_COLLECTIVES_OOB_ROOT_H
 
-#include "base/hash.h"
-#include "collectives/oob/oob.h"
+#include "collectives/oob/mailbox.h"
 
 #define WEFT_MAX_RANKS 65536
 #define WEFT_ALLGATHER_ROUNDS 16 /* log2 of WEFT_MAX_RANKS */
-#define WEFT_OOB_ROOT (-1)       /* stands for the root, as a rank and as a member */
-#define WEFT_REFUSAL_BYTES 160
-
-struct weft_unique_id {
-	uint32_t magic, version;
-	uint64_t secret[2];
-	struct weft_oob_addr addr;
-	/*
-	 * The id comes from NCCL_COMM_ID. Rank 0 then opens the root, and keeps it for later
-	 * communicators. This field is not part of an ncclUniqueId.
-	 */
-	bool fixed;
-};
 
 struct weft_join_request {
 	int32_t ranks, rank;
-	struct weft_oob_addr addr;
-	struct weft_mailbox_name name; /* of the mailbox that is to get the reply */
+	int32_t first, count; /* the root's block */
+	/* The rank cannot take part, and an error message that says why follows. */
+	int32_t failing;
 };
 
+/* Where a rank's mailbox is, apart from the secret that all ranks share. */
+struct weft_rank_addr {
+	struct weft_oob_addr process;
+	uint64_t member;
+};
+
+/* Only as many rounds are sent as the root knows: all that the ranks need, or else one. */
 struct weft_join_reply {
-	char refusal[WEFT_REFUSAL_BYTES]; /* why the rank cannot join; empty if it can */
-	uint64_t secret[2];               /* of the new communicator */
-	/* Entry i has the address of the rank that is 2^i below, or above, the receiver. */
-	struct weft_oob_addr below[WEFT_ALLGATHER_ROUNDS], above[WEFT_ALLGATHER_ROUNDS];
+	uint64_t generation; /* how many communicators the root has made before */
+	/* Round i has the ranks that are 2^i below and above the receiver. */
+	struct weft_join_round {
+		struct weft_rank_addr below, above;
+	} rounds[WEFT_ALLGATHER_ROUNDS];
 };
 
-/* Make an id. Unless NCCL_COMM_ID fixes the id, this opens its root in the calling process. */
-int weft_unique_id_create(const struct weft_config *config, struct weft_unique_id *id);
+#define WEFT_RANK_LIST_BYTES 120
+
+struct weft_join_status {
+	int32_t first_missing;
+	char missing[WEFT_RANK_LIST_BYTES]; /* as weft_rank_list_format() has them */
+};
+
 /*
- * Check the bytes of an ncclUniqueId, which may be anything, and give the id. If NCCL_COMM_ID is
- * set, the id comes from there and the bytes are ignored; rank 0 then opens the root.
+ * Open a root. One that is `fixed` serves one communicator after another, and may be open already.
  */
-int weft_unique_id_parse(const struct weft_config *config, const void *bytes, int rank,
-			 struct weft_unique_id *id);
+int weft_root_open(const uint64_t secret[2], const struct weft_config *config, bool fixed);
+
+/*
+ * Name the ranks that has() picks, as in "rank 3" or "ranks 3, 8-11 and 40 more". Returns the
+ * lowest, or -1 if there is none.
+ */
+int weft_rank_list_format(char text[WEFT_RANK_LIST_BYTES], int ranks,
+			  bool (*has)(const void *arg, int rank), const void *arg);
 
 #endif

@@ -1,6 +1,7 @@
 /* Selecting a call's algorithm from the schedules, the table, the tuner and the cost model. */
 #include <stdlib.h>
 
+#include "base/hash.h"
 #include "collectives/collnet/collnet.h"
 #include "collectives/tuning/selector.h"
 

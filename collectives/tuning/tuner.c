@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/hash.h"
 #include "collectives/netplugin/load.h"
 #include "collectives/tuning/selector.h"
 #include "plugin-api/nccl_tuner.h"
@@ -60,7 +61,7 @@ static ncclResult_t start_tuner(const struct weft_comm *comm, struct weft_tuner 
 {
 	const struct weft_graph *graph = &comm->graph;
 	size_t ranks = (size_t)graph->ranks, hosts = (size_t)graph->hosts;
-	uint64_t comm_id = weft_hash(0, comm->oob.mailbox.name.secret, sizeof(uint64_t)) >> 32;
+	uint64_t comm_id = comm->oob.id >> 32;
 	struct nccl_nvl_domains domains = { graph->hosts, graph->ranks / graph->hosts,
 					    WEFT_DIV_UP(graph->ranks, graph->hosts) };
 	struct nccl_tuner_constants constants = { { 0 } };

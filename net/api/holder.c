@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "net/cm/endpoint.h"
+#include "net/cm/linger.h"
 #include "net/data/progress.h"
 #include "net/data/send.h"
 #include "net/mem/mr.h"
@@ -92,13 +93,16 @@ void weft_conn_close(struct weft_conn *conn)
 	uint64_t serial = conn->serial;
 
 	weft_conn_lock(conn);
+	if (was_owned)
+		weft_linger_look_for_close(conn);
 	if (weft_conn_uses(conn, NULL))
 		weft_conn_abort(conn);
-	else if (!weft_send_has_unacked_copies(conn))
+	else if (!weft_linger_has_unacked(conn))
 		weft_conn_shut_down(conn);
 	if (was_owned)
 		log_traffic(conn);
 	set_holder(conn, WEFT_HELD_BY_SERVICE);
+	weft_linger_begin(conn);
 	conn->trace->closed_by_owner = true;
 	atomic_store(&conn->wakeup.owner_active, false);
 	weft_conn_kick(conn);

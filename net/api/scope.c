@@ -5,9 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "net/api/holder.h"
 #include "net/cm/cm.h"
+#include "net/sock/local.h"
 
 /* An entry of a scope: a listen, or a connect that has so far returned -EAGAIN. */
 struct weft_listen {
@@ -26,6 +28,7 @@ struct weft_listen {
 TAILQ_HEAD(entry_list, weft_listen);
 
 struct weft_scope {
+	uint64_t serial; /* Its connections know it by this, since they may outlast it. */
 	enum weft_view view;
 	int traffic_class;
 	struct entry_list listens, connects, reclaimed;
@@ -34,8 +37,14 @@ struct weft_scope {
 /* Guards the lists of every scope, and each connection's scope_entry. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
+WEFT_IN_FORKED_CHILD(reset_lock)
+{
+	pthread_mutex_init(&lock, NULL);
+}
+
 int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **out)
 {
+	static _Atomic uint64_t serials;
 	struct weft_scope *scope = calloc(1, sizeof(*scope));
 
 	if (!scope)
@@ -43,6 +52,7 @@ int weft_scope_open(enum weft_view view, int traffic_class, struct weft_scope **
 	TAILQ_INIT(&scope->listens);
 	TAILQ_INIT(&scope->connects);
 	TAILQ_INIT(&scope->reclaimed);
+	scope->serial = ++serials;
 	scope->view = view;
 	scope->traffic_class = traffic_class;
 	*out = scope;
@@ -81,6 +91,16 @@ void weft_scope_close(struct weft_scope *scope)
 	free_entries(&scope->connects);
 	free_entries(&scope->reclaimed);
 	free(scope);
+}
+
+int weft_scope_drain(struct weft_scope *scope, char text[WEFT_LINE_BYTES])
+{
+	return weft_linger_drain(scope->serial, text);
+}
+
+void weft_scope_abandon(struct weft_scope *scope)
+{
+	weft_linger_abandon(scope->serial);
 }
 
 static void add_entry(struct entry_list *list, struct weft_listen *entry)
@@ -147,6 +167,8 @@ static int start(struct weft_scope *scope, const struct weft_device *device, int
 		return weft_fail(ENOMEM, "%s: cannot allocate a connection", device->name);
 	entry->scope = scope;
 	err = weft_conn_create(device, handle != NULL, &entry->conn);
+	if (!err)
+		entry->conn->cm->scope = scope->serial;
 	if (!err && handle) {
 		entry->conn->cm->traffic_class =
 			traffic_class < 0 ? scope->traffic_class : traffic_class;
@@ -180,20 +202,23 @@ static int collect(struct weft_listen *entry, struct weft_conn **out)
 int weft_listen_open(struct weft_scope *scope, int device, void *handle, struct weft_listen **out)
 {
 	const struct weft_device *found = weft_device_get(scope->view, device);
-	const struct weft_cm *cm;
+	struct weft_handle own;
 	int err = found ? start(scope, found, -1, NULL, out) : -EINVAL;
 
 	if (err)
 		return err;
-	cm = (*out)->conn->cm;
-	weft_handle_pack(&(struct weft_handle){ cm->acceptor.secret, cm->addrs }, handle);
+	own.secret = (*out)->conn->cm->acceptor.secret;
+	weft_local_list(found, &own.addrs);
+	weft_handle_pack(&own, handle);
 	add_entry(&scope->listens, *out);
 	return 0;
 }
 
 int weft_listen_accept(struct weft_listen *listen, struct weft_conn **out)
 {
-	return collect(listen, out);
+	int err = collect(listen, out), listener_err = err == -EAGAIN ? weft_listener_check() : 0;
+
+	return listener_err ? listener_err : err;
 }
 
 void weft_listen_close(struct weft_listen *listen)

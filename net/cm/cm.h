@@ -14,6 +14,7 @@
 #include "net/cm/ctrl_lane.h"
 #include "net/cm/deadline.h"
 #include "net/cm/endpoint.h"
+#include "net/cm/linger.h"
 #include "net/cm/report.h"
 #include "net/cm/select.h"
 #include "net/cm/service.h"
@@ -22,9 +23,9 @@
 /* The manager's state in one connection. Each part is owned by the file of its header's name. */
 struct weft_cm {
 	struct weft_conn *conn;
-	struct weft_acceptor acceptor;  /* This end's secret, by which incoming sockets find it. */
-	struct weft_listen_addrs addrs; /* Where this end listens. */
+	struct weft_acceptor acceptor; /* This end's secret, by which incoming sockets find it. */
 	int traffic_class;
+	uint64_t scope;                  /* The serial of the scope in which it was made. */
 	LIST_ENTRY(weft_cm) link;        /* It is cm/conn_list.c's. */
 	struct weft_listen *scope_entry; /* It is api/scope.c's. */
 	struct weft_cm_service service;
@@ -33,6 +34,7 @@ struct weft_cm {
 	struct weft_cm_endpoints endpoints;
 	struct weft_cm_deadline deadline;
 	struct weft_cm_report report;
+	struct weft_cm_linger linger;
 };
 
 /* Allocate a connection with the state of all its layers. Nothing runs until it is started. */

@@ -1,16 +1,11 @@
 #include "net/cm/conn_list.h"
 
-#include <unistd.h>
-
+#include "base/fork.h"
 #include "net/cm/cm.h"
 #include "net/data/progress.h"
-#include "net/data/send.h"
 #include "net/mem/mr.h"
 
 #define BUCKETS 256
-#define EXIT_TIMEOUT_NS (2 * WEFT_SEC)
-#define EXIT_POLL_US 500
-#define EXIT_POLLS_PER_REQUEST 64
 
 #define FOR_EACH_CM(cm)                                                                            \
 	for (size_t bucket_ = 0; bucket_ < BUCKETS; bucket_++)                                     \
@@ -18,13 +13,26 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, weft_cm) buckets[BUCKETS]; /* A hash table, by the connection's serial. */
-static _Atomic pid_t owner_pid;               /* A forked child has the list but not the sockets. */
+static const struct weft_config *_Atomic config;
+
+WEFT_IN_FORKED_CHILD(forget_connections)
+{
+	pthread_mutex_init(&lock, NULL);
+	for (size_t i = 0; i < BUCKETS; i++)
+		LIST_INIT(&buckets[i]);
+	atomic_store(&config, NULL);
+}
+
+const struct weft_config *weft_conn_list_config(void)
+{
+	return atomic_load(&config);
+}
 
 void weft_conn_list_add(struct weft_conn *conn)
 {
 	pthread_mutex_lock(&lock);
 	LIST_INSERT_HEAD(&buckets[conn->serial % BUCKETS], conn->cm, link);
-	atomic_store(&owner_pid, getpid());
+	atomic_store(&config, weft_conn_config(conn));
 	pthread_mutex_unlock(&lock);
 }
 
@@ -48,8 +56,10 @@ void weft_conn_list_kick_all(void)
 static void abort_if_user(struct weft_conn *conn, const struct weft_mr *mr)
 {
 	weft_conn_lock(conn);
-	if (conn->holder != WEFT_HELD_BY_SERVICE && weft_conn_uses(conn, mr))
+	if (conn->holder != WEFT_HELD_BY_SERVICE && weft_conn_uses(conn, mr)) {
+		weft_linger_look_for_close(conn);
 		weft_conn_abort(conn);
+	}
 	weft_conn_unlock(conn);
 }
 
@@ -70,48 +80,39 @@ void weft_conn_list_abort_users(const struct weft_mr *mr)
 	pthread_mutex_unlock(&lock);
 }
 
-/* A lock is only tried, since exit() may have been called by a signal handler that holds it. */
-static bool may_have_unacked_copies(struct weft_conn *conn, bool request_acks)
-{
-	bool unacked;
-
-	if (!conn->sender)
-		return false;
-	if (!weft_lock_try_acquire(&conn->lock))
-		return true;
-	unacked = weft_send_has_unacked_copies(conn);
-	if (unacked && request_acks)
-		weft_send_request_credits(conn);
-	weft_conn_unlock(conn);
-	return unacked;
-}
-
-static bool any_may_have_unacked_copies(bool request_acks)
+void weft_conn_list_hand_to_service(void)
 {
 	struct weft_cm *cm;
-	bool any = false;
 
 	if (pthread_mutex_trylock(&lock))
-		return true;
+		return;
 	FOR_EACH_CM(cm)
-		if (may_have_unacked_copies(cm->conn, request_acks))
-			any = true;
+		if (atomic_exchange(&cm->conn->wakeup.owner_active, false) ||
+		    atomic_load(&cm->service.ticking))
+			weft_task_kick(&cm->conn->wakeup.task);
 	pthread_mutex_unlock(&lock);
-	return any;
 }
 
-/*
- * The kernel delivers a dead process's last bytes only until the peer sends it something, such as
- * a credit. It then resets the socket and drops them. So wait briefly for the acknowledgements.
- */
-__attribute__((destructor)) static void deliver_before_exit(void)
+bool weft_conn_list_visit(uint64_t scope, bool may_block,
+			  void (*visit)(struct weft_conn *conn, void *arg), void *arg)
 {
-	uint64_t deadline = weft_now() + EXIT_TIMEOUT_NS;
+	bool visited_all = true;
+	struct weft_cm *cm;
 
-	if (atomic_load(&owner_pid) != getpid())
-		return;
-	for (int polls = 0; any_may_have_unacked_copies(polls % EXIT_POLLS_PER_REQUEST == 0) &&
-			    weft_now() < deadline;
-	     polls++)
-		usleep(EXIT_POLL_US);
+	if (may_block ? pthread_mutex_lock(&lock) : pthread_mutex_trylock(&lock))
+		return false;
+	FOR_EACH_CM(cm) {
+		if (scope && cm->scope != scope)
+			continue;
+		if (may_block) {
+			weft_conn_lock(cm->conn);
+		} else if (!weft_lock_try_acquire(&cm->conn->lock)) {
+			visited_all = false;
+			continue;
+		}
+		visit(cm->conn, arg);
+		weft_conn_unlock(cm->conn);
+	}
+	pthread_mutex_unlock(&lock);
+	return visited_all;
 }

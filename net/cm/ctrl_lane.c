@@ -1,38 +1,35 @@
-#include <string.h>
-
 #include "base/socket.h"
 #include "base/text.h"
 #include "net/cm/cm.h"
 #include "net/cm/handshake.h"
 #include "net/conn/tx.h"
 #include "net/data/retransmit.h"
+#include "net/data/stall.h"
 #include "net/proto/close.h"
 #include "net/proto/proto.h"
 #include "net/sock/dial.h"
+#include "net/sock/remote.h"
 
 #define REDIAL_STAGGER_NS (20 * WEFT_MSEC)
-/* The peer has exited if its port refuses for this long. A firewall may reject for less. */
-#define REFUSED_NS (400 * WEFT_MSEC)
 
-static bool same_addr(const struct weft_listen_addr *a, const struct weft_listen_addr *b)
+/* Whether the lane is up, and is not a receiver's that has fallen silent. */
+static bool lane_works(const struct weft_lane *lane)
 {
-	return a->port == b->port && !memcmp(a->ip, b->ip, sizeof(a->ip));
+	return weft_lane_is_up(lane) && !lane->suspect;
 }
 
 /*
- * A test of the route tries only the peer's own interfaces. Otherwise the last good one is first.
+ * An exit closes the socket, or resets it if it has unread data. A firewall resets it too. After a
+ * reset, a one-sided lane that is still acknowledged suggests that the peer is alive.
  */
-static void list_addrs(const struct weft_conn *conn, struct weft_listen_addrs *addrs)
+static bool peer_adapter_answers(struct weft_conn *conn, uint64_t now)
 {
-	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
-	const struct weft_listen_addrs *all = &conn->peer.handshake.addrs;
+	struct weft_ep *ep;
 
-	addrs->count = 0;
-	if (!state->testing_route && state->addr.port)
-		addrs->at[addrs->count++] = state->addr;
-	for (uint32_t i = 0; i < all->count && addrs->count < WEFT_MAX_LISTEN_ADDRS; i++)
-		if (state->testing_route ? all->at[i].own : !same_addr(&all->at[i], &state->addr))
-			addrs->at[addrs->count++] = all->at[i];
+	if (!conn->cache.now_one_sided || weft_ctrl_lane(conn)->hung_up)
+		return false;
+	ep = conn->credits.lane->ep;
+	return ep->ops->unacked_ns(ep, now) < WEFT_REFUSED_NS;
 }
 
 static void make_request(struct weft_conn *conn, struct weft_handshake *request)
@@ -56,21 +53,24 @@ static void start_dial(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *lane = weft_ctrl_lane(conn);
-	struct weft_dial_args args = { .device = conn->device };
+	struct weft_dial_args args = { .paths = { .device = conn->device,
+						  .tcp_rail = WEFT_ANY_RAIL,
+						  .peer_tcp_rail = WEFT_ANY_RAIL,
+						  .addrs = conn->peer.handshake.addrs },
+				       .peer_hung_up = lane->hung_up };
 	struct weft_handshake request;
 
-	state->testing_route = weft_lane_is_up(lane);
-	list_addrs(conn, &args.addrs);
+	state->testing_route = lane_works(lane);
 	args.stagger =
 		weft_conn_knows_peer(conn) ? REDIAL_STAGGER_NS : weft_conn_stall_ns(conn) / 4;
-	/* Interfaces may share a subnet, so each failure or stall moves on to the next of them. */
-	if (!state->testing_route) {
-		args.tcp_rail = state->tcp_rail + lane->history.failed_tries +
-				(lane->history.stalled ? 1 : 0);
-		args.mss = state->mss;
+	if (state->testing_route) {
+		args.paths.scope = WEFT_OWN_PATHS;
+		args.full_segments = true;
+	} else {
+		args.paths.first = state->path;
+		if (peer_adapter_answers(conn, now))
+			weft_remote_vouch(args.paths.addrs.process);
 	}
-	args.bind_to_device =
-		args.tcp_rail || conn->device->tcp_rails[0]->down || state->testing_route;
 	make_request(conn, &request);
 	state->dialled_at = now;
 	lane->setup.dial = weft_dial_start(&args, &request, &conn->cm->service.dial_done);
@@ -93,9 +93,11 @@ static int replace_socket(struct weft_conn *conn, const struct weft_sock *sock)
 	struct weft_lane *lane = weft_ctrl_lane(conn);
 
 	weft_dial_end(&lane->setup.dial);
+	if (lane->suspect)
+		weft_backoff_on_loss(lane, weft_now());
 	weft_lane_fence(lane);
 	close_socket(conn);
-	lane->hung_up = false;
+	lane->hung_up = lane->ended_by_peer = false;
 	conn->cm->ctrl_lane.refused_since = 0;
 	conn->cm->service.requested_acks = false;
 	weft_proto_on_new_ctrl_lane(conn);
@@ -106,41 +108,14 @@ static int replace_socket(struct weft_conn *conn, const struct weft_sock *sock)
 /* A later PROBE goes first to the sender's listener at the address that this socket came from. */
 int weft_ctrl_lane_take_incoming(struct weft_conn *conn, const struct weft_sock *sock)
 {
-	const struct weft_listen_addrs *all = &conn->peer.handshake.addrs;
-	struct weft_listen_addr *addr = &conn->cm->ctrl_lane.addr;
-	uint8_t ip[16];
+	struct weft_path *path = &conn->cm->ctrl_lane.path;
 
-	weft_addr_pack(&sock->peer_addr, ip);
-	addr->port = 0;
-	for (uint32_t i = 0; i < all->count; i++)
-		if (!memcmp(all->at[i].ip, ip, sizeof(ip)))
-			*addr = all->at[i];
+	*path = (struct weft_path){ 0 };
+	if (weft_listen_addrs_find(&sock->handshake.addrs, &sock->peer_addr)) {
+		path->peer = sock->peer_addr;
+		weft_addr_set_port(&path->peer, sock->handshake.addrs.port);
+	}
 	return replace_socket(conn, sock);
-}
-
-static unsigned tcp_rail_of(const struct weft_conn *conn, const struct weft_sock *sock)
-{
-	unsigned index = 0;
-
-	while (conn->device->tcp_rails[index] != sock->rail)
-		index++;
-	return index;
-}
-
-static void remember_route(struct weft_conn *conn, const struct weft_sock *sock)
-{
-	conn->cm->ctrl_lane.addr = sock->dialled;
-	conn->cm->ctrl_lane.mss = sock->mss;
-	conn->cm->ctrl_lane.tcp_rail = tcp_rail_of(conn, sock);
-}
-
-/* Leaving by a fallback interface is a detour only if our own is on the peer's subnet. */
-static bool is_detour(const struct weft_conn *conn, const struct weft_sock *sock)
-{
-	if (!sock->dialled.own)
-		return true;
-	return (int)tcp_rail_of(conn, sock) >= conn->device->own_tcp_rails &&
-	       weft_rail_subnet_for(conn->device->tcp_rails[0], &sock->peer_addr);
 }
 
 /*
@@ -149,11 +124,11 @@ static bool is_detour(const struct weft_conn *conn, const struct weft_sock *sock
  */
 static void on_route_tested(struct weft_conn *conn, const struct weft_sock *sock, uint64_t now)
 {
-	if (is_detour(conn, sock) || (sock->mss && !conn->cm->ctrl_lane.detour)) {
+	if (sock->detour || (sock->path.mss && !conn->cm->ctrl_lane.detour)) {
 		weft_backoff_on_failed_try(weft_ctrl_lane(conn), now);
 		return;
 	}
-	remember_route(conn, sock);
+	conn->cm->ctrl_lane.path = sock->path;
 	weft_lane_abandon(weft_ctrl_lane(conn));
 }
 
@@ -177,7 +152,8 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *lane = weft_ctrl_lane(conn);
-	bool mss_changed = sock->mss != state->mss, first = conn->state == WEFT_CONN_HANDSHAKING;
+	bool mss_changed = sock->path.mss != state->path.mss,
+	     first = conn->state == WEFT_CONN_HANDSHAKING;
 
 	/* The count in the ACCEPT is the FENCE_ACK of the old socket. */
 	if (!weft_tx_retire_checked(lane, sock->handshake.count))
@@ -188,13 +164,13 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 	}
 	if (first || weft_now() - state->dialled_at > WEFT_PEER_SUSPENDED_NS)
 		weft_deadline_restart(conn);
-	remember_route(conn, sock);
-	state->detour = is_detour(conn, sock);
+	state->path = sock->path;
+	state->detour = sock->detour;
 	if (replace_socket(conn, sock)) {
 		weft_backoff_on_failed_try(lane, weft_now());
 		return;
 	}
-	if (!state->detour && !state->mss)
+	if (!state->detour && !state->path.mss)
 		lane->history.has_worked = true;
 	lane->history.stalled = false;
 	if (first && state->detour)
@@ -208,32 +184,25 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 }
 
 /*
- * An exit closes the socket, or resets it if it has unread data. A firewall resets it too. After a
- * reset, a one-sided lane that is still acknowledged suggests that the peer is alive. That is
- * believed only until the retry deadline, since a child that was made without the handlers of
- * fork() may be what keeps the queue pair open.
+ * The dialler has seen the port refuse for long enough. The peer's adapter is believed instead, but
+ * only until the retry deadline, since a child that was made without the handlers of fork() may be
+ * what keeps the queue pair open. A peer that denies the connection may only have seen two dials in
+ * the wrong order, so it is asked again.
  */
-static uint64_t refusal_limit(struct weft_conn *conn, uint64_t now)
-{
-	struct weft_ep *ep;
-
-	if (!conn->cache.now_one_sided || weft_ctrl_lane(conn)->hung_up)
-		return REFUSED_NS;
-	ep = conn->credits.lane->ep;
-	if (ep->ops->unacked_ns(ep, now) >= REFUSED_NS)
-		return REFUSED_NS;
-	return (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
-}
-
-static void on_refused(struct weft_conn *conn, const char *why, uint64_t now)
+static void on_refused(struct weft_conn *conn, int err, const char *why, uint64_t now)
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	uint64_t limit = err == -ESTALE ? WEFT_REFUSED_NS : 0;
 
 	if (!state->refused_since)
 		state->refused_since = now;
-	if (now - state->refused_since >= refusal_limit(conn, now))
-		weft_conn_fail(conn, -ENOTCONN,
-			       "the peer has exited; look at that rank's log first. %s", why);
+	if (peer_adapter_answers(conn, now))
+		limit = (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
+	if (now - state->refused_since < limit)
+		return;
+	conn->end.peer_exited = true;
+	weft_conn_fail(conn, -ENOTCONN, "the peer has exited; look at that rank's log first. %s",
+		       why);
 }
 
 static void on_dial_failed(struct weft_conn *conn, int err, const char *why, uint64_t now)
@@ -245,11 +214,11 @@ static void on_dial_failed(struct weft_conn *conn, int err, const char *why, uin
 	if (state->testing_route)
 		return;
 	weft_text_copy(lane->why, sizeof(lane->why), why);
-	if (conn->state == WEFT_CONN_HANDSHAKING && (err == -ECONNREFUSED || err == -EMFILE))
+	if (conn->state == WEFT_CONN_HANDSHAKING && err != -ENOTCONN)
 		weft_conn_fail(conn, err == -EMFILE ? err : -ENOTCONN, "cannot connect from %s: %s",
 			       conn->device->tcp_rails[0]->name, why);
-	else if (err == -ECONNREFUSED || (err == -ECONNRESET && state->addr.port))
-		on_refused(conn, why, now); /* Every address refused, or the one that had worked. */
+	else if (err == -ECONNREFUSED || err == -ESTALE)
+		on_refused(conn, err, why, now);
 	else
 		state->refused_since = 0;
 }
@@ -321,7 +290,7 @@ static bool is_urgent(const struct weft_conn *conn)
 	const struct weft_lane *lane = &conn->lanes[WEFT_CTRL_LANE];
 	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 
-	if (weft_lane_is_up(lane) || (state->probe_answered && !lane->history.failed_tries))
+	if (lane_works(lane) || (state->probe_answered && !lane->history.failed_tries))
 		return false;
 	return !conn->cache.now_one_sided || !lane->history.failed_tries || state->refused_since;
 }
@@ -332,16 +301,22 @@ void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now)
 	struct weft_lane *lane = weft_ctrl_lane(conn);
 	bool wants_dial;
 
-	/* A test of the route is dropped, and not finished, if the lane has been lost meanwhile. */
-	if (lane->setup.dial && weft_lane_is_up(lane) == state->testing_route)
+	if (lane->suspect)
+		weft_stall_review_suspect(lane, now);
+	/* A dial is dropped if the lane has been lost meanwhile, or has come back by itself. */
+	if (lane->setup.dial && lane_works(lane) != state->testing_route)
+		weft_dial_end(&lane->setup.dial);
+	if (lane->setup.dial)
 		finish_dial(conn, now);
+	if (lane_works(lane))
+		state->probe_answered = false;
 	if (lane->state == WEFT_LANE_FENCED) {
 		weft_dial_end(&lane->setup.dial);
 		close_socket(conn);
 		lane->history.failed_tries = 0;
 		state->probe_answered = false;
 	}
-	wants_dial = !weft_lane_is_up(lane) || state->detour || state->mss;
+	wants_dial = !lane_works(lane) || state->detour || state->path.mss;
 	if (wants_dial && !lane->setup.dial && !conn->end.err &&
 	    weft_backoff_is_due(lane, is_urgent(conn), now))
 		start_dial(conn, now);

@@ -2,8 +2,9 @@
  * Making the control lane, at first and after each loss. The sender dials with CONNECT.
  *
  * A receiver that has lost the lane dials too, but only with PROBE. That tells a sender which has
- * noticed nothing. It also shows whether the sender has exited: a reset alone could come from a
- * firewall, but a port that keeps refusing means that the process has gone.
+ * noticed nothing. It also shows whether the sender has exited, which the dialler judges. A
+ * receiver whose socket is only silent keeps reading it meanwhile, since the kernel of a sender
+ * that has exited may still deliver its last messages there.
  *
  * While the lane is up on a detour, or with small segments, the sender dials now and then with
  * TEST_ROUTE. If the better route answers, it abandons the lane and connects again by that route.
@@ -15,14 +16,12 @@
 #include "net/sock/socket.h"
 
 struct weft_cm_ctrl_lane {
-	struct weft_listen_addr addr; /* The peer's address that last worked. Port 0 means none. */
-	unsigned tcp_rail;            /* The index of the interface by which it was reached. */
-	int mss;                      /* The reduced segment size that was needed, or 0. */
-	bool detour;                  /* The lane is not on the two devices' own interfaces. */
+	struct weft_path path;  /* The path to the peer that last worked, if there is one. */
+	bool detour;            /* The lane is not on the two devices' own interfaces. */
 	bool testing_route;     /* The latest dial is a TEST_ROUTE, beside a lane that is up. */
 	bool probe_answered;    /* Receiver: the sender has answered since the lane was lost. */
 	uint64_t dialled_at;    /* When the latest dial started. */
-	uint64_t refused_since; /* Since when every dial has been refused, or 0. */
+	uint64_t refused_since; /* Since when every dial has found the peer gone, or 0. */
 };
 
 /* One step of a round: finish a dial, close a fenced socket, and start a dial if one is due. */

@@ -20,15 +20,19 @@ struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 				      .thread = -1 };
 }
 
-/* A lane's counter is for one rail, so its bytes move to `former`, which can hold every rail. */
+/*
+ * A lane's counter is for one rail, so its bytes move to `former`. Its last entry takes any excess.
+ */
 static void move_to_rail(struct weft_lane *lane, const struct weft_rail *rail)
 {
-	struct weft_rail_bytes *entry = lane->conn->cm->endpoints.former;
+	struct weft_cm_endpoints *endpoints = &lane->conn->cm->endpoints;
+	struct weft_rail_bytes *entry = endpoints->former;
+	const struct weft_rail_bytes *last = entry + WEFT_ARRAY_SIZE(endpoints->former) - 1;
 
 	if (lane->rail && lane->rail != rail && atomic_load(&lane->trace->bytes)) {
 		uint64_t bytes = atomic_exchange(&lane->trace->bytes, 0);
 
-		while (entry->rail && entry->rail != lane->rail)
+		while (entry->rail && entry->rail != lane->rail && entry < last)
 			entry++;
 		entry->rail = lane->rail;
 		entry->bytes += bytes;
@@ -120,6 +124,8 @@ int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 		return err;
 	lane->epoch = sock->handshake.epoch;
 	lane->outages = sock->rail->outages;
+	lane->own_addr = sock->own_addr;
+	weft_addr_set_port(&lane->own_addr, 0);
 	weft_addr_set_port(&peer, 0);
 	snprintf(lane->name, sizeof(lane->name), "TCP from %s to %s", sock->rail->name,
 		 weft_addr_format(&peer).text);

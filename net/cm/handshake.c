@@ -9,6 +9,7 @@
 #include "net/cm/timewait.h"
 #include "net/data/credit.h"
 #include "net/data/trace.h"
+#include "net/sock/local.h"
 
 void weft_cm_make_request(const struct weft_conn *conn, enum weft_handshake_kind kind,
 			  struct weft_handshake *request)
@@ -17,13 +18,13 @@ void weft_cm_make_request(const struct weft_conn *conn, enum weft_handshake_kind
 
 	weft_handshake_init(request, kind, &conn->peer.secret, first ? conn->device : NULL);
 	request->dialler_secret = conn->cm->acceptor.secret;
-	request->addrs = conn->cm->addrs;
+	weft_local_list(conn->device, &request->addrs);
 }
 
 /* If either end is fused, each of its interfaces gets an equal number of worker lanes. */
 static unsigned count_worker_lanes(const struct weft_conn *conn, const struct weft_handshake *peer)
 {
-	unsigned rails = WEFT_MAX((unsigned)conn->device->own_tcp_rails, peer->tcp_rails);
+	unsigned rails = WEFT_MAX((unsigned)conn->device->tcp_rail_count, peer->tcp_rails);
 	unsigned lanes =
 		WEFT_MIN((unsigned)conn->device->tcp_rails[0]->threads, peer->worker_lanes);
 
@@ -81,7 +82,7 @@ int weft_cm_negotiate(struct weft_conn *conn, const struct weft_sock *sock)
 	snprintf(conn->peer.name, sizeof(conn->peer.name), "%s (pid %u, %s, device %s)", peer->host,
 		 peer->pid, weft_addr_format(&addr).text, peer->device);
 	agreed->tcp_allowed = weft_conn_config(conn)->transports & peer->transports & WEFT_TCP;
-	agreed->fused_tcp = conn->device->own_tcp_rails > 1 || peer->tcp_rails > 1;
+	agreed->fused_tcp = conn->device->tcp_rail_count > 1 || peer->tcp_rails > 1;
 	agreed->worker_lanes = agreed->tcp_allowed ? count_worker_lanes(conn, peer) : 0;
 	agreed->stripes_early = agreed->worker_lanes && !conn->device->tcp_rails[0]->caller_blocks;
 	agreed->has_one_sided = weft_pairing_is_possible(conn);
@@ -101,7 +102,7 @@ static void answer(const struct weft_conn *conn, const struct weft_sock *sock,
 
 	weft_handshake_init(&reply, kind, &conn->cm->acceptor.secret,
 			    sock->handshake.kind == WEFT_HS_CONNECT ? conn->device : NULL);
-	reply.addrs = conn->cm->addrs;
+	weft_local_list(conn->device, &reply.addrs);
 	reply.epoch = sock->handshake.epoch;
 	reply.count = count;
 	/* An error is ignored. If the peer has gone, the lane or the next dial will show it. */
@@ -186,6 +187,7 @@ static bool on_request(struct weft_conn *conn, const struct weft_sock *sock)
 		weft_conn_shut_down(conn);
 		weft_conn_kick(conn);
 		weft_timewait_reject(&conn->end.close_info, sock);
+		conn->cm->linger.close_due = 0;
 		return true;
 	}
 	if (conn->sender) {

@@ -96,7 +96,7 @@ static void list_tries(const struct weft_conn *conn, char *text, size_t size)
 					 lane->why);
 	if (backup_tries > 1)
 		weft_text_append(text, size, "Other ports were tried %u times. ", backup_tries);
-	if (!weft_ctrl_lane_is_up(conn))
+	if (!weft_ctrl_lane_is_up(conn) || conn->lanes[WEFT_CTRL_LANE].suspect)
 		weft_text_append(text, size, "TCP from %s: %s", conn->device->tcp_rails[0]->name,
 				 conn->lanes[WEFT_CTRL_LANE].why);
 	else if (conn->credits.cannot_stage)

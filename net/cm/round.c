@@ -5,19 +5,27 @@
 #include "net/cm/worker_lanes.h"
 #include "net/data/stall.h"
 #include "net/proto/proto.h"
+#include "net/sock/local.h"
 
 /* An endpoint is dead if its port has been down since it was made, even if the port is up again. */
 static void fail_lanes_of_lost_ports(struct weft_conn *conn)
 {
 	struct weft_lane *lane;
 
-	WEFT_FOR_EACH_LANE(lane, conn, conn->up | weft_conn_lanes_in(conn, WEFT_LANE_CONNECTING))
-		if (lane->ep && lane->outages != lane->rail->outages)
-			weft_lane_fail(
+	WEFT_FOR_EACH_LANE(lane, conn, conn->up | weft_conn_lanes_in(conn, WEFT_LANE_CONNECTING)) {
+		if (!lane->ep)
+			continue;
+		if (lane->outages != lane->rail->outages)
+			weft_lane_lose_path(
 				lane, "%s %s", lane->rail->name,
 				lane->rail->down
 					? "went down. Check its cable and switch port"
 					: "lost its link or its address. Check `ip monitor`");
+		else if (!weft_lane_is_one_sided(lane) && !weft_local_has(&lane->own_addr))
+			weft_lane_lose_path(lane,
+					    "this host has lost its address %s. Check `ip monitor`",
+					    weft_addr_format(&lane->own_addr).text);
+	}
 }
 
 /* Whether a sender has a working credit lane, and no switch or fence is under way. */

@@ -24,14 +24,18 @@ static void watch_copied_sends(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_service *service = &conn->cm->service;
 	bool away = now - service->owner_seen_at >= UNATTENDED_NS;
-	bool unattended = away || conn->holder == WEFT_HELD_BY_SERVICE;
+	bool unattended = away || conn->holder == WEFT_HELD_BY_SERVICE || conn->cm->linger.draining;
+	uint32_t posted = weft_ctrl_lane(conn)->posted;
 
-	conn->wakeup.service_idle = away && !weft_send_has_unacked_copies(conn);
+	conn->wakeup.service_idle = away && !weft_linger_has_unacked(conn);
 	if (conn->wakeup.service_idle)
 		return;
 	if (now >= conn->stall_check_due)
 		weft_conn_check_stalls(conn, unattended);
-	if (unattended && weft_send_has_unacked_copies(conn) && !service->requested_acks)
+	if (posted != service->posted_at_request)
+		service->requested_acks = false;
+	service->posted_at_request = posted;
+	if (unattended && weft_linger_has_unacked(conn) && !service->requested_acks)
 		service->requested_acks = weft_send_request_credits(conn);
 	weft_conn_wake_by(conn, conn->stall_check_due);
 }
@@ -41,7 +45,7 @@ static void work(struct weft_conn *conn, uint64_t now)
 	conn->wakeup.due = UINT64_MAX;
 	weft_conn_progress(conn, conn->up);
 	/* A closed sender lingers until the sends that it reported done are acknowledged. */
-	if (conn->holder == WEFT_HELD_BY_SERVICE && !weft_send_has_unacked_copies(conn))
+	if (conn->holder == WEFT_HELD_BY_SERVICE && !weft_linger_has_unacked(conn))
 		weft_conn_shut_down(conn);
 	if (!weft_conn_is_ending(conn))
 		weft_cm_run_round(conn, now);
@@ -50,6 +54,7 @@ static void work(struct weft_conn *conn, uint64_t now)
 	else if (conn->state == WEFT_CONN_ESTABLISHED && conn->sender &&
 		 !conn->agreed.has_one_sided)
 		watch_copied_sends(conn, now);
+	weft_linger_step(conn, now);
 	weft_conn_trace_lanes(conn);
 }
 
@@ -98,21 +103,21 @@ static void run_task(struct weft_task *task)
 
 	if (kicked)
 		service->kicked_at = now;
-	if (owner_active) {
+	if (owner_active)
 		service->owner_seen_at = now;
-		service->requested_acks = false;
-	}
 	if (kicked || !owner_active || now >= conn->wakeup.due) {
 		struct weft_lane *ctrl = weft_ctrl_lane(conn);
 
 		weft_conn_lock(conn);
 		work(conn, now);
-		finished = conn->holder == WEFT_HELD_BY_SERVICE && conn->state == WEFT_CONN_ENDED;
+		finished = conn->holder == WEFT_HELD_BY_SERVICE && conn->state == WEFT_CONN_ENDED &&
+			   !conn->cm->linger.close_due;
 		forgotten = is_forgotten(conn, now);
 		if (!owner_active && weft_lane_is_up(ctrl))
 			events = ctrl->ep->ops->poll_events(ctrl->ep, &fd);
 		weft_conn_unlock(conn);
 	}
+	atomic_store(&service->ticking, owner_active);
 	if (forgotten)
 		service->scope_ops->reclaim(conn);
 	if (finished)
@@ -130,7 +135,7 @@ int weft_cm_start(struct weft_conn *conn, const struct weft_scope_ops *scope_ops
 {
 	struct weft_loop *loop = weft_service_loop();
 	struct weft_cm *cm = conn->cm;
-	int err = loop ? weft_listener_get_addrs(conn->device, &cm->addrs) : -ENOMEM;
+	int err = loop ? weft_listener_open() : -ENOMEM;
 
 	if (!err) {
 		cm->service.scope_ops = scope_ops;

@@ -28,7 +28,10 @@ struct weft_cm_service {
 	struct weft_task dial_done; /* A dial kicks it, and it kicks the connection. */
 	uint64_t kicked_at;         /* When the connection was last kicked. */
 	uint64_t owner_seen_at;     /* When the owner was last found to be active. */
-	bool requested_acks;        /* CREDIT_REQ has been sent since then. */
+	/* The task leaves the control lane to the owner until it next looks in. */
+	_Atomic bool ticking;
+	bool requested_acks;        /* CREDIT_REQ has been sent on this control lane. */
+	uint32_t posted_at_request; /* A request covers only the fragments posted before it. */
 };
 
 /*

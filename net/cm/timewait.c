@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fork.h"
 #include "base/socket.h"
 #include "net/cm/cm.h"
 
@@ -16,6 +17,11 @@ struct timewait {
 
 static STAILQ_HEAD(, timewait) entries = STAILQ_HEAD_INITIALIZER(entries); /* Oldest first. */
 static struct weft_task expiry;
+
+WEFT_IN_FORKED_CHILD(forget_entries)
+{
+	STAILQ_INIT(&entries);
+}
 
 void weft_timewait_reject(const struct weft_close_info *info, const struct weft_sock *sock)
 {
@@ -64,7 +70,7 @@ void weft_timewait_enter(const struct weft_conn *conn)
 	if (!entry)
 		return;
 	*entry = (struct timewait){
-		.acceptor = { conn->cm->acceptor.secret, accept_late_dial },
+		.acceptor = { .secret = conn->cm->acceptor.secret, .accept = accept_late_dial },
 		.peer_secret = conn->peer.secret,
 		.close_info = conn->end.close_info,
 		.until = weft_now() + (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC,

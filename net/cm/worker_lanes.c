@@ -6,61 +6,56 @@
 #include "net/cm/handshake.h"
 #include "net/conn/tx.h"
 #include "net/sock/dial.h"
+#include "net/sock/local.h"
 
-static bool is_on_subnet(const struct weft_rail *rail, const struct weft_listen_addr *listen_addr)
+static bool share_subnet(const struct weft_rail *rail, const struct weft_listen_addrs *addrs,
+			 int peer_rail)
 {
 	union weft_addr addr;
 
-	weft_addr_unpack(&addr, listen_addr->ip);
-	return weft_rail_subnet_for(rail, &addr);
-}
-
-static void list_addrs_of(const struct weft_listen_addrs *all, unsigned tcp_rail,
-			  struct weft_listen_addrs *addrs)
-{
-	addrs->count = 0;
-	for (uint32_t i = 0; i < all->count; i++)
-		if (all->at[i].tcp_rail == tcp_rail)
-			addrs->at[addrs->count++] = all->at[i];
+	for (const struct weft_listen_addr *at = addrs->at; at < addrs->at + addrs->count; at++) {
+		weft_addr_unpack(&addr, at->ip);
+		if (at->tcp_rail == peer_rail)
+			return weft_local_is_on_link(rail, &addr);
+	}
+	return false;
 }
 
 /* Successive workers take each end's interfaces in turn, but prefer a pair that shares a subnet. */
-static void spread_over_rails(const struct weft_conn *conn, unsigned worker,
-			      struct weft_dial_args *args)
+static void spread_over_rails(const struct weft_conn *conn, int worker,
+			      struct weft_path_query *paths)
 {
-	const struct weft_handshake *peer = &conn->peer.handshake;
-	unsigned rails = (unsigned)WEFT_MAX(conn->device->own_tcp_rails, 1);
-	unsigned peer_rails = WEFT_MAX(peer->tcp_rails, 1u);
+	int rails = conn->device->tcp_rail_count;
+	int peer_rails = WEFT_MAX(conn->peer.handshake.tcp_rails, 1);
 
-	args->bind_to_device = true;
-	for (unsigned i = 0; i < rails * peer_rails; i++) {
-		args->tcp_rail = (worker + i / peer_rails) % rails;
-		list_addrs_of(&peer->addrs, (worker + i) % peer_rails, &args->addrs);
-		if (args->addrs.count &&
-		    is_on_subnet(conn->device->tcp_rails[args->tcp_rail], args->addrs.at))
+	paths->scope = WEFT_OWN_PATHS;
+	for (int i = 0; i < rails * peer_rails; i++) {
+		paths->tcp_rail = (worker + i / peer_rails) % rails;
+		paths->peer_tcp_rail = (worker + i) % peer_rails;
+		if (share_subnet(conn->device->tcp_rails[paths->tcp_rail], &paths->addrs,
+				 paths->peer_tcp_rail))
 			return;
 	}
-	args->tcp_rail = worker % rails;
-	list_addrs_of(&peer->addrs, worker % peer_rails, &args->addrs);
+	paths->tcp_rail = worker % rails;
+	paths->peer_tcp_rail = worker % peer_rails;
 }
 
-/*
- * Worker lanes take the control lane's route, unless there is a fused device to spread them over.
- */
+/* Worker lanes take the control lane's path, unless there is a fused device to spread them over. */
 static void start_dial(struct weft_lane *lane, uint64_t now)
 {
 	struct weft_conn *conn = lane->conn;
 	const struct weft_cm_ctrl_lane *ctrl = &conn->cm->ctrl_lane;
-	struct weft_dial_args args = { .device = conn->device,
-				       .tcp_rail = ctrl->tcp_rail,
-				       .bind_to_device = ctrl->tcp_rail != 0,
-				       .stagger = weft_conn_stall_ns(conn) / 4,
-				       .mss = ctrl->mss,
-				       .addrs = { 1, { ctrl->addr } } };
+	struct weft_dial_args args = { .paths = { .scope = WEFT_ONE_PATH,
+						  .device = conn->device,
+						  .addrs = conn->peer.handshake.addrs },
+				       .stagger = weft_conn_stall_ns(conn) / 4 };
 	struct weft_handshake join;
 
 	if (conn->agreed.fused_tcp && !ctrl->detour)
-		spread_over_rails(conn, weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE, &args);
+		spread_over_rails(conn, (int)weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE,
+				  &args.paths);
+	else
+		args.paths.first = ctrl->path;
 	weft_cm_make_request(conn, WEFT_HS_JOIN, &join);
 	join.lane = (uint8_t)weft_lane_number(lane);
 	lane->setup.dial = weft_dial_start(&args, &join, &conn->cm->service.dial_done);

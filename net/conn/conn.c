@@ -36,7 +36,8 @@ bool weft_conn_has_path(const struct weft_conn *conn)
 
 	if (conn->sender)
 		return credits->lane && weft_lane_is_up(credits->lane) && !credits->cannot_stage;
-	return conn->up & (WEFT_CTRL_BIT | weft_lane_bit(credits->lane));
+	return conn->up & (WEFT_CTRL_BIT | weft_lane_bit(credits->lane)) &&
+	       !conn->lanes[WEFT_CTRL_LANE].suspect;
 }
 
 void weft_conn_check_invariants(const struct weft_conn *conn)

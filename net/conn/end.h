@@ -15,7 +15,11 @@ struct weft_conn_end {
 	int err;              /* The first error, as a negative errno, or 0. */
 	uint64_t shutdown_at; /* When a FAILING connection is to be shut down. */
 	bool logged;
-	bool peer_closed;                  /* The peer has sent its CLOSE, so it needs none. */
+	bool peer_closed; /* The peer has sent its CLOSE, so it needs none. */
+	bool peer_exited;
+	/* Receiver: a socket has brought sends that are done only once acknowledged. */
+	bool owes_counts;
+	uint64_t lingered_at;              /* When weft_conn_linger() began to wait, or 0. */
 	struct weft_close_info close_info; /* What this end tells the peer. */
 	char text[2 * WEFT_WHY_BYTES];     /* The error, for the user. */
 };

@@ -21,6 +21,7 @@ static void set_state(struct weft_lane *lane, enum weft_lane_state next)
 	WEFT_ASSERT_LOCKED(conn);
 	WEFT_ASSERT(allowed_next[lane->state] & WEFT_BIT(next));
 	lane->state = next;
+	lane->suspect = false;
 	if (next == WEFT_LANE_UP)
 		conn->up |= weft_lane_bit(lane);
 	else
@@ -71,11 +72,15 @@ void weft_lane_fence(struct weft_lane *lane)
 		weft_conn_refresh(conn);
 	if (!lane->ep)
 		return;
+	/* The kernel goes on delivering the copied sends, in case this process exits meanwhile. */
+	if (weft_lane_is_ctrl(lane) && conn->sender && lane->posted != lane->retired)
+		lane->ep->ops->seal(lane->ep, true);
 	lane->ep->ops->fence(lane->ep);
 	if (conn->sender)
 		weft_tx_retire_checked(lane, atomic_load(&lane->ep->delivered));
 	else
 		lane->retired = atomic_load(&lane->ep->delivered);
+	conn->end.owes_counts |= lane->ep->had_ack_now;
 }
 
 void weft_lane_reset(struct weft_lane *lane)
@@ -139,6 +144,27 @@ void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...)
 	weft_lane_give_up(lane);
 }
 
+void weft_lane_lose_path(struct weft_lane *lane, const char *fmt, ...)
+{
+	struct weft_conn *conn = lane->conn;
+	va_list args;
+
+	if (lane->suspect)
+		return;
+	va_start(args, fmt);
+	vsnprintf(lane->why, sizeof(lane->why), fmt, args);
+	va_end(args);
+	if (conn->sender || conn->agreed.has_one_sided || !weft_lane_is_ctrl(lane)) {
+		weft_lane_give_up(lane);
+		return;
+	}
+	weft_lane_log_failure(lane, lane->why);
+	lane->suspect = true;
+	lane->acked_at_suspicion = lane->ep->ops->get_acks(lane->ep).bytes;
+	lane->history.failed_tries = 0;
+	weft_conn_kick(conn);
+}
+
 void weft_lane_on_error(struct weft_lane *lane, int err)
 {
 	struct weft_conn *conn = lane->conn;
@@ -155,8 +181,8 @@ void weft_lane_on_error(struct weft_lane *lane, int err)
 		/* Our upcall refused an oversize message. The lane must still carry our CLOSE. */
 		if (err == -EMSGSIZE)
 			return;
-		if (err == -ESHUTDOWN)
-			lane->hung_up = true;
+		lane->hung_up |= err == -ESHUTDOWN;
+		lane->ended_by_peer |= err == -ESHUTDOWN || err == -ECONNRESET || err == -EPIPE;
 	}
 	if (conn->end.err)
 		weft_lane_fence(lane);

@@ -86,7 +86,15 @@ struct weft_lane {
 	uint32_t outages;             /* The rail's count of outages when that endpoint was made. */
 	uint32_t delivered_at_check;  /* The endpoint's count at the last check for stalls. */
 	uint64_t fence_unsent_on;     /* The lanes on which its FENCE or FENCE_ACK has yet to go. */
-	bool hung_up;                 /* Control lane: the peer closed the socket, with no reset. */
+	bool ended_by_peer; /* Control lane: its socket was closed or reset from outside. */
+	bool hung_up;       /* Control lane: the peer closed the socket, with no reset. */
+	/*
+	 * A receiver's control lane that is up: it seems lost, but is still read until it is
+	 * replaced.
+	 */
+	bool suspect;
+	uint64_t acked_at_suspicion; /* What the peer's kernel had acknowledged by then. */
+	union weft_addr own_addr;    /* A socket's. */
 	struct weft_lane_history history;
 	struct weft_lane_setup setup;
 
@@ -142,6 +150,11 @@ void weft_lane_abandon(struct weft_lane *lane);
 void weft_lane_give_up(struct weft_lane *lane);
 /* Set lane->why, and call weft_lane_give_up(). */
 WEFT_PRINTF(2, 3) void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...);
+/*
+ * The lane's path seems dead, for the given reason. This fails the lane, or only makes it suspect
+ * if it is the socket on which a sender that has exited may still deliver.
+ */
+WEFT_PRINTF(2, 3) void weft_lane_lose_path(struct weft_lane *lane, const char *fmt, ...);
 /* The endpoint's poll() has returned err. Fail the lane or, for some errors, the connection. */
 WEFT_COLD void weft_lane_on_error(struct weft_lane *lane, int err);
 

@@ -450,12 +450,19 @@ bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 	return false;
 }
 
+/* One lane carries all copied messages in order, so the newest is acknowledged last. */
+static bool newest_copy_is_unacked(const struct weft_tx *tx)
+{
+	return tx->retx_head != tx->retx_tail &&
+	       tx->retx[(tx->retx_head - 1) % WEFT_EAGER_RING_MESSAGES].unacked;
+}
+
 bool weft_send_has_unacked_copies(const struct weft_conn *conn)
 {
-	const struct weft_tx *tx = conn->tx;
+	return conn->sender && !conn->end.err && newest_copy_is_unacked(conn->tx);
+}
 
-	if (!conn->sender || conn->end.err || tx->retx_head == tx->retx_tail)
-		return false;
-	/* One lane carries all copied messages in order, so the newest is acknowledged last. */
-	return tx->retx[(tx->retx_head - 1) % WEFT_EAGER_RING_MESSAGES].unacked;
+bool weft_send_has_lost_copies(const struct weft_conn *conn)
+{
+	return conn->sender && conn->end.err && newest_copy_is_unacked(conn->tx);
 }

@@ -22,5 +22,7 @@ void weft_send_advance(struct weft_conn *conn);
 bool weft_send_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 /* Whether this is a sender with no error whose peer has yet to acknowledge a copied send. */
 bool weft_send_has_unacked_copies(const struct weft_conn *conn);
+/* Whether this is a sender whose error has left a copied send unacknowledged. */
+bool weft_send_has_lost_copies(const struct weft_conn *conn);
 
 #endif

@@ -5,6 +5,8 @@
 #define CHECKS_PER_STALL_TIME 8
 /* A one-sided lane may be this many times slower than its port, and still count as working. */
 #define SLOWEST 500
+/* A close waits less than the usual stall time, so a dead path must be found sooner, once. */
+#define CLOSING_STALL_NS (300 * WEFT_MSEC)
 #define NS_PER_BYTE_AT_1_MBPS 8000
 
 uint32_t weft_conn_deliveries(const struct weft_conn *conn)
@@ -25,6 +27,8 @@ static uint64_t timeout_of(const struct weft_lane *lane, uint64_t now)
 {
 	uint64_t timeout = weft_conn_stall_ns(lane->conn);
 
+	if (lane->conn->end.lingered_at > lane->history.since)
+		timeout = WEFT_MIN(timeout, CLOSING_STALL_NS);
 	if (weft_lane_is_one_sided(lane) && lane->conn->sender && lane->posted != lane->retired) {
 		uint64_t bytes = lane->inflight[lane->retired & lane->inflight_mask].len;
 
@@ -41,11 +45,23 @@ static void check_lane(struct weft_lane *lane, uint64_t now)
 
 	if (unacked < timeout_of(lane, now))
 		return;
-	weft_lane_fail(lane,
-		       "nothing was acknowledged for %llu ms. Check the links, switches and "
-		       "firewalls on the way",
-		       (unsigned long long)(unacked / WEFT_MSEC));
+	weft_lane_lose_path(lane,
+			    "nothing was acknowledged for %llu ms. Check the links, switches and "
+			    "firewalls on the way",
+			    (unsigned long long)(unacked / WEFT_MSEC));
 	lane->history.stalled = true;
+}
+
+void weft_stall_review_suspect(struct weft_lane *lane, uint64_t now)
+{
+	if (lane->ep->ops->get_acks(lane->ep).bytes != lane->acked_at_suspicion) {
+		lane->suspect = false;
+		lane->outages = lane->rail->outages;
+		return;
+	}
+	/* This sends a keepalive if nothing is owed. */
+	lane->ep->ops->unacked_ns(lane->ep, now);
+	weft_conn_wake_by(lane->conn, now + weft_conn_stall_ns(lane->conn) / CHECKS_PER_STALL_TIME);
 }
 
 void weft_conn_check_stalls(struct weft_conn *conn, bool waiting)

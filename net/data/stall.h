@@ -17,4 +17,7 @@ WEFT_COLD void weft_conn_check_stalls(struct weft_conn *conn, bool waiting);
 /* Get a number that changes whenever a fragment is delivered on any lane. */
 uint32_t weft_conn_deliveries(const struct weft_conn *conn);
 
+/* On the service thread: clear a lane of suspicion if the peer's kernel has acknowledged more. */
+void weft_stall_review_suspect(struct weft_lane *lane, uint64_t now);
+
 #endif

@@ -45,7 +45,7 @@ void weft_conn_trace_lanes(struct weft_conn *conn)
 		trace->peer_pid = (int32_t)peer->pid;
 	}
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
-		trace->lanes[i].up = (conn->up & WEFT_LANE_BIT(i)) != 0;
+		trace->lanes[i].up = conn->up & WEFT_LANE_BIT(i) && !conn->lanes[i].suspect;
 	if (!trace->entry.failed && (route != trace->route || route == WEFT_CONNECTING))
 		weft_text_copy(trace->entry.why, sizeof(trace->entry.why), cause_of(conn, route));
 	trace->route = (uint8_t)route;

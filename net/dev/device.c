@@ -58,7 +58,7 @@ static struct weft_rail *nearest_other(const struct weft_device *device)
 	return best;
 }
 
-/* Add the host's other one-sided rails and its TCP rails, to which connections can fail over. */
+/* Add the host's other one-sided rails, to which connections can fail over, and the TCP rails. */
 static void add_fallback_rails(struct weft_device *device)
 {
 	bool one_sided = device->rails[0]->transport->one_sided;
@@ -70,11 +70,8 @@ static void add_fallback_rails(struct weft_device *device)
 		device->rails[device->usable_rails++] = other;
 	for (int i = 0; !one_sided && i < device->rail_count; i++)
 		device->tcp_rails[device->tcp_rail_count++] = device->rails[i];
-	device->own_tcp_rails = WEFT_MAX(device->tcp_rail_count, 1);
-	for (int i = 0; i < host_rail_count; i++)
-		if (!host_rails[i]->transport->one_sided &&
-		    !is_among(host_rails[i], device->tcp_rails, device->tcp_rail_count))
-			device->tcp_rails[device->tcp_rail_count++] = host_rails[i];
+	if (one_sided)
+		device->tcp_rails[device->tcp_rail_count++] = host_rails[0];
 }
 
 static int plane_of(const struct weft_rail *rail)
@@ -331,20 +328,6 @@ void weft_devices_unfuse(void)
 {
 	pthread_mutex_lock(&lock);
 	views[WEFT_PORTS].count = real_count;
-	pthread_mutex_unlock(&lock);
-}
-
-void weft_net_configure_tcp(int threads, bool blocking)
-{
-	pthread_mutex_lock(&lock);
-	for (int i = 0; i < host_rail_count; i++) {
-		struct weft_rail *rail = host_rails[i];
-
-		rail->caller_helps = true;
-		rail->caller_blocks = rail->caller_blocks || blocking;
-		if (rail->config->tcp_threads == WEFT_AUTO)
-			rail->threads = WEFT_MIN(rail->threads, WEFT_MAX(threads, 0));
-	}
 	pthread_mutex_unlock(&lock);
 }
 

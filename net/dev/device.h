@@ -13,6 +13,10 @@ void weft_devices_add(struct weft_rail *rail);
 /* Apply WEFT_FUSE to the devices that were added, and make both views of the result. */
 void weft_devices_arrange(const struct weft_config *config);
 
+/* discover.c: the process's settings, and the address in NCCL_COMM_ID or one of AF_UNSPEC. */
+const struct weft_config *weft_net_config(void);
+const union weft_addr *weft_net_root(void);
+
 /* dmabuf_trial.c: whether any of the rails can write to the current AMD GPU through a dma-buf. */
 bool weft_amd_dmabufs_work(struct weft_rail *const *rails, int count);
 

@@ -9,23 +9,34 @@
 #include "base/console.h"
 #include "base/cpu.h"
 #include "base/descriptors.h"
+#include "base/fork.h"
 #include "base/module.h"
 #include "base/notice.h"
 #include "base/text.h"
 #include "base/trace.h"
 #include "net/dev/device.h"
+#include "net/dev/tcp_rails.h"
 
 #define MAX_SKIPPED 256
 
 static struct {
 	pthread_mutex_t lock; /* It is held while opening. Nothing here changes afterwards. */
-	bool open;
+	bool has_settings, has_devices;
+	bool checks_all_settings;
 	struct weft_config config;
+	union weft_addr root;
 	struct weft_rail *rails[WEFT_MAX_DEVICES];
 	int rail_count;
 	struct weft_skipped skipped[MAX_SKIPPED];
 	int skipped_count;
 } host = { .lock = PTHREAD_MUTEX_INITIALIZER };
+
+/* A launcher may make a unique id, and then fork ranks that each choose their own settings. */
+WEFT_IN_FORKED_CHILD(forget_settings)
+{
+	pthread_mutex_init(&host.lock, NULL);
+	host.has_settings = host.has_devices;
+}
 
 static void skip(const char *transport, const char *name, const char *why)
 {
@@ -44,11 +55,14 @@ static void keep_rail(struct weft_rail *rail)
 {
 	if (host.rail_count == WEFT_MAX_DEVICES)
 		skip(rail->transport->name, rail->name, "NCCL takes at most 128 devices");
+	else if (!rail->transport->one_sided && !weft_tcp_rails_add(rail))
+		skip(rail->transport->name, rail->name, "out of memory");
 	else
 		host.rails[host.rail_count++] = rail;
 }
 
-static const struct weft_discovery discovery = { keep_rail, skip, weft_trace_count_frames };
+static const struct weft_discovery discovery = { keep_rail, skip, weft_trace_count_frames,
+						 &host.root };
 
 /* net-ib-cm is net-ib linked with librdmacm too, which most hosts need not have. */
 static const struct weft_transport *load_verbs(char *cause, size_t size)
@@ -95,7 +109,8 @@ static void skip_dpdk(const char *transport, const char *name, const char *why)
 static void discover_dpdk(bool has_rdma)
 {
 	static const struct weft_discovery warning_discovery = { keep_rail, skip_dpdk,
-								 weft_trace_count_frames };
+								 weft_trace_count_frames,
+								 &host.root };
 	const struct weft_transport *dpdk;
 	char cause[256], why[WEFT_WHY_BYTES];
 
@@ -221,8 +236,7 @@ static void find_devices(void)
 	if (host.config.transports & WEFT_DPDK && !*host.config.dpdk_args &&
 	    !*host.config.dpdk_addr)
 		skip("dpdk", "*", "WEFT_DPDK_ARGS and WEFT_DPDK_ADDR are not set");
-	weft_notice(WEFT_NOTICE_UNUSED,
-		    "no usable device; run `weft info` with the job's settings to see why");
+	weft_notice(WEFT_NOTICE_UNUSED, "no usable device; %s", weft_why_no_device());
 }
 
 static void warn_of_setting(const char *problem)
@@ -249,44 +263,90 @@ static bool nccl_drops_warnings(void)
 	return !level || !*level;
 }
 
-static void open_host(weft_logger logger, bool alone, bool under_nccl)
+/* On the root's own host its name may mean loopback, which says nothing of the other hosts. */
+static void resolve_root(void)
+{
+	const char *text = host.config.comm_id, *why = NULL;
+
+	host.root = (union weft_addr){ 0 };
+	if (!*text || host.config.socket_ifname.count)
+		return;
+	if (!weft_addr_resolve(text, 0, &host.root, 1, &why))
+		weft_warn("NCCL_COMM_ID=%s cannot guide the choice of interface: %s", text, why);
+	else if (weft_addr_is_own_name(text, &host.root))
+		host.root = (union weft_addr){ 0 };
+}
+
+static void read_settings(bool under_nccl)
+{
+	if (host.has_settings)
+		return;
+	host.has_settings = true;
+	weft_cpu_mask();
+	weft_config_read(&host.config, environ);
+	if (!weft_log_current())
+		weft_log_use(weft_console_open(&host.config));
+	if (under_nccl && nccl_drops_warnings())
+		weft_notices_print();
+	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
+	report_settings(host.checks_all_settings);
+	weft_descriptors_raise_limit();
+	weft_trace_use(&host.config);
+	resolve_root();
+}
+
+static void open_host(weft_logger logger, bool under_nccl)
 {
 	pthread_mutex_lock(&host.lock);
 	if (logger)
 		weft_log_use(logger);
-	if (!host.open) {
-		host.open = true;
-		weft_cpu_mask();
-		weft_config_read(&host.config, environ);
-		if (!logger)
-			weft_log_use(weft_console_open(&host.config));
-		if (under_nccl && nccl_drops_warnings())
-			weft_notices_print();
-		weft_info(WEFT_LOG_INIT | WEFT_LOG_NET, "release " WEFT_RELEASE);
-		report_settings(alone);
-		weft_descriptors_raise_limit();
-		weft_trace_use(&host.config);
+	else
+		host.checks_all_settings = true;
+	read_settings(under_nccl && !host.checks_all_settings);
+	if (!host.has_devices)
 		find_devices();
-	}
+	host.has_devices = true;
 	pthread_mutex_unlock(&host.lock);
 }
 
 void weft_net_open(weft_logger logger)
 {
-	open_host(logger, !logger, false);
-}
-
-void weft_net_open_alone(weft_logger logger)
-{
-	open_host(logger, true, false);
+	open_host(logger, false);
 }
 
 void weft_net_open_under_nccl(weft_logger logger)
 {
-	open_host(logger, !logger, logger != NULL);
+	open_host(logger, true);
+}
+
+void weft_net_open_settings(weft_logger logger)
+{
+	pthread_mutex_lock(&host.lock);
+	weft_log_use(logger);
+	host.checks_all_settings = true;
+	read_settings(false);
+	pthread_mutex_unlock(&host.lock);
+}
+
+const struct weft_config *weft_net_config(void)
+{
+	return &host.config;
+}
+
+const union weft_addr *weft_net_root(void)
+{
+	return &host.root;
 }
 
 const struct weft_skipped *weft_skipped_get(int index)
 {
 	return index < host.skipped_count ? &host.skipped[index] : NULL;
+}
+
+const char *weft_why_no_device(void)
+{
+	for (int i = 0; i < host.skipped_count; i++)
+		if (!strcmp(host.skipped[i].transport, "tcp") && !strcmp(host.skipped[i].name, "*"))
+			return host.skipped[i].why;
+	return "run `weft info` with the job's settings to see why";
 }

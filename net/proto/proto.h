@@ -12,6 +12,8 @@
 struct weft_proto {
 	bool rtu_received;      /* Receiver: the sender's connect has returned the connection. */
 	uint64_t rtu_unsent_on; /* Sender: the lanes on which RTU has yet to be sent. */
+	bool rtu_queued;        /* Sender: connect has returned the connection. */
+	bool rtu_acked;         /* Sender: the peer's host is known to have it. */
 	/* Sender: how many EP_ADDR and FENCE_ACK messages have come on the control lane. */
 	uint32_t replies;
 	/* The PAYLOAD chunks that have come on the control lane since its last other message. */

@@ -16,4 +16,7 @@ void weft_rtu_queue(struct weft_conn *conn, uint64_t lanes);
 
 void weft_rtu_send_pending(struct weft_conn *conn);
 
+/* Whether the sender's connect has returned, and the peer may have yet to hear of it. */
+bool weft_rtu_is_unacked(struct weft_conn *conn);
+
 #endif

@@ -1,62 +1,55 @@
 /*
- * The peer's addresses are connected to in parallel, so that a dead one costs little time. The
- * handshake is sent on one socket at a time, so that the peer never has to choose between two.
+ * The paths are connected by in parallel, so that a dead one costs little time. The handshake is
+ * sent on one socket at a time, so that the peer never has to choose between two.
  */
 #include "net/sock/dial.h"
 
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/socket.h"
 #include "base/text.h"
+#include "net/dev/device.h"
+#include "net/sock/attempt.h"
+#include "net/sock/local.h"
+#include "net/sock/locate.h"
+#include "net/sock/remote.h"
 
-/* Once the first address has refused, the peer has most likely exited, so others get less time. */
-#define AFTER_REFUSAL_NS (100 * WEFT_MSEC)
-
-/*
- * The segment sizes to try when full packets vanish: one that passes a tunnel over a 1500-byte
- * link, one for IPv6's smallest MTU, and one for IPv4's.
- */
-static const int smaller_segments[] = { 1380, 1200, 536 };
-
-/* One of the peer's addresses. */
-struct target {
-	struct weft_task task;
-	struct weft_dial *dial;
-	struct weft_listen_addr listen_addr;
-	union weft_addr addr;
-	struct weft_rail *rail;
-	enum {
-		UNTRIED,
-		CONNECTING,
-		SENDING, /* The peer's kernel has yet to acknowledge the whole handshake. */
-		AWAITING_ANSWER,
-		FAILED
-	} state;
-	int fd, mss, err;
-	uint64_t since;
-};
+#define MIN_STAGGER_NS WEFT_MSEC
+/* A refused path is tried again after as long as it has refused, within these bounds. */
+#define MIN_REFUSAL_PAUSE_NS (2 * WEFT_MSEC)
+#define MAX_REFUSAL_PAUSE_NS (50 * WEFT_MSEC)
+/* Of a longer gap between two refusals only this much counts, since the port may have been open. */
+#define MAX_REFUSAL_GAP_NS (100 * WEFT_MSEC)
+/* The time that other paths and sockets get to contradict a refusal. A lost SYN takes 1 s. */
+#define SECOND_OPINION_NS (1500 * WEFT_MSEC)
+/* A path that is known to be dead gets less, since it would delay the news of every exit. */
+#define SILENT_OPINION_NS WEFT_SEC
+#define LOCATE_POLL_NS (10 * WEFT_MSEC)
 
 struct weft_dial {
 	struct weft_task task;
 	struct weft_task *done;
 	struct weft_dial_args args;
-	uint64_t timeout, next_at;
-	uint64_t answer_timeout; /* How long `current` may keep the others waiting. It doubles. */
-	unsigned first;          /* The index of the target that is stepped first. */
-	struct target *current;  /* The target on which the handshake is being exchanged. */
 	int result;
-	size_t sent, received;
-	struct weft_sock answer;
-	union {
-		struct weft_handshake handshake;
-		char padded[WEFT_MAX_PADDING];
-	};
-	unsigned count;
-	struct target targets[];
+	uint64_t started_at, timeout;
+	uint64_t next_at,
+		stagger;         /* When the next untried path starts, and how long it is alone. */
+	uint64_t wake_at;        /* When to look again, as the present pass has found so far. */
+	uint64_t answer_timeout; /* How long `current` may keep the others waiting. It doubles. */
+	uint64_t refused_at;     /* When a refusal that may prove an exit first came, or 0. */
+	bool may_locate;         /* Paths are missing, and a broadcast may find one. */
+	uint64_t locate_until;   /* Until when an answer to that is waited for, or 0. */
+	struct weft_attempt *current; /* The attempt on which the handshake is being exchanged. */
+	struct weft_exchange exchange;
+	unsigned first; /* The index of the attempt that is stepped first. */
+	unsigned count; /* There is space for one more, at an address that a broadcast finds. */
+	struct weft_attempt attempts[];
 };
+
+#define FOR_EACH_ATTEMPT(attempt, dial)                                                            \
+	for (struct weft_attempt *attempt = (dial)->attempts;                                      \
+	     attempt < (dial)->attempts + (dial)->count; attempt++)
 
 uint32_t weft_epoch_next(void)
 {
@@ -68,257 +61,322 @@ uint32_t weft_epoch_next(void)
 	return epoch;
 }
 
-/* Leave by a permitted interface if the peer is on its subnet. Otherwise let routing choose. */
-static int bind_source(const struct weft_dial_args *args, struct target *target)
+static uint64_t process_of(const struct weft_dial *dial)
 {
-	const struct weft_device *device = args->device;
-	const struct weft_subnet *source = NULL;
-	int choices = 0, on = 1;
+	return dial->args.paths.addrs.process;
+}
 
-	for (int i = 0; i < device->tcp_rail_count; i++) {
-		struct weft_rail *rail = device->tcp_rails[(args->tcp_rail + (unsigned)i) %
-							   (unsigned)device->tcp_rail_count];
-		const struct weft_subnet *subnet = weft_rail_subnet_for(rail, &target->addr);
+static void wake_by(struct weft_dial *dial, uint64_t when)
+{
+	dial->wake_at = dial->wake_at ? WEFT_MIN(dial->wake_at, when) : when;
+}
 
-		if (subnet)
-			choices++;
-		if (subnet && !source && !rail->down) {
-			source = subnet;
-			target->rail = rail;
-		}
+static bool has_kept_refusing(const struct weft_attempt *attempt)
+{
+	return attempt->refused_ns >= WEFT_REFUSED_NS;
+}
+
+/* Whether a refusal by this path would speak of the peer, and not of something on the way. */
+static bool is_credible(const struct weft_attempt *attempt)
+{
+	return attempt->candidate.leads_to_peer && attempt->candidate.health != WEFT_PATH_REJECTS;
+}
+
+static bool repeats_earlier(struct weft_dial *dial, const struct weft_attempt *attempt)
+{
+	FOR_EACH_ATTEMPT(other, dial)
+		if (other != attempt && other->since &&
+		    weft_addr_same_ip(&other->candidate.path.peer, &attempt->candidate.path.peer) &&
+		    other->egress.ifindex == attempt->egress.ifindex &&
+		    other->egress.needs_binding == attempt->egress.needs_binding &&
+		    (!attempt->egress.source.any.sa_family ||
+		     weft_addr_same_ip(&other->egress.source, &attempt->egress.source)))
+			return true;
+	return false;
+}
+
+/* A path that has failed before is still tried in its turn, but the next does not wait for it. */
+static int start_untried(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
+{
+	enum weft_path_health health = attempt->candidate.health;
+	int err = attempt->candidate.link_down
+			  ? -ENETDOWN
+			  : weft_path_resolve(&attempt->candidate.path, &attempt->egress);
+
+	if (!err && !attempt->since && repeats_earlier(dial, attempt))
+		err = -ENOLINK;
+	if (!err)
+		err = weft_attempt_connect(attempt, now);
+	if (!err && health != WEFT_PATH_SILENT && health != WEFT_PATH_REJECTS) {
+		dial->next_at = now + dial->stagger;
+		dial->stagger = WEFT_MAX(dial->stagger / 4, MIN_STAGGER_NS);
 	}
-	if (!source)
-		return choices ? -ENETDOWN : 0;
-	/* A link-local address needs the index of our own interface as its scope. */
-	if (weft_addr_is_link_local(&target->addr))
-		target->addr.v6.sin6_scope_id = source->addr.v6.sin6_scope_id;
-	/* Taking the port at connect() lets sockets to different peers share it. */
-	setsockopt(target->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
-	if (bind(target->fd, &source->addr.any, weft_addr_len(&source->addr))) {
-		target->rail = NULL;
-		return 0;
-	}
-	/* Before Linux 5.7 this needs privilege. If it fails, routing chooses the interface. */
-	if (choices > 1 && args->bind_to_device)
-		setsockopt(target->fd, SOL_SOCKET, SO_BINDTODEVICE, target->rail->name,
-			   (socklen_t)strlen(target->rail->name));
-	return 0;
+	return err;
 }
 
-static int start_connect(struct target *target, uint64_t now)
+static uint64_t connect_timeout(const struct weft_dial *dial, const struct weft_attempt *attempt)
 {
-	const struct weft_dial_args *args = &target->dial->args;
-	int err = weft_socket_open(target->addr.any.sa_family, args->device->tcp_rails[0]->config);
+	bool was_silent = attempt->candidate.health == WEFT_PATH_SILENT;
 
-	if (err < 0)
-		return err;
-	target->fd = err;
-	target->state = CONNECTING;
-	target->since = now;
-	target->rail = NULL;
-	/* The SYN carries the segment size to the peer, so it holds in both directions. */
-	if (target->mss)
-		setsockopt(target->fd, IPPROTO_TCP, TCP_MAXSEG, &target->mss, sizeof(target->mss));
-	err = bind_source(args, target);
-	if (err)
-		return err;
-	if (!connect(target->fd, &target->addr.any, weft_addr_len(&target->addr)) ||
-	    errno == EINPROGRESS)
-		return 0;
-	/* From connect(), EADDRNOTAVAIL means that the ephemeral ports have run out. */
-	return errno == EADDRNOTAVAIL ? -EADDRINUSE : -errno;
+	if (!dial->refused_at)
+		return dial->timeout;
+	return WEFT_MAX(dial->timeout, was_silent ? SILENT_OPINION_NS : SECOND_OPINION_NS);
 }
 
-static void close_target(struct target *target)
+/* The handshake goes to the first attempt that connects. */
+static int await_connection(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
-	weft_task_end(&target->task);
-	weft_socket_close(target->fd);
-	target->fd = -1;
-	if (target->dial->current == target)
-		target->dial->current = NULL;
-}
-
-static bool is_refusal(int err)
-{
-	return err == -ECONNREFUSED || err == -ESTALE || err == -EPROTO || err == -EPROTONOSUPPORT;
-}
-
-static int segment_size(const struct target *target)
-{
-	socklen_t len = sizeof(int);
-	int mss = 0;
-
-	getsockopt(target->fd, IPPROTO_TCP, TCP_MAXSEG, &mss, &len);
-	return mss;
-}
-
-static void begin_handshake(struct weft_dial *dial, struct target *target, uint64_t now)
-{
-	struct weft_handshake *handshake = &dial->handshake;
-	size_t size = weft_handshake_size(handshake);
-	size_t packet = weft_addr_is_loopback(&target->addr) ? 0 : (size_t)segment_size(target);
-
-	handshake->padding =
-		(uint32_t)(WEFT_MAX(WEFT_MIN(packet, sizeof(dial->padded)), size) - size);
-	if (handshake->kind == WEFT_HS_CONNECT || handshake->kind == WEFT_HS_JOIN)
-		handshake->epoch = weft_epoch_next();
-	dial->current = target;
-	dial->sent = dial->received = 0;
-	target->state = SENDING;
-	target->since = now;
-}
-
-/* The handshake goes to the first target that connects. */
-static int await_connection(struct weft_dial *dial, struct target *target, uint64_t now)
-{
-	uint64_t timeout = is_refusal(dial->targets[0].err) ? AFTER_REFUSAL_NS : dial->timeout;
+	struct weft_handshake *request = &dial->exchange.request;
+	uint64_t due = attempt->since + connect_timeout(dial, attempt);
+	int err;
 
 	if (dial->current) {
-		weft_task_end(&target->task);
+		weft_task_end(&attempt->task);
 		return -EAGAIN;
 	}
-	/* While the socket connects, sending gives EAGAIN, and later the outcome. */
-	if (!send(target->fd, "", 0, MSG_NOSIGNAL)) {
-		begin_handshake(dial, target, now);
-		return 0;
+	err = weft_attempt_poll_connect(attempt);
+	if (!err) {
+		if (request->kind == WEFT_HS_CONNECT || request->kind == WEFT_HS_JOIN)
+			request->epoch = weft_epoch_next();
+		dial->current = attempt;
+		weft_attempt_begin_exchange(attempt, &dial->exchange, now);
+	} else if (err == -EAGAIN && now >= due) {
+		err = -ETIMEDOUT;
+	} else if (err == -EAGAIN) {
+		wake_by(dial, due);
+		weft_task_watch(&attempt->task, attempt->fd, EPOLLOUT);
 	}
-	if (errno != EAGAIN)
-		return -errno;
-	if (now - target->since >= timeout)
-		return -ETIMEDOUT;
-	weft_task_wake_at(&target->task, target->since + timeout);
-	weft_task_watch(&target->task, target->fd, EPOLLOUT);
-	return -EAGAIN;
+	return err;
 }
 
-static int read_answer(struct weft_dial *dial, int fd)
+static bool has_other_path(struct weft_dial *dial)
 {
-	struct weft_handshake *answer = &dial->answer.handshake;
-	int err = weft_handshake_read(fd, answer, &dial->received);
-
-	if (err)
-		return err;
-	if (memcmp(&answer->secret, &dial->handshake.secret, sizeof(answer->secret)) != 0 ||
-	    answer->kind < WEFT_HS_ACCEPT)
-		return -EPROTO;
-	return answer->kind == WEFT_HS_REJECT_STALE ? -ESTALE : 0;
-}
-
-static bool has_other_target(const struct weft_dial *dial)
-{
-	for (unsigned i = 0; i < dial->count; i++)
-		if (dial->targets[i].state < SENDING)
+	FOR_EACH_ATTEMPT(attempt, dial)
+		if (attempt->state < WEFT_ATTEMPT_SENDING && !attempt->candidate.leads_here)
 			return true;
 	return false;
 }
 
 /*
- * Returns -EMSGSIZE if TCP's own small packets got through and the padded handshake did not.
- * Returns -EBUSY if it is another target's turn, since a silent listener may belong to a suspended
- * peer or to some other program.
+ * Returns -EBUSY if it is another path's turn, since a silent listener may belong to a suspended
+ * peer or to some other program. One on this host that is not the peer's is not waited for.
  */
-static int exchange_handshakes(struct weft_dial *dial, struct target *target, uint64_t now)
+static int await_answer(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
-	size_t size = weft_handshake_size(&dial->handshake) + dial->handshake.padding;
-	ssize_t sent = send(target->fd, dial->padded + dial->sent, size - dial->sent, MSG_NOSIGNAL);
-	uint64_t due = target->since + dial->timeout / 2;
-	int err;
+	int err = weft_attempt_exchange(attempt, &dial->exchange, dial->timeout / 2, now);
+	bool leads_here = attempt->candidate.leads_here;
 
-	dial->sent += (size_t)WEFT_MAX(sent, 0);
-	err = read_answer(dial, target->fd);
 	if (err != -EAGAIN)
 		return err;
-	if (target->state == SENDING && now >= due) {
-		if (weft_socket_acks(target->fd).owed)
-			return -EMSGSIZE;
-		/*
-		 * Only the kernel can now tell a suspended peer from a path that has just failed.
-		 */
-		weft_socket_keep_alive(target->fd, true);
-		target->state = AWAITING_ANSWER;
+	if (attempt->state == WEFT_ATTEMPT_SENDING) {
+		wake_by(dial, attempt->since + dial->timeout / 2);
+	} else if (leads_here || has_other_path(dial)) {
+		if (now >= attempt->since + dial->answer_timeout)
+			return leads_here ? -ETIMEDOUT : -EBUSY;
+		wake_by(dial, attempt->since + dial->answer_timeout);
 	}
-	if (target->state == AWAITING_ANSWER)
-		due = has_other_target(dial) ? target->since + dial->answer_timeout : 0;
-	if (due && now >= due)
-		return -EBUSY;
-	weft_task_wake_at(&target->task, due);
-	weft_task_watch(&target->task, target->fd, EPOLLIN | (dial->sent < size ? EPOLLOUT : 0));
 	return -EAGAIN;
 }
 
-static void fail(struct target *target, int err)
-{
-	int mss = err == -EMSGSIZE ? segment_size(target) : 0;
-
-	close_target(target);
-	target->err = err;
-	target->state = FAILED;
-	target->dial->next_at = 0;
-	if (err == -EBUSY) {
-		target->state = UNTRIED;
-		target->dial->first = (unsigned)(target - target->dial->targets) + 1;
-		target->dial->answer_timeout *= 2;
-	}
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(smaller_segments) && target->state == FAILED; i++) {
-		if (smaller_segments[i] < mss) {
-			target->mss = smaller_segments[i];
-			target->state = UNTRIED;
-		}
-	}
-}
-
-/* Take the target as far as it will go. Returns 0 once it has answered. */
-static int step(struct weft_dial *dial, struct target *target, uint64_t now)
+/* Take the attempt as far as it will go. Returns 0 once it has answered. */
+static int step(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
 	int err = 0;
 
-	if (target->state == UNTRIED) {
-		if (dial->current || now < dial->next_at)
+	if (attempt->state == WEFT_ATTEMPT_UNTRIED || attempt->state == WEFT_ATTEMPT_REFUSED) {
+		bool untried = attempt->state == WEFT_ATTEMPT_UNTRIED;
+		uint64_t pause = WEFT_MAX(attempt->refused_ns, MIN_REFUSAL_PAUSE_NS);
+		uint64_t due =
+			untried ? dial->next_at
+				: attempt->refused_at + WEFT_MIN(pause, MAX_REFUSAL_PAUSE_NS);
+
+		if (!dial->current && now < due)
+			wake_by(dial, due);
+		if (dial->current || now < due)
 			return -EAGAIN;
-		dial->next_at = now + dial->args.stagger;
-		err = start_connect(target, now);
+		err = untried ? start_untried(dial, attempt, now)
+			      : weft_attempt_connect(attempt, now);
 	}
-	if (!err && target->state == CONNECTING)
-		err = await_connection(dial, target, now);
-	return err ? err : exchange_handshakes(dial, target, now);
+	if (!err && attempt->state == WEFT_ATTEMPT_CONNECTING)
+		err = await_connection(dial, attempt, now);
+	return err ? err : await_answer(dial, attempt, now);
 }
 
-static int failure_of(const struct weft_dial *dial)
+/* Another program at the port has said all there is to say. A closed port is asked again. */
+static void on_refusal(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
-	bool all_refused = true;
-
-	for (const struct target *target = dial->targets; target < dial->targets + dial->count;
-	     target++) {
-		if (target->err == -EMFILE)
-			return -EMFILE;
-		all_refused &= is_refusal(target->err) || target->err == -EAFNOSUPPORT;
+	if (attempt->err == -EPROTO)
+		attempt->refused_ns = WEFT_REFUSED_NS;
+	else if (!attempt->candidate.leads_here)
+		attempt->state = WEFT_ATTEMPT_REFUSED;
+	if (attempt->refused_at)
+		attempt->refused_ns += WEFT_MIN(now - attempt->refused_at, MAX_REFUSAL_GAP_NS);
+	attempt->refused_at = now;
+	if (!dial->refused_at && is_credible(attempt)) {
+		dial->refused_at = now;
+		weft_remote_probe(process_of(dial));
 	}
-	if (all_refused)
+}
+
+static void on_failure(struct weft_dial *dial, struct weft_attempt *attempt, int err, uint64_t now)
+{
+	bool goes_again =
+		err == -EBUSY || (err == -EMSGSIZE && weft_attempt_shrink_segments(attempt));
+
+	/* A retry that fails again must not hurry the paths that have yet to start. */
+	if (!attempt->refused_at && err != -ENOLINK)
+		dial->next_at = 0;
+	weft_attempt_close(attempt);
+	if (dial->current == attempt)
+		dial->current = NULL;
+	attempt->err = err;
+	attempt->state = goes_again ? WEFT_ATTEMPT_UNTRIED : WEFT_ATTEMPT_FAILED;
+	if (err == -ENOLINK) {
+		attempt->state = WEFT_ATTEMPT_SKIPPED;
+		attempt->since = 0;
+	} else if (err == -EBUSY) {
+		dial->first = (unsigned)(attempt - dial->attempts) + 1;
+		dial->answer_timeout *= 2;
+	}
+	/* Only a connection that has another way to the peer dials by some of the paths. */
+	if (err == -ECONNREFUSED && dial->args.paths.scope != WEFT_ALL_PATHS)
+		weft_path_confirm_rejection(&attempt->candidate.path);
+	if ((err == -ECONNREFUSED || err == -EPROTO) && dial->args.paths.scope == WEFT_ALL_PATHS)
+		on_refusal(dial, attempt, now);
+	else
+		attempt->refused_at = attempt->refused_ns = 0;
+}
+
+static void run_attempt(struct weft_task *task);
+
+static void add_attempt(struct weft_dial *dial, const struct weft_candidate *candidate)
+{
+	struct weft_attempt *attempt = &dial->attempts[dial->count++];
+
+	*attempt = (struct weft_attempt){ .dial = dial, .candidate = *candidate, .fd = -1 };
+	if (dial->args.full_segments)
+		attempt->candidate.path.mss = 0;
+	weft_task_init(&attempt->task, dial->task.loop, run_attempt);
+}
+
+/* Returns whether a broadcast may still bring a path. It waits for the listed ones a while. */
+static bool follow_broadcast(struct weft_dial *dial, bool paths_left, uint64_t now)
+{
+	const struct weft_listen_addrs *addrs = &dial->args.paths.addrs;
+	uint64_t due = dial->started_at + dial->timeout / 2;
+	const struct weft_remote *remote;
+
+	if (!dial->may_locate || dial->current)
+		return false;
+	if (!dial->locate_until && paths_left && now < due) {
+		wake_by(dial, due);
+		return true;
+	}
+	if (!dial->locate_until && weft_locate_ask(addrs))
+		dial->locate_until = now + dial->timeout;
+	remote = weft_remote_find(addrs->process);
+	dial->may_locate = remote && now < dial->locate_until;
+	if (dial->may_locate && !remote->questions) {
+		struct weft_candidate located = weft_path_to_located(&remote->located, addrs->port);
+
+		dial->may_locate = false;
+		add_attempt(dial, &located);
+		wake_by(dial, now);
+		return true;
+	}
+	if (dial->may_locate)
+		wake_by(dial, now + LOCATE_POLL_NS);
+	return dial->may_locate;
+}
+
+/*
+ * An address of the peer's keeps refusing, and no path answers. The open sockets have the last
+ * word.
+ */
+static int judge_refusal(struct weft_dial *dial, const struct weft_attempt *refusing, uint64_t now)
+{
+	enum weft_life_sign sign = weft_remote_life_sign(process_of(dial), dial->refused_at,
+							 &refusing->candidate.path.peer);
+
+	if (sign == WEFT_ACKED_SOCKET)
+		return -ENOTCONN;
+	if (sign == WEFT_NO_SOCKET || dial->args.peer_hung_up)
 		return -ECONNREFUSED;
-	return is_refusal(dial->targets[0].err) ? -ECONNRESET : -ENOTCONN;
+	if (sign == WEFT_UNDECIDED_SOCKET)
+		return -ENOTCONN;
+	if (now >= dial->refused_at + SECOND_OPINION_NS)
+		return -ECONNREFUSED;
+	wake_by(dial, dial->refused_at + SECOND_OPINION_NS);
+	return -EAGAIN;
+}
+
+/* No attempt has answered. Returns the dial's error, or -EAGAIN if one still may. */
+static int conclude(struct weft_dial *dial, uint64_t now)
+{
+	const struct weft_attempt *refusing = NULL;
+	bool paths_left = false, out_of_descriptors = false;
+
+	FOR_EACH_ATTEMPT(attempt, dial) {
+		if (has_kept_refusing(attempt) && is_credible(attempt))
+			refusing = attempt;
+		paths_left |= attempt->state < WEFT_ATTEMPT_FAILED && !has_kept_refusing(attempt);
+		out_of_descriptors |= attempt->err == -EMFILE;
+	}
+	if (refusing && dial->args.peer_hung_up && !dial->current)
+		return judge_refusal(dial, refusing, now);
+	if (follow_broadcast(dial, paths_left, now) || paths_left)
+		return -EAGAIN;
+	if (out_of_descriptors)
+		return -EMFILE;
+	return refusing ? judge_refusal(dial, refusing, now) : -ENOTCONN;
 }
 
 /* Returns the result, -EAGAIN to wait, or -EINTR to go round again at once. */
 static int step_all(struct weft_dial *dial)
 {
 	uint64_t now = weft_now();
-	bool open = false, untried = false;
 
+	dial->wake_at = 0;
 	for (unsigned i = 0; i < dial->count; i++) {
-		struct target *target = &dial->targets[(dial->first + i) % dial->count];
-		int err = target->state == FAILED ? -EAGAIN : step(dial, target, now);
+		struct weft_attempt *attempt = &dial->attempts[(dial->first + i) % dial->count];
+		int err =
+			attempt->state >= WEFT_ATTEMPT_FAILED ? -EAGAIN : step(dial, attempt, now);
 
 		if (!err)
 			return 0;
-		if (err != -EAGAIN) {
-			fail(target, err);
-			return -EINTR;
+		if (err == -EAGAIN)
+			continue;
+		on_failure(dial, attempt, err, now);
+		/* Only the peer itself gives these answers, so no other path would do better. */
+		if (err == -ESTALE || (err == -EPROTONOSUPPORT && !attempt->candidate.leads_here)) {
+			dial->current = attempt;
+			return err;
 		}
-		open |= target->state != FAILED;
-		untried |= target->state == UNTRIED;
+		return -EINTR;
 	}
-	weft_task_wake_at(&dial->task, untried && !dial->current ? dial->next_at : 0);
-	return open ? -EAGAIN : failure_of(dial);
+	return conclude(dial, now);
+}
+
+/* The peer was there, so what failed or lagged behind says something of its path. */
+static void remember_paths(struct weft_dial *dial)
+{
+	const struct weft_attempt *winner = dial->current;
+
+	FOR_EACH_ATTEMPT(attempt, dial) {
+		const struct weft_path *path = &attempt->candidate.path;
+
+		if (attempt == winner || !attempt->since || attempt->err == -EBUSY)
+			continue;
+		if (attempt->refused_at &&
+		    attempt->refused_at >= winner->since - MAX_REFUSAL_GAP_NS)
+			weft_path_remember(path, WEFT_PATH_REJECTS);
+		else if (attempt->state == WEFT_ATTEMPT_FAILED && attempt->err == -EMSGSIZE)
+			weft_path_remember(path, WEFT_PATH_MUTE);
+		else if (attempt->state == WEFT_ATTEMPT_FAILED ||
+			 (attempt->state == WEFT_ATTEMPT_CONNECTING && attempt < winner))
+			weft_path_remember(path, WEFT_PATH_SILENT);
+	}
+	weft_path_remember(&winner->candidate.path, WEFT_PATH_WORKS);
 }
 
 static void advance(struct weft_dial *dial)
@@ -326,11 +384,14 @@ static void advance(struct weft_dial *dial)
 	do
 		dial->result = step_all(dial);
 	while (dial->result == -EINTR);
+	weft_task_wake_at(&dial->task, dial->wake_at);
 	if (dial->result == -EAGAIN)
 		return;
+	if (!dial->result)
+		remember_paths(dial);
 	weft_task_end(&dial->task);
-	for (unsigned i = 0; i < dial->count; i++)
-		weft_task_end(&dial->targets[i].task);
+	FOR_EACH_ATTEMPT(attempt, dial)
+		weft_task_end(&attempt->task);
 	weft_task_kick(dial->done);
 }
 
@@ -339,121 +400,139 @@ static void run_dial(struct weft_task *task)
 	advance(WEFT_CONTAINER_OF(task, struct weft_dial, task));
 }
 
-static void run_target(struct weft_task *task)
+static void run_attempt(struct weft_task *task)
 {
-	advance(WEFT_CONTAINER_OF(task, struct target, task)->dial);
+	advance(WEFT_CONTAINER_OF(task, struct weft_attempt, task)->dial);
 }
 
 struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
 				  const struct weft_handshake *handshake, struct weft_task *done)
 {
-	struct weft_dial *dial =
-		calloc(1, sizeof(*dial) + args->addrs.count * sizeof(struct target));
+	struct weft_path_query paths = args->paths;
+	struct weft_candidates list;
+	struct weft_dial *dial;
 
+	weft_remote_update_addrs(&paths.addrs);
+	weft_paths_list(&paths, &list);
+	dial = calloc(1, sizeof(*dial) + (list.count + 1) * sizeof(struct weft_attempt));
 	if (!dial)
 		return NULL;
 	dial->done = done;
 	dial->args = *args;
-	dial->timeout = (uint64_t)args->device->tcp_rails[0]->config->stall_ms * WEFT_MSEC;
-	dial->answer_timeout = 2 * dial->timeout;
+	dial->args.paths = paths;
 	dial->result = -EAGAIN;
-	dial->handshake = *handshake;
-	dial->count = args->addrs.count;
-	for (unsigned i = 0; i < dial->count; i++) {
-		struct target *target = &dial->targets[i];
-
-		*target = (struct target){
-			.dial = dial, .listen_addr = args->addrs.at[i], .fd = -1, .mss = args->mss
-		};
-		weft_addr_unpack(&target->addr, target->listen_addr.ip);
-		weft_addr_set_port(&target->addr, target->listen_addr.port);
-		weft_task_init(&target->task, done->loop, run_target);
-	}
+	dial->started_at = weft_now();
+	dial->timeout = (uint64_t)weft_net_config()->stall_ms * WEFT_MSEC;
+	dial->stagger = args->stagger;
+	dial->answer_timeout = 2 * dial->timeout;
+	dial->may_locate = list.incomplete && paths.scope == WEFT_ALL_PATHS;
+	dial->exchange.request = *handshake;
+	dial->exchange.request.dialled_process = paths.addrs.process;
 	weft_task_init(&dial->task, done->loop, run_dial);
+	for (unsigned i = 0; i < list.count; i++)
+		add_attempt(dial, &list.at[i]);
 	weft_task_kick(&dial->task);
 	return dial;
 }
 
-static const char *explain(int err)
+/*
+ * A peer that has called, and has never been reached, may be beyond reach by design. That is so if
+ * its call came from an address that it does not know of, or if its socket has worked meanwhile.
+ */
+static bool cannot_be_called_back(const struct weft_dial *dial, const struct weft_remote *remote)
 {
-	switch (-err) {
-	case ECONNREFUSED:
-		return "refused (the peer has exited, or a firewall rejects the port)";
-	case ESTALE:
-		return "does not know the handle (it was used before, or its listen was closed)";
-	case EPROTO:
-	case EPROTONOSUPPORT:
-		return "is not the peer (another program holds that port)";
-	case ETIMEDOUT:
-	case EMSGSIZE:
-	case EBUSY:
-		return "did not answer (check firewalls, and NCCL_SOCKET_IFNAME on both hosts)";
-	case ENETDOWN:
-		return "is behind a link that is down (check its cable and switch port)";
-	case ENETUNREACH:
-	case EHOSTUNREACH:
-		return "has no route (set NCCL_SOCKET_IFNAME to an interface both hosts share)";
-	default:
-		return strerror(-err);
-	}
+	if (!remote || remote->reached || !remote->called_from.any.sa_family)
+		return false;
+	if (!remote->addrs.partial && !weft_listen_addrs_find(&remote->addrs, &remote->called_from))
+		return true;
+	return weft_remote_life_sign(process_of(dial), dial->started_at, NULL) == WEFT_ACKED_SOCKET;
 }
 
-static void list_failures(const struct weft_dial *dial, char why[WEFT_WHY_BYTES])
+static void explain_failure(const struct weft_dial *dial, char why[WEFT_WHY_BYTES])
 {
-	*why = '\0';
-	for (unsigned i = 0; i < dial->count; i++) {
-		const struct target *target = &dial->targets[i];
-		bool like_next = i + 1 < dial->count && target[1].err == target->err;
+	const struct weft_remote *remote = weft_remote_find(process_of(dial));
+	const struct weft_listen_addrs *addrs = &dial->args.paths.addrs;
+	union weft_addr best = { 0 };
 
-		weft_text_append(why, WEFT_WHY_BYTES, "%s%s", weft_addr_format(&target->addr).text,
-				 like_next ? ", " : " ");
-		if (!like_next)
-			weft_text_append(why, WEFT_WHY_BYTES, "%s%s%s", explain(target->err),
-					 weft_socket_hint(-target->err),
-					 i + 1 < dial->count ? "; " : "");
+	if (dial->current) {
+		weft_attempts_explain(dial->current, 1, why);
+		return;
 	}
-	if (dial->count && weft_addr_is_loopback(&dial->targets[0].addr) &&
-	    !weft_addr_is_loopback(&dial->args.device->tcp_rails[0]->subnets[0].addr))
+	if (cannot_be_called_back(dial, remote)) {
+		union weft_addr from = remote->called_from;
+
+		weft_addr_set_port(&from, 0);
+		weft_text_append(
+			why, WEFT_WHY_BYTES,
+			"it has called from %s but cannot be called back, as behind NAT or in a "
+			"bridged container (give it the host's network): ",
+			weft_addr_format(&from).text);
+	}
+	weft_attempts_explain(dial->attempts, dial->count, why);
+	weft_addr_unpack(&best, addrs->at[0].ip);
+	if (addrs->count && weft_addr_is_loopback(&best) && weft_local_reaches_other_hosts())
 		weft_text_append(why, WEFT_WHY_BYTES,
 				 ". The peer listens only on loopback: see `weft info` there");
 }
 
-/* Find the rail whose address routing chose. If no permitted rail has it, take the first. */
-static struct weft_rail *rail_of(const struct weft_device *device, int fd)
+static int take_socket(struct weft_dial *dial, struct weft_attempt *attempt, struct weft_sock *sock)
 {
-	union weft_addr own = { 0 };
-	socklen_t len = sizeof(own);
+	*sock = (struct weft_sock){ .fd = attempt->fd,
+				    .peer_addr = attempt->candidate.path.peer,
+				    .path = attempt->candidate.path,
+				    .handshake = dial->exchange.answer };
+	getsockname(sock->fd, &sock->own_addr.any, &(socklen_t){ sizeof(sock->own_addr) });
+	sock->rail = weft_local_rail(attempt->egress.ifindex, &sock->own_addr);
+	if (!sock->rail)
+		return -ENOTCONN;
+	sock->detour = dial->args.paths.device &&
+		       weft_path_is_detour(&dial->args.paths, &sock->peer_addr, sock->rail);
+	if (attempt->state == WEFT_ATTEMPT_AWAITING_ANSWER)
+		weft_socket_keep_alive(sock->fd, false);
+	weft_socket_set_peer(sock->fd, sock->handshake.addrs.process);
+	weft_remote_learn(sock, true);
+	attempt->fd = -1;
+	return 0;
+}
 
-	getsockname(fd, &own.any, &len);
-	for (int i = 0; i < device->tcp_rail_count; i++)
-		if (weft_rail_subnet_for(device->tcp_rails[i], &own))
-			return device->tcp_rails[i];
-	return device->tcp_rails[0];
+/* Find the first attempt at the address that the peer has put first, however late its turn was. */
+static const struct weft_attempt *preferred_attempt(struct weft_dial *dial)
+{
+	union weft_addr best;
+
+	weft_addr_unpack(&best, dial->args.paths.addrs.at[0].ip);
+	FOR_EACH_ATTEMPT(attempt, dial)
+		if (attempt->state != WEFT_ATTEMPT_SKIPPED &&
+		    weft_addr_same_ip(&attempt->candidate.path.peer, &best))
+			return attempt->since || attempt->err || attempt->candidate.leads_here
+				       ? attempt
+				       : dial->current;
+	return dial->current;
 }
 
 int weft_dial_result(struct weft_dial *dial, struct weft_sock *answer, char why[WEFT_WHY_BYTES])
 {
-	struct target *target = dial->current;
-	const struct target *first = dial->targets;
+	const struct weft_attempt *first;
 
-	if (dial->result && dial->result != -EAGAIN)
-		list_failures(dial, why);
-	if (dial->result)
-		return dial->result;
+	if (dial->result == -EAGAIN)
+		return -EAGAIN;
 	*why = '\0';
-	if (target != first)
-		weft_text_append(why, WEFT_WHY_BYTES, "%s %s", weft_addr_format(&first->addr).text,
-				 explain(first->err ? first->err : -ETIMEDOUT));
-	*answer = dial->answer;
-	answer->fd = target->fd;
-	answer->peer_addr = target->addr;
-	answer->rail = target->rail ? target->rail : rail_of(dial->args.device, target->fd);
-	answer->dialled = target->listen_addr;
-	answer->mss = target->mss;
-	if (target->state == AWAITING_ANSWER)
-		weft_socket_keep_alive(target->fd, false);
-	target->fd = -1;
-	return 0;
+	if (dial->result) {
+		explain_failure(dial, why);
+		return dial->result;
+	}
+	first = preferred_attempt(dial);
+	if (first != dial->current)
+		weft_attempts_explain(first, 1, why);
+	if (!take_socket(dial, dial->current, answer))
+		return 0;
+	weft_text_copy(why, WEFT_WHY_BYTES, "out of memory");
+	return -ENOTCONN;
+}
+
+bool weft_dial_awaits_answer(const struct weft_dial *dial)
+{
+	return dial->current && dial->current->state == WEFT_ATTEMPT_AWAITING_ANSWER;
 }
 
 void weft_dial_end(struct weft_dial **dial)
@@ -461,8 +540,8 @@ void weft_dial_end(struct weft_dial **dial)
 	if (!*dial)
 		return;
 	weft_task_end(&(*dial)->task);
-	for (unsigned i = 0; i < (*dial)->count; i++)
-		close_target(&(*dial)->targets[i]);
+	FOR_EACH_ATTEMPT(attempt, *dial)
+		weft_attempt_close(attempt);
 	free(*dial);
 	*dial = NULL;
 }

@@ -1,47 +1,53 @@
 /*
- * The dialler, which reaches one of a peer's listeners and exchanges handshakes with it. Call these
- * functions only on the service thread.
+ * The dialler, which reaches a peer's listener by any path and exchanges handshakes with it. It is
+ * also the one judge of whether a peer has gone. Call these functions only on the service thread.
  */
 #ifndef WEFT_NET_SOCK_DIAL_H
 #define WEFT_NET_SOCK_DIAL_H
 
 #include "base/loop.h"
-#include "net/sock/socket.h"
+#include "net/sock/paths.h"
 
 struct weft_dial;
 
 struct weft_dial_args {
-	const struct weft_device *device; /* Its tcp_rails are the interfaces to leave by. */
-	/* If several interfaces are on the peer's subnet, take the first one from this index on. */
-	unsigned tcp_rail;
-	bool bind_to_device; /* Hold to that interface, even if routing would choose another. */
-	uint64_t stagger;    /* How long an address is tried alone, before the next is tried too. */
-	int mss;             /* The segment size to start with, or 0 for the interface's. */
-	struct weft_listen_addrs addrs;
+	struct weft_path_query paths;
+	/*
+	 * How long the first path is tried alone. Each later one gets a quarter of the last one's.
+	 */
+	uint64_t stagger;
+	/* Start with full-size segments, even where they have vanished before. */
+	bool full_segments;
+	bool peer_hung_up; /* The peer has closed a socket, so refusals need no second opinion. */
 };
 
 /* Get a number above any epoch that this process has used, until it wraps. It is never 0. */
 uint32_t weft_epoch_next(void);
 
 /*
- * Try each address once. A peer whose kernel has acknowledged the handshake may take any time to
- * answer. Each CONNECT or JOIN that is sent gets a new epoch. `done` is kicked when there is a
- * result. Returns NULL if there is no memory.
+ * Try each path. A peer whose kernel has acknowledged the handshake may take any time to answer.
+ * Each CONNECT or JOIN that is sent gets a new epoch. `done` is kicked when there is a result.
+ * Returns NULL if there is no memory.
  */
 struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
 				  const struct weft_handshake *handshake, struct weft_task *done);
 
 /*
  * Returns -EAGAIN while the dial goes on. Returns 0 if the peer answered with ACCEPT, REJECT_CLOSED
- * or REJECT_TRANSPORT. The socket in *answer is then the caller's, and if the first address was not
- * the one that answered, why says how it fared. After an error, why says what was tried:
+ * or REJECT_TRANSPORT. The socket in *answer is then the caller's, and if the peer's best address
+ * was not the one that answered, why says how it fared. After an error, why says what was tried:
  *
- *   -ECONNREFUSED  Every address refused, or something other than the peer answered there.
- *   -ECONNRESET    That happened at the first address, but not at all of them.
- *   -EMFILE        This process is out of descriptors.
- *   -ENOTCONN      Anything else went wrong.
+ *   -ECONNREFUSED     The peer has gone. An address of its own has kept refusing, no other path has
+ *                     answered, and no open socket to it shows a sign of life.
+ *   -ESTALE           The peer's process has answered, and does not know the secret.
+ *   -EPROTONOSUPPORT  It speaks another version of the protocol.
+ *   -EMFILE           This process is out of descriptors.
+ *   -ENOTCONN         Anything else went wrong.
  */
 int weft_dial_result(struct weft_dial *dial, struct weft_sock *answer, char why[WEFT_WHY_BYTES]);
+
+/* Whether the peer's kernel has the handshake, so that only its process is waited for. */
+bool weft_dial_awaits_answer(const struct weft_dial *dial);
 
 /* Free *dial, finished or not, and set it to NULL. Does nothing if it is NULL. */
 void weft_dial_end(struct weft_dial **dial);

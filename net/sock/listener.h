@@ -1,26 +1,37 @@
 /*
- * The process's listening sockets: one for each local address, however many peers there are. The
- * service thread reads the handshake of each incoming socket, and gives the socket to the acceptor
- * whose secret the handshake names. Any other socket is a stranger, which is counted and dropped.
- * The functions are thread-safe.
+ * The process's listener, which has one port on every permitted address, however many peers there
+ * are. The service thread reads the handshake of each incoming socket, and gives the socket to the
+ * acceptor whose secret the handshake names. Any other socket is a stranger, which is counted and
+ * dropped. The functions are thread-safe.
  */
 #ifndef WEFT_NET_SOCK_LISTENER_H
 #define WEFT_NET_SOCK_LISTENER_H
 
 #include "net/sock/socket.h"
 
-/* Whoever wants incoming sockets embeds one of these. It is the listener's only call upward. */
+/*
+ * Whoever wants incoming sockets embeds one of these. It is the listener's only way upward. Its
+ * functions run on the service thread, under the lock on the acceptors, so they must not add or
+ * remove one.
+ */
 struct weft_acceptor {
 	struct weft_secret secret;
-	/*
-	 * Returns whether it has taken the socket. It runs on the service thread, under the
-	 * listener's lock, so it must not call the functions of this header.
-	 */
+	/* Returns whether it has taken the socket. */
 	bool (*accept)(struct weft_acceptor *acceptor, const struct weft_sock *sock);
+	/* The secret has come in another version of the protocol, as text says. It may be NULL. */
+	void (*on_other_version)(struct weft_acceptor *acceptor, const char *text);
 };
 
-/* List the addresses of all permitted interfaces, the device's own first. Listens on first use. */
-int weft_listener_get_addrs(const struct weft_device *device, struct weft_listen_addrs *addrs);
+/*
+ * Start to listen, unless that has been done. weft_local_list() then has the addresses. It has the
+ * process's id even after -EADDRINUSE.
+ */
+int weft_listener_open(void);
+/* Also listen at this address and port, unless the process does so already. It logs nothing. */
+int weft_listener_open_at(const union weft_addr *addr);
+
+/* Returns an error, and logs it, once a limit has kept callers out for WEFT_CONNECT_TIMEOUT. */
+int weft_listener_check(void);
 
 int weft_listener_add(struct weft_acceptor *acceptor);
 

@@ -1,6 +1,6 @@
 /*
  * The service thread. It accepts and dials sockets, and makes and repairs connections. It also
- * drives those whose owners have suspended calling, since NCCL gives a plugin no CPU once its last
+ * drives those whose owners have stopped calling, since NCCL gives a plugin no CPU once its last
  * request is done.
  */
 #ifndef WEFT_NET_SOCK_THREAD_H

@@ -22,7 +22,7 @@ void weft_handshake_init(struct weft_handshake *handshake, enum weft_handshake_k
 	handshake->worker_lanes = (uint8_t)device->tcp_rails[0]->threads;
 	handshake->device_transport = (uint8_t)transport->bit;
 	handshake->rails = (uint8_t)device->rail_count;
-	handshake->tcp_rails = (uint8_t)device->own_tcp_rails;
+	handshake->tcp_rails = (uint8_t)device->tcp_rail_count;
 	handshake->transports = (uint8_t)device->tcp_rails[0]->config->transports;
 	handshake->pid = (uint32_t)getpid();
 	gethostname(handshake->host, sizeof(handshake->host) - 1);
@@ -57,7 +57,8 @@ int weft_handshake_check(struct weft_handshake *handshake, size_t len)
 
 	if (memcmp(handshake, &magic, WEFT_MIN(len, sizeof(magic))) != 0)
 		return -EPROTO;
-	if (len >= sizeof(handshake->preamble) && handshake->preamble.version != WEFT_WIRE_VERSION)
+	if (len >= offsetof(struct weft_handshake, dialler_secret) &&
+	    handshake->preamble.version != WEFT_WIRE_VERSION)
 		return -EPROTONOSUPPORT;
 	if (len < FIXED_BYTES)
 		return (int)(FIXED_BYTES - len);

@@ -15,19 +15,28 @@ enum weft_handshake_kind {
 	WEFT_HS_TEST_ROUTE,
 	/* From the receiver: I have lost the control lane, so tell me whether you are there. */
 	WEFT_HS_PROBE,
+	/* From any process: make this socket a link for out-of-band messages. */
+	WEFT_HS_OOB,
+	/* From any process: my addresses have changed, and these are the new ones. */
+	WEFT_HS_ANNOUNCE,
 	WEFT_HS_ACCEPT,
 	WEFT_HS_REJECT_CLOSED,    /* The connection has ended. */
 	WEFT_HS_REJECT_STALE,     /* Nobody in this process has that secret. */
+	WEFT_HS_REJECT_PROCESS,   /* This is not the process that was dialled. */
 	WEFT_HS_REJECT_TRANSPORT, /* The two ends have no transport in common. */
 };
 
 #define WEFT_MAX_PADDING 9216
 
-/* Only the first port_count entries of ports are sent. The padding follows them. */
+/*
+ * Only the first port_count entries of ports are sent. The padding follows them. The preamble and
+ * the secret come first in every version, so that ends of two versions can tell each other so.
+ */
 struct weft_handshake {
 	struct weft_preamble preamble;
 	struct weft_secret secret;         /* The secret of the end that was dialled. */
 	struct weft_secret dialler_secret; /* The secret of the end that dialled. */
+	uint64_t dialled_process; /* In a request: the id that the dialler expects, or 0. */
 	uint8_t kind;
 	uint8_t lane;             /* JOIN: the number of the worker lane. */
 	uint8_t worker_lanes;     /* How many worker lanes this end can drive. */
@@ -47,7 +56,7 @@ struct weft_handshake {
 		char why[192];                     /* PROBE: why the control lane was lost. */
 		struct weft_close_info close_info; /* REJECT_CLOSED */
 	};
-	struct weft_listen_addrs addrs;
+	struct weft_listen_addrs addrs; /* Where the process that sends this listens. */
 	struct weft_handshake_port {
 		char name[24];
 		struct weft_rail_addr addr;
@@ -64,7 +73,7 @@ size_t weft_handshake_size(const struct weft_handshake *handshake);
 /*
  * Check a handshake of which len bytes have arrived. Returns how many more bytes are needed, or 0
  * once it is whole and valid and its text has been made printable. Returns -EPROTO for another
- * protocol, and -EPROTONOSUPPORT for another version of this one.
+ * protocol, and -EPROTONOSUPPORT for another version of this one once its secret has arrived.
  */
 int weft_handshake_check(struct weft_handshake *handshake, size_t len);
 

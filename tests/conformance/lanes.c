@@ -25,7 +25,7 @@ static struct weft_rail *first_rail_of(const char *variable)
 static void connect_sockets(struct lane_rig *rig)
 {
 	const struct weft_config *config = rig->rails[0]->config;
-	union weft_addr addr = rig->rails[0]->subnets[0].addr, from;
+	union weft_addr addr = rig->rails[0]->addr, from;
 	int listener = weft_socket_listen(&addr, config);
 
 	rig->fds[0] = weft_socket_open(addr.any.sa_family, config);

@@ -23,7 +23,7 @@ void lan_enter(enum place place)
 void lan_shell(struct job *job, enum place place, const char *fmt, ...)
 {
 	enum place before = here;
-	char command[8192];
+	char command[32768];
 	va_list args;
 	pid_t shell;
 
@@ -41,6 +41,8 @@ void lan_open(void)
 	for (int place = SWITCH; place >= NEAR; place--) {
 		if (unshare(CLONE_NEWNET))
 			cr_skip_test("making network namespaces needs root");
+		if (namespaces[place])
+			close(namespaces[place]);
 		namespaces[place] = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
 		here = place;
 		lan_set_link(place, "lo", true);
@@ -105,6 +107,11 @@ void lan_add(int number, int mtu)
 			  name, number, 1 + place, name, name, name);
 		lan_await_carrier(place, name);
 	}
+}
+
+int lan_namespace(enum place place)
+{
+	return namespaces[place];
 }
 
 void lan_open_with(int count)

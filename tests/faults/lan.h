@@ -14,12 +14,14 @@ enum place {
 	SWITCH
 };
 
-/* Make the namespaces and leave this machine's network for good. Skips the test without root. */
+/* Make new namespaces and leave this machine's network for good. Skips the test without root. */
 void lan_open(void);
 /* Add ethN to both hosts, with the addresses 10.9.N.1 and 10.9.N.2. */
 void lan_add(int number, int mtu);
 /* Call lan_open(), and add `count` interfaces with an MTU of 1500. */
 void lan_open_with(int count);
+/* Get the descriptor of a place's namespace. */
+int lan_namespace(enum place place);
 /* Move the calling thread to a place. What it starts or opens from then on belongs there. */
 void lan_enter(enum place place);
 /* Run a command in a place, as job_shell() does. */

@@ -64,8 +64,7 @@ Test(resets, of_the_worker_lanes_too)
 
 /*
  * The firewall resets the sockets that exist, and refuses the next dial that reaches it as if the
- * peer had exited. It refuses only one, because Weft takes refusals that go on for 400 ms for an
- * exit, and two can be that far apart on a busy machine. Each round, the near host dials from a new
+ * peer had exited. Each round, the near host dials from a new
  * range of ports, which is how the firewall tells old sockets from new ones.
  */
 Test(resets, by_a_firewall_at_either_end)
@@ -76,7 +75,6 @@ Test(resets, by_a_firewall_at_either_end)
 	start_job(1, 2);
 	for (int round = 0; round < 6; round++) {
 		int before = lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).failovers;
-		int retries = counters_of(SELF, SENDERS).retries;
 		enum place place = round % 2 ? FAR : NEAR;
 		int from = first_port + round * ports_per_round;
 
@@ -86,13 +84,13 @@ Test(resets, by_a_firewall_at_either_end)
 			  "echo 'table ip t { chain c { type filter hook input priority 0; "
 			  "tcp flags & rst == 0 tcp %s 7001-%d reject with tcp reset; "
 			  "tcp flags & (syn | ack) == syn limit rate 1/day burst 1 packets "
-			  "reject with tcp reset; }; }' | nft -f -",
+			  "counter reject with tcp reset; }; }' | nft -f -",
 			  place == NEAR ? "dport" : "sport", from - 1);
 		JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).failovers > before);
 		job_move(&job, STREAM_BYTES + 4 * MIB);
 		await_all_lanes(2);
 		if (place == FAR) /* there the refused dial is the sender's */
-			cr_assert_gt(counters_of(SELF, SENDERS).retries, retries);
+			lan_shell(&job, place, "nft list ruleset | grep -q 'counter packets 1 '");
 		lan_shell(&job, place, "nft flush ruleset");
 	}
 	job_end(&job);

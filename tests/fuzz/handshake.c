@@ -33,7 +33,7 @@ static struct weft_rail tcp_rail = { .transport = &weft_tcp_transport, .config =
 static struct weft_rail ports[] = { { .transport = &one_sided, .port = 1, .lanes = 3 },
 				    { .transport = &one_sided, .port = 2, .lanes = 1 } };
 
-#define TCP_RAILS .tcp_rails = { &tcp_rail }, .own_tcp_rails = 1, .tcp_rail_count = 1
+#define TCP_RAILS .tcp_rails = { &tcp_rail }, .tcp_rail_count = 1
 static const struct weft_device devices[] = {
 	{ .rails = { &tcp_rail }, .rail_count = 1, .usable_rails = 1, TCP_RAILS },
 	{ .rails = { ports, ports + 1 }, .rail_count = 1, .usable_rails = 2, TCP_RAILS },
@@ -71,7 +71,8 @@ static size_t edit(struct weft_handshake *handshake, const uint8_t *data, size_t
 
 	if (!size)
 		return 0;
-	weft_handshake_init(handshake, 1 + data[0] % 8, &(struct weft_secret){ 0 },
+	weft_handshake_init(handshake, 1 + data[0] % WEFT_HS_REJECT_TRANSPORT,
+			    &(struct weft_secret){ 0 },
 			    &devices[data[0] / 8 % WEFT_ARRAY_SIZE(devices)]);
 	for (; len + 3 <= size && data[len] < 224; len += 3)
 		((uint8_t *)handshake)[(data[len] << 8 | data[len + 1]) % sizeof(*handshake)] =

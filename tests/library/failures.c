@@ -233,7 +233,7 @@ static struct {
 	_Atomic uint64_t killed_at;
 } kill_test;
 
-/* The library's threads do not survive a fork, so the id is made afterwards and comes by a pipe. */
+/* TSan cannot follow a fork of a process that has threads, so the id is made afterwards. */
 static _Noreturn void run_victim(int id_pipe)
 {
 	ncclUniqueId id;

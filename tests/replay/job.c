@@ -41,8 +41,8 @@ static void await_children(void)
 }
 
 /*
- * Returns the caller's rank, in each of the processes. The library's threads do not survive a fork,
- * so rank 0 makes the id afterwards and sends it through a pipe.
+ * Returns the caller's rank, in each of the processes. TSan cannot follow a fork of a process that
+ * has threads, so rank 0 makes the id afterwards and sends it through a pipe.
  */
 static int fork_ranks(int ranks, ncclUniqueId *id)
 {

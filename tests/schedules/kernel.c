@@ -9,6 +9,8 @@
 #include "net/cm/events.h"
 #include "net/cm/handshake.h"
 #include "net/sock/dial.h"
+#include "net/sock/local.h"
+#include "net/sock/remote.h"
 #include "net/sock/thread.h"
 #include "tests/schedules/world.h"
 
@@ -17,7 +19,7 @@
 struct weft_dial {
 	struct weft_task *done; /* NULL once it is ended. Its handshake may still arrive. */
 	struct link *near, *far;
-	struct weft_listen_addr addr;
+	bool detour;
 	struct weft_handshake handshake, answer;
 	enum {
 		CONNECTING,
@@ -37,6 +39,7 @@ static struct weft_dial *being_accepted;
 
 /* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names for what it redirects */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
+int __wrap_usleep(unsigned us);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
 int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake);
 
@@ -44,6 +47,13 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
 	(void)clock;
 	*time = (struct timespec){ (time_t)(world.now / WEFT_SEC), (long)(world.now % WEFT_SEC) };
+	return 0;
+}
+
+/* After a failed schedule, the exit waits for its connections until the retry deadline. */
+int __wrap_usleep(unsigned us)
+{
+	world.now += us * WEFT_USEC;
 	return 0;
 }
 
@@ -153,6 +163,12 @@ static void relist(struct weft_task *task)
 	}
 }
 
+bool weft_loop_is_locked(struct weft_loop *loop)
+{
+	(void)loop;
+	return false;
+}
+
 void weft_task_kick(struct weft_task *task)
 {
 	task->ready = true;
@@ -197,17 +213,45 @@ bool step_tasks(void)
 	return false;
 }
 
-int weft_listener_get_addrs(const struct weft_device *device, struct weft_listen_addrs *addrs)
+int weft_listener_open(void)
 {
-	for (addrs->count = 0; addrs->count < (uint32_t)device->tcp_rail_count; addrs->count++) {
-		const struct link *link = (const struct link *)device->tcp_rails[addrs->count];
-		struct weft_listen_addr *addr = &addrs->at[addrs->count];
+	return 0;
+}
 
-		*addr = (struct weft_listen_addr){ .port = 1,
-						   .tcp_rail = (uint8_t)link->index,
-						   .own = link->index < device->own_tcp_rails };
-		weft_addr_pack(&link->rail.subnets[0].addr, addr->ip);
+void weft_local_list(const struct weft_device *device, struct weft_listen_addrs *list)
+{
+	const struct weft_loop *host = WEFT_CONTAINER_OF(device, struct weft_loop, device);
+
+	*list = (struct weft_listen_addrs){ .port = 1, .count = INTERFACES };
+	for (int i = 0; i < INTERFACES; i++) {
+		list->at[i].tcp_rail = i < device->tcp_rail_count ? (uint8_t)i : WEFT_NOT_OWN;
+		weft_addr_pack(&host->tcp_rails[i].rail.addr, list->at[i].ip);
 	}
+}
+
+bool weft_local_has(const union weft_addr *addr)
+{
+	return addr->any.sa_family == AF_INET;
+}
+
+/* An address is 10.0.INTERFACE.HOST. */
+static int interface_of(const union weft_addr *addr)
+{
+	return (int)(ntohl(addr->v4.sin_addr.s_addr) >> 8 & 0xff);
+}
+
+bool weft_local_is_on_link(const struct weft_rail *rail, const union weft_addr *addr)
+{
+	return interface_of(&rail->addr) == interface_of(addr);
+}
+
+void weft_remote_vouch(uint64_t process)
+{
+	CHECK(!process);
+}
+
+int weft_listener_check(void)
+{
 	return 0;
 }
 
@@ -235,26 +279,44 @@ uint32_t weft_epoch_next(void)
 	return epoch;
 }
 
+/* List the interfaces that a dial may use, in its order. Returns their number. */
+static int list_interfaces(const struct weft_path_query *paths, int indices[INTERFACES + 1])
+{
+	int count = 0;
+
+	if (paths->first.peer.any.sa_family)
+		indices[count++] = interface_of(&paths->first.peer);
+	for (int i = 0; paths->scope != WEFT_ONE_PATH && i < paths->addrs.count; i++) {
+		int tcp_rail = paths->addrs.at[i].tcp_rail;
+
+		if (paths->scope == WEFT_ALL_PATHS ||
+		    (tcp_rail != WEFT_NOT_OWN &&
+		     (paths->peer_tcp_rail == WEFT_ANY_RAIL || paths->peer_tcp_rail == tcp_rail)))
+			indices[count++] = paths->addrs.at[i].ip[14];
+	}
+	return count;
+}
+
 struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
 				  const struct weft_handshake *handshake, struct weft_task *done)
 {
 	struct weft_loop *near = done->loop, *far = &world.hosts[near == world.hosts];
 	struct weft_dial *dial = malloc(sizeof(*dial));
+	int indices[INTERFACES + 1], count = list_interfaces(&args->paths, indices);
 
-	CHECK(dial && dial_count < MAX_OBJECTS && args->addrs.count);
+	CHECK(dial && dial_count < MAX_OBJECTS && count);
 	dial->handshake = *handshake;
 	dial->done = done;
 	dial->state = CONNECTING;
 	dial->fd = -1;
 	dial->deadline = world.now + (uint64_t)world.config.stall_ms * WEFT_MSEC;
-	for (uint32_t i = args->addrs.count; i--;) {
-		int index = args->addrs.at[i].ip[14];
+	for (int i = count; i--;) {
+		int index = indices[i];
 
-		if (i + 1 < args->addrs.count &&
-		    !(passes(&near->tcp_rails[index], &far->tcp_rails[index]) &&
-		      passes(&far->tcp_rails[index], &near->tcp_rails[index])))
+		if (i + 1 < count && !(passes(&near->tcp_rails[index], &far->tcp_rails[index]) &&
+				       passes(&far->tcp_rails[index], &near->tcp_rails[index])))
 			continue;
-		dial->addr = args->addrs.at[i];
+		dial->detour = index >= far->device.tcp_rail_count;
 		dial->near = &near->tcp_rails[index];
 		dial->far = &far->tcp_rails[index];
 	}
@@ -285,7 +347,9 @@ static bool offer_socket(struct weft_acceptor *acceptor, const struct weft_sock 
 			WEFT_CONTAINER_OF(acceptor, struct weft_cm, acceptor)->conn;
 		unsigned lane = sock->handshake.lane;
 
-		CHECK(!taken || conn->trace->lanes[lane].up == weft_lane_is_up(&conn->lanes[lane]));
+		CHECK(!taken ||
+		      conn->trace->lanes[lane].up ==
+			      (weft_lane_is_up(&conn->lanes[lane]) && !conn->lanes[lane].suspect));
 	}
 	return taken;
 }
@@ -293,7 +357,8 @@ static bool offer_socket(struct weft_acceptor *acceptor, const struct weft_sock 
 static void deliver_request(struct weft_dial *dial)
 {
 	struct weft_sock sock = { .fd = dial->fd + 1,
-				  .peer_addr = dial->near->rail.subnets[0].addr,
+				  .own_addr = dial->far->rail.addr,
+				  .peer_addr = dial->near->rail.addr,
 				  .rail = &dial->far->rail,
 				  .handshake = dial->handshake };
 	bool taken = false;
@@ -329,7 +394,7 @@ static bool step_dial(struct weft_dial *dial)
 			return false;
 		deliver_request(dial);
 	} else if (dial->state == ANSWERING && back) {
-		finish(dial, dial->answer.kind == WEFT_HS_REJECT_STALE ? -ECONNREFUSED : 0);
+		finish(dial, dial->answer.kind == WEFT_HS_REJECT_STALE ? -ESTALE : 0);
 	} else if (world.now >= dial->deadline) {
 		finish(dial, -ENOTCONN);
 	} else {
@@ -377,9 +442,11 @@ int weft_dial_result(struct weft_dial *dial, struct weft_sock *answer, char why[
 	world.seen[REJECTED_AS_CLOSED] +=
 		dial->answer.kind == WEFT_HS_REJECT_CLOSED && !dial->near->host;
 	*answer = (struct weft_sock){ .fd = dial->fd,
-				      .peer_addr = dial->far->rail.subnets[0].addr,
+				      .own_addr = dial->near->rail.addr,
+				      .peer_addr = dial->far->rail.addr,
 				      .rail = &dial->near->rail,
-				      .dialled = dial->addr,
+				      .path.peer = dial->far->rail.addr,
+				      .detour = dial->detour,
 				      .handshake = dial->answer };
 	dial->fd = -1;
 	return 0;

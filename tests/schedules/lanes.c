@@ -521,6 +521,22 @@ static uint32_t poll_events(struct weft_ep *ep, int *fd)
 	return EPOLLIN | (end->launched != end->queued ? EPOLLOUT : 0);
 }
 
+static struct weft_acks get_acks(struct weft_ep *ep)
+{
+	const struct end *end = end_of(ep);
+
+	return (struct weft_acks){ .unacked = !end->err && end->acked != end->queued,
+				   .dropped = end->err && end->acked != end->queued,
+				   .bytes = end->acked };
+}
+
+/* Processes do not exit here, and the seal's effect on a real socket is tested in tests/hosts. */
+static void seal(struct weft_ep *ep, bool sealed)
+{
+	(void)sealed;
+	CHECK(end_of(ep)->sender != end_of(ep)->fenced);
+}
+
 static void fence(struct weft_ep *ep)
 {
 	struct end *end = end_of(ep);
@@ -545,7 +561,8 @@ static void close_ep(struct weft_ep *ep)
 	.post_frag = post_frag, .send_ctrl = send_ctrl, .poll = poll_ep, .unacked_ns = unacked_ns, \
 	.fence = fence, .close = close_ep
 
-static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = poll_events };
+static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = poll_events,
+						 .get_acks = get_acks, .seal = seal };
 static const struct weft_lane_ops qp_ops = { COMMON_OPS, .get_address = get_ep_address,
 					     .connect = connect_ep };
 

@@ -287,8 +287,7 @@ static void lay_out_host(int number, bool rdma, int threads)
 			.mbps = 100000,
 			.lanes = 1 + !draw(8),
 			.peer_memory = true,
-			.subnets = { weft_subnet_of(&addr, 24) },
-			.subnet_count = 1,
+			.addr = addr,
 			.threads = threads
 		};
 		if (i < INTERFACES)
@@ -296,10 +295,9 @@ static void lay_out_host(int number, bool rdma, int threads)
 		if (rdma == (i >= INTERFACES))
 			device->rails[link->index] = &link->rail;
 	}
-	device->tcp_rail_count = INTERFACES;
 	device->rail_count = 1 + (int)draw(2);
 	device->usable_rails = rdma ? device->rail_count + (int)draw(2) : device->rail_count;
-	device->own_tcp_rails = rdma ? 1 : device->rail_count;
+	device->tcp_rail_count = rdma ? 1 : device->rail_count;
 }
 
 static void draw_schedule(uint64_t seed, bool rdma)

@@ -15,6 +15,9 @@ struct reading {
 	uint64_t skipped_lanes; /* a bit for each lane number that is left out of that sum */
 	struct counters counters;
 	struct lane_counters lanes;
+	comm_counter *count_comm; /* or NULL */
+	uint64_t count_arg;
+	int comm_sum, traces;
 	bool found_newest;
 	struct weft_trace_conn newest;
 };
@@ -89,6 +92,7 @@ static void read_trace(struct reading *reading, int fd)
 
 	if (pread(fd, &page, sizeof(page), 0) != sizeof(page))
 		return;
+	reading->traces++;
 	for (int kind = 0; kind < WEFT_STRANGERS; kind++)
 		reading->counters.strangers[kind] += page.header.strangers[kind];
 	for (int kind = 0; kind < WEFT_FRAME_COUNTS; kind++)
@@ -100,6 +104,8 @@ static void read_trace(struct reading *reading, int fd)
 			consider_conn(reading, &page.conn);
 		if (page.entry.kind == WEFT_TRACE_COMM)
 			reading->counters.library_calls += page.comm.calls;
+		if (page.entry.kind == WEFT_TRACE_COMM && !page.entry.closed && reading->count_comm)
+			reading->comm_sum += reading->count_comm(&page.comm, reading->count_arg);
 	}
 }
 
@@ -205,4 +211,13 @@ void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn)
 	read_process(&reading, pid);
 	MUST(reading.found_newest);
 	memcpy(conn, &reading.newest, sizeof(*conn));
+}
+
+int sum_over_comms(pid_t pid, comm_counter *count, uint64_t arg)
+{
+	struct reading reading = { .where = "", .count_comm = count, .count_arg = arg };
+
+	read_process(&reading, pid);
+	MUST(pid != SELF || reading.traces > 0); /* without a trace, every sum would be 0 */
+	return reading.comm_sum;
 }

@@ -85,4 +85,8 @@ bool runs_on(pid_t pid, enum which_conns which, const char *rails);
 /* Copy the trace's entry of the newest sender or receiver, which must exist. */
 void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn);
 
+typedef int comm_counter(const struct weft_trace_comm *comm, uint64_t arg);
+/* Sum a function over the communicators that have not been destroyed or aborted. */
+int sum_over_comms(pid_t pid, comm_counter *count, uint64_t arg);
+
 #endif

@@ -10,15 +10,27 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/fork.h"
 #include "base/text.h"
 #include "tests/support/counters.h"
 #include "tests/support/settings_guard.h"
 
 static int version_under_test;
+static bool is_forked;
 
+WEFT_IN_FORKED_CHILD(note_fork)
+{
+	is_forked = true;
+}
+
+/* Criterion hears only the test's own process, so a child fails by its exit status. */
 _Noreturn void fail_test(const char *what, const char *file, int line)
 {
 	capture_show();
+	if (is_forked) {
+		fprintf(stderr, "%s:%d: %s\n", file, line, what);
+		_exit(EXIT_FAILURE);
+	}
 	cr_assert_fail("%s:%d: under ABI v%d: %s", file, line, version_under_test, what);
 	abort();
 }

@@ -12,7 +12,7 @@ int raw_dial(const void *handle)
 
 	MUST(!weft_handle_parse(&parsed, handle));
 	weft_addr_unpack(&addr, parsed.addrs.at[0].ip);
-	weft_addr_set_port(&addr, parsed.addrs.at[0].port);
+	weft_addr_set_port(&addr, parsed.addrs.port);
 	fd = socket(addr.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	MUST(fd >= 0 && !connect(fd, &addr.any, weft_addr_len(&addr)));
 	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
@@ -31,7 +31,7 @@ int raw_redirect(void *handle)
 	MUST(!weft_handle_parse(&parsed, handle));
 	parsed.addrs.count = 1;
 	weft_addr_pack(&addr, parsed.addrs.at[0].ip);
-	parsed.addrs.at[0].port = weft_addr_port(&addr);
+	parsed.addrs.port = weft_addr_port(&addr);
 	weft_handle_pack(&parsed, handle);
 	return fd;
 }

@@ -244,14 +244,18 @@ static void check_decoy(const char *banner)
 	struct weft_handle handle, decoy;
 	char bytes[HANDLE_BYTES];
 	void *listen_comm, *comm;
+	union weft_addr addr = weft_addr_any(AF_INET, 0);
+	int listener = socket(AF_INET, SOCK_STREAM, 0);
 	struct pair pair;
-	int listener;
 
 	MUST(net_listen(net, 0, bytes, &listen_comm) == OK);
 	MUST(!weft_handle_parse(&handle, bytes));
-	listener = raw_redirect(bytes);
-	MUST(!weft_handle_parse(&decoy, bytes));
+	addr.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1);
+	weft_addr_set_port(&addr, handle.addrs.port);
+	MUST(!bind(listener, &addr.any, sizeof(addr.v4)) && !listen(listener, 1));
+	decoy = handle;
 	decoy.addrs.at[decoy.addrs.count++] = handle.addrs.at[0];
+	weft_addr_pack(&addr, decoy.addrs.at[0].ip);
 	weft_handle_pack(&decoy, bytes);
 	MUST(net_connect(net, 0, bytes, &comm) == OK);
 	raw_send(accept(listener, NULL, NULL), banner, strlen(banner));

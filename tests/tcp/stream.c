@@ -9,8 +9,6 @@
 #include "tests/support/raw.h"
 
 #define ALL SIZE_MAX
-/* How long an exiting process waits for its last messages to be acknowledged. */
-#define EXIT_PATIENCE_NS (2 * WEFT_SEC)
 
 /* The test plays the network: bytes cross only when it moves them. */
 struct relay {
@@ -91,6 +89,22 @@ static void relay_open(struct relay *relay, size_t bytes)
 	relay_open_with(relay, ABI_NEWEST, bytes, ALL);
 }
 
+/* The sender then dials the relay again, is refused, and goes to the receiver's own listener. */
+static void cut(struct relay *relay)
+{
+	close(relay->listener);
+	close(relay->near);
+	close(relay->far);
+	relay->listener = relay->near = relay->far = -1;
+}
+
+/* A process that exits waits for its last acknowledgements, which a relay would hold up. */
+static void relay_close(struct relay *relay)
+{
+	pair_close(&relay->pair);
+	cut(relay);
+}
+
 static bool holds_only_whole_words(const char *data, const char *expected, size_t len)
 {
 	size_t at = 0;
@@ -147,7 +161,7 @@ Test(deadline_stream, carries_a_handshake_that_comes_byte_by_byte)
 
 	relay_open_with(&relay, ABI_NEWEST, 4096, 1);
 	cut_transfer(&relay, 256, ALL, ALL, false);
-	pair_close(&relay.pair);
+	relay_close(&relay);
 }
 
 Test(stream, is_reassembled_when_it_comes_byte_by_byte)
@@ -158,7 +172,7 @@ Test(stream, is_reassembled_when_it_comes_byte_by_byte)
 	relay_open(&relay, 128 * KIB);
 	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(sizes); i++)
 		cut_transfer(&relay, sizes[i / 2], 1, 1, i % 2);
-	pair_close(&relay.pair);
+	relay_close(&relay);
 }
 
 Test(stream, is_reassembled_when_cut_once_at_any_byte)
@@ -170,7 +184,7 @@ Test(stream, is_reassembled_when_cut_once_at_any_byte)
 		cut_transfer(&relay, 256, cut, ALL, false);
 		cut_transfer(&relay, 256, cut, ALL, true);
 	}
-	pair_close(&relay.pair);
+	relay_close(&relay);
 }
 
 /*
@@ -184,7 +198,7 @@ Test(stream, fills_an_ll128_buffer_in_order_under_nccl_before_2_24)
 	for (int version = ABI_OLDEST; version <= 8; version++) {
 		relay_open_with(&relay, version, 4915200, ALL);
 		cut_transfer(&relay, 256, 1, 1, true);
-		pair_close(&relay.pair);
+		relay_close(&relay);
 	}
 }
 
@@ -202,7 +216,7 @@ Test(stream, fills_a_buffer_of_the_users_ll128_size_in_order_when_receives_are_n
 		MUST(holds_only_whole_words(relay.pair.rx.memory, relay.pair.tx.memory, 256));
 		move(relay.near, relay.far, 1);
 	}
-	pair_close(&relay.pair);
+	relay_close(&relay);
 }
 
 Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
@@ -219,15 +233,7 @@ Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
 	recv = start_recv(&pair->rx, 0, 4096, 0);
 	move_exactly(relay.near, relay.far, sizeof(struct weft_tcp_frame) + 1000 - 500);
 	MUST(finish(pair, NULL, recv, NULL) == 1000 && pattern_holds(pair->rx.memory, 1000, 1));
-	pair_close(pair);
-}
-
-/* The sender then dials the relay again, is refused, and goes to the receiver's own listener. */
-static void cut(struct relay *relay)
-{
-	close(relay->listener);
-	close(relay->near);
-	close(relay->far);
+	relay_close(&relay);
 }
 
 Test(stream, that_loses_the_claim_gets_it_again_whether_or_not_the_sender_has_closed)
@@ -272,7 +278,7 @@ Test(stream, that_is_cut_at_any_byte_resumes_with_the_whole_message_once)
 			       counters_of(SELF, NEWEST_SENDER).routes[WEFT_ON_ITS_PATH]);
 		MUST(counters_of(SELF, NEWEST_SENDER).failovers == 1);
 		MUST(capture_count(WEFT_WARN, "") == 1);
-		pair_close(pair);
+		relay_close(&relay);
 	}
 }
 
@@ -353,8 +359,7 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 			MUST(all_bytes_are(relay.pair.rx.memory, 4096, 0));
 			MUST(capture_count(WEFT_WARN, "broke the protocol") == 1);
 		}
-		close(relay.near);
-		pair_close(&relay.pair);
+		relay_close(&relay);
 	}
 }
 
@@ -372,7 +377,7 @@ Test(stream, a_rendezvous_send_is_not_done_until_the_peer_acknowledges_it)
 		MUST(!is_done(&pair->tx, send, NULL));
 	UNTIL(is_done(&pair->tx, send, NULL))
 		move(relay.far, relay.near, ALL);
-	pair_close(pair);
+	relay_close(&relay);
 }
 
 Test(stream, a_delivered_send_succeeds_though_the_fence_ack_comes_long_after_its_lane_closes)
@@ -424,23 +429,19 @@ Test(stream, an_exiting_sender_stays_until_its_last_message_is_acknowledged)
 	struct pollfd hangup = { .events = POLLRDHUP };
 	void *listen_comm, *comm = NULL;
 	struct peer peer;
-	uint64_t start;
 	int far, listener;
 
 	MUST(net_listen(net, 0, handle, &listen_comm) == OK);
 	far = raw_dial(handle);
 	listener = raw_redirect(handle);
 	peer_start(&peer, net, NULL, "send 1x100");
-	start = weft_now();
 	MUST(write(peer.to, handle, sizeof(handle)) == sizeof(handle));
 	hangup.fd = accept(listener, NULL, NULL);
 	UNTIL(move(far, hangup.fd, ALL)) {
 		move(hangup.fd, far, ALL);
 		MUST(comm || net_accept(net, listen_comm, &comm) == OK);
 	}
-	/* The peer may leave without an acknowledgement only once its patience has run out. */
-	if (poll(&hangup, 1, 700))
-		cr_assert_geq(weft_now() - start, EXIT_PATIENCE_NS);
+	cr_assert_eq(poll(&hangup, 1, 2500), 0);
 	UNTIL(poll(&hangup, 1, 1)) {
 		move(hangup.fd, far, ALL);
 		move(far, hangup.fd, ALL);

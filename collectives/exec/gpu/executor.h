@@ -42,8 +42,10 @@ void weft_gpu_ipc_deregister(struct weft_comm *comm, const void *memory, size_t 
 
 /* If a kernel has found a fault, wait until the proxy thread has failed the communicator for it. */
 void weft_gpu_wait_for_fault_report(struct weft_comm *comm);
-/* Wait for the kernels that have been launched, unless the communicator stops. */
-void weft_gpu_drain(struct weft_comm *comm);
+/*
+ * Wait for the kernels that have been launched. Returns whether the communicator stopped meanwhile.
+ */
+bool weft_gpu_await_kernels(struct weft_comm *comm);
 /* End the proxy thread and the weft-map threads. Call this before the FIFOs are closed. */
 void weft_gpu_stop_threads(struct weft_comm *comm);
 /* Free the executor. Call this after the FIFOs are closed. */

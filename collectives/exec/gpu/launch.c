@@ -341,8 +341,7 @@ static int launch_on_comm(struct weft_comm *comm, struct weft_call *calls, size_
 
 static bool are_ranks_on_one_gpu(const struct weft_comm *a, const struct weft_comm *b)
 {
-	return a->options.device == b->options.device &&
-	       a->oob.mailbox.name.secret[0] == b->oob.mailbox.name.secret[0];
+	return a->options.device == b->options.device && a->oob.id == b->oob.id;
 }
 
 static int check_streams(const struct weft_call *calls, const struct weft_comm *comms)

@@ -274,14 +274,12 @@ static bool has_pending_replay(const struct weft_gpu_executor *gpu)
 	       gpu->runtime->event_is_pending(gpu->launches.replay_event);
 }
 
-void weft_gpu_drain(struct weft_comm *comm)
+static void wait_for_kernels(struct weft_comm *comm)
 {
 	struct weft_gpu_executor *gpu = comm->gpu;
 	struct weft_wait wait = { 0 };
 	struct weft_gpu_guard guard;
 
-	if (!gpu->proxy.started)
-		return;
 	if (!weft_gpu_is_busy(gpu) && !atomic_load(&gpu->launches.ever_captured))
 		return;
 	if (gpu->runtime->enter(comm->options.device, &guard))
@@ -290,6 +288,14 @@ void weft_gpu_drain(struct weft_comm *comm)
 		if (weft_wait_pause(&wait, true) && gpu->runtime->check())
 			weft_comm_fail(comm, -ENOEXEC, "its GPU has failed");
 	gpu->runtime->leave(&guard);
+}
+
+bool weft_gpu_await_kernels(struct weft_comm *comm)
+{
+	if (!comm->gpu->proxy.started || weft_comm_error(comm))
+		return false;
+	wait_for_kernels(comm);
+	return weft_comm_error(comm) != 0;
 }
 
 void weft_gpu_stop_threads(struct weft_comm *comm)

@@ -28,6 +28,8 @@ struct weft_proxy {
 int weft_proxy_start(struct weft_comm *comm);
 /* Unless the communicator has stopped, the thread first sends what kernels have left for it. */
 void weft_proxy_stop(struct weft_proxy *proxy);
+/* Get a rank for which a kernel has left a message that is not yet sent, or -1. Any thread may. */
+int weft_proxy_find_unsent(const struct weft_comm *comm);
 /* Hand a connected network link to the proxy. Needs the run lock. */
 void weft_proxy_add_link(struct weft_comm *comm, struct weft_link *link);
 

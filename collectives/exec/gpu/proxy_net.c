@@ -180,6 +180,24 @@ bool weft_proxy_progress_links(struct weft_comm *comm, bool *has_unsent)
 	return progressed;
 }
 
+int weft_proxy_find_unsent(const struct weft_comm *comm)
+{
+	for (struct weft_link *link = atomic_load(&comm->gpu->proxy.links); link;
+	     link = link->next_proxied) {
+		for (int i = 0; link->fifo->is_writer && i < weft_link_ring_count(link->fifo);
+		     i++) {
+			struct proxy_ring ring = ring_of(comm, link, i);
+			uint32_t sent = __atomic_load_n(&ring.hdr->taken, __ATOMIC_ACQUIRE);
+			uint64_t flag = __atomic_load_n(&ring.hdr->flags[sent % ring.slot_count],
+							__ATOMIC_ACQUIRE);
+
+			if ((uint16_t)flag == WEFT_FLAG(0, sent))
+				return link->fifo->peer;
+		}
+	}
+	return -1;
+}
+
 void weft_proxy_add_link(struct weft_comm *comm, struct weft_link *link)
 {
 	struct weft_proxy *proxy = &comm->gpu->proxy;

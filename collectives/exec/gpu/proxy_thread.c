@@ -76,7 +76,7 @@ static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watch
 		weft_comm_probe(comm, watched->rank, WEFT_WAITS_IN_KERNEL, &watched->wait);
 	} else {
 		if (watched->rank >= 0)
-			weft_comm_trace_wait_over(&comm->tracing);
+			weft_comm_wait_over(comm);
 		watched->rank = lowest_rank;
 		watched->wait =
 			(struct weft_wait){ .since = weft_now(), .collective = lowest_collective };

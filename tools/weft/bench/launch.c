@@ -40,10 +40,7 @@ static int run_as_rank(const struct bench_options *options, bench_body *body,
 	return status;
 }
 
-/*
- * The library's threads do not survive a fork, so the unique id is made after forking, and piped to
- * the children.
- */
+/* The id is made after forking, so that no child is forked from a process that has threads. */
 static int fork_ranks(const struct bench_options *options, bench_body *body, int ranks)
 {
 	int ids[2], status = CLI_OK, ended;

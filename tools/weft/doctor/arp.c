@@ -54,9 +54,8 @@ static bool carries_data(const struct doctor *doctor, const struct weft_subnet *
 {
 	for (int i = 0; i < (int)doctor->own.nic_count; i++) {
 		const struct weft_rail *rail = doctor_rail(i);
-		const union weft_addr *addr = doctor_rdma_ports(doctor)
-						      ? &weft_ib_port_info_of(rail)->gid
-						      : &rail->subnets[0].addr;
+		const union weft_addr *addr =
+			doctor_rdma_ports(doctor) ? &weft_ib_port_info_of(rail)->gid : &rail->addr;
 
 		if (weft_subnet_holds(subnet, addr))
 			return true;

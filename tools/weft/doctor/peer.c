@@ -1,6 +1,4 @@
 /* The control socket between two doctors. */
-#include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -8,8 +6,8 @@
 
 #include "base/socket.h"
 #include "base/text.h"
+#include "tools/weft/control.h"
 #include "tools/weft/doctor/doctor.h"
-#include "tools/weft/perf/perf.h"
 
 /* The handshake has a time limit, so that a stranger cannot hold the server. */
 #define HELLO_SECONDS 3
@@ -18,34 +16,16 @@
 
 static const char magic[32] = "weft doctor " WEFT_RELEASE;
 
-static bool transfer_all(int fd, char *data, size_t len, short event, int seconds)
-{
-	while (len) {
-		ssize_t moved;
-
-		if (poll(&(struct pollfd){ .fd = fd, .events = event }, 1, seconds * 1000) <= 0)
-			return false;
-		if (event == POLLIN)
-			moved = recv(fd, data, len, 0);
-		else
-			moved = send(fd, data, len, MSG_NOSIGNAL);
-		if (moved <= 0)
-			return false;
-		data += moved;
-		len -= (size_t)moved;
-	}
-	return true;
-}
-
 bool doctor_link_send(const struct doctor_link *link, const void *data, size_t len)
 {
-	return transfer_all(link->out, (char *)data, len, POLLOUT, link->seconds);
+	return !control_write(link->out, data, len);
 }
 
 /* The timeout is doubled, because the peer may wait for its senders and then for its receivers. */
 bool doctor_link_recv(const struct doctor_link *link, void *data, size_t len)
 {
-	return transfer_all(link->in, data, len, POLLIN, 2 * link->seconds);
+	control_set_timeout(link->in, 2 * link->seconds);
+	return !control_read(link->in, data, len);
 }
 
 bool doctor_link_exchange(const struct doctor_link *link, const void *out, void *in, size_t len)
@@ -57,13 +37,11 @@ bool doctor_link_exchange(const struct doctor_link *link, const void *out, void 
 static bool handshake(struct doctor_link *link, int fd, int seconds)
 {
 	char answer[sizeof(magic)];
-	int on = 1;
 
 	link->in = link->out = fd;
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	control_set_timeout(fd, seconds);
 	if (doctor_link_send(link, magic, sizeof(magic)) &&
-	    transfer_all(fd, answer, sizeof(answer), POLLIN, seconds) &&
-	    !memcmp(answer, magic, sizeof(magic)))
+	    !control_read(fd, answer, sizeof(answer)) && !memcmp(answer, magic, sizeof(magic)))
 		return true;
 	close(fd);
 	return false;
@@ -72,7 +50,7 @@ static bool handshake(struct doctor_link *link, int fd, int seconds)
 int doctor_link_serve(struct doctor_link *link, const char *address)
 {
 	union weft_addr bound;
-	int listener = perf_control_listen(address, &bound), fd;
+	int listener = control_listen(address, &bound), fd;
 
 	if (listener < 0)
 		return CLI_FAILED;
@@ -88,22 +66,6 @@ int doctor_link_serve(struct doctor_link *link, const char *address)
 	close(listener);
 	link->server = true;
 	return fd < 0 ? CLI_FAILED : CLI_OK;
-}
-
-/* Returns a socket or a negative errno. */
-static int connect_with_timeout(const union weft_addr *addr, int ms)
-{
-	struct timeval timeout = { ms / 1000, ms % 1000 * 1000L };
-	int fd = socket(addr->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), err;
-
-	if (fd < 0)
-		return weft_negated(errno);
-	setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	if (!connect(fd, &addr->any, weft_addr_len(addr)))
-		return fd;
-	err = errno == EINPROGRESS ? -ETIMEDOUT : weft_negated(errno);
-	close(fd);
-	return err;
 }
 
 static void report_unreachable(struct doctor *doctor, const union weft_addr *addr, int err)
@@ -122,25 +84,23 @@ static void report_unreachable(struct doctor *doctor, const union weft_addr *add
 
 bool doctor_link_dial(struct doctor *doctor, struct doctor_link *link, const char *host)
 {
-	union weft_addr addrs[8];
+	union weft_addr addrs[CONTROL_MAX_ADDRS], tried;
 	const char *why = "";
-	int count = weft_addr_resolve(host, PERF_PORT, addrs, WEFT_ARRAY_SIZE(addrs), &why);
-	int tried = 0, fd = -1;
+	int count = weft_addr_resolve(host, CONTROL_PORT, addrs, CONTROL_MAX_ADDRS, &why);
+	int fd = control_dial(addrs, count, DIAL_STALLS * doctor->config.stall_ms, &tried);
 
-	while (fd < 0 && tried < count)
-		fd = connect_with_timeout(&addrs[tried++], DIAL_STALLS * doctor->config.stall_ms);
 	if (!count)
 		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "peer",
 					       "cannot resolve '%s': %s", host, why),
 			    "Give the name or address of a host that runs `weft doctor --listen`");
 	else if (fd < 0)
-		report_unreachable(doctor, &addrs[tried - 1], -fd);
+		report_unreachable(doctor, &tried, -fd);
 	else if (handshake(link, fd, 2 * HELLO_SECONDS))
 		return true;
 	else
 		doctor_cure(doctor_add_finding(doctor, DOCTOR_FAILURE, "peer",
 					       "what listens at %s is not this release's doctor",
-					       weft_addr_format(&addrs[tried - 1]).text),
+					       weft_addr_format(&tried).text),
 			    "Run `weft doctor --listen` of Weft " WEFT_RELEASE " there");
 	return false;
 }

@@ -207,7 +207,7 @@ static void explain_no_device(struct doctor *doctor)
 
 static void check_ctrl_interface(struct doctor *doctor, const struct weft_rail *rail)
 {
-	if (weft_addr_is_loopback(&rail->subnets[0].addr))
+	if (weft_addr_is_loopback(&rail->addr))
 		doctor_cure(doctor_add_finding(doctor, DOCTOR_NOTE, "port",
 					       "connections are set up over %s, which no other "
 					       "host reaches",

@@ -1,4 +1,4 @@
-target_sources(weft-perf PRIVATE control.c link.c measure.c memory.c options.c report.c run.c sync.c
+target_sources(weft-perf PRIVATE link.c measure.c memory.c options.c report.c run.c sync.c
   trial.c ../topo/runtime.c)
 target_link_libraries(weft-perf PUBLIC weft-gdr)
 target_sources(weft PRIVATE command.c matrix/agent.c matrix/judge.c matrix/rendezvous.c matrix/plan.c

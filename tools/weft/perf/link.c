@@ -9,6 +9,25 @@
 #include "base/text.h"
 #include "tools/weft/perf/perf.h"
 
+static bool report_if_failed(int err)
+{
+	if (err)
+		cli_error(CLI_FAILED, "the other end of `weft perf` %s",
+			  err == -EAGAIN ? "does not answer; is it busy with another client?"
+					 : "has gone; its output may say why");
+	return !err;
+}
+
+bool perf_control_send(int fd, const void *data, size_t len)
+{
+	return report_if_failed(control_write(fd, data, len));
+}
+
+bool perf_control_recv(int fd, void *data, size_t len)
+{
+	return report_if_failed(control_read(fd, data, len));
+}
+
 bool perf_check(ncclResult_t result, const char *call)
 {
 	static const char *const names[] = {

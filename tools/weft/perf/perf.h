@@ -15,8 +15,9 @@
 #include "base/addr.h"
 #include "plugin-api/nccl_net.h"
 #include "tools/weft/cli.h"
+#include "tools/weft/control.h"
 
-#define PERF_PORT 18516
+#define PERF_DIAL_MS 10000
 #define PERF_MAX_SIZES 64
 #define PERF_MAX_WINDOW 32
 #define PERF_MAX_SIZE ((size_t)1 << 30)
@@ -127,26 +128,14 @@ pid_t perf_fork(void);
 int perf_parse_options(int argc, char **argv, struct perf_options *options);
 extern const char perf_help[];
 
-/* control.c: blocking sockets. A function that makes a socket returns it, or -1 on failure. */
-int perf_control_listen(const char *address, union weft_addr *bound);
-/* Like perf_control_listen(). Its error tells the user to name another address with `cure`. */
-int perf_control_serve(const char *address, const char *cure, union weft_addr *bound);
-int perf_control_dial(const char *host);
-bool perf_control_send(int fd, const void *data, size_t len);
-bool perf_control_recv(int fd, void *data, size_t len);
-/* Connect to the first address that answers. A failure is not reported, and leaves errno set. */
-int perf_control_try_dial(const union weft_addr *addrs, int count);
-/* Write and read report nothing, and return 0 or a negative errno. */
-int perf_control_write(int fd, const void *data, size_t len);
-int perf_control_read(int fd, void *data, size_t len);
-/* Make a read return -EAGAIN after that many seconds of silence. With 0 it waits for ever. */
-void perf_control_set_timeout(int fd, int seconds);
-
 /*
  * link.c: device is a name, a number, or NULL for the first. Close the link even after a failure.
  */
 bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, const char *device);
 void perf_link_close(struct perf_link *link);
+/* Write and read on a control socket, and report a failure. */
+bool perf_control_send(int fd, const void *data, size_t len);
+bool perf_control_recv(int fd, void *data, size_t len);
 bool perf_check(ncclResult_t result, const char *call);
 
 /*

@@ -40,10 +40,26 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 	return ok && perf_measure_end(link);
 }
 
+/* Returns the control socket, or reports why not and returns a negative number. */
+static int dial_server(const char *host)
+{
+	union weft_addr addrs[CONTROL_MAX_ADDRS], tried;
+	const char *why;
+	int count = weft_addr_resolve(host, CONTROL_PORT, addrs, CONTROL_MAX_ADDRS, &why);
+	int fd = control_dial(addrs, count, PERF_DIAL_MS, &tried);
+
+	if (!count)
+		cli_error(CLI_FAILED, "cannot resolve '%s': %s", host, why);
+	else if (fd < 0)
+		cli_error(CLI_FAILED, "cannot reach %s: %s; is `weft perf --listen` running there?",
+			  weft_addr_format(&tried).text, strerror(-fd));
+	return fd;
+}
+
 static int run_client(const char *host, const struct perf_options *options,
 		      const struct perf_plugin *plugin)
 {
-	struct perf_link link = { .control = perf_control_dial(host),
+	struct perf_link link = { .control = dial_server(host),
 				  .client = true,
 				  .memory = options->memory };
 	struct perf_hello hello = { .magic = MAGIC, .memory = link.memory }, answer;
@@ -53,12 +69,12 @@ static int run_client(const char *host, const struct perf_options *options,
 		return CLI_FAILED;
 	if (options->peer_device)
 		weft_text_copy(hello.device, sizeof(hello.device), options->peer_device);
-	perf_control_set_timeout(link.control, ANSWER_SECONDS);
+	control_set_timeout(link.control, ANSWER_SECONDS);
 	ok = perf_control_send(link.control, &hello, sizeof(hello)) &&
 	     perf_control_recv(link.control, answer.magic, sizeof(answer.magic));
 	if (ok && memcmp(answer.magic, MAGIC, sizeof(MAGIC)) != 0)
 		ok = cli_fail("%s is not this release's `weft perf --listen`", host);
-	perf_control_set_timeout(link.control, 0);
+	control_set_timeout(link.control, 0);
 	ok = ok && perf_link_open(&link, plugin, options->device) && sweep(&link, options);
 	perf_link_close(&link);
 	return ok ? CLI_OK : CLI_FAILED;
@@ -75,13 +91,13 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 		sleep(1); /* The next child would most likely fail in the same way. */
 		return cli_error(CLI_FAILED, "cannot accept a client: %s", strerror(errno));
 	}
-	perf_control_set_timeout(link.control, HELLO_SECONDS);
-	ok = recv(link.control, &hello, sizeof(hello), MSG_WAITALL) == sizeof(hello) &&
+	control_set_timeout(link.control, HELLO_SECONDS);
+	ok = !control_read(link.control, &hello, sizeof(hello)) &&
 	     perf_control_send(link.control, MAGIC, sizeof(MAGIC)) &&
 	     !memcmp(hello.magic, MAGIC, sizeof(MAGIC)) && hello.memory < PERF_MEMORIES;
 	if (!ok)
 		cli_error(CLI_FAILED, "dropped a caller that is not this release's `weft perf`");
-	perf_control_set_timeout(link.control, 0);
+	control_set_timeout(link.control, 0);
 	weft_text_sanitize(hello.device, ok ? sizeof(hello.device) : 1);
 	link.memory = ok ? hello.memory : PERF_HOST;
 	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
@@ -131,7 +147,7 @@ int perf_run(const struct perf_options *options, const struct perf_plugin *plugi
 					    "--matrix is for `weft perf`");
 	if (options->host)
 		return run_client(options->host, options, plugin);
-	listener = perf_control_listen(options->listen ? options->listen : "127.0.0.1:0", &bound);
+	listener = control_listen(options->listen ? options->listen : "127.0.0.1:0", &bound);
 	if (listener < 0)
 		return CLI_FAILED;
 	if (options->listen)

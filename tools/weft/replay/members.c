@@ -1,6 +1,7 @@
 /* Finding which ranks of which communicators the processes were, and whether a file is missing. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/text.h"
 #include "collectives/oob/root.h"

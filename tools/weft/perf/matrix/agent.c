@@ -123,12 +123,12 @@ static void await_worker(struct matrix_worker *worker, const struct matrix_order
 	char stage;
 	int err;
 
-	perf_control_set_timeout(worker->control, order->stage_timeout);
+	control_set_timeout(worker->control, order->stage_timeout);
 	for (;;) {
-		err = perf_control_read(worker->control, &stage, 1);
+		err = control_read(worker->control, &stage, 1);
 		if (err)
 			break;
-		perf_control_set_timeout(worker->control, later_timeout);
+		control_set_timeout(worker->control, later_timeout);
 	}
 	outcome->elapsed_ns = weft_now() - since;
 	if (err != -EAGAIN)
@@ -151,19 +151,18 @@ static bool relay(int leader, struct matrix_worker *worker, const char *host,
 {
 	struct perf_end end;
 
-	perf_control_set_timeout(worker->control, MATRIX_START_SECONDS);
-	if (perf_control_read(worker->control, &end, sizeof(end))) {
+	control_set_timeout(worker->control, MATRIX_START_SECONDS);
+	if (control_read(worker->control, &end, sizeof(end))) {
 		stop_worker(worker);
 		end = (struct perf_end){ 0 };
 		weft_text_append(end.error, sizeof(end.error), "%s could not open %s. %s", host,
 				 order->device, worker->outcome->why);
 	}
-	if (perf_control_write(leader, &end, sizeof(end)) ||
-	    perf_control_read(leader, &end, sizeof(end)))
+	if (control_write(leader, &end, sizeof(end)) || control_read(leader, &end, sizeof(end)))
 		return false;
-	if (!perf_control_write(worker->control, &end, sizeof(end)))
+	if (!control_write(worker->control, &end, sizeof(end)))
 		await_worker(worker, order);
-	return !perf_control_write(leader, worker->outcome, sizeof(*worker->outcome));
+	return !control_write(leader, worker->outcome, sizeof(*worker->outcome));
 }
 
 static bool is_valid_order(struct matrix_order *order)
@@ -179,11 +178,11 @@ int matrix_agent_serve(int leader, const struct matrix_hello *hello,
 		       const struct perf_plugin *plugin)
 {
 	struct matrix_worker worker = { -1, -1, map_shared(sizeof(struct matrix_outcome)) };
-	bool ok = worker.outcome && !perf_control_write(leader, hello, sizeof(*hello));
+	bool ok = worker.outcome && !control_write(leader, hello, sizeof(*hello));
 	struct matrix_order order;
 
 	while (ok) {
-		ok = !perf_control_read(leader, &order, sizeof(order)) && is_valid_order(&order);
+		ok = !control_read(leader, &order, sizeof(order)) && is_valid_order(&order);
 		if (!ok || !order.window)
 			break;
 		stop_worker(&worker);

@@ -11,9 +11,8 @@
 #include "base/text.h"
 #include "tools/weft/perf/matrix/matrix.h"
 
-#define HELLO_SECONDS                                                                              \
-	3 /* The hello has a time limit, so that a stranger cannot hold the leader.                \
-	   */
+/* The hello has a time limit, so that a stranger cannot hold the leader. */
+#define HELLO_SECONDS 3
 #define REDIAL_US 50000
 
 static int resolve(const struct bench_job *job, union weft_addr *addrs, int max)
@@ -23,7 +22,7 @@ static int resolve(const struct bench_job *job, union weft_addr *addrs, int max)
 	int count;
 
 	weft_text_copy(text, sizeof(text), job->rendezvous);
-	count = weft_addr_resolve(weft_text_clean(text), PERF_PORT, addrs, max, &why);
+	count = weft_addr_resolve(weft_text_clean(text), CONTROL_PORT, addrs, max, &why);
 	if (!count)
 		cli_error(CLI_FAILED,
 			  "cannot resolve '%s': %s; give every rank NCCL_COMM_ID=HOST:PORT",
@@ -34,12 +33,12 @@ static int resolve(const struct bench_job *job, union weft_addr *addrs, int max)
 int matrix_join(const struct bench_job *job, int seconds)
 {
 	uint64_t deadline = weft_now() + (uint64_t)seconds * WEFT_SEC;
-	union weft_addr addrs[8];
+	union weft_addr addrs[CONTROL_MAX_ADDRS], tried;
 	int count = resolve(job, addrs, WEFT_ARRAY_SIZE(addrs)), fd = -1;
 	char host[PERF_NAME_BYTES] = "";
 
 	while (count) {
-		fd = perf_control_try_dial(addrs, count);
+		fd = control_dial(addrs, count, PERF_DIAL_MS, &tried);
 		if (fd >= 0 || weft_now() >= deadline)
 			break;
 		usleep(REDIAL_US);
@@ -49,7 +48,7 @@ int matrix_join(const struct bench_job *job, int seconds)
 		weft_socket_keep_alive(fd, false);
 	else if (count)
 		cli_error(CLI_FAILED, "rank %d on %s cannot reach rank 0 at %s: %s; it is left out",
-			  job->rank, host, job->rendezvous, strerror(errno));
+			  job->rank, host, job->rendezvous, strerror(-fd));
 	return fd;
 }
 
@@ -61,29 +60,27 @@ static int open_listener(const struct bench_job *job)
 {
 	union weft_addr addr;
 	char anywhere[8];
-	bool local = !strncmp(job->rendezvous, "127.", 4) ||
-		     !strncmp(job->rendezvous, "[::1]", 5) ||
-		     !strncmp(job->rendezvous, "localhost:", 10);
+	bool local;
 
 	if (!resolve(job, &addr, 1))
 		return -1;
+	local = weft_addr_is_loopback(&addr) && !weft_addr_is_own_name(job->rendezvous, &addr);
 	snprintf(anywhere, sizeof(anywhere), ":%u", weft_addr_port(&addr));
-	return perf_control_serve(local ? job->rendezvous : anywhere, "NCCL_COMM_ID=HOST:PORT",
-				  &addr);
+	return control_serve(local ? job->rendezvous : anywhere, "NCCL_COMM_ID=HOST:PORT", &addr);
 }
 
 void matrix_dismiss(int control)
 {
 	if (control < 0)
 		return;
-	perf_control_write(control, &(struct matrix_order){ 0 }, sizeof(struct matrix_order));
+	control_write(control, &(struct matrix_order){ 0 }, sizeof(struct matrix_order));
 	close(control);
 }
 
 static bool recv_hello(const struct matrix *matrix, int fd, struct matrix_hello *hello)
 {
-	perf_control_set_timeout(fd, HELLO_SECONDS);
-	if (perf_control_read(fd, hello, sizeof(*hello)) ||
+	control_set_timeout(fd, HELLO_SECONDS);
+	if (control_read(fd, hello, sizeof(*hello)) ||
 	    memcmp(hello->magic, MATRIX_MAGIC, sizeof(MATRIX_MAGIC)) != 0 ||
 	    hello->ranks != matrix->job->ranks || hello->rank < 0 || hello->rank >= hello->ranks ||
 	    matrix->joined[hello->rank] || hello->device_count > MATRIX_RAILS)

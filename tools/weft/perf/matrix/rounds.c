@@ -39,13 +39,13 @@ static bool close_on_error(struct matrix_host *host, int err)
 
 static bool send_to(struct matrix_host *host, const void *data, size_t len)
 {
-	return close_on_error(host, perf_control_write(host->control, data, len));
+	return close_on_error(host, control_write(host->control, data, len));
 }
 
 static bool recv_from(struct matrix_host *host, void *data, size_t len, int seconds)
 {
-	perf_control_set_timeout(host->control, seconds + SLACK_SECONDS);
-	return close_on_error(host, perf_control_read(host->control, data, len));
+	control_set_timeout(host->control, seconds + SLACK_SECONDS);
+	return close_on_error(host, control_read(host->control, data, len));
 }
 
 /* If an end is missing, this sets the pair's verdict and returns false. */

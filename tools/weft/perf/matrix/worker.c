@@ -88,7 +88,7 @@ static bool check_route(const struct perf_link *link, const char *host)
 
 static void end_stage(const struct perf_link *link)
 {
-	perf_control_write(link->control, "", 1);
+	control_write(link->control, "", 1);
 }
 
 /* A pair that has left its rail is not measured further, since that would load another network. */
