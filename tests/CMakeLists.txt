@@ -85,6 +85,8 @@ endforeach()
 add_dependencies(test-library other-plugins)
 weft_test(library library WEFT_TRANSPORTS=tcp LD_LIBRARY_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
 
+add_subdirectory(hosts)
+
 if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE MATCHES fuzzer)
   add_subdirectory(gpu)
 endif()
