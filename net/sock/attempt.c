@@ -53,7 +53,7 @@ int weft_attempt_connect(struct weft_attempt *attempt, uint64_t now)
 	/* From connect(), EADDRNOTAVAIL means that the ephemeral ports have run out. */
 	if (errno == EADDRNOTAVAIL &&
 	    (path->source.any.sa_family || attempt->egress.source.any.sa_family ||
-	     weft_addr_is_loopback(&path->peer)))
+	     weft_host_addrs_find(weft_local_addrs(), &path->peer)))
 		return -EADDRINUSE;
 	return errno == EADDRNOTAVAIL ? -ENETUNREACH : -errno;
 }

@@ -7,6 +7,7 @@
 
 #include "tests/gpu/harness.h"
 #include "tests/support/deadline.h"
+#include "tests/support/job.h"
 
 /* docs/library.md promises these bounds. */
 #define ABORT_RETURNS_NS WEFT_SEC
@@ -240,4 +241,51 @@ Test(failures, ranks_on_a_gpu_and_on_host_memory_are_refused)
 	}
 	cr_assert_eq(ncclGroupEnd(), ncclInvalidUsage);
 	check_error_has(NULL, "same WEFT_DEVICE");
+}
+
+/* The message fits in the ring, so the root's kernel ends whether or not the proxy can send it. */
+static void broadcast_from_rank_0(struct world *world, int rank)
+{
+	static const char bytes[100000];
+	void *data = gpu_upload(bytes, sizeof(bytes));
+
+	OK_OR_WHY(
+		ncclBcast(data, sizeof(bytes), ncclChar, 0, world->comms[rank], gpu_stream(rank)));
+	CUDA(cudaStreamSynchronize(gpu_stream(rank)));
+}
+
+static void broadcast_into_outage(struct world *world)
+{
+	if (unshare(CLONE_NEWNET))
+		cr_skip_test("making network namespaces needs root");
+	set_link("lo", true);
+	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
+	gpu_world_open(world, 2, VIA_NETWORK);
+	each_rank(world, broadcast_from_rank_0);
+	set_link("lo", false);
+	broadcast_from_rank_0(world, 0);
+}
+
+static void expect_destroy_to_fail(struct world *world)
+{
+	cr_assert_eq(ncclCommDestroy(world->comms[0]), ncclRemoteError);
+	cr_assert(strstr(ncclGetLastError(NULL), "no path"), "%s", ncclGetLastError(NULL));
+	OK_OR_WHY(ncclCommAbort(world->comms[1]));
+}
+
+Test(failures, destroy_waits_for_what_a_kernel_has_left_for_the_proxy)
+{
+	struct world world;
+
+	broadcast_into_outage(&world);
+	expect_destroy_to_fail(&world);
+}
+
+Test(failures, destroy_reports_what_the_proxy_had_not_sent_when_its_path_was_given_up)
+{
+	struct world world;
+
+	broadcast_into_outage(&world);
+	cr_assert_eq(await_comm_error(world.comms[0], 0), ncclRemoteError);
+	expect_destroy_to_fail(&world);
 }

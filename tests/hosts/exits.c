@@ -297,17 +297,6 @@ Test(exits, in_a_split_end_it_for_those_that_have_got_as_far_as_the_child)
 	rank_await(1, 3);
 }
 
-static ncclComm_t shrink_by_last(ncclComm_t parent, int flags)
-{
-	ncclComm_t child;
-	int last;
-
-	CALL(ncclCommCount(parent, &last));
-	last--;
-	CALL(ncclCommShrink(parent, &last, 1, &child, NULL, flags));
-	return child;
-}
-
 static void split_with_a_late_rank(void)
 {
 	ncclComm_t child;
@@ -333,30 +322,32 @@ Test(slow_rank, is_waited_for_in_a_split_and_named_after_ten_seconds)
 	ranks_finish();
 }
 
-/* Rank 1 is late for each shrink, and again for the call after it. */
+/* The parent loses its last rank, and then its first. Rank 1 is late for each shrink and after it.
+ */
 static void shrink_twice_with_a_late_rank(void)
 {
-	ncclComm_t comms[3];
-	int made = 1;
-
 	join();
-	comms[0] = comm;
-	for (; made < 3 && rank < board->count - made; made++) {
+	for (int out = board->count - 1; out >= 0; out -= board->count - 1) {
+		ncclComm_t child;
+
+		if (rank == out)
+			continue;
 		if (rank == 1)
 			usleep(LONG_WAIT_US);
-		comms[made] = shrink_by_last(comms[made - 1], NCCL_SHRINK_DEFAULT);
+		CALL(ncclCommShrink(comm, &out, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
 		if (rank == 1)
 			usleep(LONG_WAIT_US / 2);
-		all_reduce(comms[made], 2);
+		all_reduce(child, 2);
+		CALL(ncclCommDestroy(child));
 	}
-	while (made)
-		CALL(ncclCommDestroy(comms[--made]));
+	CALL(ncclCommDestroy(comm));
 }
 
-Test(slow_rank, is_waited_for_in_two_shrinks_and_after_each)
+Test(slow_rank, is_waited_for_in_two_shrinks_of_one_parent_and_after_each)
 {
 	lan_open_with(1);
 	setenv("WEFT_CONNECT_TIMEOUT", "2", 1);
+	setenv("WEFT_RETRY_TIMEOUT", "2", 1);
 	ranks_start(5, shrink_twice_with_a_late_rank);
 	ranks_finish();
 }
@@ -372,7 +363,7 @@ static void shrink_after_an_exit(void)
 	MUST(ncclAllReduce(&word, &word, 1, ncclUint32, ncclSum, comm, NULL) == ncclRemoteError);
 	if (rank == 1)
 		usleep(LONG_WAIT_US);
-	child = shrink_by_last(comm, NCCL_SHRINK_ABORT);
+	CALL(ncclCommShrink(comm, (int[]){ 3 }, 1, &child, NULL, NCCL_SHRINK_ABORT));
 	CALL(ncclCommAbort(comm));
 	all_reduce(child, 50000);
 	CALL(ncclCommDestroy(child));
