@@ -83,8 +83,10 @@ static void follow_counts(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_linger *linger = &conn->cm->linger;
 	struct weft_ep *ep = weft_ctrl_lane(conn)->ep;
-	struct weft_acks acks = ep ? ep->ops->get_acks(ep) : (struct weft_acks){ .unacked = true };
+	struct weft_acks acks = { .unacked = true };
 
+	if (ep && !weft_ctrl_lane(conn)->ended_by_peer)
+		acks = ep->ops->get_acks(ep);
 	if (acks.dropped)
 		linger->close_due = WEFT_MIN(linger->close_due, now + time_to_redial(conn));
 	if (now >= linger->close_due || (!acks.unacked && !acks.dropped))

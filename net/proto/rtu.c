@@ -31,7 +31,8 @@ bool weft_rtu_is_unacked(struct weft_conn *conn)
 	if (!proto->rtu_acked && weft_lane_is_up(ctrl) && !proto->rtu_unsent_on) {
 		struct weft_acks acks = ctrl->ep->ops->get_acks(ctrl->ep);
 
-		proto->rtu_acked = !acks.unacked && !acks.dropped;
+		/* A socket that had been reset took nothing, and so holds nothing. */
+		proto->rtu_acked = acks.established && !acks.unacked;
 	}
 	return !proto->rtu_acked;
 }

@@ -525,7 +525,8 @@ static struct weft_acks get_acks(struct weft_ep *ep)
 {
 	const struct end *end = end_of(ep);
 
-	return (struct weft_acks){ .unacked = !end->err && end->acked != end->queued,
+	return (struct weft_acks){ .established = !end->err,
+				   .unacked = !end->err && end->acked != end->queued,
 				   .dropped = end->err && end->acked != end->queued,
 				   .bytes = end->acked };
 }

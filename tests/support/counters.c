@@ -135,8 +135,8 @@ static void read_process(struct reading *reading, pid_t pid)
 		pid = getpid();
 	snprintf(path, sizeof(path), "/proc/%d/fd", pid);
 	fds = opendir(path);
-	MUST(fds);
-	while ((entry = readdir(fds))) {
+	MUST(fds || reading->count_comm);
+	while (fds && (entry = readdir(fds))) {
 		if (!is_trace_of(pid, dirfd(fds), entry->d_name))
 			continue;
 		if (pid == getpid()) {
@@ -144,12 +144,13 @@ static void read_process(struct reading *reading, pid_t pid)
 		} else {
 			int fd = openat(dirfd(fds), entry->d_name, O_RDONLY | O_CLOEXEC);
 
-			MUST(fd >= 0);
+			MUST(fd >= 0 || reading->count_comm);
 			read_trace(reading, fd);
 			close(fd);
 		}
 	}
-	closedir(fds);
+	if (fds)
+		closedir(fds);
 	if (reading->found_newest)
 		add_conn(reading, &reading->newest);
 }

@@ -86,7 +86,7 @@ bool runs_on(pid_t pid, enum which_conns which, const char *rails);
 void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn);
 
 typedef int comm_counter(const struct weft_trace_comm *comm, uint64_t arg);
-/* Sum a function over the communicators that have not been destroyed or aborted. */
+/* Sum a function over the open communicators. A process that is exiting may have none. */
 int sum_over_comms(pid_t pid, comm_counter *count, uint64_t arg);
 
 #endif
