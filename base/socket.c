@@ -102,17 +102,33 @@ static void set_option(int fd, int level, int name, int value)
 	setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-void weft_socket_keep_alive_soon(int fd, bool soon)
+static void set_keepalive_times(int fd, int idle_s, int interval_s, int count)
 {
-	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, soon ? 1 : 15);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval_s);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, count);
+	set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, idle_s);
 }
 
 /* The peer's kernel answers the probes, so a stopped process is not taken for dead. */
 void weft_socket_keep_alive(int fd, bool quick)
 {
-	weft_socket_keep_alive_soon(fd, quick);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, quick ? 1 : 2);
-	set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, quick ? 2 : 4);
+	if (quick)
+		set_keepalive_times(fd, 1, 1, 2);
+	else
+		set_keepalive_times(fd, 15, 2, 4);
+}
+
+/*
+ * Linux waits out the interval even after an answered keepalive, so that is shortened too. Each
+ * setting sends a keepalive, and a few unanswered ones end the socket, so it is not repeated.
+ */
+void weft_socket_keep_alive_often(int fd)
+{
+	int idle_s = 0;
+
+	getsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_s, &(socklen_t){ sizeof(idle_s) });
+	if (idle_s != 1)
+		set_keepalive_times(fd, 1, 1, 8);
 }
 
 /* Accepted sockets inherit these options from their listener. */

@@ -33,8 +33,8 @@ void weft_socket_seal(int fd, bool sealed);
 /* Make an idle socket fail about 23 s after its route has failed, or about 3 s after if quick. */
 void weft_socket_keep_alive(int fd, bool quick);
 
-/* Have the kernel send a keepalive after 1 s without an acknowledgement, or again after 15 s. */
-void weft_socket_keep_alive_soon(int fd, bool soon);
+/* Have an idle socket draw an acknowledgement every second, until the call above is made again. */
+void weft_socket_keep_alive_often(int fd);
 
 struct weft_acks {
 	bool established; /* neither end has closed or reset the socket */

@@ -238,11 +238,10 @@ static void on_failure(struct weft_dial *dial, struct weft_attempt *attempt, int
 		dial->first = (unsigned)(attempt - dial->attempts) + 1;
 		dial->answer_timeout *= 2;
 	}
-	/* Only a connection that has another way to the peer dials by some of the paths. */
-	if (err == -ECONNREFUSED && dial->args.paths.scope != WEFT_ALL_PATHS)
-		weft_path_confirm_rejection(&attempt->candidate.path);
 	if ((err == -ECONNREFUSED || err == -EPROTO) && dial->args.paths.scope == WEFT_ALL_PATHS)
 		on_refusal(dial, attempt, now);
+	else if (err == -ECONNREFUSED)
+		attempt->refused_at = now;
 	else
 		attempt->refused_at = attempt->refused_ns = 0;
 }
@@ -310,6 +309,34 @@ static int judge_refusal(struct weft_dial *dial, const struct weft_attempt *refu
 	return -EAGAIN;
 }
 
+/*
+ * A dial by only some of the paths cannot prove an exit, but it can show that a path keeps
+ * rejecting. That takes an acknowledgement after the refusal, since a socket on a dead path stays
+ * open when the peer exits. Returns whether one may still come.
+ */
+static bool confirm_rejections(struct weft_dial *dial, uint64_t now)
+{
+	bool waits = false;
+
+	FOR_EACH_ATTEMPT(attempt, dial) {
+		const struct weft_path *path = &attempt->candidate.path;
+		enum weft_life_sign sign;
+
+		if (!weft_path_would_confirm_rejection(path, attempt->refused_at))
+			continue;
+		sign = weft_remote_life_sign(process_of(dial), attempt->refused_at, NULL);
+		if (sign == WEFT_ACKED_SOCKET)
+			weft_path_remember_rejection(path, attempt->refused_at);
+		else if (sign != WEFT_NO_SOCKET && now < attempt->refused_at + SECOND_OPINION_NS)
+			waits = true;
+	}
+	if (waits) {
+		weft_remote_probe(process_of(dial));
+		wake_by(dial, now + MAX_REFUSAL_PAUSE_NS);
+	}
+	return waits;
+}
+
 /* No attempt has answered. Returns the dial's error, or -EAGAIN if one still may. */
 static int conclude(struct weft_dial *dial, uint64_t now)
 {
@@ -328,6 +355,8 @@ static int conclude(struct weft_dial *dial, uint64_t now)
 		return -EAGAIN;
 	if (out_of_descriptors)
 		return -EMFILE;
+	if (dial->args.paths.scope != WEFT_ALL_PATHS)
+		return confirm_rejections(dial, now) ? -EAGAIN : -ENOTCONN;
 	return refusing ? judge_refusal(dial, refusing, now) : -ENOTCONN;
 }
 
@@ -369,7 +398,7 @@ static void remember_paths(struct weft_dial *dial)
 			continue;
 		if (attempt->refused_at &&
 		    attempt->refused_at >= winner->since - MAX_REFUSAL_GAP_NS)
-			weft_path_remember(path, WEFT_PATH_REJECTS);
+			weft_path_remember_rejection(path, attempt->refused_at);
 		else if (attempt->state == WEFT_ATTEMPT_FAILED && attempt->err == -EMSGSIZE)
 			weft_path_remember(path, WEFT_PATH_MUTE);
 		else if (attempt->state == WEFT_ATTEMPT_FAILED ||

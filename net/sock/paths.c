@@ -64,29 +64,38 @@ static struct remembered_path *find_remembered(const struct weft_path *path)
 	return entry->check == (uint32_t)(key >> 32) ? entry : NULL;
 }
 
-bool weft_path_confirm_rejection(const struct weft_path *path)
+static struct remembered_path *replace_entry(const struct weft_path *path,
+					     enum weft_path_health health)
 {
-	struct remembered_path *entry = find_remembered(path);
+	uint64_t key = key_of(path);
+	struct remembered_path *entry = &memory[key % REMEMBERED_PATHS];
 
-	if (!entry || entry->health != WEFT_PATH_REJECTS)
-		return false;
-	if (weft_now() - entry->unconfirmed_since >= WEFT_REFUSED_NS)
-		entry->unconfirmed_since = 0;
-	return true;
+	*entry = (struct remembered_path){ .check = (uint32_t)(key >> 32),
+					   .health = (uint16_t)health };
+	return entry;
 }
 
 void weft_path_remember(const struct weft_path *path, enum weft_path_health health)
 {
-	uint64_t key = key_of(path);
+	replace_entry(path, health)->mss = (uint16_t)(health == WEFT_PATH_WORKS ? path->mss : 0);
+}
 
-	if (health == WEFT_PATH_REJECTS && weft_path_confirm_rejection(path))
-		return;
-	memory[key % REMEMBERED_PATHS] = (struct remembered_path){
-		.check = (uint32_t)(key >> 32),
-		.mss = (uint16_t)(health == WEFT_PATH_WORKS ? path->mss : 0),
-		.health = (uint16_t)health,
-		.unconfirmed_since = health == WEFT_PATH_REJECTS ? weft_now() : 0,
-	};
+bool weft_path_would_confirm_rejection(const struct weft_path *path, uint64_t refused_at)
+{
+	const struct remembered_path *entry = find_remembered(path);
+
+	return entry && entry->unconfirmed_since &&
+	       refused_at >= entry->unconfirmed_since + WEFT_REFUSED_NS;
+}
+
+void weft_path_remember_rejection(const struct weft_path *path, uint64_t refused_at)
+{
+	struct remembered_path *entry = find_remembered(path);
+
+	if (!entry || entry->health != WEFT_PATH_REJECTS)
+		replace_entry(path, WEFT_PATH_REJECTS)->unconfirmed_since = refused_at;
+	else if (weft_path_would_confirm_rejection(path, refused_at))
+		entry->unconfirmed_since = 0;
 }
 
 static void recall(struct weft_candidate *candidate)

@@ -83,8 +83,10 @@ bool weft_path_is_detour(const struct weft_path_query *query, const union weft_a
 /* Remember how a path has fared. For one that works, that includes its segment size. */
 void weft_path_remember(const struct weft_path *path, enum weft_path_health health);
 /*
- * The path has refused while the peer is known to be there. Returns whether it has done so before.
+ * Remember a refusal after which the peer was still there. It is soon forgotten, unless another
+ * that comes WEFT_REFUSED_NS later confirms it.
  */
-bool weft_path_confirm_rejection(const struct weft_path *path);
+void weft_path_remember_rejection(const struct weft_path *path, uint64_t refused_at);
+bool weft_path_would_confirm_rejection(const struct weft_path *path, uint64_t refused_at);
 
 #endif

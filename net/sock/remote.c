@@ -148,9 +148,16 @@ void weft_remote_update_addrs(struct weft_listen_addrs *addrs)
 	}
 }
 
-static void keep_alive_soon(int fd, void *soon)
+static void probe_socket(int fd, void *unused)
 {
-	weft_socket_keep_alive_soon(fd, *(bool *)soon);
+	(void)unused;
+	weft_socket_keep_alive_often(fd);
+}
+
+static void stop_probing_socket(int fd, void *unused)
+{
+	(void)unused;
+	weft_socket_keep_alive(fd, false);
 }
 
 static void end_probes(struct weft_task *task)
@@ -162,23 +169,21 @@ static void end_probes(struct weft_task *task)
 		if (remote->probed_until > now) {
 			next = next ? WEFT_MIN(next, remote->probed_until) : remote->probed_until;
 		} else if (remote->probed_until) {
-			weft_sockets_visit(remote->addrs.process, keep_alive_soon,
-					   &(bool){ false });
+			weft_sockets_visit(remote->addrs.process, stop_probing_socket, NULL);
 			remote->probed_until = 0;
 		}
 	}
 	weft_task_wake_at(task, next);
 }
 
-/* Each setting sends a keepalive, and a few unanswered ones end a socket. So it is not repeated. */
 void weft_remote_probe(uint64_t process)
 {
 	struct weft_remote *remote = weft_remote_get(process);
 
-	if (!remote || remote->probed_until)
+	if (!remote)
 		return;
 	remote->probed_until = weft_now() + PROBE_NS;
-	weft_sockets_visit(process, keep_alive_soon, &(bool){ true });
+	weft_sockets_visit(process, probe_socket, NULL);
 	if (!table.end_probes.loop)
 		weft_task_init(&table.end_probes, weft_service_loop(), end_probes);
 	if (!table.end_probes.due)

@@ -138,12 +138,17 @@ static bool is_connected(int fd)
 	       peer.any.sa_family != AF_UNIX && peer.any.sa_family != AF_NETLINK;
 }
 
+/* A wait in a collective keeps the data connections busy with keepalives. One in a split does not.
+ */
+static bool waits_in_split;
+
 /*
  * Rank 0 waits for rank 1 from step 2 to step 3. It has lost the sockets that it had after init, so
  * its probes have to dial.
  */
 static void wait_with_no_link(void)
 {
+	ncclComm_t child = NULL;
 	bool of_init[64];
 
 	join();
@@ -157,7 +162,10 @@ static void wait_with_no_link(void)
 			shutdown(fd, SHUT_RDWR);
 	if (rank == 1)
 		pause_at(3);
+	if (waits_in_split)
+		CALL(ncclCommSplit(comm, 0, rank, &child, NULL));
 	all_reduce(comm, 2);
+	CALL(ncclCommDestroy(child));
 	CALL(ncclCommDestroy(comm));
 }
 
@@ -202,6 +210,17 @@ Test(live_rank, outlasts_a_rail_that_refuses_beside_one_that_works)
 	outlast_rejection("iifname eth0 meta l4proto tcp counter reject with tcp reset");
 }
 
+/* The sockets have been idle for so long that the first keepalive goes out with the refusal. */
+Test(live_rank, outlasts_refusals_while_an_idle_connection_on_another_rail_works)
+{
+	lan_open_with(2);
+	waits_in_split = true;
+	run_until_waiting();
+	usleep(1500000);
+	outlast_rejection("tcp flags & (syn | ack) != syn accept; iifname eth0 drop; "
+			  "meta l4proto tcp counter reject with tcp reset");
+}
+
 Test(live_rank, outlasts_a_firewall_that_rejects_with_icmp)
 {
 	lan_open_with(1);
@@ -222,6 +241,60 @@ Test(live_rank, outlasts_a_few_refusals_with_no_connection_left)
 	lan_shell(NULL, FAR, "nft list ruleset | grep -q 'packets 3 '");
 	ranks_release(3);
 	ranks_finish();
+}
+
+static void reduce_three_times(void)
+{
+	join();
+	for (int step = 1; step <= 3; step++) {
+		all_reduce(comm, 2);
+		pause_at(step);
+	}
+}
+
+/* The job is idle while the first rail shows that it keeps refusing. Then the second fails too. */
+Test(live_rank, outlasts_an_outage_beside_a_rail_that_is_known_to_refuse)
+{
+	lan_open_with(2);
+	ranks_start(2, reduce_three_times);
+	ranks_await(1);
+	reject_at_far_host("iifname eth0 meta l4proto tcp reject with tcp reset");
+	ranks_release(1);
+	ranks_await(2);
+	usleep(LONG_WAIT_US);
+	lan_shell(NULL, SWITCH, "ip link set f1 nomaster");
+	ranks_release(3);
+	usleep(LONG_WAIT_US);
+	COUNTERS_AWAIT(HAS_FACTS(rank_log(0), "no path", "10.9.0.2", "refused"));
+	lan_shell(NULL, SWITCH, "ip link set f1 master br1");
+	ranks_finish();
+}
+
+/*
+ * The first rail resets for 200 ms and then falls silent, so the job moves to the second. That one
+ * dies unnoticed, the rank exits, and the first rail heals. Its new refusals are the exit's.
+ */
+Test(exits, are_named_by_a_rail_that_has_briefly_refused_before)
+{
+	lan_open_with(2);
+	ranks_start(2, reduce_three_times);
+	ranks_await(1);
+	lan_shell(
+		NULL, FAR,
+		"echo 'table ip t { set seen { type ipv4_addr; flags dynamic; }; "
+		"set recent { type ipv4_addr; flags dynamic; timeout 200ms; }; "
+		"chain c { type filter hook input priority 0; iifname != eth0 accept; "
+		"ip saddr != @seen add @seen { ip saddr } add @recent { ip saddr }; "
+		"ip saddr @recent meta l4proto tcp reject with tcp reset; drop; }; }' | nft -f -");
+	lan_shell(NULL, NEAR, "ss -K -t state established >/dev/null");
+	ranks_release(1);
+	ranks_await(2);
+	lan_shell(NULL, SWITCH, "ip link set f1 nomaster");
+	rank_kill(1);
+	lan_shell(NULL, FAR, "nft flush ruleset");
+	usleep(LONG_WAIT_US);
+	ranks_release(2);
+	RANK_FAILS_WITH(0, "rank 1", "has exited");
 }
 
 /* The far host has a bridge whose address, from the near host, leads to a router that resets. */

@@ -166,13 +166,6 @@ static _Noreturn void fail_schedule(int number, const char *what)
 			fault->host, schedule.begins_at[i], (int)(fault->lasts_ns / WEFT_MSEC));
 	}
 	ranks_show();
-	if (getenv("GDB") && strstr(what, "hangs")) {
-		char c[200];
-		sprintf(c, "gdb -q -batch -x /tmp/g.gdb -p %d >&2; nsenter -t %d -n ss -tnio >&2",
-			board->of[number].pid, board->of[number].pid);
-		if (system(c)) {
-		}
-	}
 	_exit(EXIT_FAILURE);
 }
 
