@@ -37,8 +37,7 @@ int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out);
 
 /* Returns whether the loop is running tasks just now. It is only a hint, and any thread may ask. */
 bool weft_loop_is_busy(const struct weft_loop *loop);
-/* Whether a kick would have to wait. It would for ever if a signal has interrupted this thread's.
- */
+/* Whether a kick would have to wait. It would for ever if a signal has interrupted one. */
 bool weft_loop_is_locked(struct weft_loop *loop);
 
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,

@@ -35,4 +35,12 @@ static inline bool weft_covers(const void *whole, size_t size, const void *part,
 	return offset <= size && len <= size - offset;
 }
 
+/* For qsort() and tsearch(). It also orders structs that start with a uint64_t, by that alone. */
+static inline int weft_compare_u64(const void *left, const void *right)
+{
+	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+
+	return (a > b) - (a < b);
+}
+
 #endif

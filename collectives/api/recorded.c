@@ -79,7 +79,7 @@ int64_t weft_api_record_offset(void)
 void weft_api_record_comm_made(const struct weft_job *job)
 {
 	const struct weft_comm *comm = job->comm;
-	const struct weft_peer *next = &comm->peers[(comm->rank + 1) % comm->graph.ranks];
+	const struct weft_peer *next = &comm->peers[weft_comm_rank_at(comm, 1)];
 
 	weft_record_write(&(struct weft_record){
 		.kind = WEFT_RECORD_COMM_READY,

@@ -195,8 +195,8 @@ int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size)
 	for (size_t distance = 1; !err && distance < ranks; distance *= 2) {
 		uint64_t tag = weft_oob_tag(WEFT_OOB_ALLGATHER, number << DISTANCE_BITS | distance);
 		size_t len = WEFT_MIN(distance, ranks - distance) * size;
-		int below = (int)((rank + ranks - distance) % ranks);
-		int above = (int)((rank + distance) % ranks);
+		int below = weft_comm_rank_at(comm, -(int)distance);
+		int above = weft_comm_rank_at(comm, (int)distance);
 
 		err = weft_comm_oob_send(comm, below, tag, rotated, len);
 		if (!err)

@@ -93,6 +93,12 @@ static inline bool weft_comm_has_rank(const struct weft_comm *comm, int rank)
 	return rank >= 0 && rank < comm->graph.ranks;
 }
 
+/* The rank at an offset from this one, around the ring of all. The offset is at least -ranks. */
+static inline int weft_comm_rank_at(const struct weft_comm *comm, int offset)
+{
+	return (comm->rank + offset + comm->graph.ranks) % comm->graph.ranks;
+}
+
 /* A rank's index among the ranks of its host, as NCCL_HOSTID defines hosts. */
 static inline int weft_comm_local_rank(const struct weft_comm *comm, int rank)
 {

@@ -231,8 +231,8 @@ void weft_comm_oob_spread(struct weft_comm *comm, enum weft_oob_type type, const
 	int ranks = atomic_load(&comm->oob.mailbox_open) ? comm->graph.ranks : 0;
 
 	for (int distance = 1; distance < ranks; distance *= 2)
-		weft_comm_oob_send(comm, (comm->rank + ranks - distance) % ranks,
-				   weft_oob_tag(type, 0), bytes, len);
+		weft_comm_oob_send(comm, weft_comm_rank_at(comm, -distance), weft_oob_tag(type, 0),
+				   bytes, len);
 }
 
 int weft_comm_oob_send_to_root(struct weft_comm *comm, int root, enum weft_oob_type type,

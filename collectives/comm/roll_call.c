@@ -13,21 +13,16 @@ struct late_answer {
 	int32_t zero;
 };
 
-static int rank_at(const struct weft_comm *comm, int offset)
-{
-	return (comm->rank + offset + comm->graph.ranks) % comm->graph.ranks;
-}
-
 int weft_roll_call_choose(struct weft_comm *comm, int ranks[3])
 {
 	struct weft_roll_call *roll_call = &comm->roll_call;
 	int others = comm->graph.ranks - 1, count = 0;
 
 	for (; count < WEFT_MIN(others, NEIGHBOURS); count++)
-		ranks[count] = rank_at(comm, count + 1);
+		ranks[count] = weft_comm_rank_at(comm, count + 1);
 	if (others > NEIGHBOURS) {
 		roll_call->next_offset = (roll_call->next_offset + 1) % (others - NEIGHBOURS);
-		ranks[count++] = rank_at(comm, others - roll_call->next_offset);
+		ranks[count++] = weft_comm_rank_at(comm, others - roll_call->next_offset);
 	}
 	return count;
 }

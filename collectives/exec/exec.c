@@ -123,16 +123,15 @@ double weft_exec_estimate(struct weft_call *call)
 void weft_exec_audit(struct weft_comm *comm)
 {
 	struct weft_comm_run_state *run = &comm->run;
-	int ranks = comm->graph.ranks;
 
-	if (ranks < 2 || !weft_lock_try_acquire(&run->lock))
+	if (comm->graph.ranks < 2 || !weft_lock_try_acquire(&run->lock))
 		return;
 	if (run->audited_collectives != comm->call_log.collectives &&
 	    weft_now() - run->audited_at > AUDIT_INTERVAL_NS) {
 		run->audited_collectives = comm->call_log.collectives;
 		run->audited_at = weft_now();
-		weft_comm_compare_calls(comm, (comm->rank + ranks - 1) % ranks, 0);
-		weft_comm_compare_calls(comm, (comm->rank + 1) % ranks, 0);
+		weft_comm_compare_calls(comm, weft_comm_rank_at(comm, -1), 0);
+		weft_comm_compare_calls(comm, weft_comm_rank_at(comm, 1), 0);
 	}
 	release_run_lock(comm);
 }

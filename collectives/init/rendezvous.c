@@ -8,11 +8,6 @@
 #include "collectives/comm/error.h"
 #include "collectives/init/setup.h"
 
-static int rank_at(const struct weft_comm *comm, int offset)
-{
-	return (comm->rank + offset + comm->graph.ranks) % comm->graph.ranks;
-}
-
 /* As in NCCL, the blocks are consecutive, and the first few may have one rank more. */
 static int first_of_block(int block, int blocks, int ranks)
 {
@@ -49,7 +44,7 @@ static int send_requests(struct weft_comm *comm, const struct weft_unique_id *id
 	int ranks = comm->graph.ranks, blocks[WEFT_MAX_JOINED_ROOTS], count = 0, err = 0;
 
 	for (int i = 0; i < WEFT_MAX_JOINED_ROOTS && !err; i++) {
-		int block = block_of(rank_at(comm, offsets[i]), id_count, ranks);
+		int block = block_of(weft_comm_rank_at(comm, offsets[i]), id_count, ranks);
 		int first = first_of_block(block, id_count, ranks);
 		const struct weft_join_request request = {
 			ranks, comm->rank, first,
@@ -84,9 +79,9 @@ static int await_reply(struct weft_comm *comm)
 	for (; 1 << rounds < comm->graph.ranks &&
 	       fixed_bytes + (size_t)(rounds + 1) * sizeof(reply.rounds[0]) <= msg->len;
 	     rounds++) {
-		weft_comm_oob_set_addr(comm, rank_at(comm, -(1 << rounds)),
+		weft_comm_oob_set_addr(comm, weft_comm_rank_at(comm, -(1 << rounds)),
 				       &reply.rounds[rounds].below);
-		weft_comm_oob_set_addr(comm, rank_at(comm, 1 << rounds),
+		weft_comm_oob_set_addr(comm, weft_comm_rank_at(comm, 1 << rounds),
 				       &reply.rounds[rounds].above);
 	}
 	free(msg);
@@ -106,19 +101,20 @@ static int double_distance(struct weft_comm *comm, int distance)
 
 	for (int side = -1; side <= 1 && !err; side += 2)
 		err = weft_comm_oob_send(
-			comm, rank_at(comm, side * distance),
+			comm, weft_comm_rank_at(comm, side * distance),
 			weft_oob_tag(WEFT_OOB_NEIGHBOUR, 2 * (unsigned)distance + (side > 0)),
-			&comm->peers[rank_at(comm, -side * distance)].addr,
+			&comm->peers[weft_comm_rank_at(comm, -side * distance)].addr,
 			sizeof(struct weft_rank_addr));
 	for (int side = -1; side <= 1 && !err; side += 2) {
 		struct weft_rank_addr addr;
 
 		err = weft_comm_oob_recv_bytes(
-			comm, rank_at(comm, side * distance),
+			comm, weft_comm_rank_at(comm, side * distance),
 			weft_oob_tag(WEFT_OOB_NEIGHBOUR, 2 * (unsigned)distance + (side < 0)),
 			&addr, sizeof(addr));
 		if (!err)
-			weft_comm_oob_set_addr(comm, rank_at(comm, 2 * side * distance), &addr);
+			weft_comm_oob_set_addr(comm, weft_comm_rank_at(comm, 2 * side * distance),
+					       &addr);
 	}
 	return err;
 }

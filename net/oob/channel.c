@@ -48,7 +48,7 @@ struct weft_oob_channel {
 const struct weft_oob_ops *weft_oob_upcalls;
 
 static struct channel_table {
-	void *tree;             /* A tsearch() tree, by key. */
+	void *tree;             /* A tsearch() tree, by the key with which a channel starts. */
 	struct link_list links; /* Least recently used first. */
 	size_t link_count;
 	uint64_t serial;
@@ -68,26 +68,13 @@ struct weft_secret weft_oob_secret(uint64_t process, uint16_t port)
 	return secret;
 }
 
-static uint64_t stall_ns(void)
-{
-	return (uint64_t)weft_net_config()->stall_ms * WEFT_MSEC;
-}
-
-/* A channel starts with its key, so the key alone serves for a search. */
-static int compare_keys(const void *left, const void *right)
-{
-	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-	return (a > b) - (a < b);
-}
-
 static void run_channel(struct weft_task *task);
 
 /* A process's id has its top bit set, and the hash of a name does not. */
 static struct weft_oob_channel *channel_for(const struct weft_oob_addr *addr, uint64_t process)
 {
 	uint64_t key = process ? process : weft_hash(0, addr, sizeof(*addr)) >> 1;
-	struct weft_oob_channel **found = tfind(&key, &table.tree, compare_keys), *channel;
+	struct weft_oob_channel **found = tfind(&key, &table.tree, weft_compare_u64), *channel;
 
 	if (found)
 		return *found;
@@ -100,7 +87,7 @@ static struct weft_oob_channel *channel_for(const struct weft_oob_addr *addr, ui
 	STAILQ_INIT(&channel->queue);
 	TAILQ_INIT(&channel->links);
 	weft_task_init(&channel->task, weft_service_loop(), run_channel);
-	if (tsearch(channel, &table.tree, compare_keys))
+	if (tsearch(channel, &table.tree, weft_compare_u64))
 		return channel;
 	free(channel);
 	return NULL;
@@ -291,7 +278,7 @@ void weft_oob_channel_send(struct weft_oob_out *out)
 	if (STAILQ_EMPTY(&channel->queue)) {
 		weft_dial_end(&channel->dial);
 		channel->waits_since = weft_now();
-		channel->check_at = channel->waits_since + stall_ns() / 8;
+		channel->check_at = channel->waits_since + weft_net_stall_ns() / 8;
 		channel->outage_since = channel->dial_at = channel->dials = 0;
 	}
 	out->serial = ++table.serial;
@@ -315,7 +302,7 @@ static void forward_msgs(struct weft_oob_channel *channel, const struct weft_lis
 static void report_outage(struct weft_oob_channel *channel, uint64_t now)
 {
 	const struct weft_remote *remote = weft_remote_find(channel->key);
-	uint64_t lately = now - WEFT_MIN(now - channel->outage_since, 2 * stall_ns());
+	uint64_t lately = now - WEFT_MIN(now - channel->outage_since, 2 * weft_net_stall_ns());
 	const struct weft_oob_outage outage = {
 		.lasted_ns = now - channel->outage_since,
 		.had_contact = remote && (remote->reached || remote->called_from.any.sa_family),
@@ -348,7 +335,7 @@ static void finish_dial(struct weft_oob_channel *channel, uint64_t now)
 	weft_dial_end(&channel->dial);
 	/* The pause also holds after a success, in case each new link is lost at once. */
 	channel->dial_at =
-		now + WEFT_MIN(WEFT_MSEC << WEFT_MIN(channel->dials, 20), stall_ns() / 4);
+		now + WEFT_MIN(WEFT_MSEC << WEFT_MIN(channel->dials, 20), weft_net_stall_ns() / 4);
 	channel->dials++;
 	if (!err && sock.handshake.kind == WEFT_HS_ACCEPT && sock.handshake.addrs.process) {
 		if (*channel->why)
@@ -398,12 +385,12 @@ static bool link_works(struct weft_oob_link *link, uint64_t now)
 		if (!acks.owed || acks.bytes != link->bytes_acked)
 			link->progress_at = now;
 		link->bytes_acked = acks.bytes;
-		if (!acks.owed && now - link->keepalive_at >= stall_ns() / 2) {
+		if (!acks.owed && now - link->keepalive_at >= weft_net_stall_ns() / 2) {
 			link->keepalive_at = now;
 			link->ack_due = true;
 		}
 	}
-	return now < link->progress_at + stall_ns() / 4;
+	return now < link->progress_at + weft_net_stall_ns() / 4;
 }
 
 /* The peer's host answers. If its process does not, for a stall time, it is taken as suspended. */
@@ -413,7 +400,7 @@ static void follow_silence(struct weft_oob_channel *channel, bool host_answers, 
 
 	if (!host_answers || !channel->silent_since || channel->silent_since < channel->waits_since)
 		channel->silent_since = host_answers ? now : 0;
-	if (!host_answers || now - channel->silent_since < stall_ns())
+	if (!host_answers || now - channel->silent_since < weft_net_stall_ns())
 		return;
 	STAILQ_FOREACH(out, &channel->queue, link)
 		weft_oob_upcalls->on_suspended(out->bytes);
@@ -435,7 +422,7 @@ static uint64_t push_msgs(struct weft_oob_channel *channel, uint64_t now)
 		start_dial(channel);
 	if (now >= channel->check_at) {
 		follow_silence(channel, host_answers, now);
-		channel->check_at = now + stall_ns() / 8;
+		channel->check_at = now + weft_net_stall_ns() / 8;
 	}
 	if (works || channel->dial || now >= channel->dial_at)
 		return channel->check_at;
@@ -468,7 +455,7 @@ static void run_channel(struct weft_task *task)
 		write_frames(link);
 	} else if (channel->idle_since && now >= channel->idle_since + keep) {
 		weft_task_end(task);
-		tdelete(channel, &table.tree, compare_keys);
+		tdelete(channel, &table.tree, weft_compare_u64);
 		free(channel);
 	}
 }

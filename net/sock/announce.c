@@ -101,7 +101,7 @@ static void begin_sweep(void)
 
 static void announce(struct weft_task *task)
 {
-	uint64_t stall = (uint64_t)weft_net_config()->stall_ms * WEFT_MSEC, now = weft_now();
+	uint64_t stall = weft_net_stall_ns(), now = weft_now();
 	uint16_t generation = announcer.own.generation;
 	bool calling = false;
 

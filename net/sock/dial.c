@@ -451,7 +451,7 @@ struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
 	dial->args.paths = paths;
 	dial->result = -EAGAIN;
 	dial->started_at = weft_now();
-	dial->timeout = (uint64_t)weft_net_config()->stall_ms * WEFT_MSEC;
+	dial->timeout = weft_net_stall_ns();
 	dial->stagger = args->stagger;
 	dial->answer_timeout = 2 * dial->timeout;
 	dial->may_locate = list.incomplete && paths.scope == WEFT_ALL_PATHS;

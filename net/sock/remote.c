@@ -14,7 +14,7 @@
 #define VOUCH_NS (2 * WEFT_SEC)
 
 static struct remote_table {
-	void *tree; /* A tsearch() tree, by id. */
+	void *tree; /* A tsearch() tree, by the id with which a record starts. */
 	TAILQ_HEAD(, weft_remote) all;
 	size_t count, sweep_at;
 	struct weft_task end_probes;
@@ -25,17 +25,9 @@ WEFT_IN_FORKED_CHILD(forget_remotes)
 	table = (struct remote_table){ .all = TAILQ_HEAD_INITIALIZER(table.all) };
 }
 
-/* A record starts with its id, so the id alone serves as a key. */
-static int compare_ids(const void *left, const void *right)
-{
-	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-	return (a > b) - (a < b);
-}
-
 struct weft_remote *weft_remote_find(uint64_t process)
 {
-	struct weft_remote **found = tfind(&process, &table.tree, compare_ids);
+	struct weft_remote **found = tfind(&process, &table.tree, weft_compare_u64);
 
 	return found ? *found : NULL;
 }
@@ -50,7 +42,7 @@ static void sweep(uint64_t now)
 		if (now - remote->used_at < keep ||
 		    weft_remote_life_sign(remote->addrs.process, now, NULL) != WEFT_NO_SOCKET)
 			continue;
-		tdelete(remote, &table.tree, compare_ids);
+		tdelete(remote, &table.tree, weft_compare_u64);
 		TAILQ_REMOVE(&table.all, remote, link);
 		table.count--;
 		free(remote);
@@ -68,7 +60,7 @@ struct weft_remote *weft_remote_get(uint64_t process)
 		remote = calloc(1, sizeof(*remote));
 		if (remote)
 			remote->addrs.process = process;
-		if (!remote || !tsearch(remote, &table.tree, compare_ids)) {
+		if (!remote || !tsearch(remote, &table.tree, weft_compare_u64)) {
 			free(remote);
 			return NULL;
 		}

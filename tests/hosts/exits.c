@@ -138,8 +138,7 @@ static bool is_connected(int fd)
 	       peer.any.sa_family != AF_UNIX && peer.any.sa_family != AF_NETLINK;
 }
 
-/* A wait in a collective keeps the data connections busy with keepalives. One in a split does not.
- */
+/* A wait in a collective keeps the data connections busy. One in a split leaves them idle. */
 static bool waits_in_split;
 
 /*
@@ -386,8 +385,7 @@ static void split_with_a_late_rank(void)
 Test(slow_rank, is_waited_for_in_a_split_and_named_after_ten_seconds)
 {
 	lan_open_with(1);
-	setenv("WEFT_CONNECT_TIMEOUT", "5", 1);
-	setenv("WEFT_RETRY_TIMEOUT", "5", 1);
+	set_timeouts("5");
 	ranks_start(5, split_with_a_late_rank);
 	for (int number = 0; number < 5; number += number == 1 ? 2 : 1)
 		COUNTERS_AWAIT(HAS_FACTS(rank_log(number), "a split", "for rank 2"));
@@ -395,8 +393,7 @@ Test(slow_rank, is_waited_for_in_a_split_and_named_after_ten_seconds)
 	ranks_finish();
 }
 
-/* The parent loses its last rank, and then its first. Rank 1 is late for each shrink and after it.
- */
+/* The parent loses its last rank, and then its first. Rank 1 is late for and after each shrink. */
 static void shrink_twice_with_a_late_rank(void)
 {
 	join();
@@ -419,8 +416,7 @@ static void shrink_twice_with_a_late_rank(void)
 Test(slow_rank, is_waited_for_in_two_shrinks_of_one_parent_and_after_each)
 {
 	lan_open_with(1);
-	setenv("WEFT_CONNECT_TIMEOUT", "2", 1);
-	setenv("WEFT_RETRY_TIMEOUT", "2", 1);
+	set_timeouts("2");
 	ranks_start(5, shrink_twice_with_a_late_rank);
 	ranks_finish();
 }

@@ -193,11 +193,10 @@ uint64_t largest_figure(void)
 	return largest;
 }
 
-uint64_t number_from(const char *variable, uint64_t otherwise)
+void set_timeouts(const char *seconds)
 {
-	const char *text = getenv(variable);
-
-	return text ? strtoull(text, NULL, 10) : otherwise;
+	setenv("WEFT_CONNECT_TIMEOUT", seconds, 1);
+	setenv("WEFT_RETRY_TIMEOUT", seconds, 1);
 }
 
 void check_result(ncclResult_t result)

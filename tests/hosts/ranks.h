@@ -8,6 +8,7 @@
 #include <nccl.h>
 
 #include "tests/faults/lan.h"
+#include "tests/support/env.h"
 
 #define MAX_RANKS 256
 
@@ -79,8 +80,8 @@ void ranks_show(void);
 bool rank_is_traced_awaiting(int number, int awaited);
 
 uint64_t largest_figure(void);
-/* Get the number in a TEST_ variable, or the default if it is unset. */
-uint64_t number_from(const char *variable, uint64_t otherwise);
+/* Set WEFT_CONNECT_TIMEOUT and WEFT_RETRY_TIMEOUT for the ranks that are forked from now on. */
+void set_timeouts(const char *seconds);
 
 /* Only a rank calls the rest. */
 

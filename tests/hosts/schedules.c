@@ -209,8 +209,7 @@ static int run_schedule(void)
 	uint64_t checked_at = weft_now(), deadline = checked_at + patience();
 	int packets = 0, running = 0;
 
-	setenv("WEFT_CONNECT_TIMEOUT", schedule.shape == NO_PATH ? "1" : "600", 1);
-	setenv("WEFT_RETRY_TIMEOUT", schedule.shape == NO_PATH ? "1" : "600", 1);
+	set_timeouts(schedule.shape == NO_PATH ? "1" : "600");
 	switch_clear();
 	ranks_prepare(HOSTS);
 	for (int number = 0; number < HOSTS; number++) {

@@ -248,8 +248,7 @@ Test(start, says_after_ten_seconds_which_ranks_are_missing_and_goes_on_waiting)
 	uint64_t start = weft_now();
 
 	lan_open_with(1);
-	setenv("WEFT_CONNECT_TIMEOUT", "5", 1);
-	setenv("WEFT_RETRY_TIMEOUT", "5", 1);
+	set_timeouts("5");
 	ranks_start(5, come_late_if_2_or_3);
 	for (int number = 0; number < 5; number += number == 1 ? 3 : 1) {
 		COUNTERS_AWAIT(HAS_FACTS(rank_log(number), "in init", "ranks 2-3"));

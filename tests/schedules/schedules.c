@@ -14,6 +14,7 @@
 #include "net/conn/conn.h"
 #include "tests/schedules/world.h"
 #include "tests/support/capture.h"
+#include "tests/support/env.h"
 #include "tests/support/lane_contract.h"
 
 #define BUFFERS 6
@@ -371,13 +372,6 @@ static void run_schedule(uint64_t seed, bool rdma)
 	while (step_wires())
 		;
 	CHECK(!world.mrs && !world.lanes);
-}
-
-static uint64_t number_from(const char *variable, uint64_t default_value)
-{
-	const char *text = getenv(variable);
-
-	return text ? strtoull(text, NULL, 10) : default_value;
 }
 
 /* Each rare event whose bit is in `expected` must happen at least once in 500 schedules. */

@@ -8,6 +8,7 @@
 
 #include "tests/library/resources.h"
 #include "tests/support/counters.h"
+#include "tests/support/env.h"
 #include "tests/support/job.h"
 #include "tests/support/resets.h"
 
@@ -46,13 +47,6 @@ struct soak_run {
 };
 
 static struct trial trials[TRIALS_PER_ROUND];
-
-static uint64_t number_from_env(const char *name, uint64_t default_value)
-{
-	const char *text = getenv(name);
-
-	return text ? strtoull(text, NULL, 10) : default_value;
-}
 
 void soak_reset_sockets(uint64_t *random)
 {
@@ -201,8 +195,8 @@ static void check_memory_is_flat(const struct memory_use *halfway, const struct 
 
 void soak(const struct soak_hooks *hooks)
 {
-	struct soak_run run = { .hooks = hooks, .random = number_from_env("TEST_FIRST_SEED", 1) };
-	uint64_t seconds = number_from_env("TEST_SECONDS", 2);
+	struct soak_run run = { .hooks = hooks, .random = number_from("TEST_FIRST_SEED", 1) };
+	uint64_t seconds = number_from("TEST_SECONDS", 2);
 	struct resources with_no_world;
 	uint64_t end;
 

@@ -23,13 +23,6 @@ static bool run_at_both_ends(struct perf_link *link, struct perf_result *result,
 	return false;
 }
 
-static int compare_samples(const void *left, const void *right)
-{
-	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-
-	return (a > b) - (a < b);
-}
-
 static double one_way_us(const uint64_t *sorted, uint64_t count, double quantile)
 {
 	return (double)sorted[(size_t)(quantile * (double)(count - 1))] / 2 / (double)WEFT_USEC;
@@ -61,7 +54,7 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 		count = WEFT_MAX(count * (last ? 1 / share : 6), trial->window);
 	}
 	if (latency) {
-		qsort(samples, trial->count, sizeof(*samples), compare_samples);
+		qsort(samples, trial->count, sizeof(*samples), weft_compare_u64);
 		result->min_us = one_way_us(samples, trial->count, 0);
 		result->p50_us = one_way_us(samples, trial->count, 0.5);
 		result->p99_us = one_way_us(samples, trial->count, 0.99);
