@@ -14,6 +14,7 @@
 
 struct weft_lock {
 	_Atomic bool held;
+	_Atomic unsigned waiters;
 	_Atomic pthread_t owner; /* It is kept only in builds with assertions. */
 };
 
@@ -35,6 +36,12 @@ static inline bool weft_lock_try_acquire(struct weft_lock *lock)
 
 /* Take the lock. It yields, and in the end sleeps, so that a holder of lower priority can run. */
 WEFT_COLD void weft_lock_wait(struct weft_lock *lock);
+
+/*
+ * Wait briefly until a thread that is waiting for the lock has it. A thread that polls calls this
+ * after a release, since it would otherwise take the lock again before any other could.
+ */
+WEFT_COLD void weft_lock_hand_over(struct weft_lock *lock);
 
 static inline void weft_lock_acquire(struct weft_lock *lock)
 {

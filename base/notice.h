@@ -15,7 +15,9 @@ enum weft_notice {
 	WEFT_NOTICE_TCP,    /* a connection has dropped to TCP */
 	WEFT_NOTICE_FAILOVER,
 	WEFT_NOTICE_NO_PATH,
-	WEFT_NOTICE_EXIT, /* the process waits at its exit, to deliver its last messages */
+	WEFT_NOTICE_CORRUPTION,
+	WEFT_NOTICE_STAGING, /* a copy of GPU memory is held up */
+	WEFT_NOTICE_EXIT,    /* the process waits at its exit, to deliver its last messages */
 	WEFT_NOTICES,
 };
 

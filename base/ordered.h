@@ -6,15 +6,22 @@
 #ifndef WEFT_BASE_ORDERED_H
 #define WEFT_BASE_ORDERED_H
 
+#include <stdbool.h>
 #include <stddef.h>
-
-/* A message copied in several calls must be cut at multiples of this. */
-#define WEFT_ORDERED_UNIT 8
 
 /*
  * Copy in whole aligned words. The last word of each 128-byte line is stored after all earlier
  * words.
  */
 void weft_ordered_copy(void *dst, const void *src, size_t len);
+
+/*
+ * Whether bytes that start at a line may be a message of LL or LL128, and so be polled. NCCL does
+ * not mark every receive of one: not before 2.24, and never in a group of several buffers. But all
+ * the lines of such a message end with one flag, which counts from 1.
+ */
+bool weft_may_be_ll(const void *bytes, size_t len);
+/* As above, for LL128 alone. LL needs only that its words stay whole. */
+bool weft_may_be_ll128(const void *bytes, size_t len);
 
 #endif

@@ -27,6 +27,7 @@ struct weft_config {
 	int connect_timeout;
 	int retry_timeout;
 	int stall_ms;
+	int multipath_lanes;
 	struct weft_ports port_range;
 	int tcp_threads;
 	char fuse[WEFT_VALUE_BYTES];

@@ -85,8 +85,12 @@ const struct weft_setting weft_settings[] = {
 		  "delivers its last messages for as long." },
 	{ .name = "WEFT_STALL_MS", .type = WEFT_NUMBER, .default_value = "1000", .min = 40, .max = 600000,
 	  .offset = FIELD(stall_ms),
-	  .help = "Milliseconds without an acknowledgement after which a path counts as lost. The "
-		  "pauses between tries scale with it. Keep it well above the round trip." },
+	  .help = "Milliseconds without an acknowledgement, beyond the measured round trip, after "
+		  "which another path is looked for. Other timers scale with it." },
+	{ .name = "WEFT_MULTIPATH_LANES", .type = WEFT_NUMBER, .default_value = "256", .min = 0,
+	  .max = 65536, .offset = FIELD(multipath_lanes),
+	  .help = "The most extra sockets and RoCE queue pairs that a process keeps, to spread its "
+		  "busy connections over more paths. 0 turns multipath off." },
 	{ .name = "WEFT_PORT_RANGE", .type = WEFT_PORT_INTERVAL, .default_value = "", .offset = FIELD(port_range),
 	  .help = "Ports to listen on, for firewalls. A process takes one TCP port, and may take the "
 		  "UDP port of the same number. Unset, the kernel picks." },
@@ -198,9 +202,11 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_IB_PKEY", .type = WEFT_NUMBER, .default_value = "0",
 	  .min = 0, .max = 65535, .offset = FIELD(ib_pkey),
 	  .help = "Index of the partition key in the port's table." },
-	{ .name = "NCCL_IB_TIMEOUT", .type = WEFT_NUMBER, .default_value = "20", .min = 0, .max = 31,
-	  .offset = FIELD(ib_timeout),
-	  .help = "An adapter waits 4.096 us x 2^n for an acknowledgement; 0 waits for ever." },
+	{ .name = "NCCL_IB_TIMEOUT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 31,
+	  .words = automatic, .offset = FIELD(ib_timeout),
+	  .help = "An adapter waits 4.096 us x 2^n for an acknowledgement; 0 waits for ever, and auto "
+		  "is 20. If it is given, a silent port is kept until the adapter gives up, unless "
+		  "another lane of the connection works." },
 	{ .name = "NCCL_IB_RETRY_CNT", .type = WEFT_NUMBER, .default_value = "7", .min = 0, .max = 7,
 	  .offset = FIELD(ib_retry_cnt),
 	  .help = "How many times an adapter resends after NCCL_IB_TIMEOUT before it gives up." },
@@ -254,10 +260,10 @@ const struct weft_setting weft_settings[] = {
 	  .offset = FIELD(p2p_disable),
 	  .help = "Library: 1 goes through host memory between the GPUs of one host." },
 	{ .name = "NCCL_NET_GDR_LEVEL", .type = WEFT_NUMBER, .default_value = "PXB", .min = 0, .max = INT_MAX,
-	  .words = distances, .library_only = true, .offset = FIELD(gdr_level),
-	  .help = "Library: how far from a GPU a NIC may be and still use its memory. LOC is never, PIX "
-		  "and PXB are through PCIe switches alone, PHB is under one host bridge, and SYS is "
-		  "anywhere." },
+	  .words = distances, .offset = FIELD(gdr_level),
+	  .help = "How far from a GPU a NIC may be and still use its memory. LOC is never, PIX and PXB "
+		  "are through PCIe switches alone, PHB is under one host bridge, and SYS is anywhere. "
+		  "A backup port that is further takes GPU memory only after a trial." },
 	{ .name = "RCCL_GFX942_CHEAP_FENCE_OFF", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
 	  .offset = FIELD(cheap_fence_off),
 	  .help = "Library: 1 writes a gfx942's cache back before each flag, even for uncached slots." },

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/descriptors.h"
 #include "base/log.h"
 
@@ -257,7 +258,10 @@ struct weft_acks weft_socket_acks(int fd)
 				info.tcpi_bytes_acked,
 		.owed = info.tcpi_unacked || info.tcpi_probes > 1 ||
 			(info.tcpi_notsent_bytes && info.tcpi_snd_wnd >= info.tcpi_snd_mss),
-		.segments = info.tcpi_segs_in,
+		.progress = info.tcpi_bytes_acked +
+			    (info.tcpi_snd_wnd < info.tcpi_snd_mss ? info.tcpi_segs_in : 0),
+		.rtt_ns = info.tcpi_rtt * WEFT_USEC,
+		.min_rtt_ns = WEFT_MIN(info.tcpi_min_rtt, info.tcpi_rtt) * WEFT_USEC,
 		.age_ms = info.tcpi_last_ack_recv,
 		.bytes = info.tcpi_bytes_acked,
 	};

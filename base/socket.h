@@ -40,11 +40,13 @@ struct weft_acks {
 	bool established; /* neither end has closed or reset the socket */
 	/* It holds bytes that are not acknowledged, whether they have been sent or not. */
 	bool unacked;
-	bool dropped;      /* it has been reset while it held such bytes */
-	bool owed;         /* the peer's kernel owes an acknowledgement */
-	uint32_t segments; /* segments of any kind received from the peer */
-	uint32_t age_ms;   /* since the last acknowledgement */
-	uint64_t bytes;    /* that have been acknowledged */
+	bool dropped; /* it has been reset while it held such bytes */
+	bool owed;    /* the peer's kernel owes an acknowledgement */
+	/* It rises when bytes are acknowledged, or when a peer whose window is closed answers. */
+	uint64_t progress;
+	uint64_t rtt_ns, min_rtt_ns; /* smoothed, and the least lately; or 0 if not known */
+	uint32_t age_ms;             /* since the last acknowledgement */
+	uint64_t bytes;              /* that have been acknowledged */
 };
 
 struct weft_acks weft_socket_acks(int fd);

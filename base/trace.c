@@ -240,6 +240,22 @@ uint64_t weft_trace_count_stranger(enum weft_stranger kind)
 	return count;
 }
 
+void weft_trace_count_corruptions(const char *rail, uint64_t count)
+{
+	pthread_mutex_lock(&lock);
+	for (int i = 0; i < WEFT_TRACE_RAILS && ensure_file(); i++) {
+		struct weft_trace_corruptions *entry = &own.pages->header.corruptions[i];
+
+		if (!entry->count)
+			weft_text_copy(entry->rail, sizeof(entry->rail), rail);
+		if (!strncmp(entry->rail, rail, sizeof(entry->rail) - 1)) {
+			entry->count += count;
+			break;
+		}
+	}
+	pthread_mutex_unlock(&lock);
+}
+
 void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS])
 {
 	pthread_mutex_lock(&lock);

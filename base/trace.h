@@ -30,6 +30,7 @@ WEFT_COLD void weft_trace_fail(struct weft_trace_entry *entry, const char *why);
 WEFT_COLD void weft_trace_dump(void);
 /* Count a stranger. Returns how many strangers of that kind there have been. */
 uint64_t weft_trace_count_stranger(enum weft_stranger kind);
+void weft_trace_count_corruptions(const char *rail, uint64_t count);
 void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS]);
 
 /* trace_files.c */

@@ -20,6 +20,7 @@
 #define WEFT_TRACE_PAGE 4096
 #define WEFT_TRACE_PAGES 4096
 #define WEFT_TRACE_LANES 34
+#define WEFT_TRACE_RAILS 48
 #define WEFT_TRACE_OPEN 16   /* open requests, the oldest first */
 #define WEFT_TRACE_RECENT 32 /* finished requests, in a ring */
 #define WEFT_TRACE_CALLS 128 /* calls of the library, in a ring */
@@ -65,6 +66,13 @@ struct weft_trace_header {
 	_Atomic uint64_t strangers[WEFT_STRANGERS];
 	char host[64], program[32];
 	_Atomic uint64_t frames[WEFT_FRAME_COUNTS];
+	/*
+	 * The rails on which a checksum was wrong, and how often. Unused entries have a count of 0.
+	 */
+	struct weft_trace_corruptions {
+		_Atomic uint64_t count;
+		char rail[40];
+	} corruptions[WEFT_TRACE_RAILS];
 };
 
 struct weft_trace_entry {

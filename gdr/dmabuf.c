@@ -74,7 +74,7 @@ int weft_gdr_export_from(struct weft_stager *stager, void *base, size_t len,
 {
 	struct export_request request = { base, len, out, "" };
 
-	if (!weft_gdr_call_on_gpu(stager, try_exporters, &request))
+	if (!weft_gdr_call_on_gpu(stager, base, try_exporters, &request))
 		return 0;
 	snprintf(why, size,
 		 "cannot export the %zu bytes at %p as a dma-buf: %scheck that they are GPU "

@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/pool.h"
+
 /*
  * Return the vendor of the kernel's peer-memory client, or NULL if there is no client. The function
  * looks for /sys and /proc under `root`.
@@ -19,6 +21,8 @@ const char *weft_gdr_peer_memory(const char *root);
 
 /* Count the leading folders that two resolved sysfs paths share. Either path may be NULL. */
 int weft_pci_common_depth(const char *a, const char *b);
+/* Get their distance as a value of NCCL_NET_GDR_LEVEL: that of PXB, PHB or SYS. */
+int weft_pci_distance(const char *a, const char *b);
 
 struct weft_dmabuf {
 	int fd;          /* The caller closes it. */
@@ -59,20 +63,32 @@ struct weft_stager *weft_gdr_stager(const void *pointer);
 /* Whether GPU memory belongs to an AMD GPU. `stager` is the memory's stager, or NULL. */
 bool weft_gdr_is_amd(const struct weft_stager *stager);
 /*
- * Call `step` with the stager's GPU current. With a NULL stager, the current GPU is left as it is.
- * Returns the step's result, or the runtime's status if the GPU cannot be made current.
+ * Call `step` with the stager's GPU current, in the context that owns the memory at `gpu`. With a
+ * NULL stager, the current GPU is left as it is. Returns the step's result, or the runtime's status
+ * if the GPU cannot be made current.
  */
-int weft_gdr_call_on_gpu(struct weft_stager *stager, int (*step)(void *arg), void *arg);
+int weft_gdr_call_on_gpu(struct weft_stager *stager, const void *gpu, int (*step)(void *arg),
+			 void *arg);
 /*
  * Return a page of uncached memory on the stager's AMD GPU, or on the current GPU if `stager` is
  * NULL. Each GPU has one such page, which lasts as long as the process. Returns NULL if the page
  * cannot be allocated.
  */
 void *weft_gdr_amd_scratch(struct weft_stager *stager);
+/* As above, on a GPU of either vendor, for a trial of an adapter. It isolates the stager. */
+void *weft_gdr_trial_page(struct weft_stager *stager);
+
+/* Run a job on the GPU's own thread, as weft_pool_run() does. */
+int weft_gdr_run(struct weft_stager *stager, struct weft_pool_job *job);
+/*
+ * Keep the stager's copies from waiting for the program, from now on. On CUDA that takes a context
+ * with about 260 MB of the GPU's memory. Where there is none, copies may still have to wait, so the
+ * call returns only once it could read the memory at `gpu`, unless that is NULL.
+ */
+void weft_gdr_isolate(struct weft_stager *stager, const void *gpu);
 
 /*
- * Copy from a GPU to the host. The call waits for its own copy, but for no GPU kernel. Returns 0,
- * or logs the failure and returns -EFAULT.
+ * Copy from a GPU to the host. Returns 0 when it is done, or logs the failure and returns -EFAULT.
  */
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len);
 /*

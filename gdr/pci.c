@@ -1,5 +1,13 @@
 /* The distance between two devices on the PCI tree, judged by their paths in sysfs. */
+#include <string.h>
+
 #include "gdr/gdr.h"
+
+enum {
+	PXB = 2,
+	PHB,
+	SYS
+};
 
 int weft_pci_common_depth(const char *a, const char *b)
 {
@@ -9,4 +17,16 @@ int weft_pci_common_depth(const char *a, const char *b)
 		if (*a == '/')
 			shared++;
 	return shared;
+}
+
+/* The paths go on from /devices/ with a host bridge, a root port, and any switches' ports. */
+int weft_pci_distance(const char *a, const char *b)
+{
+	const char *tail_a = a ? strstr(a, "/devices/pci") : NULL;
+	const char *tail_b = b ? strstr(b, "/devices/pci") : NULL;
+	int shared = weft_pci_common_depth(tail_a, tail_b) - 2;
+
+	if (shared >= 2 || (tail_a && tail_b && !strcmp(tail_a, tail_b)))
+		return PXB;
+	return shared == 1 ? PHB : SYS;
 }

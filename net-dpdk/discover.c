@@ -13,7 +13,6 @@
 
 #define EXTRA_MBUFS 1023             /* For each port, beside the mbufs in its rings. */
 #define UNPACK_BYTES (32 * WEFT_MIB) /* More mbufs, which connections keep for unpacking. */
-#define RX_CSUM_OFFLOADS (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM)
 #define TX_CSUM_OFFLOADS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define MAX_FRAMING 64 /* What a driver may want in a buffer beyond the MTU. */
 #define UNKNOWN_MBPS 10000
@@ -133,7 +132,6 @@ static const char *configure(struct weft_dpdk_port *port, const struct rte_eth_d
 	port->is_memif = !strcmp(info->driver_name, "net_memif");
 	port->csum_offload = (info->tx_offload_capa & TX_CSUM_OFFLOADS) == TX_CSUM_OFFLOADS;
 	conf.txmode.offloads = port->csum_offload ? TX_CSUM_OFFLOADS : 0;
-	conf.rxmode.offloads = info->rx_offload_capa & RX_CSUM_OFFLOADS;
 	if (mtu > RTE_ETHER_MTU && supports_mtu(info, mtu))
 		conf.rxmode.mtu = mtu;
 	port->rx_ring = 2 * WEFT_FLOW_MAX_WINDOW;

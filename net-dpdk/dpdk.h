@@ -40,10 +40,8 @@ struct weft_dpdk_ep {
 	uint64_t active_interval; /* The port's `interval` when a fragment last came. */
 	uint32_t probed_mtu;      /* The largest MTU probe that has been acknowledged. */
 	_Atomic int err;
-	/* Only the endpoint's caller uses waiting_since, probed_at and acks_seen. */
-	uint64_t waiting_since; /* Since when an acknowledgement has been awaited. */
-	uint64_t probed_at;     /* When MTU probes were last sent. */
-	uint32_t acks_seen;     /* The flow's acked_total at the last call of unacked_ns(). */
+	/* When the test of the path began, how long it may take, and when it last sent probes. */
+	uint64_t tested_at, patience, probed_at;
 	struct weft_flow flow;
 };
 

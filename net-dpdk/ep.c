@@ -105,6 +105,7 @@ static int dpdk_create_ep(struct weft_rail *rail, const struct weft_ep_args *arg
 					     .launched = args->first_count,
 					     .delivered = args->first_count };
 		ep->port = port;
+		ep->patience = args->patience;
 		ep->mtu = args->mtu ? WEFT_MIN(args->mtu, mtu) : mtu;
 		ep->tos = (uint8_t)(WEFT_MAX(args->traffic_class, 0) & ~ECN_BITS);
 		ep->flow.ep = &ep->base;
@@ -170,7 +171,7 @@ static int set_peer_address(struct weft_dpdk_ep *ep, const struct dpdk_addr *pee
 	ep->flow.max_payload = (ep->mtu - (uint32_t)WEFT_FRAME_OVERHEAD) / LINE_BYTES * LINE_BYTES;
 	ep->flow.csum_offload = port->csum_offload || ep->loopback;
 	weft_frame_init(&ep->flow.header, &port->own, ip, peer->key, ep->tos);
-	ep->waiting_since = weft_now();
+	ep->tested_at = weft_now();
 	return 0;
 }
 
@@ -208,12 +209,12 @@ static int explain_failed_test(struct weft_dpdk_ep *ep)
 static int test_path_mtu(struct weft_dpdk_ep *ep)
 {
 	static const uint32_t smaller[] = { 1500, 1280, WEFT_FRAME_MIN_MTU };
-	uint64_t now = weft_now(), waited = now - ep->waiting_since;
+	uint64_t now = weft_now(), waited = now - ep->tested_at;
 
 	weft_dpdk_port_progress(ep->port);
 	if (ep->probed_mtu >= ep->mtu)
 		return 0;
-	if (waited >= (uint64_t)ep->port->rail.config->stall_ms * WEFT_MSEC)
+	if (waited >= ep->patience)
 		return explain_failed_test(ep);
 	if (now - ep->probed_at < waited / 4 + WEFT_MSEC / 4)
 		return -EAGAIN;
@@ -287,17 +288,26 @@ static int dpdk_poll(struct weft_ep *base)
 	return err;
 }
 
-static uint64_t dpdk_unacked_ns(struct weft_ep *base, uint64_t now)
+static struct weft_ep_progress dpdk_get_progress(struct weft_ep *base)
+{
+	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
+	const struct weft_flow_tx *tx = &ep->flow.tx;
+	struct weft_ep_progress progress;
+
+	weft_lock_acquire(&ep->port->lock);
+	progress = (struct weft_ep_progress){ tx->unacked, tx->unacked != tx->next, tx->cc.srtt };
+	weft_lock_release(&ep->port->lock);
+	return progress;
+}
+
+static void dpdk_keepalive(struct weft_ep *base)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
 
 	weft_lock_acquire(&ep->port->lock);
-	if (!weft_flow_keepalive(&ep->flow) || ep->acks_seen != ep->flow.tx.acked_total)
-		ep->waiting_since = now;
-	ep->acks_seen = ep->flow.tx.acked_total;
+	weft_flow_keepalive(&ep->flow);
 	weft_dpdk_port_transmit(ep);
 	weft_lock_release(&ep->port->lock);
-	return now - WEFT_MIN(ep->waiting_since, now);
 }
 
 /* Fragments that the port has acknowledged must be counted, even if poll() never saw them. */
@@ -322,7 +332,8 @@ static const struct weft_lane_ops lane_ops = {
 	.post_frag = dpdk_post_frag,
 	.send_ctrl = dpdk_send_ctrl,
 	.poll = dpdk_poll,
-	.unacked_ns = dpdk_unacked_ns,
+	.get_progress = dpdk_get_progress,
+	.keepalive = dpdk_keepalive,
 	.fence = dpdk_fence,
 	.close = dpdk_close,
 };

@@ -153,8 +153,8 @@ uint64_t weft_flow_due(const struct weft_flow *flow);
 void weft_flow_post_frag(struct weft_flow *flow, const struct weft_frag *frag);
 /* Queue control messages, as the lane operation send_ctrl() does. */
 int weft_flow_send_ctrl(struct weft_flow *flow, const void *msgs, unsigned count);
-/* Return whether the peer owes an acknowledgement. If it owes none, queue a keepalive. */
-bool weft_flow_keepalive(struct weft_flow *flow);
+/* Queue a keepalive, unless the flow has packets to retransmit, which serve as well. */
+void weft_flow_keepalive(struct weft_flow *flow);
 /*
  * Write the next packet and its payload into the frame, and add the payload's checksum to *sum.
  * Returns the payload's length, or -1 if no packet may go.

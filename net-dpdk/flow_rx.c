@@ -24,7 +24,7 @@ static bool items_fit(const struct weft_flow_rx *rx, const struct weft_frame *fr
 
 static int place_payload(struct weft_flow *flow, const struct weft_frame *frame, uint32_t len)
 {
-	const struct weft_frag_hdr hdr = { .offset = frame->offset, .imm = frame->imm };
+	const struct weft_frag_hdr hdr = { .offset = weft_frame_offset(frame), .imm = frame->imm };
 	struct weft_ep *ep = flow->ep;
 	struct weft_frag_dest dest;
 	int err;
@@ -39,7 +39,7 @@ static int place_payload(struct weft_flow *flow, const struct weft_frame *frame,
 	err = ep->upcalls->get_dest(ep, &hdr, len, &dest);
 	if (err)
 		return err;
-	if (dest.ordered) {
+	if (dest.ordered || weft_may_be_ll(frame + 1, len)) {
 		weft_ordered_copy(dest.data, frame + 1, len);
 		return 0;
 	}

@@ -38,14 +38,9 @@ int weft_flow_send_ctrl(struct weft_flow *flow, const void *msgs, unsigned count
 	return 0;
 }
 
-bool weft_flow_keepalive(struct weft_flow *flow)
+void weft_flow_keepalive(struct weft_flow *flow)
 {
-	struct weft_flow_tx *tx = &flow->tx;
-	bool owed = tx->unacked != tx->next || tx->keepalive_due;
-
-	if (!owed)
-		tx->keepalive_due = true;
-	return owed;
+	flow->tx.keepalive_due |= flow->tx.unacked == flow->tx.next;
 }
 
 static bool can_segment(const struct weft_flow_tx *tx)
@@ -151,7 +146,8 @@ static uint64_t fill_frame(struct weft_flow *flow, const struct weft_flow_packet
 		}
 		return sum;
 	}
-	frame->offset = item->offset + packet->offset;
+	frame->offset_high = (uint8_t)((item->offset + packet->offset) >> 32);
+	frame->offset_low = (uint32_t)(item->offset + packet->offset);
 	frame->imm = item->imm;
 	frame->frag_len = item->len;
 	if (packet->offset + packet->len == item->len)

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/checksum/checksum.h"
+
 #define ETHER_TYPE_IPV4 0x0800
 #define ETHER_TYPE_ARP 0x0806
 #define MIN_FRAME_BYTES 60
@@ -115,10 +117,19 @@ void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own,
 				      .key = key };
 }
 
+static uint32_t checksum_of(const struct weft_frame *frame)
+{
+	const size_t start = offsetof(struct weft_frame, kind);
+
+	return weft_checksum((const char *)frame + start,
+			     sizeof(*frame) - start + weft_frame_payload_len(frame));
+}
+
 size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded)
 {
 	frame->ip_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD + payload));
 	frame->udp_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD - IP_HDR_BYTES + payload));
+	frame->checksum = checksum_of(frame);
 	frame->ip_csum = frame->udp_csum = 0;
 	if (offloaded) {
 		frame->udp_csum = csum_fold(udp_partial_csum(frame, 0));
@@ -149,16 +160,8 @@ static bool payload_fits(const struct weft_frame *frame, size_t len)
 	}
 }
 
-static bool csums_are_valid(const struct weft_frame *frame)
-{
-	uint64_t sum = udp_partial_csum(frame, WEFT_FRAME_OVERHEAD - IP_HDR_BYTES) +
-		       csum_only((const char *)(frame + 1), weft_frame_payload_len(frame));
-
-	return csum_fold(ip_hdr_csum(frame)) == UINT16_MAX && csum_fold(sum) == UINT16_MAX;
-}
-
-enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip,
-				       bool csums_checked)
+/* The Internet checksums are only for the boxes on the way, since the frame's own is stronger. */
+enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip)
 {
 	const struct weft_frame *frame = bytes;
 	size_t ip_len;
@@ -172,13 +175,12 @@ enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t o
 	ip_len = ntohs(frame->ip_len);
 	if (ip_len < WEFT_FRAME_OVERHEAD || ip_len > len - WEFT_FRAME_ETH_HDR_BYTES)
 		return WEFT_FRAME_RUNT;
-	if (ntohs(frame->udp_len) != ip_len - IP_HDR_BYTES || !frame->udp_csum ||
-	    (!csums_checked && !csums_are_valid(frame)))
-		return WEFT_FRAME_CORRUPT;
 	if (frame->magic != WEFT_FRAME_MAGIC || frame->version != WEFT_FRAME_VERSION)
 		return WEFT_FRAME_FOREIGN;
-	return payload_fits(frame, weft_frame_payload_len(frame)) ? WEFT_FRAME_RECEIVED
-								  : WEFT_FRAME_CORRUPT;
+	if (frame->checksum != checksum_of(frame) ||
+	    !payload_fits(frame, weft_frame_payload_len(frame)))
+		return WEFT_FRAME_CORRUPT;
+	return WEFT_FRAME_RECEIVED;
 }
 
 const struct weft_arp *weft_arp_parse(const void *bytes, size_t len)

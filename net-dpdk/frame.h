@@ -8,7 +8,7 @@
 #include "net/transport.h"
 
 #define WEFT_FRAME_MAGIC 0x4457 /* "WD" */
-#define WEFT_FRAME_VERSION 1
+#define WEFT_FRAME_VERSION 2
 #define WEFT_FRAME_UDP_PORT 18517
 #define WEFT_FRAME_ETH_HDR_BYTES 14
 /* The bytes of an MTU that the IP, UDP and Weft headers take. */
@@ -59,11 +59,13 @@ struct __attribute__((packed, may_alias)) weft_frame {
 	uint16_t src_port, dst_port, udp_len, udp_csum;
 
 	uint16_t magic;
-	uint8_t version, kind;
-	uint16_t flags;
+	uint8_t version;
 	/* The receiving endpoint's key. Its low 16 bits are an index, and the others random. */
 	uint64_t key;
-	uint64_t offset; /* FRAG: where the payload starts in its message. */
+	uint32_t checksum; /* The weft_checksum() of all that follows, with the payload. */
+	uint8_t kind, flags;
+	uint8_t offset_high; /* FRAG: where the payload starts in its message, in 40 bits. */
+	uint32_t offset_low;
 	uint32_t seq;    /* The packet's sequence number, which a retransmission keeps. */
 	uint32_t serial; /* The transmission's number, from 1. A retransmission has a new one. */
 	union {
@@ -109,6 +111,11 @@ static inline size_t weft_frame_payload_len(const struct weft_frame *frame)
 	return ntohs(frame->ip_len) - WEFT_FRAME_OVERHEAD;
 }
 
+static inline uint64_t weft_frame_offset(const struct weft_frame *frame)
+{
+	return (uint64_t)frame->offset_high << 32 | frame->offset_low;
+}
+
 /* Whether the wrapping 32-bit counter a is earlier than b. */
 static inline bool weft_seq_before(uint32_t a, uint32_t b)
 {
@@ -129,12 +136,11 @@ void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own,
  */
 size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded);
 /*
- * Validate any bytes that came to the port with the address own_ip. `csums_checked` says that the
- * NIC has found their checksums right. Returns WEFT_FRAME_RECEIVED for a complete frame whose
- * payload fits its kind, or else the reason for dropping the bytes.
+ * Validate any bytes that came to the port with the address own_ip. Returns WEFT_FRAME_RECEIVED for
+ * a complete frame whose payload fits its kind, or else the reason for dropping the bytes. Those
+ * that are WEFT_FRAME_CORRUPT have all the headers.
  */
-enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip,
-				       bool csums_checked);
+enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip);
 
 /* Return the bytes as ARP for IPv4 over Ethernet, or NULL if they are something else. */
 const struct weft_arp *weft_arp_parse(const void *bytes, size_t len);

@@ -254,11 +254,7 @@ static enum weft_frame_count receive_mbuf(struct weft_dpdk_port *port, struct rt
 {
 	const struct rte_mbuf *mbuf = *taken;
 	const struct weft_frame *frame = rte_pktmbuf_mtod(mbuf, const void *);
-	bool csums_checked =
-		(mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK) == RTE_MBUF_F_RX_L4_CKSUM_GOOD &&
-		(mbuf->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) == RTE_MBUF_F_RX_IP_CKSUM_GOOD;
-	enum weft_frame_count verdict =
-		weft_frame_check(frame, mbuf->data_len, port->own.ip, csums_checked);
+	enum weft_frame_count verdict = weft_frame_check(frame, mbuf->data_len, port->own.ip);
 	struct weft_dpdk_ep *ep;
 
 	if (verdict == WEFT_FRAME_FOREIGN) {
@@ -269,11 +265,15 @@ static enum weft_frame_count receive_mbuf(struct weft_dpdk_port *port, struct rt
 		handle_arp(port, arp);
 		return WEFT_FRAME_RECEIVED;
 	}
-	if (verdict != WEFT_FRAME_RECEIVED)
+	if (verdict == WEFT_FRAME_RUNT)
 		return verdict;
 	ep = port->eps[frame->key % WEFT_DPDK_MAX_EPS];
 	if (!ep || ep->key != frame->key || ep->state == WEFT_DPDK_EP_INIT)
-		return WEFT_FRAME_STALE;
+		return verdict == WEFT_FRAME_CORRUPT ? verdict : WEFT_FRAME_STALE;
+	if (verdict == WEFT_FRAME_CORRUPT) {
+		ep->base.corrupt_packets++;
+		return verdict;
+	}
 	ep->flow.packet = may_keep ? *taken : NULL;
 	handle_frame(ep, frame, now);
 	if (may_keep && !ep->flow.packet)

@@ -1,5 +1,5 @@
 add_library(weft-ib OBJECT
-  async_event.c connect.c connect_thread.c datapath.c discover.c ep.c errors.c fork.c gid.c
+  async_event.c connect.c datapath.c discover.c ep.c errors.c fork.c gid.c
   gid_pair.c keepalive.c mr.c optional.c path_mtu.c sysfs.c)
 target_link_libraries(weft-ib PUBLIC weft-gdr PkgConfig::VERBS)
 

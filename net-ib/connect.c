@@ -1,10 +1,15 @@
 /* Connecting a queue pair to its peer: the options, and the transitions to RTR and RTS. */
+#include <limits.h>
 #include <string.h>
 
 #include "net-ib/ib.h"
 
 #define MAX_24_BITS 0xffffffu
 #define ARP_TRIES 2
+#define DEFAULT_TIMEOUT 20 /* As NCCL has it: 4.3 s. */
+
+/* A connect that waits for ARP must never hold another up, so each may have a thread. */
+static struct weft_pool connect_threads = WEFT_POOL(connect_threads, "weft-connect", UINT_MAX);
 
 /*
  * A receiver's address is complete only once connect() has found the agreed ECE options, or the
@@ -72,7 +77,8 @@ int weft_ib_modify_to_rts(struct weft_ib_ep *ep, struct ibv_qp_attr *rtr, int rt
 		err = ibv_modify_qp(ep->qp, rtr, rtr_mask);
 	if (err)
 		return explain_no_route(ep, err);
-	rts->timeout = (uint8_t)config->ib_timeout;
+	rts->timeout =
+		(uint8_t)(config->ib_timeout == WEFT_AUTO ? DEFAULT_TIMEOUT : config->ib_timeout);
 	rts->retry_cnt = (uint8_t)config->ib_retry_cnt;
 	rts->rnr_retry = WEFT_IB_RNR_RETRY_FOREVER; /* A receiver that reposts late is not dead. */
 	err = ibv_modify_qp(ep->qp, rts, rts_mask);
@@ -120,13 +126,13 @@ static int connect_directly(struct weft_ib_ep *ep)
 	return err;
 }
 
-static void run_connect_job(struct weft_ib_job *job)
+static void run_connect_job(struct weft_pool_job *job)
 {
 	struct weft_ib_ep *ep = WEFT_CONTAINER_OF(job, struct weft_ib_ep, job);
 
 	connect_directly(ep);
 	if (atomic_exchange(&ep->job_state, WEFT_IB_JOB_DONE) == WEFT_IB_JOB_ABANDONED)
-		weft_ib_close(&ep->base);
+		weft_ib_destroy(ep);
 }
 
 /*
@@ -140,7 +146,7 @@ static int connect_in_background(struct weft_ib_ep *ep)
 
 	atomic_store(&ep->job_state, WEFT_IB_JOB_RUNNING);
 	ep->job.run = run_connect_job;
-	err = weft_ib_job_start(&ep->job);
+	err = weft_pool_run(&connect_threads, &ep->job);
 	if (!err)
 		return -EAGAIN;
 	atomic_store(&ep->job_state, WEFT_IB_JOB_NONE);

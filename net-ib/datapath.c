@@ -89,7 +89,7 @@ static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 	return post_send(ep, wr);
 }
 
-/* A flusher writes from the first word of its control area, and reads into the second word. */
+/* A flush writes from the first word of the control area, and reads into the second word. */
 static int flusher_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
@@ -106,12 +106,16 @@ static int flusher_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 				     .num_sge = 1,
 				     .opcode = IBV_WR_RDMA_WRITE,
 				     .wr.rdma = { frag->remote_addr, frag->rkey } };
+	struct ibv_sge data = { (uintptr_t)frag->data, frag->len, frag->lkey };
 
 	count_launched(base);
-	if (!frag->len)
-		return post_send(ep, &read);
-	memcpy(words, frag->data, frag->len);
-	return post_send(ep, &write);
+	if (frag->loopback_op == WEFT_LOOPBACK_READ)
+		read.sg_list = &data;
+	else if (frag->loopback_op == WEFT_LOOPBACK_WRITE)
+		write.sg_list = &data;
+	else if (frag->len)
+		memcpy(words, frag->data, frag->len);
+	return post_send(ep, frag->len && frag->loopback_op != WEFT_LOOPBACK_READ ? &write : &read);
 }
 
 /*
@@ -400,7 +404,8 @@ static int flusher_poll(struct weft_ep *base)
 /* Each role has only the operations that the core asks of it. */
 #define COMMON_OPS                                                                                 \
 	.get_address = weft_ib_ep_get_address, .connect = weft_ib_connect,                         \
-	.unacked_ns = weft_ib_unacked_ns, .fence = weft_ib_fence, .close = weft_ib_close
+	.get_progress = weft_ib_get_progress, .keepalive = weft_ib_keepalive,                      \
+	.fence = weft_ib_fence, .close = weft_ib_close
 
 const struct weft_lane_ops weft_ib_sender_ops = { COMMON_OPS, .post_frag = sender_post_frag,
 						  .send_ctrl = sender_send_ctrl,

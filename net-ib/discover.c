@@ -56,6 +56,7 @@ static const char *check_port(struct weft_ib_rail *rail, struct ibv_port_attr *p
 	    port->link_layer != IBV_LINK_LAYER_ETHERNET)
 		return "it is neither InfiniBand nor RoCE";
 	rail->link_layer = port->link_layer;
+	rail->base.hashed_paths = port->link_layer == IBV_LINK_LAYER_ETHERNET;
 	if (weft_ib_scan_gids(rail))
 		return NULL;
 	if (!weft_ib_gid_setting(config))

@@ -20,7 +20,10 @@
  */
 #define MBPS_PER_MIB 10000
 #define PSN_BYTES 3
+#define MAX_FLOW_LABEL 0xfffffu
 #define DRAIN_NS (100 * WEFT_MSEC) /* Only a dead adapter takes so long to flush. */
+
+static struct weft_pool close_threads = WEFT_POOL(close_threads, "weft-close", 4);
 
 static size_t ctrl_area_bytes(const struct weft_ib_ep *ep)
 {
@@ -160,6 +163,7 @@ static int fill_own_address(struct weft_ib_ep *ep, uint32_t mtu)
 	/* A random first PSN keeps an earlier queue pair's late packets out of this one. */
 	if (getrandom(&own->psn, PSN_BYTES, 0) < 0)
 		return weft_ib_call_failed(ep, "draw a sequence number", errno);
+	own->flow_label = own->psn % MAX_FLOW_LABEL + 1;
 	own->qpn = ep->qp->qp_num;
 	own->lid = port.lid;
 	own->needs_grh = (port.flags & IBV_QPF_GRH_REQUIRED) != 0;
@@ -208,6 +212,7 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 	ep->base.depth = args->flusher ? WEFT_IB_FLUSH_DEPTH : WEFT_IB_DEPTH;
 	ep->base.min_frag = MIN_FRAG;
 	ep->rail = weft_ib_rail_of(rail);
+	ep->patience = args->patience;
 	ep->sender = args->sender || args->flusher;
 	ep->base.launched = ep->base.delivered = args->first_count;
 	err = create_ctrl_area(ep);
@@ -218,62 +223,78 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 		return 0;
 	}
 	weft_text_copy(why, WEFT_WHY_BYTES, ep->base.why);
-	weft_ib_close(&ep->base);
+	weft_ib_destroy(ep);
 	return err;
 }
 
 /*
- * An adapter acknowledges a fragment before it writes the completion, and the move to the error
- * state does not wait for such completions. A receiver that counted too early would ask again for a
- * fragment whose send is already done. So it waits for its first flushed receive, which comes after
- * all the successful ones.
+ * The move to the error state does not wait for the adapter. A flushed completion shows that the
+ * adapter has stopped, and is done with memory. A receiver needs that for another reason too: an
+ * adapter acknowledges a fragment before it writes the completion, and a count that came too early
+ * would ask again for a fragment whose send is done. The flush comes after all such completions.
  */
-static void drain(struct weft_ib_ep *ep, bool flushing)
+static bool has_stopped(const struct weft_ib_ep *ep)
 {
-	bool awaits_flush = flushing && !ep->sender && ep->state == WEFT_IB_EP_CONNECTED;
-	uint64_t deadline = weft_now() + DRAIN_NS;
+	if (ep->sender)
+		return ep->flushing ||
+		       atomic_load(&ep->base.launched) == atomic_load(&ep->base.delivered);
+	return ep->state != WEFT_IB_EP_CONNECTED || ep->recvs_consumed >= WEFT_IB_RECVS;
+}
 
+/* Handle every completion. Returns whether the adapter has stopped. */
+static bool drain(struct weft_ib_ep *ep, uint64_t deadline)
+{
 	for (;;) {
 		int count = weft_ib_progress(ep);
 
-		if (count < 0)
-			return;
-		if (count)
+		if (count > 0)
 			continue;
-		if (!awaits_flush || ep->recvs_consumed >= WEFT_IB_RECVS || weft_now() >= deadline)
-			return;
+		if (count < 0 || has_stopped(ep) || weft_now() >= deadline)
+			return !count && has_stopped(ep);
 		sched_yield();
 	}
 }
 
 /*
- * The error state stops new work, and the drain counts what had completed. Only destroying the
- * queue pair guarantees that the adapter is done with memory. That comes last, because it discards
- * the queue pair's completions.
+ * Destroying a queue pair may take seconds, since Soft-RoCE waits for any of its packets that wait
+ * for ARP. So that is left to close(), unless nothing else shows that the adapter has stopped.
  */
 void weft_ib_fence(struct weft_ep *base)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 	struct ibv_qp_attr stop = { .qp_state = IBV_QPS_ERR };
-	bool flushing;
+	int err;
 
 	weft_ib_use_gid(ep, false);
 	/* A queue pair that a weft-connect thread is still connecting has carried no fragment. */
 	if (atomic_load(&ep->job_state) != WEFT_IB_JOB_NONE)
 		return;
-	flushing = ibv_modify_qp(ep->qp, &stop, IBV_QP_STATE) == 0;
-	drain(ep, flushing);
+	err = ibv_modify_qp(ep->qp, &stop, IBV_QP_STATE);
+	if (drain(ep, err ? 0 : weft_now() + DRAIN_NS) && !err)
+		return;
 	ibv_destroy_qp(ep->qp);
 	ep->qp = NULL;
+}
+
+static void run_close_job(struct weft_pool_job *job)
+{
+	weft_ib_destroy(WEFT_CONTAINER_OF(job, struct weft_ib_ep, job));
 }
 
 void weft_ib_close(struct weft_ep *base)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 
-	/* If a weft-connect thread still has the endpoint, that thread closes it. */
+	/* If a weft-connect thread still has the endpoint, that thread destroys it. */
 	if (atomic_exchange(&ep->job_state, WEFT_IB_JOB_ABANDONED) == WEFT_IB_JOB_RUNNING)
 		return;
+	ep->job.run = run_close_job;
+	if (weft_pool_run(&close_threads, &ep->job))
+		weft_ib_destroy(ep);
+}
+
+void weft_ib_destroy(struct weft_ib_ep *ep)
+{
 	weft_ib_use_gid(ep, false);
 	if (ep->qp)
 		ibv_destroy_qp(ep->qp);

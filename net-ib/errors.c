@@ -12,12 +12,13 @@ static const char *likely_cause(enum ibv_wc_status status)
 	case IBV_WC_RETRY_EXC_ERR:
 		return WEFT_IB_NO_ANSWER;
 	case IBV_WC_REM_ACCESS_ERR:
+	case IBV_WC_REM_OP_ERR:
 		return "The peer's adapter could not reach the buffer: it was deregistered, or "
 		       "PCIe ACS or an IOMMU is in the way";
 	case IBV_WC_LOC_PROT_ERR:
+	case IBV_WC_LOC_ACCESS_ERR:
 		return "The adapter could not reach a local buffer: it was freed, or PCIe ACS or "
-		       "an "
-		       "IOMMU is in the way";
+		       "an IOMMU is in the way";
 	case IBV_WC_WR_FLUSH_ERR:
 	case IBV_WC_LOC_QP_OP_ERR:
 		return "The local port went down, or lost its address";
@@ -47,9 +48,18 @@ int weft_ib_call_failed(struct weft_ib_ep *ep, const char *what, int err)
 			      err ? strerror(abs(err)) : "its provider gives no reason");
 }
 
+static bool is_memory_fault(enum ibv_wc_status status)
+{
+	return status == IBV_WC_LOC_PROT_ERR || status == IBV_WC_LOC_ACCESS_ERR ||
+	       status == IBV_WC_REM_ACCESS_ERR || status == IBV_WC_REM_OP_ERR;
+}
+
 /* Only the first failed completion has a cause: the queue pair flushes all the work after it. */
 int weft_ib_completion_failed(struct weft_ib_ep *ep, const struct ibv_wc *wc)
 {
+	ep->flushing = true;
+	if (!ep->err && is_memory_fault(wc->status))
+		ep->base.memory_fault = true;
 	return weft_ib_failed(
 		ep, EIO,
 		"%s (status %d, vendor code %#x) between %s at GID %s and the peer at GID %s. %s",

@@ -191,6 +191,7 @@ struct ibv_ah_attr weft_ib_ah_attr(const struct weft_ib_ep *ep)
 	uint16_t flid = routed ? weft_ib_flid_of(&ep->peer_gid) : 0;
 	struct ibv_ah_attr ah_attr = {
 		.grh = { .sgid_index = ep->own_gid.index,
+			 .flow_label = roce ? ep->own.flow_label : 0,
 			 .hop_limit = 255,
 			 .traffic_class = ep->own.traffic_class },
 		.dlid = flid ? flid : ep->peer.lid,

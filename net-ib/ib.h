@@ -15,6 +15,7 @@
 
 #include "base/assert.h"
 #include "base/log.h"
+#include "base/pool.h"
 #include "net-ib/port_info.h"
 #include "net/transport.h"
 
@@ -103,7 +104,8 @@ struct weft_ib_ep_addr {
 	uint64_t ctrl_area_addr;
 	uint32_t ctrl_area_rkey;
 	uint32_t qpn, psn;
-	struct ibv_ece ece; /* The options that a sender asks for or a receiver accepts, or 0. */
+	uint32_t flow_label; /* Under RoCE v2 it sets the UDP source port, and so the path. */
+	struct ibv_ece ece;  /* The options that a sender asks for or a receiver accepts, or 0. */
 	uint16_t lid;
 	uint16_t cm_port; /* Receiver: where rdma_cm listens, if it is to be used. */
 	uint8_t wants_cm;
@@ -136,12 +138,6 @@ struct weft_ib_ctrl_area {
 	uint32_t lengths[2 * WEFT_IB_RECVS];
 };
 
-/* Work for a weft-connect thread. */
-struct weft_ib_job {
-	void (*run)(struct weft_ib_job *job); /* It may free the job. */
-	STAILQ_ENTRY(weft_ib_job) link;
-};
-
 /* Whether a weft-connect thread has an endpoint. */
 enum weft_ib_job_state {
 	WEFT_IB_JOB_NONE,      /* The endpoint is its caller's. */
@@ -170,9 +166,8 @@ struct weft_ib_ep {
 	uint64_t ctrl_received, ctrl_sent; /* Counts of control messages. */
 	/* Sender: work requests for control messages, keepalives and MTU tests. */
 	uint32_t ctrl_wrs_pending, ctrl_wrs_done;
-	uint32_t acks_seen;       /* The completions that unacked_ns() saw at its last call. */
 	uint32_t keepalive_wr_id; /* Receiver: the number of its last keepalive. */
-	uint64_t waiting_since;   /* Since when an acknowledgement has been awaited. */
+	bool flushing; /* A failed completion has shown that the queue pair has stopped. */
 	uint32_t sq_posted, sq_completed; /* Receiver: counts of its send queue's work requests. */
 	uint32_t recvs_consumed;          /* Receiver: receives that it has yet to post again. */
 	struct weft_ib_ctrl_area *ctrl_area; /* A flusher's has only its first slot. */
@@ -182,8 +177,10 @@ struct weft_ib_ep {
 	struct ibv_sge sge;
 
 	enum weft_ib_ep_state state;
+	/* Sender: when the test of the path began, how long it may take, and how long it took. */
+	uint64_t tested_at, patience, rtt_ns;
 	_Atomic enum weft_ib_job_state job_state;
-	struct weft_ib_job job;
+	struct weft_pool_job job;
 	struct weft_ib_gid own_gid, peer_gid; /* weft_ib_choose_gids() sets them. */
 	bool uses_gid;                        /* It is counted in its rail's used_gids. */
 	struct weft_ib_ep_addr own, peer;
@@ -306,6 +303,8 @@ void weft_ib_explain_memlock(int err, size_t need, char *text, size_t size);
 /* ep.c */
 void weft_ib_fence(struct weft_ep *base);
 void weft_ib_close(struct weft_ep *base);
+/* Free the endpoint on this thread, which may take seconds. */
+void weft_ib_destroy(struct weft_ib_ep *ep);
 
 /* connect.c */
 bool weft_ib_ep_get_address(struct weft_ep *base, struct weft_ep_addr *own);
@@ -313,10 +312,6 @@ int weft_ib_connect(struct weft_ep *base, const struct weft_ep_addr *peer);
 /* Move the queue pair to RTR and then RTS, adding Weft's MTU and timers to the attributes. */
 int weft_ib_modify_to_rts(struct weft_ib_ep *ep, struct ibv_qp_attr *rtr, int rtr_mask,
 			  struct ibv_qp_attr *rts, int rts_mask);
-
-/* connect_thread.c */
-/* Run the job on a weft-connect thread, at once. Returns 0 or a positive errno. */
-int weft_ib_job_start(struct weft_ib_job *job);
 
 /* rdma_cm.c is linked only into the module net-ib-cm. In net-ib its functions are NULL. */
 /* Take the next step of connecting. Returns -EAGAIN until the queue pair is in RTS. */
@@ -328,7 +323,8 @@ __attribute__((weak)) void weft_ib_cm_close(struct weft_ib_cm *cm);
 int weft_ib_test_path_mtu(struct weft_ib_ep *ep);
 
 /* keepalive.c */
-uint64_t weft_ib_unacked_ns(struct weft_ep *base, uint64_t now);
+struct weft_ep_progress weft_ib_get_progress(struct weft_ep *base);
+void weft_ib_keepalive(struct weft_ep *base);
 
 /* datapath.c */
 /* Post up to `count` receives, in whole chains. The remainder is left in recvs_consumed. */

@@ -31,20 +31,21 @@ static int explain_failed_test(struct weft_ib_ep *ep, uint32_t mtu)
  */
 int weft_ib_test_path_mtu(struct weft_ib_ep *ep)
 {
-	uint64_t timeout = (uint64_t)ep->rail->base.config->stall_ms * WEFT_MSEC, now = weft_now();
+	uint64_t now = weft_now();
 	uint32_t mtu = weft_ib_path_mtu_bytes(ep);
 
 	if (ep->state < WEFT_IB_EP_TESTING_MTU) {
 		weft_ib_set_state(ep, WEFT_IB_EP_TESTING_MTU);
-		ep->waiting_since = now;
+		ep->tested_at = now;
 		for (uint32_t len = SMALLEST_MTU; len <= mtu; len *= 2)
 			weft_ib_write_ctrl_area(ep, offsetof(struct weft_ib_ctrl_area, lengths),
 						len);
 	}
 	weft_ib_progress(ep);
+	ep->rtt_ns = now - ep->tested_at;
 	if (!ep->err && !ep->ctrl_wrs_pending)
 		return 0;
-	if (ep->err || now - ep->waiting_since >= timeout)
+	if (ep->err || ep->rtt_ns >= ep->patience)
 		return explain_failed_test(ep, mtu);
 	return -EAGAIN;
 }

@@ -47,7 +47,9 @@ struct weft_rail *weft_tcp_rail_create(const struct weft_config *config, const c
 	rail->pci_path = pci_path_of(name);
 	if (weft_text_read(text, sizeof(text), "/sys/class/net/%s/speed", name))
 		weft_text_int(text, &mbps);
-	rail->mbps = mbps > 0 && mbps < INT_MAX ? (int)mbps : UNKNOWN_MBPS;
+	rail->mbps_is_guess = mbps <= 0 || mbps >= INT_MAX;
+	rail->mbps = rail->mbps_is_guess ? UNKNOWN_MBPS : (int)mbps;
+	rail->hashed_paths = true;
 	rail->threads = weft_tcp_pool_size(config, weft_cpu_count());
 	return rail;
 }

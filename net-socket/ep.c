@@ -6,18 +6,20 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/clock.h"
 #include "base/socket.h"
 #include "net-socket/tcp.h"
 
 /* A control lane is deep, because its small fragments are acknowledged in batches. */
 #define CTRL_LANE_DEPTH 1024
-#define CTRL_LANE_MAX_FRAG (4 * WEFT_MIB)
 /* A worker lane is given little in advance, so a thread that falls behind holds up little. */
 #define WORKER_LANE_DEPTH 4
-#define WORKER_LANE_MAX_FRAG (384 * WEFT_KIB)
+/* A fragment stays in the cache between its checksum and its copy. */
+#define MAX_FRAG (384 * WEFT_KIB)
 /* Copying this much takes longer than sending a frame and its acknowledgement. */
 #define MIN_FRAG (32 * WEFT_KIB)
 #define READS_PER_STEP 2
+#define IDLE_POLL_NS (20 * WEFT_USEC)
 
 static struct weft_tcp_ep *tcp_ep_of(struct weft_ep *base)
 {
@@ -59,6 +61,7 @@ static void free_ep(struct weft_tcp_ep *ep)
 	weft_socket_close(ep->fd);
 	pthread_mutex_destroy(&ep->lock);
 	free(ep->writer.queue);
+	free(ep->reader.held);
 	free(ep);
 }
 
@@ -104,7 +107,7 @@ static const struct weft_lane_ops lane_ops;
 static int tcp_create_ep(struct weft_rail *rail, const struct weft_ep_args *args,
 			 struct weft_ep **out, char why[WEFT_WHY_BYTES])
 {
-	uint32_t depth = args->thread < 0 ? CTRL_LANE_DEPTH : WORKER_LANE_DEPTH;
+	uint32_t depth = args->worker ? WORKER_LANE_DEPTH : CTRL_LANE_DEPTH;
 	uint32_t frames = 2 * WEFT_MAX(args->sender ? depth : 0, WEFT_TCP_CTRL_FRAMES);
 	struct weft_loop *thread = NULL;
 	struct weft_tcp_ep *ep = NULL;
@@ -125,11 +128,12 @@ static int tcp_create_ep(struct weft_rail *rail, const struct weft_ep_args *args
 	ep->base.user = args->user;
 	ep->base.depth = depth;
 	ep->base.min_frag = MIN_FRAG;
-	ep->base.max_frag = thread ? WORKER_LANE_MAX_FRAG : CTRL_LANE_MAX_FRAG;
+	ep->base.max_frag = MAX_FRAG;
 	ep->base.launched = ep->base.delivered = args->first_count;
 	ep->fd = args->fd;
 	ep->sender = args->sender;
 	ep->writer.mask = frames - 1;
+	ep->worker = args->worker;
 	ep->threaded = thread != NULL;
 	pthread_mutex_init(&ep->lock, NULL);
 	*out = &ep->base;
@@ -173,21 +177,38 @@ static void help_copy_thread(struct weft_tcp_ep *ep)
 	pthread_mutex_unlock(&ep->lock);
 }
 
+/* A caller may drive many worker lanes, and small messages must not wait while it reads each. */
+static bool is_worth_a_poll(struct weft_tcp_ep *ep)
+{
+	uint64_t now;
+
+	if (!ep->worker || !ep->reader.was_empty || weft_tcp_has_frames(ep))
+		return true;
+	now = weft_now();
+	if (now - ep->polled_at < IDLE_POLL_NS)
+		return false;
+	ep->polled_at = now;
+	return true;
+}
+
 static int tcp_poll(struct weft_ep *base)
 {
 	struct weft_tcp_ep *ep = tcp_ep_of(base);
 
 	if (!ep->threaded)
-		return progress(ep);
+		return is_worth_a_poll(ep) ? progress(ep) : 0;
 	if (base->rail->caller_helps)
 		help_copy_thread(ep);
 	return atomic_load(&ep->err);
 }
 
-/* A keepalive is a frame that holds no control message. */
-static void send_keepalive(struct weft_tcp_ep *ep)
+/* A keepalive is a frame that holds no control message. A thread that has the lock is no stall. */
+static void tcp_keepalive(struct weft_ep *base)
 {
-	pthread_mutex_lock(&ep->lock);
+	struct weft_tcp_ep *ep = tcp_ep_of(base);
+
+	if (pthread_mutex_trylock(&ep->lock))
+		return;
 	if (!weft_tcp_has_backlog(ep) && !weft_tcp_queue_ctrl(ep, NULL, 0))
 		weft_tcp_write(ep);
 	if (ep->threaded && weft_tcp_has_backlog(ep))
@@ -195,17 +216,11 @@ static void send_keepalive(struct weft_tcp_ep *ep)
 	pthread_mutex_unlock(&ep->lock);
 }
 
-static uint64_t tcp_unacked_ns(struct weft_ep *base, uint64_t now)
+static struct weft_ep_progress tcp_get_progress(struct weft_ep *base)
 {
-	struct weft_tcp_ep *ep = tcp_ep_of(base);
-	struct weft_acks acks = weft_socket_acks(ep->fd);
+	struct weft_acks acks = weft_socket_acks(tcp_ep_of(base)->fd);
 
-	if (!acks.owed)
-		send_keepalive(ep);
-	if (!acks.owed || acks.segments != ep->segments_seen)
-		ep->waiting_since = now;
-	ep->segments_seen = acks.segments;
-	return now - ep->waiting_since;
+	return (struct weft_ep_progress){ acks.progress, acks.owed, acks.rtt_ns };
 }
 
 static struct weft_acks tcp_get_acks(struct weft_ep *base)
@@ -253,7 +268,8 @@ static const struct weft_lane_ops lane_ops = {
 	.post_frag = tcp_post_frag,
 	.send_ctrl = tcp_send_ctrl,
 	.poll = tcp_poll,
-	.unacked_ns = tcp_unacked_ns,
+	.get_progress = tcp_get_progress,
+	.keepalive = tcp_keepalive,
 	.poll_events = tcp_poll_events,
 	.get_acks = tcp_get_acks,
 	.seal = tcp_seal,

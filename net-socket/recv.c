@@ -1,14 +1,17 @@
 /*
  * Reading frames from a socket, which may cut them anywhere.
  *
- * Small frames are read in batches into the reader's buffer, and copied from there. The remainder
- * of a large fragment is read straight to its destination, unless a GPU is polling the destination.
+ * Small frames are read in batches into the reader's buffer, checked, and copied from there. A
+ * large fragment is read straight to its destination and checked there, unless a GPU may be polling
+ * that.
  */
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/checksum/checksum.h"
 #include "base/clock.h"
 #include "base/ordered.h"
 #include "net-socket/tcp.h"
@@ -37,63 +40,89 @@ static int handle_ack(struct weft_tcp_ep *ep, uint32_t delivered)
 	return 0;
 }
 
+static int fail_checksum(struct weft_tcp_ep *ep)
+{
+	if (!ep->sender)
+		weft_tcp_report_bad_checksum(ep);
+	return fail(ep, -EBADMSG, "bytes were changed on the way from the peer");
+}
+
+static bool may_be_polled(const struct weft_tcp_reader *reader)
+{
+	return reader->dest.ordered || reader->frame.may_be_ll;
+}
+
+static int begin_frag(struct weft_tcp_ep *ep)
+{
+	struct weft_tcp_reader *reader = &ep->reader;
+	uint32_t len = reader->frame.len;
+	int err = ep->base.upcalls->get_dest(&ep->base, &reader->frame.hdr, len, &reader->dest);
+
+	if (err)
+		return fail(ep, err, "a fragment has no buffer");
+	reader->expect_large = len > LARGE_BYTES;
+	reader->expect_tiny = len <= TINY_BYTES;
+	if (len <= LARGE_BYTES)
+		return 0;
+	if (may_be_polled(reader) && len > reader->held_bytes) {
+		free(reader->held);
+		reader->held = malloc(len);
+		reader->held_bytes = reader->held ? len : 0;
+	}
+	reader->target = may_be_polled(reader) ? reader->held : reader->dest.data;
+	reader->got = (uint32_t)WEFT_MIN(len, reader->end - reader->start);
+	if (!reader->target)
+		return fail(ep, -ENOMEM, "there is no memory for a fragment");
+	memcpy(reader->target, reader->buf + reader->start, reader->got);
+	reader->start += reader->got;
+	return 0;
+}
+
 static int begin_frame(struct weft_tcp_ep *ep)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
 	const struct weft_tcp_frame *frame = &reader->frame;
-	bool is_frag;
-	int err;
 
 	memcpy(&reader->frame, reader->buf + reader->start, sizeof(*frame));
-	is_frag = frame->kind == WEFT_TCP_FRAG || frame->kind == WEFT_TCP_FRAG_ACK_NOW;
 	reader->start += sizeof(*frame);
 	reader->in_frame = true;
-	reader->got = 0;
-	if (frame->kind == WEFT_TCP_CTRL && !frame->zero && frame->len % WEFT_CTRL_MSG_BYTES == 0)
+	if (frame->checksum != weft_checksum(frame, offsetof(struct weft_tcp_frame, checksum)))
+		return fail_checksum(ep);
+	/* The kernel might delay its ACK of a keepalive, and a sender is timing that. */
+	if (frame->kind == WEFT_TCP_CTRL && !frame->len && !ep->sender)
+		reader->ack_due = true;
+	if (frame->kind == WEFT_TCP_CTRL && frame->len % WEFT_CTRL_MSG_BYTES == 0 &&
+	    frame->len <= WEFT_CTRL_MSG_BATCH * WEFT_CTRL_MSG_BYTES)
 		return ep->sender ? handle_ack(ep, frame->delivered) : 0;
-	if (!is_frag || frame->zero || ep->sender)
-		return fail(ep, -EPROTO, "a frame header is malformed");
-	reader->expect_large = frame->len > LARGE_BYTES;
-	reader->expect_tiny = frame->len <= TINY_BYTES;
-	err = ep->base.upcalls->get_dest(&ep->base, &frame->hdr, frame->len, &reader->dest);
-	return err ? fail(ep, err, "a fragment has no buffer") : 0;
+	if (frame->kind == WEFT_TCP_BAD_CHECKSUM && ep->sender)
+		return fail(ep, -EBADMSG, "bytes were changed on the way to the peer");
+	if ((frame->kind == WEFT_TCP_FRAG || frame->kind == WEFT_TCP_FRAG_ACK_NOW) && !ep->sender)
+		return begin_frag(ep);
+	return fail(ep, -EPROTO, "a frame header is malformed");
 }
 
-static int handle_ctrl_msgs(struct weft_tcp_ep *ep)
+static int handle_ctrl_msgs(struct weft_tcp_ep *ep, const char *msgs)
 {
-	struct weft_tcp_reader *reader = &ep->reader;
-
-	while (reader->got < reader->frame.len &&
-	       reader->end - reader->start >= WEFT_CTRL_MSG_BYTES) {
-		int err = ep->base.upcalls->on_ctrl(&ep->base, reader->buf + reader->start);
+	for (uint32_t at = 0; at < ep->reader.frame.len; at += WEFT_CTRL_MSG_BYTES) {
+		int err = ep->base.upcalls->on_ctrl(&ep->base, msgs + at);
 
 		if (err)
-			return fail(ep, err, "a note makes no sense");
-		reader->start += WEFT_CTRL_MSG_BYTES;
-		reader->got += WEFT_CTRL_MSG_BYTES;
+			return fail(ep, err, "a control message makes no sense");
 	}
 	return 0;
 }
 
-static int handle_payload(struct weft_tcp_ep *ep)
+static int handle_frag(struct weft_tcp_ep *ep, const char *payload)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
 	const struct weft_tcp_frame *frame = &reader->frame;
-	size_t left = frame->len - reader->got, len = WEFT_MIN(left, reader->end - reader->start);
 	uint32_t delivered = atomic_load_explicit(&ep->base.delivered, memory_order_relaxed);
 	int err;
 
-	if (reader->dest.ordered && len < left)
-		len -= len % WEFT_ORDERED_UNIT;
-	if (len && reader->dest.ordered)
-		weft_ordered_copy(reader->dest.data + reader->got, reader->buf + reader->start,
-				  len);
-	else if (len)
-		memcpy(reader->dest.data + reader->got, reader->buf + reader->start, len);
-	reader->start += len;
-	reader->got += (uint32_t)len;
-	if (len < left)
-		return 0;
+	if (may_be_polled(reader))
+		weft_ordered_copy(reader->dest.data, payload, frame->len);
+	else if (payload != reader->dest.data)
+		memcpy(reader->dest.data, payload, frame->len);
 	err = ep->base.upcalls->on_frag(&ep->base, &frame->hdr, frame->len);
 	if (err)
 		return fail(ep, err, "a fragment does not fit its message");
@@ -105,29 +134,41 @@ static int handle_payload(struct weft_tcp_ep *ep)
 	return 0;
 }
 
-/*
- * Handle everything in the buffer. What is left is less than a header, a control message or a word,
- * and is moved to the buffer's front.
- */
+static bool has_whole_payload(const struct weft_tcp_reader *reader)
+{
+	return (reader->target ? reader->got : reader->end - reader->start) >= reader->frame.len;
+}
+
+static int finish_frame(struct weft_tcp_ep *ep)
+{
+	struct weft_tcp_reader *reader = &ep->reader;
+	const struct weft_tcp_frame *frame = &reader->frame;
+	const char *payload = reader->target ? reader->target : reader->buf + reader->start;
+
+	if (!reader->target)
+		reader->start += frame->len;
+	reader->target = NULL;
+	reader->in_frame = false;
+	if (frame->payload_checksum != weft_checksum(payload, frame->len))
+		return fail_checksum(ep);
+	return frame->kind == WEFT_TCP_CTRL ? handle_ctrl_msgs(ep, payload)
+					    : handle_frag(ep, payload);
+}
+
+/* Handle every whole frame in the buffer, and move what is left to the buffer's front. */
 static int parse(struct weft_tcp_ep *ep)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
-	int err = 0;
 
-	while (reader->in_frame || reader->end - reader->start >= sizeof(reader->frame)) {
-		if (!reader->in_frame)
-			err = begin_frame(ep);
-		if (!err)
-			err = reader->frame.kind == WEFT_TCP_CTRL ? handle_ctrl_msgs(ep)
-								  : handle_payload(ep);
+	while (reader->in_frame ? has_whole_payload(reader)
+				: reader->end - reader->start >= sizeof(reader->frame)) {
+		int err = reader->in_frame ? finish_frame(ep) : begin_frame(ep);
+
 		if (err)
 			return err;
-		if (reader->got < reader->frame.len)
-			break;
-		reader->in_frame = false;
 	}
 	reader->end -= reader->start;
-	if (reader->end)
+	if (reader->start && reader->end)
 		memmove(reader->buf, reader->buf + reader->start, reader->end);
 	reader->start = 0;
 	return 0;
@@ -180,19 +221,18 @@ static bool should_peek(const struct weft_tcp_reader *reader)
 int weft_tcp_read(struct weft_tcp_ep *ep)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
-	bool in_frag = reader->in_frame && reader->frame.kind != WEFT_TCP_CTRL;
-	size_t direct = in_frag && !reader->dest.ordered ? reader->frame.len - reader->got : 0;
+	size_t direct = reader->target ? reader->frame.len - reader->got : 0;
 	size_t buffered = sizeof(reader->buf) - reader->end, seen = reader->peeked, got;
 	bool peek = should_peek(reader);
 	char discard[SHORT_READ_BYTES];
 	ssize_t result;
 	int err;
 
-	if (peek || (reader->expect_large && !reader->dest.ordered))
+	if (peek || (reader->expect_large && (direct || !reader->in_frame)))
 		buffered = SHORT_READ_BYTES;
 	if (direct || seen) {
 		struct iovec iov[] = { { discard, seen },
-				       { direct ? reader->dest.data + reader->got : NULL, direct },
+				       { direct ? reader->target + reader->got : NULL, direct },
 				       { reader->buf + reader->end, buffered } };
 
 		result = recvmsg(ep->fd, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = 3 }, 0);

@@ -2,9 +2,20 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/checksum/checksum.h"
+#include "base/ordered.h"
 #include "net-socket/tcp.h"
 
 #define FRAMES_PER_CALL 16
+/* A call takes no more frames after so many bytes, so that the kernel finds them in the cache. */
+#define BYTES_PER_CALL (256 * WEFT_KIB)
+
+void weft_tcp_frame_seal(struct weft_tcp_frame *frame, const void *payload)
+{
+	frame->may_be_ll = weft_may_be_ll(payload, frame->len);
+	frame->payload_checksum = weft_checksum(payload, frame->len);
+	frame->checksum = weft_checksum(frame, offsetof(struct weft_tcp_frame, checksum));
+}
 
 static void enqueue_frame(struct weft_tcp_writer *writer, struct weft_tcp_frame frame,
 			  const void *payload)
@@ -44,6 +55,14 @@ int weft_tcp_queue_ctrl(struct weft_tcp_ep *ep, const void *msgs, unsigned count
 	ep->reader.ack_due = false;
 	enqueue_frame(writer, frame, copy);
 	return 0;
+}
+
+void weft_tcp_report_bad_checksum(struct weft_tcp_ep *ep)
+{
+	if (weft_tcp_has_frames(ep))
+		return;
+	enqueue_frame(&ep->writer, (struct weft_tcp_frame){ .kind = WEFT_TCP_BAD_CHECKSUM }, NULL);
+	weft_tcp_write(ep);
 }
 
 /* Fill in an iovec, less the *skip bytes that were already written. Returns how many it used. */
@@ -89,14 +108,19 @@ void weft_tcp_write(struct weft_tcp_ep *ep)
 	uint32_t count = atomic_load_explicit(&writer->head, memory_order_acquire) - tail;
 	struct iovec iov[2 * FRAMES_PER_CALL];
 	struct msghdr message = { .msg_iov = iov };
-	size_t skip = writer->written;
+	size_t skip = writer->written, bytes = 0;
 	ssize_t sent;
 
 	if (!count || writer->err)
 		return;
-	for (uint32_t i = 0; i < WEFT_MIN(count, FRAMES_PER_CALL); i++) {
-		const struct weft_tcp_queued *next = &writer->queue[(tail + i) & writer->mask];
+	for (uint32_t i = 0; i < WEFT_MIN(count, FRAMES_PER_CALL) && bytes < BYTES_PER_CALL; i++) {
+		struct weft_tcp_queued *next = &writer->queue[(tail + i) & writer->mask];
 
+		if (tail + i == writer->sealed) {
+			weft_tcp_frame_seal(&next->frame, next->payload);
+			writer->sealed++;
+		}
+		bytes += next->frame.len - WEFT_MIN(skip, next->frame.len);
 		message.msg_iovlen +=
 			add_iov(iov + message.msg_iovlen, &next->frame, sizeof(next->frame), &skip);
 		message.msg_iovlen +=

@@ -1,7 +1,7 @@
 /*
  * The TCP transport, as the files of net-socket/ share it. A rail is a network interface, and an
  * endpoint is a non-blocking socket that carries frames. The caller's thread drives a control lane,
- * and a copy thread drives a worker lane.
+ * and a copy thread drives a worker lane if the process has any.
  */
 #ifndef WEFT_NET_SOCKET_TCP_H
 #define WEFT_NET_SOCKET_TCP_H
@@ -20,15 +20,21 @@ enum weft_tcp_frame_kind {
 	WEFT_TCP_CTRL = 0x57,  /* Control messages, or none for a bare acknowledgement. */
 	WEFT_TCP_FRAG,         /* A fragment, which the next frame that goes back acknowledges. */
 	WEFT_TCP_FRAG_ACK_NOW, /* A fragment that is acknowledged at once. */
+	WEFT_TCP_BAD_CHECKSUM, /* The last frame of a receiver that has found a checksum wrong. */
 };
 
 /* A frame's header on the wire. `len` bytes of payload follow it. */
 struct weft_tcp_frame {
-	uint32_t kind;
+	uint16_t kind;
+	uint16_t may_be_ll; /* A fragment: weft_may_be_ll() holds for the payload. */
 	uint32_t len;
-	uint32_t delivered; /* From a receiver: how many fragments have arrived whole. */
-	uint32_t zero;
-	struct weft_frag_hdr hdr;
+	union {
+		struct weft_frag_hdr hdr;
+		uint32_t delivered; /* From a receiver: how many fragments have arrived whole. */
+	};
+	uint32_t payload_checksum;
+	/* It covers the fields above, so that none is acted on before it is checked. */
+	uint32_t checksum;
 };
 
 static_assert(sizeof(struct weft_tcp_frame) == 32, "a frame header has no padding");
@@ -46,6 +52,7 @@ struct weft_tcp_writer {
 	struct weft_tcp_queued *queue;
 	uint32_t mask;
 	_Atomic uint32_t head, tail;
+	uint32_t sealed;      /* The frames before this one have their checksums. */
 	size_t written;       /* The bytes of the frame at `tail` that the kernel has taken. */
 	int err;              /* The first write error, as a negative errno. */
 	unsigned ctrl_frames; /* The frames in the ring whose payloads are in ctrl_buf. */
@@ -57,7 +64,11 @@ struct weft_tcp_reader {
 	struct weft_tcp_frame frame;
 	bool in_frame; /* `frame` has been read, and its payload is not complete. */
 	struct weft_frag_dest dest;
-	uint32_t got; /* The bytes of the payload that have been handled. */
+	/* Where a payload is read that is too large for `buf`: dest, or `held`. Otherwise NULL. */
+	char *target;
+	uint32_t got; /* The bytes that have been read there. */
+	char *held;   /* It keeps a large payload from a GPU that polls, until it is checked. */
+	uint32_t held_bytes;
 	bool ack_due; /* A fragment has asked for an acknowledgement, which is not yet queued. */
 	bool expect_large, expect_tiny; /* The next fragment is taken to be like the last. */
 	bool was_empty;                 /* The last read brought nothing new. */
@@ -71,7 +82,7 @@ struct weft_tcp_reader {
 struct weft_tcp_ep {
 	struct weft_ep base;
 	int fd;
-	bool sender, sealed;
+	bool sender, worker, sealed;
 	/*
 	 * Whether a copy thread drives the endpoint. If so, the socket is read and written under
 	 * `lock`, by `task` or by a poll() that helps the thread.
@@ -82,9 +93,7 @@ struct weft_tcp_ep {
 	_Atomic int err;     /* The failure that the copy thread met, for poll() to return. */
 	_Atomic bool fenced; /* It is set without the lock, to stop the copy thread. */
 	bool closed;         /* The copy thread is to free the endpoint. `lock` guards it. */
-	uint32_t
-		segments_seen; /* The peer's TCP segments that unacked_ns() saw at its last call. */
-	uint64_t waiting_since; /* Since when an acknowledgement has been awaited. */
+	uint64_t polled_at;  /* When the caller last read a worker lane that was idle. */
 	struct weft_tcp_writer writer;
 	struct weft_tcp_reader reader;
 };
@@ -103,9 +112,13 @@ static inline bool weft_tcp_has_backlog(const struct weft_tcp_ep *ep)
 }
 
 /* send.c */
+/* Fill in the fields that follow from the payload, and the checksums. */
+void weft_tcp_frame_seal(struct weft_tcp_frame *frame, const void *payload);
 void weft_tcp_queue_frag(struct weft_tcp_ep *ep, const struct weft_frag *frag);
 /* Queue a frame of `count` messages. Returns 0, -EAGAIN if they do not fit, or a write error. */
 int weft_tcp_queue_ctrl(struct weft_tcp_ep *ep, const void *msgs, unsigned count);
+/* Receiver: tell the sender that a checksum was wrong, if the socket takes that now. */
+void weft_tcp_report_bad_checksum(struct weft_tcp_ep *ep);
 /*
  * Write queued frames with one system call. An error is only recorded in the writer, because what
  * the peer sent before it must still be read.

@@ -20,7 +20,7 @@
 #include "base/log.h"
 #include "net/transport.h"
 
-#define WEFT_WIRE_VERSION 4
+#define WEFT_WIRE_VERSION 5
 /* The end of a sentence. Its arguments are the other end's version and WEFT_WIRE_VERSION. */
 #define WEFT_OTHER_VERSION                                                                         \
 	"speaks wire version %u and this host %u: install one release of Weft on every host"
@@ -153,8 +153,6 @@ void weft_scope_abandon(struct weft_scope *scope);
  * connection.
  */
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out);
-/* Say that a GPU may read any receive into mr before it is done. Call before the first receive. */
-void weft_mr_set_polled(struct weft_mr *mr);
 /* Ends each connection that has a request open on mr; nothing touches their buffers again. */
 void weft_mr_deregister(struct weft_mr *mr);
 

@@ -62,14 +62,17 @@ struct weft_rail {
 	uint64_t guid;
 	int port;
 	int mbps;
+	bool mbps_is_guess; /* The driver does not say. */
+	/* Switches may choose among paths by a hash of each lane's ports, as on TCP and RoCE. */
+	bool hashed_paths;
+	_Atomic uint64_t metered_bytes;         /* It is net/data/meter.c's. */
 	struct weft_async_events *async_events; /* It may be NULL, or shared with other rails. */
-	/* Whether the link is down. Only the service thread uses it. */
-	bool down;
+	_Atomic bool down; /* Whether the link is down. Only the service thread writes it. */
 	/*
 	 * How often the link has gone down. An endpoint that was made before an outage is dead
-	 * after it. Only the service thread uses it.
+	 * after it. Only the service thread writes it.
 	 */
-	uint32_t outages;
+	_Atomic uint32_t outages;
 	int rail_id, plane_id; /* What NCCL_IB_HCA calls an RDMA port, or WEFT_NO_ID. */
 
 	/* For one-sided rails only. */
@@ -129,6 +132,17 @@ struct weft_frag_hdr {
 	int32_t tag;
 };
 
+/* What a flusher does with a fragment. */
+enum weft_loopback_op {
+	/*
+	 * Write the data, if there is any and up to 8 bytes, to remote_addr. Then read one byte
+	 * there, which pushes the port's earlier writes ahead of the read.
+	 */
+	WEFT_LOOPBACK_FLUSH,
+	WEFT_LOOPBACK_WRITE, /* The same with any amount of data, which is registered. */
+	WEFT_LOOPBACK_READ,  /* Read from remote_addr into the data, which is registered. */
+};
+
 struct weft_frag {
 	const void *data; /* It is read until the fragment is delivered or the lane is fenced. */
 	uint32_t len;
@@ -139,12 +153,17 @@ struct weft_frag {
 	bool in_gpu; /* The CPU cannot read data. */
 	uint64_t remote_addr;
 	uint32_t lkey, rkey;
+	enum weft_loopback_op loopback_op; /* For a flusher only. */
 };
 
 /* Where an arriving fragment goes. */
 struct weft_frag_dest {
 	char *data;
-	bool ordered; /* A GPU is polling it, so write only through weft_ordered_copy(). */
+	/*
+	 * A GPU is known to poll it. It may do so too if weft_may_be_ll() holds for the payload. In
+	 * both cases write only checked bytes, and only through weft_ordered_copy().
+	 */
+	bool ordered;
 };
 
 struct weft_ep;
@@ -189,11 +208,7 @@ struct weft_ep_args {
 	const struct weft_ep_upcalls *upcalls;
 	void *user; /* It is copied to the endpoint, for the upcalls. */
 	bool sender;
-	/*
-	 * One-sided: make a loopback lane from the port to itself, which is ready at once. For each
-	 * fragment it writes the data, if there is any and up to 8 bytes, to remote_addr. Then it
-	 * reads one byte there, which pushes the port's earlier writes ahead of the read.
-	 */
+	/* One-sided: make a loopback lane from the port to itself, which is ready at once. */
 	bool flusher;
 	uint32_t first_count; /* Where its counts of fragments start. Both ends get one value. */
 	uint32_t mtu;         /* One-sided: the largest packet to try, or 0 for the port's MTU. */
@@ -201,8 +216,11 @@ struct weft_ep_args {
 	 * One-sided sender: which pair of the two ports' addresses to use, from 0. It wraps round.
 	 */
 	uint8_t address_pair;
+	uint64_t
+		patience; /* One-sided sender: for how long connect() waits for its test packets. */
 	int traffic_class; /* The communicator's traffic class, or -1. */
 	int fd;            /* TCP: a connected socket, which the endpoint owns if it is made. */
+	bool worker;       /* TCP: it carries only large fragments. */
 	int thread;        /* TCP: the copy thread that drives it, or -1 for the caller's thread. */
 };
 
@@ -224,9 +242,22 @@ struct weft_ep {
 	_Atomic uint32_t launched;
 	/* A wrapping count of the fragments acknowledged (sender) or arrived whole (receiver). */
 	_Atomic uint32_t delivered;
+	/* A packet transport: the packets that it has dropped for a wrong checksum. */
+	_Atomic uint32_t corrupt_packets;
+	bool memory_fault; /* The adapter could not reach a buffer. The path is not at fault. */
 	/* TCP receiver: a fragment has had ack_now. Read it only after fence(). */
 	bool had_ack_now;
 	char why[WEFT_WHY_BYTES]; /* It is set when an operation returns an error. */
+};
+
+/*
+ * Acknowledgements come from the far adapter or kernel. The peer's process plays no part, so it may
+ * be slow or suspended.
+ */
+struct weft_ep_progress {
+	uint64_t acks;   /* It changes whenever more is acknowledged, in order. */
+	bool owed;       /* Something awaits an acknowledgement. */
+	uint64_t rtt_ns; /* The measured round trip, or 0. */
 };
 
 /*
@@ -253,16 +284,14 @@ struct weft_lane_ops {
 	int (*send_ctrl)(struct weft_ep *ep, const void *msgs, unsigned count);
 	/*
 	 * Make a bounded amount of progress. Returns 0, -ESHUTDOWN if the peer closed the lane
-	 * between fragments, or another negative errno if the lane is lost.
+	 * between fragments, -EBADMSG after a wrong checksum, or another negative errno if the lane
+	 * is lost.
 	 */
 	int (*poll)(struct weft_ep *ep);
-	/*
-	 * Return for how many nanoseconds the far adapter or kernel has owed an acknowledgement and
-	 * sent none, as far as calls of this function have seen. If it owes none, send it a
-	 * keepalive. The peer's process plays no part, so it may be slow or suspended. Call this
-	 * after poll().
-	 */
-	uint64_t (*unacked_ns)(struct weft_ep *ep, uint64_t now);
+	/* Get what has been acknowledged. Call this after poll(). */
+	struct weft_ep_progress (*get_progress)(struct weft_ep *ep);
+	/* Send an empty packet that draws an acknowledgement, unless there is no space for one. */
+	void (*keepalive)(struct weft_ep *ep);
 	/* TCP: get the socket, and return the EPOLL events after which poll() would have work. */
 	uint32_t (*poll_events)(struct weft_ep *ep, int *fd);
 	/* TCP: get what the two kernels have acknowledged. It also works after fence(). */
@@ -274,7 +303,7 @@ struct weft_lane_ops {
 	 * upcall, and `delivered` is final. Only close() may follow.
 	 */
 	void (*fence)(struct weft_ep *ep);
-	/* Free a fenced endpoint. */
+	/* Free a fenced endpoint. What may take long is left to another thread. */
 	void (*close)(struct weft_ep *ep);
 };
 

@@ -148,7 +148,7 @@ static ncclResult_t accept_v6(void *listen_comm, void **recv_comm)
 /* A negative int becomes a size that is refused as too large. */
 static ncclResult_t reg_mr_v6(void *comm, void *data, int len, int type, void **mhandle)
 {
-	return weft_plugin_reg_mr_unmarked(comm, data, (size_t)len, type, mhandle);
+	return weft_plugin_reg_mr(comm, data, (size_t)len, type, mhandle);
 }
 
 static ncclResult_t isend_v9(void *comm, void *data, size_t len, int tag, void *mhandle,
@@ -208,7 +208,7 @@ WEFT_EXPORT const struct nccl_net_v7 ncclNetPlugin_v7 = {
 
 WEFT_EXPORT const struct nccl_net_v8 ncclNetPlugin_v8 = {
 	UNTIL_V8, .get_properties = weft_plugin_properties_v8, .connect = connect_v8,
-	SINCE_V7, .reg_mr = weft_plugin_reg_mr_unmarked,
+	SINCE_V7, .reg_mr = weft_plugin_reg_mr,
 };
 
 WEFT_EXPORT const struct nccl_net_v9 ncclNetPlugin_v9 = {

@@ -166,6 +166,8 @@ static ncclResult_t reg_mr_v8(void *comm, void *data, size_t len, int type, void
 {
 	(void)comm;
 	*mhandle = type == NCCL_PTR_HOST ? (void *)&host_memory : weft_gdr_stager(data);
+	if (*mhandle && type != NCCL_PTR_HOST)
+		weft_gdr_isolate(*mhandle, NULL);
 	if (*mhandle)
 		return ncclSuccess;
 	weft_warn("CollNet: no loaded GPU runtime can copy the %zu bytes at %p; set "

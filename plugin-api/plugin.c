@@ -243,34 +243,8 @@ ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int 
 	return result_of(err);
 }
 
-bool weft_plugin_nccl_marks_receives(void)
-{
-	const char *hint = getenv("NCCL_NET_OPTIONAL_RECV_COMPLETION");
-
-	return !hint || !strcmp(hint, "1");
-}
-
-/*
- * A read from a socket can store an LL128 flag before its data, so receives that the GPU polls need
- * a second, ordered copy. NCCL and RCCL register each protocol's buffer by itself. By default only
- * LL128's buffer has a size that is not a power of two. That identifies it, and spares the data of
- * the Simple protocol the second copy.
- */
-ncclResult_t weft_plugin_reg_mr_unmarked(void *comm, void *data, size_t len, int type,
-					 void **mhandle)
-{
-	ncclResult_t result = weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
-	bool power_of_two = (len & (len - 1)) == 0;
-
-	if (*mhandle && (!power_of_two || getenv("NCCL_LL128_BUFFSIZE")))
-		weft_mr_set_polled(*mhandle);
-	return result;
-}
-
 ncclResult_t weft_plugin_reg_mr(void *comm, void *data, size_t len, int type, void **mhandle)
 {
-	if (!weft_plugin_nccl_marks_receives())
-		return weft_plugin_reg_mr_unmarked(comm, data, len, type, mhandle);
 	return weft_plugin_reg_mr_dma_buf(comm, data, len, type, 0, -1, mhandle);
 }
 

@@ -33,8 +33,6 @@ nccl_accept_v7 weft_plugin_accept;
 nccl_reg_mr_v8 weft_plugin_reg_mr;
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle);
-/* Like weft_plugin_reg_mr(), for an NCCL that does not mark the receives that its GPU polls. */
-nccl_reg_mr_v8 weft_plugin_reg_mr_unmarked;
 ncclResult_t weft_plugin_dereg_mr(void *comm, void *mhandle);
 nccl_isend_v10 weft_plugin_isend;
 nccl_irecv_v10 weft_plugin_irecv;
@@ -52,12 +50,6 @@ ncclResult_t weft_plugin_close_listen(void *comm);
 void weft_plugin_trust_to_drain(void);
 int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES]);
 void weft_plugin_abandon(void *ctx);
-
-/*
- * NCCL 2.24 and later mark the receives that the GPU polls, unless
- * NCCL_NET_OPTIONAL_RECV_COMPLETION turns that off. Returns whether marking is on.
- */
-bool weft_plugin_nccl_marks_receives(void);
 
 /* unpack.c */
 /*

@@ -5,6 +5,7 @@
  * as NCCL reads them, with no tidying.
  */
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "gdr/gdr.h"
@@ -27,7 +28,9 @@ static bool variable_is(const char *name, const char *value)
 /* From v9, NCCL marks the receives of LL and LL128, which are then not unpacked. */
 static bool tells_protocols_apart(enum weft_view view)
 {
-	return (view == WEFT_PORTS && weft_plugin_nccl_marks_receives()) ||
+	const char *marks = getenv("NCCL_NET_OPTIONAL_RECV_COMPLETION");
+
+	return (view == WEFT_PORTS && (!marks || !strcmp(marks, "1"))) ||
 	       (variable_is("NCCL_PROTO", "Simple") && !getenv("NCCL_ALLOC_P2P_NET_LL_BUFFERS") &&
 		!getenv("NCCL_NET_SHARED_BUFFERS"));
 }

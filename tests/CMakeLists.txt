@@ -51,10 +51,12 @@ weft_test(conformance-tcp conformance WEFT_TRANSPORTS=tcp WEFT_TCP_THREADS=0)
 weft_test(conformance-tcp-threads-ipv6-rccl conformance WEFT_TRANSPORTS=tcp WEFT_TCP_THREADS=3
   NCCL_SOCKET_FAMILY=AF_INET6 TEST_PLUGIN=$<TARGET_FILE:rccl-net-weft>)
 
-weft_suite(tcp tcp/lanes.c tcp/stream.c)
+weft_suite(tcp tcp/lanes.c tcp/long_path.c tcp/stream.c)
+set_target_properties(test-tcp PROPERTIES ENABLE_EXPORTS ON)
 weft_test(tcp tcp WEFT_TRANSPORTS=tcp)
 
-weft_suite(faults faults/choice.c faults/lan.c faults/ports.c faults/tcp.c support/selftest.c)
+weft_suite(faults faults/choice.c faults/lan.c faults/ports.c faults/silent.c faults/tcp.c
+  support/selftest.c)
 weft_test(faults faults WEFT_TRANSPORTS=tcp)
 
 add_library(test-world OBJECT library/comm_trace.c library/log.c library/reference.c library/trial.c
@@ -108,17 +110,21 @@ target_link_libraries(bench-stalls PRIVATE test-support)
 
 if(TARGET net-ib)
   add_subdirectory(sim)
+  add_executable(bench-stalls-simulated bench/stalls_simulated.c)
+  target_link_libraries(bench-stalls-simulated PRIVATE test-support sim-verbs)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
   weft_suite(rdma rdma/connecting.c rdma/data.c rdma/devices.c rdma/failover.c rdma/flush.c
-    rdma/gpu.c rdma/gpu_memory.c rdma/habits.c rdma/regions.c rdma/staging.c rdma/warnings.c)
+    rdma/gpu.c rdma/gpu_memory.c rdma/habits.c rdma/judging.c rdma/multipath.c rdma/regions.c
+    rdma/staging.c rdma/warnings.c)
   target_link_libraries(test-rdma PRIVATE sim-verbs weft-gdr)
   target_compile_definitions(test-rdma PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   weft_test(rdma-simulated-mlx5 rdma ${simulated})
   # The simulated drivers differ in their answers and not in threads or memory, so the sanitizers
   # need only one.
   if(NOT WEFT_SANITIZE)
-    weft_test(rdma-simulated-bnxt_re rdma ${simulated} SIM_DRIVER=bnxt_re)
-    weft_test(rdma-simulated-ofed-pod rdma ${simulated} SIM_DRIVER=ofed-pod)
+    set(any_driver blocking|judging|multipath|retry_timeout|connect_timeout|staging)
+    weft_test(rdma-simulated-bnxt_re rdma ${simulated} SIM_DRIVER=bnxt_re EXCEPT ${any_driver})
+    weft_test(rdma-simulated-ofed-pod rdma ${simulated} SIM_DRIVER=ofed-pod EXCEPT ${any_driver})
     foreach(driver mlx5 bnxt_re ofed-pod) # strangers come only by TCP
       weft_test(conformance-simulated-${driver} conformance ${simulated} SIM_DRIVER=${driver}
         TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0 TEST_RECV_DEVICE=sim1 TEST_MESSAGES=400

@@ -5,6 +5,7 @@
 #include "net/cm/linger.h"
 #include "net/data/progress.h"
 #include "net/data/send.h"
+#include "net/mem/gpu_copy.h"
 #include "net/mem/mr.h"
 #include "net/mem/unpack.h"
 #include "net/proto/proto.h"
@@ -20,7 +21,7 @@ static void set_holder(struct weft_conn *conn, enum weft_conn_holder next)
 /* The sender expects no answer to its RTU, so it is the receiver that must find a silent path. */
 static void poll_for_rtu(struct weft_conn *conn)
 {
-	if (weft_now_coarse() < conn->stall_check_due)
+	if (weft_now_coarse() < conn->stall.due)
 		return;
 	weft_conn_progress(conn, conn->up);
 	if (!conn->end.err)
@@ -96,7 +97,7 @@ void weft_conn_close(struct weft_conn *conn)
 	if (was_owned)
 		weft_linger_look_for_close(conn);
 	if (weft_conn_uses(conn, NULL))
-		weft_conn_abort(conn);
+		weft_conn_abort_requests(conn);
 	else if (!weft_linger_has_unacked(conn))
 		weft_conn_shut_down(conn);
 	if (was_owned)
@@ -108,6 +109,8 @@ void weft_conn_close(struct weft_conn *conn)
 	weft_conn_kick(conn);
 	weft_conn_unlock(conn);
 	/* From here on the service thread may free the connection. */
-	if (was_owned)
-		weft_mrs_on_conn_close(serial);
+	if (!was_owned)
+		return;
+	weft_gpu_copies_await_abandoned();
+	weft_mrs_on_conn_close(serial);
 }

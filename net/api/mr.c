@@ -2,17 +2,15 @@
 #include "gdr/gdr.h"
 #include "net/cm/conn_list.h"
 #include "net/data/buffer.h"
+#include "net/mem/gpu_copy.h"
 
 int weft_mr_register(struct weft_conn *conn, const struct weft_range *range, struct weft_mr **out)
 {
 	if (!conn->agreed.has_one_sided && range->gpu && !weft_gdr_stager(range->data))
 		return weft_buffer_refuse_gpu(conn);
+	if (range->gpu)
+		conn->has_gpu_memory = true;
 	return weft_mr_create(conn->device, conn->serial, range, out);
-}
-
-void weft_mr_set_polled(struct weft_mr *mr)
-{
-	mr->polled = true;
 }
 
 /*
@@ -22,5 +20,6 @@ void weft_mr_set_polled(struct weft_mr *mr)
 void weft_mr_deregister(struct weft_mr *mr)
 {
 	weft_conn_list_abort_users(mr);
+	weft_gpu_copies_await_abandoned();
 	weft_mr_destroy(mr);
 }

@@ -6,9 +6,11 @@
 
 #include "base/text.h"
 #include "net/cm/handshake.h"
+#include "net/conn/extra.h"
 #include "net/conn/flusher.h"
 #include "net/data/recv.h"
 #include "net/data/send.h"
+#include "net/data/stage.h"
 #include "net/mem/unpack.h"
 #include "net/proto/proto.h"
 #include "net/sock/dial.h"
@@ -70,7 +72,7 @@ int weft_conn_create(const struct weft_device *device, bool sender, struct weft_
 	conn->device = device;
 	conn->serial = atomic_fetch_add(&serials, 1);
 	conn->cache.width = 1;
-	conn->deliveries_at_check = UINT32_MAX; /* The first check for stalls will see progress. */
+	conn->stall.deliveries = UINT32_MAX; /* The first check for stalls will see progress. */
 	weft_text_copy(conn->peer.name, sizeof(conn->peer.name), "a new peer");
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		conn->lanes[i].conn = conn;
@@ -92,8 +94,9 @@ void weft_conn_destroy(struct weft_conn *conn)
 		weft_lane_fence(lane);
 		weft_lane_reset(lane);
 		free(lane->inflight);
-		free(lane->stage);
 	}
+	weft_conn_forget_extra(conn, WEFT_ALL_LANES);
+	weft_stage_free(conn);
 	weft_conn_unlock(conn);
 	if (conn->flusher)
 		weft_flusher_destroy(conn->flusher);
@@ -102,7 +105,7 @@ void weft_conn_destroy(struct weft_conn *conn)
 	if (conn->sender)
 		weft_tx_destroy(conn->tx);
 	else
-		free(conn->rx);
+		weft_rx_destroy(conn->rx);
 	weft_trace_close(&conn->trace->entry);
 	free(WEFT_CONTAINER_OF(conn, struct allocation, conn));
 }

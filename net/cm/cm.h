@@ -15,9 +15,11 @@
 #include "net/cm/deadline.h"
 #include "net/cm/endpoint.h"
 #include "net/cm/linger.h"
+#include "net/cm/multipath.h"
 #include "net/cm/report.h"
 #include "net/cm/select.h"
 #include "net/cm/service.h"
+#include "net/cm/worker_lanes.h"
 #include "net/sock/listener.h"
 
 /* The manager's state in one connection. Each part is owned by the file of its header's name. */
@@ -31,6 +33,7 @@ struct weft_cm {
 	struct weft_cm_service service;
 	struct weft_cm_ctrl_lane ctrl_lane;
 	struct weft_cm_select select;
+	struct weft_cm_multipath multipath;
 	struct weft_cm_endpoints endpoints;
 	struct weft_cm_deadline deadline;
 	struct weft_cm_report report;

@@ -58,7 +58,7 @@ static void abort_if_user(struct weft_conn *conn, const struct weft_mr *mr)
 	weft_conn_lock(conn);
 	if (conn->holder != WEFT_HELD_BY_SERVICE && weft_conn_uses(conn, mr)) {
 		weft_linger_look_for_close(conn);
-		weft_conn_abort(conn);
+		weft_conn_abort_requests(conn);
 	}
 	weft_conn_unlock(conn);
 }

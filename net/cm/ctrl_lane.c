@@ -11,8 +11,10 @@
 #include "net/sock/remote.h"
 
 #define REDIAL_STAGGER_NS (20 * WEFT_MSEC)
+#define SMALL_MTU                                                                                  \
+	"full-size packets vanish, so smaller ones are used. Raise the MTU of the switches on "    \
+	"the way"
 
-/* Whether the lane is up, and is not a receiver's that has fallen silent. */
 static bool lane_works(const struct weft_lane *lane)
 {
 	return weft_lane_is_up(lane) && !lane->suspect;
@@ -24,12 +26,8 @@ static bool lane_works(const struct weft_lane *lane)
  */
 static bool peer_adapter_answers(struct weft_conn *conn, uint64_t now)
 {
-	struct weft_ep *ep;
-
-	if (!conn->cache.now_one_sided || weft_ctrl_lane(conn)->hung_up)
-		return false;
-	ep = conn->credits.lane->ep;
-	return ep->ops->unacked_ns(ep, now) < WEFT_REFUSED_NS;
+	return conn->cache.now_one_sided && !weft_ctrl_lane(conn)->hung_up &&
+	       weft_lane_measure_silence(conn->credits.lane, now) < WEFT_REFUSED_NS;
 }
 
 static void make_request(struct weft_conn *conn, struct weft_handshake *request)
@@ -38,18 +36,20 @@ static void make_request(struct weft_conn *conn, struct weft_handshake *request)
 
 	if (conn->sender) {
 		weft_cm_make_request(conn,
-				     conn->cm->ctrl_lane.testing_route ? WEFT_HS_TEST_ROUTE
-								       : WEFT_HS_CONNECT,
+				     conn->cm->ctrl_lane.purpose == WEFT_REPLACE_LANE
+					     ? WEFT_HS_CONNECT
+					     : WEFT_HS_TEST_ROUTE,
 				     request);
 		request->count = conn->tx->credits_received;
 	} else {
 		weft_cm_make_request(conn, WEFT_HS_PROBE, request);
+		request->count = lane->suspect && !conn->cm->ctrl_lane.probe_answered;
 		weft_text_copy(request->why, sizeof(request->why), lane->why);
 	}
 	request->epoch = lane->epoch;
 }
 
-static void start_dial(struct weft_conn *conn, uint64_t now)
+static void start_dial(struct weft_conn *conn, enum weft_dial_purpose purpose, uint64_t now)
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *lane = weft_ctrl_lane(conn);
@@ -60,14 +60,21 @@ static void start_dial(struct weft_conn *conn, uint64_t now)
 				       .peer_hung_up = lane->hung_up };
 	struct weft_handshake request;
 
-	state->testing_route = lane_works(lane);
-	args.stagger =
-		weft_conn_knows_peer(conn) ? REDIAL_STAGGER_NS : weft_conn_stall_ns(conn) / 4;
-	if (state->testing_route) {
+	state->purpose = purpose;
+	/* A lane that has left one of several paths has no need of another interface. */
+	args.stagger = weft_conn_knows_peer(conn) && !lane->history.left_path
+			       ? REDIAL_STAGGER_NS
+			       : weft_conn_stall_ns(conn) / 4;
+	if (purpose == WEFT_FIND_BETTER_ROUTE) {
 		args.paths.scope = WEFT_OWN_PATHS;
 		args.full_segments = true;
+	} else if (purpose == WEFT_FIND_OTHER_ROUTE) {
+		args.shunned_peer = state->taken.peer;
+		args.shunned_ifindex = state->ifindex;
+		lane->history.keeps_corrupting = false;
 	} else {
 		args.paths.first = state->path;
+		args.hedged = weft_conn_knows_peer(conn);
 		if (peer_adapter_answers(conn, now))
 			weft_remote_vouch(args.paths.addrs.process);
 	}
@@ -99,6 +106,7 @@ static int replace_socket(struct weft_conn *conn, const struct weft_sock *sock)
 	close_socket(conn);
 	lane->hung_up = lane->ended_by_peer = false;
 	conn->cm->ctrl_lane.refused_since = 0;
+	conn->cm->ctrl_lane.same_host = weft_addr_same_ip(&sock->own_addr, &sock->peer_addr);
 	conn->cm->service.requested_acks = false;
 	weft_proto_on_new_ctrl_lane(conn);
 	weft_conn_kick(conn);
@@ -118,29 +126,78 @@ int weft_ctrl_lane_take_incoming(struct weft_conn *conn, const struct weft_sock 
 	return replace_socket(conn, sock);
 }
 
-/*
- * The tested route is better if it ends a detour, or if it passes full-size segments. Small
- * segments may have been chosen for what was only a moment's loss.
- */
-static void on_route_tested(struct weft_conn *conn, const struct weft_sock *sock, uint64_t now)
+/* Give the lane up, for the reason in its `why` unless the next path needs smaller segments. */
+static void leave_for(struct weft_conn *conn, const struct weft_path *path)
 {
-	if (sock->detour || (sock->path.mss && !conn->cm->ctrl_lane.detour)) {
-		weft_backoff_on_failed_try(weft_ctrl_lane(conn), now);
-		return;
-	}
-	conn->cm->ctrl_lane.path = sock->path;
-	weft_lane_abandon(weft_ctrl_lane(conn));
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	if (path->mss && path->mss != state->taken.mss)
+		weft_lane_set_why(lane, SMALL_MTU);
+	state->path = *path;
+	weft_lane_give_up(lane);
 }
 
 /*
- * Worker lanes took the route of the old control lane, so they are replaced with it. Those of a
- * fused device have routes of their own, and are kept while the control lane is on a detour.
+ * A probe that comes by the lane's own route, while the lane is being acknowledged, was held up by
+ * a pause that is now over. But large packets may vanish only on their way from the receiver, and
+ * then only it finds that.
+ */
+void weft_ctrl_lane_on_probe(struct weft_conn *conn, const struct weft_sock *sock)
+{
+	const struct weft_handshake *probe = &sock->handshake;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+	struct weft_path path = conn->cm->ctrl_lane.path;
+
+	if (probe->count && !probe->mss && weft_addr_same_ip(&sock->peer_addr, &lane->peer_addr) &&
+	    lane->ep->ops->get_acks(lane->ep).age_ms * WEFT_MSEC < weft_conn_stall_ns(conn) / 2)
+		return;
+	if (probe->mss)
+		path.mss = probe->mss;
+	weft_lane_set_why(lane, "at the peer, %s", probe->why);
+	leave_for(conn, &path);
+}
+
+/*
+ * A route is better if it ends a detour, or if it passes full-size segments. Small segments may
+ * have been chosen for what was only a moment's loss.
+ */
+static void on_route_tested(struct weft_conn *conn, const struct weft_sock *sock, uint64_t now)
+{
+	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	/* If it was a pause, the lane has resumed together with the dial. */
+	if (state->purpose == WEFT_FIND_ANY_ROUTE) {
+		weft_lane_measure_silence(lane, now);
+		if (!lane->suspect)
+			return;
+	}
+	if (state->purpose == WEFT_FIND_OTHER_ROUTE)
+		weft_lane_set_why(lane, "checksums keep being wrong. Check the NICs, cables and "
+					"switches on the way");
+	if (state->purpose != WEFT_FIND_BETTER_ROUTE) {
+		leave_for(conn, &sock->path);
+	} else if (sock->detour || (sock->path.mss && !state->detour)) {
+		weft_backoff_on_failed_try(lane, now);
+	} else {
+		state->path = sock->path;
+		weft_lane_abandon(lane);
+	}
+}
+
+/*
+ * Worker lanes took the route of the old control lane, so they are replaced when that changes.
+ * Those of a fused device have routes of their own, and are kept while it is on a detour.
  */
 static void abandon_worker_lanes(struct weft_conn *conn)
 {
+	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *worker;
 
-	if (conn->agreed.fused_tcp && conn->cm->ctrl_lane.detour)
+	if ((conn->agreed.fused_tcp && state->detour) ||
+	    (weft_addr_same_ip(&state->path.peer, &state->taken.peer) &&
+	     state->path.ifindex == state->taken.ifindex && state->path.mss == state->taken.mss))
 		return;
 	WEFT_FOR_EACH_LANE(worker, conn, conn->up & WEFT_WORKER_LANES)
 		weft_lane_abandon(worker);
@@ -152,8 +209,7 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *lane = weft_ctrl_lane(conn);
-	bool mss_changed = sock->path.mss != state->path.mss,
-	     first = conn->state == WEFT_CONN_HANDSHAKING;
+	bool first = conn->state == WEFT_CONN_HANDSHAKING;
 
 	/* The count in the ACCEPT is the FENCE_ACK of the old socket. */
 	if (!weft_tx_retire_checked(lane, sock->handshake.count))
@@ -176,10 +232,11 @@ static void on_connected(struct weft_conn *conn, const struct weft_sock *sock,
 	if (first && state->detour)
 		weft_lane_log_failure(lane,
 				      *first_failure ? first_failure : "its own interface is down");
-	if (mss_changed)
-		weft_lane_log_failure(lane, "full-size packets vanish, so smaller ones are used. "
-					    "Raise the MTU of the switches on the way");
+	if (state->path.mss && state->path.mss != state->taken.mss)
+		weft_lane_log_failure(lane, SMALL_MTU);
 	abandon_worker_lanes(conn);
+	state->taken = sock->path;
+	state->ifindex = sock->ifindex;
 	weft_retransmit_ctrl_lane(conn);
 }
 
@@ -211,7 +268,7 @@ static void on_dial_failed(struct weft_conn *conn, int err, const char *why, uin
 	struct weft_lane *lane = weft_ctrl_lane(conn);
 
 	weft_backoff_on_failed_try(lane, now);
-	if (state->testing_route)
+	if (lane_works(lane))
 		return;
 	weft_text_copy(lane->why, sizeof(lane->why), why);
 	if (conn->state == WEFT_CONN_HANDSHAKING && err != -ENOTCONN)
@@ -243,7 +300,8 @@ static void on_answer(struct weft_conn *conn, const struct weft_sock *sock, cons
 {
 	int kind = sock->handshake.kind;
 
-	if (kind == WEFT_HS_ACCEPT && conn->sender && !conn->cm->ctrl_lane.testing_route) {
+	if (kind == WEFT_HS_ACCEPT && conn->sender &&
+	    conn->cm->ctrl_lane.purpose == WEFT_REPLACE_LANE) {
 		on_connected(conn, sock, why);
 		return;
 	}
@@ -295,16 +353,27 @@ static bool is_urgent(const struct weft_conn *conn)
 	return !conn->cache.now_one_sided || !lane->history.failed_tries || state->refused_since;
 }
 
+static enum weft_dial_purpose purpose_now(struct weft_conn *conn)
+{
+	const struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
+	const struct weft_lane *lane = weft_ctrl_lane(conn);
+
+	if (!lane_works(lane))
+		return conn->sender && lane->suspect ? WEFT_FIND_ANY_ROUTE : WEFT_REPLACE_LANE;
+	if (lane->history.keeps_corrupting ||
+	    (lane->setup.dial && state->purpose == WEFT_FIND_OTHER_ROUTE))
+		return WEFT_FIND_OTHER_ROUTE;
+	return state->detour || state->path.mss ? WEFT_FIND_BETTER_ROUTE : WEFT_NO_DIAL;
+}
+
 void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_ctrl_lane *state = &conn->cm->ctrl_lane;
 	struct weft_lane *lane = weft_ctrl_lane(conn);
-	bool wants_dial;
+	enum weft_dial_purpose purpose;
 
-	if (lane->suspect)
-		weft_stall_review_suspect(lane, now);
 	/* A dial is dropped if the lane has been lost meanwhile, or has come back by itself. */
-	if (lane->setup.dial && lane_works(lane) != state->testing_route)
+	if (purpose_now(conn) != state->purpose)
 		weft_dial_end(&lane->setup.dial);
 	if (lane->setup.dial)
 		finish_dial(conn, now);
@@ -316,8 +385,8 @@ void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now)
 		lane->history.failed_tries = 0;
 		state->probe_answered = false;
 	}
-	wants_dial = !lane_works(lane) || state->detour || state->path.mss;
-	if (wants_dial && !lane->setup.dial && !conn->end.err &&
-	    weft_backoff_is_due(lane, is_urgent(conn), now))
-		start_dial(conn, now);
+	purpose = purpose_now(conn);
+	if (purpose && !lane->setup.dial && !conn->end.err &&
+	    (purpose == WEFT_FIND_OTHER_ROUTE || weft_backoff_is_due(lane, is_urgent(conn), now)))
+		start_dial(conn, purpose, now);
 }

@@ -6,8 +6,8 @@
  * receiver whose socket is only silent keeps reading it meanwhile, since the kernel of a sender
  * that has exited may still deliver its last messages there.
  *
- * While the lane is up on a detour, or with small segments, the sender dials now and then with
- * TEST_ROUTE. If the better route answers, it abandons the lane and connects again by that route.
+ * A sender whose lane is up dials with TEST_ROUTE, for one of the purposes below. Only if that is
+ * answered does it abandon the lane, and connect again by the route that answered.
  */
 #ifndef WEFT_NET_CM_CTRL_LANE_H
 #define WEFT_NET_CM_CTRL_LANE_H
@@ -15,10 +15,21 @@
 #include "net/conn/conn.h"
 #include "net/sock/socket.h"
 
+enum weft_dial_purpose {
+	WEFT_NO_DIAL,
+	WEFT_REPLACE_LANE,      /* The lane is lost, so the dial is a CONNECT or a PROBE. */
+	WEFT_FIND_ANY_ROUTE,    /* The lane is suspect. */
+	WEFT_FIND_OTHER_ROUTE,  /* The lane's route keeps corrupting. */
+	WEFT_FIND_BETTER_ROUTE, /* The lane is on a detour, or has small segments. */
+};
+
 struct weft_cm_ctrl_lane {
 	struct weft_path path;  /* The path to the peer that last worked, if there is one. */
+	struct weft_path taken; /* Sender: the path of the latest socket. */
+	unsigned ifindex;       /* Sender: the interface by which that leaves, or 0. */
 	bool detour;            /* The lane is not on the two devices' own interfaces. */
-	bool testing_route;     /* The latest dial is a TEST_ROUTE, beside a lane that is up. */
+	bool same_host;         /* Its socket crosses no network. */
+	enum weft_dial_purpose purpose; /* Of the latest dial. */
 	bool probe_answered;    /* Receiver: the sender has answered since the lane was lost. */
 	uint64_t dialled_at;    /* When the latest dial started. */
 	uint64_t refused_since; /* Since when every dial has found the peer gone, or 0. */
@@ -26,6 +37,9 @@ struct weft_cm_ctrl_lane {
 
 /* One step of a round: finish a dial, close a fenced socket, and start a dial if one is due. */
 void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now);
+
+/* Sender: the receiver has lost the lane's present socket, as its PROBE says. */
+void weft_ctrl_lane_on_probe(struct weft_conn *conn, const struct weft_sock *sock);
 
 /* Receiver: make the socket of a CONNECT the control lane. On failure the socket is closed. */
 int weft_ctrl_lane_take_incoming(struct weft_conn *conn, const struct weft_sock *sock);

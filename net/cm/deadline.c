@@ -8,12 +8,12 @@ void weft_deadline_restart(struct weft_conn *conn)
 	conn->cm->deadline.no_path_since = 0;
 }
 
-/* Whether a sender expects an EP_ADDR or a FENCE_ACK over a control lane that is up. */
+/* Whether a sender expects an EP_ADDR or a FENCE_ACK over a control lane that works. */
 static bool expects_reply(const struct weft_conn *conn)
 {
 	const struct weft_lane *lane;
 
-	if (!conn->sender || !weft_ctrl_lane_is_up(conn))
+	if (!conn->sender || !(weft_conn_working_lanes(conn) & WEFT_CTRL_BIT))
 		return false;
 	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ONE_SIDED_LANES)
 		if (lane->state == WEFT_LANE_FENCED ||

@@ -7,6 +7,23 @@
 #include "net/conn/tx.h"
 #include "net/proto/proto.h"
 
+#define MAX_TRY_DOUBLINGS 3
+
+/*
+ * Most tries are short, so that a path is found soon after its return. Every second one is twice as
+ * long, every fourth four times, and so on, so that a path with any round trip connects in the end.
+ * The control lane's round trip is the best guess of a new lane's.
+ */
+static uint64_t patience_of_try(const struct weft_lane *lane)
+{
+	unsigned sweeps = lane->history.failed_tries / WEFT_MAX(lane->history.candidates, 1);
+	unsigned doublings = (unsigned)__builtin_ctz((sweeps + 1) | WEFT_BIT(MAX_TRY_DOUBLINGS));
+	struct weft_lane *ctrl = weft_ctrl_lane(lane->conn);
+	uint64_t rtt = weft_lane_is_up(ctrl) ? ctrl->ep->ops->get_acks(ctrl->ep).min_rtt_ns : 0;
+
+	return (weft_conn_stall_ns(lane->conn) << doublings) + 2 * WEFT_MAX(rtt, lane->silence.rtt);
+}
+
 struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 {
 	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
@@ -15,6 +32,7 @@ struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 				      .first_count = lane->retired,
 				      .mtu = lane->setup.mtu,
 				      .address_pair = lane->address_pair,
+				      .patience = patience_of_try(lane),
 				      .traffic_class = lane->conn->cm->traffic_class,
 				      .fd = -1,
 				      .thread = -1 };
@@ -104,12 +122,14 @@ static int copy_thread_for(struct weft_conn *conn, unsigned worker)
 int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 {
 	struct weft_ep_args args = weft_lane_ep_args(lane);
-	union weft_addr peer = sock->peer_addr;
+	const struct weft_device *device = lane->conn->device;
 	struct weft_ep *ep;
 	int err;
 
 	args.fd = sock->fd;
-	lane->threaded = !weft_lane_is_ctrl(lane);
+	args.worker = !weft_lane_is_ctrl(lane);
+	lane->threaded =
+		args.worker && (device->tcp_rails[0]->threads || lane->conn->agreed.fused_tcp);
 	if (lane->threaded)
 		args.thread = copy_thread_for(lane->conn,
 					      weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE);
@@ -126,9 +146,10 @@ int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 	lane->outages = sock->rail->outages;
 	lane->own_addr = sock->own_addr;
 	weft_addr_set_port(&lane->own_addr, 0);
-	weft_addr_set_port(&peer, 0);
+	lane->peer_addr = sock->peer_addr;
+	weft_addr_set_port(&lane->peer_addr, 0);
 	snprintf(lane->name, sizeof(lane->name), "TCP from %s to %s", sock->rail->name,
-		 weft_addr_format(&peer).text);
+		 weft_addr_format(&lane->peer_addr).text);
 	weft_lane_bring_up(lane);
 	return 0;
 }

@@ -7,6 +7,7 @@
 #include "net/cm/cm.h"
 #include "net/cm/pairing.h"
 #include "net/cm/timewait.h"
+#include "net/conn/extra.h"
 #include "net/data/credit.h"
 #include "net/data/trace.h"
 #include "net/sock/local.h"
@@ -85,6 +86,7 @@ int weft_cm_negotiate(struct weft_conn *conn, const struct weft_sock *sock)
 	agreed->fused_tcp = conn->device->tcp_rail_count > 1 || peer->tcp_rails > 1;
 	agreed->worker_lanes = agreed->tcp_allowed ? count_worker_lanes(conn, peer) : 0;
 	agreed->stripes_early = agreed->worker_lanes && !conn->device->tcp_rails[0]->caller_blocks;
+	agreed->multipath = weft_conn_config(conn)->multipath_lanes && peer->multipath;
 	agreed->has_one_sided = weft_pairing_is_possible(conn);
 	weft_conn_refresh(conn);
 	if (!agreed->has_one_sided)
@@ -146,15 +148,20 @@ static bool on_join(struct weft_conn *conn, const struct weft_sock *sock)
 	unsigned number = sock->handshake.lane;
 	struct weft_lane *lane = &conn->lanes[number];
 
-	if (number < WEFT_FIRST_WORKER_LANE ||
-	    number >= WEFT_FIRST_WORKER_LANE + conn->agreed.worker_lanes || !is_newer(lane, sock))
+	if (number < WEFT_FIRST_WORKER_LANE || !conn->agreed.tcp_allowed || !is_newer(lane, sock))
 		return false;
 	weft_lane_fence(lane);
 	weft_lane_reset(lane);
 	lane->fence_unsent_on = 0;
 	*lane->why = '\0';
-	if (!weft_lane_open_socket(lane, sock))
+	if (number >= WEFT_FIRST_WORKER_LANE + conn->agreed.worker_lanes &&
+	    !weft_lane_make_extra(lane))
+		answer_and_close(conn, sock, WEFT_HS_REJECT_TRANSPORT);
+	else if (weft_lane_open_socket(lane, sock))
+		weft_conn_forget_extra(conn, weft_lane_bit(lane));
+	else
 		answer(conn, sock, WEFT_HS_ACCEPT, lane->retired);
+	weft_conn_kick(conn); /* The service thread may have to drive it. */
 	return true;
 }
 
@@ -164,7 +171,7 @@ static void on_probe(struct weft_conn *conn, const struct weft_sock *sock)
 	struct weft_lane *ctrl = weft_ctrl_lane(conn);
 
 	if (weft_lane_is_up(ctrl) && ctrl->epoch == sock->handshake.epoch)
-		weft_lane_fail(ctrl, "at the peer, %s", sock->handshake.why);
+		weft_ctrl_lane_on_probe(conn, sock);
 	answer_and_close(conn, sock, WEFT_HS_ACCEPT);
 }
 
@@ -215,7 +222,6 @@ bool weft_cm_accept(struct weft_acceptor *acceptor, const struct weft_sock *sock
 
 	weft_conn_lock(conn);
 	taken = on_request(conn, sock);
-	/* A JOIN brings a lane up, and no round follows it. */
 	weft_conn_trace_lanes(conn);
 	weft_conn_unlock(conn);
 	return taken;

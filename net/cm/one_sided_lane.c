@@ -8,7 +8,6 @@
 #include "net/sock/dial.h"
 
 #define LONGEST_TRY_STALL_TIMES 16 /* Without this limit, rdma_cm may go on for minutes. */
-#define MAX_STALL_DOUBLINGS 4
 
 void weft_one_sided_lane_start(struct weft_lane *lane, unsigned rail_index,
 			       unsigned peer_rail_index, uint64_t now)
@@ -41,6 +40,10 @@ static bool create_ep(struct weft_lane *lane)
 	char why[WEFT_WHY_BYTES];
 	struct weft_ep *ep = NULL;
 
+	if (conn->refused_rails & WEFT_BIT(lane->rail_index)) {
+		weft_lane_fail(lane, "%s may not take this GPU's memory", rail->name);
+		return false;
+	}
 	snprintf(why, sizeof(why), "%s is down. Check its cable and switch port", rail->name);
 	weft_conn_unlock(conn);
 	if (!rail->down)
@@ -72,17 +75,7 @@ static bool should_retry_best_addresses(const struct weft_lane *lane)
 	       weft_lane_number(lane) != WEFT_BACKUP_LANE;
 }
 
-/* A primary lane that comes straight back after a stall was most likely only slow. */
-static bool stall_was_false_alarm(const struct weft_lane *lane, uint64_t now)
-{
-	const struct weft_lane_history *history = &lane->history;
-
-	return history->stalled && !history->failed_tries &&
-	       now < history->since + weft_conn_stall_ns(lane->conn) / 4 &&
-	       weft_lane_number(lane) != WEFT_BACKUP_LANE;
-}
-
-static void on_connected(struct weft_lane *lane, uint64_t now)
+static void on_connected(struct weft_lane *lane)
 {
 	struct weft_lane_history *history = &lane->history;
 
@@ -93,8 +86,6 @@ static void on_connected(struct weft_lane *lane, uint64_t now)
 		weft_lane_abandon(lane);
 		return;
 	}
-	if (stall_was_false_alarm(lane, now) && history->stall_doublings < MAX_STALL_DOUBLINGS)
-		history->stall_doublings++;
 	if (lane->setup.mtu != history->working_mtu)
 		history->working_mtu = 0;
 	lane->setup.mtu = 0;
@@ -138,7 +129,7 @@ void weft_one_sided_lane_step(struct weft_lane *lane, uint64_t now)
 	}
 	weft_ep_addr_send(lane);
 	if (!err && lane->setup.sent_own_addr)
-		on_connected(lane, now);
+		on_connected(lane);
 	else if (conn->sender && lane->setup.has_peer_addr &&
 		 now > lane->history.since + LONGEST_TRY_STALL_TIMES * weft_conn_stall_ns(conn))
 		weft_lane_fail(lane, "connecting it took too long; see whether ping crosses it");

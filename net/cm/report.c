@@ -87,22 +87,25 @@ static int summary_length(const char *why)
 static void list_tries(const struct weft_conn *conn, char *text, size_t size)
 {
 	unsigned backup_tries = conn->cm->select.search.tries;
+	uint64_t working = weft_conn_working_lanes(conn);
 	const struct weft_lane *lane;
 
-	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ONE_SIDED_LANES & ~conn->up)
+	WEFT_FOR_EACH_LANE(lane, conn, WEFT_ONE_SIDED_LANES & ~working)
 		if (*lane->why && !strstr(text, lane->name))
 			weft_text_append(text, size, "%s: %.*s. ", lane->name,
 					 *text ? summary_length(lane->why) : WEFT_WHY_BYTES,
 					 lane->why);
 	if (backup_tries > 1)
 		weft_text_append(text, size, "Other ports were tried %u times. ", backup_tries);
-	if (!weft_ctrl_lane_is_up(conn) || conn->lanes[WEFT_CTRL_LANE].suspect)
+	if (!(working & WEFT_CTRL_BIT))
 		weft_text_append(text, size, "TCP from %s: %s", conn->device->tcp_rails[0]->name,
 				 conn->lanes[WEFT_CTRL_LANE].why);
 	else if (conn->credits.cannot_stage)
 		weft_text_append(text, size,
 				 "TCP works, but no loaded runtime can copy this GPU memory for "
 				 "it; NCCL_NET_GDR_LEVEL=LOC does without");
+	else if (conn->agreed.tcp_allowed)
+		weft_text_append(text, size, "TCP works, and takes over if this is no mere pause");
 	else
 		weft_text_append(text, size, "TCP works, but WEFT_TRANSPORTS forbids it");
 }

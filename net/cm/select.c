@@ -3,10 +3,13 @@
 #include "net/cm/cm.h"
 #include "net/cm/one_sided_lane.h"
 #include "net/cm/pairing.h"
+#include "net/conn/extra.h"
 #include "net/proto/credit_lane.h"
 
 /* How long the search for a backup lane may hold data up, before TCP takes the data meanwhile. */
 #define HEAD_START_NS (120 * WEFT_MSEC)
+/* GPU memory is far slower on TCP, and one thread makes the lanes of all connections. */
+#define GPU_HEAD_START_STALL_TIMES 4
 
 /*
  * A candidate is a port of the peer's with a pair of addresses, for a lane that has never worked.
@@ -38,12 +41,60 @@ static uint8_t next_address_pair(const struct weft_lane *lane)
 	return history->address_pair;
 }
 
+uint64_t weft_select_wanted(const struct weft_conn *conn)
+{
+	return conn->cm->select.primaries | conn->cm->select.relief |
+	       (conn->extra & WEFT_PRIMARY_LANES);
+}
+
+void weft_select_give_ports(struct weft_lane *lane)
+{
+	struct weft_conn *conn = lane->conn;
+	uint64_t models = conn->up & conn->cm->select.primaries;
+	const struct weft_lane *model;
+
+	if (!models)
+		models = conn->up & WEFT_PRIMARY_LANES;
+	for (unsigned turn = weft_lane_number(lane) % (unsigned)__builtin_popcountll(models); turn;
+	     turn--)
+		models &= models - 1;
+	model = &conn->lanes[__builtin_ctzll(models)];
+	lane->rail_index = model->rail_index;
+	lane->peer_rail_index = model->peer_rail_index;
+	lane->history = (struct weft_lane_history){ .has_worked = true,
+						    .address_pair = model->address_pair,
+						    .working_mtu = model->history.working_mtu };
+	lane->setup.mtu = model->history.working_mtu;
+}
+
+/* A relief lane that works is a sibling, beside which data/stall.c gives the suspect lanes up. */
+static void follow_relief(struct weft_conn *conn)
+{
+	struct weft_cm_select *select = &conn->cm->select;
+	uint64_t others = conn->up & WEFT_PRIMARY_LANES & ~select->relief;
+	bool others_work = others & weft_conn_working_lanes(conn);
+	uint64_t free_lanes;
+
+	if (select->relief && (others_work || !(conn->up & WEFT_PRIMARY_LANES))) {
+		weft_conn_dismiss(conn, select->relief);
+		select->relief = 0;
+	}
+	if (select->relief || !others || others_work)
+		return;
+	free_lanes = WEFT_PRIMARY_LANES & weft_conn_lanes_in(conn, WEFT_LANE_IDLE) &
+		     ~weft_select_wanted(conn) & ~conn->dismissed;
+	if (!free_lanes)
+		return;
+	select->relief = WEFT_LANE_BIT(__builtin_ctzll(free_lanes));
+	weft_select_give_ports(&conn->lanes[__builtin_ctzll(free_lanes)]);
+}
+
 static void try_primaries(struct weft_conn *conn, bool urgent, uint64_t now)
 {
 	struct weft_lane *lane;
 
 	WEFT_FOR_EACH_LANE(lane, conn,
-			   conn->cm->select.primaries & weft_conn_lanes_in(conn, WEFT_LANE_IDLE)) {
+			   weft_select_wanted(conn) & weft_conn_lanes_in(conn, WEFT_LANE_IDLE)) {
 		struct weft_lane_history *history = &lane->history;
 		bool next_candidate = history->failed_tries && !history->has_worked &&
 				      !history->port_was_down && !lane->setup.mtu;
@@ -51,7 +102,9 @@ static void try_primaries(struct weft_conn *conn, bool urgent, uint64_t now)
 		if (history->port_was_down && !conn->device->rails[lane->rail_index]->down)
 			history->failed_tries = 0;
 		history->candidates = (uint16_t)(next_candidate ? count_candidates(lane) : 0);
-		if (!lane->setup.mtu && !weft_backoff_is_due(lane, urgent, now))
+		if (!lane->setup.mtu &&
+		    !weft_backoff_is_due(
+			    lane, urgent || weft_lane_bit(lane) == conn->cm->select.relief, now))
 			continue;
 		lane->address_pair = next_address_pair(lane);
 		weft_one_sided_lane_start(lane, lane->rail_index,
@@ -151,13 +204,35 @@ static void use_primaries(struct weft_conn *conn, uint64_t primaries)
 		weft_credit_lane_switch_to(&conn->lanes[__builtin_ctzll(primaries)]);
 }
 
+/* Whether a primary lane has met an error, for the first time, and its own try is yet to fail. */
+static bool same_ports_may_work(const struct weft_conn *conn, uint64_t now)
+{
+	const struct weft_lane *lane;
+
+	WEFT_FOR_EACH_LANE(lane, conn, conn->credits.lane ? 0 : conn->cm->select.primaries) {
+		const struct weft_lane_history *history = &lane->history;
+
+		if (history->losses == 1 && !history->failed_tries && !history->stalled &&
+		    now >= history->shunned_until && !conn->device->rails[lane->rail_index]->down)
+			return true;
+	}
+	return false;
+}
+
+static uint64_t head_start_of(const struct weft_conn *conn)
+{
+	if (!weft_conn_was_established(conn))
+		return 2 * weft_conn_stall_ns(conn);
+	return conn->has_gpu_memory ? GPU_HEAD_START_STALL_TIMES * weft_conn_stall_ns(conn)
+				    : HEAD_START_NS;
+}
+
 /* Returns whether data is held up with no other path left, so that the primary lanes are urgent. */
 static bool use_backup_or_tcp(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_backup_search *search = &conn->cm->select.search;
 	struct weft_lane *backup = &conn->lanes[WEFT_BACKUP_LANE];
-	uint64_t head_start =
-		weft_conn_was_established(conn) ? HEAD_START_NS : 2 * weft_conn_stall_ns(conn);
+	uint64_t head_start = head_start_of(conn);
 
 	if (weft_lane_is_up(backup)) {
 		search->since = 0;
@@ -165,7 +240,7 @@ static bool use_backup_or_tcp(struct weft_conn *conn, uint64_t now)
 		weft_credit_lane_switch_to(backup);
 		return false;
 	}
-	if (!weft_ctrl_lane_is_up(conn))
+	if (!weft_ctrl_lane_is_up(conn) || same_ports_may_work(conn, now))
 		return true;
 	if (!search->since)
 		search->since = now;
@@ -185,6 +260,7 @@ void weft_select_lanes(struct weft_conn *conn, uint64_t now)
 	bool urgent = false;
 
 	skip_dead_peer_ports(conn);
+	follow_relief(conn);
 	if (is_ready_to_choose(conn)) {
 		if (primaries_up)
 			use_primaries(conn, primaries_up);

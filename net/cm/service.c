@@ -30,14 +30,33 @@ static void watch_copied_sends(struct weft_conn *conn, uint64_t now)
 	conn->wakeup.service_idle = away && !weft_linger_has_unacked(conn);
 	if (conn->wakeup.service_idle)
 		return;
-	if (now >= conn->stall_check_due)
+	if (now >= conn->stall.due)
 		weft_conn_check_stalls(conn, unattended);
 	if (posted != service->posted_at_request)
 		service->requested_acks = false;
 	service->posted_at_request = posted;
 	if (unattended && weft_linger_has_unacked(conn) && !service->requested_acks)
 		service->requested_acks = weft_send_request_credits(conn);
-	weft_conn_wake_by(conn, conn->stall_check_due);
+	weft_conn_wake_by(conn, conn->stall.due);
+}
+
+/*
+ * Where there are no copy threads, nothing else drives the worker lanes of an owner that is away.
+ */
+static void poll_worker_lanes(struct weft_conn *conn, uint64_t now)
+{
+	struct weft_cm_service *service = &conn->cm->service;
+	uint64_t workers = conn->up & WEFT_WORKER_LANES;
+	uint32_t deliveries;
+
+	if (!workers || conn->lanes[__builtin_ctzll(workers)].threaded)
+		return;
+	deliveries = weft_conn_deliveries(conn);
+	if (deliveries != service->deliveries)
+		service->delivered_at = now;
+	service->deliveries = deliveries;
+	if (now != service->owner_seen_at)
+		weft_conn_wake_to_poll(conn, service->delivered_at, now);
 }
 
 static void work(struct weft_conn *conn, uint64_t now)
@@ -54,6 +73,7 @@ static void work(struct weft_conn *conn, uint64_t now)
 	else if (conn->state == WEFT_CONN_ESTABLISHED && conn->sender &&
 		 !conn->agreed.has_one_sided)
 		watch_copied_sends(conn, now);
+	poll_worker_lanes(conn, now);
 	weft_linger_step(conn, now);
 	weft_conn_trace_lanes(conn);
 }

@@ -28,6 +28,8 @@ struct weft_cm_service {
 	struct weft_task dial_done; /* A dial kicks it, and it kicks the connection. */
 	uint64_t kicked_at;         /* When the connection was last kicked. */
 	uint64_t owner_seen_at;     /* When the owner was last found to be active. */
+	uint32_t deliveries;        /* The value of weft_conn_deliveries() when it last changed. */
+	uint64_t delivered_at;
 	/* The task leaves the control lane to the owner until it next looks in. */
 	_Atomic bool ticking;
 	bool requested_acks;        /* CREDIT_REQ has been sent on this control lane. */

@@ -48,7 +48,8 @@ static void start_dial(struct weft_lane *lane, uint64_t now)
 	struct weft_dial_args args = { .paths = { .scope = WEFT_ONE_PATH,
 						  .device = conn->device,
 						  .addrs = conn->peer.handshake.addrs },
-				       .stagger = weft_conn_stall_ns(conn) / 4 };
+				       .stagger = weft_conn_stall_ns(conn) / 4,
+				       .hedged = true };
 	struct weft_handshake join;
 
 	if (conn->agreed.fused_tcp && !ctrl->detour)
@@ -81,7 +82,7 @@ static void finish_dial(struct weft_lane *lane, uint64_t now)
 		weft_conn_kick(conn);
 		return;
 	}
-	if (!lane->history.failed_tries)
+	if (!lane->history.failed_tries && !(conn->extra & weft_lane_bit(lane)))
 		weft_log(err == -EMFILE ? WEFT_WARN : WEFT_INFO,
 			 err == -EMFILE ? WEFT_LOG_ALL : WEFT_LOG_NET, 0,
 			 "no worker lane %u to %s for now, so large messages will be slower: %s",
@@ -90,14 +91,19 @@ static void finish_dial(struct weft_lane *lane, uint64_t now)
 	weft_backoff_on_failed_try(lane, now);
 }
 
+uint64_t weft_worker_lanes_wanted(const struct weft_conn *conn)
+{
+	return (WEFT_LANE_BIT(conn->agreed.worker_lanes) - 1) << WEFT_FIRST_WORKER_LANE |
+	       (conn->extra & WEFT_WORKER_LANES);
+}
+
 void weft_worker_lanes_step(struct weft_conn *conn, uint64_t now)
 {
-	uint64_t workers = (WEFT_LANE_BIT(conn->agreed.worker_lanes) - 1) << WEFT_FIRST_WORKER_LANE;
-	bool wanted = conn->tx->wants_workers && conn->credits.lane == weft_ctrl_lane(conn) &&
-		      weft_ctrl_lane_is_up(conn);
+	bool wanted = (conn->tx->wants_workers || conn->extra) &&
+		      conn->credits.lane == weft_ctrl_lane(conn) && weft_ctrl_lane_is_up(conn);
 	struct weft_lane *lane;
 
-	WEFT_FOR_EACH_LANE(lane, conn, workers) {
+	WEFT_FOR_EACH_LANE(lane, conn, weft_worker_lanes_wanted(conn)) {
 		bool urgent;
 
 		if (!wanted)

@@ -7,6 +7,9 @@
 
 #include "net/conn/conn.h"
 
+/* Get the worker lanes that a sender makes once it has a large message, with the extra ones. */
+uint64_t weft_worker_lanes_wanted(const struct weft_conn *conn);
+
 /*
  * One step of a round: finish the dials of worker lanes, and start those that are wanted and due.
  */

@@ -3,8 +3,6 @@
  */
 #include "net/conn/conn.h"
 
-#define STEADY_STALL_TIMES 32
-
 /* Limits on how often T/4 is doubled. */
 #define UP_TO_4_T 4
 #define UP_TO_8_T 5
@@ -21,7 +19,7 @@ static uint64_t quarter_doubled(const struct weft_lane *lane, unsigned times, un
 
 bool weft_backoff_is_steady(const struct weft_lane *lane, uint64_t now)
 {
-	return now > lane->history.since + STEADY_STALL_TIMES * weft_conn_stall_ns(lane->conn);
+	return now > lane->history.since + WEFT_STEADY_STALL_TIMES * weft_conn_stall_ns(lane->conn);
 }
 
 /* A flapping port is kept out of use for twice as long after each loss. */
@@ -64,14 +62,16 @@ static uint64_t pause_after_failure(const struct weft_lane *lane, bool urgent)
 	return quarter_doubled(lane, sweeps - 1, history->has_worked ? UP_TO_4_T : UP_TO_256_T);
 }
 
-/* Urgency lifts the hold on a flapping lane, unless that lane takes data and then drops it. */
+/* Urgency lifts the hold on a flapping lane, unless it keeps taking data and dropping it. */
 bool weft_backoff_is_due(struct weft_lane *lane, bool urgent, uint64_t now)
 {
 	const struct weft_lane_history *history = &lane->history;
 	uint64_t due = history->failed_at + pause_after_failure(lane, urgent);
 
-	if (!urgent || history->delivered_nothing)
+	if (!urgent || (history->delivered_nothing && history->losses > 1))
 		due = WEFT_MAX(due, history->held_until);
+	if (!urgent)
+		due = WEFT_MAX(due, history->shunned_until);
 	if (now < due)
 		weft_conn_wake_by(lane->conn, due);
 	return now >= due;

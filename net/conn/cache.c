@@ -55,16 +55,19 @@ static void compute(const struct weft_conn *conn, struct weft_conn_cache *cache)
 	struct weft_lane *credit_lane = conn->credits.lane;
 	bool switching = conn->credits.switching;
 	const struct weft_lane *lane;
+	unsigned lanes;
 
 	cache->now_one_sided = weft_lane_bit(credit_lane) & WEFT_ONE_SIDED_LANES;
 	cache->credit_source = conn->sender && !switching ? credit_lane : NULL;
-	cache->active = switching ? 0 : conn->up & weft_lane_class(credit_lane);
+	cache->active = switching ? 0 : conn->up & weft_lane_class(credit_lane) & ~conn->dismissed;
+	lanes = (unsigned)WEFT_MAX(__builtin_popcountll(cache->active), 1);
 	if (cache->now_one_sided) {
-		cache->width = (unsigned)WEFT_MAX(__builtin_popcountll(cache->active), 1);
+		cache->width = lanes;
 		cache->paced = cache->width > 1;
 	} else {
-		cache->width = WEFT_MAX(conn->agreed.worker_lanes, 1);
-		cache->paced = conn->agreed.fused_tcp;
+		cache->width = WEFT_MAX(conn->agreed.worker_lanes, lanes);
+		cache->paced = conn->agreed.fused_tcp ||
+			       (lanes > 1 && conn->sender && conn->tx->meter.wants_pacing);
 	}
 	cache->round_robin = false;
 	cache->fast_ep = credit_lane && has_fast_path(conn) ? credit_lane->ep : NULL;
@@ -76,6 +79,7 @@ static void compute(const struct weft_conn *conn, struct weft_conn_cache *cache)
 		cache->max_frag = WEFT_MIN(cache->max_frag, lane->ep->max_frag);
 	if (conn->sender && credit_lane->rail->transport->bit == WEFT_IB)
 		apply_split_setting(conn, cache);
+	cache->fast_below = WEFT_MIN(cache->min_frag, cache->max_frag + 1);
 }
 
 void weft_conn_refresh(struct weft_conn *conn)
@@ -94,7 +98,7 @@ bool weft_conn_cache_is_fresh(const struct weft_conn *conn)
 	       fresh.round_robin == cache->round_robin && fresh.fast_ep == cache->fast_ep &&
 	       fresh.credit_source == cache->credit_source && fresh.active == cache->active &&
 	       fresh.width == cache->width && fresh.min_frag == cache->min_frag &&
-	       fresh.max_frag == cache->max_frag;
+	       fresh.max_frag == cache->max_frag && fresh.fast_below == cache->fast_below;
 }
 
 void weft_conn_set_credit_lane(struct weft_conn *conn, struct weft_lane *lane, bool switching)

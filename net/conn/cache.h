@@ -19,11 +19,13 @@ struct weft_conn_cache {
 	uint64_t active; /* The lanes that may take fragments now, other than the control lane. */
 	unsigned width;  /* How many lanes a large message can be spread over. */
 	uint32_t min_frag, max_frag; /* They keep their values while there is no credit lane. */
+	uint32_t fast_below;         /* A shorter send is neither cut nor metered. */
 };
 
 /*
  * Call it after any change to the lanes that are up, the credit lane, the error, what was agreed,
- * or whether any fragments are requeued. The functions of conn/ that change those call it.
+ * the lanes that are dismissed, the wish for pacing, or whether any fragments are requeued. The
+ * functions of conn/ that change those call it.
  */
 void weft_conn_refresh(struct weft_conn *conn);
 

@@ -30,14 +30,25 @@ uint64_t weft_conn_lanes_in(const struct weft_conn *conn, enum weft_lane_state s
 	return lanes;
 }
 
+uint64_t weft_conn_working_lanes(const struct weft_conn *conn)
+{
+	const struct weft_lane *lane;
+	uint64_t lanes = 0;
+
+	WEFT_FOR_EACH_LANE(lane, conn, conn->up)
+		if (!lane->suspect)
+			lanes |= weft_lane_bit(lane);
+	return lanes;
+}
+
 bool weft_conn_has_path(const struct weft_conn *conn)
 {
 	const struct weft_credits *credits = &conn->credits;
+	uint64_t working = weft_conn_working_lanes(conn);
 
 	if (conn->sender)
-		return credits->lane && weft_lane_is_up(credits->lane) && !credits->cannot_stage;
-	return conn->up & (WEFT_CTRL_BIT | weft_lane_bit(credits->lane)) &&
-	       !conn->lanes[WEFT_CTRL_LANE].suspect;
+		return working & weft_lane_bit(credits->lane) && !credits->cannot_stage;
+	return working & (WEFT_CTRL_BIT | weft_lane_bit(credits->lane));
 }
 
 void weft_conn_check_invariants(const struct weft_conn *conn)

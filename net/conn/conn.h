@@ -4,7 +4,7 @@
  * One lock guards a connection. Its owner, the thread that calls send, receive and test, holds the
  * lock for each call. The service thread holds it to set the connection up, to repair it, and to
  * drive it while the owner is away. Copy threads never take it. Their upcalls reach shared
- * state only through atomics, but may take leaf locks and wait for a copy to the GPU.
+ * state only through atomics, but may take leaf locks.
  * Unless it says otherwise, every function of conn/, data/, proto/ and cm/ that takes a connection
  * or a lane needs the lock.
  */
@@ -48,6 +48,17 @@ enum weft_conn_holder {
 	WEFT_HELD_BY_SERVICE, /* It is closed. The service thread frees it once it has ENDED. */
 };
 
+/* The state of data/stall.c. */
+struct weft_stall_check {
+	uint64_t due;          /* When it checks the lanes next. */
+	uint64_t routine_due;  /* When it next does so with a control lane that carries no data. */
+	uint64_t last_at;      /* When it last did. */
+	uint64_t moved_at;     /* When it last found that a fragment had been delivered. */
+	uint64_t left_path_at; /* When a lane last left one of several paths between two ports. */
+	uint8_t paths_left;    /* How often that has happened, each soon after the last. */
+	uint32_t deliveries;   /* The value of weft_conn_deliveries() at its last check. */
+};
+
 struct weft_conn {
 	struct weft_lock lock;
 	enum weft_conn_state state;
@@ -61,8 +72,7 @@ struct weft_conn {
 	struct weft_credits credits;
 	struct weft_conn_cache cache;
 	struct weft_agreed agreed;
-	uint64_t stall_check_due;      /* When data/stall.c checks the lanes next. */
-	uint32_t deliveries_at_check;  /* The value of weft_conn_deliveries() at its last check. */
+	struct weft_stall_check stall;
 	struct weft_trace_conn *trace; /* Its counters, in the process's trace. */
 	uint64_t trace_due;            /* When a waiting call next lists the open requests there. */
 	struct weft_flusher *flusher;  /* A receiver has one if its device reaches GPU memory. */
@@ -76,6 +86,15 @@ struct weft_conn {
 	/* The furthest of HANDSHAKING, CONNECTING and ESTABLISHED that `state` has reached. */
 	enum weft_conn_state reached;
 	enum weft_conn_holder holder;
+	uint64_t extra;     /* The lanes that multipath has added; see conn/extra.h. */
+	uint64_t dismissed; /* Sender: the lanes that take no more fragments, and are to go. */
+	/*
+	 * GPU memory has been registered on it, or at a sender, is known to have been at its peer.
+	 */
+	_Atomic bool has_gpu_memory;
+	uint32_t refused_rails; /* The spare rails that may not take that memory, as bits. */
+	bool warned_of_staging;
+	unsigned memory_faults;   /* How many lanes have failed to reach a buffer. */
 	struct weft_proto *proto; /* The state of the control protocol, owned by proto/. */
 	struct weft_cm *cm;       /* The state of the connection manager, owned by cm/. */
 	struct weft_failures failures;
@@ -100,6 +119,9 @@ void weft_conn_set_state(struct weft_conn *conn, enum weft_conn_state next);
 
 /* Get the set of lanes that are in a state. */
 uint64_t weft_conn_lanes_in(const struct weft_conn *conn, enum weft_lane_state state);
+
+/* Get the lanes that are up and not suspect. */
+uint64_t weft_conn_working_lanes(const struct weft_conn *conn);
 
 /* Whether a sender could move data now, or whether a receiver could be reached by its sender. */
 bool weft_conn_has_path(const struct weft_conn *conn);

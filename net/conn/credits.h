@@ -22,6 +22,7 @@ struct weft_credits {
 	bool switching; /* The open credits have yet to be granted again on the lane. */
 	/* Sender: the lane is TCP, and a send is from or to GPU memory that TCP cannot reach. */
 	bool cannot_stage;
+	bool awaits_keys;       /* Receiver: credits wait for a registration on the backup port. */
 	uint32_t switch_number; /* It counts the switches, so that a late message is ignored. */
 	uint32_t regrants_left; /* Sender: the credits that are still to come after the REGRANT. */
 	uint64_t unsent_on;     /* Sender: the lanes on which CREDIT_LANE has yet to be sent. */

@@ -61,6 +61,17 @@ int weft_conn_fail_oversize(struct weft_conn *conn, uint64_t sent, uint64_t capa
 	return end->err;
 }
 
+/* A peer that aborts can cause one such fault, and its CLOSE then explains more. */
+void weft_conn_on_memory_fault(struct weft_conn *conn, const char *why)
+{
+	if (conn->memory_faults++)
+		weft_conn_fail(conn, -EIO,
+			       "two lanes could not reach their memory, so no other path is tried: "
+			       "%s. Turn ACS off, put the IOMMU in passthrough mode (`weft doctor` "
+			       "checks both as root), or set NCCL_NET_GDR_LEVEL=LOC",
+			       why);
+}
+
 void weft_conn_fail_peer_closed(struct weft_conn *conn, const struct weft_ctrl_msg *msg)
 {
 	static const char *const reasons[] = {

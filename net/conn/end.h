@@ -30,6 +30,8 @@ WEFT_COLD WEFT_PRINTF(3, 4) int weft_conn_fail(struct weft_conn *conn, int err, 
 /* Record that a send was larger than its receive. Returns the connection's error. */
 WEFT_COLD int weft_conn_fail_oversize(struct weft_conn *conn, uint64_t sent, uint64_t capacity,
 				      int tag);
+/* An adapter could not reach a buffer, as `why` says. The second time is an error. */
+WEFT_COLD void weft_conn_on_memory_fault(struct weft_conn *conn, const char *why);
 /* Record that the peer has ended, as its CLOSE message says. The reason must be valid. */
 void weft_conn_fail_peer_closed(struct weft_conn *conn, const struct weft_ctrl_msg *msg);
 

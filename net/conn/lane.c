@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "net/conn/corruption.h"
+#include "net/conn/extra.h"
 #include "net/conn/flusher.h"
 #include "net/conn/tx.h"
 
@@ -52,6 +54,9 @@ void weft_lane_bring_up(struct weft_lane *lane)
 	history->since = weft_now();
 	history->count_when_up = lane->retired;
 	history->failed_tries = 0;
+	history->left_path = false;
+	lane->silence = (struct weft_silence){ .looked_at = history->since };
+	lane->delivered_at_check = lane->retired;
 	history->address_pair = lane->address_pair;
 	if (!weft_lane_is_ctrl(lane))
 		history->has_worked = true;
@@ -81,6 +86,8 @@ void weft_lane_fence(struct weft_lane *lane)
 	else
 		lane->retired = atomic_load(&lane->ep->delivered);
 	conn->end.owes_counts |= lane->ep->had_ack_now;
+	if (lane->ep->memory_fault)
+		weft_conn_on_memory_fault(conn, lane->ep->why);
 }
 
 void weft_lane_reset(struct weft_lane *lane)
@@ -91,6 +98,8 @@ void weft_lane_reset(struct weft_lane *lane)
 	if (lane->ep)
 		lane->ep->ops->close(lane->ep);
 	lane->ep = NULL;
+	if (!lane->conn->sender)
+		weft_conn_forget_extra(lane->conn, weft_lane_bit(lane));
 	if (lane->conn->flusher && weft_lane_is_one_sided(lane))
 		weft_flusher_remove_lane(lane);
 }
@@ -134,6 +143,33 @@ void weft_lane_give_up(struct weft_lane *lane)
 	}
 }
 
+void weft_lane_leave_path(struct weft_lane *lane)
+{
+	lane->history.left_path = true;
+	weft_lane_give_up(lane);
+}
+
+void weft_lane_set_why(struct weft_lane *lane, const char *fmt, ...)
+{
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(lane->why, sizeof(lane->why), fmt, args);
+	va_end(args);
+}
+
+void weft_lane_suspect(struct weft_lane *lane)
+{
+	if (lane->suspect)
+		return;
+	weft_info(WEFT_LOG_NET, "%s %s: %s is suspect: %s", lane->conn->sender ? "to" : "from",
+		  lane->conn->peer.name, lane->name, lane->why);
+	lane->suspect = true;
+	lane->silence.acks = lane->ep->ops->get_progress(lane->ep).acks;
+	lane->history.failed_tries = 0;
+	weft_conn_kick(lane->conn);
+}
+
 void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...)
 {
 	va_list args;
@@ -147,22 +183,18 @@ void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...)
 void weft_lane_lose_path(struct weft_lane *lane, const char *fmt, ...)
 {
 	struct weft_conn *conn = lane->conn;
+	bool is_kept = !conn->sender && !conn->agreed.has_one_sided && weft_lane_is_ctrl(lane);
 	va_list args;
 
-	if (lane->suspect)
+	if (is_kept && lane->suspect)
 		return;
 	va_start(args, fmt);
 	vsnprintf(lane->why, sizeof(lane->why), fmt, args);
 	va_end(args);
-	if (conn->sender || conn->agreed.has_one_sided || !weft_lane_is_ctrl(lane)) {
+	if (is_kept)
+		weft_lane_suspect(lane);
+	else
 		weft_lane_give_up(lane);
-		return;
-	}
-	weft_lane_log_failure(lane, lane->why);
-	lane->suspect = true;
-	lane->acked_at_suspicion = lane->ep->ops->get_acks(lane->ep).bytes;
-	lane->history.failed_tries = 0;
-	weft_conn_kick(conn);
 }
 
 void weft_lane_on_error(struct weft_lane *lane, int err)
@@ -186,8 +218,12 @@ void weft_lane_on_error(struct weft_lane *lane, int err)
 	}
 	if (conn->end.err)
 		weft_lane_fence(lane);
+	else if (err == -EBADMSG)
+		weft_lane_on_corrupt_socket(lane);
 	else if (weft_lane_is_one_sided(lane))
 		weft_lane_fail(lane, "%s", why);
+	else if (!conn->sender && !weft_lane_is_ctrl(lane) && err == -ESHUTDOWN)
+		weft_lane_abandon(lane); /* The sender has dismissed it. */
 	else
 		weft_lane_fail(lane, "%s. Look for a firewall or NAT that drops connections", why);
 }

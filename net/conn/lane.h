@@ -39,7 +39,21 @@ enum weft_lane_state {
 /* A sender's measure of a lane's speed: the bytes it delivered over the time that it was busy. */
 struct weft_pace {
 	double bytes, ns; /* Both decay. They are 0 if the pace is not known. */
-	uint64_t since;   /* When the lane last became busy or delivered. */
+	uint64_t
+		since; /* When the lane last became busy or delivered, or 0 if that is not known. */
+};
+
+/* What data/stall.c has seen of the acknowledgements on a lane's present endpoint. */
+struct weft_silence {
+	uint64_t acks, rtt;   /* As the endpoint last gave them. */
+	uint64_t looked_at;   /* When it did so. */
+	uint64_t acked_after; /* An acknowledgement is known to have come after this time. */
+	bool owed;            /* One has been owed from `since` to `looked_at`. */
+	uint64_t since;
+	uint64_t keepalive_due; /* When the next keepalive follows what is owed. */
+	uint64_t outlived_at;   /* When a sibling was first seen to work meanwhile, or 0. */
+	/* The longest silence that has ended well, and when one of about that length last did. */
+	uint64_t longest, longest_at;
 };
 
 /* What the connection manager keeps while it connects a lane. */
@@ -58,7 +72,7 @@ struct weft_lane {
 	uint8_t rail_index, peer_rail_index; /* One-sided: the ports, in each end's device. */
 	uint8_t address_pair;                /* One-sided sender: as in struct weft_ep_args. */
 	uint8_t rkey_index;                  /* Which of a credit's keys it writes with. */
-	bool threaded;                       /* A copy thread drives it, as it is a worker lane. */
+	bool threaded;                       /* A copy thread drives it. */
 	/*
 	 * One bit that stands for the receiver's port in a flush: bit rkey_index for a primary
 	 * lane, and bit WEFT_MAX_RAILS for the backup lane. It is 0 for a socket, and before a try.
@@ -75,9 +89,8 @@ struct weft_lane {
 	uint64_t outstanding; /* Sender: the bytes of the fragments in flight. */
 	struct weft_pace pace;
 
-	/* Receiver: the host buffer into which a socket reads a fragment for GPU memory. */
-	char *stage;
-	uint32_t stage_bytes;
+	/* Receiver: the copy into which a socket is reading a fragment for GPU memory, or NULL. */
+	struct weft_gpu_copy *stage;
 	/* Receiver: where a socket is reading a fragment for a GPU to gather, or NULL. */
 	char *unpack_pages;
 
@@ -88,13 +101,9 @@ struct weft_lane {
 	uint64_t fence_unsent_on;     /* The lanes on which its FENCE or FENCE_ACK has yet to go. */
 	bool ended_by_peer; /* Control lane: its socket was closed or reset from outside. */
 	bool hung_up;       /* Control lane: the peer closed the socket, with no reset. */
-	/*
-	 * A receiver's control lane that is up: it seems lost, but is still read until it is
-	 * replaced.
-	 */
-	bool suspect;
-	uint64_t acked_at_suspicion; /* What the peer's kernel had acknowledged by then. */
-	union weft_addr own_addr;    /* A socket's. */
+	bool suspect;       /* It is up and seems lost, but is kept until it is replaced. */
+	struct weft_silence silence;
+	union weft_addr own_addr, peer_addr; /* A socket's, without their ports. */
 	struct weft_lane_history history;
 	struct weft_lane_setup setup;
 
@@ -117,6 +126,20 @@ static inline bool weft_lane_is_live(const struct weft_lane *lane)
 static inline bool weft_lane_is_one_sided(const struct weft_lane *lane)
 {
 	return lane->flush_bit != 0;
+}
+
+/* Sender: whether two lanes of one kind that have been up join the same two ports. */
+static inline bool weft_lanes_share_ports(const struct weft_lane *a, const struct weft_lane *b)
+{
+	return a->rail == b->rail &&
+	       (weft_lane_is_one_sided(a) ? a->peer_rail_index == b->peer_rail_index
+					  : weft_addr_same_ip(&a->peer_addr, &b->peer_addr));
+}
+
+/* A burst may pass a switch at any speed, so a pace says little until a few fragments have gone. */
+static inline bool weft_pace_is_settled(const struct weft_lane *lane)
+{
+	return lane->pace.bytes >= 4.0 * lane->ep->min_frag;
 }
 
 /* Sender: whether it can take another fragment now. */
@@ -148,11 +171,16 @@ void weft_lane_reset(struct weft_lane *lane);
 void weft_lane_abandon(struct weft_lane *lane);
 /* Abandon a lane that has failed, or a try that has, for the reason in lane->why. */
 void weft_lane_give_up(struct weft_lane *lane);
+/* As above for one of several paths between two ports. Its loss is counted, but not warned of. */
+void weft_lane_leave_path(struct weft_lane *lane);
+WEFT_PRINTF(2, 3) void weft_lane_set_why(struct weft_lane *lane, const char *fmt, ...);
+/* Make a lane that is up suspect, for the reason in lane->why, unless it is already. */
+void weft_lane_suspect(struct weft_lane *lane);
 /* Set lane->why, and call weft_lane_give_up(). */
 WEFT_PRINTF(2, 3) void weft_lane_fail(struct weft_lane *lane, const char *fmt, ...);
 /*
- * The lane's path seems dead, for the given reason. This fails the lane, or only makes it suspect
- * if it is the socket on which a sender that has exited may still deliver.
+ * The lane's link or address has gone, as the text says. This fails the lane, or only makes it
+ * suspect if it is the socket on which a sender that has exited may still deliver.
  */
 WEFT_PRINTF(2, 3) void weft_lane_lose_path(struct weft_lane *lane, const char *fmt, ...);
 /* The endpoint's poll() has returned err. Fail the lane or, for some errors, the connection. */

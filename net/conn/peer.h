@@ -21,7 +21,8 @@ struct weft_agreed {
 	bool tcp_allowed;      /* WEFT_TRANSPORTS lets TCP carry data at both ends. */
 	bool fused_tcp;        /* Either device is made of several TCP interfaces. */
 	bool stripes_early;    /* Many messages are in flight, so copy threads pay off sooner. */
-	unsigned worker_lanes; /* How many worker lanes both ends can drive. */
+	bool multipath;        /* Both ends take extra lanes. */
+	unsigned worker_lanes; /* How many worker lanes there are, not counting extra ones. */
 };
 
 #endif

@@ -27,6 +27,7 @@ struct weft_send {
 	SLIST_ENTRY(weft_send) free_link;
 	STAILQ_ENTRY(weft_send) backlog_link;
 	enum weft_send_kind kind;
+	bool metered; /* It is counted in the meter's open_bytes. */
 	size_t size;
 	uint32_t done_at_launch; /* COPIED: the control lane's `launched` at which it is done. */
 	uint32_t undelivered;    /* RENDEZVOUS: how many of its fragments have not arrived. */
@@ -34,7 +35,7 @@ struct weft_send {
 	uint32_t frag_len;
 	size_t posted_bytes;
 	const char *data;
-	char *staged; /* A host copy of GPU memory, once a socket has needed one. */
+	struct weft_gpu_copy *staged; /* Of GPU memory, once a socket has needed it. */
 	const struct weft_mr *mr;
 	/*
 	 * It stays valid while any fragment is undelivered, because the receive is then still open.
@@ -62,6 +63,28 @@ struct weft_inflight {
 	uint32_t len;
 };
 
+/* A period's averages, over the time in which large sends were open. Rates are in bytes per ns. */
+struct weft_reading {
+	double rate;
+	double device_rate; /* Of all the process's connections on the device. */
+	double open_bytes;
+};
+
+/* The state of data/meter.c. cm/multipath.c sets period and wants_pacing, and takes readings. */
+struct weft_meter {
+	uint64_t period; /* In nanoseconds, or 0 to measure nothing. */
+	bool wants_pacing;
+	bool has_reading;
+	struct weft_reading reading;
+	uint64_t open_bytes, posted_bytes;
+	uint64_t since, device_bytes_then; /* At the last start from idle, or the last end. */
+	uint64_t delivered_then;           /* At the last reading. */
+	struct weft_meter_sums {
+		uint64_t ns, bytes, device_bytes;
+		double open_byte_ns;
+	} sums;
+};
+
 struct weft_tx {
 	SLIST_HEAD(, weft_send) free;
 	STAILQ_HEAD(, weft_send) backlog;  /* Sends with fragments that no lane could take yet. */
@@ -72,6 +95,7 @@ struct weft_tx {
 	bool credits_requested; /* A CREDIT_REQ is unanswered. */
 	bool post_failed;       /* post_frag() failed, and the next poll will say why. */
 	bool wants_workers;     /* A large message has gone over TCP. */
+	bool on_long_path;      /* See cm/long_path.h. */
 	unsigned last_lane;     /* In round robin, the lane of the last fragment. */
 
 	/*
@@ -79,6 +103,8 @@ struct weft_tx {
 	 * before retx_uncredited has its credit.
 	 */
 	uint32_t retx_tail, retx_uncredited, retx_head;
+	char *ring; /* It is usual_ring, or once the path has been long, a larger one. */
+	uint32_t ring_bytes;
 	uint32_t ring_tail, ring_head;       /* Wrapping offsets in `ring`. */
 	uint32_t retx_at_poll, ring_at_poll; /* The two heads when the socket was last polled. */
 
@@ -86,10 +112,12 @@ struct weft_tx {
 	struct weft_inflight *requeued;
 	size_t requeued_posted, requeued_count;
 
+	struct weft_meter meter;
+
 	struct weft_send sends[WEFT_MAX_SENDS];
 	struct weft_credit credit_of_slot[WEFT_SLOTS];
 	struct weft_retx retx[WEFT_EAGER_RING_MESSAGES];
-	char ring[WEFT_EAGER_RING_BYTES];
+	char usual_ring[WEFT_EAGER_RING_BYTES];
 };
 
 /* Record that the lane's fragments up to the count `delivered` have arrived. */

@@ -29,11 +29,14 @@ void weft_conn_warn(const struct weft_conn *conn, enum weft_notice notice, const
 
 /*
  * The loss of a working lane and a lowered MTU are always worth a warning. A failed try is worth
- * one only for a primary lane during set-up, since later tries only repeat what is known.
+ * one only for a primary lane during set-up, since later tries only repeat what is known. A path
+ * that is left for another between the same ports is routine under congestion.
  */
 static bool is_worth_a_warning(const struct weft_lane *lane)
 {
-	if (weft_lane_is_up(lane) || lane->setup.mtu)
+	if (weft_lane_is_up(lane))
+		return !lane->history.left_path;
+	if (lane->setup.mtu)
 		return true;
 	return weft_lane_bit(lane) & WEFT_PRIMARY_LANES && !weft_conn_was_established(lane->conn);
 }
@@ -44,12 +47,12 @@ void weft_lane_log_failure(const struct weft_lane *lane, const char *why)
 	struct weft_failures *failures = &conn->failures;
 	uint64_t bit = weft_lane_bit(lane);
 
-	weft_info(WEFT_LOG_NET, "%s %s: %s: %s", conn->sender ? "to" : "from", conn->peer.name,
-		  lane->name, why);
+	weft_info(WEFT_LOG_NET, "%s %s: %s, lane %u: %s", conn->sender ? "to" : "from",
+		  conn->peer.name, lane->name, weft_lane_number(lane), why);
 	if (!conn->sender || !is_worth_a_warning(lane))
 		return;
 	if (bit & WEFT_PRIMARY_LANES || (bit & WEFT_WORKER_LANES && conn->agreed.fused_tcp))
-		failures->missing |= bit;
+		failures->missing |= bit & ~conn->extra;
 	if (!*failures->first)
 		weft_text_append(failures->first, sizeof(failures->first), "%s: %s", lane->name,
 				 why);

@@ -1,5 +1,7 @@
 #include "net/data/buffer.h"
 
+#include "net/mem/spare.h"
+
 int weft_buffer_refuse_gpu(const struct weft_conn *conn)
 {
 	return weft_refuse(
@@ -32,4 +34,16 @@ int weft_buffer_check_fully(struct weft_conn *conn, const void *data, size_t len
 	if (mr && mr->conn_serial != conn->serial)
 		atomic_store(&mr->shared, true);
 	return 0;
+}
+
+bool weft_buffer_is_on_backup(struct weft_conn *conn, const struct weft_mr *mr)
+{
+	struct weft_lane *backup = &conn->lanes[WEFT_BACKUP_LANE];
+	int err = mr ? weft_region_use_rail(mr->region, backup->rail_index, backup->why) : 0;
+
+	if (err == -EACCES)
+		conn->refused_rails |= WEFT_BIT(backup->rail_index);
+	if (err && err != -EAGAIN)
+		weft_lane_give_up(backup);
+	return !err;
 }

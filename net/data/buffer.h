@@ -29,4 +29,10 @@ static inline int weft_buffer_check(struct weft_conn *conn, const void *data, si
 /* Log that a TCP connection cannot carry GPU memory which no runtime can copy. Returns an error. */
 int weft_buffer_refuse_gpu(const struct weft_conn *conn);
 
+/*
+ * Whether mr, which may be NULL, has its keys for the port of the backup lane, which is up. If not,
+ * its registration is under way, or has failed and the lane has been given up.
+ */
+bool weft_buffer_is_on_backup(struct weft_conn *conn, const struct weft_mr *mr);
+
 #endif

@@ -2,26 +2,41 @@
 
 #include <stdlib.h>
 
-#include "net/mem/mr.h"
+#include "net/data/buffer.h"
 
 void weft_credit_add_keys(struct weft_conn *conn, const struct weft_rx_slot *slot,
 			  struct weft_ctrl_msg *msg)
 {
 	struct weft_region *region = slot->mr && slot->capacity ? slot->mr->region : NULL;
-	struct weft_lane *backup = &conn->lanes[WEFT_BACKUP_LANE];
 
 	msg->credit.addr = (uintptr_t)slot->data;
 	msg->rdma_only = region && region->gpu && !region->stager;
-	if (!region)
-		return;
-	if (conn->credits.lane != backup) {
-		for (int rail = 0; rail < conn->device->rail_count; rail++)
-			msg->credit.rkeys[rail] = region->rail_mrs[rail].rkey;
-	} else if (weft_region_reg_rail(region, backup->rail_index, backup->why)) {
-		weft_lane_give_up(backup);
-	} else {
-		msg->credit.rkeys[0] = region->rail_mrs[backup->rail_index].rkey;
+	for (int rail = 0; region && rail < conn->device->rail_count; rail++)
+		msg->credit.rkeys[rail] = region->rail_mrs[rail].rkey;
+}
+
+/* Give credits the backup port's key. Returns how many of them, from the first, can be sent. */
+static uint32_t add_backup_keys(struct weft_conn *conn, struct weft_ctrl_msg *msgs, uint32_t count)
+{
+	struct weft_lane *backup = &conn->lanes[WEFT_BACKUP_LANE];
+	uint32_t ready = count;
+
+	for (uint32_t i = 0; i < count && weft_lane_is_up(backup); i++) {
+		const struct weft_rx_slot *slot = weft_slot_at(conn->rx, msgs[i].slot % WEFT_SLOTS);
+
+		/* A slot that is regranted may be filled and used again before this credit goes. */
+		if (msgs[i].kind != WEFT_CTRL_CREDIT || !weft_slot_is_open(slot) || !slot->capacity)
+			continue;
+		if (weft_buffer_is_on_backup(conn, slot->mr))
+			msgs[i].credit.rkeys[0] =
+				slot->mr->region->rail_mrs[backup->rail_index].rkey;
+		else
+			ready = WEFT_MIN(ready, i);
 	}
+	if (ready < count && !conn->credits.awaits_keys)
+		weft_conn_kick(conn);
+	conn->credits.awaits_keys = ready < count;
+	return ready;
 }
 
 void weft_credit_on_request(struct weft_conn *conn)
@@ -91,7 +106,11 @@ WEFT_NOINLINE static void send_credits(struct weft_conn *conn)
 			WEFT_MIN(rx->credits_head - rx->credits_sent, WEFT_CREDIT_RING - at);
 
 		count = WEFT_MIN(count, WEFT_CTRL_MSG_BATCH);
-		if (!conn->credits.lane ||
+		if (conn->credits.lane == &conn->lanes[WEFT_BACKUP_LANE])
+			count = add_backup_keys(conn, &rx->credits[at], count);
+		else
+			conn->credits.awaits_keys = false;
+		if (!conn->credits.lane || (!count && conn->credits.awaits_keys) ||
 		    weft_lane_send_ctrl(conn->credits.lane, &rx->credits[at], count))
 			return;
 		rx->credits_sent += count;

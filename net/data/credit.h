@@ -4,7 +4,7 @@
 
 #include "net/data/rx.h"
 
-/* On a one-sided connection: add the address and keys by which the active lanes reach the slot. */
+/* On a one-sided connection: add the address and keys by which the primary lanes reach the slot. */
 void weft_credit_add_keys(struct weft_conn *conn, const struct weft_rx_slot *slot,
 			  struct weft_ctrl_msg *msg);
 

@@ -9,7 +9,7 @@
  *
  * The reads go over loopback lanes, from each port to itself. They therefore work after the peer
  * has closed, which it may do before its last message is flushed. They do not work once the port is
- * dead. But when the lanes that wrote have been fenced, there is nothing left to flush: destroying
+ * dead. But when the lanes that wrote have been fenced, there is nothing left to flush: stopping
  * a queue pair is a round trip to the adapter, which takes far longer than a write that has left
  * it.
  */
@@ -17,6 +17,7 @@
 #include "net/conn/flusher.h"
 #include "net/data/buffer.h"
 #include "net/mem/loopback.h"
+#include "net/mem/spare.h"
 
 #define BACKUP_PORT WEFT_MAX_RAILS
 
@@ -34,32 +35,35 @@ static void fail_port(struct weft_conn *conn, int port, const char *cause)
 	weft_flusher_drop_port(conn->flusher, port);
 }
 
+static void on_loopback_lost(struct weft_conn *conn, int port)
+{
+	struct weft_loopback *loopback = conn->flusher->loopbacks[port];
+
+	if (weft_loopback_had_memory_fault(loopback))
+		weft_conn_on_memory_fault(conn, weft_loopback_why(loopback));
+	fail_port(conn, port, weft_loopback_why(loopback));
+}
+
 static void post_read(struct weft_flush *flush, int port)
 {
-	static const uint32_t word;
 	struct weft_conn *conn = flush->req.conn;
-	struct weft_loopback *loopback = conn->flusher->loopbacks[port];
-	struct weft_region *region = flush->mr->region;
-	struct weft_frag frag = { .remote_addr = (uintptr_t)flush->data };
 	unsigned rail = conn->flusher->rail_indices[port];
 	char why[WEFT_WHY_BYTES];
-	int err;
+	struct weft_frag frag;
+	int err = port == BACKUP_PORT ? weft_region_use_rail(flush->mr->region, rail, why) : 0;
 
-	if (region->scratch) {
-		region = region->scratch;
-		frag = (struct weft_frag){ &word, sizeof(word), .remote_addr = region->start };
-	}
-	if (port == BACKUP_PORT && weft_region_reg_rail(region, rail, why)) {
-		fail_port(conn, port, why);
+	if (err) {
+		if (err != -EAGAIN)
+			fail_port(conn, port, why);
 		return;
 	}
-	frag.rkey = region->rail_mrs[rail].rkey;
-	err = weft_loopback_post(loopback, &frag, &flush->seqs[port]);
+	frag = weft_region_flush_frag(flush->mr->region, rail, flush->data);
+	err = weft_loopback_post(conn->flusher->loopbacks[port], &frag, &flush->seqs[port]);
 	if (!err) {
 		flush->waiting &= ~WEFT_BIT(port);
 		flush->posted |= WEFT_BIT(port);
 	} else if (err != -EAGAIN) {
-		fail_port(conn, port, weft_loopback_why(loopback));
+		on_loopback_lost(conn, port);
 	}
 }
 
@@ -88,7 +92,7 @@ static int test_reads(struct weft_flush *flush)
 		if (!err)
 			flush->posted &= ~WEFT_BIT(port);
 		else if (err != -EAGAIN)
-			fail_port(conn, port, weft_loopback_why(loopback));
+			on_loopback_lost(conn, port);
 	}
 	if (flush->waiting || flush->posted)
 		return -EAGAIN;

@@ -3,6 +3,7 @@
 #define WEFT_NET_DATA_POST_H
 
 #include "net/conn/tx.h"
+#include "net/mem/gpu_copy.h"
 #include "net/mem/mr.h"
 
 static inline void weft_post(struct weft_lane *lane, const struct weft_frag *frag,
@@ -30,7 +31,7 @@ WEFT_INLINE void weft_post_send_frag(struct weft_lane *lane, struct weft_send *s
 	frag.ack_now = true;
 	frag.in_gpu = region && region->gpu;
 	if (frag.in_gpu && send->staged && !weft_lane_is_one_sided(lane))
-		frag.data = send->staged + offset;
+		frag.data = send->staged->bytes + offset;
 	frag.hdr = (struct weft_frag_hdr){ .offset = offset, .imm = send->imm };
 	frag.remote_addr = send->credit->credit.addr + offset;
 	frag.rkey = send->credit->credit.rkeys[lane->rkey_index];

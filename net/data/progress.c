@@ -4,6 +4,7 @@
 #include "net/data/credit.h"
 #include "net/data/recv.h"
 #include "net/data/send.h"
+#include "net/data/stage.h"
 
 /* A control message on one lane may fence another, so each lane's state is checked in its turn. */
 void weft_conn_progress(struct weft_conn *conn, uint64_t lanes)
@@ -33,11 +34,19 @@ bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 	return weft_recv_uses(conn, mr) || (conn->flusher && weft_flusher_uses(conn->flusher, mr));
 }
 
+void weft_conn_abort_requests(struct weft_conn *conn)
+{
+	weft_conn_abort(conn);
+	weft_stage_cancel(conn);
+}
+
 WEFT_NOINLINE int weft_conn_on_wait_and_unlock(struct weft_conn *conn)
 {
 	int err = weft_conn_on_wait(conn);
 
 	weft_conn_unlock(conn);
+	if (weft_unlikely(atomic_load_explicit(&conn->lock.waiters, memory_order_relaxed)))
+		weft_lock_hand_over(&conn->lock);
 	return err;
 }
 

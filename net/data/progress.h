@@ -12,6 +12,9 @@ void weft_conn_progress(struct weft_conn *conn, uint64_t lanes);
 /* Whether an unfinished request uses mr, or with NULL whether there is any. */
 bool weft_conn_uses(const struct weft_conn *conn, const struct weft_mr *mr);
 
+/* Call weft_conn_abort(), and cancel the copies of GPU memory too. */
+void weft_conn_abort_requests(struct weft_conn *conn);
+
 /* Tell the service thread that the owner is polling the control lane, if it is. */
 static inline void weft_conn_mark_active(struct weft_conn *conn)
 {
@@ -54,7 +57,7 @@ static inline int weft_conn_on_wait(struct weft_conn *conn)
 	if (weft_unlikely(conn->end.err))
 		return weft_conn_result(conn);
 	now = weft_now_coarse();
-	if (weft_unlikely(now >= conn->stall_check_due))
+	if (weft_unlikely(now >= conn->stall.due))
 		weft_conn_check_stalls(conn, true);
 	if (weft_unlikely(now >= conn->trace_due))
 		weft_conn_trace_wait(conn);

@@ -34,6 +34,7 @@ struct weft_rx *weft_rx_create(struct weft_conn *conn)
 
 	if (!rx)
 		return NULL;
+	rx->eager_ring = rx->usual_ring;
 	TAILQ_INIT(&rx->matchable);
 	for (unsigned i = WEFT_MAX_RECVS; i--;) {
 		rx->recvs[i].req = (struct weft_req){ conn, .test = test_recv };
@@ -44,9 +45,11 @@ struct weft_rx *weft_rx_create(struct weft_conn *conn)
 	return rx;
 }
 
-static bool is_polled(const struct weft_rx_slot *slot)
+void weft_rx_destroy(struct weft_rx *rx)
 {
-	return slot->polled || (slot->mr && slot->mr->polled);
+	if (rx->eager_ring != rx->usual_ring)
+		free(rx->eager_ring);
+	free(rx);
 }
 
 /* Find the open slot that an immediate from the wire names. Returns NULL if there is none. */
@@ -96,17 +99,30 @@ static int fill_from_ring(struct weft_conn *conn, struct weft_rx_slot *slot, uin
 	if (weft_unlikely(len > slot->capacity))
 		return weft_conn_fail_oversize(conn, len, slot->capacity, slot->tag);
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr))) {
-		if (weft_stage_to_gpu(slot, 0, message, len)) {
-			weft_conn_fail(conn, -EINVAL, "a message cannot be copied to GPU memory");
+		if (weft_stage_bytes_to_gpu(conn, slot, message, len))
 			return -EFAULT;
-		}
-	} else if (is_polled(slot)) {
+	} else if (slot->polled || weft_may_be_ll(message, len)) {
 		weft_ordered_copy(slot->data, message, len);
 	} else if (len) {
 		memcpy(slot->data, message, len);
 	}
 	complete(slot, len);
 	return 0;
+}
+
+WEFT_COLD static bool grow_ring(struct weft_conn *conn)
+{
+	struct weft_rx *rx = conn->rx;
+	char *ring;
+
+	if (rx->eager_ring != rx->usual_ring)
+		return true;
+	ring = malloc(WEFT_LONG_RING_BYTES);
+	if (ring)
+		rx->eager_ring = memcpy(ring, rx->usual_ring, sizeof(rx->usual_ring));
+	else
+		weft_conn_fail(conn, -ENOMEM, "there is no memory for the buffer of a long path");
+	return ring;
 }
 
 static int get_eager_dest(struct weft_lane *lane, const struct weft_frag_hdr *hdr, uint32_t len,
@@ -117,8 +133,8 @@ static int get_eager_dest(struct weft_lane *lane, const struct weft_frag_hdr *hd
 	struct weft_rx_slot *slot;
 
 	if (weft_unlikely(!weft_lane_is_ctrl(lane) || conn->agreed.has_one_sided ||
-			  len > WEFT_MAX_EAGER_BYTES ||
-			  hdr->ring_offset > WEFT_EAGER_RING_BYTES - len))
+			  len > WEFT_MAX_LONG_EAGER_BYTES ||
+			  hdr->ring_offset > WEFT_LONG_RING_BYTES - len))
 		return -EPROTO;
 	WEFT_ASSERT_LOCKED(conn);
 	slot = match_eager(rx, hdr);
@@ -128,8 +144,11 @@ static int get_eager_dest(struct weft_lane *lane, const struct weft_frag_hdr *hd
 	/* A socket cannot read into GPU memory, so such a message goes through the eager ring. */
 	if (weft_unlikely(slot && weft_mr_in_gpu(slot->mr)))
 		slot = rx->eager_slot = NULL;
+	if (!slot && weft_unlikely(hdr->ring_offset + len > WEFT_EAGER_RING_BYTES) &&
+	    !grow_ring(conn))
+		return -ENOMEM;
 	if (slot)
-		*dest = (struct weft_frag_dest){ slot->data, is_polled(slot) };
+		*dest = (struct weft_frag_dest){ slot->data, slot->polled };
 	else
 		*dest = (struct weft_frag_dest){ rx->eager_ring + hdr->ring_offset, false };
 	return 0;
@@ -159,7 +178,7 @@ int weft_recv_get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint
 		return -EPROTO;
 	if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)))
 		return weft_stage_get_dest(lane, slot, len, dest);
-	*dest = (struct weft_frag_dest){ len ? slot->data + hdr->offset : NULL, is_polled(slot) };
+	*dest = (struct weft_frag_dest){ len ? slot->data + hdr->offset : NULL, slot->polled };
 	if (slot->row && !ep->rail->transport->one_sided) {
 		lane->unpack_pages = weft_unpack_alloc(slot->row, len);
 		if (lane->unpack_pages)
@@ -221,9 +240,8 @@ WEFT_NOINLINE static int on_frag_general(struct weft_lane *lane, const struct we
 		slot->flush_bits |= lane->flush_bit;
 	else if (slot->row && lane->unpack_pages)
 		weft_unpack_list(slot->row, lane->unpack_pages, hdr->offset, len);
-	else if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)) &&
-		 weft_stage_to_gpu(slot, hdr->offset, lane->stage, len))
-		return -EFAULT;
+	else if (weft_unlikely(len && weft_mr_in_gpu(slot->mr)))
+		weft_stage_to_gpu(lane, slot, hdr->offset);
 	if (frags > 1) {
 		atomic_fetch_add(&slot->size, len);
 		if (atomic_fetch_add(&slot->frags, 1) + 1 < frags)
@@ -449,6 +467,14 @@ static int test_recv(struct weft_req *req, int *sizes)
 		if (!is_done(recv))
 			return weft_conn_on_wait_and_unlock(conn);
 	}
+	if (weft_unlikely(atomic_load_explicit(&rx->has_staged, memory_order_relaxed))) {
+		int err = weft_stage_test_recv(conn, recv);
+
+		if (err) {
+			weft_conn_unlock(conn);
+			return err;
+		}
+	}
 	do {
 		size_t size = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
 
@@ -476,7 +502,8 @@ bool weft_recv_uses(const struct weft_conn *conn, const struct weft_mr *mr)
 		const struct weft_recv *recv = &conn->rx->recvs[i];
 
 		for (unsigned j = 0; j < recv->count; j++)
-			if (weft_slot_is_open(&recv->slots[j]) && (!mr || recv->slots[j].mr == mr))
+			if ((weft_slot_is_open(&recv->slots[j]) || recv->slots[j].copies) &&
+			    (!mr || recv->slots[j].mr == mr))
 				return true;
 	}
 	return false;

@@ -6,6 +6,7 @@
 
 /* The result is freed with free(). This needs no lock. */
 struct weft_rx *weft_rx_create(struct weft_conn *conn);
+void weft_rx_destroy(struct weft_rx *rx);
 
 /* Upcalls of struct weft_ep_upcalls. On a worker lane a copy thread makes them, with no lock. */
 int weft_recv_get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,

@@ -31,6 +31,7 @@ struct weft_rx_slot {
 	int32_t tag;
 	uint32_t credit_number; /* How many credits were granted before its own. */
 	const struct weft_mr *mr;
+	struct weft_gpu_copy *_Atomic copies; /* A list of those to its GPU memory. */
 	TAILQ_ENTRY(weft_rx_slot) link;
 };
 
@@ -52,17 +53,19 @@ struct weft_rx {
 	SLIST_HEAD(, weft_recv) free;
 	TAILQ_HEAD(, weft_rx_slot) matchable; /* What an eager message may fill, oldest first. */
 	struct weft_rx_slot *eager_slot;      /* What the arriving eager message fills, or NULL. */
+	char *eager_ring;                     /* It is usual_ring, or a long path's. */
 	uint32_t credits_granted;
 	uint32_t credits_sent, credits_head; /* Wrapping indices, with unsent credits between. */
 	unsigned prompt_posts;               /* How many more receives send credits at once. */
 	size_t unacked_copy_bytes; /* What an acknowledgement frees in the sender's ring. */
 	bool credits_due;          /* Send the credits and acknowledgements now. */
+	_Atomic bool has_staged;   /* A slot has had a copy. */
 	uint32_t unexpected_tail, unexpected_head;
 	struct weft_ctrl_msg fast_credit; /* The fast path builds its credit here. */
 	struct weft_recv recvs[WEFT_MAX_RECVS];
 	struct weft_ctrl_msg credits[WEFT_CREDIT_RING];
 	struct weft_unexpected unexpected[WEFT_EAGER_RING_MESSAGES];
-	char eager_ring[WEFT_EAGER_RING_BYTES];
+	char usual_ring[WEFT_EAGER_RING_BYTES];
 };
 
 static inline bool weft_slot_is_open(const struct weft_rx_slot *slot)

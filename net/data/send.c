@@ -1,10 +1,11 @@
 /*
  * The sending end: matching sends with credits, the retransmit ring, and cutting fragments.
  *
- * On a TCP connection a small message is copied to the retransmit ring, and is done once the kernel
- * has it. If no credit is at hand it is sent eagerly, and is matched with its credit when that
- * comes. Its offset in the ring is also its offset in the receiver's eager ring, so the space is
- * not reused until the credit shows that the receiver has taken the message out.
+ * On a TCP connection a small message, or on a long path almost any, is copied to the retransmit
+ * ring, and is done once the kernel has it. If no credit is at hand it is sent eagerly, and is
+ * matched with its credit when that comes. Its offset in the ring is also its offset in the
+ * receiver's eager ring, so the space is not reused until the credit shows that the receiver has
+ * taken the message out.
  *
  * Any other message is a rendezvous: it waits for its credit, is read from the caller's buffer, and
  * is done when the peer has every fragment.
@@ -16,9 +17,11 @@
 #include <string.h>
 
 #include "net/data/buffer.h"
+#include "net/data/meter.h"
 #include "net/data/post.h"
 #include "net/data/progress.h"
 #include "net/data/retransmit.h"
+#include "net/data/stage.h"
 #include "net/data/stripe.h"
 
 #define RING_ALIGN 64u
@@ -31,6 +34,8 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 
 	if (!tx)
 		return NULL;
+	tx->ring = tx->usual_ring;
+	tx->ring_bytes = sizeof(tx->usual_ring);
 	STAILQ_INIT(&tx->backlog);
 	TAILQ_INIT(&tx->credits);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(tx->sends); i++) {
@@ -42,8 +47,8 @@ struct weft_tx *weft_tx_create(struct weft_conn *conn)
 
 void weft_tx_destroy(struct weft_tx *tx)
 {
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(tx->sends); i++)
-		free(tx->sends[i].staged);
+	if (tx->ring != tx->usual_ring)
+		free(tx->ring);
 	free(tx->requeued);
 	free(tx);
 }
@@ -151,26 +156,44 @@ static void trim_ring(struct weft_tx *tx)
 /* Find where len bytes would start in the ring. A message never wraps round the ring's end. */
 static uint32_t ring_start(const struct weft_tx *tx, size_t len)
 {
-	if (tx->ring_head % WEFT_EAGER_RING_BYTES + len <= WEFT_EAGER_RING_BYTES)
+	if ((tx->ring_head & (tx->ring_bytes - 1)) + len <= tx->ring_bytes)
 		return tx->ring_head;
-	return (uint32_t)WEFT_ROUND_UP(tx->ring_head, WEFT_EAGER_RING_BYTES);
+	return (tx->ring_head | (tx->ring_bytes - 1)) + 1;
+}
+
+/* The ring can be replaced only while it is empty. */
+WEFT_COLD WEFT_NOINLINE static bool fits_long_ring(struct weft_tx *tx, size_t len)
+{
+	char *ring;
+
+	if (len > WEFT_MAX_LONG_EAGER_BYTES || tx->ring != tx->usual_ring)
+		return len <= WEFT_MAX_LONG_EAGER_BYTES;
+	ring = tx->retx_head == tx->retx_tail ? malloc(WEFT_LONG_RING_BYTES) : NULL;
+	if (!ring)
+		return false;
+	tx->ring = ring;
+	tx->ring_bytes = WEFT_LONG_RING_BYTES;
+	tx->ring_tail = tx->ring_head;
+	return true;
 }
 
 static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft_mr *mr)
 {
-	const struct weft_tx *tx = conn->tx;
+	struct weft_tx *tx = conn->tx;
 
-	return !conn->agreed.has_one_sided && len <= weft_conn_max_copy_bytes(conn) &&
-	       !weft_mr_in_gpu(mr) && weft_lane_can_post(&conn->lanes[WEFT_CTRL_LANE]) &&
+	return !conn->agreed.has_one_sided && !weft_mr_in_gpu(mr) &&
+	       (len <= weft_conn_max_copy_bytes(conn) ||
+		(tx->on_long_path && fits_long_ring(tx, len))) &&
+	       weft_lane_can_post(&conn->lanes[WEFT_CTRL_LANE]) &&
 	       tx->retx_head - tx->retx_tail < WEFT_EAGER_RING_MESSAGES &&
-	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= WEFT_EAGER_RING_BYTES;
+	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= tx->ring_bytes;
 }
 
 static void start_copied(struct weft_conn *conn, struct weft_send *send, int tag)
 {
 	struct weft_tx *tx = conn->tx;
 	struct weft_retx *retx = retx_at(tx, tx->retx_head++);
-	uint32_t start = ring_start(tx, send->size), offset = start % WEFT_EAGER_RING_BYTES;
+	uint32_t start = ring_start(tx, send->size), offset = start & (tx->ring_bytes - 1);
 	struct weft_frag_hdr hdr = { .tag = tag };
 	uint32_t len = (uint32_t)send->size;
 
@@ -209,6 +232,7 @@ static bool post_frags(struct weft_conn *conn, struct weft_send *send)
 			return false;
 		weft_post_send_frag(lane, send, send->posted_bytes, len);
 		send->posted_bytes += len;
+		conn->tx->meter.posted_bytes += send->metered ? len : 0;
 	} while (send->posted_bytes < send->size);
 	return true;
 }
@@ -221,7 +245,9 @@ static void start_rendezvous(struct weft_conn *conn, struct weft_send *send)
 	send->posted_bytes = 0;
 	send->undelivered = 1;
 	send->frag_len = conn->cache.min_frag;
-	if (send->size > send->frag_len) {
+	if (send->size >= send->frag_len)
+		weft_meter_on_start(conn, send);
+	if (send->size >= conn->cache.fast_below) {
 		send->frag_len = weft_stripe_frag_len(conn, send->size);
 		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->frag_len);
 	}
@@ -231,6 +257,10 @@ static void start_rendezvous(struct weft_conn *conn, struct weft_send *send)
 		weft_conn_kick(conn);
 	}
 	send->imm = weft_imm(send->undelivered, send->credit->slot);
+	/* Its copy runs beside those of the sends that are ahead of it. */
+	if (weft_unlikely(!conn->cache.now_one_sided && weft_mr_in_gpu(send->mr)) && send->size &&
+	    conn->cache.credit_source)
+		weft_stage_send(conn, send);
 	/* Fragments that are waiting already go first. */
 	if (tx->requeued || !STAILQ_EMPTY(&tx->backlog) || !post_frags(conn, send))
 		STAILQ_INSERT_TAIL(&tx->backlog, send, backlog_link);
@@ -295,7 +325,9 @@ static inline struct weft_send *take_send(struct weft_tx *tx, struct weft_credit
 	return send;
 }
 
-/* The usual case on RDMA: one lane, the oldest credit and one fragment. Otherwise returns NULL. */
+/*
+ * The usual case on RDMA: one lane, the oldest credit and a small message. Otherwise returns NULL.
+ */
 static inline struct weft_send *send_fast(struct weft_conn *conn, const void *data, size_t len,
 					  int tag, const struct weft_mr *mr)
 {
@@ -308,8 +340,8 @@ static inline struct weft_send *send_fast(struct weft_conn *conn, const void *da
 		return NULL;
 	credit = TAILQ_FIRST(&tx->credits);
 	if (!credit || credit->msg.tag != tag || len > credit->msg.capacity ||
-	    len > lane->ep->max_frag || SLIST_EMPTY(&tx->free) || !STAILQ_EMPTY(&tx->backlog) ||
-	    lane->posted - lane->retired > lane->inflight_mask)
+	    len >= conn->cache.fast_below || SLIST_EMPTY(&tx->free) ||
+	    !STAILQ_EMPTY(&tx->backlog) || lane->posted - lane->retired > lane->inflight_mask)
 		return NULL;
 	send = take_send(tx, credit, data, len, mr);
 	weft_req_trace_start(conn, &send->req, tag);
@@ -428,9 +460,11 @@ static int test_send(struct weft_req *req, int *sizes)
 	if (sizes)
 		*sizes = (int)WEFT_MIN(send->size, INT_MAX);
 	if (weft_unlikely(send->staged)) {
-		free(send->staged);
+		weft_gpu_copy_free(send->staged);
 		send->staged = NULL;
 	}
+	if (weft_unlikely(send->metered))
+		weft_meter_on_done(conn, send);
 	weft_req_trace_end(conn, req, send->size);
 	send->kind = WEFT_SEND_FREE;
 	SLIST_INSERT_HEAD(&conn->tx->free, send, free_link);

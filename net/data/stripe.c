@@ -1,7 +1,7 @@
 #include "net/data/stripe.h"
 
+#include "net/data/buffer.h"
 #include "net/data/stage.h"
-#include "net/mem/mr.h"
 
 /* A pace is averaged over about this many of the smallest fragments. */
 #define PACE_FRAGS 32
@@ -14,6 +14,8 @@
 #define FORGET_NS (10 * WEFT_MSEC)
 /* A lane whose pace is not known is taken to be faster than any, so that it gets measured. */
 #define UNKNOWN_NS_PER_BYTE 1e-9
+/* A fragment that goes again is late already, and takes such a lane only for want of another. */
+#define UNKNOWN_NS_PER_LATE_BYTE 1e9
 #define NOT_NOW (-1.0)
 
 static double ns_per_byte(const struct weft_pace *pace)
@@ -28,7 +30,7 @@ void weft_stripe_measure(struct weft_lane *lane, uint64_t outstanding_before)
 	struct weft_pace *pace = &lane->pace;
 	uint64_t now = weft_now();
 
-	if (outstanding_before >= lane->ep->min_frag) {
+	if (pace->since && outstanding_before >= lane->ep->min_frag) {
 		double decay = pace->bytes > averaged_bytes ? averaged_bytes / pace->bytes : 1;
 
 		pace->bytes =
@@ -78,8 +80,8 @@ uint32_t weft_stripe_frag_len(const struct weft_conn *conn, size_t size)
 
 /*
  * Estimate when the lane would finish the fragment, or return NOT_NOW. A full lane of known pace
- * still has an estimate, since waiting for it may beat using a slow one. A lane of unknown pace
- * gets little to hold until it has been measured.
+ * still has an estimate, since waiting for it may beat using a slow one. Until its pace is settled,
+ * a lane holds no more than it has delivered.
  */
 static double finish_time(const struct weft_lane *lane, uint32_t len)
 {
@@ -87,11 +89,13 @@ static double finish_time(const struct weft_lane *lane, uint32_t len)
 
 	if (!lane->conn->cache.paced)
 		return weft_lane_can_post(lane) ? bytes : NOT_NOW;
+	if (!weft_pace_is_settled(lane) &&
+	    ((double)lane->outstanding >= WEFT_MAX(lane->pace.bytes, lane->ep->min_frag) ||
+	     !weft_lane_can_post(lane)))
+		return NOT_NOW;
 	if (lane->pace.bytes)
 		return bytes * ns_per_byte(&lane->pace);
-	if (lane->outstanding < lane->ep->min_frag && weft_lane_can_post(lane))
-		return bytes * UNKNOWN_NS_PER_BYTE;
-	return NOT_NOW;
+	return bytes * (lane->conn->tx->requeued ? UNKNOWN_NS_PER_LATE_BYTE : UNKNOWN_NS_PER_BYTE);
 }
 
 static struct weft_lane *next_in_turn(struct weft_conn *conn)
@@ -131,19 +135,13 @@ static struct weft_lane *soonest_lane(struct weft_conn *conn, uint32_t len)
  * Memory is registered in advance only on the primary lanes' ports. The backup lane needs it
  * registered now, and a socket needs a host copy of GPU memory.
  */
-WEFT_NOINLINE static bool prepare_memory(struct weft_lane *lane, struct weft_send *send)
+WEFT_NOINLINE static bool prepare_memory(struct weft_conn *conn, struct weft_send *send)
 {
-	struct weft_conn *conn = lane->conn;
-
 	if (!send->size)
 		return true;
 	if (!conn->cache.now_one_sided)
 		return weft_stage_send(conn, send);
-	if (send->mr && weft_region_reg_rail(send->mr->region, lane->rail_index, lane->why)) {
-		weft_lane_give_up(lane);
-		return false;
-	}
-	return true;
+	return weft_buffer_is_on_backup(conn, send->mr);
 }
 
 struct weft_lane *weft_stripe_pick_lane(struct weft_conn *conn, struct weft_send *send,
@@ -167,5 +165,5 @@ struct weft_lane *weft_stripe_pick_lane(struct weft_conn *conn, struct weft_send
 		memory_is_ready = conn->cache.active & WEFT_PRIMARY_LANES;
 	else
 		memory_is_ready = !weft_mr_in_gpu(send->mr);
-	return memory_is_ready || prepare_memory(lane, send) ? lane : NULL;
+	return memory_is_ready || prepare_memory(conn, send) ? lane : NULL;
 }

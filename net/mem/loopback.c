@@ -16,6 +16,7 @@ struct weft_loopback {
 	const struct weft_rail *rail;
 	uint32_t outages; /* The rail's count when the lane was made. */
 	unsigned refs;
+	bool shared;
 	LIST_ENTRY(weft_loopback) link;
 
 	struct weft_lock lock; /* Guards ep and posted, and changes of err. */
@@ -33,7 +34,8 @@ static struct weft_loopback *hold_working(const struct weft_rail *rail)
 
 	pthread_mutex_lock(&list_lock);
 	LIST_FOREACH(loopback, &loopbacks, link)
-		if (loopback->rail == rail && loopback->outages == rail->outages && !loopback->err)
+		if (loopback->rail == rail && loopback->outages == rail->outages &&
+		    loopback->shared && !loopback->err)
 			break;
 	if (loopback)
 		loopback->refs++;
@@ -41,7 +43,8 @@ static struct weft_loopback *hold_working(const struct weft_rail *rail)
 	return loopback;
 }
 
-int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char why[WEFT_WHY_BYTES])
+static int create(struct weft_rail *rail, bool shared, struct weft_loopback **out,
+		  char why[WEFT_WHY_BYTES])
 {
 	const struct weft_ep_args args = {
 		.flusher = true, .traffic_class = -1, .fd = -1, .thread = -1
@@ -49,8 +52,6 @@ int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char w
 	struct weft_loopback *loopback;
 	int err;
 
-	if ((*out = hold_working(rail)))
-		return 0;
 	loopback = calloc(1, sizeof(*loopback));
 	if (!loopback) {
 		weft_text_copy(why, WEFT_WHY_BYTES, "out of memory");
@@ -64,11 +65,23 @@ int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char w
 	loopback->rail = rail;
 	loopback->outages = rail->outages;
 	loopback->refs = 1;
+	loopback->shared = shared;
 	pthread_mutex_lock(&list_lock);
 	LIST_INSERT_HEAD(&loopbacks, loopback, link);
 	pthread_mutex_unlock(&list_lock);
 	*out = loopback;
 	return 0;
+}
+
+int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char why[WEFT_WHY_BYTES])
+{
+	*out = hold_working(rail);
+	return *out ? 0 : create(rail, true, out, why);
+}
+
+int weft_loopback_open(struct weft_rail *rail, struct weft_loopback **out, char why[WEFT_WHY_BYTES])
+{
+	return create(rail, false, out, why);
 }
 
 static void fence(struct weft_loopback *loopback, int err)
@@ -143,6 +156,11 @@ int weft_loopback_test(struct weft_loopback *loopback, uint32_t seq)
 	return err;
 }
 
+bool weft_loopback_had_memory_fault(const struct weft_loopback *loopback)
+{
+	return loopback->err && loopback->ep->memory_fault;
+}
+
 const char *weft_loopback_why(const struct weft_loopback *loopback)
 {
 	return loopback->ep->why;
@@ -180,5 +198,18 @@ int weft_loopback_await(struct weft_loopback *loopback, uint32_t seq)
 	}
 	err = loopback->err;
 	weft_lock_release(&loopback->lock);
+	return err;
+}
+
+int weft_loopback_run(struct weft_loopback *loopback, const struct weft_frag *frag,
+		      char why[WEFT_WHY_BYTES])
+{
+	uint32_t seq;
+	int err = weft_loopback_post(loopback, frag, &seq);
+
+	if (!err)
+		err = weft_loopback_await(loopback, seq);
+	if (err)
+		weft_text_copy(why, WEFT_WHY_BYTES, weft_loopback_why(loopback));
 	return err;
 }

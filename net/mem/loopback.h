@@ -11,10 +11,13 @@ struct weft_loopback;
 
 /* Hold the rail's loopback, and make one if it has none that works. Not for two threads at once. */
 int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char why[WEFT_WHY_BYTES]);
+/* Make a loopback that is not shared. */
+int weft_loopback_open(struct weft_rail *rail, struct weft_loopback **out,
+		       char why[WEFT_WHY_BYTES]);
 void weft_loopback_put(struct weft_loopback *loopback);
 
 /*
- * Post a fragment, which works as weft_ep_args describes for a flusher, and get its sequence
+ * Post a fragment, which works as its loopback_op says, and get its sequence
  * number. Returns 0, -EAGAIN if the lane is full, or another negative errno once the lane is lost.
  * A lost lane touches no memory.
  */
@@ -23,6 +26,11 @@ int weft_loopback_post(struct weft_loopback *loopback, const struct weft_frag *f
 int weft_loopback_test(struct weft_loopback *loopback, uint32_t seq);
 /* Wait until the fragment is done. If that takes too long, fence the lane and return an error. */
 int weft_loopback_await(struct weft_loopback *loopback, uint32_t seq);
+/* Post a fragment on a loopback that is not shared, and wait for it. */
+int weft_loopback_run(struct weft_loopback *loopback, const struct weft_frag *frag,
+		      char why[WEFT_WHY_BYTES]);
+/* Whether the lane was lost because the adapter could not reach the memory. */
+bool weft_loopback_had_memory_fault(const struct weft_loopback *loopback);
 /* Why the lane was lost. */
 const char *weft_loopback_why(const struct weft_loopback *loopback);
 

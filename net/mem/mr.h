@@ -18,7 +18,6 @@ struct weft_mr {
 	uint64_t conn_serial;       /* The connection on which it was made. */
 	uintptr_t end;              /* The end of the range as the caller gave it. */
 	_Atomic bool shared;        /* Another connection has used it. */
-	bool polled;                /* See weft_mr_set_polled(). */
 	bool owns;                  /* It is one of the region's owners. */
 	LIST_ENTRY(weft_mr) link;
 };

@@ -35,13 +35,33 @@ struct weft_region {
 	pthread_mutex_t backup_lock;
 	struct weft_range pages; /* What to register on such a rail. Its dmabuf_fd is -1. */
 	struct weft_optional_fd dmabuf;
+
+	/* These two are mem/spare.c's. */
+	_Atomic uint32_t ready_spares;
+	struct weft_spare_reg *spare_reg;
 };
+
+/* Make the fragment that flushes what the rail has written to the region, last at `data`. */
+static inline struct weft_frag weft_region_flush_frag(const struct weft_region *region,
+						      unsigned rail, const void *data)
+{
+	static const uint32_t word;
+	const struct weft_region *scratch = region->scratch;
+
+	if (scratch)
+		return (struct weft_frag){ &word, sizeof(word), .remote_addr = scratch->start,
+					   .rkey = scratch->rail_mrs[rail].rkey };
+	return (struct weft_frag){ .remote_addr = (uintptr_t)data,
+				   .rkey = region->rail_mrs[rail].rkey };
+}
 
 /* region_cache.c */
 
 /* Hold a region that covers the range. *owns tells whether the range is all of the region. */
 int weft_region_get(const struct weft_device *device, const struct weft_range *range,
 		    struct weft_region **out, bool *owns, char why[WEFT_WHY_BYTES]);
+/* Hold it once more, as one who does not own it. */
+void weft_region_hold(struct weft_region *region);
 /* Keep the region for its holders, but give it to nobody else. */
 void weft_region_uncache(struct weft_region *region);
 void weft_region_put(struct weft_region *region, bool owns);
@@ -54,7 +74,7 @@ int weft_range_export(struct weft_stager *stager, struct weft_range *pages,
 /* Register a new region on its device's own rails. */
 int weft_region_reg_own_rails(struct weft_region *region, const struct weft_range *pages,
 			      char why[WEFT_WHY_BYTES]);
-/* Register it on any of its device's usable rails, unless it is registered there already. */
+/* Register it on a spare rail, unless it is registered there already. This may take long. */
 int weft_region_reg_rail(struct weft_region *region, unsigned rail, char why[WEFT_WHY_BYTES]);
 /* Only the pages from start to end are sure to stay mapped, so register no others from now on. */
 void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t end);

@@ -83,6 +83,7 @@ static void free_region(struct weft_region *region)
 {
 	weft_region_dereg_rails(region);
 	pthread_mutex_destroy(&region->backup_lock);
+	free(region->spare_reg);
 	free(region);
 }
 
@@ -222,6 +223,13 @@ int weft_region_get(const struct weft_device *device, const struct weft_range *r
 	*owns = true;
 	*out = hold_cached(device, &pages, owns);
 	return *out ? 0 : register_pages(device, pages, out, why);
+}
+
+void weft_region_hold(struct weft_region *region)
+{
+	pthread_mutex_lock(&lock);
+	region->refs++;
+	pthread_mutex_unlock(&lock);
 }
 
 void weft_region_uncache(struct weft_region *region)

@@ -8,6 +8,8 @@
 #include "base/clock.h"
 #include "base/fork.h"
 #include "base/hash.h"
+#include "base/notice.h"
+#include "base/trace.h"
 #include "net/dev/device.h"
 #include "net/oob/link.h"
 #include "net/sock/dial.h"
@@ -150,7 +152,7 @@ static void write_frames(struct weft_oob_link *link)
 		const struct weft_oob_out *out = next_msg_for(link);
 		const struct weft_oob_frame frame = { out ? out->serial : 0,
 						      link->channel->received,
-						      out ? (uint32_t)out->len : 0, 0 };
+						      .len = out ? (uint32_t)out->len : 0 };
 
 		if (!out && !link->ack_due)
 			break;
@@ -177,6 +179,14 @@ static void run_link(struct weft_task *task)
 	const struct weft_oob_frame frame = link->in;
 	bool is_new = bytes && frame.serial > channel->received;
 
+	if (err == -EBADMSG) {
+		weft_trace_count_corruptions(link->rail->name, 1);
+		weft_notice(
+			WEFT_NOTICE_CORRUPTION,
+			"%s: a checksum was wrong, so a set-up message was changed on the way, and "
+			"is sent again. Check the NICs, cables and switches on the way",
+			link->rail->name);
+	}
 	if ((err && err != -EAGAIN) || (!err && frame.acked > channel->begun)) {
 		free(bytes);
 		close_link(link);
@@ -236,9 +246,9 @@ void weft_oob_channel_add_link(const struct weft_sock *sock)
 		if (++count >= LINKS_PER_CHANNEL)
 			close_link(old);
 	}
-	*link = (struct weft_oob_link){ .channel = channel,
-					.fd = sock->fd,
-					.progress_at = weft_now() };
+	*link = (struct weft_oob_link){
+		.channel = channel, .fd = sock->fd, .rail = sock->rail, .progress_at = weft_now()
+	};
 	weft_task_init(&link->task, channel->task.loop, run_link);
 	/* The peer may use this link even if a newer one takes its place here at once. */
 	weft_task_watch(&link->task, link->fd, EPOLLIN);

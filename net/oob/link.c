@@ -3,8 +3,17 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "base/checksum/checksum.h"
+
+static uint32_t checksum_of(const struct weft_oob_frame *frame)
+{
+	return weft_checksum(frame, offsetof(struct weft_oob_frame, checksum));
+}
+
 void weft_oob_link_begin(struct weft_oob_link *link, struct weft_oob_frame frame, const void *bytes)
 {
+	frame.msg_checksum = weft_checksum(bytes, frame.len);
+	frame.checksum = checksum_of(&frame);
 	link->out = frame;
 	link->out_bytes = bytes;
 	link->unwritten = sizeof(frame) + frame.len;
@@ -49,6 +58,8 @@ static int read_header(struct weft_oob_link *link)
 
 	if (err)
 		return err;
+	if (frame->checksum != checksum_of(frame))
+		return -EBADMSG;
 	if (frame->zero || frame->len > WEFT_OOB_MAX_BYTES || !frame->serial != !frame->len)
 		return -EPROTO;
 	link->in_bytes = frame->len ? malloc(frame->len) : NULL;
@@ -66,6 +77,8 @@ int weft_oob_link_read(struct weft_oob_link *link, void **bytes)
 	}
 	if (err)
 		return err;
+	if (link->in.msg_checksum != weft_checksum(link->in_bytes, link->in.len))
+		return -EBADMSG;
 	*bytes = link->in_bytes;
 	link->in_bytes = NULL;
 	link->received = 0;

@@ -12,6 +12,8 @@ struct weft_oob_frame {
 	uint64_t acked;
 	uint32_t len;
 	uint32_t zero;
+	uint32_t msg_checksum;
+	uint32_t checksum; /* Of the fields above. */
 };
 
 struct weft_oob_link {
@@ -19,6 +21,7 @@ struct weft_oob_link {
 	struct weft_oob_channel *channel;
 	TAILQ_ENTRY(weft_oob_link) in_channel, in_process;
 	int fd;
+	const struct weft_rail *rail;
 
 	struct weft_oob_frame out;
 	const char *out_bytes;
@@ -43,7 +46,7 @@ int weft_oob_link_write(struct weft_oob_link *link);
 /*
  * Read more of the next frame. Returns 0 once it is whole in `in`. Its message, if it has one, is
  * then in *bytes, which the caller frees. Otherwise returns -EAGAIN, or an error that ends the
- * link.
+ * link. That is -EBADMSG if bytes have been changed on the way.
  */
 int weft_oob_link_read(struct weft_oob_link *link, void **bytes);
 

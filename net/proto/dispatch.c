@@ -84,7 +84,7 @@ static int on_ctrl(struct weft_ep *ep, const void *bytes)
 	const struct weft_ctrl_msg *msg = bytes;
 	struct weft_lane *lane = ep->user;
 
-	if (weft_unlikely(lane->threaded))
+	if (weft_unlikely(lane >= lane->conn->lanes + WEFT_FIRST_WORKER_LANE))
 		return -EPROTO;
 	if (msg->kind == WEFT_CTRL_CREDIT && lane == lane->conn->cache.credit_source)
 		return weft_send_on_credit(lane->conn, msg);

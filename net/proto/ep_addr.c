@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "net/conn/extra.h"
 #include "net/proto/proto.h"
 
 void weft_lane_set_name(struct weft_lane *lane, const char *peer_port)
@@ -23,6 +24,7 @@ void weft_ep_addr_send(struct weft_lane *lane)
 	msg.lane = weft_lane_number(lane);
 	msg.epoch = lane->epoch;
 	msg.rail = lane->peer_rail_index;
+	msg.extra = (lane->conn->extra & weft_lane_bit(lane)) != 0;
 	if (!weft_lane_send_with_payload(weft_ctrl_lane(lane->conn), &msg, &own, sizeof(own)))
 		lane->setup.sent_own_addr = true;
 }
@@ -48,6 +50,9 @@ static int start_at_receiver(struct weft_lane *lane, const struct weft_ctrl_msg 
 	weft_lane_start_connecting(lane, msg->rail, msg->rail, msg->epoch);
 	weft_lane_set_name(lane, "the peer");
 	*lane->why = '\0';
+	lane->history.keeps_corrupting = false;
+	if (msg->extra && !weft_lane_make_extra(lane))
+		weft_lane_fail(lane, "WEFT_MULTIPATH_LANES allows no more lanes");
 	return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "net/conn/corruption.h"
 #include "net/conn/tx.h"
 #include "net/data/retransmit.h"
 #include "net/proto/proto.h"
@@ -58,8 +59,12 @@ int weft_fence_on_ack(struct weft_lane *via, const struct weft_ctrl_msg *msg)
 	/* If the receiver found the loss first, this end fences its endpoint now. */
 	if (lane->state != WEFT_LANE_FENCED)
 		weft_lane_fail(lane, "at the peer, %s", cause_at_peer(via));
-	if (msg->port_down)
+	if (msg->facts & WEFT_PORT_IS_DOWN)
 		lane->history.peer_port_down = true;
+	if (msg->facts & WEFT_KEEPS_CORRUPTING)
+		weft_lane_shun(lane, weft_now());
+	if (msg->facts & WEFT_HAS_GPU_MEMORY)
+		via->conn->has_gpu_memory = true;
 	/*
 	 * A count below `retired` need not be corrupt: the peer's adapter may have acknowledged a
 	 * fragment and died before it wrote the completion. That fragment cannot be sent again.
@@ -83,7 +88,12 @@ static int send_fence_or_ack(struct weft_lane *lane, struct weft_lane *via)
 	if (conn->sender)
 		return weft_lane_send_ctrl(via, &msg, 1);
 	msg.count = lane->retired;
-	msg.port_down = weft_lane_is_one_sided(lane) && conn->device->rails[lane->rail_index]->down;
+	if (weft_lane_is_one_sided(lane) && conn->device->rails[lane->rail_index]->down)
+		msg.facts |= WEFT_PORT_IS_DOWN;
+	if (lane->history.keeps_corrupting)
+		msg.facts |= WEFT_KEEPS_CORRUPTING;
+	if (conn->has_gpu_memory)
+		msg.facts |= WEFT_HAS_GPU_MEMORY;
 	if (weft_lane_is_ctrl(via) && *lane->why)
 		return weft_lane_send_with_payload(via, &msg, lane->why, strlen(lane->why) + 1);
 	return weft_lane_send_ctrl(via, &msg, 1);

@@ -8,6 +8,12 @@
 #include "net/sock/local.h"
 
 /*
+ * A peer whose accept queue is full, or a path that has just died, acknowledges nothing at all. A
+ * small packet ahead of the full one tells those from a small MTU.
+ */
+#define HEAD_BYTES 32
+
+/*
  * The segment sizes to try when full packets vanish: one that passes a tunnel over a 1500-byte
  * link, one for IPv6's smallest MTU, and one for IPv4's.
  */
@@ -98,8 +104,14 @@ void weft_attempt_begin_exchange(struct weft_attempt *attempt, struct weft_excha
 	size_t packet =
 		weft_local_has(&attempt->candidate.path.peer) ? 0 : (size_t)segment_size(attempt);
 
+	exchange->head = packet ? HEAD_BYTES : 0;
 	exchange->request.padding =
-		(uint32_t)(WEFT_MAX(WEFT_MIN(packet, sizeof(exchange->padded)), size) - size);
+		(uint32_t)(WEFT_MAX(WEFT_MIN(exchange->head + packet, sizeof(exchange->padded)),
+				    size) -
+			   size);
+	attempt->candidate.rtt = weft_socket_acks(attempt->fd).rtt_ns;
+	exchange->request.mss = (uint16_t)attempt->candidate.path.mss;
+	weft_handshake_seal(&exchange->request);
 	exchange->sent = exchange->received = 0;
 	attempt->state = WEFT_ATTEMPT_SENDING;
 	attempt->since = now;
@@ -123,24 +135,33 @@ static int read_answer(struct weft_attempt *attempt, struct weft_exchange *excha
 	return answer->kind == WEFT_HS_REJECT_STALE ? -ESTALE : 0;
 }
 
+static void send_up_to(int fd, struct weft_exchange *exchange, size_t end)
+{
+	ssize_t sent;
+
+	if (exchange->sent >= end)
+		return;
+	sent = send(fd, exchange->padded + exchange->sent, end - exchange->sent,
+		    MSG_NOSIGNAL | MSG_EOR);
+	exchange->sent += (size_t)WEFT_MAX(sent, 0);
+}
+
 int weft_attempt_exchange(struct weft_attempt *attempt, struct weft_exchange *exchange,
 			  uint64_t send_timeout, uint64_t now)
 {
 	size_t size = weft_handshake_size(&exchange->request) + exchange->request.padding;
 	int err;
 
-	if (exchange->sent < size) {
-		ssize_t sent = send(attempt->fd, exchange->padded + exchange->sent,
-				    size - exchange->sent, MSG_NOSIGNAL);
-
-		exchange->sent += (size_t)WEFT_MAX(sent, 0);
-	}
+	send_up_to(attempt->fd, exchange, exchange->head);
+	send_up_to(attempt->fd, exchange, size);
 	err = read_answer(attempt, exchange);
 	if (err != -EAGAIN)
 		return err;
 	if (attempt->state == WEFT_ATTEMPT_SENDING && now >= attempt->since + send_timeout) {
-		if (weft_socket_acks(attempt->fd).owed)
-			return -EMSGSIZE;
+		struct weft_acks acks = weft_socket_acks(attempt->fd);
+
+		if (acks.owed)
+			return exchange->head && acks.bytes >= exchange->head ? -EMSGSIZE : -ETIME;
 		/*
 		 * Only the kernel can now tell a suspended peer from a path that has just failed.
 		 */
@@ -185,10 +206,13 @@ static const char *explain(int err)
 	case EPROTO:
 		return "is not the peer (another program holds that port)";
 	case 0:
+	case ETIME:
 	case ETIMEDOUT:
 	case EMSGSIZE:
 	case EBUSY:
 		return "did not answer (check firewalls, and NCCL_SOCKET_IFNAME on both hosts)";
+	case EBADMSG:
+		return "is reached by a path that corrupts bytes (check its NICs and switches)";
 	case ENETDOWN:
 		return "is behind a link that is down (check its cable and switch port)";
 	case ENETUNREACH:

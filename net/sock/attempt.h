@@ -28,12 +28,14 @@ struct weft_attempt {
 	uint64_t since;      /* When it entered its state, or for AWAITING_ANSWER the one before. */
 	uint64_t refused_at; /* When it was last refused. */
 	uint64_t refused_ns; /* For how long it has been seen to refuse with no break. */
+	unsigned hedges;     /* How often it has connected anew from another source port. */
 	unsigned version;    /* After -EPROTONOSUPPORT: the peer's. */
 };
 
 /* The request that a dial sends, on one attempt at a time, and the answer that it reads. */
 struct weft_exchange {
 	size_t sent, received;
+	size_t head; /* So many bytes of the request go first, in a small packet of their own. */
 	struct weft_handshake answer;
 	union {
 		struct weft_handshake request;
@@ -47,12 +49,15 @@ int weft_attempt_connect(struct weft_attempt *attempt, uint64_t now);
  * Returns 0 once it has connected, -EAGAIN, or why it has not. -EACCES is a firewall's rejection.
  */
 int weft_attempt_poll_connect(struct weft_attempt *attempt);
-/* CONNECTING to SENDING. The request is padded to a full packet, to test the path's MTU. */
+/*
+ * CONNECTING to SENDING. The request is padded to a full packet, to test the path's MTU. The
+ * candidate gets the round trip that the connect has measured.
+ */
 void weft_attempt_begin_exchange(struct weft_attempt *attempt, struct weft_exchange *exchange,
 				 uint64_t now);
 /*
- * Returns 0 once the peer has answered, and -EAGAIN after watching the socket. Returns -EMSGSIZE if
- * TCP's own small packets got through, and the request has not within send_timeout.
+ * Returns 0 once the peer has answered, and -EAGAIN after watching the socket. If the request has
+ * not got through within send_timeout, returns -EMSGSIZE if its head has, and otherwise -ETIME.
  */
 int weft_attempt_exchange(struct weft_attempt *attempt, struct weft_exchange *exchange,
 			  uint64_t send_timeout, uint64_t now);

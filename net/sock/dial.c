@@ -14,6 +14,7 @@
 #include "net/sock/local.h"
 #include "net/sock/locate.h"
 #include "net/sock/remote.h"
+#include "net/sock/slow_path.h"
 
 #define MIN_STAGGER_NS WEFT_MSEC
 /* A refused path is tried again after as long as it has refused, within these bounds. */
@@ -26,6 +27,9 @@
 /* A path that is known to be dead gets less, since it would delay the news of every exit. */
 #define SILENT_OPINION_NS WEFT_SEC
 #define LOCATE_POLL_NS (10 * WEFT_MSEC)
+#define HEDGE_NS (2 * WEFT_MSEC)
+#define MAX_HEDGES 6
+#define ROUND_TRIPS 3 /* Every wait is longer by so many of the path's round trips. */
 
 struct weft_dial {
 	struct weft_task task;
@@ -95,6 +99,17 @@ static bool repeats_earlier(struct weft_dial *dial, const struct weft_attempt *a
 	return false;
 }
 
+/* The peer's link-local address is on the same link as the shunned one. */
+static bool is_shunned(const struct weft_dial *dial, const struct weft_attempt *attempt)
+{
+	const union weft_addr *peer = &attempt->candidate.path.peer;
+
+	return dial->args.shunned_peer.any.sa_family &&
+	       attempt->egress.ifindex == dial->args.shunned_ifindex &&
+	       (weft_addr_same_ip(peer, &dial->args.shunned_peer) ||
+		weft_addr_is_link_local(peer) || weft_addr_is_link_local(&dial->args.shunned_peer));
+}
+
 /* A path that has failed before is still tried in its turn, but the next does not wait for it. */
 static int start_untried(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
@@ -103,7 +118,8 @@ static int start_untried(struct weft_dial *dial, struct weft_attempt *attempt, u
 			  ? -ENETDOWN
 			  : weft_path_resolve(&attempt->candidate.path, &attempt->egress);
 
-	if (!err && !attempt->since && repeats_earlier(dial, attempt))
+	if (!err && !attempt->since &&
+	    (repeats_earlier(dial, attempt) || is_shunned(dial, attempt)))
 		err = -ENOLINK;
 	if (!err)
 		err = weft_attempt_connect(attempt, now);
@@ -123,11 +139,33 @@ static uint64_t connect_timeout(const struct weft_dial *dial, const struct weft_
 	return WEFT_MAX(dial->timeout, was_silent ? SILENT_OPINION_NS : SECOND_OPINION_NS);
 }
 
+static uint64_t round_trips(const struct weft_attempt *attempt)
+{
+	return ROUND_TRIPS * attempt->candidate.rtt;
+}
+
+/* Returns -EAGAIN unless a new socket fails at once. */
+static int hedge(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
+{
+	uint64_t due = attempt->since + HEDGE_NS + attempt->candidate.rtt;
+	int err;
+
+	if (!dial->args.hedged || attempt != dial->attempts || attempt->hedges == MAX_HEDGES)
+		return -EAGAIN;
+	wake_by(dial, due);
+	if (now < due)
+		return -EAGAIN;
+	attempt->hedges++;
+	weft_attempt_close(attempt);
+	err = weft_attempt_connect(attempt, now);
+	return err ? err : -EAGAIN;
+}
+
 /* The handshake goes to the first attempt that connects. */
 static int await_connection(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
 	struct weft_handshake *request = &dial->exchange.request;
-	uint64_t due = attempt->since + connect_timeout(dial, attempt);
+	uint64_t due = attempt->since + connect_timeout(dial, attempt) + round_trips(attempt);
 	int err;
 
 	if (dial->current) {
@@ -141,8 +179,12 @@ static int await_connection(struct weft_dial *dial, struct weft_attempt *attempt
 		dial->current = attempt;
 		weft_attempt_begin_exchange(attempt, &dial->exchange, now);
 	} else if (err == -EAGAIN && now >= due) {
+		weft_task_end(&attempt->task);
+		weft_slow_path_watch(dial->task.loop, &attempt->candidate.path, attempt->fd,
+				     attempt->since);
+		attempt->fd = -1;
 		err = -ETIMEDOUT;
-	} else if (err == -EAGAIN) {
+	} else if (err == -EAGAIN && (err = hedge(dial, attempt, now)) == -EAGAIN) {
 		wake_by(dial, due);
 		weft_task_watch(&attempt->task, attempt->fd, EPOLLOUT);
 	}
@@ -163,17 +205,19 @@ static bool has_other_path(struct weft_dial *dial)
  */
 static int await_answer(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
-	int err = weft_attempt_exchange(attempt, &dial->exchange, dial->timeout / 2, now);
+	uint64_t send_timeout = dial->timeout / 2 + round_trips(attempt);
+	uint64_t answer_due = attempt->since + dial->answer_timeout + round_trips(attempt);
+	int err = weft_attempt_exchange(attempt, &dial->exchange, send_timeout, now);
 	bool leads_here = attempt->candidate.leads_here;
 
 	if (err != -EAGAIN)
 		return err;
 	if (attempt->state == WEFT_ATTEMPT_SENDING) {
-		wake_by(dial, attempt->since + dial->timeout / 2);
+		wake_by(dial, attempt->since + send_timeout);
 	} else if (leads_here || has_other_path(dial)) {
-		if (now >= attempt->since + dial->answer_timeout)
+		if (now >= answer_due)
 			return leads_here ? -ETIMEDOUT : -EBUSY;
-		wake_by(dial, attempt->since + dial->answer_timeout);
+		wake_by(dial, answer_due);
 	}
 	return -EAGAIN;
 }
@@ -399,13 +443,15 @@ static void remember_paths(struct weft_dial *dial)
 		if (attempt->refused_at &&
 		    attempt->refused_at >= winner->since - MAX_REFUSAL_GAP_NS)
 			weft_path_remember_rejection(path, attempt->refused_at);
-		else if (attempt->state == WEFT_ATTEMPT_FAILED && attempt->err == -EMSGSIZE)
+		else if (attempt->state == WEFT_ATTEMPT_FAILED &&
+			 (attempt->err == -EMSGSIZE || attempt->err == -ETIME))
 			weft_path_remember(path, WEFT_PATH_MUTE);
 		else if (attempt->state == WEFT_ATTEMPT_FAILED ||
 			 (attempt->state == WEFT_ATTEMPT_CONNECTING && attempt < winner))
 			weft_path_remember(path, WEFT_PATH_SILENT);
 	}
 	weft_path_remember(&winner->candidate.path, WEFT_PATH_WORKS);
+	weft_path_remember_rtt(&winner->candidate.path, winner->candidate.rtt);
 }
 
 static void advance(struct weft_dial *dial)
@@ -509,6 +555,7 @@ static int take_socket(struct weft_dial *dial, struct weft_attempt *attempt, str
 	*sock = (struct weft_sock){ .fd = attempt->fd,
 				    .peer_addr = attempt->candidate.path.peer,
 				    .path = attempt->candidate.path,
+				    .ifindex = attempt->egress.ifindex,
 				    .handshake = dial->exchange.answer };
 	getsockname(sock->fd, &sock->own_addr.any, &(socklen_t){ sizeof(sock->own_addr) });
 	sock->rail = weft_local_rail(attempt->egress.ifindex, &sock->own_addr);

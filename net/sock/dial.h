@@ -18,6 +18,14 @@ struct weft_dial_args {
 	uint64_t stagger;
 	/* Start with full-size segments, even where they have vanished before. */
 	bool full_segments;
+	/*
+	 * The first path has worked. If it is slow to connect, it is tried from a few other source
+	 * ports in quick succession, since switches may send those another way.
+	 */
+	bool hedged;
+	/* Unless it is AF_UNSPEC: leave out the route to that address by that interface. */
+	union weft_addr shunned_peer;
+	unsigned shunned_ifindex;
 	bool peer_hung_up; /* The peer has closed a socket, so refusals need no second opinion. */
 };
 

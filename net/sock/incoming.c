@@ -177,7 +177,7 @@ static void read_handshake(struct weft_task *task)
 		reject_version(sock);
 	if (err == -EAGAIN)
 		drop_stranger(incoming, WEFT_STRANGER_SILENT);
-	else if (err == -EPROTO || err == -EPROTONOSUPPORT)
+	else if (err == -EPROTO || err == -EPROTONOSUPPORT || err == -EBADMSG)
 		drop_stranger(incoming, WEFT_STRANGER_FOREIGN);
 	else if (err)
 		drop_stranger(incoming, WEFT_STRANGER_CLOSED);

@@ -42,6 +42,7 @@ enum {
 static struct remembered_path {
 	uint32_t check;
 	uint16_t mss, health;
+	uint64_t rtt;
 	/* When it was found to reject, until it is found so again; or 0. */
 	uint64_t unconfirmed_since;
 } memory[REMEMBERED_PATHS];
@@ -71,6 +72,7 @@ static struct remembered_path *replace_entry(const struct weft_path *path,
 	struct remembered_path *entry = &memory[key % REMEMBERED_PATHS];
 
 	*entry = (struct remembered_path){ .check = (uint32_t)(key >> 32),
+					   .rtt = find_remembered(path) ? entry->rtt : 0,
 					   .health = (uint16_t)health };
 	return entry;
 }
@@ -78,6 +80,13 @@ static struct remembered_path *replace_entry(const struct weft_path *path,
 void weft_path_remember(const struct weft_path *path, enum weft_path_health health)
 {
 	replace_entry(path, health)->mss = (uint16_t)(health == WEFT_PATH_WORKS ? path->mss : 0);
+}
+
+void weft_path_remember_rtt(const struct weft_path *path, uint64_t rtt)
+{
+	struct remembered_path *entry = find_remembered(path);
+
+	(entry ? entry : replace_entry(path, WEFT_PATH_UNKNOWN))->rtt = rtt;
 }
 
 bool weft_path_would_confirm_rejection(const struct weft_path *path, uint64_t refused_at)
@@ -102,6 +111,7 @@ static void recall(struct weft_candidate *candidate)
 {
 	const struct remembered_path *entry = find_remembered(&candidate->path);
 
+	candidate->rtt = entry ? entry->rtt : 0;
 	if (!entry || (entry->unconfirmed_since &&
 		       weft_now() - entry->unconfirmed_since > UNCONFIRMED_REJECTION_NS))
 		return;

@@ -38,7 +38,8 @@ struct weft_candidate {
 	 */
 	bool leads_to_peer;
 	bool link_down;
-	int cost; /* Lower is tried sooner. */
+	uint64_t rtt; /* Its round trip in nanoseconds when it last connected, or 0. */
+	int cost;     /* Lower is tried sooner. */
 };
 
 enum weft_path_scope {
@@ -82,6 +83,7 @@ bool weft_path_is_detour(const struct weft_path_query *query, const union weft_a
 
 /* Remember how a path has fared. For one that works, that includes its segment size. */
 void weft_path_remember(const struct weft_path *path, enum weft_path_health health);
+void weft_path_remember_rtt(const struct weft_path *path, uint64_t rtt);
 /*
  * Remember a refusal after which the peer was still there. It is soon forgotten, unless another
  * that comes WEFT_REFUSED_NS later confirms it.

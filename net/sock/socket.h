@@ -20,6 +20,7 @@ struct weft_sock {
 	/* The interface by which it leaves if it was dialled, and otherwise the one of own_addr. */
 	struct weft_rail *rail;
 	struct weft_path path; /* If it was dialled: the path that answered. */
+	unsigned ifindex;      /* If it was dialled: the interface by which it leaves, or 0. */
 	bool detour; /* If it was dialled: it is not between the devices' own interfaces. */
 	struct weft_handshake handshake;
 };

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/checksum/checksum.h"
 #include "base/text.h"
 
 #define FIXED_BYTES offsetof(struct weft_handshake, ports)
@@ -24,6 +25,7 @@ void weft_handshake_init(struct weft_handshake *handshake, enum weft_handshake_k
 	handshake->rails = (uint8_t)device->rail_count;
 	handshake->tcp_rails = (uint8_t)device->tcp_rail_count;
 	handshake->transports = (uint8_t)device->tcp_rails[0]->config->transports;
+	handshake->multipath = device->tcp_rails[0]->config->multipath_lanes > 0;
 	handshake->pid = (uint32_t)getpid();
 	gethostname(handshake->host, sizeof(handshake->host) - 1);
 	weft_text_copy(handshake->device, sizeof(handshake->device), device->name);
@@ -40,12 +42,23 @@ size_t weft_handshake_size(const struct weft_handshake *handshake)
 	return FIXED_BYTES + handshake->port_count * sizeof(handshake->ports[0]);
 }
 
+static uint32_t checksum_of(const struct weft_handshake *handshake)
+{
+	return weft_checksum(&handshake->dialler_secret,
+			     weft_handshake_size(handshake) -
+				     offsetof(struct weft_handshake, dialler_secret));
+}
+
+void weft_handshake_seal(struct weft_handshake *handshake)
+{
+	handshake->checksum = checksum_of(handshake);
+}
+
 static bool fields_in_range(const struct weft_handshake *handshake)
 {
 	return handshake->kind >= WEFT_HS_CONNECT && handshake->kind <= WEFT_HS_REJECT_TRANSPORT &&
 	       handshake->lane < WEFT_MAX_LANES && handshake->worker_lanes <= WEFT_MAX_STRIPE &&
 	       handshake->rails <= WEFT_MAX_RAILS && handshake->tcp_rails <= WEFT_MAX_RAILS &&
-	       handshake->port_count <= WEFT_MAX_USABLE_RAILS &&
 	       handshake->padding <= WEFT_MAX_PADDING &&
 	       (!handshake->port_count || handshake->rails <= handshake->port_count) &&
 	       handshake->addrs.count <= WEFT_MAX_LISTEN_ADDRS;
@@ -57,11 +70,17 @@ int weft_handshake_check(struct weft_handshake *handshake, size_t len)
 
 	if (memcmp(handshake, &magic, WEFT_MIN(len, sizeof(magic))) != 0)
 		return -EPROTO;
-	if (len >= offsetof(struct weft_handshake, dialler_secret) &&
+	if (len >= offsetof(struct weft_handshake, checksum) &&
 	    handshake->preamble.version != WEFT_WIRE_VERSION)
 		return -EPROTONOSUPPORT;
 	if (len < FIXED_BYTES)
 		return (int)(FIXED_BYTES - len);
+	if (handshake->port_count > WEFT_MAX_USABLE_RAILS)
+		return -EBADMSG;
+	if (len < weft_handshake_size(handshake))
+		return (int)(weft_handshake_size(handshake) - len);
+	if (handshake->checksum != checksum_of(handshake))
+		return -EBADMSG;
 	if (!fields_in_range(handshake))
 		return -EPROTO;
 	if (len < weft_handshake_size(handshake) + handshake->padding)
@@ -96,10 +115,12 @@ int weft_handshake_read(int fd, struct weft_handshake *handshake, size_t *len)
 	return missing;
 }
 
-int weft_handshake_send(int fd, const struct weft_handshake *handshake)
+int weft_handshake_send(int fd, struct weft_handshake *handshake)
 {
-	ssize_t sent = send(fd, handshake, weft_handshake_size(handshake), MSG_NOSIGNAL);
+	ssize_t sent;
 
+	weft_handshake_seal(handshake);
+	sent = send(fd, handshake, weft_handshake_size(handshake), MSG_NOSIGNAL);
 	if (sent < 0)
 		return -errno;
 	return (size_t)sent == weft_handshake_size(handshake) ? 0 : -ENOBUFS;

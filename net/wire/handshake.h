@@ -35,6 +35,7 @@ enum weft_handshake_kind {
 struct weft_handshake {
 	struct weft_preamble preamble;
 	struct weft_secret secret;         /* The secret of the end that was dialled. */
+	uint64_t checksum;                 /* Of all that follows, but for the padding. */
 	struct weft_secret dialler_secret; /* The secret of the end that dialled. */
 	uint64_t dialled_process; /* In a request: the id that the dialler expects, or 0. */
 	uint8_t kind;
@@ -47,9 +48,14 @@ struct weft_handshake {
 	uint8_t port_count;
 	uint32_t padding; /* The bytes that fill a packet, in order to test the path's MTU. */
 	uint32_t epoch;   /* The lane's epoch, which rises with every try. */
-	/* CONNECT: how many credits have arrived. ACCEPT: how many fragments have, on the lane. */
+	/*
+	 * CONNECT: how many credits have arrived. ACCEPT: how many fragments have, on the lane.
+	 * PROBE: 1 if the lane is only silent, and no earlier PROBE has said so.
+	 */
 	uint32_t count;
 	uint32_t pid;
+	uint16_t mss;       /* In a request: the reduced segment size that it has needed, or 0. */
+	uint16_t multipath; /* This end takes further lanes. */
 	char host[64];
 	char device[64];
 	union {
@@ -70,10 +76,14 @@ void weft_handshake_init(struct weft_handshake *handshake, enum weft_handshake_k
 /* Its size on the wire, without the padding. */
 size_t weft_handshake_size(const struct weft_handshake *handshake);
 
+/* Fill in the checksum, once every other field is final. */
+void weft_handshake_seal(struct weft_handshake *handshake);
+
 /*
  * Check a handshake of which len bytes have arrived. Returns how many more bytes are needed, or 0
  * once it is whole and valid and its text has been made printable. Returns -EPROTO for another
  * protocol, and -EPROTONOSUPPORT for another version of this one once its secret has arrived.
+ * Returns -EBADMSG if it has been changed on the way.
  */
 int weft_handshake_check(struct weft_handshake *handshake, size_t len);
 
@@ -83,7 +93,7 @@ int weft_handshake_check(struct weft_handshake *handshake, size_t len);
  */
 int weft_handshake_read(int fd, struct weft_handshake *handshake, size_t *len);
 
-/* A handshake without padding always fits in an empty socket, so this sends it whole or fails. */
-int weft_handshake_send(int fd, const struct weft_handshake *handshake);
+/* Seal it and send it whole, or fail. Without padding it always fits in an empty socket. */
+int weft_handshake_send(int fd, struct weft_handshake *handshake);
 
 #endif

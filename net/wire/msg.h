@@ -20,7 +20,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is lit
 #define WEFT_FIRST_PRIMARY_LANE 1
 /* The backup lane is a one-sided lane between any two ports, used while no primary lane works. */
 #define WEFT_BACKUP_LANE 17
-/* Worker lanes are further TCP sockets for large messages, each driven by a copy thread. */
+/* Worker lanes are further TCP sockets for large messages. */
 #define WEFT_FIRST_WORKER_LANE 18
 #define WEFT_MAX_LANES 34
 
@@ -31,6 +31,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is lit
 	(WEFT_LANE_BIT(WEFT_BACKUP_LANE) - WEFT_LANE_BIT(WEFT_FIRST_PRIMARY_LANE))
 #define WEFT_ONE_SIDED_LANES (WEFT_PRIMARY_LANES | WEFT_LANE_BIT(WEFT_BACKUP_LANE))
 #define WEFT_WORKER_LANES (WEFT_LANE_BIT(WEFT_MAX_LANES) - WEFT_LANE_BIT(WEFT_FIRST_WORKER_LANE))
+#define WEFT_SOCKET_LANES (WEFT_CTRL_BIT | WEFT_WORKER_LANES)
 
 /*
  * A receiver keeps each posted buffer in a slot, and a fragment's immediate (imm) names the slot:
@@ -64,6 +65,9 @@ static inline uint32_t weft_imm_frags(uint32_t imm)
 #define WEFT_MAX_EAGER_BYTES (65 * WEFT_KIB)
 /* The receiver's eager ring mirrors the sender's retransmit ring, so both have these sizes. */
 #define WEFT_EAGER_RING_BYTES (512 * WEFT_KIB)
+/* The two limits on a long path. A receiver grows its ring when a message first needs that. */
+#define WEFT_MAX_LONG_EAGER_BYTES WEFT_MIB
+#define WEFT_LONG_RING_BYTES (8 * WEFT_MIB)
 #define WEFT_EAGER_RING_MESSAGES 512u
 
 enum weft_ctrl_kind {
@@ -96,6 +100,13 @@ enum weft_close_reason {
 	WEFT_CLOSE_OVERSIZE, /* A send was larger than its receive. */
 };
 
+/* What a sender should know when it chooses another path. */
+enum weft_receiver_fact {
+	WEFT_PORT_IS_DOWN = 1,     /* The receiver's port of that lane is down. */
+	WEFT_KEEPS_CORRUPTING = 2, /* The receiver has left the lane for its wrong checksums. */
+	WEFT_HAS_GPU_MEMORY = 4,   /* The receiver has registered some. */
+};
+
 #define WEFT_PAYLOAD_CHUNK_BYTES 48
 #define WEFT_MAX_PAYLOAD_BYTES (10 * WEFT_PAYLOAD_CHUNK_BYTES)
 
@@ -109,7 +120,8 @@ struct __attribute__((packed, may_alias)) weft_ctrl_msg {
 		uint8_t reason; /* CLOSE */
 		/* CREDIT: the buffer is GPU memory that cannot be staged for TCP. */
 		uint8_t rdma_only;
-		uint8_t port_down; /* FENCE_ACK: the receiver's port of that lane is down. */
+		uint8_t facts; /* FENCE_ACK: members of enum weft_receiver_fact. */
+		uint8_t extra; /* A sender's EP_ADDR: multipath has added the lane. */
 	};
 	union {
 		uint16_t slot; /* CREDIT */

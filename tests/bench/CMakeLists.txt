@@ -7,6 +7,8 @@ if(TARGET weft-perf AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
       target_link_libraries(${what}-cost PRIVATE weft-perf weft-plugin sim-verbs)
       add_dependencies(${what}-cost net-ib)
     endforeach()
+    add_executable(stream-bench stream.c nccl_table.c)
+    target_link_libraries(stream-bench PRIVATE weft-perf sim-verbs)
     # Otherwise the plugin could be inlined into the caller, which cannot happen under NCCL.
     set_source_files_properties(message_cost.c PROPERTIES COMPILE_OPTIONS -fno-lto)
   endif()

@@ -2,16 +2,14 @@
  * How long a checked stream stands still after a fault, with default settings: the longest time
  * between two completed sends. Each round has a new connection, and must end on the stated path.
  *
- * Run one test of it at a time, with --filter: tcp/two_interfaces as root, and those of the suite
- * rdma through tests/guest/boot. It prints the median and the worst round.
+ * Run one test of it at a time, with --filter: those of the suite tcp as root, and those of the
+ * suite rdma through tests/guest/boot. It prints the median and the worst round. A lost link gets
+ * 50 rounds, since its long stalls would be rare.
  */
-#include <stdio.h>
-
+#include "tests/bench/stalls.h"
 #include "tests/faults/lan.h"
 #include "tests/guest/guest.h"
 #include "tests/support/resets.h"
-
-#define ROUNDS 11
 
 struct fault {
 	const char *title;
@@ -19,13 +17,6 @@ struct fault {
 	const char *inject; /* a shell command, or NULL to reset the sockets */
 	const char *repair, *outcome;
 };
-
-static int ascending(const void *left, const void *right)
-{
-	const uint64_t *a = left, *b = right;
-
-	return (*a > *b) - (*a < *b);
-}
 
 /* Measure one round. If peer_settings is not NULL, the round runs in the guest. */
 static uint64_t stall_of(const struct fault *fault, const char *peer_settings, int round)
@@ -37,7 +28,7 @@ static uint64_t stall_of(const struct fault *fault, const char *peer_settings, i
 		guest_start(&job, peer_settings);
 	else
 		lan_start(&job, NULL);
-	job_run(&job, 100 + 13 * (uint64_t)round);
+	job_run(&job, 100 + 13 * (uint64_t)(round % 11));
 	capture_clear();
 	job.stream.longest_gap = 0;
 	if (!fault->inject)
@@ -63,15 +54,12 @@ static uint64_t stall_of(const struct fault *fault, const char *peer_settings, i
 static void measure(const struct fault *faults, size_t count, const char *peer_settings)
 {
 	for (const struct fault *fault = faults; fault < faults + count; fault++) {
+		int rounds = strstr(fault->title, "down") ? ROUNDS : 5;
 		uint64_t stalls[ROUNDS];
 
-		for (int round = 0; round < ROUNDS; round++)
+		for (int round = 0; round < rounds; round++)
 			stalls[round] = stall_of(fault, peer_settings, round);
-		qsort(stalls, ROUNDS, sizeof(stalls[0]), ascending);
-		printf("| %s | %s | %d ms | %d ms |\n", fault->title,
-		       fault->outcome ? fault->outcome : "", (int)(stalls[ROUNDS / 2] / WEFT_MSEC),
-		       (int)(stalls[ROUNDS - 1] / WEFT_MSEC));
-		fflush(stdout);
+		report(fault->title, fault->outcome, stalls, (size_t)rounds);
 	}
 }
 
@@ -90,6 +78,37 @@ Test(tcp, two_interfaces)
 
 	lan_open_with(2);
 	measure(faults, WEFT_ARRAY_SIZE(faults), NULL);
+}
+
+/* The spine that has carried most in the last moments goes silent, in both directions. */
+Test(tcp, spines)
+{
+	uint64_t stalls[ROUNDS];
+
+	lan_open_spines(200);
+	for (int round = 0; round < ROUNDS; round++) {
+		uint64_t bytes[LAN_SPINES];
+		struct job job;
+		int busiest = 0;
+
+		lan_start(&job, NULL);
+		job_run(&job, 1500 + 13 * (uint64_t)round);
+		for (int i = 0; i < LAN_SPINES; i++)
+			bytes[i] = lan_spine_bytes(i);
+		job_run(&job, 50);
+		for (int i = 0; i < LAN_SPINES; i++) {
+			bytes[i] = lan_spine_bytes(i) - bytes[i];
+			busiest = bytes[i] > bytes[busiest] ? i : busiest;
+		}
+		job.stream.longest_gap = 0;
+		lan_silence_spine(&job, busiest);
+		job_run(&job, 500);
+		job_move(&job, STREAM_BYTES);
+		stalls[round] = job.stream.longest_gap;
+		job_end(&job);
+		lan_silence_spine(NULL, -1);
+	}
+	report("One of four spines silent", "on the others", stalls, ROUNDS);
 }
 
 static void measure_port(const char *outcome, const char *peer_settings)

@@ -4,6 +4,7 @@
   verbs_compare.py cost  BUILD LIBNCCL     on the simulated adapter; needs valgrind
   verbs_compare.py scale BUILD LIBNCCL     1,000 connections on it; needs `unshare`
   verbs_compare.py guest BUILD LIBNCCL     on Soft-RoCE; run it through tests/guest/boot
+  verbs_compare.py spines BUILD LIBNCCL    the same, with paths that are chosen by UDP port
 
 Every program run here checks its data, and fails if it is wrong. `scale` is on RoCE, or on
 InfiniBand with SIM_INFINIBAND=1.
@@ -14,6 +15,8 @@ from __future__ import annotations
 import json
 import os
 import re
+import select
+import socket
 import subprocess
 import sys
 import tempfile
@@ -24,6 +27,7 @@ MESSAGES = 4096
 ROUNDS = 11
 ADAPTER = ["simulate_post_send", "simulate_post_recv", "simulate_poll_cq"]
 CONNECTIONS = 1000
+SPINE_MBPS, ROCE_PORT, ETH_P_ALL, SO_RCVBUFFORCE = 12, 4791, 3, 33
 HOLDINGS = {
     "pinned_bytes": "Pinned bytes, less the buffers",
     "queue_pairs": "Queue pairs",
@@ -136,8 +140,43 @@ def compare_in_guest(build: str, libnccl: str) -> None:
     print(f"Ports shaped to 40 and 10 Mbit/s, fused: {fused:.1f} Mbit/s, {fused / 50:.0%} of both")
 
 
+def source_ports(capture: socket.socket) -> set[int]:
+    """Read the UDP source ports of the full-size RoCE packets that were captured."""
+    ports = set()
+    while select.select([capture], [], [], 0)[0]:
+        frame = capture.recv(2048)
+        if len(frame) > 1000 and frame[36:38] == ROCE_PORT.to_bytes(2, "big"):
+            ports.add(int.from_bytes(frame[34:36], "big"))
+    return ports
+
+
+def compare_on_spines(build: str, libnccl: str) -> None:
+    """The last two bits of a packet's UDP source port choose one of four shaped queues."""
+    commands = ["qdisc add dev a0 root handle 1: prio bands 5 priomap" + " 4" * 16]
+    for i in range(4):
+        commands += [
+            f"qdisc add dev a0 parent 1:{i + 1} tbf rate {SPINE_MBPS}mbit burst 32k limit 8m",
+            f"filter add dev a0 parent 1: protocol ip u32 match ip sport {i} 3 "
+            f"match ip dport {ROCE_PORT} 0xffff flowid 1:{i + 1}",
+        ]
+    subprocess.run(["tc", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+    for name, program in (
+        ("Weft", [f"{build}/bin/weft", "perf"]),
+        ("NCCL", [f"{build}/bin/nccl-perf", libnccl, "ncclNetIb"]),
+    ):
+        with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as capture:
+            capture.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 128 << 20)
+            capture.bind(("a0", ETH_P_ALL))
+            rate = mbit_per_s(program, "rxe_a0 rxe_b0", 40)
+            ports = sorted(source_ports(capture))
+        print(
+            f"{name}: {rate:.1f} Mbit/s, {rate / 4 / SPINE_MBPS:.0%} of the sum, from ports {ports}"
+        )
+
+
 if __name__ == "__main__":
     modes = {"cost": compare_cost, "scale": compare_scale, "guest": compare_in_guest}
+    modes["spines"] = compare_on_spines
     if len(sys.argv) != 4 or sys.argv[1] not in modes:
         sys.exit(__doc__)
     modes[sys.argv[1]](*sys.argv[2:])

@@ -9,12 +9,12 @@ import struct
 import sys
 
 ETH_P_ALL = 3
-COUNTS = {"runt": 3, "corrupt": 4, "stale": 5, "foreign": 6, "duplicate": 7}
+COUNTS = {"runt": 3, "corrupt": 2, "stale": 5, "foreign": 6, "duplicate": 7}
 
 # Offsets in a frame: Ethernet, IPv4 and UDP, and then the header of net-dpdk/frame.h.
 IP_HEADER, IP_ADDRESSES, IP_TO_LAST_BYTE = slice(14, 34), 26, 33
 UDP_TO_PORT_LAST_BYTE, UDP_LENGTH, UDP_CHECKSUM = 37, slice(38, 40), slice(40, 42)
-KIND, IN_KEY, IN_PAYLOAD = 45, 55, 200
+KIND, IN_KEY, IN_PAYLOAD = 57, 50, 200
 KIND_DATA = 0
 
 
@@ -56,7 +56,7 @@ def main() -> None:
     input()
     copies = {
         "runt": frame[:500],
-        "corrupt": with_bit_flipped(frame, IN_PAYLOAD),
+        "corrupt": with_checksum(with_bit_flipped(frame, IN_PAYLOAD)),
         "stale": with_checksum(with_bit_flipped(frame, IN_KEY)),
         "foreign": with_bit_flipped(frame, UDP_TO_PORT_LAST_BYTE),
         "duplicate": frame,

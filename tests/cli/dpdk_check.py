@@ -284,3 +284,5 @@ class BadFrames(Dpdk, Drill):
             self.assertEqual((connection["state"], used), ("up", {"dpdk"}))
         metrics = self.weft("stats", "--prometheus").stdout
         self.assertRegex(metrics, r'weft_frames_total\{.*kind="sent"\} [1-9]')
+        self.assertRegex(metrics, r'weft_corruptions_total\{.*rail="[^"]+"\} 2\n')
+        self.assertEqual([n for p in self.processes() for n in p["corruptions"].values()], [2])

@@ -22,7 +22,7 @@ class Env(Case):
         picked = ["WEFT_TCP_THREADS", "NCCL_IB_TIMEOUT", "NCCL_IB_DISABLE"]
         self.assertEqual(
             [(rows[name]["value"], rows[name]["origin"]) for name in picked],
-            [("4", "set"), ("20", "rejected"), ("0", "default")],
+            [("4", "set"), ("auto", "rejected"), ("0", "default")],
         )
 
     def test_problems_name_what_is_accepted_and_fail(self):

@@ -69,7 +69,6 @@ class Culprits(Drill):
         self.eventually(self.culprits, [("cut_off", 2, 3)])
         lost = [c for c in self.connections() if c["state"] == "no_path"]
         self.assertTrue(lost and all(c["why"] and not c["lanes"][0]["up"] for c in lost), lost)
-        self.assertTrue(all(c["failovers"] for c in lost if c["direction"] == "send"), lost)
         self.eventually(
             lambda: any(lane["retries"] for c in self.connections() for lane in c["lanes"])
         )

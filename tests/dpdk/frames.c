@@ -45,19 +45,15 @@ Test(frames, any_cut_is_a_runt_and_any_flipped_bit_is_dropped)
 {
 	size_t len = make_frame(WEFT_FRAME_FRAG, 131);
 
-	MUST(weft_frame_check(bytes, len, OWN, false) == WEFT_FRAME_RECEIVED);
-	MUST(weft_frame_check(bytes, len + 4, OWN, false) == WEFT_FRAME_RECEIVED);
-	MUST(weft_frame_check(bytes, len, OWN + 1, false) == WEFT_FRAME_FOREIGN);
+	MUST(weft_frame_check(bytes, len, OWN) == WEFT_FRAME_RECEIVED);
+	MUST(weft_frame_check(bytes, len + 4, OWN) == WEFT_FRAME_RECEIVED);
+	MUST(weft_frame_check(bytes, len, OWN + 1) == WEFT_FRAME_FOREIGN);
 	for (size_t cut = 0; cut < len; cut++)
-		MUST(weft_frame_check(bytes, cut, OWN, true) == WEFT_FRAME_RUNT);
-	for (size_t bit = offsetof(struct weft_frame, ethertype) * 8; bit < len * 8; bit++) {
-		enum weft_frame_count verdict;
-
+		MUST(weft_frame_check(bytes, cut, OWN) == WEFT_FRAME_RUNT);
+	/* A wrong key names no endpoint, so the checksum need not cover it. */
+	for (size_t bit = offsetof(struct weft_frame, checksum) * 8; bit < len * 8; bit++) {
 		((uint8_t *)bytes)[bit / 8] ^= 1u << bit % 8;
-		verdict = weft_frame_check(bytes, len, OWN, false);
-		MUST(bit / 8 < offsetof(struct weft_frame, udp_len)
-			     ? verdict >= WEFT_FRAME_RUNT
-			     : verdict == WEFT_FRAME_CORRUPT);
+		MUST(weft_frame_check(bytes, len, OWN) == WEFT_FRAME_CORRUPT);
 		((uint8_t *)bytes)[bit / 8] ^= 1u << bit % 8;
 	}
 }
@@ -72,11 +68,11 @@ Test(frames, a_payload_must_fit_its_kind_and_a_version_be_ours)
 	size_t len;
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(wrong); i++)
-		MUST(weft_frame_check(bytes, make_frame(wrong[i][0], wrong[i][1]), OWN, false) ==
+		MUST(weft_frame_check(bytes, make_frame(wrong[i][0], wrong[i][1]), OWN) ==
 		     WEFT_FRAME_CORRUPT);
 	len = make_frame(WEFT_FRAME_KEEPALIVE, 0);
 	frame->version++;
-	MUST(weft_frame_check(bytes, len, OWN, true) == WEFT_FRAME_FOREIGN);
+	MUST(weft_frame_check(bytes, len, OWN) == WEFT_FRAME_FOREIGN);
 }
 
 static struct weft_dpdk_args args;

@@ -162,8 +162,7 @@ static void arrive(struct path *path, uint64_t now)
 		oldest = frame;
 	}
 	while ((frame = oldest)) {
-		enum weft_frame_count verdict =
-			weft_frame_check(frame->bytes, frame->len, 1, false);
+		enum weft_frame_count verdict = weft_frame_check(frame->bytes, frame->len, 1);
 
 		frame->to->counts[verdict]++;
 		MUST(verdict != WEFT_FRAME_RECEIVED ||

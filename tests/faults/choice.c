@@ -22,6 +22,7 @@ Test(choice, a_container_bridge_with_the_same_address_on_both_hosts)
 	setenv("NCCL_SOCKET_IFNAME", "cni,eth", 1);
 	setenv("NCCL_SOCKET_FAMILY", "AF_INET", 1);
 	setenv("WEFT_TCP_THREADS", "2", 1);
+	setenv("WEFT_MULTIPATH_LANES", "0", 1);
 	setenv("WEFT_STALL_MS", "400", 1);
 	lan_start(&job, NULL);
 	/*
@@ -89,6 +90,7 @@ Test(choice, a_smaller_mtu_in_the_middle)
 {
 	setenv("WEFT_STALL_MS", "400", 1);
 	setenv("WEFT_TCP_THREADS", "2", 1);
+	setenv("WEFT_MULTIPATH_LANES", "0", 1);
 	lan_open();
 	lan_add(0, 9000);
 	lan_shell(NULL, SWITCH, "ip link set n0 mtu 1300; ip link set f0 mtu 1300");

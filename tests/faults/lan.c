@@ -11,7 +11,7 @@
 
 #include "base/text.h"
 
-static int namespaces[3];
+static int namespaces[4];
 static _Thread_local enum place here = NEAR;
 
 void lan_enter(enum place place)
@@ -36,17 +36,21 @@ void lan_shell(struct job *job, enum place place, const char *fmt, ...)
 	job_await_shell(job, shell, command);
 }
 
+static void make_place(enum place place)
+{
+	if (unshare(CLONE_NEWNET))
+		cr_skip_test("making network namespaces needs root");
+	if (namespaces[place])
+		close(namespaces[place]);
+	namespaces[place] = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
+	here = place;
+	lan_set_link(place, "lo", true);
+}
+
 void lan_open(void)
 {
-	for (int place = SWITCH; place >= NEAR; place--) {
-		if (unshare(CLONE_NEWNET))
-			cr_skip_test("making network namespaces needs root");
-		if (namespaces[place])
-			close(namespaces[place]);
-		namespaces[place] = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
-		here = place;
-		lan_set_link(place, "lo", true);
-	}
+	for (int place = SWITCH; place >= NEAR; place--)
+		make_place(place);
 	setenv("NCCL_SOCKET_IFNAME", "eth", 1);
 }
 
@@ -109,6 +113,45 @@ void lan_add(int number, int mtu)
 	}
 }
 
+void lan_open_spines(int mbps)
+{
+	make_place(FAR_SWITCH);
+	lan_open();
+	lan_shell(NULL, SWITCH,
+		  "for i in 0 1 2 3; do ip link add s$i type veth peer s$i netns /proc/%d/fd/%d; "
+		  "tc qdisc add dev s$i root tbf rate %dmbit burst 32k latency 20ms; done",
+		  getpid(), namespaces[FAR_SWITCH], mbps);
+	for (int end = NEAR; end <= FAR; end++) {
+		lan_shell(NULL, SWITCH + end,
+			  "ip link add host index 20 up type veth peer eth0 index 10 netns "
+			  "/proc/%d/fd/%d; "
+			  "ip address add 10.9.%d.254/24 dev host; cd /proc/sys/net/ipv4; "
+			  "for f in ip_forward fib_multipath_hash_policy; do echo 1 >$f; done; "
+			  "for f in conf/*/rp_filter; do echo 0 >$f; done; for i in 0 1 2 3; do "
+			  "ip address add 10.10.$i.%d/24 dev s$i; ip link set s$i up; "
+			  "hops=\"$hops nexthop via 10.10.$i.%d\"; done; ip route add 10.9.%d.0/24 "
+			  "$hops",
+			  getpid(), namespaces[end], end, 1 + end, 2 - end, 1 - end);
+		lan_shell(NULL, end,
+			  "ip link set eth0 addrgen none gso_max_segs 4; ip link set eth0 up; "
+			  "ip address add 10.9.%d.1/24 dev eth0; ip route add default via "
+			  "10.9.%d.254",
+			  end, end);
+		lan_await_carrier(end, "eth0");
+	}
+	for (int i = 0; i < 2 * LAN_SPINES; i++)
+		lan_await_carrier(SWITCH + i % 2, (char[]){ 's', (char)('0' + i / 2), '\0' });
+}
+
+void lan_silence_spine(struct job *job, int number)
+{
+	lan_shell(
+		job, SWITCH,
+		"echo 'flush ruleset; table ip t { chain c { type filter hook forward priority 0; "
+		"oifname \"s%d\" drop; iifname \"s%d\" drop; }; }' | nft -f -",
+		number, number);
+}
+
 int lan_namespace(enum place place)
 {
 	return namespaces[place];
@@ -129,14 +172,14 @@ void lan_start(struct job *job, const char *settings)
 	job_connect(job);
 }
 
-uint64_t lan_bytes(int number)
+static uint64_t bytes_sent(const char *prefix, int number)
 {
 	FILE *table = fopen("/proc/thread-self/net/dev", "re");
 	char line[256], name[16], *at = NULL;
 	uint64_t field = 0;
 
 	MUST(table);
-	snprintf(name, sizeof(name), "eth%d:", number);
+	snprintf(name, sizeof(name), " %s%d:", prefix, number);
 	while (!at && fgets(line, sizeof(line), table))
 		at = strstr(line, name);
 	fclose(table);
@@ -146,6 +189,21 @@ uint64_t lan_bytes(int number)
 	for (int i = 0; i < 9; i++)
 		field = strtoull(at, &at, 10);
 	return field;
+}
+
+uint64_t lan_bytes(int number)
+{
+	return bytes_sent("eth", number);
+}
+
+uint64_t lan_spine_bytes(int number)
+{
+	uint64_t bytes;
+
+	lan_enter(SWITCH);
+	bytes = bytes_sent("s", number);
+	lan_enter(NEAR);
+	return bytes;
 }
 
 void lan_check_interface(struct job *job, int number)

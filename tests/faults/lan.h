@@ -11,7 +11,8 @@
 enum place {
 	NEAR,
 	FAR,
-	SWITCH
+	SWITCH,
+	FAR_SWITCH /* Only where there are spines. */
 };
 
 /* Make new namespaces and leave this machine's network for good. Skips the test without root. */
@@ -20,6 +21,19 @@ void lan_open(void);
 void lan_add(int number, int mtu);
 /* Call lan_open(), and add `count` interfaces with an MTU of 1500. */
 void lan_open_with(int count);
+
+#define LAN_SPINES 4
+
+/*
+ * Call lan_open(), and put each host's eth0 behind a router that hashes flows over the spines. Each
+ * spine has this rate from the near host to the far one.
+ */
+void lan_open_spines(int mbps);
+/* The bytes that a spine has carried in that direction. */
+uint64_t lan_spine_bytes(int number);
+/* Have a spine drop everything, both ways. With -1 all of them work again. */
+void lan_silence_spine(struct job *job, int number);
+
 /* Get the descriptor of a place's namespace. */
 int lan_namespace(enum place place);
 /* Move the calling thread to a place. What it starts or opens from then on belongs there. */

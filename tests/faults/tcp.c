@@ -30,6 +30,7 @@ static void start_job(int interfaces, int workers)
 	snprintf(text, sizeof(text), "%d", workers);
 	setenv("WEFT_TCP_THREADS", text, 1);
 	setenv("WEFT_STALL_MS", "400", 0);
+	setenv("WEFT_MULTIPATH_LANES", "0", 1); /* These tests count lanes. */
 	lan_open_with(interfaces);
 	lan_start(&job, NULL);
 	await_all_lanes(workers);

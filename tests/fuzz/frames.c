@@ -70,8 +70,9 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 		}
 		if (frame.kind == WEFT_TCP_CTRL)
 			frame.len = sizeof(msg);
-		memcpy(stream + len, &frame, sizeof(frame));
 		memcpy(stream + len + sizeof(frame), &msg, sizeof(msg));
+		weft_tcp_frame_seal(&frame, stream + len + sizeof(frame));
+		memcpy(stream + len, &frame, sizeof(frame));
 		len += sizeof(frame) + frame.len;
 	}
 	return len;

@@ -77,6 +77,8 @@ static size_t edit(struct weft_handshake *handshake, const uint8_t *data, size_t
 	for (; len + 3 <= size && data[len] < 224; len += 3)
 		((uint8_t *)handshake)[(data[len] << 8 | data[len + 1]) % sizeof(*handshake)] =
 			data[len + 2];
+	if (handshake->port_count <= WEFT_MAX_USABLE_RAILS)
+		weft_handshake_seal(handshake);
 	return weft_handshake_check(handshake, sizeof(*handshake) + WEFT_MAX_PADDING) ? 0 : len;
 }
 

@@ -56,6 +56,25 @@ static void read_frames(const uint8_t *data, size_t size)
 	close(fds[1]);
 }
 
+/* Random bytes never have the right checksums, so the frames that they start with get them. */
+static void read_sealed_frames(const uint8_t *data, size_t size)
+{
+	uint8_t *sealed = malloc(size + 1);
+	struct weft_oob_link link = { 0 };
+	struct weft_oob_frame frame;
+
+	require(sealed);
+	memcpy(sealed, data, size);
+	for (size_t at = 0; at + sizeof(frame) <= size; at += sizeof(frame) + frame.len) {
+		memcpy(&frame, data + at, sizeof(frame));
+		frame.len %= size - at - sizeof(frame) + 1;
+		weft_oob_link_begin(&link, frame, data + at + sizeof(frame));
+		memcpy(sealed + at, &link.out, sizeof(frame));
+	}
+	read_frames(sealed, size);
+	free(sealed);
+}
+
 static void unpack_addrs(const uint8_t *data, size_t size)
 {
 	struct weft_listen_addrs addrs, again;
@@ -84,6 +103,7 @@ static void read_datagram(const uint8_t *data, size_t size)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	read_frames(data, size);
+	read_sealed_frames(data, size);
 	unpack_addrs(data, size);
 	read_datagram(data, size);
 	return 0;

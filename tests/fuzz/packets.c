@@ -47,7 +47,7 @@ static void emit_frames(uint64_t now)
 	if (now >= weft_flow_due(&flow))
 		weft_flow_expire(&flow, now);
 	for (int i = 0; i < 8 && (len = weft_flow_emit(&flow, (void *)bytes, now)); i++)
-		require(weft_frame_check(bytes, len, OWN, false) == WEFT_FRAME_RECEIVED);
+		require(weft_frame_check(bytes, len, OWN) == WEFT_FRAME_RECEIVED);
 	require(flow.tx.in_flight + flow.tx.lost <= flow.tx.next - flow.tx.unacked);
 }
 
@@ -75,7 +75,7 @@ static void feed_frames(const uint8_t *data, size_t size)
 		len = weft_frame_finish(frame, data[0], weft_frame_csum(frame + 1, data[0]),
 					false) -
 		      KIND_OFFSET;
-		if (weft_frame_check(bytes, KIND_OFFSET + len, OWN, false) == WEFT_FRAME_RECEIVED &&
+		if (weft_frame_check(bytes, KIND_OFFSET + len, OWN) == WEFT_FRAME_RECEIVED &&
 		    frame->kind <= WEFT_FRAME_ACK &&
 		    (weft_flow_receive(&flow, frame, now) || weft_flow_deliver(&flow, true)))
 			return;
@@ -91,7 +91,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	uint64_t counts[WEFT_FRAME_COUNTS] = { 0 };
 
 	weft_arp_parse(data, size);
-	if (weft_frame_check(data, size, OWN, size % 2) == WEFT_FRAME_RECEIVED)
+	if (weft_frame_check(data, size, OWN) == WEFT_FRAME_RECEIVED)
 		require(sizeof(struct weft_frame) + weft_frame_payload_len((const void *)data) <=
 			size);
 	memset(&flow, 0, sizeof(flow));

@@ -18,7 +18,7 @@ if(TARGET gpu-cuda AND NOT WEFT_SANITIZE)
   add_custom_command(OUTPUT poll.o DEPENDS poll.cu poll.h VERBATIM
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -arch=compute_80 -I${PROJECT_SOURCE_DIR}
             -Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics -c ${CMAKE_CURRENT_SOURCE_DIR}/poll.cu -o poll.o)
-  weft_suite(gpu ${sources} drop.c poll.o)
+  weft_suite(gpu ${sources} drop.c staging.c poll.o)
   target_link_libraries(test-gpu PRIVATE ${libraries} sim-verbs CUDA::cudart_static)
   weft_suite(gpu-unpack ${unpacking})
   target_link_libraries(test-gpu-unpack PRIVATE ${libraries} CUDA::cudart_static)
@@ -26,6 +26,9 @@ if(TARGET gpu-cuda AND NOT WEFT_SANITIZE)
   target_link_options(test-gpu-rank PRIVATE LINKER:--wrap=setenv)
   target_link_libraries(test-gpu-rank PRIVATE weft-library weft-plans weft-reduce test-abi CUDA::cudart_static m)
   add_dependencies(test-gpu test-profiler other-plugins)
+  add_library(dead-adapter MODULE dead_adapter.c)
+  set_target_properties(dead-adapter PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
+  target_link_libraries(dead-adapter PRIVATE sim-verbs)
 endif()
 
 enable_language(CXX)

@@ -1,5 +1,5 @@
 /*
- * Credits, fences and retransmission, for SPIN. tests/model/check runs it and two broken forms of it.
+ * Credits, fences and retransmission, for SPIN. tests/model/check runs it and three broken forms of it.
  *
  * One sender moves MESSAGES messages into one reused buffer, over two one-sided lanes. A fragment
  * lands, is acknowledged and is completed at the receiver in separate steps. It may land after its
@@ -7,12 +7,15 @@
  *
  * There are FAULTS faults, in any mix and at any moment. A lane may go silent, and lose its
  * acknowledgements and credits. An end may suspect a healthy lane. The control lane may break, and
- * lose the messages on it.
+ * lose the messages on it. A fragment may be corrupted, and then spoils its place in the buffer.
+ * A living lane may be replaced, either at once or when it has delivered what it holds.
  *
  * The model checks that a fragment lands only in the open receive that it was cut for and is counted
- * once, that no send is done before its fragments have landed, and that both ends finish.
+ * once, that no send is done before its fragments have landed, that no receive is done with a spoilt
+ * place, and that both ends finish.
  *
  *   -DNO_FENCE     The sender sends again what is unacknowledged, without asking.
+ *   -DNO_CHECKSUM  The receiver counts a corrupt fragment.
  *   -DNO_TIMEWAIT  A closed receiver does not answer.
  */
 #define MESSAGES 2
@@ -32,7 +35,7 @@ chan back = [6] of { mtype, byte, byte };
 typedef Lane {
 	mtype tx = UP, rx = UP;
 	byte epoch, rx_epoch;
-	bool silent;
+	bool silent, dismissed;
 	/* Fragments, counted through all epochs: retired <= acked <= placed <= posted, and landed <= placed. */
 	byte posted, placed, acked, retired, landed;
 	byte inflight[FRAGS]; /* by count; a frag is message * FRAGS + index */
@@ -57,7 +60,7 @@ bool switching, switch_owed, told_closed;
 /* The receiver. */
 byte received;
 bool open, closed;
-bool counted[FRAGS];
+bool counted[FRAGS], spoilt[FRAGS];
 byte rx_credit_lane, rx_round;
 
 byte i, n, frag;
@@ -65,7 +68,8 @@ mtype kind;
 byte a, b;
 
 #define SENDER_DONE (sent == MESSAGES)
-#define CAN_POST(l) (lane[l].tx == UP && credit_lane != NONE && !switching && credits > sent)
+#define CAN_POST(l) (lane[l].tx == UP && !lane[l].dismissed && credit_lane != NONE && !switching && credits > sent)
+#define CAN_PLACE(l) (lane[l].placed < lane[l].left && lane[l].rx == UP && lane[l].rx_epoch == lane[l].epoch && !lane[l].silent)
 
 inline retire(l, count) {
 	assert(count >= lane[l].retired && count <= lane[l].posted);
@@ -90,9 +94,15 @@ inline requeue(l) {
 
 inline sender_fences(l) {
 	lane[l].tx = FENCED;
+	lane[l].dismissed = false;
 	lane[l].fence_owed = true;
 	retire(l, lane[l].acked);
 	if :: credit_lane == l -> credit_lane = NONE :: else fi
+}
+
+inline place(l, corrupt) {
+	assert(open && lane[l].wire[lane[l].placed % FRAGS] / FRAGS == received);
+	spoilt[lane[l].wire[lane[l].placed % FRAGS] % FRAGS] = corrupt
 }
 
 inline land(l) {
@@ -123,10 +133,12 @@ inline take_close_info() {
 proctype drive_lane(byte l)
 {
 end:	do
-	:: d_step { /* a write, perhaps a late one */
-		lane[l].placed < lane[l].left && lane[l].rx == UP && lane[l].rx_epoch == lane[l].epoch && !lane[l].silent ->
-		assert(open && lane[l].wire[lane[l].placed % FRAGS] / FRAGS == received);
-		lane[l].placed++ }
+	:: d_step { CAN_PLACE(l) -> place(l, false); lane[l].placed++ } /* a write, perhaps a late one */
+#ifdef NO_CHECKSUM
+	:: d_step { faults < FAULTS && CAN_PLACE(l) -> faults++; place(l, true); lane[l].placed++ }
+#else
+	:: d_step { faults < FAULTS && CAN_PLACE(l) -> faults++; place(l, true); receiver_fences(l); lane[l].ack_owed = true }
+#endif
 	:: d_step { lane[l].tx == UP && lane[l].acked < lane[l].placed && !lane[l].silent -> lane[l].acked = lane[l].placed }
 	:: d_step { lane[l].rx == UP && lane[l].landed < lane[l].placed -> land(l) }
 	:: d_step { lane[l].tx == UP && lane[l].retired < lane[l].acked -> retire(l, lane[l].acked) }
@@ -146,6 +158,8 @@ end:	do
 	:: d_step { faults < FAULTS && lane[l].tx == UP && !lane[l].silent -> faults++; lane[l].silent = true }
 	:: d_step { faults < FAULTS && lane[l].tx == UP -> faults++; sender_fences(l) }
 	:: d_step { faults < FAULTS && lane[l].rx == UP -> faults++; receiver_fences(l); lane[l].ack_owed = true }
+	:: d_step { faults < FAULTS && lane[l].tx == UP && !lane[l].dismissed -> faults++; lane[l].dismissed = true }
+	:: d_step { lane[l].dismissed && lane[l].retired == lane[l].posted -> sender_fences(l) }
 	/* A real stall is always found. */
 	:: d_step { lane[l].tx == UP && lane[l].silent && !SENDER_DONE -> sender_fences(l) }
 
@@ -211,7 +225,9 @@ active proctype receiver()
 	:: d_step { !open && received < MESSAGES ->
 		open = true;
 		if :: rx_credit_lane != NONE -> lane[rx_credit_lane].ctrl_msgs ! CREDIT, received + 1 :: else fi }
-	:: d_step { open && counted[0] && counted[1] -> open = false; counted[0] = false; counted[1] = false; received++ }
+	:: d_step { open && counted[0] && counted[1] ->
+		assert(!spoilt[0] && !spoilt[1]);
+		open = false; counted[0] = false; counted[1] = false; received++ }
 	:: d_step { ctrl_up && nempty(out) ->
 		out ? kind, a, b;
 		if

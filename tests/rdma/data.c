@@ -16,6 +16,7 @@ Test(cost, a_message_is_one_write_each_way_and_one_completion_at_each_end)
 	struct sim_device *a = sim_add_device("a", ROCE, 1), *b = sim_add_device("b", ROCE, 1);
 	struct pair pair;
 
+	setenv("WEFT_MULTIPATH_LANES", "0", 1); /* A slow build would try further lanes. */
 	connect_named(&pair, newest_net(), "a", "b", MIB);
 	a->counts = b->counts = (struct sim_counts){ 0 };
 	for (uint64_t i = 0; i < 1024; i++)

@@ -18,6 +18,7 @@ static void add_hosts(int ports, bool infiniband)
 	}
 	setenv("NCCL_IB_HCA", "a", 1);
 	setenv("WEFT_STALL_MS", "200", 0);
+	setenv("WEFT_MULTIPATH_LANES", "0", 0); /* Most tests count lanes, or their losses. */
 }
 
 /* Fuse the first two ports of each host. */
@@ -71,13 +72,6 @@ static int failovers_on(const char *rail)
 {
 	return lanes_on(SELF, SENDERS, rail).failovers;
 }
-
-#define SET_PORT_FIELD(device, field, value)                                                       \
-	do {                                                                                       \
-		sim_lock();                                                                        \
-		(device)->ports[0].field = (value);                                                \
-		sim_unlock();                                                                      \
-	} while (0)
 
 /*
  * Change one of our ports, and check where the stream goes. The change must be announced by a
@@ -152,12 +146,12 @@ Test(failover, leaves_a_silent_port_for_two_others)
 {
 	add_hosts(2, INFINIBAND);
 	job_start(&job, "NCCL_IB_HCA=b WEFT_STALL_MS=600000");
-	SET_PORT_FIELD(b[0], black_hole, true);
+	SIM_SET(b[0]->ports[0].black_hole, true);
 	job_await_rails(&job, "ib/a1");
 	await_peer_rails("ib/b1");
 	JOB_UNTIL(&job, WARNINGS_WITH("from a0 to b0", "acknowledged"));
 	check_ports_in_use(A1);
-	SET_PORT_FIELD(b[0], black_hole, false);
+	SIM_SET(b[0]->ports[0].black_hole, false);
 	job_await_rails(&job, "ib/a0");
 	await_peer_rails("ib/b0");
 	check_ports_in_use(A0);
@@ -173,10 +167,10 @@ Test(failover, sends_nothing_twice_when_only_acknowledgements_are_lost)
 		const char *rail = i % 2 ? "ib/a1" : "ib/a0";
 		int before = failovers_on(rail);
 
-		SET_PORT_FIELD(a[i % 2], loses_acks, true);
+		SIM_SET(a[i % 2]->ports[0].loses_acks, true);
 		JOB_UNTIL(&job, failovers_on(rail) > before && !lanes_on(SELF, SENDERS, rail).up);
 		job_move(&job, STREAM_BYTES);
-		SET_PORT_FIELD(a[i % 2], loses_acks, false);
+		SIM_SET(a[i % 2]->ports[0].loses_acks, false);
 		job_await_rails(&job, "ib/a0 ib/a1");
 	}
 	job_end(&job);
@@ -280,7 +274,7 @@ Test(retry_timeout, weft_transports_forbids_the_drop_and_the_error_lists_what_wa
 	setenv("WEFT_FUSE", "a0,a1", 1);
 	job_start(&job, "NCCL_IB_HCA=b WEFT_FUSE=b0,b1 WEFT_TRANSPORTS=ib");
 	for (int i = 0; i < 3; i++)
-		SET_PORT_FIELD(b[i], network, 7);
+		SIM_SET(b[i]->ports[0].network, 7);
 	cr_assert_eq(job_await_error(&job), REMOTE_ERROR);
 	MUST(LAST_WARNING_HAS("1 s (WEFT_RETRY_TIMEOUT)", "from a0 to b0: transport retry",
 			      "from a1 to b1", "Other ports", "WEFT_TRANSPORTS"));

@@ -157,7 +157,7 @@ static bool amd_is_offered_gpu_pointers(const char *exporter, int refusing_adapt
 		devices[i]->refuses_dmabufs = true;
 	support = props_of(newest_net(), "a").ptr_support;
 	cr_assert(support & DMABUF_MEMORY && !warning_count());
-	cr_assert(!sim_usage().queue_pairs && !sim_usage().regions);
+	COUNTERS_AWAIT(!sim_usage().queue_pairs && !sim_usage().regions);
 	return support & GPU_MEMORY;
 }
 
@@ -193,10 +193,12 @@ Test(gpudirect, over_tcp_with_no_runtime_to_copy_it_is_a_clear_error)
 }
 
 /* Take both ends' ports down under GPU memory. The next message must go from c to c. */
-static void check_move_to_other_ports(void)
+Test(failover, gpu_memory_moves_to_other_ports_and_is_flushed_there)
 {
 	struct pair pair;
 
+	setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
+	setenv("WEFT_STALL_MS", "1000", 1);
 	open_in_gpu(&pair, true);
 	set_port(devices[0], false);
 	set_port(devices[1], false);
@@ -209,27 +211,7 @@ static void check_move_to_other_ports(void)
 	pair_close(&pair);
 	cr_assert_eq(lanes_on(SELF, RECEIVERS, "ib/c").bytes, MIB - 8);
 	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 0);
-}
-
-/* No counter records a passing drop to TCP under an idle connection, but a warning does. */
-static void check_it_was_a_failover_and_no_drop(void)
-{
 	MUST(WARNINGS_WITH("failed over", "from c to c") && !WARNINGS_WITH("TCP"));
-}
-
-/* TCP is forbidden, because it takes the data if the backup lane is not made within 120 ms. */
-Test(failover, gpu_memory_moves_to_other_ports_and_is_flushed_there)
-{
-	setenv("WEFT_TRANSPORTS", "ib", 1);
-	check_move_to_other_ports();
-	check_it_was_a_failover_and_no_drop();
-}
-
-Test(deadline_failover, other_ports_are_found_before_tcp_is_given_the_data)
-{
-	check_move_to_other_ports();
-	if (deadlines_are_checked())
-		check_it_was_a_failover_and_no_drop();
 }
 
 Test(failover, a_flush_outlives_its_port)

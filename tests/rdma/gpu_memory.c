@@ -103,7 +103,7 @@ void *load_runtime(const char *name)
 
 void open_in_gpu(struct pair *pair, bool sending_too)
 {
-	setenv("WEFT_STALL_MS", "100", 1);
+	setenv("WEFT_STALL_MS", "100", 0);
 	add_devices(true);
 	connect_named(pair, newest_net(), "a", "b", MIB);
 	if (sending_too)

@@ -228,6 +228,7 @@ Test(scale, memory_whose_dma_buf_was_not_kept_is_exported_again_for_a_backup_por
 	struct pair pair;
 
 	setenv("SIM_GPU_CALL", "cuMemGetHandleForAddressRange", 1);
+	setenv("NCCL_NET_GDR_LEVEL", "SYS", 1);
 	add_devices(true);
 	connect_named(&pair, newest_net(), "a", "b", MIB);
 	register_dmabufs(&pair.rx, 300);

@@ -12,6 +12,14 @@
 #define ROCE false
 #define INFINIBAND true
 
+/* Change the fabric while other threads may be using it. */
+#define SIM_SET(field, value)                                                                      \
+	do {                                                                                       \
+		sim_lock();                                                                        \
+		(field) = (value);                                                                 \
+		sim_unlock();                                                                      \
+	} while (0)
+
 /* The device's queue pair that is connected to another queue pair. There must be only one. */
 static inline const struct sim_qp *qp_of(const struct sim_device *device)
 {

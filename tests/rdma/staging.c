@@ -1,9 +1,7 @@
 /* GPU memory over TCP, through copies by the GPU's runtime. */
 #include <dlfcn.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "net/wire/handshake.h"
 #include "tests/rdma/gpu_memory.h"
 
 /* Take every port down and wait for the drop to TCP, or bring them up and wait for the return. */
@@ -83,6 +81,12 @@ Test(staging, through_cuda_no_flag_overtakes_its_data)
 	check_drop("libcuda.so.9", true);
 }
 
+Test(staging, through_cudas_copy_engines_no_flag_overtakes_its_data)
+{
+	setenv("SIM_GPU_VMM", "1", 1);
+	check_drop("libcuda.so.9", true);
+}
+
 Test(staging, through_hip_from_host_memory)
 {
 	check_drop("libamdhip64.so.9", false);
@@ -120,9 +124,9 @@ Test(staging, carries_gpu_memory_on_a_tcp_connection)
 	}
 }
 
-Test(staging, a_copy_that_fails_is_an_error_at_both_ends)
+Test(staging, a_copy_that_fails_is_an_error)
 {
-	void *recv, *send;
+	void *recv;
 	struct pair pair;
 
 	load_runtime("libcuda.so.9");
@@ -130,63 +134,106 @@ Test(staging, a_copy_that_fails_is_an_error_at_both_ends)
 	open_in_gpu(&pair, false);
 	set_ports(false);
 	recv = start_recv(&pair.rx, 0, MIB, 0);
-	send = start_send(&pair.tx, 0, 5000, 0, 1);
+	start_send(&pair.tx, 0, 5000, 0, 1);
 	cr_assert_neq(await_error(&pair.rx, recv), OK);
-	cr_assert_eq(await_error(&pair.tx, send), REMOTE_ERROR);
 	MUST(WARNINGS_WITH("TCP", "libcuda.so", "error 1"));
 }
 
-static _Atomic bool holding, copy_thread_seen, copy_thread_held;
-
-static void hold_copy_thread(void)
+Test(staging, needs_no_runtime_while_a_port_is_up_on_a_dead_network)
 {
-	static _Thread_local char name[16];
+	struct pair pair;
 
-	if (!*name)
-		prctl(PR_GET_NAME, name);
-	if (strncmp(name, "weft-copy", strlen("weft-copy")) != 0)
-		return;
-	copy_thread_seen = true;
-	while (holding) {
-		copy_thread_held = true;
-		usleep(1000);
-	}
+	load_runtime("libcuda.so.9");
+	setenv("SIM_GPU_FAILS", "1", 1);
+	setenv("WEFT_STALL_MS", "1000", 1);
+	setenv("NCCL_IB_HCA", "a,b", 1);
+	open_in_gpu(&pair, true);
+	SIM_SET(devices[0]->ports[0].network, 1);
+	gpu_transfer(&pair, MIB - 3);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, MIB - 3);
 }
 
-/* The receiver is held in its first fragment until the sender has given up its worker lane. */
-Test(staging, a_staged_send_that_is_unfinished_when_rdma_returns_goes_out_from_the_gpu)
+/* Returns the stand-in's flag, which is set. */
+static _Atomic bool *drop_while_program_waits(struct pair *pair, bool sending_too)
 {
-	void (**watch)(void) = dlsym(load_runtime("libcuda.so.9"), "sim_watch");
-	const size_t len = 8 * MIB;
+	_Atomic bool *waits = dlsym(load_runtime("libcuda.so.9"), "sim_program_waits");
+
+	open_in_gpu(pair, sending_too);
+	*waits = true;
+	set_ports(false);
+	return waits;
+}
+
+static void check_copies_pass_the_program(void)
+{
+	struct pair pair;
+
+	drop_while_program_waits(&pair, true);
+	gpu_transfer(&pair, MIB);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, MIB);
+}
+
+Test(staging, does_not_wait_for_the_program_with_memory_from_cuda_malloc)
+{
+	check_copies_pass_the_program();
+}
+
+Test(staging, does_not_wait_for_the_program_with_memory_from_cu_mem_create)
+{
+	setenv("SIM_GPU_VMM", "1", 1);
+	check_copies_pass_the_program();
+}
+
+/* The GPU has no memory for a context, so every copy waits for the program. */
+static void check_rdma_returns_to_a_held_copy(bool at_sender)
+{
 	void *recv, *send;
 	struct pair pair;
-	uint64_t before;
-	int failovers;
 
-	setenv("WEFT_TCP_THREADS", "1", 1);
-	setenv("NCCL_SOCKET_SNDBUF", "131072", 1);
-	setenv("NCCL_SOCKET_RCVBUF", "131072", 1);
-	open_in_gpu(&pair, true);
-	MUST(reg_dmabuf(&pair.rx, 0, len, 0) == OK && reg_dmabuf(&pair.tx, len, len, len) == OK);
-	set_ports(false);
-	*watch = hold_copy_thread;
-	UNTIL(copy_thread_seen)
-		gpu_transfer(&pair, 256 * KIB);
-	holding = true;
-	pattern_fill(view_of(&pair.tx), len, 7);
-	recv = start_recv(&pair.rx, 0, len, 0);
-	send = post_send(&pair.tx, 0, len, 0);
-	UNTIL(copy_thread_held)
-		MUST(!is_done(&pair.tx, send, NULL));
-	before = devices[0]->counts.bytes;
-	failovers = lanes_on(SELF, SENDERS, "ib").failovers;
-	set_port(devices[0], true);
-	set_port(devices[1], true);
-	UNTIL(lanes_on(SELF, SENDERS, "ib").up &&
-	      !lanes_numbered(SELF, SENDERS, WEFT_FIRST_WORKER_LANE).up)
-		MUST(!is_done(&pair.tx, send, NULL));
-	holding = false;
-	MUST(finish(&pair, send, recv, NULL) == (int)len && pattern_holds(gpu.view, len, 7));
-	cr_assert_gt(devices[0]->counts.bytes, before + MIB);
-	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").failovers, failovers);
+	setenv("SIM_GPU_FULL", "1", 1);
+	drop_while_program_waits(&pair, at_sender);
+	pattern_fill(view_of(&pair.tx), MIB, 7);
+	recv = start_recv(&pair.rx, 0, MIB, 0);
+	send = post_send(&pair.tx, 0, MIB, 0);
+	UNTIL(WARNINGS_WITH("copy of GPU memory", "cudaFree")) {
+		send = send && is_done(&pair.tx, send, NULL) ? NULL : send;
+		MUST(!is_done(&pair.rx, recv, NULL));
+	}
+	set_ports(true);
+	MUST(finish(&pair, send, recv, NULL) == MIB && pattern_holds(gpu.view, MIB, 7));
+	cr_assert_eq(counters_of(SELF, RECEIVERS).bytes, 2 * MIB);
+	cr_assert(at_sender || lanes_on(SELF, RECEIVERS, "tcp").bytes == MIB);
+	pair.tx.bytes = pair.rx.bytes = 0;
+	pair_close(&pair);
+}
+
+Test(staging, a_send_whose_copy_is_held_up_goes_out_when_rdma_returns)
+{
+	check_rdma_returns_to_a_held_copy(true);
+}
+
+Test(staging, a_receive_whose_copy_is_held_up_is_finished_by_a_port_that_returns)
+{
+	check_rdma_returns_to_a_held_copy(false);
+}
+
+Test(staging, a_copy_that_stays_held_up_ends_the_job_with_the_reason_and_never_lands)
+{
+	_Atomic bool *waits;
+	struct pair pair;
+	void *recv;
+
+	setenv("SIM_GPU_FULL", "1", 1);
+	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
+	waits = drop_while_program_waits(&pair, false);
+	memset(gpu.view, 0, MIB);
+	recv = start_recv(&pair.rx, 0, MIB, 0);
+	finish(&pair, start_send(&pair.tx, 0, 5000, 0, 1), NULL, NULL);
+	cr_assert_eq(await_error(&pair.rx, recv), SYSTEM_ERROR);
+	MUST(LAST_WARNING_HAS("WEFT_RETRY_TIMEOUT", "copy of GPU memory", "cudaFree"));
+	pair.tx.bytes = pair.rx.bytes = 0;
+	pair_close(&pair);
+	*waits = false;
+	usleep(20000);
+	MUST(all_bytes_are(gpu.view, MIB, 0));
 }

@@ -14,7 +14,7 @@
 #include "net/sock/thread.h"
 #include "tests/schedules/world.h"
 
-#define MAX_OBJECTS 64
+#define MAX_OBJECTS 512
 
 struct weft_dial {
 	struct weft_task *done; /* NULL once it is ended. Its handshake may still arrive. */
@@ -41,7 +41,7 @@ static struct weft_dial *being_accepted;
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_usleep(unsigned us);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
-int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake);
+int __wrap_weft_handshake_send(int fd, struct weft_handshake *handshake);
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 {
@@ -64,7 +64,7 @@ ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags)
 	return (ssize_t)len;
 }
 
-int __wrap_weft_handshake_send(int fd, const struct weft_handshake *handshake)
+int __wrap_weft_handshake_send(int fd, struct weft_handshake *handshake)
 {
 	CHECK(fd == being_accepted->fd + 1);
 	being_accepted->answer = *handshake;
@@ -117,6 +117,52 @@ void *weft_gdr_amd_scratch(struct weft_stager *stager)
 struct weft_stager *weft_gdr_stager(const void *pointer)
 {
 	return world.seed % 2 ? (struct weft_stager *)pointer : NULL;
+}
+
+static struct weft_pool_job *jobs[1024];
+static size_t job_count;
+
+int weft_pool_run(struct weft_pool *pool, struct weft_pool_job *job)
+{
+	(void)pool;
+	CHECK(job_count < WEFT_ARRAY_SIZE(jobs));
+	jobs[job_count++] = job;
+	return 0;
+}
+
+bool step_jobs(void)
+{
+	size_t at = job_count ? draw(job_count) : 0;
+	struct weft_pool_job *job = jobs[at];
+
+	if (!job_count || world.now < world.jobs_held_until)
+		return false;
+	jobs[at] = jobs[--job_count];
+	job->run(job);
+	return true;
+}
+
+int weft_gdr_run(struct weft_stager *stager, struct weft_pool_job *job)
+{
+	CHECK(stager);
+	return weft_pool_run(NULL, job);
+}
+
+void weft_gdr_isolate(struct weft_stager *stager, const void *gpu)
+{
+	CHECK(stager && gpu);
+}
+
+/* All ports are on the GPU's switch, so none needs a trial. */
+int weft_pci_distance(const char *a, const char *b)
+{
+	return a != b;
+}
+
+void *weft_gdr_trial_page(struct weft_stager *stager)
+{
+	CHECK(!stager);
+	return NULL;
 }
 
 int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_t len)
@@ -461,5 +507,5 @@ void weft_dial_end(struct weft_dial **dial)
 
 bool kernel_is_idle(void)
 {
-	return !task_count && !acceptor_count && !dial_count;
+	return !job_count && !task_count && !acceptor_count && !dial_count;
 }

@@ -11,7 +11,7 @@
 #include "net/conn/tx.h"
 #include "tests/schedules/world.h"
 
-#define WIRES 96
+#define WIRES 192
 #define ITEMS 512
 
 struct item {
@@ -28,6 +28,7 @@ struct item {
 	uint32_t count; /* ACK */
 	uint32_t done;  /* How many bytes are in place. */
 	struct weft_frag_dest dest;
+	bool corrupt; /* A socket's bytes were changed on the way. */
 };
 
 /* An endpoint and the items it has sent. consumed and acked <= carried <= launched <= queued. */
@@ -39,14 +40,14 @@ struct end {
 	bool used, open, sender, threaded, connected, fenced;
 	int err;
 	uint32_t queued, launched, carried, acked, reaped, consumed;
-	uint32_t acked_before;
-	uint64_t awaited_at;
+	uint64_t patience, tested_at;
 	struct item items[ITEMS];
 };
 
 struct wire {
 	bool one_sided;
 	uint32_t serial; /* 0 while free */
+	uint64_t slow_until;
 	struct end ends[2];
 };
 
@@ -73,6 +74,7 @@ static struct wire *new_wire(bool one_sided)
 		CHECK(++wire < wires + WIRES);
 	wire->one_sided = one_sided;
 	wire->serial = ++serial;
+	wire->slow_until = 0;
 	for (int i = 0; i < 2; i++) {
 		memset(&wire->ends[i], 0, offsetof(struct end, items));
 		wire->ends[i].peer = &wire->ends[!i];
@@ -190,8 +192,10 @@ static bool carry(struct end *end)
 	struct end *peer = end->peer;
 
 	if (end->carried == end->launched || !peer->used || peer->peer != end ||
-	    !passes(end->link, peer->link))
+	    !passes(end->link, peer->link) || (world.now < end->wire->slow_until && draw(32)))
 		return false;
+	item->corrupt = !end->wire->one_sided && world.now < end->link->corrupts_until &&
+			item->kind != FIN && !draw(4);
 	if (peer->fenced || peer->err) {
 		/* A socket is reset. An adapter gives up only after a long time, if at all. */
 		if (end->err || !passes(peer->link, end->link) ||
@@ -213,13 +217,19 @@ static int consume_bytes(struct end *end, struct item *item)
 
 	if (err)
 		return err;
-	/* A read promises no order, so unless one was asked for, the last bytes land first. */
-	if (len && !item->dest.ordered)
-		memcpy(item->dest.data + item->frag.len - item->done - len,
-		       item->copy + item->frag.len - item->done - len, len);
-	else if (len)
-		weft_ordered_copy(item->dest.data + item->done, item->copy + item->done, len);
 	item->done += len;
+	if (item->dest.ordered || weft_may_be_ll(item->copy, item->frag.len)) {
+		if (item->done == item->frag.len && !item->corrupt)
+			weft_ordered_copy(item->dest.data, item->copy, item->frag.len);
+	} else if (len) {
+		/*
+		 * A read promises no order, so the last bytes land first. They are not yet checked.
+		 */
+		size_t at = item->frag.len - item->done;
+
+		memcpy(item->dest.data + at, item->copy + at, len);
+		((uint8_t *)item->dest.data)[at] ^= item->corrupt;
+	}
 	return item->done < item->frag.len ? -EAGAIN : 0;
 }
 
@@ -234,6 +244,8 @@ static int consume_frag(struct end *end, struct item *item)
 	struct weft_frag_hdr imm_only = { .imm = item->frag.hdr.imm };
 	int err = end->wire->one_sided ? 0 : consume_bytes(end, item);
 
+	if (!err && item->corrupt)
+		return -EBADMSG;
 	if (!err)
 		err = end->ep.upcalls->on_frag(&end->ep,
 					       end->wire->one_sided ? &imm_only : &item->frag.hdr,
@@ -256,6 +268,15 @@ static int consume(struct end *end)
 		return -ESHUTDOWN;
 	if (item->kind == FRAG)
 		err = consume_frag(end, item);
+	else if (item->corrupt)
+		err = -EBADMSG;
+	if (err == -EBADMSG && !end->err) {
+		world.seen[CORRUPTED]++;
+		end->err = err;
+		/* The far end may hear why. */
+		if (end->peer->used && !end->peer->err && draw(2))
+			end->peer->err = err;
+	}
 	if (err)
 		return err == -EAGAIN ? 0 : err;
 	end->peer->consumed++;
@@ -367,20 +388,29 @@ void break_a_wire(void)
 			ends[i].err = -ECONNRESET;
 }
 
+void slow_a_wire(uint64_t until)
+{
+	if (live_count)
+		live[draw(live_count)]->slow_until = until;
+}
+
 static const struct weft_lane_ops socket_ops, qp_ops;
 
 static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		     char why[WEFT_WHY_BYTES])
 {
 	bool one_sided = rail->transport->one_sided;
-	struct end *end = one_sided ? new_wire(true)->ends : socket_end(args->fd);
+	struct end *end;
 
-	*why = '\0';
+	weft_text_copy(why, WEFT_WHY_BYTES, "the simulated adapter tests loopbacks");
+	if (args->flusher)
+		return -EOPNOTSUPP;
+	end = one_sided ? new_wire(true)->ends : socket_end(args->fd);
 	end->ep = (struct weft_ep){ .ops = one_sided ? &qp_ops : &socket_ops,
 				    .rail = rail,
 				    .upcalls = args->upcalls,
 				    .user = args->user,
-				    .depth = one_sided || args->thread >= 0 ? 4 : 8,
+				    .depth = one_sided || args->worker ? 4 : 8,
 				    .min_frag = one_sided ? 2 * LINE : 8 * LINE,
 				    .max_frag = one_sided ? 8 * LINE : 32 * LINE,
 				    .launched = args->first_count,
@@ -389,6 +419,7 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 	end->link = (struct link *)rail;
 	end->used = end->open = true;
 	end->sender = args->sender;
+	end->patience = args->patience;
 	end->threaded = args->thread >= 0;
 	world.lanes++;
 	*out = &end->ep;
@@ -398,7 +429,10 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 static int reg_mr(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
 		  char why[WEFT_WHY_BYTES])
 {
-	*why = '\0';
+	/* The buffer that a port keeps for copies would outlast the schedule. */
+	weft_text_copy(why, WEFT_WHY_BYTES, "the simulated adapter tests its copies");
+	if (world.gpu && !pages->gpu)
+		return -EOPNOTSUPP;
 	*out = (struct weft_rail_mr){ pages->data, key_of(rail), key_of(rail) };
 	world.mrs++;
 	return 0;
@@ -433,19 +467,22 @@ static bool get_ep_address(struct weft_ep *ep, struct weft_ep_addr *own)
 	return end->sender || end->connected;
 }
 
-static uint64_t unacked_ns(struct weft_ep *ep, uint64_t now)
+static struct weft_ep_progress get_progress(struct weft_ep *ep)
+{
+	const struct end *end = end_of(ep);
+
+	return (struct weft_ep_progress){ .acks = end->acked, .owed = end->acked != end->queued };
+}
+
+static void keepalive(struct weft_ep *ep)
 {
 	struct end *end = end_of(ep);
-	bool awaiting = end->acked != end->queued;
 
-	if (!awaiting && !is_full(end, 1))
+	CHECK(!end->fenced);
+	if (!is_full(end, 64))
 		queue(end, KEEPALIVE);
 	while (!end->wire->one_sided && end->launched != end->queued)
 		launch(end);
-	if (!awaiting || !end->awaited_at || end->acked != end->acked_before)
-		end->awaited_at = now;
-	end->acked_before = end->acked;
-	return now - end->awaited_at;
 }
 
 /* Each end began on a wire of its own; connecting crosses the two. */
@@ -462,9 +499,11 @@ static int connect_ep(struct weft_ep *ep, const struct weft_ep_addr *peer)
 	end->connected = true;
 	if (!end->sender || end->acked)
 		return 0;
-	if (end->err || unacked_ns(ep, world.now) >= (uint64_t)world.config.stall_ms * WEFT_MSEC)
-		return -ETIMEDOUT;
-	return -EAGAIN;
+	if (!end->queued) {
+		end->tested_at = world.now;
+		keepalive(ep);
+	}
+	return end->err || world.now - end->tested_at >= end->patience ? -ETIMEDOUT : -EAGAIN;
 }
 
 static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
@@ -477,12 +516,15 @@ static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
 	CHECK(!frag->len || (end->wire->one_sided ? frag->lkey == key_of(ep->rail)
 						  : (uintptr_t)frag->data - (uintptr_t)world.gpu >=
 							    world.gpu_bytes));
+	CHECK(!frag->len || !world.gpu || !end->wire->one_sided ||
+	      (uintptr_t)frag->data - (uintptr_t)world.gpu < world.gpu_bytes);
 	queue(end, FRAG)->frag = *frag;
 	if (!lane) /* The test of the contract has no connection. */
 		return 0;
 	world.seen[RETRANSMITTED] += retransmitting;
 	world.seen[BACKUP_USED] += weft_lane_number(lane) == WEFT_BACKUP_LANE;
 	world.seen[DROPPED_TO_TCP] += lane->conn->agreed.has_one_sided && !end->wire->one_sided;
+	world.seen[EXTRA_LANE_USED] += !!(lane->conn->extra & weft_lane_bit(lane));
 	if (retransmitting && !draw(8)) {
 		world.seen[FAULT_IN_RETRANSMIT]++;
 		end->err = -ECONNRESET;
@@ -510,6 +552,8 @@ static int poll_ep(struct weft_ep *ep)
 	struct end *end = end_of(ep);
 
 	CHECK(!end->fenced);
+	world.seen[SUSPECT_LANE_WORKED] +=
+		ep->user && ((struct weft_lane *)ep->user)->suspect && end->acked == end->queued;
 	return end->threaded ? end->err : drive(end);
 }
 
@@ -528,6 +572,7 @@ static struct weft_acks get_acks(struct weft_ep *ep)
 	return (struct weft_acks){ .established = !end->err,
 				   .unacked = !end->err && end->acked != end->queued,
 				   .dropped = end->err && end->acked != end->queued,
+				   .min_rtt_ns = world.rtt_ns,
 				   .bytes = end->acked };
 }
 
@@ -543,6 +588,15 @@ static void fence(struct weft_ep *ep)
 	struct end *end = end_of(ep);
 
 	CHECK(!end->fenced);
+	if (ep->user && end->sender) {
+		const struct weft_lane *lane = ep->user;
+
+		world.seen[LIVING_LANE_REPLACED] += !end->err &&
+						    world.now < end->wire->slow_until &&
+						    lane->posted != ep->delivered;
+		world.seen[EXTRA_LANE_DISMISSED] += !!(lane->conn->dismissed & weft_lane_bit(lane));
+		world.seen[RAIL_SHUNNED] += lane->history.keeps_corrupting;
+	}
 	shut(end);
 	reap(end);
 	while (end->wire->one_sided && !end->sender && end->peer->consumed != end->peer->carried)
@@ -559,8 +613,8 @@ static void close_ep(struct weft_ep *ep)
 }
 
 #define COMMON_OPS                                                                                 \
-	.post_frag = post_frag, .send_ctrl = send_ctrl, .poll = poll_ep, .unacked_ns = unacked_ns, \
-	.fence = fence, .close = close_ep
+	.post_frag = post_frag, .send_ctrl = send_ctrl, .poll = poll_ep,                           \
+	.get_progress = get_progress, .keepalive = keepalive, .fence = fence, .close = close_ep
 
 static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = poll_events,
 						 .get_acks = get_acks, .seal = seal };

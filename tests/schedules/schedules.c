@@ -2,8 +2,9 @@
  * Seeded fault schedules. TEST_SCHEDULES says how many each test runs, and TEST_FIRST_SEED from
  * which on; TEST_VERBOSE=1 prints the log.
  *
- * A message is LL128 lines, each ending in a flag. Every buffer is overwritten the moment that its
- * request is done, so a fragment that is sent again blindly, or lands late, shows as a wrong word.
+ * Most messages are LL128 lines, each ending in a flag. Every buffer is overwritten the moment that
+ * its request is done, so a fragment that is sent again blindly, or lands late, shows as a wrong
+ * word.
  */
 #include <arpa/inet.h>
 #include <criterion/criterion.h>
@@ -45,7 +46,8 @@ static struct run {
 	int total, faults;
 	size_t fault_odds, lens[MESSAGES];
 	int tags[MESSAGES];
-	bool polled, leaves;
+	bool has_flags, polled,
+		leaves; /* Not all receives of messages with flags are marked as polled. */
 } run;
 
 static void print_state(const struct owner *owner)
@@ -78,6 +80,8 @@ static uint64_t word_of(int message, size_t word)
 {
 	uint64_t flag = (uint64_t)message + 1;
 
+	if (!run.has_flags)
+		return (word + 1) << 32 | flag;
 	return word % WORDS_A_LINE == WORDS_A_LINE - 1 ? flag : flag << 32 | word;
 }
 
@@ -87,7 +91,7 @@ static void poison(uint64_t *buffer, size_t len)
 }
 
 /* Returns how many lines have their flag. */
-static size_t check_buffer(int message, bool polled)
+static size_t check_buffer(int message)
 {
 	const uint64_t *buffer = memory[1][message % BUFFERS];
 	size_t flags = 0;
@@ -97,7 +101,7 @@ static size_t check_buffer(int message, bool polled)
 		bool flagged = buffer[flag] == word_of(message, flag);
 
 		CHECK(buffer[word] == word_of(message, word) ||
-		      (buffer[word] == POISON && !(polled && flagged)));
+		      (buffer[word] == POISON && !flagged));
 		flags += flagged && word == flag;
 	}
 	return flags;
@@ -150,7 +154,7 @@ static int test_oldest(struct owner *rx)
 	for (int i = 0; i < count && !err; i++, rx->done++) {
 		size_t len = run.lens[rx->done];
 
-		CHECK((size_t)sizes[i] == len && check_buffer(rx->done, true) == len / LINE);
+		CHECK((size_t)sizes[i] == len && check_buffer(rx->done) == len / LINE);
 		poison(memory[1][rx->done % BUFFERS], len);
 	}
 	return err;
@@ -211,10 +215,9 @@ static void poll_flags(void)
 {
 	const struct owner *rx = &run.owners[1];
 
-	if (rx->started > rx->done)
+	if (run.has_flags && rx->started > rx->done)
 		world.seen[FLAG_SEEN_EARLY] +=
-			check_buffer(rx->done + (int)draw((size_t)(rx->started - rx->done)),
-				     run.polled) > 0;
+			check_buffer(rx->done + (int)draw((size_t)(rx->started - rx->done))) > 0;
 }
 
 static void inject_fault(void)
@@ -223,7 +226,7 @@ static void inject_fault(void)
 	struct link *link = draw(2) ? &host->tcp_rails[draw(3) / 2] : &host->ports[draw(4) % PORTS];
 	uint64_t until = world.now + (1 + draw(200)) * WEFT_MSEC;
 
-	switch (draw(10)) {
+	switch (draw(15)) {
 	case 0:
 		link->rx_drops_until = until;
 		break;
@@ -245,6 +248,17 @@ static void inject_fault(void)
 		break;
 	case 6:
 		break_a_dial();
+		break;
+	case 7:
+	case 8:
+		host->tcp_rails[draw(3) / 2].corrupts_until = until;
+		break;
+	case 9:
+	case 10:
+		slow_a_wire(until);
+		break;
+	case 11:
+		world.jobs_held_until = until;
 		break;
 	default:
 		break_a_wire();
@@ -286,6 +300,7 @@ static void lay_out_host(int number, bool rdma, int threads)
 			.config = &world.config,
 			.name = { i < INTERFACES ? 'e' : 'r', (char)('0' + link->index) },
 			.mbps = 100000,
+			.hashed_paths = true,
 			.lanes = 1 + !draw(8),
 			.peer_memory = true,
 			.addr = addr,
@@ -296,6 +311,7 @@ static void lay_out_host(int number, bool rdma, int threads)
 		if (rdma == (i >= INTERFACES))
 			device->rails[link->index] = &link->rail;
 	}
+	device->mbps = 100000;
 	device->rail_count = 1 + (int)draw(2);
 	device->usable_rails = rdma ? device->rail_count + (int)draw(2) : device->rail_count;
 	device->tcp_rail_count = rdma ? 1 : device->rail_count;
@@ -304,6 +320,7 @@ static void lay_out_host(int number, bool rdma, int threads)
 static void draw_schedule(uint64_t seed, bool rdma)
 {
 	int threads;
+	bool bulk;
 
 	world.seed = world.random = seed;
 	world.now += 1000 * WEFT_SEC;
@@ -315,16 +332,22 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	world.config.connect_timeout = world.config.retry_timeout = 300;
 	world.config.gdr_flush_disable = true;
 	world.config.ib_split_data = draw(4) ? WEFT_AUTO : (int)draw(2);
+	world.config.ib_timeout = WEFT_AUTO;
+	world.config.multipath_lanes = draw(4) ? 1 + (int)draw(24) : 0;
+	world.rtt_ns = draw(8) ? 0 : 200 * WEFT_MSEC;
 	threads = (int)draw(3);
 	for (int host = 0; host < 2; host++)
 		lay_out_host(host, rdma, threads);
 	run = (struct run){ .total = 1 + (int)draw(MESSAGES) };
 	run.faults = 1 + (int)draw(8);
 	run.fault_odds = 8 << draw(5);
-	run.polled = draw(2);
+	run.has_flags = draw(3);
+	run.polled = run.has_flags && draw(2);
 	run.leaves = !draw(4);
+	bulk = !draw(8);
 	for (int k = 0; k < run.total; k++) {
-		run.lens[k] = LINE * (draw(rdma ? 16 : 4) ? draw(12) : CAPACITY / LINE - draw(24));
+		run.lens[k] = LINE * (!bulk && draw(rdma ? 16 : 4) ? draw(12)
+								   : CAPACITY / LINE - draw(24));
 		run.tags[k] = (int)draw(2);
 	}
 	for (int host = 0; host < 2; host++) {
@@ -342,6 +365,7 @@ static void step(unsigned *idle)
 
 	happened |= draw(4) && step_owner((int)draw(2));
 	happened |= draw(2) && step_tasks();
+	happened |= !draw(4) && step_jobs();
 	happened |= step_dials();
 	if (happened && !draw(8))
 		poll_flags();

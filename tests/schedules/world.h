@@ -22,7 +22,7 @@
 struct link {
 	struct weft_rail rail;
 	int host, index;
-	uint64_t rx_drops_until, tx_drops_until, down_until;
+	uint64_t rx_drops_until, tx_drops_until, down_until, corrupts_until;
 };
 
 /* A host. It is also the fake of its service thread, and so has the tag of a loop. */
@@ -45,6 +45,12 @@ enum rare_event {
 	DROPPED_TO_TCP,
 	FENCED_WITH_OWNER_AWAY,
 	FLAG_SEEN_EARLY,
+	CORRUPTED,
+	RAIL_SHUNNED,
+	EXTRA_LANE_USED,
+	LIVING_LANE_REPLACED,
+	EXTRA_LANE_DISMISSED,
+	SUSPECT_LANE_WORKED,
 	RARE_EVENTS
 };
 
@@ -56,7 +62,9 @@ extern struct world {
 	const void *gpu;           /* The buffers, if they play GPU memory. */
 	size_t gpu_bytes;
 	bool receiver_away;
-	int lanes, mrs; /* How many endpoints and registrations are open. */
+	uint64_t rtt_ns;          /* What the sockets claim. */
+	uint64_t jobs_held_until; /* Copies and registrations wait for the program. */
+	int lanes, mrs;           /* How many endpoints and registrations are open. */
 	uint64_t seen[RARE_EVENTS];
 } world;
 
@@ -75,6 +83,7 @@ _Noreturn void world_fail(const char *what, const char *file, int line);
 
 /* kernel.c. The steps return whether anything happened. */
 bool step_tasks(void);
+bool step_jobs(void);
 bool step_dials(void);
 void break_a_dial(void);
 bool kernel_is_idle(void);
@@ -87,5 +96,6 @@ bool socket_is_ready(int fd, uint32_t events);
 bool socket_is_reset(int fd);
 bool step_wires(void);
 void break_a_wire(void);
+void slow_a_wire(uint64_t until);
 
 #endif

@@ -1,6 +1,7 @@
 # The simulated libibverbs is built into a folder of its own, so that only a test that asks for it
 # finds it. It is never installed.
-add_library(sim-verbs-objects OBJECT contexts.c datapath.c drivers.c fabric.c gids.c mr.c qp.c)
+add_library(sim-verbs-objects OBJECT contexts.c datapath.c drivers.c fabric.c gids.c mr.c qp.c
+  switches.c)
 set_target_properties(sim-verbs-objects PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(sim-verbs-objects PUBLIC ${VERBS_INCLUDE_DIRS})
 

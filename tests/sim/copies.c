@@ -1,7 +1,12 @@
 /*
  * A stand-in for the calls of CUDA's driver and of HIP that gdr/ copies with, on the allocation in
  * SIM_GPU. Nothing is copied until its stream is waited for, and then back to front.
+ *
+ * What waits for the program was measured on an H100 under driver 580: every copy in the primary
+ * context, and in any context a copy engine's work on memory that the primary context allocated.
  */
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +19,14 @@
 /* If a test sets it, it is called after each word that is written to the GPU. */
 void (*sim_watch)(void);
 
+/* While a test sets it, the program is in cudaFree, and waits for a kernel. */
+_Atomic bool sim_program_waits;
+
+static char primary, own; /* The two contexts. */
+static _Thread_local void *context;
 static char *pointer, *view;
 static size_t bytes;
-static int device, mode; /* one copy runs at a time */
+static _Thread_local int device, mode;
 static struct {
 	char *to;
 	const char *from;
@@ -43,11 +53,38 @@ static void find_allocation(void)
 	}
 }
 
-int cuPointerGetAttribute(int *ordinal, int attribute, const void *at)
+/*
+ * With SIM_GPU_VMM the memory is from cuMemCreate, and so no context's. The last pages are Weft's.
+ */
+static void *owner_of(const char *at)
+{
+	if (at >= pointer + bytes - 8192)
+		return &own;
+	return getenv("SIM_GPU_VMM") ? NULL : &primary;
+}
+
+int cuPointerGetAttribute(void *value, int attribute, const void *at)
 {
 	find_allocation();
-	*ordinal = 3;
-	return attribute == 9 && view_of(at) ? 0 : REFUSED;
+	if (attribute == 1)
+		*(void **)value = owner_of(at);
+	else
+		*(int *)value = 3;
+	return (attribute == 1 || attribute == 9) && view_of(at) ? 0 : REFUSED;
+}
+
+int cuMemHostAlloc(void **host, size_t len, unsigned flags)
+{
+	static char pinned[1 << 20];
+
+	*host = pinned;
+	return len > sizeof(pinned) || flags ? REFUSED : 0;
+}
+
+int cuMemAlloc_v2(void **out, size_t len)
+{
+	*out = pointer + bytes - len;
+	return len > 8192 || getenv("SIM_GPU_FULL") ? REFUSED : 0;
 }
 
 /* It has one page to give, the allocation's last, and none with SIM_GPU_FULL. */
@@ -69,10 +106,10 @@ int cuThreadExchangeStreamCaptureMode(int *next)
 	return 0;
 }
 
-int cuStreamCreate(void **stream, unsigned flags)
+int cuStreamCreateWithPriority(void **stream, unsigned flags, int priority)
 {
 	*stream = &pending;
-	return flags == 1 ? 0 : REFUSED;
+	return flags == 1 && priority < 0 ? 0 : REFUSED;
 }
 
 int cuStreamSynchronize(void *stream)
@@ -96,14 +133,51 @@ int cuStreamSynchronize(void *stream)
 	return 0;
 }
 
+static int queue(void *to, const void *from, size_t pitch, size_t width, size_t count, void *stream)
+{
+	if (pending.count)
+		cuStreamSynchronize(stream);
+	if (device != 3 || stream != &pending || width > pitch)
+		return REFUSED;
+	pending = (__typeof__(pending)){ to, from, pitch, width, count };
+	return 0;
+}
+
 int hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch, size_t width,
 		     size_t count, int kind, void *stream)
 {
-	if (device != 3 || kind != 4 || stream != &pending || pending.count ||
-	    to_pitch != from_pitch || width > to_pitch)
+	while (sim_program_waits &&
+	       (context != &own || owner_of(view_of(to) ? to : from) == &primary))
+		usleep(1000);
+	if (kind != 4 || pending.count || to_pitch != from_pitch)
 		return REFUSED;
-	pending = (__typeof__(pending)){ to, from, to_pitch, width, count };
-	return 0;
+	return queue(to, from, to_pitch, width, count, stream);
+}
+
+/* It does what the kernel of gdr/own_context.c is meant to. tests/gpu runs the real one. */
+int cuLaunchKernel(void *kernel, unsigned blocks, unsigned y, unsigned z, unsigned threads,
+		   unsigned ty, unsigned tz, unsigned shared, void *stream, void **params,
+		   void **extra)
+{
+	uint32_t pitch = *(uint32_t *)params[2], width = *(uint32_t *)params[3];
+	uint32_t total = *(uint32_t *)params[4], unit = *(uint32_t *)params[5];
+
+	if (kernel != context || y * z * ty * tz != 1 || shared || extra ||
+	    blocks * threads * unit < total)
+		return REFUSED;
+	return queue(*(void **)params[0], *(void **)params[1], pitch, width, total / width, stream);
+}
+
+int cuModuleLoadData(void **module, const char *text)
+{
+	*module = context;
+	return strstr(text, ".entry copy(") ? 0 : REFUSED;
+}
+
+int cuModuleGetFunction(void **kernel, void *module, const char *name)
+{
+	*kernel = module;
+	return strcmp(name, "copy") ? REFUSED : 0;
 }
 
 /* By the offsets of CUDA_MEMCPY2D, in words. */
@@ -135,25 +209,42 @@ int cuDeviceGet(int *handle, int ordinal)
 	return 0;
 }
 
-int cuDevicePrimaryCtxRetain(void **context, int handle)
+int cuDevicePrimaryCtxRetain(void **out, int handle)
 {
-	*context = &view;
+	*out = &primary;
 	return handle == 103 ? 0 : REFUSED;
 }
 
-int cuCtxPushCurrent_v2(void *context)
+int cuCtxPushCurrent_v2(void *next)
 {
-	return context == &view && !device ? hipSetDevice(3) : REFUSED;
+	if (device || (next != &primary && next != &own))
+		return REFUSED;
+	context = next;
+	return hipSetDevice(3);
 }
 
-int cuCtxPopCurrent_v2(void **context)
+int cuCtxPopCurrent_v2(void **popped)
 {
-	*context = &view;
+	*popped = context;
+	context = NULL;
 	return hipSetDevice(0);
+}
+
+int cuCtxCreate_v2(void **out, unsigned flags, int handle)
+{
+	*out = &own;
+	return flags > 4 || handle != 103 || getenv("SIM_GPU_FULL") ? REFUSED
+								    : cuCtxPushCurrent_v2(&own);
+}
+
+int cuCtxSetLimit(int limit, size_t value)
+{
+	return context == &own && limit <= 2 && !value ? 0 : REFUSED;
 }
 
 #define SAME(hip, cuda) extern __typeof__(cuda) hip __attribute__((alias(#cuda)))
 SAME(hipPointerGetAttribute, cuPointerGetAttribute);
 SAME(hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode);
-SAME(hipStreamCreateWithFlags, cuStreamCreate);
+SAME(hipStreamCreateWithPriority, cuStreamCreateWithPriority);
+SAME(hipHostMalloc, cuMemHostAlloc);
 SAME(hipStreamSynchronize, cuStreamSynchronize);

@@ -6,6 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/sim/private.h"
 
 /* The request is not acknowledged: the responder has no receive posted, or is cut off. */
@@ -129,7 +130,8 @@ static char *translate(const struct sim_qp *qp, uint32_t key, uint64_t addr, uin
 
 	if (!key || mr->key != key || mr->pid != qp->pid || mr->pd != qp->pd ||
 	    (mr->access & access) != access || addr < mr->iova || len > mr->len ||
-	    addr - mr->iova > mr->len - len)
+	    addr - mr->iova > mr->len - len ||
+	    (mr->dmabuf && device_of(qp)->gpu_path == SIM_GPU_FAULTS))
 		return NULL;
 	return mr->memory + (addr - mr->iova);
 }
@@ -246,6 +248,8 @@ static int place_bytes(struct sim_qp *qp, const struct sim_qp *peer, struct sim_
 	     "a read has no resources");
 	held = !read && device_of(peer)->holds_relaxed_writes &&
 	       hold_write(&sim_fabric()->mrs[wr->rkey % SIM_MRS], remote + at, local + at, len);
+	held |= !read && device_of(peer)->gpu_path == SIM_GPU_WRITES_VANISH &&
+		sim_fabric()->mrs[wr->rkey % SIM_MRS].dmabuf;
 	if (!held && !copy_payload(qp, peer, read, local + at, remote + at, len))
 		return IBV_WC_RETRY_EXC_ERR;
 	wr->placed += len;
@@ -257,6 +261,7 @@ static int place_bytes(struct sim_qp *qp, const struct sim_qp *peer, struct sim_
 static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 {
 	struct sim_qp *peer = responder(qp);
+	uint32_t len = WEFT_MIN(limit, wr->sge.length - wr->placed);
 	int injected = (int)device_of(qp)->fail_next;
 
 	device_of(qp)->fail_next = IBV_WC_SUCCESS;
@@ -266,11 +271,11 @@ static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 		return IBV_WC_RETRY_EXC_ERR;
 	if (wr->landed)
 		return IBV_WC_SUCCESS;
-	if (is_dropped(qp, peer, wr))
+	if (is_dropped(qp, peer, wr) || (wr->lost && qp->posted - qp->executed == 1))
 		return NOT_YET;
 	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && peer->recvs_used == peer->recvs_posted)
 		return qp->attr.rnr_retry == RNR_RETRY_FOREVER ? NOT_YET : IBV_WC_RNR_RETRY_EXC_ERR;
-	return place_bytes(qp, peer, wr, WEFT_MIN(limit, wr->sge.length - wr->placed));
+	return switches_pass(qp, peer, wr, &len) ? place_bytes(qp, peer, wr, len) : NOT_YET;
 }
 
 /*
@@ -384,11 +389,16 @@ static void enqueue_wr(struct sim_qp *qp, const struct ibv_send_wr *wr)
 	     "an entry is empty, or there are too many");
 	*queued = (struct sim_wr){ .id = wr->wr_id,
 				   .remote_addr = wr->wr.rdma.remote_addr,
+				   .posted_at = sim_fabric()->spine_count || sim_fabric()->delay_ns
+							? weft_now()
+							: 0,
+				   .lost = device_of(qp)->loses_next,
 				   .opcode = wr->opcode,
 				   .rkey = wr->wr.rdma.rkey,
 				   .imm = wr->imm_data,
 				   .signalled = wr->send_flags & IBV_SEND_SIGNALED,
 				   .is_inline = wr->send_flags & IBV_SEND_INLINE };
+	device_of(qp)->loses_next = false;
 	if (wr->num_sge)
 		queued->sge = *wr->sg_list;
 	RULE(queued->sge.length <= port_of(qp)->attr.max_msg_sz,

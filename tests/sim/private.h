@@ -54,6 +54,11 @@ void driver_apply_ece(const struct sim_device *device, struct sim_qp *qp);
 /* Return 0 if the kernel accepts the address vector on the port, or else an errno. */
 int kernel_check_route(const struct sim_port *port, const struct ibv_ah_attr *ah_attr);
 
+/* switches.c */
+/* Whether the work request can move now. If so, *len is lowered to the bytes that can. */
+bool switches_pass(struct sim_qp *qp, const struct sim_qp *peer, const struct sim_wr *wr,
+		   uint32_t *len);
+
 /* datapath.c */
 int simulate_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad);
 int simulate_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad);

@@ -192,11 +192,15 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 	return 0;
 }
 
+void (*sim_before_destroy)(void);
+
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
 	struct sim_fabric *fabric = sim_fabric();
 	struct sim_qp *shared = shared_qp(qp);
 
+	if (sim_before_destroy)
+		sim_before_destroy();
 	lock_for_control();
 	if (shared->executed != shared->posted)
 		fabric->busy_qps--;

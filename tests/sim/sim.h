@@ -24,6 +24,7 @@
 #define SIM_DEPTH 1024
 #define SIM_CQ_DEPTH 2048
 #define SIM_INLINE 128
+#define SIM_SPINES 8
 #define SIM_READS 16 /* RDMA reads that a queue pair may have outstanding */
 
 enum sim_driver {
@@ -86,7 +87,19 @@ struct sim_device {
 	bool scatter;
 	/* sim_gpu_copy copies all the device's bytes, because the kernel's copy keeps no order. */
 	bool in_order;
-	bool works_when_polled;       /* A work request waits until its CQ is polled. */
+	bool works_when_polled; /* A work request waits until its CQ is polled. */
+	/* What becomes of its reads and writes of dma-bufs. ACS or an IOMMU can cause either. */
+	enum {
+		SIM_GPU_REACHED,
+		SIM_GPU_FAULTS,
+		SIM_GPU_WRITES_VANISH
+	} gpu_path;
+	/*
+	 * Its next work request is lost. As in the InfiniBand specification's 9.7.5.2, a later
+	 * packet draws a NAK, which has it sent again. The timer that would do so too is not
+	 * simulated.
+	 */
+	bool loses_next;
 	int arp_timeouts;             /* how many transitions to RTR will time out */
 	enum ibv_wc_status fail_next; /* the status with which the next work request ends */
 	int post_result;              /* If not 0, the next ibv_post_send returns this. */
@@ -104,11 +117,11 @@ struct sim_mr {
 };
 
 struct sim_wr {
-	uint64_t id, remote_addr;
+	uint64_t id, remote_addr, posted_at;
 	struct ibv_sge sge;
 	enum ibv_wr_opcode opcode;
 	uint32_t rkey, imm, placed;
-	bool signalled, is_inline, landed;
+	bool signalled, is_inline, landed, lost;
 	char bytes[SIM_INLINE];
 };
 
@@ -127,6 +140,8 @@ struct sim_qp {
 	 */
 	uint32_t freed, executed, posted;
 	uint32_t recvs_used, recvs_posted;
+	uint32_t turn_bytes; /* what it has booked on its spine, until turn_ends */
+	uint64_t turn_ends;
 	struct sim_wr sends[SIM_DEPTH];
 	uint64_t recvs[SIM_DEPTH];
 };
@@ -155,6 +170,11 @@ struct sim_slots {
 	uint32_t end;        /* No slot from this one on has ever been used. */
 };
 
+struct sim_spine {
+	uint32_t mbps; /* 0 if it drops everything */
+	uint64_t free_at, bytes;
+};
+
 struct sim_fabric {
 	pthread_mutex_t lock;
 	_Atomic int busy_qps; /* queue pairs that have work not yet executed */
@@ -162,6 +182,11 @@ struct sim_fabric {
 	uint32_t serial;
 	enum ibv_fork_status fork_status;
 	int large_reg_failures; /* how many registrations of 1 MiB or more will fail */
+	/* If there are spines, each queue pair's packets take one, by a hash of their UDP port. */
+	int spine_count;
+	struct sim_spine spines[SIM_SPINES];
+	uint64_t delay_ns; /* from a post to its completion, at the least */
+	_Atomic uint64_t paused_until;
 	struct sim_slots mr_slots, qp_slots, cq_slots;
 	struct sim_device devices[SIM_DEVICES];
 	struct sim_mr mrs[SIM_MRS];
@@ -179,6 +204,12 @@ extern void (*sim_gpu_copy)(void *to, const void *from, size_t len);
  * adapter would be slow.
  */
 extern void (*sim_before_registration)(void);
+
+/* If this is set, ibv_destroy_qp calls it first. Soft-RoCE may wait there for seconds. */
+extern void (*sim_before_destroy)(void);
+
+/* Return the spine that the queue pair's packets take, or NULL. */
+struct sim_spine *sim_spine_of(const struct sim_qp *qp);
 
 /* Return the fabric, which is created on first use. */
 struct sim_fabric *sim_fabric(void);

@@ -18,6 +18,7 @@ struct reading {
 	comm_counter *count_comm; /* or NULL */
 	uint64_t count_arg;
 	int comm_sum, traces;
+	uint64_t corruptions; /* on the rail that `where` names */
 	bool found_newest;
 	struct weft_trace_conn newest;
 };
@@ -97,6 +98,9 @@ static void read_trace(struct reading *reading, int fd)
 		reading->counters.strangers[kind] += page.header.strangers[kind];
 	for (int kind = 0; kind < WEFT_FRAME_COUNTS; kind++)
 		reading->counters.frames[kind] += page.header.frames[kind];
+	for (int i = 0; i < WEFT_TRACE_RAILS && reading->where; i++)
+		if (!strcmp(page.header.corruptions[i].rail, reading->where))
+			reading->corruptions += page.header.corruptions[i].count;
 	for (off_t at = WEFT_TRACE_PAGE; pread(fd, &page, sizeof(page), at) == sizeof(page);
 	     at += WEFT_TRACE_PAGE) {
 		/* A new entry has no device until its connection has filled it in. */
@@ -221,4 +225,12 @@ int sum_over_comms(pid_t pid, comm_counter *count, uint64_t arg)
 	read_process(&reading, pid);
 	MUST(pid != SELF || reading.traces > 0); /* without a trace, every sum would be 0 */
 	return reading.comm_sum;
+}
+
+uint64_t corruptions_on(pid_t pid, const char *rail)
+{
+	struct reading reading = { .where = rail };
+
+	read_process(&reading, pid);
+	return reading.corruptions;
 }

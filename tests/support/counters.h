@@ -82,6 +82,9 @@ struct lane_counters lanes_numbered(pid_t pid, enum which_conns which, int numbe
  */
 bool runs_on(pid_t pid, enum which_conns which, const char *rails);
 
+/* How many wrong checksums the process has counted against a rail, such as "eth0". */
+uint64_t corruptions_on(pid_t pid, const char *rail);
+
 /* Copy the trace's entry of the newest sender or receiver, which must exist. */
 void newest_conn(pid_t pid, bool sender, struct weft_trace_conn *conn);
 

@@ -89,6 +89,7 @@ static void open_end(int end)
 	const struct weft_ep_args args = { .upcalls = &upcalls,
 					   .sender = end == SENDER,
 					   .first_count = FIRST,
+					   .patience = WEFT_SEC,
 					   .traffic_class = -1,
 					   .fd = rig->fds[end],
 					   .thread = -1 };

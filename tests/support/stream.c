@@ -46,7 +46,7 @@ static int start_next(struct stream *stream)
 	return result;
 }
 
-static int test_oldest(struct stream *stream)
+int stream_test(struct stream *stream)
 {
 	char *data = buffer_of(stream, stream->done);
 	int done = 0, size = 0;
@@ -76,6 +76,6 @@ int stream_step(struct stream *stream)
 	if (stream->started < stream->done + STREAM_DEPTH && !stream->last_started)
 		result = start_next(stream);
 	if (result == OK && stream->done < stream->started)
-		result = test_oldest(stream);
+		result = stream_test(stream);
 	return result;
 }

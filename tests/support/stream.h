@@ -30,5 +30,7 @@ struct stream {
 
 /* Start one request and test one. Returns OK, the plugin's error, or WRONG_DATA. */
 int stream_step(struct stream *stream);
+/* Only test the oldest request, which must exist. */
+int stream_test(struct stream *stream);
 
 #endif

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/checksum/checksum.h"
 #include "net-socket/tcp.h"
 #include "tests/support/counters.h"
 #include "tests/support/raw.h"
@@ -26,7 +27,9 @@ static size_t move(int from, int to, size_t limit)
 
 	if (got <= 0)
 		return 0;
-	raw_send(to, bytes, (size_t)got);
+	/* After a wrong checksum the far end closes its socket. */
+	MUST(send(to, bytes, (size_t)got, MSG_NOSIGNAL) == got || errno == EPIPE ||
+	     errno == ECONNRESET);
 	return (size_t)got;
 }
 
@@ -66,14 +69,13 @@ static void *relay_connect(struct relay *relay, struct net *net, void **listen_c
 	return send_comm;
 }
 
-static void relay_open_with(struct relay *relay, int version, size_t bytes, size_t handshake_step)
+static void relay_open_with(struct relay *relay, size_t bytes, size_t handshake_step)
 {
 	void *listen_comm, *send_comm, *recv_comm = NULL;
-	static struct net nets[ABI_NEWEST + 1];
-	struct net *net = &nets[version];
+	struct net *net;
 
 	setenv("WEFT_TCP_THREADS", "0", 0);
-	MUST(net->table || net_init(net, version) == OK);
+	net = newest_net();
 	send_comm = relay_connect(relay, net, &listen_comm, handshake_step);
 	UNTIL(recv_comm) {
 		move(relay->near, relay->far, handshake_step);
@@ -86,7 +88,7 @@ static void relay_open_with(struct relay *relay, int version, size_t bytes, size
 
 static void relay_open(struct relay *relay, size_t bytes)
 {
-	relay_open_with(relay, ABI_NEWEST, bytes, ALL);
+	relay_open_with(relay, bytes, ALL);
 }
 
 /* The sender then dials the relay again, is refused, and goes to the receiver's own listener. */
@@ -159,7 +161,7 @@ Test(deadline_stream, carries_a_handshake_that_comes_byte_by_byte)
 {
 	struct relay relay;
 
-	relay_open_with(&relay, ABI_NEWEST, 4096, 1);
+	relay_open_with(&relay, 4096, 1);
 	cut_transfer(&relay, 256, ALL, ALL, false);
 	relay_close(&relay);
 }
@@ -187,36 +189,66 @@ Test(stream, is_reassembled_when_cut_once_at_any_byte)
 	relay_close(&relay);
 }
 
-/*
- * Old releases of NCCL do not mark the receives that a GPU polls, so Weft knows an LL128 buffer by
- * its size, which is the one used here.
- */
-Test(stream, fills_an_ll128_buffer_in_order_under_nccl_before_2_24)
+/* Fill the buffer with lines of LL128, or of LL, whose flag is 5. */
+static void fill_with_lines(char *data, size_t len, bool ll128)
 {
-	struct relay relay;
-
-	for (int version = ABI_OLDEST; version <= 8; version++) {
-		relay_open_with(&relay, version, 4915200, ALL);
-		cut_transfer(&relay, 256, 1, 1, true);
-		relay_close(&relay);
-	}
+	pattern_fill(data, len, len);
+	for (size_t at = ll128 ? 120 : 4; at < len; at += ll128 ? 128 : 8)
+		memcpy(data + at, &(uint64_t){ 5 }, ll128 ? 8 : 4);
 }
 
-Test(stream, fills_a_buffer_of_the_users_ll128_size_in_order_when_receives_are_not_marked)
+/*
+ * Send the buffer, with a bit flipped at an offset in the stream, to a receive that is not marked
+ * as polled. If `watched`, the receiver's buffer must never show a wrong byte.
+ */
+static void transfer_with_flip(size_t len, size_t flipped, bool watched, bool ll128)
 {
-	void *recv;
 	struct relay relay;
+	struct pair *pair = &relay.pair;
+	uint64_t before;
+	void *recv, *send;
+	char byte;
 
-	setenv("NCCL_LL128_BUFFSIZE", "1048576", 1);
-	setenv("NCCL_NET_OPTIONAL_RECV_COMPLETION", "0", 1);
-	relay_open(&relay, MIB);
-	recv = start_recv(&relay.pair.rx, 0, MIB, 0);
-	finish(&relay.pair, start_send(&relay.pair.tx, 0, 256, 0, 1), NULL, NULL);
-	UNTIL(is_done(&relay.pair.rx, recv, NULL)) {
-		MUST(holds_only_whole_words(relay.pair.rx.memory, relay.pair.tx.memory, 256));
-		move(relay.near, relay.far, 1);
+	relay_open(&relay, 256 * KIB);
+	capture_clear();
+	before = corruptions_on(SELF, "lo");
+	pattern_fill(pair->tx.memory, len, len);
+	if (watched)
+		fill_with_lines(pair->tx.memory, len, ll128);
+	recv = start_recv(&pair->rx, 0, 256 * KIB, 0);
+	UNTIL((send = try_send(&pair->tx, 0, len, 0)))
+		move_both_ways(&relay);
+	for (size_t left = flipped; left; left -= move(relay.near, relay.far, left))
+		MUST(!is_done(&pair->rx, recv, NULL) &&
+		     (len <= 64 * KIB || !is_done(&pair->tx, send, NULL)));
+	MUST(read(relay.near, &byte, 1) == 1);
+	raw_send(relay.far, &(char){ (char)(byte ^ 4) }, 1);
+	UNTIL(corruptions_on(SELF, "lo") > before) {
+		move(relay.near, relay.far, ALL);
+		MUST(!is_done(&pair->rx, recv, NULL));
 	}
+	MUST(!watched || all_bytes_are(pair->rx.memory, len, 0));
+	move(relay.far, relay.near, ALL);
+	cut(&relay);
+	MUST(finish(pair, send, recv, NULL) == (int)len &&
+	     !memcmp(pair->rx.memory, pair->tx.memory, len));
 	relay_close(&relay);
+	cr_assert_eq(corruptions_on(SELF, "lo"), before + 1);
+}
+
+Test(stream, with_a_wrong_bit_in_a_header_or_a_payload_is_sent_again)
+{
+	for (size_t at = 0; at < sizeof(struct weft_tcp_frame) + 100; at += at < 32 ? 3 : 33)
+		transfer_with_flip(100, at, false, false);
+	transfer_with_flip(70 * KIB, 69 * KIB, false, false);
+}
+
+Test(stream, shows_a_gpu_no_unchecked_byte_though_the_receive_is_not_marked)
+{
+	for (int ll128 = 0; ll128 < 2; ll128++) {
+		transfer_with_flip(4 * KIB, 4 * KIB, true, ll128);
+		transfer_with_flip(70 * KIB, 69 * KIB, true, ll128);
+	}
 }
 
 Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
@@ -331,8 +363,8 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 		{ .kind = WEFT_TCP_FRAG, .len = UINT32_MAX },
 		{ .kind = WEFT_TCP_FRAG,
 		  .len = 64,
-		  .hdr = { .ring_offset = WEFT_EAGER_RING_BYTES - 63 } },
-		{ .kind = WEFT_TCP_FRAG, .len = WEFT_MAX_EAGER_BYTES + 1 },
+		  .hdr = { .ring_offset = WEFT_LONG_RING_BYTES - 63 } },
+		{ .kind = WEFT_TCP_FRAG, .len = WEFT_MAX_LONG_EAGER_BYTES + 1 },
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .imm = slot + 1 } },
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .imm = slot + WEFT_SLOTS } },
 		{ .kind = WEFT_TCP_FRAG, .len = 64, .hdr = { .offset = 37, .imm = slot } },
@@ -344,13 +376,17 @@ Test(stream, fields_out_of_range_end_the_connection_and_write_nothing)
 
 	memset(payload, 0x33, sizeof(payload));
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(frames); i++) {
+		struct weft_tcp_frame frame = frames[i];
 		struct relay relay;
 		void *recv;
 
 		relay_open(&relay, 4096);
 		capture_clear();
 		recv = start_recv(&relay.pair.rx, 0, 100, 0);
-		raw_send(relay.far, &frames[i], sizeof(frames[i]));
+		frame.payload_checksum =
+			weft_checksum(payload, WEFT_MIN(frame.len, sizeof(payload)));
+		frame.checksum = weft_checksum(&frame, offsetof(struct weft_tcp_frame, checksum));
+		raw_send(relay.far, &frame, sizeof(frame));
 		send(relay.far, payload, sizeof(payload), MSG_NOSIGNAL);
 		if (i + 1 == WEFT_ARRAY_SIZE(frames)) {
 			MUST(finish(&relay.pair, NULL, recv, NULL) == 64);

@@ -34,7 +34,7 @@ Test(settings, every_default_is_a_value_its_row_accepts)
 	cr_assert_eq(load(ENV("PATH=/bin")), 0);
 	cr_assert_eq(config.transports, WEFT_IB | WEFT_TCP | WEFT_DPDK);
 	cr_assert_eq(config.tcp_threads, WEFT_AUTO);
-	cr_assert_eq(config.ib_timeout, 20);
+	cr_assert_eq(config.ib_timeout, WEFT_AUTO);
 }
 
 Test(settings, untidy_forms_mean_the_same)

@@ -46,6 +46,8 @@ static void sanitize_trace(const struct trace *trace)
 
 	weft_text_sanitize(trace->pages->header.host, sizeof(trace->pages->header.host));
 	MAKE_PRINTABLE(trace->pages->header.program);
+	for (int i = 0; i < WEFT_TRACE_RAILS; i++)
+		MAKE_PRINTABLE(trace->pages->header.corruptions[i].rail);
 	for (page = trace->pages + 1; page < trace->pages + trace->count; page++)
 		MAKE_PRINTABLE(page->entry.why);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
@@ -57,11 +59,11 @@ static void sanitize_trace(const struct trace *trace)
 /* Returns why the file is unusable, or NULL. A file that was cut short gives its whole pages. */
 static const char *read_pages(struct trace *trace, int fd)
 {
-	struct weft_trace_header header;
+	struct weft_trace_header header = { 0 };
 	struct stat status;
 	ssize_t len;
 
-	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) != sizeof(header) ||
+	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) < 0 ||
 	    memcmp(header.magic, WEFT_TRACE_MAGIC, sizeof(header.magic)) != 0)
 		return "it is not a trace or a dump of Weft's";
 	if (header.version > WEFT_TRACE_VERSION)

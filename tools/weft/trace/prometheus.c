@@ -13,6 +13,7 @@ enum prometheus_metric {
 	WAIT,
 	STRANGERS,
 	FRAMES,
+	CORRUPTIONS,
 	METRICS
 };
 
@@ -30,6 +31,7 @@ static const struct {
 	  "Age of the oldest request, while its owner waits." },
 	{ "weft_strangers_total", "counter", "Callers that were turned away." },
 	{ "weft_frames_total", "counter", "Frames of DPDK's ports, by what became of them." },
+	{ "weft_corruptions_total", "counter", "Wrong checksums, by the rail that carried them." },
 };
 
 static void print_label(const char *name, const char *value)
@@ -113,6 +115,12 @@ static void print_samples(enum prometheus_metric metric, const struct trace *tra
 	for (int i = 0;
 	     metric == FRAMES && header->frames[WEFT_FRAME_SENT] && i < WEFT_FRAME_COUNTS; i++)
 		print_kind(metric, trace, trace_frames[i], header->frames[i]);
+	for (int i = 0;
+	     metric == CORRUPTIONS && i < WEFT_TRACE_RAILS && header->corruptions[i].count; i++) {
+		begin_sample(metric, trace, NULL);
+		print_label("rail", header->corruptions[i].rail);
+		printf("} %llu\n", (unsigned long long)header->corruptions[i].count);
+	}
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
 		if (metric >= STRANGERS || !trace_is_open(trace, &page->conn))
 			continue;

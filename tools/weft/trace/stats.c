@@ -85,6 +85,10 @@ static void add_process(json_object *item, const struct trace *trace, const stru
 	list = cli_json_object(item, "frames");
 	for (int i = 0; i < WEFT_FRAME_COUNTS; i++)
 		cli_json_int(list, trace_frames[i], (int64_t)header->frames[i]);
+	list = cli_json_object(item, "corruptions");
+	for (int i = 0; i < WEFT_TRACE_RAILS && header->corruptions[i].count; i++)
+		cli_json_int(list, header->corruptions[i].rail,
+			     (int64_t)header->corruptions[i].count);
 	list = cli_json_array(item, "connections");
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
 		double seconds;

@@ -1,0 +1,119 @@
+/* Faults under TCP that do not announce themselves: uneven paths, queues, and damaged packets. */
+#include <stdlib.h>
+
+#include "net/wire/msg.h"
+#include "tests/faults/lan.h"
+
+static struct job job;
+
+static int spines_with(uint64_t bytes)
+{
+	int count = 0;
+
+	for (int i = 0; i < LAN_SPINES; i++)
+		count += lan_spine_bytes(i) >= bytes;
+	return count;
+}
+
+static void check_spines(const char *threads)
+{
+	int busiest = 0;
+	uint64_t before;
+
+	setenv("WEFT_TCP_THREADS", threads, 1);
+	setenv("WEFT_STALL_MS", "400", 1);
+	lan_open_spines(100);
+	lan_start(&job, NULL);
+	JOB_UNTIL(&job, spines_with(2 * MIB) >= 3 && lanes_on(SELF, SENDERS, "tcp").used > 3);
+	for (int i = 0; i < LAN_SPINES; i++)
+		busiest = lan_spine_bytes(i) > lan_spine_bytes(busiest) ? i : busiest;
+	lan_silence_spine(&job, busiest);
+	before = lan_spine_bytes(busiest);
+	job_move(&job, STREAM_BYTES + 4 * MIB);
+	cr_assert_lt(lan_spine_bytes(busiest), before + MIB / 2);
+	job_end(&job);
+}
+
+Test(spines, are_taken_and_a_silent_one_left_with_no_copy_threads)
+{
+	check_spines("0");
+}
+
+Test(spines, are_taken_and_a_silent_one_left_with_copy_threads)
+{
+	check_spines("1");
+}
+
+/* A handshake takes ten times the stall time to cross, and each of its packets several times. */
+Test(slow_path, is_used_and_not_taken_for_a_small_mtu)
+{
+	struct pair pair;
+	struct peer peer;
+
+	setenv("WEFT_STALL_MS", "40", 1);
+	lan_open_with(1);
+	lan_shell(NULL, SWITCH, "tc qdisc add dev f0 root tbf rate 64kbit burst 1600 limit 1m");
+	lan_enter(FAR);
+	peer_start(&peer, &(struct net){ .version = ABI_NEWEST }, NULL, "recv 1x4000");
+	lan_enter(NEAR);
+	MUST(peer_try(&peer, &pair.tx, newest_net(), true, MIB) == OK);
+	finish(&pair, start_send(&pair.tx, 0, 4000, 0, 0), NULL, NULL);
+	cr_assert_eq(peer_end(&peer, false), 0);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp/eth0").bytes, 4000);
+	MUST(!WARNINGS_WITH("MTU"));
+}
+
+/* Otherwise a veth would pass a bundle of frames whole. */
+static void start_with_single_frames(int interfaces)
+{
+	setenv("WEFT_STALL_MS", "200", 1);
+	setenv("WEFT_MULTIPATH_LANES", "0", 1);
+	lan_open_with(interfaces);
+	lan_shell(NULL, NEAR, "ip link set eth0 gso_max_segs 1");
+	lan_start(&job, NULL);
+}
+
+Test(large_packets, that_start_to_vanish_are_made_smaller)
+{
+	start_with_single_frames(1);
+	lan_shell(&job, SWITCH,
+		  "echo 'table bridge t { chain c { type filter hook forward priority 0; "
+		  "meta length > 1400 drop; }; }' | nft -f -");
+	job_move(&job, STREAM_BYTES + 2 * MIB);
+	JOB_UNTIL(&job, WARNINGS_WITH("MTU", "from eth0"));
+	job_end(&job);
+}
+
+/*
+ * The rule changes a byte before TCP's checksum is made, as a faulty box that makes it anew does.
+ */
+static void corrupt_eth0(const char *how_often)
+{
+	lan_shell(
+		&job, NEAR,
+		"echo 'table ip t { chain c { type filter hook output priority 0; oifname eth0 "
+		"meta length > 1400 numgen inc mod %s @th,4000,32 set 0x55aa55aa; }; }' | nft -f -",
+		how_often);
+}
+
+Test(corruption, on_the_only_rail_is_repaired_counted_and_warned_of)
+{
+	start_with_single_frames(1);
+	corrupt_eth0("1000 == 500");
+	JOB_UNTIL(&job, corruptions_on(job.peer.pid, "eth0") > 4 &&
+				WARNINGS_WITH("checksum", "from eth0"));
+	job_end(&job);
+}
+
+Test(corruption, that_goes_on_has_the_rail_left)
+{
+	start_with_single_frames(2);
+	corrupt_eth0("1000 == 500");
+	job_await_rails(&job, "tcp/eth1");
+	lan_check_interface(&job, 1);
+	job_run(&job, 500);
+	lan_check_interface(&job, 1);
+	cr_assert_geq(corruptions_on(job.peer.pid, "eth0"), 3);
+	cr_assert_eq(corruptions_on(job.peer.pid, "eth1"), 0);
+	job_end(&job);
+}

@@ -1,0 +1,128 @@
+/* Multipath on RoCE, over simulated spines that choose by a hash of the UDP port. */
+#include "tests/rdma/simulated.h"
+#include "tests/support/job.h"
+
+#define SPINES 4
+#define SPINE_MBPS 200
+
+static struct sim_spine *spines;
+static struct job job;
+
+static void start_on_spines(bool infiniband, const char *peer_settings)
+{
+	struct sim_fabric *fabric = sim_fabric();
+	char settings[128];
+
+	sim_add_device("a", infiniband, 1);
+	sim_add_device("b", infiniband, 1);
+	spines = fabric->spines;
+	fabric->spine_count = SPINES;
+	for (int i = 0; i < SPINES; i++)
+		spines[i].mbps = SPINE_MBPS;
+	setenv("NCCL_IB_HCA", "a", 1);
+	setenv("WEFT_STALL_MS", "200", 0);
+	setenv("WEFT_TRANSPORTS", "ib", 1);
+	snprintf(settings, sizeof(settings), "NCCL_IB_HCA=b %s", peer_settings);
+	job_start(&job, settings);
+}
+
+static int spines_with(uint64_t bytes)
+{
+	int count = 0;
+
+	sim_lock();
+	for (int i = 0; i < SPINES; i++)
+		count += spines[i].bytes >= bytes;
+	sim_unlock();
+	return count;
+}
+
+/* Count this process's queue pairs that are connected by the spine. */
+static int lanes_by(const struct sim_spine *spine)
+{
+	const struct sim_fabric *fabric = sim_fabric();
+	int count = 0;
+
+	sim_lock();
+	for (const struct sim_qp *qp = fabric->qps; qp < fabric->qps + fabric->qp_slots.end; qp++)
+		count += qp->number && qp->pid == getpid() && qp->attr.qp_state == IBV_QPS_RTS &&
+			 sim_spine_of(qp) == spine;
+	sim_unlock();
+	return count;
+}
+
+static void check_at_most(int lanes)
+{
+	for (uint64_t end = job.stream.bytes + 12 * MIB; job.stream.bytes < end;
+	     job_move(&job, MIB))
+		MUST(lanes_on(SELF, SENDERS, "ib").up <= lanes);
+	job_end(&job);
+}
+
+Test(multipath, a_busy_connection_takes_further_spines_and_a_quiet_one_gives_them_up)
+{
+	setenv("WEFT_STALL_MS", "60", 1);
+	start_on_spines(ROCE, "");
+	JOB_UNTIL(&job, spines_with(2 * MIB) >= 3);
+	while (job.stream.done < job.stream.started)
+		MUST(stream_test(&job.stream) == OK);
+	COUNTERS_AWAIT(lanes_on(SELF, SENDERS, "ib").up == 1 &&
+		       lanes_on(job.peer.pid, RECEIVERS, "ib").up == 1);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, 0);
+}
+
+/* The stall time is so long that the slow spine does not seem silent. */
+Test(multipath, lanes_leave_a_slow_spine)
+{
+	struct sim_spine *slow;
+
+	setenv("WEFT_STALL_MS", "2000", 1);
+	start_on_spines(ROCE, "");
+	slow = sim_spine_of(qp_of(&sim_fabric()->devices[0]));
+	JOB_UNTIL(&job, LINES_WITH(WEFT_INFO, "lanes gave", "kept"));
+	capture_clear();
+	SIM_SET(slow->mbps, SPINE_MBPS / 10);
+	JOB_UNTIL(&job, !lanes_by(slow) && LINES_WITH(WEFT_INFO, "held a message up") +
+						   LINES_WITH(WEFT_INFO, "is slow"));
+	job_end(&job);
+}
+
+Test(multipath, a_lane_leaves_a_silent_spine_for_another_between_the_same_ports)
+{
+	struct sim_spine *silent;
+
+	setenv("WEFT_MULTIPATH_LANES", "0", 1);
+	start_on_spines(ROCE, "");
+	silent = sim_spine_of(qp_of(&sim_fabric()->devices[0]));
+	SIM_SET(silent->mbps, 0);
+	job_move(&job, STREAM_BYTES + MIB);
+	job_end(&job);
+	cr_assert_geq(spines_with(MIB / 2), 2);
+}
+
+Test(multipath, keeps_to_the_senders_limit)
+{
+	setenv("WEFT_MULTIPATH_LANES", "2", 1);
+	start_on_spines(ROCE, "WEFT_MULTIPATH_LANES=256");
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up > 1);
+	check_at_most(3);
+}
+
+Test(multipath, keeps_to_the_receivers_limit)
+{
+	start_on_spines(ROCE, "WEFT_MULTIPATH_LANES=2");
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up > 1);
+	for (int i = 0; i < 12; i++) {
+		job_move(&job, MIB);
+		MUST(lanes_on(job.peer.pid, RECEIVERS, "ib").up <= 3);
+	}
+	job_end(&job);
+}
+
+/* Its subnet manager chooses one path for two ports. */
+Test(multipath, is_not_tried_on_infiniband)
+{
+	start_on_spines(INFINIBAND, "");
+	check_at_most(1);
+}
