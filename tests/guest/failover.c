@@ -60,7 +60,8 @@ Test(failover, a_firewall_that_rejects_tcp_is_no_exit_while_rdma_answers, .fini 
 	guest_start(&job, "NCCL_IB_HCA=rxe_b");
 	job_shell(&job, "echo 'table inet t { chain c { type filter hook input priority 0; "
 			"tcp flags & rst == 0 reject with tcp reset; }; }' | nft -f -");
-	MUST(reset_connections() > 0);
+	reset_connections(); /* The firewall has reset any socket that was in use meanwhile. */
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "tcp/lo").failovers);
 	job_run(&job, 2000); /* far beyond the 400 ms after which refusals alone mean an exit */
 	guest_check_interfaces(&job, PORT0);
 	job_shell(&job, "nft flush ruleset");
