@@ -39,6 +39,24 @@ static void move_exactly(int from, int to, size_t len)
 		len -= move(from, to, len);
 }
 
+/*
+ * Forward the sender's frames up to its next fragment. It may ask for acknowledgements or send a
+ * keepalive at any time, so a test must call this before it counts the bytes of a fragment.
+ */
+static void move_up_to_fragment(const struct relay *relay)
+{
+	struct weft_tcp_frame frame;
+
+	for (;;) {
+		UNTIL(recv(relay->near, &frame, sizeof(frame), MSG_PEEK | MSG_DONTWAIT) ==
+		      sizeof(frame))
+			;
+		if (frame.kind != WEFT_TCP_CTRL)
+			return;
+		move_exactly(relay->near, relay->far, sizeof(frame) + frame.len);
+	}
+}
+
 static void move_both_ways(const struct relay *relay)
 {
 	move(relay->near, relay->far, ALL);
@@ -218,6 +236,7 @@ static void transfer_with_flip(size_t len, size_t flipped, bool watched, bool ll
 	recv = start_recv(&pair->rx, 0, 256 * KIB, 0);
 	UNTIL((send = try_send(&pair->tx, 0, len, 0)))
 		move_both_ways(&relay);
+	move_up_to_fragment(&relay);
 	for (size_t left = flipped; left; left -= move(relay.near, relay.far, left))
 		MUST(!is_done(&pair->rx, recv, NULL) &&
 		     (len <= 64 * KIB || !is_done(&pair->tx, send, NULL)));
@@ -260,6 +279,7 @@ Test(stream, keeps_a_message_that_was_half_read_before_its_receive_was_posted)
 	relay_open(&relay, 8192);
 	other = start_recv(&pair->rx, 4096, 8, 1);
 	finish(pair, start_send(&pair->tx, 0, 1000, 0, 1), NULL, NULL);
+	move_up_to_fragment(&relay);
 	move_exactly(relay.near, relay.far, 500);
 	MUST(!is_done(&pair->rx, other, NULL));
 	recv = start_recv(&pair->rx, 0, 4096, 0);
@@ -300,6 +320,7 @@ Test(stream, that_is_cut_at_any_byte_resumes_with_the_whole_message_once)
 		recv = start_recv(&pair->rx, 0, 4096, 0);
 		finish(pair, start_send(&pair->tx, 0, 100, 0, 1), NULL, NULL);
 		memset(pair->tx.memory, 0xee, 100);
+		move_up_to_fragment(&relay);
 		move_exactly(relay.near, relay.far, at);
 		MUST(at == frame_bytes || !is_done(&pair->rx, recv, NULL));
 		cut(&relay);
