@@ -21,6 +21,8 @@ enum weft_notice {
 	WEFT_NOTICES,
 };
 
+#define WEFT_CORRUPTION_ADVICE "Check the NICs, cables and switches on the way"
+
 /* From now on print notices as well as logging them, because the logger is going to drop them. */
 void weft_notices_print(void);
 

@@ -79,9 +79,7 @@ void weft_own_context_create(struct weft_stager *stager)
 		status = create(&context, SCHED_YIELD, device);
 	if (!status) {
 		stager->own.context = context;
-		/*
-		 * These two would take half of the context's memory, and the kernel uses neither.
-		 */
+		/* These take half of the context's memory, and the kernel uses neither. */
 		set_limit(STACK_SIZE, 0);
 		set_limit(MALLOC_HEAP_SIZE, 0);
 		status = load_kernel(&stager->own);
@@ -89,8 +87,8 @@ void weft_own_context_create(struct weft_stager *stager)
 	}
 	if (status)
 		weft_warn("GPU %d: CUDA gave error %d for a %s of Weft's own, so copies for TCP "
-			  "may have "
-			  "to wait for the program. Leave 600 MB of the GPU's memory free",
+			  "may have to wait for the program. Leave 600 MB of the GPU's memory "
+			  "free",
 			  stager->ordinal, status, stager->own.context ? "kernel" : "context");
 }
 

@@ -174,8 +174,7 @@ static void on_route_tested(struct weft_conn *conn, const struct weft_sock *sock
 			return;
 	}
 	if (state->purpose == WEFT_FIND_OTHER_ROUTE)
-		weft_lane_set_why(lane, "checksums keep being wrong. Check the NICs, cables and "
-					"switches on the way");
+		weft_lane_set_why(lane, "checksums keep being wrong. " WEFT_CORRUPTION_ADVICE);
 	if (state->purpose != WEFT_FIND_BETTER_ROUTE) {
 		leave_for(conn, &sock->path);
 	} else if (sock->detour || (sock->path.mss && !state->detour)) {

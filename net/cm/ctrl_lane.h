@@ -38,7 +38,7 @@ struct weft_cm_ctrl_lane {
 /* One step of a round: finish a dial, close a fenced socket, and start a dial if one is due. */
 void weft_ctrl_lane_step(struct weft_conn *conn, uint64_t now);
 
-/* Sender: the receiver has lost the lane's present socket, as its PROBE says. */
+/* Sender: a PROBE says that the receiver has lost, or suspects, the lane's present socket. */
 void weft_ctrl_lane_on_probe(struct weft_conn *conn, const struct weft_sock *sock);
 
 /* Receiver: make the socket of a CONNECT the control lane. On failure the socket is closed. */

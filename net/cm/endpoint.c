@@ -7,23 +7,6 @@
 #include "net/conn/tx.h"
 #include "net/proto/proto.h"
 
-#define MAX_TRY_DOUBLINGS 3
-
-/*
- * Most tries are short, so that a path is found soon after its return. Every second one is twice as
- * long, every fourth four times, and so on, so that a path with any round trip connects in the end.
- * The control lane's round trip is the best guess of a new lane's.
- */
-static uint64_t patience_of_try(const struct weft_lane *lane)
-{
-	unsigned sweeps = lane->history.failed_tries / WEFT_MAX(lane->history.candidates, 1);
-	unsigned doublings = (unsigned)__builtin_ctz((sweeps + 1) | WEFT_BIT(MAX_TRY_DOUBLINGS));
-	struct weft_lane *ctrl = weft_ctrl_lane(lane->conn);
-	uint64_t rtt = weft_lane_is_up(ctrl) ? ctrl->ep->ops->get_acks(ctrl->ep).min_rtt_ns : 0;
-
-	return (weft_conn_stall_ns(lane->conn) << doublings) + 2 * WEFT_MAX(rtt, lane->silence.rtt);
-}
-
 struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 {
 	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
@@ -32,7 +15,6 @@ struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 				      .first_count = lane->retired,
 				      .mtu = lane->setup.mtu,
 				      .address_pair = lane->address_pair,
-				      .patience = patience_of_try(lane),
 				      .traffic_class = lane->conn->cm->traffic_class,
 				      .fd = -1,
 				      .thread = -1 };

@@ -15,7 +15,7 @@ struct weft_cm_endpoints {
 int weft_conn_list_traffic(const struct weft_conn *conn,
 			   struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC]);
 
-/* Get the arguments for the lane's next endpoint, with no socket and no copy thread. */
+/* Get the arguments for the lane's next endpoint, with no socket, copy thread or patience. */
 struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane);
 
 /* Give the lane an endpoint made with those. Without memory it is closed, and lane->why is set. */

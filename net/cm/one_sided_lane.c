@@ -8,6 +8,7 @@
 #include "net/sock/dial.h"
 
 #define LONGEST_TRY_STALL_TIMES 16 /* Without this limit, rdma_cm may go on for minutes. */
+#define MAX_TRY_DOUBLINGS 3
 
 void weft_one_sided_lane_start(struct weft_lane *lane, unsigned rail_index,
 			       unsigned peer_rail_index, uint64_t now)
@@ -24,6 +25,21 @@ void weft_one_sided_lane_start(struct weft_lane *lane, unsigned rail_index,
 		return;
 	}
 	weft_lane_start_connecting(lane, rail_index, peer_rail_index, weft_epoch_next());
+}
+
+/*
+ * Most tries are short, so that a path is found soon after its return. Every second one is twice as
+ * long, every fourth four times, and so on, so that a path with any round trip connects in the end.
+ * The control lane's round trip is the best guess of a new lane's.
+ */
+static uint64_t patience_of_try(const struct weft_lane *lane)
+{
+	unsigned sweeps = lane->history.failed_tries / WEFT_MAX(lane->history.candidates, 1);
+	unsigned doublings = (unsigned)__builtin_ctz((sweeps + 1) | WEFT_BIT(MAX_TRY_DOUBLINGS));
+	struct weft_lane *ctrl = weft_ctrl_lane(lane->conn);
+	uint64_t rtt = weft_lane_is_up(ctrl) ? ctrl->ep->ops->get_acks(ctrl->ep).min_rtt_ns : 0;
+
+	return (weft_conn_stall_ns(lane->conn) << doublings) + 2 * WEFT_MAX(rtt, lane->silence.rtt);
 }
 
 /*
@@ -44,6 +60,7 @@ static bool create_ep(struct weft_lane *lane)
 		weft_lane_fail(lane, "%s may not take this GPU's memory", rail->name);
 		return false;
 	}
+	args.patience = patience_of_try(lane);
 	snprintf(why, sizeof(why), "%s is down. Check its cable and switch port", rail->name);
 	weft_conn_unlock(conn);
 	if (!rail->down)

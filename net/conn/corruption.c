@@ -1,6 +1,5 @@
 #include "net/conn/corruption.h"
 
-#define ADVICE "Check the NICs, cables and switches on the way"
 /* So many faults, with no steady spell between any two, mean that the rail keeps corrupting. */
 #define TOO_MANY 3
 #define SHUN_STALL_TIMES 256
@@ -38,7 +37,8 @@ void weft_lane_on_corrupt_socket(struct weft_lane *lane)
 
 	if (count_faults(lane, 1, now) >= TOO_MANY && lane->conn->sender)
 		weft_lane_shun(route_owner(lane), now);
-	weft_lane_fail(lane, "a checksum was wrong, so %s, and are sent again. " ADVICE,
+	weft_lane_fail(lane,
+		       "a checksum was wrong, so %s, and are sent again. " WEFT_CORRUPTION_ADVICE,
 		       lane->ep->why);
 }
 
@@ -54,10 +54,11 @@ void weft_lane_review_corrupt_packets(struct weft_lane *lane)
 		weft_conn_warn(
 			lane->conn, WEFT_NOTICE_CORRUPTION,
 			"%s: a checksum was wrong, so a packet was changed on the way, and is "
-			"sent again. " ADVICE,
+			"sent again. " WEFT_CORRUPTION_ADVICE,
 			lane->name);
 	if (lately < TOO_MANY)
 		return;
 	weft_lane_shun(lane, now);
-	weft_lane_fail(lane, "checksums keep being wrong on %s. " ADVICE, lane->rail->name);
+	weft_lane_fail(lane, "checksums keep being wrong on %s. " WEFT_CORRUPTION_ADVICE,
+		       lane->rail->name);
 }

@@ -4,7 +4,7 @@
 
 #include "net/conn/conn.h"
 
-/* The result is freed with free(). This needs no lock. */
+/* These two need no lock. */
 struct weft_rx *weft_rx_create(struct weft_conn *conn);
 void weft_rx_destroy(struct weft_rx *rx);
 

@@ -161,13 +161,13 @@ static uint32_t ring_start(const struct weft_tx *tx, size_t len)
 	return (tx->ring_head | (tx->ring_bytes - 1)) + 1;
 }
 
-/* The ring can be replaced only while it is empty. */
-WEFT_COLD WEFT_NOINLINE static bool fits_long_ring(struct weft_tx *tx, size_t len)
+/* Try to change to the long ring. That is possible only while the ring is empty. */
+WEFT_COLD WEFT_NOINLINE static bool use_long_ring(struct weft_tx *tx)
 {
 	char *ring;
 
-	if (len > WEFT_MAX_LONG_EAGER_BYTES || tx->ring != tx->usual_ring)
-		return len <= WEFT_MAX_LONG_EAGER_BYTES;
+	if (tx->ring != tx->usual_ring)
+		return true;
 	ring = tx->retx_head == tx->retx_tail ? malloc(WEFT_LONG_RING_BYTES) : NULL;
 	if (!ring)
 		return false;
@@ -183,7 +183,7 @@ static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft
 
 	return !conn->agreed.has_one_sided && !weft_mr_in_gpu(mr) &&
 	       (len <= weft_conn_max_copy_bytes(conn) ||
-		(tx->on_long_path && fits_long_ring(tx, len))) &&
+		(tx->on_long_path && len <= WEFT_MAX_LONG_EAGER_BYTES && use_long_ring(tx))) &&
 	       weft_lane_can_post(&conn->lanes[WEFT_CTRL_LANE]) &&
 	       tx->retx_head - tx->retx_tail < WEFT_EAGER_RING_MESSAGES &&
 	       (uint32_t)(ring_start(tx, len) + len - tx->ring_tail) <= tx->ring_bytes;

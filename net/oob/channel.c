@@ -184,7 +184,7 @@ static void run_link(struct weft_task *task)
 		weft_notice(
 			WEFT_NOTICE_CORRUPTION,
 			"%s: a checksum was wrong, so a set-up message was changed on the way, and "
-			"is sent again. Check the NICs, cables and switches on the way",
+			"is sent again. " WEFT_CORRUPTION_ADVICE,
 			link->rail->name);
 	}
 	if ((err && err != -EAGAIN) || (!err && frame.acked > channel->begun)) {
