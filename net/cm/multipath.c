@@ -7,8 +7,10 @@
 
 #define PERIODS_PER_STALL_TIME 10
 #define ROUND_TRIPS_PER_PERIOD 4
-#define BACKLOG_FRAGS 4 /* A backlog is this many of the smallest fragments. */
-#define FULL_SPEED 0.8  /* The share of a device's speed beyond which no path would help. */
+/* A backlog is this many of the smallest fragments, and lasts for this many round trips. */
+#define BACKLOG_FRAGS 4
+#define BACKLOG_ROUND_TRIPS 4
+#define FULL_SPEED 0.8 /* The share of a device's speed beyond which no path would help. */
 #define BYTES_PER_NS_AT_1_MBPS (1.0 / 8000)
 
 /* Eight lanes miss a given one of four paths once in ten trials, so a few trials run in a row. */
@@ -16,8 +18,8 @@
 #define TRIALS_IN_A_ROW 2
 #define MAX_PAUSE_DOUBLINGS 8
 #define MAX_EXTENSIONS 3
-#define WORTHWHILE_GAIN                                                                            \
-	1.12 /* It is well above the noise, and below what one path in eight adds. */
+/* This is well above the noise, and below what one path in eight adds. */
+#define WORTHWHILE_GAIN 1.12
 #define FREE_REPLACEMENTS 8
 #define CONGESTED_FAILURES 5 /* The pause after congestion is as after so many trials in vain. */
 
@@ -33,21 +35,20 @@ static uint64_t hashed_class(const struct weft_conn *conn)
 	return conn->credits.lane->rail->hashed_paths ? lanes : 0;
 }
 
-static struct weft_acks ctrl_acks(struct weft_conn *conn)
+/* One-sided lanes do not measure theirs. */
+static uint64_t round_trip_ns(struct weft_conn *conn)
 {
-	struct weft_lane *ctrl = weft_ctrl_lane(conn);
+	struct weft_ep *ep = weft_ctrl_lane(conn)->ep;
 
-	if (conn->cache.now_one_sided)
-		return (struct weft_acks){ 0 };
-	return ctrl->ep->ops->get_acks(ctrl->ep);
+	return conn->cache.now_one_sided ? 0 : ep->ops->get_acks(ep).min_rtt_ns;
 }
 
 /* What is merely on its way is no backlog: on a long path, the caller's window sets the rate. */
-static bool has_backlog(struct weft_conn *conn, const struct weft_reading *reading)
+static bool has_backlog(const struct weft_conn *conn, const struct weft_reading *reading,
+			uint64_t rtt)
 {
 	return reading->open_bytes >= BACKLOG_FRAGS * (double)conn->cache.min_frag &&
-	       reading->open_bytes >=
-		       WEFT_MUCH_SLOWER * reading->rate * (double)ctrl_acks(conn).min_rtt_ns;
+	       reading->open_bytes >= BACKLOG_ROUND_TRIPS * reading->rate * (double)rtt;
 }
 
 static bool is_at_full_speed(const struct weft_conn *conn, const struct weft_reading *reading)
@@ -100,18 +101,6 @@ static uint64_t add_lanes(struct weft_conn *conn, uint64_t lane_class)
 	return added;
 }
 
-static bool is_much_slower(const struct weft_lane *lane)
-{
-	const struct weft_pace *pace = &lane->pace;
-	const struct weft_lane *other;
-
-	WEFT_FOR_EACH_LANE(other, lane->conn, pace->bytes ? lane->conn->cache.active : 0)
-		if (other->pace.bytes && weft_lanes_share_ports(lane, other) &&
-		    pace->ns / pace->bytes > WEFT_MUCH_SLOWER * other->pace.ns / other->pace.bytes)
-			return true;
-	return false;
-}
-
 /*
  * A slow lane first delivers what it holds. Then it is made again, or if it is an extra one, a
  * trial may take its place. If that keeps happening, the paths are not the cause, and the pauses
@@ -126,7 +115,7 @@ static void replace_slow_lanes(struct weft_conn *conn, uint64_t now)
 	struct weft_lane *lane;
 
 	WEFT_FOR_EACH_LANE(lane, conn, since >= pause ? conn->cache.active : 0)
-		if (is_much_slower(lane))
+		if (weft_lane_is_slow(lane))
 			slow |= weft_lane_bit(lane);
 	if (!slow)
 		return;
@@ -189,10 +178,7 @@ static void judge_trial(struct weft_conn *conn, double rate, uint64_t now)
 	state->trial_at = now;
 }
 
-/*
- * If lanes fall silent again and again, all paths lose packets, and more flows only make that
- * worse.
- */
+/* If good lanes fall silent again and again, more flows only make more loss. */
 static void back_off(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_multipath *state = &conn->cm->multipath;
@@ -213,9 +199,6 @@ static void act_on_reading(struct weft_conn *conn, const struct weft_reading *re
 	struct weft_cm_multipath *state = &conn->cm->multipath;
 	bool wants_more;
 
-	state->lacks_backlog = !has_backlog(conn, reading);
-	if (state->lacks_backlog)
-		return;
 	state->backlog_at = now;
 	wants_more = !is_at_full_speed(conn, reading);
 	set_pacing(conn, wants_more || conn->extra, now);
@@ -256,10 +239,14 @@ void weft_multipath_step(struct weft_conn *conn, uint64_t now)
 	if (!meter->period || !lane_class)
 		meter->period = lane_class ? stall / PERIODS_PER_STALL_TIME : 0;
 	if (meter->has_reading && lane_class) {
-		act_on_reading(conn, &meter->reading, now);
+		uint64_t rtt = round_trip_ns(conn);
+
+		state->lacks_backlog = !has_backlog(conn, &meter->reading, rtt);
+		if (!state->lacks_backlog)
+			act_on_reading(conn, &meter->reading, now);
 		state->up_before = conn->up;
-		meter->period = WEFT_MAX(stall / PERIODS_PER_STALL_TIME,
-					 ROUND_TRIPS_PER_PERIOD * ctrl_acks(conn).min_rtt_ns);
+		meter->period =
+			WEFT_MAX(stall / PERIODS_PER_STALL_TIME, ROUND_TRIPS_PER_PERIOD * rtt);
 	}
 	meter->has_reading = false;
 	if (conn->extra)

@@ -55,7 +55,7 @@ struct weft_stall_check {
 	uint64_t last_at;      /* When it last did. */
 	uint64_t moved_at;     /* When it last found that a fragment had been delivered. */
 	uint64_t left_path_at; /* When a lane last left one of several paths between two ports. */
-	uint8_t paths_left;    /* How often that has happened, each soon after the last. */
+	double paths_left;     /* How often that has happened, each soon after the last. */
 	uint32_t deliveries;   /* The value of weft_conn_deliveries() at its last check. */
 };
 

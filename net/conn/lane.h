@@ -39,9 +39,14 @@ enum weft_lane_state {
 /* A sender's measure of a lane's speed: the bytes it delivered over the time that it was busy. */
 struct weft_pace {
 	double bytes, ns; /* Both decay. They are 0 if the pace is not known. */
-	uint64_t
-		since; /* When the lane last became busy or delivered, or 0 if that is not known. */
+	uint64_t since;   /* When the lane last became busy or delivered, or 0 if not known. */
 };
+
+/* Returns 0 if the pace is not known. */
+static inline double weft_pace_ns_per_byte(const struct weft_pace *pace)
+{
+	return pace->bytes ? pace->ns / pace->bytes : 0;
+}
 
 /* What data/stall.c has seen of the acknowledgements on a lane's present endpoint. */
 struct weft_silence {

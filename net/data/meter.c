@@ -48,7 +48,7 @@ static void take_reading(struct weft_conn *conn)
 	weft_conn_kick(conn);
 }
 
-/* A period lasts until a whole backlog has passed, since its start shows the period before. */
+/* A later period lasts until a whole backlog has passed, since its start shows the one before. */
 void weft_meter_on_done(struct weft_conn *conn, struct weft_send *send)
 {
 	struct weft_meter *meter = &conn->tx->meter;
@@ -64,6 +64,7 @@ void weft_meter_on_done(struct weft_conn *conn, struct weft_send *send)
 	meter->device_bytes_then = all;
 	meter->open_bytes -= send->size;
 	send->metered = false;
-	if (sums->ns >= meter->period && sums->bytes > meter->open_bytes)
+	if (sums->ns >= meter->period &&
+	    (sums->bytes > meter->open_bytes || !meter->delivered_then))
 		take_reading(conn);
 }

@@ -95,7 +95,7 @@ static uint64_t fragment_time(const struct weft_lane *lane)
 		return 0;
 	bytes = lane->inflight[lane->retired & lane->inflight_mask].len;
 	if (lane->pace.bytes)
-		ns = bytes * SLOWEST_BY_PACE * lane->pace.ns / lane->pace.bytes;
+		ns = bytes * SLOWEST_BY_PACE * weft_pace_ns_per_byte(&lane->pace);
 	else
 		ns = bytes * NS_PER_BYTE_AT_1_MBPS * SLOWEST / WEFT_MAX(lane->rail->mbps, 1);
 	meter = &lane->conn->tx->meter;
@@ -132,16 +132,24 @@ static uint64_t patience_beside_sibling(const struct weft_lane *lane, uint64_t n
 	return least + doubled(lane, fragment_time(lane), now) + lane->silence.rtt;
 }
 
-/* The lanes of one dead path are lost at about one time, and count once. */
-static void count_path_left(struct weft_conn *conn, uint64_t now)
+/*
+ * A lane that is new, or slower than its siblings, may only have met a bad path. So its silence
+ * says half as much about the network. The lanes of one dead path are lost at about one time, and
+ * count once.
+ */
+static void count_path_left(const struct weft_lane *lane, uint64_t now)
 {
+	struct weft_conn *conn = lane->conn;
 	struct weft_stall_check *check = &conn->stall;
+	bool unproven =
+		conn->cache.paced && (!weft_pace_is_settled(lane) || weft_lane_is_slow(lane));
 	uint64_t since = now - check->left_path_at;
 
+	if (since < 2 * BESIDE_SIBLING_NS)
+		return;
 	if (since >= LOSSY_STALL_TIMES * weft_conn_stall_ns(conn))
-		check->paths_left = 1;
-	else if (since >= 2 * BESIDE_SIBLING_NS && check->paths_left < LOSSY_PATHS_LEFT)
-		check->paths_left++;
+		check->paths_left = 0;
+	check->paths_left += unproven ? 0.5 : 1;
 	check->left_path_at = now;
 }
 
@@ -234,7 +242,7 @@ static void judge(struct weft_lane *lane, uint64_t now)
 		return;
 	}
 	if (outlived && !lane->suspect && shares_ports_with_any(lane, survivors)) {
-		count_path_left(lane->conn, now);
+		count_path_left(lane, now);
 		weft_lane_leave_path(lane);
 	} else {
 		weft_lane_give_up(lane);

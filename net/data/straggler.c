@@ -4,6 +4,20 @@
 #include "net/conn/tx.h"
 
 #define LEAST_NS (10 * WEFT_MSEC) /* A busy host may keep a thread waiting for a time slice. */
+/* How many times slower than a sibling a lane must be, for its path to be left. */
+#define MUCH_SLOWER 4
+
+bool weft_lane_is_slow(const struct weft_lane *lane)
+{
+	double cost = weft_pace_ns_per_byte(&lane->pace);
+	const struct weft_lane *other;
+
+	WEFT_FOR_EACH_LANE(other, lane->conn, lane->conn->cache.active)
+		if (other->pace.bytes && weft_lanes_share_ports(lane, other) &&
+		    cost > MUCH_SLOWER * weft_pace_ns_per_byte(&other->pace))
+			return true;
+	return false;
+}
 
 /* What the lane's siblings between the same ports can do. */
 struct siblings {
@@ -39,7 +53,7 @@ static bool is_straggler(const struct weft_lane *lane, uint64_t now)
 	siblings = siblings_of(lane);
 	if (!siblings.count)
 		return false;
-	bytes = (uint64_t)WEFT_MUCH_SLOWER * oldest->len *
+	bytes = (uint64_t)MUCH_SLOWER * oldest->len *
 		(weft_lane_is_ctrl(lane) ? 1 : siblings.count);
 	limit = (uint64_t)((double)WEFT_MAX(bytes, lane->conn->tx->meter.open_bytes) /
 			   siblings.rate);

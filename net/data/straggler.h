@@ -9,8 +9,9 @@
 
 #include "net/conn/conn.h"
 
-/* How many times slower than a sibling a lane must be, for its path to be left. */
-#define WEFT_MUCH_SLOWER 4
+/* Whether the lane's pace is known, and is much slower than that of a lane between the same ports.
+ */
+bool weft_lane_is_slow(const struct weft_lane *lane);
 
 /* Abandon the lane if it is a straggler. An extra lane is not made again. */
 void weft_lane_drop_if_straggler(struct weft_lane *lane, uint64_t now);

@@ -18,11 +18,6 @@
 #define UNKNOWN_NS_PER_LATE_BYTE 1e9
 #define NOT_NOW (-1.0)
 
-static double ns_per_byte(const struct weft_pace *pace)
-{
-	return pace->bytes ? pace->ns / pace->bytes : 0;
-}
-
 /* A short burst measures latency and not speed, so only a lane with a real backlog is timed. */
 void weft_stripe_measure(struct weft_lane *lane, uint64_t outstanding_before)
 {
@@ -47,7 +42,7 @@ static void forget_pace_if_idle(struct weft_lane *lane, uint64_t now)
 
 	if (!lane->outstanding &&
 	    (double)(now - pace->since) >
-		    FORGET_NS + ns_per_byte(pace) * lane->ep->min_frag * PACE_FRAGS)
+		    FORGET_NS + weft_pace_ns_per_byte(pace) * lane->ep->min_frag * PACE_FRAGS)
 		pace->bytes = pace->ns = 0;
 }
 
@@ -57,7 +52,7 @@ static bool paces_are_uneven(const struct weft_conn *conn)
 	const struct weft_lane *lane;
 
 	WEFT_FOR_EACH_LANE(lane, conn, conn->cache.active) {
-		double cost = ns_per_byte(&lane->pace);
+		double cost = weft_pace_ns_per_byte(&lane->pace);
 
 		if (cost && (!fastest || cost < fastest))
 			fastest = cost;
@@ -94,7 +89,7 @@ static double finish_time(const struct weft_lane *lane, uint32_t len)
 	     !weft_lane_can_post(lane)))
 		return NOT_NOW;
 	if (lane->pace.bytes)
-		return bytes * ns_per_byte(&lane->pace);
+		return bytes * weft_pace_ns_per_byte(&lane->pace);
 	return bytes * (lane->conn->tx->requeued ? UNKNOWN_NS_PER_LATE_BYTE : UNKNOWN_NS_PER_BYTE);
 }
 

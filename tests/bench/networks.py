@@ -24,7 +24,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import mean, median
 
 HANDLE_BYTES = 128
 TCP_PAYLOAD_SHARE = 0.956  # of Ethernet's bytes, at an MTU of 1500
@@ -60,6 +60,7 @@ class Result:
     mbps: float
     stall_ms: float
     by_rdma: float  # the share of the bytes
+    slowest: float  # the slowest stream's rate over the mean
 
 
 def shell(script: str) -> None:
@@ -149,7 +150,7 @@ def run_streams(ends: list[list[str]], network: Network, env: dict[str, str]) ->
     if not all(lines):
         sys.exit(f"{network.title}: a stream failed: {ends[0]}")
     rates, stalls, shares = ([float(line[i]) for line in lines] for i in (1, 2, 3))
-    return Result(sum(rates), max(stalls), max(shares) / network.streams)
+    return Result(sum(rates), max(stalls), max(shares) / network.streams, min(rates) / mean(rates))
 
 
 def measure(args: argparse.Namespace, library: str, network: Network) -> Result:
@@ -185,6 +186,8 @@ def cell(results: list[Result], capacity: float, roce: bool) -> str:
     shares = [result.mbps / capacity for result in results]
     text = f"{median(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})"
     text += f", {max(result.stall_ms for result in results):.0f} ms"
+    if (slowest := median(result.slowest for result in results)) < 1:
+        text += f", the slowest stream at {slowest:.0%} of the mean"
     return text + (f", {min(min(r.by_rdma, 1) for r in results):.0%} by RDMA" if roce else "")
 
 

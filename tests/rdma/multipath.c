@@ -101,6 +101,21 @@ Test(multipath, a_lane_leaves_a_silent_spine_for_another_between_the_same_ports)
 	cr_assert_geq(spines_with(MIB / 2), 2);
 }
 
+/* Each spine in turn drops all for a moment, as full queues do. */
+Test(multipath, gives_its_lanes_up_in_a_network_that_keeps_losing_packets)
+{
+	start_on_spines(ROCE, "");
+	JOB_UNTIL(&job, spines_with(MIB) >= 3);
+	for (int turn = 0; !LINES_WITH(WEFT_INFO, "is congested"); turn++) {
+		MUST(turn < 100);
+		SIM_SET(spines[turn % SPINES].mbps, 0);
+		job_run(&job, 120);
+		SIM_SET(spines[turn % SPINES].mbps, SPINE_MBPS);
+	}
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up == 1);
+	job_end(&job);
+}
+
 Test(multipath, keeps_to_the_senders_limit)
 {
 	setenv("WEFT_MULTIPATH_LANES", "2", 1);

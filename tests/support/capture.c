@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct captured_line {
 	int level;
@@ -32,7 +34,7 @@ void capture_log(int level, unsigned long subsystems, const char *file, int line
 	vsnprintf(entry->text, sizeof(entry->text), fmt, args);
 	va_end(args);
 	if (getenv("TEST_VERBOSE"))
-		fprintf(stderr, "%s\n", entry->text);
+		fprintf(stderr, "%.3f %s\n", (double)weft_now() / WEFT_SEC, entry->text);
 	pthread_mutex_unlock(&lock);
 }
 
