@@ -261,33 +261,51 @@ static void *poll_lines(void *arg)
 	return NULL;
 }
 
-/* Under ThreadSanitizer this also shows that every store into a polled buffer is atomic. */
+/* If `early`, the message arrives before its receive is posted, and waits in the eager ring. */
+static void transfer_polled(struct pair *pair, size_t len, uint64_t flag, bool marked, bool early)
+{
+	struct gpu gpu = { (uint64_t *)(void *)pair->rx.memory, len / 128, flag, 0 };
+	uint64_t *words = (void *)pair->tx.memory;
+	void *data = pair->rx.memory, *recv, *send = NULL;
+	pthread_t thread;
+	int tag = 0;
+
+	for (size_t i = 0; i < len / 8; i++)
+		words[i] = i % 16 == 15 ? flag : flag ^ (i / 16);
+	if (early) {
+		finish(pair, post_send(&pair->tx, 0, len, tag), NULL, NULL);
+		send = post_send(&pair->tx, 0, 0, tag + 1);
+		finish(pair, send, start_recv(&pair->rx, len, 0, tag + 1), NULL);
+	}
+	MUST(!pthread_create(&thread, NULL, poll_lines, &gpu));
+	MUST(net_irecv(pair->rx.net, pair->rx.comm, 1, &data, &pair->rx.bytes, &tag,
+		       &pair->rx.mhandle, marked, &recv) == OK);
+	send = early ? NULL : post_send(&pair->tx, 0, len, tag);
+	MUST(finish(pair, send, recv, NULL) == (int)len);
+	pthread_join(thread, NULL);
+	MUST(!gpu.torn);
+}
+
+/*
+ * NCCL does not mark every receive that a GPU polls. Under ThreadSanitizer this also shows that
+ * every store into a polled buffer is atomic.
+ */
 EACH_VERSION(messages, a_polled_flag_never_shows_before_its_data)
 {
 	static const size_t lens[] = { 600 * KIB, 75 * KIB, 9600,
 				       1152 }; /* whole lines of 128 bytes */
 	struct pair pair;
+	uint64_t count = 0;
 
 	if (!over_tcp() && !over_dpdk())
 		cr_skip_test("on RDMA the order of stores is the adapter's, not Weft's");
 	pair_open(&pair, net, 600 * KIB);
-	for (uint64_t flag = 1; flag <= 12; flag++) {
-		size_t len = lens[flag % WEFT_ARRAY_SIZE(lens)];
-		struct gpu gpu = { (uint64_t *)(void *)pair.rx.memory, len / 128, flag << 32, 0 };
-		uint64_t *words = (void *)pair.tx.memory;
-		void *data = pair.rx.memory, *recv, *send;
-		pthread_t thread;
-		int tag = 0;
+	for (int round = 0; round < 4; round++) {
+		bool marked = round % 2;
 
-		for (size_t i = 0; i < len / 8; i++)
-			words[i] = i % 16 == 15 ? flag << 32 : (flag << 32) ^ (i / 16);
-		MUST(!pthread_create(&thread, NULL, poll_lines, &gpu));
-		MUST(net_irecv(net, pair.rx.comm, 1, &data, &pair.rx.bytes, &tag, &pair.rx.mhandle,
-			       true, &recv) == OK);
-		send = post_send(&pair.tx, 0, len, 0);
-		MUST(finish(&pair, send, recv, NULL) == (int)len);
-		pthread_join(thread, NULL);
-		MUST(!gpu.torn);
+		for (size_t i = 0; i < WEFT_ARRAY_SIZE(lens); i++)
+			transfer_polled(&pair, lens[i], ++count << 32, marked, false);
+		transfer_polled(&pair, 9600, ++count << 32, marked, true);
 	}
 	pair_close(&pair);
 }

@@ -18,9 +18,11 @@
 #define EAL "--no-huge\t-m\t128\t--no-pci"
 #define AF_PACKET_ON(number) "\t--vdev=net_af_packet" #number ",iface=eth" #number
 #define JUMBO ",blocksz=36864,framesz=9216,framecnt=512"
-#define DROP                                                                                       \
-	"echo \"table bridge t { chain c { type filter hook forward priority 0; %s drop; }; }\" "  \
-	"| nft -f -"
+#define RULE(action)                                                                               \
+	"echo \"table bridge t { chain c { type filter hook forward priority 0; %s " action        \
+	"; }; }\" | nft -f -"
+#define DROP RULE("drop")
+#define CORRUPT RULE("@th,4000,32 set 0x55aa55aa")
 
 /*
  * A DPDK port acknowledges only while its process runs, so a busy machine looks like a dead link.
@@ -116,6 +118,25 @@ Test(deadline_ports, that_are_fused_share_the_data_and_stand_in_for_each_other)
 				!lanes_on(SELF, NEWEST_SENDER, "dpdk/dpdk1").up);
 	move_by("dpdk/dpdk0", 2 * MIB);
 	end_with_none_by_tcp();
+}
+
+Test(ports, that_keep_corrupting_are_left)
+{
+	uint64_t left;
+
+	setenv("WEFT_STALL_MS", "1000", 1);
+	start(1500, EAL AF_PACKET_ON(0));
+	move_by("dpdk", MIB);
+	lan_shell(&job, SWITCH, CORRUPT,
+		  "udp dport 18517 meta length > 1400 numgen inc mod 500 == 250");
+	job_await(&job, 1, "checksums keep being wrong on dpdk0");
+	JOB_UNTIL(&job, route_is(WEFT_DROPPED_TO_TCP));
+	move_by("tcp", 2 * MIB);
+	cr_assert_geq(corruptions_on(job.peer.pid, "dpdk0"), 3);
+	left = bytes_on("dpdk");
+	job_run(&job, 1500);
+	cr_assert_eq(bytes_on("dpdk"), left);
+	job_end(&job);
 }
 
 Test(ports, carry_jumbo_frames)
