@@ -76,6 +76,8 @@ class Case(unittest.TestCase):
             timeout=PATIENCE,
         )
         self.assertEqual(result.returncode, status, result.stdout + result.stderr)
+        # A suite of Criterion exits with 0 even if a sanitizer has reported a race or a leak.
+        self.assertNotIn("Sanitizer", result.stderr)
         return result
 
     def weft(self, *arguments, prefix=(), **options):

@@ -305,7 +305,8 @@ EACH_VERSION(messages, a_polled_flag_never_shows_before_its_data)
 
 		for (size_t i = 0; i < WEFT_ARRAY_SIZE(lens); i++)
 			transfer_polled(&pair, lens[i], ++count << 32, marked, false);
-		transfer_polled(&pair, 9600, ++count << 32, marked, true);
+		if (over_tcp()) /* DPDK sends nothing without a credit. */
+			transfer_polled(&pair, 9600, ++count << 32, marked, true);
 	}
 	pair_close(&pair);
 }
