@@ -51,6 +51,7 @@ static uint32_t checksum_of(const struct weft_handshake *handshake)
 
 void weft_handshake_seal(struct weft_handshake *handshake)
 {
+	handshake->version_again = WEFT_WIRE_VERSION;
 	handshake->checksum = checksum_of(handshake);
 }
 
@@ -72,7 +73,7 @@ int weft_handshake_check(struct weft_handshake *handshake, size_t len)
 		return -EPROTO;
 	if (len >= offsetof(struct weft_handshake, checksum) &&
 	    handshake->preamble.version != WEFT_WIRE_VERSION)
-		return -EPROTONOSUPPORT;
+		return handshake->version_again == WEFT_WIRE_VERSION ? -EBADMSG : -EPROTONOSUPPORT;
 	if (len < FIXED_BYTES)
 		return (int)(FIXED_BYTES - len);
 	if (handshake->port_count > WEFT_MAX_USABLE_RAILS)

@@ -29,13 +29,14 @@ enum weft_handshake_kind {
 #define WEFT_MAX_PADDING 9216
 
 /*
- * Only the first port_count entries of ports are sent. The padding follows them. The preamble and
- * the secret come first in every version, so that ends of two versions can tell each other so.
+ * Only the first port_count entries of ports are sent. The padding follows them. The fields before
+ * the checksum come first in every version, so that ends of two versions can tell each other so.
  */
 struct weft_handshake {
 	struct weft_preamble preamble;
-	struct weft_secret secret;         /* The secret of the end that was dialled. */
-	uint64_t checksum;                 /* Of all that follows, but for the padding. */
+	struct weft_secret secret; /* The secret of the end that was dialled. */
+	uint32_t version_again;    /* It tells a damaged preamble from one of another version. */
+	uint32_t checksum;         /* Of all that follows, but for the padding. */
 	struct weft_secret dialler_secret; /* The secret of the end that dialled. */
 	uint64_t dialled_process; /* In a request: the id that the dialler expects, or 0. */
 	uint8_t kind;
@@ -82,7 +83,7 @@ void weft_handshake_seal(struct weft_handshake *handshake);
 /*
  * Check a handshake of which len bytes have arrived. Returns how many more bytes are needed, or 0
  * once it is whole and valid and its text has been made printable. Returns -EPROTO for another
- * protocol, and -EPROTONOSUPPORT for another version of this one once its secret has arrived.
+ * protocol, and -EPROTONOSUPPORT for another version of this one once version_again has arrived.
  * Returns -EBADMSG if it has been changed on the way.
  */
 int weft_handshake_check(struct weft_handshake *handshake, size_t len);

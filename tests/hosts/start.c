@@ -54,6 +54,39 @@ Test(start, passes_them_when_another_plugin_carries_the_data)
 	MUST(strstr(rank_log(0), "has the tuner Other")); /* which is in the same library */
 }
 
+/*
+ * Damage a byte at this offset in every fifth segment that has one, before TCP's checksum is made.
+ * TCP's header has 32 bytes, with its timestamps.
+ */
+static void run_with_corruption_at(int offset)
+{
+	bool warned = false;
+
+	lan_open_with(1);
+	for (int place = NEAR; place <= FAR; place++)
+		lan_shell(NULL, place,
+			  "echo 'table ip t { chain c { type filter hook output priority 0; "
+			  "oifname eth0 tcp flags & syn == 0 meta length %d-1400 "
+			  "numgen inc mod 5 == 1 @th,%d,16 set 0xa5a5; }; }' | nft -f -",
+			  20 + 32 + offset + 2, 8 * (32 + offset));
+	ranks_start(8, split_and_reduce);
+	ranks_finish();
+	for (int number = 0; number < 8; number++)
+		warned |= HAS_FACTS(rank_log(number), "checksum", "set-up message", "eth0");
+	MUST(warned);
+}
+
+/* In a set-up message this is a part of the header. */
+Test(start, does_not_take_a_damaged_wire_version_for_another)
+{
+	run_with_corruption_at(offsetof(struct weft_preamble, version));
+}
+
+Test(start, sends_damaged_handshakes_and_set_up_messages_again)
+{
+	run_with_corruption_at(offsetof(struct weft_handshake, kind));
+}
+
 /* Drop all that comes in, apart from answers and what the rule accepts. */
 static void raise_firewall(enum place place, const char *rule)
 {
@@ -165,7 +198,8 @@ static void handle_of_id(char handle[HANDLE_BYTES], struct weft_handle *parsed)
 struct opening {
 	struct weft_preamble preamble;
 	struct weft_secret secret;
-};
+	uint32_t version_again;
+} __attribute__((packed));
 
 static void read_opening(int fd, struct opening *opening)
 {
@@ -196,7 +230,7 @@ Test(start, tells_the_waiting_ranks_of_a_caller_with_another_wire_version)
 	COUNTERS_AWAIT(board->has_id && rank_is_traced_awaiting(0, 2));
 	handle_of_id(handle, &parsed);
 	fd = raw_dial(handle);
-	opening = (struct opening){ { WEFT_MAGIC, OTHER_VERSION }, parsed.secret };
+	opening = (struct opening){ { WEFT_MAGIC, OTHER_VERSION }, parsed.secret, OTHER_VERSION };
 	raw_send(fd, &opening, sizeof(opening));
 	read_opening(fd, &opening);
 	cr_assert_eq(opening.preamble.version, WEFT_WIRE_VERSION);
@@ -231,7 +265,7 @@ Test(start, tells_a_rank_that_the_root_has_another_wire_version)
 	ranks_fork(1, run_small_job);
 	fd = accept(listener, NULL, NULL);
 	read_opening(fd, &opening);
-	opening.preamble.version = OTHER_VERSION;
+	opening.preamble.version = opening.version_again = OTHER_VERSION;
 	raw_send(fd, &opening, sizeof(opening));
 	expect_both_versions(1);
 }
