@@ -1,5 +1,7 @@
 /* Faults under TCP that do not announce themselves: uneven paths, queues, and damaged packets. */
+#include <sched.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 
 #include "net/wire/msg.h"
 #include "tests/faults/lan.h"
@@ -42,6 +44,21 @@ Test(spines, are_taken_and_a_silent_one_left_with_no_copy_threads)
 Test(spines, are_taken_and_a_silent_one_left_with_copy_threads)
 {
 	check_spines("1");
+}
+
+/* A veth's speed cannot be set, so a private file states 1 Mbit/s, which any machine reaches. */
+Test(spines, are_not_tried_by_a_port_that_runs_at_its_speed)
+{
+	setenv("WEFT_TCP_THREADS", "0", 1);
+	setenv("WEFT_STALL_MS", "1000", 1);
+	lan_open_spines(100);
+	MUST(!unshare(CLONE_NEWNS) && !mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) &&
+	     !mount("net", "/sys/class/net", "tmpfs", 0, NULL));
+	job_shell(NULL, "mkdir /sys/class/net/eth0 && echo 1 >/sys/class/net/eth0/speed");
+	lan_start(&job, NULL);
+	job_move(&job, 12 * MIB);
+	job_end(&job);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").count, 1);
 }
 
 /* A handshake takes ten times the stall time to cross, and each of its packets several times. */

@@ -8,10 +8,9 @@
 static struct sim_spine *spines;
 static struct job job;
 
-static void start_on_spines(bool infiniband, const char *peer_settings)
+static void add_spines(bool infiniband)
 {
 	struct sim_fabric *fabric = sim_fabric();
-	char settings[128];
 
 	sim_add_device("a", infiniband, 1);
 	sim_add_device("b", infiniband, 1);
@@ -22,6 +21,13 @@ static void start_on_spines(bool infiniband, const char *peer_settings)
 	setenv("NCCL_IB_HCA", "a", 1);
 	setenv("WEFT_STALL_MS", "200", 0);
 	setenv("WEFT_TRANSPORTS", "ib", 1);
+}
+
+static void start_on_spines(bool infiniband, const char *peer_settings)
+{
+	char settings[128];
+
+	add_spines(infiniband);
 	snprintf(settings, sizeof(settings), "NCCL_IB_HCA=b %s", peer_settings);
 	job_start(&job, settings);
 }
@@ -70,6 +76,32 @@ Test(multipath, a_busy_connection_takes_further_spines_and_a_quiet_one_gives_the
 		       lanes_on(job.peer.pid, RECEIVERS, "ib").up == 1);
 	job_end(&job);
 	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, 0);
+}
+
+Test(multipath, a_connection_with_no_backlog_stays_at_one_lane)
+{
+	struct pair pair;
+
+	add_spines(ROCE);
+	connect_named(&pair, newest_net(), "a", "a", MIB);
+	for (uint64_t end = weft_now() + 500 * WEFT_MSEC; weft_now() < end;)
+		transfer(&pair, 16 * KIB, 1);
+	pair_close(&pair);
+	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").count, 1);
+}
+
+/* The one spine is so slow that it sets the rate, however busy the machine is. */
+Test(multipath, lanes_that_add_nothing_are_dismissed)
+{
+	setenv("WEFT_STALL_MS", "2000", 1);
+	add_spines(ROCE);
+	sim_fabric()->spine_count = 1;
+	spines[0].mbps = SPINE_MBPS / 2;
+	job_start(&job, "NCCL_IB_HCA=b");
+	JOB_UNTIL(&job, LINES_WITH(WEFT_INFO, "lanes gave", "dismissed"));
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up <=
+				1 + 8 * LINES_WITH(WEFT_INFO, "lanes gave", "kept"));
+	job_end(&job);
 }
 
 /* The stall time is so long that the slow spine does not seem silent. */

@@ -46,8 +46,9 @@ static struct run {
 	int total, faults;
 	size_t fault_odds, lens[MESSAGES];
 	int tags[MESSAGES];
-	bool has_flags, polled,
-		leaves; /* Not all receives of messages with flags are marked as polled. */
+	bool has_flags, polled; /* Not all receives of messages with flags are marked as polled. */
+	bool leaves;
+	bool bulk; /* All the messages are large. */
 } run;
 
 static void print_state(const struct owner *owner)
@@ -226,6 +227,9 @@ static void inject_fault(void)
 	struct link *link = draw(2) ? &host->tcp_rails[draw(3) / 2] : &host->ports[draw(4) % PORTS];
 	uint64_t until = world.now + (1 + draw(200)) * WEFT_MSEC;
 
+	/* Only a backlog shows that a lane is slow. */
+	if (run.bulk && draw(4))
+		slow_a_wire(until);
 	switch (draw(15)) {
 	case 0:
 		link->rx_drops_until = until;
@@ -320,7 +324,6 @@ static void lay_out_host(int number, bool rdma, int threads)
 static void draw_schedule(uint64_t seed, bool rdma)
 {
 	int threads;
-	bool bulk;
 
 	world.seed = world.random = seed;
 	world.now += 1000 * WEFT_SEC;
@@ -344,10 +347,13 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	run.has_flags = draw(3);
 	run.polled = run.has_flags && draw(2);
 	run.leaves = !draw(4);
-	bulk = !draw(8);
+	run.bulk = !draw(6);
+	if (run.bulk)
+		run.total = MESSAGES;
 	for (int k = 0; k < run.total; k++) {
-		run.lens[k] = LINE * (!bulk && draw(rdma ? 16 : 4) ? draw(12)
-								   : CAPACITY / LINE - draw(24));
+		run.lens[k] =
+			LINE *
+			(!run.bulk && draw(rdma ? 16 : 4) ? draw(12) : CAPACITY / LINE - draw(24));
 		run.tags[k] = (int)draw(2);
 	}
 	for (int host = 0; host < 2; host++) {
@@ -396,6 +402,9 @@ static void run_schedule(uint64_t seed, bool rdma)
 	while (step_wires())
 		;
 	CHECK(!world.mrs && !world.lanes);
+	world.seen[SLOW_LANE_REPLACED] += capture_count(WEFT_INFO, "is slow");
+	world.seen[STRAGGLER_LEFT] += capture_count(WEFT_INFO, "held a message up");
+	capture_clear();
 }
 
 /* Each rare event whose bit is in `expected` must happen at least once in 500 schedules. */
@@ -404,7 +413,7 @@ static void run_schedules(bool rdma, unsigned expected)
 	uint64_t first = number_from("TEST_FIRST_SEED", 1),
 		 count = number_from("TEST_SCHEDULES", 3000);
 
-	weft_log_use(count == 1 ? capture_log : NULL);
+	weft_log_use(capture_log);
 	poison(memory[1][0], sizeof(memory[1]));
 	for (uint64_t seed = first; seed < first + count; seed++)
 		run_schedule(seed, rdma);
