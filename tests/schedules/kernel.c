@@ -435,8 +435,9 @@ static bool step_dial(struct weft_dial *dial)
 		dial->fd = socket_pair(dial->near, dial->far);
 		dial->state = REQUESTING;
 	} else if (dial->state == REQUESTING && out) {
+		/* An abandoned dial comes late, as long as anybody could be misled by it. */
 		if (world.now < world.hosts[dial->far->host].stopped_until ||
-		    (!dial->done && draw(64)))
+		    (!dial->done && acceptor_count && draw(64)))
 			return false;
 		deliver_request(dial);
 	} else if (dial->state == ANSWERING && back) {
