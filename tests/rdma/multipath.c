@@ -85,7 +85,7 @@ Test(multipath, a_connection_with_no_backlog_stays_at_one_lane)
 	add_spines(ROCE);
 	connect_named(&pair, newest_net(), "a", "a", MIB);
 	for (uint64_t end = weft_now() + 500 * WEFT_MSEC; weft_now() < end;)
-		transfer(&pair, 16 * KIB, 1);
+		transfer(&pair, 256 * KIB, 1);
 	pair_close(&pair);
 	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").count, 1);
 }
