@@ -256,7 +256,7 @@ static void on_refused(struct weft_conn *conn, int err, const char *why, uint64_
 		limit = (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC;
 	if (now - state->refused_since < limit)
 		return;
-	conn->end.peer_exited = true;
+	weft_close_on_peer_exit(conn);
 	weft_conn_fail(conn, -ENOTCONN, "the peer has exited; look at that rank's log first. %s",
 		       why);
 }

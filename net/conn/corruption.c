@@ -35,6 +35,7 @@ void weft_lane_on_corrupt_socket(struct weft_lane *lane)
 {
 	uint64_t now = weft_now();
 
+	lane->conn->end.saw_corruption = true;
 	if (count_faults(lane, 1, now) >= TOO_MANY && lane->conn->sender)
 		weft_lane_shun(route_owner(lane), now);
 	weft_lane_fail(lane,

@@ -19,6 +19,7 @@ struct weft_conn_end {
 	bool peer_exited;
 	/* Receiver: a socket has brought sends that are done only once acknowledged. */
 	bool owes_counts;
+	bool saw_corruption;               /* A socket was lost to a wrong checksum. */
 	uint64_t lingered_at;              /* When weft_conn_linger() began to wait, or 0. */
 	struct weft_close_info close_info; /* What this end tells the peer. */
 	char text[2 * WEFT_WHY_BYTES];     /* The error, for the user. */

@@ -104,6 +104,7 @@ struct weft_lane {
 	uint32_t outages;             /* The rail's count of outages when that endpoint was made. */
 	uint32_t delivered_at_check;  /* The endpoint's count at the last check for stalls. */
 	uint64_t fence_unsent_on;     /* The lanes on which its FENCE or FENCE_ACK has yet to go. */
+	uint32_t launched_at_fence;   /* What its last endpoint had given to the kernel. */
 	bool ended_by_peer; /* Control lane: its socket was closed or reset from outside. */
 	bool hung_up;       /* Control lane: the peer closed the socket, with no reset. */
 	bool suspect;       /* It is up and seems lost, but is kept until it is replaced. */

@@ -41,3 +41,20 @@ int weft_close_on_msg(struct weft_conn *conn, const struct weft_ctrl_msg *msg)
 	memcpy(info.counts, conn->proto->payload, sizeof(info.counts));
 	return weft_close_on_info(conn, &info);
 }
+
+/*
+ * A receiver exits once the sender's kernel has its counts, so it cannot repeat any that were
+ * damaged. What the sockets have taken then counts as delivered, as under NCCL's own transport.
+ */
+void weft_close_on_peer_exit(struct weft_conn *conn)
+{
+	struct weft_lane *lane;
+
+	conn->end.peer_exited = true;
+	if (!conn->sender || !conn->end.saw_corruption)
+		return;
+	WEFT_FOR_EACH_LANE(lane, conn, WEFT_SOCKET_LANES) {
+		weft_lane_fence(lane);
+		weft_tx_retire_checked(lane, lane->launched_at_fence);
+	}
+}

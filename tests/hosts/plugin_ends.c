@@ -150,6 +150,24 @@ Test(plugin_end, a_receiver_that_exits_first_tells_the_sender_what_it_has_had)
 	ranks_finish();
 }
 
+/*
+ * The rule damages all that the receiver sends after its credit: its acknowledgement, its CLOSE and
+ * its answer to any dial. TCP's header has 32 bytes, with its timestamps.
+ */
+Test(plugin_end, a_receiver_whose_last_words_are_damaged_does_not_fail_the_sender)
+{
+	setenv("WEFT_TCP_THREADS", "0", 1);
+	lan_open_with(1);
+	ranks_start(2, end_with_a_large_send);
+	ranks_await(1);
+	lan_shell(NULL, FAR,
+		  "sleep 0.2; echo 'table ip t { chain c { type filter hook output priority 0; "
+		  "tcp flags & psh != 0 @th,%d,16 set 0xa5a5; }; }' | nft -f -",
+		  8 * (32 + 4));
+	ranks_release(1);
+	ranks_finish();
+}
+
 /* Rank 0's connect returns into an outage, and it has nothing to send. */
 static void end_with_a_connect(void)
 {
