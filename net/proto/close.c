@@ -43,16 +43,21 @@ int weft_close_on_msg(struct weft_conn *conn, const struct weft_ctrl_msg *msg)
 }
 
 /*
- * A receiver exits once the sender's kernel has its counts, so it cannot repeat any that were
- * damaged. What the sockets have taken then counts as delivered, as under NCCL's own transport.
+ * A process exits once the peer's kernel has its final counts or its RTU, so it cannot repeat them
+ * if they were damaged. The peer then assumes the best, as under NCCL's own transport: that the
+ * connect has returned, and that what the sockets have taken was delivered.
  */
 void weft_close_on_peer_exit(struct weft_conn *conn)
 {
 	struct weft_lane *lane;
 
 	conn->end.peer_exited = true;
-	if (!conn->sender || !conn->end.saw_corruption)
+	if (!conn->end.saw_corruption)
 		return;
+	if (!conn->sender) {
+		conn->proto->rtu_received = true;
+		return;
+	}
 	WEFT_FOR_EACH_LANE(lane, conn, WEFT_SOCKET_LANES) {
 		weft_lane_fence(lane);
 		weft_tx_retire_checked(lane, lane->launched_at_fence);

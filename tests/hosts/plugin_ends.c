@@ -150,20 +150,24 @@ Test(plugin_end, a_receiver_that_exits_first_tells_the_sender_what_it_has_had)
 	ranks_finish();
 }
 
-/*
- * The rule damages all that the receiver sends after its credit: its acknowledgement, its CLOSE and
- * its answer to any dial. TCP's header has 32 bytes, with its timestamps.
+/* Damage every frame and handshake that a host sends. TCP's header has 32 bytes, with timestamps.
  */
+static void damage_all_from(enum place place)
+{
+	lan_shell(NULL, place,
+		  "echo 'table ip t { chain c { type filter hook output priority 0; "
+		  "tcp flags & psh != 0 @th,%d,16 set 0xa5a5; }; }' | nft -f -",
+		  8 * (32 + 4));
+}
+
 Test(plugin_end, a_receiver_whose_last_words_are_damaged_does_not_fail_the_sender)
 {
 	setenv("WEFT_TCP_THREADS", "0", 1);
 	lan_open_with(1);
 	ranks_start(2, end_with_a_large_send);
 	ranks_await(1);
-	lan_shell(NULL, FAR,
-		  "sleep 0.2; echo 'table ip t { chain c { type filter hook output priority 0; "
-		  "tcp flags & psh != 0 @th,%d,16 set 0xa5a5; }; }' | nft -f -",
-		  8 * (32 + 4));
+	usleep(200000); /* The credit must pass. */
+	damage_all_from(FAR);
 	ranks_release(1);
 	ranks_finish();
 }
@@ -202,6 +206,23 @@ Test(plugin_end, a_connect_that_was_reported_done_can_be_accepted_after_the_exit
 	lan_shell(NULL, SWITCH, "ip link set f0 nomaster");
 	ranks_release(2);
 	rank_finish(0);
+	ranks_release(3);
+	rank_finish(1);
+}
+
+Test(plugin_end, a_connect_whose_rtu_is_damaged_can_be_accepted_after_the_exit)
+{
+	lan_open_with(1);
+	ranks_start(2, end_with_a_connect);
+	ranks_await(1);
+	ranks_release(1);
+	rank_await(0, 2);
+	/* While the receiver is stopped, its kernel acknowledges the RTU and nobody checks it. */
+	kill(board->of[1].pid, SIGSTOP);
+	damage_all_from(NEAR);
+	ranks_release(2);
+	rank_finish(0);
+	kill(board->of[1].pid, SIGCONT);
 	ranks_release(3);
 	rank_finish(1);
 }
