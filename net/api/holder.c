@@ -21,7 +21,7 @@ static void set_holder(struct weft_conn *conn, enum weft_conn_holder next)
 /* The sender expects no answer to its RTU, so it is the receiver that must find a silent path. */
 static void poll_for_rtu(struct weft_conn *conn)
 {
-	if (weft_now_coarse() < conn->stall.due)
+	if (weft_now_coarse() < conn->stall.coarse_due)
 		return;
 	weft_conn_progress(conn, conn->up);
 	if (!conn->end.err)

@@ -51,6 +51,7 @@ enum weft_conn_holder {
 /* The state of data/stall.c. */
 struct weft_stall_check {
 	uint64_t due;          /* When it checks the lanes next. */
+	uint64_t coarse_due;   /* The same by weft_now_coarse(), which lags. */
 	uint64_t routine_due;  /* When it next does so with a control lane that carries no data. */
 	uint64_t last_at;      /* When it last did. */
 	uint64_t moved_at;     /* When it last found that a fragment had been delivered. */

@@ -57,7 +57,7 @@ static inline int weft_conn_on_wait(struct weft_conn *conn)
 	if (weft_unlikely(conn->end.err))
 		return weft_conn_result(conn);
 	now = weft_now_coarse();
-	if (weft_unlikely(now >= conn->stall.due))
+	if (weft_unlikely(now >= conn->stall.coarse_due))
 		weft_conn_check_stalls(conn, true);
 	if (weft_unlikely(now >= conn->trace_due))
 		weft_conn_trace_wait(conn);

@@ -6,7 +6,7 @@
 
 #define CHECKS_PER_STALL_TIME 8
 /* A sender whose lanes have siblings checks this often, for a while after anything has moved. */
-#define QUICK_CHECKS_PER_STALL_TIME 200
+#define QUICK_CHECKS_PER_STALL_TIME 300
 /* A lane gets this long beside a sibling that works. Linux may delay an ACK by 40 ms. */
 #define BESIDE_SIBLING_NS (50 * WEFT_MSEC)
 #define BESIDE_SIBLING_PER_STALL_TIME 20
@@ -319,6 +319,7 @@ void weft_conn_check_stalls(struct weft_conn *conn, bool waiting)
 	check->deliveries = deliveries;
 	check->last_at = now;
 	check->due = now + time_to_next_check(conn, now);
+	check->coarse_due = weft_now_coarse() + (check->due - now);
 	if (routine)
 		check->routine_due = now + weft_conn_stall_ns(conn) / CHECKS_PER_STALL_TIME;
 }
