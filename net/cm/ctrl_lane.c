@@ -74,7 +74,8 @@ static void start_dial(struct weft_conn *conn, enum weft_dial_purpose purpose, u
 		lane->history.keeps_corrupting = false;
 	} else {
 		args.paths.first = state->path;
-		args.hedged = weft_conn_knows_peer(conn);
+		if (weft_conn_knows_peer(conn))
+			args.hedges = lane->history.left_path ? WEFT_MANY_HEDGES : WEFT_FEW_HEDGES;
 		if (peer_adapter_answers(conn, now))
 			weft_remote_vouch(args.paths.addrs.process);
 	}

@@ -49,7 +49,7 @@ static void start_dial(struct weft_lane *lane, uint64_t now)
 						  .device = conn->device,
 						  .addrs = conn->peer.handshake.addrs },
 				       .stagger = weft_conn_stall_ns(conn) / 4,
-				       .hedged = true };
+				       .hedges = WEFT_FEW_HEDGES };
 	struct weft_handshake join;
 
 	if (conn->agreed.fused_tcp && !ctrl->detour)

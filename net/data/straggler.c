@@ -77,5 +77,6 @@ void weft_lane_drop_if_straggler(struct weft_lane *lane, uint64_t now)
 		  conn->peer.name, lane->name, weft_lane_number(lane),
 		  (unsigned long long)((now - lane->pace.since) / WEFT_MSEC));
 	weft_conn_forget_extra(conn, weft_lane_bit(lane));
+	lane->history.left_path = true;
 	weft_lane_abandon(lane);
 }

@@ -28,8 +28,8 @@
 #define SILENT_OPINION_NS WEFT_SEC
 #define LOCATE_POLL_NS (10 * WEFT_MSEC)
 #define HEDGE_NS (2 * WEFT_MSEC)
-#define MAX_HEDGES 6
-#define ROUND_TRIPS 3 /* Every wait is longer by so many of the path's round trips. */
+#define HEDGES_PER_DOUBLING 4 /* The wait grows, in case that the path is only slow. */
+#define ROUND_TRIPS 3         /* Every wait is longer by so many of the path's round trips. */
 
 struct weft_dial {
 	struct weft_task task;
@@ -147,10 +147,11 @@ static uint64_t round_trips(const struct weft_attempt *attempt)
 /* Returns -EAGAIN unless a new socket fails at once. */
 static int hedge(struct weft_dial *dial, struct weft_attempt *attempt, uint64_t now)
 {
-	uint64_t due = attempt->since + HEDGE_NS + attempt->candidate.rtt;
+	uint64_t wait = HEDGE_NS << attempt->hedges / HEDGES_PER_DOUBLING;
+	uint64_t due = attempt->since + wait + attempt->candidate.rtt;
 	int err;
 
-	if (!dial->args.hedged || attempt != dial->attempts || attempt->hedges == MAX_HEDGES)
+	if (attempt != dial->attempts || attempt->hedges == dial->args.hedges)
 		return -EAGAIN;
 	wake_by(dial, due);
 	if (now < due)

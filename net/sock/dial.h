@@ -10,6 +10,10 @@
 
 struct weft_dial;
 
+/* A few hedges suit a path that may be dead, and many one on which other sockets are working. */
+#define WEFT_FEW_HEDGES 6
+#define WEFT_MANY_HEDGES 20
+
 struct weft_dial_args {
 	struct weft_path_query paths;
 	/*
@@ -19,10 +23,10 @@ struct weft_dial_args {
 	/* Start with full-size segments, even where they have vanished before. */
 	bool full_segments;
 	/*
-	 * The first path has worked. If it is slow to connect, it is tried from a few other source
-	 * ports in quick succession, since switches may send those another way.
+	 * For a first path that has worked. If it is slow to connect, it is tried from so many
+	 * other source ports in quick succession, since switches may send those another way.
 	 */
-	bool hedged;
+	unsigned hedges;
 	/* Unless it is AF_UNSPEC: leave out the route to that address by that interface. */
 	union weft_addr shunned_peer;
 	unsigned shunned_ifindex;

@@ -46,6 +46,26 @@ Test(spines, are_taken_and_a_silent_one_left_with_copy_threads)
 	check_spines("1");
 }
 
+/* The rules silence the first socket, and then the next twelve, as if all took one dead spine. */
+Test(spines, are_drawn_until_one_takes_the_control_lane)
+{
+	setenv("WEFT_TCP_THREADS", "0", 1);
+	setenv("WEFT_STALL_MS", "2000", 1);
+	lan_open_spines(100);
+	lan_shell(NULL, SWITCH,
+		  "echo 'table ip t { set first { type inet_service; flags dynamic; }; "
+		  "chain c { type filter hook forward priority 0; tcp flags == syn "
+		  "numgen inc mod 1000000 == 0 add @first { tcp sport }; }; }' | nft -f -");
+	lan_start(&job, NULL);
+	JOB_UNTIL(&job, LINES_WITH(WEFT_INFO, "lanes gave", "kept"));
+	lan_shell(&job, SWITCH,
+		  "echo 'add rule t c tcp sport @first drop; "
+		  "add rule t c tcp flags == syn numgen inc mod 1000000 < 12 drop' | nft -f -");
+	job_move(&job, STREAM_BYTES + 4 * MIB);
+	cr_assert_eq(lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).retries, 0);
+	job_end(&job);
+}
+
 /* A veth's speed cannot be set, so a private file states 1 Mbit/s, which any machine reaches. */
 Test(spines, are_not_tried_by_a_port_that_runs_at_its_speed)
 {
