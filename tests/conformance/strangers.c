@@ -62,7 +62,7 @@ EACH_VERSION(strangers, do_not_keep_a_peer_out)
 
 Test(strangers, are_counted_by_kind_and_dropped)
 {
-	static const char future_version[] = "WEFT\x63\0\0\0its whole secret";
+	static const char future_version[] = "WEFT\x63\0\0\0its whole secret\x63\0\0\0";
 	struct net *net = newest_net();
 	char handle[HANDLE_BYTES];
 	int silent[2], foreign[2];
