@@ -39,6 +39,21 @@ static bool parse_number(const struct weft_setting *setting, const char *text, i
 	return true;
 }
 
+static bool parse_level(const struct weft_word *words, const char *text, int *out)
+{
+	static const enum weft_path_type by_number[] = { WEFT_PATH_LOC, WEFT_PATH_PIX,
+							 WEFT_PATH_PXB, WEFT_PATH_PHB,
+							 WEFT_PATH_SYS };
+	long long number;
+
+	if (parse_word(words, text, out))
+		return true;
+	if (!weft_text_int(text, &number) || number < 0)
+		return false;
+	*out = (int)by_number[WEFT_MIN((size_t)number, WEFT_ARRAY_SIZE(by_number) - 1)];
+	return true;
+}
+
 static bool parse_set(const struct weft_word *words, char *text, int *out)
 {
 	bool invert = *text == '^';
@@ -90,6 +105,8 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 		return parse_number(setting, text, field);
 	case WEFT_CHOICE:
 		return parse_word(setting->words, text, field);
+	case WEFT_LEVEL:
+		return parse_level(setting->words, text, field);
 	case WEFT_SET:
 		return parse_set(setting->words, text, field);
 	case WEFT_NAMES:
@@ -200,6 +217,10 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 		break;
 	case WEFT_CHOICE:
 		weft_text_append(text, size, "one of ");
+		break;
+	case WEFT_LEVEL:
+		weft_text_append(text, size,
+				 "0 (LOC), 1 (PIX), 2 (PXB), 3 (PHB), 4 or more (SYS), or ");
 		break;
 	case WEFT_SET:
 		weft_text_append(text, size, "a list (^ first inverts it) of ");

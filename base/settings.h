@@ -7,6 +7,7 @@
 
 #include "base/addr.h"
 #include "base/filter.h"
+#include "base/path_type.h"
 
 #define WEFT_VALUE_BYTES 2048 /* the longest value, with its terminator */
 #define WEFT_AUTO (-1)
@@ -79,6 +80,11 @@ struct weft_config {
 	int clip;
 	int max_ctas;
 	int p2p_disable;
+	int p2p_level;
+	int force_flush;
+	int runtime_connect;
+	int graph_mixing;
+	int launch_order_implicit;
 	int gdr_level;
 	int cheap_fence_off;
 	int nvtx_disable;
@@ -112,6 +118,7 @@ enum weft_setting_type {
 	WEFT_SWITCH,        /* int: 0 or 1 */
 	WEFT_NUMBER,        /* int: min to max, or one of words */
 	WEFT_CHOICE,        /* int: one of words */
+	WEFT_LEVEL,         /* int: one of words, or one of NCCL's old numbers for a path type */
 	WEFT_SET,           /* int: a list of words, ORed; a leading ^ inverts it */
 	WEFT_NAMES,         /* struct weft_filter */
 	WEFT_SUBNET,        /* struct weft_subnet */

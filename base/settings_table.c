@@ -17,10 +17,12 @@ static const struct weft_word connectors[] = { { "verbs", 0 }, { "rdma_cm", 1 },
 
 static const struct weft_word devices[] = { { "auto", 0 }, { "cpu", 1 }, { 0 } };
 
-/* These are NCCL's names for how far apart a GPU and a NIC are. A larger level is further. */
-static const struct weft_word distances[] = {
-	{ "LOC", 0 }, { "NVL", 0 }, { "NVB", 0 }, { "C2C", 0 }, { "PIX", 2 }, { "PXB", 2 },
-	{ "P2C", 2 }, { "PXN", 2 }, { "PHB", 3 }, { "SYS", 4 }, { 0 },
+/* A setting that has no automatic value starts at the second word. */
+static const struct weft_word path_types[] = {
+	{ "auto", WEFT_AUTO },    { "LOC", WEFT_PATH_LOC }, { "NVL", WEFT_PATH_NVL },
+	{ "NVB", WEFT_PATH_NVB }, { "C2C", WEFT_PATH_C2C }, { "PIX", WEFT_PATH_PIX },
+	{ "PXB", WEFT_PATH_PXB }, { "P2C", WEFT_PATH_P2C }, { "PXN", WEFT_PATH_PXN },
+	{ "PHB", WEFT_PATH_PHB }, { "SYS", WEFT_PATH_SYS }, { 0 },
 };
 
 /* Each value is the bit of a member of enum weft_protocol. */
@@ -259,10 +261,30 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_P2P_DISABLE", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
 	  .offset = FIELD(p2p_disable),
 	  .help = "Library: 1 goes through host memory between the GPUs of one host." },
-	{ .name = "NCCL_NET_GDR_LEVEL", .type = WEFT_NUMBER, .default_value = "PXB", .min = 0, .max = INT_MAX,
-	  .words = distances, .offset = FIELD(gdr_level),
-	  .help = "How far from a GPU a NIC may be and still use its memory. LOC is never, PIX and PXB "
-		  "are through PCIe switches alone, PHB is under one host bridge, and SYS is anywhere. "
+	{ .name = "NCCL_P2P_LEVEL", .type = WEFT_LEVEL, .default_value = "auto",
+	  .words = path_types, .library_only = true, .offset = FIELD(p2p_level),
+	  .help = "Library: how far apart two GPUs may be and still use each other's memory. auto "
+		  "is PXB, but on AMD's processors SYS for AMD's GPUs or for a pair." },
+	{ .name = "NCCL_NET_FORCE_FLUSH", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
+	  .offset = FIELD(force_flush),
+	  .help = "Library: 1 flushes every receive into GPU memory, even where the GPU needs no flush." },
+	{ .name = "NCCL_RUNTIME_CONNECT", .type = WEFT_SWITCH, .default_value = "1", .library_only = true,
+	  .offset = FIELD(runtime_connect),
+	  .help = "Library: 0 connects a GPU's collectives in init, and not at the first of them. All "
+		  "ranks need the same." },
+	{ .name = "NCCL_GRAPH_MIXING_SUPPORT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1,
+	  .words = automatic, .library_only = true, .offset = FIELD(graph_mixing),
+	  .help = "Library: 0 leaves it to the program to order the replays of CUDA graphs with a "
+		  "communicator's other calls. It overrides graphUsageMode in a communicator's config." },
+	{ .name = "NCCL_LAUNCH_ORDER_IMPLICIT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1,
+	  .words = automatic, .library_only = true, .offset = FIELD(launch_order_implicit),
+	  .help = "Library: 1 begins the kernels of a GPU's communicators in the order of their calls. It "
+		  "overrides launchOrderImplicit in a communicator's config." },
+	{ .name = "NCCL_NET_GDR_LEVEL", .type = WEFT_LEVEL, .default_value = "P2C",
+	  .words = path_types + 1, .offset = FIELD(gdr_level),
+	  .help = "How far from a GPU a NIC may be and still use its memory. LOC is never, PIX is through "
+		  "one PCIe switch, PXB through several, P2C through a Grace CPU, PHB under one host bridge, "
+		  "and SYS anywhere. "
 		  "A backup port that is further takes GPU memory only after a trial." },
 	{ .name = "RCCL_GFX942_CHEAP_FENCE_OFF", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
 	  .offset = FIELD(cheap_fence_off),

@@ -14,9 +14,6 @@ add_library(weft-library SHARED
   init/split.c
   exec/exec.c
   exec/cpu/execute.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
-  exec/gpu/find.c exec/gpu/ipc_map.c exec/gpu/ipc_reg.c exec/gpu/launch.c exec/gpu/link.c exec/gpu/memory.c
-  exec/gpu/net_link.c exec/gpu/open.c exec/gpu/program.c exec/gpu/proxy_net.c exec/gpu/proxy_thread.c
-  exec/gpu/upload.c
   tuning/msccl_dir.c tuning/select.c tuning/tuner.c
   fifo/fifo.c fifo/heap.c fifo/net.c fifo/net_conn.c fifo/shm.c fifo/user_mr.c fifo/user_reg.c
   collnet/adapter.c collnet/setup.c
@@ -24,6 +21,7 @@ add_library(weft-library SHARED
   comm/allgather.c comm/call_log.c comm/error.c comm/last_error.c comm/liveness.c comm/messages.c comm/roll_call.c
   comm/state.c comm/trace.c
   oob/mailbox.c oob/root.c oob/unique_id.c)
+add_subdirectory(exec/gpu)
 target_link_libraries(weft-library PRIVATE weft-peer weft-plans weft-topo weft-reduce weft-plugin)
 target_include_directories(weft-library INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/weft>)

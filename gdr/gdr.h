@@ -21,7 +21,7 @@ const char *weft_gdr_peer_memory(const char *root);
 
 /* Count the leading folders that two resolved sysfs paths share. Either path may be NULL. */
 int weft_pci_common_depth(const char *a, const char *b);
-/* Get their distance as a value of NCCL_NET_GDR_LEVEL: that of PXB, PHB or SYS. */
+/* Get their distance as an enum weft_path_type: PXB, PHB or SYS. */
 int weft_pci_distance(const char *a, const char *b);
 
 struct weft_dmabuf {

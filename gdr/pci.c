@@ -1,13 +1,8 @@
 /* The distance between two devices on the PCI tree, judged by their paths in sysfs. */
 #include <string.h>
 
+#include "base/path_type.h"
 #include "gdr/gdr.h"
-
-enum {
-	PXB = 2,
-	PHB,
-	SYS
-};
 
 int weft_pci_common_depth(const char *a, const char *b)
 {
@@ -27,6 +22,6 @@ int weft_pci_distance(const char *a, const char *b)
 	int shared = weft_pci_common_depth(tail_a, tail_b) - 2;
 
 	if (shared >= 2 || (tail_a && tail_b && !strcmp(tail_a, tail_b)))
-		return PXB;
-	return shared == 1 ? PHB : SYS;
+		return WEFT_PATH_PXB;
+	return shared == 1 ? WEFT_PATH_PHB : WEFT_PATH_SYS;
 }

@@ -72,6 +72,8 @@ static int fill_call(struct weft_call *call, cudaStream_t stream, const struct c
 	call->hash = 0;
 	call->number = 0;
 	call->stream = stream;
+	call->limits = (struct weft_call_limits){ 0 };
+	call->launch_event = NULL;
 	return weft_operator_resolve(call, args->op);
 }
 

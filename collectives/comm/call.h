@@ -33,6 +33,13 @@ struct weft_signature {
 
 static_assert(sizeof(struct weft_signature) == 16, "it has no padding, and is on the wire");
 
+/* What the application allows one call. All ranks give the same. A field of 0 sets no limit. */
+struct weft_call_limits {
+	uint8_t algorithms; /* a bit for each enum weft_algorithm */
+	uint8_t protocols;  /* a bit for each enum weft_protocol */
+	uint8_t max_blocks;
+};
+
 struct weft_call {
 	struct weft_comm *comm;
 	struct weft_signature signature;
@@ -40,6 +47,7 @@ struct weft_call {
 	const char *input, *bias;
 	char *output;
 	struct weft_reduction reduction;
+	struct weft_call_limits limits;
 	bool is_local; /* It needs no other rank. */
 
 	/* weft_call_log_append() sets hash and number. */
@@ -48,6 +56,7 @@ struct weft_call {
 
 	/* Only the GPU executor uses these fields. */
 	void *stream;
+	void *launch_event; /* the application's, to record once the kernel has begun; or NULL */
 	const void *scalar; /* a PreMulSum's, if the kernel is to read it from GPU memory */
 	struct weft_program *program;
 };

@@ -11,9 +11,12 @@ struct weft_comm_options {
 	/* These come from ncclConfig_t, the parent and the settings, before the handle exists. */
 	bool blocking;
 	bool wants_collnet;
-	int device;        /* the GPU's number in this process */
-	int traffic_class; /* -1 for the default */
-	int max_blocks;    /* of a kernel; 0 for no limit */
+	bool mixes_graphs; /* Replays of CUDA graphs are ordered with each other and with calls. */
+	bool orders_launches; /* Its kernels begin in order with those of others that have this. */
+	int device;           /* the GPU's number in this process */
+	int traffic_class;    /* -1 for the default */
+	int min_blocks;       /* that a large collective may use, if the GPU has them; or 0 */
+	int max_blocks;       /* of a kernel; 0 for no limit */
 
 	/* The set-up thread finds these out. */
 	bool oversubscribed; /* More ranks than cores share its cores, so a wait must not spin. */

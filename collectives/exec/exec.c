@@ -160,3 +160,19 @@ int weft_exec_deregister(struct weft_comm *comm, const void *handle)
 		release_run_lock(comm);
 	return 0;
 }
+
+int weft_exec_suspend(struct weft_comm *comm)
+{
+	return comm->gpu ? weft_refuse(EPERM, "a communicator on a GPU cannot be suspended") : 0;
+}
+
+int weft_exec_resume(struct weft_comm *comm)
+{
+	return weft_exec_suspend(comm);
+}
+
+struct weft_memory_use weft_exec_memory_use(struct weft_comm *comm)
+{
+	(void)comm;
+	return (struct weft_memory_use){ 0 };
+}

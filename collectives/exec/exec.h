@@ -26,4 +26,21 @@ void weft_exec_audit(struct weft_comm *comm);
 int weft_exec_register(struct weft_comm *comm, const void *memory, size_t bytes, void **handle);
 int weft_exec_deregister(struct weft_comm *comm, const void *handle);
 
+/*
+ * Free the GPU memory of the communicator's links, once its calls have ended; and make the links
+ * again. All ranks call these functions together, with no call in between, and each may wait for
+ * the other ranks. CUDA graphs that were captured before can be replayed after. On host memory
+ * there is nothing to free.
+ */
+int weft_exec_suspend(struct weft_comm *comm);
+int weft_exec_resume(struct weft_comm *comm);
+
+/* The bytes of GPU memory that a communicator has allocated. */
+struct weft_memory_use {
+	uint64_t suspendable; /* While it is suspended, this is what resuming will allocate. */
+	uint64_t persistent;
+};
+
+struct weft_memory_use weft_exec_memory_use(struct weft_comm *comm);
+
 #endif

@@ -52,6 +52,7 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 	const struct weft_gpu_runtime *runtime;
 
 	options->blocking = true;
+	options->mixes_graphs = true;
 	options->traffic_class = -1;
 	weft_config_read(&options->config, environ);
 	if (parent) {

@@ -59,6 +59,24 @@ struct weft_topo_fabric weft_topo_fabric(const struct weft_topo *topo, const cha
 	return gpu ? weft_node_fabric(gpu) : (struct weft_topo_fabric){ 0 };
 }
 
+bool weft_topo_gpu_has_c2c(const struct weft_topo *topo, const char *bus)
+{
+	const struct weft_node *gpu = find_gpu(topo, topo->root.host, bus);
+
+	return gpu && weft_node_child(gpu, WEFT_TAG_C2C);
+}
+
+/* On AMD's processors RCCL allows any path, and NCCL does so for a pair of GPUs. */
+enum weft_path_type weft_topo_default_p2p_level(const struct weft_topo *topo)
+{
+	const struct weft_node *gpu = NULL;
+	int gpus = weft_topo_list(topo, topo->root.host, WEFT_TAG_GPU, &gpu, 1);
+
+	if (!gpu || strcmp(weft_node_text(weft_node_cpu(gpu), "vendor"), "AuthenticAMD") != 0)
+		return WEFT_PATH_PXB;
+	return gpus <= 2 || *weft_node_text(gpu, "gcn") ? WEFT_PATH_SYS : WEFT_PATH_PXB;
+}
+
 struct weft_topo_path weft_topo_gpu_path(const struct weft_topo *topo, const char *bus,
 					 uint64_t host, const char *other)
 {

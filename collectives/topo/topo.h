@@ -89,6 +89,14 @@ struct weft_topo_fabric {
 
 struct weft_topo_fabric weft_topo_fabric(const struct weft_topo *topo, const char *bus);
 
+/* Whether C2C joins the GPU of the own host to its CPU, as on Grace. */
+bool weft_topo_gpu_has_c2c(const struct weft_topo *topo, const char *bus);
+/*
+ * The furthest type of path over which NCCL lets GPUs use each other's memory, unless it is told
+ * otherwise. Across a host bridge that is slow, or hangs, on many boards.
+ */
+enum weft_path_type weft_topo_default_p2p_level(const struct weft_topo *topo);
+
 /*
  * The path from a GPU of the own host to a GPU of any host. To know other hosts, a topology reads
  * after detection what they have written. Between hosts the path is WEFT_PATH_NVL within a clique,

@@ -151,6 +151,8 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	if (!is_cached(selector, &query))
 		answer_query(comm, &query);
 	choice = selector->cached_choice;
+	choice.allowed_protocols =
+		comm->options.config.protocols ? (unsigned)comm->options.config.protocols : ~0u;
 	if (schedule >= 0) {
 		choice.algorithm = WEFT_MSCCL;
 		choice.max_blocks = 0;

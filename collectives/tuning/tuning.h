@@ -12,8 +12,9 @@
 
 struct weft_algo_choice {
 	enum weft_algorithm algorithm;
-	int protocol;   /* on a GPU; -1 leaves it to the executor */
-	int max_blocks; /* on a GPU; 0 for no limit */
+	int protocol;               /* on a GPU; -1 leaves it to the executor */
+	unsigned allowed_protocols; /* a bit for each that the settings and the call allow */
+	int max_blocks;             /* on a GPU; 0 for no limit */
 	double microseconds;
 };
 

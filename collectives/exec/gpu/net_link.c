@@ -9,14 +9,6 @@
 #include "collectives/fifo/net_conn.h"
 #include "gdr/gdr.h"
 
-/* The lowest NCCL_NET_GDR_LEVEL that allows GDR over a path of this type. */
-static int gdr_level_of(enum weft_path_type type)
-{
-	if (type <= WEFT_PATH_P2C)
-		return 1;
-	return type == WEFT_PATH_PHB ? 3 : 4;
-}
-
 static bool can_use_gdr(const struct weft_fifo *fifo)
 {
 	const struct weft_comm *comm = fifo->comm;
@@ -28,8 +20,7 @@ static bool can_use_gdr(const struct weft_fifo *fifo)
 
 		if (!gdr.takes_pointers && !(gdr.takes_dmabufs && weft_gdr_cuda_can_export()))
 			return false;
-		if (gdr_level_of(weft_fifo_nic(fifo, i)->path.type) >
-		    comm->options.config.gdr_level)
+		if (weft_fifo_nic(fifo, i)->path.type > comm->options.config.gdr_level)
 			return false;
 	}
 	return true;

@@ -16,24 +16,23 @@
 #define PIPELINE_DEPTH 4
 
 /*
- * tuned_protocol is -1 unless the tuning table or a tuner asks for one. Over a network Simple is
- * best: the proxy needs a memory fence anyway, and the flags would only lengthen its messages.
+ * Over a network Simple is best: the proxy needs a memory fence anyway, and the flags would only
+ * lengthen its messages.
  */
-static enum weft_protocol choose_protocol(const struct weft_call *call, int tuned_protocol)
+static enum weft_protocol choose_protocol(const struct weft_call *call,
+					  const struct weft_algo_choice *choice)
 {
 	const struct weft_comm *comm = call->comm;
 	const struct weft_gpu_executor *gpu = comm->gpu;
-	unsigned allowed = (unsigned)comm->options.config.protocols;
+	unsigned allowed = choice->allowed_protocols;
 	size_t bytes = weft_call_count_bytes(call);
 
-	if (!allowed)
-		allowed = ~0u;
 	if (weft_count_is_per_rank(call->signature.collective))
 		bytes *= (size_t)comm->graph.ranks;
 	if (weft_algorithm_is_simple_only(call->signature.algorithm))
 		return WEFT_SIMPLE;
-	if (tuned_protocol >= 0 && (allowed & WEFT_BIT(tuned_protocol)))
-		return tuned_protocol;
+	if (choice->protocol >= 0 && (allowed & WEFT_BIT(choice->protocol)))
+		return choice->protocol;
 	if (!gpu->uses_network && bytes <= LL_MAX_BYTES && (allowed & WEFT_BIT(WEFT_LL)))
 		return WEFT_LL;
 	if (!gpu->uses_network && gpu->peer_access == WEFT_PEER_ACCESS_WHOLE_LINES &&
@@ -91,7 +90,7 @@ static int select_for_collective(struct weft_call *call)
 	struct weft_program **link = &comm->gpu->programs.buckets[bucket];
 	struct weft_algo_choice choice = weft_select_algorithm(call, false);
 
-	signature->protocol = choose_protocol(call, choice.protocol);
+	signature->protocol = choose_protocol(call, &choice);
 	/*
 	 * A call's rings depend on the calls before it, so ranks must agree on where groups begin.
 	 */
