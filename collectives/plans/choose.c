@@ -280,8 +280,7 @@ enum weft_algorithm weft_plan_choose(const struct weft_graph *graph,
 	for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++)
 		if (can_run(algorithm, graph, query))
 			candidates |= WEFT_BIT(algorithm);
-	if (candidates & query->allowed)
-		candidates &= query->allowed;
+	candidates = weft_narrow(weft_narrow(candidates, query->allowed), query->requested);
 	for (enum weft_algorithm algorithm = 0; algorithm < WEFT_ALGORITHMS; algorithm++)
 		times[algorithm] =
 			candidates & WEFT_BIT(algorithm) ? estimate(algorithm, graph, query) : -1;

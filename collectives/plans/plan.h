@@ -278,6 +278,7 @@ struct weft_algo_query {
 	size_t bytes; /* the count times the size of an element */
 	/* A bit for each permitted algorithm. It is ignored if none of them can run the call. */
 	unsigned allowed;
+	unsigned requested;   /* by the call. It narrows `allowed`, and is ignored likewise. */
 	bool deterministic;   /* reductions must be in rank order */
 	bool biased;          /* the call adds a bias to its result */
 	bool collnet_capable; /* the switch supports the collective, the type and the operator */
@@ -304,6 +305,12 @@ static inline bool weft_uses_bcast_slots(const struct weft_graph *graph,
 {
 	return graph->hosts == 1 && graph->ranks > 2 && !graph->on_gpu &&
 	       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER);
+}
+
+/* The members of `set` that are in `wanted`, or the whole set if there are none. */
+static inline unsigned weft_narrow(unsigned set, unsigned wanted)
+{
+	return set & wanted ? set & wanted : set;
 }
 
 /*

@@ -74,7 +74,7 @@ WEFT_NOINLINE static int find_schedule(const struct weft_call *call,
 	const struct weft_selector *selector = call->comm->selector;
 	bool scales = call->signature.op >= WEFT_OPS;
 
-	if (query->allowed || query->biased)
+	if (query->allowed || query->requested || query->biased)
 		return -1;
 	if (weft_collective_reduces(query->collective) && (query->deterministic || scales))
 		return -1;
@@ -124,7 +124,14 @@ static bool is_cached(const struct weft_selector *selector, const struct weft_al
 
 	return query->collective == cached->collective && query->bytes == cached->bytes &&
 	       query->biased == cached->biased && query->zcopy_capable == cached->zcopy_capable &&
-	       query->collnet_capable == cached->collnet_capable && !selector->tuner;
+	       query->collnet_capable == cached->collnet_capable &&
+	       query->requested == cached->requested && !selector->tuner;
+}
+
+/* The lower of two limits, where 0 is no limit. */
+static int lower_limit(int a, int b)
+{
+	return a && b ? WEFT_MIN(a, b) : WEFT_MAX(a, b);
 }
 
 /*
@@ -140,6 +147,7 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 		.collective = is_p2p ? WEFT_SCATTER : signature->collective,
 		.bytes = weft_call_count_bytes(call),
 		.allowed = (unsigned)comm->options.config.algorithms,
+		.requested = call->limits.algorithms,
 		.deterministic = comm->options.config.deterministic,
 		.biased = call->bias != NULL,
 		.collnet_capable = weft_collnet_supports(comm->collnet, call),
@@ -151,13 +159,14 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	if (!is_cached(selector, &query))
 		answer_query(comm, &query);
 	choice = selector->cached_choice;
-	choice.allowed_protocols =
-		comm->options.config.protocols ? (unsigned)comm->options.config.protocols : ~0u;
+	choice.allowed_protocols = weft_narrow(
+		weft_narrow(~0u, (unsigned)comm->options.config.protocols), call->limits.protocols);
 	if (schedule >= 0) {
 		choice.algorithm = WEFT_MSCCL;
 		choice.max_blocks = 0;
 		signature->schedule = schedule;
 	}
+	choice.max_blocks = lower_limit(choice.max_blocks, call->limits.max_blocks);
 	signature->algorithm = choice.algorithm;
 	signature->max_blocks = (uint8_t)(comm->gpu ? choice.max_blocks : 0);
 	if (is_p2p)

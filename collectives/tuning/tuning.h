@@ -1,7 +1,8 @@
 /*
- * Selecting the algorithm of a call, and making its plan. NCCL_ALGO narrows the choice. Within
- * that, an MSCCL schedule comes first, then a row of the tuning table, then a tuner plugin, and
- * then the cost model. All ranks must select alike.
+ * Selecting the algorithm of a call, and making its plan. NCCL_ALGO narrows the choice, and the
+ * call's own limits narrow it further, unless that would leave nothing. Within that, an MSCCL
+ * schedule comes first, then a row of the tuning table, then a tuner plugin, and then the cost
+ * model. All ranks must select alike.
  *
  * A communicator's selector is private to tuning/ (tuning/selector.h).
  */

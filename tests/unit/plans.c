@@ -141,3 +141,16 @@ Test(plans, are_chosen_by_size_and_graph_unless_told)
 	huge.deterministic = true;
 	cr_assert_eq(weft_plan_choose(&nested, &huge, time), WEFT_DIRECT);
 }
+
+Test(plans, are_chosen_among_those_that_the_call_asks_for_if_the_setting_allows_one)
+{
+	struct weft_graph graph = graph_of(64, 1);
+	struct weft_algo_query tiny = { WEFT_ALL_REDUCE, 8, .requested = WEFT_BIT(WEFT_RING) };
+	double time[WEFT_ALGORITHMS];
+
+	cr_assert_eq(weft_plan_choose(&graph, &tiny, time), WEFT_RING);
+	tiny.allowed = WEFT_BIT(WEFT_RING) | WEFT_BIT(WEFT_DOUBLING);
+	cr_assert_eq(weft_plan_choose(&graph, &tiny, time), WEFT_RING);
+	tiny.allowed = WEFT_BIT(WEFT_TREE);
+	cr_assert_eq(weft_plan_choose(&graph, &tiny, time), WEFT_TREE);
+}
