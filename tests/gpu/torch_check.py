@@ -18,14 +18,13 @@ import os
 import random
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from pathlib import Path
 
-from weft_settings import require_valid_settings
+from ranks import describe_failures, find_library, run_ranks
 
 PROTOCOLS = ["", "LL", "LL128", "Simple"]
 PORTS = range(21000, 21010)  # Weft listens on these, which tells its sockets from the others
@@ -114,7 +113,7 @@ def run_rank(rank: int, folder: str) -> None:
 
 def run_job(net: str, protocol: str, build: Path, resets: bool = False) -> list[list[str]]:
     """Returns each rank's losses."""
-    plugin_folder = next(build.glob("lib*/**/libnccl-net-weft.so")).parent
+    plugin_folder = find_library(build, "libnccl-net-weft.so").parent
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_NET": net, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
         env["NCCL_DEBUG_SUBSYS"] = "INIT,NET"
@@ -124,20 +123,10 @@ def run_job(net: str, protocol: str, build: Path, resets: bool = False) -> list[
             env["NCCL_PROTO"] = protocol
         if resets:
             env["WEFT_PORT_RANGE"] = f"{PORTS[0]}-{PORTS[-1]}"
-        require_valid_settings(build, env)
-        ranks = [
-            subprocess.Popen(
-                ["timeout", "-k", "5", "120", sys.executable, __file__, str(rank), folder],
-                env={**env, "NCCL_HOSTID": f"host{rank}", "NCCL_DEBUG_FILE": f"{folder}/{rank}"},
-                stdout=subprocess.PIPE,
-            )
-            for rank in (0, 1)
-        ]
-        outputs = [rank.communicate()[0] for rank in ranks]
-        log = Path(folder, "0").read_text(errors="replace")
-    if any(rank.returncode for rank in ranks):
-        sys.exit(f"{net} under {protocol or 'any protocol'} failed:\n{log[-3000:]}")
-    results = [json.loads(output.splitlines()[-1]) for output in outputs]
+        ranks = run_ranks(build, __file__, folder, env, seconds=120)
+    if failures := describe_failures(ranks):
+        sys.exit(f"{net} under {protocol or 'any protocol'} failed:{failures}")
+    results, log = [json.loads(rank.last_line) for rank in ranks], ranks[0].log
     # A process that ends well removes its trace, so the counts come from its log.
     carried = sum(int(count) for count in re.findall(r" (?:tcp|ib)/\S+=(\d+)", log))
     failovers = log.count("failed over")

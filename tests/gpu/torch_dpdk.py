@@ -18,8 +18,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ranks import describe_failures, find_library, run_ranks
 from torch_check import collectives, train
-from weft_settings import require_valid_settings
 
 EAL = "--no-huge -m 128 --no-pci"
 MIN_BYTES = 100 << 20
@@ -45,29 +45,18 @@ def run_rank(rank: int, folder: str) -> None:
     dist.destroy_process_group()
 
 
-def run_job(build: Path, settings: dict[str, str]) -> tuple[list[bytes], str]:
+def run_job(build: Path, settings: dict[str, str]) -> tuple[list[str], str]:
     """Returns each rank's loss, and rank 0's log."""
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_SOCKET_IFNAME": "=lo", "NCCL_ALGO": "Ring", **settings}
         env |= {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}
-        require_valid_settings(build, env)
-        ranks = [
-            subprocess.Popen(
-                ["timeout", "-k", "5", "60", sys.executable, __file__, rank, folder],
-                env={**env, "NCCL_HOSTID": f"host{rank}", "NCCL_DEBUG_FILE": f"{folder}/{rank}"},
-                stdout=subprocess.PIPE,
-            )
-            for rank in "01"
-        ]
-        outputs = [rank.communicate()[0] for rank in ranks]
-        log = Path(folder, "0").read_text(errors="replace")
-    assert not any(rank.returncode for rank in ranks), f"{settings} failed:\n{log[-1500:]}"
-    return [output.splitlines()[-1] for output in outputs], log
+        ranks = run_ranks(build, __file__, folder, env, seconds=60)
+    failures = describe_failures(ranks)
+    assert not failures, f"{settings} failed:{failures}"
+    return [rank.last_line for rank in ranks], ranks[0].log
 
 
-def run_through_switch(
-    build: Path, number: int, settings: dict[str, str]
-) -> tuple[list[bytes], str]:
+def run_through_switch(build: Path, number: int, settings: dict[str, str]) -> tuple[list[str], str]:
     ports = [f"--vdev=net_memif{n},id={n},socket=/weft-{os.getpid()}-{number}" for n in (0, 1)]
     options = f"{EAL} --no-shconf --no-telemetry --log-level=1".split()
     options += [f"{port},role=server" for port in ports]
@@ -83,8 +72,8 @@ def run_through_switch(
     return result
 
 
-def check(build: Path, number: int, kernels: str, transport: str, unpack: bool) -> list[bytes]:
-    library = next(build.glob("lib*/**/libweft.so"))
+def check(build: Path, number: int, kernels: str, transport: str, unpack: bool) -> list[str]:
+    library = find_library(build)
     settings = {"WEFT_UNPACK": str(int(unpack)), "WEFT_TRANSPORTS": transport}
     if kernels == "Weft":
         settings["LD_PRELOAD"] = str(library)

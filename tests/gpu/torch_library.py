@@ -11,14 +11,13 @@ from __future__ import annotations
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ranks import describe_failures, find_library, run_ranks
 from torch_check import collectives, train
-from weft_settings import require_valid_settings
 
 
 def more_collectives(rank: int) -> None:
@@ -99,24 +98,12 @@ def run_job(build: Path, preload: str, via: str) -> list[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         env = {**os.environ, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
         env |= {"NCCL_DEBUG_SUBSYS": "INIT,NET", "LD_PRELOAD": preload}
-        require_valid_settings(build, env)
-        ranks = [
-            subprocess.Popen(
-                ["timeout", "-k", "5", "120", sys.executable, __file__, str(rank), folder],
-                env={
-                    **env,
-                    "NCCL_HOSTID": "host" if via == "via P2P" else f"host{rank}",
-                    "NCCL_DEBUG_FILE": f"{folder}/{rank}",
-                },
-                stdout=subprocess.PIPE,
-            )
-            for rank in (0, 1)
-        ]
-        outputs = [rank.communicate()[0] for rank in ranks]
-        log = Path(folder, "0").read_text(errors="replace")
-    if any(rank.returncode for rank in ranks) or via not in log:
-        sys.exit(f"the job {via} failed, or went another way:\n{log[-2000:]}")
-    losses = [json.loads(output.splitlines()[-1]) for output in outputs]
+        ranks = run_ranks(build, __file__, folder, env, seconds=120, one_host=via == "via P2P")
+    if failures := describe_failures(ranks):
+        sys.exit(f"the job {via} failed:{failures}")
+    if via not in ranks[0].log:
+        sys.exit(f"the job {via} went another way:\n{ranks[0].log[-2000:]}")
+    losses = [json.loads(rank.last_line) for rank in ranks]
     print(f"{via:15} {losses}", flush=True)
     return losses
 
@@ -128,7 +115,7 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     build = Path(sys.argv[1]).resolve()
-    library = str(next(build.glob("lib*/**/libweft.so")))
+    library = str(find_library(build))
     with ThreadPoolExecutor() as pool:
         vias = ["via NET/Socket", "via P2P", "via Weft"]
         expected, *ours = pool.map(run_job, [build] * 3, ["", library, library], vias)

@@ -22,9 +22,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from ranks import find_library, require_valid_settings
 from torch_check import train
 from torch_library import captured, subgroups_and_sends
-from weft_settings import require_valid_settings
 
 STEPS = 10
 GRADIENT_BYTES = 4 * (2 * 512 * 2047 + 2047 + 512)  # of the model in train()
@@ -54,7 +54,7 @@ def run_rank(rank: int, folder: str, ending: str) -> None:
 
 
 def record(build: Path, folder: Path, ending: str) -> Path:
-    library = next(build.glob("lib*/**/libweft.so"))
+    library = find_library(build)
     env = {**os.environ, "LD_PRELOAD": str(library), "WEFT_RECORD": f"{folder}/ddp.rec"}
     env["TORCH_NCCL_USE_COMM_NONBLOCKING"] = "1" if ending == "killed" else "0"
     require_valid_settings(build, env)

@@ -13,14 +13,13 @@ from __future__ import annotations
 import json
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from ranks import describe_failures, run_ranks
 from torch_check import train
-from weft_settings import require_valid_settings
 
 JOBS = [
     {"NCCL_CUMEM_ENABLE": cumem, **queues}
@@ -92,22 +91,11 @@ def run_job(net: str, settings: dict[str, str], build: Path) -> list[str]:
                 "NCCL_NET_GDR_READ": "1",
             }
             env["LD_LIBRARY_PATH"] = f"{build}/lib:{build}/sim:{env.get('LD_LIBRARY_PATH', '')}"
-        require_valid_settings(build, env)
-        preload = [f"LD_PRELOAD={build}/sim/libdead-adapter.so"] if net == "Weft" else []
-        ranks = [
-            subprocess.Popen(
-                ["timeout", "-k", "5", "60", "env", *preload]
-                + [sys.executable, __file__, str(rank), folder],
-                env={**env, "NCCL_HOSTID": f"host{rank}", "NCCL_DEBUG_FILE": f"{folder}/{rank}"},
-                stdout=subprocess.PIPE,
-            )
-            for rank in (0, 1)
-        ]
-        outputs = [rank.communicate()[0] for rank in ranks]
-        log = Path(folder, "0").read_text(errors="replace")
-    if any(rank.returncode for rank in ranks):
-        sys.exit(f"{net} with {settings} failed:\n{log[-3000:]}")
-    results = [json.loads(output.splitlines()[-1]) for output in outputs]
+            env["LD_PRELOAD"] = f"{build}/sim/libdead-adapter.so"
+        ranks = run_ranks(build, __file__, folder, env, seconds=60)
+    if failures := describe_failures(ranks):
+        sys.exit(f"{net} with {settings} failed:{failures}")
+    results, log = [json.loads(rank.last_line) for rank in ranks], ranks[0].log
     by_tcp, by_rdma = (sum(map(int, re.findall(rf" {t}/\S+=(\d+)", log))) for t in ("tcp", "ib"))
     print(f"{net:6} {settings} {results[0]}, {by_tcp >> 20} MiB by Weft's TCP", flush=True)
     in_gpu = all(

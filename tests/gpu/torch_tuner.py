@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
@@ -20,10 +19,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from weft_settings import require_valid_settings
+from ranks import RANKS, find_library, run_ranks
 
 SECONDS = 50
-RANKS = 2
 SMALL, MEDIUM, LARGE = 4 << 10, 512 << 10, 4 << 20
 SIZES = (SMALL, MEDIUM, LARGE)
 
@@ -143,7 +141,7 @@ JOBS = [
 
 
 def environment(job: Job, build: Path, folder: Path) -> dict[str, str]:
-    plugin_folder = next(build.glob("lib*/**/libnccl-net-weft.so")).parent
+    plugin_folder = find_library(build, "libnccl-net-weft.so").parent
     chosen = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_TUNER", "NCCL_COLLNET", "NCCL_DEBUG", "WEFT_")
     env = {name: value for name, value in os.environ.items() if not name.startswith(chosen)}
     env.update(NCCL_NET="Weft", NCCL_NET_PLUGIN="weft", NCCL_SOCKET_IFNAME="lo")
@@ -153,21 +151,7 @@ def environment(job: Job, build: Path, folder: Path) -> dict[str, str]:
     if job.rows:
         (folder / "table").write_text("weft-tuning 1" + job.rows)
         env["WEFT_TUNING_TABLE"] = str(folder / "table")
-    require_valid_settings(build, env)
     return env
-
-
-def run_ranks(env: dict[str, str], folder: Path) -> tuple[list[int], list[str]]:
-    """Returns each rank's exit status, and what it and NCCL wrote."""
-    ranks = []
-    for rank in range(RANKS):
-        command = ["timeout", "-k", "3", str(SECONDS), sys.executable, __file__, str(rank)]
-        own = {**env, "NCCL_HOSTID": f"host{rank}", "NCCL_DEBUG_FILE": f"{folder}/{rank}.nccl"}
-        with (folder / f"{rank}.python").open("w") as file:
-            ranks.append(subprocess.Popen([*command, folder], env=own, stdout=file, stderr=file))
-    statuses = [process.wait() for process in ranks]
-    files = [sorted(folder.glob(f"{rank}.*")) for rank in range(RANKS)]
-    return statuses, ["".join(path.read_text(errors="replace") for path in own) for own in files]
 
 
 def excerpt(log: str) -> str:
@@ -178,7 +162,9 @@ def excerpt(log: str) -> str:
 
 def run_job(job: Job, build: Path) -> tuple[bool, str]:
     with tempfile.TemporaryDirectory() as folder:
-        statuses, logs = run_ranks(environment(job, build, Path(folder)), Path(folder))
+        ranks = run_ranks(build, __file__, folder, environment(job, build, Path(folder)), SECONDS)
+    statuses = [rank.status for rank in ranks]
+    logs = [rank.log + rank.stdout + rank.stderr for rank in ranks]
     try:
         require(not any(statuses), f"the ranks ended with {statuses} (124 is the time limit)")
         require(all("TUNER/Plugin: Using Weft" in log for log in logs), "no tuner was loaded")

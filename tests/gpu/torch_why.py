@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from weft_settings import require_valid_settings
+from ranks import find_library, require_valid_settings
 
 ELEMENTS = 1 << 20
 PATIENCE_SECONDS = 60
@@ -93,7 +93,7 @@ def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
     build = Path(sys.argv[1]).resolve()
-    library = next(build.glob("lib*/**/libweft.so"))
+    library = find_library(build)
     path = f"{library.parent}:{os.environ.get('LD_LIBRARY_PATH', '')}"
     plugin = {"NCCL_NET": "Weft", "NCCL_NET_PLUGIN": "weft", "LD_LIBRARY_PATH": path}
     with ThreadPoolExecutor() as pool:
