@@ -8,12 +8,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /*
  * The path is relative to the library or program that holds this code, so that an installed tree
  * can be moved.
  */
-static bool module_path(const char *name, char *path, size_t size)
+static bool module_path(const char *name, const char *suffix, char *path, size_t size)
 {
 	static const char anchor;
 	struct link_map *map;
@@ -26,21 +27,16 @@ static bool module_path(const char *name, char *path, size_t size)
 	in_program = !map->l_name[0];
 	if (!realpath(in_program ? "/proc/self/exe" : map->l_name, self))
 		return false;
-	snprintf(path, size, "%s/%s/weft/%s.so", dirname(self), in_program ? WEFT_BIN_TO_LIB : ".",
-		 name);
+	snprintf(path, size, "%s/%s/weft/%s%s.so", dirname(self),
+		 in_program ? WEFT_BIN_TO_LIB : ".", name, suffix);
 	return true;
 }
 
-const void *weft_module_open(const char *name, char *why, size_t size)
+static const void *open_file(const char *path, char *why, size_t size)
 {
 	const struct weft_module *module;
-	char path[PATH_MAX];
 	void *library;
 
-	if (!module_path(name, path, sizeof(path))) {
-		snprintf(why, size, "cannot tell where Weft is installed: %s", strerror(errno));
-		return NULL;
-	}
 	library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 	module = library ? dlsym(library, "weft_module") : NULL;
 	if (!module) {
@@ -48,10 +44,28 @@ const void *weft_module_open(const char *name, char *why, size_t size)
 		return NULL;
 	}
 	if (strcmp(module->release, WEFT_RELEASE) != 0) {
-		snprintf(why, size, "%s.so is from Weft %s, not %s", name, module->release,
-			 WEFT_RELEASE);
+		snprintf(why, size, "%s is from Weft %s, not %s", strrchr(path, '/') + 1,
+			 module->release, WEFT_RELEASE);
 		return NULL;
 	}
 	module->use_logger(weft_log_relay);
 	return module->table;
+}
+
+const void *weft_module_open(const char *name, char *why, size_t size)
+{
+	char path[PATH_MAX], loader_path[PATH_MAX];
+
+	if (!module_path(name, "", path, sizeof(path)) ||
+	    !module_path(name, "-loader", loader_path, sizeof(loader_path))) {
+		snprintf(why, size, "cannot tell where Weft is installed: %s", strerror(errno));
+		return NULL;
+	}
+	if (access(loader_path, F_OK) == 0) {
+		const struct weft_module_loader *loader = open_file(loader_path, why, size);
+
+		if (!loader || !loader->load(why, size))
+			return NULL;
+	}
+	return open_file(path, why, size);
 }

@@ -1,11 +1,10 @@
 # Finds what the HIP module needs: the runtime, and a clang that knows some of GPU_TARGETS. Sets
-# HIP_FOUND, HIP_TARGETS and ROCM_RELEASE.
+# HIP_FOUND, HIP_TARGETS and ROCM_RELEASE, which is the oldest release that the module will run on.
 set(ROCM_PATH "$ENV{ROCM_PATH}" CACHE PATH "ROCm's prefix, if it is not /opt/rocm or the system's")
-set(EXPLICIT_ROCM_VERSION "" CACHE STRING "The ROCm release to build for, as x.y.z, in place of the installed one")
+set(EXPLICIT_ROCM_VERSION "" CACHE STRING "The oldest ROCm release to run on, as x.y.z, if not 6.1")
 set(hints ${ROCM_PATH} /opt/rocm)
 find_path(HIP_INCLUDE_DIR hip/hip_runtime_api.h HINTS ${hints} PATH_SUFFIXES include)
 find_library(HIP_LIBRARY amdhip64 HINTS ${hints} PATH_SUFFIXES lib)
-find_library(ROCTX_LIBRARY roctx64 HINTS ${hints} PATH_SUFFIXES lib)
 find_program(HIP_CLANG NAMES amdclang clang-22 clang-21 clang-20 clang-19 clang HINTS ${hints}
              PATH_SUFFIXES bin llvm/bin)
 
@@ -16,10 +15,10 @@ endif()
 if(NOT HIP_INCLUDE_DIR OR NOT HIP_LIBRARY OR NOT HIP_CLANG OR WEFT_HIP MATCHES "^[Oo][Ff][Ff]$")
   return()
 endif()
-if(NOT ROCM_RELEASE)
-  file(STRINGS ${HIP_INCLUDE_DIR}/hip/hip_version.h parts REGEX "define HIP_VERSION_M(AJ|IN)OR")
-  string(REGEX MATCHALL "[0-9]+" parts "${parts}")
-  list(JOIN parts . ROCM_RELEASE)
+# The installed release does not count, since a program may bring its own. Before 6.1, a thread in
+# the relaxed capture mode could not wait for a stream while another was being captured.
+if(ROCM_RELEASE VERSION_LESS 6.1)
+  set(ROCM_RELEASE 6.1.0)
 endif()
 
 set(HIP_COMPILE ${HIP_CLANG} -x hip -nogpuinc -nogpulib)

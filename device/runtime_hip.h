@@ -1,38 +1,49 @@
 /*
  * The parts of runtime.c where HIP's runtime differs from CUDA's in more than the prefix of a name.
+ *
+ * The runtime is the process's own, of ROCm 6.1 or later, and may be older or newer than these
+ * headers. So what a release lacks is tested at run time, and a function that 6.1 lacks must be
+ * declared weak. ROCm 6 renumbered hipMemoryType, so nothing may use it or hipPointerAttribute_t.
  */
 #include <hip/hip_runtime_api.h>
+
+#include "device/kfd.h"
 
 #define GPU(name) hip##name
 #define GPU_PREFIX "hip"
 #define GPU_EXITING hipErrorDeinitialized
 
-/*
- * Ordinary memory is coherent only between kernels, so polled memory is uncached. Older releases
- * lack that, and use fine-grained memory.
- */
-#ifdef hipDeviceMallocUncached
-#define POLLED_MEMORY hipDeviceMallocUncached
-#else
-#define POLLED_MEMORY hipDeviceMallocFinegrained
-#endif
-#ifdef hipExtHostRegisterUncached
+/* Ordinary memory is coherent only between kernels, so polled memory is uncached. */
+#define POLLED_MEMORY 3               /* hipDeviceMallocUncached */
+#define REGISTER_UNCACHED 0x80000000u /* hipExtHostRegisterUncached, which ROCm 6 refuses */
 #define GPU_HOST_REGISTER_FLAGS                                                                    \
-	(hipHostRegisterPortable | hipHostRegisterMapped | hipExtHostRegisterUncached)
-#else
-#define GPU_HOST_REGISTER_FLAGS (hipHostRegisterPortable | hipHostRegisterMapped)
-#endif
+	(hipHostRegisterPortable | hipHostRegisterMapped | (is_rocm_7() ? REGISTER_UNCACHED : 0))
 
 #define XGMI 4 /* a link's type, in HSA */
 #define EXTERNAL_EVENT 1
 
 typedef hipStreamCaptureMode gpu_capture_mode;
 
-/* These exist if the module was linked with ROCTX, or if a profiler has loaded it. */
+/* This exists from ROCm 6.4 on. */
+hipError_t hipEventRecordWithFlags(hipEvent_t event, hipStream_t stream, unsigned flags)
+	__attribute__((weak));
+
+/* These exist if the loader has found ROCTX, or if a profiler has loaded it. */
 int roctxRangePushA(const char *name) __attribute__((weak));
 int roctxRangePop(void) __attribute__((weak));
 
-/* The architecture's name has suffixes, as in gfx90a:sramecc+:xnack-, which are cut off. */
+static bool is_rocm_7(void)
+{
+	int version = 0;
+
+	return !hipRuntimeGetVersion(&version) && version >= 70000000;
+}
+
+/*
+ * The header names the function that fills its own layout of hipDeviceProp_t, and later runtimes
+ * keep that function. The architecture's name has suffixes, as in gfx90a:sramecc+:xnack-, which are
+ * cut off.
+ */
 static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 {
 	hipDeviceProp_t properties;
@@ -44,8 +55,7 @@ static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 		 properties.gcnArchName);
 	info->units = properties.multiProcessorCount;
 	info->needs_flush = true;
-	info->has_cheap_fence =
-		POLLED_MEMORY != hipDeviceMallocFinegrained && !strcmp(info->name, "gfx942");
+	info->has_cheap_fence = !strcmp(info->name, "gfx942");
 	return hipSuccess;
 }
 
@@ -59,30 +69,16 @@ static enum weft_peer_access gpu_peer_access(int own, int other)
 }
 
 /*
- * HIP says nothing of GPUs that it hides. Nor does it say how many links join two GPUs, so each
- * linked pair counts as having one.
+ * Add the links of a visible GPU where there is no KFD topology, as in a sandbox. HIP does not say
+ * how many links join two GPUs, so each linked pair counts as having one.
  */
-static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
+static hipError_t add_visible_links(struct weft_gpu_topo *out)
 {
-	struct weft_gpu_info info = { 0 };
 	int count = 0;
-	hipError_t error;
-	char *end;
+	hipError_t error = hipGetDeviceCount(&count);
 
-	(void)bus;
-	if (out->device < 0)
-		return hipSuccess;
-	error = gpu_describe(out->device, &info);
-	if (!error)
-		error = hipGetDeviceCount(&count);
 	if (error)
 		return error;
-	memcpy(out->name, info.name, sizeof(out->name));
-	out->capability = (int)strtol(info.name + strlen("gfx"), &end, 10);
-	if (*end == 'a')
-		out->capability = out->capability * 10 + 10;
-	out->units = info.units;
-	out->is_amd = true;
 	for (int other = 0; other < count && out->link_count < WEFT_GPU_LINKS; other++) {
 		struct weft_gpu_link *link = &out->links[out->link_count];
 
@@ -94,6 +90,30 @@ static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 		}
 	}
 	return hipPeekAtLastError();
+}
+
+/* HIP says nothing of the GPUs that it hides, or of links to them, so the driver is asked first. */
+static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
+{
+	bool in_kfd = weft_kfd_discover(bus, out);
+	char *end;
+
+	if (out->device >= 0) {
+		struct weft_gpu_info info = { 0 };
+		hipError_t error = gpu_describe(out->device, &info);
+
+		if (error)
+			return error;
+		memcpy(out->name, info.name, sizeof(out->name));
+		out->units = info.units;
+	}
+	if (!*out->name)
+		return hipSuccess;
+	out->is_amd = true;
+	out->capability = (int)strtol(out->name + strlen("gfx"), &end, 10);
+	if (*end == 'a')
+		out->capability = out->capability * 10 + 10;
+	return in_kfd ? hipSuccess : add_visible_links(out);
 }
 
 static hipError_t gpu_allocate(void **out, size_t bytes, bool polled)
@@ -133,20 +153,24 @@ static hipError_t gpu_launch(const void *kernel, dim3 grid, dim3 block, void *ar
  */
 static hipError_t gpu_record(hipEvent_t event, hipStream_t stream, bool external)
 {
-#ifdef hipEventRecordExternal
-	return hipEventRecordWithFlags(event, stream, external ? EXTERNAL_EVENT : 0);
-#else
-	return external ? hipSuccess : hipEventRecord(event, stream);
-#endif
+	if (!external)
+		return hipEventRecord(event, stream);
+	return hipEventRecordWithFlags ? hipEventRecordWithFlags(event, stream, EXTERNAL_EVENT)
+				       : hipSuccess;
 }
 
+/* A release that does not know the flag of an external wait refuses it as an invalid value. */
 static hipError_t gpu_wait(hipStream_t stream, hipEvent_t event, bool external)
 {
-#ifdef hipEventWaitExternal
-	return hipStreamWaitEvent(stream, event, external ? EXTERNAL_EVENT : 0);
-#else
-	return external ? hipSuccess : hipStreamWaitEvent(stream, event, 0);
-#endif
+	hipError_t error;
+
+	if (external && !hipEventRecordWithFlags)
+		return hipSuccess;
+	error = hipStreamWaitEvent(stream, event, external ? EXTERNAL_EVENT : 0);
+	if (!external || error != hipErrorInvalidValue)
+		return error;
+	(void)hipGetLastError();
+	return hipSuccess;
 }
 
 static void gpu_push(const char *name)
