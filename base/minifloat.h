@@ -87,6 +87,27 @@ WEFT_MINIFLOAT(half, 5, 10, 0x7c00, 0x7c00, 0x7e00)
 WEFT_MINIFLOAT(e4m3, 4, 3, 0x7f, 0x7e, 0x7f)
 WEFT_MINIFLOAT(e5m2, 5, 2, 0x7c, 0x7b, 0x7f)
 
+/*
+ * AMD's FNUZ formats have a bias that is greater by one, so a code stands for half as much. They
+ * have no infinity, and their only NaN has the code of a negative zero. They also saturate.
+ */
+#define WEFT_FNUZ_NAN 0x80u
+
+WEFT_NUMERIC float weft_fnuz_decode(uint32_t code, int exponent, int fraction)
+{
+	float value = weft_minifloat_decode(code, exponent, fraction, WEFT_FNUZ_NAN) * 0.5f;
+
+	return code == WEFT_FNUZ_NAN ? weft_float_of(WEFT_INFINITE | 1u << 22) : value;
+}
+
+WEFT_NUMERIC uint32_t weft_fnuz_encode(float value, int exponent, int fraction)
+{
+	uint32_t code = weft_minifloat_encode(value * 2, exponent, fraction, 0x7f, 0);
+
+	code = code == WEFT_FNUZ_NAN ? 0 : code;
+	return (weft_float_bits(value) & INT32_MAX) > WEFT_INFINITE ? WEFT_FNUZ_NAN : code;
+}
+
 /* The largest finite values. */
 #define WEFT_HALF_MAX 65504.0f
 #define WEFT_BFLOAT_MAX 3.38953139e38f

@@ -28,6 +28,11 @@ constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 64;
 constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 10;
 constexpr bool WHOLE_LINES = false; /* a wavefront's store of 128 bytes may be torn */
 
+/* As in RCCL, floats of 8 bits have the FNUZ formats, except on a GPU that computes in OCP's. */
+#ifndef __gfx950__
+#define WEFT_FLOAT8_FNUZ
+#endif
+
 typedef uint32_t four_words __attribute__((ext_vector_type(4)));
 #define GLOBAL __attribute__((address_space(1)))
 
@@ -122,9 +127,16 @@ WEFT_DEVICE void allow_next_kernel()
 {
 }
 
+/* An acquire invalidates caches that the application's kernels also use, so a poll is relaxed. */
 WEFT_DEVICE uint64_t load_flag(const uint64_t *at)
 {
-	return __atomic_load_n((const GLOBAL uint64_t *)at, __ATOMIC_ACQUIRE);
+	return __atomic_load_n((const GLOBAL uint64_t *)at, __ATOMIC_RELAXED);
+}
+
+/* Call this once load_flag() has seen the flag, and before the block reads what the flag guards. */
+WEFT_DEVICE void after_flag()
+{
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "");
 }
 
 /* The uncached and line accesses have system scope, which is what makes them bypass the caches. */

@@ -1,4 +1,7 @@
-/* Arithmetic on vectors of 16 bytes. It gives the same bits as the CPU's arithmetic in reduce/. */
+/*
+ * Arithmetic on vectors of 16 bytes. It gives the same bits as the CPU's arithmetic in reduce/,
+ * except where the dialect asks for the FNUZ formats, which the CPU does not have.
+ */
 #include "base/minifloat.h"
 
 /*
@@ -94,6 +97,21 @@ struct bfloat16 : real<uint16_t, float> {
 	}
 };
 
+#ifdef WEFT_FLOAT8_FNUZ
+template <int EXPONENT, int FRACTION> struct float8_fnuz : real<uint8_t, float> {
+	static WEFT_DEVICE float widen(uint8_t code)
+	{
+		return weft_fnuz_decode(code, EXPONENT, FRACTION);
+	}
+	static WEFT_DEVICE uint8_t narrow(float value)
+	{
+		return (uint8_t)weft_fnuz_encode(value, EXPONENT, FRACTION);
+	}
+};
+
+using float8_e4m3 = float8_fnuz<4, 3>;
+using float8_e5m2 = float8_fnuz<5, 2>;
+#else
 struct float8_e4m3 : real<uint8_t, float> {
 	static WEFT_DEVICE float widen(uint8_t code)
 	{
@@ -115,6 +133,7 @@ struct float8_e5m2 : real<uint8_t, float> {
 		return (uint8_t)weft_e5m2_encode(value);
 	}
 };
+#endif
 
 /* Call `use` with a value of the struct that stands for the type. */
 template <class Use> WEFT_DEVICE auto with_type(weft_type type, Use use)
@@ -195,6 +214,13 @@ template <class T> struct pack {
 		both bits = { { { (uint32_t)scalar, (uint32_t)(scalar >> 32), 0, 0 } } };
 		wide factor = T::widen(bits.elements[0]);
 
+#ifdef WEFT_FLOAT8_FNUZ
+		/* An average's element has OCP's format, so its float is used: see reduce.h. */
+		if constexpr (sizeof(element) == 1 && sizeof(wide) == sizeof(float)) {
+			if (uint32_t average = bits.vector.words[1])
+				factor = T::widen(T::narrow(weft_float_of(average)));
+		}
+#endif
 		WEFT_UNROLL
 		for (unsigned i = 0; i < COUNT; i++)
 			values[i] = T::widen(T::narrow(T::multiply(values[i], factor)));

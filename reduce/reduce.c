@@ -176,6 +176,8 @@ struct weft_reduction weft_reduction_average(enum weft_type type, int ranks)
 		weft_element_write(type, &reduction.scalar, 1.0 / ranks);
 	else
 		reduction.divisor = ranks;
+	if (type == WEFT_FLOAT8_E4M3 || type == WEFT_FLOAT8_E5M2)
+		reduction.scalar |= (uint64_t)weft_float_bits((float)(1.0 / ranks)) << 32;
 	return reduction;
 }
 

@@ -44,7 +44,8 @@ void weft_reduce(const struct weft_reduction *reduction, const struct weft_fused
 
 /*
  * The reduction for ncclAvg. Integers are divided after the sum. Floats are scaled before it, so
- * that the sum cannot overflow.
+ * that the sum cannot overflow. A GPU may have other 8-bit formats than the CPU, so for those types
+ * the scalar's upper 32 bits also have the factor as a float.
  */
 struct weft_reduction weft_reduction_average(enum weft_type type, int ranks);
 
