@@ -8,10 +8,11 @@ add_subdirectory(topo)
 
 # The folders are in the order of the file LAYERS.
 add_library(weft-library SHARED
-  api/calls.c api/device.c api/group.c api/handles.c api/init.c api/local.c api/memory.c api/operators.c
-  api/process.c api/recorded.c api/state.c
-  init/discover.c init/drain.c init/lifecycle.c init/negotiate.c init/rendezvous.c init/sharing.c
-  init/split.c
+  api/alg_selection.c api/calls.c api/config.c api/device.c api/group.c api/handles.c api/init.c
+  api/local.c api/memory.c api/operators.c api/params.c api/process.c api/recorded.c api/state.c
+  api/suspend.c api/windows.c
+  init/discover.c init/drain.c init/grow.c init/lifecycle.c init/negotiate.c init/rendezvous.c
+  init/sharing.c init/split.c
   exec/exec.c
   exec/cpu/execute.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
   tuning/msccl_dir.c tuning/select.c tuning/tuner.c

@@ -1,20 +1,22 @@
 /*
- * Weft's collective library: the API of NCCL 2.28, with which it is binary-compatible, and a few
+ * Weft's collective library: the API of NCCL 2.32, with which it is binary-compatible, and a few
  * calls of RCCL's and of its own. docs/library.md says what each call does in Weft.
  */
 #ifndef NCCL_H_
 #define NCCL_H_
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define WEFT_NCCL 1
 #define NCCL_MAJOR 2
-#define NCCL_MINOR 28
-#define NCCL_PATCH 9
+#define NCCL_MINOR 32
+#define NCCL_PATCH 7
 #define NCCL_SUFFIX ""
 #define NCCL_VERSION(x, y, z) ((x) * ((x) <= 2 && (y) <= 8 ? 1000 : 10000) + (y) * 100 + (z))
-#define NCCL_VERSION_CODE 22809
+#define NCCL_VERSION_CODE 23207
 #define RCCL_ALLTOALLV 1
 #define RCCL_ALLREDUCE_WITH_BIAS 1
 
@@ -22,11 +24,13 @@
 extern "C" {
 #endif
 
-/* This repeats the CUDA runtime's typedef, so CUDA's header is neither needed nor in conflict. */
+/* These repeat the CUDA runtime's typedefs, so CUDA's header is neither needed nor in conflict. */
 typedef struct CUstream_st *cudaStream_t;
+typedef struct CUevent_st *cudaEvent_t;
 
 typedef struct ncclComm *ncclComm_t;
 typedef struct ncclWindow_vidmem *ncclWindow_t;
+typedef struct ncclParamHandle *ncclParamHandle_t;
 #define NCCL_COMM_NULL NULL
 
 #define NCCL_UNIQUE_ID_BYTES 128
@@ -43,6 +47,7 @@ typedef enum {
 	ncclInvalidUsage,
 	ncclRemoteError,
 	ncclInProgress,
+	ncclTimeout,
 	ncclNumResults
 } ncclResult_t;
 
@@ -88,10 +93,34 @@ typedef enum {
 #define NCCL_REVOKE_DEFAULT 0
 #define NCCL_WIN_DEFAULT 0
 #define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_STRICT_ORDERING 2
+#define NCCL_WIN_GIN_ONLY 4
+#define NCCL_WIN_CFT_COUNTED 8
 #define NCCL_WIN_REQUIRED_ALIGNMENT 4096
 #define NCCL_CTA_POLICY_DEFAULT 0
 #define NCCL_CTA_POLICY_EFFICIENCY 1
 #define NCCL_CTA_POLICY_ZERO 2
+#define NCCL_SUSPEND_MEM 1
+
+#define NCCL_API_MAGIC 0xcafebeef
+#define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_CONFIG_UNDEF_PTR NULL
+#define NCCL_UNDEF_FLOAT (-1.0f)
+
+typedef enum {
+	ncclHostCftDefault = NCCL_CONFIG_UNDEF_INT,
+	ncclHostCftEnable = 1,
+	ncclHostCftDisable,
+	ncclHostCftFallback
+} ncclHostCftMode_t;
+
+typedef enum {
+	ncclNvlsHostModeDefault = NCCL_CONFIG_UNDEF_INT,
+	ncclNvlsHostModeEnable = 0,
+	ncclNvlsHostModeDisableTransport = 1,
+	ncclNvlsHostModeDisableSymmetricMultimem = 2,
+	ncclNvlsHostModeDisable = INT_MAX
+} ncclNvlsHostMode_t;
 
 /* Start from NCCL_CONFIG_INITIALIZER, and set what is wanted. */
 typedef struct {
@@ -103,28 +132,109 @@ typedef struct {
 	const char *commName;
 	int collnetEnable, CTAPolicy, shrinkShare, nvlsCTAs, nChannelsPerNetPeer,
 		nvlinkCentricSched;
+	int graphUsageMode, numRmaCtx, maxP2pPeers, graphStreamOrdering, launchOrderImplicit;
+	int numRmaSig, rmaEagerInit, hostCftMode, nvlsHostMode;
 } ncclConfig_t;
 
-#define NCCL_CONFIG_UNDEF_INT INT_MIN
-#define NCCL_CONFIG_UNDEF_PTR NULL
+/* clang-format off */
 #define NCCL_CONFIG_INITIALIZER                                                                    \
-	{ sizeof(ncclConfig_t),                                                                    \
-	  0xcafebeef,                                                                              \
-	  NCCL_VERSION_CODE,                                                                       \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  NULL,                                                                                    \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  NULL,                                                                                    \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN,                                                                                 \
-	  INT_MIN }
+	{ sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE,                                 \
+	  INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, NULL,                        \
+	  INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN,                                    \
+	  INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN }
+/* clang-format on */
+
+/* A list of options for particular vendors' libraries. Weft defines none, and reads none. */
+typedef struct ncclConfigExt {
+	struct ncclConfigExt *next;
+	struct {
+		int vendorId, optionId;
+	} key;
+	union {
+		int i;
+		const char *s;
+		void *raw;
+	} val;
+} ncclConfigExt_t;
+
+/* The options of one collective, alike on all ranks. Start from NCCL_COLLCONFIG_INITIALIZER. */
+typedef struct {
+	size_t size;
+	unsigned magic, version;
+	ncclConfigExt_t *ext;
+	int minCTAs, maxCTAs, nvlsCTAs, cgaClusterSize;
+	const char *algSelection;
+	int forceAlgSelection, CTAPolicy;
+	uint64_t userProfilerTag;
+	cudaEvent_t launchCompletionEvent;
+} ncclCollConfig_t;
+
+/* clang-format off */
+#define NCCL_COLLCONFIG_INITIALIZER                                                                \
+	{ sizeof(ncclCollConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE,                             \
+	  NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, 1, INT_MIN, 0, NULL }
+/* clang-format on */
+
+typedef enum {
+	NCCL_ENCRYPTION_MODE_NONE,
+	NCCL_ENCRYPTION_MODE_PSK
+} ncclEncryptionMode_t;
+
+typedef struct {
+	size_t size;
+	unsigned magic, version;
+	int mode;
+	const char *psk;
+} ncclEncryptionConfig_t;
+
+#define NCCL_ENCRYPTION_CONFIG_INITIALIZER                                                         \
+	{ sizeof(ncclEncryptionConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE,                       \
+	  NCCL_ENCRYPTION_MODE_NONE, NULL }
+
+typedef enum {
+	ncclStatGpuMemSuspend,   /* the bytes that ncclCommSuspend frees */
+	ncclStatGpuMemSuspended, /* 1 while the communicator is suspended, and otherwise 0 */
+	ncclStatGpuMemPersist,   /* the bytes that it keeps */
+	ncclStatGpuMemTotal
+} ncclCommMemStat_t;
+
+typedef struct {
+	int opCnt, peer, sigIdx, ctx;
+} ncclWaitSignalDesc_t;
+
+/* NCCL declares the properties in nccl_device.h. Weft has nothing else of that header's. */
+typedef enum {
+	NCCL_GIN_TYPE_NONE
+} ncclGinType_t;
+
+typedef enum {
+	NCCL_GIN_CONNECTION_NONE
+} ncclGinConnectionType_t;
+
+/* Start from NCCL_COMM_PROPERTIES_INITIALIZER. */
+typedef struct ncclCommProperties {
+	size_t size;
+	unsigned magic, version;
+	int rank, nRanks, cudaDev, nvmlDev;
+	bool deviceApiSupport, multimemSupport;
+	ncclGinType_t ginType;
+	int nLsaTeams;
+	bool hostRmaSupport;
+	ncclGinType_t railedGinType;
+	uint64_t commHash;
+	int ginMinStride;
+	ncclGinConnectionType_t ginConnectionType;
+	bool ginSupport[64];
+	size_t devCommRuntimeVersionSize;
+	bool cftSupport, cftMulticastSupport, cftCountedSupport;
+} ncclCommProperties_t;
+
+/* clang-format off */
+#define NCCL_COMM_PROPERTIES_INITIALIZER                                                           \
+	{ sizeof(ncclCommProperties_t), NCCL_API_MAGIC, NCCL_VERSION_CODE,                         \
+	  0, 0, 0, 0, false, false, NCCL_GIN_TYPE_NONE, 0, false, NCCL_GIN_TYPE_NONE,              \
+	  0, 0, NCCL_GIN_CONNECTION_NONE, { false }, 0, false, false, false }
+/* clang-format on */
 
 typedef struct {
 	size_t size;
@@ -147,6 +257,24 @@ WEFT_CALL(const char *, ncclGetErrorString, ncclResult_t result);
  */
 WEFT_CALL(const char *, ncclGetLastError, ncclComm_t comm);
 WEFT_CALL(void, ncclResetDebugInit, void);
+/* Weft does not encrypt, so this fails if it is given a key. */
+WEFT_CALL(ncclResult_t, ncclSetEncryption, const ncclEncryptionConfig_t *config);
+
+/* These read the settings, which docs/settings.md lists. */
+WEFT_CALL(ncclResult_t, ncclParamBind, ncclParamHandle_t *handle, const char *key);
+WEFT_CALL(ncclResult_t, ncclParamGetI8, ncclParamHandle_t handle, int8_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetI16, ncclParamHandle_t handle, int16_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetI32, ncclParamHandle_t handle, int32_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetI64, ncclParamHandle_t handle, int64_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetU8, ncclParamHandle_t handle, uint8_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetU16, ncclParamHandle_t handle, uint16_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetU32, ncclParamHandle_t handle, uint32_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetU64, ncclParamHandle_t handle, uint64_t *value);
+WEFT_CALL(ncclResult_t, ncclParamGetStr, ncclParamHandle_t handle, const char **text);
+WEFT_CALL(ncclResult_t, ncclParamGet, ncclParamHandle_t handle, void *value, int max_len, int *len);
+WEFT_CALL(ncclResult_t, ncclParamGetParameter, const char *key, const char **text, int *len);
+WEFT_CALL(ncclResult_t, ncclParamGetAllParameterKeys, const char ***keys, int *count);
+WEFT_CALL(void, ncclParamDumpAll, void);
 
 WEFT_CALL(ncclResult_t, ncclGetUniqueId, ncclUniqueId *id);
 WEFT_CALL(ncclResult_t, ncclCommInitRank, ncclComm_t *comm, int ranks, ncclUniqueId id, int rank);
@@ -159,6 +287,10 @@ WEFT_CALL(ncclResult_t, ncclCommSplit, ncclComm_t comm, int color, int key, nccl
 	  ncclConfig_t *config);
 WEFT_CALL(ncclResult_t, ncclCommShrink, ncclComm_t comm, int *excluded, int count,
 	  ncclComm_t *child, ncclConfig_t *config, int flags);
+WEFT_CALL(ncclResult_t, ncclCommGetUniqueId, ncclComm_t comm, ncclUniqueId *id);
+/* A member passes rank -1, and needs no id. A newcomer passes a NULL comm, the id and its rank. */
+WEFT_CALL(ncclResult_t, ncclCommGrow, ncclComm_t comm, int ranks, const ncclUniqueId *id, int rank,
+	  ncclComm_t *grown, ncclConfig_t *config);
 
 WEFT_CALL(ncclResult_t, ncclCommFinalize, ncclComm_t comm);
 WEFT_CALL(ncclResult_t, ncclCommDestroy, ncclComm_t comm);
@@ -168,6 +300,10 @@ WEFT_CALL(ncclResult_t, ncclCommCount, ncclComm_t comm, int *ranks);
 WEFT_CALL(ncclResult_t, ncclCommCuDevice, ncclComm_t comm, int *device);
 WEFT_CALL(ncclResult_t, ncclCommUserRank, ncclComm_t comm, int *rank);
 WEFT_CALL(ncclResult_t, ncclCommGetAsyncError, ncclComm_t comm, ncclResult_t *state);
+WEFT_CALL(ncclResult_t, ncclCommQueryProperties, ncclComm_t comm, ncclCommProperties_t *properties);
+WEFT_CALL(ncclResult_t, ncclCommSuspend, ncclComm_t comm, int flags);
+WEFT_CALL(ncclResult_t, ncclCommResume, ncclComm_t comm);
+WEFT_CALL(ncclResult_t, ncclCommMemStats, ncclComm_t comm, ncclCommMemStat_t stat, uint64_t *value);
 
 WEFT_CALL(ncclResult_t, ncclMemAlloc, void **memory, size_t bytes);
 WEFT_CALL(ncclResult_t, ncclMemFree, void *memory);
@@ -177,6 +313,7 @@ WEFT_CALL(ncclResult_t, ncclCommDeregister, ncclComm_t comm, void *handle);
 WEFT_CALL(ncclResult_t, ncclCommWindowRegister, ncclComm_t comm, void *memory, size_t bytes,
 	  ncclWindow_t *window, int flags);
 WEFT_CALL(ncclResult_t, ncclCommWindowDeregister, ncclComm_t comm, ncclWindow_t window);
+WEFT_CALL(ncclResult_t, ncclWinGetUserPtr, ncclComm_t comm, ncclWindow_t window, void **memory);
 WEFT_CALL(ncclResult_t, ncclRedOpCreatePreMulSum, ncclRedOp_t *op, void *scalar,
 	  ncclDataType_t type, ncclScalarResidence_t residence, ncclComm_t comm);
 WEFT_CALL(ncclResult_t, ncclRedOpDestroy, ncclRedOp_t op, ncclComm_t comm);
@@ -207,6 +344,41 @@ WEFT_CALL(ncclResult_t, ncclSend, const void *send, size_t count, ncclDataType_t
 	  ncclComm_t comm, cudaStream_t stream);
 WEFT_CALL(ncclResult_t, ncclRecv, void *recv, size_t count, ncclDataType_t type, int peer,
 	  ncclComm_t comm, cudaStream_t stream);
+
+/* With a NULL config, each is the plain call. */
+WEFT_CALL(ncclResult_t, ncclAllReduceConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclReduceConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclReduceScatterConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclBroadcastConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclAllGatherConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclAlltoAllConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclGatherConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+WEFT_CALL(ncclResult_t, ncclScatterConfig, const void *send, void *recv, size_t count,
+	  ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream,
+	  const ncclCollConfig_t *config);
+
+/* Weft has no one-sided calls, as hostRmaSupport says. Each of these is an invalid argument. */
+WEFT_CALL(ncclResult_t, ncclPutSignal, const void *send, size_t count, ncclDataType_t type,
+	  int peer, ncclWindow_t window, size_t offset, int signal, int context, unsigned flags,
+	  ncclComm_t comm, cudaStream_t stream);
+WEFT_CALL(ncclResult_t, ncclSignal, int peer, int signal, int context, unsigned flags,
+	  ncclComm_t comm, cudaStream_t stream);
+WEFT_CALL(ncclResult_t, ncclWaitSignal, int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
+	  cudaStream_t stream);
 
 /* These calls are RCCL's. Counts and displacements are in elements, with one for each rank. */
 WEFT_CALL(ncclResult_t, ncclAllToAll, const void *send, void *recv, size_t count,

@@ -6,6 +6,7 @@
 
 #include "collectives/comm/comm.h"
 #include "collectives/nccl.h"
+#include "collectives/oob/unique_id.h"
 
 /* Each function is defined under its pnccl name, and gets its nccl name as a weak alias. */
 #define WEFT_ALIAS(name) extern __typeof__(p##name) name __attribute__((weak, alias("p" #name)))
@@ -20,8 +21,12 @@ struct weft_comm_api {
 	 * busy.
 	 */
 	_Atomic int pending;
-	pthread_mutex_t operators_lock;
-	struct weft_operator *operators; /* Any thread may use them, under operators_lock. */
+	_Atomic bool suspended; /* It changes only while the communicator is busy. */
+	/* Any thread may use the rest, under the lock. */
+	pthread_mutex_t lock;
+	struct weft_operator *operators;
+	struct ncclWindow_vidmem *windows;
+	struct weft_unique_id grow_id; /* the one that it has made for its next grow, or zeros */
 };
 
 static inline bool weft_comm_is_busy(const struct weft_comm *comm)
@@ -48,5 +53,7 @@ int weft_calls_run_local(struct weft_call *calls, size_t *count);
 int weft_operator_resolve(struct weft_call *call, ncclRedOp_t op);
 /* Free the operators that the application has not destroyed. */
 void weft_operators_free(struct weft_comm_api *api);
+/* Free the windows that the application has not deregistered. */
+void weft_windows_free(struct weft_comm_api *api);
 
 #endif

@@ -2,6 +2,7 @@
  * NCCL's collectives, sends and receives. Each checks its arguments and becomes a call, which joins
  * the thread's group. On host memory the stream is ignored.
  */
+#include "collectives/api/config.h"
 #include "collectives/api/group.h"
 #include "collectives/api/handles.h"
 #include "collectives/api/recorded.h"
@@ -18,6 +19,7 @@ struct call_args {
 	ncclRedOp_t op;
 	int root_or_peer;
 	const void *bias;
+	const ncclCollConfig_t *config;
 };
 
 /* Whether a buffer that this rank uses is NULL. */
@@ -90,6 +92,8 @@ static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct c
 	err = check_args(call.comm, runtime, args);
 	if (!err)
 		err = fill_call(&call, stream, args);
+	if (!err && args->config)
+		err = weft_coll_config_apply(args->config, &call);
 	if (err) {
 		weft_comm_put(call.comm);
 		return weft_group_fail(err);
@@ -122,6 +126,14 @@ ncclResult_t pncclAllReduce(const void *send, void *recv, size_t count, ncclData
 }
 WEFT_ALIAS(ncclAllReduce);
 
+ncclResult_t pncclAllReduceConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+				  ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+				  const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_ALL_REDUCE, send, recv, count, type, op, .config = config);
+}
+WEFT_ALIAS(ncclAllReduceConfig);
+
 ncclResult_t pncclAllReduceWithBias(const void *send, void *recv, size_t count, ncclDataType_t type,
 				    ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
 				    const void *bias)
@@ -143,6 +155,14 @@ ncclResult_t pncclReduce(const void *send, void *recv, size_t count, ncclDataTyp
 }
 WEFT_ALIAS(ncclReduce);
 
+ncclResult_t pncclReduceConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+			       ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream,
+			       const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_REDUCE, send, recv, count, type, op, root, .config = config);
+}
+WEFT_ALIAS(ncclReduceConfig);
+
 ncclResult_t pncclReduceScatter(const void *send, void *recv, size_t count, ncclDataType_t type,
 				ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream)
 {
@@ -150,12 +170,28 @@ ncclResult_t pncclReduceScatter(const void *send, void *recv, size_t count, nccl
 }
 WEFT_ALIAS(ncclReduceScatter);
 
+ncclResult_t pncclReduceScatterConfig(const void *send, void *recv, size_t count,
+				      ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+				      cudaStream_t stream, const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_REDUCE_SCATTER, send, recv, count, type, op, .config = config);
+}
+WEFT_ALIAS(ncclReduceScatterConfig);
+
 ncclResult_t pncclBroadcast(const void *send, void *recv, size_t count, ncclDataType_t type,
 			    int root, ncclComm_t comm, cudaStream_t stream)
 {
 	return SUBMIT(WEFT_BROADCAST, send, recv, count, type, ncclSum, root);
 }
 WEFT_ALIAS(ncclBroadcast);
+
+ncclResult_t pncclBroadcastConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+				  int root, ncclComm_t comm, cudaStream_t stream,
+				  const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_BROADCAST, send, recv, count, type, ncclSum, root, .config = config);
+}
+WEFT_ALIAS(ncclBroadcastConfig);
 
 ncclResult_t pncclBcast(void *buffer, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
 			cudaStream_t stream)
@@ -171,12 +207,28 @@ ncclResult_t pncclAllGather(const void *send, void *recv, size_t count, ncclData
 }
 WEFT_ALIAS(ncclAllGather);
 
+ncclResult_t pncclAllGatherConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+				  ncclComm_t comm, cudaStream_t stream,
+				  const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_ALL_GATHER, send, recv, count, type, .config = config);
+}
+WEFT_ALIAS(ncclAllGatherConfig);
+
 ncclResult_t pncclAlltoAll(const void *send, void *recv, size_t count, ncclDataType_t type,
 			   ncclComm_t comm, cudaStream_t stream)
 {
 	return SUBMIT(WEFT_ALL_TO_ALL, send, recv, count, type);
 }
 WEFT_ALIAS(ncclAlltoAll);
+
+ncclResult_t pncclAlltoAllConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+				 ncclComm_t comm, cudaStream_t stream,
+				 const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_ALL_TO_ALL, send, recv, count, type, .config = config);
+}
+WEFT_ALIAS(ncclAlltoAllConfig);
 
 ncclResult_t pncclAllToAll(const void *send, void *recv, size_t count, ncclDataType_t type,
 			   ncclComm_t comm, cudaStream_t stream)
@@ -192,12 +244,28 @@ ncclResult_t pncclGather(const void *send, void *recv, size_t count, ncclDataTyp
 }
 WEFT_ALIAS(ncclGather);
 
+ncclResult_t pncclGatherConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+			       int root, ncclComm_t comm, cudaStream_t stream,
+			       const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_GATHER, send, recv, count, type, ncclSum, root, .config = config);
+}
+WEFT_ALIAS(ncclGatherConfig);
+
 ncclResult_t pncclScatter(const void *send, void *recv, size_t count, ncclDataType_t type, int root,
 			  ncclComm_t comm, cudaStream_t stream)
 {
 	return SUBMIT(WEFT_SCATTER, send, recv, count, type, ncclSum, root);
 }
 WEFT_ALIAS(ncclScatter);
+
+ncclResult_t pncclScatterConfig(const void *send, void *recv, size_t count, ncclDataType_t type,
+				int root, ncclComm_t comm, cudaStream_t stream,
+				const ncclCollConfig_t *config)
+{
+	return SUBMIT(WEFT_SCATTER, send, recv, count, type, ncclSum, root, .config = config);
+}
+WEFT_ALIAS(ncclScatterConfig);
 
 ncclResult_t pncclSend(const void *send, size_t count, ncclDataType_t type, int peer,
 		       ncclComm_t comm, cudaStream_t stream)

@@ -1,9 +1,13 @@
 /*
- * The host side of NCCL's device API, which nccl_device.h declares. Programs fail to load without
- * these names. The device API needs symmetric memory, so each function answers as NCCL does on a
- * system that has none.
+ * What needs symmetric memory: the one-sided calls, and the host side of the device API, which
+ * nccl_device.h declares. Programs fail to load without these names. Each function answers as NCCL
+ * does on a system that has no such memory.
  */
-#include "collectives/api/api.h"
+#include "collectives/api/group.h"
+
+/* The signatures are NCCL's, and few of the arguments matter to an answer that is always no. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
 
 struct nccl_team {
 	int ranks, rank, stride;
@@ -30,6 +34,15 @@ REFUSED(ncclDevCommDestroy);
 REFUSED(ncclLsaBarrierCreateRequirement);
 REFUSED(ncclGinBarrierCreateRequirement);
 REFUSED(ncclLLA2ACreateRequirement);
+REFUSED(ncclGinInboxA2ACreateRequirement);
+REFUSED(ncclGinOutboxCreateRequirement);
+REFUSED(ncclGetLsaDevicePointer);
+REFUSED(ncclGetPeerDevicePointer);
+REFUSED(ncclGetMultimemDevicePointer);
+REFUSED(ncclGetLsaMultimemDevicePointer);
+REFUSED(ncclGetCftDeviceLeInfo);
+REFUSED(ncclGetPeerDeviceLeInfo);
+REFUSED(ncclGetMultimemDeviceLeInfo);
 
 /*
  * Begin a function that cannot return an error. It answers for a rank that can load and store only
@@ -59,6 +72,16 @@ ANSWERED(struct nccl_team, ncclTeamLsa, ncclComm_t comm)
 	return (struct nccl_team){ WEFT_MIN(pncclTeamWorld(comm).ranks, 1), 0, 1 };
 }
 
+ANSWERED(struct nccl_team, ncclTeamCft, ncclComm_t comm, int mode)
+{
+	return pncclTeamLsa(comm);
+}
+
+ANSWERED(struct nccl_team, ncclTeamCftMultimem, ncclComm_t comm)
+{
+	return pncclTeamLsa(comm);
+}
+
 ANSWERED(int, ncclTeamRankToWorld, ncclComm_t comm, struct nccl_team team, int rank)
 {
 	return pncclTeamWorld(comm).rank + (rank - team.rank) * team.stride;
@@ -74,3 +97,36 @@ ANSWERED(int, ncclLLA2ACalcSlots, int elements, int element_bytes)
 {
 	return elements * WEFT_DIV_UP(element_bytes, 8);
 }
+
+static ncclResult_t refuse_one_sided(const char *name)
+{
+	weft_api_open();
+	return weft_group_fail(
+		weft_refuse(EINVAL,
+			    "%s: Weft has no one-sided calls, as hostRmaSupport of "
+			    "ncclCommQueryProperties says. Use ncclSend and ncclRecv",
+			    name));
+}
+
+ncclResult_t pncclPutSignal(const void *send, size_t count, ncclDataType_t type, int peer,
+			    ncclWindow_t window, size_t offset, int signal, int context,
+			    unsigned flags, ncclComm_t comm, cudaStream_t stream)
+{
+	return refuse_one_sided("ncclPutSignal");
+}
+WEFT_ALIAS(ncclPutSignal);
+
+ncclResult_t pncclSignal(int peer, int signal, int context, unsigned flags, ncclComm_t comm,
+			 cudaStream_t stream)
+{
+	return refuse_one_sided("ncclSignal");
+}
+WEFT_ALIAS(ncclSignal);
+
+ncclResult_t pncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
+			     cudaStream_t stream)
+{
+	return refuse_one_sided("ncclWaitSignal");
+}
+WEFT_ALIAS(ncclWaitSignal);
+/* NOLINTEND(misc-unused-parameters) */

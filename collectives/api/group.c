@@ -34,7 +34,7 @@ static bool is_empty(const struct group_batch *batch)
 /* The communicator that is busy with the job, and that the application polls for its outcome. */
 static struct weft_comm *polled_comm(const struct weft_job *job)
 {
-	return job->parent ? job->parent : job->comm;
+	return job->subject ? job->subject : job->comm;
 }
 
 static void report_job_failure(const struct weft_job *job, bool background)
@@ -42,12 +42,12 @@ static void report_job_failure(const struct weft_job *job, bool background)
 	/*
 	 * The application needs a failed handle only to poll it, after an init in the background.
 	 */
-	bool keeps_handle = background && !job->parent;
+	bool keeps_handle = background && !job->subject;
 
 	if (job->comm)
 		weft_comm_fail(job->comm, job->err, "it could not be set up");
-	if (job->parent && background)
-		weft_comm_fail(job->parent, job->err, "it could not be divided");
+	if (job->subject && background)
+		weft_comm_fail(job->subject, job->err, "it could not be %s", job->verb);
 	if (job->comm && !keeps_handle)
 		weft_handle_close(job->comm, 0);
 }
@@ -56,8 +56,20 @@ static void report_job_success(const struct weft_job *job)
 {
 	if (weft_record_is_on() && job->comm)
 		weft_api_record_comm_made(job);
-	if (job->parent)
+	if (job->subject && job->comm)
 		__atomic_store_n(job->handle_out, job->handle, __ATOMIC_RELEASE);
+}
+
+static void release_job(struct weft_job *job)
+{
+	if (job->comm)
+		weft_comm_put(job->comm);
+	if (job->subject)
+		weft_comm_put(job->subject);
+	if (job->smaller)
+		weft_comm_put(job->smaller);
+	free(job->ids);
+	free(job->excluded);
 }
 
 static void finish_job(struct weft_job *job, bool background)
@@ -67,12 +79,7 @@ static void finish_job(struct weft_job *job, bool background)
 	else
 		report_job_success(job);
 	polled_comm(job)->api->pending--;
-	if (job->comm)
-		weft_comm_put(job->comm);
-	if (job->parent)
-		weft_comm_put(job->parent);
-	free(job->ids);
-	free(job->excluded);
+	release_job(job);
 	free(job);
 }
 
@@ -80,14 +87,14 @@ static void finish_job(struct weft_job *job, bool background)
 static void *run_job(void *arg)
 {
 	struct weft_job *job = arg;
+	const struct weft_comm *parent = weft_job_parent(job);
 	const char *of_parent;
 
 	job->err = job->run(job);
 	if (!job->err)
 		return NULL;
-	of_parent = job->parent && job->err == weft_comm_error(job->parent)
-			    ? weft_comm_error_text(job->parent)
-			    : "";
+	of_parent =
+		parent && job->err == weft_comm_error(parent) ? weft_comm_error_text(parent) : "";
 	if (job->comm)
 		weft_comm_fail(job->comm, job->err, "it could not be set up: %s",
 			       *of_parent ? of_parent : weft_thread_cause(job->err));
@@ -252,8 +259,8 @@ static int admit(const struct weft_comm *comm, bool is_job)
 	bool has_other_kind = is_job ? group.batch.count > 0 : group.batch.jobs != NULL;
 
 	if (has_other_kind)
-		return weft_refuse(EINVAL,
-				   "a group cannot both make communicators and communicate");
+		return weft_refuse(EINVAL, "a group cannot both communicate and make, suspend or "
+					   "resume communicators");
 	if (!is_empty(&group.batch) && comm->options.blocking != group.blocking)
 		return weft_refuse(EINVAL,
 				   "a group cannot mix blocking and non-blocking communicators");
@@ -300,12 +307,12 @@ ncclResult_t weft_group_add_call(struct weft_call *call)
 }
 
 /* The communicator is busy before any other thread can have its handle. */
-ncclResult_t weft_group_add_job(struct weft_job *job)
+static ncclResult_t queue_job(struct weft_job *job)
 {
 	int err = admit(polled_comm(job), true);
 
 	polled_comm(job)->api->pending++;
-	if (!job->parent)
+	if (!job->subject)
 		__atomic_store_n(job->handle_out, job->handle, __ATOMIC_RELEASE);
 	if (err) {
 		job->err = err;
@@ -315,6 +322,25 @@ ncclResult_t weft_group_add_job(struct weft_job *job)
 	job->next = group.batch.jobs;
 	group.batch.jobs = job;
 	return group.depth ? ncclSuccess : run_as_own_group();
+}
+
+ncclResult_t weft_group_add_job(struct weft_job *job)
+{
+	struct weft_job *copy = malloc(sizeof(*copy));
+
+	if (!copy)
+		return weft_group_drop_job(job, weft_fail(ENOMEM, "cannot queue a call"));
+	*copy = *job;
+	copy->record_offset = weft_api_record_offset();
+	return queue_job(copy);
+}
+
+ncclResult_t weft_group_drop_job(struct weft_job *job, int err)
+{
+	if (job->comm)
+		weft_handle_close(job->comm, 0);
+	release_job(job);
+	return weft_group_fail(err);
 }
 
 static ncclResult_t start_group(void)

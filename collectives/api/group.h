@@ -8,19 +8,25 @@
 #include "collectives/oob/unique_id.h"
 
 /*
- * A job is an init, a split or a shrink. It waits for other ranks, which may be in the same group,
- * so each job of a group gets a thread.
+ * A job makes, suspends or resumes a communicator. It waits for other ranks, which may be in the
+ * same group, so each job of a group gets a thread.
  */
 struct weft_job {
 	int (*run)(struct weft_job *job);
-	struct weft_comm *parent, *comm; /* The job has a reference to each. Either may be NULL. */
-	ncclComm_t handle;               /* of comm */
+	/* The job has a reference to each of these three that is not NULL. */
+	struct weft_comm *comm; /* that it makes */
+	struct weft_comm
+		*subject; /* that it splits, shrinks, suspends or resumes, and keeps busy */
+	struct weft_comm *smaller; /* that it grows, which goes on taking calls */
+	const char *verb;          /* what is done to the subject, as in "suspended" */
+	ncclComm_t handle;         /* of comm */
 	/*
-	 * Where the application wants the handle. An init stores it as soon as the job is queued,
-	 * so that another thread can abort with it. A child's is stored once the child is set up.
+	 * Where the application wants the handle. An init or a grow stores it as soon as the job is
+	 * queued, so that another thread can abort with it. A child's is stored once the child is
+	 * set up.
 	 */
 	ncclComm_t *handle_out;
-	struct weft_unique_id *ids; /* of an init; the job frees them */
+	struct weft_unique_id *ids; /* of an init or a grow; the job frees them */
 	int id_count;
 	int color, key;        /* of a split */
 	bool *excluded;        /* of a shrink; the job frees it */
@@ -31,10 +37,18 @@ struct weft_job {
 	struct weft_job *next;
 };
 
+/* The communicator that the job's new one comes from, or NULL. */
+static inline struct weft_comm *weft_job_parent(const struct weft_job *job)
+{
+	return job->smaller ? job->smaller : job->subject;
+}
+
 /* Queue a call, or run it at once if no group is open. This takes over the call's reference. */
 ncclResult_t weft_group_add_call(struct weft_call *call);
-/* Queue a job from malloc(), or run it at once if no group is open. This takes over the job. */
+/* Queue a copy of a job, or run it at once if no group is open. This takes over what it holds. */
 ncclResult_t weft_group_add_job(struct weft_job *job);
+/* Release what a job that cannot be queued holds. Returns as weft_group_fail() does. */
+ncclResult_t weft_group_drop_job(struct weft_job *job, int err);
 /* Return the error of a call that could not be queued. An open group then fails as a whole. */
 ncclResult_t weft_group_fail(int err);
 

@@ -50,7 +50,7 @@ int weft_handle_open(struct weft_comm *comm, ncclComm_t *handle)
 		return weft_refuse(EPERM, "a process has at most %d communicators", HANDLE_SLOTS);
 	}
 	api->pid = getpid();
-	pthread_mutex_init(&api->operators_lock, NULL);
+	pthread_mutex_init(&api->lock, NULL);
 	comm->api = api;
 	value = ++serial * HANDLE_SLOTS + api->handle_slot;
 	atomic_store(&slots[api->handle_slot].references, 1);
@@ -80,7 +80,8 @@ static void put_slot(struct handle_slot *slot)
 		return;
 	comm = atomic_load(&slot->comm);
 	weft_operators_free(comm->api);
-	pthread_mutex_destroy(&comm->api->operators_lock);
+	weft_windows_free(comm->api);
+	pthread_mutex_destroy(&comm->api->lock);
 	free(comm->api);
 	weft_comm_destroy(comm);
 	atomic_store(&slot->comm, NULL);
@@ -123,20 +124,36 @@ int weft_comm_get(ncclComm_t handle, struct weft_comm **out)
 			   (void *)handle);
 }
 
+static int check_idle(const struct weft_comm *comm)
+{
+	if (weft_unlikely(weft_comm_is_busy(comm)))
+		return weft_refuse(
+			EINVAL,
+			"the communicator is busy: poll ncclCommGetAsyncError until it is not");
+	return 0;
+}
+
+int weft_comm_get_idle(ncclComm_t handle, struct weft_comm **out)
+{
+	int err = weft_comm_get(handle, out);
+
+	if (err)
+		return err;
+	err = check_idle(*out);
+	if (err)
+		weft_comm_put(*out);
+	return err;
+}
+
 /*
  * A communicator is busy until its set-up has ended, so one that is not busy is ready, finalized or
  * stopped. A state that is stopped shows a moment before its error does. A call that slips in then
  * ends as any call does that was running when the communicator stopped.
  */
-static int check_ready(const struct weft_comm *comm)
+int weft_comm_check_ready(const struct weft_comm *comm)
 {
-	enum weft_comm_state state;
+	enum weft_comm_state state = weft_comm_get_state(comm);
 
-	if (weft_unlikely(weft_comm_is_busy(comm)))
-		return weft_refuse(
-			EINVAL,
-			"the communicator is busy: poll ncclCommGetAsyncError until it is not");
-	state = weft_comm_get_state(comm);
 	if (!weft_unlikely(state != WEFT_COMM_READY))
 		return 0;
 	if (weft_comm_state_is_finalized(state))
@@ -147,11 +164,14 @@ static int check_ready(const struct weft_comm *comm)
 
 int weft_comm_get_ready(ncclComm_t handle, struct weft_comm **out)
 {
-	int err = weft_comm_get(handle, out);
+	int err = weft_comm_get_idle(handle, out);
 
 	if (err)
 		return err;
-	err = check_ready(*out);
+	err = weft_comm_check_ready(*out);
+	if (!err && weft_unlikely(atomic_load(&(*out)->api->suspended)))
+		err = weft_refuse(EINVAL,
+				  "the communicator is suspended: call ncclCommResume first");
 	if (err)
 		weft_comm_put(*out);
 	return err;

@@ -20,7 +20,11 @@ bool weft_handle_close(struct weft_comm *comm, uint64_t timeout_ns);
 bool weft_comm_try_get(const void *handle, struct weft_comm **out);
 /* Take a reference, or log that the handle is not valid. */
 int weft_comm_get(ncclComm_t handle, struct weft_comm **out);
-/* Take a reference to a communicator that can take a call: one that is ready and not busy. */
+/* Take a reference to a communicator that is not busy. Its set-up has then ended. */
+int weft_comm_get_idle(ncclComm_t handle, struct weft_comm **out);
+/* Returns an error if a communicator that is not busy has stopped or been finalized. */
+int weft_comm_check_ready(const struct weft_comm *comm);
+/* Take a reference to one that can take a call: it is ready, and neither busy nor suspended. */
 int weft_comm_get_ready(ncclComm_t handle, struct weft_comm **out);
 /* Take a further reference, for another thread. */
 void weft_comm_get_again(struct weft_comm *comm);

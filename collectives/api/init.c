@@ -1,10 +1,10 @@
 /* NCCL's functions that make communicators: from a unique id, and from a parent. */
 #include "collectives/init/init.h"
 
-#include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "collectives/api/config.h"
 #include "collectives/api/group.h"
 #include "collectives/api/handles.h"
 #include "collectives/api/recorded.h"
@@ -12,66 +12,17 @@
 
 static_assert(sizeof(struct weft_unique_id) == sizeof(ncclUniqueId),
 	      "it travels in an ncclUniqueId");
-static_assert(sizeof(ncclConfig_t) == 80 && sizeof(ncclSimInfo_t) == 24, "as in NCCL 2.28");
-static_assert(NCCL_CONFIG_UNDEF_INT < 0, "a request takes a negative value for the default");
-
-static bool is_unset_or_within(int value, int min, int max)
-{
-	return value == NCCL_CONFIG_UNDEF_INT || (value >= min && value <= max);
-}
-
-/* How much of an ncclConfig_t that version of NCCL defines. Its size may also count padding. */
-static size_t config_bytes_in(unsigned version)
-{
-	if (version >= NCCL_VERSION(2, 28, 0))
-		return sizeof(ncclConfig_t);
-	if (version >= NCCL_VERSION(2, 27, 0))
-		return offsetof(ncclConfig_t, nChannelsPerNetPeer);
-	if (version >= NCCL_VERSION(2, 25, 0))
-		return offsetof(ncclConfig_t, commName);
-	if (version >= NCCL_VERSION(2, 17, 0))
-		return offsetof(ncclConfig_t, trafficClass);
-	if (version >= NCCL_VERSION(2, 14, 0))
-		return offsetof(ncclConfig_t, cgaClusterSize);
-	return offsetof(ncclConfig_t, blocking);
-}
-
-static int parse_config(const ncclConfig_t *given, struct weft_comm_request *request)
-{
-	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-
-	if (given->magic != config.magic)
-		return weft_refuse(EINVAL, "ncclConfig_t must start as NCCL_CONFIG_INITIALIZER");
-	memcpy(&config, given, WEFT_MIN(config_bytes_in(given->version), given->size));
-	if (!is_unset_or_within(config.blocking, 0, 1) ||
-	    !is_unset_or_within(config.splitShare, 0, 1) ||
-	    !is_unset_or_within(config.collnetEnable, 0, 1) ||
-	    !is_unset_or_within(config.shrinkShare, 0, 1) ||
-	    !is_unset_or_within(config.nvlinkCentricSched, 0, 1))
-		return weft_refuse(EINVAL, "a flag in ncclConfig_t is neither 0 nor 1");
-	if (!is_unset_or_within(config.cgaClusterSize, 0, INT_MAX) ||
-	    !is_unset_or_within(config.CTAPolicy, 0, 2) ||
-	    !is_unset_or_within(config.minCTAs, 1, INT_MAX) ||
-	    !is_unset_or_within(config.nvlsCTAs, 1, INT_MAX) ||
-	    !is_unset_or_within(config.maxCTAs, WEFT_MAX(config.minCTAs, 1), INT_MAX))
-		return weft_refuse(EINVAL, "ncclConfig_t needs 1 <= minCTAs <= maxCTAs, nvlsCTAs "
-					   ">= 1, cgaClusterSize >= 0 and CTAPolicy 0 to 2");
-	*request = (struct weft_comm_request){ .blocking = config.blocking,
-					       .max_blocks = config.maxCTAs,
-					       .traffic_class = config.trafficClass,
-					       .wants_collnet = config.collnetEnable == 1 };
-	return 0;
-}
 
 /* Give the job a new communicator. A device of -1 is the parent's GPU, or else the current one. */
 static int create_comm(struct weft_job *job, int device, const ncclConfig_t *config)
 {
+	const struct weft_comm *parent = weft_job_parent(job);
 	struct weft_comm_request request;
 	struct weft_comm *comm;
-	int err = config ? parse_config(config, &request) : 0;
+	int err = config ? weft_comm_config_parse(config, &request) : 0;
 
 	if (!err)
-		err = weft_comm_create(job->parent, device, config ? &request : NULL, &comm);
+		err = weft_comm_create(parent, device, config ? &request : NULL, &comm);
 	if (err)
 		return err;
 	err = weft_handle_open(comm, &job->handle);
@@ -80,31 +31,6 @@ static int create_comm(struct weft_job *job, int device, const ncclConfig_t *con
 	else
 		job->comm = comm;
 	return err;
-}
-
-/* Release what a job that cannot be queued holds, and return the error. */
-static ncclResult_t drop_job(struct weft_job *job, int err)
-{
-	if (job->comm) {
-		weft_handle_close(job->comm, 0);
-		weft_comm_put(job->comm);
-	}
-	if (job->parent)
-		weft_comm_put(job->parent);
-	free(job->ids);
-	free(job->excluded);
-	return weft_group_fail(err);
-}
-
-static ncclResult_t queue_job(struct weft_job *job)
-{
-	struct weft_job *copy = malloc(sizeof(*copy));
-
-	if (!copy)
-		return drop_job(job, weft_fail(ENOMEM, "cannot queue a call"));
-	*copy = *job;
-	copy->record_offset = weft_api_record_offset();
-	return weft_group_add_job(copy);
 }
 
 static ncclResult_t get_unique_id(ncclUniqueId *out)
@@ -129,6 +55,14 @@ ncclResult_t pncclGetUniqueId(ncclUniqueId *id)
 	return WEFT_RECORDED(get_unique_id(id), WEFT_RECORD_UNIQUE_ID);
 }
 WEFT_ALIAS(ncclGetUniqueId);
+
+static int check_rank(int ranks, int rank)
+{
+	if (ranks < 1 || ranks > WEFT_MAX_RANKS || rank < 0 || rank >= ranks)
+		return weft_refuse(EINVAL, "there is no rank %d of %d; the most is %d ranks", rank,
+				   ranks, WEFT_MAX_RANKS);
+	return 0;
+}
 
 static int run_join(struct weft_job *job)
 {
@@ -164,16 +98,14 @@ static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *i
 		return weft_group_fail(weft_refuse(
 			EINVAL, "a communicator needs a unique id, and a place for its handle"));
 	*comm = NULL;
-	if (ranks < 1 || ranks > WEFT_MAX_RANKS || rank < 0 || rank >= ranks)
-		return weft_group_fail(
-			weft_refuse(EINVAL, "there is no rank %d of %d; the most is %d ranks", rank,
-				    ranks, WEFT_MAX_RANKS));
-	err = create_comm(&job, device, config);
+	err = check_rank(ranks, rank);
+	if (!err)
+		err = create_comm(&job, device, config);
 	if (!err)
 		err = copy_ids(&job, ids, id_count);
 	if (!err)
 		err = weft_comm_set_ranks(job.comm, ranks, rank);
-	return err ? drop_job(&job, err) : queue_job(&job);
+	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 
 static ncclResult_t init_rank_recorded(ncclComm_t *comm, int ranks, const ncclUniqueId *ids,
@@ -245,7 +177,7 @@ static int get_parent(struct weft_job *job, ncclComm_t handle, ncclComm_t *child
 
 	if (err)
 		return err;
-	job->parent = parent;
+	job->subject = parent;
 	if (!child)
 		return weft_refuse(EINVAL, "a new communicator needs a place for its handle");
 	*child = NULL;
@@ -257,18 +189,18 @@ static int get_parent(struct weft_job *job, ncclComm_t handle, ncclComm_t *child
 
 static int run_split(struct weft_job *job)
 {
-	return weft_comm_split(job->parent, job->color, job->key, job->comm);
+	return weft_comm_split(job->subject, job->color, job->key, job->comm);
 }
 
 static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *child,
 			  const ncclConfig_t *config)
 {
-	struct weft_job job = { .run = run_split, .color = color, .key = key };
+	struct weft_job job = { .run = run_split, .verb = "split", .color = color, .key = key };
 	int err = get_parent(&job, comm, child);
 
 	if (!err && color != NCCL_SPLIT_NOCOLOR)
 		err = create_comm(&job, -1, config);
-	return err ? drop_job(&job, err) : queue_job(&job);
+	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 
 ncclResult_t pncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t *child,
@@ -281,12 +213,12 @@ WEFT_ALIAS(ncclCommSplit);
 
 static int run_shrink(struct weft_job *job)
 {
-	return weft_comm_shrink(job->parent, job->excluded, job->comm);
+	return weft_comm_shrink(job->subject, job->excluded, job->comm);
 }
 
 static int mark_excluded(struct weft_job *job, const int *excluded, int count)
 {
-	const struct weft_comm *parent = job->parent;
+	const struct weft_comm *parent = job->subject;
 
 	if (!excluded || count < 1)
 		return weft_refuse(EINVAL, "ncclCommShrink needs at least one rank to exclude");
@@ -306,16 +238,16 @@ static int mark_excluded(struct weft_job *job, const int *excluded, int count)
 static ncclResult_t shrink(ncclComm_t comm, const int *excluded, int count, ncclComm_t *child,
 			   const ncclConfig_t *config, int flags)
 {
-	struct weft_job job = { .run = run_shrink };
+	struct weft_job job = { .run = run_shrink, .verb = "shrunk" };
 	int err = get_parent(&job, comm, child);
 
 	if (!err)
 		err = mark_excluded(&job, excluded, count);
 	if (!err && (flags & NCCL_SHRINK_ABORT))
-		weft_comm_revoke(job.parent);
+		weft_comm_revoke(job.subject);
 	if (!err)
 		err = create_comm(&job, -1, config);
-	return err ? drop_job(&job, err) : queue_job(&job);
+	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): NCCL's signature */
@@ -327,3 +259,116 @@ ncclResult_t pncclCommShrink(ncclComm_t comm, int *excluded, int count, ncclComm
 			     .lists = { excluded });
 }
 WEFT_ALIAS(ncclCommShrink);
+
+static int make_grow_id(ncclComm_t handle, ncclUniqueId *out)
+{
+	struct weft_unique_id id;
+	struct weft_comm *comm;
+	int err = weft_comm_get_idle(handle, &comm);
+
+	if (err)
+		return err;
+	if (out)
+		err = weft_unique_id_open(&comm->options.config, &id);
+	else
+		err = weft_refuse(EINVAL, "ncclCommGetUniqueId: id is NULL");
+	if (!err) {
+		memcpy(out, &id, sizeof(id));
+		pthread_mutex_lock(&comm->api->lock);
+		comm->api->grow_id = id;
+		pthread_mutex_unlock(&comm->api->lock);
+	}
+	weft_comm_put(comm);
+	return err;
+}
+
+ncclResult_t pncclCommGetUniqueId(ncclComm_t comm, ncclUniqueId *id)
+{
+	return WEFT_RECORDED(weft_api_result(make_grow_id(comm, id)), WEFT_RECORD_GROW_ID,
+			     .comm = comm);
+}
+WEFT_ALIAS(ncclCommGetUniqueId);
+
+/* As in NCCL, the member that has made the id need not pass it. */
+static int run_grow(struct weft_job *job)
+{
+	struct weft_unique_id made = { 0 };
+
+	if (job->smaller) {
+		struct weft_comm_api *api = job->smaller->api;
+
+		pthread_mutex_lock(&api->lock);
+		made = api->grow_id;
+		api->grow_id = (struct weft_unique_id){ 0 };
+		pthread_mutex_unlock(&api->lock);
+	}
+	return weft_comm_grow(job->smaller, job->ids, &made, job->comm);
+}
+
+/* Give the job the communicator that it grows. A member keeps its rank. */
+static int get_smaller(struct weft_job *job, ncclComm_t handle, int ranks, int *rank)
+{
+	struct weft_comm *smaller;
+	int err = weft_comm_get_idle(handle, &smaller);
+
+	if (err)
+		return err;
+	job->smaller = smaller;
+	if (!weft_comm_state_can_be_parent(weft_comm_get_state(smaller)))
+		return weft_refuse(EINVAL, "the communicator has not been set up");
+	if (*rank != -1)
+		return weft_refuse(
+			EINVAL, "ncclCommGrow: a member keeps its rank, and must pass -1, not %d",
+			*rank);
+	if (ranks <= smaller->graph.ranks)
+		return weft_refuse(EINVAL,
+				   "ncclCommGrow: %d ranks cannot grow to %d; pass the new total",
+				   smaller->graph.ranks, ranks);
+	*rank = smaller->rank;
+	return 0;
+}
+
+/* NCCL's members read an id only where they need one, so theirs may be anything. */
+static int copy_grow_id(struct weft_job *job, const ncclUniqueId *id)
+{
+	job->ids = calloc(1, sizeof(*job->ids));
+	if (!job->ids)
+		return weft_fail(ENOMEM, "cannot copy a unique id");
+	if (id)
+		memcpy(job->ids, id, sizeof(*id));
+	if (!job->smaller && !weft_unique_id_is_valid(job->ids))
+		return weft_refuse(EINVAL, "ncclCommGrow: a new rank must pass the 128 bytes from "
+					   "a member's ncclCommGetUniqueId");
+	return 0;
+}
+
+static ncclResult_t grow(ncclComm_t comm, int ranks, const ncclUniqueId *id, int rank,
+			 ncclComm_t *grown, const ncclConfig_t *config)
+{
+	struct weft_job job = { .run = run_grow, .handle_out = grown };
+	int err;
+
+	weft_api_open();
+	if (!grown)
+		return weft_group_fail(
+			weft_refuse(EINVAL, "a new communicator needs a place for its handle"));
+	*grown = NULL;
+	err = comm ? get_smaller(&job, comm, ranks, &rank) : 0;
+	if (!err)
+		err = check_rank(ranks, rank);
+	if (!err)
+		err = copy_grow_id(&job, id);
+	if (!err)
+		err = create_comm(&job, -1, config);
+	if (!err)
+		err = weft_comm_set_ranks(job.comm, ranks, rank);
+	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
+}
+
+ncclResult_t pncclCommGrow(ncclComm_t comm, int ranks, const ncclUniqueId *id, int rank,
+			   ncclComm_t *grown, ncclConfig_t *config)
+{
+	return WEFT_RECORDED(grow(comm, ranks, id, rank, grown, config), WEFT_RECORD_GROW,
+			     .comm = comm, .rank = rank, .ranks = ranks);
+}
+WEFT_ALIAS(ncclCommGrow);

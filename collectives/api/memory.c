@@ -98,26 +98,3 @@ ncclResult_t pncclCommDeregister(ncclComm_t comm, void *handle)
 			     .handle = handle);
 }
 WEFT_ALIAS(ncclCommDeregister);
-
-/* Weft has no symmetric memory, so a window is a plain registration. */
-ncclResult_t pncclCommWindowRegister(ncclComm_t comm, void *memory, size_t bytes,
-				     ncclWindow_t *window, int flags)
-{
-	void *handle = NULL;
-	ncclResult_t result =
-		WEFT_RECORDED_MAKING(register_memory(comm, memory, bytes, window ? &handle : NULL),
-				     &handle, WEFT_RECORD_WINDOW_REGISTER, .comm = comm,
-				     .memory = memory, .bytes = (int64_t)bytes, .flags = flags);
-
-	if (window)
-		*window = handle;
-	return result;
-}
-WEFT_ALIAS(ncclCommWindowRegister);
-
-ncclResult_t pncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t window)
-{
-	return WEFT_RECORDED(deregister_memory(comm, window), WEFT_RECORD_WINDOW_DEREGISTER,
-			     .comm = comm, .handle = window);
-}
-WEFT_ALIAS(ncclCommWindowDeregister);

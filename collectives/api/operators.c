@@ -17,7 +17,7 @@ static struct weft_operator **find_operator(struct weft_comm_api *api, ncclRedOp
 {
 	struct weft_operator **link = &api->operators;
 
-	WEFT_ASSERT(weft_mutex_is_held(&api->operators_lock));
+	WEFT_ASSERT(weft_mutex_is_held(&api->lock));
 	while (*link && (*link)->op != op)
 		link = &(*link)->next;
 	return link;
@@ -30,7 +30,7 @@ static int resolve_premulsum(struct weft_call *call, ncclRedOp_t op)
 	const struct weft_operator *premulsum;
 	bool found;
 
-	pthread_mutex_lock(&api->operators_lock);
+	pthread_mutex_lock(&api->lock);
 	premulsum = *find_operator(api, op);
 	found = premulsum && premulsum->reduction.type == type;
 	if (found) {
@@ -40,7 +40,7 @@ static int resolve_premulsum(struct weft_call *call, ncclRedOp_t op)
 		else if (premulsum->scalar)
 			memcpy(&call->reduction.scalar, premulsum->scalar, weft_type_size(type));
 	}
-	pthread_mutex_unlock(&api->operators_lock);
+	pthread_mutex_unlock(&api->lock);
 	if (!found)
 		return weft_refuse(EINVAL, "%d is no operator of this communicator for %s", (int)op,
 				   weft_type_names[type]);
@@ -97,10 +97,10 @@ static int add_premulsum(struct weft_comm_api *api, ncclRedOp_t *op, const void 
 		memcpy(&premulsum->reduction.scalar, scalar,
 		       weft_type_size(premulsum->reduction.type));
 	*op = premulsum->op;
-	pthread_mutex_lock(&api->operators_lock);
+	pthread_mutex_lock(&api->lock);
 	premulsum->next = api->operators;
 	api->operators = premulsum;
-	pthread_mutex_unlock(&api->operators_lock);
+	pthread_mutex_unlock(&api->lock);
 	return 0;
 }
 
@@ -134,12 +134,12 @@ static ncclResult_t destroy_operator(ncclRedOp_t op, ncclComm_t handle)
 
 	if (err)
 		return weft_api_result(err);
-	pthread_mutex_lock(&comm->api->operators_lock);
+	pthread_mutex_lock(&comm->api->lock);
 	link = find_operator(comm->api, op);
 	premulsum = *link;
 	if (premulsum)
 		*link = premulsum->next;
-	pthread_mutex_unlock(&comm->api->operators_lock);
+	pthread_mutex_unlock(&comm->api->lock);
 	if (!premulsum)
 		err = weft_refuse(EINVAL, "%d is no operator that was made for this communicator",
 				  (int)op);

@@ -1,4 +1,4 @@
-/* What belongs to the whole process: the log, the version, and the text of results and errors. */
+/* What belongs to the whole process: the log, the version, encryption, and the text of errors. */
 #include <stdarg.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -98,6 +98,7 @@ const char *pncclGetErrorString(ncclResult_t result)
 		"invalid usage (ncclGetLastError has the cause)",
 		"another rank has exited or failed (ncclGetLastError names it)",
 		"the operation is in progress",
+		"the operation has timed out",
 	};
 
 	return (size_t)result < WEFT_ARRAY_SIZE(texts) ? texts[result] : "unknown result code";
@@ -132,3 +133,24 @@ void pncclResetDebugInit(void)
 	weft_api_open();
 }
 WEFT_ALIAS(ncclResetDebugInit);
+
+static int check_encryption(const ncclEncryptionConfig_t *config)
+{
+	if (!config || config->magic != NCCL_API_MAGIC || config->size < sizeof(*config))
+		return weft_refuse(
+			EINVAL,
+			"ncclEncryptionConfig_t must start as NCCL_ENCRYPTION_CONFIG_INITIALIZER");
+	if (config->mode == NCCL_ENCRYPTION_MODE_NONE)
+		return 0;
+	if (config->mode != NCCL_ENCRYPTION_MODE_PSK)
+		return weft_refuse(EINVAL, "ncclSetEncryption: %d is not a mode", config->mode);
+	return weft_refuse(EPERM, "ncclSetEncryption: Weft cannot encrypt. Encrypt the network "
+				  "under it, as with IPsec or WireGuard, and set no key");
+}
+
+ncclResult_t pncclSetEncryption(const ncclEncryptionConfig_t *config)
+{
+	weft_api_open();
+	return weft_api_result(check_encryption(config));
+}
+WEFT_ALIAS(ncclSetEncryption);

@@ -60,6 +60,43 @@ ncclResult_t pncclCommUserRank(ncclComm_t comm, int *rank)
 }
 WEFT_ALIAS(ncclCommUserRank);
 
+/* Each rank can load and store only its own memory, so it is a team by itself. */
+static void write_properties(const struct weft_comm *comm, ncclCommProperties_t *out)
+{
+	const size_t start = offsetof(ncclCommProperties_t, rank);
+	ncclCommProperties_t all;
+
+	memset(&all, 0, sizeof(all)); /* NCCL 2.29.2 has ginType in what is now padding. */
+	all.rank = comm->rank;
+	all.nRanks = all.nLsaTeams = comm->graph.ranks;
+	all.cudaDev = all.nvmlDev = comm->options.device;
+	all.commHash = comm->oob.id;
+	all.ginMinStride = 1;
+	if (out->size > start)
+		memcpy((char *)out + start, (char *)&all + start,
+		       WEFT_MIN(out->size, sizeof(all)) - start);
+}
+
+ncclResult_t pncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *properties)
+{
+	struct weft_comm *asked;
+	int err = weft_comm_get_idle(comm, &asked);
+
+	if (err)
+		return weft_api_result(err);
+	if (!properties)
+		err = weft_refuse(EINVAL, "the place for the answer is NULL");
+	else if (properties->magic != NCCL_API_MAGIC)
+		err = weft_refuse(
+			EPERM,
+			"ncclCommProperties_t must start as NCCL_COMM_PROPERTIES_INITIALIZER");
+	else
+		write_properties(asked, properties);
+	weft_comm_put(asked);
+	return weft_api_result(err);
+}
+WEFT_ALIAS(ncclCommQueryProperties);
+
 /* A revoked communicator has no asynchronous error. It only takes no more calls. */
 static int poll_async_error(struct weft_comm *comm)
 {

@@ -14,7 +14,7 @@
 
 /* What an ncclConfig_t asks for. A negative value leaves the default. */
 struct weft_comm_request {
-	int blocking, max_blocks, traffic_class;
+	int blocking, min_blocks, max_blocks, traffic_class, mixes_graphs, orders_launches;
 	bool wants_collnet;
 };
 
@@ -46,6 +46,13 @@ int weft_comm_join(struct weft_comm *comm, const struct weft_unique_id *ids, int
 int weft_comm_split(struct weft_comm *parent, int color, int key, struct weft_comm *child);
 /* Set up a child without some ranks. `excluded` has a flag for each of the parent's ranks. */
 int weft_comm_shrink(struct weft_comm *parent, const bool *excluded, struct weft_comm *child);
+/*
+ * Set up a communicator that has its ranks: the members of a smaller one, and newcomers. A newcomer
+ * has no `smaller`, and passes the id. The members use the id that any of them passes, or else the
+ * one that any of them has made. For a member, either may be no valid id.
+ */
+int weft_comm_grow(struct weft_comm *smaller, const struct weft_unique_id *passed,
+		   const struct weft_unique_id *made, struct weft_comm *grown);
 /* Free what a communicator remembers of its shrinks. */
 void weft_shrinks_free(struct weft_shrink *shrinks);
 

@@ -16,7 +16,10 @@ static void inherit_options(struct weft_comm_options *options,
 {
 	options->blocking = parent->blocking;
 	options->traffic_class = parent->traffic_class;
+	options->min_blocks = parent->min_blocks;
 	options->max_blocks = parent->max_blocks;
+	options->mixes_graphs = parent->mixes_graphs;
+	options->orders_launches = parent->orders_launches;
 	options->wants_collnet = parent->wants_collnet;
 }
 
@@ -25,6 +28,12 @@ static void apply_request(struct weft_comm_options *options,
 {
 	if (request->blocking >= 0)
 		options->blocking = request->blocking;
+	if (request->mixes_graphs >= 0)
+		options->mixes_graphs = request->mixes_graphs;
+	if (request->orders_launches >= 0)
+		options->orders_launches = request->orders_launches;
+	if (request->min_blocks >= 0)
+		options->min_blocks = request->min_blocks;
 	if (request->max_blocks >= 0)
 		options->max_blocks = request->max_blocks;
 	if (request->traffic_class >= 0)
@@ -43,6 +52,12 @@ static void apply_settings(struct weft_comm_options *options)
 		options->wants_collnet = config->collnet_enable;
 	if (config->max_ctas)
 		options->max_blocks = config->max_ctas;
+	if (options->max_blocks)
+		options->min_blocks = WEFT_MIN(options->min_blocks, options->max_blocks);
+	if (config->graph_mixing >= 0)
+		options->mixes_graphs = config->graph_mixing;
+	if (config->launch_order_implicit >= 0)
+		options->orders_launches = config->launch_order_implicit;
 }
 
 static int configure(struct weft_comm *comm, const struct weft_comm *parent, int device,

@@ -10,9 +10,11 @@
 /* The port of NCCL_COMM_ID stands in for the secret. */
 static int resolve_fixed_id(const struct weft_config *config, struct weft_unique_id *id)
 {
+	const char *why;
 	uint16_t port;
-	const char *why = weft_oob_resolve(config->comm_id, &id->addr, &port);
 
+	*id = (struct weft_unique_id){ .magic = ID_MAGIC, .layout = ID_LAYOUT };
+	why = weft_oob_resolve(config->comm_id, &id->addr, &port);
 	if (why)
 		return weft_refuse(EINVAL, "NCCL_COMM_ID=%s is not host:port: %s", config->comm_id,
 				   why);
@@ -20,22 +22,30 @@ static int resolve_fixed_id(const struct weft_config *config, struct weft_unique
 	return 0;
 }
 
-int weft_unique_id_create(const struct weft_config *config, struct weft_unique_id *id)
+int weft_unique_id_open(const struct weft_config *config, struct weft_unique_id *id)
 {
 	int err;
 
 	*id = (struct weft_unique_id){ .magic = ID_MAGIC, .layout = ID_LAYOUT };
-	if (*config->comm_id)
-		return resolve_fixed_id(config, id);
 	if (getrandom(id->secret, sizeof(id->secret), 0) < 0)
 		return weft_fail(errno, "cannot draw a secret for a unique id");
 	err = weft_mailboxes_listen(&id->addr);
 	return err ? err : weft_root_open(id->secret, config, false);
 }
 
+int weft_unique_id_create(const struct weft_config *config, struct weft_unique_id *id)
+{
+	return *config->comm_id ? resolve_fixed_id(config, id) : weft_unique_id_open(config, id);
+}
+
+bool weft_unique_id_is_valid(const struct weft_unique_id *id)
+{
+	return id->magic == ID_MAGIC && id->layout == ID_LAYOUT;
+}
+
 int weft_unique_id_check(const struct weft_unique_id *id)
 {
-	if (id->magic == ID_MAGIC && id->layout == ID_LAYOUT)
+	if (weft_unique_id_is_valid(id))
 		return 0;
 	return weft_refuse(EINVAL,
 			   "the unique id is not from this release of Weft: pass every rank "

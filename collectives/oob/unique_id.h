@@ -14,9 +14,12 @@ struct weft_unique_id {
 	struct weft_oob_addr addr;
 };
 
-/* Make an id. Unless NCCL_COMM_ID fixes the id, this opens its root in the calling process. */
+/* Make a random id, and open its root in the calling process. */
+int weft_unique_id_open(const struct weft_config *config, struct weft_unique_id *id);
+/* Give the id that NCCL_COMM_ID fixes, or else open a new one. */
 int weft_unique_id_create(const struct weft_config *config, struct weft_unique_id *id);
-/* Check the bytes of an ncclUniqueId, which may be anything. */
+/* The bytes of an ncclUniqueId may be anything. The second function logs if they are no id. */
+bool weft_unique_id_is_valid(const struct weft_unique_id *id);
 int weft_unique_id_check(const struct weft_unique_id *id);
 /* Open the root of NCCL_COMM_ID's id, unless it is open. It stays for later communicators. */
 int weft_unique_id_serve(const struct weft_config *config, const struct weft_unique_id *id);

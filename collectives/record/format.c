@@ -65,6 +65,10 @@ const struct weft_record_layout weft_record_layouts[] = {
 	[WEFT_RECORD_OP_CREATE] = { .name = "RedOpCreatePreMulSum",
 				    F(comm) | F(type) | F(residence) },
 	[WEFT_RECORD_OP_DESTROY] = { .name = "RedOpDestroy", F(comm) | F(op) },
+	[WEFT_RECORD_GROW_ID] = { .name = "CommGetUniqueId", F(comm) },
+	[WEFT_RECORD_GROW] = { .name = "CommGrow", F(comm) | F(rank) | F(ranks) },
+	[WEFT_RECORD_SUSPEND] = { .name = "CommSuspend", F(comm) | F(flags) },
+	[WEFT_RECORD_RESUME] = { .name = "CommResume", F(comm) },
 };
 
 uint32_t weft_record_checksum(uint32_t checksum, const void *bytes, size_t len)
