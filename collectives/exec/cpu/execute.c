@@ -1,4 +1,5 @@
-/* Running a group's calls side by side: each gets its plan and its slices, and all are polled. */
+/* Running a group's calls side by side: each gets its plan and its slices, and is polled in turn.
+ */
 #include <stdlib.h>
 
 #include "collectives/comm/error.h"
@@ -10,6 +11,15 @@
 #define STREAM_OUTPUT_BYTES (8 * WEFT_MIB)
 /* A chunk is spread over several routes only so far that each gets this much of it. */
 #define MIN_BYTES_PER_ROUTE (64 * WEFT_KIB)
+/* Beside so many calls, a line of the log costs nothing. */
+#define LOGGED_GROUP_CALLS 4096
+
+/* The first run of each of a group's queues. */
+struct active_runs {
+	struct weft_cpu_run *first;
+	struct weft_cpu_run **end; /* where to append, while the runs begin */
+	size_t polls;              /* of any run, so far */
+};
 
 static struct weft_cached_plan *cache_entry_for(const struct weft_call *call)
 {
@@ -85,14 +95,35 @@ static void cut_into_slices(struct weft_cpu_run *run)
 		     (in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe);
 	run->streams_output =
 		!in_place && plan->algorithm != WEFT_MSCCL && output_bytes >= STREAM_OUTPUT_BYTES;
+}
+
+static void start_workers(struct weft_cpu_run *run)
+{
+	const struct weft_plan *plan = run->plan;
+
+	run->unfinished_workers = 0;
 	for (int i = 0; i < plan->worker_count; i++) {
 		struct weft_cpu_cursor first = { .slice = (size_t)plan->workers[i].stripe };
 
-		run->next[i] = first;
-		run->ahead[i] = first;
+		run->workers[i] = (struct weft_cpu_worker){ .next = first, .ahead = first };
 		if (first.slice < run->slices)
 			run->unfinished_workers++;
 	}
+}
+
+/* Put a run that has its slices at the end of the queue whose last run is *last. */
+static void enqueue(struct weft_cpu_run *run, struct weft_cpu_run **last,
+		    struct active_runs *active)
+{
+	run->successor = run->next_active = NULL;
+	if (*last) {
+		(*last)->successor = run;
+	} else {
+		start_workers(run);
+		*active->end = run;
+		active->end = &run->next_active;
+	}
+	*last = run;
 }
 
 /*
@@ -138,7 +169,7 @@ static void get_fifos(struct weft_cpu_run *run, unsigned chan_set)
 		run->cached->chan_sets |= WEFT_BIT(chan_set);
 }
 
-static void begin_collective(struct weft_cpu_run *run)
+static void begin_collective(struct weft_cpu_run *run, struct active_runs *active)
 {
 	struct weft_call *call = run->call;
 	struct weft_comm *comm = call->comm;
@@ -156,20 +187,20 @@ static void begin_collective(struct weft_cpu_run *run)
 	else
 		weft_call_log_append(call);
 	set = &comm->cpu->chan_sets[chan_set];
-	run->after = set->last_run;
-	set->last_run = run;
 	find_plan(run);
 	if (!run->plan)
 		return;
 	get_fifos(run, chan_set);
 	cut_into_slices(run);
+	run->workers = set->workers;
+	enqueue(run, &set->last_run, active);
 	if (run->plan->has_scratch)
 		reserve_scratch(comm, set,
 				(size_t)run->plan->scratch_chunks * run->count *
 					run->element_bytes);
 }
 
-static void begin_p2p(struct weft_cpu_run *run)
+static void begin_p2p(struct weft_cpu_run *run, struct active_runs *active)
 {
 	struct weft_call *call = run->call;
 	struct weft_fifo *fifo;
@@ -186,30 +217,30 @@ static void begin_p2p(struct weft_cpu_run *run)
 		weft_comm_fail(call->comm, -ENOMEM, "there is no memory for a plan");
 		return;
 	}
-	run->after = fifo->p2p.last_run;
-	fifo->p2p.last_run = run;
+	WEFT_ASSERT(run->plan->worker_count == 1);
 	run->first_channel = WEFT_P2P_CHANNEL;
 	cut_into_slices(run);
+	run->workers = &run->p2p_worker;
+	enqueue(run, &fifo->p2p.last_run, active);
 }
 
 /*
  * A failure goes to the communicator, where run_to_end() finds it. The fields are set one by one,
  * since clearing the whole run would be a good part of a small call's time.
  */
-static void begin_run(struct weft_cpu_run *run, struct weft_call *call)
+static void begin_run(struct weft_cpu_run *run, struct weft_call *call, struct active_runs *active)
 {
 	WEFT_ASSERT(weft_lock_is_mine(&call->comm->run.lock));
 	run->call = call;
 	run->serial = ++call->comm->cpu->runs;
 	run->element_bytes = weft_type_size(call->signature.type);
-	run->unfinished_workers = 0;
 	run->last_tried = run->p2p_fifo = NULL;
 	run->plan = NULL;
 	run->cached = NULL;
 	if (weft_call_is_p2p(call))
-		begin_p2p(run);
+		begin_p2p(run, active);
 	else
-		begin_collective(run);
+		begin_collective(run, active);
 }
 
 static void end_run(struct weft_cpu_run *run)
@@ -222,35 +253,63 @@ static void end_run(struct weft_cpu_run *run)
 		weft_plan_free((struct weft_plan *)run->plan);
 }
 
-static bool can_advance(const struct weft_cpu_run *run)
+/*
+ * Advance each active run. One that finishes gives its place in the list to its successor, which is
+ * tried at once. Returns whether anything was done.
+ */
+static bool advance_active_runs(struct active_runs *active)
 {
-	return run->unfinished_workers && !(run->after && run->after->unfinished_workers);
+	struct weft_cpu_run **link = &active->first;
+	bool progressed = false;
+
+	while (*link) {
+		struct weft_cpu_run *run = *link;
+
+		active->polls++;
+		progressed |= weft_cpu_run_advance(run);
+		if (run->unfinished_workers) {
+			link = &run->next_active;
+		} else if (run->successor) {
+			start_workers(run->successor);
+			run->successor->next_active = run->next_active;
+			*link = run->successor;
+		} else {
+			*link = run->next_active;
+		}
+	}
+	return progressed;
 }
 
 /* A FIFO that is not connected may be waiting for its round, and not for its peer. */
 static void note_awaited_ranks(const struct weft_cpu_run *run)
 {
-	for (int i = 0; i < run->plan->worker_count; i++)
-		if (run->next[i].slice < run->slices && run->stuck_on[i] &&
-		    run->stuck_on[i]->connected)
-			weft_comm_note_awaited(run->call->comm, run->stuck_on[i]->peer);
+	for (int i = 0; i < run->plan->worker_count; i++) {
+		const struct weft_cpu_worker *worker = &run->workers[i];
+
+		if (worker->next.slice < run->slices && worker->stuck_on &&
+		    worker->stuck_on->connected)
+			weft_comm_note_awaited(run->call->comm, worker->stuck_on->peer);
+	}
 }
 
 /*
- * Every run that can advance has just been tried in vain. The rank to probe first is the one that
- * the communicator's first unfinished run is stuck on. If that FIFO is not connected, the FIFO that
- * is to connect next stands in for it.
+ * Every active run has just been tried in vain. The rank to probe first is the one that the
+ * communicator's earliest run is stuck on. If that FIFO is not connected, the FIFO that is to
+ * connect next stands in for it.
  */
-static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_run *runs,
-				size_t count, const struct weft_wait *wait)
+static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_run *active,
+				const struct weft_wait *wait)
 {
 	const struct weft_fifo *fifo = NULL;
+	uint64_t earliest = UINT64_MAX;
 
-	for (const struct weft_cpu_run *run = runs; run < runs + count; run++) {
-		if (run->call->comm != comm || !can_advance(run))
+	for (const struct weft_cpu_run *run = active; run; run = run->next_active) {
+		if (run->call->comm != comm)
 			continue;
-		if (!fifo)
+		if (run->last_tried && run->serial < earliest) {
+			earliest = run->serial;
 			fifo = run->last_tried;
+		}
 		note_awaited_ranks(run);
 	}
 	weft_fifos_note_awaited_readers(comm);
@@ -267,10 +326,9 @@ static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_ru
  * ranks. It leaves early when a communicator stops, whichever thread stopped it; if a peer has
  * exited, the probes see to that (comm/liveness.h).
  */
-static int run_to_end(struct weft_cpu_run *runs, size_t count, struct weft_comm *comms)
+static int run_to_end(struct active_runs *active, struct weft_comm *comms)
 {
 	struct weft_wait wait = { 0 };
-	size_t first = 0; /* All runs before this one are finished. */
 
 	for (;;) {
 		bool progressed = false, busy = false, oversubscribed = false;
@@ -281,24 +339,20 @@ static int run_to_end(struct weft_cpu_run *runs, size_t count, struct weft_comm 
 			if (weft_comm_has_error(comm))
 				return weft_comm_error(comm);
 		}
-		for (struct weft_cpu_run *run = runs + first; run < runs + count; run++)
-			if (can_advance(run))
-				progressed |= weft_cpu_run_advance(run);
-		while (first < count && !runs[first].unfinished_workers)
-			first++;
+		progressed |= advance_active_runs(active);
 		for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
 			busy |= weft_fifos_are_busy(comm);
 			oversubscribed |= comm->options.oversubscribed;
 			if (progressed && wait.since)
 				weft_comm_wait_over(comm);
 		}
-		if (first == count && !busy)
+		if (!active->first && !busy)
 			return 0;
 		if (progressed)
 			wait = (struct weft_wait){ 0 };
 		else if (weft_wait_pause(&wait, oversubscribed))
 			for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)
-				probe_awaited_ranks(comm, runs + first, count - first, &wait);
+				probe_awaited_ranks(comm, active->first, &wait);
 	}
 }
 
@@ -326,16 +380,19 @@ int weft_cpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms)
 {
 	size_t total = count + open_zcopy_votes(calls, count), begun;
 	struct weft_cpu_run single, *runs = total > 1 ? malloc(total * sizeof(*runs)) : &single;
+	struct active_runs active = { .end = &active.first };
 	int err;
 
 	if (!runs)
 		return weft_fail(ENOMEM, "cannot run a group of %zu calls", count);
 	for (begun = 0; begun < count; begun++)
-		begin_run(&runs[begun], &calls[begun]);
+		begin_run(&runs[begun], &calls[begun], &active);
 	for (struct weft_comm *comm = comms; begun < total; comm = comm->run.next_in_group)
 		if (comm->cpu->zcopy_vote.open)
-			begin_run(&runs[begun++], &comm->cpu->zcopy_vote.call);
-	err = run_to_end(runs, total, comms);
+			begin_run(&runs[begun++], &comm->cpu->zcopy_vote.call, &active);
+	err = run_to_end(&active, comms);
+	if (count >= LOGGED_GROUP_CALLS)
+		weft_info(WEFT_LOG_NET, "a group of %zu calls took %zu polls", count, active.polls);
 	for (size_t i = 0; i < total; i++)
 		end_run(&runs[i]);
 	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)

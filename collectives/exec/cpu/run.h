@@ -20,6 +20,18 @@ struct weft_zcopy_vote {
 	struct weft_call call; /* It is not the application's, so it is not in the call log. */
 };
 
+/* A worker's place in its steps. */
+struct weft_cpu_cursor {
+	size_t slice;
+	int step, operand;
+};
+
+struct weft_cpu_worker {
+	struct weft_cpu_cursor next;      /* the step to do next */
+	struct weft_cpu_cursor ahead;     /* the message to tell the network of next */
+	const struct weft_fifo *stuck_on; /* the FIFO that held up its last step, or NULL */
+};
+
 /* Only the running thread uses this part, under the run lock. */
 struct weft_cpu_executor {
 	uint64_t runs;                      /* how many have begun */
@@ -27,23 +39,23 @@ struct weft_cpu_executor {
 	void **step_pointers;               /* working space for the operands of the widest step */
 	struct weft_zcopy_vote zcopy_vote;
 	struct weft_cpu_chan_set {
-		const struct weft_cpu_run *last_run; /* of the running group; NULL outside one */
+		struct weft_cpu_run *last_run; /* of the running group; NULL outside one */
+		struct weft_cpu_worker workers[WEFT_PLAN_WORKERS]; /* of the set's active run */
 		char *scratch;
 		size_t scratch_bytes;
 	} chan_sets[WEFT_CHAN_SETS];
 	struct weft_cached_plan plans[WEFT_PLAN_CACHE_ENTRIES];
 };
 
-/* A worker's place in its steps. */
-struct weft_cpu_cursor {
-	size_t slice;
-	int step, operand;
-};
-
+/*
+ * The runs of a group that use the same FIFOs form a queue, and only the first of each queue is
+ * active. The others cost no time while they wait, however many they are.
+ */
 struct weft_cpu_run {
 	struct weft_call *call;
-	const struct weft_cpu_run *after; /* the run before it on the same FIFOs, or NULL */
-	int unfinished_workers;
+	struct weft_cpu_run *successor;   /* the next in its queue, or NULL */
+	struct weft_cpu_run *next_active; /* in the group's list of active runs */
+	int unfinished_workers;           /* once it is active */
 	/* A run that is stuck waits at least for this FIFO, unless it is NULL. */
 	struct weft_fifo *last_tried;
 	uint64_t serial; /* among its communicator's runs, from 1 */
@@ -66,10 +78,8 @@ struct weft_cpu_run {
 	size_t count;
 	size_t chunk_elements; /* of a chunk in one slice */
 	size_t slices;
-	/* For each worker: the step to do next, and the message to tell the network of next. */
-	struct weft_cpu_cursor next[WEFT_PLAN_WORKERS], ahead[WEFT_PLAN_WORKERS];
-	/* For each worker whose step could not be done: the FIFO that held it up, or NULL. */
-	const struct weft_fifo *stuck_on[WEFT_PLAN_WORKERS];
+	struct weft_cpu_worker *workers; /* its channel set's, or p2p_worker */
+	struct weft_cpu_worker p2p_worker;
 };
 
 /* Open a vote for a long call, if one is due. Returns whether it did; its call must then run. */

@@ -286,9 +286,9 @@ static bool expect_sources(const struct weft_cpu_run *run, const struct weft_ste
 static void post_receives_ahead(struct weft_cpu_run *run, int worker_index)
 {
 	const struct weft_worker *worker = &run->plan->workers[worker_index];
-	struct weft_cpu_cursor *ahead = &run->ahead[worker_index];
-	size_t horizon =
-		run->next[worker_index].slice + WEFT_FIFO_SLOTS * (size_t)run->plan->stripes;
+	struct weft_cpu_cursor *ahead = &run->workers[worker_index].ahead;
+	size_t horizon = run->workers[worker_index].next.slice +
+			 WEFT_FIFO_SLOTS * (size_t)run->plan->stripes;
 
 	while (ahead->slice < WEFT_MIN(run->slices, horizon) &&
 	       expect_sources(run, &worker->steps[ahead->step], ahead))
@@ -298,7 +298,7 @@ static void post_receives_ahead(struct weft_cpu_run *run, int worker_index)
 static bool advance_worker(struct weft_cpu_run *run, int worker_index)
 {
 	const struct weft_worker *worker = &run->plan->workers[worker_index];
-	struct weft_cpu_cursor *next = &run->next[worker_index];
+	struct weft_cpu_cursor *next = &run->workers[worker_index].next;
 	size_t end = WEFT_MIN(run->slices, next->slice + SLICES_AT_ONCE);
 	bool progressed = false;
 
@@ -306,7 +306,7 @@ static bool advance_worker(struct weft_cpu_run *run, int worker_index)
 		if (run->call->comm->graph.hosts > 1)
 			post_receives_ahead(run, worker_index);
 		if (!try_step(run, &worker->steps[next->step], next->slice)) {
-			run->stuck_on[worker_index] = run->last_tried;
+			run->workers[worker_index].stuck_on = run->last_tried;
 			break;
 		}
 		progressed = true;
