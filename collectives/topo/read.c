@@ -1,5 +1,7 @@
 /* Reading NCCL's and RCCL's topology XML. */
 #include <argz.h>
+#include <ctype.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -278,18 +280,49 @@ bool weft_topo_read(struct weft_topo *topo, FILE *file, char *why, size_t size)
 	return !*reader.xml.why;
 }
 
+/* Returns NULL if the file has text to read, or else the reason. */
+static const char *why_unreadable(FILE *file)
+{
+	int c;
+
+	if (!file)
+		return strerror(errno);
+	do
+		c = getc(file);
+	while (isspace(c));
+	if (c == EOF)
+		return ferror(file) ? strerror(errno) : "it is empty";
+	if (ftell(file) <= 1 || fseek(file, 0, SEEK_SET))
+		ungetc(c, file);
+	return NULL;
+}
+
+/* A container often inherits the setting without the file, or has a folder mounted in its place. */
+static void warn_unreadable(const char *path, const char *reason)
+{
+	static atomic_flag warned = ATOMIC_FLAG_INIT;
+
+	if (!atomic_flag_test_and_set(&warned))
+		weft_warn("cannot read %s (%s), so the topology is only what can be detected; "
+			  "correct or unset NCCL_TOPO_FILE",
+			  path, reason);
+}
+
 int weft_topo_load(struct weft_topo *topo, const char *path)
 {
 	const char *name = path && *path ? path : DEFAULT_PATH;
 	FILE *file = fopen(name, "re");
+	const char *reason = why_unreadable(file);
 	char why[320];
 	bool good;
 
-	if (!file && name != path)
+	if (reason) {
+		if (name == path)
+			warn_unreadable(path, reason);
+		if (file)
+			fclose(file);
 		return 0;
-	if (!file)
-		return weft_refuse(EINVAL, "cannot open %s: %s; correct or unset NCCL_TOPO_FILE",
-				   name, strerror(errno));
+	}
 	good = weft_topo_read(topo, file, why, sizeof(why));
 	fclose(file);
 	return good ? 0 : weft_refuse(EINVAL, "topology file %s, %s", name, why);

@@ -39,7 +39,8 @@ void weft_topo_free(struct weft_topo *topo);
 bool weft_topo_read(struct weft_topo *topo, FILE *file, char *why, size_t size);
 /*
  * Add the file that NCCL_TOPO_FILE names. If `path` is empty, add NVIDIA's virtualTopology.xml if
- * it exists. Returns 0, or -EINVAL after logging the cause.
+ * it exists. As in NCCL, a file that is empty or cannot be read adds nothing; that draws one
+ * warning in a process. For a malformed file this returns -EINVAL, after logging the cause.
  */
 int weft_topo_load(struct weft_topo *topo, const char *path);
 void weft_topo_write(const struct weft_topo *topo, FILE *file);

@@ -2,6 +2,7 @@
 #include <criterion/criterion.h>
 #include <ftw.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -290,11 +291,68 @@ Test(topo, a_bad_file_is_refused_with_line_and_cause)
 	expect_limit("", "<!-- a file of nothing but remarks, ", " -->", 100000, "limit of 4 MiB");
 }
 
-Test(topo, a_named_file_must_exist)
+static void expect_one_warning_for(const char *path, const char *reason)
 {
 	weft_log_use(capture_log);
-	cr_expect_eq(weft_topo_load(topo, "/nonexistent/topo.xml"), -EINVAL);
-	cr_expect_eq(capture_count(WEFT_WARN, "correct or unset NCCL_TOPO_FILE"), 1);
+	cr_expect_eq(weft_topo_load(topo, path), 0);
+	cr_expect_eq(weft_topo_load(topo, path), 0);
+	cr_expect_eq(WARNINGS_WITH(path, reason, "NCCL_TOPO_FILE"), 1);
+}
+
+/* The path of a file that lasts as long as the test. */
+static const char *file_with(const char *text)
+{
+	static char path[40];
+	int fd = memfd_create("topo", 0);
+
+	cr_assert(dprintf(fd, "%s", text) >= 0);
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	return path;
+}
+
+Test(topo, a_missing_file_draws_one_warning)
+{
+	expect_one_warning_for("/nonexistent/topo.xml", "No such file");
+}
+
+Test(topo, a_folder_in_the_files_place_draws_one_warning)
+{
+	expect_one_warning_for(TEST_OWN_DATA, "Is a directory");
+}
+
+Test(topo, an_empty_file_draws_one_warning)
+{
+	expect_one_warning_for(file_with("\n"), "empty");
+}
+
+Test(topo, a_malformed_file_is_refused_with_its_line)
+{
+	weft_log_use(capture_log);
+	cr_expect_eq(weft_topo_load(topo, file_with("\n\n" SYSTEM("<gpu/>"))), -EINVAL);
+	cr_expect_eq(WARNINGS_WITH("line 3"), 1);
+}
+
+Test(topo, peer_access_crosses_a_host_bridge_only_on_amds_processors)
+{
+#define AMD(gpus) SYSTEM(CPU(0, "vendor='AuthenticAMD'", gpus))
+#define RADEON(n) GPU_WITH(n, "gcn='gfx942'", "")
+	cr_expect_eq(weft_topo_default_p2p_level(topo), WEFT_PATH_PXB);
+	load(SYSTEM(CPU(0, "vendor='GenuineIntel'", GPU(10, "") GPU(20, ""))));
+	cr_expect_eq(weft_topo_default_p2p_level(topo), WEFT_PATH_PXB);
+	load(AMD(GPU(10, "") GPU(20, "")));
+	cr_expect_eq(weft_topo_default_p2p_level(topo), WEFT_PATH_SYS);
+	load(AMD(GPU(10, "") GPU(20, "") GPU(30, "")));
+	cr_expect_eq(weft_topo_default_p2p_level(topo), WEFT_PATH_PXB);
+	load(AMD(RADEON(10) RADEON(20) RADEON(30)));
+	cr_expect_eq(weft_topo_default_p2p_level(topo), WEFT_PATH_SYS);
+}
+
+Test(topo, only_a_gpu_with_the_link_has_c2c)
+{
+	load(SYSTEM(CPU(0, "", GPU(10, "<c2c bw='44712' count='10'/>") GPU(20, LINK(10, 2)))));
+	cr_expect(weft_topo_gpu_has_c2c(topo, BUS(10)));
+	cr_expect(!weft_topo_gpu_has_c2c(topo, BUS(20)));
+	cr_expect(!weft_topo_gpu_has_c2c(topo, BUS(30)));
 }
 
 /*
