@@ -16,6 +16,12 @@ static const struct weft_word switch_words[] = {
 	{ "yes", 1 }, { "false", 0 }, { "true", 1 }, { 0 },
 };
 
+/* Each value is an index into struct weft_collective_sets. */
+static const struct weft_word collective_words[] = {
+	{ "AllReduce", 0 }, { "Broadcast", 1 },     { "Reduce", 2 },
+	{ "AllGather", 3 }, { "ReduceScatter", 4 }, { 0 },
+};
+
 static bool parse_word(const struct weft_word *words, const char *text, int *out)
 {
 	for (; words && words->text; words++) {
@@ -74,6 +80,47 @@ static bool parse_set(const struct weft_word *words, char *text, int *out)
 	return set != 0;
 }
 
+/* Parse "COLLECTIVE:LIST". */
+static bool parse_collective_entry(const struct weft_word *words, char *entry,
+				   struct weft_collective_sets *out)
+{
+	char *name = strsep(&entry, ":");
+	int collective;
+
+	return entry && parse_word(collective_words, weft_text_trim(name), &collective) &&
+	       parse_set(words, weft_text_trim(entry), &out->of[collective]);
+}
+
+/*
+ * Parse "LIST;COLLECTIVE:LIST;...", in which each part is optional. The first list is for every
+ * collective that is not named later. As in any WEFT_SET, semicolons may separate its words.
+ */
+static bool parse_sets(const struct weft_word *words, char *text, struct weft_collective_sets *out)
+{
+	char *colon = strchr(text, ':'), *entries = NULL;
+	int common = 0;
+
+	text += strspn(text, "; \t"); /* as "$NCCL_ALGO;allreduce:tree" may leave them */
+	if (colon) {
+		char *end_of_common = memrchr(text, ';', (size_t)(colon - text));
+
+		entries = end_of_common ? end_of_common + 1 : text;
+		if (end_of_common)
+			*end_of_common = '\0';
+	}
+	if (entries != text && !parse_set(words, text, &common))
+		return false;
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(out->of); i++)
+		out->of[i] = common;
+	while (entries) {
+		char *entry = weft_text_trim(strsep(&entries, ";"));
+
+		if (*entry && !parse_collective_entry(words, entry, out))
+			return false;
+	}
+	return true;
+}
+
 /*
  * Parse "first-last" or a single port. A colon (as in iptables) or a space (as in sysctl) may stand
  * for the hyphen.
@@ -109,6 +156,8 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 		return parse_level(setting->words, text, field);
 	case WEFT_SET:
 		return parse_set(setting->words, text, field);
+	case WEFT_SETS:
+		return parse_sets(setting->words, text, field);
 	case WEFT_NAMES:
 		return weft_filter_parse(field, text);
 	case WEFT_SUBNET:
@@ -173,6 +222,7 @@ enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *c
 	const char *raw = find_value(setting->name, env);
 	union {
 		int number;
+		struct weft_collective_sets sets;
 		struct weft_filter filter;
 		struct weft_subnet subnet;
 		struct weft_ports ports;
@@ -204,6 +254,12 @@ void weft_config_read(struct weft_config *config, char *const *env)
 	}
 }
 
+static void append_words(const struct weft_word *words, char *text, size_t size)
+{
+	for (const struct weft_word *word = words; word && word->text; word++)
+		weft_text_append(text, size, "%s%s", word == words ? "" : ", ", word->text);
+}
+
 void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t size)
 {
 	*text = '\0';
@@ -223,6 +279,7 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 				 "0 (LOC), 1 (PIX), 2 (PXB), 3 (PHB), 4 or more (SYS), or ");
 		break;
 	case WEFT_SET:
+	case WEFT_SETS:
 		weft_text_append(text, size, "a list (^ first inverts it) of ");
 		break;
 	case WEFT_NAMES:
@@ -245,9 +302,11 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 		weft_text_append(text, size, "text of up to %d bytes", WEFT_VALUE_BYTES - 1);
 		break;
 	}
-	for (const struct weft_word *word = setting->words; word && word->text; word++)
-		weft_text_append(text, size, "%s%s", word == setting->words ? "" : ", ",
-				 word->text);
+	append_words(setting->words, text, size);
+	if (setting->type == WEFT_SETS) {
+		weft_text_append(text, size, "; then ;NAME:LIST for any of ");
+		append_words(collective_words, text, size);
+	}
 }
 
 /* Levenshtein distance, ignoring case. Both strings are shorter than NAME_BYTES. */

@@ -8,6 +8,7 @@
 #include "base/addr.h"
 #include "base/filter.h"
 #include "base/path_type.h"
+#include "base/util.h"
 
 #define WEFT_VALUE_BYTES 2048 /* the longest value, with its terminator */
 #define WEFT_AUTO (-1)
@@ -21,6 +22,27 @@ enum weft_transport_bit {
 /* The TCP ports from first to last. If both are 0, any port will do. */
 struct weft_ports {
 	int first, last;
+};
+
+/* NCCL_ALGO and NCCL_PROTO can name the first five members of enum weft_collective. */
+#define WEFT_NAMED_COLLECTIVES 5
+
+/* A set for each named collective, and a last one for all the others. A set not given is 0. */
+struct weft_collective_sets {
+	int of[WEFT_NAMED_COLLECTIVES + 1];
+};
+
+static inline unsigned weft_collective_set(const struct weft_collective_sets *sets, int collective)
+{
+	return (unsigned)sets->of[WEFT_MIN(collective, WEFT_NAMED_COLLECTIVES)];
+}
+
+/* The members of NCCL_ALGO's sets that come after the bits of enum weft_algorithm. */
+enum weft_algo_bit {
+	WEFT_ALGO_NVLS = 1 << 8,
+	WEFT_ALGO_NVLS_TREE = 1 << 9,
+	WEFT_ALGO_PAT = 1 << 10,
+	WEFT_ALGO_DOUBLE_TREE = 1 << 11, /* Tree has two trees, even as the only algorithm */
 };
 
 struct weft_config {
@@ -74,9 +96,9 @@ struct weft_config {
 
 	int cpu_only;
 	int deterministic;
-	int algorithms;
+	struct weft_collective_sets algorithms;
 	int comm_blocking;
-	int protocols;
+	struct weft_collective_sets protocols;
 	int clip;
 	int max_ctas;
 	int p2p_disable;
@@ -101,6 +123,7 @@ struct weft_config {
 	int topo_dump_rank;
 	int cross_nic;
 	int pxn_disable;
+	int nvls_enable, mnnvl_enable;
 	int min_channels, max_channels;
 	char msccl_folder[WEFT_VALUE_BYTES];
 	char record[WEFT_VALUE_BYTES], replay_file[WEFT_VALUE_BYTES];
@@ -120,6 +143,7 @@ enum weft_setting_type {
 	WEFT_CHOICE,        /* int: one of words */
 	WEFT_LEVEL,         /* int: one of words, or one of NCCL's old numbers for a path type */
 	WEFT_SET,           /* int: a list of words, ORed; a leading ^ inverts it */
+	WEFT_SETS,          /* struct weft_collective_sets: lists as for WEFT_SET */
 	WEFT_NAMES,         /* struct weft_filter */
 	WEFT_SUBNET,        /* struct weft_subnet */
 	WEFT_PORT_INTERVAL, /* struct weft_ports */

@@ -28,10 +28,11 @@ static const struct weft_word path_types[] = {
 /* Each value is the bit of a member of enum weft_protocol. */
 static const struct weft_word protocols[] = { { "LL", 1 }, { "LL128", 2 }, { "Simple", 4 }, { 0 } };
 
-/* Each value is the bit of a member of enum weft_algorithm. */
+/* Each number is the bit of a member of enum weft_algorithm. */
 static const struct weft_word algorithms[] = {
 	{ "Ring", 1 },
 	{ "Tree", 2 },
+	{ "DoubleTree", 2 | WEFT_ALGO_DOUBLE_TREE },
 	{ "Halving", 4 },
 	{ "Doubling", 8 },
 	{ "Direct", 16 },
@@ -40,6 +41,9 @@ static const struct weft_word algorithms[] = {
 	{ "CollNet", 128 },
 	{ "CollNetDirect", 128 },
 	{ "CollNetChain", 128 },
+	{ "NVLS", WEFT_ALGO_NVLS },
+	{ "NVLSTree", WEFT_ALGO_NVLS_TREE },
+	{ "PAT", WEFT_ALGO_PAT },
 	{ 0 },
 };
 
@@ -244,14 +248,15 @@ const struct weft_setting weft_settings[] = {
 	  .offset = FIELD(deterministic),
 	  .help = "Library: 1 reduces in rank order, so that the bits depend on nothing but the "
 		  "inputs and the ranks." },
-	{ .name = "NCCL_ALGO", .type = WEFT_SET, .default_value = "", .words = algorithms, .library_only = true,
+	{ .name = "NCCL_ALGO", .type = WEFT_SETS, .default_value = "", .words = algorithms, .library_only = true,
 	  .offset = FIELD(algorithms),
-	  .help = "Library: the algorithms to choose from. If none of them serves a collective, "
-		  "any algorithm may." },
+	  .help = "Library: the algorithms to choose from, such as ring,tree;allreduce:tree. NVLS, "
+		  "NVLSTree and PAT are passed over. If none is left that serves a collective, any "
+		  "may. With Tree alone, an all-reduce's sums do not depend on its size." },
 	{ .name = "WEFT_CLIP", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(clip),
 	  .help = "Library: 1 clips a sum of half or bfloat16 that overflows to the largest finite "
 		  "value." },
-	{ .name = "NCCL_PROTO", .type = WEFT_SET, .default_value = "", .words = protocols, .library_only = true,
+	{ .name = "NCCL_PROTO", .type = WEFT_SETS, .default_value = "", .words = protocols, .library_only = true,
 	  .offset = FIELD(protocols),
 	  .help = "Library: the protocols that a GPU's collectives choose from." },
 	{ .name = "NCCL_MAX_CTAS", .type = WEFT_NUMBER, .default_value = "0", .min = 0, .max = INT_MAX,
@@ -321,7 +326,8 @@ const struct weft_setting weft_settings[] = {
 
 	{ .name = "NCCL_TOPO_FILE", .type = WEFT_TEXT, .default_value = "", .library_only = true,
 	  .offset = FIELD(topo_file),
-	  .help = "Library: a topology in NCCL's or RCCL's XML, which detection then completes." },
+	  .help = "Library: a topology in NCCL's or RCCL's XML, which detection then completes. "
+		  "A file that is missing or empty draws a warning." },
 	{ .name = "NCCL_TOPO_DUMP_FILE", .type = WEFT_TEXT, .default_value = "", .library_only = true,
 	  .offset = FIELD(topo_dump_file),
 	  .help = "Library: a file to write the topology to." },
@@ -335,6 +341,12 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "NCCL_PXN_DISABLE", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
 	  .offset = FIELD(pxn_disable),
 	  .help = "Library: 1 never relays through the GPU next to a NIC." },
+	{ .name = "NCCL_NVLS_ENABLE", .type = WEFT_NUMBER, .default_value = "2", .min = 0, .max = 2,
+	  .library_only = true, .offset = FIELD(nvls_enable),
+	  .help = "Library: 0 drops the notice that NVLink multicast is present and unused." },
+	{ .name = "NCCL_MNNVL_ENABLE", .type = WEFT_NUMBER, .default_value = "2", .min = 0, .max = 2,
+	  .library_only = true, .offset = FIELD(mnnvl_enable),
+	  .help = "Library: 0 drops the notice that NVLink between hosts is present and unused." },
 	{ .name = "NCCL_MIN_NCHANNELS", .type = WEFT_NUMBER, .default_value = "0", .min = 0, .max = INT_MAX,
 	  .library_only = true, .offset = FIELD(min_channels),
 	  .help = "Library: the fewest rings, up to 32, and the fewest blocks that a kernel may have." },

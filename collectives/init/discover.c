@@ -2,10 +2,14 @@
 #include <stdlib.h>
 
 #include "base/cpu.h"
+#include "base/notice.h"
 #include "base/text.h"
 #include "collectives/comm/error.h"
 #include "collectives/init/setup.h"
 #include "collectives/netplugin/netdev.h"
+
+/* Between two GPUs multicast saves no traffic, and NCCL's cost model prefers a ring. */
+#define MIN_MULTICAST_GPUS 3
 
 static bool dumps_topo(const struct weft_comm *comm)
 {
@@ -160,6 +164,52 @@ static void log_topo(const struct weft_comm *comm, const struct weft_topo *topo,
 			  fabric.memory ? "with" : "without");
 }
 
+static bool machine_has_shared_gpu(const struct weft_comm *comm)
+{
+	const struct weft_peer *peers = comm->peers;
+
+	for (int rank = 0; rank < comm->graph.ranks; rank++) {
+		if (peers[rank].machine != peers[comm->rank].machine)
+			continue;
+		for (int other = 0; other < rank; other++)
+			if (weft_peers_share_gpu(&peers[rank], &peers[other]))
+				return true;
+	}
+	return false;
+}
+
+static bool nccl_would_multicast(const struct weft_comm *comm, struct weft_topo_fabric fabric)
+{
+	const struct weft_config *config = &comm->options.config;
+	const struct weft_graph *graph = &comm->graph;
+	unsigned algorithms = weft_collective_set(&config->algorithms, WEFT_ALL_REDUCE);
+
+	return fabric.multicast && config->nvls_enable &&
+	       (!algorithms || algorithms & (WEFT_ALGO_NVLS | WEFT_ALGO_NVLS_TREE)) &&
+	       graph->rank_topos[comm->rank].has_nvswitch &&
+	       weft_graph_local_ranks(graph, graph->host_of[comm->rank]) >= MIN_MULTICAST_GPUS;
+}
+
+/* Say once in a process that NCCL would use something of NVLink's that the library does not. */
+static void notice_unused_nvlink(const struct weft_comm *comm, const struct weft_topo *topo,
+				 int clique_hosts)
+{
+	static atomic_flag noticed = ATOMIC_FLAG_INIT;
+	const struct weft_config *config = &comm->options.config;
+	struct weft_topo_fabric fabric = weft_topo_fabric(topo, comm->peers[comm->rank].gpu);
+	bool joins_hosts = clique_hosts > 1 && fabric.memory && config->mnnvl_enable;
+
+	if (!joins_hosts && !nccl_would_multicast(comm, fabric))
+		return;
+	if (config->p2p_disable || machine_has_shared_gpu(comm) ||
+	    atomic_flag_test_and_set(&noticed))
+		return;
+	weft_notice(WEFT_NOTICE_UNUSED,
+		    "these GPUs have %s, which libweft does not use. NCCL with Weft's plugin "
+		    "(NCCL_NET_PLUGIN=weft) will be faster here",
+		    joins_hosts ? "NVLink between hosts" : "NVLink multicast (NVLS)");
+}
+
 static void find_nic_cores(struct weft_comm *comm, const struct weft_topo *topo)
 {
 	int first_rail = weft_rails_pick(comm->graph.rails_of[comm->rank], 0);
@@ -189,5 +239,6 @@ int weft_discover_clique(struct weft_comm *comm, const struct weft_proposal *all
 	if (dumps_topo(comm))
 		dump_topo(comm->options.config.topo_dump_file, topo);
 	log_topo(comm, topo, clique_hosts);
+	notice_unused_nvlink(comm, topo, clique_hosts);
 	return 0;
 }

@@ -234,12 +234,19 @@ static void add_tree_workers(const struct builder *b, int tree)
 	}
 }
 
+/*
+ * Two trees load the ranks evenly, but add in different orders, and the size of the call decides
+ * which of them an element takes.
+ */
 static void build_trees(const struct builder *b)
 {
-	b->plan->chunks = 2;
-	b->plan->max_workers = b->plan->collective == WEFT_ALL_REDUCE ? 4 : 2;
-	add_tree_workers(b, 0);
-	add_tree_workers(b, 1);
+	bool is_all_reduce = b->plan->collective == WEFT_ALL_REDUCE;
+	int trees = is_all_reduce && b->graph->single_tree ? 1 : 2;
+
+	b->plan->chunks = trees;
+	b->plan->max_workers = is_all_reduce ? 2 * trees : trees;
+	for (int tree = 0; tree < trees; tree++)
+		add_tree_workers(b, tree);
 }
 
 /* The lower rank's data is the first source, so that both ranks of a pair get the same bits. */

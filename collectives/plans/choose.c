@@ -3,6 +3,8 @@
  * each message and each byte that it handles. The model uses only what all ranks know alike, so all
  * ranks choose the same algorithm.
  */
+#include <assert.h>
+
 #include "base/util.h"
 #include "collectives/plans/plan.h"
 
@@ -244,6 +246,16 @@ static double estimate(enum weft_algorithm algorithm, const struct weft_graph *g
 	if (graph->hosts > 1)
 		return estimate_across_hosts(algorithm, graph, query);
 	return estimate_on_one_host(algorithm, graph, query);
+}
+
+static_assert(WEFT_NAMED_COLLECTIVES == WEFT_ALL_TO_ALL &&
+		      WEFT_ALGO_NVLS == WEFT_BIT(WEFT_ALGORITHMS),
+	      "the settings number collectives and algorithms as plans do");
+
+bool weft_wants_single_tree(const struct weft_config *config)
+{
+	return weft_allowed_algorithms(config, WEFT_ALL_REDUCE) == WEFT_BIT(WEFT_TREE) &&
+	       !(weft_collective_set(&config->algorithms, WEFT_ALL_REDUCE) & WEFT_ALGO_DOUBLE_TREE);
 }
 
 static bool can_run(enum weft_algorithm algorithm, const struct weft_graph *graph,

@@ -79,6 +79,7 @@ struct weft_graph {
 	double nic_rate;  /* of one NIC */
 
 	int collnet_heads; /* on each host; 0 without CollNet */
+	bool single_tree;  /* Tree all-reduces in one tree, which adds every element in one order */
 };
 
 /* The number of ranks on a host. */

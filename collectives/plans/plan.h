@@ -19,6 +19,7 @@
 #ifndef WEFT_COLLECTIVES_PLAN_H
 #define WEFT_COLLECTIVES_PLAN_H
 
+#include "base/settings.h"
 #include "collectives/plans/graph.h"
 
 #define WEFT_FIFO_SLOTS 8
@@ -96,7 +97,7 @@ static inline bool weft_collective_reduces(enum weft_collective collective)
 
 enum weft_algorithm {
 	WEFT_RING,
-	WEFT_TREE,      /* two binary trees, each with half of the data */
+	WEFT_TREE,      /* two binary trees, each with half of the data; or a single tree */
 	WEFT_HALVING,   /* recursive halving, then recursive doubling */
 	WEFT_DOUBLING,  /* recursive doubling of the whole buffer */
 	WEFT_DIRECT,    /* every share goes straight to its rank, and is reduced in rank order */
@@ -271,6 +272,22 @@ struct weft_plan *weft_plan_finish(struct weft_plan *plan);
 void weft_plan_free(struct weft_plan *plan);
 
 /* choose.c */
+
+/* A bit for each algorithm that NCCL_ALGO allows the collective, or 0 if it sets no limit. */
+static inline unsigned weft_allowed_algorithms(const struct weft_config *config,
+					       enum weft_collective collective)
+{
+	const unsigned all = WEFT_BIT(WEFT_ALGORITHMS) - 1;
+	unsigned allowed = weft_collective_set(&config->algorithms, (int)collective) & all;
+
+	return allowed == all ? 0 : allowed;
+}
+
+/*
+ * Whether NCCL_ALGO confines all-reduces to Tree. Programs do that to get sums that do not depend
+ * on the size of the call, so it sets the graph's single_tree.
+ */
+bool weft_wants_single_tree(const struct weft_config *config);
 
 /* What the choice of an algorithm depends on. All ranks must ask with the same values. */
 struct weft_algo_query {

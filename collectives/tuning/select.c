@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "collectives/collnet/collnet.h"
 #include "collectives/tuning/selector.h"
+#include "device/work.h"
 
 static void digest_files(const struct weft_selector *selector, uint64_t *digest)
 {
@@ -36,6 +37,8 @@ int weft_selector_open(struct weft_comm *comm, uint64_t *digest)
 	weft_tuning_filter(&selector->table, comm->gpu ? WEFT_ENGINE_GPU : WEFT_ENGINE_CPU,
 			   comm->graph.hosts, comm->graph.ranks);
 	digest_files(selector, digest);
+	comm->graph.single_tree = weft_wants_single_tree(config);
+	*digest = weft_hash(*digest, &comm->graph.single_tree, sizeof(bool));
 	return weft_tuner_open(comm, &selector->tuner, digest);
 }
 
@@ -128,6 +131,15 @@ static bool is_cached(const struct weft_selector *selector, const struct weft_al
 	       query->requested == cached->requested && !selector->tuner;
 }
 
+static unsigned allowed_protocols(const struct weft_call *call)
+{
+	unsigned by_setting = weft_collective_set(&call->comm->options.config.protocols,
+						  call->signature.collective);
+
+	return weft_narrow(weft_narrow(WEFT_BIT(WEFT_PROTOCOLS) - 1, by_setting),
+			   call->limits.protocols);
+}
+
 /* The lower of two limits, where 0 is no limit. */
 static int lower_limit(int a, int b)
 {
@@ -146,7 +158,7 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	const struct weft_algo_query query = {
 		.collective = is_p2p ? WEFT_SCATTER : signature->collective,
 		.bytes = weft_call_count_bytes(call),
-		.allowed = (unsigned)comm->options.config.algorithms,
+		.allowed = weft_allowed_algorithms(&comm->options.config, signature->collective),
 		.requested = call->limits.algorithms,
 		.deterministic = comm->options.config.deterministic,
 		.biased = call->bias != NULL,
@@ -159,8 +171,7 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	if (!is_cached(selector, &query))
 		answer_query(comm, &query);
 	choice = selector->cached_choice;
-	choice.allowed_protocols = weft_narrow(
-		weft_narrow(~0u, (unsigned)comm->options.config.protocols), call->limits.protocols);
+	choice.allowed_protocols = allowed_protocols(call);
 	if (schedule >= 0) {
 		choice.algorithm = WEFT_MSCCL;
 		choice.max_blocks = 0;

@@ -75,6 +75,11 @@ class Show(PlanCase):
             times = plan["microseconds"]
             self.assertEqual(plan["algorithm"], min(times, key=times.get))
 
+    def test_it_follows_nccl_algo_for_each_collective(self) -> None:
+        for collective, algorithm in (("all_reduce", "Tree"), ("all_gather", "Ring")):
+            plan = self.show(collective, NCCL_ALGO="NVLS,ring;allreduce:tree")
+            self.assertEqual(list(plan["microseconds"]), [algorithm])
+
     def test_it_follows_the_settings_for_rails_and_channels(self):
         self.assertGreater(self.show("alltoall")["relayed"], 0)
         self.assertGreater(self.show("alltoall", NCCL_PXN_DISABLE="1")["crossing"], 0)

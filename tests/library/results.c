@@ -1,5 +1,6 @@
 /* The results of every operation on host memory, checked against a reference. */
 #include <math.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -51,6 +52,13 @@ Test(results, of_every_operation_type_and_operator)
 	}
 }
 
+/* The single tree that NCCL_ALGO=Tree gives is the first of these two. */
+static void confine_to(enum weft_algorithm algorithm)
+{
+	setenv("NCCL_ALGO", algorithm == WEFT_TREE ? "DoubleTree" : weft_algorithm_names[algorithm],
+	       1);
+}
+
 /*
  * Run random trials on a new world that NCCL_ALGO confines to one algorithm. The library takes any
  * algorithm for a collective that this one does not support, mostly one that connects all pairs of
@@ -63,7 +71,7 @@ static void try_algorithm(enum weft_algorithm algorithm, int ranks, enum layout 
 	const struct weft_graph one_host = { .ranks = ranks, .hosts = 1, .per_host = ranks };
 	struct world world;
 
-	setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
+	confine_to(algorithm);
 	world_open(&world, ranks, layout);
 	unsetenv("NCCL_ALGO");
 	for (int i = 0; i < 8; i++) {
@@ -141,7 +149,7 @@ Test(results, of_more_slices_than_a_fifo_has_slots)
 				       .seed = (uint64_t)i * 0x9e3779b97f4a7c15 };
 		struct world world;
 
-		setenv("NCCL_ALGO", weft_algorithm_names[algorithm], 1);
+		confine_to(algorithm);
 		world_open(&world, layout == PAIRS ? 4 : 3, layout);
 		for (enum weft_collective collective = 0; collective < WEFT_COLLECTIVES;
 		     collective++) {
@@ -171,6 +179,58 @@ Test(results, of_many_operations_in_one_group)
 		}
 		world_close(&world);
 	}
+}
+
+#define LARGE_GROUP 3000
+
+/* The polls that the last large group has logged. */
+static size_t logged_polls(void)
+{
+	FILE *log = fopen(getenv("NCCL_DEBUG_FILE"), "r");
+	size_t polls = 0;
+	char line[1024];
+
+	MUST(log);
+	while (fgets(line, sizeof(line), log))
+		if (strstr(line, " polls"))
+			polls = strtoull(strstr(line, " took ") + strlen(" took "), NULL, 10);
+	fclose(log);
+	return polls;
+}
+
+/* Each rank sends its values to the other one at a time, and sums each with the other's. */
+static void run_exchanges(struct world *world, int count)
+{
+	static int values[2][LARGE_GROUP], received[2][LARGE_GROUP], sums[2][LARGE_GROUP];
+
+	OK_OR_WHY(ncclGroupStart());
+	for (int i = 0; i < 2 * count; i++) {
+		int rank = i / count, at = i % count;
+		ncclComm_t comm = world->comms[rank];
+
+		values[rank][at] = i;
+		OK_OR_WHY(ncclSend(&values[rank][at], 1, ncclInt, 1 - rank, comm, NULL));
+		OK_OR_WHY(ncclRecv(&received[rank][at], 1, ncclInt, 1 - rank, comm, NULL));
+		OK_OR_WHY(ncclAllReduce(&values[rank][at], &sums[rank][at], 1, ncclInt, ncclSum,
+					comm, NULL));
+	}
+	OK_OR_WHY(ncclGroupEnd());
+	for (int at = 0; at < count; at++)
+		MUST(received[0][at] == count + at && received[1][at] == at &&
+		     sums[0][at] == count + 2 * at && sums[1][at] == sums[0][at]);
+}
+
+/* One thread runs both ranks, so once they are connected the polls do not depend on timing. */
+Test(results, of_a_large_group_take_a_few_polls_for_each_call, .init = library_setup_with_log)
+{
+	const size_t calls = (size_t)2 * 3 * LARGE_GROUP;
+	struct world world;
+
+	world_open(&world, 2, SHARED);
+	run_exchanges(&world, 16);
+	run_exchanges(&world, LARGE_GROUP);
+	world_close(&world);
+	cr_assert(logged_polls() >= calls && logged_polls() < 2 * calls, "%zu", logged_polls());
 }
 
 static void run_random_trials(struct world *world, int rank)

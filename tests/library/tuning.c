@@ -1,4 +1,7 @@
-/* Tuning tables and tuner plugins under the library. */
+/* Steering the choice of algorithm: NCCL_ALGO, NCCL_PROTO, tuning tables and tuner plugins. */
+#include <math.h>
+
+#include "reduce/reduce.h"
 #include "tests/library/algo_choice.h"
 
 /* These are the tuner ABI's numbers for algorithms and protocols. */
@@ -9,6 +12,7 @@ enum {
 };
 
 enum {
+	TUNER_LL = 0,
 	TUNER_LL128 = 1,
 	TUNER_SIMPLE = 2,
 };
@@ -41,6 +45,137 @@ Test(tuning, a_table_chooses_by_size_hosts_and_ranks_but_within_nccl_algo)
 	cr_assert_eq(ranks_choosing(WEFT_DIRECT, 3, SHARED, byte_trial(WEFT_ALL_REDUCE, 8)), 3);
 }
 
+Test(tuning, nccl_algo_chooses_for_each_collective)
+{
+	setenv("NCCL_ALGO", "nvls,ring;allreduce:tree,nvlstree;allgather:^ring,doubling", 1);
+	cr_assert_eq(ranks_choosing(WEFT_TREE, 3, SHARED, byte_trial(WEFT_ALL_REDUCE, 8)), 3);
+	cr_assert_eq(ranks_choosing(WEFT_DIRECT, 3, SHARED, byte_trial(WEFT_ALL_GATHER, 8)), 3);
+	cr_assert_eq(ranks_choosing(WEFT_RING, 3, SHARED, byte_trial(WEFT_REDUCE, 8)), 3);
+}
+
+#define SUM_RANKS 5
+/* On a GPU, the longest sum of floats takes another protocol than the shorter ones. */
+#define SUM_COUNT 20011
+
+static char values[SUM_RANKS][SUM_COUNT * sizeof(float)];
+
+/* The values have full mantissas and several exponents, so the order of adding shows in a sum. */
+static void make_values(enum weft_type type)
+{
+	uint64_t random = 5;
+
+	for (int rank = 0; rank < SUM_RANKS; rank++) {
+		for (size_t i = 0; i < SUM_COUNT; i++) {
+			double mantissa = (double)random_below(&random, 1 << 24) - 8e6;
+
+			weft_element_write(type, values[rank] + i * weft_type_size(type),
+					   ldexp(mantissa, -20 - (int)random_below(&random, 6)));
+		}
+	}
+}
+
+/* Sum a range of each rank's values, and get the last rank's result. */
+static void sum_range(struct world *world, enum weft_type type, size_t first, size_t count,
+		      char *result)
+{
+	size_t offset = first * weft_type_size(type), bytes = count * weft_type_size(type);
+	char *buffers[SUM_RANKS];
+
+	for (int rank = 0; rank < SUM_RANKS; rank++)
+		buffers[rank] = gpu_hooks ? gpu_hooks->upload(values[rank] + offset, bytes)
+					  : memcpy(malloc(bytes), values[rank] + offset, bytes);
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < SUM_RANKS; rank++)
+		OK_OR_WHY(
+			ncclAllReduce(buffers[rank], buffers[rank], count, (ncclDataType_t)type,
+				      ncclSum, world->comms[rank],
+				      gpu_hooks ? gpu_hooks->stream_of(world->comms[rank]) : NULL));
+	OK_OR_WHY(ncclGroupEnd());
+	for (int rank = 0; rank < SUM_RANKS; rank++) {
+		if (gpu_hooks) {
+			gpu_hooks->download(world->comms[rank], result, buffers[rank], bytes);
+		} else {
+			memcpy(result, buffers[rank], bytes);
+			free(buffers[rank]);
+		}
+	}
+}
+
+/* Whether values that are summed in short calls get the bits that they got in one long call. */
+static bool sums_are_invariant(struct world *world, enum weft_type type)
+{
+	static const struct {
+		size_t first, count;
+	} ranges[] = { { 15000, 1 }, { 9, 61 }, { 12001, 1024 }, { 5000, 15011 } };
+	static char whole[sizeof(values[0])], part[sizeof(values[0])];
+	size_t size = weft_type_size(type);
+	bool same = true;
+
+	make_values(type);
+	sum_range(world, type, 0, SUM_COUNT, whole);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(ranges); i++) {
+		sum_range(world, type, ranges[i].first, ranges[i].count, part);
+		if (memcmp(part, whole + ranges[i].first * size, ranges[i].count * size) != 0)
+			same = false;
+	}
+	return same;
+}
+
+static void check_invariant_sums(enum layout layout)
+{
+	struct world world;
+
+	world_open(&world, SUM_RANKS, layout);
+	world_try(&world, &(struct trial){ WEFT_ALL_REDUCE, ncclInt, .count = 70001 }, 1);
+	cr_assert(sums_are_invariant(&world, WEFT_FLOAT32));
+	cr_assert(sums_are_invariant(&world, WEFT_FLOAT16));
+	cr_assert(sums_are_invariant(&world, WEFT_BFLOAT16));
+	world_close(&world);
+}
+
+Test(tuning, a_tree_alone_gives_sums_that_depend_on_neither_size_nor_position)
+{
+	setenv("NCCL_ALGO", "allreduce:tree", 1);
+	check_invariant_sums(SHARED);
+	check_invariant_sums(PAIRS);
+}
+
+Test(tuning, the_settings_of_vllms_batch_invariant_mode_give_such_sums)
+{
+	static const char *const settings[][2] = {
+		{ "NCCL_ALGO", "ring,tree;allreduce:tree" },
+		{ "NCCL_PROTO", "Simple" },
+		{ "NCCL_LAUNCH_MODE", "GROUP" },
+		{ "NCCL_COLLNET_ENABLE", "0" },
+		{ "NCCL_NVLS_ENABLE", "0" },
+		{ "NCCL_P2P_NET_DISABLE", "1" },
+		{ "NCCL_MIN_NCHANNELS", "1" },
+		{ "NCCL_MAX_NCHANNELS", "1" },
+		{ "NCCL_NTHREADS", "1" },
+		{ "NCCL_SOCKET_NTHREADS", "1" },
+	};
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(settings); i++)
+		setenv(settings[i][0], settings[i][1], 1);
+	check_invariant_sums(SHARED);
+	check_invariant_sums(UNEVEN);
+	cr_assert_eq(ranks_choosing(WEFT_RING, 3, SHARED, byte_trial(WEFT_ALL_GATHER, 8)), 3);
+}
+
+Test(tuning, two_trees_are_right_but_add_in_different_orders)
+{
+	setenv("NCCL_ALGO", "DoubleTree", 1);
+	for (enum layout layout = SHARED; layout <= PAIRS; layout += PAIRS) {
+		struct world world;
+
+		world_open(&world, SUM_RANKS, layout);
+		world_try(&world, &(struct trial){ WEFT_ALL_REDUCE, ncclInt, .count = 300007 }, 1);
+		cr_assert_eq(traced_ranks_last_by(WEFT_TREE), SUM_RANKS);
+		cr_assert(!sums_are_invariant(&world, WEFT_FLOAT32));
+		world_close(&world);
+	}
+}
+
 #ifdef ON_GPU
 /*
  * On a GPU each protocol has a set of channels of its own. The trace does not record the protocol,
@@ -70,7 +205,107 @@ Test(tuning, a_table_and_a_tuner_choose_the_protocol)
 	world_try(&world, (struct trial[]){ byte_trial(WEFT_ALL_REDUCE, 400000) }, 1);
 	world_close(&world);
 }
+
+Test(tuning, nccl_proto_chooses_for_each_collective)
+{
+	struct world world;
+
+	setenv("NCCL_ALGO", "Ring", 1);
+	setenv("NCCL_PROTO", "LL,Simple;allreduce:^LL,LL128", 1);
+	world_open(&world, 2, SHARED);
+	world_try(&world, (struct trial[]){ byte_trial(WEFT_ALL_REDUCE, 8) }, 1);
+	cr_assert_eq(new_link_ends_of(TUNER_SIMPLE), 4);
+	world_try(&world, (struct trial[]){ byte_trial(WEFT_ALL_GATHER, 8) }, 1);
+	cr_assert_eq(new_link_ends_of(TUNER_LL), 4);
+	world_close(&world);
+}
+
+/* The size of a call chooses its protocol. */
+Test(tuning, a_tree_alone_gives_the_same_sums_under_every_protocol)
+{
+	static const char *const protocols[] = { "Simple", "LL", "LL128" };
+	static const enum weft_type types[] = { WEFT_FLOAT32, WEFT_FLOAT16, WEFT_BFLOAT16 };
+	static char sums[WEFT_ARRAY_SIZE(protocols)][WEFT_ARRAY_SIZE(types)][sizeof(values[0])];
+
+	setenv("NCCL_ALGO", "allreduce:tree", 1);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(protocols); i++) {
+		struct world world;
+
+		setenv("NCCL_PROTO", protocols[i], 1);
+		world_open(&world, SUM_RANKS, SHARED);
+		for (size_t j = 0; j < WEFT_ARRAY_SIZE(types); j++) {
+			make_values(types[j]);
+			sum_range(&world, types[j], 0, 1001, sums[i][j]);
+		}
+		world_close(&world);
+		cr_assert(!memcmp(sums[0], sums[i], sizeof(sums[0])), "%s", protocols[i]);
+	}
+}
+
+#define NVLINK_GPU(n)                                                                              \
+	"<pci busid='0000:0" #n ":00.0'><gpu sm='90' multicast='1' fabric='1' clique='7'>"         \
+	"<nvlink target='fffffff:ffff:ff' count='18' tclass='0x068000'/></gpu></pci>"
+
+/*
+ * Open and close a world on GPUs that share an NVSwitch. `gpus` and `hosts` have a character for
+ * each rank. Returns how many notices name the feature.
+ */
+static int notices_for(const char *gpus, const char *hosts, const char *feature)
+{
+	struct world world = { .ranks = (int)strlen(gpus) };
+	ncclUniqueId id;
+
+#ifndef SIMULATED
+	cr_skip_test("it needs the simulator's several GPUs");
+#endif
+	set_file("NCCL_TOPO_FILE", "<system version='1'><cpu numaid='0'>" NVLINK_GPU(0)
+					   NVLINK_GPU(1) NVLINK_GPU(2) "</cpu></system>");
+	OK_OR_WHY(ncclGetUniqueId(&id));
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < world.ranks; rank++) {
+		setenv("NCCL_HOSTID", (char[]){ hosts[rank], 0 }, 1);
+		CUDA(cudaSetDevice(gpus[rank] - '0'));
+		OK_OR_WHY(ncclCommInitRank(&world.comms[rank], world.ranks, id, rank));
+	}
+	OK_OR_WHY(ncclGroupEnd());
+	world_close(&world);
+	return log_count(" WARN ", feature, "NCCL_NET_PLUGIN=weft");
+}
+
+Test(tuning, unused_multicast_is_noticed_once_where_nccl_would_use_it)
+{
+	static const char *const refusals[][2] = { { "NCCL_NVLS_ENABLE", "0" },
+						   { "NCCL_ALGO", "allreduce:^NVLS,NVLSTree" },
+						   { "NCCL_P2P_DISABLE", "1" } };
+
+	unsetenv("NCCL_DEBUG");
+	cr_assert_eq(notices_for("0", "a", ""), 0);
+	cr_assert_eq(notices_for("01", "aa", ""), 0);
+	cr_assert_eq(notices_for("0122", "aaaa", ""), 0);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(refusals); i++) {
+		setenv(refusals[i][0], refusals[i][1], 1);
+		cr_assert_eq(notices_for("012", "aaa", ""), 0, "%s", refusals[i][0]);
+		unsetenv(refusals[i][0]);
+	}
+	cr_assert_eq(notices_for("012", "aaa", "multicast"), 1);
+	cr_assert_eq(notices_for("012", "aaa", ""), 0);
+}
+
+Test(tuning, unused_nvlink_between_hosts_is_noticed)
+{
+	unsetenv("NCCL_DEBUG");
+	cr_assert_eq(notices_for("00", "ab", ""), 0);
+	setenv("NCCL_MNNVL_ENABLE", "0", 1);
+	cr_assert_eq(notices_for("01", "ab", ""), 0);
+	unsetenv("NCCL_MNNVL_ENABLE");
+	cr_assert_eq(notices_for("01", "ab", "between hosts"), 1);
+}
 #else
+Test(tuning, ranks_that_would_build_different_trees_fail_the_init)
+{
+	check_init_fails("NCCL_ALGO", "allreduce:tree", "would choose differently");
+}
+
 Test(tuning, a_bad_table_or_tuner_or_one_that_a_rank_lacks_fails_the_init)
 {
 	check_init_fails("WEFT_TUNING_TABLE",

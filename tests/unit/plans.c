@@ -72,6 +72,20 @@ Test(plans, are_right_for_every_small_number_of_ranks)
 				check_all(ranks, per_host, ~0u);
 }
 
+Test(plans, by_a_single_tree_are_right)
+{
+	for (int ranks = 2; ranks <= 20; ranks++) {
+		struct weft_graph graph = graph_of(ranks, 1);
+
+		graph.single_tree = true;
+		make_plans(WEFT_ALL_REDUCE, WEFT_TREE, &graph);
+		cr_assert_eq(plans[0]->chunks, 1);
+		cr_assert(weft_plans_check(plans, ranks, true, WEFT_FIFO_DEPTH, why, sizeof(why)),
+			  "%s", why);
+		free_plans(ranks);
+	}
+}
+
 /* This is slow, so it is split into two tests that can run side by side. */
 static void check_1024_ranks(unsigned algorithms)
 {
@@ -153,4 +167,30 @@ Test(plans, are_chosen_among_those_that_the_call_asks_for_if_the_setting_allows_
 	cr_assert_eq(weft_plan_choose(&graph, &tiny, time), WEFT_RING);
 	tiny.allowed = WEFT_BIT(WEFT_TREE);
 	cr_assert_eq(weft_plan_choose(&graph, &tiny, time), WEFT_TREE);
+}
+
+Test(plans, pass_over_the_algorithms_that_only_nccl_has)
+{
+	static const struct {
+		char *entry;
+		unsigned allowed;
+		bool single_tree;
+	} cases[] = {
+		{ "NCCL_ALGO=NVLS", 0, false },
+		{ "NCCL_ALGO=^NVLS,NVLSTree,PAT", 0, false },
+		{ "NCCL_ALGO=NVLS,Ring", WEFT_BIT(WEFT_RING), false },
+		{ "NCCL_ALGO=Tree,NVLSTree", WEFT_BIT(WEFT_TREE), true },
+		{ "NCCL_ALGO=DoubleTree", WEFT_BIT(WEFT_TREE), false },
+		{ "NCCL_ALGO=ring,tree;reduce:tree", WEFT_BIT(WEFT_RING) | WEFT_BIT(WEFT_TREE),
+		  false },
+	};
+	static struct weft_config config;
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
+		weft_config_read(&config, (char *[]){ cases[i].entry, NULL });
+		cr_expect_eq(weft_allowed_algorithms(&config, WEFT_ALL_REDUCE), cases[i].allowed,
+			     "%s", cases[i].entry);
+		cr_expect_eq(weft_wants_single_tree(&config), cases[i].single_tree, "%s",
+			     cases[i].entry);
+	}
 }

@@ -79,6 +79,58 @@ Test(settings, a_port_range_is_taken_as_firewalls_and_sysctl_write_it)
 	}
 }
 
+/* NCCL_ALGO's sets, for AllReduce, Broadcast, Reduce, AllGather, ReduceScatter and the others. */
+#define SETS(...) ((struct weft_collective_sets){ { __VA_ARGS__ } })
+#define RING 1
+#define TREE 2
+
+static void expect_algorithms(char *entry, struct weft_collective_sets sets)
+{
+	cr_expect_eq(load(ENV(entry)), 0, "%s", problems);
+	cr_expect_arr_eq(&config.algorithms, &sets, sizeof(sets), "%s", entry);
+}
+
+Test(settings, algorithms_and_protocols_are_given_by_collective)
+{
+	const int both = RING | TREE;
+	char *forms[] = { "NCCL_ALGO=ring,tree;allreduce:tree",
+			  "NCCL_ALGO=\"Ring, Tree ; AllReduce : TREE ;\" # for vLLM",
+			  "NCCL_ALGO=Ring;Tree;;allreduce:tree\r",
+			  "NCCL_ALGO=ring tree;allreduce:ring;allreduce:tree" };
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(forms); i++)
+		expect_algorithms(forms[i], SETS(TREE, both, both, both, both, both));
+	expect_algorithms("NCCL_ALGO=Ring;Tree", SETS(both, both, both, both, both, both));
+	expect_algorithms("NCCL_ALGO=allreduce:tree", SETS(TREE));
+	expect_algorithms("NCCL_ALGO=;allreduce:tree", SETS(TREE));
+	expect_algorithms("NCCL_ALGO=broadcast:ring;reduce:tree;allgather: ^ring;reducescatter:pat",
+			  SETS(0, RING, TREE, ~RING, WEFT_ALGO_PAT));
+	cr_assert_eq(load(ENV("NCCL_PROTO=^LL128;allreduce:LL128")), 0);
+	cr_assert(config.protocols.of[0] == 2 && config.protocols.of[1] == ~2);
+}
+
+Test(settings, a_level_is_a_type_of_path_or_one_of_nccls_old_numbers)
+{
+	static const struct {
+		const char *text;
+		int level;
+	} cases[] = { { "PIX", WEFT_PATH_PIX }, { "pxb", WEFT_PATH_PXB }, { "NVL", WEFT_PATH_NVL },
+		      { "PHB", WEFT_PATH_PHB }, { "0", WEFT_PATH_LOC },   { "1", WEFT_PATH_PIX },
+		      { "2", WEFT_PATH_PXB },   { "3", WEFT_PATH_PHB },   { "4", WEFT_PATH_SYS },
+		      { " 10 ", WEFT_PATH_SYS } };
+	char p2p[64], gdr[64];
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
+		snprintf(p2p, sizeof(p2p), "NCCL_P2P_LEVEL=%s", cases[i].text);
+		snprintf(gdr, sizeof(gdr), "NCCL_NET_GDR_LEVEL=%s", cases[i].text);
+		cr_assert_eq(load(ENV(p2p, gdr)), 0, "%s", problems);
+		cr_assert_eq(config.p2p_level, cases[i].level, "%s", p2p);
+		cr_assert_eq(config.gdr_level, cases[i].level, "%s", gdr);
+	}
+	load(ENV("A=b"));
+	cr_assert_eq(config.p2p_level, WEFT_AUTO);
+}
+
 Test(settings, the_exact_name_wins)
 {
 	load(ENV("weft_tcp_threads=1", "WEFT_TCP_THREADS=2", "WEFT_TCP_THREADS =3"));
@@ -93,6 +145,13 @@ Test(settings, a_bad_value_gives_the_default_and_what_is_accepted)
 		{ "WEFT_TCP_THREADS=17", "0 to 16, or auto" },
 		{ "WEFT_TCP_THREADS=4 cores", "0 to 16, or auto" },
 		{ "NCCL_IB_TIMEOUT=99999999999999999999", "0 to 31" },
+		{ "NCCL_ALGO=rings;allreduce:tree", "NVLS, NVLSTree, PAT" },
+		{ "NCCL_ALGO=allreduce:tree;ring", ";NAME:LIST" },
+		{ "NCCL_ALGO=ring,allreduce:tree", ";NAME:LIST" },
+		{ "NCCL_ALGO=allreduce:", ";NAME:LIST" },
+		{ "NCCL_PROTO=LL;sendrecv:Simple", "AllGather, ReduceScatter" },
+		{ "NCCL_P2P_LEVEL=-1", "1 (PIX), 2 (PXB)" },
+		{ "NCCL_NET_GDR_LEVEL=near", "PIX, PXB" },
 		{ "NCCL_IB_DISABLE=2", "0 or 1" },
 		{ "NCCL_IB_ADDR_RANGE=10.0.0.0/33", "address/bits" },
 		{ "NCCL_IB_ADDR_RANGE=10.0.0.0", "address/bits" },

@@ -128,11 +128,13 @@ static int explain(struct weft_topo *topo, const struct show_request *request)
 					? (size_t)WEFT_MAX(report.graph.ranks, 1)
 					: 1;
 
-		report.query =
-			(struct weft_algo_query){ .collective = request->collective,
-						  .bytes = WEFT_DIV_UP(request->bytes, shares),
-						  .allowed = (unsigned)config.algorithms,
-						  .deterministic = config.deterministic };
+		report.graph.single_tree = weft_wants_single_tree(&config);
+		report.query = (struct weft_algo_query){
+			.collective = request->collective,
+			.bytes = WEFT_DIV_UP(request->bytes, shares),
+			.allowed = weft_allowed_algorithms(&config, request->collective),
+			.deterministic = config.deterministic
+		};
 		status = choose_and_add_loads(&report);
 	}
 	if (!status && request->json)

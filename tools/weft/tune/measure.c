@@ -77,6 +77,14 @@ static bool is_wanted(const struct tune_state *tune, enum weft_algorithm algorit
 	return false;
 }
 
+/* A table's Tree has two trees, which NCCL_ALGO=Tree would not give. */
+static const char *algo_setting_for(int algorithm)
+{
+	if (algorithm < 0)
+		return "";
+	return algorithm == WEFT_TREE ? "DoubleTree" : weft_algorithm_names[algorithm];
+}
+
 static int add_candidate(struct tune_state *tune, const struct bench_rank *self, int algorithm,
 			 int protocol)
 {
@@ -85,7 +93,7 @@ static int add_candidate(struct tune_state *tune, const struct bench_rank *self,
 
 	*candidate = (struct tune_candidate){ *self, algorithm, protocol, 0 };
 	candidate->self.wait_for_gpu = runtime ? wait_for_gpu : NULL;
-	setenv("NCCL_ALGO", algorithm < 0 ? "" : weft_algorithm_names[algorithm], 1);
+	setenv("NCCL_ALGO", algo_setting_for(algorithm), 1);
 	setenv("NCCL_PROTO", protocol < 0 ? "" : tune_protocols[protocol], 1);
 	if ((!self->rank && ncclGetUniqueId(&id)) ||
 	    ncclBcast(&id, sizeof(id), ncclChar, 0, self->comm, NULL) ||
