@@ -53,6 +53,53 @@ Test(tuning, nccl_algo_chooses_for_each_collective)
 	cr_assert_eq(ranks_choosing(WEFT_RING, 3, SHARED, byte_trial(WEFT_REDUCE, 8)), 3);
 }
 
+/* Start an all-reduce on two ranks, with the selection and with each rank's limit on blocks. */
+static void start_limited(struct world *world, const char *selection, const int max_ctas[2])
+{
+	static int zeros[2];
+
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < 2; rank++) {
+		ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+		void *buffer = gpu_hooks ? gpu_hooks->upload(zeros, sizeof(int)) : &zeros[rank];
+		ncclComm_t comm = world->comms[rank];
+
+		config.algSelection = selection;
+		config.maxCTAs = max_ctas[rank];
+		OK_OR_WHY(ncclAllReduceConfig(buffer, buffer, 1, ncclInt, ncclSum, comm,
+					      gpu_hooks ? gpu_hooks->stream_of(comm) : NULL,
+					      &config));
+	}
+	OK_OR_WHY(ncclGroupEnd());
+}
+
+static void run_selecting(struct world *world, const char *selection)
+{
+	start_limited(world, selection, (int[]){ 8, 8 });
+#ifdef ON_GPU
+	for (int rank = 0; rank < 2; rank++)
+		CUDA(cudaStreamSynchronize(gpu_stream(rank)));
+#endif
+}
+
+/* The calls are alike in all else, so the last call's choice must not be reused. */
+Test(tuning, a_calls_selection_narrows_nccl_algo_for_that_call_alone)
+{
+	struct world world;
+
+	setenv("NCCL_ALGO", "Ring,Tree,OneShot", 1);
+	world_open(&world, 2, SHARED);
+	run_selecting(&world, "tree");
+	cr_assert_eq(traced_ranks_last_by(WEFT_TREE), 2);
+	run_selecting(&world, "ring,doubling");
+	cr_assert_eq(traced_ranks_last_by(WEFT_RING), 2);
+	run_selecting(&world, NULL);
+	cr_assert_eq(traced_ranks_last_by(WEFT_ONE_SHOT), 2);
+	run_selecting(&world, "halving");
+	cr_assert_eq(traced_ranks_last_by(WEFT_ONE_SHOT), 2);
+	world_close(&world);
+}
+
 #define SUM_RANKS 5
 /* On a GPU, the longest sum of floats takes another protocol than the shorter ones. */
 #define SUM_COUNT 20011
@@ -218,6 +265,25 @@ Test(tuning, nccl_proto_chooses_for_each_collective)
 	world_try(&world, (struct trial[]){ byte_trial(WEFT_ALL_GATHER, 8) }, 1);
 	cr_assert_eq(new_link_ends_of(TUNER_LL), 4);
 	world_close(&world);
+}
+
+Test(tuning, a_call_limits_its_protocol_and_its_blocks)
+{
+	struct world world;
+	ncclResult_t state = ncclSuccess;
+
+	world_open(&world, 2, SHARED);
+	run_selecting(&world, "ring_simple");
+	cr_assert_eq(new_link_ends_of(TUNER_SIMPLE), 4);
+	/* The limit decides how the data is cut, so ranks that differ in it are told. */
+	start_limited(&world, "ring_simple", (int[]){ 1, 2 });
+	for (int rank = 0; rank < 2; rank++)
+		CUDA(cudaStreamSynchronize(gpu_stream(rank)));
+	UNTIL(state != ncclSuccess)
+		OK_OR_WHY(ncclCommGetAsyncError(world.comms[0], &state));
+	cr_assert_eq(state, ncclInvalidUsage);
+	for (int rank = 0; rank < 2; rank++)
+		OK_OR_WHY(ncclCommAbort(world.comms[rank]));
 }
 
 /* The size of a call chooses its protocol. */
