@@ -9,8 +9,8 @@ add_subdirectory(topo)
 # The folders are in the order of the file LAYERS.
 add_library(weft-library SHARED
   api/alg_selection.c api/calls.c api/config.c api/device.c api/group.c api/handles.c api/init.c
-  api/local.c api/memory.c api/operators.c api/params.c api/process.c api/recorded.c api/state.c
-  api/suspend.c api/windows.c
+  api/local.c api/memory.c api/names.c api/operators.c api/params.c api/process.c api/recorded.c
+  api/state.c api/suspend.c api/windows.c
   init/discover.c init/drain.c init/grow.c init/lifecycle.c init/negotiate.c init/rendezvous.c
   init/sharing.c init/split.c
   exec/exec.c
@@ -29,6 +29,12 @@ target_include_directories(weft-library INTERFACE $<BUILD_INTERFACE:${PROJECT_BI
 # Its threads stay for the life of the process, so it must too.
 target_link_options(weft-library PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Its calls of its own API must not reach another NCCL in the process.
+target_link_options(weft-library PRIVATE LINKER:-Bsymbolic-functions)
+# api/names.c needs the links below on a DT_RPATH. The second entry is for a load through one of them.
+target_link_options(weft-library PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(weft-library PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/weft;$ORIGIN/../weft")
 set_target_properties(weft-library PROPERTIES OUTPUT_NAME weft EXPORT_NAME weft)
 add_library(weft::weft ALIAS weft-library)
 configure_file(nccl.h ${PROJECT_BINARY_DIR}/include/nccl.h COPYONLY)

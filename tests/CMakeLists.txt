@@ -75,6 +75,8 @@ set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # also
 weft_suite(library library/api.c library/buffers.c library/failures.c library/resources.c
   library/results.c ${world} ${planned_tests})
 target_sources(test-library PRIVATE library/comm_state.c library/error_text.c library/signals.c
+  library/configs.c library/grow.c library/queries.c library/suspend.c
+  ../collectives/api/alg_selection.c
   ../collectives/comm/state.c)
 target_link_libraries(test-library PRIVATE weft-library weft-plans weft-reduce m)
 add_custom_target(other-plugins)

@@ -36,6 +36,8 @@ static inline bool weft_comm_is_busy(const struct weft_comm *comm)
 
 /* Start the log and the network, unless that has been done. Any function that logs needs this. */
 void weft_api_open(void);
+/* Log that another library has one of NCCL's file names in this process, if that is so. */
+void weft_api_log_lost_name(void);
 WEFT_COLD ncclResult_t weft_api_error_result(int err);
 
 static inline ncclResult_t weft_api_result(int err)

@@ -1,6 +1,7 @@
 #include "collectives/api/config.h"
 
 #include "base/text.h"
+#include "collectives/api/recorded.h"
 
 static_assert(NCCL_CONFIG_UNDEF_INT < 0, "a request takes a negative value for the default");
 
@@ -134,23 +135,17 @@ int weft_comm_config_parse(const ncclConfig_t *given, struct weft_comm_request *
 	return 0;
 }
 
-bool weft_coll_config_copy(const ncclCollConfig_t *given, ncclCollConfig_t *config)
-{
-	*config = (ncclCollConfig_t)NCCL_COLLCONFIG_INITIALIZER;
-	if (given->size < offsetof(ncclCollConfig_t, ext) || given->magic != NCCL_API_MAGIC)
-		return false;
-	memcpy(config, given, WEFT_MIN(given->size, sizeof(*config)));
-	return true;
-}
-
 int weft_coll_config_apply(const ncclCollConfig_t *given, struct weft_call *call)
 {
 	const char *name = weft_collective_names[call->signature.collective], *why = NULL;
-	ncclCollConfig_t config;
+	ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
 
-	if (!weft_coll_config_copy(given, &config))
+	if (given->size < offsetof(ncclCollConfig_t, ext) || given->magic != NCCL_API_MAGIC)
 		return weft_refuse(EINVAL,
 				   "ncclCollConfig_t must start as NCCL_COLLCONFIG_INITIALIZER");
+	memcpy(&config, given, WEFT_MIN(given->size, sizeof(config)));
+	if (weft_record_is_on())
+		weft_api_record_coll_config(&config);
 	if ((unsigned)config.forceAlgSelection > 1)
 		return weft_refuse(EINVAL,
 				   "nccl%sConfig: forceAlgSelection is %d, and must be 0 or 1",

@@ -8,11 +8,6 @@
 /* Check the config as NCCL does, and log the fields that are set and have no effect. */
 int weft_comm_config_parse(const ncclConfig_t *given, struct weft_comm_request *request);
 
-/*
- * Copy as much as the application's config has, with defaults for the rest. Returns false, and logs
- * nothing, if it did not start as NCCL_COLLCONFIG_INITIALIZER.
- */
-bool weft_coll_config_copy(const ncclCollConfig_t *given, ncclCollConfig_t *config);
 /* Check the config, and set the limits and the event of a call that has its signature. */
 int weft_coll_config_apply(const ncclCollConfig_t *given, struct weft_call *call);
 

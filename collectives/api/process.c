@@ -45,6 +45,7 @@ static void open_once(void)
 	weft_net_open_settings(log_line);
 	if (*conffile_problems)
 		weft_warn("%s", conffile_problems);
+	weft_api_log_lost_name();
 }
 
 void weft_api_open(void)

@@ -75,6 +75,19 @@ int64_t weft_api_record_offset(void)
 	return outermost.offset;
 }
 
+void weft_api_record_coll_config(const ncclCollConfig_t *config)
+{
+	size_t len = config->algSelection ? strlen(config->algSelection) : 0;
+
+	weft_record_write(&(struct weft_record){
+		.kind = WEFT_RECORD_COLL_CONFIG,
+		.call = outermost.offset,
+		.max_ctas = WEFT_MAX(config->maxCTAs, 0),
+		.items = len < WEFT_RECORD_SELECTION_BYTES ? (int64_t)len : 0,
+		.lists = { config->algSelection },
+	});
+}
+
 /* The record names the next rank's process, so that a reader can tell whose recording it lacks. */
 void weft_api_record_comm_made(const struct weft_job *job)
 {

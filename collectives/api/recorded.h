@@ -26,6 +26,8 @@ int64_t weft_api_record_offset(void);
 WEFT_COLD void weft_api_record_entry(struct weft_record *record);
 /* Returns result. `made` is NULL, or on success has a handle of `size` bytes. */
 WEFT_COLD ncclResult_t weft_api_record_return(ncclResult_t result, const void *made, size_t size);
+/* Add the config to the record of the collective that this thread is in. */
+WEFT_COLD void weft_api_record_coll_config(const ncclCollConfig_t *config);
 WEFT_COLD void weft_api_record_comm_made(const struct weft_job *job);
 WEFT_COLD void weft_api_record_async_error(ncclComm_t comm, ncclResult_t state);
 

@@ -60,6 +60,17 @@ static void apply_settings(struct weft_comm_options *options)
 		options->orders_launches = config->launch_order_implicit;
 }
 
+static void log_kernel_options(const struct weft_comm_options *options)
+{
+	if (options->min_blocks || options->max_blocks || !options->mixes_graphs ||
+	    options->orders_launches)
+		weft_info(WEFT_LOG_INIT,
+			  "a new communicator has minCTAs %d, maxCTAs %d, graph mixing %d, launch "
+			  "order %d",
+			  options->min_blocks, options->max_blocks, options->mixes_graphs,
+			  options->orders_launches);
+}
+
 static int configure(struct weft_comm *comm, const struct weft_comm *parent, int device,
 		     const struct weft_comm_request *request)
 {
@@ -87,6 +98,7 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 	else if (parent)
 		inherit_options(options, &parent->options);
 	apply_settings(options);
+	log_kernel_options(options);
 	return runtime ? weft_gpu_open(comm, runtime) : weft_cpu_open(comm);
 }
 

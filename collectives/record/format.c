@@ -69,6 +69,10 @@ const struct weft_record_layout weft_record_layouts[] = {
 	[WEFT_RECORD_GROW] = { .name = "CommGrow", F(comm) | F(rank) | F(ranks) },
 	[WEFT_RECORD_SUSPEND] = { .name = "CommSuspend", F(comm) | F(flags) },
 	[WEFT_RECORD_RESUME] = { .name = "CommResume", F(comm) },
+	[WEFT_RECORD_COLL_CONFIG] = { .name = "CollConfig",
+				      F(call) | F(max_ctas) | F(items),
+				      1,
+				      { "alg_selection" } },
 };
 
 uint32_t weft_record_checksum(uint32_t checksum, const void *bytes, size_t len)

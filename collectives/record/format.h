@@ -14,6 +14,7 @@
 #define WEFT_RECORD_VERSION 1
 #define WEFT_RECORD_MAX_BYTES (16 * WEFT_MIB) /* of one record */
 #define WEFT_RECORD_LISTS 4
+#define WEFT_RECORD_SELECTION_BYTES 1024 /* of an algSelection; a longer one is left out */
 
 struct weft_record_file_hdr {
 	char magic[8];
@@ -76,13 +77,14 @@ enum weft_record_kind {
 	WEFT_RECORD_GROW,
 	WEFT_RECORD_SUSPEND,
 	WEFT_RECORD_RESUME,
+	WEFT_RECORD_COLL_CONFIG, /* a collective was given an ncclCollConfig_t */
 	WEFT_RECORD_KINDS
 };
 
 /* Whether a record of this kind is the entry of a call of the API. */
 static inline bool weft_record_is_call(enum weft_record_kind kind)
 {
-	return kind > WEFT_RECORD_COMM_READY;
+	return kind > WEFT_RECORD_COMM_READY && kind != WEFT_RECORD_COLL_CONFIG;
 }
 
 /*

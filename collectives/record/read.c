@@ -81,7 +81,7 @@ static int compare_address(const void *address, const void *entry)
 	return (a > b) - (a < b);
 }
 
-/* Attach a return or a communicator to its call. If the call's kind is unknown, it is skipped. */
+/* Attach a return, a config or a communicator to its call, unless that is of an unknown kind. */
 static void attach_to_call(struct weft_recording *recording, const void *bytes,
 			   const struct weft_record_hdr *hdr, const struct weft_record *record)
 {
@@ -93,6 +93,8 @@ static void attach_to_call(struct weft_recording *recording, const void *bytes,
 		return;
 	if (record->kind == WEFT_RECORD_RETURN) {
 		call->returned = hdr;
+	} else if (record->kind == WEFT_RECORD_COLL_CONFIG) {
+		call->config = hdr;
 	} else {
 		struct weft_recording_entry *comm = &recording->entries[recording->count++];
 

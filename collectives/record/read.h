@@ -8,7 +8,8 @@
 struct weft_recording_entry {
 	const struct weft_record_hdr *hdr;
 	const struct weft_record_hdr
-		*returned; /* the call's return, or NULL if it never returned */
+		*returned;                    /* the call's return, or NULL if it never returned */
+	const struct weft_record_hdr *config; /* of a collective, or NULL */
 	/*
 	 * A list of the communicators that a call has made. Each links to the next by this field.
 	 */

@@ -52,6 +52,61 @@ class Libraries(Case):
         self.assertRegex(str(info["passed_over"]), "did not load .*libibverbs.so.1.*rdma-core")
 
 
+class Preloading(Case):
+    """Each program could find a decoy, which stands for NVIDIA's or AMD's library."""
+
+    NAMES = ("libnccl.so.2", "librccl.so.1")
+    ASK = "int ncclGetVersion(int *); int ask(void) { int v; ncclGetVersion(&v); return v; }"
+
+    def compile(self, name, source, *options):
+        (self.folder / "source.c").write_text(source)
+        self.run_program("cc", self.folder / "source.c", "-o", self.folder / name, *options)
+        return self.folder / name
+
+    def setUp(self):
+        super().setUp()
+        decoy = "int ncclGetVersion(int *version) { *version = 1; return 0; }"
+        for name in self.NAMES:
+            self.compile(name, decoy, "-shared", "-fPIC", f"-Wl,-soname,{name}")
+        self.rpath = f"-Wl,--disable-new-dtags,-rpath,{self.folder}"
+
+    def python(self, script, **settings):
+        command = (sys.executable, "-c", f"from ctypes import *\n{script}")
+        return self.run_program(*command, LD_LIBRARY_PATH=self.folder, **settings).stdout.split()
+
+    def test_opening_a_name_gives_the_preloaded_library_itself(self):
+        library = LIB / "libweft.so"
+        script = f"print(*(CDLL(n)._handle == CDLL('{library}')._handle for n in {self.NAMES}))"
+        self.assertEqual(self.python(script), ["False"] * 2)
+        for preload in (library, LIB / "weft/libnccl.so.2"):
+            self.assertEqual(self.python(script, LD_PRELOAD=preload), ["True"] * 2)
+
+    def test_a_module_that_needs_a_name_does_not_load_the_library_on_its_rpath(self):
+        for name in self.NAMES:
+            options = ("-shared", "-fPIC", self.folder / name, self.rpath)
+            module = self.compile("module.so", self.ASK, *options)
+            maps = "open('/proc/self/maps').read()"
+            script = f"print(CDLL('{module}').ask(), '{self.folder}/{name}' in {maps})"
+            self.assertEqual(self.python(script), ["1", "True"])
+            self.assertEqual(self.python(script, LD_PRELOAD=LIB / "libweft.so"), ["23207", "False"])
+
+    def test_a_program_that_needs_a_name_calls_weft_and_the_other_library_is_logged(self):
+        main = (
+            "void ncclResetDebugInit(void) __attribute__((weak));"
+            "int main(void) { ncclResetDebugInit(); return ask() != 23207; }"
+        )
+        decoy = self.folder / self.NAMES[0]
+        program = self.compile("program", self.ASK + main, "-fPIC", decoy, self.rpath)
+        result = self.run_program(program, LD_PRELOAD=LIB / "libweft.so", NCCL_DEBUG="INFO")
+        self.assertIn("linked with another libnccl.so.2", result.stdout + result.stderr)
+
+    def test_a_copy_without_its_links_or_one_opened_privately_takes_no_name(self):
+        copy = shutil.copy(LIB / "libweft.so", self.folder)
+        script = "v = c_int(); CDLL('libnccl.so.2').ncclGetVersion(byref(v)); print(v.value)"
+        self.assertEqual(self.python(script, LD_PRELOAD=copy), ["1"])
+        self.assertEqual(self.python(f"CDLL('{LIB}/libweft.so'); {script}"), ["1"])
+
+
 class Build(Case):
     def test_an_installed_tree_works_after_it_is_moved(self):
         self.run_program("cmake", "--install", BIN.parent, "--prefix", self.folder / "a")
@@ -64,6 +119,9 @@ class Build(Case):
         (self.folder / "weft").symlink_to(tree / "bin/weft")
         info = json.loads(self.run_program(self.folder / "weft", "info", "--json").stdout)
         self.assertNotIn("did not load", str(info))
+        script = "import ctypes; ctypes.CDLL('librccl.so.1').weftAllGatherv"
+        library = next(tree.rglob("libnccl-net-weft.so")).with_name("libweft.so")
+        self.run_program(sys.executable, "-c", script, LD_PRELOAD=library)
         next(tree.rglob("net-ib.so")).unlink()
         self.assertIn("did not load", self.run_program(self.folder / "weft", "info").stdout)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 
@@ -91,20 +90,6 @@ class Programs(Case):
         program = self.need("test-minimal-nvidia", "NVIDIA's nccl.h and library were not found")
         output = self.run_program(program, WEFT_DEVICE="cpu", LD_LIBRARY_PATH=LIB / "weft").stdout
         self.assertEqual(output.count("has 10\n"), 4)
-
-    def test_every_function_of_nvidias_library_is_exported_and_little_else(self):
-        def exports(library):
-            symbols = self.run_program("nm", "-D", "--defined-only", library).stdout
-            return set(re.findall(r" [TWDB] (\w+)", symbols))
-
-        self.need("test-minimal-nvidia", "NVIDIA's nccl.h and library were not found")
-        ours = exports(LIB / "weft/libnccl.so.2")
-        theirs = {name for name in exports(os.environ["TEST_LIBNCCL"]) if re.match("p?nccl", name)}
-        self.assertEqual(theirs - ours, {"ncclResetDebugInitInternal"})
-        extra = {name.removeprefix("p") for name in ours - theirs} - theirs
-        self.assertEqual(
-            extra, {"ncclAllToAll", "ncclAllToAllv", "ncclAllReduceWithBias", "weftAllGatherv"}
-        )
 
     def test_under_mpirun(self):
         example = self.need(

@@ -165,6 +165,21 @@ class Recorder(ReplayCase):
             self.assertEqual(file.stat().st_mode & 0o777, 0o600)
             self.assertNotIn(b"buffers hold", file.read_bytes())
 
+    def test_a_grow_and_a_config_are_replayed_and_a_suspension_is_passed_over(self):
+        recording = self.record("growth")
+        last = {call["call"]: call for call in self.convert(recording)["calls"]}
+        self.assertLessEqual({"CommGetUniqueId", "CommSuspend", "CommResume"}, last.keys())
+        self.assertEqual([(m["rank"], m["ranks"]) for m in last["CommGrow"]["made"]], [(2, 3)])
+        reduce = last["AllReduce"]
+        self.assertEqual((reduce["alg_selection"], reduce["max_ctas"]), ("halving", 3))
+        log = self.folder / "log"
+        report = self.replay(
+            recording, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="NET", NCCL_DEBUG_FILE=log
+        )
+        self.assertEqual(rows(report), {("AllReduce", 3, 256, True): 1})
+        self.assertIn("calls that never ran (1)", notes(report))
+        self.assertIn("rank 2 plans AllReduce by Halving", log.read_text())
+
     def test_threads_are_ranks(self):
         recording = self.record("threads")
         calls = [c for c in self.convert(recording)["calls"] if c["call"] == "AllReduce"]

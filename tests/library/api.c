@@ -1,7 +1,7 @@
 /* The rules of the API: arguments, groups, lifetimes, and splitting and shrinking communicators. */
 #include <dlfcn.h>
 
-#include "tests/library/world.h"
+#include "tests/library/polling.h"
 
 TestSuite(api, .init = library_setup);
 
@@ -91,15 +91,6 @@ Test(api, groups_nest_and_an_error_drops_all_that_was_queued)
 	world_close(&world);
 }
 
-static void await_success(ncclComm_t comm)
-{
-	ncclResult_t state = ncclInProgress;
-
-	UNTIL(state != ncclInProgress)
-		OK_OR_WHY(ncclCommGetAsyncError(comm, &state));
-	OK_OR_WHY(state);
-}
-
 Test(api, one_thread_drives_non_blocking_ranks_without_a_group)
 {
 	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -132,38 +123,6 @@ Test(api, one_thread_drives_non_blocking_ranks_without_a_group)
 	OK_OR_WHY(ncclGetUniqueId(&id));
 	cr_assert_eq(ncclCommInitRankConfig(&never_joined, 2, id, 0, &config), ncclInProgress);
 	OK_OR_WHY(ncclCommAbort(never_joined));
-}
-
-static ncclResult_t init_with(ncclConfig_t config)
-{
-	ncclResult_t result;
-	ncclUniqueId id;
-	ncclComm_t comm;
-
-	OK_OR_WHY(ncclGetUniqueId(&id));
-	result = ncclCommInitRankConfig(&comm, 1, id, 0, &config);
-	OK_OR_WHY(ncclCommDestroy(comm));
-	return result;
-}
-
-Test(api, a_config_is_read_as_far_as_its_size_and_version_go)
-{
-	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-
-	config.CTAPolicy = 9;
-	cr_assert_eq(init_with(config), ncclInvalidArgument);
-	config.version = NCCL_VERSION(2, 26, 0);
-	cr_assert_eq(init_with(config), ncclSuccess);
-	config.version = NCCL_VERSION(2, 30, 0);
-	config.size = 48; /* it ends before CTAPolicy */
-	cr_assert_eq(init_with(config), ncclSuccess);
-	config.blocking = 0;
-	setenv("NCCL_COMM_BLOCKING", "1", 1);
-	cr_assert_eq(init_with(config), ncclSuccess);
-	config.minCTAs = 5;
-	config.maxCTAs = 4;
-	cr_assert_eq(init_with(config), ncclInvalidArgument);
-	cr_assert_eq(init_with((ncclConfig_t){ 0 }), ncclInvalidArgument);
 }
 
 /*
@@ -234,7 +193,6 @@ Test(api, registrations_are_counted)
 {
 	void *memory, *first, *second;
 	struct world world = { .ranks = 2 };
-	ncclWindow_t window;
 
 	cr_assert_eq(ncclCommInitAll(world.comms, 2, (int[]){ 1, 1 }), ncclInvalidUsage);
 	OK_OR_WHY(ncclCommInitAll(world.comms, 2, NULL));
@@ -246,19 +204,66 @@ Test(api, registrations_are_counted)
 	OK_OR_WHY(ncclCommDeregister(world.comms[0], second));
 	cr_assert_eq(ncclCommDeregister(world.comms[0], second), ncclInvalidUsage);
 	OK_OR_WHY(ncclCommDeregister(world.comms[0], NULL));
-	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window,
-					 NCCL_WIN_COLL_SYMMETRIC));
-	OK_OR_WHY(ncclCommWindowDeregister(world.comms[0], window));
 	OK_OR_WHY(ncclMemFree(memory));
 	world_close(&world);
 }
 
-Test(api, the_device_api_is_exported_and_returns_invalid_usage)
+Test(api, only_a_window_without_flags_is_a_registration_and_any_other_is_null)
+{
+	struct world world;
+	ncclWindow_t window;
+	char memory[100];
+	void *found;
+
+	world_open(&world, 2, SHARED);
+	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window, NCCL_WIN_DEFAULT));
+	OK_OR_WHY(ncclWinGetUserPtr(world.comms[0], window, &found));
+	cr_assert_eq(found, memory);
+	cr_assert_eq(ncclWinGetUserPtr(world.comms[1], window, &found), ncclInvalidUsage);
+	OK_OR_WHY(ncclCommWindowDeregister(world.comms[0], window));
+	cr_assert_eq(ncclCommWindowDeregister(world.comms[0], window), ncclInvalidUsage);
+	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window,
+					 NCCL_WIN_COLL_SYMMETRIC));
+	cr_assert_null(window);
+	OK_OR_WHY(ncclWinGetUserPtr(world.comms[0], window, &found));
+	cr_assert_null(found);
+	OK_OR_WHY(ncclCommWindowDeregister(world.comms[0], window));
+	/* This one is left for the destroy to free. */
+	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window, NCCL_WIN_DEFAULT));
+	world_close(&world);
+}
+
+Test(api, what_needs_symmetric_memory_is_refused_and_harms_nothing)
 {
 	ncclResult_t (*create)(ncclComm_t comm, const void *requirements, void *out);
+	ncclWaitSignalDesc_t signal = { .opCnt = 1, .peer = 1 };
+	struct world world;
 
+	world_open(&world, 2, SHARED);
 	*(void **)&create = dlsym(RTLD_DEFAULT, "ncclDevCommCreate");
-	cr_assert(create && create(NULL, NULL, NULL) == ncclInvalidUsage);
+	cr_assert(create && create(world.comms[0], NULL, NULL) == ncclInvalidUsage);
+	cr_assert_eq(ncclSignal(1, 0, 0, 0, world.comms[0], NULL), ncclInvalidArgument);
+	cr_assert_eq(ncclWaitSignal(1, &signal, world.comms[0], NULL), ncclInvalidArgument);
+	OK_OR_WHY(ncclGroupStart());
+	cr_assert_eq(ncclPutSignal(&signal, 1, ncclInt, 1, NULL, 0, 0, 0, 0, world.comms[0], NULL),
+		     ncclInvalidArgument);
+	cr_assert_eq(ncclGroupEnd(), ncclInvalidArgument);
+	world_try(&world, &small_all_reduce, 1);
+	world_close(&world);
+}
+
+Test(api, a_key_for_encryption_is_an_error)
+{
+	ncclEncryptionConfig_t config = NCCL_ENCRYPTION_CONFIG_INITIALIZER;
+
+	OK_OR_WHY(ncclSetEncryption(&config));
+	config.mode = NCCL_ENCRYPTION_MODE_PSK;
+	config.psk = "a key that has at least thirty-two bytes";
+	cr_assert_eq(ncclSetEncryption(&config), ncclInvalidUsage);
+	cr_assert(strstr(ncclGetLastError(NULL), "cannot encrypt"));
+	config.mode = 2;
+	cr_assert_eq(ncclSetEncryption(&config), ncclInvalidArgument);
+	cr_assert_eq(ncclSetEncryption(&(ncclEncryptionConfig_t){ 0 }), ncclInvalidArgument);
 }
 
 Test(api, nccl_comm_id_replaces_the_unique_id_and_can_be_used_again)

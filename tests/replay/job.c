@@ -230,6 +230,40 @@ static void play_trainer(void)
 	OK(ncclCommAbort(comm));
 }
 
+/* Two ranks grow to three, whose calls have a config and come around a suspension. */
+static void play_growth(void)
+{
+	ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+	ncclComm_t pair[2], grown[3];
+	float data[3][64] = { 0 };
+	ncclUniqueId id;
+
+	config.algSelection = "halving";
+	config.maxCTAs = 3;
+	OK(ncclCommInitAll(pair, 2, NULL));
+	OK(ncclCommGetUniqueId(pair[1], &id));
+	OK(ncclGroupStart());
+	for (int i = 0; i < 3; i++)
+		OK(ncclCommGrow(i < 2 ? pair[i] : NULL, 3, &id, i < 2 ? -1 : i, &grown[i], NULL));
+	OK(ncclGroupEnd());
+	OK(ncclGroupStart());
+	for (int i = 0; i < 3; i++)
+		OK(ncclCommSuspend(grown[i], NCCL_SUSPEND_MEM));
+	OK(ncclGroupEnd());
+	MUST(ncclBcast(data, 1, ncclFloat, 0, grown[0], NULL) == ncclInvalidArgument);
+	OK(ncclGroupStart());
+	for (int i = 0; i < 3; i++)
+		OK(ncclCommResume(grown[i]));
+	OK(ncclGroupEnd());
+	OK(ncclGroupStart());
+	for (int i = 0; i < 3; i++)
+		OK(ncclAllReduceConfig(data[i], data[i], 64, ncclFloat, ncclSum, grown[i], NULL,
+				       &config));
+	OK(ncclGroupEnd());
+	for (int i = 0; i < 5; i++)
+		OK(ncclCommDestroy(i < 2 ? pair[i] : grown[i - 2]));
+}
+
 /* Rank 1 stops after three all-reduces, and rank 0 hangs in a fourth. */
 static void play_hang(void)
 {
@@ -301,6 +335,7 @@ int main(int argc, char **argv)
 		{ "everything", play_everything }, { "threads", play_threads },
 		{ "trainer", play_trainer },       { "hang", play_hang },
 		{ "forks", play_forks },           { "full", play_full },
+		{ "growth", play_growth },
 #ifdef SIMULATED
 		{ "graph", play_graph },
 #endif

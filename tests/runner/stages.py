@@ -7,6 +7,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,11 @@ def lint_job() -> Job:
     return Job("lint", command, Kind.BACKGROUND)
 
 
+def nccl_api_job() -> Job:
+    command = [sys.executable, "-B", "tests/api/compare.py", str(OUT / "plain"), str(OUT / "nccl")]
+    return Job("nccl-api", command, Kind.BACKGROUND)
+
+
 def fuzz_jobs() -> list[Job]:
     # A fuzzer stops after a fixed time, so it would try fewer inputs beside other jobs.
     return [Job("fuzz", ["tests/fuzz/run", str(OUT / "fuzz"), str(OUT)], Kind.ALONE)]
@@ -142,7 +148,7 @@ def first_jobs(stages: set[str], require_hip: bool) -> list[Job]:
     def after_plain() -> list[Job]:
         jobs = []
         if "plain" in stages:
-            jobs += ctest_jobs(OUT / "plain")
+            jobs += [*ctest_jobs(OUT / "plain"), nccl_api_job()]
         elif "quick" in stages:
             jobs += quick_jobs()
         if "guest" in stages:

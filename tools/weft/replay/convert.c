@@ -100,12 +100,25 @@ static void add_arguments(json_object *object, const struct weft_record_hdr *hdr
 	}
 }
 
+static void add_config(json_object *object, const struct weft_record_hdr *hdr)
+{
+	char selection[WEFT_RECORD_SELECTION_BYTES];
+	struct weft_record record;
+
+	weft_record_decode(hdr, &record);
+	weft_record_text(&record, selection, sizeof(selection));
+	cli_json_int(object, "max_ctas", record.max_ctas);
+	cli_json_text(object, "alg_selection", selection);
+}
+
 static void add_call(json_object *object, const struct weft_recording_entry *entry)
 {
 	json_object *made = entry->made ? cli_json_array(object, "made") : NULL;
 	struct weft_record returned = { 0 };
 
 	add_arguments(object, entry->hdr);
+	if (entry->config)
+		add_config(object, entry->config);
 	for (const struct weft_recording_entry *comm = entry->made; comm; comm = comm->made)
 		add_arguments(cli_json_append(made), comm->hdr);
 	if (entry->returned)

@@ -19,6 +19,24 @@ static struct replay_step *next_step(const struct replay_step *step)
 	return next ? next->first : step->next;
 }
 
+/* The replay may run on other hosts than the job did, so the selection is not forced. */
+static const ncclCollConfig_t *read_config(const struct replay_step *step, ncclCollConfig_t *config,
+					   char selection[WEFT_RECORD_SELECTION_BYTES])
+{
+	struct weft_record record;
+
+	if (!step->config)
+		return NULL;
+	weft_record_decode(step->config, &record);
+	weft_record_text(&record, selection, WEFT_RECORD_SELECTION_BYTES);
+	*config = (ncclCollConfig_t)NCCL_COLLCONFIG_INITIALIZER;
+	config->algSelection = selection;
+	config->forceAlgSelection = 0;
+	if (record.max_ctas > 0)
+		config->maxCTAs = (int)WEFT_MIN(record.max_ctas, INT_MAX);
+	return config;
+}
+
 static ncclResult_t call_collective(const struct replay_step *step, const struct weft_record *call,
 				    const struct replay_live *live, ncclRedOp_t op)
 {
@@ -29,27 +47,30 @@ static ncclResult_t call_collective(const struct replay_step *step, const struct
 	cudaStream_t stream = live->stream;
 	ncclComm_t comm = live->comm;
 	int root = (int)call->root;
+	char selection[WEFT_RECORD_SELECTION_BYTES];
+	ncclCollConfig_t storage;
+	const ncclCollConfig_t *config = read_config(step, &storage, selection);
 
 	switch (call->kind) {
 	case WEFT_RECORD_ALL_REDUCE:
-		return ncclAllReduce(send, recv, count, type, op, comm, stream);
+		return ncclAllReduceConfig(send, recv, count, type, op, comm, stream, config);
 	case WEFT_RECORD_WITH_BIAS:
 		return ncclAllReduceWithBias(send, recv, count, type, op, comm, stream,
 					     live->memory + step->bias_at);
 	case WEFT_RECORD_BROADCAST:
-		return ncclBroadcast(send, recv, count, type, root, comm, stream);
+		return ncclBroadcastConfig(send, recv, count, type, root, comm, stream, config);
 	case WEFT_RECORD_REDUCE:
-		return ncclReduce(send, recv, count, type, op, root, comm, stream);
+		return ncclReduceConfig(send, recv, count, type, op, root, comm, stream, config);
 	case WEFT_RECORD_ALL_GATHER:
-		return ncclAllGather(send, recv, count, type, comm, stream);
+		return ncclAllGatherConfig(send, recv, count, type, comm, stream, config);
 	case WEFT_RECORD_REDUCE_SCATTER:
-		return ncclReduceScatter(send, recv, count, type, op, comm, stream);
+		return ncclReduceScatterConfig(send, recv, count, type, op, comm, stream, config);
 	case WEFT_RECORD_ALL_TO_ALL:
-		return ncclAlltoAll(send, recv, count, type, comm, stream);
+		return ncclAlltoAllConfig(send, recv, count, type, comm, stream, config);
 	case WEFT_RECORD_GATHER:
-		return ncclGather(send, recv, count, type, root, comm, stream);
+		return ncclGatherConfig(send, recv, count, type, root, comm, stream, config);
 	case WEFT_RECORD_SCATTER:
-		return ncclScatter(send, recv, count, type, root, comm, stream);
+		return ncclScatterConfig(send, recv, count, type, root, comm, stream, config);
 	case WEFT_RECORD_SEND:
 		return ncclSend(send, count, type, (int)call->peer, comm, stream);
 	case WEFT_RECORD_RECV:

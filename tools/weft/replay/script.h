@@ -41,7 +41,9 @@ struct replay_member {
 
 struct replay_step {
 	const struct weft_record_hdr *hdr;
-	/* A biased all-reduce, InitAll and an abort count as all-reduce, InitRank and destroy. */
+	const struct weft_record_hdr *config; /* of a collective, or NULL */
+	/* A biased all-reduce counts as all-reduce, InitAll or Grow as InitRank, abort as destroy.
+	 */
 	enum weft_record_kind kind;
 	struct replay_member *member; /* that it acts on, or NULL */
 	struct replay_member *child;  /* that it creates, or NULL */

@@ -34,6 +34,7 @@ static void add_step(struct step_reader *r, struct replay_batch *batch, struct r
 
 	*step = model;
 	step->hdr = r->entry->hdr;
+	step->config = r->entry->config;
 	step->batch = &unclosed;
 	if (batch->last)
 		batch->last->next = step;
@@ -116,16 +117,16 @@ static int read_data_call(struct step_reader *r, struct replay_member *member)
 
 /*
  * A communicator that never became ready is not created in the replay, so its calls are left out
- * too.
+ * too. A grown one needs nothing of the smaller one, and is made from a unique id.
  */
 static int read_creation(struct step_reader *r, struct replay_member *parent)
 {
-	enum weft_record_kind kind =
-		r->call.kind == WEFT_RECORD_INIT_ALL ? WEFT_RECORD_INIT_RANK : r->call.kind;
-	struct replay_step step = { .kind = kind, .member = parent };
+	bool is_child = r->call.kind == WEFT_RECORD_SPLIT || r->call.kind == WEFT_RECORD_SHRINK;
+	enum weft_record_kind kind = is_child ? r->call.kind : WEFT_RECORD_INIT_RANK;
+	struct replay_step step = { .kind = kind, .member = is_child ? parent : NULL };
 	struct weft_record made;
 
-	if (kind != WEFT_RECORD_INIT_RANK && !parent)
+	if (is_child && !parent)
 		return 0;
 	if (kind == WEFT_RECORD_SPLIT && r->call.color == NCCL_SPLIT_NOCOLOR) {
 		add_step(r, &r->thread->open, step);
@@ -193,7 +194,7 @@ static bool is_replayed(enum weft_record_kind kind)
 {
 	return (kind >= WEFT_RECORD_ALL_REDUCE && kind <= WEFT_RECORD_GROUP_SIMULATE) ||
 	       (kind >= WEFT_RECORD_INIT_RANK && kind <= WEFT_RECORD_SHRINK) ||
-	       kind == WEFT_RECORD_DESTROY || kind == WEFT_RECORD_ABORT;
+	       kind == WEFT_RECORD_GROW || kind == WEFT_RECORD_DESTROY || kind == WEFT_RECORD_ABORT;
 }
 
 static int read_call(struct step_reader *r)
@@ -207,7 +208,7 @@ static int read_call(struct step_reader *r)
 	r->result = returned.result == ncclInProgress ? ncclSuccess : returned.result;
 	member = r->call.comm ? replay_member_find(r->process, r->call.comm) : NULL;
 	r->process->allocates |= r->call.kind == WEFT_RECORD_ALLOC;
-	if (member && !r->result && r->call.memory)
+	if (member && r->call.memory && returned.handle)
 		member->registers = true;
 	if (!is_replayed(r->call.kind))
 		return 0;
