@@ -103,6 +103,7 @@ struct weft_config {
 	int max_ctas;
 	int p2p_disable;
 	int p2p_level;
+	int multi_rank_gpu;
 	int force_flush;
 	int runtime_connect;
 	int graph_mixing;

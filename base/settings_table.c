@@ -270,13 +270,16 @@ const struct weft_setting weft_settings[] = {
 	  .words = path_types, .library_only = true, .offset = FIELD(p2p_level),
 	  .help = "Library: how far apart two GPUs may be and still use each other's memory. auto "
 		  "is PXB, but on AMD's processors SYS for AMD's GPUs or for a pair." },
+	{ .name = "NCCL_MULTI_RANK_GPU_ENABLE", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
+	  .offset = FIELD(multi_rank_gpu),
+	  .help = "Library: 1 lets ncclCommInitAll list a GPU twice. Otherwise ranks may always share one." },
 	{ .name = "NCCL_NET_FORCE_FLUSH", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
 	  .offset = FIELD(force_flush),
 	  .help = "Library: 1 flushes every receive into GPU memory, even where the GPU needs no flush." },
 	{ .name = "NCCL_RUNTIME_CONNECT", .type = WEFT_SWITCH, .default_value = "1", .library_only = true,
 	  .offset = FIELD(runtime_connect),
-	  .help = "Library: 0 connects a GPU's collectives in init, and not at the first of them. All "
-		  "ranks need the same." },
+	  .help = "Library: 0 connects a GPU's collectives in init, and not on first use. If one rank "
+		  "has that, all do it." },
 	{ .name = "NCCL_GRAPH_MIXING_SUPPORT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1,
 	  .words = automatic, .library_only = true, .offset = FIELD(graph_mixing),
 	  .help = "Library: 0 leaves it to the program to order the replays of CUDA graphs with a "

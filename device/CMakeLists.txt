@@ -17,7 +17,7 @@ function(weft_gpu_module name)
   add_custom_command(OUTPUT ${name}.o DEPENDS ${kernel_sources} VERBATIM
     COMMAND ${ARGN} -std=c++17 -O3 -I${PROJECT_SOURCE_DIR} ${definitions}
             -c ${CMAKE_CURRENT_SOURCE_DIR}/kernel.cu -o ${name}.o)
-  weft_module(${name} runtime.c ${name}.o)
+  weft_module(${name} context.c memory.c runtime.c ${name}.o)
   target_compile_options(${name} PRIVATE ${definitions})
   target_link_options(${name} PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 endfunction()
@@ -31,7 +31,7 @@ if(WEFT_HAVE_CUDA)
   weft_gpu_module(gpu-cuda ${CUDAToolkit_NVCC_EXECUTABLE} ${codes} -gencode arch=${virtual},code=${virtual}
     -fmad=false -Xfatbin=-compress-all -Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics
     $<IF:$<BOOL:${WEFT_WERROR}>,-Werror=all-warnings,-Wreorder>)
-  target_sources(gpu-cuda PRIVATE nvml.c)
+  target_sources(gpu-cuda PRIVATE driver.c nvml.c vmm.c)
   target_link_libraries(gpu-cuda PRIVATE CUDA::cudart_static)
 endif()
 

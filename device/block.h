@@ -9,6 +9,10 @@ struct block_state {
 	/* Where each operand of the current step is. A zero-copy destination has NULL. */
 	char *addresses[WEFT_DEVICE_OPERANDS];
 	uint32_t msg_numbers[WEFT_DEVICE_OPERANDS]; /* the number of each link's current message */
+	/* For sends and receives: whose ring can go on, and the slice and the ring that do. */
+	bool ready[THREADS];
+	uint64_t p2p_slice;
+	unsigned p2p_ring;
 };
 
 /* A step, cut to one slice. */
@@ -37,9 +41,19 @@ WEFT_DEVICE bool sync_block(const block_state &self, bool failed)
 	return failed;
 }
 
+WEFT_DEVICE void note_stuck_collective(const block_state &self)
+{
+	if (self.work.number)
+		store_uncached(&self.status->stuck_in,
+			       (uint64_t)(load_uncached(&self.state->collectives) + self.work.turn)
+					       << 32 |
+				       (uint32_t)self.work.call_hash);
+}
+
 /* Tell the host which peer this work waits for. Returns whether the communicator has stopped. */
 WEFT_DEVICE_NOINLINE bool check_stop(const block_state &self, int peer)
 {
+	note_stuck_collective(self);
 	if (peer >= 0)
 		store_uncached((uint64_t *)(self.status + 1) + peer, self.work.number + 1);
 	return load_uncached(&self.status->stop) || load_uncached(&self.state->stopped);
@@ -62,6 +76,7 @@ WEFT_DEVICE_NOINLINE void report_fault(const block_state &self, weft_kernel_faul
 {
 	if (atomic_increment(&self.state->stopped))
 		return;
+	note_stuck_collective(self);
 	store_uncached(&self.status->peer, peer);
 	store_uncached(&self.status->expected_flag, expected_flag);
 	store_uncached(&self.status->received_flag, received_flag);

@@ -5,6 +5,7 @@
  * - block_any() and warp_any(): barriers that return whether any thread passed true.
  * - memory_fence(): orders accesses within this GPU, or with system_scope for all processors.
  * - store_flag() and load_flag(): publish all that the block has written, and poll for it.
+ * - after_flag(): follows the poll that has seen a flag, and makes what it guards visible.
  * - load_vector() and store_vector(): move 16 aligned bytes of data that a flag guards.
  * - load_uncached(), store_uncached(), load_line() and store_line(): bypass every cache that
  *   another processor cannot see.

@@ -103,6 +103,10 @@ WEFT_DEVICE uint64_t load_flag(const uint64_t *at)
 	return *(const volatile uint64_t *)at;
 }
 
+WEFT_DEVICE void after_flag()
+{
+}
+
 template <class T> WEFT_DEVICE T load_uncached(const T *at)
 {
 	return *(const volatile T *)at;

@@ -16,6 +16,8 @@
 #include "device/steps.h"
 #include "device/tiny.h"
 
+#include "device/p2p.h"
+
 WEFT_DEVICE uint32_t type_size(weft_type type)
 {
 	switch (type) {
@@ -61,19 +63,21 @@ WEFT_DEVICE void begin_block(block_state &self, const weft_launch_hdr &hdr)
 	self.jitter = hdr.jitter;
 }
 
-/* The last block to end tells the host that the launch has finished. */
+/* The last block to end counts the collectives, and tells the host that the launch has finished. */
 WEFT_DEVICE void end_block(const weft_launch_hdr &hdr, bool stopped)
 {
 	if (stopped)
 		atomic_increment(&hdr.state->stopped);
-	if (!hdr.serial)
-		return;
 	if (block_count() > 1) {
 		memory_fence(false);
 		if (atomic_increment(&hdr.state->ended) + 1 < block_count())
 			return;
 		store_uncached(&hdr.state->ended, 0u);
 	}
+	for (unsigned i = 0; i < hdr.collectives; i++)
+		atomic_increment(&hdr.state->collectives);
+	if (!hdr.serial)
+		return;
 	memory_fence(false);
 	store_uncached(&hdr.status->finished, hdr.serial);
 }
@@ -89,9 +93,6 @@ WEFT_DEVICE void run_launch(block_state &self, const launch_of<WORKS> &launch)
 
 	if (first)
 		begin_block(self, hdr);
-
-	while (first && hdr.after && load_flag(&hdr.status->finished) < hdr.after)
-		relax();
 	for (unsigned w = 0; w < hdr.count; w++) {
 		const weft_work &work = launch.works[w];
 
@@ -141,4 +142,44 @@ WEFT_KERNEL void weft_kernel_many(WEFT_ARGUMENT launch_of<WEFT_LAUNCH_WORKS> lau
 
 	static_assert(sizeof(launch) == sizeof(weft_launch) && sizeof(launch) <= 4096);
 	run_launch(self, launch);
+}
+
+template <unsigned MESSAGES>
+WEFT_DEVICE void run_p2p_launch(block_state &self, const p2p_launch_of<MESSAGES> &launch)
+{
+	const weft_launch_hdr &hdr = launch.group.hdr;
+
+	if (!hdr.state)
+		return;
+	bool first = !thread_number(), stopped = first && load_uncached(&hdr.state->stopped);
+
+	if (first) {
+		begin_block(self, hdr);
+		self.work = launch.group.work;
+	}
+	stopped = block_any(stopped) || !run_p2p(self, launch);
+	if (first)
+		end_block(hdr, stopped);
+}
+
+WEFT_KERNEL void weft_kernel_p2p_few(WEFT_ARGUMENT p2p_launch_of<WEFT_FEW_MESSAGES> launch)
+{
+	WEFT_SHARED(block_state, self);
+
+	run_p2p_launch(self, launch);
+}
+
+WEFT_KERNEL void weft_kernel_p2p_many(WEFT_ARGUMENT p2p_launch_of<WEFT_LAUNCH_MESSAGES> launch)
+{
+	WEFT_SHARED(block_state, self);
+
+	static_assert(sizeof(launch) == sizeof(weft_p2p_launch) && sizeof(launch) <= 4096);
+	run_p2p_launch(self, launch);
+}
+
+WEFT_KERNEL void weft_kernel_store(WEFT_ARGUMENT p2p_launch_of<WEFT_LAUNCH_MESSAGES> launch)
+{
+	for (unsigned i = thread_number(); launch.group.table && i < WEFT_LAUNCH_MESSAGES;
+	     i += THREADS)
+		launch.group.table[i] = launch.messages[i];
 }

@@ -79,7 +79,8 @@ WEFT_DEVICE bool open_destination(block_state &self, const ring_end &end, int i,
 	self.msg_numbers[i] = number;
 	if (!await_reader(self, end, count, work.slots - 1u))
 		return false;
-	*end.count = { number + 1, count.taken };
+	end.count->used = number + 1;
+	end.count->taken = count.taken;
 	self.addresses[i] = zcopy_addr ? nullptr : slot_of(work, end, number);
 	if (may_be_zcopy(work, end.operand, bytes))
 		store_uncached(&end.hdr->zcopy_addrs[slot], zcopy_addr);
@@ -132,6 +133,7 @@ WEFT_DEVICE bool open_source(block_state &self, const ring_end &end, int i, uint
 		if (should_stop_polling(self, end.operand.index, polls))
 			return false;
 	}
+	after_flag();
 	/* The proxy cannot read a prefix in GPU memory, so it could not copy the call's hash. */
 	if (end.operand.link_flags & WEFT_LINK_SPLIT)
 		got = load_uncached((const uint64_t *)(address - WEFT_SLOT_PREFIX));

@@ -7,6 +7,9 @@
 #include <string.h>
 
 #include "base/module.h"
+#include "device/calls.h"
+#include "device/context.h"
+#include "device/memory.h"
 
 #ifdef WEFT_HIP
 #include "device/runtime_hip.h"
@@ -15,41 +18,20 @@
 #endif
 
 #define MAX_DEVICES 128
-#define TRY(name, ...) checked(GPU(name)(__VA_ARGS__), #name)
 
 /* These are the kernels of kernel.cu. Only their addresses are used here. */
 void weft_kernel_tiny(void);
 void weft_kernel_one(void);
 void weft_kernel_many(void);
+void weft_kernel_p2p_few(void);
+void weft_kernel_p2p_many(void);
+void weft_kernel_store(void);
 
-/*
- * Returns whether a call failed. It also clears the thread's last error, which the application
- * would otherwise take for its own.
- */
-static bool failed(GPU(Error_t) error)
-{
-	if (error)
-		(void)GPU(GetLastError)();
-	return error;
-}
-
-static int checked(GPU(Error_t) error, const char *name)
-{
-	return failed(error)
-		       ? weft_refuse(ENOEXEC, GPU_PREFIX "%s: %s", name, GPU(GetErrorString)(error))
-		       : 0;
-}
-
-static int current(char *why, size_t size)
-{
-	int count = 0, device = -1;
-	GPU(Error_t) error = GPU(GetDeviceCount)(&count);
-
-	if (!error && count)
-		error = GPU(GetDevice)(&device);
-	snprintf(why, size, "%s", failed(error) ? GPU(GetErrorString)(error) : "there is no GPU");
-	return error ? -1 : device;
-}
+static void (*const kernels[WEFT_KERNELS])(void) = {
+	[WEFT_KERNEL_TINY] = weft_kernel_tiny,         [WEFT_KERNEL_ONE] = weft_kernel_one,
+	[WEFT_KERNEL_MANY] = weft_kernel_many,         [WEFT_KERNEL_P2P_FEW] = weft_kernel_p2p_few,
+	[WEFT_KERNEL_P2P_MANY] = weft_kernel_p2p_many, [WEFT_KERNEL_STORE] = weft_kernel_store,
+};
 
 static int count_gpus(void)
 {
@@ -71,38 +53,6 @@ static bool discover(const char *bus, struct weft_gpu_topo *out)
 	failed(gpu_discover(bus, out));
 	return out->capability;
 }
-
-static int enter(int device, struct weft_gpu_guard *guard)
-{
-	gpu_capture_mode mode = GPU(StreamCaptureModeRelaxed);
-	GPU(Error_t) error = GPU(GetDevice)(&guard->device);
-	/*
-	 * A communicator that is destroyed at exit may outlive the runtime. That is not logged,
-	 * since the runtime has freed its memory.
-	 */
-	int err = error == GPU_EXITING ? -ENOEXEC : checked(error, "GetDevice");
-
-	/*
-	 * SetDevice is always needed: a thread that has made no call has device 0, but no context.
-	 */
-	guard->moved = !err && guard->device != device;
-	if (!err)
-		err = TRY(SetDevice, device);
-	if (!err)
-		err = TRY(ThreadExchangeStreamCaptureMode, &mode);
-	guard->capture_mode = (int)mode;
-	return err;
-}
-
-static void leave(struct weft_gpu_guard *guard)
-{
-	failed(GPU(ThreadExchangeStreamCaptureMode)(
-		&(gpu_capture_mode){ (gpu_capture_mode)guard->capture_mode }));
-	if (guard->moved)
-		failed(GPU(SetDevice)(guard->device));
-}
-
-static void (*const kernels[])(void) = { weft_kernel_tiny, weft_kernel_one, weft_kernel_many };
 
 /*
  * Get the module's own stream on the current GPU. The null stream would wait for every other
@@ -134,6 +84,19 @@ static int check(void)
 	return err ? err : TRY(StreamSynchronize, stream);
 }
 
+static int synchronize(void)
+{
+	return checked(GPU(DeviceSynchronize)(), "DeviceSynchronize");
+}
+
+static int launch(const struct weft_kernel_call *call)
+{
+	dim3 grid = { call->blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
+
+	return checked(gpu_launch((const void *)kernels[call->kernel], grid, block, call),
+		       "LaunchKernel");
+}
+
 /*
  * If two threads make a kernel's first launch at once, CUDA's driver may hold one back until the
  * other has ended, and ranks wait for each other. So each kernel runs once with nothing to do.
@@ -141,19 +104,20 @@ static int check(void)
 static int warm_up_kernels(int device)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	static struct weft_launch nothing;
+	static union {
+		struct weft_launch works;
+		struct weft_p2p_launch messages;
+	} nothing;
 	static bool done[MAX_DEVICES];
-	dim3 grid = { 1, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 	GPU(Stream_t) stream;
 	int err = get_own_stream(&stream);
 
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);
-	for (size_t i = 0; !err && !done[device] && i < WEFT_ARRAY_SIZE(kernels); i++)
-		err = checked(
-			gpu_launch((const void *)kernels[i], grid, block, &nothing, stream, false),
-			"LaunchKernel");
+	for (enum weft_kernel kernel = 0; !err && !done[device] && kernel < WEFT_KERNELS; kernel++)
+		err = launch(&(struct weft_kernel_call){
+			.kernel = kernel, .arguments = &nothing, .blocks = 1, .stream = stream });
 	if (!err && !done[device]) {
 		err = check();
 		done[device] = !err;
@@ -182,36 +146,30 @@ static int describe(struct weft_gpu_info *info)
 				info->name);
 	/* Code that was compiled for an older GPU would not wait for the previous kernel. */
 	info->can_overlap &= attributes.ptxVersion >= 90;
+	info->release_waits = !weft_memory_uses_vmm(device);
 	return warm_up_kernels(device);
 }
 
-static enum weft_peer_access peer_access(const char *bus, bool enable)
+/* VMM memory is mapped for each GPU by itself. Any other needs peer access to be enabled. */
+static enum weft_peer_access peer_access(const char *bus, bool in_process)
 {
 	int own, other, can = 0;
 
-	if (failed(GPU(GetDevice)(&own)) || failed(GPU(DeviceGetByPCIBusId)(&other, bus)))
+	if (failed(GPU(GetDevice)(&own)))
 		return WEFT_PEER_ACCESS_NONE;
+	if (failed(GPU(DeviceGetByPCIBusId)(&other, bus)))
+		return WEFT_PEER_ACCESS_UNKNOWN;
 	if (own == other)
 		return WEFT_PEER_ACCESS_BASIC;
 	if (failed(GPU(DeviceCanAccessPeer)(&can, own, other)) || !can)
 		return WEFT_PEER_ACCESS_NONE;
-	if (enable) {
+	if (in_process && !weft_memory_uses_vmm(own)) {
 		GPU(Error_t) error = GPU(DeviceEnablePeerAccess)(other, 0);
 
 		if (failed(error) && error != GPU(ErrorPeerAccessAlreadyEnabled))
 			return WEFT_PEER_ACCESS_NONE;
 	}
 	return gpu_peer_access(own, other);
-}
-
-static int allocate(size_t bytes, bool polled, void **out)
-{
-	return checked(gpu_allocate(out, bytes, polled), "Malloc");
-}
-
-static int release(void *memory)
-{
-	return failed(GPU(Free)(memory)) ? -ENOEXEC : 0;
 }
 
 static int upload(void *to, const void *from, size_t bytes)
@@ -223,6 +181,11 @@ static int upload(void *to, const void *from, size_t bytes)
 		err = from ? TRY(MemcpyAsync, to, from, bytes, GPU(MemcpyHostToDevice), stream)
 			   : TRY(MemsetAsync, to, 0, bytes, stream);
 	return err ? err : TRY(StreamSynchronize, stream);
+}
+
+static int upload_on(void *stream, void *to, const void *from, size_t bytes)
+{
+	return TRY(MemcpyAsync, to, from, bytes, GPU(MemcpyHostToDevice), stream);
 }
 
 static int host_register(void *host, size_t bytes, void **address)
@@ -237,44 +200,6 @@ static void host_unregister(void *host)
 	failed(GPU(HostUnregister)(host));
 }
 
-static int export_memory(void *memory, char handle[WEFT_IPC_BYTES])
-{
-	GPU(IpcMemHandle_t) own = { 0 };
-	int err = TRY(IpcGetMemHandle, &own, memory);
-
-	_Static_assert(sizeof(own) == WEFT_IPC_BYTES, "ranks exchange the whole handle");
-	memcpy(handle, &own, sizeof(own));
-	return err;
-}
-
-static bool export_buffer(const void *memory, size_t bytes, char handle[WEFT_IPC_BYTES],
-			  uint64_t *offset)
-{
-	GPU(IpcMemHandle_t) own = { 0 };
-	size_t size;
-	void *base;
-
-	if (!gpu_allocation_of(memory, &base, &size) || !weft_covers(base, size, memory, bytes) ||
-	    failed(GPU(IpcGetMemHandle)(&own, base)))
-		return false;
-	memcpy(handle, &own, sizeof(own));
-	*offset = (uintptr_t)memory - (uintptr_t)base;
-	return true;
-}
-
-static int import_memory(const char handle[WEFT_IPC_BYTES], void **out)
-{
-	GPU(IpcMemHandle_t) theirs;
-
-	memcpy(&theirs, handle, sizeof(theirs));
-	return TRY(IpcOpenMemHandle, out, theirs, GPU(IpcMemLazyEnablePeerAccess));
-}
-
-static void close_import(void *memory)
-{
-	failed(GPU(IpcCloseMemHandle)(memory));
-}
-
 static int stream_create(void **stream)
 {
 	return TRY(StreamCreateWithFlags, (GPU(Stream_t) *)stream, GPU(StreamNonBlocking));
@@ -283,18 +208,6 @@ static int stream_create(void **stream)
 static int stream_state(void *stream, struct weft_stream_state *state)
 {
 	return checked(gpu_stream_state(stream, state), "StreamGetCaptureInfo");
-}
-
-static int launch(struct weft_launch *arguments, unsigned blocks, void *stream)
-{
-	void (*kernel)(void) = arguments->hdr.count > 1 ? weft_kernel_many : weft_kernel_one;
-	dim3 grid = { blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
-
-	if (arguments->hdr.tiny)
-		kernel = weft_kernel_tiny;
-	return checked(gpu_launch((const void *)kernel, grid, block, arguments, stream,
-				  arguments->hdr.overlaps),
-		       "LaunchKernel");
 }
 
 static int event_create(void **event)
@@ -328,26 +241,27 @@ static const struct weft_gpu_runtime runtime = {
 #ifdef WEFT_ALL_REDUCE_ONLY
 	.all_reduce_only = true,
 #endif
-	.current = current,
+	.current = weft_context_current,
 	.count = count_gpus,
 	.bus_id = get_bus_id,
 	.discover = discover,
-	.enter = enter,
-	.leave = leave,
+	.enter = weft_context_enter,
+	.leave = weft_context_leave,
 	.describe = describe,
 	.peer_access = peer_access,
 	.check = check,
-	.allocate = allocate,
-	.release = release,
+	.synchronize = synchronize,
+	.allocate = weft_memory_allocate,
+	.release = weft_memory_release,
 	.upload = upload,
+	.upload_on = upload_on,
 	.host_register = host_register,
 	.host_unregister = host_unregister,
-	.export_memory = export_memory,
-	.export_buffer = export_buffer,
-	.import_memory = import_memory,
-	.close_import = close_import,
+	.export_memory = weft_memory_export,
+	.import_memory = weft_memory_import,
 	.stream_create = stream_create,
 	.stream_state = stream_state,
+	.stream_wait_value = gpu_wait_value,
 	.launch = launch,
 	.event_create = event_create,
 	.event_destroy = event_destroy,

@@ -11,8 +11,6 @@
 
 #include "device/work.h"
 
-#define WEFT_IPC_BYTES 64
-
 struct weft_gpu_info {
 	char bus[16];         /* its bus id, which every process sees alike */
 	char name[48];        /* its architecture */
@@ -20,6 +18,8 @@ struct weft_gpu_info {
 	bool needs_flush;     /* a NIC's write may become visible after its completion */
 	bool can_overlap;     /* a kernel may start before its stream's last one has ended */
 	bool has_cheap_fence; /* polled memory is uncached, so it needs no L2 write-back */
+	bool release_waits;   /* releasing its memory waits for all its kernels */
+	uint8_t link_access;  /* the enum weft_peer_access over NVLink or xGMI */
 };
 
 #define WEFT_GPU_LINKS 64
@@ -49,12 +49,35 @@ enum weft_peer_access {
 	WEFT_PEER_ACCESS_BASIC,
 	WEFT_PEER_ACCESS_FAST_READS,  /* reading is as quick as writing */
 	WEFT_PEER_ACCESS_WHOLE_LINES, /* 128 bytes that a warp stores appear at once */
+	WEFT_PEER_ACCESS_UNKNOWN,     /* not a level: the other GPU is hidden from the process */
 };
 
 /* What enter() has changed, for leave() to restore. */
 struct weft_gpu_guard {
 	int device, capture_mode;
-	bool moved; /* another GPU was current */
+	void *context; /* CUDA's, or NULL */
+};
+
+enum weft_memory_kind {
+	WEFT_MEMORY_APPLICATION, /* as from NCCL's ncclMemAlloc */
+	WEFT_MEMORY_CACHED,      /* for the library's data that only its own GPU uses */
+	WEFT_MEMORY_POLLED,      /* for flags that are read while they are written */
+};
+
+/* What another rank needs to map some memory, besides any descriptor. It goes on the wire. */
+struct weft_gpu_handle {
+	char *base;             /* of the allocation, in the exporting process */
+	uint64_t bytes, offset; /* of the allocation, and of the memory in it */
+	char ipc[64];           /* the runtime's handle, if there is no descriptor */
+};
+
+struct weft_kernel_call {
+	enum weft_kernel kernel;
+	void *arguments;
+	unsigned blocks;
+	void *stream;
+	bool overlaps;     /* it may start before the stream's last kernel has ended */
+	void *begun_event; /* to record once its blocks have begun, or NULL */
 };
 
 struct weft_stream_state {
@@ -64,7 +87,8 @@ struct weft_stream_state {
 
 struct weft_gpu_runtime {
 	bool all_reduce_only; /* the kernels reduce nothing but floats */
-	/* Returns the current GPU, or -1 with the reason in `why`. */
+	/* Returns the current GPU, or -1 with the reason in `why`. It must succeed before all else.
+	 */
 	int (*current)(char *why, size_t size);
 	/*
 	 * count(), bus_id() and discover() log nothing. discover() takes any GPU of the host, even
@@ -73,7 +97,10 @@ struct weft_gpu_runtime {
 	int (*count)(void);
 	bool (*bus_id)(int device, char bus[16]);
 	bool (*discover)(const char *bus, struct weft_gpu_topo *out);
-	/* Make a GPU current, and allow calls that another thread's capture would forbid. */
+	/*
+	 * Make a GPU current, and allow calls that another thread's capture would forbid. Leaving
+	 * makes no context on any other GPU.
+	 */
 	int (*enter)(int device, struct weft_gpu_guard *guard);
 	void (*leave)(struct weft_gpu_guard *guard);
 	/*
@@ -81,34 +108,42 @@ struct weft_gpu_runtime {
 	 * GPU.
 	 */
 	int (*describe)(struct weft_gpu_info *info);
-	/*
-	 * With `enable`, the other GPU's memory may from now on be addressed, if that is possible.
-	 */
-	enum weft_peer_access (*peer_access)(const char *bus, bool enable);
+	/* `in_process` says that a rank of this process is on the other GPU. */
+	enum weft_peer_access (*peer_access)(const char *bus, bool in_process);
 	/* Fails if a kernel has faulted, after which no other kernel will ever end. */
 	int (*check)(void);
+	int (*synchronize)(void); /* waits for kernels */
 
-	/* `polled` memory is for flags that are read while they are written. */
-	int (*allocate)(size_t bytes, bool polled, void **out);
-	int (*release)(void *memory); /* waits for kernels */
+	int (*allocate)(size_t bytes, enum weft_memory_kind kind, void **out);
+	/*
+	 * Give up an allocation or an import, with any GPU current. No kernel of this process may
+	 * still use it, but it lasts while another process has it imported. See release_waits.
+	 * Returns -EINVAL, and logs nothing, for any other pointer.
+	 */
+	int (*release)(void *memory);
 	/* The bytes have arrived when this returns. If `from` is NULL, it writes zeros. */
 	int (*upload)(void *to, const void *from, size_t bytes);
+	/* Copy from pinned memory in the order of a stream. A capture reads it at each replay. */
+	int (*upload_on)(void *stream, void *to, const void *from, size_t bytes);
 	int (*host_register)(void *host, size_t bytes, void **address);
 	void (*host_unregister)(void *host); /* waits for kernels */
-	int (*export_memory)(void *memory, char handle[WEFT_IPC_BYTES]);
 	/*
-	 * Export the allocation that an application's buffer lies in, and give the buffer's offset
-	 * there. Returns whether that was possible, and logs nothing.
+	 * *fd gets a descriptor, which the importer needs and the caller closes; or -1, and then a
+	 * rank of the same process must use the memory where it is. Returns -ENOENT, and logs
+	 * nothing, if the range is not within one allocation of allocate().
 	 */
-	bool (*export_buffer)(const void *memory, size_t bytes, char handle[WEFT_IPC_BYTES],
-			      uint64_t *offset);
-	int (*import_memory)(const char handle[WEFT_IPC_BYTES], void **out);
-	void (*close_import)(void *memory); /* waits for kernels */
+	int (*export_memory)(const void *memory, size_t bytes, struct weft_gpu_handle *handle,
+			     int *fd);
+	/* Gives the start of the allocation. It logs nothing if the GPU cannot reach the memory. */
+	int (*import_memory)(const struct weft_gpu_handle *handle, int fd, void **out);
 
 	/* The stream does not wait for the null stream, and lasts as long as the process. */
 	int (*stream_create)(void **stream);
 	int (*stream_state)(void *stream, struct weft_stream_state *state);
-	int (*launch)(struct weft_launch *launch, unsigned blocks, void *stream);
+	/* Make the stream wait, on no multiprocessor, until a word of pinned memory has reached a
+	 * value. */
+	int (*stream_wait_value)(void *stream, uint64_t *gpu_address, uint64_t value);
+	int (*launch)(const struct weft_kernel_call *call);
 	int (*event_create)(void **event);
 	void (*event_destroy)(void *event);
 	/*

@@ -1,21 +1,12 @@
 /*
  * The parts of runtime.c where CUDA's runtime differs from HIP's in more than the prefix of a name.
  */
-#include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include "device/driver.h"
 #include "device/nvml.h"
 
-#define GPU(name) cuda##name
-#define GPU_PREFIX "cuda"
-#define GPU_EXITING cudaErrorCudartUnloading
 #define GPU_HOST_REGISTER_FLAGS (cudaHostRegisterPortable | cudaHostRegisterMapped)
-
-/* The driver's attributes, which older toolkits do not name. */
-#define FABRIC_HANDLES_SUPPORTED 128
-#define MULTICAST_SUPPORTED 132
-
-typedef enum cudaStreamCaptureMode gpu_capture_mode;
 
 static void start_nvtx(void)
 {
@@ -35,6 +26,7 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 	snprintf(info->name, sizeof(info->name), "sm_%d%d", major, minor);
 	info->needs_flush = major < 9;
 	info->can_overlap = major >= 9;
+	info->link_access = WEFT_PEER_ACCESS_WHOLE_LINES;
 	return cudaDeviceGetAttribute(&info->units, cudaDevAttrMultiProcessorCount, device);
 }
 
@@ -48,40 +40,6 @@ static enum weft_peer_access gpu_peer_access(int own, int other)
 	return atomics ? WEFT_PEER_ACCESS_WHOLE_LINES : WEFT_PEER_ACCESS_BASIC;
 }
 
-static cudaError_t gpu_allocate(void **out, size_t bytes, bool polled)
-{
-	(void)polled;
-	return cudaMalloc(out, bytes);
-}
-
-/* Look up a call of the driver's API, for facts that the runtime's API lacks. */
-static void *driver_call(const char *name)
-{
-	void *call = NULL;
-
-#if CUDART_VERSION >= 12050
-	cudaGetDriverEntryPointByVersion(name, &call, 12000, 0, NULL);
-#else
-	cudaGetDriverEntryPoint(name, &call, 0, NULL);
-#endif
-	return call;
-}
-
-static bool gpu_allocation_of(const void *pointer, void **base, size_t *bytes)
-{
-	int (*range)(void **, size_t *, const void *) = driver_call("cuMemGetAddressRange");
-
-	return range && !range(base, bytes, pointer);
-}
-
-/* A driver that does not know the attribute does not have the feature. */
-static bool supports(int device, int attribute)
-{
-	int (*get)(int *, int, int) = driver_call("cuDeviceGetAttribute"), value = 0;
-
-	return get && !get(&value, attribute, device) && value;
-}
-
 static cudaError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 {
 	struct weft_gpu_info info = { 0 };
@@ -93,8 +51,8 @@ static cudaError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 	if (out->device >= 0 && !error) {
 		out->capability = (int)strtol(info.name + strlen("sm_"), NULL, 10);
 		out->units = info.units;
-		out->multicast = supports(out->device, MULTICAST_SUPPORTED);
-		out->fabric = supports(out->device, FABRIC_HANDLES_SUPPORTED);
+		out->multicast = weft_driver_supports(out->device, WEFT_MULTICAST_SUPPORTED);
+		out->fabric = weft_driver_supports(out->device, WEFT_FABRIC_HANDLES_SUPPORTED);
 	}
 	snprintf(out->name, sizeof(out->name), "sm_%d", out->capability);
 	return error;
@@ -121,15 +79,42 @@ static cudaError_t gpu_stream_state(cudaStream_t stream, struct weft_stream_stat
 	return error;
 }
 
-static cudaError_t gpu_launch(const void *kernel, dim3 grid, dim3 block, void *arguments,
-			      cudaStream_t stream, bool overlaps)
+static int gpu_wait_value(void *stream, uint64_t *gpu_address, uint64_t value)
 {
-	cudaLaunchAttribute overlap = { .id = cudaLaunchAttributeProgrammaticStreamSerialization,
-					.val.programmaticStreamSerializationAllowed = 1 };
+	return TRY_DRIVER(StreamWaitValue64, stream, (uintptr_t)gpu_address, value,
+			  CU_STREAM_WAIT_VALUE_GEQ);
+}
 
-	return cudaLaunchKernelExC(
-		&(cudaLaunchConfig_t){ grid, block, 0, stream, &overlap, overlaps ? 1 : 0 }, kernel,
-		&arguments);
+/* Before CUDA 12.3 the event can only be recorded ahead of the kernel, which is what NCCL does. */
+static cudaError_t add_begun_event(cudaLaunchConfig_t *config, cudaEvent_t event)
+{
+#if CUDART_VERSION >= 12030
+	int driver = 0;
+
+	if (!cudaDriverGetVersion(&driver) && driver >= 12030) {
+		config->attrs[config->numAttrs++] =
+			(cudaLaunchAttribute){ .id = cudaLaunchAttributeLaunchCompletionEvent,
+					       .val.launchCompletionEvent.event = event };
+		return cudaSuccess;
+	}
+#endif
+	return cudaEventRecordWithFlags(event, config->stream, 0);
+}
+
+static cudaError_t gpu_launch(const void *kernel, dim3 grid, dim3 block,
+			      const struct weft_kernel_call *call)
+{
+	cudaLaunchAttribute attributes[2];
+	cudaLaunchConfig_t config = { grid, block, 0, call->stream, attributes, 0 };
+	cudaError_t error =
+		call->begun_event ? add_begun_event(&config, call->begun_event) : cudaSuccess;
+
+	if (call->overlaps)
+		attributes[config.numAttrs++] = (cudaLaunchAttribute){
+			.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+			.val.programmaticStreamSerializationAllowed = 1
+		};
+	return error ? error : cudaLaunchKernelExC(&config, kernel, (void *[]){ call->arguments });
 }
 
 static cudaError_t gpu_record(cudaEvent_t event, cudaStream_t stream, bool external)

@@ -5,24 +5,14 @@
  * headers. So what a release lacks is tested at run time, and a function that 6.1 lacks must be
  * declared weak. ROCm 6 renumbered hipMemoryType, so nothing may use it or hipPointerAttribute_t.
  */
-#include <hip/hip_runtime_api.h>
-
 #include "device/kfd.h"
 
-#define GPU(name) hip##name
-#define GPU_PREFIX "hip"
-#define GPU_EXITING hipErrorDeinitialized
-
-/* Ordinary memory is coherent only between kernels, so polled memory is uncached. */
-#define POLLED_MEMORY 3               /* hipDeviceMallocUncached */
 #define REGISTER_UNCACHED 0x80000000u /* hipExtHostRegisterUncached, which ROCm 6 refuses */
 #define GPU_HOST_REGISTER_FLAGS                                                                    \
 	(hipHostRegisterPortable | hipHostRegisterMapped | (is_rocm_7() ? REGISTER_UNCACHED : 0))
 
 #define XGMI 4 /* a link's type, in HSA */
 #define EXTERNAL_EVENT 1
-
-typedef hipStreamCaptureMode gpu_capture_mode;
 
 /* This exists from ROCm 6.4 on. */
 hipError_t hipEventRecordWithFlags(hipEvent_t event, hipStream_t stream, unsigned flags)
@@ -55,6 +45,7 @@ static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 		 properties.gcnArchName);
 	info->units = properties.multiProcessorCount;
 	info->needs_flush = true;
+	info->link_access = WEFT_PEER_ACCESS_FAST_READS;
 	info->has_cheap_fence = !strcmp(info->name, "gfx942");
 	return hipSuccess;
 }
@@ -116,16 +107,6 @@ static hipError_t gpu_discover(const char *bus, struct weft_gpu_topo *out)
 	return in_kfd ? hipSuccess : add_visible_links(out);
 }
 
-static hipError_t gpu_allocate(void **out, size_t bytes, bool polled)
-{
-	return polled ? hipExtMallocWithFlags(out, bytes, POLLED_MEMORY) : hipMalloc(out, bytes);
-}
-
-static bool gpu_allocation_of(const void *pointer, void **base, size_t *bytes)
-{
-	return !hipMemGetAddressRange(base, bytes, (void *)pointer);
-}
-
 /*
  * HIP's streams have no ids. The address is safe to use, because destroying a stream waits for its
  * kernels.
@@ -140,11 +121,22 @@ static hipError_t gpu_stream_state(hipStream_t stream, struct weft_stream_state 
 	return error;
 }
 
-static hipError_t gpu_launch(const void *kernel, dim3 grid, dim3 block, void *arguments,
-			     hipStream_t stream, bool overlaps)
+static int gpu_wait_value(void *stream, uint64_t *gpu_address, uint64_t value)
 {
-	(void)overlaps;
-	return hipLaunchKernel(kernel, grid, block, &arguments, 0, stream);
+	return TRY(StreamWaitValue64, stream, gpu_address, value, hipStreamWaitValueGte,
+		   UINT64_MAX);
+}
+
+/* HIP cannot tell when a kernel has begun, so the event is recorded ahead of it. */
+static hipError_t gpu_launch(const void *kernel, dim3 grid, dim3 block,
+			     const struct weft_kernel_call *call)
+{
+	hipError_t error =
+		call->begun_event ? hipEventRecord(call->begun_event, call->stream) : hipSuccess;
+
+	return error ? error
+		     : hipLaunchKernel(kernel, grid, block, (void *[]){ call->arguments }, 0,
+				       call->stream);
 }
 
 /*

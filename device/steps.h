@@ -162,32 +162,42 @@ WEFT_DEVICE bool run_step(block_state &self, const weft_device_step &step, uint6
 	return true;
 }
 
+/* Whether a work that has zcopy_buffers may have sent a zero-copy message to this operand. */
+WEFT_DEVICE bool may_lend_to(const weft_work &work, const weft_device_operand &operand)
+{
+	bool has_ipc_regs = work.ipc_regs[WEFT_BUFFER_INPUT] || work.ipc_regs[WEFT_BUFFER_OUTPUT];
+
+	return operand.rings && operand.link_flags & WEFT_LINK_ZCOPY &&
+	       (has_ipc_regs || !(operand.link_flags & WEFT_LINK_IPC_REG));
+}
+
 /*
- * Wait until peers have read every zero-copy message, since the caller may change its buffers once
- * the kernel ends. After a failure, revoke those messages instead. Returns whether all went well.
+ * Wait until the peer has read every message of a ring, since the caller may change its buffers
+ * once the kernel ends. After a failure, revoke the zero-copy ones instead. Returns whether all
+ * went well.
  */
+WEFT_DEVICE bool take_back_buffers(const block_state &self, const ring_end &end, bool good)
+{
+	weft_ring_count count = *end.count;
+
+	if (good && await_reader(self, end, count, 0))
+		return true;
+	store_uncached(&end.hdr->zcopy_revoked, 1u);
+	memory_fence(true);
+	return false;
+}
+
 WEFT_DEVICE bool finish_zcopy(const block_state &self, const weft_device_step *steps, unsigned ring,
 			      bool good)
 {
-	bool has_ipc_regs =
-		self.work.ipc_regs[WEFT_BUFFER_INPUT] || self.work.ipc_regs[WEFT_BUFFER_OUTPUT];
-
 	for (const weft_device_step *step = steps; step == steps || !step[-1].ends_worker; step++) {
 		for (int i = step->sources + (int)thread_number();
 		     i < step->sources + step->destinations; i += THREADS) {
 			const weft_device_operand operand = step->operands[i];
 
-			if (!operand.rings || !(operand.link_flags & WEFT_LINK_ZCOPY) ||
-			    (operand.link_flags & WEFT_LINK_IPC_REG && !has_ipc_regs))
-				continue;
-			const ring_end end = ring_end_of(self.work, operand, ring);
-			weft_ring_count count = *end.count;
-
-			good = good && await_reader(self, end, count, 0);
-			if (!good) {
-				store_uncached(&end.hdr->zcopy_revoked, 1u);
-				memory_fence(true);
-			}
+			if (may_lend_to(self.work, operand))
+				good = take_back_buffers(
+					self, ring_end_of(self.work, operand, ring), good);
 		}
 	}
 	return !sync_block(self, !good);

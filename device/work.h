@@ -7,7 +7,7 @@
  *   an array of weft_device_step in GPU memory.
  * - A work is one call of a program. Its slices go round-robin over some of each link's rings, and
  *   there is a block for each worker and ring.
- * - A launch is the arguments of one kernel, with one work or several.
+ * - A launch is the arguments of one kernel: one work or several, or a group's sends and receives.
  */
 #ifndef WEFT_DEVICE_WORK_H
 #define WEFT_DEVICE_WORK_H
@@ -26,6 +26,8 @@
 #define WEFT_BLOCK_THREADS 512
 #define WEFT_DEVICE_OPERANDS 1024 /* the most in one step */
 #define WEFT_LAUNCH_WORKS 24      /* as many as fit a kernel's 4 KiB of arguments */
+#define WEFT_LAUNCH_MESSAGES 120  /* as many sends and receives as fit there */
+#define WEFT_FEW_MESSAGES 4       /* that the kernel with short arguments takes */
 #define WEFT_ZCOPY_MIN_GPU 16384  /* a message of fewer bytes is always copied */
 #define WEFT_TINY_RANKS 8         /* the most that the tiny all-reduce kernel serves */
 
@@ -76,6 +78,10 @@ struct weft_ring_hdr {
 struct weft_ring_count {
 	uint32_t used;  /* how many messages this end has begun to write or read */
 	uint32_t taken; /* the header's `taken`, as the writer last saw it */
+	/* These say how far the current launch has got with the ring's sends or receives. */
+	uint32_t message; /* the index of the next, or WEFT_NO_MESSAGE */
+	uint32_t lent;    /* one of them may have been zero-copy */
+	uint64_t slice;   /* the next of that message */
 };
 
 enum weft_link_flag {
@@ -150,6 +156,7 @@ struct weft_work {
 	/* The work has rings * workers blocks, and uses `rings` rings of each link. */
 	uint16_t first_block, first_ring, rings;
 	uint8_t workers, protocol;
+	uint8_t turn;                    /* how many collectives precede it in its launch */
 	uint8_t zcopy_buffers;           /* a bit for each buffer that peers may read in place */
 	uint16_t ipc_regs[WEFT_BUFFERS]; /* each buffer's index in the state's ipc_regs, or 0 */
 };
@@ -166,6 +173,11 @@ struct weft_kernel_status {
 	int32_t peer;                          /* that caused the fault */
 	uint64_t expected_flag, received_flag; /* of a mismatch */
 	uint64_t number;                       /* of the work that had the fault */
+	/*
+	 * The collective in which a kernel has last waited long or had a fault. The high half is
+	 * how many the GPU had run before it, and the low half is that of its call's hash.
+	 */
+	uint64_t stuck_in;
 	uint64_t finished; /* the serial of the last launch that has ended outside a CUDA graph */
 };
 
@@ -184,24 +196,61 @@ struct weft_ipc_reg {
 struct weft_kernel_state {
 	/* Nonzero once a work was left unfinished, after which the rings' counts are wrong. */
 	uint32_t stopped;
-	uint32_t ended;                              /* blocks of the current launch */
+	uint32_t ended;       /* blocks of the current launch */
+	uint32_t collectives; /* that have been run, in replays of CUDA graphs too */
 	struct weft_ipc_reg ipc_regs[WEFT_IPC_REGS]; /* element 0 is always empty */
 };
 
 struct weft_launch_hdr {
 	struct weft_kernel_state *state; /* if this is NULL, the kernel does nothing */
 	struct weft_kernel_status *status;
-	uint64_t serial; /* numbers the communicator's launches; 0 in a CUDA graph */
-	uint64_t after;  /* the serial of a launch to wait for first, or 0 */
-	uint32_t count;  /* of works */
-	uint8_t tiny;    /* the number of ranks if the launch is for the tiny kernel, or else 0 */
-	bool overlaps;   /* the tiny kernel may start before the stream's last kernel has ended */
-	bool jitter;     /* delay warps after barriers, in a build with WEFT_FAULT_INJECTION */
+	uint64_t serial;     /* numbers the communicator's launches; 0 in a CUDA graph */
+	uint8_t count;       /* of works */
+	uint8_t collectives; /* of those, the ones that involve other ranks */
+	uint8_t tiny; /* the number of ranks if the launch is for the tiny kernel, or else 0 */
+	bool jitter;  /* delay warps after barriers, in a build with WEFT_FAULT_INJECTION */
 };
 
 struct weft_launch {
 	struct weft_launch_hdr hdr;
 	struct weft_work works[WEFT_LAUNCH_WORKS];
+};
+
+#define WEFT_NO_MESSAGE UINT32_MAX
+
+/* A send or a receive. Those of one link form a queue, in the order of their calls. */
+struct weft_p2p_message {
+	const struct weft_device_step *step; /* the only one of its link's program */
+	char *buffer;
+	uint64_t bytes : 48;
+	uint64_t ipc_reg : 15; /* the buffer's index in the state's ipc_regs, or 0 */
+	uint64_t zcopy : 1;    /* the peer may read the buffer in place */
+	uint32_t chunk_bytes;  /* of a slice */
+	uint32_t next;         /* the index of the next in its queue, or WEFT_NO_MESSAGE */
+};
+
+struct weft_p2p_group {
+	struct weft_launch_hdr hdr;
+	struct weft_work
+		work; /* what all messages have in common, and the most rings that any uses */
+	/* Where the messages are in GPU memory; NULL if they are among the kernel's arguments. */
+	struct weft_p2p_message *table;
+	uint32_t queues; /* The first messages are the heads of so many queues. */
+};
+
+struct weft_p2p_launch {
+	struct weft_p2p_group group;
+	struct weft_p2p_message messages[WEFT_LAUNCH_MESSAGES];
+};
+
+enum weft_kernel {
+	WEFT_KERNEL_TINY,     /* takes a weft_launch with one tiny all-reduce */
+	WEFT_KERNEL_ONE,      /* takes a weft_launch with one work */
+	WEFT_KERNEL_MANY,     /* takes a weft_launch */
+	WEFT_KERNEL_P2P_FEW,  /* takes a weft_p2p_launch with at most WEFT_FEW_MESSAGES */
+	WEFT_KERNEL_P2P_MANY, /* takes a weft_p2p_launch */
+	WEFT_KERNEL_STORE, /* takes a weft_p2p_launch, and only copies its messages to its table */
+	WEFT_KERNELS
 };
 
 #endif

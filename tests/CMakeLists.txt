@@ -151,6 +151,7 @@ add_subdirectory(plugins)
 add_subdirectory(soak)
 if(NOT WEFT_SANITIZE)
   add_subdirectory(hardware)
+  add_subdirectory(hip)
 endif()
 
 if(TARGET net-ib-cm AND TARGET gdr-drm)

@@ -145,6 +145,23 @@ static void set_limits(const unsigned protocols[WEFT_ALGORITHMS], struct weft_ca
 	limits->protocols = (uint8_t)largest;
 }
 
+/* Whether NCCL could run one of its kernels here. Some need an NVSwitch, and some symmetric
+ * windows. */
+static bool nccl_could_run(const struct named_kernel *kernel, const struct weft_call *call)
+{
+	const struct weft_comm *comm = call->comm;
+	const struct weft_graph *graph = &comm->graph;
+
+	if (!(kernel->nccl_collectives & WEFT_BIT(call->signature.collective)))
+		return false;
+	if (!strncmp(kernel->name, "SYMK", 4))
+		return atomic_load(&comm->api->wants_symmetric_memory);
+	if (strncmp(kernel->name, "NVLS", 4) != 0)
+		return true;
+	return graph->rank_topos[0].has_nvswitch &&
+	       !weft_peers_share_gpu(&comm->peers[0], &comm->peers[1]);
+}
+
 /* If only NCCL has the kernels that are selected, the call gets no limit. */
 const char *weft_alg_selection_apply(const char *selection, struct weft_call *call)
 {
@@ -167,11 +184,11 @@ const char *weft_alg_selection_apply(const char *selection, struct weft_call *ca
 
 		if (runs)
 			protocols[kernel->algorithm] |= WEFT_BIT(kernel->protocol);
-		if (runs || (kernel->nccl_collectives & WEFT_BIT(collective)))
+		if (runs || nccl_could_run(kernel, call))
 			has_kernel = true;
 	}
 	if (!has_kernel)
-		return "names no algorithm of this collective";
+		return "names no algorithm that can run this collective here";
 	set_limits(protocols, &call->limits);
 	return NULL;
 }

@@ -21,7 +21,8 @@ struct weft_comm_api {
 	 * busy.
 	 */
 	_Atomic int pending;
-	_Atomic bool suspended; /* It changes only while the communicator is busy. */
+	_Atomic bool suspended;              /* It changes only while the communicator is busy. */
+	_Atomic bool wants_symmetric_memory; /* A symmetric window has been asked for. */
 	/* Any thread may use the rest, under the lock. */
 	pthread_mutex_t lock;
 	struct weft_operator *operators;

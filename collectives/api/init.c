@@ -137,12 +137,18 @@ WEFT_ALIAS(ncclCommInitRankScalable);
 
 static int check_init_all(const ncclComm_t *comms, int ranks, const int *devices)
 {
+	struct weft_config config;
+
 	if (!comms || ranks < 1)
 		return weft_refuse(EINVAL, "ncclCommInitAll needs places for one or more handles");
-	for (int i = 0; devices && i < ranks; i++)
+	weft_config_read(&config, environ);
+	for (int i = 0; devices && !config.multi_rank_gpu && i < ranks; i++)
 		for (int j = 0; j < i; j++)
 			if (devices[i] == devices[j])
-				return weft_refuse(EPERM, "device %d is listed twice", devices[i]);
+				return weft_refuse(EPERM,
+						   "device %d is listed twice; "
+						   "NCCL_MULTI_RANK_GPU_ENABLE=1 allows that",
+						   devices[i]);
 	return 0;
 }
 

@@ -25,7 +25,7 @@ static bool try_to_run(struct weft_call *call)
 		call->is_local = true;
 	if (!call->is_local)
 		return false;
-	if (input == output && !call->bias && !call->reduction.scales)
+	if (input == output && !call->bias && !call->reduction.scales && !call->launch_event)
 		return true;
 	if (call->comm->gpu)
 		return false;
@@ -40,31 +40,39 @@ static bool try_to_run(struct weft_call *call)
 	return true;
 }
 
-/* Find the receive for a send to oneself. The send becomes a local copy, and the receive empty. */
-static int match_self_send(struct weft_call *send, struct weft_call *calls, size_t count)
+/* The send becomes a local copy, and the receive empty. */
+static int join_self_send(struct weft_call *send, struct weft_call *recv)
 {
-	struct weft_call *recv = calls;
-
-	while (recv < calls + count &&
-	       !(recv->comm == send->comm && is_with_self(recv, WEFT_RECEIVE)))
-		recv++;
-	if (recv == calls + count)
-		return weft_refuse(EPERM,
-				   "rank %d sends to itself with no receive in the same group",
-				   send->comm->rank);
-	if (recv->signature.count != send->signature.count ||
-	    recv->signature.type != send->signature.type)
-		return weft_refuse(EPERM,
-				   "rank %d sends itself %llu of %s, and receives %llu of %s",
-				   send->comm->rank, (unsigned long long)send->signature.count,
-				   weft_type_names[send->signature.type],
-				   (unsigned long long)recv->signature.count,
-				   weft_type_names[recv->signature.type]);
+	if (weft_call_count_bytes(recv) != weft_call_count_bytes(send))
+		return weft_refuse(EPERM, "rank %d sends itself %zu bytes, and receives %zu",
+				   send->comm->rank, weft_call_count_bytes(send),
+				   weft_call_count_bytes(recv));
 	send->signature.collective = WEFT_BROADCAST;
 	send->output = recv->output;
 	send->is_local = true;
 	recv->signature = (struct weft_signature){ .collective = WEFT_ALL_REDUCE, .count = 0 };
 	return 0;
+}
+
+/* Match all of one communicator's sends to itself, from the first on, with its receives. */
+static int match_self_sends(struct weft_call *first, struct weft_call *calls, size_t count)
+{
+	const struct weft_comm *comm = first->comm;
+	struct weft_call *recv = calls, *end = calls + count;
+	int err = 0;
+
+	for (struct weft_call *send = first; !err && send < end; send++) {
+		if (send->comm != comm || !is_with_self(send, WEFT_SEND))
+			continue;
+		while (recv < end && !(recv->comm == comm && is_with_self(recv, WEFT_RECEIVE)))
+			recv++;
+		if (recv == end)
+			return weft_refuse(
+				EPERM, "rank %d sends to itself with no receive in the same group",
+				comm->rank);
+		err = join_self_send(send, recv);
+	}
+	return err;
 }
 
 static void swap_calls(struct weft_call *a, struct weft_call *b)
@@ -83,7 +91,7 @@ int weft_calls_run_local(struct weft_call *calls, size_t *count)
 		int err = 0;
 
 		if (is_with_self(&calls[i], WEFT_SEND))
-			err = match_self_send(&calls[i], calls, *count);
+			err = match_self_sends(&calls[i], calls, *count);
 		if (err)
 			return err;
 	}

@@ -8,27 +8,41 @@
 #include "collectives/fifo/heap.h"
 
 /* ncclMemAlloc allocates where a communicator that was made now would work. */
-static int find_runtime(const struct weft_gpu_runtime **runtime)
+static int find_runtime(const struct weft_gpu_runtime **runtime, int *device)
 {
 	struct weft_config config;
-	int device;
 
 	weft_api_open();
 	weft_config_read(&config, environ);
-	return weft_gpu_find(&config, runtime, &device);
+	return weft_gpu_find(&config, runtime, device);
+}
+
+static int allocate_on_gpu(const struct weft_gpu_runtime *runtime, int device, size_t bytes,
+			   void **memory)
+{
+	struct weft_gpu_guard guard;
+	int err = runtime->enter(device, &guard);
+
+	if (err)
+		return err;
+	err = runtime->allocate(bytes, WEFT_MEMORY_APPLICATION, memory);
+	runtime->leave(&guard);
+	return err;
 }
 
 static int allocate_memory(void **memory, size_t bytes)
 {
 	const struct weft_gpu_runtime *runtime;
-	int err = find_runtime(&runtime);
+	int device, err = find_runtime(&runtime, &device);
 
 	if (err)
 		return err;
 	if (!memory)
 		return weft_refuse(EINVAL, "ncclMemAlloc: the place for the pointer is NULL");
-	return runtime ? runtime->allocate(bytes, false, memory)
-		       : weft_heap_allocate(bytes, false, memory);
+	if (!runtime)
+		return weft_heap_allocate(bytes, false, memory);
+	*memory = NULL;
+	return bytes ? allocate_on_gpu(runtime, device, bytes, memory) : 0;
 }
 
 ncclResult_t pncclMemAlloc(void **memory, size_t bytes)
@@ -44,7 +58,7 @@ static int free_memory(void *memory)
 
 	if (!memory || weft_heap_free(memory))
 		return 0;
-	if (find_runtime(&runtime) == 0 && runtime && runtime->release(memory) == 0)
+	if (find_runtime(&runtime, &(int){ 0 }) == 0 && runtime && runtime->release(memory) == 0)
 		return 0;
 	return weft_refuse(EINVAL, "%p is not from ncclMemAlloc, or has been freed", memory);
 }

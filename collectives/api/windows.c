@@ -54,6 +54,8 @@ static int register_window(ncclComm_t handle, void *memory, size_t bytes, ncclWi
 		weft_info(WEFT_LOG_INIT,
 			  "a window with flags %#x is NULL, since Weft has no symmetric memory",
 			  (unsigned)flags);
+	if (flags & NCCL_WIN_COLL_SYMMETRIC)
+		atomic_store(&comm->api->wants_symmetric_memory, true);
 	weft_comm_put(comm);
 	return err;
 }

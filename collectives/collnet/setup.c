@@ -86,11 +86,19 @@ static const char *listen_as_head(const struct weft_comm *comm, struct collnet_r
 	return NULL;
 }
 
-static uint64_t supported_reductions(const struct weft_collnet_conn *conn)
+/* On these GPUs of AMD's, the 8-bit floats have an encoding that no switch knows. */
+static bool has_fnuz_floats(const struct weft_comm *comm)
+{
+	unsigned capability = comm->graph.rank_topos[comm->rank].capability;
+
+	return capability >= 900 && capability < 950;
+}
+
+static uint64_t supported_reductions(const struct weft_collnet_conn *conn, bool fnuz)
 {
 	uint64_t reductions = 0;
 
-	for (int type = 0; type < WEFT_TYPES; type++) {
+	for (int type = 0; type < (fnuz ? WEFT_FLOAT8_E4M3 : WEFT_TYPES); type++) {
 		for (int op = 0; op < WEFT_OPS; op++) {
 			int supported = 0;
 
@@ -121,7 +129,7 @@ static const char *connect_as_head(const struct weft_comm *comm, int head,
 	free((void *)handles);
 	if (!collnet->netdev)
 		return "the plugin cannot connect";
-	reports[comm->rank].reductions &= supported_reductions(conn);
+	reports[comm->rank].reductions &= supported_reductions(conn, has_fnuz_floats(comm));
 	return NULL;
 }
 

@@ -208,3 +208,15 @@ int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size)
 	free(rotated);
 	return err;
 }
+
+int weft_comm_barrier(struct weft_comm *comm)
+{
+	char *all = calloc((size_t)comm->graph.ranks, 1);
+	int err;
+
+	if (!all)
+		return weft_comm_fail(comm, -ENOMEM, "there is no memory for the list of ranks");
+	err = weft_comm_allgather(comm, all, 1);
+	free(all);
+	return err ? err : weft_comm_oob_wait_sent(comm);
+}

@@ -77,10 +77,25 @@ static inline size_t weft_call_count_bytes(const struct weft_call *call)
 	return call->signature.count * weft_type_size(call->signature.type);
 }
 
-static inline bool weft_signatures_equal(const struct weft_signature *a,
+/* A call that only moves data is known by its bytes, as in NCCL, so ranks may differ in its type.
+ */
+static inline struct weft_signature weft_signature_to_match(struct weft_signature signature)
+{
+	if (!weft_collective_reduces(signature.collective)) {
+		signature.count *=
+			weft_type_size(signature.type % WEFT_TYPES); /* It may be from the wire. */
+		signature.type = 0;
+	}
+	return signature;
+}
+
+static inline bool weft_signatures_match(const struct weft_signature *a,
 					 const struct weft_signature *b)
 {
-	return !memcmp((const char *)a, (const char *)b, sizeof(*a));
+	struct weft_signature left = weft_signature_to_match(*a),
+			      right = weft_signature_to_match(*b);
+
+	return !memcmp((const char *)&left, (const char *)&right, sizeof(left));
 }
 
 /* What tells apart the plans of one collective and algorithm. A plan keeps it as its root. */

@@ -13,10 +13,10 @@ struct weft_executor_ops {
 	/* Choose the kind of a new FIFO. The running thread calls this. */
 	const struct weft_fifo_ops *(*choose_fifo_ops)(const struct weft_fifo *fifo);
 	/*
-	 * Handle a WEFT_OOB_IPC_REQUEST or a WEFT_OOB_IPC_REPLY, on the service thread. Returns
+	 * Handle a message of type WEFT_OOB_IPC_REQUEST or later, on the service thread. Returns
 	 * whether to queue the message. The CPU executor has no such operation.
 	 */
-	bool (*on_ipc_msg)(struct weft_comm *comm, const struct weft_oob_msg *msg);
+	bool (*on_msg)(struct weft_comm *comm, const struct weft_oob_msg *msg);
 	/*
 	 * The communicator has stopped, so make its kernels give up waiting. Any thread may call
 	 * this, more than once. The CPU executor has no such operation, since it polls the error

@@ -25,6 +25,8 @@ struct liveness_probe {
 	uint64_t collectives;       /* up to which the history goes */
 	struct weft_p2p_counts p2p; /* between the sender and the receiver of the probe */
 	int32_t waits_in;           /* WEFT_WAITS_IN_NO_CALL unless it waits for the receiver */
+	uint64_t stuck_in;          /* as in struct weft_comm_liveness */
+	struct weft_signature stuck_call; /* Its count is 0 if the call is no longer remembered. */
 	struct weft_signature history[PROBE_CALLS]; /* a ring */
 };
 
@@ -84,11 +86,18 @@ static void fill_probe(struct weft_comm *comm, int rank, uint64_t last,
 		       struct liveness_probe *probe)
 {
 	struct weft_call_log *log = &comm->call_log;
+	const struct weft_signature *stuck_call;
 
 	weft_lock_acquire(&log->lock);
+	probe->stuck_in = atomic_load(&comm->liveness.stuck_in);
+	stuck_call = probe->stuck_in ? weft_call_log_find(log, (uint32_t)probe->stuck_in) : NULL;
+	probe->stuck_call = stuck_call ? *stuck_call : (struct weft_signature){ 0 };
 	if (!last || last > log->collectives ||
 	    log->collectives - last >= WEFT_CALL_LOG_ENTRIES - PROBE_CALLS)
 		last = log->collectives;
+	last = WEFT_MIN(last, weft_call_log_in_order(log));
+	if (log->collectives - last >= WEFT_CALL_LOG_ENTRIES - PROBE_CALLS)
+		last = 0;
 	probe->collectives = last;
 	probe->p2p = log->p2p[rank];
 	for (uint64_t i = last - WEFT_MIN(last, PROBE_CALLS); i < last; i++)
@@ -150,7 +159,8 @@ static uint64_t stage_of(struct weft_comm *comm, int waits_in, const struct weft
 	weft_lock_acquire(&log->lock);
 	number = wait->collective ? wait->collective : log->collectives;
 	call = log->history[(number - 1) % WEFT_CALL_LOG_ENTRIES];
-	if (log->collectives - number >= WEFT_CALL_LOG_ENTRIES)
+	if (log->collectives - number >= WEFT_CALL_LOG_ENTRIES ||
+	    number > weft_call_log_in_order(log))
 		call.count = 0;
 	weft_lock_release(&log->lock);
 	if (call.collective != WEFT_ALL_REDUCE && call.collective != WEFT_ALL_GATHER &&
@@ -287,6 +297,10 @@ static void describe_call(const struct weft_comm *comm, const struct weft_signat
 	static const char *const ops[] = { "sum", "prod", "max", "min", "avg", "premulsum" };
 	static const char *const protocols[] = { " with LL", " with LL128", " with Simple", "" };
 
+	if (!call->count) {
+		snprintf(text, size, "one from an old CUDA graph");
+		return;
+	}
 	snprintf(text, size, "%s(count %llu, %s, %s, root %d) by %s%s, in turn %d of its group",
 		 weft_collective_names[call->collective % WEFT_COLLECTIVES],
 		 (unsigned long long)call->count, weft_type_names[call->type % WEFT_TYPES],
@@ -296,7 +310,23 @@ static void describe_call(const struct weft_comm *comm, const struct weft_signat
 		 call->group_slot);
 }
 
-/* Compare the collectives that both histories have. Fails the communicator if any differs. */
+static void fail_disagreement(struct weft_comm *comm, int rank, uint64_t number,
+			      const struct weft_signature *ours,
+			      const struct weft_signature *theirs)
+{
+	char our_text[128], their_text[128];
+
+	describe_call(comm, ours, our_text, sizeof(our_text));
+	describe_call(comm, theirs, their_text, sizeof(their_text));
+	weft_comm_fail(comm, -EPERM,
+		       "the ranks disagree on collective %llu: rank %d called %s, and rank %d %s",
+		       (unsigned long long)number, comm->rank, our_text, rank, their_text);
+}
+
+/*
+ * Compare the collectives that both histories have, and those in which both GPUs have got stuck.
+ * Fails the communicator if any differs.
+ */
 static bool histories_agree(struct weft_comm *comm, int rank, const struct liveness_probe *theirs)
 {
 	struct liveness_probe ours;
@@ -308,19 +338,18 @@ static bool histories_agree(struct weft_comm *comm, int rank, const struct liven
 	for (uint64_t i = newest - WEFT_MIN(newest, PROBE_CALLS); i < end; i++) {
 		const struct weft_signature *our_call = &ours.history[i % PROBE_CALLS];
 		const struct weft_signature *their_call = &theirs->history[i % PROBE_CALLS];
-		char our_text[128], their_text[128];
 
-		if (weft_signatures_equal(our_call, their_call))
-			continue;
-		describe_call(comm, our_call, our_text, sizeof(our_text));
-		describe_call(comm, their_call, their_text, sizeof(their_text));
-		weft_comm_fail(
-			comm, -EPERM,
-			"the ranks disagree on collective %llu: rank %d called %s, and rank %d %s",
-			(unsigned long long)i + 1, comm->rank, our_text, rank, their_text);
-		return false;
+		if (!weft_signatures_match(our_call, their_call)) {
+			fail_disagreement(comm, rank, i + 1, our_call, their_call);
+			return false;
+		}
 	}
-	return true;
+	if (!ours.stuck_in || !theirs->stuck_in || ours.stuck_in == theirs->stuck_in ||
+	    ours.stuck_in >> 32 != theirs->stuck_in >> 32)
+		return true;
+	fail_disagreement(comm, rank, (ours.stuck_in >> 32) + 1, &ours.stuck_call,
+			  &theirs->stuck_call);
+	return false;
 }
 
 /* Whether rank a waits in a call whose counterpart rank b has not begun. */
@@ -385,22 +414,12 @@ void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int rank, uint64
 		       (unsigned long long)(collective ? collective : comm->call_log.collectives));
 }
 
-static unsigned long long p2p_hash_count(uint64_t hash)
-{
-	return hash >> WEFT_P2P_HASH_TYPE_BITS;
-}
-
-static const char *p2p_hash_type_name(uint64_t hash)
-{
-	return weft_type_names[hash % WEFT_BIT(WEFT_P2P_HASH_TYPE_BITS) % WEFT_TYPES];
-}
-
-void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
-				 uint64_t recv_hash)
+void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t sent_bytes,
+				 uint64_t expected_bytes)
 {
 	weft_comm_fail(comm, -EPERM,
-		       "the ranks disagree: rank %d called Send(count %llu, %s), and rank %d "
-		       "Recv(count %llu, %s)",
-		       rank, p2p_hash_count(send_hash), p2p_hash_type_name(send_hash), comm->rank,
-		       p2p_hash_count(recv_hash), p2p_hash_type_name(recv_hash));
+		       "the ranks disagree: rank %d called Send with %llu bytes, and rank %d Recv "
+		       "with %llu",
+		       rank, (unsigned long long)sent_bytes, comm->rank,
+		       (unsigned long long)expected_bytes);
 }

@@ -70,7 +70,8 @@ struct weft_comm_liveness {
 	_Atomic int waits_in;     /* what it waits for that rank in */
 	int next_other;           /* the rank with which weft_comm_probe_others() goes on */
 	_Atomic bool probing_root;
-	_Atomic uint64_t set_up_at;       /* when set-up ended, or 0; init/ writes it */
+	_Atomic uint64_t set_up_at; /* when set-up ended, or 0; init/ writes it */
+	_Atomic uint64_t stuck_in; /* the proxy's copy of that field of the kernels' status, or 0 */
 	struct weft_peer_liveness *peers; /* by rank */
 	struct weft_lock lock;
 };
@@ -117,8 +118,8 @@ void weft_comm_wait_over(struct weft_comm *comm);
 WEFT_COLD void weft_comm_fail_collective_mismatch(struct weft_comm *comm, int rank,
 						  uint64_t collective);
 /* A send of the rank does not match this rank's receive. This fails the communicator. */
-WEFT_COLD void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t send_hash,
-					   uint64_t recv_hash);
+WEFT_COLD void weft_comm_fail_p2p_mismatch(struct weft_comm *comm, int rank, uint64_t sent_bytes,
+					   uint64_t expected_bytes);
 
 /* On the service thread: a probe has come. Its sender must be a rank of the communicator. */
 void weft_comm_on_probe(struct weft_comm *comm, const struct weft_oob_msg *msg);

@@ -46,7 +46,7 @@ static bool on_msg(struct weft_mailbox *mailbox, const struct weft_oob_msg *msg)
 	else if (!weft_comm_has_rank(comm, msg->from))
 		return false;
 	else if (type >= WEFT_OOB_IPC_REQUEST)
-		return comm->executor_ops->on_ipc_msg && comm->executor_ops->on_ipc_msg(comm, msg);
+		return comm->executor_ops->on_msg && comm->executor_ops->on_msg(comm, msg);
 	else if (type == WEFT_OOB_PROBE)
 		weft_comm_on_probe(comm, msg);
 	else

@@ -80,5 +80,8 @@ int weft_comm_oob_recv_bytes(struct weft_comm *comm, int from, uint64_t tag, voi
 int weft_comm_oob_wait_sent(struct weft_comm *comm);
 /* `all` has an item of `size` bytes for each rank. This rank's item must be filled in. */
 int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size);
+/* Wait until all ranks have come here, and until none needs anything more of this one to know that.
+ */
+int weft_comm_barrier(struct weft_comm *comm);
 
 #endif

@@ -47,7 +47,8 @@ static bool has_begun(struct weft_comm *comm, uint64_t stage)
 	if (stage & WEFT_SETUP_STAGE)
 		return atomic_load(&comm->oob.allgathers) >= (stage & ~WEFT_SETUP_STAGE);
 	weft_lock_acquire(&comm->call_log.lock);
-	collectives = comm->call_log.collectives;
+	/* A CUDA graph may have been replayed any number of times. */
+	collectives = comm->call_log.has_capture ? UINT64_MAX : comm->call_log.collectives;
 	weft_lock_release(&comm->call_log.lock);
 	return collectives >= stage;
 }

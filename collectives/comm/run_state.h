@@ -8,8 +8,9 @@
 struct weft_comm_run_state {
 	/*
 	 * The run lock. Its holder is the running thread, and may use the communicator's executor
-	 * and FIFOs. Only exec/exec.c takes and releases it. On the CPU it is held while a call
-	 * waits for other ranks, so a thread that has no call to run only ever tries it.
+	 * and FIFOs. Only exec/exec.c and a GPU's weft-connect thread take it. On the CPU it is
+	 * held while a call waits for other ranks, so a thread that has no call to run only ever
+	 * tries it.
 	 */
 	struct weft_lock lock;
 	struct weft_comm *next_in_group; /* the next communicator of the running group, or NULL */

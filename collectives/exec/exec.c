@@ -24,29 +24,32 @@ static void release_run_lock(struct weft_comm *comm)
 	weft_lock_release(&comm->run.lock);
 }
 
-static bool is_in_group(const struct weft_comm *comms, const struct weft_comm *comm)
-{
-	while (comms && comms != comm)
-		comms = comms->run.next_in_group;
-	return comms != NULL;
-}
-
-/* Take the run lock of each of the calls' communicators, and return them as a list. */
+/*
+ * Take the run lock of each of the calls' communicators, and return them as a list. That is in the
+ * order of their ids, which all ranks share, whatever the order of their calls.
+ */
 static struct weft_comm *lock_group(const struct weft_call *calls, size_t count)
 {
 	struct weft_comm *comms = NULL;
 
 	for (size_t i = 0; i < count; i++) {
-		struct weft_comm *comm = calls[i].comm;
+		struct weft_comm *comm = calls[i].comm, **link = &comms;
 
-		if (is_in_group(comms, comm))
+		while (*link && *link != comm && (*link)->oob.id <= comm->oob.id)
+			link = &(*link)->run.next_in_group;
+		if (*link == comm)
 			continue;
 		weft_lock_acquire(&comm->run.lock);
 		comm->run.chan_sets_taken = 0;
-		comm->run.next_in_group = comms;
-		comms = comm;
+		comm->run.next_in_group = *link;
+		*link = comm;
 	}
 	return comms;
+}
+
+static void lock_alone(struct weft_comm *comm)
+{
+	lock_group(&(struct weft_call){ .comm = comm }, 1);
 }
 
 static void unlock_group(struct weft_comm *comms)
@@ -161,18 +164,46 @@ int weft_exec_deregister(struct weft_comm *comm, const void *handle)
 	return 0;
 }
 
+int weft_exec_preconnect(struct weft_comm *comm)
+{
+	int err;
+
+	lock_alone(comm);
+	err = weft_gpu_preconnect(comm);
+	release_run_lock(comm);
+	return err;
+}
+
+static int set_suspended(struct weft_comm *comm, bool suspended)
+{
+	int err;
+
+	if (!comm->gpu)
+		return 0;
+	lock_alone(comm);
+	err = weft_gpu_set_suspended(comm, suspended);
+	if (err)
+		weft_comm_fail(comm, err, "it could not be %s: %s",
+			       suspended ? "suspended" : "resumed", weft_thread_cause(err));
+	release_run_lock(comm);
+	return err;
+}
+
 int weft_exec_suspend(struct weft_comm *comm)
 {
-	return comm->gpu ? weft_refuse(EPERM, "a communicator on a GPU cannot be suspended") : 0;
+	return set_suspended(comm, true);
 }
 
 int weft_exec_resume(struct weft_comm *comm)
 {
-	return weft_exec_suspend(comm);
+	return set_suspended(comm, false);
 }
 
 struct weft_memory_use weft_exec_memory_use(struct weft_comm *comm)
 {
-	(void)comm;
-	return (struct weft_memory_use){ 0 };
+	struct weft_memory_use use = { 0 };
+
+	if (comm->gpu)
+		weft_gpu_count_memory(comm, &use.suspendable, &use.persistent);
+	return use;
 }

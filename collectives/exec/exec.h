@@ -1,7 +1,7 @@
 /*
  * Running calls on a communicator's executor: the CPU's, which returns when the calls are done, or
  * the GPU's, which returns when they are on their streams. Everything that takes a communicator's
- * run lock (comm/run_state.h) is here. Any thread may call these functions.
+ * run lock (comm/run_state.h) for the application is here. Any thread may call these functions.
  */
 #ifndef WEFT_COLLECTIVES_EXEC_EXEC_H
 #define WEFT_COLLECTIVES_EXEC_EXEC_H
@@ -25,6 +25,9 @@ void weft_exec_audit(struct weft_comm *comm);
 /* Register or deregister an application's buffer. Neither function waits for a running call. */
 int weft_exec_register(struct weft_comm *comm, const void *memory, size_t bytes, void **handle);
 int weft_exec_deregister(struct weft_comm *comm, const void *handle);
+
+/* On a GPU, during set-up: connect all that collectives need. It waits for all ranks. */
+int weft_exec_preconnect(struct weft_comm *comm);
 
 /*
  * Free the GPU memory of the communicator's links, once its calls have ended; and make the links

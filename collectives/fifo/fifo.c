@@ -142,9 +142,28 @@ void weft_fifos_get_for_plan(struct weft_comm *comm, const struct weft_plan *pla
 			get_for_step(comm, &plan->workers[worker].steps[step], first_channel);
 }
 
+void weft_fifo_disconnect(struct weft_fifo *fifo)
+{
+	WEFT_ASSERT(!fifo->busy);
+	if (!fifo->ops->disconnect || fifo->is_collnet)
+		return;
+	fifo->ops->disconnect(fifo);
+	fifo->connected = false;
+}
+
+void weft_fifos_reconnect(struct weft_comm *comm)
+{
+	struct weft_fifo *fifo;
+
+	LIST_FOREACH(fifo, &comm->fifos->all, all_link)
+		if (!fifo->connected && !fifo->busy)
+			start_connecting(fifo);
+}
+
 static uint64_t offer_tag(const struct weft_fifo *fifo)
 {
-	return weft_oob_tag(WEFT_OOB_FIFO_OFFER, (uint64_t)fifo->channel);
+	return weft_oob_tag(WEFT_OOB_FIFO_OFFER, (uint64_t)fifo->comm->fifos->generation << 16 |
+							 (uint64_t)fifo->channel);
 }
 
 /* A FIFO from CollNet has no writer to send its offer to. */

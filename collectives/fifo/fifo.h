@@ -28,8 +28,8 @@ union weft_fifo_offer {
 		int64_t fd;
 		uint64_t offset, secret;
 	} shm;
-	char handles[WEFT_OFFER_HANDLES][128]; /* a net plugin's, or a GPU runtime's */
-	char *gpu_address;                     /* between ranks of one process */
+	char handles[WEFT_OFFER_HANDLES]
+		    [128]; /* a net plugin's; a link in GPU memory uses the bytes as it likes */
 };
 
 /* How one sort of FIFO is connected and closed. Functions return 0 or a negative errno. */
@@ -46,6 +46,8 @@ struct weft_fifo_ops {
 	int (*connect)(struct weft_fifo *fifo);
 	/* A call has failed: never touch the application's buffers again. It may be NULL. */
 	void (*revoke_zcopy)(struct weft_fifo *fifo);
+	/* Free a connected end's rings, until it is connected anew. It may be NULL. */
+	void (*disconnect)(struct weft_fifo *fifo);
 	/* Free the end, however far it has been made. */
 	void (*close)(struct weft_fifo *fifo);
 };
@@ -59,7 +61,8 @@ struct weft_fifo {
 	bool is_collnet; /* The other end is CollNet, and no message has a header. */
 
 	bool connected;
-	bool busy; /* It is on its table's list of busy FIFOs. */
+	bool peer_has_begun; /* to connect its end, or has been asked to; see exec/gpu/connect.h */
+	bool busy;           /* It is on its table's list of busy FIFOs. */
 
 	struct weft_fifo_ring ring; /* all zeros in a WEFT_FIFO_GPU */
 	union {
@@ -89,6 +92,8 @@ struct weft_fifo_table {
 	/* The size of a slot in each channel group. The executor sets these once, during set-up. */
 	size_t slot_bytes[WEFT_CHAN_GROUPS];
 	struct weft_shm_table shm;
+	uint32_t generation; /* how often FIFOs have been disconnected; it tells their offers apart
+			      */
 	struct {
 		int remaining, total; /* FIFOs, since a time when none was connecting */
 		uint64_t since, reported_at;
@@ -109,6 +114,11 @@ struct weft_fifo *weft_fifo_get(struct weft_comm *comm, int channel, int peer, b
 /* Call weft_fifo_get() for every FIFO of a plan that runs on the group of first_channel. */
 void weft_fifos_get_for_plan(struct weft_comm *comm, const struct weft_plan *plan,
 			     int first_channel);
+
+/* Disconnect a FIFO if it can be, which one to CollNet cannot. No FIFO may be busy. */
+void weft_fifo_disconnect(struct weft_fifo *fifo);
+/* Start to connect those FIFOs again. Their peers must do the same. */
+void weft_fifos_reconnect(struct weft_comm *comm);
 
 /* A FIFO for which weft_fifo_get() has been called. */
 static inline struct weft_fifo *weft_fifo_at(const struct weft_fifo_table *table, int channel,

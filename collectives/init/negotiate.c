@@ -10,6 +10,7 @@
 #include "collectives/collnet/collnet.h"
 #include "collectives/comm/error.h"
 #include "collectives/exec/cpu/executor.h"
+#include "collectives/exec/exec.h"
 #include "collectives/init/setup.h"
 #include "collectives/tuning/tuning.h"
 #include "net/net.h"
@@ -75,7 +76,8 @@ static int propose(struct weft_comm *comm, struct weft_proposal *own, struct wef
 	return comm->gpu ? weft_gpu_propose(comm, &own->gpu) : 0;
 }
 
-static struct weft_graph_rules strictest_rules(const struct weft_proposal *all, int ranks)
+static struct weft_graph_rules strictest_rules(const struct weft_proposal *all, int ranks,
+					       bool can_relay)
 {
 	struct weft_graph_rules rules = { .cross_nic = WEFT_CROSS_NIC_FREELY,
 					  .max_routes = WEFT_MAX_ROUTES,
@@ -84,8 +86,6 @@ static struct weft_graph_rules strictest_rules(const struct weft_proposal *all, 
 					  .wire_speed = true };
 
 	for (const struct weft_proposal *one = all; one < all + ranks; one++) {
-		bool can_relay = one->gpu.peer_access != WEFT_PEER_ACCESS_NONE;
-
 		if (one->cross_nic == WEFT_CROSS_NIC_NEVER)
 			rules.cross_nic = WEFT_CROSS_NIC_NEVER;
 		else if (one->cross_nic != WEFT_CROSS_NIC_FREELY &&
@@ -112,20 +112,21 @@ static int check_tuning(struct weft_comm *comm, const struct weft_proposal *all)
 			return weft_comm_fail(
 				comm, -EPERM,
 				"ranks 0 and %d would choose differently; give all the same "
-				"WEFT_TUNING_TABLE, MSCCL_ALGO_DIR and NCCL_TUNER_PLUGIN, with the "
+				"NCCL_ALGO, WEFT_TUNING_TABLE, MSCCL_ALGO_DIR and "
+				"NCCL_TUNER_PLUGIN, with the "
 				"same files",
 				rank);
 	return 0;
 }
 
-static int compute_graph(struct weft_comm *comm, const struct weft_proposal *all)
+static int compute_graph(struct weft_comm *comm, const struct weft_proposal *all, bool can_relay)
 {
 	int ranks = comm->graph.ranks;
 	struct weft_rank_topo *rank_topos = calloc((unsigned)ranks, sizeof(*rank_topos));
 
 	for (int rank = 0; rank_topos && rank < ranks; rank++)
 		rank_topos[rank] = all[rank].topo;
-	if (!weft_graph_compute(&comm->graph, rank_topos, strictest_rules(all, ranks)))
+	if (!weft_graph_compute(&comm->graph, rank_topos, strictest_rules(all, ranks, can_relay)))
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory to lay out the ranks");
 	return 0;
 }
@@ -138,22 +139,35 @@ static bool all_want_collnet(const struct weft_proposal *all, int ranks)
 	return true;
 }
 
-static int configure_gpu(struct weft_comm *comm, const struct weft_proposal *all)
+/* *gpus gets the GPUs' part of all proposals, for free(). */
+static int find_reach(struct weft_comm *comm, const struct weft_proposal *all,
+		      const struct weft_topo *topo, struct weft_gpu_proposal **gpus,
+		      bool *all_reach)
 {
-	struct weft_gpu_proposal *proposals =
-		calloc((unsigned)comm->graph.ranks, sizeof(*proposals));
-
-	if (!proposals)
+	*gpus = calloc((unsigned)comm->graph.ranks, sizeof(**gpus));
+	if (!*gpus)
 		return weft_fail(ENOMEM, "cannot allocate a communicator");
 	for (int rank = 0; rank < comm->graph.ranks; rank++)
-		proposals[rank] = all[rank].gpu;
-	return weft_gpu_configure(comm, proposals);
+		(*gpus)[rank] = all[rank].gpu;
+	return weft_gpu_find_reach(comm, *gpus, topo, all_reach);
+}
+
+static int configure_gpu(struct weft_comm *comm, const struct weft_gpu_proposal *gpus)
+{
+	int err = weft_gpu_configure(comm, gpus);
+
+	for (int rank = 0; !err && rank < comm->graph.ranks; rank++)
+		if (gpus[rank].preconnects && comm->graph.ranks > 1)
+			return weft_exec_preconnect(comm);
+	return err;
 }
 
 int weft_comm_negotiate(struct weft_comm *comm)
 {
 	struct weft_proposal *all = calloc((size_t)comm->graph.ranks, sizeof(*all));
+	struct weft_gpu_proposal *gpus = NULL;
 	struct weft_topo *topo = NULL;
+	bool all_reach = false;
 	int err;
 
 	if (!all)
@@ -163,14 +177,16 @@ int weft_comm_negotiate(struct weft_comm *comm)
 		err = weft_comm_allgather(comm, all, sizeof(*all));
 	if (!err)
 		err = check_tuning(comm, all);
+	if (!err && comm->gpu)
+		err = find_reach(comm, all, topo, &gpus, &all_reach);
 	if (!err)
-		err = compute_graph(comm, all);
+		err = compute_graph(comm, all, all_reach);
 	if (!err && all_want_collnet(all, comm->graph.ranks))
 		err = weft_collnet_open(comm);
 	if (!err && topo)
 		err = weft_discover_clique(comm, all, topo);
-	if (!err && comm->gpu)
-		err = configure_gpu(comm, all);
+	if (!err && gpus)
+		err = configure_gpu(comm, gpus);
 	if (!err)
 		err = weft_comm_oob_wait_sent(comm);
 	if (!err) {
@@ -178,6 +194,7 @@ int weft_comm_negotiate(struct weft_comm *comm)
 		weft_comm_transition(&comm->lifecycle, WEFT_COMM_NEGOTIATED, NULL);
 	}
 	weft_topo_free(topo);
+	free(gpus);
 	free(all);
 	return err;
 }

@@ -41,6 +41,7 @@ enum weft_oob_type {
 	WEFT_OOB_ERROR,            /* a struct weft_error_msg */
 	WEFT_OOB_IPC_REQUEST,      /* asks a rank to map or unmap a registered GPU buffer */
 	WEFT_OOB_IPC_REPLY,        /* says where that rank has mapped the buffer */
+	WEFT_OOB_LINK_REQUEST,     /* asks a rank to make its end of a GPU's link */
 };
 
 #define WEFT_OOB_TYPE_SHIFT 56

@@ -185,6 +185,18 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	return choice;
 }
 
+struct weft_algo_choice weft_foresee_algorithm(struct weft_call *call)
+{
+	struct weft_selector *selector = call->comm->selector;
+	struct weft_tuner *tuner = selector->tuner;
+	struct weft_algo_choice choice;
+
+	selector->tuner = NULL;
+	choice = weft_select_algorithm(call, false);
+	selector->tuner = tuner;
+	return choice;
+}
+
 struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_workers)
 {
 	const struct weft_comm *comm = call->comm;

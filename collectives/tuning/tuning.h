@@ -32,6 +32,8 @@ void weft_selector_close(struct weft_selector *selector);
  * signature. zcopy_capable says that all ranks' buffers are thought to be in their heaps.
  */
 struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy_capable);
+/* The same for a call on a GPU that has not been made, and of which a tuner must not hear. */
+struct weft_algo_choice weft_foresee_algorithm(struct weft_call *call);
 /*
  * Make this rank's plan for a send, a receive, or a collective whose algorithm is selected. An
  * MSCCL schedule is folded onto at most max_workers workers. Returns NULL if there is no memory.

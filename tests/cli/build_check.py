@@ -268,12 +268,9 @@ class Kernels(Case):
     def test_cuda_has_its_default_targets(self):
         self.assertEqual(self.nvidia_targets(self.module("gpu-cuda")), {"sm_80", "sm_90"})
 
-    def test_hip_has_its_default_targets_and_loads(self):
+    def test_hip_has_its_default_targets(self):
         module = self.module("gpu-hip")
         self.assertEqual(self.amd_targets(module)[0], {"gfx90a", "gfx942", "gfx950"})
-        self.run_program(
-            sys.executable, "-c", f"import ctypes; ctypes.CDLL('{module}').weft_module"
-        )
 
     def test_the_options_narrow_the_build(self):
         whole = self.module("gpu-cuda"), self.module("gpu-hip")

@@ -33,7 +33,8 @@ endif()
 
 enable_language(CXX)
 set(folder ${CMAKE_CURRENT_BINARY_DIR}/simulated)
-add_library(sim-cudart SHARED ../sim/cuda_memory.c ../sim/cuda_streams.c ../sim/fibres.c ../sim/kernel.cpp)
+add_library(sim-cudart SHARED ../sim/cuda_devices.c ../sim/cuda_memory.c ../sim/cuda_streams.c ../sim/fibres.c
+  ../sim/kernel.cpp)
 target_include_directories(sim-cudart SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 # No sanitizer can follow the simulator's fibres, so the simulator is built without any.
 set_property(TARGET sim-cudart PROPERTY COMPILE_OPTIONS -Wall -Wextra $<$<BOOL:${WEFT_WERROR}>:-Werror>)
@@ -47,7 +48,9 @@ target_compile_options(sim-nvml PRIVATE -Wno-unused-parameter -Wno-missing-proto
 set_target_properties(sim-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${folder}/nvml)
 
-add_library(sim-gpu-module MODULE ${PROJECT_SOURCE_DIR}/device/runtime.c ${PROJECT_SOURCE_DIR}/device/nvml.c)
+set(module_sources context.c driver.c memory.c nvml.c runtime.c vmm.c)
+list(TRANSFORM module_sources PREPEND ${PROJECT_SOURCE_DIR}/device/)
+add_library(sim-gpu-module MODULE ${module_sources})
 target_link_libraries(sim-gpu-module PRIVATE weft-base sim-cudart)
 set_target_properties(sim-gpu-module PROPERTIES PREFIX "" OUTPUT_NAME gpu-cuda LIBRARY_OUTPUT_DIRECTORY ${folder}/weft)
 add_custom_command(OUTPUT ${folder}/libweft.so DEPENDS weft-library net-ib collnet
@@ -77,3 +80,4 @@ if(TARGET net-dpdk)
   add_dependencies(test-gpu-unpack-simulated net-dpdk)
 endif()
 set_tests_properties(gpu-simulated PROPERTIES COST 100) # among the longest, so it starts early
+add_subdirectory(../programs programs)

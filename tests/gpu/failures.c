@@ -118,8 +118,8 @@ Test(failures, a_receive_that_does_not_match_its_send_names_both)
 	OK_OR_WHY(ncclRecv(data + 8, 8, ncclInt32, 0, world.comms[1], gpu_stream(1)));
 	OK_OR_WHY(ncclGroupEnd());
 	cr_assert_eq(await_comm_error(world.comms[1], 1), ncclInvalidUsage);
-	check_error_has(world.comms[1], "Send(count 7, float)");
-	check_error_has(world.comms[1], "rank 1 Recv(count 8, int32)");
+	check_error_has(world.comms[1], "Send with 28 bytes");
+	check_error_has(world.comms[1], "rank 1 Recv with 32");
 	world_close(&world);
 }
 

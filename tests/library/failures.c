@@ -84,7 +84,7 @@ static void check_disagreement(void)
 
 DISAGREEMENT(the_count, "count 100,", "count 101,", WEFT_ALL_REDUCE, count, 101)
 DISAGREEMENT(the_count_by_far, "count 100,", "count 900000,", WEFT_ALL_REDUCE, count, 900000)
-DISAGREEMENT(the_type, "float", "int32", WEFT_ALL_GATHER, type, ncclInt32)
+DISAGREEMENT(the_type, "float", "int32", WEFT_REDUCE_SCATTER, type, ncclInt32)
 DISAGREEMENT(the_operator, "sum", "max", WEFT_REDUCE_SCATTER, op, ncclMax)
 DISAGREEMENT(the_operation, "AllReduce(", "Broadcast(", WEFT_ALL_REDUCE, collective, WEFT_BROADCAST)
 DISAGREEMENT(the_root_of_a_broadcast, "root 0", "root 3", WEFT_BROADCAST, root, 3)
@@ -117,8 +117,8 @@ Test(failures, a_receive_that_does_not_match_its_send_names_both)
 
 	world_open(&world, 2, SHARED);
 	each_rank(&world, send_and_receive_differently);
-	check_error_has(world.comms[1], "rank 0 called Send(count 7, float)");
-	check_error_has(world.comms[1], "rank 1 Recv(count 8, int32)");
+	check_error_has(world.comms[1], "rank 0 called Send with 28 bytes");
+	check_error_has(world.comms[1], "rank 1 Recv with 32");
 	world_close(&world);
 }
 

@@ -2,7 +2,6 @@
  * A stand-in for the CUDA runtime's streams, events and graphs. A stream is a thread, and a graph
  * is a list of operations.
  */
-#include <cuda_runtime_api.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -12,10 +11,12 @@
 
 #include "device/work.h"
 #include "tests/sim/fibres.h"
+#include "tests/sim/gpu.h"
 
 // NOLINTBEGIN(misc-unused-parameters): the signatures are CUDA's
 
 #define MAX_STREAMS 512
+#define MAX_QUEUED 1024 /* A call blocks while its stream has so many operations. */
 
 struct op {
 	struct op *next;
@@ -23,16 +24,20 @@ struct op {
 		KERNEL,
 		COPY,
 		RECORD,
-		WAIT
+		WAIT,
+		WAIT_VALUE,
+		HOST_CALL
 	} kind;
 	unsigned blocks;
-	void (*kernel)(const void *arguments);
+	const struct sim_kernel *kernel;
+	cudaHostFn_t host_call; /* whose argument is `to` */
 	void *to;
 	const void *from; /* NULL for zeros */
 	size_t bytes;
 	cudaEvent_t event;
-	unsigned long count; /* which recording of the event it makes or waits for */
-	struct weft_launch launch;
+	unsigned long count;  /* which recording of the event it makes or waits for, or the value */
+	unsigned long ticket; /* its place in the one hardware queue, from 1; or 0 */
+	_Alignas(16) char arguments[4096];
 };
 
 struct CUgraph_st {
@@ -50,16 +55,20 @@ struct CUstream_st {
 	struct op *first, **end;
 	pthread_cond_t changed;
 	cudaGraph_t graph;
+	unsigned queued;
 	bool started;
 };
-
-void weft_kernel_tiny(void);
-void weft_kernel_many(void);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct CUstream_st streams[MAX_STREAMS];
 static struct CUevent_st events[8 * MAX_STREAMS];
-static _Atomic unsigned stream_count = 1, event_count;
+static _Atomic unsigned stream_count = 1, event_count, resident_blocks;
+static _Atomic unsigned long tickets, tickets_begun;
+
+unsigned sim_gpu_resident_blocks(void)
+{
+	return resident_blocks;
+}
 
 /*
  * Most slots are never used in a test, so the pages inside the range are dropped, not written. Both
@@ -79,18 +88,35 @@ static void zero_memory(char *memory, size_t bytes)
 	}
 }
 
+static bool must_wait(const struct op *op)
+{
+	if (op->ticket > tickets_begun + 1)
+		return true;
+	if (op->kind == WAIT_VALUE)
+		return __atomic_load_n((const uint64_t *)op->from, __ATOMIC_ACQUIRE) < op->count;
+	return op->kind == WAIT && op->event->reached < op->count;
+}
+
+/* A kernel's event is recorded as the kernel begins. */
 static void run_op(const struct op *op)
 {
-	if (op->kind == KERNEL)
-		sim_run_grid(op->blocks, op->kernel, &op->launch);
-	else if (op->kind == COPY && op->from)
-		memcpy(op->to, op->from, op->bytes);
-	else if (op->kind == COPY)
-		zero_memory(op->to, op->bytes);
-	else if (op->kind == RECORD && op->event->reached < op->count)
-		op->event->reached = op->count;
-	while (op->kind == WAIT && op->event->reached < op->count)
+	while (must_wait(op))
 		usleep(50);
+	if (op->ticket)
+		tickets_begun++;
+	if (op->kind != WAIT && op->event && op->event->reached < op->count)
+		op->event->reached = op->count;
+	if (op->kind == KERNEL) {
+		resident_blocks += op->blocks;
+		sim_run_grid(op->blocks, op->kernel->run, op->arguments);
+		resident_blocks -= op->blocks;
+	} else if (op->kind == COPY && op->from) {
+		memcpy(op->to, op->from, op->bytes);
+	} else if (op->kind == COPY) {
+		zero_memory(op->to, op->bytes);
+	} else if (op->kind == HOST_CALL) {
+		op->host_call(op->to);
+	}
 }
 
 static void *run_stream(void *arg)
@@ -108,7 +134,7 @@ static void *run_stream(void *arg)
 		run_op(op);
 		pthread_mutex_lock(&lock);
 		stream->first = op->next;
-		if (!stream->first)
+		if (stream->queued-- == MAX_QUEUED || !stream->first)
 			pthread_cond_broadcast(&stream->changed);
 		free(op);
 	}
@@ -118,11 +144,13 @@ static void *run_stream(void *arg)
 /* The null stream is streams[0]. */
 static cudaStream_t resolve_stream(cudaStream_t stream)
 {
+	sim_current_gpu();
 	return stream ? stream : streams;
 }
 
 static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 {
+	const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
 	struct op *op = malloc(sizeof(*op));
 	pthread_t thread;
 
@@ -136,7 +164,11 @@ static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 		*stream->graph->end = op;
 		stream->graph->end = &op->next;
 	} else {
-		if (op->kind == RECORD)
+		while (stream->queued == MAX_QUEUED)
+			pthread_cond_wait(&stream->changed, &lock);
+		stream->queued++;
+		op->ticket = queues && !strcmp(queues, "1") ? ++tickets : 0;
+		if (op->event && op->kind != WAIT)
 			op->event->recorded++;
 		if (op->event)
 			op->count = op->event->recorded;
@@ -157,6 +189,7 @@ static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
 {
+	sim_current_gpu();
 	*pStream = &streams[stream_count++ % MAX_STREAMS];
 	return flags == cudaStreamNonBlocking && stream_count <= MAX_STREAMS
 		       ? cudaSuccess
@@ -189,6 +222,7 @@ cudaError_t cudaStreamQuery(cudaStream_t stream)
 
 cudaError_t cudaDeviceSynchronize(void)
 {
+	sim_current_gpu();
 	for (unsigned i = 0; i < stream_count; i++)
 		wait_until_idle(&streams[i]);
 	return cudaSuccess;
@@ -202,17 +236,38 @@ cudaError_t cudaStreamGetId(cudaStream_t hStream, unsigned long long *streamId)
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args)
 {
-	struct op op = { .kind = KERNEL, .blocks = config->gridDim.x, .kernel = sim_kernel_one };
+	struct op op = { .kind = KERNEL,
+			 .blocks = config->gridDim.x,
+			 .kernel = sim_find_kernel(func) };
 
-	if (func == (const void *)weft_kernel_many)
-		op.kernel = sim_kernel_many;
-	else if (func == (const void *)weft_kernel_tiny)
-		op.kernel = sim_kernel_tiny;
-	memcpy(&op.launch, args[0],
-	       op.kernel == sim_kernel_many ? sizeof(op.launch)
-					    : offsetof(struct weft_launch, works[1]));
-	return op.blocks && config->blockDim.x == WEFT_BLOCK_THREADS ? enqueue(config->stream, &op)
-								     : cudaErrorInvalidValue;
+	if (!op.kernel || !op.blocks || config->blockDim.x != WEFT_BLOCK_THREADS)
+		return cudaErrorInvalidValue;
+	memcpy(op.arguments, args[0], op.kernel->argument_bytes);
+#if CUDART_VERSION >= 12030
+	for (unsigned i = 0; i < config->numAttrs; i++) {
+		if (config->attrs[i].id != cudaLaunchAttributeLaunchCompletionEvent)
+			continue;
+		op.event = config->attrs[i].val.launchCompletionEvent.event;
+		op.event->graph = resolve_stream(config->stream)->graph;
+		if (op.event->graph)
+			op.event = NULL;
+	}
+#endif
+	return enqueue(config->stream, &op);
+}
+
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fn, void *userData)
+{
+	return enqueue(stream, &(struct op){ .kind = HOST_CALL, .host_call = fn, .to = userData });
+}
+
+CUresult cuStreamWaitValue64(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned flags)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the signature is CUDA's */
+	const struct op op = { .kind = WAIT_VALUE, .from = (const void *)addr, .count = value };
+
+	return flags != CU_STREAM_WAIT_VALUE_GEQ || enqueue(stream, &op) ? CUDA_ERROR_INVALID_VALUE
+									 : CUDA_SUCCESS;
 }
 
 /*
@@ -236,6 +291,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
 	unsigned number = event_count++;
 
+	sim_current_gpu();
 	*event = &events[number % (8 * MAX_STREAMS)];
 	return flags == cudaEventDisableTiming && number < 8 * MAX_STREAMS ? cudaSuccess
 									   : cudaErrorInvalidValue;
@@ -243,11 +299,13 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 
 cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
+	sim_current_gpu();
 	return event ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
+	sim_current_gpu();
 	return event->reached < event->recorded ? cudaErrorNotReady : cudaSuccess;
 }
 

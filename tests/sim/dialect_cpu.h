@@ -19,7 +19,7 @@ constexpr bool WHOLE_LINES = true;
 #define thread_number sim_thread_number
 #define block_number sim_block_number
 #define block_count sim_block_count
-#define relax sim_yield
+#define relax sim_relax
 
 inline bool block_any(bool value)
 {
@@ -56,6 +56,7 @@ template <class T> T load_uncached(const T *at)
 }
 
 #define load_flag load_uncached
+#define after_flag() ((void)0)
 #define wait_for_previous_kernel()
 #define allow_next_kernel()
 

@@ -17,6 +17,8 @@ struct barrier {
 struct sim_block {
 	struct barrier all, warps[SIM_THREADS / SIM_WARP];
 	void *shared;
+	unsigned
+		polling_barriers; /* How many of its next barriers may be part of a polling loop. */
 };
 
 /*
@@ -86,6 +88,12 @@ void sim_yield(void)
 		jump_to(grid.scheduler);
 }
 
+void sim_relax(void)
+{
+	grid.blocks[grid.current->block].polling_barriers = 2;
+	sim_yield();
+}
+
 bool sim_any(bool value, bool warp)
 {
 	struct fibre *self = grid.current;
@@ -98,7 +106,10 @@ bool sim_any(bool value, bool warp)
 	barrier->arrived++;
 	if (barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
 		*barrier = (struct barrier){ .round = barrier->round + 1, .result = barrier->any };
-		grid.moved |= !warp;
+		if (!warp && block->polling_barriers)
+			block->polling_barriers--;
+		else if (!warp)
+			grid.moved = true;
 	}
 	sim_yield();
 	self->waits_at = NULL;

@@ -22,13 +22,19 @@ unsigned sim_block_number(void);
 unsigned sim_block_count(void);
 void *sim_shared(size_t bytes);
 void sim_yield(void);
+/* Yield after a poll that found nothing. */
+void sim_relax(void);
 /* A barrier of the block or of the warp. Returns whether any of its threads passed true. */
 bool sim_any(bool value, bool warp);
 
-/* kernel.cpp */
-void sim_kernel_tiny(const void *arguments);
-void sim_kernel_one(const void *arguments);
-void sim_kernel_many(const void *arguments);
+struct sim_kernel {
+	const void *function;
+	void (*run)(const void *arguments);
+	size_t argument_bytes;
+};
+
+/* In kernel.cpp. Returns NULL for any function but one of Weft's kernels. */
+const struct sim_kernel *sim_find_kernel(const void *function);
 
 #ifdef __cplusplus
 }

@@ -2,17 +2,26 @@
 #define WEFT_DIALECT "tests/sim/dialect_cpu.h"
 #include "device/kernel.cu"
 
-void sim_kernel_one(const void *arguments)
+template <class LAUNCH, void (*KERNEL)(LAUNCH)> static void run(const void *arguments)
 {
-	weft_kernel_one(*(const launch_of<1> *)arguments);
+	KERNEL(*(const LAUNCH *)arguments);
 }
 
-void sim_kernel_tiny(const void *arguments)
-{
-	weft_kernel_tiny(*(const launch_of<1> *)arguments);
-}
+#define KERNEL(name, LAUNCH) { (const void *)(name), run<LAUNCH, name>, sizeof(LAUNCH) }
 
-void sim_kernel_many(const void *arguments)
+const struct sim_kernel *sim_find_kernel(const void *function)
 {
-	weft_kernel_many(*(const launch_of<WEFT_LAUNCH_WORKS> *)arguments);
+	static const sim_kernel kernels[] = {
+		KERNEL(weft_kernel_tiny, launch_of<1>),
+		KERNEL(weft_kernel_one, launch_of<1>),
+		KERNEL(weft_kernel_many, launch_of<WEFT_LAUNCH_WORKS>),
+		KERNEL(weft_kernel_p2p_few, p2p_launch_of<WEFT_FEW_MESSAGES>),
+		KERNEL(weft_kernel_p2p_many, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),
+		KERNEL(weft_kernel_store, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),
+	};
+
+	for (const sim_kernel &kernel : kernels)
+		if (kernel.function == function)
+			return &kernel;
+	return nullptr;
 }

@@ -6,12 +6,15 @@
 #define WEFT_COLLECTIVES_EXEC_GPU_EXECUTOR_H
 
 #include "collectives/comm/comm.h"
-#include "device/runtime.h"
+#include "collectives/exec/gpu/share.h"
+#include "collectives/topo/topo.h"
 
 /* What a rank tells all others of its GPU during set-up. It goes on the wire as it is. */
 struct weft_gpu_proposal {
-	uint8_t peer_access; /* the worst that it has to the other GPUs of its host */
-	uint16_t blocks;     /* that its kernels can have */
+	uint32_t local_ranks;        /* of its host */
+	uint16_t blocks;             /* that its kernels can have */
+	uint8_t preconnects;         /* It has NCCL_RUNTIME_CONNECT=0. */
+	struct weft_gpu_share trial; /* for the other processes of its host to map */
 };
 
 /* Give the runtime and the thread's current GPU, or NULL and 0 if communicators use host memory. */
@@ -22,21 +25,31 @@ int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime
 /* Returns NULL for a communicator on host memory. */
 const struct weft_gpu_runtime *weft_gpu_runtime(const struct weft_comm *comm);
 
-/*
- * The set-up thread calls weft_gpu_describe(), weft_gpu_propose() and weft_gpu_configure() in turn.
- */
+/* The set-up thread calls the next five functions in turn. */
 void weft_gpu_describe(const struct weft_comm *comm, struct weft_peer *self);
 int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own);
-/* This takes over the array, which is from malloc() and has all ranks' proposals. */
-int weft_gpu_configure(struct weft_comm *comm, struct weft_gpu_proposal *proposals);
+/*
+ * Find with the other ranks which GPUs use each other's memory. *all_reach says whether all of each
+ * host do. topo may be NULL for a single rank.
+ */
+int weft_gpu_find_reach(struct weft_comm *comm, const struct weft_gpu_proposal *all,
+			const struct weft_topo *topo, bool *all_reach);
+int weft_gpu_configure(struct weft_comm *comm, const struct weft_gpu_proposal *all);
+/* This is only for NCCL_RUNTIME_CONNECT=0. It needs the run lock, and waits for all ranks. */
+int weft_gpu_preconnect(struct weft_comm *comm);
 
 /*
  * Put the calls on their streams. This waits only for their links to connect. comms lists their
- * communicators, whose run locks the caller holds.
+ * communicators in the order of their ids, and the caller holds their run locks.
  */
 int weft_gpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms);
 
-/* Any thread may register or deregister. Both wait a little for the other ranks of the host. */
+/* Suspend or resume, as exec/exec.h describes. It needs the run lock. */
+int weft_gpu_set_suspended(struct weft_comm *comm, bool suspended);
+/* Count the bytes of GPU memory. Any thread may. */
+void weft_gpu_count_memory(const struct weft_comm *comm, uint64_t *in_links, uint64_t *other);
+
+/* Any thread may register or deregister. Registering waits a little for the host's other ranks. */
 void weft_gpu_ipc_register(struct weft_comm *comm, const void *memory, size_t bytes);
 void weft_gpu_ipc_deregister(struct weft_comm *comm, const void *memory, size_t bytes);
 
@@ -46,7 +59,7 @@ void weft_gpu_wait_for_fault_report(struct weft_comm *comm);
  * Wait for the kernels that have been launched. Returns whether the communicator stopped meanwhile.
  */
 bool weft_gpu_await_kernels(struct weft_comm *comm);
-/* End the proxy thread and the weft-map threads. Call this before the FIFOs are closed. */
+/* End the communicator's own threads. Call this before the FIFOs are closed. */
 void weft_gpu_stop_threads(struct weft_comm *comm);
 /* Free the executor. Call this after the FIFOs are closed. */
 void weft_gpu_close(struct weft_comm *comm);

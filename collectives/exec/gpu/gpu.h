@@ -2,25 +2,28 @@
 #ifndef WEFT_COLLECTIVES_EXEC_GPU_GPU_H
 #define WEFT_COLLECTIVES_EXEC_GPU_GPU_H
 
+#include "collectives/exec/gpu/connect.h"
 #include "collectives/exec/gpu/executor.h"
 #include "collectives/exec/gpu/ipc_reg.h"
 #include "collectives/exec/gpu/launch.h"
 #include "collectives/exec/gpu/memory.h"
+#include "collectives/exec/gpu/order.h"
 #include "collectives/exec/gpu/program.h"
 #include "collectives/exec/gpu/proxy.h"
+#include "collectives/exec/gpu/reach.h"
 #include "collectives/fifo/fifo.h"
 
 struct weft_gpu_executor {
 	/* open.c writes these fields before the communicator is ready. They are then constant. */
 	const struct weft_gpu_runtime *runtime;
 	struct weft_gpu_info info;
-	struct weft_gpu_proposal *proposals; /* by rank */
-	int blocks;                          /* of a kernel; the fewest of any rank */
-	enum weft_peer_access peer_access;   /* the worst of any rank */
-	bool uses_network;                   /* Some link of some rank may. */
-	int rings[WEFT_CHAN_GROUPS];         /* of each link, by channel group */
+	struct weft_gpu_reach reach;
+	int blocks;                  /* of a kernel; the fewest of any rank */
+	bool has_c2c;                /* to its CPU, as on Grace */
+	bool uses_network;           /* Some link of some rank may. */
+	int rings[WEFT_CHAN_GROUPS]; /* of each link, by channel group */
 	/*
-	 * What kernels and the host tell each other. It is NULL until the executor is configured.
+	 * What kernels and the host tell each other. It is NULL until the rank has proposed.
 	 */
 	struct weft_kernel_status *_Atomic status;
 	struct weft_launch_hdr launch_hdr; /* with which every launch starts */
@@ -31,7 +34,10 @@ struct weft_gpu_executor {
 
 	struct weft_gpu_memory memory;
 	struct weft_programs programs;
-	struct weft_launch_order launches;
+	struct weft_launch_order order;
+	struct weft_launch_builder builder;
+	struct weft_p2p_state p2p;
+	struct weft_connector connector;
 	struct weft_ipc_regs ipc;
 	struct weft_proxy proxy;
 };
@@ -70,7 +76,7 @@ static inline uint64_t weft_gpu_finished(const struct weft_gpu_executor *gpu)
 /* Whether a launch has yet to end. The replays of CUDA graphs do not count. */
 static inline bool weft_gpu_is_busy(const struct weft_gpu_executor *gpu)
 {
-	return weft_gpu_finished(gpu) != atomic_load(&gpu->launches.serial);
+	return weft_gpu_finished(gpu) != atomic_load(&gpu->order.serial);
 }
 
 #endif

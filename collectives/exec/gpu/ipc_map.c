@@ -14,7 +14,7 @@ struct weft_ipc_mapping {
 	struct weft_comm *comm;
 	struct weft_ipc_request request;
 	int rank; /* that owns the buffer */
-	void *base;
+	struct weft_gpu_import import;
 };
 
 /* This takes over the request. Returns where the buffer is mapped, or 0. */
@@ -23,11 +23,12 @@ static uint64_t map_buffer(struct weft_ipc_mapping *mapping)
 	struct weft_gpu_executor *gpu = mapping->comm->gpu;
 	uint64_t address;
 
-	if (gpu->runtime->import_memory(mapping->request.handle, &mapping->base)) {
+	if (weft_gpu_import(mapping->comm, mapping->rank, &mapping->request.share,
+			    WEFT_IPC_MAP_TIMEOUT_NS, &mapping->import)) {
 		free(mapping);
 		return 0;
 	}
-	address = (uintptr_t)mapping->base + mapping->request.offset;
+	address = (uintptr_t)mapping->import.memory;
 	pthread_mutex_lock(&gpu->ipc.mappings_lock);
 	mapping->next = gpu->ipc.mappings;
 	gpu->ipc.mappings = mapping;
@@ -46,8 +47,8 @@ static void unmap_buffer(struct weft_gpu_executor *gpu, int rank, uint64_t seria
 	if (mapping)
 		*link = mapping->next;
 	pthread_mutex_unlock(&gpu->ipc.mappings_lock);
-	if (mapping)
-		gpu->runtime->close_import(mapping->base);
+	if (mapping && mapping->import.mapping)
+		gpu->runtime->release(mapping->import.mapping);
 	free(mapping);
 }
 
@@ -56,21 +57,21 @@ static void *serve_request(void *arg)
 	struct weft_ipc_mapping *asked = arg;
 	struct weft_comm *comm = asked->comm;
 	struct weft_gpu_executor *gpu = comm->gpu;
-	uint64_t tag = weft_ipc_reply_tag(&asked->request), address = 0;
+	uint64_t tag = weft_ipc_reply_tag(&asked->request);
 	int rank = asked->rank;
 	struct weft_gpu_guard guard;
 
-	if (gpu->runtime->enter(comm->options.device, &guard)) {
-		free(asked);
-	} else if (asked->request.maps) {
-		address = map_buffer(asked);
-		gpu->runtime->leave(&guard);
-	} else {
+	if (!asked->request.maps) {
 		unmap_buffer(gpu, rank, asked->request.serial);
-		gpu->runtime->leave(&guard);
 		free(asked);
+	} else if (gpu->runtime->enter(comm->options.device, &guard)) {
+		free(asked);
+	} else {
+		uint64_t address = map_buffer(asked);
+
+		gpu->runtime->leave(&guard);
+		weft_comm_oob_send(comm, rank, tag, &address, sizeof(address));
 	}
-	weft_comm_oob_send(comm, rank, tag, &address, sizeof(address));
 	atomic_fetch_sub(&gpu->ipc.map_threads, 1);
 	return NULL;
 }
@@ -115,7 +116,7 @@ void weft_ipc_close_mappings(struct weft_comm *comm)
 	for (struct weft_ipc_mapping *mapping = comm->gpu->ipc.mappings, *next; mapping;
 	     mapping = next) {
 		next = mapping->next;
-		weft_gpu_adopt_import(comm, mapping->base);
+		weft_gpu_adopt_import(comm, mapping->import.mapping);
 		free(mapping);
 	}
 }

@@ -6,10 +6,6 @@
 #include "collectives/comm/mutex.h"
 #include "collectives/exec/gpu/link.h"
 
-#define MAP_TIMEOUT_NS (2 * WEFT_SEC)
-/* The other rank's unmapping may wait for a kernel that waits for this rank's next call. */
-#define UNMAP_TIMEOUT_NS (20 * WEFT_MSEC)
-
 void weft_ipc_regs_init(struct weft_ipc_regs *ipc)
 {
 	pthread_mutex_init(&ipc->change_lock, NULL);
@@ -58,21 +54,26 @@ static unsigned take_replies(struct weft_comm *comm, unsigned local_ranks, uint6
 	return local_ranks;
 }
 
-/* Send the request to each local rank of the mask, and wait at most timeout_ns for the replies. */
-static void ask_local_ranks(struct weft_comm *comm, unsigned local_ranks,
-			    const struct weft_ipc_request *request, uint64_t timeout_ns,
-			    struct weft_ipc_reg *reg)
+static void send_to_local_ranks(struct weft_comm *comm, unsigned local_ranks,
+				const struct weft_ipc_request *request)
 {
-	struct weft_ipc_regs *ipc = &comm->gpu->ipc;
-	uint64_t tag = weft_ipc_reply_tag(request), deadline = weft_now() + timeout_ns;
-
-	WEFT_ASSERT(weft_mutex_is_held(&ipc->change_lock));
-	atomic_store(&ipc->awaited_tag, tag);
 	for (int local = 0; local < WEFT_IPC_LOCAL_RANKS; local++)
 		if (local_ranks & WEFT_BIT(local))
 			weft_comm_oob_send(comm, rank_of_local(comm, local),
 					   weft_oob_tag(WEFT_OOB_IPC_REQUEST, 0), request,
 					   sizeof(*request));
+}
+
+/* Have each local rank of the mask map a buffer, and wait a while for the replies. */
+static void ask_local_ranks(struct weft_comm *comm, unsigned local_ranks,
+			    const struct weft_ipc_request *request, struct weft_ipc_reg *reg)
+{
+	struct weft_ipc_regs *ipc = &comm->gpu->ipc;
+	uint64_t tag = weft_ipc_reply_tag(request), deadline = weft_now() + WEFT_IPC_MAP_TIMEOUT_NS;
+
+	WEFT_ASSERT(weft_mutex_is_held(&ipc->change_lock));
+	atomic_store(&ipc->awaited_tag, tag);
+	send_to_local_ranks(comm, local_ranks, request);
 	while (local_ranks) {
 		bool giving_up = weft_now() >= deadline || weft_comm_error(comm);
 
@@ -102,14 +103,11 @@ static void share_buffer(struct weft_comm *comm, struct weft_ipc_entry *entry,
 	for (int local = 0; local < WEFT_IPC_LOCAL_RANKS; local++) {
 		int rank = rank_of_local(comm, local);
 
-		if (rank < 0 || !weft_link_needs_ipc_reg(comm, rank))
-			continue;
-		if (weft_comm_shares_process(comm, rank))
-			reg.mapped_at[local] = reg.start;
-		else
+		if (rank >= 0 && weft_link_needs_ipc_reg(comm, rank))
 			entry->asked |= WEFT_BIT(local);
 	}
-	ask_local_ranks(comm, entry->asked, request, MAP_TIMEOUT_NS, &reg);
+	ask_local_ranks(comm, entry->asked, request, &reg);
+	weft_fd_withdraw(&request->share.ticket);
 	for (int local = 0; local < WEFT_IPC_LOCAL_RANKS; local++)
 		if (reg.mapped_at[local])
 			readers++;
@@ -141,7 +139,7 @@ void weft_gpu_ipc_register(struct weft_comm *comm, const void *memory, size_t by
 		return;
 	pthread_mutex_lock(&ipc->change_lock);
 	index = find_free_entry(ipc);
-	if (index && runtime->export_buffer(memory, bytes, request.handle, &request.offset)) {
+	if (index && !weft_gpu_share(comm, memory, bytes, WEFT_IPC_LOCAL_RANKS, &request.share)) {
 		request.serial = ++ipc->serial;
 		weft_lock_acquire(&ipc->lookup_lock);
 		ipc->entries[index] = (struct weft_ipc_entry){ .memory = memory,
@@ -152,8 +150,8 @@ void weft_gpu_ipc_register(struct weft_comm *comm, const void *memory, size_t by
 		share_buffer(comm, &ipc->entries[index], &request);
 	} else {
 		weft_info(WEFT_LOG_REG,
-			  "rank %d: the %zu bytes at %p will be copied, since they cannot be "
-			  "shared or %d buffers are",
+			  "rank %d: the %zu bytes at %p will be copied, since they are not "
+			  "from ncclMemAlloc, or %d buffers are shared already",
 			  comm->rank, bytes, memory, WEFT_IPC_REGS - 1);
 	}
 	pthread_mutex_unlock(&ipc->change_lock);
@@ -164,15 +162,13 @@ void weft_gpu_ipc_register(struct weft_comm *comm, const void *memory, size_t by
  * Have the other ranks unmap a deregistered buffer, if none can still be reading it. A kernel ends
  * only when its zcopy messages have been read, unless the communicator has stopped.
  */
-static void retire_if_unused(struct weft_comm *comm, struct weft_ipc_entry *entry,
-			     uint64_t timeout_ns)
+static void retire_if_unused(struct weft_comm *comm, struct weft_ipc_entry *entry)
 {
 	const struct weft_ipc_request request = { .serial = entry->serial, .maps = 0 };
-	struct weft_ipc_reg ignored;
 
 	if (weft_gpu_finished(comm->gpu) < entry->last_launch || weft_comm_error(comm))
 		return;
-	ask_local_ranks(comm, entry->asked, &request, timeout_ns, &ignored);
+	send_to_local_ranks(comm, entry->asked, &request);
 	entry->serial = 0;
 }
 
@@ -195,14 +191,14 @@ void weft_gpu_ipc_deregister(struct weft_comm *comm, const void *memory, size_t 
 		entry->bytes = 0;
 		weft_lock_release(&ipc->lookup_lock);
 		gpu->runtime->upload(gpu_entry(gpu, entry), NULL, sizeof(struct weft_ipc_reg));
-		entry->last_launch = atomic_load(&gpu->launches.serial);
-		retire_if_unused(comm, entry, UNMAP_TIMEOUT_NS);
+		entry->last_launch = atomic_load(&gpu->order.serial);
+		retire_if_unused(comm, entry);
 	}
 	pthread_mutex_unlock(&ipc->change_lock);
 	gpu->runtime->leave(&guard);
 }
 
-/* The proxy thread calls this, and so it waits neither for the lock nor for replies. */
+/* The proxy thread calls this, and so it does not wait for the lock. */
 void weft_ipc_regs_retire(struct weft_comm *comm)
 {
 	struct weft_ipc_regs *ipc = &comm->gpu->ipc;
@@ -211,7 +207,7 @@ void weft_ipc_regs_retire(struct weft_comm *comm)
 		return;
 	for (unsigned index = 1; index <= ipc->highest; index++)
 		if (ipc->entries[index].serial && !ipc->entries[index].memory)
-			retire_if_unused(comm, &ipc->entries[index], 0);
+			retire_if_unused(comm, &ipc->entries[index]);
 	pthread_mutex_unlock(&ipc->change_lock);
 }
 

@@ -1,5 +1,7 @@
 /*
  * IPC registrations: registered GPU buffers that the other ranks of a host read without a copy.
+ * Only memory from ncclMemAlloc is shared, since that stays valid for a rank that maps it, however
+ * soon its owner frees it.
  *
  * Registering asks each of those ranks to map the buffer, and writes the addresses at which they
  * see it into a table in GPU memory, where kernels look them up. A rank that cannot map the buffer,
@@ -10,8 +12,9 @@
 
 #include <pthread.h>
 
-#include "collectives/comm/comm.h"
-#include "device/work.h"
+#include "collectives/exec/gpu/share.h"
+
+#define WEFT_IPC_MAP_TIMEOUT_NS (2 * WEFT_SEC)
 
 /*
  * The host's side of one entry of the kernels' table. It is free while its serial is 0. One with a
@@ -48,17 +51,17 @@ struct weft_ipc_regs {
 	_Atomic bool closing; /* No more weft-map threads may start. */
 };
 
-/* The body of a WEFT_OOB_IPC_REQUEST. The reply is a uint64_t: where the buffer is mapped, or 0. */
+/* The body of a WEFT_OOB_IPC_REQUEST. A request to map is answered with the uint64_t address, or 0.
+ */
 struct weft_ipc_request {
 	uint64_t serial; /* of the registration */
-	uint64_t offset; /* of the buffer in its allocation */
 	uint64_t maps;   /* 1 to map, and 0 to unmap */
-	char handle[WEFT_IPC_BYTES];
+	struct weft_gpu_share share;
 };
 
 static inline uint64_t weft_ipc_reply_tag(const struct weft_ipc_request *request)
 {
-	return weft_oob_tag(WEFT_OOB_IPC_REPLY, request->serial * 2 + (request->maps ? 0 : 1));
+	return weft_oob_tag(WEFT_OOB_IPC_REPLY, request->serial);
 }
 
 void weft_ipc_regs_init(struct weft_ipc_regs *ipc);
@@ -69,7 +72,7 @@ uint16_t weft_ipc_reg_find(struct weft_ipc_regs *ipc, const void *memory);
 /* Have the other ranks unmap what was deregistered under running kernels, if those have ended. */
 void weft_ipc_regs_retire(struct weft_comm *comm);
 
-/* The executor's on_ipc_msg(). */
+/* The executor's on_msg(), for a request or a reply. */
 bool weft_ipc_on_msg(struct weft_comm *comm, const struct weft_oob_msg *msg);
 /* Wait for the weft-map threads, and start no more. */
 void weft_ipc_stop_mapping(struct weft_ipc_regs *ipc);

@@ -1,26 +1,29 @@
-/* What keeps a communicator's launches in order, whatever their streams. */
+/* Packing a group's calls into launches. */
 #ifndef WEFT_COLLECTIVES_EXEC_GPU_LAUNCH_H
 #define WEFT_COLLECTIVES_EXEC_GPU_LAUNCH_H
 
-#include <stdatomic.h>
-
+#include "collectives/comm/comm.h"
 #include "device/runtime.h"
 
-/*
- * The running thread writes this part, under the run lock. Any thread may read the atomic fields.
- */
-struct weft_launch_order {
-	_Atomic uint64_t serial;    /* of the latest launch that was not captured */
-	_Atomic bool ever_captured; /* A CUDA graph may replay one of its launches at any time. */
-	struct weft_stream_state last_stream, last_captured_stream;
-	void *join_event;    /* orders a group's other streams with its first */
-	void *capture_event; /* follows the latest launch inside a capture */
-	void *replay_event; /* follows the latest launch or replay, once there has been a capture */
+/* The launch that is being filled. Only the running thread uses this part, under the run lock. */
+struct weft_launch_builder {
+	size_t next_call;   /* the index in the group of the next one to look at */
+	size_t p2p_calls;   /* the communicator's sends and receives among those before it */
+	bool has_launched;  /* since the communicator's last turn */
+	unsigned blocks;    /* that its works need */
+	unsigned next_ring; /* for the next collective */
+	void *begun_event;
+	struct weft_launch launch;
 };
 
-/* Create the events, with the GPU current. */
-int weft_launch_order_open(struct weft_launch_order *order, const struct weft_gpu_runtime *runtime);
-void weft_launch_order_close(struct weft_launch_order *order,
-			     const struct weft_gpu_runtime *runtime);
+/* What p2p.c keeps between groups. Only the running thread uses this part, under the run lock. */
+struct weft_p2p_state {
+	uint64_t groups;                /* that have had sends or receives */
+	struct weft_p2p_message *table; /* in GPU memory */
+	size_t table_capacity;
+};
+
+/* Launch the communicator's sends and receives, of which there are so many among the calls. */
+int weft_p2p_launch(struct weft_comm *comm, struct weft_call *calls, size_t p2p_calls);
 
 #endif

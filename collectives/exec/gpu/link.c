@@ -9,10 +9,12 @@
 int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
 {
 	struct weft_comm *comm = fifo->comm;
-	struct weft_link *link = calloc(1, sizeof(*link) + (size_t)conns * sizeof(*link->conns));
 	size_t rings = (size_t)weft_link_ring_count(fifo);
+	struct weft_link *link = fifo->link;
 
 	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	if (!link)
+		link = calloc(1, sizeof(*link) + (size_t)conns * sizeof(*link->conns));
 	if (!link)
 		return -ENOMEM;
 	fifo->link = link;
@@ -22,7 +24,11 @@ int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
 				    (size_t)getpagesize());
 	if (flags & WEFT_LINK_ZCOPY)
 		comm->gpu->has_zcopy_links = true;
-	return weft_gpu_alloc_small(comm, rings * sizeof(*link->counts), (void **)&link->counts);
+	if (link->counts)
+		return comm->gpu->runtime->upload(link->counts, NULL,
+						  rings * sizeof(*link->counts));
+	return weft_gpu_alloc_small(comm, WEFT_POOL_CACHED, rings * sizeof(*link->counts),
+				    (void **)&link->counts);
 }
 
 void weft_link_destroy(struct weft_fifo *fifo)
@@ -32,14 +38,9 @@ void weft_link_destroy(struct weft_fifo *fifo)
 	free(fifo->link);
 }
 
-/* The peer access that both this rank and the given one have. */
 static enum weft_peer_access peer_access_with(const struct weft_comm *comm, int rank)
 {
-	const struct weft_gpu_proposal *proposals = comm->gpu->proposals;
-
-	if (!weft_comm_shares_host(comm, rank))
-		return WEFT_PEER_ACCESS_NONE;
-	return WEFT_MIN(proposals[rank].peer_access, proposals[comm->rank].peer_access);
+	return comm->gpu->reach.with_rank[rank];
 }
 
 static bool shares_gpu(const struct weft_comm *comm, int rank)
@@ -83,44 +84,75 @@ static unsigned p2p_link_flags(const struct weft_fifo *fifo)
 			flags |= WEFT_LINK_ZCOPY;
 		return flags;
 	}
-	if (uses_ll128(fifo) && comm->gpu->peer_access != WEFT_PEER_ACCESS_WHOLE_LINES)
+	if (uses_ll128(fifo) && comm->gpu->reach.worst != WEFT_PEER_ACCESS_WHOLE_LINES)
 		flags |= WEFT_LINK_MEMORY_FENCE;
 	return flags | WEFT_LINK_REMOTE;
 }
 
+static_assert(sizeof(struct weft_gpu_share) <= sizeof(union weft_fifo_offer), "an offer holds one");
+
 static int p2p_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
 {
 	struct weft_comm *comm = fifo->comm;
+	struct weft_gpu_share share;
 	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
 
 	if (!err)
-		err = weft_gpu_alloc(comm, fifo->link->bytes, (void **)&fifo->link->rings);
+		err = weft_gpu_alloc_rings(comm, fifo->link->bytes, true,
+					   (void **)&fifo->link->rings);
+	if (!err)
+		err = weft_gpu_share(comm, fifo->link->rings, fifo->link->bytes, 1, &share);
 	if (err)
 		return err;
-	if (!weft_comm_shares_process(comm, fifo->peer))
-		return comm->gpu->runtime->export_memory(fifo->link->rings, offer->handles[0]);
-	offer->gpu_address = fifo->link->rings;
+	fifo->link->ticket = share.ticket;
+	memcpy(offer, &share, sizeof(share));
 	return 0;
 }
 
 static int p2p_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *offer)
 {
-	struct weft_comm *comm = fifo->comm;
-	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+	(void)offer;
+	return weft_link_create(fifo, p2p_link_flags(fifo), 0);
+}
 
-	if (err)
-		return err;
-	if (weft_comm_shares_process(comm, fifo->peer)) {
-		fifo->link->rings = offer->gpu_address;
+static int p2p_connect(struct weft_fifo *fifo)
+{
+	struct weft_link *link = fifo->link;
+	struct weft_gpu_import import;
+	struct weft_gpu_share share;
+	int err;
+
+	if (!fifo->is_writer)
 		return 0;
+	memcpy(&share, fifo->offer, sizeof(share));
+	err = weft_gpu_try_import(fifo->comm, fifo->peer, &share, &link->fetch, &import);
+	if (err == -EAGAIN)
+		return err;
+	if (err == -ENOTCONN)
+		return weft_refuse(ENOTCONN, "it has exited, or has destroyed its communicator");
+	if (err == -ENOEXEC)
+		return weft_refuse(ENOEXEC, "its GPU memory cannot be mapped. If it has not "
+					    "exited, NCCL_P2P_DISABLE=1 does without");
+	if (err)
+		return weft_fail(-err, "its GPU memory cannot be fetched");
+	link->rings = import.memory;
+	link->mapping = import.mapping;
+	return weft_gpu_adopt_import(fifo->comm, import.mapping);
+}
+
+static void p2p_disconnect(struct weft_fifo *fifo)
+{
+	weft_fd_withdraw(&fifo->link->ticket);
+	weft_gpu_free(fifo->comm, fifo->is_writer ? fifo->link->mapping : fifo->link->rings);
+}
+
+static void p2p_close(struct weft_fifo *fifo)
+{
+	if (fifo->link) {
+		weft_fd_withdraw(&fifo->link->ticket);
+		weft_fd_fetch_cancel(&fifo->link->fetch);
 	}
-	if (comm->gpu->runtime->import_memory(offer->handles[0], (void **)&fifo->link->rings))
-		return weft_comm_fail(
-			comm, -ENOEXEC,
-			"cannot open the GPU memory of rank %d. If it has not exited, "
-			"NCCL_P2P_DISABLE=1 does without",
-			fifo->peer);
-	return weft_gpu_adopt_import(comm, fifo->link->rings);
+	weft_link_destroy(fifo);
 }
 
 static const char *p2p_transport_name(const struct weft_fifo *fifo)
@@ -135,7 +167,9 @@ static const struct weft_fifo_ops p2p_link_ops = {
 	.transport_name = p2p_transport_name,
 	.make_offer = p2p_make_offer,
 	.accept_offer = p2p_accept_offer,
-	.close = weft_link_destroy,
+	.connect = p2p_connect,
+	.disconnect = p2p_disconnect,
+	.close = p2p_close,
 };
 
 static int create_shm_link(struct weft_fifo *fifo)

@@ -31,6 +31,13 @@ struct weft_link {
 	char *rings;                    /* as the GPU sees them */
 	struct weft_ring_count *counts; /* by ring, in GPU memory */
 	struct weft_program p2p_program;
+	uint64_t p2p_group; /* the last that had a send or a receive on it; see p2p.c */
+	uint32_t p2p_tail;  /* the index of that group's last message on it */
+
+	/* Only a link in the reader's GPU memory has these fields. */
+	struct weft_fd_ticket ticket; /* the reader's */
+	struct weft_fd_fetch fetch;   /* the writer's */
+	void *mapping;                /* the writer's, or NULL */
 
 	/* Only a network link has these fields. */
 	char *host_rings; /* `rings` as the proxy thread sees them */
@@ -52,7 +59,10 @@ extern const struct weft_fifo_ops weft_net_link_ops;
 
 /* The executor's choose_fifo_ops(). */
 const struct weft_fifo_ops *weft_link_choose_ops(const struct weft_fifo *fifo);
-/* Give the FIFO its link, which has no rings yet, with so many network connections. */
+/*
+ * Give the FIFO its link, which has no rings yet, with so many network connections. After a
+ * suspension it has its link already, and that starts afresh.
+ */
 int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns);
 /* Free the FIFO's link, if it has one. The link's rings stay with the communicator's memory. */
 void weft_link_destroy(struct weft_fifo *fifo);

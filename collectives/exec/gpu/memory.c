@@ -1,163 +1,193 @@
-/* Keeping track of what the GPU's runtime must be told to free. */
-#include <pthread.h>
+/* Allocating a communicator's memory, and keeping track of it. */
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "collectives/exec/gpu/gpu.h"
 
-#define POOL_BYTES (256 * WEFT_KIB)
+#define GPU_PAGE_BYTES (2 * WEFT_MIB) /* A GPU's allocations take whole pages of this size. */
+#define PINNED_POOL_BYTES (64 * WEFT_KIB)
 #define POOL_ALIGNMENT 128
 
-struct weft_gpu_alloc {
-	enum {
-		ALLOC_ON_GPU,
-		ALLOC_ON_HOST,
-		ALLOC_IMPORTED
-	} kind;
-	int device;
-	void *memory;
-	size_t bytes; /* of host memory */
-	struct weft_gpu_alloc *next;
-};
-
-/* The lock guards the other two variables, which belong to the whole process. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct weft_gpu_alloc *deferred; /* of communicators that have been destroyed */
-static unsigned communicators;
-
-static void free_memory(const struct weft_gpu_runtime *runtime, const struct weft_gpu_alloc *alloc)
+/* Returns a record of memory that is yet to be had, or that of spare memory of the same sort. */
+static struct weft_gpu_alloc *new_record(const struct weft_comm *comm, struct weft_gpu_alloc wanted)
 {
-	struct weft_gpu_guard guard;
+	struct weft_gpu_alloc *alloc;
 
-	if (runtime->enter(alloc->device, &guard))
-		return;
-	if (alloc->kind == ALLOC_ON_GPU) {
-		runtime->release(alloc->memory);
-	} else if (alloc->kind == ALLOC_IMPORTED) {
-		runtime->close_import(alloc->memory);
-	} else {
-		runtime->host_unregister(alloc->memory);
-		munmap(alloc->memory, alloc->bytes);
-	}
-	runtime->leave(&guard);
+	wanted.device = comm->options.device;
+	wanted.release_waits = wanted.is_on_host || comm->gpu->info.release_waits;
+	alloc = weft_gpu_take_spare(comm->gpu->runtime, &wanted);
+	if (!alloc && (alloc = malloc(sizeof(*alloc))))
+		*alloc = wanted;
+	if (!alloc)
+		weft_fail(ENOMEM, "cannot record GPU memory");
+	return alloc;
 }
 
-/* On failure the memory has been freed. */
-static int track(struct weft_comm *comm, struct weft_gpu_alloc alloc)
+static int keep_record(struct weft_comm *comm, struct weft_gpu_alloc *alloc, int err)
 {
-	struct weft_gpu_alloc *record = malloc(sizeof(*record));
-
-	alloc.device = comm->options.device;
-	alloc.next = comm->gpu->memory.allocs;
-	if (!record) {
-		free_memory(comm->gpu->runtime, &alloc);
-		return weft_fail(ENOMEM, "cannot record GPU memory");
+	if (err) {
+		free(alloc);
+		return err;
 	}
-	*record = alloc;
-	comm->gpu->memory.allocs = record;
+	alloc->next = comm->gpu->memory.allocs;
+	comm->gpu->memory.allocs = alloc;
 	return 0;
 }
 
-int weft_gpu_alloc(struct weft_comm *comm, size_t bytes, void **out)
+static int alloc_on_gpu(struct weft_comm *comm, size_t bytes, enum weft_memory_kind kind,
+			bool is_shared, void **out)
 {
 	const struct weft_gpu_runtime *runtime = comm->gpu->runtime;
-	int err = runtime->allocate(bytes, true, out);
+	struct weft_gpu_alloc *alloc = new_record(
+		comm,
+		(struct weft_gpu_alloc){ .bytes = bytes, .kind = kind, .is_shared = is_shared });
+	int err = 0;
 
-	if (!err)
-		err = track(comm, (struct weft_gpu_alloc){ .kind = ALLOC_ON_GPU, .memory = *out });
+	if (!alloc)
+		return -ENOMEM;
+	if (!alloc->memory)
+		err = runtime->allocate(bytes, kind, &alloc->memory);
+	*out = alloc->memory;
+	err = keep_record(comm, alloc, err);
 	return err ? err : runtime->upload(*out, NULL, bytes);
 }
 
-int weft_gpu_alloc_small(struct weft_comm *comm, size_t bytes, void **out)
+int weft_gpu_alloc_rings(struct weft_comm *comm, size_t bytes, bool is_shared, void **out)
+{
+	int err;
+
+	bytes = WEFT_ROUND_UP(bytes, GPU_PAGE_BYTES);
+	err = alloc_on_gpu(comm, bytes, WEFT_MEMORY_POLLED, is_shared, out);
+	if (!err)
+		comm->gpu->memory.link_bytes += bytes;
+	return err;
+}
+
+static int refill_pool(struct weft_comm *comm, enum weft_gpu_pool pool, size_t bytes)
 {
 	struct weft_gpu_memory *memory = &comm->gpu->memory;
+	void *chunk;
+	int err;
 
-	bytes = WEFT_ROUND_UP(bytes, POOL_ALIGNMENT);
-	if (bytes > memory->pool_bytes) {
-		size_t pool_bytes = WEFT_MAX(bytes, POOL_BYTES);
-		void *pool;
-		int err = weft_gpu_alloc(comm, pool_bytes, &pool);
-
-		if (err)
-			return err;
-		memory->pool = pool;
-		memory->pool_bytes = pool_bytes;
+	if (pool == WEFT_POOL_PINNED) {
+		bytes = WEFT_ROUND_UP(bytes, PINNED_POOL_BYTES);
+		err = weft_gpu_alloc_host(comm, bytes, &chunk, &(void *){ NULL });
+	} else {
+		bytes = WEFT_ROUND_UP(bytes, GPU_PAGE_BYTES);
+		/* Peers try their access on the polled pool. */
+		err = alloc_on_gpu(comm, bytes,
+				   pool == WEFT_POOL_POLLED ? WEFT_MEMORY_POLLED
+							    : WEFT_MEMORY_CACHED,
+				   pool == WEFT_POOL_POLLED, &chunk);
+		memory->pool_bytes += err ? 0 : bytes;
 	}
-	*out = memory->pool;
-	memory->pool += bytes;
-	memory->pool_bytes -= bytes;
+	if (err)
+		return err;
+	memory->pools[pool].next = chunk;
+	memory->pools[pool].bytes_left = bytes;
 	return 0;
 }
 
-int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address)
+int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t bytes, void **out)
+{
+	struct weft_gpu_memory *memory = &comm->gpu->memory;
+
+	bytes = WEFT_ROUND_UP(WEFT_MAX(bytes, 1), POOL_ALIGNMENT);
+	if (bytes > memory->pools[pool].bytes_left) {
+		int err = refill_pool(comm, pool, bytes);
+
+		if (err)
+			return err;
+	}
+	*out = memory->pools[pool].next;
+	memory->pools[pool].next += bytes;
+	memory->pools[pool].bytes_left -= bytes;
+	return 0;
+}
+
+/* On failure the memory has been unmapped. */
+static int pin(const struct weft_comm *comm, struct weft_gpu_alloc *alloc)
 {
 	int err;
 
 	/*
 	 * After a fork, a write would give this process new pages, and leave the GPU the old ones.
 	 */
-	madvise(host, bytes, MADV_DONTFORK);
-	err = track(comm, (struct weft_gpu_alloc){
-				  .kind = ALLOC_ON_HOST, .memory = host, .bytes = bytes });
-	return err ? err : comm->gpu->runtime->host_register(host, bytes, gpu_address);
+	madvise(alloc->memory, alloc->bytes, MADV_DONTFORK);
+	err = comm->gpu->runtime->host_register(alloc->memory, alloc->bytes, &alloc->gpu_address);
+	if (err)
+		munmap(alloc->memory, alloc->bytes);
+	return err;
+}
+
+int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address)
+{
+	struct weft_gpu_alloc *alloc = new_record(
+		comm,
+		(struct weft_gpu_alloc){
+			.memory = host, .bytes = bytes, .is_on_host = true, .is_shared = true });
+	int err;
+
+	if (!alloc) {
+		munmap(host, bytes);
+		return -ENOMEM;
+	}
+	err = pin(comm, alloc);
+	*gpu_address = alloc->gpu_address;
+	return keep_record(comm, alloc, err);
 }
 
 /* The runtime would unmap its own host memory at exit, while a proxy thread may still read it. */
 int weft_gpu_alloc_host(struct weft_comm *comm, size_t bytes, void **host, void **gpu_address)
 {
-	void *memory =
-		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	int err;
+	struct weft_gpu_alloc *alloc =
+		new_record(comm, (struct weft_gpu_alloc){ .bytes = bytes, .is_on_host = true });
+	int err = 0;
 
-	if (memory == MAP_FAILED)
-		return weft_fail(errno, "cannot map %zu KiB for the GPU", bytes / WEFT_KIB);
-	err = weft_gpu_adopt_host(comm, memory, bytes, gpu_address);
-	if (!err)
-		*host = memory;
-	return err;
-}
-
-int weft_gpu_adopt_import(struct weft_comm *comm, void *memory)
-{
-	return track(comm, (struct weft_gpu_alloc){ .kind = ALLOC_IMPORTED, .memory = memory });
-}
-
-void weft_gpu_memory_open(void)
-{
-	pthread_mutex_lock(&lock);
-	communicators++;
-	pthread_mutex_unlock(&lock);
-}
-
-static void move_all(struct weft_gpu_alloc **from, struct weft_gpu_alloc **to)
-{
-	while (*from) {
-		struct weft_gpu_alloc *alloc = *from;
-
-		*from = alloc->next;
-		alloc->next = *to;
-		*to = alloc;
+	if (!alloc)
+		return -ENOMEM;
+	if (alloc->memory) {
+		memset(alloc->memory, 0, bytes);
+	} else {
+		alloc->memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		err = alloc->memory == MAP_FAILED
+			      ? weft_fail(errno, "cannot map %zu KiB for the GPU", bytes / WEFT_KIB)
+			      : pin(comm, alloc);
 	}
+	if (!err) {
+		*host = alloc->memory;
+		*gpu_address = alloc->gpu_address;
+	}
+	return keep_record(comm, alloc, err);
 }
 
-void weft_gpu_memory_close(struct weft_comm *comm, bool now)
+int weft_gpu_adopt_import(struct weft_comm *comm, void *mapping)
 {
-	struct weft_gpu_alloc *to_free = NULL;
+	struct weft_gpu_alloc *alloc;
 
-	pthread_mutex_lock(&lock);
-	move_all(&comm->gpu->memory.allocs, now ? &to_free : &deferred);
-	communicators--;
-	if (!communicators)
-		move_all(&deferred, &to_free);
-	pthread_mutex_unlock(&lock);
-	/* GPU memory goes first, since only freeing that is sure to wait for a stopping kernel. */
-	for (const struct weft_gpu_alloc *alloc = to_free; alloc; alloc = alloc->next)
-		if (alloc->kind == ALLOC_ON_GPU)
-			free_memory(comm->gpu->runtime, alloc);
-	for (struct weft_gpu_alloc *next; to_free; to_free = next) {
-		next = to_free->next;
-		if (to_free->kind != ALLOC_ON_GPU)
-			free_memory(comm->gpu->runtime, to_free);
-		free(to_free);
+	if (!mapping)
+		return 0;
+	alloc = new_record(comm, (struct weft_gpu_alloc){ .memory = mapping, .is_shared = true });
+	if (!alloc)
+		comm->gpu->runtime->release(mapping);
+	return alloc ? keep_record(comm, alloc, 0) : -ENOMEM;
+}
+
+void weft_gpu_free(struct weft_comm *comm, const void *memory)
+{
+	struct weft_gpu_alloc **link = &comm->gpu->memory.allocs, *alloc;
+
+	while (*link && (*link)->memory != memory)
+		link = &(*link)->next;
+	alloc = *link;
+	if (!alloc)
+		return;
+	*link = alloc->next;
+	if (alloc->is_on_host) {
+		weft_gpu_add_spare(alloc);
+		return;
 	}
+	comm->gpu->memory.link_bytes -= alloc->bytes;
+	weft_gpu_release(comm->gpu->runtime, alloc);
 }

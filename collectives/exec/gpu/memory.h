@@ -1,39 +1,52 @@
 /*
- * A communicator's memory on its GPU, and the host memory that it has pinned for the GPU.
- *
- * Freeing either kind waits for every kernel on the GPU, and such a kernel may be waiting for the
- * very thread that frees. Where that could happen, or a peer could still write, the memory stays
- * until the process has no communicator left.
+ * A communicator's memory on its GPU, and the host memory that it has pinned for the GPU. reclaim.h
+ * says what becomes of both in the end.
  */
 #ifndef WEFT_COLLECTIVES_EXEC_GPU_MEMORY_H
 #define WEFT_COLLECTIVES_EXEC_GPU_MEMORY_H
 
-#include "collectives/comm/comm.h"
+#include "collectives/exec/gpu/reclaim.h"
 
-/* The set-up thread writes this part at first, and then the running thread, under the run lock. */
-struct weft_gpu_memory {
-	struct weft_gpu_alloc *allocs;
-	char *pool; /* what weft_gpu_alloc_small() has left of its last allocation */
-	size_t pool_bytes;
+/* The pools that small objects come from. */
+enum weft_gpu_pool {
+	WEFT_POOL_CACHED, /* GPU memory that only one block uses at a time */
+	WEFT_POOL_POLLED, /* GPU memory that blocks or the host change under running kernels */
+	WEFT_POOL_PINNED, /* host memory */
+	WEFT_POOLS
 };
 
-/* Count a new communicator of the process. */
-void weft_gpu_memory_open(void);
-/* Free the communicator's memory now, or else together with the process's last communicator. */
-void weft_gpu_memory_close(struct weft_comm *comm, bool now);
+/*
+ * The set-up thread writes this part at first, and then the running thread, under the run lock. Any
+ * thread may read the counts.
+ */
+struct weft_gpu_memory {
+	struct weft_gpu_alloc *allocs;
+	struct {
+		char *next;
+		size_t bytes_left;
+	} pools[WEFT_POOLS];
+	_Atomic uint64_t link_bytes, pool_bytes; /* of GPU memory */
+	_Atomic uint64_t suspended_bytes; /* that its links had when it was suspended, or 0 */
+};
 
 /*
- * The allocating functions need the communicator's GPU to be current. New memory is zeroed, and all
- * memory lasts as long as the communicator.
+ * These functions need the communicator's GPU to be current. New memory is zeroed, and lasts as
+ * long as the communicator unless it is freed.
  */
-int weft_gpu_alloc(struct weft_comm *comm, size_t bytes, void **out);
-/* Small objects share an allocation. */
-int weft_gpu_alloc_small(struct weft_comm *comm, size_t bytes, void **out);
+
+/* Allocate GPU memory for a link's rings. A peer is to map it if is_shared is set. */
+int weft_gpu_alloc_rings(struct weft_comm *comm, size_t bytes, bool is_shared, void **out);
+int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t bytes, void **out);
 /* Map host memory and pin it. Gives its address on the host, and as the GPU sees it. */
 int weft_gpu_alloc_host(struct weft_comm *comm, size_t bytes, void **host, void **gpu_address);
-/* Take over a mapping of host memory, and pin it. */
+/* Take over a mapping of host memory that another rank has too, and pin it. */
 int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address);
-/* Take over memory that has been imported from another process. */
-int weft_gpu_adopt_import(struct weft_comm *comm, void *memory);
+/* Take over a mapping of another rank's GPU memory. It may be NULL. */
+int weft_gpu_adopt_import(struct weft_comm *comm, void *mapping);
+/*
+ * Free rings, host memory or an import that no kernel uses any more. It does nothing for any other
+ * pointer. Where the GPU has release_waits, it waits for kernels.
+ */
+void weft_gpu_free(struct weft_comm *comm, const void *memory);
 
 #endif

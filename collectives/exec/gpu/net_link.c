@@ -35,21 +35,35 @@ static int alloc_host_rings(struct weft_link *link)
 				   (void **)&link->rings);
 }
 
+/*
+ * From Hopper on, the GPU sees a NIC's writes in order with the proxy's flag, if both come the same
+ * way. On Grace the flag comes by C2C, and from a NIC on the GPU's PCIe switch the data does not.
+ */
+static bool needs_flush(const struct weft_link *link)
+{
+	const struct weft_comm *comm = link->fifo->comm;
+	bool flushes = comm->gpu->info.needs_flush || comm->options.config.force_flush;
+
+	for (int i = 0; !flushes && i < weft_link_ring_count(link->fifo); i++)
+		flushes = weft_netdev_gdr(link->conns[i].netdev).forces_flush ||
+			  (comm->gpu->has_c2c &&
+			   weft_fifo_nic(link->fifo, i)->path.type <= WEFT_PATH_PXB);
+	return flushes;
+}
+
 static int alloc_split_rings(struct weft_link *link)
 {
 	struct weft_comm *comm = link->fifo->comm;
-	int err = weft_gpu_alloc(comm, link->bytes, (void **)&link->gpu_slots);
+	int err = weft_gpu_alloc_rings(comm, link->bytes, false, (void **)&link->gpu_slots);
 
 	link->flags |= WEFT_LINK_SPLIT;
-	link->needs_flush =
-		comm->gpu->info.needs_flush || weft_netdev_gdr(link->conns[0].netdev).forces_flush;
+	link->needs_flush = needs_flush(link);
 	if (err)
 		return err;
 	return weft_gpu_alloc_host(comm, (size_t)getpagesize(), (void **)&link->host_rings,
 				   (void **)&link->rings);
 }
 
-/* The memory is allocated before the link connects, while no kernel can be waiting on the link. */
 static int create_net_link(struct weft_fifo *fifo)
 {
 	unsigned flags = WEFT_LINK_REMOTE | WEFT_LINK_MEMORY_FENCE | WEFT_LINK_PROXIED;
@@ -181,18 +195,30 @@ static int connect_link(struct weft_fifo *fifo)
 	return 0;
 }
 
-static void close_link(struct weft_fifo *fifo)
+static void close_conns(struct weft_link *link)
 {
-	struct weft_link *link = fifo->link;
-
-	if (!link)
-		return;
 	deregister_slots(link);
-	for (int i = 0; i < weft_link_ring_count(fifo); i++) {
+	for (int i = 0; i < weft_link_ring_count(link->fifo); i++) {
 		struct weft_link_conn *conn = &link->conns[i];
 
-		weft_netdev_close(conn->netdev, conn->listener, conn->conn, fifo->is_writer);
+		if (conn->netdev)
+			weft_netdev_close(conn->netdev, conn->listener, conn->conn,
+					  link->fifo->is_writer);
+		*conn = (struct weft_link_conn){ 0 };
 	}
+}
+
+static void disconnect_link(struct weft_fifo *fifo)
+{
+	close_conns(fifo->link);
+	weft_gpu_free(fifo->comm, fifo->link->gpu_slots);
+	weft_gpu_free(fifo->comm, fifo->link->host_rings);
+}
+
+static void close_link(struct weft_fifo *fifo)
+{
+	if (fifo->link)
+		close_conns(fifo->link);
 	weft_link_destroy(fifo);
 }
 
@@ -208,5 +234,6 @@ const struct weft_fifo_ops weft_net_link_ops = {
 	.make_offer = make_offer,
 	.accept_offer = accept_offer,
 	.connect = connect_link,
+	.disconnect = disconnect_link,
 	.close = close_link,
 };

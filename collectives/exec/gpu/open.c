@@ -33,10 +33,18 @@ static void stop_kernels(struct weft_comm *comm)
 		__atomic_store_n(&status->stop, 1, __ATOMIC_RELEASE);
 }
 
+static bool on_msg(struct weft_comm *comm, const struct weft_oob_msg *msg)
+{
+	if (weft_oob_tag_type(msg->tag) != WEFT_OOB_LINK_REQUEST)
+		return weft_ipc_on_msg(comm, msg);
+	weft_connector_on_request(comm, msg);
+	return false;
+}
+
 int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime)
 {
 	static const struct weft_executor_ops ops = { .choose_fifo_ops = weft_link_choose_ops,
-						      .on_ipc_msg = weft_ipc_on_msg,
+						      .on_msg = on_msg,
 						      .stop_kernels = stop_kernels };
 	struct weft_gpu_executor *gpu = calloc(1, sizeof(*gpu));
 	struct weft_gpu_guard guard;
@@ -49,13 +57,14 @@ int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime
 	comm->graph.on_gpu = true;
 	gpu->runtime = runtime;
 	weft_ipc_regs_init(&gpu->ipc);
-	weft_gpu_memory_open();
+	pthread_mutex_init(&gpu->connector.lock, NULL);
+	weft_gpu_reclaim_open();
 	err = runtime->enter(comm->options.device, &guard);
 	if (err)
 		return err;
 	err = runtime->describe(&gpu->info);
 	if (!err)
-		err = weft_launch_order_open(&gpu->launches, runtime);
+		err = weft_order_open(comm);
 	runtime->leave(&guard);
 	return err;
 }
@@ -70,23 +79,25 @@ void weft_gpu_describe(const struct weft_comm *comm, struct weft_peer *self)
 	memcpy(self->gpu, comm->gpu->info.bus, sizeof(self->gpu));
 }
 
-/* The worst access to any other GPU of the host. This opens the GPUs of the same process. */
-static enum weft_peer_access find_peer_access(const struct weft_comm *comm)
+/* Allocate what every launch refers to. The GPU must be current. */
+static int alloc_state(struct weft_comm *comm)
 {
-	enum weft_peer_access worst = WEFT_PEER_ACCESS_WHOLE_LINES;
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_launch_hdr *hdr = &gpu->launch_hdr;
+	size_t bytes =
+		sizeof(struct weft_kernel_status) + (size_t)comm->graph.ranks * sizeof(uint64_t);
+	void *status;
+	int err = weft_gpu_alloc_host(comm, WEFT_ROUND_UP(bytes, (size_t)getpagesize()), &status,
+				      (void **)&hdr->status);
 
-	if (comm->options.config.p2p_disable)
-		return WEFT_PEER_ACCESS_NONE;
-	for (int rank = 0; rank < comm->graph.ranks && worst != WEFT_PEER_ACCESS_NONE; rank++) {
-		enum weft_peer_access access;
-
-		if (rank == comm->rank || !weft_comm_shares_host(comm, rank))
-			continue;
-		access = comm->gpu->runtime->peer_access(comm->peers[rank].gpu,
-							 weft_comm_shares_process(comm, rank));
-		worst = WEFT_MIN(worst, access);
-	}
-	return worst;
+	if (!err)
+		err = weft_gpu_alloc_small(comm, WEFT_POOL_POLLED, sizeof(*hdr->state),
+					   (void **)&hdr->state);
+	if (err)
+		return err;
+	hdr->jitter = (comm->options.config.inject_faults & 1) != 0;
+	atomic_store(&gpu->status, status);
+	return 0;
 }
 
 static int count_ranks_on_gpu(const struct weft_comm *comm)
@@ -111,15 +122,22 @@ int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 
 	if (err)
 		return err;
-	own->peer_access = (uint8_t)find_peer_access(comm);
+	err = alloc_state(comm);
+	if (!err)
+		err = weft_order_configure(comm);
+	if (!err)
+		weft_reach_propose(comm, own);
 	gpu->runtime->leave(&guard);
+	if (err)
+		return err;
 	if (!blocks)
 		return weft_comm_fail(comm, -EPERM,
 				      "%d ranks share the GPU at %s, which has room for %d",
 				      ranks_on_gpu, comm->peers[comm->rank].gpu, gpu->info.units);
 	if (ranks_on_gpu < comm->graph.ranks) {
 		int quarter = gpu->info.units / 32 * 8; /* rounded down to a multiple of 8 */
-		int enough = WEFT_MAX(WEFT_MAX(DEFAULT_BLOCKS, quarter), config->min_channels);
+		int enough = WEFT_MAX(WEFT_MAX(DEFAULT_BLOCKS, quarter),
+				      WEFT_MAX(config->min_channels, comm->options.min_blocks));
 
 		blocks = WEFT_MIN(blocks, enough);
 	}
@@ -128,7 +146,24 @@ int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 	if (comm->options.max_blocks)
 		blocks = WEFT_MIN(blocks, comm->options.max_blocks);
 	own->blocks = (uint16_t)blocks;
+	own->preconnects = !config->runtime_connect;
 	return 0;
+}
+
+int weft_gpu_find_reach(struct weft_comm *comm, const struct weft_gpu_proposal *all,
+			const struct weft_topo *topo, bool *all_reach)
+{
+	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_gpu_guard guard;
+	int err = gpu->runtime->enter(comm->options.device, &guard);
+
+	if (err)
+		return err;
+	gpu->has_c2c = topo && weft_topo_gpu_has_c2c(topo, gpu->info.bus);
+	err = weft_reach_decide(comm, all, topo);
+	*all_reach = gpu->reach.worst != WEFT_PEER_ACCESS_NONE;
+	gpu->runtime->leave(&guard);
+	return err;
 }
 
 /* If min exceeds max, min wins. */
@@ -144,7 +179,7 @@ static int count_rings(const struct weft_comm *comm, enum weft_protocol protocol
 	const int by_protocol[WEFT_PROTOCOLS] = {
 		[WEFT_LL] = LL_RINGS,
 		[WEFT_LL128] = LL128_RINGS,
-		[WEFT_SIMPLE] = gpu->peer_access == WEFT_PEER_ACCESS_NONE ? SHM_RINGS : gpu->blocks,
+		[WEFT_SIMPLE] = gpu->reach.worst == WEFT_PEER_ACCESS_NONE ? SHM_RINGS : gpu->blocks,
 	};
 	int rings = WEFT_MIN(gpu->blocks, by_protocol[protocol]);
 
@@ -197,81 +232,47 @@ static void size_chan_groups(struct weft_comm *comm)
 	gpu->rings[WEFT_P2P_CHAN_GROUP] = clamp(p2p_rings, 1, gpu->blocks / 2);
 }
 
-/* Allocate what every launch refers to, and start the proxy. The GPU must be current. */
-static int start_executor(struct weft_comm *comm)
-{
-	struct weft_gpu_executor *gpu = comm->gpu;
-	struct weft_launch_hdr *hdr = &gpu->launch_hdr;
-	size_t bytes =
-		sizeof(struct weft_kernel_status) + (size_t)comm->graph.ranks * sizeof(uint64_t);
-	void *status;
-	int err = weft_gpu_alloc_host(comm, bytes, &status, (void **)&hdr->status);
-
-	if (!err)
-		err = weft_gpu_alloc_small(comm, sizeof(*hdr->state), (void **)&hdr->state);
-	if (err)
-		return err;
-	hdr->jitter = (comm->options.config.inject_faults & 1) != 0;
-	atomic_store(&gpu->status, status);
-	return weft_proxy_start(comm);
-}
-
 /* Take the least that any rank can do. */
-static void apply_proposals(struct weft_comm *comm)
+static void apply_proposals(struct weft_comm *comm, const struct weft_gpu_proposal *all)
 {
 	struct weft_gpu_executor *gpu = comm->gpu;
 	int min_capability = INT_MAX, max_capability = 0;
 
-	gpu->blocks = gpu->proposals[comm->rank].blocks;
-	gpu->peer_access = WEFT_PEER_ACCESS_WHOLE_LINES;
-	gpu->uses_network = comm->graph.collnet_heads > 0;
+	gpu->blocks = all[comm->rank].blocks;
+	/* The graph's hosts are groups that share memory, of which one host may have several. */
+	gpu->uses_network = comm->graph.collnet_heads > 0 ||
+			    (gpu->reach.worst == WEFT_PEER_ACCESS_NONE && comm->graph.hosts > 1);
 	for (int rank = 0; rank < comm->graph.ranks; rank++) {
-		enum weft_peer_access access = gpu->proposals[rank].peer_access;
 		int capability = comm->graph.rank_topos[rank].capability;
 
 		min_capability = WEFT_MIN(min_capability, capability);
 		max_capability = WEFT_MAX(max_capability, capability);
-		gpu->blocks = clamp(gpu->proposals[rank].blocks, 1, gpu->blocks);
-		gpu->peer_access = WEFT_MIN(gpu->peer_access, access);
-		/*
-		 * The graph's hosts are groups that share memory, of which one host may have
-		 * several.
-		 */
-		if (comm->peers[rank].host != comm->peers[0].host ||
-		    (access == WEFT_PEER_ACCESS_NONE && comm->graph.hosts > 1))
+		gpu->blocks = clamp(all[rank].blocks, 1, gpu->blocks);
+		if (comm->peers[rank].host != comm->peers[0].host)
 			gpu->uses_network = true;
 	}
 	/* No vendor promises that a line crosses whole between GPUs of different kinds. */
 	if (min_capability != max_capability)
-		gpu->peer_access = WEFT_MIN(gpu->peer_access, WEFT_PEER_ACCESS_FAST_READS);
+		gpu->reach.worst = WEFT_MIN(gpu->reach.worst, WEFT_PEER_ACCESS_FAST_READS);
 	weft_info(WEFT_LOG_INIT,
 		  "rank %d of %d, on the %s at %s, with %d blocks; capabilities %d to %d",
 		  comm->rank, comm->graph.ranks, gpu->info.name, gpu->info.bus, gpu->blocks,
 		  min_capability, max_capability);
 }
 
-int weft_gpu_configure(struct weft_comm *comm, struct weft_gpu_proposal *proposals)
+int weft_gpu_configure(struct weft_comm *comm, const struct weft_gpu_proposal *all)
 {
-	struct weft_gpu_executor *gpu = comm->gpu;
-	struct weft_gpu_guard guard;
-	int err;
-
-	gpu->proposals = proposals;
-	apply_proposals(comm);
+	apply_proposals(comm, all);
 	weft_ipc_regs_configure(comm);
 	size_chan_groups(comm);
-	err = gpu->runtime->enter(comm->options.device, &guard);
-	if (err)
-		return err;
-	err = start_executor(comm);
-	gpu->runtime->leave(&guard);
-	return err;
+	return weft_proxy_start(comm);
 }
 
-static bool has_pending_replay(const struct weft_gpu_executor *gpu)
+/* Without the event that follows replays, only waiting for the whole GPU tells that they have
+ * ended. */
+static bool has_unseen_replays(const struct weft_gpu_executor *gpu)
 {
-	return atomic_load(&gpu->launches.ever_captured) &&
-	       gpu->runtime->event_is_pending(gpu->launches.replay_event);
+	return atomic_load(&gpu->order.ever_captured) && !gpu->order.replay_event;
 }
 
 static void wait_for_kernels(struct weft_comm *comm)
@@ -280,11 +281,14 @@ static void wait_for_kernels(struct weft_comm *comm)
 	struct weft_wait wait = { 0 };
 	struct weft_gpu_guard guard;
 
-	if (!weft_gpu_is_busy(gpu) && !atomic_load(&gpu->launches.ever_captured))
+	if (!weft_gpu_is_busy(gpu) && !atomic_load(&gpu->order.ever_captured))
 		return;
 	if (gpu->runtime->enter(comm->options.device, &guard))
 		return;
-	while (!weft_comm_error(comm) && (weft_gpu_is_busy(gpu) || has_pending_replay(gpu)))
+	if (has_unseen_replays(gpu) && gpu->runtime->synchronize())
+		weft_comm_fail(comm, -ENOEXEC, "its GPU has failed");
+	while (!weft_comm_error(comm) &&
+	       (weft_gpu_is_busy(gpu) || weft_order_has_pending_replay(comm)))
 		if (weft_wait_pause(&wait, true) && gpu->runtime->check())
 			weft_comm_fail(comm, -ENOEXEC, "its GPU has failed");
 	gpu->runtime->leave(&guard);
@@ -300,6 +304,7 @@ bool weft_gpu_await_kernels(struct weft_comm *comm)
 
 void weft_gpu_stop_threads(struct weft_comm *comm)
 {
+	weft_connector_stop(&comm->gpu->connector);
 	weft_proxy_stop(&comm->gpu->proxy);
 	weft_ipc_stop_mapping(&comm->gpu->ipc);
 }
@@ -312,15 +317,25 @@ static bool is_only_rank_in_process(const struct weft_comm *comm)
 	return true;
 }
 
-/* exec/gpu/memory.h says why the memory may have to stay. */
 void weft_gpu_close(struct weft_comm *comm)
 {
 	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_gpu_remains remains = { .device = comm->options.device,
+					    .status = atomic_load(&gpu->status),
+					    .serial = atomic_load(&gpu->order.serial),
+					    .replay_event = gpu->order.replay_event,
+					    .has_unseen_replays = has_unseen_replays(gpu) };
+	struct weft_gpu_guard guard;
 
-	weft_launch_order_close(&gpu->launches, gpu->runtime);
+	if (!gpu->runtime->enter(comm->options.device, &guard)) {
+		weft_order_close(comm);
+		gpu->runtime->leave(&guard);
+	}
 	weft_programs_free(&gpu->programs);
 	weft_ipc_close_mappings(comm);
-	weft_gpu_memory_close(comm, is_only_rank_in_process(comm) && !weft_comm_error(comm));
-	free(gpu->proposals);
+	weft_reach_close(&gpu->reach);
+	remains.allocs = gpu->memory.allocs;
+	weft_gpu_reclaim(gpu->runtime, remains,
+			 is_only_rank_in_process(comm) && !weft_comm_error(comm));
 	free(gpu);
 }

@@ -35,7 +35,7 @@ static enum weft_protocol choose_protocol(const struct weft_call *call,
 		return choice->protocol;
 	if (!gpu->uses_network && bytes <= LL_MAX_BYTES && (allowed & WEFT_BIT(WEFT_LL)))
 		return WEFT_LL;
-	if (!gpu->uses_network && gpu->peer_access == WEFT_PEER_ACCESS_WHOLE_LINES &&
+	if (!gpu->uses_network && gpu->reach.worst == WEFT_PEER_ACCESS_WHOLE_LINES &&
 	    bytes <= LL128_MAX_BYTES && (allowed & WEFT_BIT(WEFT_LL128)))
 		return WEFT_LL128;
 	if (allowed & WEFT_BIT(WEFT_SIMPLE))
@@ -81,6 +81,14 @@ static bool program_matches(const struct weft_program *program,
 	       weft_signature_matches_plan(signature, program->plan);
 }
 
+void weft_program_choose(struct weft_call *call, bool asks_tuner)
+{
+	struct weft_algo_choice choice =
+		asks_tuner ? weft_select_algorithm(call, false) : weft_foresee_algorithm(call);
+
+	call->signature.protocol = choose_protocol(call, &choice);
+}
+
 static int select_for_collective(struct weft_call *call)
 {
 	struct weft_comm *comm = call->comm;
@@ -88,9 +96,8 @@ static int select_for_collective(struct weft_call *call)
 	unsigned bucket =
 		((unsigned)signature->root * 5 + signature->collective) % WEFT_PROGRAM_BUCKETS;
 	struct weft_program **link = &comm->gpu->programs.buckets[bucket];
-	struct weft_algo_choice choice = weft_select_algorithm(call, false);
 
-	signature->protocol = choose_protocol(call, &choice);
+	weft_program_choose(call, true);
 	/*
 	 * A call's rings depend on the calls before it, so ranks must agree on where groups begin.
 	 */
@@ -134,7 +141,7 @@ static int reserve_scratch(struct weft_comm *comm, size_t bytes)
 
 	if (bytes <= programs->scratch_bytes)
 		return 0;
-	err = weft_gpu_alloc_small(comm, larger, (void **)&programs->scratch);
+	err = weft_gpu_alloc_small(comm, WEFT_POOL_CACHED, larger, (void **)&programs->scratch);
 	programs->scratch_bytes = err ? 0 : larger;
 	return err;
 }
@@ -221,6 +228,11 @@ static void choose_zcopy_buffers(const struct weft_call *call, struct weft_work 
 		allow_zcopy_from(gpu, work, WEFT_BUFFER_INPUT);
 	if (!call->bias)
 		allow_zcopy_from(gpu, work, WEFT_BUFFER_OUTPUT);
+	/* As in NCCL, a send that fits the slots ends without its receive, unless it is registered.
+	 */
+	if (weft_call_is_send(call) && !work->ipc_regs[WEFT_BUFFER_INPUT] &&
+	    work->slices <= (uint64_t)work->rings * work->slots)
+		work->zcopy_buffers = 0;
 }
 
 static struct weft_work describe_work(const struct weft_call *call)
@@ -263,8 +275,8 @@ int weft_program_make_work(struct weft_call *call, struct weft_work *work)
 
 		err = use_program(call, &fifo->link->p2p_program, WEFT_SIMPLE);
 	}
-	if (!err && !call->program->steps)
-		err = weft_program_upload(comm, call->program);
+	if (!err && !call->program->is_loaded)
+		err = weft_program_load(comm, call->program);
 	if (err)
 		return err;
 	*work = describe_work(call);

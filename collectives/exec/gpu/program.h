@@ -14,10 +14,14 @@
 struct weft_program {
 	struct weft_plan *plan;
 	int protocol, first_channel;
-	const struct weft_device_step *steps; /* in GPU memory; NULL until it is uploaded */
-	uint32_t stride;                      /* from one worker's steps to the next worker's */
-	uint64_t *progress;                   /* of an MSCCL schedule's workers, in GPU memory */
-	struct weft_program *next;            /* in its bucket */
+	const struct weft_device_step *steps; /* in GPU memory; NULL until it is first used */
+	char *image;                          /* what belongs there, in pinned memory */
+	size_t image_bytes;
+	bool is_loaded;     /* The image has been copied, or will be before the next launch. */
+	uint64_t capture;   /* the last in which its copying was captured, or 0 */
+	uint32_t stride;    /* from one worker's steps to the next worker's */
+	uint64_t *progress; /* of an MSCCL schedule's workers, in GPU memory */
+	struct weft_program *next; /* in its bucket */
 };
 
 /*
@@ -30,6 +34,8 @@ struct weft_programs {
 	size_t scratch_bytes;
 };
 
+/* Put a collective's algorithm and protocol in its signature. */
+void weft_program_choose(struct weft_call *call, bool asks_tuner);
 /*
  * Choose the call's algorithm, protocol and program, log the call, and start to connect its links.
  */
@@ -41,7 +47,11 @@ int weft_program_select(struct weft_call *call);
 int weft_program_make_work(struct weft_call *call, struct weft_work *work);
 void weft_programs_free(struct weft_programs *programs);
 
-/* Copy a program's steps to the GPU, once its links are connected and with the GPU current. */
-int weft_program_upload(struct weft_comm *comm, struct weft_program *program);
+/* These need the program's links to be connected, and the GPU to be current. */
+
+/* Copy a program's steps to the GPU on the running group's stream, unless they will be there. */
+int weft_program_load(struct weft_comm *comm, struct weft_program *program);
+/* Its links have new rings, so rewrite its steps now, if it has any. No kernel may be running. */
+int weft_program_reload(struct weft_comm *comm, struct weft_program *program);
 
 #endif

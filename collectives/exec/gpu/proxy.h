@@ -18,10 +18,12 @@ struct weft_link;
  * unlocked.
  */
 struct weft_proxy {
-	struct weft_link *_Atomic links; /* the connected network links; the list only grows */
-	_Atomic bool wants_wakeup;       /* It sleeps, and must be woken for the next launch. */
+	struct weft_link
+		*_Atomic links;    /* the connected network links; see weft_proxy_drop_links() */
+	_Atomic bool wants_wakeup; /* It sleeps, and must be woken for the next launch. */
 	_Atomic bool stopping;
-	bool started; /* The set-up thread sets this field. */
+	_Atomic bool drops_links; /* It is asked to, and clears this when it has. */
+	bool started;             /* The set-up thread sets this field. */
 	sem_t wakeup, exited;
 };
 
@@ -32,6 +34,12 @@ void weft_proxy_stop(struct weft_proxy *proxy);
 int weft_proxy_find_unsent(const struct weft_comm *comm);
 /* Hand a connected network link to the proxy. Needs the run lock. */
 void weft_proxy_add_link(struct weft_comm *comm, struct weft_link *link);
+
+/*
+ * Take back all links but CollNet's. Otherwise the list only grows. It needs the run lock, and no
+ * other thread may be in weft_proxy_find_unsent().
+ */
+void weft_proxy_drop_links(struct weft_comm *comm);
 
 /* Call this after the serial of a new launch has been stored. */
 static inline void weft_proxy_kick(struct weft_proxy *proxy)

@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/loop.h"
 #include "collectives/comm/error.h"
-#include "collectives/exec/gpu/gpu.h"
+#include "collectives/exec/gpu/link.h"
 
 #define CHECK_INTERVAL_NS (250 * WEFT_MSEC)
 /* The proxy polls this long after its last work, since waking takes longer than a launch does. */
@@ -29,10 +29,17 @@ static bool has_fault(const struct weft_gpu_executor *gpu)
 	return __atomic_load_n(&gpu->status->fault, __ATOMIC_ACQUIRE) != 0;
 }
 
+static void publish_stuck_collective(struct weft_comm *comm)
+{
+	atomic_store(&comm->liveness.stuck_in,
+		     __atomic_load_n(&comm->gpu->status->stuck_in, __ATOMIC_RELAXED));
+}
+
 static void report_fault(struct weft_comm *comm)
 {
 	const struct weft_kernel_status *status = comm->gpu->status;
 
+	publish_stuck_collective(comm);
 	if (status->fault == WEFT_FAULT_ZCOPY_REVOKED) {
 		weft_comm_trace_blame(comm, status->peer);
 		weft_comm_fail(comm, -ENOTCONN,
@@ -60,6 +67,7 @@ static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watch
 	int lowest_rank = -1;
 	bool still_waits = false;
 
+	publish_stuck_collective(comm);
 	for (int rank = comm->graph.ranks - 1; rank >= 0; rank--) {
 		uint64_t note = __atomic_load_n(&notes[rank], __ATOMIC_RELAXED);
 
@@ -101,10 +109,24 @@ static void sleep_until_next_check(struct weft_proxy *proxy)
 static void sleep_until_launch(struct weft_gpu_executor *gpu, uint64_t serial)
 {
 	atomic_store(&gpu->proxy.wants_wakeup, true);
-	if (serial == atomic_load(&gpu->launches.serial) &&
-	    !atomic_load(&gpu->launches.ever_captured))
+	if (serial == atomic_load(&gpu->order.serial) && !atomic_load(&gpu->order.ever_captured))
 		sleep_until_next_check(&gpu->proxy);
 	atomic_store(&gpu->proxy.wants_wakeup, false);
+}
+
+static void keep_only_collnet_links(struct weft_proxy *proxy)
+{
+	struct weft_link *kept = NULL;
+
+	for (struct weft_link *link = atomic_load(&proxy->links), *next; link; link = next) {
+		next = link->next_proxied;
+		if (link->fifo->is_collnet) {
+			link->next_proxied = kept;
+			kept = link;
+		}
+	}
+	atomic_store(&proxy->links, kept);
+	atomic_store(&proxy->drops_links, false);
 }
 
 static bool lingers(const struct weft_wait *idle)
@@ -127,9 +149,9 @@ static void *proxy_main(void *arg)
 		sched_setaffinity(0, sizeof(cpu_set_t), &comm->options.nic_cores);
 	for (;;) {
 		bool stopping = atomic_load(&gpu->proxy.stopping), healthy = !weft_comm_error(comm);
-		uint64_t serial = atomic_load(&gpu->launches.serial);
+		uint64_t serial = atomic_load(&gpu->order.serial);
 		bool kernels_may_run =
-			weft_gpu_is_busy(gpu) || atomic_load(&gpu->launches.ever_captured);
+			weft_gpu_is_busy(gpu) || atomic_load(&gpu->order.ever_captured);
 		bool has_unsent = false;
 
 		if (healthy && weft_proxy_progress_links(comm, &has_unsent)) {
@@ -138,6 +160,8 @@ static void *proxy_main(void *arg)
 		}
 		if (stopping && !has_unsent)
 			break;
+		if (!has_unsent && atomic_load(&gpu->proxy.drops_links))
+			keep_only_collnet_links(&gpu->proxy);
 		if (healthy && has_fault(gpu))
 			report_fault(comm);
 		if (healthy && weft_now() >= next_check) {
@@ -151,7 +175,7 @@ static void *proxy_main(void *arg)
 			weft_wait_pause(&idle, comm->options.oversubscribed);
 		} else {
 			sleep_until_launch(gpu, serial);
-			if (serial != atomic_load(&gpu->launches.serial))
+			if (serial != atomic_load(&gpu->order.serial))
 				idle = (struct weft_wait){ 0 };
 		}
 	}
@@ -181,6 +205,16 @@ void weft_proxy_stop(struct weft_proxy *proxy)
 	sem_post(&proxy->wakeup);
 	while (sem_wait(&proxy->exited))
 		;
+}
+
+void weft_proxy_drop_links(struct weft_comm *comm)
+{
+	struct weft_proxy *proxy = &comm->gpu->proxy;
+
+	atomic_store(&proxy->drops_links, true);
+	sem_post(&proxy->wakeup);
+	while (atomic_load(&proxy->drops_links))
+		usleep(100);
 }
 
 void weft_gpu_wait_for_fault_report(struct weft_comm *comm)

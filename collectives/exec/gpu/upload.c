@@ -94,11 +94,11 @@ static size_t count_operands(const struct weft_worker *worker)
 	return count;
 }
 
-int weft_program_upload(struct weft_comm *comm, struct weft_program *program)
+static int lay_out(struct weft_comm *comm, struct weft_program *program)
 {
 	const struct weft_plan *plan = program->plan;
 	size_t workers = (size_t)plan->worker_count, bytes = 0;
-	void *image, *gpu_address;
+	void *gpu_address;
 	int err;
 
 	for (size_t i = 0; i < workers; i++) {
@@ -106,19 +106,47 @@ int weft_program_upload(struct weft_comm *comm, struct weft_program *program)
 		bytes += count_operands(&plan->workers[i]) * sizeof(struct weft_device_operand);
 	}
 	bytes += workers * program->stride * sizeof(struct weft_device_step);
-	err = weft_gpu_alloc_small(comm, bytes, &gpu_address);
+	err = weft_gpu_alloc_small(comm, WEFT_POOL_CACHED, bytes, &gpu_address);
+	if (!err)
+		err = weft_gpu_alloc_small(comm, WEFT_POOL_PINNED, bytes, (void **)&program->image);
 	if (!err && plan->algorithm == WEFT_MSCCL)
-		err = weft_gpu_alloc_small(comm, workers * sizeof(uint64_t),
+		err = weft_gpu_alloc_small(comm, WEFT_POOL_POLLED, workers * sizeof(uint64_t),
 					   (void **)&program->progress);
 	if (err)
 		return err;
-	image = calloc(1, bytes + 1); /* A plan may have no step, and calloc(1, 0) may give NULL. */
-	if (!image)
-		return weft_fail(ENOMEM, "cannot lay out a plan");
-	fill_image(comm, program, image, gpu_address);
-	err = comm->gpu->runtime->upload(gpu_address, image, bytes);
-	if (!err)
-		program->steps = gpu_address;
-	free(image);
+	program->image_bytes = bytes;
+	program->steps = gpu_address;
+	fill_image(comm, program, program->image, gpu_address);
+	return 0;
+}
+
+/*
+ * The copy goes on the caller's stream, and nobody waits for it. Any other stream may share a
+ * hardware queue with a kernel that waits for a peer. A captured copy may never run, so it counts
+ * only for the rest of its capture.
+ */
+int weft_program_load(struct weft_comm *comm, struct weft_program *program)
+{
+	const struct weft_launch_order *order = &comm->gpu->order;
+	uint64_t capture = order->stream_state.capture;
+	int err;
+
+	if (program->is_loaded || (capture && capture == program->capture))
+		return 0;
+	err = program->steps ? 0 : lay_out(comm, program);
+	if (!err && program->image_bytes)
+		err = comm->gpu->runtime->upload_on(order->stream, (void *)program->steps,
+						    program->image, program->image_bytes);
+	program->is_loaded = !err && !capture;
+	program->capture = capture;
 	return err;
+}
+
+int weft_program_reload(struct weft_comm *comm, struct weft_program *program)
+{
+	if (!program->image_bytes)
+		return 0;
+	fill_image(comm, program, program->image, (const char *)program->steps);
+	return comm->gpu->runtime->upload((void *)program->steps, program->image,
+					  program->image_bytes);
 }
