@@ -336,6 +336,13 @@ class Replay(ReplayCase):
         self.assertEqual(report["replayed"], 2)
         self.assertRegex(notes(report), "0's AllReduce of 5 .* 1's AllReduce of 6 .* collective 2")
 
+    def test_a_message_may_have_the_same_bytes_under_two_types_and_a_reduction_may_not(self):
+        floats = Forged(0).call(SEND, peer=1, count=2, type=7).reduce(2, type=7)
+        octets = Forged(1).call(RECV, peer=0, count=8, type=0).reduce(8, type=0)
+        report = self.replay(self.forge(floats, octets))
+        self.assertEqual(rows(report), {("Send", 2, 8, False): 1, ("Recv", 2, 8, False): 1})
+        self.assertRegex(notes(report), "0's AllReduce of 2 float .* 1's AllReduce of 8 ")
+
     def test_a_cut_in_a_group_or_in_a_split_takes_what_needs_them(self):
         ahead = Forged(0).reduce().call(GROUP_START).reduce().call(GROUP_END)
         report = self.replay(self.forge(ahead, Forged(1).reduce().call(GROUP_START).reduce()))

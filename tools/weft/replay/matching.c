@@ -187,11 +187,19 @@ static int find_absent(const struct replay_participant *match)
 	return rank < member->ranks ? rank : -1;
 }
 
+/* As in the library, a call that reduces nothing may have the same bytes under another type. */
+static bool agree_on_data(const struct replay_participant *a, const struct replay_participant *b)
+{
+	if (weft_record_layouts[a->step->kind].fields & WEFT_FIELD(op))
+		return a->count == b->count && a->step->type == b->step->type;
+	return a->count * weft_type_size(a->step->type) == b->count * weft_type_size(b->step->type);
+}
+
 static bool agree(const struct replay_participant *a, const struct replay_participant *b)
 {
 	struct weft_record x, y;
 
-	if (a->count != b->count || a->step->type != b->step->type)
+	if (!agree_on_data(a, b))
 		return false;
 	/* A message to oneself needs both its ends in one group. */
 	if (a->sequence >= MESSAGES)
@@ -244,7 +252,7 @@ static void note_failure(struct replay_script *script, const struct replay_parti
 			    describe(other, theirs), where);
 }
 
-/* Ranks may differ in size, placement and bias, but a call must be one row of the report. */
+/* Ranks may differ in size, type, placement and bias, but a call is one row of the report. */
 static void unify_steps(struct replay_participant *match)
 {
 	for (size_t i = 1; i < match->size; i++) {
@@ -254,6 +262,7 @@ static void unify_steps(struct replay_participant *match)
 	}
 	for (size_t i = 1; i < match->size; i++) {
 		match[i].step->bytes = match->step->bytes;
+		match[i].step->type = match->step->type;
 		match[i].step->in_place = match->step->in_place;
 		match[i].step->biased = match->step->biased;
 	}
