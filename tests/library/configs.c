@@ -136,7 +136,7 @@ Test(configs, a_bad_config_of_a_collective_is_an_invalid_argument)
 	cr_assert_eq(gather_nothing(world.comms[0], (ncclCollConfig_t){ 0 }), ncclInvalidArgument);
 	config.algSelection = "tree";
 	cr_assert_eq(gather_nothing(world.comms[0], config), ncclInvalidArgument);
-	cr_assert(strstr(ncclGetLastError(NULL), "\"tree\" names no algorithm of this collective"));
+	cr_assert(strstr(ncclGetLastError(NULL), "\"tree\" names no algorithm that can run this"));
 	config.algSelection = "pat";
 	config.CTAPolicy = 3;
 	cr_assert_eq(gather_nothing(world.comms[0], config), ncclSuccess);
@@ -171,11 +171,15 @@ Test(configs, a_selection_is_read_as_nccl_reads_it)
 		{ "nvls,collnet,symk_AGxLL,genk_ring", 0, 0 },
 		{ "^ring", (WEFT_BIT(WEFT_TWO_LEVEL) - 1) & ~RING, ANY },
 	};
-	static const char *const refused[] = { "ll",        "ring|tree", "ring+tree",
-					       "^",         "^^ring",    "ring_simpler",
-					       "nvls_tree", "pat",       " ",
-					       "," };
-	static struct weft_comm comm = { .graph = { .ranks = 4, .hosts = 1 } };
+	static const char *const refused[] = { "ll",     "ring|tree",    "ring+tree", "^",
+					       "^^ring", "ring_simpler", "nvls_tree", "pat",
+					       "nvls",   "symk",         " ",         "," };
+	static struct weft_peer peers[4] = { { .gpu = "0" }, { .gpu = "1" } };
+	static struct weft_rank_topo topos[4];
+	static struct weft_comm_api api;
+	static struct weft_comm comm = { .graph = { .ranks = 4, .hosts = 1, .rank_topos = topos },
+					 .peers = peers,
+					 .api = &api };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(accepted); i++) {
 		struct weft_call call = { .comm = &comm, .signature.collective = WEFT_ALL_REDUCE };
@@ -191,4 +195,8 @@ Test(configs, a_selection_is_read_as_nccl_reads_it)
 
 		cr_assert(weft_alg_selection_apply(refused[i], &call), "%s", refused[i]);
 	}
+	topos[0].has_nvswitch = true;
+	api.wants_symmetric_memory = true;
+	cr_assert_null(weft_alg_selection_apply("nvls", &(struct weft_call){ .comm = &comm }));
+	cr_assert_null(weft_alg_selection_apply("symk", &(struct weft_call){ .comm = &comm }));
 }

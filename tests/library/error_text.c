@@ -47,8 +47,8 @@ Test(error_text, each_communicator_keeps_the_text_of_its_own_failure)
 	mismatch(&first, 11);
 	mismatch(&second, 77);
 	for (int rank = 0; rank < 2; rank++) {
-		cr_assert(has(ncclGetLastError(first.comms[rank]), "count 11,"));
-		cr_assert(has(ncclGetLastError(second.comms[rank]), "count 77,"));
+		cr_assert(has(ncclGetLastError(first.comms[rank]), "with 11 bytes"));
+		cr_assert(has(ncclGetLastError(second.comms[rank]), "with 77 bytes"));
 	}
 	world_close(&first);
 	world_close(&second);
@@ -96,7 +96,7 @@ static void cut_off_group(void *(*stop_first)(void *unused))
 Test(error_text, a_group_passes_on_the_text_of_the_communicator_that_failed)
 {
 	cut_off_group(fail_first_and_then_warn);
-	cr_assert(has(ncclGetLastError(second.comms[0]), "count 11,"));
+	cr_assert(has(ncclGetLastError(second.comms[0]), "with 11 bytes"));
 	cr_assert_not(has(ncclGetLastError(second.comms[0]), "no rank 88 "));
 	world_close(&first);
 	world_close(&second);
