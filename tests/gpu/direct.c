@@ -162,7 +162,7 @@ static void check_send(ncclComm_t comm, int rank, char *buffer, enum send_kind k
 static void register_in_a_process(int rank)
 {
 	uint64_t random = 4;
-	void *handle, *memory;
+	void *handle, *memory, *plain;
 	ncclUniqueId id;
 	ncclComm_t comm;
 	char *buffer;
@@ -194,6 +194,12 @@ static void register_in_a_process(int rank)
 	OK_OR_WHY(ncclCommDeregister(comm, handle));
 	/* The simulated GPU holds a descriptor for each IPC mapping, so a leaked mapping shows. */
 	COUNTERS_AWAIT(open_descriptors() <= before);
+	/* Memory from cudaMalloc must not be freed while a peer maps it, so it is not shared. */
+	CUDA(cudaMalloc(&plain, SEND_BYTES));
+	OK_OR_WHY(ncclCommRegister(comm, plain, SEND_BYTES, &handle));
+	check_send(comm, rank, plain, COPIED);
+	OK_OR_WHY(ncclCommDeregister(comm, handle));
+	CUDA(cudaFree(plain));
 	for (int i = 0; i < 16; i++) {
 		struct trial trial = random_trial(&random, 2, 200000);
 

@@ -107,6 +107,55 @@ Test(failures, ranks_disagree_on_count_type_operator_or_operation)
 	}
 }
 
+/* The hosts' logs differ from the first capture on, so only the GPUs can tell which calls meet. */
+static void disagree_after_replays(struct world *world, int rank)
+{
+	float *data = gpu_upload((float[100]){ 0 }, 100 * sizeof(float));
+	ncclComm_t comm = world->comms[rank];
+	cudaStream_t stream = gpu_stream(rank);
+	struct part part;
+
+	if (rank == 0) {
+		cudaGraphExec_t replay;
+		cudaGraph_t graph;
+
+		CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+		OK_OR_WHY(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, comm, stream));
+		CUDA(cudaStreamEndCapture(stream, &graph));
+		CUDA(cudaGraphInstantiate(&replay, graph, 0));
+		for (int i = 0; i < 3; i++)
+			CUDA(cudaGraphLaunch(replay, stream));
+		CUDA(cudaStreamSynchronize(stream));
+		CUDA(cudaGraphExecDestroy(replay));
+		CUDA(cudaGraphDestroy(graph));
+	}
+	for (int i = 0; rank == 1 && i < 3; i++)
+		OK_OR_WHY(ncclAllReduce(data, data, 1, ncclFloat, ncclSum, comm, stream));
+	CUDA(cudaStreamSynchronize(stream));
+	part_fill(&part, rank ? &odd : &usual, 2, rank);
+	part_call(&part, rank ? &odd : &usual, comm);
+	MUST(await_comm_error(comm, rank) == ncclInvalidUsage);
+	check_error_has(comm, "collective 4:");
+	check_error_has(comm, "count 100,");
+	check_error_has(comm, odd_fact);
+	part_free(&part);
+}
+
+/* The first odd call has the links of the usual one, and the second has others. */
+Test(failures, ranks_disagree_after_one_has_replayed_a_graph)
+{
+	usual = (struct trial){ .type = ncclFloat, .count = 100 };
+	for (int far = 0; far < 2; far++) {
+		struct world world;
+
+		odd = (struct trial){ .type = ncclFloat, .count = far ? 300000 : 101 };
+		odd_fact = far ? "count 300000," : "count 101,";
+		gpu_world_open(&world, 2, PEER_MEMORY);
+		each_rank(&world, disagree_after_replays);
+		world_close(&world);
+	}
+}
+
 Test(failures, a_receive_that_does_not_match_its_send_names_both)
 {
 	float *data = gpu_upload((float[16]){ 0 }, 16 * sizeof(float));

@@ -36,7 +36,8 @@ static const struct gpu *current_gpu(void)
 	gpu = &gpus[device];
 	pthread_mutex_lock(&lock);
 	if (!gpu->arena) {
-		CUDA(cudaMalloc((void **)&gpu->arena, ARENA_BYTES));
+		/* Other processes can read this kind of memory in place, once it is registered. */
+		OK_OR_WHY(ncclMemAlloc((void **)&gpu->arena, ARENA_BYTES));
 		for (int i = 0; i < STREAMS; i++)
 			CUDA(cudaStreamCreateWithFlags(&gpu->streams[i], cudaStreamNonBlocking));
 	}

@@ -111,3 +111,15 @@ Test(loading, the_oldest_runtime_is_asked_for_nothing_that_it_lacks)
 	cr_assert_eq(own->register_flags, 3);
 	cr_assert_eq(own->external_waits, 0);
 }
+
+Test(loading, only_polled_memory_is_uncached)
+{
+	struct stand_in *own = load_own(RELEASE("7.0"));
+	const struct weft_gpu_runtime *runtime = open_module();
+	void *memory;
+
+	cr_assert_eq(runtime->allocate(1, WEFT_MEMORY_CACHED, &memory), 0);
+	cr_assert_eq(runtime->allocate(2, WEFT_MEMORY_APPLICATION, &memory), 0);
+	cr_assert_eq(runtime->allocate(4, WEFT_MEMORY_POLLED, &memory), 0);
+	cr_assert(own->cached_bytes == 3 && own->uncached_bytes == 4);
+}

@@ -80,6 +80,26 @@ hipError_t hipHostRegister(void *hostPtr, size_t sizeBytes, unsigned flags)
 								  : hipErrorInvalidValue;
 }
 
+hipError_t hipGetDevice(int *deviceId)
+{
+	*deviceId = 0;
+	return hipSuccess;
+}
+
+hipError_t hipMalloc(void **ptr, size_t size)
+{
+	stand_in.cached_bytes += size;
+	*ptr = &stand_in.cached_bytes;
+	return hipSuccess;
+}
+
+hipError_t hipExtMallocWithFlags(void **ptr, size_t sizeBytes, unsigned flags)
+{
+	stand_in.uncached_bytes += sizeBytes;
+	*ptr = &stand_in.uncached_bytes;
+	return flags == 3 ? hipSuccess : hipErrorInvalidValue;
+}
+
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags)
 {
 	(void)stream;

@@ -12,6 +12,7 @@ struct stand_in {
 	/* What the module has done: */
 	int binaries, kernels, external_records, external_waits;
 	unsigned register_flags;
+	size_t cached_bytes, uncached_bytes;
 };
 
 #endif
