@@ -8,7 +8,7 @@
 struct weft_comm_run_state {
 	/*
 	 * The run lock. Its holder is the running thread, and may use the communicator's executor
-	 * and FIFOs. Only exec/exec.c and a GPU's weft-connect thread take it. On the CPU it is
+	 * and FIFOs. Only exec/exec.c and a GPU's weft-link thread take it. On the CPU it is
 	 * held while a call waits for other ranks, so a thread that has no call to run only ever
 	 * tries it.
 	 */

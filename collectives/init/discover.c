@@ -154,7 +154,7 @@ static void log_topo(const struct weft_comm *comm, const struct weft_topo *topo,
 			weft_text_append(nics, sizeof(nics), " %s (%s)",
 					 weft_topo_nic_name(topo, own->nics[rail].device),
 					 weft_path_type_names[own->nics[rail].path.type]);
-	weft_info(WEFT_LOG_INIT, "rank %d has %d routes, and the NICs:%s", comm->rank,
+	weft_info(WEFT_LOG_INIT, "rank %d: routes %d, NICs%s", comm->rank,
 		  WEFT_MAX(comm->graph.routes, 1), *nics ? nics : " none");
 	if (fabric.multicast || fabric.memory || clique_hosts > 1)
 		weft_info(WEFT_LOG_INIT,

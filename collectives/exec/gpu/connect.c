@@ -193,7 +193,7 @@ void weft_connector_on_request(struct weft_comm *comm, const struct weft_oob_msg
 		atomic_store(&connector->has_requests, true);
 		if (!connector->has_thread)
 			connector->has_thread =
-				!weft_thread_start("weft-connect", connect_in_background, comm);
+				!weft_thread_start("weft-link", connect_in_background, comm);
 	}
 	pthread_mutex_unlock(&connector->lock);
 	free(request);
