@@ -66,7 +66,7 @@ if(WEFT_SANITIZE STREQUAL thread)
 elseif(WEFT_SANITIZE)
   set(sample 11)
 endif()
-weft_suite(gpu-simulated ${sources} fd_passing.c reach.c resources.c
+weft_suite(gpu-simulated ${sources} fd_passing.c launches.c p2p_kernel.c reach.c resources.c suspension.c
   ${PROJECT_SOURCE_DIR}/collectives/exec/gpu/fd_passing.c)
 set_source_files_properties(reach.c PROPERTIES COMPILE_DEFINITIONS SIM_NVML="${folder}/nvml/libnvidia-ml.so.1")
 add_dependencies(test-gpu-simulated sim-nvml)
@@ -83,4 +83,17 @@ if(TARGET net-dpdk)
   add_dependencies(test-gpu-unpack-simulated net-dpdk)
 endif()
 set_tests_properties(gpu-simulated PROPERTIES COST 100) # among the longest, so it starts early
+
+# A program looks for modules in the library folder beside its own, so that is a link to the simulated one.
+weft_suite(gpu-internals internals.c harness.c ${world} $<TARGET_OBJECTS:weft-library>)
+set(internals_folder ${CMAKE_CURRENT_BINARY_DIR}/internals/${CMAKE_INSTALL_BINDIR})
+set_target_properties(test-gpu-internals PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${internals_folder})
+get_filename_component(internals_lib ${internals_folder}/${bin_to_lib} ABSOLUTE)
+file(MAKE_DIRECTORY ${internals_lib})
+file(CREATE_LINK ${folder}/weft ${internals_lib}/weft SYMBOLIC)
+target_include_directories(test-gpu-internals PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_link_libraries(test-gpu-internals PRIVATE $<TARGET_PROPERTY:weft-library,LINK_LIBRARIES> sim-cudart m)
+add_dependencies(test-gpu-internals sim-gpu-module sim-cuda)
+weft_test(gpu-internals gpu-internals LD_LIBRARY_PATH=${folder} WEFT_TRANSPORTS=tcp)
+
 add_subdirectory(../programs programs)

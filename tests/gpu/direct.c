@@ -211,9 +211,84 @@ static void register_in_a_process(int rank)
 	OK_OR_WHY(ncclMemFree(memory));
 }
 
-Test(direct, another_process_reads_a_registered_buffer_in_place)
+static void in_two_processes(void (*body)(int rank))
 {
 	barrier_arrivals = mmap(NULL, sizeof(*barrier_arrivals), PROT_READ | PROT_WRITE,
 				MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	gpu_in_processes(2, register_in_a_process);
+	gpu_in_processes(2, body);
 }
+
+Test(direct, another_process_reads_a_registered_buffer_in_place)
+{
+	in_two_processes(register_in_a_process);
+}
+
+#ifdef SIMULATED
+/* The simulated GPU counts as taken what the process has allocated or mapped. */
+static size_t free_bytes(void)
+{
+	size_t bytes, total;
+
+	CUDA(cudaMemGetInfo(&bytes, &total));
+	return bytes;
+}
+
+/* Rank 0 deregisters its buffer while a send waits for rank 1, and frees it when that has ended. */
+static void free_after_a_send(ncclComm_t comm, int rank, char *received)
+{
+	static char host[SEND_BYTES];
+	size_t unmapped = free_bytes();
+	void *memory, *handle;
+
+	barrier_of_two();
+	if (rank == 0) {
+		OK_OR_WHY(ncclMemAlloc(&memory, SEND_BYTES));
+		pattern_fill(host, SEND_BYTES, 77);
+		gpu_copy(memory, host, SEND_BYTES);
+		OK_OR_WHY(ncclCommRegister(comm, memory, SEND_BYTES, &handle));
+		OK_OR_WHY(ncclSend(memory, SEND_BYTES, ncclChar, 1, comm, gpu_stream(0)));
+		OK_OR_WHY(ncclCommDeregister(comm, handle));
+		barrier_of_two();
+		CUDA(cudaStreamSynchronize(gpu_stream(0)));
+		OK_OR_WHY(ncclMemFree(memory));
+	} else {
+		barrier_of_two();
+		DURING(50)
+			MUST(free_bytes() < unmapped);
+		OK_OR_WHY(ncclRecv(received, SEND_BYTES, ncclChar, 0, comm, gpu_stream(1)));
+		gpu_download(comm, host, received, SEND_BYTES);
+		MUST(pattern_holds(host, SEND_BYTES, 77));
+	}
+	UNTIL(free_bytes() == unmapped)
+		usleep(1000);
+	barrier_of_two();
+}
+
+static void free_in_a_process(int rank)
+{
+	char *plain = gpu_upload((char[SEND_BYTES]){ 0 }, SEND_BYTES);
+	size_t at_first = free_bytes();
+	void *memory, *handle;
+	ncclUniqueId id;
+	ncclComm_t comm;
+
+	OK_OR_WHY(ncclGetUniqueId(&id));
+	OK_OR_WHY(ncclCommInitRank(&comm, 2, id, rank));
+	check_send(comm, rank, plain, COPIED);
+	free_after_a_send(comm, rank, plain);
+	/* A buffer that is freed while it is registered stays mapped until the end. */
+	OK_OR_WHY(ncclMemAlloc(&memory, SEND_BYTES));
+	OK_OR_WHY(ncclCommRegister(comm, memory, SEND_BYTES, &handle));
+	check_send(comm, rank, memory, ZCOPY);
+	OK_OR_WHY(ncclMemFree(memory));
+	check_send(comm, rank, plain, COPIED);
+	barrier_of_two();
+	OK_OR_WHY(ncclCommDestroy(comm));
+	MUST(free_bytes() == at_first);
+}
+
+Test(direct, a_peer_maps_a_freed_buffer_only_while_it_may_read_it)
+{
+	in_two_processes(free_in_a_process);
+}
+#endif

@@ -211,6 +211,37 @@ Test(reach, a_grouped_init_leaves_the_thread_as_it_was)
 	world_close(&world);
 }
 
+Test(reach, a_call_for_another_gpu_leaves_the_threads_own_current)
+{
+	ncclComm_t comm;
+	int device;
+
+	OK_OR_WHY(ncclCommInitAll(&comm, 1, (int[]){ 1 }));
+	CUDA(cudaSetDevice(2));
+	OK_OR_WHY(ncclCommDestroy(comm));
+	CUDA(cudaGetDevice(&device));
+	cr_assert_eq(device, 2);
+}
+
+/* Only rank 0 forbids it, so rank 1 by itself would map the other's memory. */
+Test(reach, needs_the_consent_of_both_ranks)
+{
+	struct world world = { .ranks = 2 };
+	ncclUniqueId id;
+
+	OK_OR_WHY(ncclGetUniqueId(&id));
+	OK_OR_WHY(ncclGroupStart());
+	for (int rank = 0; rank < 2; rank++) {
+		setenv("NCCL_P2P_LEVEL", rank ? "SYS" : "LOC", 1);
+		CUDA(cudaSetDevice(rank));
+		OK_OR_WHY(ncclCommInitRank(&world.comms[rank], 2, id, rank));
+	}
+	OK_OR_WHY(ncclGroupEnd());
+	each_rank(&world, exchange_on_own_gpu);
+	world_close(&world);
+	cr_assert(!sends_by_p2p(0, 0, 1) && !sends_by_p2p(0, 1, 0));
+}
+
 struct over_rdma {
 	bool slots_on_gpu, flushes;
 };

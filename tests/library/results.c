@@ -6,6 +6,7 @@
 
 #include "reduce/reduce.h"
 #include "tests/library/world.h"
+#include "tests/support/deadline.h"
 
 /* The long sweeps run one in SAMPLE of their cases. */
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
@@ -231,6 +232,64 @@ Test(results, of_a_large_group_take_a_few_polls_for_each_call, .init = library_s
 	run_exchanges(&world, LARGE_GROUP);
 	world_close(&world);
 	cr_assert(logged_polls() >= calls && logged_polls() < 2 * calls, "%zu", logged_polls());
+}
+
+TestSuite(deadline_results, .init = library_setup);
+
+/* To search the group from its start for each receive takes hundreds of times as long. */
+Test(deadline_results, sends_to_oneself_are_matched_in_one_pass)
+{
+	static int sent[100000 / SAMPLE], received[WEFT_ARRAY_SIZE(sent)];
+	struct world world;
+	uint64_t start;
+
+	world_open(&world, 1, SHARED);
+	OK_OR_WHY(ncclGroupStart());
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(sent); i++) {
+		sent[i] = (int)i;
+		OK_OR_WHY(ncclSend(&sent[i], 1, ncclInt, 0, world.comms[0], NULL));
+		OK_OR_WHY(ncclRecv(&received[i], 1, ncclInt, 0, world.comms[0], NULL));
+	}
+	start = weft_now();
+	OK_OR_WHY(ncclGroupEnd());
+	MUST_BE_WITHIN(start, 2 * WEFT_SEC);
+	cr_assert_arr_eq(received, sent, sizeof(sent));
+	world_close(&world);
+}
+
+/* Rank 0 counts words and rank 1 bytes. Polling for errors makes them compare their logs. */
+static void move_as_own_type(struct world *world, int rank)
+{
+	const int own = 1 + rank;
+	ncclDataType_t type = rank ? ncclChar : ncclInt;
+	size_t count = rank ? sizeof(int) : 1;
+	ncclComm_t comm = world->comms[rank];
+	int gathered[2], received[2];
+	ncclResult_t state;
+
+	OK_OR_WHY(ncclAllGather(&own, gathered, count, type, comm, NULL));
+	OK_OR_WHY(ncclGroupStart());
+	for (int peer = 0; peer < 2; peer++) {
+		OK_OR_WHY(ncclSend(&own, 1, ncclInt, peer, comm, NULL));
+		OK_OR_WHY(ncclRecv(&received[peer], sizeof(int), ncclChar, peer, comm, NULL));
+	}
+	OK_OR_WHY(ncclGroupEnd());
+	MUST(gathered[0] == 1 && gathered[1] == 2 && received[0] == 1 && received[1] == 2);
+	DURING(100) {
+		OK_OR_WHY(ncclCommGetAsyncError(comm, &state));
+		OK_OR_WHY(state);
+	}
+}
+
+Test(results, of_the_same_bytes_under_two_types)
+{
+	for (enum layout layout = SHARED; layout <= NETWORK; layout++) {
+		struct world world;
+
+		world_open(&world, 2, layout);
+		each_rank(&world, move_as_own_type);
+		world_close(&world);
+	}
 }
 
 static void run_random_trials(struct world *world, int rank)

@@ -167,3 +167,66 @@ PROGRAM(replay_after_resume, .ranks = 2, .layouts = EVERY_LAYOUT)
 	graph_destroy(graph);
 	CUDA(cudaFree(meanwhile));
 }
+
+/* Rank 0 sends its floats one by one, in a group. */
+static void pass_singly(struct rank *self, ncclComm_t comm, float *data, int count)
+{
+	NCCL(ncclGroupStart);
+	for (int i = 0; i < count; i++) {
+		if (self->number)
+			NCCL(ncclRecv, data + i, 1, ncclFloat, 0, comm, self->stream);
+		else
+			NCCL(ncclSend, data + i, 1, ncclFloat, 1, comm, self->stream);
+	}
+	NCCL(ncclGroupEnd);
+}
+
+static struct graph capture_passing(struct rank *self, ncclComm_t comm, float *data, int count)
+{
+	capture_begin(self);
+	pass_singly(self, comm, data, count);
+	return capture_end(self);
+}
+
+static void replay_passing(struct rank *self, struct graph graph, float *data, int seed, int count)
+{
+	fill(self, data, seed, self->number, count);
+	CUDA(cudaGraphLaunch(graph.exec, self->stream));
+	CUDA(cudaStreamSynchronize(self->stream));
+	expect(self, data, seed, 0, 0, count);
+}
+
+/* Between the replays come a first collective, and groups that are as long and longer. */
+PROGRAM(long_group_in_a_graph, .ranks = 2, .layouts = PROCESSES)
+{
+	const int counts[] = { 120, 121, 300 }, captured = 130;
+	ncclComm_t comm = join(self, NULL);
+	float *data = zeros(self, captured);
+	struct graph graph = capture_passing(self, comm, data, captured);
+
+	for (int i = 0; i < 3; i++) {
+		float *other = sequence(self, 10 + i, self->number, counts[i]);
+
+		pass_singly(self, comm, other, counts[i]);
+		all_reduce(self, comm, 20 + i, 100);
+		expect(self, other, 10 + i, 0, 0, counts[i]);
+		replay_passing(self, graph, data, i, captured);
+	}
+	graph_destroy(graph);
+}
+
+PROGRAM(sends_replayed_after_resume, .ranks = 2, .layouts = PROCESSES | HOSTS)
+{
+	ncclComm_t comm = join(self, NULL);
+	float *data = zeros(self, 3);
+	struct graph graph = capture_passing(self, comm, data, 3);
+	void *meanwhile;
+
+	replay_passing(self, graph, data, 1, 3);
+	NCCL(ncclCommSuspend, comm, NCCL_SUSPEND_MEM);
+	CUDA(cudaMalloc(&meanwhile, 2 * MIB));
+	NCCL(ncclCommResume, comm);
+	replay_passing(self, graph, data, 2, 3);
+	graph_destroy(graph);
+	CUDA(cudaFree(meanwhile));
+}

@@ -47,6 +47,13 @@ bool sim_gpus_reach(int a, int b)
 	return a == b || link_between(a, b) != '-';
 }
 
+int sim_setting(const char *name, int preset)
+{
+	const char *text = getenv(name);
+
+	return text ? (int)strtol(text, NULL, 10) : preset;
+}
+
 bool sim_has_vmm(void)
 {
 	return !getenv("SIM_NO_VMM");
@@ -142,7 +149,7 @@ cudaError_t cudaDeviceGetByPCIBusId(int *device, const char *pciBusId)
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int device)
 {
-	*value = attr == cudaDevAttrMultiProcessorCount ? 16 : 0;
+	*value = attr == cudaDevAttrMultiProcessorCount ? sim_setting("SIM_GPU_UNITS", 16) : 0;
 	if (attr == cudaDevAttrComputeCapabilityMajor)
 		*value = getenv("SIM_HOPPER") ? 9 : 8;
 	return cudaSuccess;
@@ -181,7 +188,11 @@ cudaError_t cudaDeviceEnablePeerAccess(int peerDevice, unsigned flags)
 cudaError_t cudaDeviceGetP2PAttribute(int *value, enum cudaDeviceP2PAttr attr, int srcDevice,
 				      int dstDevice)
 {
-	*value = link_between(sim_gpu_of_device(srcDevice), sim_gpu_of_device(dstDevice)) == 'n';
+	int from = sim_gpu_of_device(srcDevice), to = sim_gpu_of_device(dstDevice);
+
+	if (from < 0 || to < 0 || from == to)
+		return cudaErrorInvalidDevice;
+	*value = link_between(from, to) == 'n';
 	return cudaSuccess;
 }
 

@@ -16,7 +16,6 @@
 // NOLINTBEGIN(misc-unused-parameters): the signatures are CUDA's
 
 #define MAX_STREAMS 512
-#define MAX_QUEUED 1024 /* A call blocks while its stream has so many operations. */
 
 struct op {
 	struct op *next;
@@ -55,7 +54,7 @@ struct CUstream_st {
 	struct op *first, **end;
 	pthread_cond_t changed;
 	cudaGraph_t graph;
-	unsigned queued;
+	unsigned queued, depth; /* A call blocks while the stream has `depth` operations. */
 	bool started;
 };
 
@@ -134,7 +133,7 @@ static void *run_stream(void *arg)
 		run_op(op);
 		pthread_mutex_lock(&lock);
 		stream->first = op->next;
-		if (stream->queued-- == MAX_QUEUED || !stream->first)
+		if (stream->queued-- >= stream->depth || !stream->first)
 			pthread_cond_broadcast(&stream->changed);
 		free(op);
 	}
@@ -164,7 +163,8 @@ static cudaError_t enqueue(cudaStream_t stream, const struct op *model)
 		*stream->graph->end = op;
 		stream->graph->end = &op->next;
 	} else {
-		while (stream->queued == MAX_QUEUED)
+		stream->depth = (unsigned)sim_setting("SIM_STREAM_DEPTH", 1024);
+		while (stream->queued >= stream->depth)
 			pthread_cond_wait(&stream->changed, &lock);
 		stream->queued++;
 		op->ticket = queues && !strcmp(queues, "1") ? ++tickets : 0;
@@ -372,6 +372,15 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream,
 	*captureStatus_out = graph ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
 	*id_out = graph ? graph->id : 0;
 	return cudaSuccess;
+}
+
+unsigned sim_graph_event_nodes(cudaGraph_t graph)
+{
+	unsigned nodes = 0;
+
+	for (const struct op *op = graph->first; op; op = op->next)
+		nodes += op->kind == RECORD || op->kind == WAIT;
+	return nodes;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,

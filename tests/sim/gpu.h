@@ -7,9 +7,12 @@
  *   CUDA_VISIBLE_DEVICES         digits with commas, as in CUDA
  *   CUDA_DEVICE_MAX_CONNECTIONS  with 1, all streams share one hardware queue
  *   SIM_GPU_LINKS                a letter for each of the pairs 0-1, 0-2 and 1-2: n for NVLink,
- * which is the default, p for peer access over PCIe, and - for none SIM_HOPPER                   if
- * set, the GPUs are sm_90 and not sm_80 SIM_NO_VMM                   if set, there is no VMM, and
- * IPC memory lives while it is mapped. That is how HIP behaves.
+ *                                which is the default, p for peer access over PCIe, - for none
+ *   SIM_GPU_UNITS                another number of multiprocessors
+ *   SIM_HOPPER                   if set, the GPUs are sm_90 and not sm_80
+ *   SIM_NO_VMM                   if set, there is no VMM, and IPC memory lives while it is
+ *                                mapped, as under HIP
+ *   SIM_STREAM_DEPTH             the operations that a stream holds before a call blocks: 1024
  */
 #ifndef WEFT_TESTS_SIM_GPU_H
 #define WEFT_TESTS_SIM_GPU_H
@@ -26,6 +29,8 @@ unsigned sim_gpu_contexts(void);
 unsigned sim_gpu_resident_blocks(void);
 /* The bytes of host memory that are pinned now. */
 size_t sim_gpu_pinned_bytes(void);
+/* How many nodes of a graph record or wait for an event from outside it. */
+unsigned sim_graph_event_nodes(cudaGraph_t graph);
 
 /* The rest is for the stand-in's own files. A GPU is known by its number with none hidden. */
 
@@ -35,5 +40,6 @@ int sim_gpu_of_device(int device);
 int sim_current_gpu(void);
 bool sim_gpus_reach(int a, int b);
 bool sim_has_vmm(void);
+int sim_setting(const char *name, int preset);
 
 #endif
