@@ -21,7 +21,7 @@ add_library(weft-library SHARED
   netplugin/load.c netplugin/netdev.c
   comm/allgather.c comm/call_log.c comm/error.c comm/last_error.c comm/liveness.c comm/messages.c comm/roll_call.c
   comm/state.c comm/trace.c
-  oob/mailbox.c oob/root.c oob/unique_id.c)
+  oob/fd_passing.c oob/mailbox.c oob/root.c oob/unique_id.c)
 add_subdirectory(exec/gpu)
 target_link_libraries(weft-library PRIVATE weft-peer weft-plans weft-topo weft-reduce weft-plugin)
 target_include_directories(weft-library INTERFACE $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>

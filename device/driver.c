@@ -24,8 +24,8 @@ static void *look_up(const char *name)
 
 static void look_up_all(void)
 {
-#define LOOK_UP(name) weft_driver.name = look_up("cu" #name);
-	WEFT_DRIVER_CALLS(LOOK_UP)
+#define LOOK_UP(name) weft_driver.name = look_up("cu" #name)
+	WEFT_DRIVER_CALLS(LOOK_UP);
 }
 
 bool weft_driver_open(char *why, size_t size)

@@ -7,20 +7,29 @@
 
 /* Every driver of CUDA 12 has these. */
 #define WEFT_DRIVER_CALLS(X)                                                                       \
-	X(CtxGetCurrent)                                                                           \
-	X(CtxSetCurrent)                                                                           \
-	X(DeviceGetAttribute)                                                                      \
-	X(GetErrorString) X(MemAddressFree) X(MemAddressReserve) X(MemCreate)                      \
-		X(MemExportToShareableHandle) X(MemGetAllocationGranularity)                       \
-			X(MemImportFromShareableHandle) X(MemMap) X(MemRelease) X(MemSetAccess)    \
-				X(MemUnmap) X(StreamWaitValue64)
+	X(CtxGetCurrent);                                                                          \
+	X(CtxSetCurrent);                                                                          \
+	X(DeviceGetAttribute);                                                                     \
+	X(GetErrorString);                                                                         \
+	X(MemAddressFree);                                                                         \
+	X(MemAddressReserve);                                                                      \
+	X(MemCreate);                                                                              \
+	X(MemExportToShareableHandle);                                                             \
+	X(MemGetAllocationGranularity);                                                            \
+	X(MemImportFromShareableHandle);                                                           \
+	X(MemMap);                                                                                 \
+	X(MemRelease);                                                                             \
+	X(MemSetAccess);                                                                           \
+	X(MemUnmap);                                                                               \
+	X(StreamWaitValue64)
 
 #define WEFT_DRIVER_MEMBER(name)                                                                   \
-	__typeof__(&cu##name) name; /* NOLINT(bugprone-macro-parentheses) */
+	__typeof__(&cu##name) name /* NOLINT(bugprone-macro-parentheses)                           \
+				    */
 
 /* This is constant once weft_driver_open() has succeeded. */
 extern struct weft_driver {
-	WEFT_DRIVER_CALLS(WEFT_DRIVER_MEMBER)
+	WEFT_DRIVER_CALLS(WEFT_DRIVER_MEMBER);
 } weft_driver;
 
 /* Make a call. If it fails, log that and give -ENOEXEC. */

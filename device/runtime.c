@@ -172,6 +172,26 @@ static enum weft_peer_access peer_access(const char *bus, bool in_process)
 	return gpu_peer_access(own, other);
 }
 
+static int clear(void *to, size_t bytes)
+{
+	GPU(Stream_t) stream;
+	int err = get_own_stream(&stream);
+
+	return err ? err : TRY(MemsetAsync, to, 0, bytes, stream);
+}
+
+static bool is_pending(GPU(Error_t) answer)
+{
+	return failed(answer) && answer == GPU(ErrorNotReady);
+}
+
+static bool is_clearing(void)
+{
+	GPU(Stream_t) stream;
+
+	return !get_own_stream(&stream) && is_pending(GPU(StreamQuery)(stream));
+}
+
 static int upload(void *to, const void *from, size_t bytes)
 {
 	GPU(Stream_t) stream;
@@ -179,7 +199,7 @@ static int upload(void *to, const void *from, size_t bytes)
 
 	if (!err)
 		err = from ? TRY(MemcpyAsync, to, from, bytes, GPU(MemcpyHostToDevice), stream)
-			   : TRY(MemsetAsync, to, 0, bytes, stream);
+			   : clear(to, bytes);
 	return err ? err : TRY(StreamSynchronize, stream);
 }
 
@@ -232,9 +252,7 @@ static int stream_wait(void *stream, void *event, bool external)
 
 static bool event_is_pending(void *event)
 {
-	GPU(Error_t) error = GPU(EventQuery)(event);
-
-	return failed(error) && error == GPU(ErrorNotReady);
+	return is_pending(GPU(EventQuery)(event));
 }
 
 static const struct weft_gpu_runtime runtime = {
@@ -254,6 +272,8 @@ static const struct weft_gpu_runtime runtime = {
 	.allocate = weft_memory_allocate,
 	.release = weft_memory_release,
 	.upload = upload,
+	.clear = clear,
+	.is_clearing = is_clearing,
 	.upload_on = upload_on,
 	.host_register = host_register,
 	.host_unregister = host_unregister,
@@ -261,7 +281,9 @@ static const struct weft_gpu_runtime runtime = {
 	.import_memory = weft_memory_import,
 	.stream_create = stream_create,
 	.stream_state = stream_state,
+#ifndef WEFT_HIP
 	.stream_wait_value = gpu_wait_value,
+#endif
 	.launch = launch,
 	.event_create = event_create,
 	.event_destroy = event_destroy,

@@ -18,8 +18,11 @@ struct weft_gpu_info {
 	bool needs_flush;     /* a NIC's write may become visible after its completion */
 	bool can_overlap;     /* a kernel may start before its stream's last one has ended */
 	bool has_cheap_fence; /* polled memory is uncached, so it needs no L2 write-back */
-	bool release_waits;   /* releasing its memory waits for all its kernels */
-	uint8_t link_access;  /* the enum weft_peer_access over NVLink or xGMI */
+	bool can_wait_value;  /* it has stream_wait_value() */
+	bool has_external_events; /* a graph's replay can record an event that is outside the graph
+				   */
+	bool release_waits;       /* releasing its memory waits for all its kernels */
+	uint8_t link_access;      /* the enum weft_peer_access over NVLink or xGMI */
 };
 
 #define WEFT_GPU_LINKS 64
@@ -123,6 +126,9 @@ struct weft_gpu_runtime {
 	int (*release)(void *memory);
 	/* The bytes have arrived when this returns. If `from` is NULL, it writes zeros. */
 	int (*upload)(void *to, const void *from, size_t bytes);
+	/* Start to write zeros, and ask whether any that were started have yet to be written. */
+	int (*clear)(void *to, size_t bytes);
+	bool (*is_clearing)(void);
 	/* Copy from pinned memory in the order of a stream. A capture reads it at each replay. */
 	int (*upload_on)(void *stream, void *to, const void *from, size_t bytes);
 	int (*host_register)(void *host, size_t bytes, void **address);
@@ -148,6 +154,7 @@ struct weft_gpu_runtime {
 	void (*event_destroy)(void *event);
 	/*
 	 * During a capture, `external` makes each replay of the CUDA graph act on the event itself.
+	 * That needs has_external_events.
 	 */
 	int (*event_record)(void *event, void *stream, bool external);
 	int (*stream_wait)(void *stream, void *event, bool external);

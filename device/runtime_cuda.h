@@ -26,6 +26,9 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 	snprintf(info->name, sizeof(info->name), "sm_%d%d", major, minor);
 	info->needs_flush = major < 9;
 	info->can_overlap = major >= 9;
+	info->can_wait_value =
+		weft_driver_supports(device, CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS);
+	info->has_external_events = true;
 	info->link_access = WEFT_PEER_ACCESS_WHOLE_LINES;
 	return cudaDeviceGetAttribute(&info->units, cudaDevAttrMultiProcessorCount, device);
 }

@@ -45,6 +45,7 @@ static hipError_t gpu_describe(int device, struct weft_gpu_info *info)
 		 properties.gcnArchName);
 	info->units = properties.multiProcessorCount;
 	info->needs_flush = true;
+	info->has_external_events = hipEventRecordWithFlags != NULL;
 	info->link_access = WEFT_PEER_ACCESS_FAST_READS;
 	info->has_cheap_fence = !strcmp(info->name, "gfx942");
 	return hipSuccess;
@@ -121,12 +122,6 @@ static hipError_t gpu_stream_state(hipStream_t stream, struct weft_stream_state 
 	return error;
 }
 
-static int gpu_wait_value(void *stream, uint64_t *gpu_address, uint64_t value)
-{
-	return TRY(StreamWaitValue64, stream, gpu_address, value, hipStreamWaitValueGte,
-		   UINT64_MAX);
-}
-
 /* HIP cannot tell when a kernel has begun, so the event is recorded ahead of it. */
 static hipError_t gpu_launch(const void *kernel, dim3 grid, dim3 block,
 			     const struct weft_kernel_call *call)
@@ -139,26 +134,17 @@ static hipError_t gpu_launch(const void *kernel, dim3 grid, dim3 block,
 				       call->stream);
 }
 
-/*
- * Before ROCm 6.4 a graph cannot record an outside event, so the application must order a graph's
- * replays with the communicator's calls on other streams.
- */
 static hipError_t gpu_record(hipEvent_t event, hipStream_t stream, bool external)
 {
-	if (!external)
-		return hipEventRecord(event, stream);
-	return hipEventRecordWithFlags ? hipEventRecordWithFlags(event, stream, EXTERNAL_EVENT)
-				       : hipSuccess;
+	return external ? hipEventRecordWithFlags(event, stream, EXTERNAL_EVENT)
+			: hipEventRecord(event, stream);
 }
 
 /* A release that does not know the flag of an external wait refuses it as an invalid value. */
 static hipError_t gpu_wait(hipStream_t stream, hipEvent_t event, bool external)
 {
-	hipError_t error;
+	hipError_t error = hipStreamWaitEvent(stream, event, external ? EXTERNAL_EVENT : 0);
 
-	if (external && !hipEventRecordWithFlags)
-		return hipSuccess;
-	error = hipStreamWaitEvent(stream, event, external ? EXTERNAL_EVENT : 0);
 	if (!external || error != hipErrorInvalidValue)
 		return error;
 	(void)hipGetLastError();

@@ -18,6 +18,7 @@ struct weft_job {
 	struct weft_comm
 		*subject; /* that it splits, shrinks, suspends or resumes, and keeps busy */
 	struct weft_comm *smaller; /* that it grows, which goes on taking calls */
+	unsigned allgather;        /* the number of the grow's on that one */
 	const char *verb;          /* what is done to the subject, as in "suspended" */
 	ncclComm_t handle;         /* of comm */
 	/*

@@ -308,7 +308,7 @@ static int run_grow(struct weft_job *job)
 		api->grow_id = (struct weft_unique_id){ 0 };
 		pthread_mutex_unlock(&api->lock);
 	}
-	return weft_comm_grow(job->smaller, job->ids, &made, job->comm);
+	return weft_comm_grow(job->smaller, job->allgather, job->ids, &made, job->comm);
 }
 
 /* Give the job the communicator that it grows. A member keeps its rank. */
@@ -368,6 +368,8 @@ static ncclResult_t grow(ncclComm_t comm, int ranks, const ncclUniqueId *id, int
 		err = create_comm(&job, -1, config);
 	if (!err)
 		err = weft_comm_set_ranks(job.comm, ranks, rank);
+	if (!err && job.smaller)
+		job.allgather = weft_comm_number_allgather(job.smaller);
 	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 

@@ -181,11 +181,10 @@ int weft_comm_oob_wait_sent(struct weft_comm *comm)
  * ranks above it. It sends them to the rank that far below, and gets more from the rank that far
  * above.
  */
-int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size)
+int weft_comm_run_allgather(struct weft_comm *comm, uint64_t number, void *all, size_t size)
 {
 	size_t ranks = (size_t)comm->graph.ranks, rank = (size_t)comm->rank;
 	char *rotated = malloc(ranks * size); /* item i is that of rank + i */
-	uint64_t number = comm->oob.allgathers++;
 	int err = 0;
 
 	if (!rotated)
@@ -207,6 +206,16 @@ int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size)
 		memcpy((char *)all + (rank + i) % ranks * size, rotated + i * size, size);
 	free(rotated);
 	return err;
+}
+
+unsigned weft_comm_number_allgather(struct weft_comm *comm)
+{
+	return comm->oob.allgathers++;
+}
+
+int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size)
+{
+	return weft_comm_run_allgather(comm, weft_comm_number_allgather(comm), all, size);
 }
 
 int weft_comm_barrier(struct weft_comm *comm)

@@ -80,6 +80,12 @@ int weft_comm_oob_recv_bytes(struct weft_comm *comm, int from, uint64_t tag, voi
 int weft_comm_oob_wait_sent(struct weft_comm *comm);
 /* `all` has an item of `size` bytes for each rank. This rank's item must be filled in. */
 int weft_comm_allgather(struct weft_comm *comm, void *all, size_t size);
+/*
+ * The same in two steps, for one that runs in the background while others may begin. All ranks must
+ * take their numbers in the same order.
+ */
+unsigned weft_comm_number_allgather(struct weft_comm *comm);
+int weft_comm_run_allgather(struct weft_comm *comm, uint64_t number, void *all, size_t size);
 /* Wait until all ranks have come here, and until none needs anything more of this one to know that.
  */
 int weft_comm_barrier(struct weft_comm *comm);

@@ -9,6 +9,10 @@
 #include "collectives/comm/error.h"
 #include "collectives/fifo/net_conn.h"
 
+/* The number in an offer's tag has the channel, then this bit, and then the table's generation. */
+#define CONFIRMATION WEFT_BIT(15)
+static_assert(WEFT_CHANNELS <= CONFIRMATION, "the channel fits below it");
+
 struct weft_fifo_table *weft_fifo_table_create(void)
 {
 	struct weft_fifo_table *table = calloc(1, sizeof(*table));
@@ -113,14 +117,34 @@ WEFT_COLD static struct weft_fifo *create_fifo(struct weft_comm *comm, int chann
 	return fifo;
 }
 
+static struct weft_fifo *find_fifo(const struct weft_comm *comm, int channel, int peer,
+				   bool is_writer)
+{
+	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
+	return comm->fifos->by_channel[channel]
+		       ? weft_fifo_at(comm->fifos, channel, peer, is_writer)
+		       : NULL;
+}
+
 struct weft_fifo *weft_fifo_get(struct weft_comm *comm, int channel, int peer, bool is_writer)
 {
-	struct weft_fifo *fifo = NULL;
+	struct weft_fifo *fifo = find_fifo(comm, channel, peer, is_writer);
 
-	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
-	if (comm->fifos->by_channel[channel])
-		fifo = weft_fifo_at(comm->fifos, channel, peer, is_writer);
-	return fifo ? fifo : create_fifo(comm, channel, peer, is_writer);
+	if (!fifo)
+		fifo = create_fifo(comm, channel, peer, is_writer);
+	if (fifo)
+		fifo->is_needed = true;
+	return fifo;
+}
+
+void weft_fifo_make_for_peer(struct weft_comm *comm, int channel, int peer, bool is_writer)
+{
+	struct weft_fifo *fifo = find_fifo(comm, channel, peer, is_writer);
+
+	if (!fifo)
+		fifo = create_fifo(comm, channel, peer, is_writer);
+	if (fifo)
+		fifo->peer_has_begun = true;
 }
 
 static void get_for_step(struct weft_comm *comm, const struct weft_step *step, int first_channel)
@@ -148,7 +172,7 @@ void weft_fifo_disconnect(struct weft_fifo *fifo)
 	if (!fifo->ops->disconnect || fifo->is_collnet)
 		return;
 	fifo->ops->disconnect(fifo);
-	fifo->connected = false;
+	fifo->connected = fifo->has_confirmed = false;
 }
 
 void weft_fifos_reconnect(struct weft_comm *comm)
@@ -166,6 +190,26 @@ static uint64_t offer_tag(const struct weft_fifo *fifo)
 							 (uint64_t)fifo->channel);
 }
 
+int weft_fifo_confirm(struct weft_fifo *fifo)
+{
+	struct weft_comm *comm = fifo->comm;
+	uint64_t tag = offer_tag(fifo) | CONFIRMATION;
+	int err = 0;
+
+	if (!fifo->is_writer) {
+		struct weft_oob_msg *msg = weft_mailbox_take(&comm->oob.mailbox, fifo->peer, tag);
+
+		err = msg ? 0 : -EAGAIN;
+		free(msg);
+		return err;
+	}
+	if (!fifo->has_confirmed)
+		err = weft_comm_oob_send(comm, fifo->peer, tag, NULL, 0);
+	fifo->has_confirmed = true;
+	/* The process may exit as soon as its call is done. */
+	return !err && atomic_load(&comm->oob.mailbox.sending_setup) ? -EAGAIN : err;
+}
+
 /* A FIFO from CollNet has no writer to send its offer to. */
 static int make_reader(struct weft_fifo *fifo)
 {
@@ -175,6 +219,10 @@ static int make_reader(struct weft_fifo *fifo)
 	if (!fifo->offer)
 		return -ENOMEM;
 	err = fifo->ops->make_offer(fifo, fifo->offer);
+	if (err == -EAGAIN) {
+		free(fifo->offer);
+		fifo->offer = NULL;
+	}
 	if (err || fifo->is_collnet)
 		return err;
 	return weft_comm_oob_send(fifo->comm, fifo->peer, offer_tag(fifo), fifo->offer,

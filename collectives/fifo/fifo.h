@@ -38,7 +38,7 @@ struct weft_fifo_ops {
 	bool uses_network;
 	/* The name of a connected FIFO's transport, for the log. */
 	const char *(*transport_name)(const struct weft_fifo *fifo);
-	/* Make the reader's end, and fill in the offer. */
+	/* Make the reader's end, and fill in the offer. After -EAGAIN it is called again. */
 	int (*make_offer)(struct weft_fifo *fifo, union weft_fifo_offer *offer);
 	/* Make the writer's end. */
 	int (*accept_offer)(struct weft_fifo *fifo, const union weft_fifo_offer *offer);
@@ -61,6 +61,8 @@ struct weft_fifo {
 	bool is_collnet; /* The other end is CollNet, and no message has a header. */
 
 	bool connected;
+	bool is_needed;      /* by a call of this rank's, and not only by one of the peer's */
+	bool has_confirmed;  /* see weft_fifo_confirm() */
 	bool peer_has_begun; /* to connect its end, or has been asked to; see exec/gpu/connect.h */
 	bool busy;           /* It is on its table's list of busy FIFOs. */
 
@@ -111,10 +113,17 @@ void weft_fifo_table_destroy(struct weft_comm *comm);
 
 /* The FIFO, which starts to connect if it is new. After NULL the communicator has failed. */
 struct weft_fifo *weft_fifo_get(struct weft_comm *comm, int channel, int peer, bool is_writer);
+/* The same for a FIFO that the peer has begun to connect, and that this rank does not need yet. */
+void weft_fifo_make_for_peer(struct weft_comm *comm, int channel, int peer, bool is_writer);
 /* Call weft_fifo_get() for every FIFO of a plan that runs on the group of first_channel. */
 void weft_fifos_get_for_plan(struct weft_comm *comm, const struct weft_plan *plan,
 			     int first_channel);
 
+/*
+ * As the last step of connect(): the writer tells the reader that it has made its end. Returns
+ * -EAGAIN at both ends until that has arrived.
+ */
+int weft_fifo_confirm(struct weft_fifo *fifo);
 /* Disconnect a FIFO if it can be, which one to CollNet cannot. No FIFO may be busy. */
 void weft_fifo_disconnect(struct weft_fifo *fifo);
 /* Start to connect those FIFOs again. Their peers must do the same. */

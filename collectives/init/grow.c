@@ -39,8 +39,9 @@ static int choose_id(const struct grow_entry *entries, int ranks, struct weft_un
 	return 0;
 }
 
-static int agree_on_id(struct weft_comm *smaller, const struct weft_unique_id *passed,
-		       const struct weft_unique_id *made, struct weft_unique_id *id)
+static int agree_on_id(struct weft_comm *smaller, unsigned allgather,
+		       const struct weft_unique_id *passed, const struct weft_unique_id *made,
+		       struct weft_unique_id *id)
 {
 	struct grow_entry *entries = calloc((size_t)smaller->graph.ranks, sizeof(*entries));
 	int err;
@@ -51,18 +52,19 @@ static int agree_on_id(struct weft_comm *smaller, const struct weft_unique_id *p
 		entries[smaller->rank] = (struct grow_entry){ *passed, CLAIM_PASSED };
 	else if (weft_unique_id_is_valid(made))
 		entries[smaller->rank] = (struct grow_entry){ *made, CLAIM_MADE };
-	err = weft_comm_allgather(smaller, entries, sizeof(*entries));
+	err = weft_comm_run_allgather(smaller, allgather, entries, sizeof(*entries));
 	if (!err)
 		err = choose_id(entries, smaller->graph.ranks, id);
 	free(entries);
 	return err;
 }
 
-int weft_comm_grow(struct weft_comm *smaller, const struct weft_unique_id *passed,
-		   const struct weft_unique_id *made, struct weft_comm *grown)
+int weft_comm_grow(struct weft_comm *smaller, unsigned allgather,
+		   const struct weft_unique_id *passed, const struct weft_unique_id *made,
+		   struct weft_comm *grown)
 {
 	struct weft_unique_id id = *passed;
-	int err = smaller ? agree_on_id(smaller, passed, made, &id) : 0;
+	int err = smaller ? agree_on_id(smaller, allgather, passed, made, &id) : 0;
 
 	/* The id has a root of its own, so rank 0 must not open the one of NCCL_COMM_ID. */
 	*grown->options.config.comm_id = '\0';

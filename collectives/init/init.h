@@ -49,10 +49,12 @@ int weft_comm_shrink(struct weft_comm *parent, const bool *excluded, struct weft
 /*
  * Set up a communicator that has its ranks: the members of a smaller one, and newcomers. A newcomer
  * has no `smaller`, and passes the id. The members use the id that any of them passes, or else the
- * one that any of them has made. For a member, either may be no valid id.
+ * one that any of them has made. For a member, either may be no valid id. They agree on it in the
+ * all-gather of the given number.
  */
-int weft_comm_grow(struct weft_comm *smaller, const struct weft_unique_id *passed,
-		   const struct weft_unique_id *made, struct weft_comm *grown);
+int weft_comm_grow(struct weft_comm *smaller, unsigned allgather,
+		   const struct weft_unique_id *passed, const struct weft_unique_id *made,
+		   struct weft_comm *grown);
 /* Free what a communicator remembers of its shrinks. */
 void weft_shrinks_free(struct weft_shrink *shrinks);
 

@@ -1,5 +1,5 @@
 /* Passing descriptors by their tickets. */
-#include "collectives/exec/gpu/fd_passing.h"
+#include "collectives/oob/fd_passing.h"
 
 #include <fcntl.h>
 #include <unistd.h>

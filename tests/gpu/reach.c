@@ -149,6 +149,30 @@ Test(reach, falls_back_with_a_warning_if_the_driver_denies_a_hidden_gpu)
 	cr_assert_gt(log_count("cannot map the GPU memory of rank"), 0);
 }
 
+/* Ranks 0 and 1 are done and gone before rank 2 calls. So small a broadcast uses only one route. */
+static void broadcast_to_a_late_rank(enum data_path path)
+{
+	const struct trial trial = { WEFT_BROADCAST, ncclFloat, .count = 256 };
+	struct world world = { .ranks = 3 };
+
+	gpu_select_path(path);
+	OK_OR_WHY(ncclCommInitAll(world.comms, 3, NULL));
+	for (int rank = 0; rank < 3; rank++) {
+		CUDA(cudaSetDevice(rank));
+		rank_try(world.comms[rank], &trial, 3, rank);
+		OK_OR_WHY(ncclCommDestroy(world.comms[rank]));
+	}
+}
+
+Test(reach, a_rank_may_leave_before_a_late_one_has_called)
+{
+	set_file("NCCL_TOPO_FILE",
+		 HOST("", GPU(0, "", NVLINK(1) NVLINK(2)) GPU(1, "", NVLINK(2)) BARE(2)));
+	setenv("NCCL_ALGO", "Ring", 1);
+	broadcast_to_a_late_rank(PEER_MEMORY);
+	broadcast_to_a_late_rank(THROUGH_HOST);
+}
+
 static void settle(ncclComm_t comm)
 {
 	ncclResult_t state = ncclInProgress;

@@ -1,4 +1,5 @@
 /* The blocks and the memory that the library takes, as only the simulated GPU shows them. */
+#include <pthread.h>
 #include <semaphore.h>
 #include <unistd.h>
 
@@ -46,7 +47,7 @@ static size_t gpu_bytes_in_use(void)
 	return total - free_bytes;
 }
 
-Test(gpu_resources, a_change_of_stream_waits_on_no_multiprocessor)
+static void change_stream(void)
 {
 	float *buffer = new_buffer();
 	struct world world;
@@ -61,6 +62,13 @@ Test(gpu_resources, a_change_of_stream_waits_on_no_multiprocessor)
 	sem_post(&gate);
 	CUDA(cudaStreamSynchronize(gpu_stream(1)));
 	world_close(&world);
+}
+
+Test(gpu_resources, a_change_of_stream_waits_on_no_multiprocessor)
+{
+	change_stream();
+	setenv("SIM_NO_VMM", "1", 1);
+	change_stream();
 }
 
 Test(gpu_resources, the_implicit_order_holds_back_another_communicators_kernel)
@@ -138,6 +146,42 @@ Test(gpu_resources, a_new_program_is_uploaded_without_waiting_on_one_hardware_qu
 	world_close(&world);
 }
 
+static void *send_to_rank_1(void *world)
+{
+	OK_OR_WHY(ncclSend(new_buffer(), 1, ncclFloat, 1, ((struct world *)world)->comms[0],
+			   gpu_stream(0)));
+	return NULL;
+}
+
+/* The slots that rank 0 asks for are cleared behind the gate, and rank 1 sends to itself meanwhile.
+ */
+Test(gpu_resources, a_call_does_not_wait_for_a_link_that_only_a_peer_needs)
+{
+	float *buffer = new_buffer();
+	struct world world;
+	pthread_t sender;
+	size_t before;
+
+	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1", 1);
+	gpu_world_open(&world, 2, PEER_MEMORY);
+	for (int i = 0; i < 2; i++)
+		CUDA(cudaLaunchHostFunc(gpu_stream(1), wait_at_gate, NULL));
+	before = gpu_bytes_in_use();
+	cr_assert_eq(pthread_create(&sender, NULL, send_to_rank_1, &world), 0);
+	UNTIL(gpu_bytes_in_use() > before + 2 * COUNT * sizeof(float))
+		usleep(1000);
+	OK_OR_WHY(ncclGroupStart());
+	OK_OR_WHY(ncclSend(buffer, 1, ncclFloat, 1, world.comms[1], gpu_stream(1)));
+	OK_OR_WHY(ncclRecv(buffer + 1, 1, ncclFloat, 1, world.comms[1], gpu_stream(1)));
+	OK_OR_WHY(ncclGroupEnd());
+	for (int i = 0; i < 2; i++)
+		sem_post(&gate);
+	pthread_join(sender, NULL);
+	OK_OR_WHY(ncclRecv(buffer, 1, ncclFloat, 0, world.comms[1], gpu_stream(1)));
+	CUDA(cudaDeviceSynchronize());
+	world_close(&world);
+}
+
 Test(gpu_resources, runtime_connect_0_makes_every_collectives_links_in_init)
 {
 	struct world world;
@@ -195,6 +239,7 @@ Test(gpu_resources, an_aborted_communicators_memory_serves_the_next)
 {
 	abort_repeatedly(PEER_MEMORY);
 	abort_repeatedly(VIA_NETWORK);
+	abort_repeatedly(THROUGH_HOST);
 }
 
 /* The kernel runs after the abort, and would fault on memory that had been freed. */

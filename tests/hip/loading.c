@@ -88,11 +88,15 @@ static struct stand_in *make_newer_calls(const char *path)
 {
 	struct stand_in *own = load_own(path);
 	const struct weft_gpu_runtime *runtime = open_module();
+	struct weft_gpu_info info;
 	void *address;
 
 	cr_assert_eq(runtime->host_register(why, sizeof(why), &address), 0);
-	cr_assert_eq(runtime->event_record(NULL, NULL, true), 0);
-	cr_assert_eq(runtime->stream_wait(NULL, NULL, true), 0);
+	cr_assert(runtime->describe(&info) == 0 && !info.can_wait_value);
+	if (info.has_external_events) {
+		cr_assert_eq(runtime->event_record(NULL, NULL, true), 0);
+		cr_assert_eq(runtime->stream_wait(NULL, NULL, true), 0);
+	}
 	return own;
 }
 

@@ -1,4 +1,6 @@
 /* Growing a communicator by new ranks. */
+#include <unistd.h>
+
 #include "tests/library/polling.h"
 
 TestSuite(grow, .init = library_setup);
@@ -91,6 +93,35 @@ Test(grow, non_blocking_members_go_on_working_until_the_newcomer_is_there)
 		await_success(grown[i]);
 	for (int i = 0; i < 5; i++)
 		OK_OR_WHY(ncclCommDestroy(i < 2 ? pair[i] : grown[i - 2]));
+}
+
+static void grow_in_background_and_split(struct world *world, int rank)
+{
+	ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+	ncclComm_t grown, child;
+	ncclUniqueId id;
+
+	config.blocking = 0;
+	if (rank == 0)
+		OK_OR_WHY(ncclCommGetUniqueId(world->comms[0], &id));
+	MUST(ncclCommGrow(world->comms[rank], 3, NULL, -1, &grown, &config) == ncclInProgress);
+	if (rank == 1) /* Its grow's thread is to begin before its split, and rank 0's after. */
+		usleep(5000);
+	OK_OR_WHY(ncclCommSplit(world->comms[rank], 0, rank, &child, NULL));
+	rank_try(child, &small_all_reduce, 2, rank);
+	OK_OR_WHY(ncclCommAbort(grown));
+	OK_OR_WHY(ncclCommDestroy(child));
+}
+
+Test(grow, a_communicator_can_be_split_while_it_grows)
+{
+	for (int round = 0; round < 5; round++) {
+		struct world world;
+
+		world_open(&world, 2, SHARED);
+		each_rank(&world, grow_in_background_and_split);
+		world_close(&world);
+	}
 }
 
 static void check_grow_fails(const struct world *world, const char *clue)

@@ -39,6 +39,8 @@ static char link_between(int a, int b)
 {
 	const char *links = getenv("SIM_GPU_LINKS");
 
+	if (a < 0 || b < 0 || a == b)
+		return '-';
 	return (links ? links : "nnn")[a + b - 1];
 }
 
@@ -159,6 +161,7 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 {
 	if (attrib == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ||
+	    attrib == CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS ||
 	    attrib == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED ||
 	    attrib == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)
 		*pi = sim_has_vmm();

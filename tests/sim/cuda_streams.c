@@ -266,8 +266,9 @@ CUresult cuStreamWaitValue64(CUstream stream, CUdeviceptr addr, cuuint64_t value
 	/* NOLINTNEXTLINE(performance-no-int-to-ptr): the signature is CUDA's */
 	const struct op op = { .kind = WAIT_VALUE, .from = (const void *)addr, .count = value };
 
-	return flags != CU_STREAM_WAIT_VALUE_GEQ || enqueue(stream, &op) ? CUDA_ERROR_INVALID_VALUE
-									 : CUDA_SUCCESS;
+	return !sim_has_vmm() || flags != CU_STREAM_WAIT_VALUE_GEQ || enqueue(stream, &op)
+		       ? CUDA_ERROR_INVALID_VALUE
+		       : CUDA_SUCCESS;
 }
 
 /*

@@ -11,7 +11,7 @@
  *   SIM_GPU_UNITS                another number of multiprocessors
  *   SIM_HOPPER                   if set, the GPUs are sm_90 and not sm_80
  *   SIM_NO_VMM                   if set, there is no VMM, and IPC memory lives while it is
- *                                mapped, as under HIP
+ *                                mapped, as under HIP. Nor can a stream wait for a value.
  *   SIM_STREAM_DEPTH             the operations that a stream holds before a call blocks: 1024
  */
 #ifndef WEFT_TESTS_SIM_GPU_H

@@ -49,13 +49,9 @@ static void begin_requested_links(struct weft_comm *comm)
 {
 	for (struct weft_link_request *request = take_requests(&comm->gpu->connector), *next;
 	     request; request = next) {
-		struct weft_fifo *fifo = NULL;
-
 		if (is_valid(comm, request))
-			fifo = weft_fifo_get(comm, request->end.channel, request->rank,
-					     request->end.is_writer != 0);
-		if (fifo)
-			fifo->peer_has_begun = true;
+			weft_fifo_make_for_peer(comm, request->end.channel, request->rank,
+						request->end.is_writer != 0);
 		next = request->next;
 		free(request);
 	}
@@ -98,20 +94,23 @@ static bool progress_links(struct weft_comm *comm)
 }
 
 /* The wait is for the peers' threads and not for their calls, so it is no sign of a deadlock. */
-static void pause_for_peers(struct weft_comm *comms, struct weft_wait *wait)
+static void follow_peers(struct weft_comm *comm, const struct weft_wait *wait, bool probes)
 {
-	bool probes = weft_wait_pause(wait, true);
-
-	if (weft_now() - wait->since < ASK_AFTER_NS)
+	if (!weft_fifos_are_busy(comm) || !wait->since || weft_now() - wait->since < ASK_AFTER_NS)
 		return;
-	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
-		if (!weft_fifos_are_busy(comm))
-			continue;
-		ask_peers(comm);
-		if (probes)
-			weft_comm_probe(comm, weft_fifos_first_busy(comm)->peer,
-					WEFT_WAITS_IN_KERNEL, wait);
-	}
+	ask_peers(comm);
+	if (probes)
+		weft_comm_probe(comm, weft_fifos_first_busy(comm)->peer, WEFT_WAITS_IN_KERNEL,
+				wait);
+}
+
+static bool lacks_needed_link(const struct weft_comm *comm)
+{
+	const struct weft_fifo *fifo = TAILQ_FIRST(&comm->fifos->busy);
+
+	while (fifo && !fifo->is_needed)
+		fifo = TAILQ_NEXT(fifo, busy_link);
+	return fifo != NULL;
 }
 
 int weft_links_connect(struct weft_comm *comms)
@@ -119,57 +118,72 @@ int weft_links_connect(struct weft_comm *comms)
 	struct weft_wait wait = { 0 };
 
 	for (;;) {
-		bool progressed = false, busy = false;
+		bool progressed = false, lacks = false, probes;
 
 		for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
 			progressed |= progress_links(comm);
-			busy |= weft_fifos_are_busy(comm);
+			lacks |= lacks_needed_link(comm);
 			if (weft_comm_error(comm))
 				return weft_comm_error(comm);
 			if (progressed && wait.since)
 				weft_comm_wait_over(comm);
 		}
-		if (!busy)
+		if (!lacks)
 			return 0;
-		if (atomic_load(&comms->gpu->connector.closing))
-			return -ECANCELED;
-		if (progressed)
+		if (progressed) {
 			wait = (struct weft_wait){ 0 };
-		else
-			pause_for_peers(comms, &wait);
+			continue;
+		}
+		probes = weft_wait_pause(&wait, true);
+		for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)
+			follow_peers(comm, &wait, probes);
 	}
 }
 
-/* The thread must not touch the communicator once has_thread is clear and the lock is free. */
-static bool has_work(struct weft_comm *comm)
+/*
+ * Advance the links once, unless set-up has yet to end here or a call is running. Returns whether
+ * there may be more to do.
+ */
+static bool try_to_progress(struct weft_comm *comm, struct weft_wait *wait, bool probes)
 {
-	struct weft_connector *connector = &comm->gpu->connector;
-	bool goes_on;
+	enum weft_comm_state state = weft_comm_get_state(comm);
+	bool is_busy;
 
-	pthread_mutex_lock(&connector->lock);
-	goes_on =
-		connector->requests && !atomic_load(&connector->closing) && !weft_comm_error(comm);
-	connector->has_thread = goes_on;
-	pthread_mutex_unlock(&connector->lock);
-	return goes_on;
+	if ((state != WEFT_COMM_READY && state != WEFT_COMM_FINALIZED) ||
+	    !weft_lock_try_acquire(&comm->run.lock))
+		return true;
+	if (progress_links(comm)) {
+		weft_comm_wait_over(comm);
+		*wait = (struct weft_wait){ 0 };
+	}
+	follow_peers(comm, wait, probes);
+	is_busy = weft_fifos_are_busy(comm);
+	weft_lock_release(&comm->run.lock);
+	return is_busy;
 }
 
-/* A peer may finish set-up first. A thread that has the run lock takes the requests itself. */
+/* The thread must not touch the communicator once has_thread is clear and the lock is free. */
+static bool goes_on(struct weft_comm *comm, bool is_busy)
+{
+	struct weft_connector *connector = &comm->gpu->connector;
+	bool result;
+
+	pthread_mutex_lock(&connector->lock);
+	result = (is_busy || connector->requests) && !connector->closing && !weft_comm_error(comm);
+	connector->has_thread = result;
+	pthread_mutex_unlock(&connector->lock);
+	return result;
+}
+
+/* It holds the run lock only for moments, since the application's calls must not wait for it. */
 static void *connect_in_background(void *arg)
 {
 	struct weft_comm *comm = arg;
+	struct weft_wait wait = { 0 };
 
-	while (has_work(comm)) {
-		enum weft_comm_state state = weft_comm_get_state(comm);
-
-		if ((state != WEFT_COMM_READY && state != WEFT_COMM_FINALIZED) ||
-		    !weft_lock_try_acquire(&comm->run.lock)) {
-			usleep(1000);
-			continue;
-		}
-		comm->run.next_in_group = NULL;
-		weft_links_connect(comm);
-		weft_lock_release(&comm->run.lock);
+	for (bool probes = false; goes_on(comm, try_to_progress(comm, &wait, probes));) {
+		weft_lock_hand_over(&comm->run.lock);
+		probes = weft_wait_pause(&wait, true);
 	}
 	return NULL;
 }
@@ -186,7 +200,7 @@ void weft_connector_on_request(struct weft_comm *comm, const struct weft_oob_msg
 	memcpy(&request->end, msg->bytes, msg->len);
 	request->rank = msg->from;
 	pthread_mutex_lock(&connector->lock);
-	if (!atomic_load(&connector->closing)) {
+	if (!connector->closing) {
 		request->next = connector->requests;
 		connector->requests = request;
 		request = NULL;
@@ -202,7 +216,7 @@ void weft_connector_on_request(struct weft_comm *comm, const struct weft_oob_msg
 void weft_connector_stop(struct weft_connector *connector)
 {
 	pthread_mutex_lock(&connector->lock);
-	atomic_store(&connector->closing, true);
+	connector->closing = true;
 	while (connector->has_thread) {
 		pthread_mutex_unlock(&connector->lock);
 		usleep(100);

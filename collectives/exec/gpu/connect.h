@@ -18,10 +18,11 @@ struct weft_connector {
 		*requests; /* that peers have made, and that have yet to be begun */
 	_Atomic bool has_requests;
 	bool has_thread;
-	_Atomic bool closing;
+	bool closing;
 };
 
-/* Connect all new links of a list of communicators, whose run locks the caller holds. */
+/* Connect the links that calls need, on a list of communicators, whose run locks the caller holds.
+ */
 int weft_links_connect(struct weft_comm *comms);
 /* On the service thread: a WEFT_OOB_LINK_REQUEST has come. */
 void weft_connector_on_request(struct weft_comm *comm, const struct weft_oob_msg *msg);

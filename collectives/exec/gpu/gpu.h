@@ -40,6 +40,7 @@ struct weft_gpu_executor {
 	struct weft_connector connector;
 	struct weft_ipc_regs ipc;
 	struct weft_proxy proxy;
+	LIST_ENTRY(weft_gpu_executor) process_link; /* reclaim.c's */
 };
 
 /* How many rings a link on the channel has. */

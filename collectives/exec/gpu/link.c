@@ -91,15 +91,33 @@ static unsigned p2p_link_flags(const struct weft_fifo *fifo)
 
 static_assert(sizeof(struct weft_gpu_share) <= sizeof(union weft_fifo_offer), "an offer holds one");
 
+/*
+ * A call need not use all the links of its plan, so a reader could end it and leave before the
+ * writer has mapped their memory. A receive cannot end without its writer.
+ */
+static int confirm_mapping(struct weft_fifo *fifo)
+{
+	return fifo->channel == WEFT_P2P_CHANNEL ? 0 : weft_fifo_confirm(fifo);
+}
+
+/* The clearing may queue behind any kernel, and the run lock must not be held for that long. */
 static int p2p_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
 {
 	struct weft_comm *comm = fifo->comm;
+	const struct weft_gpu_runtime *runtime = comm->gpu->runtime;
 	struct weft_gpu_share share;
-	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+	int err = 0;
 
-	if (!err)
-		err = weft_gpu_alloc_rings(comm, fifo->link->bytes, true,
-					   (void **)&fifo->link->rings);
+	if (!fifo->link || !fifo->link->rings) {
+		err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+		if (!err)
+			err = weft_gpu_alloc_rings(comm, fifo->link->bytes, true,
+						   (void **)&fifo->link->rings);
+		if (!err)
+			err = runtime->clear(fifo->link->rings, fifo->link->bytes);
+	}
+	if (!err && runtime->is_clearing())
+		return -EAGAIN;
 	if (!err)
 		err = weft_gpu_share(comm, fifo->link->rings, fifo->link->bytes, 1, &share);
 	if (err)
@@ -115,15 +133,13 @@ static int p2p_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer 
 	return weft_link_create(fifo, p2p_link_flags(fifo), 0);
 }
 
-static int p2p_connect(struct weft_fifo *fifo)
+static int map_rings(struct weft_fifo *fifo)
 {
 	struct weft_link *link = fifo->link;
 	struct weft_gpu_import import;
 	struct weft_gpu_share share;
 	int err;
 
-	if (!fifo->is_writer)
-		return 0;
 	memcpy(&share, fifo->offer, sizeof(share));
 	err = weft_gpu_try_import(fifo->comm, fifo->peer, &share, &link->fetch, &import);
 	if (err == -EAGAIN)
@@ -140,10 +156,18 @@ static int p2p_connect(struct weft_fifo *fifo)
 	return weft_gpu_adopt_import(fifo->comm, import.mapping);
 }
 
+static int p2p_connect(struct weft_fifo *fifo)
+{
+	int err = fifo->link->rings ? 0 : map_rings(fifo);
+
+	return err ? err : confirm_mapping(fifo);
+}
+
 static void p2p_disconnect(struct weft_fifo *fifo)
 {
 	weft_fd_withdraw(&fifo->link->ticket);
 	weft_gpu_free(fifo->comm, fifo->is_writer ? fifo->link->mapping : fifo->link->rings);
+	fifo->link->rings = NULL;
 }
 
 static void p2p_close(struct weft_fifo *fifo)
@@ -226,6 +250,7 @@ static const struct weft_fifo_ops shm_link_ops = {
 	.transport_name = shm_transport_name,
 	.make_offer = shm_make_offer,
 	.accept_offer = shm_accept_offer,
+	.connect = confirm_mapping,
 	.close = weft_link_destroy,
 };
 

@@ -48,8 +48,7 @@ static int alloc_on_gpu(struct weft_comm *comm, size_t bytes, enum weft_memory_k
 	if (!alloc->memory)
 		err = runtime->allocate(bytes, kind, &alloc->memory);
 	*out = alloc->memory;
-	err = keep_record(comm, alloc, err);
-	return err ? err : runtime->upload(*out, NULL, bytes);
+	return keep_record(comm, alloc, err);
 }
 
 int weft_gpu_alloc_rings(struct weft_comm *comm, size_t bytes, bool is_shared, void **out)
@@ -63,24 +62,32 @@ int weft_gpu_alloc_rings(struct weft_comm *comm, size_t bytes, bool is_shared, v
 	return err;
 }
 
+/* *bytes is raised to the size of the chunk. Peers try their access on the polled pool. */
+static int alloc_chunk(struct weft_comm *comm, enum weft_gpu_pool pool, size_t *bytes, void **chunk)
+{
+	bool is_polled = pool == WEFT_POOL_POLLED;
+	int err;
+
+	if (pool == WEFT_POOL_PINNED) {
+		*bytes = WEFT_ROUND_UP(*bytes, PINNED_POOL_BYTES);
+		return weft_gpu_alloc_host(comm, *bytes, chunk, &(void *){ NULL });
+	}
+	*bytes = WEFT_ROUND_UP(*bytes, GPU_PAGE_BYTES);
+	err = alloc_on_gpu(comm, *bytes, is_polled ? WEFT_MEMORY_POLLED : WEFT_MEMORY_CACHED,
+			   is_polled, chunk);
+	if (!err)
+		comm->gpu->memory.pool_bytes += *bytes;
+	return err;
+}
+
 static int refill_pool(struct weft_comm *comm, enum weft_gpu_pool pool, size_t bytes)
 {
 	struct weft_gpu_memory *memory = &comm->gpu->memory;
 	void *chunk;
-	int err;
+	int err = alloc_chunk(comm, pool, &bytes, &chunk);
 
-	if (pool == WEFT_POOL_PINNED) {
-		bytes = WEFT_ROUND_UP(bytes, PINNED_POOL_BYTES);
-		err = weft_gpu_alloc_host(comm, bytes, &chunk, &(void *){ NULL });
-	} else {
-		bytes = WEFT_ROUND_UP(bytes, GPU_PAGE_BYTES);
-		/* Peers try their access on the polled pool. */
-		err = alloc_on_gpu(comm, bytes,
-				   pool == WEFT_POOL_POLLED ? WEFT_MEMORY_POLLED
-							    : WEFT_MEMORY_CACHED,
-				   pool == WEFT_POOL_POLLED, &chunk);
-		memory->pool_bytes += err ? 0 : bytes;
-	}
+	if (!err && pool != WEFT_POOL_PINNED)
+		err = comm->gpu->runtime->upload(chunk, NULL, bytes);
 	if (err)
 		return err;
 	memory->pools[pool].next = chunk;
@@ -92,6 +99,8 @@ int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t
 {
 	struct weft_gpu_memory *memory = &comm->gpu->memory;
 
+	if (bytes > WEFT_POOL_OBJECT_BYTES)
+		return alloc_chunk(comm, pool, &bytes, out);
 	bytes = WEFT_ROUND_UP(WEFT_MAX(bytes, 1), POOL_ALIGNMENT);
 	if (bytes > memory->pools[pool].bytes_left) {
 		int err = refill_pool(comm, pool, bytes);

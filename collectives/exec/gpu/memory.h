@@ -7,6 +7,8 @@
 
 #include "collectives/exec/gpu/reclaim.h"
 
+#define WEFT_POOL_OBJECT_BYTES (512 * WEFT_KIB)
+
 /* The pools that small objects come from. */
 enum weft_gpu_pool {
 	WEFT_POOL_CACHED, /* GPU memory that only one block uses at a time */
@@ -34,8 +36,10 @@ struct weft_gpu_memory {
  * long as the communicator unless it is freed.
  */
 
-/* Allocate GPU memory for a link's rings. A peer is to map it if is_shared is set. */
+/* Allocate GPU memory for a link's rings, which is not zeroed. A peer is to map it if is_shared is
+ * set. */
 int weft_gpu_alloc_rings(struct weft_comm *comm, size_t bytes, bool is_shared, void **out);
+/* An object of over WEFT_POOL_OBJECT_BYTES is not zeroed. It waits for the GPU to refill a pool. */
 int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t bytes, void **out);
 /* Map host memory and pin it. Gives its address on the host, and as the GPU sees it. */
 int weft_gpu_alloc_host(struct weft_comm *comm, size_t bytes, void **host, void **gpu_address);

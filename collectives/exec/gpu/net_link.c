@@ -51,6 +51,7 @@ static bool needs_flush(const struct weft_link *link)
 	return flushes;
 }
 
+/* A slot is read only once a message has been written there, so none needs clearing. */
 static int alloc_split_rings(struct weft_link *link)
 {
 	struct weft_comm *comm = link->fifo->comm;

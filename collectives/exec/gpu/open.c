@@ -58,7 +58,7 @@ int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime
 	gpu->runtime = runtime;
 	weft_ipc_regs_init(&gpu->ipc);
 	pthread_mutex_init(&gpu->connector.lock, NULL);
-	weft_gpu_reclaim_open();
+	weft_gpu_reclaim_open(gpu);
 	err = runtime->enter(comm->options.device, &guard);
 	if (err)
 		return err;
@@ -93,6 +93,8 @@ static int alloc_state(struct weft_comm *comm)
 	if (!err)
 		err = weft_gpu_alloc_small(comm, WEFT_POOL_POLLED, sizeof(*hdr->state),
 					   (void **)&hdr->state);
+	if (!err) /* Filling this pool later would wait for the GPU. */
+		err = weft_gpu_alloc_small(comm, WEFT_POOL_CACHED, 0, &(void *){ NULL });
 	if (err)
 		return err;
 	hdr->jitter = (comm->options.config.inject_faults & 1) != 0;
@@ -325,6 +327,7 @@ void weft_gpu_close(struct weft_comm *comm)
 					    .serial = atomic_load(&gpu->order.serial),
 					    .replay_event = gpu->order.replay_event,
 					    .has_unseen_replays = has_unseen_replays(gpu) };
+	bool is_alone = is_only_rank_in_process(comm);
 	struct weft_gpu_guard guard;
 
 	if (!gpu->runtime->enter(comm->options.device, &guard)) {
@@ -335,7 +338,8 @@ void weft_gpu_close(struct weft_comm *comm)
 	weft_ipc_close_mappings(comm);
 	weft_reach_close(&gpu->reach);
 	remains.allocs = gpu->memory.allocs;
-	weft_gpu_reclaim(gpu->runtime, remains,
-			 is_only_rank_in_process(comm) && !weft_comm_error(comm));
+	for (struct weft_gpu_alloc *alloc = remains.allocs; alloc; alloc = alloc->next)
+		alloc->is_lent = !is_alone && alloc->is_shared && !alloc->is_on_host;
+	weft_gpu_reclaim(gpu, remains, is_alone && !weft_comm_error(comm));
 	free(gpu);
 }

@@ -19,23 +19,26 @@ struct weft_gpu_order {
 int weft_order_open(struct weft_comm *comm)
 {
 	const struct weft_gpu_runtime *runtime = comm->gpu->runtime;
+	const struct weft_gpu_info *info = &comm->gpu->info;
 	struct weft_launch_order *order = &comm->gpu->order;
 	int err = runtime->event_create(&order->join_event);
 
 	if (!err)
 		err = runtime->event_create(&order->capture_event);
-	return err || !comm->options.mixes_graphs ? err
-						  : runtime->event_create(&order->replay_event);
+	if (!err && !info->can_wait_value)
+		err = runtime->event_create(&order->launch_event);
+	if (!err && info->has_external_events && comm->options.mixes_graphs)
+		err = runtime->event_create(&order->replay_event);
+	return err;
 }
 
 void weft_order_close(struct weft_comm *comm)
 {
 	const struct weft_launch_order *order = &comm->gpu->order;
+	void *events[] = { order->join_event, order->capture_event, order->launch_event };
 
-	if (order->join_event)
-		comm->gpu->runtime->event_destroy(order->join_event);
-	if (order->capture_event)
-		comm->gpu->runtime->event_destroy(order->capture_event);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(events) && events[i]; i++)
+		comm->gpu->runtime->event_destroy(events[i]);
 }
 
 static int create_gpu_order(const struct weft_comm *comm, struct weft_gpu_order **out)
@@ -138,8 +141,8 @@ static bool tracks_replays(const struct weft_launch_order *order)
 
 /*
  * The previous launch's stream may be gone, and an event after every launch would slow them all. So
- * a new stream waits for that launch's serial to appear in the status. Captured launches have no
- * serials, and do use events.
+ * where it can, a new stream waits for that launch's serial to appear in the status. Captured
+ * launches have no serials, and do use events.
  */
 static int wait_for_previous_launch(struct weft_gpu_executor *gpu)
 {
@@ -160,6 +163,8 @@ static int wait_for_previous_launch(struct weft_gpu_executor *gpu)
 	if (err || (capturing ? !order->replay_event : state->id == order->last_stream.id) ||
 	    !weft_gpu_is_busy(gpu))
 		return err;
+	if (order->launch_event)
+		return gpu->runtime->stream_wait(order->stream, order->launch_event, capturing);
 	return gpu->runtime->stream_wait_value(order->stream, &gpu->launch_hdr.status->finished,
 					       atomic_load(&order->serial));
 }
@@ -224,6 +229,8 @@ int weft_order_end_group(struct weft_comm *comm, const struct weft_call *calls, 
 		err = runtime->event_record(order->capture_event, order->stream, false);
 		order->last_captured_stream = order->stream_state;
 	} else {
+		if (order->launch_event)
+			err = runtime->event_record(order->launch_event, order->stream, false);
 		order->last_stream = order->stream_state;
 	}
 	if (!err && tracks_replays(order))

@@ -15,7 +15,9 @@ struct weft_launch_order {
 	_Atomic bool ever_captured; /* A CUDA graph may replay one of its launches at any time. */
 	void *stream;               /* the running group's first, on which it runs */
 	struct weft_stream_state stream_state, last_stream, last_captured_stream;
-	void *join_event;    /* orders a group's other streams with its first */
+	void *join_event;   /* orders a group's other streams with its first */
+	void *launch_event; /* follows the latest launch outside a capture; NULL with can_wait_value
+			     */
 	void *capture_event; /* follows the latest launch inside a capture */
 	/* This follows the latest launch or replay, once there has been a capture. See
 	 * mixes_graphs. */

@@ -1,8 +1,8 @@
-#include "collectives/exec/gpu/reclaim.h"
-
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "collectives/exec/gpu/gpu.h"
 
 /* A kernel that has been told to stop takes some milliseconds. One that is queued may take any
  * time. */
@@ -12,14 +12,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_gpu_remains *in_use; /* whose kernels had not ended */
 static struct weft_gpu_alloc *spare;
-static unsigned communicators;
-
-void weft_gpu_reclaim_open(void)
-{
-	pthread_mutex_lock(&lock);
-	communicators++;
-	pthread_mutex_unlock(&lock);
-}
+static LIST_HEAD(, weft_gpu_executor) executors;
 
 void weft_gpu_release(const struct weft_gpu_runtime *runtime, struct weft_gpu_alloc *alloc)
 {
@@ -59,7 +52,8 @@ static void release_all(const struct weft_gpu_runtime *runtime, struct weft_gpu_
 static bool has_kernels(const struct weft_gpu_runtime *runtime,
 			const struct weft_gpu_remains *remains)
 {
-	return (remains->status &&
+	return runtime->is_clearing() ||
+	       (remains->status &&
 		__atomic_load_n(&remains->status->finished, __ATOMIC_ACQUIRE) < remains->serial) ||
 	       (remains->replay_event && runtime->event_is_pending(remains->replay_event));
 }
@@ -112,10 +106,52 @@ static void release_ended(const struct weft_gpu_runtime *runtime, bool may_wait)
 	}
 }
 
-/* Without memory for a record, the remains are never released, which is safe. */
-void weft_gpu_reclaim(const struct weft_gpu_runtime *runtime, struct weft_gpu_remains remains,
-		      bool may_wait)
+/* This function and the next need the lock. */
+static bool may_have_kernels(void)
 {
+	const struct weft_gpu_executor *gpu;
+
+	LIST_FOREACH(gpu, &executors, process_link)
+		if (atomic_load(&gpu->order.ever_captured) ||
+		    (atomic_load(&gpu->status) && weft_gpu_is_busy(gpu)))
+			return true;
+	return in_use != NULL;
+}
+
+static struct weft_gpu_alloc *take_shared_spares(void)
+{
+	struct weft_gpu_alloc **link = &spare, *taken = NULL;
+
+	while (*link) {
+		struct weft_gpu_alloc *alloc = *link;
+
+		if (alloc->is_shared && !alloc->is_lent) {
+			*link = alloc->next;
+			alloc->next = taken;
+			taken = alloc;
+		} else {
+			link = &alloc->next;
+		}
+	}
+	return taken;
+}
+
+void weft_gpu_reclaim_open(struct weft_gpu_executor *gpu)
+{
+	struct weft_gpu_alloc *to_release;
+
+	release_ended(gpu->runtime, false);
+	pthread_mutex_lock(&lock);
+	to_release = spare && !may_have_kernels() ? take_shared_spares() : NULL;
+	LIST_INSERT_HEAD(&executors, gpu, process_link);
+	pthread_mutex_unlock(&lock);
+	release_all(gpu->runtime, to_release, true);
+}
+
+/* Without memory for a record, the remains are never released, which is safe. */
+void weft_gpu_reclaim(struct weft_gpu_executor *gpu, struct weft_gpu_remains remains, bool may_wait)
+{
+	const struct weft_gpu_runtime *runtime = gpu->runtime;
 	struct weft_gpu_alloc *to_release = NULL;
 	struct weft_gpu_remains *copy;
 	bool is_last;
@@ -126,7 +162,8 @@ void weft_gpu_reclaim(const struct weft_gpu_runtime *runtime, struct weft_gpu_re
 		add_in_use(copy);
 	}
 	pthread_mutex_lock(&lock);
-	is_last = --communicators == 0;
+	LIST_REMOVE(gpu, process_link);
+	is_last = LIST_EMPTY(&executors);
 	if (is_last) {
 		to_release = spare;
 		spare = NULL;

@@ -5,8 +5,9 @@
  * - CUDA's GPU memory is released at once. A peer that still maps it keeps it alive.
  * - Releasing pinned memory, or HIP's, waits for every kernel on the GPU, and such a kernel may be
  *   waiting for the very thread that releases. Where that could happen, the memory becomes spare:
- * the next communicator that needs the same takes it, unless a peer could still write to it. The
- *   process's last communicator releases all that is spare.
+ * the next communicator that needs the same takes it. What a peer could still write to is released
+ *   instead, once a new communicator finds that no other has a kernel. The process's last
+ *   communicator releases all that is spare.
  *
  * All functions are thread-safe.
  */
@@ -25,6 +26,7 @@ struct weft_gpu_alloc {
 	int device;
 	enum weft_memory_kind kind; /* of GPU memory */
 	bool is_on_host, is_shared, release_waits;
+	bool is_lent; /* Another rank of the process may be using it, with no mapping of its own. */
 };
 
 /* A destroyed communicator's memory, and how to tell that its kernels have ended. */
@@ -40,13 +42,13 @@ struct weft_gpu_remains {
 	bool has_unseen_replays; /* Only waiting for the whole GPU tells that they have ended. */
 };
 
-/* Count a new communicator of the process. */
-void weft_gpu_reclaim_open(void);
+/* Note a new communicator's executor, which has its runtime and must later be reclaimed. */
+void weft_gpu_reclaim_open(struct weft_gpu_executor *gpu);
 /*
  * Take over what a communicator leaves. may_wait says that no kernel on its GPU can be waiting for
  * this thread, and that no rank of the process uses its memory.
  */
-void weft_gpu_reclaim(const struct weft_gpu_runtime *runtime, struct weft_gpu_remains remains,
+void weft_gpu_reclaim(struct weft_gpu_executor *gpu, struct weft_gpu_remains remains,
 		      bool may_wait);
 
 /* Release the memory and its record now. */

@@ -3,7 +3,7 @@
 #define WEFT_COLLECTIVES_EXEC_GPU_SHARE_H
 
 #include "collectives/comm/comm.h"
-#include "collectives/exec/gpu/fd_passing.h"
+#include "collectives/oob/fd_passing.h"
 #include "device/runtime.h"
 
 /* This goes on the wire. */

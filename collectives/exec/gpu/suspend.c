@@ -13,6 +13,16 @@ static void disconnect_links(struct weft_comm *comm, bool writers)
 			weft_fifo_disconnect(fifo);
 }
 
+/* A link that a peer has asked for may still be connecting. */
+static int connect_all(struct weft_comm *comm)
+{
+	struct weft_fifo *fifo;
+
+	LIST_FOREACH(fifo, &comm->fifos->all, all_link)
+		fifo->is_needed = true;
+	return weft_links_connect(comm);
+}
+
 /*
  * Past the first barrier no kernel of any rank uses a link. Past the second no writer maps this
  * rank's rings, so freeing them really returns their memory.
@@ -23,7 +33,7 @@ static int suspend(struct weft_comm *comm)
 	int err;
 
 	weft_gpu_await_kernels(comm);
-	err = weft_comm_error(comm) ? weft_comm_error(comm) : weft_links_connect(comm);
+	err = weft_comm_error(comm) ? weft_comm_error(comm) : connect_all(comm);
 	if (!err)
 		err = weft_comm_barrier(comm);
 	if (err)

@@ -1,4 +1,4 @@
-#include "collectives/exec/gpu/fd_passing.h"
+#include "collectives/oob/fd_passing.h"
 
 #include <inttypes.h>
 #include <stdio.h>

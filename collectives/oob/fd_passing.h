@@ -5,8 +5,8 @@
  * fetch the descriptor once, from a thread (weft-fds) that answers on an abstract UNIX socket. Both
  * must be in one network namespace. All functions are thread-safe, and none waits.
  */
-#ifndef WEFT_COLLECTIVES_EXEC_GPU_FD_PASSING_H
-#define WEFT_COLLECTIVES_EXEC_GPU_FD_PASSING_H
+#ifndef WEFT_COLLECTIVES_OOB_FD_PASSING_H
+#define WEFT_COLLECTIVES_OOB_FD_PASSING_H
 
 #include <stdbool.h>
 #include <stdint.h>
