@@ -60,13 +60,20 @@ static void fail_and_spread(struct weft_comm *comm, int err, const struct weft_e
 	/* The running thread may see the error, and flush, before this thread has sent anything. */
 	weft_mailboxes_hold_flush(true);
 	if (set_error(comm, WEFT_COMM_STOP, &cause)) {
-		weft_comm_oob_spread(comm, WEFT_OOB_ERROR, msg, sizeof(*msg));
+		weft_comm_oob_spread(comm, WEFT_OOB_ERROR, msg, sizeof(*msg), (int)(msg->lost - 1));
 		for (int root = 0; root < atomic_load(&comm->oob.root_count); root++)
 			weft_comm_oob_send_to_root(comm, root, WEFT_OOB_ERROR, msg, sizeof(*msg));
 		weft_comm_trace_failed(comm, msg->text);
 	}
 	weft_mailboxes_hold_flush(false);
 	stop_kernels(comm);
+}
+
+static void warn_and_fail(struct weft_comm *comm, const struct weft_error_msg *msg)
+{
+	if (!weft_comm_error(comm))
+		weft_warn("rank %d: %s", comm->rank, msg->text);
+	fail_and_spread(comm, msg->err, msg);
 }
 
 int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt, ...)
@@ -77,21 +84,33 @@ int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt, ...)
 	va_start(args, fmt);
 	vsnprintf(msg.text, sizeof(msg.text), fmt, args);
 	va_end(args);
-	if (!weft_comm_error(comm))
-		weft_warn("rank %d: %s", comm->rank, msg.text);
-	fail_and_spread(comm, err, &msg);
+	warn_and_fail(comm, &msg);
 	return weft_comm_error(comm);
+}
+
+void weft_comm_fail_rank_lost(struct weft_comm *comm, int rank, const char *fmt, ...)
+{
+	struct weft_error_msg msg = { .err = -ENOTCONN,
+				      .rank = comm->rank,
+				      .lost = (uint32_t)(rank + 1) };
+	va_list args;
+
+	va_start(args, fmt);
+	vsnprintf(msg.text, sizeof(msg.text), fmt, args);
+	va_end(args);
+	weft_comm_trace_blame(comm, rank);
+	warn_and_fail(comm, &msg);
 }
 
 void weft_comm_fail_rank_gone(struct weft_comm *comm, int rank, enum weft_oob_fate fate,
 			      const char *why)
 {
-	weft_comm_trace_blame(comm, rank);
-	weft_comm_fail(comm, -ENOTCONN, "%s %s; look at its log first%s%s",
-		       weft_comm_rank_name(comm, rank).text,
-		       fate == WEFT_OOB_EXITED ? "has exited"
-					       : "has destroyed or aborted its communicator",
-		       *why ? ". " : "", why);
+	weft_comm_fail_rank_lost(comm, rank, "%s %s; look at its log first%s%s",
+				 weft_comm_rank_name(comm, rank).text,
+				 fate == WEFT_OOB_EXITED
+					 ? "has exited"
+					 : "has destroyed or aborted its communicator",
+				 *why ? ". " : "", why);
 }
 
 /* A disagreement is every rank's misuse. Any other error becomes a remote error here. */

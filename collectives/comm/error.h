@@ -18,7 +18,13 @@
  */
 WEFT_COLD WEFT_PRINTF(3, 4) int weft_comm_fail(struct weft_comm *comm, int err, const char *fmt,
 					       ...);
-/* Fail it with -ENOTCONN, since the rank has exited or closed. `why` may be empty. */
+/*
+ * Fail it with -ENOTCONN, since the rank cannot be talked to. The rank is told like any other, but
+ * nobody waits for that before it returns the error.
+ */
+WEFT_COLD WEFT_PRINTF(3, 4) void weft_comm_fail_rank_lost(struct weft_comm *comm, int rank,
+							  const char *fmt, ...);
+/* Fail it so, since the rank has exited or closed. `why` may be empty. */
 WEFT_COLD void weft_comm_fail_rank_gone(struct weft_comm *comm, int rank, enum weft_oob_fate fate,
 					const char *why);
 /* End the communicator's calls with -ECANCELED. It can still be split or shrunk. */

@@ -12,6 +12,7 @@
 #define SPINS 2000     /* before a wait begins to yield */
 #define SLEEP_AFTER_NS (20 * WEFT_MSEC)
 #define MAX_SLEEP_US 2000
+#define FIRST_PROBE_NS (200 * WEFT_MSEC)
 #define AWAITED_NS (4 * WEFT_PROBE_INTERVAL_NS)
 #define ROLL_CALL_AFTER_NS (900 * WEFT_MSEC)
 /* A rank that has gone may have done its part first, and its data may still be on the way. */
@@ -29,6 +30,9 @@ struct liveness_probe {
 	struct weft_signature stuck_call; /* Its count is 0 if the call is no longer remembered. */
 	struct weft_signature history[PROBE_CALLS]; /* a ring */
 };
+
+/* When a probe last found the exit of a rank that was not known to have exited. */
+static _Atomic uint64_t exit_found_at;
 
 void weft_comm_liveness_init(struct weft_comm *comm)
 {
@@ -58,13 +62,15 @@ bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
 	if (!wait->since)
 		*wait = (struct weft_wait){ .spins = SPINS,
 					    .since = now,
-					    .next_probe = now + WEFT_PROBE_INTERVAL_NS };
+					    .next_probe = now + FIRST_PROBE_NS };
 	waited = now - wait->since;
 	if (waited < SLEEP_AFTER_NS)
 		sched_yield();
 	else /* The sleep adds a hundredth to the time that has been waited. */
 		usleep((useconds_t)WEFT_MIN(waited / 100 / WEFT_USEC, MAX_SLEEP_US));
-	if (now < wait->next_probe)
+	/* An exit that has been found since the last probe is acted on at once. */
+	if (now < wait->next_probe &&
+	    atomic_load(&exit_found_at) + WEFT_PROBE_INTERVAL_NS <= wait->next_probe)
 		return false;
 	wait->next_probe = now + WEFT_PROBE_INTERVAL_NS;
 	return true;
@@ -115,6 +121,18 @@ static bool take_gone(struct weft_comm *comm, int rank, uint64_t since)
 	uint64_t gone_at = atomic_exchange(&comm->liveness.peers[rank].gone_at, 0);
 
 	return gone_at && gone_at >= since;
+}
+
+/*
+ * Whether all that a rank sent before it went must have come, in a wait that began at `since`. It
+ * takes 0.4 s to find an exit, and within a host no data is that long on the way.
+ */
+static bool grace_is_over(const struct weft_comm *comm, int rank, uint64_t since)
+{
+	return weft_now() - since >= GRACE_NS ||
+	       (atomic_load(&comm->liveness.peers[rank].fate) == WEFT_OOB_EXITED &&
+		atomic_load(&comm->liveness.set_up_at) &&
+		comm->graph.host_of[rank] == comm->graph.host_of[comm->rank]);
 }
 
 static void fail_rank_gone(struct weft_comm *comm, int rank)
@@ -176,7 +194,7 @@ void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struc
 	int late_rank = atomic_load(&comm->roll_call.late_rank), others[3], count = 0;
 
 	weft_comm_trace_wait(comm, late_rank < 0 ? rank : late_rank, waits_in, wait);
-	if (take_gone(comm, rank, wait->since) && now - wait->since >= GRACE_NS) {
+	if (take_gone(comm, rank, wait->since) && grace_is_over(comm, rank, wait->since)) {
 		fail_rank_gone(comm, rank);
 		return;
 	}
@@ -227,7 +245,7 @@ static void probe_other(struct weft_comm *comm, int rank, bool has_turn,
 	bool gone = take_gone(comm, rank, since);
 
 	atomic_store(&comm->liveness.peers[rank].awaited_at, weft_now());
-	if (gone && weft_now() - since >= GRACE_NS)
+	if (gone && grace_is_over(comm, rank, since))
 		fail_rank_gone(comm, rank);
 	else if (gone || has_turn)
 		send_probe(comm, rank, wait->collective, WEFT_WAITS_IN_KERNEL);
@@ -282,8 +300,11 @@ void weft_comm_on_probe_fate(struct weft_comm *comm, struct weft_oob_sent probe,
 		weft_lock_release(&liveness->lock);
 	}
 	if (fate == WEFT_OOB_EXITED || fate == WEFT_OOB_CLOSED) {
-		atomic_store(&peer->fate, fate);
+		bool is_news = atomic_exchange(&peer->fate, fate) != fate;
+
 		atomic_store(&peer->gone_at, weft_now());
+		if (is_news && fate == WEFT_OOB_EXITED)
+			atomic_store(&exit_found_at, weft_now());
 	}
 	if (has_ended)
 		atomic_store(&peer->probing, false);

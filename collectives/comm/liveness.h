@@ -4,17 +4,18 @@
  *
  *  1. A thread that makes no progress pauses in weft_wait_pause(). On the CPU, and while FIFOs
  *     connect, that is the running thread. For a kernel that is stuck, the proxy thread stands in.
- *  2. Every 0.5 s, or 0.25 s on the proxy, the thread calls weft_comm_probe() for one rank that it
- *     waits for. This sends that rank a probe: an oob message with this rank's recent calls. If it
- *     waits for other ranks too, weft_comm_probe_others() probes a few of those in turn. Without
- *     that, two ranks of a tree could probe only each other, while a third has exited.
+ *  2. After 0.2 s and then every 0.5 s, or every 0.25 s on the proxy, the thread calls
+ *     weft_comm_probe() for one rank that it waits for. This sends that rank a probe: an oob
+ *     message with this rank's recent calls. If it waits for other ranks too,
+ *     weft_comm_probe_others() probes a few of those in turn. Without that, two ranks of a tree
+ *     could probe only each other, while a third has exited.
  *  3. If the probe arrives, the other rank's service thread compares the calls with its own,
  *     and fails the communicator if they disagree. If its communicator has stopped, it replies with
  *     an error message. Otherwise the wait goes on.
  *  4. If net/ finds that the rank's process has exited, or the probe finds its mailbox closed, this
  *     rank's service thread notes that. The first probe that finds the note after 1.4 s of waiting
- *     fails the communicator with -ENOTCONN. A rank that nobody waits for is left to the roll
- *     call (comm/roll_call.h).
+ *     fails the communicator with -ENOTCONN; an exit on this host fails it at once. A rank that
+ *     nobody waits for is left to the roll call (comm/roll_call.h).
  *  5. weft_comm_fail() spreads the failure to all ranks (comm/error.h). Each rank's waiting loop
  *     sees the error and returns it, and each rank's kernels see their stop flag.
  *  6. exec/exec.c then takes the application's buffers back from the FIFOs, and the call returns

@@ -226,13 +226,16 @@ void weft_comm_oob_reply(struct weft_comm *comm, const struct weft_oob_msg *msg,
 }
 
 void weft_comm_oob_spread(struct weft_comm *comm, enum weft_oob_type type, const void *bytes,
-			  size_t len)
+			  size_t len, int lost_rank)
 {
 	int ranks = atomic_load(&comm->oob.mailbox_open) ? comm->graph.ranks : 0;
 
-	for (int distance = 1; distance < ranks; distance *= 2)
-		weft_comm_oob_send(comm, weft_comm_rank_at(comm, -distance), weft_oob_tag(type, 0),
-				   bytes, len);
+	for (int distance = 1; distance < ranks; distance *= 2) {
+		int rank = weft_comm_rank_at(comm, -distance);
+		uint64_t tag = weft_oob_tag(type, rank == lost_rank ? WEFT_ERROR_TO_LOST_RANK : 0);
+
+		weft_comm_oob_send(comm, rank, tag, bytes, len);
+	}
 }
 
 int weft_comm_oob_send_to_root(struct weft_comm *comm, int root, enum weft_oob_type type,

@@ -58,9 +58,12 @@ int weft_comm_oob_send(struct weft_comm *comm, int rank, uint64_t tag, const voi
 /* Answer a message, whose sender's address need not be known otherwise. */
 void weft_comm_oob_reply(struct weft_comm *comm, const struct weft_oob_msg *msg, uint64_t tag,
 			 const void *bytes, size_t len);
-/* Send to the ranks 1, 2, 4 and so on below this one. If each passes it on so, it reaches all. */
+/*
+ * Send to the ranks 1, 2, 4 and so on below this one. If each passes it on so, it reaches all. No
+ * flush waits for the message to `lost_rank`, which may be -1.
+ */
 void weft_comm_oob_spread(struct weft_comm *comm, enum weft_oob_type type, const void *bytes,
-			  size_t len);
+			  size_t len, int lost_rank);
 /* Send to one of the roots that this rank has joined. */
 int weft_comm_oob_send_to_root(struct weft_comm *comm, int root, enum weft_oob_type type,
 			       const void *bytes, size_t len);

@@ -90,7 +90,7 @@ static void on_news(struct weft_comm *comm, const struct weft_gone_news *body)
 	    body->stage <= known->body.stage)
 		return;
 	*known = (struct weft_known_news){ .body = *body, .came_at = weft_now() };
-	weft_comm_oob_spread(comm, WEFT_OOB_GONE, body, sizeof(*body));
+	weft_comm_oob_spread(comm, WEFT_OOB_GONE, body, sizeof(*body), -1);
 }
 
 static void warn_of_news(struct weft_comm *comm, struct weft_known_news *news, int suspended_rank)

@@ -1,6 +1,7 @@
 /* Choosing a FIFO's netdev, connecting over it, and failing with it. */
 #include "collectives/fifo/net_conn.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -51,17 +52,22 @@ int weft_fifo_connect_ring(struct weft_fifo *fifo, int ring, void **listener, vo
 void weft_fifo_fail_conn(struct weft_fifo *fifo, int err)
 {
 	struct weft_comm *comm = fifo->comm;
-	char cause[WEFT_LINE_BYTES];
+	char cause[WEFT_LINE_BYTES], text[2 * WEFT_LINE_BYTES];
 
 	weft_text_copy(cause, sizeof(cause), weft_thread_cause(err));
 	for (int ms = 0; (err == -ENOTCONN || fifo->connected) && ms < ERROR_MSG_WAIT_MS &&
 			 !weft_comm_error(comm);
 	     ms++)
 		usleep(1000);
-	if (err == -ENOTCONN || fifo->connected)
+	snprintf(text, sizeof(text),
+		 fifo->connected ? "the connection with %s has failed: %s"
+				 : "cannot connect to %s: %s",
+		 weft_comm_rank_name(comm, fifo->peer).text, cause);
+	if (err == -ENOTCONN) {
+		weft_comm_fail_rank_lost(comm, fifo->peer, "%s", text);
+		return;
+	}
+	if (fifo->connected)
 		weft_comm_trace_blame(comm, fifo->peer);
-	weft_comm_fail(comm, err,
-		       fifo->connected ? "the connection with %s has failed: %s"
-				       : "cannot connect to %s: %s",
-		       weft_comm_rank_name(comm, fifo->peer).text, cause);
+	weft_comm_fail(comm, err, "%s", text);
 }

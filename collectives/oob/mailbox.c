@@ -74,6 +74,11 @@ static bool is_error(const struct envelope *envelope)
 	return weft_oob_tag_type(envelope->tag) == WEFT_OOB_ERROR;
 }
 
+static bool holds_flush(const struct envelope *envelope)
+{
+	return is_error(envelope) && weft_oob_tag_number(envelope->tag) != WEFT_ERROR_TO_LOST_RANK;
+}
+
 static int post(const struct weft_oob_addr *to, const struct envelope *envelope, const void *bytes,
 		size_t len)
 {
@@ -88,7 +93,7 @@ static int post(const struct weft_oob_addr *to, const struct envelope *envelope,
 		memcpy(whole + sizeof(*envelope), bytes, len);
 	weft_mailboxes_hold_flush(true);
 	err = weft_oob_send(to, whole, sizeof(*envelope) + len);
-	if (err || !is_error(envelope))
+	if (err || !holds_flush(envelope))
 		weft_mailboxes_hold_flush(false);
 	return err;
 }
@@ -208,7 +213,7 @@ static struct weft_mailbox *sender_of(const struct envelope *envelope, struct we
 
 static void count_off(struct weft_mailbox *mailbox, const struct envelope *envelope)
 {
-	if (is_error(envelope))
+	if (holds_flush(envelope))
 		weft_mailboxes_hold_flush(false);
 	if (mailbox && weft_oob_tag_is_setup(envelope->tag) && !--mailbox->sending_setup)
 		sem_post(&mailbox->changed);

@@ -76,8 +76,13 @@ static inline bool weft_oob_tag_is_setup(uint64_t tag)
 struct weft_error_msg {
 	int32_t err;
 	int32_t rank; /* that found the failure, which need not be the sender; or WEFT_OOB_ROOT */
+	/* 1 plus the rank that has gone or whose connection is lost, if that is the cause; or 0 */
+	uint32_t lost;
 	char text[WEFT_ERROR_REPORT_BYTES];
 };
+
+/* The number in the tag of an error message that weft_mailboxes_flush_errors() does not await. */
+#define WEFT_ERROR_TO_LOST_RANK 1
 
 /* A message that has been received. */
 struct weft_oob_msg {

@@ -205,8 +205,9 @@ static bool is_in_range(const struct weft_join_request *request)
 static void on_join_request(struct oob_root *root, const struct weft_oob_msg *msg)
 {
 	static const struct weft_error_msg used = {
-		-EPERM, WEFT_OOB_ROOT,
-		"the unique id has been used; each communicator needs its own"
+		.err = -EPERM,
+		.rank = WEFT_OOB_ROOT,
+		.text = "the unique id has been used; each communicator needs its own"
 	};
 	struct weft_join_request request;
 

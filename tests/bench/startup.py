@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Time init and split on host memory, beside another build of the library, in turn.
+"""Time init, split and the replacement of a killed rank, on host memory.
 
-Every rank is a process, and checks its results. Init runs over loopback. The splits run between
-two network namespaces on two rails, and so need root. A figure is the median of the rounds.
+Every rank is a process, and checks its results. Init and split run beside another build of the
+library, in turn. The splits run between two network namespaces on two rails, and so need root; the
+rest runs over loopback. A figure is the median of the rounds.
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ from typing import Any
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
 
 
-def run(build: str, library: str, test: str, ranks: int, per_host: int = 1) -> Any:
+def run(build: str, library: str, test: str, ranks: int, per_host: int = 1, victim: int = 0) -> Any:
     folders = [library, *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     env = {**CLEAN, "LD_LIBRARY_PATH": ":".join(folders), "WEFT_TRANSPORTS": "tcp"}
     env |= {"BENCH_RANKS": str(ranks), "BENCH_PER_HOST": str(per_host), "TEST_PATIENCE": "300"}
+    env |= {"BENCH_VICTIM": str(victim)}
     command = [f"{build}/bin/bench-startup", "--filter", f"startup/{test}"]
     done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600)
     if done.returncode or not done.stdout:
@@ -62,9 +64,21 @@ def compare_splits(args: argparse.Namespace, libraries: list[str]) -> None:
             print(f"| {name}, {ranks} ranks |", " | ".join(cells), "|", flush=True)
 
 
+def time_replacements(args: argparse.Namespace, libraries: list[str]) -> None:
+    """Kill each of 16 ranks in turn."""
+    print("| On a host | All have the error, ms | First all-reduce, ms | At worst, ms |")
+    print("|---:" * 4 + "|")
+    for per_host in (1, 8, 16):
+        rounds = [run(args.build, libraries[0], "replace", 16, per_host, v) for v in range(16)]
+        times = [result["ms"] for result in rounds]
+        cells = [per_host, median(r["noticed_ms"] for r in rounds), median(times), max(times)]
+        print("|", " | ".join(f"{cell:.0f}" for cell in cells), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=("init", "split"))
+    benchmarks = {"init": compare_init, "split": compare_splits, "replace": time_replacements}
+    parser.add_argument("what", choices=benchmarks)
     parser.add_argument("build")
     parser.add_argument("other", nargs="?", help="the folder that has the other libweft.so")
     parser.add_argument("--ranks", default="16,256", help="for init")
@@ -74,7 +88,7 @@ def main() -> None:
         parser.error("init needs the folder of another libweft.so")
     print(f"{len(os.sched_getaffinity(0))} cores\n")
     libraries = [f"{args.build}/lib", *filter(None, [args.other])]
-    (compare_init if args.what == "init" else compare_splits)(args, libraries)
+    benchmarks[args.what](args, libraries)
 
 
 if __name__ == "__main__":

@@ -130,6 +130,14 @@ Test(exits, of_ranks_that_have_done_their_part_fail_nobody)
 	ranks_finish();
 }
 
+Test(exits, of_ranks_that_have_done_their_part_fail_nobody_on_their_host)
+{
+	lan_open_with(1);
+	setenv("NCCL_HOSTID", "one", 1);
+	ranks_start(6, broadcast_to_a_slow_rank);
+	ranks_finish();
+}
+
 static bool is_connected(int fd)
 {
 	union weft_addr peer = { 0 };

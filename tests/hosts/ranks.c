@@ -47,7 +47,9 @@ void ranks_fork(int number, rank_body *body)
 	pid = fork();
 	MUST(log > 0 && pid >= 0);
 	if (pid) {
-		forked[number].log = log;
+		if (forked[number].log)
+			close(forked[number].log);
+		forked[number] = (struct forked){ .log = log };
 		board->of[number].pid = pid;
 		return;
 	}

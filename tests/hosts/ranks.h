@@ -42,7 +42,10 @@ typedef void rank_body(void);
 
 /* Make the board. This comes before ranks_fork(), and may come again once all ranks have ended. */
 void ranks_prepare(int count);
-/* Fork one rank in the present namespace. It exits normally when its body returns. */
+/*
+ * Fork one rank in the present namespace. It exits normally when its body returns. It may take the
+ * number of one that has ended.
+ */
 void ranks_fork(int number, rank_body *body);
 /* Prepare, and fork all ranks: the even ones on the near host and the odd ones on the far host. */
 void ranks_start(int count, rank_body *body);
