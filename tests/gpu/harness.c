@@ -36,6 +36,10 @@ static const struct gpu *current_gpu(void)
 	gpu = &gpus[device];
 	pthread_mutex_lock(&lock);
 	if (!gpu->arena) {
+		const char *kind = getenv("WEFT_DEVICE");
+
+		/* With that setting, the arena would be host memory. */
+		MUST(!kind || strcmp(kind, "cpu") != 0);
 		/* Other processes can read this kind of memory in place, once it is registered. */
 		OK_OR_WHY(ncclMemAlloc((void **)&gpu->arena, ARENA_BYTES));
 		for (int i = 0; i < STREAMS; i++)

@@ -289,7 +289,7 @@ static void reduce_noise(bool on_gpu, enum weft_type type, bool huge, char *resu
 			on_gpu ? gpu_upload(buffers[rank], NOISE_COUNT * size) : buffers[rank];
 		OK_OR_WHY(ncclAllReduce(in_out[rank], in_out[rank], NOISE_COUNT,
 					(ncclDataType_t)type, huge ? ncclSum : ncclAvg,
-					world.comms[rank], gpu_stream(rank)));
+					world.comms[rank], on_gpu ? gpu_stream(rank) : NULL));
 	}
 	OK_OR_WHY(ncclGroupEnd());
 	if (on_gpu)
