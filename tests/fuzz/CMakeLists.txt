@@ -6,7 +6,7 @@ foreach(name frames handshake link msccl oob packets recording settings topology
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz-${name})
 endforeach()
-foreach(name error last_error liveness messages roll_call state trace)
+foreach(name call_log error last_error liveness messages roll_call state trace)
   target_sources(fuzz-oob PRIVATE ${PROJECT_SOURCE_DIR}/collectives/comm/${name}.c)
 endforeach()
 target_link_libraries(fuzz-oob PRIVATE weft-plans weft-reduce)

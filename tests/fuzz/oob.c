@@ -32,7 +32,7 @@ int weft_oob_open(const struct weft_oob_ops *ops, struct weft_oob_addr *own)
 int weft_oob_send(const struct weft_oob_addr *to, void *bytes, size_t len)
 {
 	require(to && len >= sizeof(struct envelope) && len <= WEFT_OOB_MAX_BYTES);
-	if (is_error(bytes))
+	if (holds_flush(bytes))
 		weft_mailboxes_hold_flush(false);
 	free(bytes);
 	return 0;
