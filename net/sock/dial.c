@@ -420,7 +420,8 @@ static int step_all(struct weft_dial *dial)
 			return 0;
 		if (err == -EAGAIN)
 			continue;
-		on_failure(dial, attempt, err, now);
+		/* The thread may have been held up, and a refusal counts from when it is seen. */
+		on_failure(dial, attempt, err, weft_now());
 		/* Only the peer itself gives these answers, so no other path would do better. */
 		if (err == -ESTALE || (err == -EPROTONOSUPPORT && !attempt->candidate.leads_here)) {
 			dial->current = attempt;
