@@ -100,15 +100,17 @@ Test(failover, flaps_leave_nothing_behind, .fini = guest_restore)
 	setenv("NCCL_IB_HCA", "rxe_a0", 1);
 	job_start(&job, "NCCL_IB_HCA=rxe_b0");
 	for (int i = 0; i < 10; i++) {
-		int failovers = lanes_on(SELF, SENDERS, "ib").failovers;
 		const char *port = i % 2 ? "a0" : "b0";
+		struct lane_counters lanes;
 
 		if (i == 2) {
 			before[0] = resource_usage_of(getpid());
 			before[1] = resource_usage_of(job.peer.pid);
 		}
+		/* A late event of the last flap may have left no lane to lose. */
+		JOB_UNTIL(&job, (lanes = lanes_on(SELF, SENDERS, "ib")).up);
 		set_link(port, false);
-		JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").failovers > failovers);
+		JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").failovers > lanes.failovers);
 		set_link(port, true);
 		job_await_rails(&job, "ib/rxe_a0");
 		job_move(&job, MIB);
