@@ -160,7 +160,7 @@ static uint64_t check_death_of_sender(const char *script, uint64_t stopped_ms)
 	peer_await_pause(&peer);
 	MUST(!is_done(&rx, recv, NULL));
 	if (stopped_ms)
-		kill(peer.pid, SIGSTOP);
+		peer_stop(&peer);
 	DURING(stopped_ms)
 		MUST(!is_done(&rx, recv, NULL));
 	killed_at = weft_now();
@@ -260,12 +260,11 @@ static uint64_t check_stopped_peer(uint64_t stop_ms)
 	struct peer peer;
 	struct pair pair;
 
-	newest_net();
-	if (getenv("SIM_ROOT"))
-		cr_skip_test("a stopped process may hold the simulated adapter's lock");
+	if (getenv("SIM_SCATTER"))
+		cr_skip_test("an adapter that scatters is a thread, and stops with its process");
 	peer_start(&peer, newest_net(), NULL, "recv 1x300000 post pause");
 	MUST(peer_try(&peer, &pair.tx, newest_net(), true, MIB) == OK);
-	kill(peer.pid, SIGSTOP);
+	peer_stop(&peer);
 	DURING(stop_ms) {
 		try_send(&pair.tx, 0, MIB, 1);
 		usleep(1000);
@@ -275,9 +274,9 @@ static uint64_t check_stopped_peer(uint64_t stop_ms)
 	peer_await_pause(&peer);
 	/* Over DPDK a send is done only once the peer's process has acknowledged it. */
 	if (!over_dpdk())
-		kill(peer.pid, SIGSTOP);
+		peer_stop(&peer);
 	finish(&pair, start_send(&pair.tx, 0, 8, 0, 1), NULL, NULL);
-	kill(peer.pid, SIGSTOP);
+	peer_stop(&peer);
 	start = weft_now();
 	end_close(&pair.tx);
 	took = weft_now() - start;

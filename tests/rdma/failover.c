@@ -1,6 +1,5 @@
 /* Failover and path choice between two hosts of simulated adapters: ours are a*, the peer's b*. */
 #include <signal.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "net/wire/handshake.h"
@@ -284,16 +283,6 @@ Test(retry_timeout, weft_transports_forbids_the_drop_and_the_error_lists_what_wa
 	peer_end(&job.peer, true);
 }
 
-static void stop_peer(void)
-{
-	int status;
-
-	sim_lock(); /* so that the peer is not stopped while it holds the simulator's lock */
-	kill(job.peer.pid, SIGSTOP);
-	MUST(waitpid(job.peer.pid, &status, WUNTRACED) == job.peer.pid);
-	sim_unlock();
-}
-
 /*
  * While the peer is stopped, every try of the primary lane fails. So does the first backup pair
  * later.
@@ -305,7 +294,7 @@ Test(retry_timeout, does_not_run_for_a_stopped_peer_even_after_a_fault)
 	add_hosts(2, ROCE);
 	a[1]->ports[0].network = b[1]->ports[0].network = 1;
 	job_start(&job, "NCCL_IB_HCA=b");
-	stop_peer();
+	peer_stop(&job.peer);
 	job_run(&job, 1200);
 	MUST(!failovers_on("") && !warning_count());
 	set_port(a[0], false);
@@ -325,7 +314,7 @@ Test(connect_timeout, does_not_run_for_a_stopped_peer)
 	a[0]->ports[0].network = 1;
 	job_spawn(&job, "NCCL_IB_HCA=b");
 	MUST(read(job.peer.from, handle, sizeof(handle)) == sizeof(handle));
-	stop_peer();
+	peer_stop(&job.peer);
 	DURING(1500) {
 		MUST(net_connect(newest_net(), 0, handle, &comm) == OK && !comm);
 		usleep(1000);

@@ -1,6 +1,7 @@
 #include "tests/support/pair.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
@@ -347,6 +348,29 @@ void peer_await_pause(const struct peer *peer)
 	char byte;
 
 	MUST(read(peer->from, &byte, 1) == 1);
+}
+
+/* Call a function of the simulated adapter, if that is the libibverbs which is loaded. */
+static void call_simulator(const char *name)
+{
+	void *verbs = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+	void (*function)(void) = verbs ? (void (*)(void))dlsym(verbs, name) : NULL;
+
+	if (function)
+		function();
+	if (verbs)
+		dlclose(verbs);
+}
+
+/* All processes share the simulated adapter's lock, so the peer must not be stopped with it. */
+void peer_stop(const struct peer *peer)
+{
+	siginfo_t info;
+
+	call_simulator("sim_lock");
+	MUST(!kill(peer->pid, SIGSTOP) &&
+	     !waitid(P_PID, (id_t)peer->pid, &info, WSTOPPED | WNOWAIT));
+	call_simulator("sim_unlock");
 }
 
 int peer_end(struct peer *peer, bool kill_it)

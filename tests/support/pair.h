@@ -147,6 +147,8 @@ void peer_start(struct peer *peer, const struct net *net, const char *settings, 
 /* Connect with a peer whose script begins with "send" or "recv". Returns the first error. */
 int peer_try(struct peer *peer, struct end *end, struct net *net, bool we_send, size_t bytes);
 void peer_await_pause(const struct peer *peer);
+/* Send SIGSTOP, and return once the peer has stopped. It may be stopped already. */
+void peer_stop(const struct peer *peer);
 /* Let the peer finish its script, or kill it. Returns its wait status. */
 int peer_end(struct peer *peer, bool kill_it);
 
