@@ -141,7 +141,9 @@ Test(flush, on_amd_is_a_strict_write_that_pushes_relaxed_ones_also_on_a_backup_p
 	cr_assert_eq(visibility_of_message(&pair, 1), AFTER_FLUSH);
 	set_port(devices[1], false);
 	await_backup_lane();
-	cr_assert_eq(visibility_of_message(&pair, 2), AFTER_FLUSH);
+	/* The spare port's trial may still be under way, and its write pushes this message too. */
+	cr_assert_neq(visibility_of_message(&pair, 2), NOT_VISIBLE);
+	cr_assert_eq(visibility_of_message(&pair, 3), AFTER_FLUSH);
 	pair.rx.bytes = 0;
 	pair_close(&pair);
 	UNTIL(!sim_usage().regions)
