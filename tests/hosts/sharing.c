@@ -99,6 +99,10 @@ static void run_and_exit_quickly(void)
 
 Test(forks, an_id_that_was_made_before_works_in_the_children)
 {
+#ifdef __SANITIZE_ADDRESS__
+	cr_skip_test(
+		"this sanitizer's allocator may stay locked in the child of a threaded process");
+#endif
 	lan_open_with(1);
 	ranks_prepare(4);
 	cr_assert_eq(ncclGetUniqueId(&board->id), ncclSuccess);
