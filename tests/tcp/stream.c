@@ -247,6 +247,8 @@ static void transfer_with_flip(size_t len, size_t flipped, bool watched, bool ll
 		MUST(!is_done(&pair->rx, recv, NULL));
 	}
 	MUST(!watched || all_bytes_are(pair->rx.memory, len, 0));
+	/* This takes the connection's lock, which orders that read before the retransmission. */
+	MUST(!is_done(&pair->rx, recv, NULL));
 	/* The receiver's report is not forwarded, since the sender would count the fault again. */
 	cut(&relay);
 	MUST(finish(pair, send, recv, NULL) == (int)len &&
