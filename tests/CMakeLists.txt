@@ -163,7 +163,7 @@ endif()
 
 add_executable(example-minimal ../examples/minimal.c)
 target_link_libraries(example-minimal PRIVATE weft-library)
-if(TARGET allreduce-bench)
+if(TARGET gpu-bench)
   add_executable(test-minimal-nvidia ../examples/minimal.c)
   target_include_directories(test-minimal-nvidia SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
   target_link_libraries(test-minimal-nvidia PRIVATE ${NCCL_LIBRARY})

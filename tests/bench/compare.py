@@ -110,12 +110,13 @@ def run_plugin(args: argparse.Namespace, contenders: list[Contender]) -> None:
 
 def time_allreduce(process: subprocess.Popen[str], contender: Contender, size: int) -> None:
     assert process.stdin and process.stdout
-    print(size, 200 if size < 128 * KIB else 60 if size <= MIB else 5, file=process.stdin)
+    repeats = 200 if size < 128 * KIB else 60 if size <= MIB else 5
+    print("all_reduce", size, repeats, "float eager", file=process.stdin)
     process.stdin.flush()
     answer = process.stdout.readline().split()
-    if len(answer) != 2:
+    if len(answer) != 3:
         sys.exit(f"{contender.name} failed at {size} bytes: {answer}")
-    wall_us, cpu_us = map(float, answer)
+    wall_us, cpu_us, _ = map(float, answer)
     row = Row(f"all-reduce, {size_text(size)}", "us" if size <= MIB else "GB/s")
     contender.values[row].append(wall_us if size <= MIB else size / wall_us / 1e3)
     if size > MIB:
@@ -129,7 +130,7 @@ def run_allreduce(args: argparse.Namespace, contenders: list[Contender]) -> None
         plugins = [shutil.copy(plugin, f"{folder}/weft{rank}.so") for rank in (0, 1)]
         processes = {
             contender.name: subprocess.Popen(
-                [f"{args.build}/bin/allreduce-bench", "hosts"]
+                [f"{args.build}/bin/gpu-bench", "1"]
                 + [
                     word
                     for pair in zip(libraries, plugins if contender.weft else ["none"] * 2)
