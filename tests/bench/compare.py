@@ -130,7 +130,7 @@ def run_allreduce(args: argparse.Namespace, contenders: list[Contender]) -> None
         plugins = [shutil.copy(plugin, f"{folder}/weft{rank}.so") for rank in (0, 1)]
         processes = {
             contender.name: subprocess.Popen(
-                [f"{args.build}/bin/gpu-bench", "1"]
+                [f"{args.build}/bin/gpu-bench", str(64 * MIB), "1"]
                 + [
                     word
                     for pair in zip(libraries, plugins if contender.weft else ["none"] * 2)

@@ -52,6 +52,8 @@ class Shape:
         settings = {"NCCL_MAX_CTAS": str(blocks), "NCCL_CGA_CLUSTER_SIZE": "0"}
         if self.on_fabric:
             settings["NCCL_NET_GDR_LEVEL"] = "SYS"
+            # NCCL picks a send's NIC by the GPU's number, so all ranks would take the first.
+            settings["NCCL_NETDEVS_POLICY"] = "ALL"
             settings["FABRIC_NICS"] = str(self.per_host)
             settings["FABRIC_GB_PER_S"] = str(HOST_GB_PER_S / self.per_host)
         return settings
@@ -89,7 +91,7 @@ class Contender:
         answer = self.process.stdout.readline().split()
         if not answer:
             log = self.log.read_text(errors="replace")
-            sys.exit(f"{self.name} failed at {case}:\n{log[-2000:]}")
+            sys.exit(f"{log[-2000:]}\n{self.name} failed at {case}")
         microseconds, _, self.predictions[case] = map(float, answer)
         self.times[case].append(microseconds)
 
@@ -132,7 +134,7 @@ def start(args: argparse.Namespace, folder: Path, shape: Shape) -> list[Contende
         name: str, library: Path, plugin: Path | None, mark: str, settings: dict[str, str]
     ) -> Contender:
         plugins = copies(plugin, folder, shape.hosts) if plugin else ["none"] * shape.hosts
-        command = [f"{build}/bin/gpu-bench", str(shape.per_host)]
+        command = [f"{build}/bin/gpu-bench", str(max(*args.sizes, 64 * MIB)), str(shape.per_host)]
         for pair in zip(copies(library, folder, shape.hosts), plugins):
             command += pair
         log = Path(args.logs or folder) / f"{shape.name}-{re.sub(r'[^A-Za-z0-9]', '_', name)}.log"

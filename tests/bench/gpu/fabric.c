@@ -1,6 +1,7 @@
 /*
- * A net plugin that emulates a cluster's fabric inside one GPU, for NCCL and for libweft alike. Each
- * host loads a copy, and all are in one process. It takes GPU memory, which its NICs move (nic.h).
+ * A net plugin that emulates a cluster's fabric inside one GPU, for NCCL and for libweft alike.
+ * Each host loads a copy, and all are in one process. It takes GPU memory, which its NICs move
+ * (nic.h).
  *
  * A host has FABRIC_NICS NICs, each of which sends and receives FABRIC_GB_PER_S, with a one-way
  * delay of FABRIC_DELAY_US. As on InfiniBand under NCCL, a send can start only one delay after its
@@ -15,6 +16,7 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "plugin-api/nccl_net.h"
+#include "tests/bench/gpu/bench.h"
 #include "tests/bench/gpu/nic.h"
 
 #define MAX_NICS 8
@@ -23,7 +25,7 @@
 
 static struct nic {
 	char name[16];
-	struct nic_queue *queue;
+	struct nic_queue *queues;
 	cudaStream_t stream;
 	pthread_spinlock_t lock; /* of the fields below */
 	uint32_t posted;
@@ -67,16 +69,30 @@ static double setting(const char *name, double preset)
 	return getenv(name) ? strtod(getenv(name), NULL) : preset;
 }
 
-static bool keep_running(struct nic *nic)
+static void set_stop(struct nic *nic, bool stop)
 {
-	uint32_t *running = &nic->queue->running;
-
-	return __atomic_load_n(running, __ATOMIC_RELAXED) ||
-	       __atomic_exchange_n(running, true, __ATOMIC_ACQUIRE) ||
-	       !nic_launch(nic->queue, (float)bytes_per_ns, nic->stream);
+	for (int i = 0; i < NIC_BLOCKS; i++)
+		__atomic_store_n(&nic->queues[i].stop, stop, __ATOMIC_SEQ_CST);
 }
 
-static void start_nics(void)
+/*
+ * The NICs work only between a call of this with true and one with false, since processes take
+ * turns on a GPU. No kernel may be running at the first, for a NIC's could queue behind it.
+ */
+__attribute__((visibility("default"))) int fabric_run(bool runs)
+{
+	int error = 0;
+
+	for (struct nic *nic = nics; !error && nic < nics + nic_count; nic++) {
+		set_stop(nic, !runs);
+		error = runs ? nic_launch(nic->queues, nic->posted, (float)bytes_per_ns,
+					  nic->stream)
+			     : cudaStreamSynchronize(nic->stream);
+	}
+	return error;
+}
+
+static void make_nics(void)
 {
 	int count = (int)WEFT_MIN(setting("FABRIC_NICS", 1), MAX_NICS);
 
@@ -85,12 +101,14 @@ static void start_nics(void)
 	for (struct nic *nic = nics; nic < nics + count; nic++) {
 		snprintf(nic->name, sizeof(nic->name), "fabric%d", (int)(nic - nics));
 		pthread_spin_init(&nic->lock, PTHREAD_PROCESS_PRIVATE);
-		if (cudaMallocHost((void **)&nic->queue, sizeof(*nic->queue)) ||
+		if (cudaMallocHost((void **)&nic->queues, NIC_BLOCKS * sizeof(*nic->queues)) ||
 		    cudaStreamCreateWithFlags(&nic->stream, cudaStreamNonBlocking))
 			return;
-		memset(nic->queue, 0, sizeof(*nic->queue));
+		memset(nic->queues, 0, NIC_BLOCKS * sizeof(*nic->queues));
 	}
-	if (keep_running(nics)) /* This loads the kernel, which later would wait for the GPU. */
+	/* This loads the kernel, which later would wait for the other hosts' NICs. */
+	set_stop(nics, true);
+	if (!nic_launch(nics->queues, 0, 1, nics->stream) && !cudaStreamSynchronize(nics->stream))
 		nic_count = count;
 }
 
@@ -98,7 +116,7 @@ static ncclResult_t init(weft_logger logger, nccl_profiler profiler)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-	pthread_once(&once, start_nics);
+	pthread_once(&once, make_nics);
 	return nic_count ? ncclSuccess : ncclUnhandledCudaError;
 }
 
@@ -182,10 +200,13 @@ static ncclResult_t irecv(void *comm, int count, void **data, size_t *lens, int 
 
 static bool has_copied(const struct nic *nic, uint32_t number)
 {
-	uint32_t last =
-		__atomic_load_n(&nic->queue->completions[number % NIC_DEPTH], __ATOMIC_ACQUIRE);
+	for (int i = 0; i < NIC_BLOCKS; i++) {
+		const uint32_t *last = &nic->queues[i].completions[number % NIC_DEPTH];
 
-	return (int32_t)(last - number) > 0;
+		if ((int32_t)(__atomic_load_n(last, __ATOMIC_ACQUIRE) - number) <= 0)
+			return false;
+	}
+	return true;
 }
 
 /* Give the message its time on the sender's wire and on the receiver's. Returns its arrival. */
@@ -204,12 +225,19 @@ static uint64_t reserve_wires(const struct conn *conn, size_t bytes, uint64_t no
 
 static void post_copy(struct nic *nic, const void *from, void *to, uint64_t bytes)
 {
-	struct nic_descriptor *descriptor = &nic->queue->descriptors[nic->posted % NIC_DEPTH];
+	uint64_t part = WEFT_ROUND_UP(WEFT_DIV_UP(bytes, NIC_BLOCKS), NIC_PACKET_BYTES);
 	uint64_t lap = ~nic->posted / NIC_DEPTH % 2;
 
-	descriptor->low = (uintptr_t)from | bytes << 48;
-	__atomic_store_n(&descriptor->high, (uintptr_t)to | bytes >> 16 << 48 | lap << 63,
-			 __ATOMIC_RELEASE);
+	for (unsigned i = 0; i < NIC_BLOCKS; i++) {
+		struct nic_descriptor *descriptor =
+			&nic->queues[i].descriptors[nic->posted % NIC_DEPTH];
+		uint64_t at = WEFT_MIN(i * part, bytes), len = WEFT_MIN(part, bytes - at);
+
+		descriptor->low = ((uintptr_t)from + at) | len << 48;
+		__atomic_store_n(&descriptor->high,
+				 ((uintptr_t)to + at) | len >> 16 << 48 | lap << 63,
+				 __ATOMIC_RELEASE);
+	}
 	nic->posted++;
 }
 
@@ -254,12 +282,8 @@ static ncclResult_t test(void *handle, int *done, int *size)
 	uint64_t arrives_at = message->arrives_at;
 
 	*done = false;
-	if (!arrives_at)
+	if (!arrives_at || !has_copied(message->nic, message->number))
 		return ncclSuccess;
-	if (!has_copied(message->nic, message->number))
-		return request != &message->send || keep_running(message->nic)
-			       ? ncclSuccess
-			       : ncclUnhandledCudaError;
 	*done = weft_now() >= arrives_at + request->ack_ns;
 	if (*done && size)
 		*size = (int)message->bytes;

@@ -1,5 +1,6 @@
 /* The kernels with which gpu-bench writes and checks its data, and holds back a stream. */
 #include <cuda_bf16.h>
+#include <stdio.h>
 
 #include "tests/bench/gpu/bench.h"
 
@@ -12,7 +13,7 @@ static __device__ float value_at(const pattern &p, uint64_t i)
 	hash ^= hash >> 15;
 	for (int rank = p.first_rank; rank < p.first_rank + p.ranks; rank++)
 		sum += hash * (2246822519u + 7654322u * rank) >> 27;
-	return (float)sum;
+	return p.ranks ? (float)sum : -1;
 }
 
 /* Without `wrong` it writes the pattern. */
@@ -40,6 +41,9 @@ static __global__ void gate(const volatile uint32_t *open)
 {
 	for (int naps = 0; !*open && naps < 1000000; naps++)
 		__nanosleep(1000);
+	/* The first kernel that can print waits for an idle GPU, and NCCL's can. */
+	if (!*open)
+		printf("gpu-bench: the calls did not fit behind the gate\n");
 }
 
 void pattern_check(pattern p, volatile uint32_t *wrong, cudaStream_t stream)

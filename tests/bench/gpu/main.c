@@ -1,10 +1,11 @@
 /*
  * Times collectives between ranks that share one GPU, and checks their results.
  *
- *   gpu-bench RANKS_PER_HOST LIBRARY PLUGIN [LIBRARY PLUGIN]...       (a plugin may be "none")
+ *   gpu-bench MAX_BYTES RANKS_PER_HOST LIBRARY PLUGIN [LIBRARY PLUGIN]...
  *
- * Each rank is a thread, so that the kernels overlap, which those of several processes cannot. Each
- * host has its own copy of the library and of the plugin, and its own NCCL_HOSTID.
+ * A plugin may be "none". Each rank is a thread, so that the kernels overlap, which those of
+ * several processes cannot. Each host has its own copy of the library and of the plugin, and its
+ * own NCCL_HOSTID.
  *
  * An input line is "COLLECTIVE BYTES REPEATS float|bf16 MODE", with the size of the larger buffer.
  * The answer has the microseconds of one call, its CPU microseconds, and the library's prediction.
@@ -30,16 +31,28 @@
 #include "tests/bench/gpu/bench.h"
 
 #define MAX_RANKS 8
-#define MAX_BYTES ((size_t)1 << 30)
 #define PRODUCTS_PER_CALL 2 /* enough to outlast it */
 #define STEP_TIMEOUT_S 20
 #define NCCL(rank, name) ((__typeof__(&name))dlsym((rank)->library, #name))
 
-enum collective { ALL_REDUCE, ALL_GATHER, REDUCE_SCATTER, BROADCAST, ALL_TO_ALL, SENDRECV };
-enum mode { EAGER, QUEUED, GRAPH, PRODUCT };
+enum collective {
+	ALL_REDUCE,
+	ALL_GATHER,
+	REDUCE_SCATTER,
+	BROADCAST,
+	ALL_TO_ALL,
+	SENDRECV
+};
+enum mode {
+	EAGER,
+	QUEUED,
+	GRAPH,
+	PRODUCT
+};
 
 static const char *const collectives[] = { "all_reduce", "all_gather", "reduce_scatter",
-					   "broadcast",  "alltoall",   "sendrecv", NULL };
+					   "broadcast",  "alltoall",   "sendrecv",
+					   NULL };
 static const char *const modes[] = { "eager", "queued", "graph", "product", NULL };
 static const char *const types[] = { "float", "bf16", NULL };
 
@@ -58,6 +71,7 @@ static struct {
 	FILE *answers;
 	ncclUniqueId id;
 	int ranks, per_host;
+	size_t max_bytes;
 	cudaStream_t stream; /* of the gate and the products */
 	cudaEvent_t started, products_ended;
 	struct {
@@ -161,8 +175,9 @@ static void fill(const struct rank *rank, uint32_t seed)
 	pattern_write((struct pattern){ rank->in, 0, shares * job.count, seed, rank->number, 1,
 					job.bf16 },
 		      rank->stream);
-	MUST(cudaMemsetAsync(rank->out, 0xff, output_shares() * job.count * job.element_bytes,
-			     rank->stream));
+	pattern_write((struct pattern){ rank->out, .count = output_shares() * job.count,
+					.bf16 = job.bf16 },
+		      rank->stream);
 	MUST(cudaStreamSynchronize(rank->stream));
 	barrier();
 }
@@ -259,6 +274,17 @@ static double predict(const struct rank *rank)
 	return info.estimatedTime;
 }
 
+static void run_fabric(bool runs)
+{
+	for (int i = 0; i < job.ranks; i += job.per_host) {
+		void *plugin = dlopen(ranks[i].plugin, RTLD_NOW | RTLD_NOLOAD);
+		__typeof__(&fabric_run) function = plugin ? dlsym(plugin, "fabric_run") : NULL;
+
+		if (function)
+			MUST(function(runs));
+	}
+}
+
 static void measure(const struct rank *rank)
 {
 	cudaGraphExec_t replay = NULL;
@@ -283,11 +309,13 @@ static void measure(const struct rank *rank)
 	if (job.mode == PRODUCT)
 		microseconds -= run(rank, 0, NULL) / 2;
 	check(rank);
+	if (!rank->number)
+		run_fabric(false);
 	if (replay)
 		MUST(cudaGraphExecDestroy(replay));
 	if (!rank->number)
 		fprintf(job.answers, "%.2f %.2f %.2f\n", microseconds / (double)job.repeats,
-		       (double)cpu / 1e3 / (double)job.repeats, predict(rank));
+			(double)cpu / 1e3 / (double)job.repeats, predict(rank));
 	barrier();
 }
 
@@ -323,13 +351,14 @@ static void read_job(void)
 	job.repeats = strtol(next_word(&rest), NULL, 10);
 	job.bf16 = choose(next_word(&rest), types);
 	job.mode = choose(next_word(&rest), modes);
-	MUST(bytes > MAX_BYTES || job.repeats < 1);
+	MUST(bytes > job.max_bytes || job.repeats < 1);
 	job.element_bytes = job.bf16 ? 2 : 4;
 	job.count = bytes / job.element_bytes / (count_is_per_rank() ? (size_t)job.ranks : 1);
 	job.count = WEFT_MAX(job.count, 1);
 	job.seed += 7919;
 	if (job.mode == PRODUCT) /* Loading its kernel would wait for the gate. */
 		product_run(1, job.stream);
+	run_fabric(true);
 }
 
 static void *run_rank(void *arg)
@@ -347,6 +376,7 @@ static void *run_rank(void *arg)
 		barrier();
 	}
 	MUST(NCCL(rank, ncclGroupEnd)());
+	barrier();
 	for (;;) {
 		if (!rank->number)
 			read_job();
@@ -370,15 +400,14 @@ static void prepare_gpu(void)
 		rank->number = (int)(rank - ranks);
 		MUST(cudaStreamCreateWithPriority(&rank->stream, cudaStreamNonBlocking, highest));
 		MUST(cudaEventCreate(&rank->ended));
-		MUST(cudaMalloc((void **)&rank->in, MAX_BYTES));
-		MUST(cudaMalloc((void **)&rank->out, MAX_BYTES));
+		MUST(cudaMalloc((void **)&rank->in, job.max_bytes));
+		MUST(cudaMalloc((void **)&rank->out, job.max_bytes));
 	}
 	/* Loading a kernel at its first launch would wait for the ranks' kernels. */
 	job.pinned->wrong = false;
 	job.pinned->gate_is_open = true;
 	gate_close(&job.pinned->gate_is_open, job.stream);
 	pattern_write((struct pattern){ 0 }, job.stream);
-	MUST(cudaMemsetAsync(ranks->out, 0, MAX_BYTES, job.stream));
 	MUST(cudaStreamSynchronize(job.stream));
 }
 
@@ -386,23 +415,26 @@ int main(int argc, char **argv)
 {
 	pthread_t thread;
 
-	job.per_host = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 0;
-	job.ranks = (argc - 2) / 2 * job.per_host;
-	must(argc % 2 || job.ranks < 2 || job.ranks > MAX_RANKS,
-	     "usage: RANKS_PER_HOST LIBRARY PLUGIN...");
+	must(argc < 5 || argc % 2 == 0, "usage: MAX_BYTES RANKS_PER_HOST LIBRARY PLUGIN...");
+	job.max_bytes = WEFT_MAX(strtoul(argv[1], NULL, 10), MAX_RANKS * sizeof(float));
+	job.per_host = (int)strtol(argv[2], NULL, 10);
+	job.ranks = (argc - 3) / 2 * job.per_host;
+	MUST(job.ranks < 2 || job.ranks > MAX_RANKS);
 	/* The libraries log to standard output, so that is joined to standard error. */
 	MUST(!(job.answers = fdopen(dup(STDOUT_FILENO), "w")));
 	MUST(dup2(STDERR_FILENO, STDOUT_FILENO) < 0);
 	setvbuf(job.answers, NULL, _IOLBF, 0);
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	/* Connecting later could wait for the whole GPU, and so for another rank's kernel. */
+	/* Connecting or growing the stack later could wait for the whole GPU, and so for another
+	 * rank's kernel. */
 	setenv("NCCL_RUNTIME_CONNECT", "0", 1);
+	setenv("NCCL_SET_STACK_SIZE", "1", 1);
 	setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 1);
 	setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 1);
 	alarm(STEP_TIMEOUT_S);
 	prepare_gpu();
 	for (int i = 0; i < job.ranks; i++) {
-		char **pair = argv + 2 + (ptrdiff_t)(i / job.per_host) * 2;
+		char **pair = argv + 3 + (ptrdiff_t)(i / job.per_host) * 2;
 
 		load(&ranks[i], pair[0], pair[1]);
 	}

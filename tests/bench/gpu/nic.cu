@@ -5,8 +5,9 @@
 #include "tests/bench/gpu/nic.h"
 
 constexpr unsigned THREADS = 1024, WARP = 32, MOVERS = THREADS / WARP - 1;
-constexpr unsigned VECTORS = 8, PACKET_BYTES = VECTORS * WARP * sizeof(uint4);
-constexpr uint64_t IDLE_NS = 50000000, ADDRESS_MASK = (1ULL << 48) - 1;
+constexpr unsigned FETCHED_AT_ONCE = 8; /* descriptors; more would crowd PCIe */
+constexpr unsigned PACKET_BYTES = NIC_PACKET_BYTES, VECTORS = PACKET_BYTES / WARP / sizeof(uint4);
+constexpr uint64_t STOP_CHECK_NS = 200000, ADDRESS_MASK = (1ULL << 48) - 1;
 
 struct transfer {
 	const char *from;
@@ -44,14 +45,21 @@ static __device__ uint32_t packets_of(uint32_t bytes)
 
 static __device__ void fetch(nic_queue *queue, float ns_per_byte, uint32_t next)
 {
-	uint64_t free_at = now();
+	uint64_t free_at = now(), check_at = 0;
 	uint32_t mover = 0;
 
-	while ((int64_t)(now() - free_at) < (int64_t)IDLE_NS) {
+	for (;;) {
+		if (__any_sync(~0u, now() > max(check_at, free_at + STOP_CHECK_NS))) {
+			if (__any_sync(~0u, *(volatile uint32_t *)&queue->stop))
+				break;
+			check_at = now() + STOP_CHECK_NS;
+		}
 		uint32_t number = next + threadIdx.x;
-		uint4 words = load(&queue->descriptors[number % NIC_DEPTH]);
-		unsigned absent = __ballot_sync(~0u, words.w >> 31 == number / NIC_DEPTH % 2);
-		unsigned count = absent ? __ffs(absent) - 1 : WARP;
+		bool reads = threadIdx.x < FETCHED_AT_ONCE;
+		uint4 words = reads ? load(&queue->descriptors[number % NIC_DEPTH]) : uint4{};
+		unsigned count = __ffs(__ballot_sync(
+					 ~0u, !reads || words.w >> 31 == number / NIC_DEPTH % 2)) -
+				 1;
 		transfer own = { (const char *)(((uint64_t)words.y << 32 | words.x) & ADDRESS_MASK),
 				 (char *)(((uint64_t)words.w << 32 | words.z) & ADDRESS_MASK), 0,
 				 words.y >> 16 | (words.w & 0x7fff0000) };
@@ -122,6 +130,7 @@ static __device__ void move_share(nic_queue *queue, float ns_per_byte, uint32_t 
 static __global__ __launch_bounds__(THREADS) void nic(nic_queue *queue, float ns_per_byte,
 						      uint32_t next)
 {
+	queue += blockIdx.x;
 	fetched = next;
 	stopping = false;
 	__syncthreads();
@@ -135,16 +144,10 @@ static __global__ __launch_bounds__(THREADS) void nic(nic_queue *queue, float ns
 		__threadfence_block();
 		move_share(queue, ns_per_byte, next++);
 	}
-	__syncthreads();
-	if (threadIdx.x)
-		return;
-	queue->resume_at = fetched;
-	__threadfence_system();
-	*(volatile uint32_t *)&queue->running = false;
 }
 
-cudaError_t nic_launch(nic_queue *queue, float bytes_per_ns, cudaStream_t stream)
+cudaError_t nic_launch(nic_queue *queues, uint32_t next, float bytes_per_ns, cudaStream_t stream)
 {
-	nic<<<1, THREADS, 0, stream>>>(queue, 1 / bytes_per_ns, queue->resume_at);
+	nic<<<NIC_BLOCKS, THREADS, 0, stream>>>(queues, NIC_BLOCKS / bytes_per_ns, next);
 	return cudaGetLastError();
 }
