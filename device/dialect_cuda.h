@@ -12,7 +12,7 @@
 #define WEFT_UNROLL _Pragma("unroll")
 #define WEFT_NO_UNROLL _Pragma("unroll 1")
 
-constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = 32;
+constexpr unsigned THREADS = WEFT_BLOCK_THREADS, WARP = WEFT_CUDA_WARP;
 /* A check is rare because it reads the status in host memory, across PCIe. */
 constexpr unsigned POLLS_PER_STOP_CHECK = 1 << 12;
 constexpr bool WHOLE_LINES = true;
@@ -20,6 +20,11 @@ constexpr bool WHOLE_LINES = true;
 WEFT_DEVICE unsigned thread_number()
 {
 	return threadIdx.x;
+}
+
+WEFT_DEVICE unsigned thread_count()
+{
+	return blockDim.x;
 }
 
 WEFT_DEVICE unsigned block_number()
@@ -41,6 +46,42 @@ WEFT_DEVICE bool block_any(bool value)
 WEFT_DEVICE bool warp_any(bool value)
 {
 	return __any_sync(~0u, value);
+}
+
+/* These barriers are the hardware's, and block_any() has its first. */
+struct barriers {
+};
+
+WEFT_DEVICE void begin_barriers(barriers &)
+{
+}
+
+WEFT_DEVICE void arrive_at(barriers &, unsigned barrier, unsigned warps)
+{
+	__syncwarp();
+	asm volatile("bar.arrive %0, %1;" ::"r"(barrier + 1), "r"(warps * WARP) : "memory");
+}
+
+WEFT_DEVICE void wait_at(barriers &, unsigned barrier, unsigned warps)
+{
+	__syncwarp();
+	asm volatile("bar.sync %0, %1;" ::"r"(barrier + 1), "r"(warps * WARP) : "memory");
+}
+
+WEFT_DEVICE void prefetch(const void *at)
+{
+	asm volatile("prefetch.global.L1 [%0];" ::"l"(at));
+}
+
+/* The address and the length must be multiples of 16. */
+WEFT_DEVICE void prefetch_range(const void *at, uint32_t bytes)
+{
+#if __CUDA_ARCH__ >= 900
+	asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(at), "r"(bytes));
+#else
+	(void)at;
+	(void)bytes;
+#endif
 }
 
 WEFT_DEVICE void relax()
@@ -148,9 +189,14 @@ WEFT_DEVICE void store_vector(void *at, weft_vector v)
 }
 
 /* Returns the previous value. */
-WEFT_DEVICE uint32_t atomic_increment(uint32_t *at)
+WEFT_DEVICE uint32_t atomic_add(uint32_t *at, uint32_t amount)
 {
-	return atomicAdd(at, 1);
+	return atomicAdd(at, amount);
+}
+
+WEFT_DEVICE unsigned leading_zeros(uint32_t word)
+{
+	return __clz((int)word);
 }
 
 WEFT_DEVICE float from_half(uint16_t code)

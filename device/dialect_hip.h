@@ -41,6 +41,11 @@ WEFT_DEVICE unsigned thread_number()
 	return __builtin_amdgcn_workitem_id_x();
 }
 
+WEFT_DEVICE unsigned thread_count()
+{
+	return THREADS;
+}
+
 WEFT_DEVICE unsigned block_number()
 {
 	return __builtin_amdgcn_workgroup_id_x();
@@ -80,6 +85,47 @@ WEFT_DEVICE bool block_any(bool value)
 	value = warp_any(votes[thread_number() % (THREADS / WARP)]);
 	barrier();
 	return value;
+}
+
+/* The hardware has one barrier, so these are counts of arrivals in shared memory. */
+struct barriers {
+	uint32_t arrivals[BARRIERS];
+};
+
+WEFT_DEVICE void begin_barriers(barriers &all)
+{
+	all = {};
+}
+
+/* Returns to the wavefront's first thread the count at which all will have arrived. */
+WEFT_DEVICE uint32_t arrive_at(barriers &all, unsigned barrier, unsigned warps)
+{
+	uint32_t before = 0;
+
+	__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+	__builtin_amdgcn_s_waitcnt(0);
+	if (thread_number() % WARP == 0)
+		before = __hip_atomic_fetch_add(&all.arrivals[barrier], 1, __ATOMIC_RELAXED,
+						__HIP_MEMORY_SCOPE_WORKGROUP);
+	return before - before % warps + warps;
+}
+
+WEFT_DEVICE void wait_at(barriers &all, unsigned barrier, unsigned warps)
+{
+	uint32_t full = __builtin_amdgcn_readfirstlane(arrive_at(all, barrier, warps));
+
+	while (__hip_atomic_load(&all.arrivals[barrier], __ATOMIC_RELAXED,
+				 __HIP_MEMORY_SCOPE_WORKGROUP) < full)
+		__builtin_amdgcn_s_sleep(1);
+	__builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+WEFT_DEVICE void prefetch(const void *)
+{
+}
+
+WEFT_DEVICE void prefetch_range(const void *, uint32_t)
+{
 }
 
 WEFT_DEVICE void relax()
@@ -174,9 +220,14 @@ WEFT_DEVICE void store_vector(void *at, weft_vector v)
 }
 
 /* Returns the previous value. */
-WEFT_DEVICE uint32_t atomic_increment(uint32_t *at)
+WEFT_DEVICE uint32_t atomic_add(uint32_t *at, uint32_t amount)
 {
-	return __hip_atomic_fetch_add(at, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+	return __hip_atomic_fetch_add(at, amount, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+WEFT_DEVICE unsigned leading_zeros(uint32_t word)
+{
+	return __builtin_clz(word);
 }
 
 WEFT_DEVICE float from_half(uint16_t code)

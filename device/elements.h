@@ -138,9 +138,9 @@ struct float8_e5m2 : real<uint8_t, float> {
 /* Call `use` with a value of the struct that stands for the type. */
 template <class Use> WEFT_DEVICE auto with_type(weft_type type, Use use)
 {
-	switch (type) {
-	case WEFT_FLOAT32:
+	if (likely(type == WEFT_FLOAT32))
 		return use(real<float, float>{});
+	switch (type) {
 #ifndef WEFT_ALL_REDUCE_ONLY
 	case WEFT_INT8:
 		return use(integer<int8_t, uint32_t>{});
@@ -166,6 +166,20 @@ template <class Use> WEFT_DEVICE auto with_type(weft_type type, Use use)
 	default:
 		return use(integer<uint32_t, uint32_t>{});
 	}
+}
+
+/*
+ * Call `use` with the operator. Each gets its own copy of the code, which then need not jump over
+ * the others for every vector.
+ */
+template <class Use> WEFT_DEVICE void with_operator(weft_op op, Use use)
+{
+	if (likely(op == WEFT_SUM))
+		use(WEFT_SUM);
+	else if (op == WEFT_PROD)
+		use(WEFT_PROD);
+	else
+		use(op == WEFT_MAXIMUM ? WEFT_MAXIMUM : WEFT_MINIMUM);
 }
 
 /* A vector's elements, in the type that they are combined in. */

@@ -97,12 +97,32 @@ WEFT_DEVICE void store_bytes(char *at, uint32_t len, weft_vector v)
 	}
 }
 
-/*
- * This is for callers that are compiled once for each type, where inlining would add too much code.
+/* These are for callers that are compiled once for each type, where inlining would add much code.
  */
 WEFT_DEVICE_NOINLINE weft_vector load_bytes_noinline(const char *at, uint32_t len)
 {
 	return load_bytes(at, len);
+}
+
+WEFT_DEVICE_NOINLINE void store_bytes_noinline(char *at, uint32_t len, weft_vector v)
+{
+	store_bytes(at, len, v);
+}
+
+/* These two have inline only the cases of whole words. */
+WEFT_DEVICE weft_vector load_data(const char *at, uint32_t len)
+{
+	if (unlikely(((uintptr_t)at | len) % 4))
+		return load_bytes_noinline(at, len);
+	return load_bytes(at, len);
+}
+
+WEFT_DEVICE void store_data(char *at, uint32_t len, weft_vector v)
+{
+	if (unlikely(((uintptr_t)at | len) % 4))
+		store_bytes_noinline(at, len, v);
+	else
+		store_bytes(at, len, v);
 }
 
 struct loaded {
@@ -118,7 +138,8 @@ WEFT_DEVICE loaded from_lines(weft_vector a, weft_vector b, uint32_t flag)
 			 b.words[3] != flag };
 }
 
-WEFT_DEVICE loaded load_ll(const block_state &self, int peer, const char *at, uint32_t flag)
+WEFT_DEVICE_NOINLINE loaded load_ll(const block_state &self, int peer, const char *at,
+				    uint32_t flag)
 {
 	for (unsigned polls = 0;;) {
 		weft_vector a = load_line(at), b = load_line(at + 16);
@@ -147,26 +168,12 @@ WEFT_DEVICE loaded load_ll128(const block_state &self, int peer, const char *at,
 	}
 }
 
-WEFT_DEVICE_NOINLINE loaded load_unit(const block_state &self, const sliced_step &m, int i, unit u)
+WEFT_DEVICE void store_lines(unsigned protocol, char *slot, uint32_t flag, uint32_t number,
+			     weft_vector v)
 {
-	const weft_device_operand &operand = m.step.operands[i];
-	unsigned protocol = self.work.protocol;
-	const char *at = self.addresses[i] + u.number * unit_bytes(protocol);
+	char *at = slot + number * unit_bytes(protocol);
 
-	if (protocol == WEFT_SIMPLE || !operand.rings)
-		return { load_bytes_noinline(self.addresses[i] + u.offset, u.len), false };
-	if (protocol == WEFT_LL128)
-		return load_ll128(self, operand.index, at, line_flag(self.msg_numbers[i]),
-				  u.number < units_of(protocol, m.bytes));
-	return u.len ? load_ll(self, operand.index, at, line_flag(self.msg_numbers[i])) : loaded{};
-}
-
-WEFT_DEVICE void store_lines(const block_state &self, int i, uint32_t number, weft_vector v)
-{
-	char *at = self.addresses[i] + number * unit_bytes(self.work.protocol);
-	uint32_t flag = line_flag(self.msg_numbers[i]);
-
-	if (self.work.protocol == WEFT_LL) {
+	if (protocol == WEFT_LL) {
 		store_line(at, { { v.words[0], flag, v.words[1], flag } });
 		store_line(at + 16, { { v.words[2], flag, v.words[3], flag } });
 	} else {
@@ -175,36 +182,12 @@ WEFT_DEVICE void store_lines(const block_state &self, int i, uint32_t number, we
 	}
 }
 
-WEFT_DEVICE_NOINLINE void store_unit(const block_state &self, const sliced_step &m, int i, unit u,
-				     weft_vector v)
+/* In a cleaning lap, one thread writes flags to the units that a message leaves unused. */
+WEFT_DEVICE_NOINLINE void clean_slot(unsigned protocol, char *slot, uint32_t flag, uint32_t first,
+				     uint32_t end)
 {
-	unsigned protocol = self.work.protocol;
-
-	if (protocol == WEFT_SIMPLE || !m.step.operands[i].rings) {
-		if (self.addresses[i])
-			store_bytes(self.addresses[i] + u.offset, u.len, v);
-		return;
-	}
-	if (protocol == WEFT_LL128)
-		warp_any(false);
-	if (u.number < units_of(protocol, m.bytes))
-		store_lines(self, i, u.number, v);
-}
-
-/*
- * In a cleaning lap, write flags to the part of each destination's slot that the message leaves
- * unused.
- */
-WEFT_DEVICE void clean_slots(const block_state &self, const sliced_step &m)
-{
-	for (int i = m.step.sources; i < m.step.sources + m.step.destinations; i++) {
-		if (!is_cleaning_lap(self.msg_numbers[i]) || !m.step.operands[i].rings)
-			continue;
-		for (uint32_t number = units_of(self.work.protocol, m.bytes) + thread_number();
-		     number < units_written(self.work, m.bytes, self.msg_numbers[i]);
-		     number += THREADS)
-			store_lines(self, i, number, {});
-		/* A later reader of the slot must not see the old flags in place of these. */
-		memory_fence(true);
-	}
+	for (uint32_t number = first; number < end; number++)
+		store_lines(protocol, slot, flag, number, {});
+	/* A later reader of the slot must not see the old flags in place of these. */
+	memory_fence(true);
 }

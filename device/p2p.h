@@ -2,9 +2,9 @@
  * Running a group's sends and receives. Only those of one link are in order, so none may wait for
  * that of another link.
  *
- * A task is one ring of one queue's link, and the tasks are dealt over the blocks. Each thread
- * watches some of its block's tasks, and the whole block moves a slice for any task that can go on.
- * It therefore never waits inside a step.
+ * A task is one ring of one queue's link, and the tasks are dealt over the blocks. Each thread of
+ * the opener watches some of its block's tasks, and a batch has a slice of every task that can go
+ * on. The block therefore never waits for a peer inside a step.
  */
 
 /* A weft_p2p_launch with fewer messages. */
@@ -20,31 +20,57 @@ template <unsigned MESSAGES> struct p2p_launch_of {
 	}
 };
 
+/* As much of a work as the functions of rings.h and steps.h need. The buffer counts as the input.
+ */
+WEFT_DEVICE weft_work work_of(const weft_p2p_group &group, const weft_p2p_message &message)
+{
+	weft_work work = {};
+
+	work.slots = WEFT_RING_SLOTS;
+	work.slot_bytes = group.slot_bytes;
+	work.protocol = WEFT_SIMPLE;
+	work.call_hash = message.bytes;
+	work.zcopy_buffers = message.zcopy;
+	work.nic_buffers = message.for_nic;
+	work.ipc_regs[WEFT_BUFFER_INPUT] = (uint16_t)message.ipc_reg;
+	return work;
+}
+
 struct p2p_task {
+	const weft_device_operand *link;
 	ring_end end;
-	uint32_t queue;
-	unsigned ring;
+	uint32_t queue, ring, rings;
 	bool sends;
 };
 
 /* The block's task with the given number. */
 template <class LAUNCH> WEFT_DEVICE p2p_task task_of(const LAUNCH &launch, unsigned own_number)
 {
-	const weft_work &work = launch.group.work;
-	unsigned number = own_number * block_count() + block_number();
-	unsigned queue = number / work.rings, ring = number % work.rings;
-	const weft_device_operand *operands = launch.message(queue).step->operands;
-	bool sends = !operands[0].rings;
+	uint32_t number = own_number * block_count() + block_number(), queue = 0;
 
-	return { ring_end_of(work, operands[sends ? 1 : 0], ring), queue, ring, sends };
+	for (uint32_t end = launch.group.queues; end - queue > 1;) {
+		uint32_t middle = (queue + end) / 2;
+
+		if (launch.message(middle).first_task <= number)
+			queue = middle;
+		else
+			end = middle;
+	}
+	const weft_p2p_message head = launch.message(queue);
+	const weft_device_operand link = *head.link;
+	uint32_t ring = number - head.first_task;
+
+	return { head.link,  ring_end_of(work_of(launch.group, head), link, ring),
+		 queue,      ring,
+		 head.tasks, link.role == WEFT_DESTINATION };
 }
 
 /*
  * Move the task to a slice of a message, or past its end to the task's first slice of a later one.
- * Even an empty message has a slice 0.
+ * Even an empty message has a slice 0. Returns whether there is such a slice.
  */
 template <class LAUNCH>
-WEFT_DEVICE void seek(const LAUNCH &launch, const p2p_task &task, uint32_t index, uint64_t slice)
+WEFT_DEVICE bool seek(const LAUNCH &launch, const p2p_task &task, uint32_t index, uint64_t slice)
 {
 	while (index != WEFT_NO_MESSAGE && slice) {
 		const weft_p2p_message message = launch.message(index);
@@ -56,117 +82,138 @@ WEFT_DEVICE void seek(const LAUNCH &launch, const p2p_task &task, uint32_t index
 	}
 	task.end.count->message = index;
 	task.end.count->slice = slice;
+	if (index != WEFT_NO_MESSAGE && !task.sends)
+		want_message(task.end.hdr, task.end.link_flags, task.end.count->used);
+	return index != WEFT_NO_MESSAGE;
 }
 
-/* Whether the task's ring has a free slot for a send, or a message for a receive. */
-WEFT_DEVICE bool can_go_on(const weft_work &work, const p2p_task &task)
+/* Whether the task's ring has a free slot for a send, or a message and its flag for a receive. */
+WEFT_DEVICE bool can_go_on(const weft_work &work, const p2p_task &task, uint64_t &flag)
 {
 	const ring_end &end = task.end;
 	uint32_t used = end.count->used;
 
-	if (task.sends) {
-		if (used - end.count->taken >= work.slots)
-			end.count->taken = load_uncached(&end.hdr->taken);
-		return used - end.count->taken < work.slots;
-	}
-	if (end.operand.link_flags & WEFT_LINK_PROXIED)
-		store_uncached(&end.hdr->wanted, used + 1);
-	return (uint16_t)load_uncached(&end.hdr->flags[slot_number(work, used)]) ==
-	       WEFT_FLAG(0, used);
+	if (!task.sends)
+		return poll_flag(work, end.hdr, used, flag);
+	if (used - end.count->taken >= work.slots)
+		end.count->taken = load_uncached(end.taken);
+	return used - end.count->taken < work.slots;
 }
 
-/* Describe the task's next slice to the block, and move the task past it. */
+/*
+ * Open the next slice of a task that can go on, as a move with the two given operands, and move the
+ * task past it. Returns false if the message belongs to another call.
+ */
 template <class LAUNCH>
-WEFT_DEVICE void take_slice(block_state &self, const LAUNCH &launch, const p2p_task &task)
+WEFT_DEVICE bool open_slice(const block_state &self, const LAUNCH &launch, const p2p_task &task,
+			    uint64_t flag, open_operand *operands, move &m)
 {
 	weft_ring_count &count = *task.end.count;
-	const weft_p2p_message message = launch.message(count.message);
-	weft_work &work = self.work;
+	const uint32_t index = count.message;
+	const weft_p2p_message message = launch.message(index);
+	const weft_work work = work_of(launch.group, message);
+	uint64_t slice = count.slice, offset = slice * message.chunk_bytes, zcopy_addr = 0;
+	uint32_t bytes = (uint32_t)min_u64(message.chunk_bytes, message.bytes - offset);
+	open_operand buffer = {}, slot = {};
+	bool good;
 
-	work.steps = message.step;
-	work.buffers[WEFT_BUFFER_INPUT] = work.buffers[WEFT_BUFFER_OUTPUT] = message.buffer;
-	work.call_hash = work.bytes = message.bytes;
-	work.chunk_bytes = message.chunk_bytes;
-	work.zcopy_buffers = message.zcopy ? 1 << WEFT_BUFFER_INPUT : 0;
-	work.ipc_regs[WEFT_BUFFER_INPUT] = (uint16_t)message.ipc_reg;
-	work.ipc_regs[WEFT_BUFFER_OUTPUT] = 0;
-	self.p2p_slice = count.slice;
-	self.p2p_ring = task.ring;
-	count.lent |= message.zcopy && may_lend_to(work, task.end.operand);
-	seek(launch, task, count.message, count.slice + work.rings);
+	buffer.address = message.buffer + offset;
+	if (message.zcopy || message.for_nic)
+		zcopy_addr = zcopy_addr_for(self, work, *task.link, WEFT_BUFFER_INPUT,
+					    buffer.address, bytes);
+	good = claim_message(self, work, task.end, task.sends ? WEFT_DESTINATION : WEFT_SOURCE,
+			     slot);
+	if (task.sends)
+		announce_message(work, WEFT_DESTINATION, bytes, zcopy_addr, slot);
+	else
+		good = accept_source(self, work, flag, bytes, (char *)(uintptr_t)zcopy_addr, slot);
+	if (zcopy_addr)
+		count.lent = true;
+	operands[task.sends ? 0 : 1] = buffer;
+	operands[task.sends ? 1 : 0] = slot;
+	m = { operands, nullptr, work.call_hash, bytes, 1, 1, 1, -1, false };
+	seek(launch, task, index, slice + task.rings);
+	return good;
 }
 
-WEFT_DEVICE_NOINLINE bool move_slice(block_state &self)
-{
-	const weft_device_step step = *self.work.steps;
-	bool good = run_step(self, step, self.p2p_slice, self.p2p_ring);
-
-	return !sync_block(self, !good);
-}
-
-enum p2p_outcome {
-	P2P_DONE,
-	P2P_UNFINISHED,
-	P2P_STOPPED
-};
-
-/* Give each of `count` tasks, of which there is at most one for each thread, a chance to go on. */
+/*
+ * Give each of `count` tasks, of which a thread has one, a chance to go on. Returns false if the
+ * communicator has stopped.
+ */
 template <class LAUNCH>
-WEFT_DEVICE p2p_outcome poll_tasks(block_state &self, const LAUNCH &launch, unsigned first,
-				   unsigned count, unsigned polls)
+WEFT_DEVICE bool poll_tasks(pipeline &p, opener &o, const LAUNCH &launch, const p2p_task &task,
+			    unsigned count, unsigned polls, bool &any_unfinished)
 {
-	bool has_task = thread_number() < count;
-	const p2p_task task = has_task ? task_of(launch, first + thread_number()) : p2p_task{};
-	bool unfinished = has_task && task.end.count->message != WEFT_NO_MESSAGE;
-	bool ready = unfinished && can_go_on(launch.group.work, task);
+	bool unfinished = lane_number() < count && task.end.count->message != WEFT_NO_MESSAGE;
+	uint64_t flag = 0;
+	bool ready = unfinished && can_go_on(work_of(launch.group, {}), task, flag), good = true;
+	batch &b = o.next_batch(p);
+	open_operand *operands = o.next_operands(p) + 2 * lane_number();
 
-	self.ready[thread_number()] = ready;
-	if (sync_block(self, unfinished && !ready &&
-				     should_stop_polling(self, task.end.operand.index, polls)))
-		return P2P_STOPPED;
-	for (unsigned owner = 0; owner < count; owner++) {
-		if (!self.ready[owner])
-			continue;
-		if (owner == thread_number()) {
-			take_slice(self, launch, task);
-			unfinished = task.end.count->message != WEFT_NO_MESSAGE;
-		}
-		sync_block(self, false);
-		if (!move_slice(self))
-			return P2P_STOPPED;
-	}
-	return sync_block(self, unfinished) ? P2P_UNFINISHED : P2P_DONE;
+	any_unfinished |= unfinished;
+	if (!warp_any(ready))
+		return !warp_any(unfinished && should_stop_polling(p.self, task.end.peer, polls));
+	if (!o.await_room(p))
+		return false;
+	b.moves[lane_number()].pieces = b.moves[lane_number()].bytes = 0;
+	if (ready)
+		good = open_slice(p.self, launch, task, flag, operands, b.moves[lane_number()]);
+	if (warp_any(!good))
+		return false;
+	const move &m = b.moves[lane_number()];
+
+	describe_batch(b, count,
+		       ready ? traits_of(operands[0], false, m.bytes) |
+				       traits_of(operands[1], true, m.bytes)
+			     : 0);
+	o.publish(p);
+	return true;
 }
 
-/* self.work must be the group's. Returns false if the communicator has stopped. */
-template <class LAUNCH> WEFT_DEVICE bool run_p2p(block_state &self, const LAUNCH &launch)
+template <class LAUNCH>
+WEFT_DEVICE bool open_messages(pipeline &p, opener &o, const LAUNCH &launch, unsigned tasks)
 {
-	unsigned all_tasks = launch.group.queues * launch.group.work.rings;
-	unsigned tasks = (all_tasks - block_number() + block_count() - 1) / block_count();
-	bool good = true, unfinished = true;
+	p2p_task task = {};
+	bool unfinished = true;
 
-	for (unsigned i = thread_number(); i < tasks; i += THREADS) {
-		const p2p_task task = task_of(launch, i);
-
+	for (unsigned i = lane_number(); i < tasks; i += WARP) {
+		task = task_of(launch, i);
 		task.end.count->lent = false;
 		seek(launch, task, task.queue, task.ring);
 	}
-	for (unsigned polls = 0; good && unfinished; polls++) {
+	for (unsigned polls = 0; warp_any(unfinished); polls++) {
 		unfinished = false;
-		for (unsigned first = 0; good && first < tasks; first += THREADS) {
-			p2p_outcome outcome =
-				poll_tasks(self, launch, first,
-					   (unsigned)min_u64(tasks - first, THREADS), polls);
+		for (unsigned first = 0; first < tasks; first += WARP) {
+			unsigned count = (unsigned)min_u64(tasks - first, WARP);
 
-			good = outcome != P2P_STOPPED;
-			unfinished |= outcome == P2P_UNFINISHED;
+			if (tasks > WARP && lane_number() < count)
+				task = task_of(launch, first + lane_number());
+			if (!poll_tasks(p, o, launch, task, count, polls, unfinished))
+				return false;
 		}
 	}
+	return true;
+}
+
+/* Returns false if the communicator has stopped. */
+template <class LAUNCH> WEFT_DEVICE bool run_p2p(pipeline &p, const LAUNCH &launch)
+{
+	unsigned tasks = (launch.group.tasks - block_number() + block_count() - 1) / block_count();
+	bool good = run_pipeline<false>(
+		p, MAX_BATCHES, [&](opener &o) { return open_messages(p, o, launch, tasks); });
+	bool used_nics = false;
+
 	for (unsigned i = thread_number(); i < tasks; i += THREADS) {
 		const p2p_task task = task_of(launch, i);
 
-		if (task.end.count->lent)
-			good = take_back_buffers(self, task.end, good);
+		if (!task.end.count->lent)
+			continue;
+		used_nics |= (task.end.link_flags & WEFT_LINK_DETACHES) != 0;
+		if (task.sends)
+			good = take_back_buffers(p.self, task.end, good);
 	}
-	return !sync_block(self, !good);
+	good = !sync_block(p.self, !good);
+	if (!good && used_nics)
+		await_nics(p.self);
+	return good;
 }

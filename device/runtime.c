@@ -20,17 +20,24 @@
 #define MAX_DEVICES 128
 
 /* These are the kernels of kernel.cu. Only their addresses are used here. */
-void weft_kernel_tiny(void);
+void weft_kernel_short_ll(void);
+void weft_kernel_short_simple(void);
 void weft_kernel_one(void);
 void weft_kernel_many(void);
+void weft_kernel_p2p_short(void);
 void weft_kernel_p2p_few(void);
 void weft_kernel_p2p_many(void);
 void weft_kernel_store(void);
 
 static void (*const kernels[WEFT_KERNELS])(void) = {
-	[WEFT_KERNEL_TINY] = weft_kernel_tiny,         [WEFT_KERNEL_ONE] = weft_kernel_one,
-	[WEFT_KERNEL_MANY] = weft_kernel_many,         [WEFT_KERNEL_P2P_FEW] = weft_kernel_p2p_few,
-	[WEFT_KERNEL_P2P_MANY] = weft_kernel_p2p_many, [WEFT_KERNEL_STORE] = weft_kernel_store,
+	[WEFT_KERNEL_SHORT_LL] = weft_kernel_short_ll,
+	[WEFT_KERNEL_SHORT_SIMPLE] = weft_kernel_short_simple,
+	[WEFT_KERNEL_P2P_SHORT] = weft_kernel_p2p_short,
+	[WEFT_KERNEL_ONE] = weft_kernel_one,
+	[WEFT_KERNEL_MANY] = weft_kernel_many,
+	[WEFT_KERNEL_P2P_FEW] = weft_kernel_p2p_few,
+	[WEFT_KERNEL_P2P_MANY] = weft_kernel_p2p_many,
+	[WEFT_KERNEL_STORE] = weft_kernel_store,
 };
 
 static int count_gpus(void)
@@ -93,6 +100,10 @@ static int launch(const struct weft_kernel_call *call)
 {
 	dim3 grid = { call->blocks, 1, 1 }, block = { WEFT_BLOCK_THREADS, 1, 1 };
 
+#ifndef WEFT_HIP
+	if (call->threads && call->threads < block.x)
+		block.x = WEFT_ROUND_UP(call->threads, WEFT_CUDA_WARP);
+#endif
 	return checked(gpu_launch((const void *)kernels[call->kernel], grid, block, call),
 		       "LaunchKernel");
 }

@@ -15,6 +15,7 @@ struct weft_gpu_info {
 	char bus[16];         /* its bus id, which every process sees alike */
 	char name[48];        /* its architecture */
 	int units;            /* multiprocessors or compute units, each of which holds a block */
+	int memory_gb_per_s;  /* its memory's peak rate, or 0 if that is not known */
 	bool needs_flush;     /* a NIC's write may become visible after its completion */
 	bool can_overlap;     /* a kernel may start before its stream's last one has ended */
 	bool has_cheap_fence; /* polled memory is uncached, so it needs no L2 write-back */
@@ -78,6 +79,8 @@ struct weft_kernel_call {
 	enum weft_kernel kernel;
 	void *arguments;
 	unsigned blocks;
+	/* If this is not 0, a block of a short kernel has work for only so many threads. */
+	unsigned threads;
 	void *stream;
 	bool overlaps;     /* it may start before the stream's last kernel has ended */
 	void *begun_event; /* to record once its blocks have begun, or NULL */

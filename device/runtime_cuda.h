@@ -16,7 +16,7 @@ static void start_nvtx(void)
 static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int major = 0, minor = 0;
+	int major = 0, minor = 0, memory_khz = 0, memory_bits = 0;
 
 	/* Otherwise the first ranges of two threads would race to initialize NVTX. */
 	pthread_once(&once, start_nvtx);
@@ -24,6 +24,9 @@ static cudaError_t gpu_describe(int device, struct weft_gpu_info *info)
 	cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
 	cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
 	snprintf(info->name, sizeof(info->name), "sm_%d%d", major, minor);
+	cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, device);
+	cudaDeviceGetAttribute(&memory_bits, cudaDevAttrGlobalMemoryBusWidth, device);
+	info->memory_gb_per_s = memory_khz / 1000 * memory_bits / 4000; /* on both edges */
 	info->needs_flush = major < 9;
 	info->can_overlap = major >= 9;
 	info->can_wait_value =

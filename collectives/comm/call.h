@@ -59,6 +59,7 @@ struct weft_call {
 	void *launch_event; /* the application's, to record once the kernel has begun; or NULL */
 	const void *scalar; /* a PreMulSum's, if the kernel is to read it from GPU memory */
 	struct weft_program *program;
+	uint8_t nic_buffers; /* a bit for each enum weft_buffer that is worth sending in place */
 };
 
 static inline bool weft_call_is_p2p(const struct weft_call *call)

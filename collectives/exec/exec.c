@@ -157,7 +157,7 @@ int weft_exec_deregister(struct weft_comm *comm, const void *handle)
 	if (err)
 		return err;
 	if (removed.serial && comm->gpu)
-		weft_gpu_ipc_deregister(comm, removed.memory, removed.bytes);
+		weft_gpu_deregister(comm, removed.memory, removed.bytes);
 	/* Releasing the lock deregisters the MRs. If a call is running, its thread does that. */
 	if (weft_lock_try_acquire(&comm->run.lock))
 		release_run_lock(comm);

@@ -213,6 +213,7 @@ int weft_fifo_confirm(struct weft_fifo *fifo)
 /* A FIFO from CollNet has no writer to send its offer to. */
 static int make_reader(struct weft_fifo *fifo)
 {
+	size_t len = sizeof(*fifo->offer);
 	int err;
 
 	fifo->offer = calloc(1, sizeof(*fifo->offer));
@@ -225,8 +226,9 @@ static int make_reader(struct weft_fifo *fifo)
 	}
 	if (err || fifo->is_collnet)
 		return err;
-	return weft_comm_oob_send(fifo->comm, fifo->peer, offer_tag(fifo), fifo->offer,
-				  sizeof(*fifo->offer));
+	while (len && !((const char *)fifo->offer)[len - 1])
+		len--;
+	return weft_comm_oob_send(fifo->comm, fifo->peer, offer_tag(fifo), fifo->offer, len);
 }
 
 /* Returns -EAGAIN until the reader's offer has come. A FIFO to CollNet uses an empty offer. */
@@ -243,7 +245,7 @@ static int make_writer(struct weft_fifo *fifo)
 	fifo->offer = calloc(1, sizeof(*fifo->offer));
 	if (!fifo->offer)
 		err = -ENOMEM;
-	else if (msg && msg->len != sizeof(*fifo->offer))
+	else if (msg && msg->len > sizeof(*fifo->offer))
 		err = -EPROTO;
 	else if (msg)
 		memcpy(fifo->offer, msg->bytes, msg->len);
@@ -364,7 +366,7 @@ void weft_fifo_probe_peer(const struct weft_fifo *fifo, const struct weft_wait *
 	enum weft_collective waits_in;
 
 	WEFT_ASSERT(weft_lock_is_mine(&fifo->comm->run.lock));
-	if (fifo->channel == WEFT_P2P_CHANNEL)
+	if (fifo->channel >= WEFT_P2P_CHANNEL)
 		waits_in = fifo->is_writer ? WEFT_SEND : WEFT_RECEIVE;
 	else
 		waits_in = weft_call_log_latest(&fifo->comm->call_log);

@@ -20,9 +20,12 @@ enum weft_fifo_kind {
 	WEFT_FIFO_GPU, /* a link that kernels use; see exec/gpu/link.h */
 };
 
-#define WEFT_OFFER_HANDLES 4
+#define WEFT_OFFER_HANDLES 32
 
-/* The body of a WEFT_OOB_FIFO_OFFER message: how the writer can reach the reader's end. */
+/*
+ * The body of a WEFT_OOB_FIFO_OFFER message: how the writer can reach the reader's end. The zeros
+ * at its end are not sent.
+ */
 union weft_fifo_offer {
 	struct {
 		int64_t fd;

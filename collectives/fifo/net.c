@@ -34,7 +34,7 @@ static bool test_oldest(struct weft_fifo *fifo)
 
 	if (fifo->ring.finished == fifo->net.posted)
 		return false;
-	err = weft_netdev_test(fifo->net.netdev, &transfer->request);
+	err = weft_netdev_test(fifo->net.netdev, &transfer->request, NULL);
 	if (weft_unlikely(err))
 		weft_fifo_fail_conn(fifo, err);
 	if (err || transfer->request)

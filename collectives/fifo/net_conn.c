@@ -16,8 +16,11 @@ const struct weft_rank_nic *weft_fifo_nic(const struct weft_fifo *fifo, int ring
 	const struct weft_comm *comm = fifo->comm;
 	int from = fifo->is_writer ? comm->rank : fifo->peer;
 	int to = fifo->is_writer ? fifo->peer : comm->rank;
-	struct weft_hop hop = weft_plan_hop(&comm->graph, weft_channel_traffic(fifo->channel),
-					    weft_channel_in_group(fifo->channel), ring, from, to);
+	struct weft_hop hop =
+		comm->gpu && fifo->channel >= WEFT_P2P_CHANNEL
+			? weft_graph_p2p_hop(&comm->graph, from, to, ring)
+			: weft_plan_hop(&comm->graph, weft_channel_traffic(fifo->channel),
+					weft_channel_in_group(fifo->channel), ring, from, to);
 
 	return &comm->graph.rank_topos[comm->rank].nics[fifo->is_writer ? hop.out : hop.in];
 }

@@ -335,13 +335,15 @@ int weft_netdev_post(struct weft_netdev *netdev, void *conn, bool is_send, void 
 	return to_errno(irecv(netdev, conn, data, len, tag, mr, request));
 }
 
-int weft_netdev_test(struct weft_netdev *netdev, void **request)
+int weft_netdev_test(struct weft_netdev *netdev, void **request, int *len)
 {
-	int done = 0, size;
+	int done = 0, size = 0;
 	int err = to_errno(netdev->v6->test(*request, &done, &size));
 
 	if (!err && done)
 		*request = NULL;
+	if (len)
+		*len = size;
 	return err;
 }
 

@@ -70,8 +70,8 @@ void weft_netdev_dereg_mr(struct weft_netdev *netdev, void *conn, void *mr);
 /* Call the plugin's isend() or irecv(). */
 int weft_netdev_post(struct weft_netdev *netdev, void *conn, bool is_send, void *data, size_t len,
 		     int tag, void *mr, void **request);
-/* Set *request to NULL if it is done. */
-int weft_netdev_test(struct weft_netdev *netdev, void **request);
+/* Set *request to NULL if it is done, and then *len, unless that is NULL, to its length. */
+int weft_netdev_test(struct weft_netdev *netdev, void **request, int *len);
 /* Flush a receive into GPU memory. A NULL request means that the GPU can see the data already. */
 int weft_netdev_flush(struct weft_netdev *netdev, void *conn, void *data, void *mr, void **request);
 /* Tell the plugin that the kernel has unpacked the oldest receive, which had the given request. */

@@ -2,28 +2,13 @@
 #include <stdlib.h>
 
 #include "base/util.h"
-#include "collectives/plans/plan.h"
-
-#define NONE (-1) /* as a rank or a chunk, it leaves the operand out */
+#include "collectives/plans/builder.h"
 
 const char *const weft_collective_names[] = { "AllReduce",     "Broadcast", "Reduce", "AllGather",
 					      "ReduceScatter", "AlltoAll",  "Gather", "Scatter",
 					      "Send",          "Recv" };
 const char *const weft_algorithm_names[] = { "Ring",    "Tree",     "Halving", "Doubling", "Direct",
 					     "OneShot", "TwoLevel", "CollNet", "MSCCL" };
-
-struct builder {
-	struct weft_plan *plan;
-	const struct weft_graph *graph;
-	int rank, ranks, root;
-	const int *order, *position; /* the graph's, or those of one route */
-};
-
-/* The rank at a position in the order. The position wraps round in both directions. */
-static int rank_at(const struct builder *b, int position)
-{
-	return b->order[(position % b->ranks + b->ranks) % b->ranks];
-}
 
 static bool is_power_of_two(int n)
 {
@@ -42,29 +27,6 @@ static void add_simple_step(const struct builder *b, int chunk, bool ends_reduct
 	weft_plan_add_source(b->plan, WEFT_INPUT, input);
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, output);
 	weft_plan_add_destination(b->plan, WEFT_PEER, to);
-}
-
-static void add_send(const struct builder *b, int buffer, int chunk, int count, int to)
-{
-	weft_plan_add_step(b->plan, chunk, count, false);
-	weft_plan_add_source(b->plan, buffer, chunk);
-	weft_plan_add_destination(b->plan, WEFT_PEER, to);
-}
-
-static void add_receive(const struct builder *b, int chunk, int count, int from)
-{
-	weft_plan_add_step(b->plan, chunk, count, false);
-	weft_plan_add_source(b->plan, WEFT_PEER, from);
-	weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
-}
-
-/* Add a source that is `rank`'s contribution: a message, or this rank's own chunk of input. */
-static void add_contribution(const struct builder *b, int rank, int chunk)
-{
-	if (rank == b->rank)
-		weft_plan_add_source(b->plan, WEFT_INPUT, chunk);
-	else
-		weft_plan_add_source(b->plan, WEFT_PEER, rank);
 }
 
 /* A broadcast goes once round the ring from the root, and a reduce once round to the root. */
@@ -90,7 +52,7 @@ static void add_chain_step(const struct builder *b, int previous, int next)
 /* An all-reduce is a reduce-scatter and then an all-gather. Chunk r is reduced last by rank r. */
 static void add_ring_steps(const struct builder *b)
 {
-	int position = b->position[b->rank], own = b->rank;
+	int position = position_of(b, b->rank), own = b->rank;
 	int previous = rank_at(b, position - 1), next = rank_at(b, position + 1);
 	enum weft_collective collective = b->plan->collective;
 
@@ -144,11 +106,6 @@ static void build_ring(const struct builder *b)
 	}
 }
 
-/* The neighbours of a node or a rank in a tree. Any of them may be NONE. */
-struct tree_links {
-	int parent, left, right;
-};
-
 /*
  * The links of one of n nodes in an in-order binary tree under node 0, whose leaves are the odd
  * nodes. Linked nodes mostly have close numbers, and so are on one host.
@@ -180,16 +137,12 @@ static int rank_of_node(const struct builder *b, int origin, int direction, int 
 	return node == NONE ? NONE : rank_at(b, origin + direction * node);
 }
 
-/*
- * The rank's links in tree 0 or 1. Tree 1 has the leaves of tree 0 as its inner nodes, because it
- * is shifted by one position. Where both trees must have the call's root, it is mirrored instead.
- */
-static struct tree_links links_of_rank(const struct builder *b, int tree)
+struct tree_links weft_builder_tree_links(const struct builder *b, int tree)
 {
 	bool rooted = weft_collective_has_root(b->plan->collective);
-	int origin = rooted ? b->position[b->root] : tree;
+	int origin = rooted ? position_of(b, b->root) : tree;
 	int direction = rooted && tree == 1 ? -1 : 1;
-	int offset = (b->position[b->rank] - origin) * direction;
+	int offset = (position_of(b, b->rank) - origin) * direction;
 	struct tree_links nodes =
 		links_of_node((offset % b->ranks + b->ranks) % b->ranks, b->ranks);
 
@@ -205,7 +158,7 @@ static struct tree_links links_of_rank(const struct builder *b, int tree)
 static void add_tree_workers(const struct builder *b, int tree)
 {
 	struct weft_plan *plan = b->plan;
-	struct tree_links links = links_of_rank(b, tree);
+	struct tree_links links = weft_builder_tree_links(b, tree);
 	bool goes_up = plan->collective != WEFT_BROADCAST;
 	bool comes_down = plan->collective != WEFT_REDUCE;
 	bool is_top = links.parent == NONE;
@@ -266,35 +219,41 @@ static void add_pair_reduction(const struct builder *b, int buffer, int chunk, i
  * Bruck's all-gather, with each share kept at its final place. A range of shares that wraps round
  * the ranks goes as two messages. With a power of two, ranks exchange in pairs and nothing wraps.
  */
-static void build_doubling_all_gather(const struct builder *b)
+void weft_builder_add_doubling_all_gather(const struct builder *b, int first, int own)
 {
-	int n = b->ranks;
+	int n = b->ranks, stride = b->plan->chunk_stride;
 
-	b->plan->chunks = n;
-	b->plan->max_step_chunks = n / 2;
-	weft_plan_add_worker(b->plan, 0, 0);
 	add_simple_step(b, 0, false, NONE, 0, b->rank, NONE);
 	for (int have = 1; have < n; have *= 2) {
 		int count = WEFT_MIN(have, n - have);
-		int to, from, first_sent, first_received;
+		int to, from, sent, received; /* members, of which the last two begin the ranges */
 
 		if (is_power_of_two(n)) {
-			to = from = b->rank ^ have;
-			first_sent = b->rank / have * have;
-			first_received = first_sent ^ have;
+			to = from = own ^ have;
+			sent = own / have * have;
+			received = sent ^ have;
 		} else {
-			to = (b->rank + n - have) % n;
-			from = (b->rank + have) % n;
-			first_sent = b->rank;
-			first_received = from;
+			to = (own + n - have) % n;
+			from = received = (own + have) % n;
+			sent = own;
 		}
-		add_send(b, WEFT_OUTPUT, first_sent, WEFT_MIN(count, n - first_sent), to);
-		if (first_sent + count > n)
-			add_send(b, WEFT_OUTPUT, 0, first_sent + count - n, to);
-		add_receive(b, first_received, WEFT_MIN(count, n - first_received), from);
-		if (first_received + count > n)
-			add_receive(b, 0, first_received + count - n, from);
+		to = first + to * stride;
+		from = first + from * stride;
+		add_send(b, WEFT_OUTPUT, first + sent * stride, WEFT_MIN(count, n - sent), to);
+		if (sent + count > n)
+			add_send(b, WEFT_OUTPUT, first, sent + count - n, to);
+		add_receive(b, first + received * stride, WEFT_MIN(count, n - received), from);
+		if (received + count > n)
+			add_receive(b, first, received + count - n, from);
 	}
+}
+
+static void build_doubling_all_gather(const struct builder *b)
+{
+	b->plan->chunks = b->ranks;
+	b->plan->max_step_chunks = b->ranks / 2;
+	weft_plan_add_worker(b->plan, 0, 0);
+	weft_builder_add_doubling_all_gather(b, 0, b->rank);
 }
 
 /*
@@ -331,7 +290,8 @@ static void build_halving_reduce_scatter(const struct builder *b)
  */
 struct hypercube {
 	int nodes, extra;
-	int own; /* this rank's node */
+	int own;   /* this rank's node */
+	int first; /* chunk */
 };
 
 static int partner_across(const struct builder *b, struct hypercube cube, int bit)
@@ -347,8 +307,8 @@ static void add_doubling_rounds(const struct builder *b, struct hypercube cube, 
 	for (int bit = 1; bit < cube.nodes; bit *= 2) {
 		int partner = partner_across(b, cube, bit);
 
-		add_send(b, buffer, 0, 1, partner);
-		add_pair_reduction(b, buffer, 0, 1, partner, 2 * bit == cube.nodes);
+		add_send(b, buffer, cube.first, 1, partner);
+		add_pair_reduction(b, buffer, cube.first, 1, partner, 2 * bit == cube.nodes);
 		buffer = WEFT_OUTPUT;
 	}
 }
@@ -364,48 +324,60 @@ static void add_halving_rounds(const struct builder *b, struct hypercube cube, i
 		count /= 2;
 		if (cube.own & bit)
 			chunk += count;
-		add_send(b, buffer, chunk ^ count, count, partner);
-		add_pair_reduction(b, buffer, chunk, count, partner, count == 1);
+		add_send(b, buffer, cube.first + (chunk ^ count), count, partner);
+		add_pair_reduction(b, buffer, cube.first + chunk, count, partner, count == 1);
 		buffer = WEFT_OUTPUT;
 	}
 	for (int bit = cube.nodes / 2; bit; bit /= 2) {
 		int partner = partner_across(b, cube, bit);
 
-		add_send(b, WEFT_OUTPUT, chunk, count, partner);
-		add_receive(b, chunk ^ count, count, partner);
+		add_send(b, WEFT_OUTPUT, cube.first + chunk, count, partner);
+		add_receive(b, cube.first + (chunk ^ count), count, partner);
 		chunk &= ~count;
 		count *= 2;
 	}
 }
 
-/* Ranks beyond a power of two hand their data to a neighbour, and get the result from it. */
-static void build_recursive_all_reduce(const struct builder *b)
+int weft_builder_recursive_chunks(const struct builder *b)
 {
-	int nodes = 1 << (31 - __builtin_clz((unsigned)b->ranks)), extra = b->ranks - nodes;
-	int position = b->position[b->rank], buffer = WEFT_INPUT;
-	bool halves = b->plan->algorithm == WEFT_HALVING, paired = position < 2 * extra;
-	struct hypercube cube = { nodes, extra, .own = paired ? position / 2 : position - extra };
-	int chunks = halves ? nodes : 1;
+	return b->plan->algorithm == WEFT_HALVING ? 1 << weft_floor_log2(b->ranks) : 1;
+}
 
-	b->plan->chunks = chunks;
-	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = halves;
-	b->plan->max_step_chunks = halves && !extra ? chunks / 2 : chunks;
-	weft_plan_add_worker(b->plan, 0, 0);
+/* Ranks beyond a power of two hand their data to a neighbour, and get the result from it. */
+void weft_builder_add_recursive_all_reduce(const struct builder *b, int first, int buffer)
+{
+	int nodes = 1 << weft_floor_log2(b->ranks), extra = b->ranks - nodes;
+	int position = position_of(b, b->rank), chunks = weft_builder_recursive_chunks(b);
+	bool paired = position < 2 * extra;
+	struct hypercube cube = { nodes, extra, paired ? position / 2 : position - extra, first };
+
 	if (paired && position % 2) {
-		add_send(b, WEFT_INPUT, 0, chunks, rank_at(b, position - 1));
-		add_receive(b, 0, chunks, rank_at(b, position - 1));
+		add_send(b, buffer, first, chunks, rank_at(b, position - 1));
+		add_receive(b, first, chunks, rank_at(b, position - 1));
 		return;
 	}
 	if (paired) {
-		add_pair_reduction(b, WEFT_INPUT, 0, chunks, rank_at(b, position + 1), false);
+		add_pair_reduction(b, buffer, first, chunks, rank_at(b, position + 1), false);
 		buffer = WEFT_OUTPUT;
 	}
-	if (halves)
+	if (b->plan->algorithm == WEFT_HALVING)
 		add_halving_rounds(b, cube, buffer);
 	else
 		add_doubling_rounds(b, cube, buffer);
 	if (paired)
-		add_send(b, WEFT_OUTPUT, 0, chunks, rank_at(b, position + 1));
+		add_send(b, WEFT_OUTPUT, first, chunks, rank_at(b, position + 1));
+}
+
+static void build_recursive_all_reduce(const struct builder *b)
+{
+	int chunks = weft_builder_recursive_chunks(b);
+	bool halves = b->plan->algorithm == WEFT_HALVING;
+
+	b->plan->chunks = chunks;
+	b->plan->zcopy_safe = b->plan->zcopy_safe_in_place = halves;
+	b->plan->max_step_chunks = halves && chunks == b->ranks ? chunks / 2 : chunks;
+	weft_plan_add_worker(b->plan, 0, 0);
+	weft_builder_add_recursive_all_reduce(b, 0, WEFT_INPUT);
 }
 
 static void build_recursive(const struct builder *b)
@@ -487,6 +459,54 @@ static void add_direct_all_pairs_steps(const struct builder *b)
 		add_receive(b, peer_at(b, -i), 1, peer_at(b, -i));
 }
 
+int weft_all_to_all_workers(const struct weft_graph *graph)
+{
+	int blocks = WEFT_MIN(graph->gpu.blocks, WEFT_PLAN_WORKERS / 2);
+
+	if (!graph->relays)
+		return WEFT_MAX(WEFT_MIN(graph->ranks, blocks), 1);
+	return 2 * graph->max_local_ranks - 1 <= blocks ? graph->max_local_ranks : 1;
+}
+
+/*
+ * The worker that exchanges with the peer at a distance. A FIFO has only one writer, so where there
+ * are relays, all that one relay forwards must come from one worker.
+ */
+static int worker_for(const struct builder *b, int distance, int workers)
+{
+	const struct weft_graph *graph = b->graph;
+	int peer = peer_at(b, distance), next;
+
+	if (!graph->relays || workers == 1)
+		return distance % workers;
+	next = weft_graph_relay(graph, b->rank, peer);
+	if (next < 0)
+		next = graph->host_of[peer] == graph->host_of[b->rank] ? peer : b->rank;
+	return graph->position[next] - graph->host_start[graph->host_of[next]];
+}
+
+/*
+ * On a GPU the peers are dealt over the workers, so that all links are busy at once. A worker both
+ * sends to its peers and receives from them, because in place one overwrites the other.
+ */
+static void add_all_to_all_workers(const struct builder *b)
+{
+	int workers = weft_all_to_all_workers(b->graph);
+
+	for (int worker = 0; worker < workers; worker++) {
+		weft_plan_add_worker(b->plan, 0, 0);
+		for (int i = 1; i < b->ranks; i++)
+			if (worker_for(b, i, workers) == worker)
+				add_send(b, WEFT_INPUT, peer_at(b, i), 1, peer_at(b, i));
+		if (worker_for(b, 0, workers) == worker)
+			add_simple_step(b, b->rank, false, NONE, b->rank, b->rank, NONE);
+		for (int i = b->ranks - 1; i > 0; i--)
+			if (worker_for(b, i, workers) == worker)
+				add_receive(b, peer_at(b, i), 1, peer_at(b, i));
+	}
+	b->plan->max_workers = workers;
+}
+
 static void build_direct(const struct builder *b)
 {
 	struct weft_plan *plan = b->plan;
@@ -500,6 +520,8 @@ static void build_direct(const struct builder *b)
 	weft_plan_add_worker(plan, 0, 0);
 	if (b->ranks == 1 || weft_collective_has_root(collective))
 		add_direct_rooted_steps(b);
+	else if (collective == WEFT_ALL_TO_ALL && b->graph->on_gpu)
+		add_all_to_all_workers(b);
 	else
 		add_direct_all_pairs_steps(b);
 }
@@ -516,68 +538,6 @@ static void build_one_shot(const struct builder *b)
 	weft_plan_add_destination(b->plan, WEFT_OUTPUT, 0);
 }
 
-/*
- * Add a ring all-reduce of a chunk for each host, starting at the output's chunk `first`. The ring
- * joins the ranks that have this rank's local position.
- */
-static void add_ring_across_hosts(const struct builder *b, int first)
-{
-	int per_host = b->graph->per_host, hosts = b->graph->hosts;
-	int position = b->position[b->rank], host = position / per_host;
-	int previous = rank_at(b, position - per_host), next = rank_at(b, position + per_host);
-
-	for (int i = 1; i < 2 * hosts; i++) {
-		int chunk = first + (host + 2 * hosts - i) % hosts;
-
-		weft_plan_add_step(b->plan, chunk, 1, i == hosts);
-		if (i > 1)
-			weft_plan_add_source(b->plan, WEFT_PEER, previous);
-		if (i <= hosts)
-			weft_plan_add_source(b->plan, WEFT_OUTPUT, chunk);
-		if (i >= hosts)
-			weft_plan_add_destination(b->plan, WEFT_OUTPUT, chunk);
-		if (i + 1 < 2 * hosts)
-			weft_plan_add_destination(b->plan, WEFT_PEER, next);
-	}
-}
-
-/*
- * Each local position owns a range of chunks, one for each host. A host's ranks reduce each range
- * into its owner, the owners all-reduce it across hosts, and each owner sends it round its host.
- */
-static void build_two_level(const struct builder *b)
-{
-	int per_host = b->graph->per_host, hosts = b->graph->hosts;
-	int own = b->position[b->rank] % per_host, own_range = own * hosts;
-	const int *local = b->order + (b->position[b->rank] - own); /* by local position */
-	struct weft_plan *plan = b->plan;
-
-	plan->chunks = b->ranks;
-	plan->max_step_chunks = hosts;
-	weft_plan_add_worker(plan, 0, 0);
-	for (int i = 1; i < per_host; i++) {
-		int owner = (own + i) % per_host;
-
-		add_send(b, WEFT_INPUT, owner * hosts, hosts, local[owner]);
-	}
-	weft_plan_add_step(plan, own_range, hosts, false);
-	for (int at = 0; at < per_host; at++)
-		add_contribution(b, local[at], own_range);
-	weft_plan_add_destination(plan, WEFT_OUTPUT, own_range);
-
-	add_ring_across_hosts(b, own_range);
-
-	weft_plan_add_step(plan, own_range, hosts, false);
-	weft_plan_add_source(plan, WEFT_OUTPUT, own_range);
-	for (int i = 1; i < per_host; i++)
-		weft_plan_add_destination(plan, WEFT_PEER, local[(own + i) % per_host]);
-	for (int i = per_host - 1; i; i--) {
-		int owner = (own + i) % per_host;
-
-		add_receive(b, owner * hosts, hosts, local[owner]);
-	}
-}
-
 static void build_collnet(const struct builder *b)
 {
 	b->plan->traffic = WEFT_TRAFFIC_COLLNET;
@@ -591,6 +551,8 @@ bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective
 	bool reduce_scatter = collective == WEFT_REDUCE_SCATTER;
 	bool broadcast_or_reduce = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
 
+	if (weft_has_two_levels(algorithm, collective, graph))
+		return true;
 	switch (algorithm) {
 	case WEFT_DIRECT:
 		return true;
@@ -603,7 +565,7 @@ bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective
 	case WEFT_DOUBLING:
 		return all_reduce || all_gather;
 	case WEFT_TWO_LEVEL:
-		return all_reduce && graph->hosts > 1 && graph->per_host > 1;
+		return false;
 	case WEFT_COLLNET:
 		return graph->collnet_heads && (all_reduce || all_gather || reduce_scatter);
 	default:
@@ -619,15 +581,18 @@ struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
 		[WEFT_RING] = build_ring,           [WEFT_TREE] = build_trees,
 		[WEFT_HALVING] = build_recursive,   [WEFT_DOUBLING] = build_recursive,
 		[WEFT_DIRECT] = build_direct,       [WEFT_ONE_SHOT] = build_one_shot,
-		[WEFT_TWO_LEVEL] = build_two_level, [WEFT_COLLNET] = build_collnet,
+		[WEFT_COLLNET] = build_collnet,
 	};
 	struct weft_plan *plan = weft_plan_begin(collective, algorithm, root);
+	const struct builder b = { plan, graph, rank, graph->ranks, root, graph->order, graph->position, 1 };
 
 	if (!plan)
 		return NULL;
 	plan->zcopy_safe = plan->zcopy_safe_in_place = true;
-	builders[algorithm](&(struct builder){ plan, graph, rank, graph->ranks, root, graph->order,
-					       graph->position });
+	if (weft_has_two_levels(algorithm, collective, graph))
+		weft_builder_build_two_levels(&b);
+	else
+		builders[algorithm](&b);
 	return weft_plan_finish(plan);
 }
 

@@ -33,6 +33,7 @@ struct weft_plan *weft_plan_begin(enum weft_collective collective, enum weft_alg
 		.root = root,
 		.chunks = 1,
 		.max_step_chunks = 1,
+		.chunk_stride = 1,
 		.stripes = 1,
 		.chunks_per_count = weft_count_is_per_rank(collective) ? 1 : 0,
 	};
@@ -84,7 +85,6 @@ static void add_operand(struct weft_plan *plan, int kind, int index, bool is_sou
 		step->sources++;
 	else
 		step->destinations++;
-	plan->has_scratch |= kind == WEFT_SCRATCH;
 	plan->max_operands = WEFT_MAX(plan->max_operands, count + 1);
 }
 

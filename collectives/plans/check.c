@@ -179,6 +179,12 @@ static int blocked_operand(const struct checker *c, int rank, const struct weft_
 	return -1;
 }
 
+/* The distance between the chunks that one step has in a buffer. */
+static ptrdiff_t stride_in(const struct checker *c, int rank, int buffer)
+{
+	return buffer == WEFT_SCRATCH ? 1 : c->plans[rank]->chunk_stride;
+}
+
 /* Add a local source to the sum. Returns what is wrong, or NULL. */
 static const char *add_buffer(struct checker *c, struct weft_event *event, int slice,
 			      struct weft_operand source, struct sim_message *sum)
@@ -188,7 +194,7 @@ static const char *add_buffer(struct checker *c, struct weft_event *event, int s
 	event->read[event->read[0] ? 1 : 0] =
 		cell_number(c, event->rank, source.kind, source.index);
 	for (int i = 0; i < sum->chunk_count; i++)
-		sum->values[i] += values[i];
+		sum->values[i] += values[i * stride_in(c, event->rank, source.kind)];
 	return *values == UNSET ? "reads a chunk that nothing has written" : NULL;
 }
 
@@ -219,9 +225,11 @@ static const char *add_message(struct checker *c, struct weft_event *event,
 static const char *store_sum(struct checker *c, struct weft_event *event, int slice,
 			     struct weft_operand to, const struct sim_message *sum)
 {
+	uint64_t *cells = cell_of(c, event->rank, to.kind, slice, to.index);
+
 	event->written = cell_number(c, event->rank, to.kind, to.index);
-	memcpy(cell_of(c, event->rank, to.kind, slice, to.index), sum->values,
-	       (size_t)sum->chunk_count * sizeof(uint64_t));
+	for (int i = 0; i < sum->chunk_count; i++)
+		cells[i * stride_in(c, event->rank, to.kind)] = sum->values[i];
 	if (to.kind == WEFT_INPUT && !c->in_place)
 		return "writes to the input of a call that is not in place";
 	return NULL;
@@ -256,7 +264,7 @@ static const char *run_operand(struct checker *c, struct weft_event *event, int 
 		return is_source ? add_message(c, event, operand, sum)
 				 : send_sum(c, event->rank, operand, sum);
 	}
-	if (operand.index + sum->chunk_count > buffer_chunks(c, event->rank, operand.kind))
+	if (operand.index + (sum->chunk_count - 1) * stride_in(c, event->rank, operand.kind) >= buffer_chunks(c, event->rank, operand.kind))
 		return "goes past the end of a buffer";
 	return is_source ? add_buffer(c, event, slice, operand, sum)
 			 : store_sum(c, event, slice, operand, sum);
@@ -277,7 +285,8 @@ static const char *run_step(struct checker *c, struct weft_event *event, int sli
 		return NO_MEMORY;
 	*sum = (struct sim_message){ .chunk_count = step->chunk_count,
 				     .sender = c->event_count + 1 };
-	if (result && zcopy_safe)
+	/* Chunks that are not in a row are always copied. */
+	if (result && zcopy_safe && (step->chunk_count == 1 || plan->chunk_stride == 1))
 		sum->zcopy_source = cell_of(c, event->rank, result->kind, slice, result->index);
 	for (int i = 0; i < step->chunk_count; i++)
 		sum->values[i] = step->ends_reduction ? REDUCTION_ENDED : 0;

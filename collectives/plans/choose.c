@@ -1,12 +1,12 @@
 /*
- * The cost model. A rank's time is the latency of the hops on its longest path, plus a cost for
- * each message and each byte that it handles. The model uses only what all ranks know alike, so all
- * ranks choose the same algorithm.
+ * Choosing an algorithm, and the cost model for host memory; gpu_model.c has a GPU's. A rank's time
+ * is the latency of the hops on its longest path, plus a cost for each message and each byte that
+ * it handles. The models use only what all ranks know alike, so all ranks choose alike.
  */
 #include <assert.h>
 
 #include "base/util.h"
-#include "collectives/plans/plan.h"
+#include "collectives/plans/blocks.h"
 
 /* The costs of moving data within a host or between hosts, in microseconds. */
 struct medium {
@@ -14,9 +14,7 @@ struct medium {
 };
 
 static const struct medium cpu_memory = { 0.45, 0.5, 1 / 6e3 };
-static const struct medium gpu_memory = { 2, 2.5, 1 / 200e3 };
 static const struct medium cpu_network = { 3, 7, 1 / 2.5e3 };
-static const struct medium gpu_network = { 12, 7, 1 / 8e3 };
 
 /*
  * The part of a hop's latency that counts in a broadcast or a reduce. A rank returns as soon as its
@@ -47,11 +45,6 @@ static double time_of(struct medium medium, struct demand demand, size_t bytes)
 	       demand.volume * (double)bytes * medium.byte;
 }
 
-static int floor_log2(int n)
-{
-	return 31 - __builtin_clz((unsigned)n);
-}
-
 static bool is_all_pairs(enum weft_algorithm algorithm)
 {
 	return algorithm == WEFT_DIRECT || algorithm == WEFT_ONE_SHOT;
@@ -64,7 +57,7 @@ static bool is_recursive(enum weft_algorithm algorithm)
 
 static struct demand all_reduce_demand(enum weft_algorithm algorithm, int ranks)
 {
-	double n = ranks, rounds = floor_log2(ranks), share = (n - 1) / n;
+	double n = ranks, rounds = weft_floor_log2(ranks), share = (n - 1) / n;
 	/* Ranks beyond a power of two send their input to a neighbour, and get the result back. */
 	double extra = ranks & (ranks - 1) ? 2 : 0;
 
@@ -91,7 +84,7 @@ static struct demand per_rank_demand(enum weft_algorithm algorithm, int ranks)
 	double n = ranks;
 
 	if (is_recursive(algorithm)) {
-		double rounds = floor_log2(ranks - 1) + 1;
+		double rounds = weft_floor_log2(ranks - 1) + 1;
 		double volume = algorithm == WEFT_DOUBLING ? 0.9 * (n - 1) : 1.1 * (n - 1) + 0.5;
 
 		return (struct demand){ rounds, rounds, volume };
@@ -111,7 +104,7 @@ static struct demand demand_of(enum weft_algorithm algorithm, enum weft_collecti
 	if (weft_count_is_per_rank(collective))
 		return per_rank_demand(algorithm, ranks);
 	if (algorithm == WEFT_TREE)
-		return (struct demand){ ROOTED_HOP * (floor_log2(ranks) + 1), 3, 1.5 };
+		return (struct demand){ ROOTED_HOP * (weft_floor_log2(ranks) + 1), 3, 1.5 };
 	if (algorithm == WEFT_RING)
 		return (struct demand){ ROOTED_HOP * (n - 1), 1, 1 };
 	return (struct demand){ ROOTED_HOP, n - 1, n - 1 };
@@ -123,16 +116,6 @@ static struct medium with_rate(struct medium medium, double rate)
 	if (rate > 0)
 		medium.byte = 1 / rate;
 	return medium;
-}
-
-static struct medium memory_medium(const struct weft_graph *graph, double rate)
-{
-	return with_rate(graph->on_gpu ? gpu_memory : cpu_memory, rate);
-}
-
-static struct medium network_medium(const struct weft_graph *graph, double rate)
-{
-	return with_rate(graph->on_gpu ? gpu_network : cpu_network, rate);
 }
 
 /*
@@ -155,8 +138,8 @@ static double estimate_two_levels(enum weft_algorithm algorithm, const struct we
 		across = (struct demand){ 2, WEFT_MAX(shares / senders, 1), shares };
 	}
 	across.volume /= senders;
-	return time_of(memory_medium(graph, graph->mesh_rate), inside, query->bytes) +
-	       time_of(network_medium(graph, graph->nic_rate / senders_per_nic), across,
+	return time_of(with_rate(cpu_memory, graph->mesh_rate), inside, query->bytes) +
+	       time_of(with_rate(cpu_network, graph->nic_rate / senders_per_nic), across,
 		       query->bytes);
 }
 
@@ -202,14 +185,9 @@ static double estimate_on_one_host(enum weft_algorithm algorithm, const struct w
 		rate = graph->ring_rate;
 	else if (!is_all_pairs(algorithm) && graph->routes > 1)
 		rate = graph->ring_rate / graph->routes;
-	/* A GPU's threads wait for all their sources at once, and reduce them in fewer passes. */
-	if (algorithm == WEFT_DIRECT && graph->on_gpu && graph->ranks <= 8)
-		demand.volume *= 0.8;
-	if (algorithm == WEFT_ONE_SHOT && graph->on_gpu)
-		demand.messages /= 10;
 	if (is_all_pairs(algorithm))
 		demand.volume *= copy_factor(algorithm, graph, query);
-	return time_of(memory_medium(graph, rate), demand, query->bytes);
+	return time_of(with_rate(cpu_memory, rate), demand, query->bytes);
 }
 
 /* A host's ranks share its NICs, so the cost depends on how many of them send at once. */
@@ -228,19 +206,21 @@ static double estimate_across_hosts(enum weft_algorithm algorithm, const struct 
 		demand.volume *= local_ranks;
 	if (is_all_pairs(algorithm))
 		demand.volume *= copy_factor(algorithm, graph, query);
-	if (!graph->on_gpu && !graph->rules.wire_speed && query->collective == WEFT_ALL_REDUCE) {
+	if (!graph->rules.wire_speed && query->collective == WEFT_ALL_REDUCE) {
 		double rendezvous = count_rendezvous(algorithm, graph->ranks, query->bytes, demand);
 
 		demand.messages += RENDEZVOUS_MESSAGE * rendezvous;
 		if (is_all_pairs(algorithm) && !rendezvous && graph->ranks > 2)
 			demand.volume *= EAGER_ALL_PAIRS_BYTE;
 	}
-	return time_of(network_medium(graph, rate), demand, query->bytes);
+	return time_of(with_rate(cpu_network, rate), demand, query->bytes);
 }
 
 static double estimate(enum weft_algorithm algorithm, const struct weft_graph *graph,
 		       const struct weft_algo_query *query)
 {
+	if (graph->on_gpu)
+		return weft_gpu_estimate(graph, query->collective, algorithm, query->bytes).microseconds;
 	if (algorithm == WEFT_TWO_LEVEL || algorithm == WEFT_COLLNET)
 		return estimate_two_levels(algorithm, graph, query);
 	if (graph->hosts > 1)
@@ -265,10 +245,9 @@ static bool can_run(enum weft_algorithm algorithm, const struct weft_graph *grap
 		return false;
 	if (algorithm == WEFT_COLLNET && !query->collnet_capable)
 		return false;
-	/*
-	 * A recursive algorithm sends several shares in one message, so the call must be one slice.
-	 */
+	/* A flat recursive plan sends several shares in one message, so the call must be one slice. */
 	if (is_recursive(algorithm) && weft_count_is_per_rank(query->collective) &&
+	    !weft_has_two_levels(algorithm, query->collective, graph) &&
 	    query->bytes * (size_t)graph->ranks > WEFT_PLAN_SLOT)
 		return false;
 	/* Only the all-pairs algorithms reduce in rank order. */

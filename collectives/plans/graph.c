@@ -153,6 +153,23 @@ struct weft_hop weft_graph_hop(const struct weft_graph *graph, int from, int to,
 	return (struct weft_hop){ .out = weft_rails_pick(graph->rails_of[from], spread), .in = in };
 }
 
+struct weft_hop weft_graph_p2p_hop(const struct weft_graph *graph, int from, int to, int ring)
+{
+	uint32_t common = weft_rank_topo_nearest_nics(&graph->rank_topos[from]) &
+			  weft_rank_topo_nearest_nics(&graph->rank_topos[to]);
+	int spread = graph->position[from] + graph->position[to] + ring;
+	struct weft_hop hop = weft_graph_hop(graph, from, to, spread, true);
+
+	/* The first ring keeps to the receiver's own rail. */
+	if (graph->rules.wire_speed && !(graph->rails_of[to] & ~common)) {
+		int first = weft_rails_pick(graph->rails_of[to], spread - ring);
+
+		hop.in = hop.out = weft_rails_pick(
+			common, __builtin_popcount(common & (WEFT_BIT(first) - 1)) + ring);
+	}
+	return hop;
+}
+
 static bool has_nvlink(const struct weft_graph *graph, int from, int to)
 {
 	return weft_graph_path(graph, from, to).type == WEFT_PATH_NVL;
@@ -209,7 +226,7 @@ int weft_graph_relay(const struct weft_graph *graph, int from, int to)
 	return -1;
 }
 
-static bool needs_relay(const struct weft_graph *graph, int rank)
+static bool needs_relay_to_rank(const struct weft_graph *graph, int rank)
 {
 	for (int i = 0; i < weft_graph_local_ranks(graph, graph->host_of[rank]); i++) {
 		int other = local_successor(graph, rank, i);
@@ -218,6 +235,11 @@ static bool needs_relay(const struct weft_graph *graph, int rank)
 		    relay_to_rank(graph, rank, other) >= 0)
 			return true;
 	}
+	return false;
+}
+
+static bool needs_relay_to_rail(const struct weft_graph *graph, int rank)
+{
 	for (int rail = 0; graph->hosts > 1 && rail < graph->rank_topos[rank].nic_count; rail++)
 		if (relay_to_rail(graph, rank, rail) >= 0)
 			return true;
@@ -286,6 +308,19 @@ static void order_ranks(struct weft_graph *graph)
 		graph->position[graph->order[position]] = position;
 }
 
+int weft_graph_rail_stride(const struct weft_graph *graph)
+{
+	int per_host = graph->per_host, stride;
+
+	if (graph->hosts < 2 || !per_host)
+		return 0;
+	stride = graph->order[per_host] - graph->order[0];
+	for (int position = per_host; position < graph->ranks; position++)
+		if (graph->order[position] - graph->order[position - per_host] != stride)
+			return 0;
+	return WEFT_MAX(stride, 0);
+}
+
 bool weft_graph_compute(struct weft_graph *graph, struct weft_rank_topo *rank_topos,
 			struct weft_graph_rules rules)
 {
@@ -301,10 +336,12 @@ bool weft_graph_compute(struct weft_graph *graph, struct weft_rank_topo *rank_to
 		rank_topos[rank].nic_count =
 			WEFT_MIN(rank_topos[rank].nic_count, WEFT_MAX_HOST_RAILS);
 	order_ranks(graph);
+	graph->rail_stride = weft_graph_rail_stride(graph);
 	if (!assign_rails(graph))
 		return false;
 	for (int rank = 0; graph->on_gpu && rank < graph->ranks; rank++) {
-		graph->relays |= needs_relay(graph, rank);
+		graph->relays_within_hosts |= needs_relay_to_rank(graph, rank);
+		graph->relays |= graph->relays_within_hosts || needs_relay_to_rail(graph, rank);
 		limit_rates(graph, rank);
 	}
 	/* A relay needs a block for each other rank of its host, besides its own. */

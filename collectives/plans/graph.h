@@ -41,6 +41,17 @@ struct weft_graph_rules {
 	bool wire_speed; /* NICs move data at their ports' rates, which TCP does not */
 };
 
+/* What plans and the cost model know of the GPUs. All ranks must use the same values. */
+struct weft_gpu_facts {
+	int blocks;          /* that a kernel may have */
+	int ranks_per_gpu;   /* the most that share one */
+	double memory_rate;  /* in bytes per microsecond, or 0 if it is not known */
+	bool uses_network;   /* Some link of some rank may. */
+	bool through_host;   /* Some two GPUs of a host cannot use each other's memory. */
+	bool reads_in_place; /* The ranks of each host read each other's buffers, unregistered too.
+			      */
+};
+
 /* How one route enters and leaves one host. */
 struct weft_route_nics {
 	uint8_t in, out; /* rails */
@@ -65,7 +76,9 @@ struct weft_graph {
 	uint32_t *rails_of; /* by rank: a bit for each rail that is assigned to it */
 	int max_local_ranks;
 	int min_rails; /* the fewest rails that any host uses */
-	bool relays;   /* some rank needs a relay in Direct or TwoLevel */
+	bool relays;   /* some rank needs a relay to reach all others */
+	bool relays_within_hosts;
+	int rail_stride; /* see weft_graph_rail_stride() */
 
 	/* routes.c sets these fields. With no routes, a ring follows `order`. */
 	int routes;
@@ -78,8 +91,9 @@ struct weft_graph {
 	double mesh_rate; /* from a GPU to all the other GPUs of its host at once */
 	double nic_rate;  /* of one NIC */
 
-	int collnet_heads; /* on each host; 0 without CollNet */
-	bool single_tree;  /* Tree all-reduces in one tree, which adds every element in one order */
+	struct weft_gpu_facts gpu; /* The GPU executor sets this during set-up. */
+	int collnet_heads;         /* on each host; 0 without CollNet */
+	bool single_tree; /* Tree all-reduces in one tree, which adds every element in one order */
 };
 
 /* The number of ranks on a host. */
@@ -116,6 +130,11 @@ bool weft_graph_compute(struct weft_graph *graph, struct weft_rank_topo *rank_to
 			struct weft_graph_rules rules);
 /* Free all of the graph's arrays, including `order` and `host_of`, which the caller allocated. */
 void weft_graph_free(struct weft_graph *graph);
+/*
+ * How much a rank's number grows from one host to the next at every local position, or 0 if the
+ * ranks are not laid out so regularly.
+ */
+int weft_graph_rail_stride(const struct weft_graph *graph);
 /* The path between two ranks of one host. */
 struct weft_topo_path weft_graph_path(const struct weft_graph *graph, int from, int to);
 /* A bit for each rail that is assigned to some rank of the host. */
@@ -135,6 +154,11 @@ struct weft_hop {
  */
 struct weft_hop weft_graph_hop(const struct weft_graph *graph, int from, int to, int spread,
 			       bool needs_crossing);
+/*
+ * The hop of one ring of a GPU's link for sends. Often only some of a host's ranks send at once, so
+ * such a link uses all rails that are nearest to both ends, and not only those assigned to them.
+ */
+struct weft_hop weft_graph_p2p_hop(const struct weft_graph *graph, int from, int to, int ring);
 /* The rank that relays between two others, for traffic that follows no route; or -1. */
 int weft_graph_relay(const struct weft_graph *graph, int from, int to);
 

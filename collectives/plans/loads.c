@@ -21,6 +21,9 @@ bool weft_graph_init_uniform(struct weft_graph *graph, const struct weft_rank_to
 		return false;
 	}
 	graph->position = graph->order + ranks;
+	graph->gpu = (struct weft_gpu_facts){ .blocks = rules.blocks,
+					      .ranks_per_gpu = 1,
+					      .uses_network = hosts > 1 };
 	for (int rank = 0; rank < graph->ranks; rank++) {
 		graph->order[rank] = graph->position[rank] = rank;
 		graph->host_of[rank] = rank / local_ranks;

@@ -11,8 +11,8 @@
  * - In the built-in all-reduce, broadcast and reduce, a slice is one contiguous range of the data,
  *   and is cut into the plan's chunks.
  * - In every other plan, a chunk is a fixed part of a buffer, such as one rank's share, and a slice
- *   is the same range of every chunk. Consecutive chunks of a slice are then not contiguous, so a
- *   step can carry several chunks only if the whole call is one slice.
+ *   is the same range of every chunk. The chunks of a slice are then not contiguous. A GPU gathers
+ *   them under Simple; otherwise a step can carry several only if the whole call is one slice.
  *
  * Nothing in plans/ has global state, and a finished plan is only read.
  */
@@ -114,6 +114,12 @@ static inline bool weft_algorithm_is_simple_only(enum weft_algorithm algorithm)
 	return algorithm == WEFT_COLLNET || algorithm == WEFT_MSCCL;
 }
 
+/* n must be positive. */
+static inline int weft_floor_log2(int n)
+{
+	return 31 - __builtin_clz((unsigned)n);
+}
+
 /* Plans with the same kind of traffic share their FIFOs. */
 enum weft_traffic {
 	WEFT_TRAFFIC_NEIGHBOURS, /* each rank talks to a few others */
@@ -172,6 +178,7 @@ struct weft_plan {
 	int root; /* or the peer of a send or a receive, or the number of an MSCCL schedule */
 	int chunks;
 	int max_step_chunks; /* the most chunks in one message */
+	int chunk_stride;    /* between the chunks of one step in the input or the output */
 	int stripes;
 	/*
 	 * The call's count is cut into this many chunks. It is 0 where each slice is cut instead.
@@ -181,7 +188,6 @@ struct weft_plan {
 	int max_operands; /* of any step */
 	/* No rank's plan has more workers than this, so all ranks can cut the data alike. */
 	int max_workers;
-	bool has_scratch;
 	/*
 	 * Whether a peer may read a step's local result where it lies, because no later step
 	 * overwrites it first. The two flags are for calls out of place and in place.
@@ -224,6 +230,9 @@ static inline bool weft_channel_is_collnet(enum weft_traffic traffic, int channe
  */
 struct weft_plan *weft_plan_make(enum weft_collective collective, enum weft_algorithm algorithm,
 				 const struct weft_graph *graph, int rank, int root);
+/* The most workers that relaying adds to any rank's plan. It is 0 if nothing is relayed. */
+int weft_forwarding_workers(enum weft_collective collective, enum weft_algorithm algorithm,
+			    const struct weft_graph *graph);
 /*
  * The rails that a FIFO between two hosts uses. On a GPU a FIFO has several ring buffers, which may
  * use different rails, and `ring` selects one. On the CPU it is 0.
@@ -241,6 +250,18 @@ struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
 					   const struct weft_graph *graph, int rank, int root);
 /* Make a plan with no peers, whose one step goes from the input to the output. */
 struct weft_plan *weft_plan_make_single_rank(void);
+
+/* How many workers a GPU's all-to-all has, besides those that relay. */
+int weft_all_to_all_workers(const struct weft_graph *graph);
+
+/* two_levels.c */
+
+/* A message has a chunk for each host, and must fit a slot. */
+#define WEFT_MAX_RAIL_HOSTS 4096
+
+/* Whether the algorithm is direct within each host, and runs between hosts on each rail. */
+bool weft_has_two_levels(enum weft_algorithm algorithm, enum weft_collective collective,
+			 const struct weft_graph *graph);
 
 /* collnet.c */
 

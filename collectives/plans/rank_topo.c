@@ -8,11 +8,7 @@
 const char *const weft_path_type_names[] = { "LOC", "NVL", "NVB", "C2C", "PIX", "PXB",
 					     "P2C", "PXN", "PHB", "SYS", "NET" };
 
-/*
- * A bit for each of the rank's nearest NICs. Slices are spread evenly over NICs, so a NIC with half
- * the best rate or less would add nothing, and is left out.
- */
-static uint32_t nearest_nics(const struct weft_rank_topo *rank_topo)
+uint32_t weft_rank_topo_nearest_nics(const struct weft_rank_topo *rank_topo)
 {
 	unsigned best_rate = 0, best_distance = UINT_MAX;
 	uint32_t nics = 0;
@@ -57,11 +53,11 @@ void weft_rank_topos_assign_nics(const struct weft_rank_topo *const *rank_topos,
 				 uint32_t *nics)
 {
 	for (int i = 0; i < local_ranks; i++) {
-		uint32_t nearest = nearest_nics(rank_topos[i]);
+		uint32_t nearest = weft_rank_topo_nearest_nics(rank_topos[i]);
 		int sharers = 1, earlier_sharers = 0;
 
 		for (int other = 0; other < local_ranks; other++) {
-			if (other == i || nearest_nics(rank_topos[other]) != nearest)
+			if (other == i || weft_rank_topo_nearest_nics(rank_topos[other]) != nearest)
 				continue;
 			sharers++;
 			if (other < i)

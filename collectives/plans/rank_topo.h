@@ -43,6 +43,11 @@ struct weft_rank_topo {
 extern const char *const weft_path_type_names[WEFT_PATH_NET + 1];
 
 /*
+ * A bit for each of the rank's nearest NICs. Slices are spread evenly over NICs, so a NIC with half
+ * the best rate or less would add nothing, and is left out.
+ */
+uint32_t weft_rank_topo_nearest_nics(const struct weft_rank_topo *rank_topo);
+/*
  * Assign a host's NICs to its ranks, which are given in the order of their bus ids. nics[i] gets a
  * bit for each NIC of rank_topos[i]. A rank gets the nearest of the fast NICs, and ranks that are
  * nearest to the same NICs share them out evenly.

@@ -125,22 +125,24 @@ static void add_forwarding_workers(struct weft_plan *plan, const struct weft_gra
 	weft_plan_free(senders_plan);
 }
 
-/* The most workers that relaying adds to any rank's plan. It is 0 if nothing is relayed. */
-static int max_forwarding_workers(const struct weft_plan *plan, const struct weft_graph *graph)
+/* A plan of two levels stays on its rails, so only the links within a host can need a relay. */
+int weft_forwarding_workers(enum weft_collective collective, enum weft_algorithm algorithm,
+			    const struct weft_graph *graph)
 {
-	if (plan->traffic == WEFT_TRAFFIC_ROUTES)
-		return graph->max_relayed_routes;
-	if (graph->relays && !weft_collective_is_p2p(plan->collective) &&
-	    (plan->algorithm == WEFT_DIRECT || plan->algorithm == WEFT_TWO_LEVEL))
-		return graph->max_local_ranks - 1;
-	return 0;
+	bool relays = algorithm == WEFT_DIRECT && !weft_collective_is_p2p(collective);
+
+	if (algorithm == WEFT_RING)
+		return graph->routes ? graph->max_relayed_routes : 0;
+	if (algorithm != WEFT_TREE && weft_has_two_levels(algorithm, collective, graph))
+		relays = graph->relays_within_hosts;
+	return relays && graph->relays ? graph->max_local_ranks - 1 : 0;
 }
 
 struct weft_plan *weft_plan_make(enum weft_collective collective, enum weft_algorithm algorithm,
 				 const struct weft_graph *graph, int rank, int root)
 {
 	struct weft_plan *plan = weft_plan_make_unrelayed(collective, algorithm, graph, rank, root);
-	int forwarders = plan ? max_forwarding_workers(plan, graph) : 0;
+	int forwarders = plan ? weft_forwarding_workers(collective, algorithm, graph) : 0;
 	int host;
 
 	if (!forwarders)

@@ -4,7 +4,7 @@
 #include "base/hash.h"
 #include "collectives/collnet/collnet.h"
 #include "collectives/tuning/selector.h"
-#include "device/work.h"
+#include "collectives/plans/blocks.h"
 
 static void digest_files(const struct weft_selector *selector, uint64_t *digest)
 {
@@ -116,6 +116,10 @@ WEFT_NOINLINE static void answer_query(struct weft_comm *comm, const struct weft
 	if (weft_collective_is_tunable(query->collective))
 		apply_tuning(comm, query, times, &choice);
 	choice.microseconds = times[choice.algorithm];
+	if (comm->gpu)
+		choice.quickest_protocol =
+			weft_gpu_estimate(&comm->graph, query->collective, choice.algorithm, query->bytes)
+				.protocol;
 	comm->selector->cached_query = *query;
 	comm->selector->cached_choice = choice;
 }
@@ -147,7 +151,8 @@ static int lower_limit(int a, int b)
 }
 
 /*
- * A send or a receive comes here only to be timed. It takes one rank's share of a scatter's time.
+ * A send or a receive comes here only to be timed. On host memory it takes one rank's share of a
+ * scatter's time, and on a GPU half that of a send beside a receive.
  */
 struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy_capable)
 {
@@ -180,7 +185,9 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	choice.max_blocks = lower_limit(choice.max_blocks, call->limits.max_blocks);
 	signature->algorithm = choice.algorithm;
 	signature->max_blocks = (uint8_t)(comm->gpu ? choice.max_blocks : 0);
-	if (is_p2p)
+	if (is_p2p && comm->gpu)
+		choice.microseconds = weft_gpu_estimate(&comm->graph, WEFT_SEND, WEFT_DIRECT, query.bytes).microseconds / 2;
+	else if (is_p2p)
 		choice.microseconds /= WEFT_MAX(comm->graph.ranks - 1, 1);
 	return choice;
 }
@@ -203,6 +210,7 @@ struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_work
 	const struct weft_signature *signature = &call->signature;
 	bool is_p2p = weft_call_is_p2p(call);
 	enum weft_algorithm algorithm = is_p2p ? WEFT_DIRECT : signature->algorithm;
+	struct weft_graph graph = comm->graph;
 
 	weft_info(WEFT_LOG_NET, "rank %d plans %s by %s", comm->rank,
 		  weft_collective_names[signature->collective], weft_algorithm_names[algorithm]);
@@ -210,6 +218,7 @@ struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_work
 		return weft_plan_fold(
 			comm->selector->schedules[signature->schedule].plans[comm->rank],
 			signature->schedule, max_workers);
-	return weft_plan_make(signature->collective, algorithm, &comm->graph, comm->rank,
+	graph.gpu.blocks = max_workers;
+	return weft_plan_make(signature->collective, algorithm, &graph, comm->rank,
 			      is_p2p ? call->peer : signature->root);
 }

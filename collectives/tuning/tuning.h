@@ -13,7 +13,8 @@
 
 struct weft_algo_choice {
 	enum weft_algorithm algorithm;
-	int protocol;               /* on a GPU; -1 leaves it to the executor */
+	int protocol;               /* on a GPU, as tuned; or -1 */
+	int quickest_protocol;      /* on a GPU, by the cost model */
 	unsigned allowed_protocols; /* a bit for each that the settings and the call allow */
 	int max_blocks;             /* on a GPU; 0 for no limit */
 	double microseconds;
@@ -36,7 +37,7 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 struct weft_algo_choice weft_foresee_algorithm(struct weft_call *call);
 /*
  * Make this rank's plan for a send, a receive, or a collective whose algorithm is selected. An
- * MSCCL schedule is folded onto at most max_workers workers. Returns NULL if there is no memory.
+ * MSCCL schedule, or a GPU's all-to-all, gets at most max_workers workers. Returns NULL if there is no memory.
  */
 struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_workers);
 

@@ -10,8 +10,7 @@ void weft_kernel_p2p_few(void);
 
 struct link_end {
 	struct weft_ring_count count;
-	struct weft_device_operand operands[2];
-	struct weft_device_step step;
+	struct weft_device_operand operand;
 };
 
 /* The simulated GPU can use any memory. */
@@ -35,17 +34,13 @@ static struct weft_p2p_message message_on(struct link *link, bool sends, void *b
 {
 	struct link_end *end = sends ? &link->writer : &link->reader;
 
-	end->operands[sends] = (struct weft_device_operand){ .rings = link->ring.bytes,
-							     .slots = link->ring.bytes,
-							     .counts = &end->count,
-							     .link_flags = WEFT_LINK_ZCOPY };
-	end->step = (struct weft_device_step){ .operands = end->operands,
-					       .chunk_count = 1,
-					       .sources = 1,
-					       .destinations = 1,
-					       .input = sends ? 0 : -1,
-					       .zcopy_operand = sends ? 0 : 1 };
-	return (struct weft_p2p_message){ .step = &end->step,
+	end->operand = (struct weft_device_operand){ .rings = link->ring.bytes,
+						     .slots = link->ring.bytes,
+						     .counts = &end->count,
+						     .link_flags = WEFT_LINK_ZCOPY,
+						     .role = sends ? WEFT_DESTINATION : WEFT_SOURCE };
+	return (struct weft_p2p_message){ .link = &end->operand,
+					  .tasks = 1,
 					  .buffer = buffer,
 					  .bytes = bytes,
 					  .zcopy = sends && bytes >= WEFT_ZCOPY_MIN_GPU,
@@ -58,13 +53,11 @@ static void launch(struct weft_p2p_message *table, uint32_t queues)
 {
 	const cudaLaunchConfig_t config = { .gridDim = { 1, 1, 1 },
 					    .blockDim = { WEFT_BLOCK_THREADS, 1, 1 } };
-	struct weft_p2p_launch arguments = { .group = { .table = table, .queues = queues } };
+	struct weft_p2p_launch arguments = { .group = { .table = table, .queues = queues, .tasks = queues, .slot_bytes = SLOT_BYTES } };
 
 	arguments.group.hdr = (struct weft_launch_hdr){ .state = &state, .status = &status.hdr };
-	arguments.group.work = (struct weft_work){ .slots = WEFT_RING_SLOTS,
-						   .slot_bytes = SLOT_BYTES,
-						   .rings = 1,
-						   .protocol = WEFT_SIMPLE };
+	for (uint32_t i = 0; i < queues; i++)
+		table[i].first_task = i;
 	CUDA(cudaLaunchKernelExC(&config, (void *)weft_kernel_p2p_few, (void *[]){ &arguments }));
 }
 

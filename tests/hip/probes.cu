@@ -9,9 +9,9 @@
 #include "device/move.h"
 #include "device/rings.h"
 
-WEFT_KERNEL void wait_for_message(block_state *self, const ring_end *end)
+WEFT_KERNEL void wait_for_message(block_state *self, const weft_work *work, open_operand *source)
 {
-	open_source(*self, *end, 0, 0);
+	open_source(*self, *work, 0, nullptr, *source);
 }
 
 WEFT_KERNEL void encode_ones(uint32_t *out)

@@ -27,7 +27,7 @@ struct op {
 		WAIT_VALUE,
 		HOST_CALL
 	} kind;
-	unsigned blocks;
+	unsigned blocks, warps;
 	const struct sim_kernel *kernel;
 	cudaHostFn_t host_call; /* whose argument is `to` */
 	void *to;
@@ -107,7 +107,7 @@ static void run_op(const struct op *op)
 		op->event->reached = op->count;
 	if (op->kind == KERNEL) {
 		resident_blocks += op->blocks;
-		sim_run_grid(op->blocks, op->kernel->run, op->arguments);
+		sim_run_grid(op->blocks, op->warps, op->kernel->run, op->arguments);
 		resident_blocks -= op->blocks;
 	} else if (op->kind == COPY && op->from) {
 		memcpy(op->to, op->from, op->bytes);
@@ -238,9 +238,10 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *fu
 {
 	struct op op = { .kind = KERNEL,
 			 .blocks = config->gridDim.x,
+			 .warps = config->blockDim.x / WEFT_CUDA_WARP,
 			 .kernel = sim_find_kernel(func) };
 
-	if (!op.kernel || !op.blocks || config->blockDim.x != WEFT_BLOCK_THREADS)
+	if (!op.kernel || !op.blocks || !op.warps || config->blockDim.x > WEFT_BLOCK_THREADS)
 		return cudaErrorInvalidValue;
 	memcpy(op.arguments, args[0], op.kernel->argument_bytes);
 #if CUDART_VERSION >= 12030

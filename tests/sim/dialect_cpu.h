@@ -17,9 +17,10 @@ constexpr unsigned THREADS = SIM_THREADS, WARP = SIM_WARP, POLLS_PER_STOP_CHECK 
 constexpr bool WHOLE_LINES = true;
 
 #define thread_number sim_thread_number
+#define thread_count sim_thread_count
 #define block_number sim_block_number
 #define block_count sim_block_count
-#define relax sim_relax
+#define relax sim_yield
 
 inline bool block_any(bool value)
 {
@@ -30,6 +31,13 @@ inline bool warp_any(bool value)
 {
 	return sim_any(value, true);
 }
+
+struct barriers {
+};
+
+#define begin_barriers(all) ((void)0)
+#define arrive_at(all, barrier, warps) sim_named_barrier(barrier, warps, false)
+#define wait_at(all, barrier, warps) sim_named_barrier(barrier, warps, true)
 
 inline void delay(unsigned units)
 {
@@ -56,9 +64,11 @@ template <class T> T load_uncached(const T *at)
 }
 
 #define load_flag load_uncached
+#define prefetch(at) ((void)0)
+#define prefetch_range(at, bytes) ((void)(at), (void)(bytes))
 #define after_flag() ((void)0)
 #define wait_for_previous_kernel()
-#define allow_next_kernel()
+#define allow_next_kernel() ((void)0)
 
 template <class T> void store_uncached(T *at, T value)
 {
@@ -91,11 +101,12 @@ inline void store_vector(void *at, weft_vector v)
 #define store_line store_vector
 #define store_flag(at, value, system_scope, uncached) store_uncached(at, value)
 
-inline uint32_t atomic_increment(uint32_t *at)
+inline uint32_t atomic_add(uint32_t *at, uint32_t amount)
 {
-	return __atomic_fetch_add(at, 1, __ATOMIC_ACQ_REL);
+	return __atomic_fetch_add(at, amount, __ATOMIC_ACQ_REL);
 }
 
+#define leading_zeros __builtin_clz
 #define from_half weft_half_decode
 #define to_halves(a, b) (weft_half_encode(a) | weft_half_encode(b) << 16)
 #define to_bfloats(a, b) (weft_bfloat_encode(a) | weft_bfloat_encode(b) << 16)

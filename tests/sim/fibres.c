@@ -15,10 +15,8 @@ struct barrier {
 };
 
 struct sim_block {
-	struct barrier all, warps[SIM_THREADS / SIM_WARP];
+	struct barrier all, warps[SIM_THREADS / SIM_WARP], named[15];
 	void *shared;
-	unsigned
-		polling_barriers; /* How many of its next barriers may be part of a polling loop. */
 };
 
 /*
@@ -43,7 +41,7 @@ static _Thread_local struct {
 	jump_buffer scheduler;
 	struct fibre *current;
 	struct sim_block *blocks;
-	unsigned block_count;
+	unsigned block_count, thread_count;
 	bool moved;
 	void (*body)(const void *arguments);
 	const void *arguments;
@@ -52,6 +50,11 @@ static _Thread_local struct {
 unsigned sim_thread_number(void)
 {
 	return grid.current->thread;
+}
+
+unsigned sim_thread_count(void)
+{
+	return grid.thread_count;
 }
 
 unsigned sim_block_number(void)
@@ -88,12 +91,6 @@ void sim_yield(void)
 		jump_to(grid.scheduler);
 }
 
-void sim_relax(void)
-{
-	grid.blocks[grid.current->block].polling_barriers = 2;
-	sim_yield();
-}
-
 bool sim_any(bool value, bool warp)
 {
 	struct fibre *self = grid.current;
@@ -104,16 +101,29 @@ bool sim_any(bool value, bool warp)
 	self->round = barrier->round;
 	barrier->any |= value;
 	barrier->arrived++;
-	if (barrier->arrived == (warp ? SIM_WARP : SIM_THREADS)) {
+	if (barrier->arrived == (warp ? SIM_WARP : grid.thread_count)) {
 		*barrier = (struct barrier){ .round = barrier->round + 1, .result = barrier->any };
-		if (!warp && block->polling_barriers)
-			block->polling_barriers--;
-		else if (!warp)
+		if (!warp)
 			grid.moved = true;
 	}
 	sim_yield();
 	self->waits_at = NULL;
 	return barrier->result;
+}
+
+void sim_named_barrier(unsigned number, unsigned warps, bool waits)
+{
+	struct fibre *self = grid.current;
+	struct barrier *barrier = &grid.blocks[self->block].named[number];
+
+	self->round = barrier->round;
+	if (++barrier->arrived == warps * SIM_WARP) {
+		*barrier = (struct barrier){ .round = barrier->round + 1 };
+		grid.moved = true;
+	}
+	self->waits_at = waits ? barrier : NULL;
+	sim_yield();
+	self->waits_at = NULL;
 }
 
 static void run_fibre(void)
@@ -172,23 +182,30 @@ static unsigned resume_warp(struct fibre *warp)
  * A real warp's accesses happen at once, so no other grid may run during a round. Every second
  * launch runs each block's warps in reverse order.
  */
-void sim_run_grid(unsigned blocks, void (*body)(const void *arguments), const void *arguments)
+void sim_run_grid(unsigned blocks, unsigned warps, void (*body)(const void *arguments),
+		  const void *arguments)
 {
 	static pthread_mutex_t round_lock = PTHREAD_MUTEX_INITIALIZER;
 	static _Thread_local unsigned launches;
-	unsigned count = blocks * SIM_THREADS, left = count, idle = 0;
-	unsigned warp_flip = launches % 2 ? SIM_THREADS - SIM_WARP : 0;
+	unsigned threads = warps * SIM_WARP < SIM_THREADS ? warps * SIM_WARP : SIM_THREADS;
+	unsigned count = blocks * threads, left = count, idle = 0;
 	struct fibre *fibres = malloc(count * sizeof(*fibres));
 
 	grid = (__typeof__(grid)){ .blocks = calloc(blocks, sizeof(*grid.blocks)),
 				   .block_count = blocks,
+				   .thread_count = threads,
 				   .body = body,
 				   .arguments = arguments };
 	if (!fibres || !grid.blocks)
 		abort();
 	launches++;
-	for (unsigned i = 0; i < count; i++)
-		prepare(&fibres[i], i / SIM_THREADS, i % SIM_THREADS ^ warp_flip);
+	for (unsigned i = 0; i < count; i++) {
+		unsigned first = i % threads - i % SIM_WARP; /* thread of the warp */
+
+		if (launches % 2 == 0)
+			first = threads - SIM_WARP - first;
+		prepare(&fibres[i], i / threads, first + i % SIM_WARP);
+	}
 	while (left) {
 		grid.moved = false;
 		pthread_mutex_lock(&round_lock);

@@ -8,24 +8,27 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#define SIM_THREADS 16
+#define SIM_THREADS 32
 #define SIM_WARP 8
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-void sim_run_grid(unsigned blocks, void (*body)(const void *arguments), const void *arguments);
+/* A block has the given number of warps, if that is no more than SIM_THREADS make. */
+void sim_run_grid(unsigned blocks, unsigned warps, void (*body)(const void *arguments),
+		  const void *arguments);
 
 unsigned sim_thread_number(void);
+unsigned sim_thread_count(void);
 unsigned sim_block_number(void);
 unsigned sim_block_count(void);
 void *sim_shared(size_t bytes);
 void sim_yield(void);
-/* Yield after a poll that found nothing. */
-void sim_relax(void);
 /* A barrier of the block or of the warp. Returns whether any of its threads passed true. */
 bool sim_any(bool value, bool warp);
+/* As PTX's bar.sync, or without `waits` its bar.arrive, among so many warps. */
+void sim_named_barrier(unsigned number, unsigned warps, bool waits);
 
 struct sim_kernel {
 	const void *function;

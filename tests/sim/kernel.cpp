@@ -12,9 +12,11 @@ template <class LAUNCH, void (*KERNEL)(LAUNCH)> static void run(const void *argu
 const struct sim_kernel *sim_find_kernel(const void *function)
 {
 	static const sim_kernel kernels[] = {
-		KERNEL(weft_kernel_tiny, launch_of<1>),
+		KERNEL(weft_kernel_short_ll, launch_of<1>),
+KERNEL(weft_kernel_short_simple, launch_of<1>),
 		KERNEL(weft_kernel_one, launch_of<1>),
 		KERNEL(weft_kernel_many, launch_of<WEFT_LAUNCH_WORKS>),
+		KERNEL(weft_kernel_p2p_short, p2p_launch_of<WEFT_FEW_MESSAGES>),
 		KERNEL(weft_kernel_p2p_few, p2p_launch_of<WEFT_FEW_MESSAGES>),
 		KERNEL(weft_kernel_p2p_many, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),
 		KERNEL(weft_kernel_store, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),

@@ -194,7 +194,7 @@ static void begin_collective(struct weft_cpu_run *run, struct active_runs *activ
 	cut_into_slices(run);
 	run->workers = set->workers;
 	enqueue(run, &set->last_run, active);
-	if (run->plan->has_scratch)
+	if (run->plan->scratch_chunks)
 		reserve_scratch(comm, set,
 				(size_t)run->plan->scratch_chunks * run->count *
 					run->element_bytes);

@@ -20,14 +20,26 @@ struct weft_link_request {
 	int rank;
 };
 
+static bool has_net_link_from(const struct weft_comm *comm, int channel, int rank)
+{
+	const struct weft_fifo *fifo =
+		comm->fifos->by_channel[channel] ? weft_fifo_at(comm->fifos, channel, rank, false) : NULL;
+
+	return fifo && fifo->ops->uses_network && !fifo->is_collnet;
+}
+
 static bool is_valid(const struct weft_comm *comm, const struct weft_link_request *request)
 {
 	int channel = request->end.channel;
 	enum weft_traffic traffic;
 
-	if (request->rank == comm->rank || channel < 0 || channel >= WEFT_CHANNELS ||
-	    !weft_channel_rings(comm, channel))
+	if (request->rank == comm->rank || channel < 0 || channel >= WEFT_CHANNELS)
 		return false;
+	if (weft_channel_has_data_links(channel))
+		return !request->end.is_writer &&
+		       has_net_link_from(comm, weft_ring_channel_of(channel), request->rank);
+	if (channel >= WEFT_P2P_CHANNEL)
+		return channel == WEFT_P2P_CHANNEL;
 	traffic = weft_channel_traffic(channel);
 	return !weft_channel_is_collnet(traffic, weft_channel_in_group(channel)) &&
 	       (traffic != WEFT_TRAFFIC_ROUTES || comm->graph.routes);

@@ -13,8 +13,11 @@
 struct weft_gpu_proposal {
 	uint32_t local_ranks;        /* of its host */
 	uint16_t blocks;             /* that its kernels can have */
+	uint16_t ranks_on_gpu;
+	uint16_t memory_gb_per_s;
+	uint8_t reads_in_place; /* as in struct weft_gpu_facts, for this rank */
 	uint8_t preconnects;         /* It has NCCL_RUNTIME_CONNECT=0. */
-	struct weft_gpu_share trial; /* for the other processes of its host to map */
+	struct weft_gpu_share trial; /* its state, for the other ranks of its host to map */
 };
 
 /* Give the runtime and the thread's current GPU, or NULL and 0 if communicators use host memory. */
@@ -51,7 +54,7 @@ void weft_gpu_count_memory(const struct weft_comm *comm, uint64_t *in_links, uin
 
 /* Any thread may register or deregister. Registering waits a little for the host's other ranks. */
 void weft_gpu_ipc_register(struct weft_comm *comm, const void *memory, size_t bytes);
-void weft_gpu_ipc_deregister(struct weft_comm *comm, const void *memory, size_t bytes);
+void weft_gpu_deregister(struct weft_comm *comm, const void *memory, size_t bytes);
 
 /* If a kernel has found a fault, wait until the proxy thread has failed the communicator for it. */
 void weft_gpu_wait_for_fault_report(struct weft_comm *comm);

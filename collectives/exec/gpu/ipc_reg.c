@@ -172,7 +172,7 @@ static void retire_if_unused(struct weft_comm *comm, struct weft_ipc_entry *entr
 	entry->serial = 0;
 }
 
-void weft_gpu_ipc_deregister(struct weft_comm *comm, const void *memory, size_t bytes)
+void weft_ipc_deregister(struct weft_comm *comm, const void *memory, size_t bytes)
 {
 	struct weft_gpu_executor *gpu = comm->gpu;
 	struct weft_ipc_regs *ipc = &gpu->ipc;

@@ -69,6 +69,7 @@ void weft_ipc_regs_init(struct weft_ipc_regs *ipc);
 void weft_ipc_regs_configure(struct weft_comm *comm);
 /* The index of the registration that holds the address, or 0. */
 uint16_t weft_ipc_reg_find(struct weft_ipc_regs *ipc, const void *memory);
+void weft_ipc_deregister(struct weft_comm *comm, const void *memory, size_t bytes);
 /* Have the other ranks unmap what was deregistered under running kernels, if those have ended. */
 void weft_ipc_regs_retire(struct weft_comm *comm);
 

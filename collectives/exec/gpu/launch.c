@@ -20,13 +20,15 @@ static int launch_works(struct weft_comm *comm)
 								  : WEFT_KERNEL_ONE,
 					 .arguments = &builder->launch,
 					 .blocks = builder->blocks,
+					 .threads = builder->short_threads,
 					 .begun_event = builder->begun_event };
 	int err;
 
 	if (!hdr->count)
 		return 0;
-	if (hdr->tiny)
-		call.kernel = WEFT_KERNEL_TINY;
+	if (builder->short_threads)
+		call.kernel = builder->launch.works->protocol == WEFT_LL ? WEFT_KERNEL_SHORT_LL
+									 : WEFT_KERNEL_SHORT_SIMPLE;
 	err = weft_order_launch(comm, hdr, &call);
 	*hdr = comm->gpu->launch_hdr;
 	builder->has_launched = true;
@@ -42,36 +44,42 @@ static void add_work(struct weft_launch_builder *builder, struct weft_work *work
 
 	if (work->number)
 		work->turn = hdr->collectives++;
-	hdr->tiny = 0;
 	builder->launch.works[hdr->count++] = *work;
 	builder->blocks = WEFT_MAX(builder->blocks,
 				   work->first_block + (unsigned)work->rings * work->workers);
 }
 
-/* Whether the work can run in the kernel for tiny all-reduces, if it is alone in its launch. */
-static bool is_tiny(const struct weft_call *call, const struct weft_work *work)
+/* Whether the work can run in the short kernel, if it is alone in its launch. */
+static bool is_short(const struct weft_call *call, const struct weft_work *work)
 {
-	const struct weft_plan *plan = call->program->plan;
-	bool protocol_fits = work->protocol == WEFT_LL || (work->protocol == WEFT_SIMPLE &&
-							   work->chunk_bytes < WEFT_ZCOPY_MIN_GPU);
-
-	return plan->collective == WEFT_ALL_REDUCE && plan->algorithm == WEFT_ONE_SHOT &&
-	       protocol_fits && !call->comm->gpu->has_unpacking_links &&
-	       call->comm->graph.ranks <= WEFT_TINY_RANKS && work->bytes &&
-	       work->slices == work->rings && !work->bias && !work->reduction.scales &&
+	return call->program->may_be_short && !call->comm->gpu->has_unpacking_links &&
+	       weft_slice_is_short(work->protocol, work->chunk_bytes, call->program->phase_steps) &&
+	       work->bytes && work->slices == work->rings && !work->bias && !work->scalar &&
 	       !work->reduction.divisor;
+}
+
+/* A thread for each unit of each step in a phase, and warps of their own for the operands. */
+static unsigned count_short_threads(const struct weft_program *program,
+				    const struct weft_work *work)
+{
+	unsigned units = 1;
+
+	while (units * 16 < WEFT_MIN(work->chunk_bytes, work->bytes))
+		units *= 2;
+	return WEFT_ROUND_UP(units * program->phase_steps, WEFT_CUDA_WARP) + work->worker_operands;
 }
 
 /*
  * Small collectives run side by side, each on the next rings. Within a launch, one block must do
  * all that is done on a ring, in the order of the works. So a plan that has several workers on any
- * rank gets a launch to itself.
+ * rank gets a launch to itself, and so does one that uses the scratch.
  */
 static int add_collective(struct weft_call *call)
 {
 	struct weft_launch_builder *builder = &call->comm->gpu->builder;
 	const struct weft_plan *plan = call->program->plan;
-	bool needs_own_launch = plan->max_workers > 1 || plan->algorithm == WEFT_MSCCL;
+	bool needs_own_launch =
+		plan->max_workers > 1 || plan->algorithm == WEFT_MSCCL || plan->scratch_chunks;
 	struct weft_work work;
 	int err = weft_program_make_work(call, &work);
 
@@ -79,7 +87,7 @@ static int add_collective(struct weft_call *call)
 		err = launch_works(call->comm);
 	if (err)
 		return err;
-	if (!call->is_local && !plan->has_scratch) {
+	if (!call->is_local) {
 		int rings = weft_channel_rings(call->comm, call->program->first_channel);
 
 		if (builder->next_ring + work.rings > (unsigned)rings)
@@ -90,8 +98,9 @@ static int add_collective(struct weft_call *call)
 	add_work(builder, &work);
 	if (call->launch_event)
 		builder->begun_event = call->launch_event;
-	if (builder->launch.hdr.count == 1 && is_tiny(call, &work))
-		builder->launch.hdr.tiny = (uint8_t)call->comm->graph.ranks;
+	builder->short_threads = builder->launch.hdr.count == 1 && is_short(call, &work)
+					 ? count_short_threads(call->program, &work)
+					 : 0;
 	return needs_own_launch ? launch_works(call->comm) : 0;
 }
 
@@ -200,12 +209,19 @@ static int check_streams(const struct weft_comm *comms)
 static int run_group(struct weft_comm *comms, const struct group *group)
 {
 	int err = for_each_comm(comms, NULL, group, find_stream);
+	bool detaches = false;
 
 	if (!err)
 		err = check_streams(comms);
 	for (size_t i = 0; !err && i < group->count; i++)
 		err = weft_program_select(&group->calls[i]);
 	if (!err)
+		err = weft_links_connect(comms);
+	for (size_t i = 0; !err && i < group->count; i++) {
+		err = weft_program_connect_data_links(&group->calls[i]);
+		detaches |= group->calls[i].nic_buffers != 0;
+	}
+	if (!err && detaches)
 		err = weft_links_connect(comms);
 	for (struct weft_comm *first = comms, *end = comms; !err && first; first = end) {
 		while (end && end->oob.id == first->oob.id)

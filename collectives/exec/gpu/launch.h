@@ -7,11 +7,13 @@
 
 /* The launch that is being filled. Only the running thread uses this part, under the run lock. */
 struct weft_launch_builder {
-	size_t next_call;   /* the index in the group of the next one to look at */
-	size_t p2p_calls;   /* the communicator's sends and receives among those before it */
-	bool has_launched;  /* since the communicator's last turn */
-	unsigned blocks;    /* that its works need */
-	unsigned next_ring; /* for the next collective */
+	size_t next_call;       /* the index in the group of the next one to look at */
+	size_t p2p_calls;       /* the communicator's sends and receives among those before it */
+	bool has_launched;      /* since the communicator's last turn */
+	unsigned short_threads; /* that it has work for in the short kernel; 0 if that cannot run it
+				 */
+	unsigned blocks;        /* that its works need */
+	unsigned next_ring;     /* for the next collective */
 	void *begun_event;
 	struct weft_launch launch;
 };

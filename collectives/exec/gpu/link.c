@@ -6,6 +6,13 @@
 
 #include "collectives/comm/error.h"
 
+int weft_link_ring_count(const struct weft_fifo *fifo)
+{
+	if (fifo->channel >= WEFT_P2P_CHANNEL)
+		return weft_p2p_link_size(&fifo->comm->graph, fifo->ops->uses_network).rings;
+	return weft_channel_rings(fifo->comm, fifo->channel);
+}
+
 int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
 {
 	struct weft_comm *comm = fifo->comm;
@@ -20,6 +27,7 @@ int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
 	fifo->link = link;
 	link->fifo = fifo;
 	link->flags = flags;
+	link->ring_count = (int)rings;
 	link->bytes = WEFT_ROUND_UP(rings * weft_channel_ring_bytes(comm, fifo->channel),
 				    (size_t)getpagesize());
 	if (flags & WEFT_LINK_ZCOPY)
@@ -34,7 +42,7 @@ int weft_link_create(struct weft_fifo *fifo, unsigned flags, int conns)
 void weft_link_destroy(struct weft_fifo *fifo)
 {
 	if (fifo->link)
-		weft_plan_free(fifo->link->p2p_program.plan);
+		weft_program_free(&fifo->link->p2p_program);
 	free(fifo->link);
 }
 
@@ -89,7 +97,13 @@ static unsigned p2p_link_flags(const struct weft_fifo *fifo)
 	return flags | WEFT_LINK_REMOTE;
 }
 
-static_assert(sizeof(struct weft_gpu_share) <= sizeof(union weft_fifo_offer), "an offer holds one");
+/* What the reader of a link in GPU memory offers. It goes on the wire. */
+struct p2p_offer {
+	struct weft_gpu_share rings;
+	int32_t first_credit; /* among the reader's in the writer's state, or -1 */
+};
+
+static_assert(sizeof(struct p2p_offer) <= sizeof(union weft_fifo_offer), "an offer holds one");
 
 /*
  * A call need not use all the links of its plan, so a reader could end it and leave before the
@@ -100,12 +114,28 @@ static int confirm_mapping(struct weft_fifo *fifo)
 	return fifo->channel == WEFT_P2P_CHANNEL ? 0 : weft_fifo_confirm(fifo);
 }
 
+/*
+ * A writer that waits for a slot polls its own memory, since reading a peer's is slow and holds up
+ * the link. So the reader counts its messages there, in a row that it gives out to its own links.
+ */
+static int32_t place_credits(struct weft_link *link)
+{
+	const struct weft_comm *comm = link->fifo->comm;
+	struct weft_peer_credits *row = &comm->gpu->reach.credits[link->fifo->peer];
+
+	if (!link->credits && row->words && row->used + link->ring_count <= WEFT_CREDITS) {
+		link->credits = row->words + row->used;
+		row->used += link->ring_count;
+	}
+	return link->credits ? (int32_t)(link->credits - row->words) : -1;
+}
+
 /* The clearing may queue behind any kernel, and the run lock must not be held for that long. */
 static int p2p_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
 {
 	struct weft_comm *comm = fifo->comm;
 	const struct weft_gpu_runtime *runtime = comm->gpu->runtime;
-	struct weft_gpu_share share;
+	struct p2p_offer own = { 0 };
 	int err = 0;
 
 	if (!fifo->link || !fifo->link->rings) {
@@ -119,18 +149,33 @@ static int p2p_make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
 	if (!err && runtime->is_clearing())
 		return -EAGAIN;
 	if (!err)
-		err = weft_gpu_share(comm, fifo->link->rings, fifo->link->bytes, 1, &share);
+		err = weft_gpu_share(comm, fifo->link->rings, fifo->link->bytes, 1, &own.rings);
 	if (err)
 		return err;
-	fifo->link->ticket = share.ticket;
-	memcpy(offer, &share, sizeof(share));
+	fifo->link->ticket = own.rings.ticket;
+	own.first_credit = place_credits(fifo->link);
+	memcpy(offer, &own, sizeof(own));
 	return 0;
 }
 
 static int p2p_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *offer)
 {
-	(void)offer;
-	return weft_link_create(fifo, p2p_link_flags(fifo), 0);
+	struct weft_comm *comm = fifo->comm;
+	int reader = weft_comm_local_rank(comm, fifo->peer);
+	int err = weft_link_create(fifo, p2p_link_flags(fifo), 0);
+	struct weft_link *link = fifo->link;
+	struct p2p_offer theirs;
+
+	memcpy(&theirs, offer, sizeof(theirs));
+	if (err || theirs.first_credit < 0)
+		return err;
+	if (reader >= WEFT_CREDIT_LOCAL_RANKS || theirs.first_credit > WEFT_CREDITS - link->ring_count)
+		return -EPROTO;
+	if (link->credits) /* It has been suspended. */
+		return comm->gpu->runtime->upload(link->credits, NULL,
+						  (size_t)link->ring_count * sizeof(*link->credits));
+	link->credits = &comm->gpu->launch_hdr.state->credits[reader][theirs.first_credit];
+	return 0;
 }
 
 static int map_rings(struct weft_fifo *fifo)
@@ -256,6 +301,8 @@ static const struct weft_fifo_ops shm_link_ops = {
 
 const struct weft_fifo_ops *weft_link_choose_ops(const struct weft_fifo *fifo)
 {
+	if (weft_channel_has_data_links(fifo->channel))
+		return &weft_data_link_ops;
 	if (!fifo->is_collnet && peer_access_with(fifo->comm, fifo->peer) != WEFT_PEER_ACCESS_NONE)
 		return &p2p_link_ops;
 	return weft_comm_shares_memory(fifo->comm, fifo->peer) ? &shm_link_ops : &weft_net_link_ops;

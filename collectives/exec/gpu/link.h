@@ -15,29 +15,45 @@
 struct weft_link_conn {
 	struct weft_netdev *netdev;
 	void *listener, *conn, *mr;
+	struct weft_ring_hdr *hdr; /* as the proxy thread sees it */
+	char *slots;               /* the first one's prefix, as the NIC sees it */
+	uint32_t slot_stride, slot_mask;
 	uint64_t unpack_state;                  /* as in the ring's header */
 	void *requests[WEFT_MSCCL_RING_SLOTS];  /* by slot; NULL once a request is done */
 	void *posted_as[WEFT_MSCCL_RING_SLOTS]; /* the same requests, kept after they are done */
 	uint32_t posted, finished, consumed;    /* counts of messages */
 	bool flushing;    /* The oldest request is the flush that follows its receive. */
+	bool is_detached; /* That receive was only a prefix. */
 	bool recv_failed; /* Posting one has failed, which matters only if the kernel wants it. */
+	struct weft_detached_queue detached;
+	struct weft_link *link;
+	struct weft_link_conn *next_active; /* in the proxy's list */
+	uint32_t passes_left; /* for which it stays there without work; 0 if it is not there */
 };
+
+/* The prefix of the slot of the message with the given number. */
+static inline char *weft_conn_slot(const struct weft_link_conn *conn, uint32_t number)
+{
+	return conn->slots + (size_t)(number & conn->slot_mask) * conn->slot_stride;
+}
 
 /* The running thread makes a link, under the run lock. The other threads only read its fields. */
 struct weft_link {
 	struct weft_fifo *fifo;
-	unsigned flags;                 /* enum weft_link_flag */
+	unsigned flags; /* enum weft_link_flag */
+	int ring_count;
 	size_t bytes;                   /* of all its rings, in whole pages */
 	char *rings;                    /* as the GPU sees them */
 	struct weft_ring_count *counts; /* by ring, in GPU memory */
 	struct weft_program p2p_program;
-	uint64_t p2p_group; /* the last that had a send or a receive on it; see p2p.c */
-	uint32_t p2p_tail;  /* the index of that group's last message on it */
+	uint64_t p2p_group;          /* the last that had a send or a receive on it; see p2p.c */
+	uint32_t p2p_head, p2p_tail; /* the indices of that group's first and last messages on it */
 
 	/* Only a link in the reader's GPU memory has these fields. */
 	struct weft_fd_ticket ticket; /* the reader's */
 	struct weft_fd_fetch fetch;   /* the writer's */
 	void *mapping;                /* the writer's, or NULL */
+	uint32_t *credits;            /* in the writer's GPU memory, as this GPU sees it; or NULL */
 
 	/* Only a network link has these fields. */
 	char *host_rings; /* `rings` as the proxy thread sees them */
@@ -45,17 +61,30 @@ struct weft_link {
 	 * With WEFT_LINK_SPLIT the slots are here in GPU memory, and `rings` has only the headers.
 	 */
 	char *gpu_slots;
-	bool needs_flush;               /* after each receive */
-	struct weft_link *next_proxied; /* in the proxy's list */
-	struct weft_link_conn conns[];  /* by ring */
+	bool needs_flush;                     /* after each receive */
+	struct weft_link *_Atomic data_link;  /* NULL unless it is connected */
+	const struct weft_program *listed_by; /* the last that put it among its net_links */
+	struct weft_link *next_proxied;       /* in the proxy's list */
+	struct weft_link_conn conns[];        /* by ring */
 };
 
-static inline int weft_link_ring_count(const struct weft_fifo *fifo)
-{
-	return weft_channel_rings(fifo->comm, fifo->channel);
-}
+int weft_link_ring_count(const struct weft_fifo *fifo);
+
+/* net_link.c, whose parts also serve data links. */
 
 extern const struct weft_fifo_ops weft_net_link_ops;
+
+/* Give the FIFO a link with a netdev for each ring. */
+int weft_net_link_create(struct weft_fifo *fifo, unsigned flags);
+int weft_net_link_listen(struct weft_link *link, union weft_fifo_offer *offer);
+/* After -EAGAIN, call it again. */
+int weft_net_link_connect(struct weft_link *link, bool can_unpack);
+/* Register the slots of `owner` on the link's connections. */
+int weft_net_link_register_slots(struct weft_link *link, const struct weft_link *owner);
+void weft_net_link_close_conns(struct weft_link *link);
+const char *weft_net_link_transport_name(const struct weft_fifo *fifo);
+
+/* link.c */
 
 /* The executor's choose_fifo_ops(). */
 const struct weft_fifo_ops *weft_link_choose_ops(const struct weft_fifo *fifo);

@@ -28,7 +28,7 @@ static bool can_use_gdr(const struct weft_fifo *fifo)
 
 static int alloc_host_rings(struct weft_link *link)
 {
-	link->flags &= ~(unsigned)WEFT_LINK_SPLIT;
+	link->flags &= ~(unsigned)(WEFT_LINK_SPLIT | WEFT_LINK_DETACHES);
 	link->gpu_slots = NULL;
 	link->needs_flush = false;
 	return weft_gpu_alloc_host(link->fifo->comm, link->bytes, (void **)&link->host_rings,
@@ -44,12 +44,23 @@ static bool needs_flush(const struct weft_link *link)
 	const struct weft_comm *comm = link->fifo->comm;
 	bool flushes = comm->gpu->info.needs_flush || comm->options.config.force_flush;
 
-	for (int i = 0; !flushes && i < weft_link_ring_count(link->fifo); i++)
+	for (int i = 0; !flushes && i < link->ring_count; i++)
 		flushes = weft_netdev_gdr(link->conns[i].netdev).forces_flush ||
 			  (comm->gpu->has_c2c &&
 			   weft_fifo_nic(link->fifo, i)->path.type <= WEFT_PATH_PXB);
 	return flushes;
 }
+
+/* Imported plans have deeper rings than the header has addresses for. */
+static bool can_detach(const struct weft_fifo *fifo)
+{
+	enum weft_traffic traffic = weft_channel_traffic(fifo->channel);
+
+	return weft_channel_set(fifo->channel) >= WEFT_SIMPLE && traffic != WEFT_TRAFFIC_MSCCL &&
+	       traffic != WEFT_TRAFFIC_COLLNET;
+}
+
+static_assert(WEFT_MAX_NET_RINGS <= WEFT_OFFER_HANDLES, "an offer has a handle for each ring");
 
 /* A slot is read only once a message has been written there, so none needs clearing. */
 static int alloc_split_rings(struct weft_link *link)
@@ -57,40 +68,50 @@ static int alloc_split_rings(struct weft_link *link)
 	struct weft_comm *comm = link->fifo->comm;
 	int err = weft_gpu_alloc_rings(comm, link->bytes, false, (void **)&link->gpu_slots);
 
-	link->flags |= WEFT_LINK_SPLIT;
+	link->flags |= WEFT_LINK_SPLIT | (can_detach(link->fifo) ? WEFT_LINK_DETACHES : 0);
 	link->needs_flush = needs_flush(link);
 	if (err)
 		return err;
-	return weft_gpu_alloc_host(comm, (size_t)getpagesize(), (void **)&link->host_rings,
-				   (void **)&link->rings);
+	return weft_gpu_alloc_host(comm,
+				   WEFT_ROUND_UP((size_t)link->ring_count * WEFT_RING_HDR_BYTES,
+						 (size_t)getpagesize()),
+				   (void **)&link->host_rings, (void **)&link->rings);
+}
+
+int weft_net_link_create(struct weft_fifo *fifo, unsigned flags)
+{
+	int rings = weft_link_ring_count(fifo), err = weft_link_create(fifo, flags, rings);
+
+	for (int i = 0; !err && i < rings; i++)
+		fifo->link->conns[i].netdev = weft_fifo_netdev(fifo, i);
+	return err;
 }
 
 static int create_net_link(struct weft_fifo *fifo)
 {
 	unsigned flags = WEFT_LINK_REMOTE | WEFT_LINK_MEMORY_FENCE | WEFT_LINK_PROXIED;
-	int rings = weft_link_ring_count(fifo), err;
+	int err = weft_net_link_create(fifo, flags | (fifo->is_collnet ? WEFT_LINK_COLLNET : 0));
 
-	WEFT_ASSERT(rings <= WEFT_OFFER_HANDLES);
-	if (fifo->is_collnet)
-		flags |= WEFT_LINK_COLLNET;
-	err = weft_link_create(fifo, flags, rings);
 	if (err)
 		return err;
-	for (int i = 0; i < rings; i++)
-		fifo->link->conns[i].netdev = weft_fifo_netdev(fifo, i);
 	return can_use_gdr(fifo) ? alloc_split_rings(fifo->link) : alloc_host_rings(fifo->link);
+}
+
+int weft_net_link_listen(struct weft_link *link, union weft_fifo_offer *offer)
+{
+	int err = 0;
+
+	for (int i = 0; !err && i < link->ring_count; i++)
+		err = weft_netdev_listen(link->conns[i].netdev, offer->handles[i],
+					 &link->conns[i].listener);
+	return err;
 }
 
 static int make_offer(struct weft_fifo *fifo, union weft_fifo_offer *offer)
 {
 	int err = create_net_link(fifo);
 
-	for (int i = 0; !err && i < weft_link_ring_count(fifo); i++) {
-		struct weft_link_conn *conn = &fifo->link->conns[i];
-
-		err = weft_netdev_listen(conn->netdev, offer->handles[i], &conn->listener);
-	}
-	return err;
+	return err ? err : weft_net_link_listen(fifo->link, offer);
 }
 
 static int accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *offer)
@@ -101,7 +122,7 @@ static int accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *off
 
 static void deregister_slots(struct weft_link *link)
 {
-	for (int i = 0; i < weft_link_ring_count(link->fifo); i++) {
+	for (int i = 0; i < link->ring_count; i++) {
 		struct weft_link_conn *conn = &link->conns[i];
 
 		if (conn->mr)
@@ -110,19 +131,19 @@ static void deregister_slots(struct weft_link *link)
 	}
 }
 
-static int register_slots(struct weft_link *link)
+int weft_net_link_register_slots(struct weft_link *link, const struct weft_link *owner)
 {
 	int err = 0;
 
-	for (int i = 0; !err && i < weft_link_ring_count(link->fifo); i++) {
+	for (int i = 0; !err && i < link->ring_count; i++) {
 		struct weft_link_conn *conn = &link->conns[i];
 
-		if (link->gpu_slots)
-			err = weft_netdev_reg_gpu_mr(conn->netdev, conn->conn, link->gpu_slots,
-						     link->bytes, &conn->mr);
+		if (owner->gpu_slots)
+			err = weft_netdev_reg_gpu_mr(conn->netdev, conn->conn, owner->gpu_slots,
+						     owner->bytes, &conn->mr);
 		else
-			err = weft_netdev_reg_mr(conn->netdev, conn->conn, link->host_rings,
-						 link->bytes, &conn->mr);
+			err = weft_netdev_reg_mr(conn->netdev, conn->conn, owner->host_rings,
+						 owner->bytes, &conn->mr);
 	}
 	return err;
 }
@@ -131,7 +152,7 @@ static int register_slots(struct weft_link *link)
 static int register_slots_or_fall_back(struct weft_link *link)
 {
 	struct weft_comm *comm = link->fifo->comm;
-	int err = register_slots(link);
+	int err = weft_net_link_register_slots(link, link);
 
 	if (!link->gpu_slots)
 		return err;
@@ -148,70 +169,85 @@ static int register_slots_or_fall_back(struct weft_link *link)
 	comm->gpu->gdr_failed = true;
 	deregister_slots(link);
 	err = alloc_host_rings(link);
-	return err ? err : register_slots(link);
+	return err ? err : weft_net_link_register_slots(link, link);
 }
 
-static void tell_kernel_of_unpacking(struct weft_link *link)
+static void describe_rings(struct weft_link *link)
 {
-	const struct weft_fifo *fifo = link->fifo;
-	size_t ring_bytes = weft_channel_ring_bytes(fifo->comm, fifo->channel);
+	struct weft_comm *comm = link->fifo->comm;
+	int channel = link->fifo->channel;
+	size_t ring_bytes = weft_channel_ring_bytes(comm, channel);
+	size_t hdr_stride = link->gpu_slots ? WEFT_RING_HDR_BYTES : ring_bytes;
+	char *memory = link->gpu_slots ? link->gpu_slots : link->host_rings;
 
-	for (int i = 0; i < weft_link_ring_count(fifo); i++) {
-		struct weft_ring_hdr *hdr;
+	for (int i = 0; i < link->ring_count; i++) {
+		struct weft_link_conn *conn = &link->conns[i];
 
-		if (!link->conns[i].unpack_state)
-			continue;
-		hdr = (struct weft_ring_hdr *)(link->host_rings + (size_t)i * ring_bytes);
-		hdr->unpack = link->conns[i].unpack_state;
-		link->flags |= WEFT_LINK_UNPACKS;
-		fifo->comm->gpu->has_unpacking_links = true;
+		conn->link = link;
+		conn->hdr = (struct weft_ring_hdr *)(link->host_rings + (size_t)i * hdr_stride);
+		conn->slots = memory + (size_t)i * ring_bytes + WEFT_RING_HDR_BYTES;
+		conn->slot_stride =
+			(uint32_t)(WEFT_SLOT_PREFIX + weft_channel_slot_bytes(comm, channel));
+		conn->slot_mask = weft_channel_ring_slots(channel) - 1;
+		conn->hdr->unpack = conn->unpack_state;
+		if (conn->unpack_state)
+			link->flags |= WEFT_LINK_UNPACKS;
 	}
+	if (link->flags & WEFT_LINK_UNPACKS)
+		comm->gpu->has_unpacking_links = true;
+	if (link->flags & WEFT_LINK_DETACHES)
+		comm->gpu->has_detaching_links = true;
+}
+
+int weft_net_link_connect(struct weft_link *link, bool can_unpack)
+{
+	bool waiting = false;
+
+	for (int i = 0; i < link->ring_count; i++) {
+		struct weft_link_conn *conn = &link->conns[i];
+		int err = conn->conn
+				  ? 0
+				  : weft_fifo_connect_ring(link->fifo, i, &conn->listener,
+							   &conn->conn,
+							   can_unpack ? &conn->unpack_state : NULL);
+
+		if (err && err != -EAGAIN)
+			return err;
+		waiting |= err == -EAGAIN;
+	}
+	return waiting ? -EAGAIN : 0;
 }
 
 static int connect_link(struct weft_fifo *fifo)
 {
 	struct weft_link *link = fifo->link;
-	bool can_unpack = !fifo->is_collnet && !link->gpu_slots, waiting = false;
-	int err;
+	int err = weft_net_link_connect(link, !fifo->is_collnet && !link->gpu_slots);
 
-	for (int i = 0; i < weft_link_ring_count(fifo); i++) {
-		struct weft_link_conn *conn = &link->conns[i];
-
-		if (conn->conn)
-			continue;
-		err = weft_fifo_connect_ring(fifo, i, &conn->listener, &conn->conn,
-					     can_unpack ? &conn->unpack_state : NULL);
-		if (err == -EAGAIN)
-			waiting = true;
-		else if (err)
-			return err;
-	}
-	if (waiting)
-		return -EAGAIN;
-	err = register_slots_or_fall_back(link);
+	if (!err)
+		err = register_slots_or_fall_back(link);
 	if (err)
 		return err;
-	tell_kernel_of_unpacking(link);
+	describe_rings(link);
 	weft_proxy_add_link(fifo->comm, link);
 	return 0;
 }
 
-static void close_conns(struct weft_link *link)
+void weft_net_link_close_conns(struct weft_link *link)
 {
 	deregister_slots(link);
-	for (int i = 0; i < weft_link_ring_count(link->fifo); i++) {
+	for (int i = 0; i < link->ring_count; i++) {
 		struct weft_link_conn *conn = &link->conns[i];
 
 		if (conn->netdev)
 			weft_netdev_close(conn->netdev, conn->listener, conn->conn,
 					  link->fifo->is_writer);
-		*conn = (struct weft_link_conn){ 0 };
+		*conn = (struct weft_link_conn){ .netdev = conn->netdev };
 	}
 }
 
 static void disconnect_link(struct weft_fifo *fifo)
 {
-	close_conns(fifo->link);
+	weft_net_link_close_conns(fifo->link);
 	weft_gpu_free(fifo->comm, fifo->link->gpu_slots);
 	weft_gpu_free(fifo->comm, fifo->link->host_rings);
 }
@@ -219,11 +255,11 @@ static void disconnect_link(struct weft_fifo *fifo)
 static void close_link(struct weft_fifo *fifo)
 {
 	if (fifo->link)
-		close_conns(fifo->link);
+		weft_net_link_close_conns(fifo->link);
 	weft_link_destroy(fifo);
 }
 
-static const char *transport_name(const struct weft_fifo *fifo)
+const char *weft_net_link_transport_name(const struct weft_fifo *fifo)
 {
 	return weft_netdev_plugin_name(fifo->link->conns[0].netdev);
 }
@@ -231,7 +267,7 @@ static const char *transport_name(const struct weft_fifo *fifo)
 const struct weft_fifo_ops weft_net_link_ops = {
 	.kind = WEFT_FIFO_GPU,
 	.uses_network = true,
-	.transport_name = transport_name,
+	.transport_name = weft_net_link_transport_name,
 	.make_offer = make_offer,
 	.accept_offer = accept_offer,
 	.connect = connect_link,

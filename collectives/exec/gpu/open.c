@@ -14,16 +14,6 @@
  * other units are left to the application.
  */
 #define DEFAULT_BLOCKS 32
-#define LL_RINGS 8
-#define LL128_RINGS 16
-#define SHM_RINGS 8 /* This many fill PCIe. */
-#define NET_RINGS 4
-/*
- * Where a rank has a link from every other, one slot of each adds up to at most this many full
- * ones.
- */
-#define ALL_PAIRS_FULL_SLOTS 4
-#define MIN_SLOT_BYTES (4 * WEFT_KIB)
 
 static void stop_kernels(struct weft_comm *comm)
 {
@@ -58,6 +48,7 @@ int weft_gpu_open(struct weft_comm *comm, const struct weft_gpu_runtime *runtime
 	gpu->runtime = runtime;
 	weft_ipc_regs_init(&gpu->ipc);
 	pthread_mutex_init(&gpu->connector.lock, NULL);
+	pthread_mutex_init(&gpu->detached_mrs.lock, NULL);
 	weft_gpu_reclaim_open(gpu);
 	err = runtime->enter(comm->options.device, &guard);
 	if (err)
@@ -113,6 +104,16 @@ static int count_ranks_on_gpu(const struct weft_comm *comm)
 	return ranks;
 }
 
+static bool reads_all_in_place(const struct weft_comm *comm)
+{
+	for (int rank = 0; rank < comm->graph.ranks; rank++)
+		if (weft_comm_shares_host(comm, rank) &&
+		    (!weft_comm_shares_process(comm, rank) ||
+		     !weft_peers_share_gpu(&comm->peers[rank], &comm->peers[comm->rank])))
+			return false;
+	return !comm->options.config.p2p_disable;
+}
+
 /* All the blocks of all the ranks on a GPU wait for each other, so they must fit on it together. */
 int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 {
@@ -148,6 +149,9 @@ int weft_gpu_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 	if (comm->options.max_blocks)
 		blocks = WEFT_MIN(blocks, comm->options.max_blocks);
 	own->blocks = (uint16_t)blocks;
+	own->ranks_on_gpu = (uint16_t)ranks_on_gpu;
+	own->memory_gb_per_s = (uint16_t)gpu->info.memory_gb_per_s;
+	own->reads_in_place = reads_all_in_place(comm);
 	own->preconnects = !config->runtime_connect;
 	return 0;
 }
@@ -168,97 +172,53 @@ int weft_gpu_find_reach(struct weft_comm *comm, const struct weft_gpu_proposal *
 	return err;
 }
 
-/* If min exceeds max, min wins. */
-static int clamp(int value, int min, int max)
-{
-	return WEFT_MAX(min, WEFT_MIN(value, max));
-}
-
-static int count_rings(const struct weft_comm *comm, enum weft_protocol protocol,
-		       enum weft_traffic traffic)
-{
-	const struct weft_gpu_executor *gpu = comm->gpu;
-	const int by_protocol[WEFT_PROTOCOLS] = {
-		[WEFT_LL] = LL_RINGS,
-		[WEFT_LL128] = LL128_RINGS,
-		[WEFT_SIMPLE] = gpu->reach.worst == WEFT_PEER_ACCESS_NONE ? SHM_RINGS : gpu->blocks,
-	};
-	int rings = WEFT_MIN(gpu->blocks, by_protocol[protocol]);
-
-	if (traffic == WEFT_TRAFFIC_MSCCL || traffic == WEFT_TRAFFIC_COLLNET)
-		return 1;
-	if (gpu->uses_network) {
-		int wanted = NET_RINGS;
-
-		if (traffic == WEFT_TRAFFIC_ALL_PAIRS)
-			wanted = 3 * NET_RINGS / WEFT_MAX(comm->graph.ranks - 1, 1);
-		rings = clamp(wanted, 1, WEFT_MIN(rings, NET_RINGS));
-	}
-	/* Over a network each route has a NIC to fill. Within a host the routes share the rings. */
-	if (traffic == WEFT_TRAFFIC_ROUTES) {
-		int to_share = gpu->uses_network ? gpu->blocks : rings;
-
-		rings = clamp(to_share / WEFT_MAX(comm->graph.routes, 1), 1, rings);
-	}
-	return rings;
-}
-
 /* Choose the number of rings and the size of slots for each channel group. */
 static void size_chan_groups(struct weft_comm *comm)
 {
-	struct weft_gpu_executor *gpu = comm->gpu;
 	size_t *slot_bytes = comm->fifos->slot_bytes;
-	const size_t full[WEFT_PROTOCOLS] = {
-		[WEFT_LL] = WEFT_PLAN_SLOT,
-		[WEFT_LL128] = 128 * WEFT_KIB,
-		[WEFT_SIMPLE] = gpu->uses_network ? WEFT_MIB : 512 * WEFT_KIB,
-	};
-	int others = WEFT_MAX(comm->graph.ranks - 1, 1), p2p_rings;
 
-	for (int group = 0; group < WEFT_PROTOCOLS * WEFT_TRAFFICS; group++) {
-		enum weft_protocol protocol = group / WEFT_TRAFFICS;
-		enum weft_traffic traffic = group % WEFT_TRAFFICS;
-		size_t slot = traffic == WEFT_TRAFFIC_MSCCL ? WEFT_PLAN_SLOT : full[protocol];
+	for (int group = 0; group < WEFT_P2P_CHAN_GROUP; group++) {
+		enum weft_protocol protocol = WEFT_MIN(group / WEFT_TRAFFICS, WEFT_SIMPLE);
+		struct weft_link_size size = weft_link_size(&comm->graph, protocol, group % WEFT_TRAFFICS);
 
-		while (traffic == WEFT_TRAFFIC_ALL_PAIRS && slot > MIN_SLOT_BYTES &&
-		       slot * (size_t)others > ALL_PAIRS_FULL_SLOTS * full[protocol])
-			slot /= 2;
-		gpu->rings[group] = count_rings(comm, protocol, traffic);
-		slot_bytes[group] = slot;
+		comm->gpu->rings[group] = size.rings;
+		slot_bytes[group] = size.slot_bytes;
 	}
-	/*
-	 * The more peers a rank may send to, the smaller each link is. Half of the blocks receive.
-	 */
-	slot_bytes[WEFT_P2P_CHAN_GROUP] = others > 16 ? 128 * WEFT_KIB : full[WEFT_SIMPLE] / 2;
-	p2p_rings = gpu->uses_network ? WEFT_MIN(8 / others, NET_RINGS) : WEFT_MAX(16 / others, 4);
-	gpu->rings[WEFT_P2P_CHAN_GROUP] = clamp(p2p_rings, 1, gpu->blocks / 2);
+	slot_bytes[WEFT_P2P_CHAN_GROUP] = weft_p2p_link_size(&comm->graph, false).slot_bytes;
 }
 
 /* Take the least that any rank can do. */
 static void apply_proposals(struct weft_comm *comm, const struct weft_gpu_proposal *all)
 {
 	struct weft_gpu_executor *gpu = comm->gpu;
+	struct weft_gpu_facts *facts = &comm->graph.gpu;
 	int min_capability = INT_MAX, max_capability = 0;
 
-	gpu->blocks = all[comm->rank].blocks;
+	*facts = (struct weft_gpu_facts){ .blocks = all[comm->rank].blocks,
+					  .memory_rate = 1e3 * all[comm->rank].memory_gb_per_s,
+					  .through_host = gpu->reach.worst == WEFT_PEER_ACCESS_NONE,
+					  .reads_in_place = true };
 	/* The graph's hosts are groups that share memory, of which one host may have several. */
-	gpu->uses_network = comm->graph.collnet_heads > 0 ||
-			    (gpu->reach.worst == WEFT_PEER_ACCESS_NONE && comm->graph.hosts > 1);
+	facts->uses_network =
+		comm->graph.collnet_heads > 0 || (facts->through_host && comm->graph.hosts > 1);
 	for (int rank = 0; rank < comm->graph.ranks; rank++) {
 		int capability = comm->graph.rank_topos[rank].capability;
 
 		min_capability = WEFT_MIN(min_capability, capability);
 		max_capability = WEFT_MAX(max_capability, capability);
-		gpu->blocks = clamp(all[rank].blocks, 1, gpu->blocks);
+		facts->blocks = WEFT_MAX(WEFT_MIN(all[rank].blocks, facts->blocks), 1);
+		facts->ranks_per_gpu = WEFT_MAX(facts->ranks_per_gpu, all[rank].ranks_on_gpu);
+		facts->memory_rate = WEFT_MIN(facts->memory_rate, 1e3 * all[rank].memory_gb_per_s);
+		facts->reads_in_place &= all[rank].reads_in_place != 0;
 		if (comm->peers[rank].host != comm->peers[0].host)
-			gpu->uses_network = true;
+			facts->uses_network = true;
 	}
 	/* No vendor promises that a line crosses whole between GPUs of different kinds. */
 	if (min_capability != max_capability)
 		gpu->reach.worst = WEFT_MIN(gpu->reach.worst, WEFT_PEER_ACCESS_FAST_READS);
 	weft_info(WEFT_LOG_INIT,
 		  "rank %d of %d, on the %s at %s, with %d blocks; capabilities %d to %d",
-		  comm->rank, comm->graph.ranks, gpu->info.name, gpu->info.bus, gpu->blocks,
+		  comm->rank, comm->graph.ranks, gpu->info.name, gpu->info.bus, facts->blocks,
 		  min_capability, max_capability);
 }
 
@@ -268,6 +228,12 @@ int weft_gpu_configure(struct weft_comm *comm, const struct weft_gpu_proposal *a
 	weft_ipc_regs_configure(comm);
 	size_chan_groups(comm);
 	return weft_proxy_start(comm);
+}
+
+void weft_gpu_deregister(struct weft_comm *comm, const void *memory, size_t bytes)
+{
+	weft_ipc_deregister(comm, memory, bytes);
+	weft_detached_drop_stale_mrs(comm);
 }
 
 /* Without the event that follows replays, only waiting for the whole GPU tells that they have

@@ -6,7 +6,7 @@
 
 #include "collectives/exec/gpu/link.h"
 
-static_assert(WEFT_IPC_REGS <= 1 << 15, "a message has the index of its registration");
+static_assert(WEFT_IPC_REGS <= 1 << 14, "a message has the index of its registration");
 
 /* The heads of the queues fill the messages from the front, and the others from the back. */
 struct queues {
@@ -28,25 +28,27 @@ static int add_message(struct queues *queues, struct weft_call *call)
 
 	if (err)
 		return err;
-	if (!group->queues || work.rings > group->work.rings)
-		group->work = work;
 	if (link->p2p_group == gpu->p2p.groups) {
 		index = --queues->first_follower;
 		queues->messages[link->p2p_tail].next = index;
 	} else {
-		index = group->queues++;
+		index = link->p2p_head = group->queues++;
 	}
 	link->p2p_group = gpu->p2p.groups;
 	link->p2p_tail = index;
 	queues->messages[index] = (struct weft_p2p_message){
-		.step = work.steps,
+		.link = work.operands + is_send,
 		.buffer = work.buffers[is_send ? WEFT_BUFFER_INPUT : WEFT_BUFFER_OUTPUT],
 		.bytes = work.bytes,
 		.ipc_reg = work.ipc_regs[WEFT_BUFFER_INPUT],
 		.zcopy = is_send && work.zcopy_buffers & WEFT_BIT(WEFT_BUFFER_INPUT),
+		.for_nic =
+			work.nic_buffers >> (is_send ? WEFT_BUFFER_INPUT : WEFT_BUFFER_OUTPUT) & 1,
 		.chunk_bytes = work.chunk_bytes,
 		.next = WEFT_NO_MESSAGE,
 	};
+	queues->messages[link->p2p_head].tasks =
+		WEFT_MAX(queues->messages[link->p2p_head].tasks, work.rings);
 	return 0;
 }
 
@@ -59,6 +61,10 @@ static int fill_queues(struct queues *queues, struct weft_comm *comm, struct wef
 	     call++)
 		if (call->comm == comm && weft_call_is_p2p(call))
 			err = add_message(queues, call);
+	for (uint32_t i = 0; i < queues->group->queues; i++) {
+		queues->messages[i].first_task = queues->group->tasks;
+		queues->group->tasks += queues->messages[i].tasks;
+	}
 	return err;
 }
 
@@ -111,6 +117,21 @@ static int fill_table(struct weft_p2p_launch *launch, struct weft_comm *comm,
 	return err;
 }
 
+/* Whether each slice can have a block of the short kernel. */
+static bool are_short(const struct weft_comm *comm, const struct weft_p2p_launch *launch,
+		      size_t count)
+{
+	if (count > WEFT_FEW_MESSAGES || launch->group.queues < count ||
+	    launch->group.tasks > (uint32_t)comm->graph.gpu.blocks ||
+	    comm->gpu->has_unpacking_links)
+		return false;
+	for (const struct weft_p2p_message *m = launch->messages; m < launch->messages + count; m++)
+		if (m->zcopy || m->chunk_bytes > WEFT_SHORT_SLICE_MAX ||
+		    m->bytes > (uint64_t)m->tasks * m->chunk_bytes)
+			return false;
+	return true;
+}
+
 /* The launch has 4 KiB, of which only the start needs clearing. */
 int weft_p2p_launch(struct weft_comm *comm, struct weft_call *calls, size_t p2p_calls)
 {
@@ -119,7 +140,9 @@ int weft_p2p_launch(struct weft_comm *comm, struct weft_call *calls, size_t p2p_
 	struct weft_p2p_group *group = &launch.group;
 	int err;
 
-	*group = (struct weft_p2p_group){ .hdr = comm->gpu->launch_hdr };
+	*group = (struct weft_p2p_group){ .hdr = comm->gpu->launch_hdr,
+					  .slot_bytes = (uint32_t)weft_channel_slot_bytes(
+						  comm, WEFT_P2P_CHANNEL) };
 	if (p2p_calls > WEFT_LAUNCH_MESSAGES)
 		err = fill_table(&launch, comm, calls, p2p_calls);
 	else
@@ -129,6 +152,10 @@ int weft_p2p_launch(struct weft_comm *comm, struct weft_call *calls, size_t p2p_
 		return err;
 	if (!group->table && p2p_calls > WEFT_FEW_MESSAGES)
 		call.kernel = WEFT_KERNEL_P2P_MANY;
-	call.blocks = WEFT_MIN(group->queues * group->work.rings, (unsigned)comm->gpu->blocks);
+	else if (are_short(comm, &launch, p2p_calls))
+		call.kernel = WEFT_KERNEL_P2P_SHORT;
+	for (size_t i = 0; call.kernel == WEFT_KERNEL_P2P_SHORT && i < p2p_calls; i++)
+		call.threads = WEFT_MAX(call.threads, launch.messages[i].chunk_bytes / 16);
+	call.blocks = WEFT_MIN(group->tasks, (unsigned)comm->graph.gpu.blocks);
 	return weft_order_launch(comm, &group->hdr, &call);
 }

@@ -25,7 +25,7 @@ static int begin_links(struct weft_call *call, struct weft_signature choice)
 
 		if (has_root)
 			rooted.signature.root = root;
-		plan = weft_make_call_plan(&rooted, comm->gpu->blocks);
+		plan = weft_make_call_plan(&rooted, comm->graph.gpu.blocks);
 		if (!plan)
 			return weft_comm_fail(comm, -ENOMEM, "there is no memory for a plan");
 		weft_fifos_get_for_plan(comm, plan,

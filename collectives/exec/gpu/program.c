@@ -5,42 +5,37 @@
 #include "collectives/exec/gpu/link.h"
 #include "collectives/tuning/tuning.h"
 
-/* The largest buffers for which flags in the lines beat a memory fence. */
-#define LL_MAX_BYTES (64 * WEFT_KIB)
-#define LL128_MAX_BYTES WEFT_MIB
-
-#define LINE_BYTES 128
-#define LL128_DATA_BYTES 120 /* of a line */
-#define WORD_BYTES 8
-/* How many slices each ring gets where the data flows through a pipeline. */
-#define PIPELINE_DEPTH 4
-
-/*
- * Over a network Simple is best: the proxy needs a memory fence anyway, and the flags would only
- * lengthen its messages.
- */
 static enum weft_protocol choose_protocol(const struct weft_call *call,
 					  const struct weft_algo_choice *choice)
 {
-	const struct weft_comm *comm = call->comm;
-	const struct weft_gpu_executor *gpu = comm->gpu;
+	const struct weft_signature *signature = &call->signature;
 	unsigned allowed = choice->allowed_protocols;
-	size_t bytes = weft_call_count_bytes(call);
 
-	if (weft_count_is_per_rank(call->signature.collective))
-		bytes *= (size_t)comm->graph.ranks;
-	if (weft_algorithm_is_simple_only(call->signature.algorithm))
+	if (weft_algorithm_is_simple_only(signature->algorithm) ||
+	    (weft_count_is_per_rank(signature->collective) && signature->algorithm != WEFT_TWO_LEVEL &&
+	     weft_has_two_levels(signature->algorithm, signature->collective, &call->comm->graph)))
 		return WEFT_SIMPLE;
 	if (choice->protocol >= 0 && (allowed & WEFT_BIT(choice->protocol)))
 		return choice->protocol;
-	if (!gpu->uses_network && bytes <= LL_MAX_BYTES && (allowed & WEFT_BIT(WEFT_LL)))
-		return WEFT_LL;
-	if (!gpu->uses_network && gpu->reach.worst == WEFT_PEER_ACCESS_WHOLE_LINES &&
-	    bytes <= LL128_MAX_BYTES && (allowed & WEFT_BIT(WEFT_LL128)))
-		return WEFT_LL128;
+	if (allowed & WEFT_BIT(choice->quickest_protocol))
+		return choice->quickest_protocol;
 	if (allowed & WEFT_BIT(WEFT_SIMPLE))
 		return WEFT_SIMPLE;
 	return allowed & WEFT_BIT(WEFT_LL128) ? WEFT_LL128 : WEFT_LL;
+}
+
+static int usable_blocks(const struct weft_call *call)
+{
+	int blocks = call->comm->graph.gpu.blocks, limit = call->signature.max_blocks;
+
+	return limit ? WEFT_MIN(blocks, limit) : blocks;
+}
+
+/* Only an all-to-all's plan depends on the call's own limit. */
+static int max_workers_for(const struct weft_call *call)
+{
+	return call->signature.collective == WEFT_ALL_TO_ALL ? usable_blocks(call)
+							     : call->comm->graph.gpu.blocks;
 }
 
 /* Make this the call's program. If the program is new, it gets its plan, and its links start. */
@@ -54,11 +49,12 @@ static int use_program(struct weft_call *call, struct weft_program *program,
 	if (program->plan)
 		return 0;
 	plan = call->is_local ? weft_plan_make_single_rank()
-			      : weft_make_call_plan(call, comm->gpu->blocks);
+			      : weft_make_call_plan(call, max_workers_for(call));
 	if (!plan)
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for a plan");
 	program->plan = plan;
 	program->protocol = protocol;
+	program->max_workers = max_workers_for(call);
 	if (call->is_local || weft_call_is_p2p(call))
 		program->first_channel = WEFT_P2P_CHANNEL;
 	else
@@ -74,11 +70,11 @@ static int use_program(struct weft_call *call, struct weft_program *program,
 	return 0;
 }
 
-static bool program_matches(const struct weft_program *program,
-			    const struct weft_signature *signature)
+static bool program_matches(const struct weft_program *program, const struct weft_call *call)
 {
-	return program->plan && program->protocol == signature->protocol &&
-	       weft_signature_matches_plan(signature, program->plan);
+	return program->plan && program->protocol == call->signature.protocol &&
+	       program->max_workers == max_workers_for(call) &&
+	       weft_signature_matches_plan(&call->signature, program->plan);
 }
 
 void weft_program_choose(struct weft_call *call, bool asks_tuner)
@@ -104,7 +100,7 @@ static int select_for_collective(struct weft_call *call)
 	signature->group_slot = WEFT_MIN(comm->run.chan_sets_taken, WEFT_CHAN_SETS - 1u);
 	comm->run.chan_sets_taken++;
 	weft_call_log_append(call);
-	while (*link && !program_matches(*link, signature))
+	while (*link && !program_matches(*link, call))
 		link = &(*link)->next;
 	if (!*link)
 		*link = calloc(1, sizeof(**link));
@@ -146,64 +142,139 @@ static int reserve_scratch(struct weft_comm *comm, size_t bytes)
 	return err;
 }
 
-/* How many rings the call can use. Each of the plan's workers needs a block on each of them. */
-static size_t usable_rings(const struct weft_call *call)
+static struct weft_link *p2p_link_of(const struct weft_call *call)
 {
+	return weft_fifo_at(call->comm->fifos, WEFT_P2P_CHANNEL, call->peer, weft_call_is_send(call))
+		->link;
+}
+
+/* All the data, or with fixed chunks one of them. */
+static size_t work_bytes(const struct weft_call *call)
+{
+	return weft_call_count_bytes(call) / (size_t)WEFT_MAX(call->program->plan->chunks_per_count, 1);
+}
+
+static struct weft_slicing slice_call(const struct weft_call *call)
+{
+	const struct weft_comm *comm = call->comm;
 	const struct weft_program *program = call->program;
-	int blocks = call->comm->gpu->blocks, rings;
+	struct weft_link_size link = { usable_blocks(call),
+				       weft_channel_slot_bytes(comm, program->first_channel) };
 
-	if (call->signature.max_blocks)
-		blocks = WEFT_MIN(blocks, (int)call->signature.max_blocks);
-	if (call->is_local)
-		return (size_t)blocks;
-	rings = WEFT_MIN(weft_channel_rings(call->comm, program->first_channel),
-			 blocks / program->plan->max_workers);
-	return (size_t)WEFT_MAX(rings, 1);
+	if (!call->is_local)
+		link.rings = weft_call_is_p2p(call) ? p2p_link_of(call)->ring_count
+						    : weft_channel_rings(comm, program->first_channel);
+	return weft_slice(&comm->graph, weft_plan_outline(program->plan), program->protocol, link,
+			  usable_blocks(call), work_bytes(call));
 }
 
-/* How much data a slot holds besides the protocol's flags. */
-static size_t slot_capacity(const struct weft_work *work)
-{
-	if (work->protocol == WEFT_LL)
-		return work->slot_bytes / 2;
-	if (work->protocol == WEFT_LL128)
-		return work->slot_bytes / LINE_BYTES * LL128_DATA_BYTES;
-	return work->slot_bytes;
-}
-
-/* The least of a chunk that is worth a block, or over a network a message. */
-static size_t min_chunk_bytes(const struct weft_work *work, bool over_network)
-{
-	if (over_network)
-		return 128 * WEFT_KIB;
-	return work->protocol == WEFT_SIMPLE ? 32 * WEFT_KIB : 8 * WEFT_KIB;
-}
-
-/* Spread the data over the rings, in slices that are worth a block and that fit a slot. */
-static void cut_into_slices(const struct weft_call *call, struct weft_work *work)
+static bool is_zcopy_safe(const struct weft_call *call)
 {
 	const struct weft_plan *plan = call->program->plan;
-	bool over_network = call->comm->gpu->uses_network && !call->is_local;
-	bool is_pipeline = over_network || plan->collective == WEFT_BROADCAST ||
-			   plan->collective == WEFT_REDUCE;
-	size_t rings = usable_rings(call);
-	size_t wanted_slices = rings * work->stripes * (is_pipeline ? PIPELINE_DEPTH : 1);
-	size_t chunks = WEFT_MAX(work->chunks, 1), bytes = WEFT_MAX(work->bytes, 1);
-	size_t whole_chunk = WEFT_DIV_UP(bytes, chunks);
-	size_t limit = slot_capacity(work) / (size_t)plan->max_step_chunks;
-	size_t unit = limit < LINE_BYTES ? WORD_BYTES : LINE_BYTES;
-	size_t chunk_bytes = WEFT_DIV_UP(whole_chunk, wanted_slices);
 
-	chunk_bytes = WEFT_MAX(chunk_bytes, min_chunk_bytes(work, over_network));
-	chunk_bytes = WEFT_MIN(chunk_bytes, whole_chunk);
-	chunk_bytes = WEFT_MIN(WEFT_ROUND_UP(chunk_bytes, LINE_BYTES), limit & ~(unit - 1));
-	/* With fixed chunks, a step can span chunks or use scratch only if one slice is all. */
-	if (!work->chunks && plan->algorithm != WEFT_MSCCL &&
-	    (plan->max_step_chunks > 1 || plan->has_scratch))
-		chunk_bytes = bytes;
-	work->chunk_bytes = (uint32_t)chunk_bytes;
-	work->slices = WEFT_DIV_UP(bytes, chunks * chunk_bytes);
-	work->rings = (uint16_t)WEFT_MIN(rings, WEFT_DIV_UP(work->slices, work->stripes));
+	return call->program->protocol == WEFT_SIMPLE &&
+	       (call->input == call->output ? plan->zcopy_safe_in_place : plan->zcopy_safe);
+}
+
+/* A message differs from an input that is scaled, and from an output that gets a bias. */
+static bool holds_messages(const struct weft_call *call, enum weft_buffer buffer)
+{
+	return buffer == WEFT_BUFFER_INPUT ? !call->reduction.scales : !call->bias;
+}
+
+/*
+ * Whether the call has messages that are worth detaching, and has some for every link of its plan.
+ * A peer that is sent nothing could end its call and exit before its data link is made.
+ */
+static bool may_detach(const struct weft_call *call)
+{
+	const struct weft_plan *plan = call->program->plan;
+	struct weft_slicing cut;
+	size_t chunks;
+
+	if (call->is_local || !is_zcopy_safe(call))
+		return false;
+	cut = slice_call(call);
+	chunks = (size_t)plan->stripes * (size_t)WEFT_MAX(weft_plan_outline(plan).chunks, 1);
+	return cut.chunk_bytes * (size_t)plan->max_step_chunks >= WEFT_DETACHED_MIN &&
+	       work_bytes(call) > (chunks - 1) * cut.chunk_bytes;
+}
+
+/* The registration that has all of one of the call's buffers, if its messages can lie there. */
+static struct weft_user_buffer find_registration(const struct weft_call *call, enum weft_buffer buffer)
+{
+	enum weft_collective collective = call->signature.collective;
+	bool is_input = buffer == WEFT_BUFFER_INPUT;
+	bool has_all_shares = collective == WEFT_ALL_TO_ALL ||
+			      (is_input ? collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER
+					: collective == WEFT_ALL_GATHER || collective == WEFT_GATHER);
+	size_t shares = has_all_shares ? (size_t)call->comm->graph.ranks : 1;
+
+	if (!holds_messages(call, buffer))
+		return (struct weft_user_buffer){ 0 };
+	return weft_user_reg_find(call->comm->user_regs, is_input ? call->input : call->output,
+				  shares * weft_call_count_bytes(call));
+}
+
+static int list_net_links(struct weft_comm *comm, struct weft_program *program)
+{
+	const struct weft_plan *plan = program->plan;
+	size_t most = 1;
+
+	for (const struct weft_link *link = comm->gpu->proxy.links; link; link = link->next_proxied)
+		most++;
+	program->net_links = (struct weft_link **)calloc(most, sizeof(struct weft_link *));
+	if (!program->net_links)
+		return weft_comm_fail(comm, -ENOMEM, "there is no memory for a plan");
+	for (const struct weft_worker *w = plan->workers; w < plan->workers + plan->worker_count; w++) {
+		for (const struct weft_step *step = w->steps; step < w->steps + w->count; step++) {
+			for (int i = step->sources; i < step->sources + step->destinations; i++) {
+				const struct weft_operand *to = &step->operands[i];
+				struct weft_link *link;
+
+				if (to->kind != WEFT_PEER || !weft_step_local_result(step))
+					continue;
+				link = weft_fifo_at(comm->fifos, program->first_channel + to->channel,
+						    to->index, true)
+					       ->link;
+				if (link->flags & WEFT_LINK_DETACHES && link->listed_by != program)
+					program->net_links[program->net_link_count++] = link;
+				link->listed_by = program;
+			}
+		}
+	}
+	return 0;
+}
+
+/* The program of a send or a receive is in its link, and so can be found only now. */
+int weft_program_connect_data_links(struct weft_call *call)
+{
+	struct weft_comm *comm = call->comm;
+	int err = weft_call_is_p2p(call) ? use_program(call, &p2p_link_of(call)->p2p_program, WEFT_SIMPLE)
+					 : 0;
+
+	call->nic_buffers = 0;
+	if (err || !comm->gpu->has_detaching_links || !may_detach(call))
+		return err;
+	for (enum weft_buffer buffer = 0; buffer < WEFT_BUFFER_SCRATCH; buffer++)
+		if (find_registration(call, buffer).serial)
+			call->nic_buffers |= WEFT_BIT(buffer);
+	if (call->nic_buffers && !call->program->net_links)
+		err = list_net_links(comm, call->program);
+	for (size_t i = 0; call->nic_buffers && i < call->program->net_link_count; i++)
+		weft_detached_connect(call->program->net_links[i]);
+	return err ? err : weft_comm_error(comm);
+}
+
+static bool nics_can_send(const struct weft_call *call, enum weft_buffer buffer)
+{
+	const struct weft_program *program = call->program;
+	struct weft_user_buffer registration = find_registration(call, buffer);
+	bool can = registration.serial != 0;
+
+	for (size_t i = 0; can && i < program->net_link_count; i++)
+		can = weft_detached_can_send(program->net_links[i], &registration);
+	return can;
 }
 
 static void allow_zcopy_from(struct weft_gpu_executor *gpu, struct weft_work *work,
@@ -214,20 +285,19 @@ static void allow_zcopy_from(struct weft_gpu_executor *gpu, struct weft_work *wo
 		work->ipc_regs[buffer] = weft_ipc_reg_find(&gpu->ipc, work->buffers[buffer]);
 }
 
-/* A message differs from an input that is scaled, and from an output that gets a bias. */
 static void choose_zcopy_buffers(const struct weft_call *call, struct weft_work *work)
 {
 	struct weft_gpu_executor *gpu = call->comm->gpu;
-	const struct weft_plan *plan = call->program->plan;
-	bool is_safe = call->input == call->output ? plan->zcopy_safe_in_place : plan->zcopy_safe;
+	bool may_lend = gpu->has_zcopy_links && is_zcopy_safe(call) &&
+			(size_t)work->chunk_bytes * (size_t)call->program->plan->max_step_chunks >=
+				WEFT_ZCOPY_MIN_GPU;
 
-	if (!gpu->has_zcopy_links || work->protocol != WEFT_SIMPLE || !is_safe ||
-	    (size_t)work->chunk_bytes * (size_t)plan->max_step_chunks < WEFT_ZCOPY_MIN_GPU)
-		return;
-	if (!call->reduction.scales)
-		allow_zcopy_from(gpu, work, WEFT_BUFFER_INPUT);
-	if (!call->bias)
-		allow_zcopy_from(gpu, work, WEFT_BUFFER_OUTPUT);
+	for (enum weft_buffer buffer = 0; buffer < WEFT_BUFFER_SCRATCH; buffer++) {
+		if (may_lend && holds_messages(call, buffer))
+			allow_zcopy_from(gpu, work, buffer);
+		if (call->nic_buffers & WEFT_BIT(buffer) && nics_can_send(call, buffer))
+			work->nic_buffers |= WEFT_BIT(buffer);
+	}
 	/* As in NCCL, a send that fits the slots ends without its receive, unless it is registered.
 	 */
 	if (weft_call_is_send(call) && !work->ipc_regs[WEFT_BUFFER_INPUT] &&
@@ -240,11 +310,17 @@ static struct weft_work describe_work(const struct weft_call *call)
 	const struct weft_signature *signature = &call->signature;
 	const struct weft_program *program = call->program;
 	const struct weft_plan *plan = program->plan;
+	const struct weft_slicing cut = slice_call(call);
 
 	return (struct weft_work){
 		.steps = program->steps,
 		.progress = program->progress,
-		.stride = program->stride,
+		.operands = program->operands,
+		.worker_steps = program->worker_steps,
+		.worker_operands = program->worker_operands,
+		.chunk_stride = (uint16_t)plan->chunk_stride,
+		.has_wide_steps = plan->max_operands > WEFT_DEVICE_OPERANDS / 4,
+		.ring_scratch_chunks = plan->algorithm == WEFT_MSCCL ? 0 : (uint16_t)plan->scratch_chunks,
 		.collnet_op = (uint16_t)WEFT_COLLNET_OP(signature->collective, signature->type,
 							call->reduction.op),
 		.stripes = (uint8_t)plan->stripes,
@@ -253,7 +329,10 @@ static struct weft_work describe_work(const struct weft_call *call)
 		.bias = call->bias,
 		.scalar = call->scalar,
 		.reduction = call->reduction,
-		.bytes = weft_call_count_bytes(call) / (size_t)WEFT_MAX(plan->chunks_per_count, 1),
+		.bytes = work_bytes(call),
+		.slices = cut.slices,
+		.chunk_bytes = (uint32_t)cut.chunk_bytes,
+		.rings = (uint16_t)cut.rings,
 		.call_hash = call->hash,
 		.number = call->number,
 		.slot_bytes = (uint32_t)weft_channel_slot_bytes(call->comm, program->first_channel),
@@ -266,27 +345,28 @@ static struct weft_work describe_work(const struct weft_call *call)
 int weft_program_make_work(struct weft_call *call, struct weft_work *work)
 {
 	struct weft_comm *comm = call->comm;
-	int err = 0;
+	size_t scratch_chunk_bytes;
+	int err;
 
 	WEFT_ASSERT(weft_lock_is_mine(&comm->run.lock));
-	if (weft_call_is_p2p(call)) {
-		struct weft_fifo *fifo = weft_fifo_at(comm->fifos, WEFT_P2P_CHANNEL, call->peer,
-						      weft_call_is_send(call));
-
-		err = use_program(call, &fifo->link->p2p_program, WEFT_SIMPLE);
-	}
-	if (!err && !call->program->is_loaded)
-		err = weft_program_load(comm, call->program);
+	err = weft_program_load(comm, call->program);
 	if (err)
 		return err;
 	*work = describe_work(call);
-	err = reserve_scratch(comm, (size_t)call->program->plan->scratch_chunks * work->bytes);
+	scratch_chunk_bytes =
+		work->ring_scratch_chunks ? (size_t)work->rings * work->chunk_bytes : work->bytes;
+	err = reserve_scratch(comm, (size_t)call->program->plan->scratch_chunks * scratch_chunk_bytes);
 	if (err)
 		return err;
 	work->buffers[WEFT_BUFFER_SCRATCH] = comm->gpu->programs.scratch;
-	cut_into_slices(call, work);
 	choose_zcopy_buffers(call, work);
 	return 0;
+}
+
+void weft_program_free(struct weft_program *program)
+{
+	weft_plan_free(program->plan);
+	free((void *)program->net_links);
 }
 
 void weft_programs_free(struct weft_programs *programs)
@@ -295,9 +375,9 @@ void weft_programs_free(struct weft_programs *programs)
 		for (struct weft_program *program = programs->buckets[i], *next; program;
 		     program = next) {
 			next = program->next;
-			weft_plan_free(program->plan);
+			weft_program_free(program);
 			free(program);
 		}
 	}
-	weft_plan_free(programs->local.plan);
+	weft_program_free(&programs->local);
 }

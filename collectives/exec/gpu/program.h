@@ -14,13 +14,20 @@
 struct weft_program {
 	struct weft_plan *plan;
 	int protocol, first_channel;
+	int max_workers;                      /* that the plan was made for */
 	const struct weft_device_step *steps; /* in GPU memory; NULL until it is first used */
-	char *image;                          /* what belongs there, in pinned memory */
+	const struct weft_device_operand *operands;
+	uint32_t worker_steps, worker_operands; /* as in a work */
+	bool may_be_short;                      /* The short kernel can run this rank's plan. */
+	unsigned phase_steps; /* the most that a worker there runs before it receives, or after */
+	char *image;          /* what belongs there, in pinned memory */
 	size_t image_bytes;
 	bool is_loaded;     /* The image has been copied, or will be before the next launch. */
 	uint64_t capture;   /* the last in which its copying was captured, or 0 */
-	uint32_t stride;    /* from one worker's steps to the next worker's */
 	uint64_t *progress; /* of an MSCCL schedule's workers, in GPU memory */
+	/* The links on which it could send detached messages. NULL until a call could. */
+	struct weft_link **net_links;
+	size_t net_link_count;
 	struct weft_program *next; /* in its bucket */
 };
 
@@ -40,11 +47,15 @@ void weft_program_choose(struct weft_call *call, bool asks_tuner);
  * Choose the call's algorithm, protocol and program, log the call, and start to connect its links.
  */
 int weft_program_select(struct weft_call *call);
+/* Start to connect the data links that the call needs, once its other links are connected. */
+int weft_program_connect_data_links(struct weft_call *call);
 /*
  * Describe the call's work, once its links are connected and with the GPU current. The caller has
  * yet to give the work its first block and its first ring.
  */
 int weft_program_make_work(struct weft_call *call, struct weft_work *work);
+/* Free what a program has on the host, but not its struct. */
+void weft_program_free(struct weft_program *program);
 void weft_programs_free(struct weft_programs *programs);
 
 /* These need the program's links to be connected, and the GPU to be current. */

@@ -12,6 +12,7 @@
 #include "collectives/comm/comm.h"
 
 struct weft_link;
+struct weft_link_conn;
 
 /*
  * Only the functions of this header write this part. Other threads share it with the proxy
@@ -25,6 +26,10 @@ struct weft_proxy {
 	_Atomic bool drops_links; /* It is asked to, and clears this when it has. */
 	bool started;             /* The set-up thread sets this field. */
 	sem_t wakeup, exited;
+
+	/* Only the proxy thread uses these fields. */
+	struct weft_link_conn *active;      /* the rings that have had work lately */
+	struct weft_link_conn *last_polled; /* of all rings, which it also looks at in turn */
 };
 
 int weft_proxy_start(struct weft_comm *comm);
@@ -48,10 +53,16 @@ static inline void weft_proxy_kick(struct weft_proxy *proxy)
 		sem_post(&proxy->wakeup);
 }
 
+struct weft_proxy_pending {
+	bool has_unsent; /* A kernel has written messages that are not yet sent in full. */
+	bool is_awaited; /* A kernel waits for a message. */
+};
+
 /*
- * Advance every ring of every network link once, on the proxy thread. Returns whether any got
- * further. *has_unsent tells whether a kernel has written messages that are not yet sent in full.
+ * Advance the network links' rings once, on the proxy thread. Unless `all` is set, it may leave
+ * idle ones to later calls. Returns whether any got further, and sets what holds in *pending.
  */
-bool weft_proxy_progress_links(struct weft_comm *comm, bool *has_unsent);
+bool weft_proxy_progress_links(struct weft_comm *comm, bool all,
+			       struct weft_proxy_pending *pending);
 
 #endif

@@ -9,31 +9,18 @@
 #include "collectives/exec/gpu/link.h"
 #include "collectives/fifo/net_conn.h"
 
-/* One ring of a network link, as the proxy sees it. */
-struct proxy_ring {
-	struct weft_link_conn *conn;
-	const struct weft_link *link;
-	struct weft_ring_hdr *hdr;
-	char *slots;
-	size_t stride; /* from one slot's prefix to the next one's */
-	uint32_t slot_count;
-};
-
-static char *slot_prefix(const struct proxy_ring *ring, uint32_t number)
-{
-	return ring->slots + number % ring->slot_count * ring->stride;
-}
+#define ACTIVE_PASSES 1000
+#define IDLE_RINGS_PER_PASS 8
 
 /* Post the next message, whose length includes the prefix. CollNet gets no prefix. */
-static int post_next(const struct proxy_ring *ring, bool is_send, size_t len)
+static int post_next(const struct weft_link *link, struct weft_link_conn *conn, size_t len)
 {
-	struct weft_link_conn *conn = ring->conn;
-	uint32_t slot = conn->posted % ring->slot_count;
-	bool is_collnet = ring->link->fifo->is_collnet;
+	uint32_t slot = conn->posted & conn->slot_mask;
+	bool is_collnet = link->fifo->is_collnet, is_send = link->fifo->is_writer;
 	size_t skipped = is_collnet ? WEFT_SLOT_PREFIX : 0;
-	int tag = is_collnet && is_send ? (int)ring->hdr->collnet_ops[slot] : 0;
+	int tag = is_collnet && is_send ? (int)conn->hdr->collnet_ops[slot] : 0;
 	int err = weft_netdev_post(conn->netdev, conn->conn, is_send,
-				   slot_prefix(ring, conn->posted) + skipped, len - skipped, tag,
+				   weft_conn_slot(conn, conn->posted) + skipped, len - skipped, tag,
 				   conn->mr, &conn->requests[slot]);
 
 	conn->posted_as[slot] = conn->requests[slot];
@@ -44,52 +31,59 @@ static int post_next(const struct proxy_ring *ring, bool is_send, size_t len)
 }
 
 /* Progress means that the oldest request is done. The caller then counts it as finished. */
-static int test_oldest(const struct proxy_ring *ring)
+static int test_oldest(struct weft_link_conn *conn, int *len)
 {
-	struct weft_link_conn *conn = ring->conn;
-	void **request = &conn->requests[conn->finished % ring->slot_count];
+	void **request = &conn->requests[conn->finished & conn->slot_mask];
 	int err;
 
 	if (conn->finished == conn->posted)
 		return 0;
-	err = weft_netdev_test(conn->netdev, request);
+	err = *request ? weft_netdev_test(conn->netdev, request, len) : 0;
 	if (err || *request)
 		return err;
 	return 1;
 }
 
-static int progress_sends(const struct proxy_ring *ring, bool *has_unsent)
+static int progress_sends(const struct weft_link *link, struct weft_link_conn *conn,
+			  struct weft_proxy_pending *pending)
 {
-	struct weft_link_conn *conn = ring->conn;
-	uint32_t slot = conn->posted % ring->slot_count;
-	uint64_t flag = __atomic_load_n(&ring->hdr->flags[slot], __ATOMIC_ACQUIRE);
-	bool written = (uint16_t)flag == WEFT_FLAG(0, conn->posted);
+	uint32_t number = conn->posted, slot = number & conn->slot_mask;
+	uint64_t flag = __atomic_load_n(&conn->hdr->flags[slot], __ATOMIC_ACQUIRE);
+	bool written = (uint16_t)flag == WEFT_FLAG(0, number), detached = flag & WEFT_FLAG_DETACHED;
 	int posted = 0, finished;
 
 	if (written)
-		posted = post_next(ring, true, WEFT_SLOT_PREFIX + ring->hdr->lens[slot]);
-	finished = posted < 0 ? posted : test_oldest(ring);
+		posted = post_next(link, conn,
+				   detached ? WEFT_DETACHED_PREFIX
+					    : WEFT_SLOT_PREFIX + conn->hdr->lens[slot]);
+	if (posted > 0 && detached)
+		weft_detached_add(&conn->detached, number);
+	finished = posted < 0 ? posted : test_oldest(conn, NULL);
+	if (finished > 0 && weft_detached_is_pending(&conn->detached, conn->finished))
+		finished = 0;
 	if (finished > 0) {
 		conn->finished++;
-		__atomic_store_n(&ring->hdr->taken, conn->finished, __ATOMIC_RELEASE);
+		__atomic_store_n(&conn->hdr->taken, conn->finished, __ATOMIC_RELEASE);
 	}
 	if (written || conn->finished != conn->posted)
-		*has_unsent = true;
+		pending->has_unsent = true;
 	return finished ? finished : posted;
 }
 
 /* Progress means that the oldest receive is done, and that the GPU can see its message. */
-static int test_and_flush_oldest(const struct proxy_ring *ring)
+static int test_and_flush_oldest(const struct weft_link *link, struct weft_link_conn *conn)
 {
-	struct weft_link_conn *conn = ring->conn;
-	void **request = &conn->requests[conn->finished % ring->slot_count];
-	int done = test_oldest(ring), err = 0;
+	void **request = &conn->requests[conn->finished & conn->slot_mask];
+	int len = 0, done = test_oldest(conn, &len), err = 0;
 
-	if (done <= 0 || !ring->link->needs_flush)
+	if (done > 0 && !conn->flushing)
+		conn->is_detached = len == WEFT_DETACHED_PREFIX && !link->fifo->is_collnet &&
+				    conn->slot_mask < WEFT_RING_SLOTS;
+	if (done <= 0 || !link->needs_flush)
 		return done;
 	if (!conn->flushing)
-		err = weft_netdev_flush(conn->netdev, conn->conn, slot_prefix(ring, conn->finished),
-					conn->mr, request);
+		err = weft_netdev_flush(conn->netdev, conn->conn,
+					weft_conn_slot(conn, conn->finished), conn->mr, request);
 	conn->flushing = *request != NULL;
 	if (err || conn->flushing)
 		return err;
@@ -97,16 +91,21 @@ static int test_and_flush_oldest(const struct proxy_ring *ring)
 }
 
 /* The proxy cannot read a prefix in GPU memory, so the flag then has no call hash. */
-static void flag_received(const struct proxy_ring *ring)
+static void flag_received(const struct weft_link *link, struct weft_link_conn *conn)
 {
-	struct weft_link_conn *conn = ring->conn;
-	uint64_t sent_flag = 0;
+	uint32_t slot = conn->finished & conn->slot_mask;
+	uint64_t flag = 0;
 
-	if (!ring->link->gpu_slots)
-		memcpy(&sent_flag, slot_prefix(ring, conn->finished), sizeof(sent_flag));
-	__atomic_store_n(&ring->hdr->flags[conn->finished % ring->slot_count],
-			 WEFT_FLAG(weft_flag_call_hash(sent_flag), conn->finished),
-			 __ATOMIC_RELEASE);
+	if (!link->gpu_slots)
+		memcpy(&flag, weft_conn_slot(conn, conn->finished), sizeof(flag));
+	flag = WEFT_FLAG(weft_flag_call_hash(flag), conn->finished);
+	if (conn->is_detached) {
+		flag |= WEFT_FLAG_DETACHED;
+		conn->hdr->zcopy_addrs[slot] = 0;
+		conn->hdr->placements[slot] = WEFT_UNPLACED;
+		weft_detached_add(&conn->detached, conn->finished);
+	}
+	__atomic_store_n(&conn->hdr->flags[slot], flag, __ATOMIC_RELEASE);
 	conn->finished++;
 }
 
@@ -115,67 +114,102 @@ static void flag_received(const struct proxy_ring *ring)
  * cost, and the writer may have closed after its last message. For that reason a receive that
  * cannot be posted is an error only once the kernel waits for that very message.
  */
-static int progress_receives(const struct proxy_ring *ring)
+static int progress_receives(const struct weft_link *link, struct weft_link_conn *conn,
+			     struct weft_proxy_pending *pending)
 {
-	struct weft_link_conn *conn = ring->conn;
-	uint32_t wanted = __atomic_load_n(&ring->hdr->wanted, __ATOMIC_ACQUIRE);
+	uint32_t wanted = __atomic_load_n(&conn->hdr->wanted, __ATOMIC_ACQUIRE);
 	bool kernel_waits = (int32_t)(wanted - conn->finished) > 0;
-	int finished = kernel_waits ? test_and_flush_oldest(ring) : 0, posted;
-	uint32_t taken = __atomic_load_n(&ring->hdr->taken, __ATOMIC_ACQUIRE);
+	int finished = kernel_waits ? test_and_flush_oldest(link, conn) : 0, posted;
+	uint32_t taken = __atomic_load_n(&conn->hdr->taken, __ATOMIC_ACQUIRE);
 
+	pending->is_awaited |= kernel_waits;
 	for (; conn->unpack_state && conn->consumed != taken; conn->consumed++)
 		weft_netdev_recv_consumed(conn->netdev, conn->conn,
-					  conn->posted_as[conn->consumed % ring->slot_count]);
+					  conn->posted_as[conn->consumed & conn->slot_mask]);
 	if (finished > 0)
-		flag_received(ring);
+		flag_received(link, conn);
 	if (finished)
 		return finished;
-	if ((conn->recv_failed && !kernel_waits) || conn->posted - taken >= ring->slot_count)
+	if ((conn->recv_failed && !kernel_waits) || conn->posted - taken > conn->slot_mask)
 		return 0;
-	posted = post_next(ring, false, ring->stride);
+	posted = post_next(link, conn, conn->slot_stride);
 	if (posted >= 0)
 		return posted;
 	conn->recv_failed = true;
 	return kernel_waits && conn->finished == conn->posted ? posted : 0;
 }
 
-static struct proxy_ring ring_of(const struct weft_comm *comm, struct weft_link *link, int index)
+static int progress_ring(struct weft_link *link, struct weft_link_conn *conn,
+			 struct weft_proxy_pending *pending)
 {
-	int channel = link->fifo->channel;
-	size_t offset = (size_t)index * weft_channel_ring_bytes(comm, channel);
-	size_t hdr_offset = link->gpu_slots ? (size_t)index * WEFT_RING_HDR_BYTES : offset;
-	char *memory = link->gpu_slots ? link->gpu_slots : link->host_rings;
+	int result = link->fifo->is_writer ? progress_sends(link, conn, pending)
+					   : progress_receives(link, conn, pending);
+	int detached;
 
-	return (struct proxy_ring){
-		.conn = &link->conns[index],
-		.link = link,
-		.hdr = (struct weft_ring_hdr *)(link->host_rings + hdr_offset),
-		.slots = memory + offset + WEFT_RING_HDR_BYTES,
-		.stride = WEFT_SLOT_PREFIX + weft_channel_slot_bytes(comm, channel),
-		.slot_count = weft_channel_ring_slots(channel),
-	};
+	if (result < 0 || conn->detached.finished == conn->detached.added)
+		return result;
+	pending->is_awaited = true;
+	detached = weft_detached_progress(link, conn);
+	return detached ? detached : result;
 }
 
-bool weft_proxy_progress_links(struct weft_comm *comm, bool *has_unsent)
+/* Advance a ring, and keep it active if it has work. Returns whether it got further. */
+static bool visit(struct weft_comm *comm, struct weft_link_conn *conn,
+		  struct weft_proxy_pending *all)
 {
+	struct weft_proxy *proxy = &comm->gpu->proxy;
+	struct weft_proxy_pending own = { 0 };
+	int result = weft_comm_error(comm) ? 0 : progress_ring(conn->link, conn, &own);
+
+	if (result < 0)
+		weft_fifo_fail_conn(conn->link->fifo, result);
+	if (result < 0 || !(result || own.has_unsent || own.is_awaited))
+		return false;
+	all->has_unsent |= own.has_unsent;
+	all->is_awaited |= own.is_awaited;
+	if (!conn->passes_left) {
+		conn->next_active = proxy->active;
+		proxy->active = conn;
+	}
+	conn->passes_left = ACTIVE_PASSES;
+	return result > 0;
+}
+
+/* The ring after the given one, or the first after NULL. Returns NULL after the last. */
+static struct weft_link_conn *ring_after(struct weft_proxy *proxy, struct weft_link_conn *conn)
+{
+	struct weft_link *link;
+
+	if (conn && conn + 1 < conn->link->conns + conn->link->ring_count)
+		return conn + 1;
+	link = conn ? conn->link->next_proxied : atomic_load(&proxy->links);
+	return link ? link->conns : NULL;
+}
+
+/* A communicator has hundreds of rings, and a short call uses few. It must not wait for the rest.
+ */
+bool weft_proxy_progress_links(struct weft_comm *comm, bool all, struct weft_proxy_pending *pending)
+{
+	struct weft_proxy *proxy = &comm->gpu->proxy;
 	bool progressed = false;
 
-	*has_unsent = false;
-	for (struct weft_link *link = atomic_load(&comm->gpu->proxy.links); link;
-	     link = link->next_proxied) {
-		struct weft_fifo *fifo = link->fifo;
-
-		for (int i = 0; i < weft_link_ring_count(fifo); i++) {
-			struct proxy_ring ring = ring_of(comm, link, i);
-			int result = fifo->is_writer ? progress_sends(&ring, has_unsent)
-						     : progress_receives(&ring);
-
-			if (result < 0) {
-				weft_fifo_fail_conn(fifo, result);
-				return false;
-			}
-			progressed |= result > 0;
-		}
+	for (struct weft_link_conn **at = &proxy->active, *conn; (conn = *at);) {
+		progressed |= visit(comm, conn, pending);
+		if (--conn->passes_left)
+			at = &conn->next_active;
+		else
+			*at = conn->next_active;
+	}
+	if (all || !proxy->active) {
+		all = true;
+		proxy->last_polled = NULL;
+	}
+	for (int polled = 0; all || polled < IDLE_RINGS_PER_PASS; polled++) {
+		proxy->last_polled = ring_after(proxy, proxy->last_polled);
+		if (!proxy->last_polled)
+			break;
+		if (!proxy->last_polled->passes_left)
+			progressed |= visit(comm, proxy->last_polled, pending);
 	}
 	return progressed;
 }
@@ -184,11 +218,10 @@ int weft_proxy_find_unsent(const struct weft_comm *comm)
 {
 	for (struct weft_link *link = atomic_load(&comm->gpu->proxy.links); link;
 	     link = link->next_proxied) {
-		for (int i = 0; link->fifo->is_writer && i < weft_link_ring_count(link->fifo);
-		     i++) {
-			struct proxy_ring ring = ring_of(comm, link, i);
-			uint32_t sent = __atomic_load_n(&ring.hdr->taken, __ATOMIC_ACQUIRE);
-			uint64_t flag = __atomic_load_n(&ring.hdr->flags[sent % ring.slot_count],
+		for (int i = 0; link->fifo->is_writer && i < link->ring_count; i++) {
+			const struct weft_link_conn *conn = &link->conns[i];
+			uint32_t sent = __atomic_load_n(&conn->hdr->taken, __ATOMIC_ACQUIRE);
+			uint64_t flag = __atomic_load_n(&conn->hdr->flags[sent & conn->slot_mask],
 							__ATOMIC_ACQUIRE);
 
 			if ((uint16_t)flag == WEFT_FLAG(0, sent))

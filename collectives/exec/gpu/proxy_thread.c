@@ -125,6 +125,9 @@ static void keep_only_collnet_links(struct weft_proxy *proxy)
 			kept = link;
 		}
 	}
+	for (struct weft_link_conn *conn = proxy->active; conn; conn = conn->next_active)
+		conn->passes_left = 0;
+	proxy->active = proxy->last_polled = NULL;
 	atomic_store(&proxy->links, kept);
 	atomic_store(&proxy->drops_links, false);
 }
@@ -150,17 +153,21 @@ static void *proxy_main(void *arg)
 	for (;;) {
 		bool stopping = atomic_load(&gpu->proxy.stopping), healthy = !weft_comm_error(comm);
 		uint64_t serial = atomic_load(&gpu->order.serial);
-		bool kernels_may_run =
-			weft_gpu_is_busy(gpu) || atomic_load(&gpu->order.ever_captured);
-		bool has_unsent = false;
+		bool drops_links = atomic_load(&gpu->proxy.drops_links),
+		     is_busy = weft_gpu_is_busy(gpu);
+		bool may_sleep = !is_busy && !lingers(&idle);
+		struct weft_proxy_pending pending = { 0 };
 
-		if (healthy && weft_proxy_progress_links(comm, &has_unsent)) {
+		if (healthy && weft_proxy_progress_links(comm, stopping || drops_links || may_sleep,
+							 &pending)) {
 			idle = (struct weft_wait){ 0 };
 			continue;
 		}
-		if (stopping && !has_unsent)
+		if (weft_comm_error(comm))
+			weft_detached_withdraw(comm);
+		if (stopping && !pending.has_unsent)
 			break;
-		if (!has_unsent && atomic_load(&gpu->proxy.drops_links))
+		if (!pending.has_unsent && drops_links)
 			keep_only_collnet_links(&gpu->proxy);
 		if (healthy && has_fault(gpu))
 			report_fault(comm);
@@ -168,10 +175,14 @@ static void *proxy_main(void *arg)
 			next_check = weft_now() + CHECK_INTERVAL_NS;
 			check_kernel_waits(comm, &watched);
 			weft_ipc_regs_retire(comm);
+			weft_detached_drop_stale_mrs(comm);
 		}
-		if (!healthy || !gpu->uses_network) {
+		if (!healthy || !comm->graph.gpu.uses_network) {
 			sleep_until_next_check(&gpu->proxy);
-		} else if (kernels_may_run || has_unsent || lingers(&idle)) {
+		} else if (pending.is_awaited || pending.has_unsent || is_busy) {
+			idle.since = 0; /* so that the pause is no nap */
+			weft_wait_pause(&idle, comm->options.oversubscribed);
+		} else if (atomic_load(&gpu->order.ever_captured) || !may_sleep) {
 			weft_wait_pause(&idle, comm->options.oversubscribed);
 		} else {
 			sleep_until_launch(gpu, serial);

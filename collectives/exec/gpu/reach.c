@@ -1,7 +1,8 @@
 /*
  * The topology and NCCL_P2P_LEVEL say whether a pair of GPUs may use each other's memory, even if
  * one is hidden from the other's process. Whether they can depends also on the driver, on cgroups
- * and on namespaces, so a rank tries that on some memory of each other process.
+ * and on namespaces, so a rank tries that on each other's state. It keeps those mappings, through
+ * which it returns credits.
  */
 #include <stdlib.h>
 
@@ -19,7 +20,7 @@ void weft_reach_propose(struct weft_comm *comm, struct weft_gpu_proposal *own)
 	for (int rank = 0; rank < comm->graph.ranks; rank++) {
 		if (weft_comm_shares_host(comm, rank)) {
 			own->local_ranks++;
-			triers += !weft_comm_shares_process(comm, rank);
+			triers += rank != comm->rank;
 		}
 	}
 	if (triers && !comm->options.config.p2p_disable)
@@ -58,6 +59,7 @@ static enum weft_peer_access allowed_access(const struct weft_comm *comm,
 
 static bool passes_trial(struct weft_comm *comm, int rank, const struct weft_gpu_share *trial)
 {
+	int local_rank = weft_comm_local_rank(comm, comm->rank);
 	struct weft_gpu_import import;
 
 	if (!trial->handle.bytes) /* It has P2P turned off, or has said why it cannot share. */
@@ -72,10 +74,10 @@ static bool passes_trial(struct weft_comm *comm, int rank, const struct weft_gpu
 				  comm->rank, rank);
 		return false;
 	}
-	if (comm->gpu->info.release_waits)
-		return !weft_gpu_adopt_import(comm, import.mapping);
-	comm->gpu->runtime->release(import.mapping);
-	return true;
+	if (local_rank < WEFT_CREDIT_LOCAL_RANKS)
+		comm->gpu->reach.credits[rank].words =
+			((struct weft_kernel_state *)import.memory)->credits[local_rank];
+	return !weft_gpu_adopt_import(comm, import.mapping);
 }
 
 /* A row has the rank's access to each rank of its host, and then the highest level. */
@@ -87,7 +89,7 @@ static void fill_row(struct weft_comm *comm, const struct weft_gpu_proposal *all
 			continue;
 		if (rank != comm->rank)
 			*row = (uint8_t)allowed_access(comm, topo, rank);
-		if (*row != WEFT_PEER_ACCESS_NONE && !weft_comm_shares_process(comm, rank) &&
+		if (*row != WEFT_PEER_ACCESS_NONE && rank != comm->rank &&
 		    !passes_trial(comm, rank, &all[rank].trial))
 			*row = WEFT_PEER_ACCESS_NONE;
 		row++;
@@ -124,7 +126,8 @@ int weft_reach_decide(struct weft_comm *comm, const struct weft_gpu_proposal *al
 		width = WEFT_MAX(width, WEFT_MIN(all[rank].local_ranks, ranks));
 	rows = malloc(ranks * width);
 	reach->with_rank = calloc(ranks, sizeof(*reach->with_rank));
-	if (!rows || !reach->with_rank) {
+	reach->credits = calloc(ranks, sizeof(*reach->credits));
+	if (!rows || !reach->with_rank || !reach->credits) {
 		free(rows);
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for the list of ranks");
 	}
@@ -142,4 +145,5 @@ void weft_reach_close(struct weft_gpu_reach *reach)
 {
 	weft_fd_withdraw(&reach->trial);
 	free(reach->with_rank);
+	free(reach->credits);
 }

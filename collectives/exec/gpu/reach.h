@@ -5,10 +5,17 @@
 
 #include "collectives/exec/gpu/executor.h"
 
+/* This rank's row of credits in another rank's state. */
+struct weft_peer_credits {
+	uint32_t *words; /* NULL if it has none */
+	int used;        /* The running thread writes this field. */
+};
+
 /* The set-up thread writes this part. It is then constant. */
 struct weft_gpu_reach {
 	uint8_t *with_rank;          /* by rank: the enum weft_peer_access, the same at both ends */
 	enum weft_peer_access worst; /* of any two ranks of one host, on any host */
+	struct weft_peer_credits *credits; /* by rank */
 	struct weft_fd_ticket trial; /* of the memory that peers try */
 };
 
