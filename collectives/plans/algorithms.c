@@ -578,13 +578,14 @@ struct weft_plan *weft_plan_make_unrelayed(enum weft_collective collective,
 					   const struct weft_graph *graph, int rank, int root)
 {
 	static void (*const builders[WEFT_ALGORITHMS])(const struct builder *b) = {
-		[WEFT_RING] = build_ring,           [WEFT_TREE] = build_trees,
-		[WEFT_HALVING] = build_recursive,   [WEFT_DOUBLING] = build_recursive,
-		[WEFT_DIRECT] = build_direct,       [WEFT_ONE_SHOT] = build_one_shot,
+		[WEFT_RING] = build_ring,         [WEFT_TREE] = build_trees,
+		[WEFT_HALVING] = build_recursive, [WEFT_DOUBLING] = build_recursive,
+		[WEFT_DIRECT] = build_direct,     [WEFT_ONE_SHOT] = build_one_shot,
 		[WEFT_COLLNET] = build_collnet,
 	};
 	struct weft_plan *plan = weft_plan_begin(collective, algorithm, root);
-	const struct builder b = { plan, graph, rank, graph->ranks, root, graph->order, graph->position, 1 };
+	const struct builder b = { plan,         graph,           rank, graph->ranks, root,
+				   graph->order, graph->position, 1 };
 
 	if (!plan)
 		return NULL;

@@ -15,7 +15,8 @@ struct builder {
 	int stride; /* in `order`, from one rank that takes part to the next */
 };
 
-/* The rank at a position among those that take part. The position wraps round in both directions. */
+/* The rank at a position among those that take part. The position wraps round in both directions.
+ */
 static inline int rank_at(const struct builder *b, int position)
 {
 	int index = (position % b->ranks + b->ranks) % b->ranks * b->stride;

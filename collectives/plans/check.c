@@ -264,7 +264,8 @@ static const char *run_operand(struct checker *c, struct weft_event *event, int 
 		return is_source ? add_message(c, event, operand, sum)
 				 : send_sum(c, event->rank, operand, sum);
 	}
-	if (operand.index + (sum->chunk_count - 1) * stride_in(c, event->rank, operand.kind) >= buffer_chunks(c, event->rank, operand.kind))
+	if (operand.index + (sum->chunk_count - 1) * stride_in(c, event->rank, operand.kind) >=
+	    buffer_chunks(c, event->rank, operand.kind))
 		return "goes past the end of a buffer";
 	return is_source ? add_buffer(c, event, slice, operand, sum)
 			 : store_sum(c, event, slice, operand, sum);

@@ -58,7 +58,8 @@ static void add_local_destinations(const struct levels *l, int omitted)
 {
 	for (int i = 1; i < l->per_host; i++)
 		if (l->local[local_peer(l, i)] != omitted)
-			weft_plan_add_destination(l->rail.plan, WEFT_PEER, l->local[local_peer(l, i)]);
+			weft_plan_add_destination(l->rail.plan, WEFT_PEER,
+						  l->local[local_peer(l, i)]);
 }
 
 static void share_own_range(const struct levels *l, struct ranges ranges)
@@ -131,7 +132,8 @@ static void add_ring_reduce_scatter(const struct levels *l)
 		send_to_owners(l, chunks_of_host(l, i));
 		weft_plan_add_step(l->rail.plan, chunk, 1, i == l->hosts);
 		if (i > 1)
-			weft_plan_add_source(l->rail.plan, WEFT_PEER, rank_at(&l->rail, l->host - 1));
+			weft_plan_add_source(l->rail.plan, WEFT_PEER,
+					     rank_at(&l->rail, l->host - 1));
 		add_local_contributions(l, chunk);
 		if (i < l->hosts)
 			weft_plan_add_destination(l->rail.plan, WEFT_PEER,
@@ -147,7 +149,8 @@ static void add_ring_all_gather(const struct levels *l)
 
 		if (i > 0) {
 			weft_plan_add_step(l->rail.plan, chunk, 1, false);
-			weft_plan_add_source(l->rail.plan, WEFT_PEER, rank_at(&l->rail, l->host - 1));
+			weft_plan_add_source(l->rail.plan, WEFT_PEER,
+					     rank_at(&l->rail, l->host - 1));
 		}
 		weft_plan_add_destination(l->rail.plan, WEFT_OUTPUT, chunk);
 		if (i + 1 < l->hosts)
@@ -202,8 +205,8 @@ static void reduce_into_scratch(const struct levels *l, int first, int count, in
 }
 
 /*
- * Bruck's all-gather in reverse, which serves any number of hosts. Chunk i of scratch has the sum so
- * far for the rail's rank that is i hosts on.
+ * Bruck's all-gather in reverse, which serves any number of hosts. Chunk i of scratch has the sum
+ * so far for the rail's rank that is i hosts on.
  */
 static void build_halving_reduce_scatter(const struct levels *l)
 {

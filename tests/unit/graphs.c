@@ -3,10 +3,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "collectives/plans/plan.h"
-#include "collectives/topo/topo.h"
 #include "tests/support/data.h"
 #include "tests/support/pattern.h"
+#include "tests/unit/cluster.h"
 
 #if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
 #define MANY_HOSTS 5 /* a sanitizer is too slow for the 64 of the plain build */
@@ -14,116 +13,13 @@
 #define MANY_HOSTS 64
 #endif
 
-static const struct weft_graph_rules usual = { WEFT_CROSS_NIC_IF_NEEDED, .blocks = 32, .pxn = true,
-					       .wire_speed = true };
 static const char *const own_machines[] = { "nvswitch-8gpu.xml", "nvlink-cube-8gpu.xml",
 					    "xgmi-mesh-8gpu.xml", "xgmi-hives-8gpu.xml",
 					    "pcie-4gpu.xml" };
 static const char *const public_machines[] = { "topo_8p_940.xml", "topo_16p1h.xml",
 					       "topo_collnet_n4.xml", "ncv4-topo.xml" };
 
-static struct weft_topo *topo;
-static char buses[WEFT_MAX_LOCAL_RANKS][16], why[320];
-static struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
-static struct weft_graph graph;
-static int local_ranks;
-
-static void finish(void)
-{
-	weft_graph_free(&graph);
-	weft_topo_free(topo);
-}
-
-TestSuite(graphs, .fini = finish);
-
-static void read_host(FILE *file)
-{
-	weft_topo_free(topo);
-	topo = weft_topo_create();
-	cr_assert(weft_topo_read(topo, file, why, sizeof(why)), "%s", why);
-	fclose(file);
-	local_ranks = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
-}
-
-/*
- * Each GPU has a PCIe switch of its own, with `nics` NICs. `links` gives the number of NVLinks
- * between two GPUs. If it is NULL, the GPUs go to an NVSwitch.
- */
-static void make_host(int gpus, int nics, int (*links)(int from, int to))
-{
-	FILE *file = tmpfile();
-
-	fputs("<system version='1'><cpu numaid='0'>", file);
-	for (int gpu = 0; gpu < gpus; gpu++) {
-		fprintf(file,
-			"<pci busid='0:%d0:0.0'><pci busid='0:%d1:0.0'><gpu rank='0' sm='90'>",
-			gpu + 1, gpu + 1);
-		for (int to = 0; links && to < gpus; to++)
-			if (to != gpu && links(gpu, to))
-				fprintf(file,
-					"<nvlink target='0:%d1:0.0' count='%d' tclass='0x030200'/>",
-					to + 1, links(gpu, to));
-		fputs(links ? "</gpu></pci>"
-			    : "<nvlink target='0:ff:0.0' count='18' "
-			      "tclass='0x068000'/></gpu></pci>",
-		      file);
-		for (int i = 0; i < nics; i++)
-			fprintf(file,
-				"<pci busid='0:%d%d:0.0'><nic><net name='n%d' dev='%d' "
-				"speed='100000'/></nic></pci>",
-				gpu + 1, i + 2, gpu * nics + i, gpu * nics + i);
-		fputs("</pci>", file);
-	}
-	fputs("</cpu></system>", file);
-	rewind(file);
-	read_host(file);
-}
-
-static void compute_graph(int hosts, struct weft_graph_rules rules)
-{
-	for (int local_rank = 0; local_rank < local_ranks; local_rank++)
-		weft_topo_describe_rank(topo, (const char (*)[16])buses, local_ranks, local_rank,
-					NULL, &rank_topos[local_rank]);
-	weft_graph_free(&graph);
-	cr_assert(weft_graph_init_uniform(&graph, rank_topos, local_ranks, hosts, rules));
-}
-
-/* Prove the plans, and return the loads of all hosts together. */
-static struct weft_loads check(enum weft_collective collective, enum weft_algorithm algorithm)
-{
-	int members = algorithm == WEFT_COLLNET ? graph.ranks + 1 : graph.ranks;
-	struct weft_plan **plans = calloc((size_t)members, sizeof(struct weft_plan *));
-	struct weft_loads loads = { .crossing = 0 };
-
-	for (int rank = 0; rank < members; rank++) {
-		plans[rank] =
-			rank < graph.ranks
-				? weft_plan_make(collective, algorithm, &graph, rank, 1)
-				: weft_plan_make_unrelayed(collective, algorithm, &graph, rank, 1);
-		cr_assert(plans[rank]->max_workers == plans[0]->max_workers &&
-			  plans[rank]->worker_count <= plans[0]->max_workers);
-		if (rank < graph.ranks)
-			weft_plan_add_loads(plans[rank], &graph, rank, &loads);
-	}
-	if (!weft_plans_check(plans, graph.ranks, collective != WEFT_ALL_TO_ALL, WEFT_FIFO_DEPTH,
-			      why, sizeof(why)))
-		cr_assert_fail("%s by %s on %d hosts of %d: %s", weft_collective_names[collective],
-			       weft_algorithm_names[algorithm], graph.hosts, local_ranks, why);
-	for (int rank = 0; rank < members; rank++)
-		weft_plan_free(plans[rank]);
-	free((void *)plans);
-	return loads;
-}
-
-static void check_even(struct weft_loads loads)
-{
-	cr_assert_gt(loads.sent[0], 0);
-	for (int rail = 0; rail < rank_topos->nic_count; rail++)
-		cr_assert(fabs(loads.sent[rail] / loads.sent[0] - 1) < 1e-6 &&
-				  fabs(loads.received[rail] / loads.sent[0] - 1) < 1e-6,
-			  "of %d hosts of %d, rail %d has %g and %g, not %g", graph.hosts,
-			  local_ranks, rail, loads.sent[rail], loads.received[rail], loads.sent[0]);
-}
+TestSuite(graphs, .fini = free_cluster);
 
 static void check_every_plan(void)
 {
@@ -133,12 +29,12 @@ static void check_every_plan(void)
 			: 0;
 	for (int i = 0; i < WEFT_COLLECTIVES * WEFT_ALGORITHMS; i++)
 		if (weft_algorithm_supports(i / WEFT_COLLECTIVES, i % WEFT_COLLECTIVES, &graph))
-			check(i % WEFT_COLLECTIVES, i / WEFT_COLLECTIVES);
+			check_plans(i % WEFT_COLLECTIVES, i / WEFT_COLLECTIVES);
 }
 
 static void check_even_and_on_rails(enum weft_collective collective, enum weft_algorithm algorithm)
 {
-	struct weft_loads loads = check(collective, algorithm);
+	struct weft_loads loads = check_plans(collective, algorithm);
 
 	check_even(loads);
 	cr_assert(!(loads.crossing > 0));
@@ -158,8 +54,8 @@ static void check_rails(int hosts)
 	strict.cross_nic = WEFT_CROSS_NIC_NEVER;
 	compute_graph(hosts, strict);
 	check_even_and_on_rails(WEFT_ALL_TO_ALL, WEFT_DIRECT);
-	cr_assert(!(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
-		  !(check(WEFT_ALL_REDUCE, WEFT_TREE).crossing > 0));
+	cr_assert(!(check_plans(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
+		  !(check_plans(WEFT_ALL_REDUCE, WEFT_TREE).crossing > 0));
 }
 
 static void check_few_hosts(const char *path)
@@ -287,20 +183,20 @@ Test(graphs, with_a_nic_for_each_gpu_alternate_or_relay_or_cross_as_told)
 		compute_graph(hosts, usual);
 		cr_assert(uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING) &&
 			  uses_only_near_nics(WEFT_ALL_TO_ALL, WEFT_DIRECT));
-		cr_assert_eq(check(WEFT_ALL_REDUCE, WEFT_RING).relayed > 0, hosts % 2);
-		loads = check(WEFT_ALL_TO_ALL, WEFT_DIRECT);
+		cr_assert_eq(check_plans(WEFT_ALL_REDUCE, WEFT_RING).relayed > 0, hosts % 2);
+		loads = check_plans(WEFT_ALL_TO_ALL, WEFT_DIRECT);
 		cr_assert(loads.relayed > 0 && !(loads.crossing > 0));
 	}
 	rules.pxn = false;
 	compute_graph(3, rules);
-	loads = check(WEFT_ALL_TO_ALL, WEFT_DIRECT);
+	loads = check_plans(WEFT_ALL_TO_ALL, WEFT_DIRECT);
 	cr_assert(!(loads.relayed > 0) && loads.crossing > 0 &&
 		  uses_only_near_nics(WEFT_ALL_TO_ALL, WEFT_DIRECT));
-	cr_assert(!(check(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
+	cr_assert(!(check_plans(WEFT_ALL_REDUCE, WEFT_RING).crossing > 0) &&
 		  !uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
 	rules.cross_nic = WEFT_CROSS_NIC_FREELY;
 	compute_graph(3, rules);
-	loads = check(WEFT_ALL_REDUCE, WEFT_RING);
+	loads = check_plans(WEFT_ALL_REDUCE, WEFT_RING);
 	check_even(loads);
 	cr_assert(loads.crossing > 0 && uses_only_near_nics(WEFT_ALL_REDUCE, WEFT_RING));
 }
@@ -312,8 +208,8 @@ Test(graphs, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 
 	make_host(2, 2, NULL);
 	compute_graph(2, usual);
-	check_even(check(WEFT_ALL_TO_ALL, WEFT_DIRECT));
-	check_even(check(WEFT_ALL_REDUCE, WEFT_RING));
+	check_even(check_plans(WEFT_ALL_TO_ALL, WEFT_DIRECT));
+	check_even(check_plans(WEFT_ALL_REDUCE, WEFT_RING));
 	for (int rank = 0; rank < 4; rank++) {
 		all[rank] = rank_topos[rank % 2];
 		/* The second host lacks the first NIC. */
@@ -336,7 +232,7 @@ Test(graphs, use_all_of_a_gpus_nics_and_keep_rails_where_a_host_lacks_one)
 	cr_assert(weft_graph_compute(&graph, all, usual));
 	cr_assert(!graph.rank_topos[2].nics[0].rate &&
 		  graph.rank_topos[2].nics[3].identity == rank_topos->nics[3].identity);
-	loads = check(WEFT_ALL_REDUCE, WEFT_RING);
+	loads = check_plans(WEFT_ALL_REDUCE, WEFT_RING);
 	cr_assert(fabs(loads.crossing - loads.sent[0] - loads.received[0]) < 1e-6,
 		  "%g cross, and not just the lacking rail's", loads.crossing);
 }
@@ -360,7 +256,7 @@ Test(graphs, have_rings_along_the_fastest_links_and_relay_over_two)
 	for (int i = 0; i < 2 * 6; i++)
 		cr_assert(sparse(graph.route_order[i], graph.route_order[i / 6 * 6 + (i + 1) % 6]));
 	cr_assert_neq(graph.route_order[1], graph.route_order[7], "one goes each way");
-	cr_assert(fabs(check(WEFT_ALL_TO_ALL, WEFT_DIRECT).relayed - 6 * 2) < 1e-6);
+	cr_assert(fabs(check_plans(WEFT_ALL_TO_ALL, WEFT_DIRECT).relayed - 6 * 2) < 1e-6);
 	check_every_plan();
 	rules.min_routes = 5;
 	compute_graph(1, rules);
@@ -368,5 +264,5 @@ Test(graphs, have_rings_along_the_fastest_links_and_relay_over_two)
 	rules.max_routes = 3;
 	compute_graph(1, rules);
 	cr_assert_eq(graph.routes, 3);
-	check(WEFT_ALL_REDUCE, WEFT_RING);
+	check_plans(WEFT_ALL_REDUCE, WEFT_RING);
 }
