@@ -266,6 +266,68 @@ static bool event_is_pending(void *event)
 	return is_pending(GPU(EventQuery)(event));
 }
 
+static int download(void *to, const void *from, size_t bytes)
+{
+	GPU(Stream_t) stream;
+	int err = get_own_stream(&stream);
+
+	if (!err)
+		err = TRY(MemcpyAsync, to, from, bytes, GPU(MemcpyDeviceToHost), stream);
+	return err ? err : TRY(StreamSynchronize, stream);
+}
+
+static int stream_synchronize(void *stream)
+{
+	return TRY(StreamSynchronize, stream);
+}
+
+static int capture_begin(void *stream)
+{
+	return TRY(StreamBeginCapture, stream, GPU(StreamCaptureModeThreadLocal));
+}
+
+struct captured_graph {
+	GPU(Graph_t) nodes;
+	GPU(GraphExec_t) executable;
+};
+
+static void graph_destroy(void *graph)
+{
+	struct captured_graph *captured = graph;
+
+	if (captured->executable)
+		failed(GPU(GraphExecDestroy)(captured->executable));
+	failed(GPU(GraphDestroy)(captured->nodes));
+	free(captured);
+}
+
+static int capture_end(void *stream, void **graph)
+{
+	struct captured_graph *captured;
+	GPU(Graph_t) nodes;
+	int err = TRY(StreamEndCapture, stream, &nodes);
+
+	if (err)
+		return err;
+	captured = calloc(1, sizeof(*captured));
+	if (!captured) {
+		failed(GPU(GraphDestroy)(nodes));
+		return weft_refuse(ENOEXEC, "there is no memory for a graph");
+	}
+	captured->nodes = nodes;
+	err = checked(gpu_instantiate(&captured->executable, nodes), "GraphInstantiate");
+	if (err)
+		graph_destroy(captured);
+	else
+		*graph = captured;
+	return err;
+}
+
+static int graph_launch(void *graph, void *stream)
+{
+	return TRY(GraphLaunch, ((struct captured_graph *)graph)->executable, stream);
+}
+
 static const struct weft_gpu_runtime runtime = {
 #ifdef WEFT_ALL_REDUCE_ONLY
 	.all_reduce_only = true,
@@ -303,6 +365,12 @@ static const struct weft_gpu_runtime runtime = {
 	.event_is_pending = event_is_pending,
 	.range_push = gpu_push,
 	.range_pop = gpu_pop,
+	.download = download,
+	.stream_synchronize = stream_synchronize,
+	.capture_begin = capture_begin,
+	.capture_end = capture_end,
+	.graph_launch = graph_launch,
+	.graph_destroy = graph_destroy,
 };
 
 WEFT_MODULE(&runtime);

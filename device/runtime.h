@@ -166,6 +166,16 @@ struct weft_gpu_runtime {
 	/* Open and close a named range for profilers, through NVTX or ROCTX. */
 	void (*range_push)(const char *name);
 	void (*range_pop)(void);
+
+	/* Only the `weft` command uses the rest. */
+	int (*download)(void *to, const void *from, size_t bytes); /* returns once they arrive */
+	int (*stream_synchronize)(void *stream);                   /* waits for its kernels */
+	/* Until capture_end(), what the calling thread puts on the stream goes into a graph. */
+	int (*capture_begin)(void *stream);
+	/* Gives a graph that is ready to launch. The capture is over even if this fails. */
+	int (*capture_end)(void *stream, void **graph);
+	int (*graph_launch)(void *graph, void *stream);
+	void (*graph_destroy)(void *graph); /* its launches must have ended */
 };
 
 #endif

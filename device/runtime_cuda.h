@@ -133,6 +133,11 @@ static cudaError_t gpu_wait(cudaStream_t stream, cudaEvent_t event, bool externa
 	return cudaStreamWaitEvent(stream, event, external ? cudaEventWaitExternal : 0);
 }
 
+static cudaError_t gpu_instantiate(cudaGraphExec_t *executable, cudaGraph_t graph)
+{
+	return cudaGraphInstantiate(executable, graph, 0);
+}
+
 static void gpu_push(const char *name)
 {
 	nvtxRangePushA(name);

@@ -151,6 +151,11 @@ static hipError_t gpu_wait(hipStream_t stream, hipEvent_t event, bool external)
 	return hipSuccess;
 }
 
+static hipError_t gpu_instantiate(hipGraphExec_t *executable, hipGraph_t graph)
+{
+	return hipGraphInstantiate(executable, graph, NULL, NULL, 0);
+}
+
 static void gpu_push(const char *name)
 {
 	if (roctxRangePushA)

@@ -133,6 +133,18 @@ class Case(unittest.TestCase):
             **preloading(*(folder / name for name in ("libsim-host.so", *libraries))),
         }
 
+    def on_simulated_gpus(self, *arguments, prefix=(), **options):
+        """Runs a copy of the command whose GPUs are simulated, since it opens modules beside it."""
+        simulated = LIB.parent / "tests/gpu/simulated"
+        if not (simulated / "libweft.so").exists():
+            self.skipTest("the simulated GPU needs CUDA's headers")
+        weft = self.folder / "bin/weft"
+        if not weft.exists():
+            weft.parent.mkdir()
+            (self.folder / LIB.name).symlink_to(simulated)
+            shutil.copy(BIN / "weft", weft)
+        return self.run_program(*prefix, weft, *arguments, LD_LIBRARY_PATH=simulated, **options)
+
     def weft_with_modules(self, *modules):
         """Returns a copy of the command that finds only these modules."""
         (self.folder / "bin").mkdir()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -11,6 +12,7 @@ QUICK = ("-b", "8", "-e", "300K", "-f", "32", "-n", "2", "-w", "0")
 COLLECTIVES = (
     "all_reduce broadcast reduce all_gather reduce_scatter alltoall gather scatter sendrecv"
 )
+SIMULATED_GPUS = 3
 MPIRUN = "mpirun --allow-run-as-root --oversubscribe -np 4 --mca btl self,vader"
 
 
@@ -34,6 +36,11 @@ class Bench(Case):
         self.assertIn("reduce_scatter", self.weft("bench", "allsum", status=2).stderr)
         self.assertIn("from 1 to 1024", self.weft("bench", "reduce", "-r0", status=2).stderr)
         self.assertIn("no rank 5", self.weft("bench", "reduce", "--root=5", status=1).stderr)
+
+    def test_the_memory_and_the_transport_are_stated(self):
+        self.assertIn("host memory, local transport", self.weft("bench", "reduce", *QUICK).stdout)
+        report = self.weft_json("bench", "reduce", *QUICK, NCCL_SHM_DISABLE="1")
+        self.assertEqual((report["memory"], report["transport"]), ("host", "network"))
 
     def run_ranks(self, variables):
         """Starts three ranks as a launcher would. `variables` gives each rank's environment."""
@@ -74,6 +81,47 @@ class Bench(Case):
             "bench", "all_reduce", *QUICK, prefix=prefix, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="NET"
         )
         self.assertTrue(result.stdout.endswith("0 OK\n") and "via SHM" in result.stderr)
+
+
+class BenchOnGpus(Case):
+    def bench(self, *arguments, **options):
+        small = ("-b", "24", "-e", "24K", "-f", "1024", "-n", "2", "-w", "0")
+        return self.on_simulated_gpus("bench", "--gpu", *small, *arguments, **options)
+
+    def test_every_collective_is_checked(self):
+        for collective in COLLECTIVES.split():
+            report = json.loads(self.bench(collective, "--root=1", "--json").stdout)
+            self.assertEqual((report["memory"], report["transport"]), ("gpu", "local"))
+            self.assertEqual([row["wrong"] for row in report["results"]], [0, 0])
+
+    def test_a_graph_holds_the_calls_and_ranks_take_the_gpus_in_turn(self):
+        log = dict(NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="INIT")
+        result = self.bench("all_reduce", f"-r{SIMULATED_GPUS + 1}", "-G2", "-m2", "-R1", **log)
+        self.assertIn("GPU memory, local transport, 2 iterations in a graph, 2 laun", result.stdout)
+        self.assertIn("# Out of bounds values : 0 OK", result.stdout)
+        buses = dict(re.findall(r"rank (\d+) of \d+, on the \w+ at (\S+),", result.stderr))
+        self.assertEqual(buses["0"], buses[str(SIMULATED_GPUS)])
+        self.assertNotEqual(buses["0"], buses["1"])
+
+    def test_only_cudagraph_captures_calls(self):
+        for launches in (0, 1):
+            recording = self.folder / f"{launches}.rec"
+            self.bench("broadcast", "-r1", f"--cudagraph={launches}", WEFT_RECORD=str(recording))
+            calls = self.weft("replay", "--convert=json", recording).stdout
+            self.assertEqual(bool(re.search(r'"graph": ?[1-9]', calls)), bool(launches))
+
+    def test_graphs_cross_the_network(self):
+        settings = dict(NCCL_SHM_DISABLE="1", NCCL_P2P_DISABLE="1", WEFT_TRANSPORTS="tcp")
+        report = json.loads(self.bench("sendrecv", "-G3", "--json", **settings).stdout)
+        self.assertEqual((report["transport"], report["graph_launches"]), ("network", 3))
+        self.assertEqual([row["wrong"] for row in report["results"]], [0, 0])
+
+    def test_errors_name_their_cause_and_cure(self):
+        self.assertIn("add --gpu", self.weft("bench", "reduce", "-G1", status=2).stderr)
+        said = self.weft("bench", "reduce", "--gpu", "--malloc", status=2).stderr
+        self.assertIn("--malloc is for host memory", said)
+        said = self.run_program(self.weft_with_modules(), "bench", "reduce", "--gpu", status=1)
+        self.assertRegex(said.stderr, "finds no GPU: .*; leave it out")
 
 
 class Programs(Case):

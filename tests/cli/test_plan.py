@@ -88,10 +88,24 @@ class Show(PlanCase):
             self.assertEqual(len(plan["rings"]), count)
 
     def test_the_text_has_times_rings_and_loads(self):
-        text = self.weft("plan", "show", "All-Gather", "--topo", self.file(HOST)).stdout
-        self.assertRegex(text, r"Ring +[\d.]+ us  chosen\n")
+        show = ("plan", "show", "All-Gather", "--topo", self.file(HOST))
+        text = self.weft(*show, NCCL_ALGO="Ring").stdout
+        self.assertRegex(text, r"Ring +[\d.]+ us on +\d+ blocks  chosen\n")
         self.assertIn(' 0  nic"1 > 0 1 > nic"2\n', text)
         self.assertRegex(text, r'nic"2 +25165824 +25165824\n0 bytes cross')
+
+    def test_blocks_follow_the_size_the_gpu_and_the_limit_on_channels(self):
+        def show(machine, size, **settings):
+            options = ("--topo", OWN / f"topo/{machine}-8gpu.xml", "--hosts=1", "--size", size)
+            return self.weft_json("plan", "show", "all_reduce", *options, **settings)
+
+        large, limited = show("nvswitch", "1G"), show("nvswitch", "1G", NCCL_MAX_NCHANNELS="4")
+        self.assertEqual((large["blocks"], large["max_blocks"], limited["blocks"]), (32, 32, 4))
+        self.assertEqual(show("nvswitch", "8")["blocks"], 1)
+        self.assertEqual(show("xgmi-mesh", "1G")["max_blocks"], 72)
+        self.assertGreater(
+            min(limited["microseconds"].values()), 2 * limited["microseconds_without_blocks"]
+        )
 
     def check_4096_ranks(self, folder):
         paths = sorted(folder.glob("topo/*.xml"))

@@ -1,5 +1,8 @@
 """`weft tune`: its times, its table, and the library that follows it."""
 
+import json
+import os
+
 from common import Case
 
 QUICK = ("-b", "1K", "-e", "4K", "--rounds", "1")
@@ -31,6 +34,23 @@ class Tune(Case):
         bench = ["bench", "all_reduce", "-r3", "-b4K", "-e4K", "-n1", "-w0"]
         log = self.weft(*bench, WEFT_TUNING_TABLE=str(self.table), **settings)
         self.assertIn("plans AllReduce by Tree", log.stdout + log.stderr)
+
+    def test_on_gpus_each_protocol_is_timed(self):
+        options = ("--gpu", "-b1K", "-e1K", "--rounds=1", "--json", "-o", self.table)
+        report = json.loads(self.on_simulated_gpus("tune", "broadcast", *options).stdout)
+        self.assertLessEqual({"Ring/LL", "Ring/Simple"}, {*report["results"][0]["microseconds"]})
+        self.assertEqual([row[:2] for row in self.rows()], [["gpu", "Broadcast"]])
+
+    def test_gpus_on_two_hosts_have_an_all_gather_in_two_levels(self):
+        ranks = 'for r in 0 1 2 3; do RANK=$r NCCL_HOSTID=$((r / 2)) "$@" & p="$p $!"; done'
+        prefix = ["sh", "-c", ranks + "; for pid in $p; do wait $pid || exit; done", "sh"]
+        job = dict(WORLD_SIZE="4", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(os.getpid()))
+        options = ("--gpu", "-b1K", "-e1K", "--rounds=1", "--json", "-o", self.table)
+        result = self.on_simulated_gpus(
+            "tune", "all_gather", *options, prefix=prefix, WEFT_TRANSPORTS="tcp", **job
+        )
+        times = json.loads(result.stdout)["results"][0]["microseconds"]
+        self.assertLessEqual({"TwoLevel/Simple", "Doubling/Simple"}, {*times})
 
     def test_a_table_keeps_its_comments_and_its_rows_for_other_jobs(self):
         self.table.write_bytes((OTHERS + "\r\ncpu AllGather 1 2 1G Ring * *").encode())

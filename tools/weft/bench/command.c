@@ -18,10 +18,22 @@ double bench_bus_factor(enum weft_collective collective, double ranks)
 	return (collective == WEFT_ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
 }
 
-static void print_header(const struct bench_options *options, int ranks)
+/* Whether the ranks reach each other within a host, over the network, or in both ways. */
+static const char *transport_of(const struct weft_graph *graph)
 {
-	printf("# weft bench %s: %d ranks, host memory, %zu iterations\n#\n",
-	       bench_collectives[options->collective], ranks, options->iterations);
+	if (graph->hosts == 1)
+		return "local";
+	return graph->hosts == graph->ranks ? "network" : "mixed";
+}
+
+static void print_header(const struct bench_options *options, const struct weft_graph *graph)
+{
+	printf("# weft bench %s: %d ranks, %s memory, %s transport, %zu iterations",
+	       bench_collectives[options->collective], graph->ranks,
+	       options->on_gpu ? "GPU" : "host", transport_of(graph), options->iterations);
+	if (options->graph_launches)
+		printf(" in a graph, %zu launches", options->graph_launches);
+	printf("\n#\n");
 	printf("#%70s%33s\n", "out-of-place", "in-place");
 	printf("#%11s%14s%10s%8s%8s", "size", "count", "type", "redop", "root");
 	for (int i = 0; i < 2; i++)
@@ -53,15 +65,19 @@ static void print_row(const struct bench_options *options, int ranks, const stru
 	fflush(stdout);
 }
 
-static json_object *start_document(const struct bench_options *options, int ranks)
+static json_object *start_document(const struct bench_options *options,
+				   const struct weft_graph *graph)
 {
 	json_object *document = cli_json_document("weft-bench", 1);
 
 	cli_json_text(document, "collective", bench_collectives[options->collective]);
-	cli_json_int(document, "ranks", ranks);
+	cli_json_int(document, "ranks", graph->ranks);
 	cli_json_text(document, "type", weft_type_names[options->type]);
 	cli_json_text(document, "op",
 		      weft_collective_reduces(options->collective) ? bench_ops[options->op] : NULL);
+	cli_json_text(document, "memory", options->on_gpu ? "gpu" : "host");
+	cli_json_text(document, "transport", transport_of(graph));
+	cli_json_int(document, "graph_launches", (int64_t)options->graph_launches);
 	cli_json_array(document, "results");
 	return document;
 }
@@ -81,16 +97,16 @@ static void add_row(json_object *document, const struct bench_options *options,
 }
 
 static int sweep(const struct bench_options *options, const struct bench_rank *self,
-		 char *const memory[2])
+		 const struct weft_graph *graph, char *const memory[BENCH_BUFFERS])
 {
 	json_object *document =
-		options->json && !self->rank ? start_document(options, self->ranks) : NULL;
+		options->json && !self->rank ? start_document(options, graph) : NULL;
 	bool prints = !options->json && !self->rank;
 	ncclResult_t result = ncclSuccess;
 	uint64_t wrong = 0;
 
 	if (prints)
-		print_header(options, self->ranks);
+		print_header(options, graph);
 	for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
 	     bytes = options->step ? bytes + options->step : bytes * options->factor) {
 		struct bench_row row;
@@ -107,16 +123,17 @@ static int sweep(const struct bench_options *options, const struct bench_rank *s
 	if (document)
 		cli_json_print(document);
 	if (result)
-		return cli_error(CLI_FAILED, "rank %d: %s", self->rank, ncclGetLastError(NULL));
+		return bench_report_failure(self);
 	if (prints && options->check)
 		printf("# Out of bounds values : %llu %s\n", (unsigned long long)wrong,
 		       wrong ? "FAILED" : "OK");
 	return wrong ? CLI_FAILED : CLI_OK;
 }
 
-static int run_rank(const struct bench_options *options, const struct bench_rank *self)
+static int run_with_buffers(const struct bench_options *options, const struct bench_rank *self,
+			    const struct weft_graph *graph)
 {
-	char *memory[2] = { NULL, NULL };
+	char *memory[BENCH_BUFFERS] = { NULL };
 	void *handles[2] = { NULL, NULL };
 	int status = bench_allocate(options, memory);
 
@@ -124,10 +141,36 @@ static int run_rank(const struct bench_options *options, const struct bench_rank
 		if (ncclCommRegister(self->comm, memory[i], options->max_bytes, &handles[i]))
 			status = cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
 	if (!status)
-		status = sweep(options, self, memory);
+		status = sweep(options, self, graph, memory);
 	for (int i = 0; i < 2; i++)
 		ncclCommDeregister(self->comm, handles[i]);
 	bench_free(options, memory);
+	return status;
+}
+
+static int run_on_gpu(const struct bench_options *options, struct bench_rank self,
+		      const struct weft_graph *graph, int local_rank)
+{
+	int status = bench_open_gpu(&self, local_rank);
+
+	if (!status)
+		status = bench_new_comm(&self);
+	if (status)
+		return status;
+	status = run_with_buffers(options, &self, graph);
+	ncclCommDestroy(self.comm);
+	return status;
+}
+
+static int run_rank(const struct bench_options *options, const struct bench_rank *self)
+{
+	struct weft_graph graph = { 0 };
+	int local_rank, status = bench_locate(self, options->on_gpu, &graph, &local_rank);
+
+	if (!status)
+		status = options->on_gpu ? run_on_gpu(options, *self, &graph, local_rank)
+					 : run_with_buffers(options, self, &graph);
+	weft_graph_free(&graph);
 	return status;
 }
 

@@ -5,7 +5,8 @@
 #include "base/clock.h"
 #include "tools/weft/bench/bench.h"
 
-#define PERIOD 251 /* the data repeats after this many elements, so expected results are cheap */
+#define PERIOD 251  /* the data repeats after this many elements, so expected results are cheap */
+#define POISON 0x7e /* fills the output before a call that is checked */
 
 struct bench_trial {
 	const struct bench_options *options;
@@ -14,6 +15,7 @@ struct bench_trial {
 	size_t size;            /* of an element */
 	size_t inputs, outputs; /* the buffers' lengths, in multiples of the count */
 	char *input, *output;
+	char *staging; /* host memory through which GPU buffers are checked, or NULL */
 };
 
 static ncclResult_t call_once(const struct bench_trial *t)
@@ -22,28 +24,29 @@ static ncclResult_t call_once(const struct bench_trial *t)
 	ncclRedOp_t op = (ncclRedOp_t)t->options->op;
 	int root = (int)t->options->root, rank = t->self->rank, ranks = t->self->ranks;
 	ncclComm_t comm = t->self->comm;
+	void *stream = t->self->stream;
 
 	switch (t->options->collective) {
 	case WEFT_ALL_REDUCE:
-		return ncclAllReduce(t->input, t->output, t->count, type, op, comm, NULL);
+		return ncclAllReduce(t->input, t->output, t->count, type, op, comm, stream);
 	case WEFT_BROADCAST:
-		return ncclBroadcast(t->input, t->output, t->count, type, root, comm, NULL);
+		return ncclBroadcast(t->input, t->output, t->count, type, root, comm, stream);
 	case WEFT_REDUCE:
-		return ncclReduce(t->input, t->output, t->count, type, op, root, comm, NULL);
+		return ncclReduce(t->input, t->output, t->count, type, op, root, comm, stream);
 	case WEFT_ALL_GATHER:
-		return ncclAllGather(t->input, t->output, t->count, type, comm, NULL);
+		return ncclAllGather(t->input, t->output, t->count, type, comm, stream);
 	case WEFT_REDUCE_SCATTER:
-		return ncclReduceScatter(t->input, t->output, t->count, type, op, comm, NULL);
+		return ncclReduceScatter(t->input, t->output, t->count, type, op, comm, stream);
 	case WEFT_ALL_TO_ALL:
-		return ncclAlltoAll(t->input, t->output, t->count, type, comm, NULL);
+		return ncclAlltoAll(t->input, t->output, t->count, type, comm, stream);
 	case WEFT_GATHER:
-		return ncclGather(t->input, t->output, t->count, type, root, comm, NULL);
+		return ncclGather(t->input, t->output, t->count, type, root, comm, stream);
 	case WEFT_SCATTER:
-		return ncclScatter(t->input, t->output, t->count, type, root, comm, NULL);
+		return ncclScatter(t->input, t->output, t->count, type, root, comm, stream);
 	default:
 		ncclGroupStart();
-		ncclSend(t->input, t->count, type, (rank + 1) % ranks, comm, NULL);
-		ncclRecv(t->output, t->count, type, (rank + ranks - 1) % ranks, comm, NULL);
+		ncclSend(t->input, t->count, type, (rank + 1) % ranks, comm, stream);
+		ncclRecv(t->output, t->count, type, (rank + ranks - 1) % ranks, comm, stream);
 		return ncclGroupEnd();
 	}
 }
@@ -126,18 +129,18 @@ static double expected(const struct bench_trial *t, size_t share, size_t i)
 	}
 }
 
-static void fill_input(const struct bench_trial *t)
+static void fill_input(const struct bench_trial *t, char *input)
 {
 	size_t total = t->inputs * t->count, period = PERIOD * t->size;
 
 	for (size_t i = 0; i < WEFT_MIN(total, PERIOD); i++)
-		weft_element_write(t->options->type, t->input + i * t->size,
+		weft_element_write(t->options->type, input + i * t->size,
 				   value_of(t, t->self->rank, i));
 	for (size_t at = period; at < total * t->size; at += period)
-		memcpy(t->input + at, t->input, WEFT_MIN(period, total * t->size - at));
+		memcpy(input + at, input, WEFT_MIN(period, total * t->size - at));
 }
 
-static uint64_t count_wrong(const struct bench_trial *t)
+static uint64_t count_wrong(const struct bench_trial *t, const char *output)
 {
 	enum weft_collective collective = t->options->collective;
 	char right[PERIOD * sizeof(double)];
@@ -151,7 +154,7 @@ static uint64_t count_wrong(const struct bench_trial *t)
 			weft_element_write(t->options->type, right + i * t->size,
 					   expected(t, share, i));
 		for (size_t at = 0; at < t->count; at += PERIOD) {
-			const char *got = t->output + (share * t->count + at) * t->size;
+			const char *got = output + (share * t->count + at) * t->size;
 			size_t len = WEFT_MIN(PERIOD, t->count - at) * t->size;
 
 			if (!memcmp(got, right, len))
@@ -178,47 +181,143 @@ static ncclResult_t call_repeatedly(const struct bench_trial *t, size_t times)
 			call_once(t);
 		result = ncclGroupEnd();
 	}
-	if (t->self->wait_for_gpu)
-		t->self->wait_for_gpu();
 	return result;
+}
+
+static ncclResult_t gpu_result(int err)
+{
+	return err ? ncclUnhandledCudaError : ncclSuccess;
+}
+
+/* A kernel ends early if its communicator fails, which only the asynchronous error shows. */
+static ncclResult_t wait_for_calls(const struct bench_rank *self)
+{
+	ncclResult_t result, error = ncclSuccess;
+
+	if (!self->gpu)
+		return ncclSuccess;
+	result = gpu_result(self->gpu->stream_synchronize(self->stream));
+	if (!result)
+		result = ncclCommGetAsyncError(self->comm, &error);
+	return result ? result : error;
+}
+
+/* With --cudagraph, capture so many calls in *graph, which the caller destroys if it is set. */
+static ncclResult_t capture(const struct bench_trial *t, size_t times, void **graph)
+{
+	const struct bench_rank *self = t->self;
+	ncclResult_t result, ended;
+
+	if (!t->options->graph_launches)
+		return ncclSuccess;
+	result = gpu_result(self->gpu->capture_begin(self->stream));
+	if (result)
+		return result;
+	result = call_repeatedly(t, times);
+	ended = gpu_result(self->gpu->capture_end(self->stream, graph));
+	return result ? result : ended;
+}
+
+/* Launch the graph, or without one make the calls, so many times. Then wait for them. */
+static ncclResult_t run(const struct bench_trial *t, void *graph, size_t times)
+{
+	ncclResult_t result = graph ? ncclSuccess : call_repeatedly(t, times);
+
+	for (size_t i = 0; graph && !result && i < times; i++)
+		result = gpu_result(t->self->gpu->graph_launch(graph, t->self->stream));
+	return result ? result : wait_for_calls(t->self);
+}
+
+/* In place the buffers overlap, so the input is written last. */
+static ncclResult_t prepare_buffers(const struct bench_trial *t)
+{
+	const struct weft_gpu_runtime *gpu = t->self->gpu;
+	size_t share = t->count * t->size;
+
+	if (!gpu) {
+		if (t->options->check)
+			memset(t->output, POISON, t->outputs * share);
+		fill_input(t, t->input);
+		return ncclSuccess;
+	}
+	if (!t->staging)
+		return ncclSuccess;
+	memset(t->staging, POISON, t->outputs * share);
+	if (gpu->upload(t->output, t->staging, t->outputs * share))
+		return ncclUnhandledCudaError;
+	fill_input(t, t->staging);
+	return gpu_result(gpu->upload(t->input, t->staging, t->inputs * share));
+}
+
+/* This makes one call and no group of them, since a second in place would change the result. */
+static ncclResult_t check_once(const struct bench_trial *t, uint64_t *wrong)
+{
+	const struct weft_gpu_runtime *gpu = t->self->gpu;
+	struct bench_options options = *t->options;
+	struct bench_trial single = *t;
+	void *graph = NULL;
+	ncclResult_t result;
+
+	options.calls_per_group = 1;
+	single.options = &options;
+	result = capture(&single, 1, &graph);
+	if (!result)
+		result = run(&single, graph, 1);
+	if (graph)
+		gpu->graph_destroy(graph);
+	if (!result && t->staging)
+		result = gpu_result(
+			gpu->download(t->staging, t->output, t->outputs * t->count * t->size));
+	if (!result)
+		*wrong = count_wrong(t, t->staging ? t->staging : t->output);
+	return result;
+}
+
+static ncclResult_t time_calls(const struct bench_trial *t, void *graph, double *microseconds)
+{
+	const struct bench_options *options = t->options;
+	size_t launches = graph ? options->graph_launches : 1;
+	ncclComm_t control = t->self->control;
+	uint64_t start, barrier = 0;
+	/* A graph's first launch also uploads it to the GPU. */
+	ncclResult_t result = graph ? run(t, graph, 1) : ncclSuccess;
+
+	if (!result)
+		result = ncclAllReduce(&barrier, &barrier, 1, ncclUint64, ncclSum, control, NULL);
+	if (result)
+		return result;
+	start = weft_now();
+	result = run(t, graph, graph ? launches : options->iterations);
+	*microseconds = (double)(weft_now() - start) / 1e3 / (double)launches /
+			(double)(options->iterations * options->calls_per_group);
+	return result ? result
+		      : ncclAllReduce(microseconds, microseconds, 1, ncclDouble, ncclMax, control,
+				      NULL);
 }
 
 static ncclResult_t check_and_time(const struct bench_trial *t, struct bench_timing *timing)
 {
-	const struct bench_options *options = t->options;
-	ncclComm_t comm = t->self->control;
-	ncclResult_t result;
-	uint64_t start, barrier = 0;
+	ncclResult_t result = prepare_buffers(t);
+	void *graph = NULL;
 
-	if (options->check)
-		memset(t->output, 0x7e, t->outputs * t->count * t->size);
-	if (!t->self->wait_for_gpu)
-		fill_input(t);
-	if (options->check) {
-		result = call_once(t);
-		if (result)
-			return result;
-		timing->wrong = count_wrong(t);
-	}
-	result = call_repeatedly(t, options->warmups);
+	if (!result && t->options->check)
+		result = check_once(t, &timing->wrong);
 	if (!result)
-		result = ncclAllReduce(&timing->wrong, &timing->wrong, 1, ncclUint64, ncclSum, comm,
-				       NULL);
+		result = run(t, NULL, t->options->warmups);
 	if (!result)
-		result = ncclAllReduce(&barrier, &barrier, 1, ncclUint64, ncclSum, comm, NULL);
-	if (result)
-		return result;
-	start = weft_now();
-	result = call_repeatedly(t, options->iterations);
-	timing->microseconds = (double)(weft_now() - start) / 1e3 /
-			       (double)(options->iterations * options->calls_per_group);
-	return result ? result
-		      : ncclAllReduce(&timing->microseconds, &timing->microseconds, 1, ncclDouble,
-				      ncclMax, comm, NULL);
+		result = ncclAllReduce(&timing->wrong, &timing->wrong, 1, ncclUint64, ncclSum,
+				       t->self->control, NULL);
+	if (!result)
+		result = capture(t, t->options->iterations, &graph);
+	if (!result)
+		result = time_calls(t, graph, &timing->microseconds);
+	if (graph)
+		t->self->gpu->graph_destroy(graph);
+	return result;
 }
 
 ncclResult_t bench_measure(const struct bench_options *options, const struct bench_rank *self,
-			   char *const memory[2], size_t bytes, struct bench_row *row)
+			   char *const memory[BENCH_BUFFERS], size_t bytes, struct bench_row *row)
 {
 	enum weft_collective collective = options->collective;
 	size_t shares = weft_count_is_per_rank(collective) && collective != BENCH_SENDRECV
@@ -232,6 +331,8 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 	t.inputs = collective == WEFT_ALL_GATHER || collective == WEFT_GATHER ? 1 : shares;
 	t.outputs = collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER ? 1 : shares;
 	*row = (struct bench_row){ .bytes = t.count * t.size * shares, .count = t.count };
+	if (self->gpu && options->check && row->bytes)
+		t.staging = memory[2];
 	result = check_and_time(&t, &row->out_of_place);
 	/* A rank cannot receive into what it is still sending. */
 	t.output = collective == BENCH_SENDRECV ? memory[1] : memory[0];
@@ -243,7 +344,7 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 	return result ? result : check_and_time(&t, &row->in_place);
 }
 
-int bench_allocate(const struct bench_options *options, char *memory[2])
+int bench_allocate(const struct bench_options *options, char *memory[BENCH_BUFFERS])
 {
 	for (int i = 0; i < 2; i++) {
 		if (options->mallocs)
@@ -254,10 +355,16 @@ int bench_allocate(const struct bench_options *options, char *memory[2])
 			return cli_error(CLI_FAILED, "cannot allocate %zu bytes; lower --maxbytes",
 					 options->max_bytes);
 	}
-	return CLI_OK;
+	if (!options->on_gpu)
+		return CLI_OK;
+	memory[2] = malloc(options->max_bytes);
+	return memory[2] ? CLI_OK
+			 : cli_error(CLI_FAILED,
+				     "cannot allocate %zu bytes of host memory; lower --maxbytes",
+				     options->max_bytes);
 }
 
-void bench_free(const struct bench_options *options, char *const memory[2])
+void bench_free(const struct bench_options *options, char *const memory[BENCH_BUFFERS])
 {
 	for (int i = 0; i < 2; i++) {
 		if (options->mallocs)
@@ -265,4 +372,5 @@ void bench_free(const struct bench_options *options, char *const memory[2])
 		else
 			ncclMemFree(memory[i]);
 	}
+	free(memory[2]);
 }

@@ -10,10 +10,10 @@ const char *const bench_ops[] = { "sum", "prod", "max", "min", "avg" };
 
 static const char help[] =
 	"Usage: weft bench COLLECTIVE [OPTIONS]\n\n"
-	"Times a collective of the library on host memory, and checks its results. Under mpirun, "
-	"srun\n"
-	"or torchrun it takes its ranks from them. COLLECTIVE is all_reduce, broadcast, reduce,\n"
-	"all_gather, reduce_scatter, alltoall, gather, scatter or sendrecv.\n\n"
+	"Times a collective of the library on host memory or GPUs, and checks its results. Under\n"
+	"mpirun, srun or torchrun it takes its ranks from them. COLLECTIVE is all_reduce, "
+	"broadcast,\n"
+	"reduce, all_gather, reduce_scatter, alltoall, gather, scatter or sendrecv.\n\n"
 	"  -r, --ranks N           fork so many ranks here (default: 2, without a launcher)\n"
 	"  -b, --minbytes SIZE     the first size, such as 8 or 4K (default: 8)\n"
 	"  -e, --maxbytes SIZE     the last (default: 32M)\n"
@@ -27,6 +27,8 @@ static const char help[] =
 	"  -c, --check 0|1         check the results (default: 1)\n"
 	"  -R, --local_register 1  register the buffers\n"
 	"      --malloc            take them from malloc, and not from ncclMemAlloc\n"
+	"      --gpu               use GPU memory; a host's ranks take its GPUs in turn\n"
+	"  -G, --cudagraph N       with --gpu, capture the timed calls and launch that N times\n"
 	"      --root RANK         (default: 0)\n"
 	"      --json              print JSON\n\n"
 	"Example: weft bench all_reduce -r 4 -b 8 -e 64M -f 2\n";
@@ -63,6 +65,11 @@ static int parse_option(int letter, const char *value, struct bench_options *opt
 	case 'M':
 		options->mallocs = true;
 		return CLI_OK;
+	case 'U':
+		options->on_gpu = true;
+		return CLI_OK;
+	case 'G':
+		return cli_number(value, 0, max_count, &options->graph_launches);
 	case 'O':
 		return cli_number(value, 0, max_count, &options->root);
 	case 'd':
@@ -97,6 +104,8 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 		{ "root", 1, NULL, 'O' },
 		{ "local_register", 1, NULL, 'R' },
 		{ "malloc", 0, NULL, 'M' },
+		{ "gpu", 0, NULL, 'U' },
+		{ "cudagraph", 1, NULL, 'G' },
 		{ "json", 0, NULL, 'j' },
 		{ "help", 0, NULL, 'h' },
 		{ 0 },
@@ -110,8 +119,8 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 					   .calls_per_group = 1,
 					   .check = 1,
 					   .type = WEFT_FLOAT32 };
-	while (!status && (letter = getopt_long(argc, argv, "r:b:e:f:i:n:w:m:d:o:c:g:t:R:h", known,
-						NULL)) >= 0)
+	while (!status && (letter = getopt_long(argc, argv, "r:b:e:f:i:n:w:m:d:o:c:g:t:R:G:h",
+						known, NULL)) >= 0)
 		status = parse_option(letter, optarg, options);
 	if (status)
 		return status;
@@ -124,5 +133,11 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 		options->max_bytes = WEFT_MAX(options->min_bytes, 32 * WEFT_MIB);
 	if (!status && options->max_bytes < options->min_bytes)
 		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
+	if (!status && options->graph_launches && !options->on_gpu)
+		return cli_error(CLI_USAGE,
+				 "a graph cannot capture calls on host memory; add --gpu "
+				 "or leave --cudagraph out");
+	if (!status && options->on_gpu && options->mallocs)
+		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
 	return status;
 }

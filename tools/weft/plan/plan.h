@@ -4,6 +4,7 @@
 #ifndef WEFT_TOOLS_PLAN_H
 #define WEFT_TOOLS_PLAN_H
 
+#include "collectives/plans/blocks.h"
 #include "collectives/plans/plan.h"
 #include "collectives/topo/topo.h"
 #include "tools/weft/cli.h"
@@ -20,7 +21,8 @@ struct plan_report {
 	size_t bytes; /* of the larger buffer */
 	enum weft_algorithm choice;
 	double times[WEFT_ALGORITHMS];
-	struct weft_loads loads; /* on the first host's rails */
+	struct weft_gpu_estimate estimates[WEFT_ALGORITHMS]; /* on GPUs, of those with a time */
+	struct weft_loads loads;                             /* on the first host's rails */
 };
 
 /* report.c */

@@ -44,6 +44,16 @@ static void print_route(const struct plan_report *report, int route)
 	printf("\n");
 }
 
+static void print_time(const struct plan_report *report, enum weft_algorithm algorithm)
+{
+	int blocks = report->estimates[algorithm].blocks;
+
+	printf("  %-9s%12.1f us", weft_algorithm_names[algorithm], report->times[algorithm]);
+	if (report->graph.on_gpu)
+		printf(" on %3d block%s", blocks, blocks == 1 ? "" : "s");
+	printf("%s\n", algorithm == report->choice ? "  chosen" : "");
+}
+
 void plan_print_text(const struct plan_report *report)
 {
 	const struct weft_graph *graph = &report->graph;
@@ -54,8 +64,7 @@ void plan_print_text(const struct plan_report *report)
 	       weft_algorithm_names[report->choice]);
 	for (enum weft_algorithm i = 0; i < WEFT_ALGORITHMS; i++)
 		if (report->times[i] >= 0)
-			printf("  %-9s%12.1f us%s\n", weft_algorithm_names[i], report->times[i],
-			       i == report->choice ? "  chosen" : "");
+			print_time(report, i);
 	if (routes_to_show(report))
 		printf("\nRings through the first host, by rank:\n");
 	for (int route = 0; route < routes_to_show(report); route++)
@@ -88,6 +97,15 @@ static void add_route(json_object *item, const struct plan_report *report, int r
 			       nics->relay < 0 ? NULL : json_object_new_int(nics->relay));
 }
 
+static void add_blocks(json_object *document, const struct plan_report *report)
+{
+	const struct weft_gpu_estimate *chosen = &report->estimates[report->choice];
+
+	cli_json_int(document, "blocks", chosen->blocks);
+	cli_json_int(document, "max_blocks", report->graph.gpu.blocks);
+	cli_json_real(document, "microseconds_without_blocks", chosen->microseconds_without_blocks);
+}
+
 void plan_print_json(const struct plan_report *report)
 {
 	json_object *document = cli_json_document("weft-plan", 1), *list;
@@ -101,6 +119,8 @@ void plan_print_json(const struct plan_report *report)
 	for (enum weft_algorithm i = 0; i < WEFT_ALGORITHMS; i++)
 		if (report->times[i] >= 0)
 			cli_json_real(list, weft_algorithm_names[i], report->times[i]);
+	if (report->graph.on_gpu)
+		add_blocks(document, report);
 	list = cli_json_array(document, "rings");
 	for (int route = 0; route < routes_to_show(report); route++)
 		add_route(cli_json_append(list), report, route);

@@ -8,7 +8,20 @@
 #include "tools/weft/plan/plan.h"
 #include "tools/weft/topo/view.h"
 
-#define BLOCKS 32 /* the number that a kernel has on most GPUs */
+/*
+ * What the library learns from a GPU's runtime, and a topology does not hold. Each row is of the
+ * commonest GPU of its architecture. HIP's module reports no rate of memory, so AMD's have none.
+ */
+static const struct gpu_kind {
+	int capability, blocks, memory_gb_per_s;
+} gpu_kinds[] = {
+	{ 80, 32, 2039 },  /* A100 */
+	{ 90, 32, 3352 },  /* H100 */
+	{ 100, 32, 7672 }, /* B200 */
+	{ 940, 72, 0 },    /* MI300X, as early releases of ROCm name it */
+	{ 942, 72, 0 },    /* MI300X */
+	{ 950, 64, 0 },    /* MI355X */
+}, other_gpu = { 0, 32, 0 };
 
 struct show_request {
 	const char *file;
@@ -63,15 +76,36 @@ static int parse(int argc, char **argv, struct show_request *request)
 				   WEFT_COLLECTIVES, &request->collective);
 }
 
-static int make_graph(struct weft_topo *topo, const struct show_request *request,
+static const struct gpu_kind *find_gpu_kind(int capability)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(gpu_kinds); i++)
+		if (gpu_kinds[i].capability == capability)
+			return &gpu_kinds[i];
+	return &other_gpu;
+}
+
+static int copy_hosts(const struct weft_rank_topo *rank_topos, int local_ranks, int hosts,
 		      const struct weft_config *config, struct weft_graph *graph)
 {
+	const struct gpu_kind *kind = find_gpu_kind(rank_topos->capability);
 	struct weft_graph_rules rules = { .cross_nic = config->cross_nic,
 					  .min_routes = config->min_channels,
 					  .max_routes = config->max_channels,
-					  .blocks = BLOCKS,
+					  .blocks = WEFT_MAX(kind->blocks, config->min_channels),
 					  .pxn = !config->pxn_disable,
 					  .wire_speed = true };
+
+	if (config->max_channels)
+		rules.blocks = WEFT_MIN(rules.blocks, config->max_channels);
+	if (!weft_graph_init_uniform(graph, rank_topos, local_ranks, hosts, rules))
+		return cli_error(CLI_FAILED, "there is no memory for so many ranks");
+	graph->gpu.memory_rate = 1e3 * kind->memory_gb_per_s;
+	return CLI_OK;
+}
+
+static int make_graph(struct weft_topo *topo, const struct show_request *request,
+		      const struct weft_config *config, struct weft_graph *graph)
+{
 	struct weft_rank_topo rank_topos[WEFT_MAX_LOCAL_RANKS];
 	char buses[WEFT_MAX_LOCAL_RANKS][16];
 	int gpus, local_ranks;
@@ -93,14 +127,16 @@ static int make_graph(struct weft_topo *topo, const struct show_request *request
 					local_rank, NULL, &rank_topos[local_rank]);
 	if (request->hosts > 1 && !rank_topos->nic_count)
 		return cli_error(CLI_FAILED, "the topology has no NIC, so try --hosts 1");
-	return weft_graph_init_uniform(graph, rank_topos, local_ranks, (int)request->hosts, rules)
-		       ? CLI_OK
-		       : cli_error(CLI_FAILED, "there is no memory for so many ranks");
+	return copy_hosts(rank_topos, local_ranks, (int)request->hosts, config, graph);
 }
 
 static int choose_and_add_loads(struct plan_report *report)
 {
 	report->choice = weft_plan_choose(&report->graph, &report->query, report->times);
+	for (enum weft_algorithm i = 0; report->graph.on_gpu && i < WEFT_ALGORITHMS; i++)
+		if (report->times[i] >= 0)
+			report->estimates[i] = weft_gpu_estimate(
+				&report->graph, report->query.collective, i, report->query.bytes);
 	for (int rank = 0; rank < report->graph.per_host; rank++) {
 		struct weft_plan *plan = weft_plan_make(report->query.collective, report->choice,
 							&report->graph, rank, 0);

@@ -40,7 +40,7 @@ static int parse_option(int letter, const char *value, struct tune_options *opti
 		options->path = value;
 		return CLI_OK;
 	case 'g':
-		options->on_gpu = true;
+		options->bench.on_gpu = true;
 		return CLI_OK;
 	case 'j':
 		bench->json = true;
@@ -97,7 +97,7 @@ static int parse(int argc, char **argv, struct tune_options *options)
 		options->collectives = WEFT_BIT(NCCL_TUNED_FUNCS) - 1;
 	if (!bench->max_bytes)
 		bench->max_bytes = WEFT_MAX(bench->min_bytes, 64 * WEFT_MIB);
-	if (options->on_gpu && bench->mallocs)
+	if (options->bench.on_gpu && bench->mallocs)
 		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
 	if (bench->max_bytes < bench->min_bytes)
 		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
@@ -174,7 +174,8 @@ static int sweep(struct tune_state *tune, enum weft_collective collective,
 		    best->microseconds < NEW_ROW_RATIO * chosen->microseconds) {
 			chosen = best;
 			table->rows[table->count++] = (struct weft_tuning_row){
-				.engine = tune->options->on_gpu ? WEFT_ENGINE_GPU : WEFT_ENGINE_CPU,
+				.engine = tune->options->bench.on_gpu ? WEFT_ENGINE_GPU
+								      : WEFT_ENGINE_CPU,
 				.collective = weft_func_of(collective),
 				.hosts = tune->graph.hosts,
 				.ranks = tune->graph.ranks,
@@ -197,11 +198,11 @@ static json_object *start_report(const struct tune_state *tune)
 		printf("# weft tune: %d ranks, in %d groups that share memory, "
 		       "%s\n%-16s%12s%12s%12s  %-16s%6s\n",
 		       tune->graph.ranks, tune->graph.hosts,
-		       tune->options->on_gpu ? "on GPUs" : "on host memory", "# collective",
+		       tune->options->bench.on_gpu ? "on GPUs" : "on host memory", "# collective",
 		       "bytes", "auto (us)", "best (us)", "by", "ratio");
 		return NULL;
 	}
-	cli_json_text(document, "engine", tune->options->on_gpu ? "gpu" : "cpu");
+	cli_json_text(document, "engine", tune->options->bench.on_gpu ? "gpu" : "cpu");
 	cli_json_int(document, "hosts", tune->graph.hosts);
 	cli_json_int(document, "ranks", tune->graph.ranks);
 	cli_json_array(document, "results");

@@ -14,7 +14,6 @@ struct tune_options {
 	unsigned collectives; /* a bit for each */
 	size_t rounds;
 	const char *path;
-	bool on_gpu;
 };
 
 /*
@@ -32,7 +31,7 @@ struct tune_state {
 	struct weft_graph graph;
 	struct tune_candidate candidates[TUNE_MAX_CANDIDATES];
 	int count;
-	char *memory[2];
+	char *memory[BENCH_BUFFERS];
 };
 
 extern const char *const tune_protocols[WEFT_PROTOCOLS];
