@@ -132,23 +132,34 @@ static struct tree_links links_of_node(int node, int n)
 	return links;
 }
 
-static int rank_of_node(const struct builder *b, int origin, int direction, int node)
+/* In a tree, the nodes from `first` on are turned by `shift` places among themselves. */
+struct tree_layout {
+	int origin, first, shift;
+};
+
+static int turn(const struct builder *b, int place, int first, int shift)
 {
-	return node == NONE ? NONE : rank_at(b, origin + direction * node);
+	int count = b->ranks - first;
+
+	return place < first ? place : first + (place - first + shift + count) % count;
+}
+
+static int rank_of_node(const struct builder *b, struct tree_layout layout, int node)
+{
+	return node == NONE ? NONE
+			    : rank_at(b, layout.origin + turn(b, node, layout.first, layout.shift));
 }
 
 struct tree_links weft_builder_tree_links(const struct builder *b, int tree)
 {
 	bool rooted = weft_collective_has_root(b->plan->collective);
-	int origin = rooted ? position_of(b, b->root) : tree;
-	int direction = rooted && tree == 1 ? -1 : 1;
-	int offset = (position_of(b, b->rank) - origin) * direction;
-	struct tree_links nodes =
-		links_of_node((offset % b->ranks + b->ranks) % b->ranks, b->ranks);
+	struct tree_layout layout = { rooted ? position_of(b, b->root) : 0, rooted, tree };
+	int place = (position_of(b, b->rank) - layout.origin + b->ranks) % b->ranks;
+	struct tree_links nodes = links_of_node(turn(b, place, layout.first, -tree), b->ranks);
 
-	return (struct tree_links){ rank_of_node(b, origin, direction, nodes.parent),
-				    rank_of_node(b, origin, direction, nodes.left),
-				    rank_of_node(b, origin, direction, nodes.right) };
+	return (struct tree_links){ rank_of_node(b, layout, nodes.parent),
+				    rank_of_node(b, layout, nodes.left),
+				    rank_of_node(b, layout, nodes.right) };
 }
 
 /*

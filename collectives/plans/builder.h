@@ -61,7 +61,7 @@ struct tree_links {
 
 /*
  * The rank's links in tree 0 or 1. Tree 1 has the leaves of tree 0 as its inner nodes, because it
- * is shifted by one position. Where both trees must have the call's root, it is mirrored instead.
+ * is shifted by one position. The root of a broadcast or a reduce stays where it is.
  */
 struct tree_links weft_builder_tree_links(const struct builder *b, int tree);
 /* How many chunks the plan's recursive all-reduce needs. */

@@ -174,6 +174,24 @@ static void check_every_nic_is_used(enum weft_collective collective, enum weft_a
 	}
 }
 
+Test(gpu_plans, by_trees_make_no_host_send_a_broadcast_twice)
+{
+	read_machine("nvswitch-8gpu.xml");
+	for (int hosts = 2; hosts <= 9; hosts++) {
+		double once;
+
+		compute_graph(hosts, usual);
+		once = loads_of_ranks(WEFT_BROADCAST, WEFT_TREE, 0, local_ranks).sent[0];
+		for (int first = local_ranks; first < graph.ranks; first += local_ranks) {
+			struct weft_loads loads =
+				loads_of_ranks(WEFT_BROADCAST, WEFT_TREE, first, local_ranks);
+
+			cr_assert_float_eq(loads.received[0], once, 1e-6);
+			cr_assert_leq(loads.sent[0], once + 1e-6);
+		}
+	}
+}
+
 Test(gpu_plans, by_trees_and_recursion_load_every_nic_evenly)
 {
 	read_machine("nvswitch-8gpu.xml");
