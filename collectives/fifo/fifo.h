@@ -20,7 +20,7 @@ enum weft_fifo_kind {
 	WEFT_FIFO_GPU, /* a link that kernels use; see exec/gpu/link.h */
 };
 
-#define WEFT_OFFER_HANDLES 32
+#define WEFT_OFFER_HANDLES 64
 
 /*
  * The body of a WEFT_OOB_FIFO_OFFER message: how the writer can reach the reader's end. The zeros

@@ -81,7 +81,7 @@ struct weft_link_size weft_link_size(const struct weft_graph *graph, enum weft_p
 	else if (traffic == WEFT_TRAFFIC_ALL_PAIRS)
 		slot = halve_to_fit(slot, others, ALL_PAIRS_FULL_SLOTS * slot, MIN_SLOT_BYTES);
 	else if (is_bulk)
-		slot = halve_to_fit(WEFT_MIB, rings * links, NET_SLOTS_BYTES, 256 * WEFT_KIB);
+		slot = halve_to_fit(WEFT_MIB, rings * links, NET_SLOTS_BYTES, 128 * WEFT_KIB);
 	return (struct weft_link_size){ (int)rings, slot };
 }
 

@@ -8,7 +8,7 @@
 #include "collectives/plans/plan.h"
 #include "device/work.h"
 
-#define WEFT_MAX_NET_RINGS 32 /* of one link. Each is a connection. */
+#define WEFT_MAX_NET_RINGS 64 /* of one link. Each is a connection. */
 
 struct weft_link_size {
 	int rings;

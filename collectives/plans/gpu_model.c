@@ -8,31 +8,35 @@
  */
 #include "collectives/plans/blocks.h"
 
-#define BLOCK_STORE_RATE 47e3
-#define BLOCK_LOAD_RATE 40e3
-#define SHORT_LOAD_RATE 19e3 /* of a block in the short kernel */
-#define MEMORY_SHARE 0.94    /* of the memory's peak rate that plans get */
-#define SLOT_TRAFFIC 0.78    /* the part of the accesses to slots that L2 does not absorb */
+#define BLOCK_STORE_RATE 49e3
+#define BLOCK_LOAD_RATE 35e3
+#define SHORT_LOAD_RATE 18e3 /* of a block in the short kernel */
+#define MEMORY_SHARE 0.96    /* of the memory's peak rate that plans get */
+#define SLOT_TRAFFIC 0.69    /* the part of the accesses to slots that L2 does not absorb */
 #define NIC_SHARE 0.97
+#define MAX_LL_CHUNK (1 << 10) /* Outside the short kernel, LL copies far slower than Simple. */
 #define DEFAULT_LINK_RATE 200e3
 #define DEFAULT_NIC_RATE 8e3
 
 #define SHORT_LAUNCH 2.1
-#define LAUNCH 3.2
-#define LAUNCH_PER_SHARER 0.84 /* A GPU starts and retires the kernels of its ranks one by one. */
-#define BATCH 0.6
-#define OPERAND 0.3 /* for each peer in a batch */
-#define LL_HOP 1.05
-#define HOP 1.25
+#define LAUNCH 2.6
+#define LAUNCH_PER_SHARER 0.88 /* A GPU starts and retires the kernels of its ranks one by one. */
+#define BATCH 0.39
+#define NET_BATCH 1.2  /* added for the fence that comes before the proxy may send */
+#define SEND_START 4.7 /* for the two ends of a long send to agree how it travels */
+#define OPERAND 0.3    /* for each peer in a batch */
+#define LL_HOP 0.98
+#define HOP 1.1
 #define REMOTE_HOP 1.5 /* added between GPUs, for the link; under Simple twice, for the fence */
-#define NET_HOP 13.6
-#define NET_MESSAGE 0.4 /* of the proxy thread's time */
+#define NET_HOP 11.0
+#define NET_MESSAGE 0.66 /* of the proxy thread's time */
 #define TCP_MESSAGE 7.0
 /* A rank returns once its own part is done, so most of a one-way chain overlaps the next call. */
-#define ONE_WAY_HOP 0.2
+#define ONE_WAY_HOP 0.19
 /* Two limits that are close add up to more than the larger, since neither hides the other fully. */
-#define MEMORY_OVERLAP 0.2
-#define WIRE_OVERLAP 0.14
+#define MEMORY_OVERLAP 0.26
+#define WIRE_OVERLAP 0.028
+#define PHASE_OVERLAP 0.22 /* where a slice is exchanged within the host and only then sent */
 #define FIRST_COPY                                                                                 \
 	0.5 /* the part of a slice's copying that comes before or after the wire is busy */
 
@@ -49,6 +53,8 @@ struct demand {
 	double only_sent;      /* of `read`, what needs no reading if it is lent */
 	double fan_out;        /* how many times the average rank's sending the busiest does */
 	bool is_one_round;     /* it only sends and then only receives */
+	bool is_pipelined;     /* a block begins a slice while the last is still on its way */
+	bool has_phases;       /* its work within the host does not overlap that between hosts */
 };
 
 static int ceil_log2(int n)
@@ -104,7 +110,7 @@ static struct rounds rounds_of(enum weft_collective collective, enum weft_algori
 	if (collective == WEFT_ALL_REDUCE)
 		return all_reduce_rounds(algorithm, members);
 	if (algorithm == WEFT_TREE)
-		return (struct rounds){ depth, 1, members > 2 ? 2 : 1, 0, 1, 1, 1, 1 };
+		return (struct rounds){ depth, 1, 1, 0, 1, 1, 1, 1 };
 	if (!weft_count_is_per_rank(collective))
 		return (struct rounds){ m - 1, 1, 1, 0, 1, 1, 1, 1 };
 	if (algorithm == WEFT_HALVING || algorithm == WEFT_DOUBLING)
@@ -144,8 +150,11 @@ static struct demand direct_demand(const struct weft_graph *graph, enum weft_col
 		d.fan_out = n;
 		d.batches = 1;
 		share = 1 / n;
+		if (collective == WEFT_BROADCAST)
+			d.read = share;
 	}
-	d.operands = d.batches * (n - 2) / d.outline.max_workers / batches;
+	if (collective != WEFT_BROADCAST)
+		d.operands = d.batches * (n - 2) / d.outline.max_workers / batches;
 	d.lent = d.local = share * (per_host - 1);
 	d.net = share * (n - per_host);
 	if (collective == WEFT_ALL_TO_ALL || collective == WEFT_REDUCE_SCATTER || !d.is_one_round)
@@ -176,6 +185,7 @@ static struct demand flat_demand(const struct weft_graph *graph, enum weft_colle
 		d.outline.chunks = collective == WEFT_ALL_REDUCE && graph->single_tree ? 1 : 2;
 		d.outline.max_workers = d.outline.chunks * (collective == WEFT_ALL_REDUCE ? 2 : 1);
 		d.fan_out = d.outline.chunks == 1 ? 1.5 : 1;
+		d.is_pipelined = true;
 	}
 	d.net_hops = r.hops * crossing;
 	d.hops = r.hops - d.net_hops;
@@ -213,11 +223,12 @@ static struct demand two_level_demand(const struct weft_graph *graph,
 			collective == WEFT_ALL_REDUCE && graph->single_tree ? 1 : 2;
 	} else if (algorithm != WEFT_TWO_LEVEL) {
 		d.outline.max_step_chunks = is_per_rank ? graph->hosts : r.chunks;
-		d.batches += phases;
+		d.batches += is_per_rank ? 3 : phases;
 		d.read += range;
 		d.written += gathers ? 0 : range;
 	}
 	d.operands = 2 * exchanges * peers;
+	d.has_phases = peers && algorithm != WEFT_TWO_LEVEL;
 	if (algorithm == WEFT_TWO_LEVEL || algorithm == WEFT_TREE || (r.lent && !is_per_rank))
 		d.lent = d.local;
 	d.only_sent = gathers ? 0 : d.lent / phases;
@@ -369,11 +380,16 @@ static double time_of_hops(const struct run *r)
 	return r->d.hops * hop + r->d.net_hops * NET_HOP;
 }
 
+static double batch_time(const struct run *r)
+{
+	return BATCH + (r->d.net_hops ? NET_BATCH : 0);
+}
+
 /* The time for which each slice waits, with nothing else in its way. */
 static double latency_of(const struct run *r)
 {
 	return (is_one_way(r) ? 0 : time_of_hops(r)) +
-	       (r->is_short ? 0 : r->d.batches * BATCH + r->d.operands * OPERAND);
+	       (r->is_short ? 0 : r->d.batches * batch_time(r) + r->d.operands * OPERAND);
 }
 
 /* Where the data flows one way, only the first slice waits, but it is copied at every hop. */
@@ -382,12 +398,28 @@ static double filling_time(const struct run *r)
 	/* A route may come back to the root's host, whose ranks then cannot go on to the next call.
 	 */
 	bool overlaps = r->d.traffic != WEFT_TRAFFIC_ROUTES || !r->d.net_hops;
-	double copy = r->is_short ? 0 : BATCH + (double)r->cut.chunk_bytes / BLOCK_STORE_RATE;
+	double copy =
+		r->is_short ? 0 : batch_time(r) + (double)r->cut.chunk_bytes / BLOCK_STORE_RATE;
 
 	if (!is_one_way(r))
-		return 0;
+		return r->d.is_pipelined ? (r->d.hops + r->d.net_hops) * copy : 0;
 	return (overlaps ? ONE_WAY_HOP : 1) *
 	       (time_of_hops(r) + (r->d.hops + r->d.net_hops) * copy);
+}
+
+/* A send has one source and nothing to reduce, so its loads keep up with its stores. */
+static double load_rate(const struct run *r)
+{
+	if (r->is_short)
+		return SHORT_LOAD_RATE;
+	return weft_collective_is_p2p(r->d.outline.collective) ? BLOCK_STORE_RATE : BLOCK_LOAD_RATE;
+}
+
+static double launch_time(const struct run *r)
+{
+	if (r->is_short)
+		return SHORT_LAUNCH;
+	return LAUNCH + (weft_collective_is_p2p(r->d.outline.collective) ? SEND_START : 0);
 }
 
 static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const struct run *r)
@@ -400,8 +432,7 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 	double read = WEFT_MAX(d->read, lent);
 	double stored = r->bytes * (d->written + slots * d->fan_out);
 	double loaded = r->bytes * (d->read + (lent ? lent - d->only_sent : 0) + slots);
-	double copying = WEFT_MAX(stored / BLOCK_STORE_RATE,
-				  loaded / (r->is_short ? SHORT_LOAD_RATE : BLOCK_LOAD_RATE)) /
+	double copying = WEFT_MAX(stored / BLOCK_STORE_RATE, loaded / load_rate(r)) /
 			 (r->cut.rings * r->workers);
 	double wire = WEFT_MAX(time_at(r->bytes * swell * d->local * d->fan_out, r->link_rate),
 			       time_at(r->bytes * d->net * d->fan_out, nic_rate(graph)));
@@ -409,11 +440,11 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 					gpu->ranks_per_gpu,
 				MEMORY_SHARE * gpu->memory_rate);
 	double latency = latency_of(r), lanes = r->cut.rings * r->workers;
-	double launch = (r->is_short ? SHORT_LAUNCH : LAUNCH) +
-			LAUNCH_PER_SHARER * (gpu->ranks_per_gpu - 1);
+	double launch = launch_time(r) + LAUNCH_PER_SHARER * (gpu->ranks_per_gpu - 1);
 	double message_bytes = (double)r->cut.chunk_bytes * d->outline.max_step_chunks;
 	double messages = d->net * d->fan_out * WEFT_MAX(r->bytes / message_bytes, 1);
 	double fixed = launch + latency + filling_time(r), waiting;
+	double overlap = d->has_phases ? PHASE_OVERLAP : WIRE_OVERLAP;
 
 	wire = graph->rules.wire_speed ? WEFT_MAX(wire, NET_MESSAGE * messages)
 				       : wire + TCP_MESSAGE * messages;
@@ -422,9 +453,8 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 	return (struct weft_gpu_estimate){
 		.microseconds = fixed + longer_of(waiting + copying,
 						  wire ? wire + FIRST_COPY * copying / r->turns : 0,
-						  WIRE_OVERLAP),
-		.microseconds_without_blocks =
-			fixed + longer_of(waiting + memory, wire, WIRE_OVERLAP),
+						  overlap),
+		.microseconds_without_blocks = fixed + longer_of(waiting + memory, wire, overlap),
 		.protocol = r->protocol,
 		.blocks = r->cut.rings * d->outline.max_workers
 	};
@@ -439,9 +469,11 @@ struct weft_gpu_estimate weft_gpu_estimate(const struct weft_graph *graph,
 	struct run run = plan_run(graph, algorithm, demand, WEFT_SIMPLE, bytes);
 	struct weft_gpu_estimate simple = estimate(graph, &run), ll;
 
-	if (graph->gpu.uses_network || weft_collective_is_p2p(collective) || !demand.is_one_round)
+	if (graph->gpu.uses_network || weft_collective_is_p2p(collective))
 		return simple;
 	run = plan_run(graph, algorithm, demand, WEFT_LL, bytes);
 	ll = estimate(graph, &run);
-	return run.is_short && ll.microseconds < simple.microseconds ? ll : simple;
+	if (!run.is_short && run.cut.chunk_bytes > MAX_LL_CHUNK)
+		return simple;
+	return ll.microseconds < simple.microseconds ? ll : simple;
 }

@@ -143,28 +143,29 @@ Test(gpu_blocks, that_the_model_reports_are_those_of_the_built_plan)
 }
 
 static void check_not_bound(const struct machine *machine, enum weft_collective collective,
-			    size_t total_bytes)
+			    size_t total_bytes, double most)
 {
 	size_t bytes = count_bytes(collective, total_bytes);
 	enum weft_algorithm algorithm = choice_for(collective, bytes);
 	struct weft_gpu_estimate estimate = weft_gpu_estimate(&graph, collective, algorithm, bytes);
 
-	cr_expect_leq(estimate.microseconds, 1.15 * estimate.microseconds_without_blocks,
+	cr_expect_leq(estimate.microseconds, most * estimate.microseconds_without_blocks,
 		      "%s by %s of %zu MiB on %d of %s: %.0f us on %d blocks, and %.0f without",
 		      weft_collective_names[collective], weft_algorithm_names[algorithm],
 		      total_bytes / WEFT_MIB, graph.hosts, machine->file, estimate.microseconds,
 		      estimate.blocks, estimate.microseconds_without_blocks);
 }
 
-static void check_large_calls(int hosts, const enum weft_collective *collectives, size_t count)
+static void check_large_calls(int hosts, const enum weft_collective *collectives, size_t count,
+			      double most)
 {
 	static const struct machine *const machines[] = { &h100, &mi300x };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(machines); i++) {
 		compute_cluster(machines[i], hosts, 8);
 		for (size_t j = 0; j < count; j++) {
-			check_not_bound(machines[i], collectives[j], 256 * WEFT_MIB);
-			check_not_bound(machines[i], collectives[j], 1024 * WEFT_MIB);
+			check_not_bound(machines[i], collectives[j], 256 * WEFT_MIB, most);
+			check_not_bound(machines[i], collectives[j], 1024 * WEFT_MIB, most);
 		}
 	}
 }
@@ -175,14 +176,23 @@ Test(gpu_blocks, bound_no_large_collective_on_one_host)
 							    WEFT_REDUCE_SCATTER, WEFT_BROADCAST,
 							    WEFT_ALL_TO_ALL };
 
-	check_large_calls(1, collectives, WEFT_ARRAY_SIZE(collectives));
+	check_large_calls(1, collectives, WEFT_ARRAY_SIZE(collectives), 1.15);
 }
 
-/* Across hosts the other collectives would gain from more blocks, as docs/planning.md says. */
 Test(gpu_blocks, bound_no_large_broadcast_or_all_to_all_across_hosts)
 {
 	static const enum weft_collective collectives[] = { WEFT_BROADCAST, WEFT_ALL_TO_ALL };
 
-	check_large_calls(16, collectives, WEFT_ARRAY_SIZE(collectives));
-	check_large_calls(512, collectives, WEFT_ARRAY_SIZE(collectives));
+	check_large_calls(16, collectives, WEFT_ARRAY_SIZE(collectives), 1.15);
+	check_large_calls(512, collectives, WEFT_ARRAY_SIZE(collectives), 1.15);
+}
+
+/* In these, the copying within a host comes partly before or after the NICs' work. */
+Test(gpu_blocks, add_under_a_third_to_the_other_large_collectives_across_hosts)
+{
+	static const enum weft_collective collectives[] = { WEFT_ALL_REDUCE, WEFT_ALL_GATHER,
+							    WEFT_REDUCE_SCATTER };
+
+	check_large_calls(16, collectives, WEFT_ARRAY_SIZE(collectives), 4.0 / 3);
+	check_large_calls(512, collectives, WEFT_ARRAY_SIZE(collectives), 4.0 / 3);
 }
