@@ -1,7 +1,7 @@
 # The suite is built twice: for a real GPU, and for the simulated one. The simulated build runs on a
 # copy of the library, in a folder that has a GPU module of its own.
 list(TRANSFORM planned_tests PREPEND ../)
-set(sources adapter.c direct.c failures.c graphs.c processes.c rails.c results.c harness.c
+set(sources adapter.c detached.c direct.c failures.c graphs.c processes.c rails.c results.c harness.c
   ${world} ${planned_tests})
 set_source_files_properties(rails.c ${planned_tests} PROPERTIES COMPILE_DEFINITIONS ON_GPU)
 set_source_files_properties(unpack.c PROPERTIES COMPILE_DEFINITIONS
@@ -66,7 +66,7 @@ if(WEFT_SANITIZE STREQUAL thread)
 elseif(WEFT_SANITIZE)
   set(sample 11)
 endif()
-weft_suite(gpu-simulated ${sources} fd_passing.c launches.c p2p_kernel.c reach.c resources.c suspension.c
+weft_suite(gpu-simulated ${sources} fd_passing.c launches.c p2p_kernel.c pipeline.c reach.c resources.c suspension.c
   ${PROJECT_SOURCE_DIR}/collectives/oob/fd_passing.c)
 set_source_files_properties(reach.c PROPERTIES COMPILE_DEFINITIONS SIM_NVML="${folder}/nvml/libnvidia-ml.so.1")
 add_dependencies(test-gpu-simulated sim-nvml)

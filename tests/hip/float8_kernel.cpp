@@ -5,6 +5,7 @@ extern "C" {
 
 #define WEFT_DEVICE inline
 #define WEFT_UNROLL
+#define likely(condition) (condition)
 #define WEFT_FLOAT8_FNUZ
 
 struct weft_vector {

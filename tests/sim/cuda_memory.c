@@ -132,6 +132,19 @@ static struct entry *find(int kind, uintptr_t address)
 	return entry;
 }
 
+int sim_gpu_of_memory(const void *address)
+{
+	static const int kinds[] = { MALLOC, IPC_IMPORT, VMM_MAPPING };
+
+	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++) {
+		const struct entry *entry = find(kinds[i], (uintptr_t)address);
+
+		if (entry)
+			return entry->trailer->gpu;
+	}
+	return -1;
+}
+
 cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
 	const struct entry *entry = size ? create_file(MALLOC, size, sim_current_gpu()) : NULL;

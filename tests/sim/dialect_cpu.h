@@ -12,6 +12,7 @@
 
 #include "base/minifloat.h"
 #include "tests/sim/fibres.h"
+#include "tests/sim/watch.h"
 
 constexpr unsigned THREADS = SIM_THREADS, WARP = SIM_WARP, POLLS_PER_STOP_CHECK = 16;
 constexpr bool WHOLE_LINES = true;
@@ -60,6 +61,8 @@ inline void memory_fence(bool)
 
 template <class T> T load_uncached(const T *at)
 {
+	if (sim_watch.is_on)
+		sim_watch.last_poll = at;
 	return __atomic_load_n(at, __ATOMIC_ACQUIRE);
 }
 
@@ -86,20 +89,32 @@ inline uint64_t *aligned(const void *at)
 /* LL128's flag is in a line's last word, so the high half is loaded first and stored last. */
 inline weft_vector load_vector(const void *at)
 {
-	uint64_t high = load_uncached(aligned(at) + 1), low = load_uncached(aligned(at));
+	uint64_t high = __atomic_load_n(aligned(at) + 1, __ATOMIC_ACQUIRE);
+	uint64_t low = __atomic_load_n(aligned(at), __ATOMIC_ACQUIRE);
 
+	if (sim_watch.is_on && block_number() < SIM_WATCHED_BLOCKS &&
+	    !sim_watch.first_loads[block_number()])
+		sim_watch.first_loads[block_number()] = at;
 	return { { (uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32) } };
 }
 
 inline void store_vector(void *at, weft_vector v)
 {
+	if (sim_watch.is_on)
+		sim_watch.stored_bytes += sizeof(v);
 	store_uncached(aligned(at), v.words[0] | (uint64_t)v.words[1] << 32);
 	store_uncached(aligned(at) + 1, v.words[2] | (uint64_t)v.words[3] << 32);
 }
 
 #define load_line load_vector
 #define store_line store_vector
-#define store_flag(at, value, system_scope, uncached) store_uncached(at, value)
+
+inline void store_flag(uint64_t *at, uint64_t value, bool, bool)
+{
+	while (sim_watch.holds_fences)
+		sim_yield();
+	store_uncached(at, value);
+}
 
 inline uint32_t atomic_add(uint32_t *at, uint32_t amount)
 {

@@ -29,6 +29,8 @@ unsigned sim_gpu_contexts(void);
 unsigned sim_gpu_resident_blocks(void);
 /* The bytes of host memory that are pinned now. */
 size_t sim_gpu_pinned_bytes(void);
+/* The GPU that has the memory, through whatever mapping, or -1 for memory of the host. */
+int sim_gpu_of_memory(const void *address);
 /* How many nodes of a graph record or wait for an event from outside it. */
 unsigned sim_graph_event_nodes(cudaGraph_t graph);
 

@@ -2,12 +2,16 @@
 #define WEFT_DIALECT "tests/sim/dialect_cpu.h"
 #include "device/kernel.cu"
 
-template <class LAUNCH, void (*KERNEL)(LAUNCH)> static void run(const void *arguments)
+volatile struct sim_watch sim_watch;
+
+template <class LAUNCH, void (*KERNEL)(LAUNCH), bool IS_SHORT> static void run(const void *arguments)
 {
+if (sim_watch.is_on)
+(IS_SHORT ? sim_watch.short_threads : sim_watch.other_threads)++;
 	KERNEL(*(const LAUNCH *)arguments);
 }
 
-#define KERNEL(name, LAUNCH) { (const void *)(name), run<LAUNCH, name>, sizeof(LAUNCH) }
+#define KERNEL(name, LAUNCH) { (const void *)(name), run<LAUNCH, name, __builtin_strstr(#name, "short") != nullptr>, sizeof(LAUNCH) }
 
 const struct sim_kernel *sim_find_kernel(const void *function)
 {
