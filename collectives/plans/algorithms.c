@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/util.h"
+#include "collectives/plans/blocks.h"
 #include "collectives/plans/builder.h"
 
 const char *const weft_collective_names[] = { "AllReduce",     "Broadcast", "Reduce", "AllGather",
@@ -474,6 +475,9 @@ int weft_all_to_all_workers(const struct weft_graph *graph)
 {
 	int blocks = WEFT_MIN(graph->gpu.blocks, WEFT_PLAN_WORKERS / 2);
 
+	/* A NIC is kept busy by many messages at once, so each ring of a link needs its blocks. */
+	if (!graph->relays && graph->hosts > 1)
+		blocks /= weft_link_size(graph, WEFT_SIMPLE, WEFT_TRAFFIC_ALL_PAIRS).rings;
 	if (!graph->relays)
 		return WEFT_MAX(WEFT_MIN(graph->ranks, blocks), 1);
 	return 2 * graph->max_local_ranks - 1 <= blocks ? graph->max_local_ranks : 1;

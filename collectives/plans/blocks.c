@@ -137,7 +137,7 @@ static size_t count_turns(const struct weft_graph *graph, enum weft_collective c
 	bool is_one_way = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
 
 	if (graph->gpu.uses_network && is_one_way && graph->rules.wire_speed)
-		return WEFT_MIN(bytes / (64 * WEFT_KIB), 64);
+		return WEFT_MIN(bytes / (128 * WEFT_KIB), 64);
 	if (graph->gpu.uses_network || is_one_way)
 		return WEFT_MIN(bytes / (128 * WEFT_KIB), 4);
 	return 1;

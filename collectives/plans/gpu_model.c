@@ -19,16 +19,16 @@
 #define DEFAULT_NIC_RATE 8e3
 
 #define SHORT_LAUNCH 2.1
-#define LAUNCH 2.6
+#define LAUNCH 3.4
 #define LAUNCH_PER_SHARER 0.88 /* A GPU starts and retires the kernels of its ranks one by one. */
 #define BATCH 0.39
-#define NET_BATCH 1.2  /* added for the fence that comes before the proxy may send */
-#define SEND_START 4.7 /* for the two ends of a long send to agree how it travels */
+#define NET_BATCH 0.9  /* added for the fence that comes before the proxy may send */
+#define SEND_START 2.0 /* for the two ends of a long send to agree how it travels */
 #define OPERAND 0.3    /* for each peer in a batch */
 #define LL_HOP 0.98
 #define HOP 1.1
 #define REMOTE_HOP 1.5 /* added between GPUs, for the link; under Simple twice, for the fence */
-#define NET_HOP 11.0
+#define NET_HOP 12.3
 #define NET_MESSAGE 0.66 /* of the proxy thread's time */
 #define TCP_MESSAGE 7.0
 /* A rank returns once its own part is done, so most of a one-way chain overlaps the next call. */
@@ -54,7 +54,8 @@ struct demand {
 	double fan_out;        /* how many times the average rank's sending the busiest does */
 	bool is_one_round;     /* it only sends and then only receives */
 	bool is_pipelined;     /* a block begins a slice while the last is still on its way */
-	bool has_phases;       /* its work within the host does not overlap that between hosts */
+	bool has_cycles; /* ranks wait for each other, so that one call cannot overlap the next */
+	bool has_phases; /* its work within the host does not overlap that between hosts */
 };
 
 static int ceil_log2(int n)
@@ -159,6 +160,8 @@ static struct demand direct_demand(const struct weft_graph *graph, enum weft_col
 	d.net = share * (n - per_host);
 	if (collective == WEFT_ALL_TO_ALL || collective == WEFT_REDUCE_SCATTER || !d.is_one_round)
 		d.only_sent = d.is_one_round ? d.lent : d.lent / 2;
+	else if (collective == WEFT_BROADCAST)
+		d.only_sent = d.lent / 4; /* Its readers find some of it in L2. */
 	if (graph->hosts > 1) {
 		d.net_hops = d.hops;
 		d.hops = 0;
@@ -181,11 +184,14 @@ static struct demand flat_demand(const struct weft_graph *graph, enum weft_colle
 		d.traffic = graph->routes ? WEFT_TRAFFIC_ROUTES : WEFT_TRAFFIC_NEIGHBOURS;
 		d.outline.stripes = d.outline.max_workers = WEFT_MAX(graph->routes, 1);
 		crossing *= (double)graph->hosts / graph->ranks;
+		d.has_cycles =
+			graph->routes && graph->hosts > 1; /* It may return to the root's host. */
 	} else if (algorithm == WEFT_TREE) {
 		d.outline.chunks = collective == WEFT_ALL_REDUCE && graph->single_tree ? 1 : 2;
 		d.outline.max_workers = d.outline.chunks * (collective == WEFT_ALL_REDUCE ? 2 : 1);
 		d.fan_out = d.outline.chunks == 1 ? 1.5 : 1;
 		d.is_pipelined = true;
+		d.has_cycles = graph->ranks > 2;
 	}
 	d.net_hops = r.hops * crossing;
 	d.hops = r.hops - d.net_hops;
@@ -206,7 +212,8 @@ static struct demand two_level_demand(const struct weft_graph *graph,
 	/* What a rank has of a host's data after the exchange within the host, and of its own. */
 	double share = is_per_rank ? 1 : 1.0 / graph->per_host;
 	double range = is_per_rank ? graph->hosts : share;
-	double exchanges = phases * (algorithm == WEFT_TWO_LEVEL ? graph->hosts : 1);
+	bool has_rings = algorithm == WEFT_TWO_LEVEL && !weft_collective_has_root(collective);
+	double exchanges = phases * (has_rings ? graph->hosts : 1);
 	struct demand d = { .outline = { collective, r.chunks * graph->per_host, 1, 1, 1 },
 			    .hops = peers ? exchanges : 0,
 			    .net_hops = r.hops,
@@ -221,6 +228,7 @@ static struct demand two_level_demand(const struct weft_graph *graph,
 	if (algorithm == WEFT_TREE) {
 		d.outline.stripes = d.outline.max_workers =
 			collective == WEFT_ALL_REDUCE && graph->single_tree ? 1 : 2;
+		d.has_cycles = graph->hosts > 2;
 	} else if (algorithm != WEFT_TWO_LEVEL) {
 		d.outline.max_step_chunks = is_per_rank ? graph->hosts : r.chunks;
 		d.batches += is_per_rank ? 3 : phases;
@@ -262,20 +270,19 @@ static struct demand send_demand(const struct weft_graph *graph)
 	int rails = net ? __builtin_popcount(weft_rank_topo_nearest_nics(graph->rank_topos)) : 0;
 
 	/* Between hosts, the one rank of each that sends there has only its nearest NICs. */
-	return (struct demand){
-		.outline = { WEFT_SEND, 0, 1, 1, 2 },
-		.hops = net ? 0 : 1,
-		.net_hops = net ? ONE_WAY_HOP + WEFT_MAX(2 * net - 1, 0) * (1 - ONE_WAY_HOP) : 0,
-		.batches = 2,
-		.local = 1 - net,
-		.net = net * WEFT_MAX(graph->min_rails, 1) / WEFT_MAX(rails, 1),
-		.read = 1,
-		.written = 1,
-		.lent = 1 - net,
-		.only_sent = 1 - net,
-		.fan_out = 1,
-		.is_one_round = true
-	};
+	return (struct demand){ .outline = { WEFT_SEND, 0, 1, 1, 2 },
+				.hops = net ? 0 : 1,
+				.net_hops = net,
+				.batches = 2,
+				.local = 1 - net,
+				.net = net * WEFT_MAX(graph->min_rails, 1) / WEFT_MAX(rails, 1),
+				.read = 1,
+				.written = 1,
+				.lent = 1 - net,
+				.only_sent = 1 - net,
+				.has_cycles = true,
+				.fan_out = 1,
+				.is_one_round = true };
 }
 
 static struct demand demand_of(const struct weft_graph *graph, enum weft_collective collective,
@@ -368,7 +375,10 @@ static struct run plan_run(const struct weft_graph *graph, enum weft_algorithm a
 
 static bool is_one_way(const struct run *r)
 {
-	return r->d.outline.collective == WEFT_BROADCAST || r->d.outline.collective == WEFT_REDUCE;
+	enum weft_collective collective = r->d.outline.collective;
+
+	return collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
+	       weft_collective_is_p2p(collective);
 }
 
 static double time_of_hops(const struct run *r)
@@ -395,15 +405,13 @@ static double latency_of(const struct run *r)
 /* Where the data flows one way, only the first slice waits, but it is copied at every hop. */
 static double filling_time(const struct run *r)
 {
-	/* A route may come back to the root's host, whose ranks then cannot go on to the next call.
-	 */
-	bool overlaps = r->d.traffic != WEFT_TRAFFIC_ROUTES || !r->d.net_hops;
+
 	double copy =
 		r->is_short ? 0 : batch_time(r) + (double)r->cut.chunk_bytes / BLOCK_STORE_RATE;
 
 	if (!is_one_way(r))
 		return r->d.is_pipelined ? (r->d.hops + r->d.net_hops) * copy : 0;
-	return (overlaps ? ONE_WAY_HOP : 1) *
+	return (r->d.has_cycles ? 1 : ONE_WAY_HOP) *
 	       (time_of_hops(r) + (r->d.hops + r->d.net_hops) * copy);
 }
 
@@ -429,9 +437,9 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 	double swell = r->protocol == WEFT_LL ? 2 : 1; /* by the flags */
 	double lent = gpu->reads_in_place && !r->is_short ? d->lent : 0;
 	double slots = swell * (d->local + d->net - lent); /* written, and as much read */
-	double read = WEFT_MAX(d->read, lent);
+	double read = d->read + (lent ? lent - d->only_sent : 0);
 	double stored = r->bytes * (d->written + slots * d->fan_out);
-	double loaded = r->bytes * (d->read + (lent ? lent - d->only_sent : 0) + slots);
+	double loaded = r->bytes * (read + slots);
 	double copying = WEFT_MAX(stored / BLOCK_STORE_RATE, loaded / load_rate(r)) /
 			 (r->cut.rings * r->workers);
 	double wire = WEFT_MAX(time_at(r->bytes * swell * d->local * d->fan_out, r->link_rate),

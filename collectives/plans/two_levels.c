@@ -314,6 +314,22 @@ static void build_trees(const struct levels *l)
 	}
 }
 
+/* Each rail has a chain of the hosts, from the root's on. */
+static void build_chains(const struct levels *l)
+{
+	const struct builder *b = &l->rail;
+	int place = (l->host - position_of(b, b->root) + l->hosts) % l->hosts;
+	struct tree_links links = { place ? rank_at(b, l->host - 1) : NONE, NONE,
+				    place + 1 < l->hosts ? rank_at(b, l->host + 1) : NONE };
+
+	b->plan->chunks = l->per_host;
+	weft_plan_add_worker(b->plan, 0, 0);
+	if (b->plan->collective == WEFT_BROADCAST)
+		add_broadcast(l, links);
+	else
+		add_reduce(l, links);
+}
+
 static void build_recursive_shares(const struct levels *l)
 {
 	struct weft_plan *plan = l->rail.plan;
@@ -343,6 +359,8 @@ void weft_builder_build_two_levels(const struct builder *b)
 	l.rail.stride = graph->per_host;
 	if (b->plan->algorithm == WEFT_TREE)
 		build_trees(&l);
+	else if (weft_collective_has_root(b->plan->collective))
+		build_chains(&l);
 	else if (b->plan->algorithm == WEFT_TWO_LEVEL && graph->on_gpu)
 		build_overlapped_rings(&l);
 	else if (b->plan->collective == WEFT_ALL_REDUCE)
@@ -356,11 +374,13 @@ bool weft_has_two_levels(enum weft_algorithm algorithm, enum weft_collective col
 {
 	bool is_all_reduce = collective == WEFT_ALL_REDUCE, has_peers = graph->per_host > 1;
 	bool gathers = collective == WEFT_ALL_GATHER, scatters = collective == WEFT_REDUCE_SCATTER;
+	bool is_one_way = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
 
 	if (graph->hosts < 2)
 		return false;
 	if (algorithm == WEFT_TWO_LEVEL)
-		return has_peers && (is_all_reduce || (graph->on_gpu && (gathers || scatters)));
+		return has_peers &&
+		       (is_all_reduce || (graph->on_gpu && (gathers || scatters || is_one_way)));
 	if (!graph->on_gpu || graph->hosts > WEFT_MAX_RAIL_HOSTS)
 		return false;
 	if (algorithm == WEFT_TREE)

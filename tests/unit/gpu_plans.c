@@ -346,7 +346,7 @@ Test(gpu_plans, deal_the_peers_of_an_all_to_all_over_workers_that_send_and_recei
 	check_dealt(8);
 	rules.pxn = false;
 	compute_graph(2, rules);
-	check_dealt(16);
+	check_dealt(8); /* with 4 rings each */
 	compute_graph(5, rules);
 	check_dealt(32);
 }
