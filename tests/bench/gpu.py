@@ -12,6 +12,7 @@ import argparse
 import json
 import os
 import re
+import select
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ SIZES = [8 << 2 * i for i in range(14)] + [GIB]
 COLLECTIVES = "all_reduce,all_gather,reduce_scatter,broadcast,alltoall,sendrecv"
 # A host's NICs together. More would make the ranks wait for the one GPU's memory instead.
 HOST_GB_PER_S = 100
+MAX_STARTS = 8
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
 Case = tuple[str, int, str, str]  # the collective, the size, the type and the mode
 
@@ -71,28 +73,64 @@ class Contender:
         self.name, self.log, self.mark = name, log, mark
         self.times: dict[Case, list[float]] = defaultdict(list)
         self.predictions: dict[Case, float] = {}
-        env = {**CLEAN, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
-        env |= {"NCCL_DEBUG_SUBSYS": "INIT,NET", **settings}
+        self.command = command
+        self.env = {**CLEAN, "NCCL_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "INFO"}
+        self.env |= {"NCCL_DEBUG_SUBSYS": "INIT,NET", **settings}
+        self.start()
+
+    def start(self) -> None:
         self.process = subprocess.Popen(
-            command,
-            env=env,
+            self.command,
+            env=self.env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=log.open("w"),
+            stderr=self.log.open("w"),
             text=True,
         )
 
-    def time(self, case: Case, slow: bool) -> None:
-        assert self.process.stdin and self.process.stdout
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def ask(self, case: Case, repeats: int) -> None:
         collective, size, kind, mode = case
-        repeats = max(2, min(100, (32 if slow else 256) * MIB // size))
-        repeats = 20 if mode == "product" else repeats
         print(collective, size, repeats, kind, mode, file=self.process.stdin, flush=True)
-        answer = self.process.stdout.readline().split()
-        if not answer:
+
+    def answer(self, case: Case) -> list[float]:
+        assert self.process.stdout
+        words = self.process.stdout.readline().split()
+        if not words:
             log = self.log.read_text(errors="replace")
             sys.exit(f"{log[-2000:]}\n{self.name} failed at {case}")
-        microseconds, _, self.predictions[case] = map(float, answer)
+        return [*map(float, words)]
+
+    def is_stuck(self, repeats: int, seconds: float) -> bool:
+        case = ("all_reduce", 8, "float", "queued")
+        self.ask(case, repeats)
+        assert self.process.stdout
+        if not select.select([self.process.stdout], [], [], seconds)[0]:
+            return True
+        self.answer(case)
+        return False
+
+    def await_start(self) -> None:
+        """With many ranks on a GPU, some starts of NCCL deadlock once calls are queued.
+
+        A likely cause is that two ranks' internal streams share a hardware queue. Weft gets no
+        second start.
+        """
+        for _ in range(MAX_STARTS if self.name.startswith("NCCL") else 1):
+            if not self.is_stuck(1, 15) and not self.is_stuck(100, 2):
+                return
+            print(f"{self.name} is stuck at its first calls", file=sys.stderr)
+            self.stop()
+            self.start()
+        sys.exit(f"{self.name} did not start")
+
+    def time(self, case: Case, slow: bool) -> None:
+        repeats = max(2, min(100, (32 if slow else 256) * MIB // case[1]))
+        self.ask(case, 20 if case[3] == "product" else repeats)
+        microseconds, _, self.predictions[case] = self.answer(case)
         self.times[case].append(microseconds)
 
     def figure(self, case: Case) -> float:
@@ -166,16 +204,14 @@ def run_rounds(contenders: list[Contender], cases: list[Case], rounds: int, slow
     """Processes take turns on a GPU, so each runs a whole round while the others are idle."""
     try:
         for contender in contenders:  # so that none is still starting while another is timed
-            contender.time(cases[0], slow)
-            contender.times.clear()
+            contender.await_start()
         for _ in range(rounds):
             for contender in contenders:
                 for case in cases:
                     contender.time(case, slow)
     finally:
         for contender in contenders:
-            contender.process.kill()
-            contender.process.wait()
+            contender.stop()
     for contender in contenders:
         if contender.mark not in contender.log.read_text(errors="replace"):
             sys.exit(f"{contender.name} did not log '{contender.mark}'")
