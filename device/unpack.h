@@ -6,7 +6,8 @@
 /* Copy the parts in the source's row of the table. Each of so many warps takes an entry in turn. */
 WEFT_DEVICE_NOINLINE void unpack_source(const open_operand &source, unsigned warp, unsigned warps)
 {
-	const auto *state = (const weft_unpack_state *)(uintptr_t)load_uncached(&source.hdr->unpack);
+	const auto *state =
+		(const weft_unpack_state *)(uintptr_t)load_uncached(&source.hdr->unpack);
 
 	if (!state)
 		return;
@@ -34,6 +35,7 @@ WEFT_DEVICE_NOINLINE void unpack_source(const open_operand &source, unsigned war
 WEFT_DEVICE bool check_unpacked(const block_state &self, const open_operand &source,
 				uint64_t call_hash)
 {
-	return check_call_hash(self, source, call_hash,
-			       load_uncached((const uint64_t *)(source.address - WEFT_SLOT_PREFIX)));
+	return check_call_hash(
+		self, source, call_hash,
+		load_uncached((const uint64_t *)(source.address - WEFT_SLOT_PREFIX)));
 }

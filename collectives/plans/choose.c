@@ -220,7 +220,8 @@ static double estimate(enum weft_algorithm algorithm, const struct weft_graph *g
 		       const struct weft_algo_query *query)
 {
 	if (graph->on_gpu)
-		return weft_gpu_estimate(graph, query->collective, algorithm, query->bytes).microseconds;
+		return weft_gpu_estimate(graph, query->collective, algorithm, query->bytes)
+			.microseconds;
 	if (algorithm == WEFT_TWO_LEVEL || algorithm == WEFT_COLLNET)
 		return estimate_two_levels(algorithm, graph, query);
 	if (graph->hosts > 1)
@@ -245,7 +246,8 @@ static bool can_run(enum weft_algorithm algorithm, const struct weft_graph *grap
 		return false;
 	if (algorithm == WEFT_COLLNET && !query->collnet_capable)
 		return false;
-	/* A flat recursive plan sends several shares in one message, so the call must be one slice. */
+	/* A flat recursive plan sends several shares in one message, so the call must be one slice.
+	 */
 	if (is_recursive(algorithm) && weft_count_is_per_rank(query->collective) &&
 	    !weft_has_two_levels(algorithm, query->collective, graph) &&
 	    query->bytes * (size_t)graph->ranks > WEFT_PLAN_SLOT)

@@ -120,11 +120,16 @@ static struct rounds rounds_of(enum weft_collective collective, enum weft_algori
 	return (struct rounds){ m - 1, m, m - 1, gathers ? 1 : m, gathers ? m : 1, gathers, 0, 1 };
 }
 
+static int count_batches(int steps, int workers)
+{
+	return WEFT_DIV_UP(steps, workers * WEFT_BATCH_STEPS);
+}
+
 static struct demand direct_demand(const struct weft_graph *graph, enum weft_collective collective,
 				   enum weft_algorithm algorithm)
 {
 	double n = graph->ranks, per_host = n / graph->hosts, share = 1;
-	double batches = WEFT_DIV_UP(graph->ranks - 1, WEFT_BATCH_STEPS);
+	double batches = count_batches(graph->ranks - 1, 1);
 	struct demand d = { .outline = { collective, 0, 1, 1, 1 },
 			    .traffic = WEFT_TRAFFIC_ALL_PAIRS,
 			    .hops = 1,
@@ -146,7 +151,7 @@ static struct demand direct_demand(const struct weft_graph *graph, enum weft_col
 		share = 2 / n;
 	} else if (collective == WEFT_ALL_TO_ALL) {
 		d.outline.max_workers = weft_all_to_all_workers(graph);
-		d.batches = 2 * WEFT_DIV_UP(graph->ranks, d.outline.max_workers * WEFT_BATCH_STEPS);
+		d.batches = 2 * count_batches(graph->ranks, d.outline.max_workers);
 	} else if (weft_collective_has_root(collective)) {
 		d.fan_out = n;
 		d.batches = 1;
@@ -361,13 +366,14 @@ static struct run plan_run(const struct weft_graph *graph, enum weft_algorithm a
 			 .link_rate = link_rate(graph, algorithm, collective) };
 	int phase_steps =
 		weft_count_is_per_rank(collective) && !is_p2p ? (graph->ranks - 1) / r.workers : 1;
+	uint64_t turns;
 
 	r.d.outline.max_workers += weft_forwarding_workers(collective, algorithm, graph);
 	r.cut = weft_slice(graph, r.d.outline, protocol, link, graph->gpu.blocks, bytes);
-	r.turns = (double)WEFT_DIV_UP(r.cut.slices,
-				      (uint64_t)r.cut.rings * (uint64_t)d.outline.stripes);
+	turns = WEFT_DIV_UP(r.cut.slices, (uint64_t)r.cut.rings * (uint64_t)d.outline.stripes);
+	r.turns = (double)turns;
 	r.is_short =
-		d.is_one_round && r.turns == 1 && r.workers == r.d.outline.max_workers &&
+		d.is_one_round && turns == 1 && r.workers == r.d.outline.max_workers &&
 		(is_p2p || 2 * graph->ranks <= WEFT_SHORT_OPERANDS * r.workers) &&
 		weft_slice_is_short(protocol, r.cut.chunk_bytes, (size_t)WEFT_MAX(phase_steps, 1));
 	return r;

@@ -3,8 +3,8 @@
 
 #include "base/hash.h"
 #include "collectives/collnet/collnet.h"
-#include "collectives/tuning/selector.h"
 #include "collectives/plans/blocks.h"
+#include "collectives/tuning/selector.h"
 
 static void digest_files(const struct weft_selector *selector, uint64_t *digest)
 {
@@ -117,9 +117,9 @@ WEFT_NOINLINE static void answer_query(struct weft_comm *comm, const struct weft
 		apply_tuning(comm, query, times, &choice);
 	choice.microseconds = times[choice.algorithm];
 	if (comm->gpu)
-		choice.quickest_protocol =
-			weft_gpu_estimate(&comm->graph, query->collective, choice.algorithm, query->bytes)
-				.protocol;
+		choice.quickest_protocol = weft_gpu_estimate(&comm->graph, query->collective,
+							     choice.algorithm, query->bytes)
+						   .protocol;
 	comm->selector->cached_query = *query;
 	comm->selector->cached_choice = choice;
 }
@@ -186,7 +186,10 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 	signature->algorithm = choice.algorithm;
 	signature->max_blocks = (uint8_t)(comm->gpu ? choice.max_blocks : 0);
 	if (is_p2p && comm->gpu)
-		choice.microseconds = weft_gpu_estimate(&comm->graph, WEFT_SEND, WEFT_DIRECT, query.bytes).microseconds / 2;
+		choice.microseconds =
+			weft_gpu_estimate(&comm->graph, WEFT_SEND, WEFT_DIRECT, query.bytes)
+				.microseconds /
+			2;
 	else if (is_p2p)
 		choice.microseconds /= WEFT_MAX(comm->graph.ranks - 1, 1);
 	return choice;

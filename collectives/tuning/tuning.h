@@ -37,7 +37,8 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 struct weft_algo_choice weft_foresee_algorithm(struct weft_call *call);
 /*
  * Make this rank's plan for a send, a receive, or a collective whose algorithm is selected. An
- * MSCCL schedule, or a GPU's all-to-all, gets at most max_workers workers. Returns NULL if there is no memory.
+ * MSCCL schedule, or a GPU's all-to-all, gets at most max_workers workers. Returns NULL if there is
+ * no memory.
  */
 struct weft_plan *weft_make_call_plan(const struct weft_call *call, int max_workers);
 

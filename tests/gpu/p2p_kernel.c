@@ -34,11 +34,12 @@ static struct weft_p2p_message message_on(struct link *link, bool sends, void *b
 {
 	struct link_end *end = sends ? &link->writer : &link->reader;
 
-	end->operand = (struct weft_device_operand){ .rings = link->ring.bytes,
-						     .slots = link->ring.bytes,
-						     .counts = &end->count,
-						     .link_flags = WEFT_LINK_ZCOPY,
-						     .role = sends ? WEFT_DESTINATION : WEFT_SOURCE };
+	end->operand =
+		(struct weft_device_operand){ .rings = link->ring.bytes,
+					      .slots = link->ring.bytes,
+					      .counts = &end->count,
+					      .link_flags = WEFT_LINK_ZCOPY,
+					      .role = sends ? WEFT_DESTINATION : WEFT_SOURCE };
 	return (struct weft_p2p_message){ .link = &end->operand,
 					  .tasks = 1,
 					  .buffer = buffer,
@@ -53,7 +54,10 @@ static void launch(struct weft_p2p_message *table, uint32_t queues)
 {
 	const cudaLaunchConfig_t config = { .gridDim = { 1, 1, 1 },
 					    .blockDim = { WEFT_BLOCK_THREADS, 1, 1 } };
-	struct weft_p2p_launch arguments = { .group = { .table = table, .queues = queues, .tasks = queues, .slot_bytes = SLOT_BYTES } };
+	struct weft_p2p_launch arguments = { .group = { .table = table,
+							.queues = queues,
+							.tasks = queues,
+							.slot_bytes = SLOT_BYTES } };
 
 	arguments.group.hdr = (struct weft_launch_hdr){ .state = &state, .status = &status.hdr };
 	for (uint32_t i = 0; i < queues; i++)

@@ -4,20 +4,23 @@
 
 volatile struct sim_watch sim_watch;
 
-template <class LAUNCH, void (*KERNEL)(LAUNCH), bool IS_SHORT> static void run(const void *arguments)
+template <class LAUNCH, void (*KERNEL)(LAUNCH), bool IS_SHORT>
+static void run(const void *arguments)
 {
-if (sim_watch.is_on)
-(IS_SHORT ? sim_watch.short_threads : sim_watch.other_threads)++;
+	if (sim_watch.is_on)
+		(IS_SHORT ? sim_watch.short_threads : sim_watch.other_threads)++;
 	KERNEL(*(const LAUNCH *)arguments);
 }
 
-#define KERNEL(name, LAUNCH) { (const void *)(name), run<LAUNCH, name, __builtin_strstr(#name, "short") != nullptr>, sizeof(LAUNCH) }
+#define KERNEL(name, LAUNCH)                                                                       \
+	{ (const void *)(name), run<LAUNCH, name, __builtin_strstr(#name, "short") != nullptr>,    \
+	  sizeof(LAUNCH) }
 
 const struct sim_kernel *sim_find_kernel(const void *function)
 {
 	static const sim_kernel kernels[] = {
 		KERNEL(weft_kernel_short_ll, launch_of<1>),
-KERNEL(weft_kernel_short_simple, launch_of<1>),
+		KERNEL(weft_kernel_short_simple, launch_of<1>),
 		KERNEL(weft_kernel_one, launch_of<1>),
 		KERNEL(weft_kernel_many, launch_of<WEFT_LAUNCH_WORKS>),
 		KERNEL(weft_kernel_p2p_short, p2p_launch_of<WEFT_FEW_MESSAGES>),

@@ -22,8 +22,9 @@ struct weft_link_request {
 
 static bool has_net_link_from(const struct weft_comm *comm, int channel, int rank)
 {
-	const struct weft_fifo *fifo =
-		comm->fifos->by_channel[channel] ? weft_fifo_at(comm->fifos, channel, rank, false) : NULL;
+	const struct weft_fifo *fifo = comm->fifos->by_channel[channel]
+					       ? weft_fifo_at(comm->fifos, channel, rank, false)
+					       : NULL;
 
 	return fifo && fifo->ops->uses_network && !fifo->is_collnet;
 }

@@ -35,12 +35,13 @@ static void register_buffer(struct weft_detached_mr *mr, const struct weft_user_
 	for (; mr->count < mr->data_link->ring_count; mr->count++) {
 		struct weft_link_conn *conn = &mr->data_link->conns[mr->count];
 
-		if (weft_netdev_reg_gpu_mr(conn->netdev, conn->conn, (char *)buffer->memory - before,
-					   WEFT_ROUND_UP(before + buffer->bytes, page),
-					   &mr->mrs[mr->count])) {
-			weft_warn("rank %d: the network cannot use the %zu bytes at %p, so they will "
-				  "be copied; see the warning before this",
-				  comm->rank, buffer->bytes, buffer->memory);
+		if (weft_netdev_reg_gpu_mr(
+			    conn->netdev, conn->conn, (char *)buffer->memory - before,
+			    WEFT_ROUND_UP(before + buffer->bytes, page), &mr->mrs[mr->count])) {
+			weft_warn(
+				"rank %d: the network cannot use the %zu bytes at %p, so they will "
+				"be copied; see the warning before this",
+				comm->rank, buffer->bytes, buffer->memory);
 			break;
 		}
 	}
@@ -199,12 +200,14 @@ static int locate(struct weft_link *link, const struct weft_link_conn *conn,
 		return 0;
 	buffer = weft_user_reg_find(link->fifo->comm->user_regs, data, conn->hdr->lens[slot]);
 	if (sends && !buffer.serial)
-		buffer = (struct weft_user_buffer){ .memory = data, .bytes = conn->hdr->lens[slot] };
+		buffer =
+			(struct weft_user_buffer){ .memory = data, .bytes = conn->hdr->lens[slot] };
 	if (buffer.memory)
 		message->mr = get_mr(link->data_link, &buffer, 1);
 	if (sends && !message->mr)
 		return weft_refuse(EIO, "the network cannot use a buffer that it could before");
-	message->data = message->mr ? data : weft_conn_slot(conn, message->number) + WEFT_SLOT_PREFIX;
+	message->data =
+		message->mr ? data : weft_conn_slot(conn, message->number) + WEFT_SLOT_PREFIX;
 	return 0;
 }
 
@@ -225,8 +228,9 @@ static int post_next(struct weft_link *link, struct weft_link_conn *conn)
 
 	if (!err && message->data)
 		err = weft_netdev_post(data_conn->netdev, data_conn->conn, link->fifo->is_writer,
-				       message->data, conn->hdr->lens[message->number % WEFT_RING_SLOTS],
-				       0, plugin_mr_of(link, conn, message), &message->request);
+				       message->data,
+				       conn->hdr->lens[message->number % WEFT_RING_SLOTS], 0,
+				       plugin_mr_of(link, conn, message), &message->request);
 	if (err || !message->request)
 		return err;
 	queue->posted++;
@@ -282,7 +286,8 @@ void weft_detached_withdraw(struct weft_comm *comm)
 	pthread_mutex_lock(&gpu->detached_mrs.lock);
 	gpu->detached_mrs.are_withdrawn = true;
 	pthread_mutex_unlock(&gpu->detached_mrs.lock);
-	for (struct weft_link *link = atomic_load(&gpu->proxy.links); link; link = link->next_proxied)
+	for (struct weft_link *link = atomic_load(&gpu->proxy.links); link;
+	     link = link->next_proxied)
 		if (atomic_load(&link->data_link))
 			close_conns(link->data_link);
 	__atomic_store_n(&gpu->status->nics_are_done, 1, __ATOMIC_RELEASE);

@@ -2,9 +2,9 @@
  * Registered GPU buffers cross the network in place, as detached messages.
  *
  * A ring's receives are posted ahead, into its slots, before anyone knows where their data belongs.
- * So the sender's proxy sends only a short prefix on the ring's connection, and the data on a second
- * connection. The receiving kernel checks the prefix and names a target: its own buffer if that is
- * registered, or else the slot. Each end thus decides for itself.
+ * So the sender's proxy sends only a short prefix on the ring's connection, and the data on a
+ * second connection. The receiving kernel checks the prefix and names a target: its own buffer if
+ * that is registered, or else the slot. Each end thus decides for itself.
  *
  * The second connections of a link are its data link, a FIFO that its writer makes on first need.
  */
@@ -23,7 +23,8 @@
 struct weft_link;
 struct weft_link_conn;
 
-/* The memory registrations (MRs) of the application's buffers on data links. Any thread uses them. */
+/* The memory registrations (MRs) of the application's buffers on data links. Any thread uses them.
+ */
 struct weft_detached_mrs {
 	pthread_mutex_t lock;
 	struct weft_detached_mr *list;
@@ -59,7 +60,8 @@ static inline void weft_detached_add(struct weft_detached_queue *queue, uint32_t
 		(struct weft_detached_message){ .number = number };
 }
 
-static inline bool weft_detached_is_pending(const struct weft_detached_queue *queue, uint32_t number)
+static inline bool weft_detached_is_pending(const struct weft_detached_queue *queue,
+					    uint32_t number)
 {
 	return queue->finished != queue->added &&
 	       queue->messages[queue->finished % WEFT_RING_SLOTS].number == number;
@@ -67,7 +69,8 @@ static inline bool weft_detached_is_pending(const struct weft_detached_queue *qu
 
 /* Advance a ring's queue, which is not empty. Returns 1 for progress, 0, or a negative errno. */
 int weft_detached_progress(struct weft_link *link, struct weft_link_conn *conn);
-/* The communicator has stopped. Make sure that no NIC touches a buffer again, and tell the kernels. */
+/* The communicator has stopped. Make sure that no NIC touches a buffer again, and tell the kernels.
+ */
 void weft_detached_withdraw(struct weft_comm *comm);
 
 #endif

@@ -11,11 +11,11 @@
 
 /* What a rank tells all others of its GPU during set-up. It goes on the wire as it is. */
 struct weft_gpu_proposal {
-	uint32_t local_ranks;        /* of its host */
-	uint16_t blocks;             /* that its kernels can have */
+	uint32_t local_ranks; /* of its host */
+	uint16_t blocks;      /* that its kernels can have */
 	uint16_t ranks_on_gpu;
 	uint16_t memory_gb_per_s;
-	uint8_t reads_in_place; /* as in struct weft_gpu_facts, for this rank */
+	uint8_t reads_in_place;      /* as in struct weft_gpu_facts, for this rank */
 	uint8_t preconnects;         /* It has NCCL_RUNTIME_CONNECT=0. */
 	struct weft_gpu_share trial; /* its state, for the other ranks of its host to map */
 };

@@ -45,7 +45,8 @@ struct weft_gpu_executor {
 };
 
 #define WEFT_DATA_CHAN_SET WEFT_PROTOCOLS
-#define WEFT_DATA_CHANNEL_OFFSET ((WEFT_DATA_CHAN_SET - WEFT_SIMPLE) * WEFT_TRAFFICS * WEFT_PLAN_CHANNELS)
+#define WEFT_DATA_CHANNEL_OFFSET                                                                   \
+	((WEFT_DATA_CHAN_SET - WEFT_SIMPLE) * WEFT_TRAFFICS * WEFT_PLAN_CHANNELS)
 
 static inline bool weft_channel_has_data_links(int channel)
 {
@@ -55,12 +56,14 @@ static inline bool weft_channel_has_data_links(int channel)
 /* From the channel of a link of Simple to that of its data link, and back. */
 static inline int weft_data_channel_of(int channel)
 {
-	return channel == WEFT_P2P_CHANNEL ? WEFT_P2P_DATA_CHANNEL : channel + WEFT_DATA_CHANNEL_OFFSET;
+	return channel == WEFT_P2P_CHANNEL ? WEFT_P2P_DATA_CHANNEL
+					   : channel + WEFT_DATA_CHANNEL_OFFSET;
 }
 
 static inline int weft_ring_channel_of(int channel)
 {
-	return channel == WEFT_P2P_DATA_CHANNEL ? WEFT_P2P_CHANNEL : channel - WEFT_DATA_CHANNEL_OFFSET;
+	return channel == WEFT_P2P_DATA_CHANNEL ? WEFT_P2P_CHANNEL
+						: channel - WEFT_DATA_CHANNEL_OFFSET;
 }
 
 /* How many rings a link on a collective's channel has. */

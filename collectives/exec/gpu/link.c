@@ -169,11 +169,12 @@ static int p2p_accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer 
 	memcpy(&theirs, offer, sizeof(theirs));
 	if (err || theirs.first_credit < 0)
 		return err;
-	if (reader >= WEFT_CREDIT_LOCAL_RANKS || theirs.first_credit > WEFT_CREDITS - link->ring_count)
+	if (reader >= WEFT_CREDIT_LOCAL_RANKS ||
+	    theirs.first_credit > WEFT_CREDITS - link->ring_count)
 		return -EPROTO;
 	if (link->credits) /* It has been suspended. */
-		return comm->gpu->runtime->upload(link->credits, NULL,
-						  (size_t)link->ring_count * sizeof(*link->credits));
+		return comm->gpu->runtime->upload(
+			link->credits, NULL, (size_t)link->ring_count * sizeof(*link->credits));
 	link->credits = &comm->gpu->launch_hdr.state->credits[reader][theirs.first_credit];
 	return 0;
 }

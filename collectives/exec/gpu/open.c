@@ -179,7 +179,8 @@ static void size_chan_groups(struct weft_comm *comm)
 
 	for (int group = 0; group < WEFT_P2P_CHAN_GROUP; group++) {
 		enum weft_protocol protocol = WEFT_MIN(group / WEFT_TRAFFICS, WEFT_SIMPLE);
-		struct weft_link_size size = weft_link_size(&comm->graph, protocol, group % WEFT_TRAFFICS);
+		struct weft_link_size size =
+			weft_link_size(&comm->graph, protocol, group % WEFT_TRAFFICS);
 
 		comm->gpu->rings[group] = size.rings;
 		slot_bytes[group] = size.slot_bytes;

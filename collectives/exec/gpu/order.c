@@ -209,8 +209,8 @@ int weft_order_launch(struct weft_comm *comm, struct weft_launch_hdr *hdr,
 
 	hdr->serial = capturing ? 0 : atomic_load(&order->serial) + 1;
 	call->stream = order->stream;
-	call->overlaps = gpu->info.can_overlap && !capturing &&
-			 !call->begun_event && !order->gpu_order;
+	call->overlaps =
+		gpu->info.can_overlap && !capturing && !call->begun_event && !order->gpu_order;
 	err = order->gpu_order ? launch_in_gpu_order(gpu, call) : gpu->runtime->launch(call);
 	if (!err && !capturing)
 		atomic_store(&order->serial, hdr->serial);

@@ -12,7 +12,8 @@ static enum weft_protocol choose_protocol(const struct weft_call *call,
 	unsigned allowed = choice->allowed_protocols;
 
 	if (weft_algorithm_is_simple_only(signature->algorithm) ||
-	    (weft_count_is_per_rank(signature->collective) && signature->algorithm != WEFT_TWO_LEVEL &&
+	    (weft_count_is_per_rank(signature->collective) &&
+	     signature->algorithm != WEFT_TWO_LEVEL &&
 	     weft_has_two_levels(signature->algorithm, signature->collective, &call->comm->graph)))
 		return WEFT_SIMPLE;
 	if (choice->protocol >= 0 && (allowed & WEFT_BIT(choice->protocol)))
@@ -144,14 +145,16 @@ static int reserve_scratch(struct weft_comm *comm, size_t bytes)
 
 static struct weft_link *p2p_link_of(const struct weft_call *call)
 {
-	return weft_fifo_at(call->comm->fifos, WEFT_P2P_CHANNEL, call->peer, weft_call_is_send(call))
+	return weft_fifo_at(call->comm->fifos, WEFT_P2P_CHANNEL, call->peer,
+			    weft_call_is_send(call))
 		->link;
 }
 
 /* All the data, or with fixed chunks one of them. */
 static size_t work_bytes(const struct weft_call *call)
 {
-	return weft_call_count_bytes(call) / (size_t)WEFT_MAX(call->program->plan->chunks_per_count, 1);
+	return weft_call_count_bytes(call) /
+	       (size_t)WEFT_MAX(call->program->plan->chunks_per_count, 1);
 }
 
 static struct weft_slicing slice_call(const struct weft_call *call)
@@ -162,8 +165,9 @@ static struct weft_slicing slice_call(const struct weft_call *call)
 				       weft_channel_slot_bytes(comm, program->first_channel) };
 
 	if (!call->is_local)
-		link.rings = weft_call_is_p2p(call) ? p2p_link_of(call)->ring_count
-						    : weft_channel_rings(comm, program->first_channel);
+		link.rings = weft_call_is_p2p(call)
+				     ? p2p_link_of(call)->ring_count
+				     : weft_channel_rings(comm, program->first_channel);
 	return weft_slice(&comm->graph, weft_plan_outline(program->plan), program->protocol, link,
 			  usable_blocks(call), work_bytes(call));
 }
@@ -201,13 +205,15 @@ static bool may_detach(const struct weft_call *call)
 }
 
 /* The registration that has all of one of the call's buffers, if its messages can lie there. */
-static struct weft_user_buffer find_registration(const struct weft_call *call, enum weft_buffer buffer)
+static struct weft_user_buffer find_registration(const struct weft_call *call,
+						 enum weft_buffer buffer)
 {
 	enum weft_collective collective = call->signature.collective;
 	bool is_input = buffer == WEFT_BUFFER_INPUT;
-	bool has_all_shares = collective == WEFT_ALL_TO_ALL ||
-			      (is_input ? collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER
-					: collective == WEFT_ALL_GATHER || collective == WEFT_GATHER);
+	bool has_all_shares =
+		collective == WEFT_ALL_TO_ALL ||
+		(is_input ? collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER
+			  : collective == WEFT_ALL_GATHER || collective == WEFT_GATHER);
 	size_t shares = has_all_shares ? (size_t)call->comm->graph.ranks : 1;
 
 	if (!holds_messages(call, buffer))
@@ -226,7 +232,8 @@ static int list_net_links(struct weft_comm *comm, struct weft_program *program)
 	program->net_links = (struct weft_link **)calloc(most, sizeof(struct weft_link *));
 	if (!program->net_links)
 		return weft_comm_fail(comm, -ENOMEM, "there is no memory for a plan");
-	for (const struct weft_worker *w = plan->workers; w < plan->workers + plan->worker_count; w++) {
+	for (const struct weft_worker *w = plan->workers; w < plan->workers + plan->worker_count;
+	     w++) {
 		for (const struct weft_step *step = w->steps; step < w->steps + w->count; step++) {
 			for (int i = step->sources; i < step->sources + step->destinations; i++) {
 				const struct weft_operand *to = &step->operands[i];
@@ -234,8 +241,9 @@ static int list_net_links(struct weft_comm *comm, struct weft_program *program)
 
 				if (to->kind != WEFT_PEER || !weft_step_local_result(step))
 					continue;
-				link = weft_fifo_at(comm->fifos, program->first_channel + to->channel,
-						    to->index, true)
+				link = weft_fifo_at(comm->fifos,
+						    program->first_channel + to->channel, to->index,
+						    true)
 					       ->link;
 				if (link->flags & WEFT_LINK_DETACHES && link->listed_by != program)
 					program->net_links[program->net_link_count++] = link;
@@ -250,8 +258,9 @@ static int list_net_links(struct weft_comm *comm, struct weft_program *program)
 int weft_program_connect_data_links(struct weft_call *call)
 {
 	struct weft_comm *comm = call->comm;
-	int err = weft_call_is_p2p(call) ? use_program(call, &p2p_link_of(call)->p2p_program, WEFT_SIMPLE)
-					 : 0;
+	int err = weft_call_is_p2p(call)
+			  ? use_program(call, &p2p_link_of(call)->p2p_program, WEFT_SIMPLE)
+			  : 0;
 
 	call->nic_buffers = 0;
 	if (err || !comm->gpu->has_detaching_links || !may_detach(call))
@@ -320,7 +329,8 @@ static struct weft_work describe_work(const struct weft_call *call)
 		.worker_operands = program->worker_operands,
 		.chunk_stride = (uint16_t)plan->chunk_stride,
 		.has_wide_steps = plan->max_operands > WEFT_DEVICE_OPERANDS / 4,
-		.ring_scratch_chunks = plan->algorithm == WEFT_MSCCL ? 0 : (uint16_t)plan->scratch_chunks,
+		.ring_scratch_chunks =
+			plan->algorithm == WEFT_MSCCL ? 0 : (uint16_t)plan->scratch_chunks,
 		.collnet_op = (uint16_t)WEFT_COLLNET_OP(signature->collective, signature->type,
 							call->reduction.op),
 		.stripes = (uint8_t)plan->stripes,
@@ -355,7 +365,8 @@ int weft_program_make_work(struct weft_call *call, struct weft_work *work)
 	*work = describe_work(call);
 	scratch_chunk_bytes =
 		work->ring_scratch_chunks ? (size_t)work->rings * work->chunk_bytes : work->bytes;
-	err = reserve_scratch(comm, (size_t)call->program->plan->scratch_chunks * scratch_chunk_bytes);
+	err = reserve_scratch(comm,
+			      (size_t)call->program->plan->scratch_chunks * scratch_chunk_bytes);
 	if (err)
 		return err;
 	work->buffers[WEFT_BUFFER_SCRATCH] = comm->gpu->programs.scratch;

@@ -16,7 +16,7 @@ struct weft_gpu_reach {
 	uint8_t *with_rank;          /* by rank: the enum weft_peer_access, the same at both ends */
 	enum weft_peer_access worst; /* of any two ranks of one host, on any host */
 	struct weft_peer_credits *credits; /* by rank */
-	struct weft_fd_ticket trial; /* of the memory that peers try */
+	struct weft_fd_ticket trial;       /* of the memory that peers try */
 };
 
 /* Describe this rank's part in the proposal. The GPU must be current. */

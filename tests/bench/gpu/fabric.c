@@ -66,7 +66,9 @@ struct conn {
 
 static double setting(const char *name, double preset)
 {
-	return getenv(name) ? strtod(getenv(name), NULL) : preset;
+	const char *text = getenv(name);
+
+	return text ? strtod(text, NULL) : preset;
 }
 
 static void set_stop(struct nic *nic, bool stop)
@@ -81,7 +83,7 @@ static void set_stop(struct nic *nic, bool stop)
  */
 __attribute__((visibility("default"))) int fabric_run(bool runs)
 {
-	int error = 0;
+	cudaError_t error = cudaSuccess;
 
 	for (struct nic *nic = nics; !error && nic < nics + nic_count; nic++) {
 		set_stop(nic, !runs);
@@ -89,7 +91,7 @@ __attribute__((visibility("default"))) int fabric_run(bool runs)
 					  nic->stream)
 			     : cudaStreamSynchronize(nic->stream);
 	}
-	return error;
+	return (int)error;
 }
 
 static void make_nics(void)
@@ -111,6 +113,8 @@ static void make_nics(void)
 	if (!nic_launch(nics->queues, 0, 1, nics->stream) && !cudaStreamSynchronize(nics->stream))
 		nic_count = count;
 }
+
+// NOLINTBEGIN(misc-unused-parameters): the signatures are NCCL's
 
 static ncclResult_t init(weft_logger logger, nccl_profiler profiler)
 {
@@ -296,6 +300,8 @@ static ncclResult_t close_end(void *conn)
 {
 	return ncclSuccess;
 }
+
+// NOLINTEND(misc-unused-parameters)
 
 __attribute__((visibility("default"))) const struct nccl_net_v10 ncclNetPlugin_v10 = {
 	.name = "Fabric",

@@ -1,7 +1,8 @@
-/* The matrix product that stands for a training step. cuBLAS is large, so it is loaded on demand. */
+/* The matrix product that stands for a training step. cuBLAS is large, so it is loaded on demand.
+ */
 #include <dlfcn.h>
-#include <stdio.h>
 #include <library_types.h>
+#include <stdio.h>
 
 #include "tests/bench/gpu/bench.h"
 
@@ -31,8 +32,8 @@ static void prepare(cudaStream_t stream)
 	MUST(((int (*)(void *, cudaStream_t))dlsym(cublas, "cublasSetStream_v2"))(handle, stream));
 	for (uint32_t i = 0; i < 3; i++) {
 		MUST(cudaMalloc(&matrices[i], (size_t)SIDE * SIDE * 2));
-		pattern_write((struct pattern){ matrices[i], .count = (size_t)SIDE * SIDE, .seed = i,
-						.ranks = 1, .bf16 = true },
+		pattern_write((struct pattern){ matrices[i], .count = (size_t)SIDE * SIDE,
+						.seed = i, .ranks = 1, .bf16 = true },
 			      stream);
 	}
 }

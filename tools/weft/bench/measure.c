@@ -208,7 +208,7 @@ static ncclResult_t capture(const struct bench_trial *t, size_t times, void **gr
 	const struct bench_rank *self = t->self;
 	ncclResult_t result, ended;
 
-	if (!t->options->graph_launches)
+	if (!self->gpu || !t->options->graph_launches)
 		return ncclSuccess;
 	result = gpu_result(self->gpu->capture_begin(self->stream));
 	if (result)
