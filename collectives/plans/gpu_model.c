@@ -37,8 +37,8 @@
 #define MEMORY_OVERLAP 0.26
 #define WIRE_OVERLAP 0.028
 #define PHASE_OVERLAP 0.22 /* where a slice is exchanged within the host and only then sent */
-#define FIRST_COPY                                                                                 \
-	0.5 /* the part of a slice's copying that comes before or after the wire is busy */
+/* The part of a slice's copying that comes before or after the wire is busy. */
+#define FIRST_COPY 0.5
 
 /* What a plan asks of a rank. Volumes are in multiples of the call's count. */
 struct demand {

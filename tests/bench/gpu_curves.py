@@ -19,11 +19,12 @@ HEADER = """
 set terminal svg size 1000,620 font "sans-serif,12" background "white" noenhanced
 set multiplot layout 2,3
 set logscale xy 2
-set xrange [8:2**30]
-set yrange [0.5:16]
+set xrange [8:1.001*2**30]
+set yrange [0.5:16.01]
 set xtics ("8 B" 8, "2K" 2**11, "128K" 2**17, "8M" 2**23, "1G" 2**30)
 set ytics ("0.5x" 0.5, "1x" 1, "2x" 2, "4x" 4, "8x" 8, "16x" 16)
 set grid
+set key at screen 0.92, screen 0.35
 set arrow from graph 0, first 1 to graph 1, first 1 nohead
 """
 
@@ -44,7 +45,7 @@ def read_gains(files: list[Path]) -> Curves:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    lines = [HEADER, "set key top left"]
+    lines = [HEADER]
     for shape, curves in read_gains(parser.parse_args().files).items():
         plots = ", ".join(f"'-' with lines linewidth 2 title '{name}'" for name in curves)
         lines += [f"set title '{shape}'", f"plot {plots}"]
