@@ -158,8 +158,10 @@ WEFT_DEVICE void store_flag(uint64_t *at, uint64_t value, bool system_scope, boo
 	if (uncached) {
 		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
 		__builtin_amdgcn_s_waitcnt(0);
+	} else if (system_scope) {
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "");
 	} else {
-		memory_fence(system_scope);
+		__builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
 	}
 	__atomic_store_n((GLOBAL uint64_t *)at, value, __ATOMIC_RELAXED);
 }
