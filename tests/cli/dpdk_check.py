@@ -256,6 +256,11 @@ class BadFrames(Dpdk, Drill):
         (frames,) = (p["frames"] for p in self.processes() if p["rank"] == 1)
         return [kind for kind, count in bad_frames.COUNTS.items() if frames.get(kind, 0) < count]
 
+    def corruptions_by_rail(self):
+        """A connection charges its rail only at its next check for stalls, while it is in use."""
+        self.run_all("r")
+        return [n for p in self.processes() for n in p["corruptions"].values()]
+
     def test_they_are_counted_and_dropped(self):
         """The ranks have counters only while they live, so the test decides when they end."""
         pid, far = self.host()
@@ -278,11 +283,10 @@ class BadFrames(Dpdk, Drill):
         self.assertEqual(sender.returncode, 0)
 
         self.eventually(self.missing_counts, [])
-        self.run_all("r")
+        self.eventually(self.corruptions_by_rail, [2])
         for connection in self.connections():
             used = {lane["transport"] for lane in connection["lanes"] if lane["bytes"]}
             self.assertEqual((connection["state"], used), ("up", {"dpdk"}))
         metrics = self.weft("stats", "--prometheus").stdout
         self.assertRegex(metrics, r'weft_frames_total\{.*kind="sent"\} [1-9]')
         self.assertRegex(metrics, r'weft_corruptions_total\{.*rail="[^"]+"\} 2\n')
-        self.assertEqual([n for p in self.processes() for n in p["corruptions"].values()], [2])
