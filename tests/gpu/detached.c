@@ -1,5 +1,6 @@
 /* Registered GPU buffers cross the network in place. The adapters show where each byte went. */
 #include <stdatomic.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "tests/gpu/adapter.h"
@@ -25,10 +26,18 @@ static bool is_in_a_buffer(const void *pointer)
 	return false;
 }
 
+/* Where it can, this copies through the kernel, so that TSan sees no more than of a real adapter.
+ */
 static void count_move(void *to, const void *from, size_t len)
 {
+
 	taken += is_in_a_buffer(from) && len > 1 ? len : 0; /* A flush reads one byte. */
 	placed += is_in_a_buffer(to) ? len : 0;
+#ifdef SIMULATED
+	if (process_vm_writev(getpid(), &(struct iovec){ (void *)from, len }, 1,
+			      &(struct iovec){ to, len }, 1, 0) == (ssize_t)len)
+		return;
+#endif
 	move_for_adapter(to, from, len);
 }
 

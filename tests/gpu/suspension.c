@@ -26,6 +26,7 @@ Test(suspension, waits_for_the_calls_that_are_queued)
 	const struct trial trial = { .type = ncclFloat, .count = 1000 };
 	struct part parts[2];
 	struct world world;
+	char *outputs;
 
 	gpu_world_open(&world, 2, PEER_MEMORY);
 	world_try(&world, &trial, 1);
@@ -35,7 +36,13 @@ Test(suspension, waits_for_the_calls_that_are_queued)
 		OK_OR_WHY(part_call(&parts[rank], &trial, world.comms[rank]));
 	}
 	each_rank(&world, suspend);
-	cr_assert_eq(cudaStreamQuery(gpu_stream(1)), cudaSuccess);
+	/* The kernel has done its work by now, though its stream may not yet have retired it. */
+	MUST((outputs = malloc(2 * parts[1].bytes)));
+	gpu_copy(outputs, parts[1].gpu_copies[OUTPUT_MEMORY], parts[1].bytes);
+	CUDA(cudaStreamSynchronize(gpu_stream(1)));
+	gpu_copy(outputs + parts[1].bytes, parts[1].gpu_copies[OUTPUT_MEMORY], parts[1].bytes);
+	cr_assert_arr_eq(outputs, outputs + parts[1].bytes, parts[1].bytes);
+	free(outputs);
 	each_rank(&world, resume);
 	for (int rank = 0; rank < 2; rank++)
 		part_check(&parts[rank], &trial, 2, rank);
