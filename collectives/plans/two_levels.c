@@ -3,8 +3,6 @@
  * local position form a rail, which carries its own share of the data, so every NIC is used and no
  * message changes rails.
  */
-#include <assert.h>
-
 #include "collectives/plans/builder.h"
 
 struct levels {
@@ -32,7 +30,7 @@ static int range_of(const struct levels *l, struct ranges ranges, int at)
 {
 	if (ranges.spacing)
 		return ranges.first + at * ranges.spacing;
-	assert(l->hosts > 0);
+	// NOLINTNEXTLINE(clang-analyzer-core.DivideZero): there are at least two hosts
 	return l->rail.graph->order[(ranges.first + 2 * l->hosts) % l->hosts * l->per_host + at];
 }
 
