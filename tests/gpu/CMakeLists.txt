@@ -66,8 +66,8 @@ if(WEFT_SANITIZE STREQUAL thread)
 elseif(WEFT_SANITIZE)
   set(sample 11)
 endif()
-weft_suite(gpu-simulated ${sources} fd_passing.c launches.c p2p_kernel.c pipeline.c reach.c resources.c suspension.c
-  ${PROJECT_SOURCE_DIR}/collectives/oob/fd_passing.c)
+weft_suite(gpu-simulated ${sources} fd_passing.c launches.c lines.c p2p_kernel.c pipeline.c reach.c resources.c
+  suspension.c ${PROJECT_SOURCE_DIR}/collectives/oob/fd_passing.c)
 set_source_files_properties(reach.c PROPERTIES COMPILE_DEFINITIONS SIM_NVML="${folder}/nvml/libnvidia-ml.so.1")
 add_dependencies(test-gpu-simulated sim-nvml)
 target_link_libraries(test-gpu-simulated PRIVATE sim-verbs)

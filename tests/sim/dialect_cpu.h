@@ -86,18 +86,29 @@ inline uint64_t *aligned(const void *at)
 	return (uint64_t *)at;
 }
 
-/* LL128's flag is in a line's last word, so the high half is loaded first and stored last. */
-inline weft_vector load_vector(const void *at)
+inline weft_vector loaded_from(const void *at, uint64_t low, uint64_t high)
 {
-	uint64_t high = __atomic_load_n(aligned(at) + 1, __ATOMIC_ACQUIRE);
-	uint64_t low = __atomic_load_n(aligned(at), __ATOMIC_ACQUIRE);
-
 	if (sim_watch.is_on && block_number() < SIM_WATCHED_BLOCKS &&
 	    !sim_watch.first_loads[block_number()])
 		sim_watch.first_loads[block_number()] = at;
 	return { { (uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32) } };
 }
 
+inline weft_vector load_vector(const void *at)
+{
+	return loaded_from(at, __atomic_load_n(aligned(at), __ATOMIC_ACQUIRE),
+			   __atomic_load_n(aligned(at) + 1, __ATOMIC_ACQUIRE));
+}
+
+inline weft_vector load_line(const void *at)
+{
+	uint64_t words[2];
+
+	sim_load_line(aligned(at), words);
+	return loaded_from(at, words[0], words[1]);
+}
+
+/* LL128's flag is in a line's last word, so the high half is stored last. */
 inline void store_vector(void *at, weft_vector v)
 {
 	if (sim_watch.is_on)
@@ -106,7 +117,6 @@ inline void store_vector(void *at, weft_vector v)
 	store_uncached(aligned(at) + 1, v.words[2] | (uint64_t)v.words[3] << 32);
 }
 
-#define load_line load_vector
 #define store_line store_vector
 
 inline void store_flag(uint64_t *at, uint64_t value, bool, bool)

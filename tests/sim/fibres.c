@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define STACK_BYTES (32 << 10)
+#define LINE_WORDS 16
 
 struct barrier {
 	unsigned arrived, round;
@@ -45,6 +46,8 @@ static _Thread_local struct {
 	bool moved;
 	void (*body)(const void *arguments);
 	const void *arguments;
+	const uint64_t *line; /* that the running warp has loaded since it was resumed, or NULL */
+	uint64_t line_words[LINE_WORDS];
 } grid;
 
 unsigned sim_thread_number(void)
@@ -126,6 +129,23 @@ void sim_named_barrier(unsigned number, unsigned warps, bool waits)
 	self->waits_at = NULL;
 }
 
+/*
+ * A warp's threads run in order, so a line is stored front to back. It is loaded back to front, and
+ * only once for all the threads, since the writer may be in another process and run meanwhile.
+ */
+void sim_load_line(const void *at, uint64_t out[2])
+{
+	size_t word = (uintptr_t)at / sizeof(uint64_t) % LINE_WORDS;
+	const uint64_t *line = (const uint64_t *)at - word;
+
+	if (grid.line != line)
+		for (int i = LINE_WORDS - 1; i >= 0; i--)
+			grid.line_words[i] = __atomic_load_n(line + i, __ATOMIC_ACQUIRE);
+	grid.line = line;
+	out[0] = grid.line_words[word];
+	out[1] = grid.line_words[word + 1];
+}
+
 static void run_fibre(void)
 {
 	grid.body(grid.arguments);
@@ -166,6 +186,7 @@ static unsigned resume_warp(struct fibre *warp)
 {
 	unsigned ready = 0, ended = 0;
 
+	grid.line = NULL;
 	for (unsigned i = 0; i < SIM_WARP; i++)
 		if (!warp[i].done &&
 		    (!warp[i].waits_at || warp[i].waits_at->round != warp[i].round))
@@ -179,8 +200,8 @@ static unsigned resume_warp(struct fibre *warp)
 }
 
 /*
- * A real warp's accesses happen at once, so no other grid may run during a round. Every second
- * launch runs each block's warps in reverse order.
+ * The grids of a process take turns by rounds, since they share the counts in sim_watch. Every
+ * second launch runs each block's warps in reverse order.
  */
 void sim_run_grid(unsigned blocks, unsigned warps, void (*body)(const void *arguments),
 		  const void *arguments)

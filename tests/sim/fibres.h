@@ -7,6 +7,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define SIM_THREADS 32
 #define SIM_WARP 8
@@ -29,6 +30,13 @@ void sim_yield(void);
 bool sim_any(bool value, bool warp);
 /* As PTX's bar.sync, or without `waits` its bar.arrive, among so many warps. */
 void sim_named_barrier(unsigned number, unsigned warps, bool waits);
+
+/*
+ * Load 16 aligned bytes. If a warp stores a line of 128 bytes, a warp that loads it and sees the
+ * last word sees the others too, as on a GPU. That needs all of each warp's threads to do so
+ * between the same two waits.
+ */
+void sim_load_line(const void *at, uint64_t out[2]);
 
 struct sim_kernel {
 	const void *function;
