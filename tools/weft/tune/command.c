@@ -104,15 +104,6 @@ static int parse(int argc, char **argv, struct tune_options *options)
 	return CLI_OK;
 }
 
-static const char *name_of(const struct tune_candidate *candidate, char text[32])
-{
-	snprintf(text, 32, "%s%s%s",
-		 candidate->algorithm < 0 ? "auto" : weft_algorithm_names[candidate->algorithm],
-		 candidate->protocol < 0 ? "" : "/",
-		 candidate->protocol < 0 ? "" : tune_protocols[candidate->protocol]);
-	return text;
-}
-
 static const struct tune_candidate *quickest(const struct tune_state *tune)
 {
 	const struct tune_candidate *best = NULL;
@@ -130,11 +121,10 @@ static void report_size(const struct tune_state *tune, enum weft_collective coll
 {
 	const struct tune_candidate *best = quickest(tune), *own = tune->candidates;
 	json_object *item = results ? cli_json_append(results) : NULL;
-	char name[32];
 
 	if (!item) {
 		printf("%-16s%12zu%12.2f%12.2f  %-16s%6.2f\n", bench_collectives[collective], bytes,
-		       own->microseconds, best->microseconds, name_of(best, name),
+		       own->microseconds, best->microseconds, best->name,
 		       own->microseconds / best->microseconds);
 		fflush(stdout);
 		return;
@@ -144,7 +134,7 @@ static void report_size(const struct tune_state *tune, enum weft_collective coll
 	item = cli_json_object(item, "microseconds");
 	for (; own < tune->candidates + tune->count; own++)
 		if (own->microseconds > 0)
-			cli_json_real(item, name_of(own, name), own->microseconds);
+			cli_json_real(item, own->name, own->microseconds);
 }
 
 /*

@@ -2,6 +2,7 @@
  * Timing every candidate at one size. They take turns in several rounds, so that a drift in the
  * machine's speed affects them all alike.
  */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tools/weft/tune/tune.h"
@@ -45,7 +46,12 @@ static int add_candidate(struct tune_state *tune, const struct bench_rank *self,
 {
 	struct tune_candidate *candidate = &tune->candidates[tune->count];
 
-	*candidate = (struct tune_candidate){ *self, algorithm, protocol, 0 };
+	*candidate = (struct tune_candidate){ .self = *self,
+					      .algorithm = algorithm,
+					      .protocol = protocol };
+	snprintf(candidate->name, sizeof(candidate->name), "%s%s%s",
+		 algorithm < 0 ? "auto" : weft_algorithm_names[algorithm], protocol < 0 ? "" : "/",
+		 protocol < 0 ? "" : tune_protocols[protocol]);
 	setenv("NCCL_ALGO", algo_setting_for(algorithm), 1);
 	setenv("NCCL_PROTO", protocol < 0 ? "" : tune_protocols[protocol], 1);
 	if (bench_new_comm(&candidate->self))
@@ -105,8 +111,8 @@ static int time_candidate(const struct tune_state *tune, const struct tune_candi
 		return bench_report_failure(&candidate->self);
 	*microseconds = (row.out_of_place.microseconds + row.in_place.microseconds) / 2;
 	return row.out_of_place.wrong + row.in_place.wrong
-		       ? cli_error(CLI_FAILED, "%s of %zu bytes has a wrong result",
-				   bench_collectives[collective], bytes)
+		       ? cli_error(CLI_FAILED, "%s of %zu bytes has a wrong result by %s",
+				   bench_collectives[collective], bytes, candidate->name)
 		       : CLI_OK;
 }
 

@@ -23,6 +23,7 @@ struct tune_options {
 struct tune_candidate {
 	struct bench_rank self;
 	int algorithm, protocol; /* -1 where the library chooses */
+	char name[32];           /* such as "auto", "Ring" or "Ring/LL" */
 	double microseconds;     /* at the current size; 0 if it cannot run that call */
 };
 
