@@ -526,8 +526,8 @@ static void build_direct(const struct builder *b)
 {
 	struct weft_plan *plan = b->plan;
 	enum weft_collective collective = plan->collective;
-	bool is_whole = collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-			weft_collective_is_p2p(collective);
+	bool is_whole =
+		weft_collective_is_one_way(collective) || weft_collective_is_p2p(collective);
 
 	plan->chunks = is_whole ? 1 : b->ranks;
 	plan->zcopy_safe_in_place = collective != WEFT_ALL_TO_ALL;
@@ -564,7 +564,7 @@ bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective
 {
 	bool all_reduce = collective == WEFT_ALL_REDUCE, all_gather = collective == WEFT_ALL_GATHER;
 	bool reduce_scatter = collective == WEFT_REDUCE_SCATTER;
-	bool broadcast_or_reduce = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
+	bool is_one_way = weft_collective_is_one_way(collective);
 
 	if (weft_has_two_levels(algorithm, collective, graph))
 		return true;
@@ -572,9 +572,9 @@ bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective
 	case WEFT_DIRECT:
 		return true;
 	case WEFT_RING:
-		return all_reduce || all_gather || reduce_scatter || broadcast_or_reduce;
+		return all_reduce || all_gather || reduce_scatter || is_one_way;
 	case WEFT_TREE:
-		return all_reduce || broadcast_or_reduce;
+		return all_reduce || is_one_way;
 	case WEFT_HALVING:
 		return all_reduce || (reduce_scatter && is_power_of_two(graph->ranks));
 	case WEFT_DOUBLING:

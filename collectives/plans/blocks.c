@@ -134,7 +134,7 @@ static size_t min_message_bytes(const struct weft_graph *graph, enum weft_protoc
 static size_t count_turns(const struct weft_graph *graph, enum weft_collective collective,
 			  size_t bytes)
 {
-	bool is_one_way = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
+	bool is_one_way = weft_collective_is_one_way(collective);
 
 	if (graph->gpu.uses_network && is_one_way && graph->rules.wire_speed)
 		return WEFT_MIN(bytes / (128 * WEFT_KIB), 64);

@@ -383,8 +383,7 @@ static bool is_one_way(const struct run *r)
 {
 	enum weft_collective collective = r->d.outline.collective;
 
-	return collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-	       weft_collective_is_p2p(collective);
+	return weft_collective_is_one_way(collective) || weft_collective_is_p2p(collective);
 }
 
 static double time_of_hops(const struct run *r)

@@ -76,11 +76,29 @@ static inline bool weft_collective_is_p2p(enum weft_collective collective)
 	return collective >= WEFT_SEND;
 }
 
+/* Whether the call's input, or its output, has a share for each rank. */
+static inline bool weft_input_has_all_shares(enum weft_collective collective)
+{
+	return collective == WEFT_REDUCE_SCATTER || collective == WEFT_ALL_TO_ALL ||
+	       collective == WEFT_SCATTER;
+}
+
+static inline bool weft_output_has_all_shares(enum weft_collective collective)
+{
+	return collective == WEFT_ALL_GATHER || collective == WEFT_ALL_TO_ALL ||
+	       collective == WEFT_GATHER;
+}
+
+/* Whether one whole buffer flows from a root to all ranks, or from all ranks to a root. */
+static inline bool weft_collective_is_one_way(enum weft_collective collective)
+{
+	return collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
+}
+
 /* Whether the call names one rank: a root, or the peer of a send or a receive. */
 static inline bool weft_collective_has_root(enum weft_collective collective)
 {
-	return collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-	       collective >= WEFT_GATHER;
+	return weft_collective_is_one_way(collective) || collective >= WEFT_GATHER;
 }
 
 /* Whether it is one of the five collectives that NCCL's tuners and Weft's tuning tables know. */

@@ -375,7 +375,7 @@ bool weft_has_two_levels(enum weft_algorithm algorithm, enum weft_collective col
 {
 	bool is_all_reduce = collective == WEFT_ALL_REDUCE, has_peers = graph->per_host > 1;
 	bool gathers = collective == WEFT_ALL_GATHER, scatters = collective == WEFT_REDUCE_SCATTER;
-	bool is_one_way = collective == WEFT_BROADCAST || collective == WEFT_REDUCE;
+	bool is_one_way = weft_collective_is_one_way(collective);
 
 	if (graph->hosts < 2)
 		return false;

@@ -210,10 +210,8 @@ static struct weft_user_buffer find_registration(const struct weft_call *call,
 {
 	enum weft_collective collective = call->signature.collective;
 	bool is_input = buffer == WEFT_BUFFER_INPUT;
-	bool has_all_shares =
-		collective == WEFT_ALL_TO_ALL ||
-		(is_input ? collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER
-			  : collective == WEFT_ALL_GATHER || collective == WEFT_GATHER);
+	bool has_all_shares = is_input ? weft_input_has_all_shares(collective)
+				       : weft_output_has_all_shares(collective);
 	size_t shares = has_all_shares ? (size_t)call->comm->graph.ranks : 1;
 
 	if (!holds_messages(call, buffer))

@@ -12,8 +12,7 @@ static double algorithm_rate(const struct bench_row *row, const struct bench_tim
 
 double bench_bus_factor(enum weft_collective collective, double ranks)
 {
-	if (collective == WEFT_BROADCAST || collective == WEFT_REDUCE ||
-	    collective == BENCH_SENDRECV)
+	if (weft_collective_is_one_way(collective) || collective == BENCH_SENDRECV)
 		return 1;
 	return (collective == WEFT_ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
 }

@@ -320,16 +320,15 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 			   char *const memory[BENCH_BUFFERS], size_t bytes, struct bench_row *row)
 {
 	enum weft_collective collective = options->collective;
-	size_t shares = weft_count_is_per_rank(collective) && collective != BENCH_SENDRECV
-				? (size_t)self->ranks
-				: 1;
 	struct bench_trial t = { options, self, .size = weft_type_size(options->type),
 				 .input = memory[0], .output = memory[1] };
 	ncclResult_t result;
+	size_t shares;
 
+	t.inputs = weft_input_has_all_shares(collective) ? (size_t)self->ranks : 1;
+	t.outputs = weft_output_has_all_shares(collective) ? (size_t)self->ranks : 1;
+	shares = WEFT_MAX(t.inputs, t.outputs);
 	t.count = bytes / t.size / shares;
-	t.inputs = collective == WEFT_ALL_GATHER || collective == WEFT_GATHER ? 1 : shares;
-	t.outputs = collective == WEFT_REDUCE_SCATTER || collective == WEFT_SCATTER ? 1 : shares;
 	*row = (struct bench_row){ .bytes = t.count * t.size * shares, .count = t.count };
 	if (self->gpu && options->check && row->bytes)
 		t.staging = memory[2];
