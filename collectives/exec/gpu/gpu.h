@@ -16,7 +16,7 @@
 #include "collectives/plans/blocks.h"
 
 struct weft_gpu_executor {
-	/* open.c writes these fields before the communicator is ready. They are then constant. */
+	/* setup/ writes these fields before the communicator is ready. They are then constant. */
 	const struct weft_gpu_runtime *runtime;
 	struct weft_gpu_info info;
 	struct weft_gpu_reach reach;
