@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "collectives/plans/plan.h"
+#include "collectives/plans/blocks.h"
 #include "reduce/reduce.h"
 
 /* What all ranks must agree on about a collective. Ranks hash, send and compare its bytes. */
@@ -59,6 +59,7 @@ struct weft_call {
 	void *launch_event; /* the application's, to record once the kernel has begun; or NULL */
 	const void *scalar; /* a PreMulSum's, if the kernel is to read it from GPU memory */
 	struct weft_program *program;
+	struct weft_slicing slicing;
 	uint8_t nic_buffers; /* a bit for each enum weft_buffer that is worth sending in place */
 };
 

@@ -218,7 +218,7 @@ static int run_group(struct weft_comm *comms, const struct group *group)
 	if (!err)
 		err = weft_links_connect(comms);
 	for (size_t i = 0; !err && i < group->count; i++) {
-		err = weft_program_connect_data_links(&group->calls[i]);
+		err = weft_program_prepare(&group->calls[i]);
 		detaches |= group->calls[i].nic_buffers != 0;
 	}
 	if (!err && detaches)

@@ -193,12 +193,11 @@ static bool holds_messages(const struct weft_call *call, enum weft_buffer buffer
 static bool may_detach(const struct weft_call *call)
 {
 	const struct weft_plan *plan = call->program->plan;
-	struct weft_slicing cut;
+	const struct weft_slicing cut = call->slicing;
 	size_t chunks;
 
 	if (call->is_local || !is_zcopy_safe(call))
 		return false;
-	cut = slice_call(call);
 	chunks = (size_t)plan->stripes * (size_t)WEFT_MAX(weft_plan_outline(plan).chunks, 1);
 	return cut.chunk_bytes * (size_t)plan->max_step_chunks >= WEFT_DETACHED_MIN &&
 	       work_bytes(call) > (chunks - 1) * cut.chunk_bytes;
@@ -253,7 +252,7 @@ static int list_net_links(struct weft_comm *comm, struct weft_program *program)
 }
 
 /* The program of a send or a receive is in its link, and so can be found only now. */
-int weft_program_connect_data_links(struct weft_call *call)
+int weft_program_prepare(struct weft_call *call)
 {
 	struct weft_comm *comm = call->comm;
 	int err = weft_call_is_p2p(call)
@@ -261,8 +260,11 @@ int weft_program_connect_data_links(struct weft_call *call)
 			  : 0;
 
 	call->nic_buffers = 0;
-	if (err || !comm->gpu->has_detaching_links || !may_detach(call))
+	if (err)
 		return err;
+	call->slicing = slice_call(call);
+	if (!comm->gpu->has_detaching_links || !may_detach(call))
+		return 0;
 	for (enum weft_buffer buffer = 0; buffer < WEFT_BUFFER_SCRATCH; buffer++)
 		if (find_registration(call, buffer).serial)
 			call->nic_buffers |= WEFT_BIT(buffer);
@@ -317,7 +319,7 @@ static struct weft_work describe_work(const struct weft_call *call)
 	const struct weft_signature *signature = &call->signature;
 	const struct weft_program *program = call->program;
 	const struct weft_plan *plan = program->plan;
-	const struct weft_slicing cut = slice_call(call);
+	const struct weft_slicing cut = call->slicing;
 
 	return (struct weft_work){
 		.steps = program->steps,

@@ -47,11 +47,12 @@ void weft_program_choose(struct weft_call *call, bool asks_tuner);
  * Choose the call's algorithm, protocol and program, log the call, and start to connect its links.
  */
 int weft_program_select(struct weft_call *call);
-/* Start to connect the data links that the call needs, once its other links are connected. */
-int weft_program_connect_data_links(struct weft_call *call);
+/* Once the call's links are connected, slice it, and start to connect the data links that it needs.
+ */
+int weft_program_prepare(struct weft_call *call);
 /*
- * Describe the call's work, once its links are connected and with the GPU current. The caller has
- * yet to give the work its first block and its first ring.
+ * Describe the call's work, once its data links are connected and with the GPU current. The caller
+ * has yet to give the work its first block and its first ring.
  */
 int weft_program_make_work(struct weft_call *call, struct weft_work *work);
 /* Free what a program has on the host, but not its struct. */
