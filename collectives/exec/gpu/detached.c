@@ -247,12 +247,14 @@ static int finish_oldest(struct weft_link *link, struct weft_link_conn *conn)
 
 	if (err || message->request)
 		return err;
-	if (receives && link->needs_flush && !queue->flushing)
-		err = weft_netdev_flush(data_conn->netdev, data_conn->conn, message->data,
-					plugin_mr_of(link, conn, message), &message->request);
-	queue->flushing = message->request != NULL;
-	if (err || queue->flushing)
-		return err;
+	if (receives && link->needs_flush) {
+		int visible =
+			weft_link_flush(data_conn, message->data, plugin_mr_of(link, conn, message),
+					&message->request, &queue->flushing);
+
+		if (visible <= 0)
+			return visible;
+	}
 	if (message->mr)
 		put_mr(message->mr);
 	if (receives)

@@ -8,6 +8,7 @@
 #define WEFT_COLLECTIVES_EXEC_GPU_LINK_H
 
 #include "collectives/exec/gpu/gpu.h"
+#include "collectives/netplugin/netdev.h"
 
 /*
  * The connection of one ring of a network link. Once that is connected, the proxy thread owns it.
@@ -35,6 +36,19 @@ struct weft_link_conn {
 static inline char *weft_conn_slot(const struct weft_link_conn *conn, uint32_t number)
 {
 	return conn->slots + (size_t)(number & conn->slot_mask) * conn->slot_stride;
+}
+
+/*
+ * Call this whenever *request is done, first for a receive into GPU memory and then for its flush.
+ * Returns 1 once the GPU can see the data, 0 while *request is the flush, or a negative errno.
+ */
+static inline int weft_link_flush(const struct weft_link_conn *conn, void *data, void *mr,
+				  void **request, bool *flushing)
+{
+	int err = *flushing ? 0 : weft_netdev_flush(conn->netdev, conn->conn, data, mr, request);
+
+	*flushing = *request != NULL;
+	return err ? err : !*flushing;
 }
 
 /* The running thread makes a link, under the run lock. The other threads only read its fields. */

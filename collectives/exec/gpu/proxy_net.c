@@ -74,20 +74,15 @@ static int progress_sends(const struct weft_link *link, struct weft_link_conn *c
 static int test_and_flush_oldest(const struct weft_link *link, struct weft_link_conn *conn)
 {
 	void **request = &conn->requests[conn->finished & conn->slot_mask];
-	int len = 0, done = test_oldest(conn, &len), err = 0;
+	int len = 0, done = test_oldest(conn, &len);
 
 	if (done > 0 && !conn->flushing)
 		conn->is_detached = len == WEFT_DETACHED_PREFIX && !link->fifo->is_collnet &&
 				    conn->slot_mask < WEFT_RING_SLOTS;
 	if (done <= 0 || !link->needs_flush)
 		return done;
-	if (!conn->flushing)
-		err = weft_netdev_flush(conn->netdev, conn->conn,
-					weft_conn_slot(conn, conn->finished), conn->mr, request);
-	conn->flushing = *request != NULL;
-	if (err || conn->flushing)
-		return err;
-	return 1;
+	return weft_link_flush(conn, weft_conn_slot(conn, conn->finished), conn->mr, request,
+			       &conn->flushing);
 }
 
 /* The proxy cannot read a prefix in GPU memory, so the flag then has no call hash. */
