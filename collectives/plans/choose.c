@@ -84,7 +84,7 @@ static struct demand per_rank_demand(enum weft_algorithm algorithm, int ranks)
 	double n = ranks;
 
 	if (is_recursive(algorithm)) {
-		double rounds = weft_floor_log2(ranks - 1) + 1;
+		double rounds = weft_ceil_log2(ranks);
 		double volume = algorithm == WEFT_DOUBLING ? 0.9 * (n - 1) : 1.1 * (n - 1) + 0.5;
 
 		return (struct demand){ rounds, rounds, volume };

@@ -58,11 +58,6 @@ struct demand {
 	bool has_phases; /* its work within the host does not overlap that between hosts */
 };
 
-static int ceil_log2(int n)
-{
-	return n > 1 ? weft_floor_log2(n - 1) + 1 : 0;
-}
-
 /* The part of a plan that runs among so many members: all ranks, or a rail's. */
 struct rounds {
 	double hops, batches, sent, read, written, lent;
@@ -71,7 +66,7 @@ struct rounds {
 
 static struct rounds all_reduce_rounds(enum weft_algorithm algorithm, int members)
 {
-	int levels = weft_floor_log2(members), nodes = 1 << levels, depth = ceil_log2(members);
+	int levels = weft_floor_log2(members), nodes = 1 << levels, depth = weft_ceil_log2(members);
 	double m = members, extra = members > nodes ? 1 : 0, half = 1 - 1.0 / nodes;
 
 	switch (algorithm) {
@@ -105,7 +100,7 @@ static struct rounds rounds_of(enum weft_collective collective, enum weft_algori
 			       int members)
 {
 	bool gathers = collective == WEFT_ALL_GATHER;
-	int depth = ceil_log2(members);
+	int depth = weft_ceil_log2(members);
 	double m = members;
 
 	if (collective == WEFT_ALL_REDUCE)
@@ -410,7 +405,6 @@ static double latency_of(const struct run *r)
 /* Where the data flows one way, only the first slice waits, but it is copied at every hop. */
 static double filling_time(const struct run *r)
 {
-
 	double copy =
 		r->is_short ? 0 : batch_time(r) + (double)r->cut.chunk_bytes / BLOCK_STORE_RATE;
 
@@ -445,14 +439,14 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 	double read = d->read + (lent ? lent - d->only_sent : 0);
 	double stored = r->bytes * (d->written + slots * d->fan_out);
 	double loaded = r->bytes * (read + slots);
-	double copying = WEFT_MAX(stored / BLOCK_STORE_RATE, loaded / load_rate(r)) /
-			 (r->cut.rings * r->workers);
+	double blocks = r->cut.rings * r->workers; /* without those that relay */
+	double copying = WEFT_MAX(stored / BLOCK_STORE_RATE, loaded / load_rate(r)) / blocks;
 	double wire = WEFT_MAX(time_at(r->bytes * swell * d->local * d->fan_out, r->link_rate),
 			       time_at(r->bytes * d->net * d->fan_out, nic_rate(graph)));
 	double memory = time_at(r->bytes * (read + d->written + 2 * SLOT_TRAFFIC * slots) *
 					gpu->ranks_per_gpu,
 				MEMORY_SHARE * gpu->memory_rate);
-	double latency = latency_of(r), lanes = r->cut.rings * r->workers;
+	double latency = latency_of(r);
 	double launch = launch_time(r) + LAUNCH_PER_SHARER * (gpu->ranks_per_gpu - 1);
 	double message_bytes = (double)r->cut.chunk_bytes * d->outline.max_step_chunks;
 	double messages = d->net * d->fan_out * WEFT_MAX(r->bytes / message_bytes, 1);
@@ -461,7 +455,7 @@ static struct weft_gpu_estimate estimate(const struct weft_graph *graph, const s
 
 	wire = graph->rules.wire_speed ? WEFT_MAX(wire, NET_MESSAGE * messages)
 				       : wire + TCP_MESSAGE * messages;
-	waiting = (r->turns - 1) * latency + wire / lanes;
+	waiting = (r->turns - 1) * latency + wire / blocks;
 	copying = longer_of(copying, memory, MEMORY_OVERLAP);
 	return (struct weft_gpu_estimate){
 		.microseconds = fixed + longer_of(waiting + copying,

@@ -138,6 +138,11 @@ static inline int weft_floor_log2(int n)
 	return 31 - __builtin_clz((unsigned)n);
 }
 
+static inline int weft_ceil_log2(int n)
+{
+	return n > 1 ? weft_floor_log2(n - 1) + 1 : 0;
+}
+
 /* Plans with the same kind of traffic share their FIFOs. */
 enum weft_traffic {
 	WEFT_TRAFFIC_NEIGHBOURS, /* each rank talks to a few others */
