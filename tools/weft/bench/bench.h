@@ -53,6 +53,8 @@ double bench_bus_factor(enum weft_collective collective, double ranks);
 
 /* options.c. Returns an exit status, or -1 after --help. */
 int bench_parse(int argc, char **argv, struct bench_options *options);
+/* Set max_bytes unless it was given, and refuse options that conflict. Returns an exit status. */
+int bench_finish_options(struct bench_options *options, size_t default_max_bytes);
 
 /*
  * launch.c: run `body` as this process's rank, forking the other ranks if there is no launcher.

@@ -87,6 +87,21 @@ static int parse_option(int letter, const char *value, struct bench_options *opt
 	}
 }
 
+int bench_finish_options(struct bench_options *options, size_t default_max_bytes)
+{
+	if (!options->max_bytes)
+		options->max_bytes = WEFT_MAX(options->min_bytes, default_max_bytes);
+	if (options->max_bytes < options->min_bytes)
+		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
+	if (options->graph_launches && !options->on_gpu)
+		return cli_error(CLI_USAGE,
+				 "a graph cannot capture calls on host memory; add --gpu "
+				 "or leave --cudagraph out");
+	if (options->on_gpu && options->mallocs)
+		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
+	return CLI_OK;
+}
+
 int bench_parse(int argc, char **argv, struct bench_options *options)
 {
 	static const struct option known[] = {
@@ -129,15 +144,5 @@ int bench_parse(int argc, char **argv, struct bench_options *options)
 	status = cli_choose(optind < argc ? argv[optind] : "", bench_collectives,
 			    BENCH_SENDRECV + 1, &collective);
 	options->collective = (enum weft_collective)collective;
-	if (!options->max_bytes)
-		options->max_bytes = WEFT_MAX(options->min_bytes, 32 * WEFT_MIB);
-	if (!status && options->max_bytes < options->min_bytes)
-		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
-	if (!status && options->graph_launches && !options->on_gpu)
-		return cli_error(CLI_USAGE,
-				 "a graph cannot capture calls on host memory; add --gpu "
-				 "or leave --cudagraph out");
-	if (!status && options->on_gpu && options->mallocs)
-		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
-	return status;
+	return status ? status : bench_finish_options(options, 32 * WEFT_MIB);
 }

@@ -95,13 +95,7 @@ static int parse(int argc, char **argv, struct tune_options *options)
 		return status;
 	if (!options->collectives)
 		options->collectives = WEFT_BIT(NCCL_TUNED_FUNCS) - 1;
-	if (!bench->max_bytes)
-		bench->max_bytes = WEFT_MAX(bench->min_bytes, 64 * WEFT_MIB);
-	if (options->bench.on_gpu && bench->mallocs)
-		return cli_error(CLI_USAGE, "--malloc is for host memory; leave it or --gpu out");
-	if (bench->max_bytes < bench->min_bytes)
-		return cli_error(CLI_USAGE, "--maxbytes is below --minbytes");
-	return CLI_OK;
+	return bench_finish_options(bench, 64 * WEFT_MIB);
 }
 
 static const struct tune_candidate *quickest(const struct tune_state *tune)
