@@ -33,7 +33,6 @@ static bool is_in_a_buffer(const void *pointer)
  */
 static void count_move(void *to, const void *from, size_t len)
 {
-
 	taken += is_in_a_buffer(from) && len > 1 ? len : 0; /* A flush reads one byte. */
 	placed += is_in_a_buffer(to) ? len : 0;
 #ifdef SIMULATED
@@ -131,8 +130,7 @@ static char *on_gpu(int rank, enum part_memory memory)
 {
 	const struct part *part = &parts[rank];
 
-	return part->gpu_copies[memory] +
-	       ((memory == INPUT_MEMORY ? part->input : part->output) - part->memory[memory]);
+	return part_address(part, memory, memory == INPUT_MEMORY ? part->input : part->output);
 }
 
 /* Wait for a scatter between two ranks, and spoil rank 1's result. */
@@ -208,7 +206,6 @@ Test(detached, a_graph_replays_with_registered_buffers)
 	open_world(&world, 2, VIA_NETWORK);
 	start(&world, scatter, 3);
 	for (int rank = 0; rank < 2; rank++) {
-
 		CUDA(cudaStreamSynchronize(gpu_stream(rank)));
 		CUDA(cudaStreamBeginCapture(gpu_stream(rank), cudaStreamCaptureModeThreadLocal));
 		OK_OR_WHY(part_call_again(&parts[rank], &scatter));

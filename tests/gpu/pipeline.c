@@ -64,8 +64,7 @@ Test(pipeline, blocks_start_with_the_shares_of_different_peers)
 	gpu_world_open(&world, 4, THROUGH_HOST);
 	watch();
 	start_first_rank(&world, &trial);
-	input = parts[0].gpu_copies[INPUT_MEMORY] +
-		(parts[0].input - parts[0].memory[INPUT_MEMORY]);
+	input = part_address(&parts[0], INPUT_MEMORY, parts[0].input);
 	for (int block = 0; block < 3; block++) {
 		UNTIL(sim_watch.first_loads[block])
 			usleep(100);

@@ -66,8 +66,7 @@ void part_fill(struct part *part, const struct trial *trial, int ranks, int rank
 	}
 }
 
-/* Translate an address in one of the part's memories to the address that the library is given. */
-static char *address_for_call(const struct part *part, enum part_memory which, char *on_host)
+char *part_address(const struct part *part, enum part_memory which, char *on_host)
 {
 	return gpu_hooks ? part->gpu_copies[which] + (on_host - part->memory[which]) : on_host;
 }
@@ -75,8 +74,8 @@ static char *address_for_call(const struct part *part, enum part_memory which, c
 static ncclResult_t call_collective(const struct part *part, const struct trial *trial,
 				    ncclRedOp_t op)
 {
-	char *input = address_for_call(part, INPUT_MEMORY, part->input);
-	char *output = address_for_call(part, output_memory(trial), part->output);
+	char *input = part_address(part, INPUT_MEMORY, part->input);
+	char *output = part_address(part, output_memory(trial), part->output);
 	ncclComm_t comm = part->comm;
 	cudaStream_t stream = gpu_hooks ? gpu_hooks->stream_of(comm) : NULL;
 	ncclDataType_t type = trial->type;
@@ -87,7 +86,7 @@ static ncclResult_t call_collective(const struct part *part, const struct trial 
 		if (!trial->biased)
 			return ncclAllReduce(input, output, count, type, op, comm, stream);
 		return ncclAllReduceWithBias(input, output, count, type, op, comm, stream,
-					     address_for_call(part, BIAS_MEMORY, part->bias));
+					     part_address(part, BIAS_MEMORY, part->bias));
 	case WEFT_BROADCAST:
 		if (trial->in_place)
 			return ncclBcast(output, count, type, trial->root, comm, stream);
@@ -139,7 +138,7 @@ ncclResult_t part_call(struct part *part, const struct trial *trial, ncclComm_t 
 			part->gpu_copies[i] = gpu_hooks->upload(part->memory[i], part->bytes);
 	if (trial->registered)
 		for (int i = INPUT_MEMORY; i <= OUTPUT_MEMORY; i++)
-			OK_OR_WHY(ncclCommRegister(comm, address_for_call(part, i, part->memory[i]),
+			OK_OR_WHY(ncclCommRegister(comm, part_address(part, i, part->memory[i]),
 						   part->bytes, &part->registrations[i]));
 	if (trial->op == PREMULSUM)
 		return call_with_premulsum(part, trial);

@@ -105,6 +105,8 @@ struct part {
 
 /* Allocate a rank's buffers, and fill its input and bias. */
 void part_fill(struct part *part, const struct trial *trial, int ranks, int rank);
+/* Translate an address in one of the part's memories to the address that the library is given. */
+char *part_address(const struct part *part, enum part_memory which, char *on_host);
 ncclResult_t part_call(struct part *part, const struct trial *trial, ncclComm_t comm);
 /* Repeat the call without uploading or registering. The operator must not be PREMULSUM. */
 ncclResult_t part_call_again(const struct part *part, const struct trial *trial);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "collectives/topo/topo.h"
+#include "tests/support/data.h"
 
 const struct weft_graph_rules usual = { WEFT_CROSS_NIC_IF_NEEDED, .blocks = 32, .pxn = true,
 					.wire_speed = true };
@@ -30,6 +31,11 @@ void read_host(FILE *file)
 	cr_assert(weft_topo_read(topo, file, why, sizeof(why)), "%s", why);
 	fclose(file);
 	local_ranks = weft_topo_gpus(topo, buses, WEFT_MAX_LOCAL_RANKS);
+}
+
+void read_machine(const char *name)
+{
+	read_host(fopen(own_file("topo", name), "r"));
 }
 
 void make_host(int gpus, int nics, int (*links)(int from, int to))
@@ -74,6 +80,14 @@ void compute_graph(int hosts, struct weft_graph_rules rules)
 	describe_ranks(local_ranks);
 	weft_graph_free(&graph);
 	cr_assert(weft_graph_init_uniform(&graph, rank_topos, local_ranks, hosts, rules));
+}
+
+enum weft_algorithm choice_for(enum weft_collective collective, size_t bytes)
+{
+	double times[WEFT_ALGORITHMS];
+
+	return weft_plan_choose(
+		&graph, &(struct weft_algo_query){ collective, bytes, .allowed = 0 }, times);
 }
 
 struct weft_loads check_rooted_plans(enum weft_collective collective, enum weft_algorithm algorithm,

@@ -17,6 +17,8 @@ extern struct weft_graph graph;
 void free_cluster(void);
 /* Take the host from a topology file, and close the file. */
 void read_host(FILE *file);
+/* The same for a file of tests/data/topo. */
+void read_machine(const char *name);
 /*
  * Each GPU has a PCIe switch of its own, with `nics` NICs. `links` gives the number of NVLinks
  * between two GPUs. If it is NULL, the GPUs go to an NVSwitch.
@@ -25,6 +27,8 @@ void make_host(int gpus, int nics, int (*links)(int from, int to));
 /* Set rank_topos for a host that has ranks on its first `count` GPUs. */
 void describe_ranks(int count);
 void compute_graph(int hosts, struct weft_graph_rules rules);
+/* What the cost model chooses for a call whose count has so many bytes. */
+enum weft_algorithm choice_for(enum weft_collective collective, size_t bytes);
 
 /* Prove the plans, and return the loads of all hosts together. */
 struct weft_loads check_rooted_plans(enum weft_collective collective, enum weft_algorithm algorithm,

@@ -1,6 +1,7 @@
 /* How many rings a GPU's links have and how many blocks a call gets, and the model's view of it. */
+#include <criterion/criterion.h>
+
 #include "collectives/plans/blocks.h"
-#include "tests/support/data.h"
 #include "tests/unit/cluster.h"
 
 /* `blocks` is the library's default limit on that GPU, and memory_rate is its published peak. */
@@ -16,7 +17,7 @@ static void compute_cluster(const struct machine *machine, int hosts, int per_ho
 {
 	struct weft_graph_rules rules = usual;
 
-	read_host(fopen(own_file("topo", machine->file), "r"));
+	read_machine(machine->file);
 	local_ranks = per_host;
 	rules.blocks = rules.max_routes = machine->blocks;
 	compute_graph(hosts, rules);
@@ -27,14 +28,6 @@ static void compute_cluster(const struct machine *machine, int hosts, int per_ho
 static size_t count_bytes(enum weft_collective collective, size_t bytes)
 {
 	return weft_count_is_per_rank(collective) ? bytes / (size_t)graph.ranks : bytes;
-}
-
-static enum weft_algorithm choice_for(enum weft_collective collective, size_t bytes)
-{
-	double times[WEFT_ALGORITHMS];
-
-	return weft_plan_choose(
-		&graph, &(struct weft_algo_query){ collective, bytes, .allowed = 0 }, times);
 }
 
 /* The blocks that the executor gives the plan. */

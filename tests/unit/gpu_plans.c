@@ -1,7 +1,8 @@
 /* The plans that only GPUs have: two levels between hosts, and peers dealt over workers. */
+#include <criterion/criterion.h>
 #include <math.h>
+#include <stdlib.h>
 
-#include "tests/support/data.h"
 #include "tests/support/pattern.h"
 #include "tests/unit/cluster.h"
 
@@ -9,11 +10,6 @@
 #define MAX_PER_HOST 8
 
 TestSuite(gpu_plans, .fini = free_cluster);
-
-static void read_machine(const char *name)
-{
-	read_host(fopen(own_file("topo", name), "r"));
-}
 
 /* How ranks are given to hosts. */
 enum layout {
@@ -277,14 +273,6 @@ static int count_network_steps(enum weft_collective collective, enum weft_algori
 		weft_plan_free(plan);
 	}
 	return most;
-}
-
-static enum weft_algorithm choice_for(enum weft_collective collective, size_t bytes)
-{
-	double times[WEFT_ALGORITHMS];
-
-	return weft_plan_choose(
-		&graph, &(struct weft_algo_query){ collective, bytes, .allowed = 0 }, times);
 }
 
 Test(gpu_plans, gather_and_scatter_in_logarithmically_many_network_steps)
