@@ -51,6 +51,13 @@ void weft_plugin_trust_to_drain(void);
 int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES]);
 void weft_plugin_abandon(void *ctx);
 
+/* rma_tables.c */
+/*
+ * Declare that the caller has no other way to do one-sided operations, so that the RMA tables' init
+ * never declines, whatever WEFT_RMA says. libweft calls this first.
+ */
+void weft_plugin_require_rma(void);
+
 /* unpack.c */
 /*
  * Declare that the caller's kernels can gather any receive that is not marked as polled. libweft
