@@ -59,6 +59,7 @@ struct weft_config {
 	int dpdk_mtu;
 	int unpack;
 	int collnet;
+	int rma; /* 1, 0 or WEFT_AUTO */
 	char tuning_table[WEFT_VALUE_BYTES];
 	char trace_folder[WEFT_VALUE_BYTES], dump_folder[WEFT_VALUE_BYTES];
 

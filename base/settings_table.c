@@ -9,6 +9,8 @@
 
 static const struct weft_word automatic[] = { { "auto", WEFT_AUTO }, { 0 } };
 
+static const struct weft_word offers[] = { { "auto", WEFT_AUTO }, { "on", 1 }, { "off", 0 }, { 0 } };
+
 static const struct weft_word transports[] = {
 	{ "ib", WEFT_IB }, { "tcp", WEFT_TCP }, { "dpdk", WEFT_DPDK }, { 0 }
 };
@@ -135,6 +137,11 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "WEFT_COLLNET", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(collnet),
 	  .help = "1 loads Weft's CollNet module, which reduces in software, and offers every device "
 		  "for CollNet." },
+	{ .name = "WEFT_RMA", .type = WEFT_CHOICE, .default_value = "auto", .words = offers,
+	  .offset = FIELD(rma),
+	  .help = "Whether NCCL's one-sided operations go through Weft. off leaves them to NCCL's own "
+		  "code, and so does auto if Weft is not NCCL's network. All ranks need the same. "
+		  "The library ignores it." },
 
 	{ .name = "NCCL_SOCKET_IFNAME", .type = WEFT_NAMES, .default_value = "",
 	  .offset = FIELD(socket_ifname),

@@ -37,6 +37,7 @@ WEFT_COLD WEFT_NOINLINE static ncclResult_t translate_failure(int err)
 	case EINVAL:
 		return ncclInvalidArgument;
 	case EMSGSIZE:
+	case ERANGE:
 	case ECANCELED:
 		return ncclInvalidUsage;
 	case ENOTCONN:
@@ -127,6 +128,16 @@ ncclResult_t weft_plugin_finalize(void *ctx)
 		weft_scope_close(context->scope);
 	free(context);
 	return ncclSuccess;
+}
+
+bool weft_plugin_has_context(void)
+{
+	bool has_context;
+
+	pthread_mutex_lock(&lock);
+	has_context = !LIST_EMPTY(&contexts);
+	pthread_mutex_unlock(&lock);
+	return has_context;
 }
 
 /*
@@ -228,17 +239,22 @@ ncclResult_t weft_plugin_accept(void *listen_comm, void **recv_comm, void **dev_
 	return result_of(err);
 }
 
+int weft_plugin_check_pointer_type(int type)
+{
+	if (type == NCCL_PTR_HOST || type == NCCL_PTR_CUDA || type == NCCL_PTR_DMABUF)
+		return 0;
+	return weft_refuse(EINVAL, "cannot register memory of the unknown type %d", type);
+}
+
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle)
 {
 	const struct weft_range range = { data, len, type != NCCL_PTR_HOST, fd, offset, false };
 	struct weft_mr *mr = NULL;
-	int err;
+	int err = weft_plugin_check_pointer_type(type);
 
-	if (type == NCCL_PTR_HOST || type == NCCL_PTR_CUDA || type == NCCL_PTR_DMABUF)
+	if (!err)
 		err = weft_mr_register(comm, &range, &mr);
-	else
-		err = weft_refuse(EINVAL, "cannot register memory of the unknown type %d", type);
 	*mhandle = mr;
 	return result_of(err);
 }

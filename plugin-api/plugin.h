@@ -16,6 +16,8 @@ ncclResult_t weft_plugin_result(int err);
 
 nccl_init_v11 weft_plugin_init;
 ncclResult_t weft_plugin_finalize(void *ctx);
+/* Whether a communicator uses the net table, in a version that has contexts. */
+bool weft_plugin_has_context(void);
 /* Open a context that is never finalized, for the versions of the ABI that have no contexts. */
 ncclResult_t weft_plugin_init_permanent(void **ctx, enum weft_view view, weft_logger logger);
 ncclResult_t weft_plugin_properties(enum weft_view view, int dev, struct nccl_props_v12 *props);
@@ -30,6 +32,8 @@ nccl_listen_v11 weft_plugin_listen;
 ncclResult_t weft_plugin_connect(void *ctx, int dev, const struct nccl_net_config *config,
 				 void *handle, void **send_comm);
 nccl_accept_v7 weft_plugin_accept;
+/* Refuse a type that is not one of NCCL_PTR_*, with -EINVAL. */
+int weft_plugin_check_pointer_type(int type);
 nccl_reg_mr_v8 weft_plugin_reg_mr;
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle);
