@@ -161,3 +161,13 @@ int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 	sim_unlock();
 	return 0;
 }
+
+/* NCCL 2.32 does not start without this. Each port has only the default partition's key. */
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	const struct sim_device *device = device_of_context(context);
+
+	RULE(port_num >= 1 && port_num <= device->port_count, "no such port");
+	*pkey = index ? 0 : 0xffff;
+	return index >= 0 && index < device->ports[port_num - 1].attr.pkey_tbl_len ? 0 : -1;
+}

@@ -40,7 +40,9 @@ static void complete_send(struct sim_qp *qp, enum ibv_wc_status status)
 	const struct sim_wr *wr = &qp->sends[qp->executed++ % SIM_DEPTH];
 	struct ibv_wc wc = { .wr_id = wr->id, .status = status, .opcode = INVALID_OPCODE };
 
-	if (!status)
+	if (!status && wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		wc.opcode = IBV_WC_FETCH_ADD;
+	else if (!status)
 		wc.opcode = wr->opcode == IBV_WR_RDMA_READ ? IBV_WC_RDMA_READ : IBV_WC_RDMA_WRITE;
 	if (status || wr->signalled)
 		push_cqe(qp, qp->send_cq, wc, qp->executed);
@@ -257,6 +259,35 @@ static int place_bytes(struct sim_qp *qp, const struct sim_qp *peer, struct sim_
 	return IBV_WC_SUCCESS;
 }
 
+/*
+ * Only NCCL's RMA table uses this. As in the InfiniBand specification's 9.4.5, the operand is an
+ * aligned 64-bit word, and the add is atomic only with those of adapters.
+ */
+static int fetch_and_add(struct sim_qp *qp, const struct sim_qp *peer, struct sim_wr *wr)
+{
+	const unsigned access = IBV_ACCESS_REMOTE_ATOMIC;
+	uint64_t word;
+	char *local =
+		translate(qp, wr->sge.lkey, wr->sge.addr, sizeof(word), IBV_ACCESS_LOCAL_WRITE);
+	char *remote = translate(peer, wr->rkey, wr->remote_addr, sizeof(word), access);
+
+	RULE(wr->sge.length == sizeof(word) && wr->remote_addr % sizeof(word) == 0,
+	     "an atomic's operand is not an aligned 64-bit word");
+	RULE(qp->attr.max_rd_atomic && peer->attr.max_dest_rd_atomic, "an atomic has no resources");
+	if (!local)
+		return IBV_WC_LOC_PROT_ERR;
+	if (!remote || !(peer->attr.qp_access_flags & access))
+		return IBV_WC_REM_ACCESS_ERR;
+	if (!copy_payload(qp, peer, true, &word, remote, sizeof(word)))
+		return IBV_WC_RETRY_EXC_ERR;
+	memcpy(local, &word, sizeof(word));
+	word += wr->addend;
+	if (!copy_payload(qp, peer, false, &word, remote, sizeof(word)))
+		return IBV_WC_RETRY_EXC_ERR;
+	wr->placed = sizeof(word);
+	return IBV_WC_SUCCESS;
+}
+
 /* Place up to `most` more bytes of a work request. Returns a status, or NOT_YET. */
 static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 {
@@ -275,6 +306,8 @@ static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 		return NOT_YET;
 	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM && peer->recvs_used == peer->recvs_posted)
 		return qp->attr.rnr_retry == RNR_RETRY_FOREVER ? NOT_YET : IBV_WC_RNR_RETRY_EXC_ERR;
+	if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		return fetch_and_add(qp, peer, wr);
 	return switches_pass(qp, peer, wr, &len) ? place_bytes(qp, peer, wr, len) : NOT_YET;
 }
 
@@ -328,6 +361,7 @@ static void scatter(struct sim_qp *qp, unsigned *random)
 	if (!ahead)
 		progress_oldest(qp, step);
 	else if (peer && !is_dropped(qp, peer, wr) && wr->placed < wr->sge.length &&
+		 wr->opcode != IBV_WR_ATOMIC_FETCH_AND_ADD &&
 		 !place_bytes(qp, peer, wr, WEFT_MIN(step, wr->sge.length - wr->placed)))
 		device_of(qp)->counts.reordered++;
 }
@@ -383,7 +417,7 @@ static void enqueue_wr(struct sim_qp *qp, const struct ibv_send_wr *wr)
 
 	RULE(qp->posted - qp->freed < qp->cap.max_send_wr, "a send queue overflowed");
 	RULE(wr->opcode == IBV_WR_RDMA_WRITE || wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
-		     wr->opcode == IBV_WR_RDMA_READ,
+		     wr->opcode == IBV_WR_RDMA_READ || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD,
 	     "that operation is not simulated");
 	RULE(!wr->num_sge || (wr->num_sge == 1 && wr->sg_list->length),
 	     "an entry is empty, or there are too many");
@@ -399,6 +433,10 @@ static void enqueue_wr(struct sim_qp *qp, const struct ibv_send_wr *wr)
 				   .signalled = wr->send_flags & IBV_SEND_SIGNALED,
 				   .is_inline = wr->send_flags & IBV_SEND_INLINE };
 	device_of(qp)->loses_next = false;
+	if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		queued->addend = wr->wr.atomic.compare_add;
+		queued->rkey = wr->wr.atomic.rkey;
+	}
 	if (wr->num_sge)
 		queued->sge = *wr->sg_list;
 	RULE(queued->sge.length <= port_of(qp)->attr.max_msg_sz,

@@ -118,6 +118,7 @@ struct sim_mr {
 
 struct sim_wr {
 	uint64_t id, remote_addr, posted_at;
+	uint64_t addend; /* of a fetch-and-add */
 	struct ibv_sge sge;
 	enum ibv_wr_opcode opcode;
 	uint32_t rkey, imm, placed;
