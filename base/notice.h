@@ -17,7 +17,8 @@ enum weft_notice {
 	WEFT_NOTICE_NO_PATH,
 	WEFT_NOTICE_CORRUPTION,
 	WEFT_NOTICE_STAGING, /* a copy of GPU memory is held up */
-	WEFT_NOTICE_EXIT,    /* the process waits at its exit, to deliver its last messages */
+	WEFT_NOTICE_RMA,  /* a one-sided operation has failed, or waits; NCCL may drop its error */
+	WEFT_NOTICE_EXIT, /* the process waits at its exit, to deliver its last messages */
 	WEFT_NOTICES,
 };
 

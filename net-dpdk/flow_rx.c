@@ -31,7 +31,7 @@ static int place_payload(struct weft_flow *flow, const struct weft_frame *frame,
 
 	if (!hdr.imm)
 		return -EPROTO;
-	if (flow->packet &&
+	if (flow->packet && ep->upcalls->keep_packet &&
 	    ep->upcalls->keep_packet(ep, &hdr, (const char *)(frame + 1), len, flow->packet)) {
 		flow->packet = NULL;
 		return 0;

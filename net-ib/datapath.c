@@ -32,6 +32,32 @@ static int post_send(struct weft_ib_ep *ep, struct ibv_send_wr *wr)
 	return weft_unlikely(err) ? weft_ib_call_failed(ep, "post a write", err) : 0;
 }
 
+static int post_chain(struct weft_ib_ep *ep)
+{
+	unsigned count = ep->chained;
+
+	if (!count)
+		return 0;
+	ep->chained = 0;
+	ep->chain[count - 1].wr.next = NULL;
+	return post_send(ep, &ep->chain->wr);
+}
+
+/* Post a fragment's work requests, or if the sender is corked add copies of them to its chain. */
+WEFT_INLINE int post_or_chain(struct weft_ib_ep *ep, struct ibv_send_wr *wr, bool corked)
+{
+	if (!corked)
+		return post_send(ep, wr);
+	for (; wr; wr = wr->next) {
+		struct weft_ib_chained *link = &ep->chain[ep->chained++];
+
+		*link = (struct weft_ib_chained){ *wr, *wr->sg_list };
+		link->wr.sg_list = &link->sge;
+		link->wr.next = &link[1].wr;
+	}
+	return ep->chained + 2 >= WEFT_IB_CHAIN ? post_chain(ep) : 0;
+}
+
 static uint32_t count_launched(struct weft_ep *base)
 {
 	uint32_t number = atomic_load_explicit(&base->launched, memory_order_relaxed);
@@ -46,7 +72,7 @@ static uint32_t count_launched(struct weft_ep *base)
  * everything before it has landed.
  */
 WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag,
-					 uint32_t number)
+					 uint32_t number, bool corked)
 {
 	size_t entry = number % WEFT_ARRAY_SIZE(ep->ctrl_area->lengths);
 	struct ibv_sge sge = { (uintptr_t)frag->data, frag->len, frag->lkey };
@@ -67,10 +93,10 @@ WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct wef
 				      offsetof(struct weft_ib_ctrl_area, lengths) +
 				      entry * sizeof(uint32_t);
 	imm_wr->wr.rdma.rkey = ep->peer.ctrl_area_rkey;
-	return post_send(ep, &data);
+	return post_or_chain(ep, &data, corked);
 }
 
-static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
+WEFT_INLINE int post_frag(struct weft_ep *base, const struct weft_frag *frag, bool corked)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 	uint32_t number = count_launched(base);
@@ -78,7 +104,7 @@ static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 
 	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	if (frag->len > ep->ar_threshold)
-		return post_split_frag(ep, frag, number);
+		return post_split_frag(ep, frag, number, corked);
 	ep->sge = (struct ibv_sge){ (uintptr_t)frag->data, frag->len, frag->lkey };
 	wr->num_sge = frag->len != 0; /* Some adapters take an SGE of length 0 for 2 GiB. */
 	wr->send_flags = IBV_SEND_SIGNALED |
@@ -86,7 +112,26 @@ static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 	wr->imm_data = htobe32(frag->hdr.imm);
 	wr->wr.rdma.remote_addr = frag->remote_addr;
 	wr->wr.rdma.rkey = frag->rkey;
-	return post_send(ep, wr);
+	return post_or_chain(ep, wr, corked);
+}
+
+static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)
+{
+	return post_frag(base, frag, false);
+}
+
+static int corked_post_frag(struct weft_ep *base, const struct weft_frag *frag)
+{
+	return post_frag(base, frag, true);
+}
+
+static const struct weft_lane_ops corked_ops;
+
+/* A corked sender has a table of its own, so that a message pays nothing for the choice. */
+static int sender_cork(struct weft_ep *base, bool corked)
+{
+	base->ops = corked ? &corked_ops : &weft_ib_sender_ops;
+	return post_chain(weft_ib_ep_of(base));
 }
 
 /* A flush writes from the first word of the control area, and reads into the second word. */
@@ -407,9 +452,11 @@ static int flusher_poll(struct weft_ep *base)
 	.get_progress = weft_ib_get_progress, .keepalive = weft_ib_keepalive,                      \
 	.fence = weft_ib_fence, .close = weft_ib_close
 
-const struct weft_lane_ops weft_ib_sender_ops = { COMMON_OPS, .post_frag = sender_post_frag,
-						  .send_ctrl = sender_send_ctrl,
-						  .poll = sender_poll };
+#define SENDER_OPS                                                                                 \
+	COMMON_OPS, .cork = sender_cork, .send_ctrl = sender_send_ctrl, .poll = sender_poll
+
+const struct weft_lane_ops weft_ib_sender_ops = { SENDER_OPS, .post_frag = sender_post_frag };
+static const struct weft_lane_ops corked_ops = { SENDER_OPS, .post_frag = corked_post_frag };
 const struct weft_lane_ops weft_ib_receiver_ops = { COMMON_OPS, .send_ctrl = receiver_send_ctrl,
 						    .poll = receiver_poll };
 const struct weft_lane_ops weft_ib_flusher_ops = { COMMON_OPS, .post_frag = flusher_post_frag,

@@ -195,7 +195,8 @@ static int init_ep(struct weft_ib_ep *ep, const struct weft_ep_args *args)
 static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, struct weft_ep **out,
 		     char why[WEFT_WHY_BYTES])
 {
-	struct weft_ib_ep *ep = calloc(1, sizeof(*ep));
+	size_t chain_bytes = args->sender ? WEFT_IB_CHAIN * sizeof(struct weft_ib_chained) : 0;
+	struct weft_ib_ep *ep = calloc(1, sizeof(*ep) + chain_bytes);
 	int err;
 
 	if (!ep) {
@@ -269,6 +270,9 @@ void weft_ib_fence(struct weft_ep *base)
 	/* A queue pair that a weft-connect thread is still connecting has carried no fragment. */
 	if (atomic_load(&ep->job_state) != WEFT_IB_JOB_NONE)
 		return;
+	/* Only a fragment that has been posted can be flushed. */
+	if (ep->chained)
+		base->ops->cork(base, false);
 	err = ibv_modify_qp(ep->qp, &stop, IBV_QP_STATE);
 	if (drain(ep, err ? 0 : weft_now() + DRAIN_NS) && !err)
 		return;

@@ -26,6 +26,7 @@
 #define WEFT_IB_DEPTH 128   /* Fragments in flight, of one or two work requests each. */
 #define WEFT_IB_CTRL_WRS 32 /* A sender's work requests in flight that are not fragments. */
 #define WEFT_IB_RECEIVER_SQ_DEPTH 368 /* Work requests in a receiver's send queue. */
+#define WEFT_IB_CHAIN 32              /* The most work requests that a corked sender holds back. */
 #define WEFT_IB_FLUSH_DEPTH 32        /* A port's flushes, of one or two work requests each. */
 
 /* The empty receives that a receiver keeps posted. Each write with immediate consumes one. */
@@ -185,6 +186,13 @@ struct weft_ib_ep {
 	bool uses_gid;                        /* It is counted in its rail's used_gids. */
 	struct weft_ib_ep_addr own, peer;
 	struct weft_ib_cm *cm; /* NULL unless it connects through rdma_cm. */
+
+	/* Sender: the work requests that wait for one doorbell while it is corked. */
+	unsigned chained;
+	struct weft_ib_chained {
+		struct ibv_send_wr wr;
+		struct ibv_sge sge;
+	} chain[];
 };
 
 extern const struct weft_transport weft_ib_transport;

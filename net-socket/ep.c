@@ -153,7 +153,20 @@ static int tcp_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 		weft_task_kick(&ep->task);
 		return 0;
 	}
-	weft_tcp_write(ep);
+	if (!ep->corked)
+		weft_tcp_write(ep);
+	return ep->writer.err;
+}
+
+static int tcp_cork(struct weft_ep *base, bool corked)
+{
+	struct weft_tcp_ep *ep = tcp_ep_of(base);
+
+	if (ep->threaded)
+		return 0;
+	ep->corked = corked;
+	if (!corked)
+		weft_tcp_write(ep);
 	return ep->writer.err;
 }
 
@@ -266,6 +279,7 @@ static void tcp_close(struct weft_ep *base)
 
 static const struct weft_lane_ops lane_ops = {
 	.post_frag = tcp_post_frag,
+	.cork = tcp_cork,
 	.send_ctrl = tcp_send_ctrl,
 	.poll = tcp_poll,
 	.get_progress = tcp_get_progress,

@@ -6,7 +6,7 @@
 #include "base/ordered.h"
 #include "net-socket/tcp.h"
 
-#define FRAMES_PER_CALL 16
+#define FRAMES_PER_CALL 64
 /* A call takes no more frames after so many bytes, so that the kernel finds them in the cache. */
 #define BYTES_PER_CALL (256 * WEFT_KIB)
 

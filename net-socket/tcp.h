@@ -82,7 +82,7 @@ struct weft_tcp_reader {
 struct weft_tcp_ep {
 	struct weft_ep base;
 	int fd;
-	bool sender, worker, sealed;
+	bool sender, worker, sealed, corked;
 	/*
 	 * Whether a copy thread drives the endpoint. If so, the socket is read and written under
 	 * `lock`, by `task` or by a poll() that helps the thread.

@@ -20,7 +20,7 @@
 #include "base/log.h"
 #include "net/transport.h"
 
-#define WEFT_WIRE_VERSION 5
+#define WEFT_WIRE_VERSION 6
 /* The end of a sentence. Its arguments are the other end's version and WEFT_WIRE_VERSION. */
 #define WEFT_OTHER_VERSION                                                                         \
 	"speaks wire version %u and this host %u: install one release of Weft on every host"
@@ -96,6 +96,8 @@ void weft_net_open_under_nccl(weft_logger logger);
 void weft_net_configure_tcp(int threads, bool blocking);
 
 int weft_device_count(enum weft_view view);
+/* Count the first devices of WEFT_PORTS, which weft_device_fuse() has not appended. */
+int weft_device_count_physical(void);
 /* NULL, with a warning, if there is no such device. */
 const struct weft_device *weft_device_get(enum weft_view view, int index);
 /* Append to WEFT_PORTS a device made of others. -EOPNOTSUPP if they cannot be fused. */

@@ -109,6 +109,7 @@ struct weft_range {
 	int dmabuf_fd;          /* A dma-buf for the memory, or -1. It stays the caller's. */
 	uint64_t dmabuf_offset; /* The offset in it of data, or of data's page. */
 	bool strict;            /* Writes to the memory must not use PCIe's relaxed ordering. */
+	bool own_keys;          /* No other registration may share its keys. */
 };
 
 /* Memory that is registered on one rail. */
@@ -186,7 +187,7 @@ struct weft_ep_upcalls {
 	int (*on_ctrl)(struct weft_ep *ep, const void *msg);
 	/*
 	 * Offer a packet before get_dest() is asked. If this returns true, the connection has taken
-	 * the packet with no copy, and will release it to its pool.
+	 * the packet with no copy, and will release it to its pool. It may be NULL.
 	 */
 	bool (*keep_packet)(struct weft_ep *ep, const struct weft_frag_hdr *hdr,
 			    const char *payload, uint32_t len, void *packet);
@@ -278,6 +279,12 @@ struct weft_lane_ops {
 	/* Sender: queue a fragment. The caller keeps within depth. poll() explains any error. */
 	int (*post_frag)(struct weft_ep *ep, const struct weft_frag *frag);
 	/*
+	 * Sender: start or stop holding posted fragments back, so that they leave together. Only
+	 * post_frag() and fence() are called meanwhile. It fails as post_frag() does, and may be
+	 * NULL.
+	 */
+	int (*cork)(struct weft_ep *ep, bool corked);
+	/*
 	 * Queue all count control messages behind the fragments already posted, or queue none and
 	 * return -EAGAIN. It also acknowledges all that has arrived, so a count of 0 has a use.
 	 */
@@ -288,7 +295,10 @@ struct weft_lane_ops {
 	 * is lost.
 	 */
 	int (*poll)(struct weft_ep *ep);
-	/* Get what has been acknowledged. Call this after poll(). */
+	/*
+	 * Get what has been acknowledged. Call this after poll(). A packet transport first finishes
+	 * placing any packet whose destination it has been given.
+	 */
 	struct weft_ep_progress (*get_progress)(struct weft_ep *ep);
 	/* Send an empty packet that draws an acknowledgement, unless there is no space for one. */
 	void (*keepalive)(struct weft_ep *ep);

@@ -249,7 +249,11 @@ int weft_plugin_check_pointer_type(int type)
 ncclResult_t weft_plugin_reg_mr_dma_buf(void *comm, void *data, size_t len, int type,
 					uint64_t offset, int fd, void **mhandle)
 {
-	const struct weft_range range = { data, len, type != NCCL_PTR_HOST, fd, offset, false };
+	const struct weft_range range = { .data = data,
+					  .len = len,
+					  .gpu = type != NCCL_PTR_HOST,
+					  .dmabuf_fd = fd,
+					  .dmabuf_offset = offset };
 	struct weft_mr *mr = NULL;
 	int err = weft_plugin_check_pointer_type(type);
 

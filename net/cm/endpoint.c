@@ -9,7 +9,8 @@
 
 struct weft_ep_args weft_lane_ep_args(struct weft_lane *lane)
 {
-	return (struct weft_ep_args){ .upcalls = &weft_conn_upcalls,
+	return (struct weft_ep_args){ .upcalls = lane->conn->rma ? &weft_rma_upcalls
+								 : &weft_conn_upcalls,
 				      .user = lane,
 				      .sender = lane->conn->sender,
 				      .first_count = lane->retired,

@@ -65,6 +65,7 @@ struct weft_conn {
 	enum weft_conn_state state;
 	bool sender;
 	bool may_trim; /* See weft_conn_allow_trimming(). */
+	bool rma;      /* It carries one-sided operations, and no messages. */
 	union {
 		struct weft_tx *tx; /* A sender's data path, owned by data/send.c. */
 		struct weft_rx *rx; /* A receiver's data path, owned by data/recv.c. */
@@ -78,6 +79,7 @@ struct weft_conn {
 	uint64_t trace_due;            /* When a waiting call next lists the open requests there. */
 	struct weft_flusher *flusher;  /* A receiver has one if its device reaches GPU memory. */
 	struct weft_unpack *unpack;    /* A receiver has one if a GPU gathers its payloads. */
+	struct weft_target *target;    /* An RMA receiver has one, owned by data/target.c. */
 	const struct weft_device *device;
 	uint64_t serial; /* It identifies the connection. Unlike the address, it is never reused. */
 	struct weft_wakeup wakeup;
@@ -95,6 +97,7 @@ struct weft_conn {
 	_Atomic bool has_gpu_memory;
 	uint32_t refused_rails; /* The spare rails that may not take that memory, as bits. */
 	bool warned_of_staging;
+	int rma_rank;             /* The peer's rank in its group, for messages. */
 	unsigned memory_faults;   /* How many lanes have failed to reach a buffer. */
 	struct weft_proto *proto; /* The state of the control protocol, owned by proto/. */
 	struct weft_cm *cm;       /* The state of the connection manager, owned by cm/. */

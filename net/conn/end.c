@@ -61,10 +61,13 @@ int weft_conn_fail_oversize(struct weft_conn *conn, uint64_t sent, uint64_t capa
 	return end->err;
 }
 
-/* A peer that aborts can cause one such fault, and its CLOSE then explains more. */
+/*
+ * A peer that aborts can cause one such fault, and its CLOSE then explains more. A region that is
+ * deregistered under puts can cause one on every lane, before its credit resets the count.
+ */
 void weft_conn_on_memory_fault(struct weft_conn *conn, const char *why)
 {
-	if (conn->memory_faults++)
+	if (conn->memory_faults++ > (conn->rma ? WEFT_MAX_STRIPE : 0))
 		weft_conn_fail(conn, -EIO,
 			       "two lanes could not reach their memory, so no other path is tried: "
 			       "%s. Turn ACS off, put the IOMMU in passthrough mode (`weft doctor` "
@@ -133,7 +136,7 @@ int weft_conn_result(struct weft_conn *conn)
 	if (conn->state != WEFT_CONN_ENDED)
 		return -EAGAIN;
 	if (!end->logged) {
-		weft_conn_warn(conn, WEFT_LOG_ONLY, "%s", end->text);
+		weft_conn_warn(conn, conn->rma ? WEFT_NOTICE_RMA : WEFT_LOG_ONLY, "%s", end->text);
 		weft_trace_fail(&conn->trace->entry, end->text);
 	}
 	end->logged = true;

@@ -81,6 +81,7 @@ void weft_lane_fence(struct weft_lane *lane)
 	if (weft_lane_is_ctrl(lane) && conn->sender && lane->posted != lane->retired)
 		lane->ep->ops->seal(lane->ep, true);
 	lane->ep->ops->fence(lane->ep);
+	atomic_store(&lane->filling, 0);
 	lane->launched_at_fence = atomic_load(&lane->ep->launched);
 	if (conn->sender)
 		weft_tx_retire_checked(lane, atomic_load(&lane->ep->delivered));

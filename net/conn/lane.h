@@ -98,6 +98,8 @@ struct weft_lane {
 	struct weft_gpu_copy *stage;
 	/* Receiver: where a socket is reading a fragment for a GPU to gather, or NULL. */
 	char *unpack_pages;
+	/* RMA receiver: the slot of the region that a socket is filling, or else 0. */
+	_Atomic uint8_t filling;
 
 	uint32_t epoch;               /* The epoch of its latest endpoint, or 0 before the first. */
 	const struct weft_rail *rail; /* The rail of its latest endpoint, or NULL. */

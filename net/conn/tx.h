@@ -34,6 +34,7 @@ struct weft_send {
 	uint32_t imm;
 	uint32_t frag_len;
 	size_t posted_bytes;
+	uint64_t put_offset; /* Where a put starts in its region. It is 0 for a message. */
 	const char *data;
 	struct weft_gpu_copy *staged; /* Of GPU memory, once a socket has needed it. */
 	const struct weft_mr *mr;
@@ -91,12 +92,14 @@ struct weft_tx {
 	TAILQ_HEAD(, weft_credit) credits; /* The unused credits, oldest first. */
 	uint32_t credits_received;
 	struct weft_trace_request
-		declined;       /* The last send that was declined for lack of credit. */
-	bool credits_requested; /* A CREDIT_REQ is unanswered. */
-	bool post_failed;       /* post_frag() failed, and the next poll will say why. */
-	bool wants_workers;     /* A large message has gone over TCP. */
-	bool on_long_path;      /* See cm/long_path.h. */
-	unsigned last_lane;     /* In round robin, the lane of the last fragment. */
+		declined; /* The last send that was declined for lack of credit. */
+	enum weft_awaited
+		declined_awaits; /* On an RMA connection it may be a get, awaiting data. */
+	bool credits_requested;  /* A CREDIT_REQ is unanswered. */
+	bool post_failed;        /* post_frag() failed, and the next poll will say why. */
+	bool wants_workers;      /* A large message has gone over TCP. */
+	bool on_long_path;       /* See cm/long_path.h. */
+	unsigned last_lane;      /* In round robin, the lane of the last fragment. */
 
 	/*
 	 * Wrapping indices of `retx`, with retx_tail <= retx_uncredited <= retx_head. Every entry

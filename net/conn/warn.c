@@ -10,9 +10,11 @@ void weft_conn_describe(const struct weft_conn *conn, char *text, size_t size)
 	char host[65] = "";
 
 	gethostname(host, sizeof(host) - 1);
-	weft_text_append(text, size, "%s, %s %s over %s: ", host,
-			 conn->sender ? "sending to" : "receiving from", conn->peer.name,
-			 conn->device->name);
+	weft_text_append(text, size, "%s, %s ", host,
+			 conn->sender ? "sending to" : "receiving from");
+	if (conn->rma)
+		weft_text_append(text, size, "rank %d of a one-sided group, ", conn->rma_rank);
+	weft_text_append(text, size, "%s over %s: ", conn->peer.name, conn->device->name);
 }
 
 void weft_conn_warn(const struct weft_conn *conn, enum weft_notice notice, const char *fmt, ...)

@@ -10,9 +10,23 @@ void weft_credit_add_keys(struct weft_conn *conn, const struct weft_rx_slot *slo
 	struct weft_region *region = slot->mr && slot->capacity ? slot->mr->region : NULL;
 
 	msg->credit.addr = (uintptr_t)slot->data;
-	msg->rdma_only = region && region->gpu && !region->stager;
+	msg->memory = 0;
+	if (region && region->gpu)
+		msg->memory = region->stager ? WEFT_IN_GPU : WEFT_IN_GPU | WEFT_RDMA_ONLY;
 	for (int rail = 0; region && rail < conn->device->rail_count; rail++)
 		msg->credit.rkeys[rail] = region->rail_mrs[rail].rkey;
+}
+
+void weft_credit_describe(struct weft_conn *conn, const struct weft_rx_slot *slot,
+			  struct weft_ctrl_msg *msg)
+{
+	*msg = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT,
+				       .slot = slot->number,
+				       .tag = slot->tag };
+	msg->capacity = slot->capacity;
+	weft_credit_add_keys(conn, slot, msg);
+	if (atomic_load_explicit(&slot->open, memory_order_relaxed) == WEFT_SLOT_REVOKED)
+		msg->memory = WEFT_REVOKED;
 }
 
 /* Give credits the backup port's key. Returns how many of them, from the first, can be sent. */
@@ -84,14 +98,8 @@ WEFT_NOINLINE static void regrant(struct weft_conn *conn)
 	*msg = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_REGRANT };
 	msg->count = count;
 	msg->switch_number = conn->credits.switch_number;
-	for (uint32_t i = 0; i < count; i++) {
-		msg = weft_credit_push(rx);
-		*msg = (struct weft_ctrl_msg){ .kind = WEFT_CTRL_CREDIT,
-					       .slot = open[i]->number,
-					       .tag = open[i]->tag };
-		msg->capacity = open[i]->capacity;
-		weft_credit_add_keys(conn, open[i], msg);
-	}
+	for (uint32_t i = 0; i < count; i++)
+		weft_credit_describe(conn, open[i], weft_credit_push(rx));
 	weft_conn_set_credit_lane(conn, conn->credits.lane, false);
 }
 

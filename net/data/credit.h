@@ -8,6 +8,10 @@
 void weft_credit_add_keys(struct weft_conn *conn, const struct weft_rx_slot *slot,
 			  struct weft_ctrl_msg *msg);
 
+/* Write the whole credit of an open slot. */
+void weft_credit_describe(struct weft_conn *conn, const struct weft_rx_slot *slot,
+			  struct weft_ctrl_msg *msg);
+
 /* Send the credits and acknowledgements that are due. In a switch, regrant the open ones first. */
 void weft_credit_advance(struct weft_conn *conn);
 

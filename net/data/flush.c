@@ -13,6 +13,8 @@
  * a queue pair is a round trip to the adapter, which takes far longer than a write that has left
  * it.
  */
+#include "net/data/flush.h"
+
 #include "base/text.h"
 #include "net/conn/flusher.h"
 #include "net/data/buffer.h"
@@ -74,9 +76,10 @@ static void post_waiting_reads(struct weft_flush *flush)
 			post_read(flush, port);
 }
 
-static int test_reads(struct weft_flush *flush)
+int weft_flush_test(struct weft_req *req)
 {
-	struct weft_conn *conn = flush->req.conn;
+	struct weft_flush *flush = WEFT_CONTAINER_OF(req, struct weft_flush, req);
+	struct weft_conn *conn = req->conn;
 	struct weft_flusher *flusher = conn->flusher;
 
 	if (flusher->fenced)
@@ -101,6 +104,17 @@ static int test_reads(struct weft_flush *flush)
 	return 0;
 }
 
+void weft_flush_cancel(struct weft_req *req)
+{
+	struct weft_flush *flush = WEFT_CONTAINER_OF(req, struct weft_flush, req);
+
+	for (int port = 0; flush->posted >> port; port++)
+		if (flush->posted & WEFT_BIT(port))
+			weft_loopback_await(req->conn->flusher->loopbacks[port], flush->seqs[port]);
+	flush->waiting = 0;
+	weft_flush_test(req);
+}
+
 static int test_flush(struct weft_req *req, int *sizes)
 {
 	struct weft_conn *conn = req->conn;
@@ -108,7 +122,7 @@ static int test_flush(struct weft_req *req, int *sizes)
 
 	(void)sizes;
 	weft_conn_lock(conn);
-	err = test_reads(WEFT_CONTAINER_OF(req, struct weft_flush, req));
+	err = weft_flush_test(req);
 	weft_conn_unlock(conn);
 	return err;
 }
@@ -127,15 +141,10 @@ static struct weft_flush *take_flush(struct weft_conn *conn)
 	return flush;
 }
 
-/*
- * NCCL flushes a receive as soon as it is done, so the ports that wrote to it are known. For any
- * earlier receive, every port is flushed. `first`, the receive's first buffer, identifies it.
- */
-static int start_flush(struct weft_conn *conn, const void *first, const void *data,
-		       const struct weft_mr *mr, struct weft_req **out)
+int weft_flush_start(struct weft_conn *conn, unsigned ports, const void *data,
+		     const struct weft_mr *mr, struct weft_req **out)
 {
 	struct weft_flusher *flusher = conn->flusher;
-	unsigned ports = first == flusher->last_data ? flusher->last_ports : ~0u;
 	struct weft_flush *flush;
 
 	if (flusher->fenced)
@@ -152,6 +161,15 @@ static int start_flush(struct weft_conn *conn, const void *first, const void *da
 	post_waiting_reads(flush);
 	*out = &flush->req;
 	return 0;
+}
+
+/*
+ * NCCL flushes a receive as soon as it is done, so the ports that wrote to it are known. For any
+ * earlier receive, every port is flushed. `first`, the receive's first buffer, identifies it.
+ */
+static unsigned ports_that_wrote(const struct weft_flusher *flusher, const void *first)
+{
+	return first == flusher->last_data ? flusher->last_ports : ~0u;
 }
 
 /* A registration that has lost its region counts too, so that the buffer's check refuses it. */
@@ -177,7 +195,9 @@ int weft_conn_flush(struct weft_conn *conn, int count, void *const *data, const 
 	if (err)
 		return err;
 	weft_conn_lock(conn);
-	err = conn->flusher ? start_flush(conn, data[0], data[last], mrs[last], out) : 0;
+	if (conn->flusher)
+		err = weft_flush_start(conn, ports_that_wrote(conn->flusher, data[0]), data[last],
+				       mrs[last], out);
 	weft_conn_unlock(conn);
 	return err;
 }

@@ -18,6 +18,12 @@ static inline void weft_post(struct weft_lane *lane, const struct weft_frag *fra
 		lane->conn->tx->post_failed = true;
 }
 
+/* A put to a region that has been deregistered goes on in empty fragments, which need no key. */
+static inline uint32_t weft_post_len(const struct weft_send *send, uint32_t len)
+{
+	return send->credit->memory & WEFT_REVOKED ? 0 : len;
+}
+
 /* Post a part of a rendezvous send. */
 WEFT_INLINE void weft_post_send_frag(struct weft_lane *lane, struct weft_send *send, size_t offset,
 				     uint32_t len)
@@ -32,8 +38,8 @@ WEFT_INLINE void weft_post_send_frag(struct weft_lane *lane, struct weft_send *s
 	frag.in_gpu = region && region->gpu;
 	if (frag.in_gpu && send->staged && !weft_lane_is_one_sided(lane))
 		frag.data = send->staged->bytes + offset;
-	frag.hdr = (struct weft_frag_hdr){ .offset = offset, .imm = send->imm };
-	frag.remote_addr = send->credit->credit.addr + offset;
+	frag.hdr = (struct weft_frag_hdr){ .offset = send->put_offset + offset, .imm = send->imm };
+	frag.remote_addr = send->credit->credit.addr + frag.hdr.offset;
 	frag.rkey = send->credit->credit.rkeys[lane->rkey_index];
 	frag.lkey = region ? region->rail_mrs[lane->rail_index].lkey : 0;
 	weft_post(lane, &frag, (struct weft_inflight){ send, { offset }, len });

@@ -38,7 +38,8 @@ bool weft_retransmit_requeued(struct weft_conn *conn)
 
 		if (!lane)
 			return false;
-		weft_post_send_frag(lane, frag->send, frag->offset, frag->len);
+		weft_post_send_frag(lane, frag->send, frag->offset,
+				    weft_post_len(frag->send, frag->len));
 	}
 	free(tx->requeued);
 	tx->requeued = NULL;

@@ -11,6 +11,8 @@ static_assert(WEFT_CREDIT_RING >= WEFT_SLOTS + WEFT_EAGER_RING_MESSAGES,
 	      "a credit that the sender has missed holds a slot, or an entry of the eager ring");
 
 #define WEFT_SLOT_OPEN (1u << 16)
+/* On an RMA connection: the slot has no memory, and a credit that says so. */
+#define WEFT_SLOT_REVOKED (1u << 17)
 
 /* One posted buffer. */
 struct weft_rx_slot {

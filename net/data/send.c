@@ -23,6 +23,7 @@
 #include "net/data/retransmit.h"
 #include "net/data/stage.h"
 #include "net/data/stripe.h"
+#include "net/wire/record.h"
 
 #define RING_ALIGN 64u
 
@@ -106,7 +107,7 @@ int weft_send_on_regranted_credit(struct weft_conn *conn, const struct weft_ctrl
 
 	if (known->kind != WEFT_CTRL_CREDIT || known->slot != msg->slot)
 		return weft_send_on_credit(conn, msg);
-	known->rdma_only = msg->rdma_only;
+	known->memory = msg->memory;
 	known->credit = msg->credit;
 	return 0;
 }
@@ -201,7 +202,8 @@ static void start_copied(struct weft_conn *conn, struct weft_send *send, int tag
 		memcpy(tx->ring + offset, send->data, len);
 	tx->ring_head = start + WEFT_ROUND_UP(len, RING_ALIGN);
 	if (send->credit) {
-		hdr.imm = weft_imm(1, send->credit->slot);
+		hdr.imm = conn->rma ? send->imm : weft_imm(1, send->credit->slot);
+		hdr.offset = send->put_offset;
 	} else {
 		hdr.ring_offset = offset;
 		hdr.credits_seen = tx->credits_received;
@@ -230,33 +232,36 @@ static bool post_frags(struct weft_conn *conn, struct weft_send *send)
 
 		if (!lane)
 			return false;
-		weft_post_send_frag(lane, send, send->posted_bytes, len);
+		weft_post_send_frag(lane, send, send->posted_bytes, weft_post_len(send, len));
 		send->posted_bytes += len;
 		conn->tx->meter.posted_bytes += send->metered ? len : 0;
 	} while (send->posted_bytes < send->size);
 	return true;
 }
 
-static void start_rendezvous(struct weft_conn *conn, struct weft_send *send)
+/* Returns how many fragments the send has. */
+static uint32_t start_rendezvous(struct weft_conn *conn, struct weft_send *send)
 {
 	struct weft_tx *tx = conn->tx;
+	uint32_t frags = 1;
 
 	send->kind = WEFT_SEND_RENDEZVOUS;
 	send->posted_bytes = 0;
-	send->undelivered = 1;
 	send->frag_len = conn->cache.min_frag;
 	if (send->size >= send->frag_len)
 		weft_meter_on_start(conn, send);
 	if (send->size >= conn->cache.fast_below) {
 		send->frag_len = weft_stripe_frag_len(conn, send->size);
-		send->undelivered = (uint32_t)WEFT_DIV_UP(send->size, send->frag_len);
+		frags = (uint32_t)WEFT_DIV_UP(send->size, send->frag_len);
 	}
+	send->undelivered = frags;
 	if (conn->agreed.worker_lanes && !conn->cache.now_one_sided && !tx->wants_workers &&
 	    send->size > weft_conn_max_copy_bytes(conn)) {
 		tx->wants_workers = true;
 		weft_conn_kick(conn);
 	}
-	send->imm = weft_imm(send->undelivered, send->credit->slot);
+	if (!conn->rma)
+		send->imm = weft_imm(send->undelivered, send->credit->slot);
 	/* Its copy runs beside those of the sends that are ahead of it. */
 	if (weft_unlikely(!conn->cache.now_one_sided && weft_mr_in_gpu(send->mr)) && send->size &&
 	    conn->cache.credit_source)
@@ -264,6 +269,7 @@ static void start_rendezvous(struct weft_conn *conn, struct weft_send *send)
 	/* Fragments that are waiting already go first. */
 	if (tx->requeued || !STAILQ_EMPTY(&tx->backlog) || !post_frags(conn, send))
 		STAILQ_INSERT_TAIL(&tx->backlog, send, backlog_link);
+	return frags;
 }
 
 void weft_send_advance(struct weft_conn *conn)
@@ -283,7 +289,7 @@ void weft_send_advance(struct weft_conn *conn)
 }
 
 /* A run of copied sends needs nothing from the peer, so it reads the socket only now and then. */
-static void poll_if_due(struct weft_conn *conn)
+void weft_send_poll_if_due(struct weft_conn *conn)
 {
 	struct weft_tx *tx = conn->tx;
 
@@ -352,6 +358,24 @@ static inline struct weft_send *send_fast(struct weft_conn *conn, const void *da
 	return send;
 }
 
+struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_put *put,
+				      uint32_t *frags)
+{
+	struct weft_send *send = take_send(conn->tx, NULL, put->data, put->len, put->mr);
+
+	send->credit = &conn->tx->credit_of_slot[put->slot].msg;
+	send->put_offset = put->offset;
+	send->imm = weft_put_imm(put->record, put->slot);
+	weft_req_trace_start(conn, &send->req, (int)put->slot);
+	if (can_copy(conn, put->len, put->mr)) {
+		start_copied(conn, send, 0);
+		++*frags;
+	} else {
+		*frags += start_rendezvous(conn, send);
+	}
+	return send;
+}
+
 void weft_conn_allow_trimming(struct weft_conn *conn)
 {
 	conn->may_trim = true;
@@ -400,7 +424,7 @@ WEFT_NOINLINE static int send_general(struct weft_conn *conn, const void *data, 
 	*out = &send->req;
 	if (copy) {
 		start_copied(conn, send, tag);
-		poll_if_due(conn);
+		weft_send_poll_if_due(conn);
 	} else {
 		start_rendezvous(conn, send);
 	}
@@ -443,6 +467,27 @@ static bool is_done(const struct weft_conn *conn, const struct weft_send *send)
 	return (int32_t)(launched - send->done_at_launch) >= 0;
 }
 
+WEFT_INLINE void free_send(struct weft_conn *conn, struct weft_send *send)
+{
+	if (weft_unlikely(send->staged)) {
+		weft_gpu_copy_free(send->staged);
+		send->staged = NULL;
+	}
+	if (weft_unlikely(send->metered))
+		weft_meter_on_done(conn, send);
+	weft_req_trace_end(conn, &send->req, send->size);
+	send->kind = WEFT_SEND_FREE;
+	SLIST_INSERT_HEAD(&conn->tx->free, send, free_link);
+}
+
+bool weft_send_finish(struct weft_conn *conn, struct weft_send *send)
+{
+	if (!is_done(conn, send))
+		return false;
+	free_send(conn, send);
+	return true;
+}
+
 static int test_send(struct weft_req *req, int *sizes)
 {
 	struct weft_send *send = WEFT_CONTAINER_OF(req, struct weft_send, req);
@@ -459,15 +504,7 @@ static int test_send(struct weft_req *req, int *sizes)
 	}
 	if (sizes)
 		*sizes = (int)WEFT_MIN(send->size, INT_MAX);
-	if (weft_unlikely(send->staged)) {
-		weft_gpu_copy_free(send->staged);
-		send->staged = NULL;
-	}
-	if (weft_unlikely(send->metered))
-		weft_meter_on_done(conn, send);
-	weft_req_trace_end(conn, req, send->size);
-	send->kind = WEFT_SEND_FREE;
-	SLIST_INSERT_HEAD(&conn->tx->free, send, free_link);
+	free_send(conn, send);
 	weft_conn_unlock(conn);
 	return 0;
 }

@@ -15,6 +15,27 @@ int weft_send_on_regranted_credit(struct weft_conn *conn, const struct weft_ctrl
 /* Send CREDIT_REQ, for the credits and acknowledgements that are held back. Returns if it went. */
 bool weft_send_request_credits(struct weft_conn *conn);
 
+/* Bytes for a slot of an RMA connection's target. */
+struct weft_put {
+	const void *data;
+	size_t len;
+	const struct weft_mr *mr;
+	unsigned slot;
+	uint64_t offset;
+	uint32_t record; /* The number of the record that follows them, or that they are. */
+};
+
+/*
+ * Start a put, as a send whose credit is the slot's, and add to *frags how many fragments it has.
+ * Fewer than WEFT_MAX_SENDS sends must be open.
+ */
+struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_put *put,
+				      uint32_t *frags);
+/* Free the send if it is done, and return whether it was. This polls nothing. */
+bool weft_send_finish(struct weft_conn *conn, struct weft_send *send);
+/* After copied sends: read the acknowledgements now and then. */
+void weft_send_poll_if_due(struct weft_conn *conn);
+
 /* Retire the fragments that were delivered, and post those that were waiting for a lane. */
 void weft_send_advance(struct weft_conn *conn);
 

@@ -11,8 +11,7 @@
 	"waiting for this transfer, as in cudaFree. Mend the RDMA path, or set "                   \
 	"NCCL_NET_GDR_LEVEL=LOC"
 
-/* Returns 0, -EAGAIN, or another negative errno after failing the connection. */
-static int review(struct weft_conn *conn, struct weft_gpu_copy *copy)
+int weft_stage_review(struct weft_conn *conn, struct weft_gpu_copy *copy)
 {
 	uint64_t limit = (uint64_t)weft_conn_config(conn)->retry_timeout * WEFT_SEC, waited;
 	int err = weft_gpu_copy_test(copy);
@@ -49,7 +48,7 @@ bool weft_stage_send(struct weft_conn *conn, struct weft_send *send)
 {
 	bool in_gpu = weft_mr_in_gpu(send->mr);
 
-	if (send->credit->rdma_only || (in_gpu && !send->mr->region->stager)) {
+	if (send->credit->memory & WEFT_RDMA_ONLY || (in_gpu && !send->mr->region->stager)) {
 		if (!conn->credits.cannot_stage)
 			weft_conn_kick(conn);
 		conn->credits.cannot_stage = true;
@@ -63,20 +62,23 @@ bool weft_stage_send(struct weft_conn *conn, struct weft_send *send)
 			weft_gpu_copy_start(send->staged, send->mr->region, (char *)send->data,
 					    false);
 	}
-	return send->staged && !review(conn, send->staged);
+	return send->staged && !weft_stage_review(conn, send->staged);
 }
 
-int weft_stage_get_dest(struct weft_lane *lane, const struct weft_rx_slot *slot, uint32_t len,
-			struct weft_frag_dest *dest)
+int weft_stage_discard(struct weft_lane *lane, uint32_t len, struct weft_frag_dest *dest)
 {
-	if (!slot->mr->region->stager)
-		return -EPROTO;
 	weft_gpu_copy_free(lane->stage);
 	lane->stage = weft_gpu_copy_create(len);
 	if (!lane->stage)
 		return -ENOMEM;
 	*dest = (struct weft_frag_dest){ lane->stage->bytes, false };
 	return 0;
+}
+
+int weft_stage_get_dest(struct weft_lane *lane, const struct weft_rx_slot *slot, uint32_t len,
+			struct weft_frag_dest *dest)
+{
+	return slot->mr->region->stager ? weft_stage_discard(lane, len, dest) : -EPROTO;
 }
 
 static void start_write(struct weft_conn *conn, struct weft_rx_slot *slot, size_t offset,
@@ -124,7 +126,7 @@ int weft_stage_test_recv(struct weft_conn *conn, struct weft_recv *recv)
 		while (slot->copies && !weft_gpu_copy_test(slot->copies))
 			free_first_copy(slot);
 		for (struct weft_gpu_copy *copy = slot->copies; copy; copy = copy->next) {
-			int err = review(conn, copy);
+			int err = weft_stage_review(conn, copy);
 
 			waits = true;
 			failed |= err && err != -EAGAIN;

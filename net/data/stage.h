@@ -16,8 +16,13 @@
  */
 bool weft_stage_send(struct weft_conn *conn, struct weft_send *send);
 
-/* A copy thread may call these two, without the lock. */
+/* Test a copy. Returns 0, -EAGAIN, or another negative errno after failing the connection. */
+int weft_stage_review(struct weft_conn *conn, struct weft_gpu_copy *copy);
 
+/* A copy thread may call these three, without the lock. */
+
+/* Give the lane a host buffer for a fragment that has no other destination. */
+int weft_stage_discard(struct weft_lane *lane, uint32_t len, struct weft_frag_dest *dest);
 /* Give the lane a host buffer for a fragment that is to arrive for the slot. */
 int weft_stage_get_dest(struct weft_lane *lane, const struct weft_rx_slot *slot, uint32_t len,
 			struct weft_frag_dest *dest);

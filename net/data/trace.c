@@ -81,7 +81,7 @@ static void list_sends(const struct weft_conn *conn, struct open_list *list)
 			insert(list, request, WEFT_AWAITS_DELIVERY);
 	}
 	if (conn->tx->declined.number == conn->trace->begun + 1)
-		insert(list, conn->tx->declined, WEFT_AWAITS_CREDIT);
+		insert(list, conn->tx->declined, conn->tx->declined_awaits);
 }
 
 static void list_receives(const struct weft_conn *conn, struct open_list *list)

@@ -147,16 +147,32 @@ static bool can_export(void)
 	return answer;
 }
 
-void weft_devices_add(struct weft_rail *rail)
+static const struct weft_device *device_of(struct weft_rail *rail)
 {
 	struct weft_device device = { .rails = { rail }, .rail_count = 1 };
-	struct list *ports = &views[WEFT_PORTS];
 
 	weft_text_copy(device.name, sizeof(device.name), rail->name);
 	device.mbps = rail->mbps;
 	device.takes_dmabufs = rail->dmabuf;
 	device.takes_gpu_pointers = rail->peer_memory || (rail->dmabuf && can_export());
-	ports->at[ports->count] = intern(&device);
+	return intern(&device);
+}
+
+const struct weft_device *weft_device_for_tcp(void)
+{
+	const struct weft_device *device;
+
+	pthread_mutex_lock(&lock);
+	device = device_of(host_rails[0]);
+	pthread_mutex_unlock(&lock);
+	return device;
+}
+
+void weft_devices_add(struct weft_rail *rail)
+{
+	struct list *ports = &views[WEFT_PORTS];
+
+	ports->at[ports->count] = device_of(rail);
 	if (ports->at[ports->count])
 		ports->count++;
 }
@@ -329,6 +345,11 @@ void weft_devices_unfuse(void)
 	pthread_mutex_lock(&lock);
 	views[WEFT_PORTS].count = real_count;
 	pthread_mutex_unlock(&lock);
+}
+
+int weft_device_count_physical(void)
+{
+	return real_count;
 }
 
 int weft_device_count(enum weft_view view)

@@ -14,6 +14,9 @@ void weft_devices_add(struct weft_rail *rail);
 /* Apply WEFT_FUSE to the devices that were added, and make both views of the result. */
 void weft_devices_arrange(const struct weft_config *config);
 
+/* Get a device of the host's best interface, which is in no view. NULL without memory. */
+const struct weft_device *weft_device_for_tcp(void);
+
 /* discover.c: the process's settings, and the address in NCCL_COMM_ID or one of AF_UNSPEC. */
 const struct weft_config *weft_net_config(void);
 const union weft_addr *weft_net_root(void);

@@ -11,7 +11,9 @@
 #include "net/mem/region.h"
 
 struct weft_gpu_copy {
-	struct weft_gpu_copy *next; /* For the holder's use. */
+	/* These two are for the holder's use. */
+	struct weft_gpu_copy *next;
+	uint32_t imm;
 	size_t len;
 	uint64_t started_at;
 

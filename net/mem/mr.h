@@ -22,6 +22,9 @@ struct weft_mr {
 	LIST_ENTRY(weft_mr) link;
 };
 
+/* The conn_serial of a registration that its holder deregisters with no connection's help. */
+#define WEFT_NO_CONN UINT64_MAX
+
 int weft_mr_create(const struct weft_device *device, uint64_t conn_serial,
 		   const struct weft_range *range, struct weft_mr **out);
 /* No request may be open on it. */

@@ -78,6 +78,7 @@ int weft_region_reg_own_rails(struct weft_region *region, const struct weft_rang
 int weft_region_reg_rail(struct weft_region *region, unsigned rail, char why[WEFT_WHY_BYTES]);
 /* Only the pages from start to end are sure to stay mapped, so register no others from now on. */
 void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t end);
+/* Kill its keys, even if it has other holders. It cannot be registered again. */
 void weft_region_dereg_rails(struct weft_region *region);
 
 #endif

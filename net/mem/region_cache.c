@@ -117,7 +117,8 @@ static int make_region(const struct weft_device *device, const struct weft_range
 		   device->name, pages->len, pages->gpu ? "GPU" : "host", pages->data,
 		   pages->dmabuf_fd, region->rail_mrs[0].rkey);
 	pthread_mutex_lock(&lock);
-	cache(region);
+	if (!pages->own_keys)
+		cache(region);
 	pthread_mutex_unlock(&lock);
 	*out = region;
 	return 0;
@@ -221,7 +222,7 @@ int weft_region_get(const struct weft_device *device, const struct weft_range *r
 	pages.len = range->len ? WEFT_ROUND_UP(at % page + range->len, page) : 0;
 	pages.dmabuf_offset -= pages.dmabuf_offset % page;
 	*owns = true;
-	*out = hold_cached(device, &pages, owns);
+	*out = pages.own_keys ? NULL : hold_cached(device, &pages, owns);
 	return *out ? 0 : register_pages(device, pages, out, why);
 }
 

@@ -101,9 +101,14 @@ void weft_region_narrow(struct weft_region *region, uintptr_t start, uintptr_t e
 
 void weft_region_dereg_rails(struct weft_region *region)
 {
-	for (int i = 0; i < region->device->usable_rails; i++)
+	pthread_mutex_lock(&region->backup_lock);
+	region->pages.len = 0;
+	for (int i = 0; i < region->device->usable_rails; i++) {
 		if (region->rail_mrs[i].object)
 			region->device->rails[i]->transport->rail_ops->dereg_mr(
 				&region->rail_mrs[i]);
+		region->rail_mrs[i].object = NULL;
+	}
 	weft_optional_fd_close(&region->dmabuf);
+	pthread_mutex_unlock(&region->backup_lock);
 }

@@ -1,5 +1,6 @@
 #include "net/proto/credit_lane.h"
 
+#include "net/data/put.h"
 #include "net/data/send.h"
 #include "net/proto/rtu.h"
 
@@ -83,7 +84,8 @@ int weft_credit_lane_on_regrant(struct weft_lane *via, const struct weft_ctrl_ms
 		credits->regrants_left = msg->count;
 	} else if (msg->kind == WEFT_CTRL_CREDIT && credits->regrants_left) {
 		credits->regrants_left--;
-		err = weft_send_on_regranted_credit(conn, msg);
+		err = conn->rma ? weft_put_on_credit(conn, msg)
+				: weft_send_on_regranted_credit(conn, msg);
 	} else {
 		return 0;
 	}

@@ -2,8 +2,10 @@
 #include <string.h>
 
 #include "net/data/credit.h"
+#include "net/data/put.h"
 #include "net/data/recv.h"
 #include "net/data/send.h"
+#include "net/data/target.h"
 #include "net/proto/close.h"
 #include "net/proto/credit_lane.h"
 #include "net/proto/ep_addr.h"
@@ -79,23 +81,39 @@ WEFT_COLD WEFT_NOINLINE static int dispatch(struct weft_lane *via, const struct 
 }
 
 /* An ordinary credit is on the data path, and goes straight to the sender. */
-static int on_ctrl(struct weft_ep *ep, const void *bytes)
+WEFT_INLINE int on_ctrl(struct weft_ep *ep, const struct weft_ctrl_msg *msg, bool rma)
 {
-	const struct weft_ctrl_msg *msg = bytes;
 	struct weft_lane *lane = ep->user;
 
 	if (weft_unlikely(lane >= lane->conn->lanes + WEFT_FIRST_WORKER_LANE))
 		return -EPROTO;
 	if (msg->kind == WEFT_CTRL_CREDIT && lane == lane->conn->cache.credit_source)
-		return weft_send_on_credit(lane->conn, msg);
+		return rma ? weft_put_on_credit(lane->conn, msg)
+			   : weft_send_on_credit(lane->conn, msg);
 	return dispatch(lane, msg);
+}
+
+static int on_message_ctrl(struct weft_ep *ep, const void *msg)
+{
+	return on_ctrl(ep, msg, false);
+}
+
+static int on_rma_ctrl(struct weft_ep *ep, const void *msg)
+{
+	return on_ctrl(ep, msg, true);
 }
 
 const struct weft_ep_upcalls weft_conn_upcalls = {
 	.get_dest = weft_recv_get_dest,
 	.on_frag = weft_recv_on_frag,
-	.on_ctrl = on_ctrl,
+	.on_ctrl = on_message_ctrl,
 	.keep_packet = weft_recv_keep_packet,
+};
+
+const struct weft_ep_upcalls weft_rma_upcalls = {
+	.get_dest = weft_target_get_dest,
+	.on_frag = weft_target_on_frag,
+	.on_ctrl = on_rma_ctrl,
 };
 
 void weft_proto_send_pending(struct weft_conn *conn)

@@ -21,8 +21,11 @@ struct weft_proto {
 	uint8_t payload[WEFT_MAX_PAYLOAD_BYTES];
 };
 
-/* The upcalls of every endpoint of a connection. An endpoint's `user` is its struct weft_lane. */
-extern const struct weft_ep_upcalls weft_conn_upcalls;
+/*
+ * The upcalls of a connection's endpoints, for messages and for one-sided operations. An endpoint's
+ * `user` is its struct weft_lane.
+ */
+extern const struct weft_ep_upcalls weft_conn_upcalls, weft_rma_upcalls;
 
 /* On the service thread: send the FENCE, FENCE_ACK, CREDIT_LANE and RTU messages that are owed. */
 void weft_proto_send_pending(struct weft_conn *conn);

@@ -30,6 +30,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* Guards the acceptors
 static void *acceptors;                                  /* A tsearch() tree, by secret. */
 static TAILQ_HEAD(, incoming) incomings = TAILQ_HEAD_INITIALIZER(incomings); /* Oldest first. */
 static int incoming_count;
+static void (*listen_on_demand)(const struct weft_secret *secret); /* Under the lock too. */
 
 WEFT_IN_FORKED_CHILD(forget_acceptors)
 {
@@ -56,6 +57,13 @@ int weft_listener_add(struct weft_acceptor *acceptor)
 	return added ? 0 : weft_fail(ENOMEM, "cannot record a listen");
 }
 
+void weft_listener_on_demand(void (*listen)(const struct weft_secret *secret))
+{
+	pthread_mutex_lock(&lock);
+	listen_on_demand = listen;
+	pthread_mutex_unlock(&lock);
+}
+
 void weft_listener_remove(struct weft_acceptor *acceptor)
 {
 	pthread_mutex_lock(&lock);
@@ -79,6 +87,14 @@ static bool give_to_acceptor(const struct weft_sock *sock)
 	weft_socket_set_peer(sock->fd, sock->handshake.addrs.process);
 	pthread_mutex_lock(&lock);
 	acceptor = find_acceptor(sock);
+	if (!acceptor && listen_on_demand && sock->handshake.kind == WEFT_HS_CONNECT) {
+		void (*listen)(const struct weft_secret *secret) = listen_on_demand;
+
+		pthread_mutex_unlock(&lock);
+		listen(&sock->handshake.secret);
+		pthread_mutex_lock(&lock);
+		acceptor = find_acceptor(sock);
+	}
 	taken = acceptor && acceptor->accept(acceptor, sock);
 	pthread_mutex_unlock(&lock);
 	return taken;

@@ -35,6 +35,12 @@ int weft_listener_check(void);
 
 int weft_listener_add(struct weft_acceptor *acceptor);
 
+/*
+ * Have `listen` called before a CONNECT is turned away for an unknown secret, so that it can add
+ * the acceptor. It runs on the service thread, without the lock on the acceptors.
+ */
+void weft_listener_on_demand(void (*listen)(const struct weft_secret *secret));
+
 /* Once this returns, accept() is not running and will not run. Hold no lock that accept() takes. */
 void weft_listener_remove(struct weft_acceptor *acceptor);
 

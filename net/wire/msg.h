@@ -107,6 +107,13 @@ enum weft_receiver_fact {
 	WEFT_HAS_GPU_MEMORY = 4,   /* The receiver has registered some. */
 };
 
+/* What a credit says of its buffer. Those of a TCP connection's messages say nothing. */
+enum weft_memory_fact {
+	WEFT_IN_GPU = 1,
+	WEFT_RDMA_ONLY = 2, /* It is GPU memory that cannot be staged for TCP. */
+	WEFT_REVOKED = 4,   /* It was a region of one-sided operations, and is deregistered. */
+};
+
 #define WEFT_PAYLOAD_CHUNK_BYTES 48
 #define WEFT_MAX_PAYLOAD_BYTES (10 * WEFT_PAYLOAD_CHUNK_BYTES)
 
@@ -118,10 +125,9 @@ struct __attribute__((packed, may_alias)) weft_ctrl_msg {
 	uint8_t kind;
 	union {
 		uint8_t reason; /* CLOSE */
-		/* CREDIT: the buffer is GPU memory that cannot be staged for TCP. */
-		uint8_t rdma_only;
-		uint8_t facts; /* FENCE_ACK: members of enum weft_receiver_fact. */
-		uint8_t extra; /* A sender's EP_ADDR: multipath has added the lane. */
+		uint8_t memory; /* CREDIT: members of enum weft_memory_fact. */
+		uint8_t facts;  /* FENCE_ACK: members of enum weft_receiver_fact. */
+		uint8_t extra;  /* A sender's EP_ADDR: multipath has added the lane. */
 	};
 	union {
 		uint16_t slot; /* CREDIT */

@@ -1,0 +1,258 @@
+/* Turning an origin's queued requests into puts and records; see net/wire/record.h. */
+#include "net/data/put.h"
+#include "net/data/send.h"
+#include "net/mem/mr.h"
+#include "net/rma/origin.h"
+
+/*
+ * GPU memory crosses a socket in pieces, so that its copies overlap the wire. The target
+ * acknowledges a piece before it has copied it, so a REPORT follows every few pieces, and only a
+ * few of those may be unanswered. That bounds the host memory of both ends.
+ */
+#define STAGED_PIECE_BYTES (2 * WEFT_MIB)
+#define REPORT_BYTES (8 * WEFT_MIB)
+
+static uint32_t consumed(const struct weft_rma_origin *origin)
+{
+	return (uint32_t)weft_put_credit(origin->conn, WEFT_RING_SLOT)->tag;
+}
+
+/* Whether the next record's place in the ring is free, and a send is. */
+static bool can_post(const struct weft_rma_origin *origin)
+{
+	return origin->records - consumed(origin) < WEFT_RECORDS &&
+	       origin->send_head - origin->send_tail < WEFT_MAX_SENDS && !origin->conn->end.err;
+}
+
+static void start_put(struct weft_rma_origin *origin, struct weft_rma_req *req,
+		      const struct weft_put *put, uint32_t *frags)
+{
+	origin->sends[origin->send_head++ % WEFT_MAX_SENDS] =
+		(struct weft_origin_send){ weft_send_start_put(origin->conn, put, frags), req };
+	if (req)
+		req->open_sends++;
+}
+
+static void post_record(struct weft_rma_origin *origin, struct weft_rma_req *req,
+			struct weft_record record)
+{
+	uint32_t at = origin->records % WEFT_RECORDS;
+	const struct weft_put put = { .data = &origin->ring[at],
+				      .len = sizeof(record),
+				      .mr = origin->ring_mr,
+				      .slot = WEFT_RING_SLOT,
+				      .offset = at * sizeof(record),
+				      .record = origin->records++ };
+
+	record.frags = origin->frags;
+	origin->frags = 0;
+	origin->ring[at] = record;
+	start_put(origin, req, &put, &(uint32_t){ 0 });
+}
+
+/* Get the credit of a region's slot, or NULL unless the target has answered its BIND. */
+static const struct weft_ctrl_msg *credit_of(const struct weft_rma_origin *origin, uint32_t region)
+{
+	unsigned slot = weft_bindings_find(&origin->bindings, region);
+	const struct weft_ctrl_msg *credit = weft_put_credit(origin->conn, slot);
+
+	if (slot == WEFT_RING_SLOT || !credit->kind ||
+	    (uint32_t)credit->tag != origin->bindings.records[slot])
+		return NULL;
+	return credit;
+}
+
+/* As credit_of(), but have the region bound if it is not. */
+static const struct weft_ctrl_msg *bind_region(struct weft_rma_origin *origin, uint32_t region)
+{
+	const struct weft_ctrl_msg *credit = credit_of(origin, region);
+	struct weft_record bind = { .kind = WEFT_RECORD_BIND, .region = region };
+
+	if (credit || weft_bindings_find(&origin->bindings, region) || !can_post(origin))
+		return credit;
+	bind.slot = (uint8_t)weft_bindings_add(&origin->bindings, region, origin->records);
+	post_record(origin, NULL, bind);
+	return NULL;
+}
+
+static int check_place(const struct weft_rma_origin *origin, const char *what,
+		       struct weft_rma_place place, uint64_t len,
+		       const struct weft_ctrl_msg *credit)
+{
+	if (!credit)
+		return 0;
+	if (!(credit->memory & WEFT_REVOKED))
+		return weft_rma_check_range(origin->group, what, origin->rank, place, len,
+					    credit->capacity);
+	weft_notice(
+		WEFT_NOTICE_RMA,
+		"rank %d: a %s of %llu bytes at offset %llu is for region %u, which rank %d has "
+		"deregistered. Finish all operations on a region before any rank deregisters it",
+		origin->group->rank, what, (unsigned long long)len,
+		(unsigned long long)place.offset, place.region, origin->rank);
+	return -ERANGE;
+}
+
+static int check(const struct weft_rma_origin *origin, const struct weft_rma_req *req,
+		 const struct weft_ctrl_msg *data, const struct weft_ctrl_msg *signal)
+{
+	int err = check_place(origin, req->kind == WEFT_RMA_GET ? "get" : "put", req->remote,
+			      req->len, data);
+
+	return err ? err : check_place(origin, "signal", req->signal, sizeof(uint64_t), signal);
+}
+
+int weft_origin_check(const struct weft_rma_origin *origin, const struct weft_rma_req *req)
+{
+	return check(origin, req, req->len ? credit_of(origin, req->remote.region) : NULL,
+		     req->signal.region ? credit_of(origin, req->signal.region) : NULL);
+}
+
+static bool may_stage(struct weft_rma_origin *origin)
+{
+	uint32_t *oldest = &origin->reports[origin->report_count % WEFT_OPEN_REPORTS];
+
+	if (origin->staged < REPORT_BYTES)
+		return true;
+	if (origin->report_count >= WEFT_OPEN_REPORTS &&
+	    origin->records - *oldest < origin->records - consumed(origin))
+		return false;
+	post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
+	*oldest = origin->records;
+	origin->report_count++;
+	origin->staged = 0;
+	return can_post(origin);
+}
+
+/* Returns whether all of the request's bytes have been posted. */
+static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
+		      const struct weft_ctrl_msg *credit)
+{
+	bool from_gpu = weft_mr_in_gpu(req->source->mr);
+	bool staged =
+		!origin->conn->cache.now_one_sided && (from_gpu || credit->memory & WEFT_IN_GPU);
+
+	if (from_gpu)
+		origin->conn->has_gpu_memory = true;
+	while (req->posted < req->len && can_post(origin) && (!staged || may_stage(origin))) {
+		struct weft_put put = { .data = req->source->data + req->local.offset + req->posted,
+					.len = req->len - req->posted,
+					.mr = req->source->mr,
+					.slot = credit->slot,
+					.offset = req->remote.offset + req->posted,
+					.record = origin->records };
+
+		if (staged) {
+			put.len = WEFT_MIN(put.len, STAGED_PIECE_BYTES);
+			origin->staged += put.len;
+		}
+		start_put(origin, req, &put, &origin->frags);
+		req->posted += put.len;
+	}
+	return req->posted == req->len;
+}
+
+/* Returns false if the request has a record, and that must wait. */
+static bool post_last_record(struct weft_rma_origin *origin, struct weft_rma_req *req,
+			     const struct weft_ctrl_msg *data, const struct weft_ctrl_msg *signal)
+{
+	if (req->kind == WEFT_RMA_PUT && !signal)
+		return true;
+	if (!can_post(origin) || (req->kind == WEFT_RMA_GET && origin->open_gets == WEFT_MAX_GETS))
+		return false;
+	if (signal)
+		post_record(origin, req,
+			    (struct weft_record){ .kind = WEFT_RECORD_SIGNAL,
+						  .slot = (uint8_t)signal->slot,
+						  .offset = req->signal.offset,
+						  .value = req->signal_value });
+	else if (req->kind == WEFT_RMA_REPLY)
+		post_record(origin, req,
+			    (struct weft_record){ .kind = WEFT_RECORD_GET_DONE,
+						  .failed = req->failed });
+	else
+		post_record(origin, NULL,
+			    (struct weft_record){ .kind = WEFT_RECORD_GET,
+						  .slot = data ? (uint8_t)data->slot : 0,
+						  .offset = req->remote.offset,
+						  .len = req->len,
+						  .region = req->local.region,
+						  .region_offset = req->local.offset });
+	return true;
+}
+
+static int await_region(struct weft_rma_origin *origin, const struct weft_rma_req *req,
+			uint32_t region)
+{
+	if (req->kind != WEFT_RMA_REPLY && origin->awaited_region != region) {
+		origin->awaited_region = region;
+		origin->awaited_since = weft_now();
+	}
+	return -EAGAIN;
+}
+
+/*
+ * Returns 0 once all of the request is posted, -EAGAIN, or -ERANGE before any of it is. A reply to
+ * memory that is gone is dropped, but still ends the get.
+ */
+static int post_request(struct weft_rma_origin *origin, struct weft_rma_req *req)
+{
+	bool has_data = req->posted < req->len, has_signal = req->signal.region != 0;
+	const struct weft_ctrl_msg *data =
+		has_data ? bind_region(origin, req->remote.region) : NULL;
+	const struct weft_ctrl_msg *signal =
+		has_signal ? bind_region(origin, req->signal.region) : NULL;
+
+	if (has_data && !data)
+		return await_region(origin, req, req->remote.region);
+	if (has_signal && !signal)
+		return await_region(origin, req, req->signal.region);
+	if (req->kind != WEFT_RMA_REPLY)
+		origin->awaited_region = 0;
+	if (!req->posted && check(origin, req, data, signal)) {
+		if (req->kind != WEFT_RMA_REPLY)
+			return -ERANGE;
+		req->posted = req->len;
+	}
+	if (req->source && req->posted < req->len && !post_data(origin, req, data))
+		return -EAGAIN;
+	return post_last_record(origin, req, data, signal) ? 0 : -EAGAIN;
+}
+
+static void post_queue(struct weft_rma_origin *origin, struct weft_rma_queue *queue)
+{
+	struct weft_rma_req *req;
+	int err;
+
+	while ((req = STAILQ_FIRST(queue)) && (err = post_request(origin, req)) != -EAGAIN) {
+		STAILQ_REMOVE_HEAD(queue, link);
+		req->is_queued = false;
+		if (req->kind == WEFT_RMA_REPLY)
+			origin->queued_replies--;
+		if (!err && req->kind == WEFT_RMA_GET) {
+			STAILQ_INSERT_TAIL(&origin->gets, req, link);
+			origin->open_gets++;
+		} else if (!req->open_sends) {
+			weft_rma_req_end(req, err);
+		}
+	}
+}
+
+void weft_origin_post(struct weft_rma_origin *origin)
+{
+	struct weft_conn *conn = origin->conn;
+	uint64_t corked;
+
+	WEFT_ASSERT_LOCKED(conn);
+	if ((STAILQ_EMPTY(&origin->queued) && STAILQ_EMPTY(&origin->replies)) ||
+	    !weft_put_credit(conn, WEFT_RING_SLOT)->kind)
+		return;
+	if (weft_unlikely(origin->records - consumed(origin) > WEFT_RECORDS))
+		weft_conn_fail(conn, -ENOTCONN,
+			       "the peer broke the protocol (it consumed records that were never "
+			       "sent); check the network for corruption");
+	corked = weft_conn_cork(conn);
+	post_queue(origin, &origin->replies);
+	post_queue(origin, &origin->queued);
+	weft_conn_uncork(conn, corked);
+}
