@@ -39,6 +39,8 @@ struct rank {
 struct job {
 	int rank_count;
 	size_t buffer_bytes; /* of each of a rank's four buffers */
+	size_t repeats;      /* of each operation, in a row */
+	uint64_t busy_ns;    /* how long the ranks' threads last ran, in a timed step */
 	struct rank ranks[MAX_RANKS];
 };
 
@@ -54,6 +56,8 @@ void *find_call(const struct rank *rank, const char *name);
 void check_nccl(const struct rank *rank, ncclResult_t result, const char *call);
 /* Run `work` for all ranks at once, each on a thread, and wait for them. */
 void on_each_rank(void (*work)(struct rank *rank));
+/* The same, and set job.busy_ns. */
+void time_each_rank(void (*work)(struct rank *rank));
 /* Load FOLDER/rankN/libnccl.so for each rank N, in order, and allocate its buffers. */
 void ranks_load(const char *folder);
 void ranks_open(void);

@@ -39,6 +39,9 @@ class Counts:
 
     versions: list[int]  # of each rank's NCCL
     windows: int  # the ranks that hold an ncclWindow
+    gpu_free: int
+    busy_ns: int  # that the last operation, `open` or `window` took
+    cpu_ns: int  # of the whole process
     lanes: dict[str, int]  # received, by TRANSPORT/RAIL, as Weft counts
     ports: dict[str, int]  # sent, as the simulator counts
     regions: int  # registered with the ports now

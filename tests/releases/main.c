@@ -9,20 +9,24 @@
  *
  *   open, close                      make or destroy the communicator
  *   register, window, deregister     the ranks' buffers
- *   all-reduce, all-gather, all-to-all or send, then BYTES
+ *   all-reduce, all-gather, all-to-all, send or put, then BYTES
+ *   float-all-reduce or float-reduce-scatter, then BYTES
+ *   repeat COUNT                     make each later operation so many times in a row
  *   down BYTES, up BYTES             switch a port once so many more bytes have been carried
  *   count                            only answer
  */
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "tests/releases/job.h"
 
-struct job job;
+struct job job = { .repeats = 1 };
 
 /* Other ranks may be waiting inside CUDA or NCCL, so their exit handlers must not run. */
 _Noreturn void fail(const char *fmt, ...)
@@ -64,6 +68,8 @@ static void take_step(const char *step, const char *argument)
 		ranks_register_window();
 	else if (!strcmp(step, "deregister"))
 		ranks_deregister();
+	else if (!strcmp(step, "repeat"))
+		job.repeats = number_within(argument, 1, INT_MAX);
 	else if (!strcmp(step, "down") || !strcmp(step, "up"))
 		adapters_switch_port(!strcmp(step, "up"), number_within(argument, 0, INT_MAX));
 	else if (strcmp(step, "count") != 0 &&
@@ -74,6 +80,7 @@ static void take_step(const char *step, const char *argument)
 static void answer(FILE *to)
 {
 	int version, windows = 0;
+	size_t gpu_free, gpu_total;
 
 	fprintf(to, "{\"versions\": [");
 	for (const struct rank *rank = job.ranks; rank < job.ranks + job.rank_count; rank++) {
@@ -83,6 +90,9 @@ static void answer(FILE *to)
 			windows++;
 	}
 	fprintf(to, "], \"windows\": %d, ", windows);
+	CUDA(cudaMemGetInfo(&gpu_free, &gpu_total));
+	fprintf(to, "\"gpu_free\": %zu, \"busy_ns\": %" PRIu64 ", \"cpu_ns\": %" PRIu64 ", ",
+		gpu_free, job.busy_ns, weft_clock_read(CLOCK_PROCESS_CPUTIME_ID));
 	adapters_print(to);
 	fprintf(to, ", ");
 	lanes_print(to);

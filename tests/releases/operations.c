@@ -1,6 +1,7 @@
 /*
  * The operations, and what each must give. Elements are bytes, so any length can be tried, and sums
- * wrap, so every bit of every input shows in the result.
+ * wrap, so every bit of every input shows in the result. NCCL's symmetric kernels reduce only
+ * floating-point numbers, so two operations have floats, which are whole so that sums are exact.
  */
 #include <string.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@ struct operation {
 	void (*enqueue)(struct rank *rank);
 	/* Puts the right result in rank->expected, and returns its length. May use rank->host. */
 	size_t (*expect)(struct rank *rank);
+	bool floats;
 };
 
 static struct {
@@ -30,6 +32,12 @@ static void fill_block(char *to, int rank, int block)
 {
 	pattern_fill(to, trial.bytes,
 		     (trial.serial * MAX_RANKS + (uint64_t)rank) * MAX_RANKS + (uint64_t)block);
+	for (size_t i = 0; trial.operation->floats && i < trial.bytes / sizeof(float); i++) {
+		uint16_t whole;
+
+		memcpy(&whole, to + i * sizeof(float), sizeof(whole));
+		((float *)to)[i] = whole;
+	}
 }
 
 static char *block_at(char *buffer, int block)
@@ -60,6 +68,32 @@ static size_t expect_sum(struct rank *rank)
 			sum[i] += term[i];
 	}
 	return bytes;
+}
+
+static void float_all_reduce(struct rank *rank)
+{
+	NCCL(rank, ncclAllReduce, rank->in, rank->out, trial.bytes / sizeof(float), ncclFloat,
+	     ncclSum, rank->comm, rank->stream);
+}
+
+static void float_reduce_scatter(struct rank *rank)
+{
+	NCCL(rank, ncclReduceScatter, rank->in, rank->out, trial.bytes / sizeof(float), ncclFloat,
+	     ncclSum, rank->comm, rank->stream);
+}
+
+static size_t expect_float_sum(struct rank *rank)
+{
+	float *sum = (float *)rank->expected, *term = (float *)rank->host;
+
+	MUST(trial.bytes % sizeof(float) == 0);
+	memset(sum, 0, trial.bytes);
+	for (int from = 0; from < job.rank_count; from++) {
+		fill_block(rank->host, from, trial.operation->block_per_rank ? rank->number : 0);
+		for (size_t i = 0; i < trial.bytes / sizeof(float); i++)
+			sum[i] += term[i];
+	}
+	return trial.bytes;
 }
 
 static void all_gather(struct rank *rank)
@@ -102,6 +136,16 @@ static void send_to_next(struct rank *rank)
 	NCCL(rank, ncclGroupEnd, );
 }
 
+/* It needs the window. */
+static void put_to_next(struct rank *rank)
+{
+	ncclWaitSignalDesc_t wait = { .opCnt = 1, .peer = neighbour(rank, -1) };
+
+	NCCL(rank, ncclPutSignal, rank->in, trial.bytes, ncclUint8, neighbour(rank, 1),
+	     rank->window, job.buffer_bytes, 0, 0, 0, rank->comm, rank->stream);
+	NCCL(rank, ncclWaitSignal, 1, &wait, rank->comm, rank->stream);
+}
+
 static size_t expect_from_previous(struct rank *rank)
 {
 	fill_block(rank->expected, neighbour(rank, -1), 0);
@@ -109,10 +153,13 @@ static size_t expect_from_previous(struct rank *rank)
 }
 
 static const struct operation operations[] = {
-	{ "all-reduce", false, all_reduce, expect_sum },
-	{ "all-gather", false, all_gather, expect_from_all },
-	{ "all-to-all", true, all_to_all, expect_from_all },
-	{ "send", false, send_to_next, expect_from_previous },
+	{ "all-reduce", false, all_reduce, expect_sum, false },
+	{ "all-gather", false, all_gather, expect_from_all, false },
+	{ "all-to-all", true, all_to_all, expect_from_all, false },
+	{ "send", false, send_to_next, expect_from_previous, false },
+	{ "put", false, put_to_next, expect_from_previous, false },
+	{ "float-all-reduce", false, float_all_reduce, expect_float_sum, true },
+	{ "float-reduce-scatter", true, float_reduce_scatter, expect_float_sum, true },
 };
 
 static void prepare(struct rank *rank)
@@ -134,7 +181,8 @@ static void perform(struct rank *rank)
 	ncclResult_t result;
 	cudaError_t status;
 
-	trial.operation->enqueue(rank);
+	for (size_t i = 0; i < job.repeats; i++)
+		trial.operation->enqueue(rank);
 	while ((status = cudaStreamQuery(rank->stream)) == cudaErrorNotReady) {
 		NCCL(rank, ncclCommGetAsyncError, rank->comm, &result);
 		check_nccl(rank, result, trial.operation->name);
@@ -174,7 +222,7 @@ bool operation_run(const char *name, size_t bytes)
 		trial.bytes = bytes;
 		trial.serial++;
 		on_each_rank(prepare);
-		on_each_rank(perform);
+		time_each_rank(perform);
 		on_each_rank(verify);
 		return true;
 	}

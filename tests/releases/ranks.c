@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "tests/releases/job.h"
 
 static ncclUniqueId id;
@@ -39,6 +40,14 @@ void on_each_rank(void (*work)(struct rank *rank))
 		MUST(!pthread_create(&threads[i], NULL, do_work, &job.ranks[i]));
 	for (int i = 0; i < count; i++)
 		MUST(!pthread_join(threads[i], NULL));
+}
+
+void time_each_rank(void (*work)(struct rank *rank))
+{
+	uint64_t start = weft_clock_read(CLOCK_MONOTONIC);
+
+	on_each_rank(work);
+	job.busy_ns = weft_clock_read(CLOCK_MONOTONIC) - start;
 }
 
 static void allocate(struct rank *rank)
@@ -102,7 +111,7 @@ static void open_comm(struct rank *rank)
 void ranks_open(void)
 {
 	NCCL(job.ranks, ncclGetUniqueId, &id);
-	on_each_rank(open_comm);
+	time_each_rank(open_comm);
 }
 
 void ranks_close(void)
@@ -131,7 +140,7 @@ static void register_window(struct rank *rank)
 
 void ranks_register_window(void)
 {
-	on_each_rank(register_window);
+	time_each_rank(register_window);
 }
 
 static void deregister(struct rank *rank)

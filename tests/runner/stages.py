@@ -130,7 +130,22 @@ def lint_job() -> Job:
 
 
 def nccl_api_job() -> Job:
-    command = [sys.executable, "-B", "tests/api/compare.py", str(OUT / "plain"), str(OUT / "nccl")]
+    # The comparison fetches NVIDIA's package, whose device headers the GIN kernel needs.
+    script = """set -e
+        "$1" -B tests/api/compare.py "$2" "$3"
+        for include in "$3"/*/nvidia/nccl/include; do
+            [ ! -d "$include" ] || tests/one_sided/compile-gin "$include" "$2/test-gin.so"
+        done
+    """
+    command = [
+        "sh",
+        "-c",
+        script,
+        "nccl-api",
+        sys.executable,
+        str(OUT / "plain"),
+        str(OUT / "nccl"),
+    ]
     return Job("nccl-api", command, Kind.BACKGROUND)
 
 
