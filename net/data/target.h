@@ -27,7 +27,10 @@ struct weft_target {
 
 	/* For each place in the ring: the fragments that have arrived, and a bit for the record. */
 	_Atomic uint32_t arrived[WEFT_RECORDS];
+	/* These two are registered together. A signal's word in GPU memory passes through `word`.
+	 */
 	struct weft_record ring[WEFT_RECORDS];
+	uint64_t word;
 };
 
 /* Upcalls, as those of data/recv.h. */

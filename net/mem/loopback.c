@@ -92,6 +92,14 @@ static void fence(struct weft_loopback *loopback, int err)
 	loopback->err = err;
 }
 
+struct weft_loopback *weft_loopback_hold(struct weft_loopback *loopback)
+{
+	pthread_mutex_lock(&list_lock);
+	loopback->refs++;
+	pthread_mutex_unlock(&list_lock);
+	return loopback;
+}
+
 void weft_loopback_put(struct weft_loopback *loopback)
 {
 	bool last;

@@ -14,6 +14,8 @@ int weft_loopback_get(struct weft_rail *rail, struct weft_loopback **out, char w
 /* Make a loopback that is not shared. */
 int weft_loopback_open(struct weft_rail *rail, struct weft_loopback **out,
 		       char why[WEFT_WHY_BYTES]);
+/* Hold it once more, and return it. */
+struct weft_loopback *weft_loopback_hold(struct weft_loopback *loopback);
 void weft_loopback_put(struct weft_loopback *loopback);
 
 /*

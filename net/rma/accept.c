@@ -135,11 +135,11 @@ int weft_rma_connect(struct weft_rma_group *group, int rank, struct weft_conn **
 	return err;
 }
 
-int weft_rma_register_ring(const struct weft_rma_group *group,
-			   struct weft_record ring[WEFT_RECORDS], struct weft_mr **out)
+int weft_rma_register_ring(const struct weft_rma_group *group, void *ring, size_t len,
+			   struct weft_mr **out)
 {
 	const struct weft_range range = {
-		.data = ring, .len = WEFT_RECORDS * sizeof(*ring), .dmabuf_fd = -1, .own_keys = true
+		.data = ring, .len = len, .dmabuf_fd = -1, .own_keys = true
 	};
 
 	return weft_mr_create(group->device, WEFT_NO_CONN, &range, out);

@@ -6,7 +6,6 @@
 #define WEFT_NET_RMA_ACCEPT_H
 
 #include "net/rma/group.h"
-#include "net/wire/record.h"
 
 /* These two need no lock. Once the second has returned, the group gets no new server. */
 int weft_rma_listen(struct weft_rma_group *group, void *handle);
@@ -16,7 +15,7 @@ void weft_rma_stop_listening(struct weft_rma_group *group);
 int weft_rma_connect(struct weft_rma_group *group, int rank, struct weft_conn **out);
 
 /* Register either end's ring of records. */
-int weft_rma_register_ring(const struct weft_rma_group *group,
-			   struct weft_record ring[WEFT_RECORDS], struct weft_mr **out);
+int weft_rma_register_ring(const struct weft_rma_group *group, void *ring, size_t len,
+			   struct weft_mr **out);
 
 #endif

@@ -24,7 +24,8 @@ static struct weft_rma_origin *create(struct weft_rma_group *group, int rank, in
 	STAILQ_INIT(&origin->queued);
 	STAILQ_INIT(&origin->replies);
 	STAILQ_INIT(&origin->gets);
-	origin->err = weft_rma_register_ring(group, origin->ring, &origin->ring_mr);
+	origin->err =
+		weft_rma_register_ring(group, origin->ring, sizeof(origin->ring), &origin->ring_mr);
 	if (!origin->err)
 		origin->err = weft_rma_connect(group, rank, &origin->conn);
 	return origin;

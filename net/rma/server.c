@@ -77,7 +77,9 @@ static void on_signal(struct weft_server *server, const struct weft_record *reco
 		break_protocol(server, "a signal's word is not aligned");
 		return;
 	}
-	server->signal = (struct weft_signal){ region, record->offset, record->value, NULL };
+	server->signal = (struct weft_signal){ .region = region,
+					       .offset = record->offset,
+					       .value = record->value };
 	while (adds_to_same_word(weft_target_peek(&server->target), record) &&
 	       weft_target_consume(server->conn, &next))
 		server->signal.value += next.value;
@@ -239,7 +241,9 @@ static bool accept_conn(struct weft_server *server)
 		return false;
 	}
 	server->connected = true;
-	err = weft_rma_register_ring(group, server->target.ring, &server->ring_mr);
+	err = weft_rma_register_ring(group, server->target.ring,
+				     sizeof(server->target.ring) + sizeof(server->target.word),
+				     &server->ring_mr);
 	weft_conn_lock(conn);
 	if (server->rank >= group->ranks) {
 		break_protocol(server, "its rank is not in the group");
