@@ -9,7 +9,8 @@ target_link_libraries(collnet PRIVATE weft-reduce)
 add_library(weft-needs-collnet INTERFACE)
 add_dependencies(weft-needs-collnet collnet)
 
-add_library(weft-plugin OBJECT adapters.c collnet_tables.c plugin.c unpack.c tuner/tuner.c)
+add_library(weft-plugin OBJECT adapters.c collnet_tables.c plugin.c rma_tables.c unpack.c
+  tuner/tuner.c)
 target_link_libraries(weft-plugin PUBLIC weft-net weft-tuning weft-needs-collnet)
 
 # NCCL 2.28 and 2.29 unload the plugin with their last communicator, forget its name, and then look

@@ -9,7 +9,13 @@ import sys
 
 from common import BIN, LIB, SOURCE, Case, Rejected
 
-VERSIONS = {"Net": range(6, 13), "CollNet": range(6, 13), "Tuner": range(2, 7)}
+# There is no Gin table, with which NCCL 2.29.7 to 2.30.4 would lose their host RMA.
+VERSIONS = {
+    "Net": range(6, 13),
+    "CollNet": range(6, 13),
+    "Rma": range(13, 18),
+    "Tuner": range(2, 7),
+}
 TABLES = {f"nccl{kind}Plugin_v{version}" for kind in VERSIONS for version in VERSIONS[kind]}
 # For builds that test the build rules. The main build has compiled the same code with optimisation.
 QUICK_BUILD = (
