@@ -43,6 +43,13 @@ WEFT_COLD void weft_lock_wait(struct weft_lock *lock);
  */
 WEFT_COLD void weft_lock_hand_over(struct weft_lock *lock);
 
+/* Hand the lock over if any thread is waiting for it. */
+static inline void weft_lock_offer(struct weft_lock *lock)
+{
+	if (weft_unlikely(atomic_load_explicit(&lock->waiters, memory_order_relaxed)))
+		weft_lock_hand_over(lock);
+}
+
 static inline void weft_lock_acquire(struct weft_lock *lock)
 {
 	WEFT_ASSERT(!weft_lock_is_mine(lock));

@@ -45,8 +45,7 @@ WEFT_NOINLINE int weft_conn_on_wait_and_unlock(struct weft_conn *conn)
 	int err = weft_conn_on_wait(conn);
 
 	weft_conn_unlock(conn);
-	if (weft_unlikely(atomic_load_explicit(&conn->lock.waiters, memory_order_relaxed)))
-		weft_lock_hand_over(&conn->lock);
+	weft_lock_offer(&conn->lock);
 	return err;
 }
 

@@ -93,8 +93,7 @@ static inline bool weft_rma_has_moved(struct weft_rma_group *group, struct weft_
 static inline void weft_rma_unlock(struct weft_rma_group *group)
 {
 	weft_lock_release(&group->lock);
-	if (weft_unlikely(atomic_load_explicit(&group->lock.waiters, memory_order_relaxed)))
-		weft_lock_hand_over(&group->lock);
+	weft_lock_offer(&group->lock);
 }
 
 #endif

@@ -187,10 +187,26 @@ void weft_origin_step(struct weft_rma_origin *origin, const struct weft_rma_req 
 			on_wait(origin);
 		}
 		weft_conn_unlock(conn);
-		if (weft_unlikely(atomic_load_explicit(&conn->lock.waiters, memory_order_relaxed)))
-			weft_lock_hand_over(&conn->lock);
+		weft_lock_offer(&conn->lock);
 	}
 	update_busy(origin);
+}
+
+/* A peer that has exited may have had everything, and may be needed no more, so it is no error. */
+void weft_origin_review(struct weft_rma_origin *origin)
+{
+	struct weft_conn *conn = origin->conn;
+
+	if (!origin->connected || origin->busy || origin->err || origin->has_told_of_end)
+		return;
+	weft_conn_lock(conn);
+	origin->has_told_of_end = conn->state == WEFT_CONN_ENDED;
+	if (origin->has_told_of_end && conn->end.peer_exited)
+		weft_conn_warn(conn, WEFT_LOG_ONLY, "%s", conn->end.text);
+	else if (origin->has_told_of_end && !conn->end.peer_closed &&
+		 weft_send_has_lost_copies(conn))
+		origin->err = weft_rma_set_error(origin->group, weft_conn_result(conn));
+	weft_conn_unlock(conn);
 }
 
 static void enqueue(struct weft_rma_origin *origin, struct weft_rma_req *req)

@@ -17,6 +17,7 @@ struct weft_rma_origin {
 	bool connected;
 	int err; /* Once the connection has failed a request, it fails every later one. */
 	bool has_dropped_replies;
+	bool has_told_of_end;
 	bool busy;   /* It is in the group's list `busy`. */
 	bool tested; /* The caller has tested a request since the thread's last tick. */
 	LIST_ENTRY(weft_rma_origin) link;
@@ -60,6 +61,8 @@ struct weft_rma_origin {
 void weft_origin_submit(struct weft_rma_req *req, bool more);
 /* Post and poll. If `awaited` is not NULL, stop as soon as that request has ended. */
 void weft_origin_step(struct weft_rma_origin *origin, const struct weft_rma_req *awaited);
+/* Find out whether an idle origin's connection has ended, and taken done puts with it. */
+void weft_origin_review(struct weft_rma_origin *origin);
 /* The target has answered the oldest get. Returns false if there was none, and should have been. */
 bool weft_origin_on_get_done(struct weft_rma_origin *origin, bool failed);
 /* Whether an open request reads the region, or with NULL whether any is open. */

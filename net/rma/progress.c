@@ -25,7 +25,7 @@ WEFT_IN_FORKED_CHILD(forget_thread)
 	loop = NULL;
 }
 
-/* Returns whether any server has to be polled. */
+/* Returns whether any server has to be polled. A sweep also looks at the idle origins. */
 static bool step_servers(struct weft_rma_group *group)
 {
 	uint64_t now = weft_now_coarse();
@@ -33,6 +33,9 @@ static bool step_servers(struct weft_rma_group *group)
 
 	if (sweeps)
 		group->thread.sweep_due = now + SWEEP_NS;
+	for (int rank = 0; sweeps && rank < group->ranks; rank++)
+		if (group->peers[rank].origin)
+			weft_origin_review(group->peers[rank].origin);
 	for (struct weft_server *server = atomic_load(&group->servers); server && group->ranks;
 	     server = server->next) {
 		if (sweeps || weft_server_is_active(server))

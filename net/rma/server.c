@@ -289,8 +289,7 @@ void weft_server_step(struct weft_server *server)
 		fail_if_unanswerable(server);
 	serve(server, &replies);
 	weft_conn_unlock(conn);
-	if (weft_unlikely(atomic_load_explicit(&conn->lock.waiters, memory_order_relaxed)))
-		weft_lock_hand_over(&conn->lock);
+	weft_lock_offer(&conn->lock);
 	send_replies(&replies);
 }
 
