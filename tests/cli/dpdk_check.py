@@ -134,6 +134,12 @@ class Switched(Switch):
     def test_conformance_over_af_packet_with_faults(self):
         self.check_conformance("af_packet", FAULTY)
 
+    def test_one_sided_operations_over_memif_with_faults(self):
+        settings = self.start_switch("memif", FAULTY, 3, 2)
+        suites = "operations|regions|load|deregistration|threads"
+        self.run_suite("rma", "-j2", f"--filter=@({suites})/*", TEST_NEWEST_ABI="1", **settings)
+        self.check_fault_counts(FAULTY)
+
     def test_unpacking_over_memif_with_faults(self):
         settings = self.start_switch("memif", FAULTY, 2, 2)
         settings["WEFT_DPDK_ARGS"] = settings["WEFT_DPDK_ARGS"].replace("-m 64", "-m 128")

@@ -279,8 +279,13 @@ int net_test(const struct net *net, void *request, int *done, int *sizes)
 	*done = 0x5a5a;
 	result = NET_CALL(net, TEST, void *, int *, int *)(request, done, sizes);
 	if (result == OK && *done)
-		last_done_at = weft_now();
+		note_request_done();
 	return result;
+}
+
+void note_request_done(void)
+{
+	last_done_at = weft_now();
 }
 
 void pause_in_wait(uint64_t began)

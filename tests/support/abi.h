@@ -113,6 +113,8 @@ int net_test(const struct net *net, void *request, int *done, int *sizes);
  * requests keep completing. Otherwise it naps, which leaves the cores to the other suites.
  */
 void pause_in_wait(uint64_t began);
+/* Tell pause_in_wait() that a request of another table has completed. */
+void note_request_done(void);
 int net_close(const struct net *net, enum entry which, void *comm);
 
 #endif

@@ -55,6 +55,11 @@ uint64_t patience(void)
 	return ns;
 }
 
+void note_version(int version)
+{
+	version_under_test = version;
+}
+
 void run_versions(int oldest, void (*body)(struct net *net))
 {
 	if (getenv("TEST_NEWEST_ABI"))

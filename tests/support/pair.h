@@ -60,6 +60,8 @@ _Noreturn void fail_test(const char *what, const char *file, int line);
 bool fail_test_after(uint64_t deadline, const char *what, const char *file, int line);
 /* How long a test waits for a condition, in nanoseconds. */
 uint64_t patience(void);
+/* Have failures name this version of the ABI. */
+void note_version(int version);
 void run_versions(int oldest, void (*body)(struct net *net));
 /*
  * The newest version of the table. The first call initialises the plugin, which reads the settings.

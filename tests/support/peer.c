@@ -10,6 +10,9 @@
  *   stream        receive the stream of stream.h to its end; the exit status is its error
  *   post          post a receive and leave it open
  *   fork          leave behind a child that lasts until standard input ends
+ *   targetV       be rank 0 of two in a group of the RMA table's version V, and register data and
+ *                 signals; the handles are swapped on standard input and output
+ *   await         wait, with no call, for a signal that gives the length of pattern 0 in the data
  *   pause         print a byte, and wait for standard input to end
  *
  * The peer exits without closing any connection.
@@ -24,11 +27,13 @@
 #include "tests/support/abi.h"
 #include "tests/support/capture.h"
 #include "tests/support/pattern.h"
+#include "tests/support/rma_abi.h"
 #include "tests/support/stream.h"
 
 static struct net net;
 static void *comm, *mhandle;
 static char memory[4 << 20];
+static _Atomic uint64_t signals[512];
 static bool sender;
 
 static void must(bool condition)
@@ -111,6 +116,31 @@ static void receive_stream(void)
 	}
 }
 
+static void join_as_target(int version)
+{
+	int device = WEFT_MAX(net_device_from(&net, "TEST_RECV_DEVICE"), 0);
+	char own[HANDLE_BYTES], other[HANDLE_BYTES];
+	void *listen_comm, *block;
+	struct rma rma;
+
+	must(rma_init(&rma, version) == OK && rma_listen(&rma, device, own, &listen_comm) == OK);
+	must(write(STDOUT_FILENO, own, sizeof(own)) == sizeof(own));
+	must(read(STDIN_FILENO, other, sizeof(other)) == sizeof(other));
+	must(rma_connect(&rma, (void *[]){ own, other }, 2, 0, listen_comm, NULL, &comm) == OK);
+	must(rma_call(&rma, RMA_CLOSE_LISTEN, listen_comm) == OK);
+	must(rma_create_context(&rma, comm, 1, -1, &block) == OK);
+	must(rma_reg(&rma, comm, memory, sizeof(memory), HOST_MEMORY, 0, &mhandle) == OK);
+	must(rma_reg(&rma, comm, signals, sizeof(signals), HOST_MEMORY, STRICT_ORDER, &mhandle) ==
+	     OK);
+}
+
+static void await_signal(void)
+{
+	for (uint64_t began = weft_now(); !signals[0];)
+		pause_in_wait(began);
+	must(signals[0] <= sizeof(memory) && pattern_holds(memory, signals[0], 0));
+}
+
 static void await_end_of_input(void)
 {
 	char byte;
@@ -136,6 +166,10 @@ int main(int argc, char **argv)
 			receive_stream();
 		} else if (!strcmp(command, "post")) {
 			start_request(sizeof(memory));
+		} else if (!strncmp(command, "target", strlen("target"))) {
+			join_as_target((int)strtol(command + strlen("target"), NULL, 10));
+		} else if (!strcmp(command, "await")) {
+			await_signal();
 		} else if (!strcmp(command, "fork")) {
 			if (fork())
 				continue;
