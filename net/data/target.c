@@ -15,8 +15,6 @@
 #include "net/mem/mr.h"
 
 #define RECORD_ARRIVED (1u << 31)
-/* An entry of the origin's retransmit ring counts as its share of the ring's bytes, at least. */
-#define RING_ENTRY_BYTES (WEFT_EAGER_RING_BYTES / WEFT_EAGER_RING_MESSAGES)
 
 static bool is_exposed(const struct weft_rx_slot *slot)
 {
@@ -65,6 +63,15 @@ static void count_arrival(struct weft_target *target, uint32_t imm)
 			 imm % WEFT_SLOTS == WEFT_RING_SLOT ? RECORD_ARRIVED : 1);
 }
 
+/*
+ * A copied put holds an entry of the origin's retransmit ring, and a place on the lane, until it is
+ * acknowledged. So it counts as their share of the ring's bytes, at least.
+ */
+static uint32_t entry_bytes(const struct weft_ep *ep)
+{
+	return (uint32_t)WEFT_EAGER_RING_BYTES / WEFT_MIN(ep->depth, WEFT_EAGER_RING_MESSAGES);
+}
+
 int weft_target_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len)
 {
 	struct weft_lane *lane = ep->user;
@@ -87,7 +94,7 @@ int weft_target_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uin
 			count_arrival(target, hdr->imm);
 		atomic_store_explicit(&lane->filling, WEFT_RING_SLOT, memory_order_release);
 		if (weft_lane_is_ctrl(lane) && len <= WEFT_MAX_EAGER_BYTES)
-			lane->conn->rx->unacked_copy_bytes += WEFT_MAX(len, RING_ENTRY_BYTES);
+			lane->conn->rx->unacked_copy_bytes += WEFT_MAX(len, entry_bytes(ep));
 	}
 	if (!atomic_load(&target->active) && !atomic_exchange(&target->active, true))
 		weft_task_kick(target->task);

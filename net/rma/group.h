@@ -17,6 +17,7 @@ struct weft_rma_region {
 	size_t len;
 	struct weft_mr *mr;
 	uint64_t *sums; /* For GPU memory that only signals change: the value of each word. */
+	bool leaving;   /* It is being deregistered, so it answers no more gets. */
 	LIST_ENTRY(weft_rma_region) link;
 };
 

@@ -282,12 +282,17 @@ bool weft_origin_on_get_done(struct weft_rma_origin *origin, bool failed)
 	return true;
 }
 
+static bool req_uses(const struct weft_rma_req *req, const struct weft_rma_region *region)
+{
+	return req && (req->source == region || req->local.region == region->id);
+}
+
 static bool queue_uses(const struct weft_rma_queue *queue, const struct weft_rma_region *region)
 {
 	const struct weft_rma_req *req;
 
 	STAILQ_FOREACH(req, queue, link)
-		if (req->source == region)
+		if (req_uses(req, region))
 			return true;
 	return false;
 }
@@ -296,13 +301,11 @@ bool weft_origin_uses(const struct weft_rma_origin *origin, const struct weft_rm
 {
 	if (!region)
 		return origin->busy;
-	for (uint32_t i = origin->send_tail; i != origin->send_head; i++) {
-		const struct weft_rma_req *req = origin->sends[i % WEFT_MAX_SENDS].req;
-
-		if (req && req->source == region)
+	for (uint32_t i = origin->send_tail; i != origin->send_head; i++)
+		if (req_uses(origin->sends[i % WEFT_MAX_SENDS].req, region))
 			return true;
-	}
-	return queue_uses(&origin->queued, region) || queue_uses(&origin->replies, region);
+	return queue_uses(&origin->queued, region) || queue_uses(&origin->replies, region) ||
+	       queue_uses(&origin->gets, region);
 }
 
 void weft_origin_abort(struct weft_rma_origin *origin)

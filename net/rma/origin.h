@@ -65,7 +65,7 @@ void weft_origin_step(struct weft_rma_origin *origin, const struct weft_rma_req 
 void weft_origin_review(struct weft_rma_origin *origin);
 /* The target has answered the oldest get. Returns false if there was none, and should have been. */
 bool weft_origin_on_get_done(struct weft_rma_origin *origin, bool failed);
-/* Whether an open request reads the region, or with NULL whether any is open. */
+/* Whether an open request reads or fills the region, or with NULL whether any is open. */
 bool weft_origin_uses(const struct weft_rma_origin *origin, const struct weft_rma_region *region);
 /* End the connection, and fail its requests. */
 void weft_origin_abort(struct weft_rma_origin *origin);

@@ -23,7 +23,7 @@ static inline void weft_rma_thread_wake(struct weft_rma_group *group)
 }
 
 /*
- * Give the operations that read the region, or with NULL all of them, a moment to finish, and then
+ * Give the operations that use the region, or with NULL all of them, a moment to finish, and then
  * abort the connections of those that have not. The lock is dropped meanwhile.
  */
 void weft_rma_finish_users(struct weft_rma_group *group, const struct weft_rma_region *region);

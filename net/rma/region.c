@@ -67,6 +67,7 @@ void weft_rma_deregister(struct weft_rma_region *region)
 	struct weft_rma_group *group = region->group;
 
 	weft_lock_acquire(&group->lock);
+	region->leaving = true;
 	weft_rma_finish_users(group, region);
 	LIST_REMOVE(region, link);
 	for (struct weft_server *server = atomic_load(&group->servers); server;

@@ -93,6 +93,8 @@ static void on_get(struct weft_server *server, const struct weft_record *record,
 		record->len ? region_of(server, record, record->len) : NULL;
 	struct weft_rma_req *reply;
 
+	if (region && region->leaving)
+		region = NULL;
 	if (region && !record->region)
 		break_protocol(server, "a get has no destination");
 	if (server->finished)
