@@ -79,6 +79,7 @@ void weft_own_context_create(struct weft_stager *stager)
 		status = create(&context, SCHED_YIELD, device);
 	if (!status) {
 		stager->own.context = context;
+		stager->own.write_word = weft_loaded_call(WEFT_LIBCUDA, "cuStreamWriteValue64_v2");
 		/* These take half of the context's memory, and the kernel uses neither. */
 		set_limit(STACK_SIZE, 0);
 		set_limit(MALLOC_HEAP_SIZE, 0);

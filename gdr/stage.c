@@ -17,6 +17,8 @@
 #define LINE ((size_t)128)
 #define HALF_LINE (LINE / 2)
 #define FLAG sizeof(uint64_t)
+/* CUDA gives a copy engine a single row from the host only if it has about this many bytes. */
+#define SHORT_ROW ((size_t)64 << 10)
 
 struct copy {
 	struct weft_stager *stager;
@@ -45,6 +47,46 @@ static int queue_rows(const struct copy *copy, const struct weft_copy_2d *rows)
 		stager->stream);
 }
 
+static int run_rows(const struct copy *copy, const struct weft_copy_2d *rows)
+{
+	int status = queue_rows(copy, rows);
+
+	return status || copy->by_kernel ? status
+					 : copy->stager->calls.synchronize(copy->stager->stream);
+}
+
+/*
+ * CUDA writes a short row with the GPU's compute engine. In Weft's own context that waits 2.4 ms
+ * for a time slice whenever a kernel of the program's is running, as one that waits for the bytes
+ * is. Several rows always go by a copy engine, and a stream's own write of a word needs no engine.
+ * So the row is cut in halves, after three units if their number is odd. Words stay whole.
+ */
+static int run_short_row(const struct copy *copy, char *to, const char *from, size_t len)
+{
+	const struct weft_stager *stager = copy->stager;
+	const size_t unit = ((uintptr_t)to | len) % FLAG ? 1 : FLAG;
+	const size_t odd = len / unit % 2 * 3 * unit;
+	size_t half;
+	int status = 0;
+
+	if (len == unit) {
+		uint64_t word = 0;
+
+		memcpy(&word, from, len);
+		if (unit == FLAG && stager->own.write_word &&
+		    !stager->own.write_word(stager->stream, to, word, 0))
+			return stager->calls.synchronize(stager->stream);
+		return run_rows(copy, &(struct weft_copy_2d){ to, from, len, len, 1 });
+	}
+	half = (len - odd) / 2;
+	if (odd)
+		status = run_rows(copy, &(struct weft_copy_2d){ to, from, unit, unit, 3 });
+	if (half && !status)
+		status = run_rows(copy,
+				  &(struct weft_copy_2d){ to + odd, from + odd, half, half, 2 });
+	return status;
+}
+
 /* Each pass is complete in memory before the next begins. Kernels on one stream are so anyway. */
 static int run_passes(const struct copy *copy, const struct weft_copy_2d *passes, size_t count)
 {
@@ -54,9 +96,11 @@ static int run_passes(const struct copy *copy, const struct weft_copy_2d *passes
 	for (const struct weft_copy_2d *rows = passes; !status && rows < passes + count; rows++) {
 		if (!rows->width || !rows->count)
 			continue;
-		status = queue_rows(copy, rows);
-		if (!status && !copy->by_kernel)
-			status = stager->calls.synchronize(stager->stream);
+		if (copy->to_gpu && stager->own.context && !copy->by_kernel && rows->count == 1 &&
+		    rows->width < SHORT_ROW)
+			status = run_short_row(copy, rows->to, rows->from, rows->width);
+		else
+			status = run_rows(copy, rows);
 	}
 	return !status && copy->by_kernel ? stager->calls.synchronize(stager->stream) : status;
 }

@@ -56,6 +56,8 @@ struct weft_own_context {
 	int (*launch)(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
 		      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
 		      void *stream, void **params, void **extra);
+	/* It is NULL before CUDA 11.7. */
+	int (*write_word)(void *stream, void *gpu, uint64_t value, unsigned flags);
 };
 
 struct weft_stager {

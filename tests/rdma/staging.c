@@ -87,6 +87,25 @@ Test(staging, through_cudas_copy_engines_no_flag_overtakes_its_data)
 	check_drop("libcuda.so.9", true);
 }
 
+/* A signal is a write of 8 bytes, and the kernel that waits for it holds the GPU. */
+Test(staging, short_writes_do_not_wait_for_a_time_slice)
+{
+	static const size_t lens[] = { 2, 3, 7, 8, 9, 16, 24, 40, 1001, 16392 };
+	_Atomic int *time_slices;
+	struct pair pair;
+
+	setenv("SIM_GPU_VMM", "1", 1);
+	time_slices = dlsym(load_runtime("libcuda.so.9"), "sim_time_slices");
+	open_in_gpu(&pair, true);
+	set_ports(false);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(lens); i++)
+		gpu_transfer(&pair, lens[i]);
+	cr_assert_eq(lanes_on(SELF, RECEIVERS, "tcp").bytes, 17502);
+	cr_assert_eq(*time_slices, 0);
+	gpu_transfer(&pair, 1);
+	cr_assert_eq(*time_slices, 1, "one byte cannot be cut into rows");
+}
+
 Test(staging, through_hip_from_host_memory)
 {
 	check_drop("libamdhip64.so.9", false);

@@ -22,6 +22,12 @@ void (*sim_watch)(void);
 /* While a test sets it, the program is in cudaFree, and waits for a kernel. */
 _Atomic bool sim_program_waits;
 
+/*
+ * Counts the work that would wait for a time slice beside a running kernel. As measured on an H200
+ * under driver 580, that is a kernel of another context, and its writes of one row below 32 KiB.
+ */
+_Atomic int sim_time_slices;
+
 static char primary, own; /* The two contexts. */
 static _Thread_local void *context;
 static char *pointer, *view;
@@ -151,7 +157,18 @@ int hipMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pi
 		usleep(1000);
 	if (kind != 4 || pending.count || to_pitch != from_pitch)
 		return REFUSED;
+	sim_time_slices += context == &own && view_of(to) && count == 1 && width < 32768;
 	return queue(to, from, to_pitch, width, count, stream);
+}
+
+int cuStreamWriteValue64_v2(void *stream, void *to, uint64_t value, unsigned flags)
+{
+	static uint64_t word;
+
+	if (flags || pending.count || !view_of(to) || (uintptr_t)to % sizeof(word))
+		return REFUSED;
+	word = value;
+	return queue(to, &word, sizeof(word), sizeof(word), 1, stream);
 }
 
 /* It does what the kernel of gdr/own_context.c is meant to. tests/gpu runs the real one. */
@@ -165,6 +182,7 @@ int cuLaunchKernel(void *kernel, unsigned blocks, unsigned y, unsigned z, unsign
 	if (kernel != context || y * z * ty * tz != 1 || shared || extra ||
 	    blocks * threads * unit < total)
 		return REFUSED;
+	sim_time_slices++;
 	return queue(*(void **)params[0], *(void **)params[1], pitch, width, total / width, stream);
 }
 
