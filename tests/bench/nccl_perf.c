@@ -17,6 +17,7 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		return cli_error(CLI_USAGE, "usage: nccl-perf LIBNCCL TABLE [options]");
 	transport = strcmp(argv[2], "ncclNetIb") != 0 ? "tcp" : "ib";
-	return perf_main(argc - 2, argv + 2,
-			 &(struct perf_plugin){ nccl_table(argv[1], argv[2]), transport_of });
+	return perf_main(
+		argc - 2, argv + 2,
+		&(struct perf_plugin){ nccl_table(argv[1], argv[2]), transport_of, false });
 }

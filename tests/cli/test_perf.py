@@ -9,6 +9,8 @@ import subprocess
 from common import BIN, LIB, PATIENCE, SOURCE, Case
 
 QUICK = ("--time", "0.01")
+BRIEF = ("--time", "0.001")
+ONE_SIDED = ("put", "get", "signal", "put_latency", "get_latency", "signal_latency")
 SIMULATED = BIN.parent / "tests/gpu/simulated"
 
 
@@ -75,7 +77,12 @@ class Alone(Case):
             (["-s", "8-4"], "0 to 1G"),
             (["-s", "1-1G,1-1G,1-1G"], "at most 64 sizes"),
             (["-s", "1G", "-w", "32"], "lower --window"),
-            (["-t", "bw"], "latency, send, receive, both"),
+            (["-t", "bw"], "latency, send, receive, both, put, get, signal, put_latency"),
+            (["-t", "put", "-b", "33"], "--batch takes 1 to 32"),
+            (["-t", "put", "-b", "9"], "needs a --window of at least that"),
+            (["-b", "2"], "goes with the tests put, get and signal"),
+            (["-t", "put_latency", "-s", "8,0"], "signal_latency needs neither"),
+            (["-t", "put_latency", "-m", "gpu"], "needs host memory"),
             (["-m", "vram"], "host gpu dmabuf"),
             (["-w", "0"], "1 to 32"),
             (["-T", "nan"], "0.001 to 3600"),
@@ -84,6 +91,50 @@ class Alone(Case):
             self.assertIn(cure, self.weft("perf", *arguments, status=2).stderr)
         for option in ("-d", "-D"):
             self.assertIn("no device 'x'; it has:", self.weft("perf", option, "x", status=1).stderr)
+
+
+class OneSided(Case):
+    def check_rows(self, rows, transport):
+        for row in rows:
+            times = row.get("round_trip_us" if row["test"] == "get_latency" else "one_way_us")
+            self.assertEqual(bool(times), row["test"].endswith("latency"))
+            messages = row["count"] * (2 if "one_way_us" in row else 1)
+            self.assertAlmostEqual(row["messages_per_s"] * row["seconds"] / messages, 1, places=3)
+            self.assertEqual((row["transport"], [*row["lane_bytes"]]), (transport, [transport]))
+            # Beside its data, an operation has at most one record, and a trial has a few more.
+            extra = row["lane_bytes"][transport] - row["count"] * row["bytes"]
+            self.assertTrue(0 < extra <= (row["count"] + 8) * 40, row)
+
+    def test_every_test_runs_over_tcp(self):
+        arguments = ("-t", ",".join(ONE_SIDED), "-s", "1,300K", "-w", "3", "-b", "2", *BRIEF)
+        report = self.weft_json("perf", *arguments, WEFT_TRANSPORTS="tcp")
+        self.assertEqual((report["version"], report["complete"]), (1, True))
+        self.assertEqual(
+            [(row["test"], row["bytes"], row.get("batch")) for row in report["results"]],
+            [(t, s, None if "latency" in t else 2) for t in ONE_SIDED for s in (1, 300 << 10)],
+        )
+        self.check_rows(report["results"], "tcp")
+
+    def test_every_test_runs_over_rdma(self):
+        arguments = ("-t", ",".join(ONE_SIDED), "-s", "20K", *BRIEF)
+        self.check_rows(self.weft_json("perf", *arguments, **self.simulate("p"))["results"], "ib")
+
+    def test_the_table_names_what_carried_each_row(self):
+        arguments = ("-t", "signal,get_latency", "-s", "0", "-b", "8", *BRIEF)
+        text = self.weft("perf", *arguments, WEFT_TRANSPORTS="tcp").stdout
+        self.assertRegex(text, r"in batches of 8\n.* carried by\n +0 B .*  tcp\n")
+        self.assertRegex(text, r"there and back.*\n.* carried by\n +0 B .*  tcp\n\nData checked")
+
+    def test_wrong_data_fails_the_run(self):
+        for test in ONE_SIDED:
+            arguments = ("1000", "-t", test, "-s", "4K", *BRIEF)
+            result = self.run_program(BIN / "test-faulty-perf", *arguments, status=1)
+            self.assertIn(f"wrong data in the {test} test at 4096 bytes", result.stderr)
+
+    def test_a_signal_that_takes_effect_twice_fails_the_run(self):
+        arguments = ("1000", "-t", "signal", "-s", "0", *BRIEF)
+        result = self.run_program(BIN / "test-faulty-perf", *arguments, status=1)
+        self.assertIn("wrong data in the signal test at 0 bytes", result.stderr)
 
 
 class WithoutGpu(Case):
@@ -122,6 +173,18 @@ class OnGpu(Case):
             self.assertIn(f"registered {registered} bytes of GPU memory", result.stderr)
             self.assertNotIn("host memory", result.stderr)
 
+    def test_the_one_sided_tests_take_each_kind(self):
+        for adapter, memory, transport in (
+            ("d", "gpu", "ib"),
+            ("d", "dmabuf", "ib"),
+            (None, "gpu", "tcp"),
+        ):
+            result = self.perf(adapter, "-m", memory, "-t", "put,get,signal_latency", "--json")
+            rows = json.loads(result.stdout)["results"]
+            self.assertEqual([row["transport"] for row in rows], [transport] * 3)
+        result = self.perf(None, "-m", "gpu", "-t", "put", TEST_STUCK_BYTE="1000", status=1)
+        self.assertIn("wrong data in the put test", result.stderr)
+
     def test_tcp_stages_it_and_says_so(self):
         text = self.perf(None, "-m", "GPU", "-t", "send").stdout
         self.assertRegex(text, r"(?s)over tcp.*GPU memory, copied through the host.*all correct")
@@ -155,6 +218,23 @@ class Served(Case):
             stranger.sendall(b"GET / HTTP/1.1\r\n" * 20)
         self.weft("perf", address, "-D", "x", status=1)
         self.assertTrue(self.weft_json("perf", address, "-s", "64", *QUICK)["complete"])
+
+    def test_a_server_outlives_the_origin_of_its_puts(self):
+        traces = {"WEFT_TRACE_DIR": str(self.folder / "traces"), "WEFT_TRANSPORTS": "tcp"}
+        address = self.serve("127.0.0.1:0", **traces)
+        command = [BIN / "weft", "perf", address, "-t", "put", "-s", "4K", "-T", "3600"]
+
+        def bytes_put():
+            processes = self.weft_json("stats", **traces)["processes"]
+            return sum(c["bytes"] for p in processes for c in p["connections"] if c["one_sided"])
+
+        env = self.environment(**traces)
+        with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as client:
+            try:
+                self.eventually(lambda: bytes_put() > 1e6)
+            finally:
+                client.kill()
+        self.assertTrue(self.weft_json("perf", address, "-t", "get", "-s", "8", *BRIEF)["complete"])
 
     def test_a_missing_server_is_explained(self):
         with socket.socket() as unused:

@@ -47,6 +47,13 @@ class Pictures(Plotting):
         kind, width, height = struct.unpack(">x3s12xII", (self.folder / "a.png").read_bytes()[:24])
         self.assertEqual((kind, width > height > 400), (b"PNG", True))
 
+    def test_one_sided_tests_have_panels_of_their_own(self):
+        tests = "put,get_latency,signal_latency"
+        fresh = self.save("new", self.weft_json("perf", "-t", tests, "-s", "8", "-T", "0.001"))
+        texts = self.texts(PERF, fresh)
+        for text in ("Bandwidth: put", "get_latency, there and back", "signal_latency, one way"):
+            self.assertIn(text, texts)
+
     def test_fresh_results_of_each_command_share_a_picture(self):
         sizes = ("all_reduce", "-b", "64", "-e", "256", "-f", "4")
         bench = self.save("bench", self.weft_json("bench", *sizes, "-n", "1", "-w", "0"))

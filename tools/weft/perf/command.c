@@ -9,7 +9,7 @@ static const char *transport_of(int device)
 
 int cli_perf(int argc, char **argv)
 {
-	const struct perf_plugin plugin = { &ncclNetPlugin_v11, transport_of };
+	const struct perf_plugin plugin = { &ncclNetPlugin_v11, transport_of, true };
 	struct perf_options options;
 	int status = perf_parse_options(argc, argv, &options);
 

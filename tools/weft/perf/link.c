@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "net/rma.h"
 #include "tools/weft/perf/perf.h"
 
 static bool report_if_failed(int err)
@@ -146,6 +147,7 @@ bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, co
 	if (index >= 0 &&
 	    !perf_check(link->net->listen(link->ctx, index, own->handle, &listen_comm), "listen"))
 		return false;
+	link->device = index;
 	ok = exchange_ends(link) && connect_both(link, index, listen_comm);
 	if (listen_comm)
 		link->net->close_listen(listen_comm);
@@ -156,6 +158,8 @@ void perf_link_close(struct perf_link *link)
 {
 	perf_buffer_close(link, &link->send_buffer);
 	perf_buffer_close(link, &link->recv_buffer);
+	if (link->group)
+		weft_rma_close(link->group);
 	if (link->send_comm)
 		link->net->close_send(link->send_comm);
 	if (link->recv_comm)

@@ -4,13 +4,19 @@
 #include "base/clock.h"
 #include "tools/weft/perf/perf.h"
 
+static bool run_trial(struct perf_link *link, struct perf_result *result, uint64_t *samples)
+{
+	if (result->trial.test >= PERF_PUT)
+		return perf_one_sided_run(link, result, samples);
+	return perf_trial_run(link, &result->trial, &result->outcome, samples);
+}
+
 static bool run_at_both_ends(struct perf_link *link, struct perf_result *result, uint64_t *samples)
 {
 	struct perf_outcome *own = &result->outcome, peer;
 
 	if (!perf_link_send(link, &result->trial, sizeof(result->trial)) ||
-	    !perf_trial_run(link, &result->trial, own, samples) ||
-	    !perf_link_recv(link, &peer, sizeof(peer)))
+	    !run_trial(link, result, samples) || !perf_link_recv(link, &peer, sizeof(peer)))
 		return false;
 	own->elapsed_ns = WEFT_MAX(own->elapsed_ns, WEFT_MAX(peer.elapsed_ns, 1));
 	own->cpu_ns += peer.cpu_ns;
@@ -18,14 +24,16 @@ static bool run_at_both_ends(struct perf_link *link, struct perf_result *result,
 		return true;
 	cli_error(CLI_FAILED,
 		  "wrong data in the %s test at %zu bytes: %zu checks failed here, %zu at %s",
-		  perf_test_names[result->trial.test], (size_t)result->trial.size,
+		  perf_tests[result->trial.test].name, (size_t)result->trial.size,
 		  (size_t)own->wrong, (size_t)peer.wrong, link->peer.host);
 	return false;
 }
 
-static double one_way_us(const uint64_t *sorted, uint64_t count, double quantile)
+/* A message of a ping-pong takes half of the round trip, and a get all of it. */
+static double latency_us(const uint64_t *sorted, const struct perf_trial *trial, double quantile)
 {
-	return (double)sorted[(size_t)(quantile * (double)(count - 1))] / 2 / (double)WEFT_USEC;
+	return (double)sorted[(size_t)(quantile * (double)(trial->count - 1))] /
+	       perf_tests[trial->test].ways / (double)WEFT_USEC;
 }
 
 /* Short trials come first. They warm the connections up, and find the count that fills the time. */
@@ -33,7 +41,7 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 {
 	static uint64_t *samples; /* It is kept, since page faults would spoil the next tail. */
 	struct perf_trial *trial = &result->trial;
-	bool latency = trial->test == PERF_LATENCY, last = false;
+	bool latency = perf_tests[trial->test].latency, last = false;
 	double wanted = seconds * (double)WEFT_SEC, count = trial->window;
 
 	if (!samples)
@@ -55,11 +63,11 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 	}
 	if (latency) {
 		qsort(samples, trial->count, sizeof(*samples), weft_compare_u64);
-		result->min_us = one_way_us(samples, trial->count, 0);
-		result->p50_us = one_way_us(samples, trial->count, 0.5);
-		result->p99_us = one_way_us(samples, trial->count, 0.99);
-		result->p999_us = one_way_us(samples, trial->count, 0.999);
-		result->max_us = one_way_us(samples, trial->count, 1);
+		result->min_us = latency_us(samples, trial, 0);
+		result->p50_us = latency_us(samples, trial, 0.5);
+		result->p99_us = latency_us(samples, trial, 0.99);
+		result->p999_us = latency_us(samples, trial, 0.999);
+		result->max_us = latency_us(samples, trial, 1);
 	}
 	return true;
 }
@@ -70,19 +78,24 @@ bool perf_measure_end(struct perf_link *link)
 			      sizeof(struct perf_trial));
 }
 
+static bool is_within_limits(const struct perf_link *link, const struct perf_trial *trial)
+{
+	return trial->test < PERF_TESTS && trial->window && trial->window <= PERF_MAX_WINDOW &&
+	       trial->size <= PERF_MAX_SIZE && trial->size * trial->window <= PERF_MAX_BUFFER &&
+	       !perf_why_not(trial->test, trial->size, link->memory);
+}
+
 bool perf_measure_serve(struct perf_link *link)
 {
-	struct perf_outcome outcome;
-	struct perf_trial trial;
+	struct perf_result result;
 
-	while (perf_link_recv(link, &trial, sizeof(trial))) {
-		if (trial.test == PERF_TESTS)
+	while (perf_link_recv(link, &result.trial, sizeof(result.trial))) {
+		if (result.trial.test == PERF_TESTS)
 			return true;
-		if (trial.test > PERF_TESTS || !trial.window || trial.window > PERF_MAX_WINDOW ||
-		    trial.size > PERF_MAX_SIZE || trial.size * trial.window > PERF_MAX_BUFFER)
+		if (!is_within_limits(link, &result.trial))
 			return cli_fail("%s asked for a trial past the limits", link->peer.host);
-		if (!perf_trial_run(link, &trial, &outcome, NULL) ||
-		    !perf_link_send(link, &outcome, sizeof(outcome)))
+		if (!run_trial(link, &result, NULL) ||
+		    !perf_link_send(link, &result.outcome, sizeof(result.outcome)))
 			break;
 	}
 	return false;

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "gdr/gdr.h"
+#include "net/rma.h"
 #include "tools/weft/perf/perf.h"
 #include "tools/weft/topo/runtime.h"
 
@@ -50,54 +51,107 @@ static bool allocate(const struct weft_gpu_runtime *gpu, struct perf_buffer *buf
 {
 	void *data = NULL;
 
-	if (gpu) {
-		if (!gpu->allocate(WEFT_ROUND_UP(buffer->len, GPU_PAGE), false, &data))
-			buffer->data = data;
-		return buffer->data;
-	}
-	data = mmap(NULL, buffer->len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	buffer->data = data == MAP_FAILED ? NULL : data;
-	return buffer->data;
+	if (!gpu)
+		data = mmap(NULL, buffer->len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+			    -1, 0);
+	else if (gpu->allocate(WEFT_ROUND_UP(buffer->len, GPU_PAGE), false, &data))
+		data = NULL;
+	if (!data || data == MAP_FAILED)
+		return cli_fail("cannot allocate %zu bytes of buffers; lower --window",
+				buffer->len);
+	buffer->data = data;
+	buffer->gpu = gpu;
+	buffer->stager = gpu ? weft_gdr_stager(data) : NULL;
+	if (gpu && !buffer->stager)
+		return cli_fail("the GPU's driver lacks the calls that copy its "
+				"memory, so the data cannot be checked; update it");
+	return true;
 }
 
-static bool register_dmabuf(const struct perf_link *link, struct perf_buffer *buffer)
+/* Allocate the buffer, and describe it for registration. The caller closes any dma-buf. */
+static bool open_range(const struct perf_link *link, enum perf_memory memory,
+		       struct perf_buffer *buffer, struct weft_range *range)
 {
-	size_t len = WEFT_ROUND_UP(buffer->len, GPU_PAGE);
-	struct weft_dmabuf dmabuf;
-	ncclResult_t result;
+	struct weft_dmabuf dmabuf = { .fd = -1 };
+	size_t len = buffer->len;
 
-	if (weft_gdr_export(buffer->data, len, &dmabuf))
-		return cli_fail("the GPU exports no dma-buf; use --memory gpu");
-	result = link->net->reg_mr_dma_buf(buffer->comm, buffer->data, len, NCCL_PTR_CUDA,
-					   dmabuf.offset, dmabuf.fd, &buffer->mhandle);
-	close(dmabuf.fd);
-	return perf_check(result, "regMrDmaBuf");
+	if (!allocate(memory == PERF_HOST ? NULL : link->gpu, buffer))
+		return false;
+	if (memory == PERF_DMABUF) {
+		len = WEFT_ROUND_UP(len, GPU_PAGE);
+		if (weft_gdr_export(buffer->data, len, &dmabuf))
+			return cli_fail("the GPU exports no dma-buf; use --memory gpu");
+	}
+	*range = (struct weft_range){ buffer->data, len, memory != PERF_HOST, dmabuf.fd,
+				      .dmabuf_offset = dmabuf.offset };
+	return true;
 }
 
 bool perf_buffer_open(const struct perf_link *link, void *comm, size_t len,
 		      struct perf_buffer *buffer)
 {
+	struct weft_range range = { 0 };
+	ncclResult_t result;
+
 	*buffer = (struct perf_buffer){ .comm = comm, .len = len };
-	if (!allocate(link->gpu, buffer))
-		return cli_fail("cannot allocate %zu bytes of buffers; lower --window", len);
-	buffer->stager = link->gpu ? weft_gdr_stager(buffer->data) : NULL;
-	if (link->gpu && !buffer->stager)
-		return cli_fail("the GPU's driver lacks the calls that copy its "
-				"memory, so the data cannot be checked; update it");
-	if (link->memory == PERF_DMABUF)
-		return register_dmabuf(link, buffer);
-	return perf_check(link->net->reg_mr(comm, buffer->data, len,
-					    link->gpu ? NCCL_PTR_CUDA : NCCL_PTR_HOST,
-					    &buffer->mhandle),
-			  "regMr");
+	if (!open_range(link, link->memory, buffer, &range))
+		return false;
+	if (range.dmabuf_fd < 0)
+		return perf_check(link->net->reg_mr(comm, range.data, range.len,
+						    range.gpu ? NCCL_PTR_CUDA : NCCL_PTR_HOST,
+						    &buffer->mhandle),
+				  "regMr");
+	result = link->net->reg_mr_dma_buf(comm, range.data, range.len, NCCL_PTR_CUDA,
+					   range.dmabuf_offset, range.dmabuf_fd, &buffer->mhandle);
+	close(range.dmabuf_fd);
+	return perf_check(result, "regMrDmaBuf");
+}
+
+bool perf_region_open(const struct perf_link *link, size_t len, bool signals,
+		      struct perf_buffer *buffer)
+{
+	struct weft_range range = { 0 };
+	int err;
+
+	*buffer = (struct perf_buffer){ .len = len };
+	if (!open_range(link, signals ? PERF_HOST : link->memory, buffer, &range))
+		return false;
+	range.strict = signals;
+	err = weft_rma_register(link->group, &range, signals, &buffer->region);
+	if (range.dmabuf_fd >= 0)
+		close(range.dmabuf_fd);
+	return !err || cli_fail("cannot register a region of %zu bytes: %s", len, strerror(-err));
 }
 
 void perf_buffer_close(const struct perf_link *link, struct perf_buffer *buffer)
 {
 	if (buffer->mhandle)
 		link->net->dereg_mr(buffer->comm, buffer->mhandle);
-	if (buffer->data && link->gpu)
-		link->gpu->release(buffer->data);
+	if (buffer->region)
+		weft_rma_deregister(buffer->region);
+	if (buffer->gpu)
+		buffer->gpu->release(buffer->data);
 	else if (buffer->data)
 		munmap(buffer->data, buffer->len);
+}
+
+static bool check_copy(int err)
+{
+	return !err || cli_fail("cannot copy between the GPU and the host");
+}
+
+bool perf_buffer_write(const struct perf_buffer *buffer, size_t offset, const char *data,
+		       size_t len)
+{
+	return check_copy(
+		weft_gdr_write_unordered(buffer->stager, buffer->data + offset, data, len));
+}
+
+const char *perf_buffer_read(const struct perf_buffer *buffer, size_t offset, char *copy,
+			     size_t len)
+{
+	if (!buffer->stager)
+		return buffer->data + offset;
+	return check_copy(weft_gdr_read(buffer->stager, copy, buffer->data + offset, len)) ? copy
+											   : NULL;
 }

@@ -1,8 +1,8 @@
 /*
  * What the parts of `weft perf` share. A client and a server talk over a control socket, and run
  * trials over a link, which is one plugin connection each way. Everything goes through an ncclNet
- * table, so that a benchmark can put another plugin under the same measurement. The window, as in
- * --window, is the number of messages in flight.
+ * table, so that a benchmark can put another plugin under the same measurement. Only the one-sided
+ * tests call Weft's core. The window, as in --window, is the number of messages in flight.
  *
  * A function that returns false has reported its failure.
  */
@@ -24,10 +24,12 @@
 #define PERF_MAX_BUFFER ((size_t)8 << 30) /* size x window */
 #define PERF_MAX_SAMPLES 1000000
 #define PERF_NAME_BYTES 128
+#define PERF_TRANSPORTS 3
 
 struct perf_plugin {
 	const struct nccl_net_v11 *table;
 	const char *(*transport_of)(int device);
+	bool one_sided; /* The table is Weft's, so its devices can run the one-sided tests. */
 };
 
 enum perf_test {
@@ -35,8 +37,23 @@ enum perf_test {
 	PERF_SEND,    /* client to server */
 	PERF_RECEIVE, /* server to client */
 	PERF_BOTH,
+	/* The rest are one-sided, and the client is their origin. */
+	PERF_PUT,
+	PERF_GET,
+	PERF_SIGNAL, /* puts that each have a signal */
+	PERF_PUT_LATENCY,
+	PERF_GET_LATENCY,
+	PERF_SIGNAL_LATENCY,
 	PERF_TESTS,
 };
+
+struct perf_test_info {
+	const char *name, *title;
+	bool latency;  /* It times each round trip. */
+	unsigned ways; /* the messages that carry data, for each one of a trial's count */
+};
+
+extern const struct perf_test_info perf_tests[PERF_TESTS];
 
 enum perf_memory {
 	PERF_HOST,
@@ -45,7 +62,7 @@ enum perf_memory {
 	PERF_MEMORIES,
 };
 
-extern const char *const perf_test_names[PERF_TESTS], *const perf_memory_names[PERF_MEMORIES];
+extern const char *const perf_memory_names[PERF_MEMORIES];
 
 struct perf_options {
 	const char *host;   /* the server to dial */
@@ -54,7 +71,7 @@ struct perf_options {
 	size_t sizes[PERF_MAX_SIZES];
 	int size_count;
 	unsigned tests; /* a bit for each enum perf_test */
-	unsigned window;
+	unsigned window, batch;
 	int memory;
 	double seconds;
 	size_t wait; /* seconds for a pair of the matrix to connect */
@@ -81,6 +98,7 @@ struct perf_trial {
 	uint32_t test; /* PERF_TESTS ends the run */
 	uint32_t window;
 	uint64_t size, count;
+	uint64_t batch; /* how many operations of a one-sided stream are posted together */
 };
 
 struct perf_outcome {
@@ -90,9 +108,12 @@ struct perf_outcome {
 
 struct perf_buffer {
 	void *comm, *mhandle;
+	struct weft_rma_region *region; /* in place of those, for the one-sided tests */
 	char *data;
 	size_t len;
-	struct weft_stager *stager; /* NULL unless data is on a GPU */
+	/* These are NULL unless data is on a GPU. */
+	const struct weft_gpu_runtime *gpu;
+	struct weft_stager *stager;
 };
 
 struct perf_link {
@@ -105,7 +126,9 @@ struct perf_link {
 	bool yields;
 	enum perf_memory memory;
 	const struct weft_gpu_runtime *gpu; /* NULL for PERF_HOST */
+	int device;
 	void *ctx, *send_comm, *recv_comm;
+	struct weft_rma_group *group; /* NULL until the first one-sided trial */
 	struct perf_end own, peer;
 	/* These are allocated once the messages about trials go in band. */
 	struct perf_buffer send_buffer, recv_buffer;
@@ -115,7 +138,12 @@ struct perf_link {
 struct perf_result {
 	struct perf_trial trial;
 	struct perf_outcome outcome;
-	double min_us, p50_us, p99_us, p999_us, max_us; /* one-way times, for PERF_LATENCY */
+	double min_us, p50_us, p99_us, p999_us, max_us; /* for a test of latency */
+	/* For a one-sided test, what the lanes at this end carried in the data's direction. */
+	struct perf_carried {
+		const char *transport; /* NULL if the entry is unused */
+		int64_t bytes;
+	} carried[PERF_TRANSPORTS];
 };
 
 /* run.c: the whole command. */
@@ -126,6 +154,8 @@ pid_t perf_fork(void);
 
 /* options.c: returns an exit status. */
 int perf_parse_options(int argc, char **argv, struct perf_options *options);
+/* Returns why the test cannot run at that size on that memory, or NULL. */
+const char *perf_why_not(uint32_t test, size_t size, int memory);
 extern const char perf_help[];
 
 /*
@@ -167,11 +197,26 @@ void perf_memory_check_device(struct perf_link *link, int ptr_support);
 /* Allocate and register a buffer in the link's kind of memory. Close it even after a failure. */
 bool perf_buffer_open(const struct perf_link *link, void *comm, size_t len,
 		      struct perf_buffer *buffer);
+/* The same, as the next region of the link's group. Memory for signals is always the host's. */
+bool perf_region_open(const struct perf_link *link, size_t len, bool signals,
+		      struct perf_buffer *buffer);
 void perf_buffer_close(const struct perf_link *link, struct perf_buffer *buffer);
+/* Copy into a buffer on a GPU. */
+bool perf_buffer_write(const struct perf_buffer *buffer, size_t offset, const char *data,
+		       size_t len);
+/* Returns where the CPU can read a part of a buffer, which for a GPU's is `copy`; or NULL. */
+const char *perf_buffer_read(const struct perf_buffer *buffer, size_t offset, char *copy,
+			     size_t len);
 
 /* trial.c: run this end's part. The client of a latency trial gets each round trip in samples. */
 bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 		    struct perf_outcome *outcome, uint64_t *samples);
+/* Start and stop an outcome's clocks. */
+void perf_outcome_start(struct perf_outcome *outcome);
+void perf_outcome_stop(struct perf_outcome *outcome);
+
+/* one_sided.c: as perf_trial_run(), for result->trial. It fills in `outcome` and `carried`. */
+bool perf_one_sided_run(struct perf_link *link, struct perf_result *result, uint64_t *samples);
 
 /* report.c */
 struct perf_report {

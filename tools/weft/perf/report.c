@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "tools/weft/perf/perf.h"
 
 static void add_end(json_object *object, const struct perf_end *end)
@@ -57,7 +58,7 @@ void perf_report_progress(const struct perf_trial *next, int done, int total)
 	fflush(stdout);
 	if (isatty(STDERR_FILENO))
 		fprintf(stderr, "\r\033[K[%d/%d] %s, %s ", done + 1, total,
-			perf_test_names[next->test], cli_format_size(next->size).text);
+			perf_tests[next->test].name, cli_format_size(next->size).text);
 }
 
 struct perf_rates {
@@ -67,7 +68,7 @@ struct perf_rates {
 static struct perf_rates rates_of(const struct perf_result *result)
 {
 	const struct perf_trial *trial = &result->trial;
-	double ways = trial->test == PERF_BOTH || trial->test == PERF_LATENCY ? 2 : 1;
+	double ways = perf_tests[trial->test].ways;
 	double elapsed = (double)result->outcome.elapsed_ns;
 	double messages = ways * (double)trial->count / elapsed;
 
@@ -75,12 +76,39 @@ static struct perf_rates rates_of(const struct perf_result *result)
 				    (double)result->outcome.cpu_ns / elapsed };
 }
 
+struct perf_label {
+	char text[32];
+};
+
+/* Name the transports whose lanes carried a one-sided test, as in "ib" or "ib+tcp". */
+static struct perf_label carriers_of(const struct perf_result *result)
+{
+	struct perf_label label = { "" };
+
+	for (int i = 0; i < PERF_TRANSPORTS; i++)
+		if (result->carried[i].bytes > 0)
+			weft_text_append(label.text, sizeof(label.text), *label.text ? "+%s" : "%s",
+					 result->carried[i].transport);
+	return label;
+}
+
+static void add_one_sided(json_object *item, const struct perf_result *result)
+{
+	if (!perf_tests[result->trial.test].latency)
+		cli_json_int(item, "batch", (int64_t)result->trial.batch);
+	cli_json_text(item, "transport", carriers_of(result).text);
+	item = cli_json_object(item, "lane_bytes");
+	for (int i = 0; i < PERF_TRANSPORTS; i++)
+		if (result->carried[i].bytes > 0)
+			cli_json_int(item, result->carried[i].transport, result->carried[i].bytes);
+}
+
 static void add_result(json_object *item, const struct perf_result *result)
 {
 	const struct perf_rates rates = rates_of(result);
 	json_object *latency;
 
-	cli_json_text(item, "test", perf_test_names[result->trial.test]);
+	cli_json_text(item, "test", perf_tests[result->trial.test].name);
 	cli_json_int(item, "bytes", (int64_t)result->trial.size);
 	cli_json_int(item, "count", (int64_t)result->trial.count);
 	cli_json_real(item, "seconds", (double)result->outcome.elapsed_ns / (double)WEFT_SEC);
@@ -89,9 +117,12 @@ static void add_result(json_object *item, const struct perf_result *result)
 	cli_json_real(item, "cpu_cores", rates.cores);
 	if (result->trial.size)
 		cli_json_real(item, "cpu_s_per_gbyte", rates.cores / rates.gbyte_per_s);
-	if (result->trial.test != PERF_LATENCY)
+	if (result->trial.test >= PERF_PUT)
+		add_one_sided(item, result);
+	if (!perf_tests[result->trial.test].latency)
 		return;
-	latency = cli_json_object(item, "one_way_us");
+	latency = cli_json_object(item, result->trial.test == PERF_GET_LATENCY ? "round_trip_us"
+									       : "one_way_us");
 	cli_json_real(latency, "min", result->min_us);
 	cli_json_real(latency, "p50", result->p50_us);
 	cli_json_real(latency, "p99", result->p99_us);
@@ -99,19 +130,19 @@ static void add_result(json_object *item, const struct perf_result *result)
 	cli_json_real(latency, "max", result->max_us);
 }
 
-static void print_heading(uint32_t test)
+static void print_heading(const struct perf_trial *trial)
 {
-	static const char *const titles[PERF_TESTS] = { "Latency, one way, in microseconds",
-							"Send: client to server",
-							"Receive: server to client",
-							"Both ways at once, summed" };
+	const struct perf_test_info *test = &perf_tests[trial->test];
 
-	printf("\n%s\n%10s", titles[test], "size");
-	if (test == PERF_LATENCY)
-		printf("%10s%10s%10s%10s%10s\n", "min", "median", "99%", "99.9%", "max");
+	printf("\n%s", test->title);
+	if (trial->test >= PERF_PUT && !test->latency && trial->batch > 1)
+		printf(", in batches of %u", (unsigned)trial->batch);
+	printf("\n%10s", "size");
+	if (test->latency)
+		printf("%10s%10s%10s%10s%10s", "min", "median", "99%", "99.9%", "max");
 	else
-		printf("%10s%10s%12s%8s%10s\n", "GB/s", "Gbit/s", "messages/s", "cores",
-		       "CPU s/GB");
+		printf("%10s%10s%12s%8s%10s", "GB/s", "Gbit/s", "messages/s", "cores", "CPU s/GB");
+	puts(trial->test >= PERF_PUT ? "  carried by" : "");
 }
 
 void perf_report_result(struct perf_report *report, const struct perf_result *result)
@@ -124,16 +155,17 @@ void perf_report_result(struct perf_report *report, const struct perf_result *re
 		return;
 	}
 	if (report->last_test != (int)result->trial.test)
-		print_heading(result->trial.test);
+		print_heading(&result->trial);
 	report->last_test = (int)result->trial.test;
 	printf("%10s", cli_format_size(result->trial.size).text);
-	if (result->trial.test == PERF_LATENCY)
-		printf(" %9.2f %9.2f %9.2f %9.2f %9.2f\n", result->min_us, result->p50_us,
+	if (perf_tests[result->trial.test].latency)
+		printf(" %9.2f %9.2f %9.2f %9.2f %9.2f", result->min_us, result->p50_us,
 		       result->p99_us, result->p999_us, result->max_us);
 	else
-		printf(" %9.3f %9.2f %11.0f %7.1f %9.2f\n", rates.gbyte_per_s,
-		       8 * rates.gbyte_per_s, rates.messages_per_s, rates.cores,
+		printf(" %9.3f %9.2f %11.0f %7.1f %9.2f", rates.gbyte_per_s, 8 * rates.gbyte_per_s,
+		       rates.messages_per_s, rates.cores,
 		       result->trial.size ? rates.cores / rates.gbyte_per_s : 0);
+	printf(result->trial.test >= PERF_PUT ? "  %s\n" : "%s\n", carriers_of(result).text);
 }
 
 /* A run that failed midway still prints what it measured. */

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "tools/weft/perf/perf.h"
 
-#define MAGIC "weft perf 2"
+#define MAGIC "weft perf 3"
 #define HELLO_SECONDS                                                                              \
 	3 /* The hello has a time limit, so that a stranger cannot hold the server.                \
 	   */
@@ -28,7 +28,8 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 			continue;
 		for (int i = 0; ok && i < options->size_count; i++) {
 			struct perf_result result = { .trial = { test, options->window,
-								 options->sizes[i], 0 } };
+								 options->sizes[i], 0,
+								 options->batch } };
 
 			perf_report_progress(&result.trial, done++, total);
 			ok = perf_measure(link, options->seconds, &result);
@@ -145,6 +146,8 @@ int perf_run(const struct perf_options *options, const struct perf_plugin *plugi
 	if (options->matrix)
 		return cli_error(CLI_USAGE, "only Weft's own plugin can say which rail it took, so "
 					    "--matrix is for `weft perf`");
+	if (options->tests >> PERF_PUT && !plugin->one_sided)
+		return cli_error(CLI_USAGE, "the one-sided tests run only on Weft's own plugin");
 	if (options->host)
 		return run_client(options->host, options, plugin);
 	listener = control_listen(options->listen ? options->listen : "127.0.0.1:0", &bound);

@@ -3,22 +3,19 @@
  * requests each way. Only the oldest request is tested, and a receive has a whole slot however
  * short the message is.
  *
- * Comparing every byte would cost more than moving it. So while the clock runs, only each message's
- * size and stamps are checked. A stamp identifies its message, and there is one at each end and
- * every 64 KiB. Afterwards the messages of the last window are compared in full. Stamping or
- * reading GPU memory would take copies that would be timed too, so on a GPU each buffer keeps the
- * stamps of its first message.
+ * While the clock runs, only each message's size and stamps are checked. Afterwards the messages of
+ * the last window are compared in full. Stamping or reading GPU memory would take copies that would
+ * be timed too, so on a GPU each buffer keeps the stamps of its first message.
  */
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "gdr/gdr.h"
 #include "tools/weft/perf/perf.h"
+#include "tools/weft/perf/stamps.h"
 
 #define SLOT_BYTES (512 * WEFT_KIB) /* a slot of NCCL's Simple protocol */
-#define STAMP_EVERY (64 * WEFT_KIB)
 #define POLLS_BEFORE_YIELD 64
 
 struct trial_flow {
@@ -39,50 +36,9 @@ struct trial_run {
 	uint64_t wrong;
 };
 
-static uint64_t mix(uint64_t a, uint64_t b)
-{
-	return ((a + 1) * UINT64_C(0x9e3779b97f4a7c15) ^ b) * UINT64_C(0xbf58476d1ce4e5b9) >> 7;
-}
-
-static void fill(char *data, size_t size, uint64_t slot)
-{
-	uint64_t word = mix(slot, size);
-
-	/* Buffers are rounded up, so the last word may overhang. */
-	for (size_t at = 0; at < size; at += sizeof(word), word += UINT64_C(0x9e3779b97f4a7c15))
-		memcpy(data + at, &word, sizeof(word));
-}
-
-/* Returns the offset of the stamp that follows the stamp at `at`, or size if there is none. */
-static size_t next_stamp(size_t at, size_t size)
-{
-	if (at + 16 > size)
-		return size;
-	return at + STAMP_EVERY + 16 <= size ? at + STAMP_EVERY : size - 8;
-}
-
-static void stamp(char *data, size_t size, uint64_t message)
-{
-	for (size_t at = 0; at < size; at = next_stamp(at, size))
-		memcpy(data + at, &(uint64_t){ mix(message, at) }, WEFT_MIN(size, 8));
-}
-
-static bool has_stamps(const char *data, size_t size, uint64_t message)
-{
-	for (size_t at = 0; at < size; at = next_stamp(at, size))
-		if (memcmp(data + at, &(uint64_t){ mix(message, at) }, WEFT_MIN(size, 8)) != 0)
-			return false;
-	return true;
-}
-
 static char *buffer_of(const struct trial_run *run, const struct trial_flow *flow, uint64_t message)
 {
 	return flow->buffer.data + message % run->window * flow->stride;
-}
-
-static bool check_copy(int err)
-{
-	return !err || cli_fail("cannot copy between the GPU and the host");
 }
 
 static bool open_flow(struct trial_run *run, struct trial_flow *flow, void *comm, size_t capacity)
@@ -94,12 +50,13 @@ static bool open_flow(struct trial_run *run, struct trial_flow *flow, void *comm
 		return false;
 	for (unsigned i = 0; i < run->window; i++) {
 		struct weft_stager *gpu = flow->buffer.stager;
-		char *data = buffer_of(run, flow, i), *host_data = gpu ? run->scratch : data;
+		char *host_data = gpu ? run->scratch : buffer_of(run, flow, i);
 		uint64_t slot = flow == &run->out ? i : ~(uint64_t)i;
 
-		fill(host_data, run->size, slot);
-		stamp(host_data, run->size, slot);
-		if (gpu && !check_copy(weft_gdr_write_unordered(gpu, data, host_data, run->size)))
+		perf_fill(host_data, run->size, slot);
+		perf_stamp(host_data, run->size, slot);
+		if (gpu &&
+		    !perf_buffer_write(&flow->buffer, i * flow->stride, host_data, run->size))
 			return false;
 	}
 	return true;
@@ -116,7 +73,7 @@ static bool progress_sends(struct trial_run *run, uint64_t limit)
 		char *data = buffer_of(run, out, out->posted);
 
 		if (!out->buffer.stager)
-			stamp(data, run->size, out->posted);
+			perf_stamp(data, run->size, out->posted);
 		if (!perf_check(run->net->isend(out->buffer.comm, data, run->size, 0,
 						out->buffer.mhandle, NULL, request),
 				"isend"))
@@ -148,7 +105,7 @@ static bool test_oldest_receive(struct trial_run *run)
 		return true;
 	run->flush = NULL;
 	if (!flush && ((size_t)size != run->size ||
-		       (!in->buffer.stager && !has_stamps(data, run->size, in->done))))
+		       (!in->buffer.stager && !perf_has_stamps(data, run->size, in->done))))
 		run->wrong++;
 	if (!flush && in->buffer.stager &&
 	    !perf_check(run->net->iflush(in->buffer.comm, 1, &data, &size, &in->buffer.mhandle,
@@ -212,16 +169,29 @@ static bool compare_last_window(struct trial_run *run)
 
 	for (uint64_t i = run->in.count - WEFT_MIN(run->in.count, run->window); i < run->in.count;
 	     i++) {
-		const char *data = buffer_of(run, &run->in, i);
+		const char *data = perf_buffer_read(
+			&run->in.buffer, i % run->window * run->in.stride, copy, run->size);
 
-		fill(expected, run->size, i % run->window);
-		stamp(expected, run->size, gpu ? i % run->window : i);
-		if (gpu && !check_copy(weft_gdr_read(gpu, copy, data, run->size)))
+		if (!data)
 			return false;
-		if (memcmp(expected, gpu ? copy : data, run->size) != 0)
+		perf_fill(expected, run->size, i % run->window);
+		perf_stamp(expected, run->size, gpu ? i % run->window : i);
+		if (memcmp(expected, data, run->size) != 0)
 			run->wrong++;
 	}
 	return true;
+}
+
+void perf_outcome_start(struct perf_outcome *outcome)
+{
+	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID);
+	outcome->elapsed_ns = weft_now();
+}
+
+void perf_outcome_stop(struct perf_outcome *outcome)
+{
+	outcome->elapsed_ns = weft_now() - outcome->elapsed_ns;
+	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID) - outcome->cpu_ns;
 }
 
 bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
@@ -242,11 +212,9 @@ bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 	ok = open_flow(&run, &run.out, link->send_comm, run.size) &&
 	     open_flow(&run, &run.in, link->recv_comm, WEFT_MAX(run.size, SLOT_BYTES)) &&
 	     perf_link_barrier(link);
-	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID);
-	outcome->elapsed_ns = weft_now();
+	perf_outcome_start(outcome);
 	ok = ok && exchange(&run, trial->test == PERF_LATENCY, link->client, samples);
-	outcome->elapsed_ns = weft_now() - outcome->elapsed_ns;
-	outcome->cpu_ns = weft_clock_read(CLOCK_PROCESS_CPUTIME_ID) - outcome->cpu_ns;
+	perf_outcome_stop(outcome);
 	ok = ok && compare_last_window(&run);
 	outcome->wrong = run.wrong;
 	perf_buffer_close(link, &run.out.buffer);

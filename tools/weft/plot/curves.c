@@ -117,16 +117,21 @@ static double figure_of(const struct plot_sheet *sheet, json_object *object, con
 static void read_perf(struct plot_sheet *sheet, json_object *row)
 {
 	const char *test = plot_text(sheet->run, row, "test");
+	const char *suffix = strstr(test, "latency");
+	bool round_trip = !strcmp(test, "get_latency");
+	const char *figure = round_trip ? ", there and back" : ", one way";
+	const char *subject = suffix == test ? "Latency" : test;
 	json_object *times;
 
-	if (strcmp(test, "latency") != 0) {
+	if (!suffix) {
 		add_point(sheet, "Bandwidth: ", strcmp(test, "both") ? test : "both ways, summed",
 			  false, "", figure_of(sheet, row, "gbyte_per_s"));
 		return;
 	}
-	times = plot_member(sheet->run, row, "one_way_us", json_type_object);
-	add_point(sheet, "Latency, one way", "", true, "median", figure_of(sheet, times, "p50"));
-	add_point(sheet, "Latency, one way", "", true, "99%", figure_of(sheet, times, "p99"));
+	times = plot_member(sheet->run, row, round_trip ? "round_trip_us" : "one_way_us",
+			    json_type_object);
+	add_point(sheet, subject, figure, true, "median", figure_of(sheet, times, "p50"));
+	add_point(sheet, subject, figure, true, "99%", figure_of(sheet, times, "p99"));
 }
 
 static void read_bench(struct plot_sheet *sheet, json_object *row)

@@ -14,7 +14,7 @@
 #include "tools/weft/bench/launch.h"
 #include "tools/weft/perf/perf.h"
 
-#define MATRIX_MAGIC "weft matrix 1"
+#define MATRIX_MAGIC "weft matrix 2"
 #define MATRIX_MAX_RANKS 65536
 #define MATRIX_RAILS 32
 #define MATRIX_START_SECONDS 30 /* time for a worker to open its devices */

@@ -99,7 +99,7 @@ static bool run_tests(struct perf_link *link, const char *host, const struct mat
 	for (uint32_t test = PERF_LATENCY; test <= PERF_RECEIVE; test++) {
 		struct perf_result result = {
 			.trial = { test, order->window,
-				   test == PERF_LATENCY ? LATENCY_BYTES : order->size, 0 }
+				   test == PERF_LATENCY ? LATENCY_BYTES : order->size, 0, 1 }
 		};
 
 		if (!perf_measure(link, order->seconds, &result))
