@@ -11,7 +11,7 @@ add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 add_library(test-tsan-arena OBJECT EXCLUDE_FROM_ALL support/tsan_arena.c)
 target_link_libraries(test-tsan-arena PRIVATE weft-base)
 
-add_library(test-abi STATIC support/abi.c support/capture.c support/stream.c)
+add_library(test-abi STATIC support/abi.c support/capture.c support/rma_abi.c support/stream.c)
 target_compile_definitions(test-abi PRIVATE TEST_PLUGIN="$<TARGET_FILE:nccl-net-weft>")
 target_link_libraries(test-abi PUBLIC weft-base)
 add_dependencies(test-abi nccl-net-weft)
@@ -95,12 +95,12 @@ if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE MATCHES fuzzer)
   add_subdirectory(gpu)
 endif()
 
-add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedules/lanes.c schedules/schedules.c
-  support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
+add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedules/lanes.c schedules/memory.c
+  schedules/one_sided.c schedules/schedules.c schedules/world.c support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_compile_definitions(test-schedules PRIVATE WEFT_ASSERTS=1)
 target_link_options(test-schedules PRIVATE
-  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=usleep,--wrap=weft_handshake_send)
+  LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=sched_yield,--wrap=usleep,--wrap=weft_handshake_send)
 if(WEFT_SANITIZE STREQUAL thread) # the fault schedules have one thread, so TSan has nothing to find
   set_target_properties(test-schedules PROPERTIES EXCLUDE_FROM_ALL ON)
 else()
@@ -143,11 +143,13 @@ if(TARGET net-ib)
 endif()
 
 if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE)
+  add_subdirectory(one_sided)
   add_subdirectory(releases)
 endif()
 
 add_subdirectory(dpdk)
 add_subdirectory(plugins)
+add_subdirectory(rma)
 add_subdirectory(soak)
 if(NOT WEFT_SANITIZE)
   add_subdirectory(hardware)
@@ -156,8 +158,8 @@ endif()
 
 if(TARGET net-ib-cm AND TARGET gdr-drm)
   weft_suite(guest guest/choice.c guest/fabric.c guest/failover.c guest/guest.c guest/library.c
-    guest/memory.c guest/verbs.c ${world})
-  target_link_libraries(test-guest PRIVATE weft-library weft-plans weft-reduce m)
+    guest/memory.c guest/rma.c guest/verbs.c ${world})
+  target_link_libraries(test-guest PRIVATE test-rma-groups weft-library weft-plans weft-reduce m)
   target_include_directories(test-guest SYSTEM PRIVATE ${DRM_INCLUDE_DIRS})
 endif()
 
@@ -184,8 +186,13 @@ endif()
 if(TARGET weft)
   add_executable(test-faulty-perf cli/faulty_perf.c)
   target_link_libraries(test-faulty-perf PRIVATE weft-perf weft-plugin)
+  # The linker cannot wrap a call that link-time optimisation sees, so this file is compiled again.
+  target_sources(test-faulty-perf PRIVATE ../tools/weft/perf/one_sided.c)
+  target_link_options(test-faulty-perf PRIVATE LINKER:--wrap=weft_rma_put,--wrap=weft_rma_get)
   add_executable(test-drill cli/drill.c)
   target_link_libraries(test-drill PRIVATE test-abi weft-library)
+  add_executable(test-drill-one-sided cli/drill_one_sided.c)
+  target_link_libraries(test-drill-one-sided PRIVATE weft-net)
   # The command has one thread, so TSan runs only the tests that start jobs. The sanitizers leave
   # out the clean DPDK paths, which run no code that a lossy one does not. TSan leaves out unpacking,
   # because it cannot see the lock of the pool that DPDK's ports share.
@@ -226,7 +233,7 @@ if(NOT WEFT_SANITIZE)
 endif()
 
 # The sanitized builds run neither the guest nor the benchmarks.
-foreach(target test-guest bench-stalls nccl-perf message-cost connection-cost)
+foreach(target test-guest bench-stalls nccl-perf message-cost rma-cost connection-cost)
   if(WEFT_SANITIZE AND TARGET ${target})
     set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()

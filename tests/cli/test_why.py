@@ -1,10 +1,12 @@
 """`weft why`, on jobs that are really held up, and on their dumps."""
 
+import errno
+import os
 import signal
 import struct
 from pathlib import Path
 
-from common import UNTIMED
+from common import BIN, UNTIMED
 from drill import Drill
 
 STORED = Path(__file__).with_name("dumps-v1")
@@ -83,6 +85,66 @@ class Culprits(Drill):
         self.begin("c", only=[1])
         self.eventually(lambda: [culprit[0] for culprit in self.culprits()], ["deadlock"])
         self.assertEqual(self.why().count("is held up in communicator"), 2)
+
+
+class OneSided(Drill):
+    """Each rank's target is the next."""
+
+    def start_ranks(self, count, **settings):
+        self.start("rma", count, program=BIN / "test-drill-one-sided", **settings)
+        self.run_all("pf")
+
+    def test_a_stopped_or_dead_target_and_one_that_lacks_a_region(self):
+        self.start_ranks(3)
+        self.run_all("w")
+        self.begin("w", only=[2])  # Rank 2 polls for a signal, and rank 1 makes no call.
+        self.assertIn("Nothing is held up", self.weft("why").stdout)
+        self.begin("np", only=[0])
+        self.eventually(self.culprits, [("unregistered", 1, 1)])
+        text = self.why("--trace")
+        self.assertRegex(text, r"rank 1 .* has not registered a region.*\n.* its region 2,")
+        self.assertRegex(text, r"rank 0 has waited .* 262144 bytes waits .* register region 2")
+        self.assertRegex(text, r"one-sided, to pid .*\n.* a record, done\n.* a put of 262144 bytes")
+        self.assertRegex(self.weft("top").stdout, r" 0 -> .* up, one-sided, [\d.]+ s for region 2")
+        connections = self.connections()
+        self.assertTrue(all(c["one_sided"] and c["state"] == "up" for c in connections))
+        [oldest] = [c["oldest"] for c in connections if c["oldest"]]
+        self.assertEqual((oldest["awaits"], oldest["tag"]), ("credit", 2))
+        self.assertIn('"send",one_sided="true"', self.weft("stats", "--prometheus").stdout)
+        self.begin("n", only=[1])
+        self.assertEqual([*self.results(but=[2]), *self.results(but=[1, 2])], [0, 0, 0])
+        self.eventually(self.culprits, [])
+
+        self.ranks[1].send_signal(signal.SIGSTOP)
+        os.waitpid(self.ranks[1].pid, os.WUNTRACED)
+        self.assertEqual(self.culprits(), [])
+        self.begin("p", only=[0])
+        self.eventually(self.culprits, [("stopped", 1, 1)])
+        self.assertIn("a put of 262144 bytes waits to be delivered", self.why())
+        self.weft("why", "--save", self.folder / "saved")
+        self.ranks[1].kill()
+        self.assertEqual(self.results(but=[1, 2]), [-errno.ENOTCONN])
+        self.eventually(lambda: [culprit[:2] for culprit in self.culprits()], [("dead", 1)])
+
+        # Had the target been running, the same wait would have been the network's doing.
+        dump = next((self.folder / "saved").glob(f"*.{self.ranks[1].pid}.*"))
+        content = dump.read_bytes()
+        dump.write_bytes(content[:20] + struct.pack("<I", 0) + content[24:])
+        text = self.weft("why", self.folder / "saved").stdout
+        self.assertIn("But 1 one-sided connections wait on targets that are running", text)
+
+    def test_a_get_over_rdma_from_a_stopped_target(self):
+        self.start_ranks(2, WEFT_TRANSPORTS=None, **self.simulate("p"))
+        lanes = [lane for c in self.connections() for lane in c["lanes"] if lane["bytes"] > 1 << 17]
+        self.assertEqual([lane["transport"] for lane in lanes], ["ib"] * 4)
+        self.ranks[1].send_signal(signal.SIGSTOP)
+        os.waitpid(self.ranks[1].pid, os.WUNTRACED)
+        self.begin("g", only=[0])
+        self.eventually(self.culprits, [("stopped", 1, 1)])
+        self.assertIn("a get of 262144 bytes waits for its answer", self.why())
+        self.ranks[1].send_signal(signal.SIGCONT)
+        self.assertEqual(self.results(but=[1]), [0])
+        self.eventually(self.culprits, [])
 
 
 class DeadlineDumps(Drill):

@@ -206,18 +206,33 @@ static void link_rank(struct wait_graph *graph, size_t from)
 		blame_minority(graph, from);
 }
 
-static void link_process(struct wait_graph *graph, size_t from)
+/*
+ * Registering a region is the only call that a target has to make. Weft does the rest for it, so a
+ * target that runs and can be reached is not the cause of any other one-sided wait.
+ */
+static bool needs_peer(const struct weft_trace_conn *conn, const struct trace_party *peer)
 {
+	return !conn->one_sided || trace_awaited_region(conn, conn->open) ||
+	       conn->route == WEFT_NO_PATH || !peer->trace ||
+	       peer->trace->condition != WEFT_RUNNING;
+}
+
+/* A communicator records its own waits and failures, except the waits of one-sided operations. */
+static void link_conns(struct wait_graph *graph, size_t from)
+{
+	bool has_comm = graph->parties[from].comm;
 	const union weft_trace_page *page;
 
 	TRACE_EACH_PAGE(page, graph->parties[from].trace, WEFT_TRACE_CONN) {
 		const struct weft_trace_conn *conn = &page->conn;
-		const struct weft_trace_open *oldest = trace_oldest(conn);
+		size_t to;
 
-		if (conn->peer_pid &&
-		    (conn->entry.failed || (oldest && oldest->waited_ms >= TRACE_LONG_MS)))
-			add_edge(graph, from, find_process(graph, conn->peer_host, conn->peer_pid),
-				 conn);
+		if (!conn->peer_pid || (has_comm && (!conn->one_sided || conn->entry.failed)) ||
+		    (!conn->entry.failed && !trace_long_wait(conn)))
+			continue;
+		to = find_process(graph, conn->peer_host, conn->peer_pid);
+		if (conn->entry.failed || needs_peer(conn, &graph->parties[to]))
+			add_edge(graph, from, to, conn);
 	}
 }
 
@@ -292,7 +307,10 @@ static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 
 	for (size_t i = graph->nodes[at].last_edge; i; i = graph->edges[i - 1].sibling) {
 		const struct trace_party *waiter = &graph->parties[graph->edges[i - 1].from];
+		const struct weft_trace_conn *conn = graph->edges[i - 1].conn;
 
+		if (conn && !conn->entry.failed && !party->region)
+			party->region = trace_awaited_region(conn, conn->open);
 		outlived |= !is_dead(waiter) || has_failed(waiter);
 		called &= party->comm && waiter->comm && waiter->comm->waits_in &&
 			  waiter->comm->waits_in <= party->comm->collectives;
@@ -310,6 +328,8 @@ static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 		return TRACE_NO_CAUSE;
 	if (!party->trace)
 		return TRACE_UNSEEN;
+	if (party->region)
+		return TRACE_UNREGISTERED;
 	return called ? TRACE_LATE : TRACE_ABSENT;
 }
 
@@ -376,8 +396,8 @@ static void judge(struct wait_graph *graph, const struct traces *traces)
 	for (size_t i = 0; i < graph->traced; i++) {
 		if (graph->parties[i].comm)
 			link_rank(graph, i);
-		else
-			link_process(graph, i);
+		if (!i || graph->parties[i].trace != graph->parties[i - 1].trace)
+			link_conns(graph, i);
 	}
 	for (size_t i = 0; i < graph->traced; i++)
 		if (graph->parties[i].comm && graph->nodes[i].last_edge &&

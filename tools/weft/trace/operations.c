@@ -6,22 +6,31 @@ static void print_entry(const struct weft_trace_entry *entry)
 	printf("%s%s%s\n", entry->closed ? ", closed" : "", *entry->why ? ": " : "", entry->why);
 }
 
+/* An origin's tag is the target's slot, which is 0 for a record. A target counts only records. */
+static void print_done(const struct weft_trace_conn *conn, const struct weft_trace_request *done)
+{
+	unsigned long long bytes = done->bytes;
+
+	if (!conn->one_sided)
+		printf("    %u: %llu bytes (tag %d), done\n", done->number, bytes, done->tag);
+	else if (conn->sender && done->tag)
+		printf("    %u: a put of %llu bytes, done\n", done->number, bytes);
+	else
+		printf("    %u: a record, done\n", done->number);
+}
+
 static void print_conn(const struct weft_trace_conn *conn)
 {
-	printf("  %s pid %d on %s over %s: %u requests begun and %u done; %s",
-	       conn->sender ? "to" : "from", conn->peer_pid, conn->peer_host, conn->device,
-	       conn->begun, conn->finished, trace_state_of(conn));
+	printf("  %s%s pid %d on %s over %s: %u requests begun and %u done; %s",
+	       conn->one_sided ? "one-sided, " : "", conn->sender ? "to" : "from", conn->peer_pid,
+	       conn->peer_host, conn->device, conn->begun, conn->finished, trace_state_of(conn));
 	print_entry(&conn->entry);
-	for (uint32_t age = WEFT_MIN(conn->finished, WEFT_TRACE_RECENT); age; age--) {
-		const struct weft_trace_request *done =
-			&conn->recent[(conn->finished - age) % WEFT_TRACE_RECENT];
-
-		printf("    %u: %llu bytes (tag %d), done\n", done->number,
-		       (unsigned long long)done->bytes, done->tag);
-	}
+	for (uint32_t age = WEFT_MIN(conn->finished, WEFT_TRACE_RECENT); age; age--)
+		print_done(conn, &conn->recent[(conn->finished - age) % WEFT_TRACE_RECENT]);
 	for (uint32_t i = 0; trace_oldest(conn) && i < conn->open_count; i++)
 		printf("    %u: %s, since %.1f s\n", conn->open[i].request.number,
-		       trace_describe_request(&conn->open[i]).text, conn->open[i].waited_ms / 1e3);
+		       trace_describe_request(conn, &conn->open[i]).text,
+		       conn->open[i].waited_ms / 1e3);
 }
 
 static void print_comm(const struct weft_trace_comm *comm)

@@ -61,6 +61,8 @@ static void begin_sample(enum prometheus_metric metric, const struct trace *trac
 	       conn->peer_pid);
 	print_label("peer_host", conn->peer_host);
 	print_label("direction", conn->sender ? "send" : "receive");
+	if (conn->one_sided)
+		print_label("one_sided", "true");
 }
 
 static void print_lanes(enum prometheus_metric metric, const struct trace *trace,

@@ -41,6 +41,7 @@ static void add_conn(json_object *item, const struct weft_trace_conn *conn,
 
 	cli_json_int(item, "id", (int64_t)conn->serial);
 	cli_json_text(item, "direction", conn->sender ? "send" : "receive");
+	json_object_object_add(item, "one_sided", json_object_new_boolean(conn->one_sided));
 	cli_json_text(item, "device", conn->device);
 	cli_json_text(item, "peer_host", conn->peer_host);
 	cli_json_int(item, "peer_pid", conn->peer_pid);

@@ -41,19 +41,18 @@ static struct top_cell format_bytes(double bytes)
 	return cell;
 }
 
-static bool waits_long(const struct weft_trace_conn *conn)
-{
-	return trace_oldest(conn) && trace_oldest(conn)->waited_ms >= TRACE_LONG_MS;
-}
-
 static struct top_cell state_of(const struct top_row *row)
 {
-	const struct weft_trace_open *oldest = trace_oldest(row->conn);
+	const struct weft_trace_open *oldest = trace_long_wait(row->conn);
 	struct top_cell cell;
 
-	snprintf(cell.text, sizeof(cell.text), "%s%s", trace_state_of(row->conn),
+	snprintf(cell.text, sizeof(cell.text), "%s%s%s", trace_state_of(row->conn),
+		 row->conn->one_sided ? ", one-sided" : "",
 		 row->trace->condition == WEFT_STOPPED ? ", process stopped" : "");
-	if (waits_long(row->conn))
+	if (oldest && trace_awaited_region(row->conn, oldest))
+		weft_text_append(cell.text, sizeof(cell.text), ", %.1f s for region %u",
+				 oldest->waited_ms / 1e3, trace_awaited_region(row->conn, oldest));
+	else if (oldest)
 		weft_text_append(cell.text, sizeof(cell.text), ", %.1f s for %s",
 				 oldest->waited_ms / 1e3, trace_awaited[oldest->awaits]);
 	return cell;
@@ -133,7 +132,7 @@ static size_t list_rows(const struct traces *traces, const struct traces *earlie
 			if (conn->entry.failed || conn->route != WEFT_ON_ITS_PATH ||
 			    trace->condition == WEFT_STOPPED)
 				row->trouble += TROUBLE_FAULT;
-			if (waits_long(conn))
+			if (trace_long_wait(conn))
 				row->trouble += TROUBLE_WAITING;
 			row++;
 		}

@@ -68,12 +68,18 @@ const char *trace_state_of(const struct weft_trace_conn *conn);
 bool trace_is_open(const struct trace *trace, const struct weft_trace_conn *conn);
 /* Returns the oldest request if the connection's owner was waiting when last seen, or NULL. */
 const struct weft_trace_open *trace_oldest(const struct weft_trace_conn *conn);
+/* Returns the oldest request if it has waited for TRACE_LONG_MS, or NULL. */
+const struct weft_trace_open *trace_long_wait(const struct weft_trace_conn *conn);
+/* Returns the region that a one-sided operation waits for its target to register, or 0. */
+uint32_t trace_awaited_region(const struct weft_trace_conn *conn,
+			      const struct weft_trace_open *open);
 /* Returns bytes a second. A counter that has restarted gives 0. */
 double trace_rate(uint64_t before, uint64_t after, double seconds);
 /* Returns the rank that the launcher gave, or else the rank in the widest communicator, or -1. */
 int trace_rank_of(const struct trace *trace);
 /* Describe a request, as in "a send of 8 bytes (tag 1) waits for the peer to post its receive". */
-struct trace_text trace_describe_request(const struct weft_trace_open *open);
+struct trace_text trace_describe_request(const struct weft_trace_conn *conn,
+					 const struct weft_trace_open *open);
 struct trace_text trace_describe_call(const struct weft_trace_call *call);
 /*
  * Returns the collective of that number, or with 0 the last call. Returns NULL if the call is no
@@ -100,6 +106,7 @@ enum trace_cause {
 	TRACE_DISAGREES,
 	TRACE_FAILED,
 	TRACE_ABORTED,
+	TRACE_UNREGISTERED,
 	TRACE_ABSENT,
 	TRACE_LATE,
 	TRACE_UNSEEN,
@@ -123,6 +130,7 @@ struct trace_party {
 	const struct weft_trace_conn *cut; /* a connection with no path, from or to it */
 	/* These are set if the cause is TRACE_DISAGREES. */
 	const struct weft_trace_call *own_call, *usual_call;
+	uint32_t region; /* for TRACE_UNREGISTERED, the region that is awaited */
 	size_t victims;
 	bool current; /* the party or one of its victims is still alive */
 

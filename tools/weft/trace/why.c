@@ -29,6 +29,8 @@ static const struct {
 	  "All ranks must make the same collectives in the same order" },
 	{ "failed", "has failed", "Look at its log" },
 	{ "aborted", "has aborted its communicator", "Look at its log" },
+	{ "unregistered", "has not registered a region",
+	  "All ranks must register their windows in the same order. Look at its stack" },
 	{ "absent", "never made the call",
 	  "Look at its stack: it has skipped the call, or is busy or stuck elsewhere" },
 	{ "late", "has made the call, but is not at work on it",
@@ -84,6 +86,10 @@ static void write_evidence(const struct trace_party *party, char *text, size_t s
 				 trace_describe_call(party->usual_call).text);
 	else if (party->cause == TRACE_FAILED)
 		weft_text_append(text, size, "It says: %s", failure_of(party));
+	else if (party->cause == TRACE_UNREGISTERED)
+		weft_text_append(text, size,
+				 "A one-sided operation needs its region %u, counting from 1",
+				 party->region);
 	else if (party->comm)
 		weft_text_append(text, size, "It has begun %llu collectives%s%s%s",
 				 (unsigned long long)party->comm->collectives,
@@ -99,7 +105,7 @@ static void write_evidence(const struct trace_party *party, char *text, size_t s
 
 static void print_wait(const struct trace_party *party)
 {
-	const struct weft_trace_comm *comm = party->comm;
+	const struct weft_trace_comm *comm = party->conn ? NULL : party->comm;
 	const struct weft_trace_call *call = comm ? trace_find_call(comm, comm->waits_in) : NULL;
 
 	printf("    %s ", name_of(party, false).text);
@@ -109,7 +115,7 @@ static void print_wait(const struct trace_party *party)
 	else if (!comm)
 		printf("has waited %.1f s for %s: %s\n", party->conn->open->waited_ms / 1e3,
 		       name_of(party->next, false).text,
-		       trace_describe_request(party->conn->open).text);
+		       trace_describe_request(party->conn, party->conn->open).text);
 	else if (party->id != party->next->id)
 		printf("is held up in communicator %08x, where it is rank %d\n", party->next->id,
 		       party->next->rank);
@@ -204,6 +210,24 @@ static size_t report(const struct trace_party *parties, size_t count, bool only_
 	return found;
 }
 
+/* Such a wait has no culprit, since the target has no call to make. */
+static void mention_slow_targets(const struct traces *traces)
+{
+	const union weft_trace_page *page;
+	const struct trace *trace;
+	size_t count = 0;
+
+	TRACE_EACH(trace, traces) {
+		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
+			count += page->conn.one_sided && trace_is_open(trace, &page->conn) &&
+				 trace_long_wait(&page->conn);
+	}
+	if (count)
+		printf("But %zu one-sided connections wait on targets that are running. `weft top` "
+		       "shows whether their bytes move.\n",
+		       count);
+}
+
 static int explain(const struct traces *traces, bool named, bool json)
 {
 	json_object *document = json ? cli_json_document("weft-why", 1) : NULL;
@@ -227,6 +251,8 @@ static int explain(const struct traces *traces, bool named, bool json)
 		printf("Nothing is held up or has failed, in the traces of %zu living processes "
 		       "and %zu ended.\n",
 		       living, traces->count - living);
+	if (!document && !found)
+		mention_slow_targets(traces);
 	free(parties);
 	return found ? CLI_FAILED : CLI_OK;
 }

@@ -45,6 +45,20 @@ const struct weft_trace_open *trace_oldest(const struct weft_trace_conn *conn)
 	return conn->open_count && conn->as_of == conn->begun + conn->finished ? conn->open : NULL;
 }
 
+const struct weft_trace_open *trace_long_wait(const struct weft_trace_conn *conn)
+{
+	const struct weft_trace_open *oldest = trace_oldest(conn);
+
+	return oldest && oldest->waited_ms >= TRACE_LONG_MS ? oldest : NULL;
+}
+
+uint32_t trace_awaited_region(const struct weft_trace_conn *conn,
+			      const struct weft_trace_open *open)
+{
+	return conn->one_sided && open->awaits == WEFT_AWAITS_CREDIT ? (uint32_t)open->request.tag
+								     : 0;
+}
+
 double trace_rate(uint64_t before, uint64_t after, double seconds)
 {
 	return after > before && seconds > 0 ? (double)(after - before) / seconds : 0;
@@ -66,7 +80,37 @@ int trace_rank_of(const struct trace *trace)
 	return rank;
 }
 
-struct trace_text trace_describe_request(const struct weft_trace_open *open)
+/* A delivery's tag is the target's slot, and slot 0 takes the records that are not data. */
+static struct trace_text describe_one_sided(const struct weft_trace_conn *conn,
+					    const struct weft_trace_open *open)
+{
+	unsigned long long bytes = open->request.bytes;
+	struct trace_text words;
+	char *text = words.text;
+
+	if (trace_awaited_region(conn, open))
+		snprintf(text, sizeof(words.text),
+			 "an operation of %llu bytes waits for the target to register region %u",
+			 bytes, trace_awaited_region(conn, open));
+	else if (open->awaits == WEFT_AWAITS_CREDIT)
+		snprintf(text, sizeof(words.text),
+			 "an operation of %llu bytes waits for the target to take earlier ones",
+			 bytes);
+	else if (open->awaits != WEFT_AWAITS_DELIVERY)
+		snprintf(text, sizeof(words.text),
+			 bytes ? "a get of %llu bytes waits for its answer"
+			       : "a flush waits for its answer",
+			 bytes);
+	else
+		snprintf(text, sizeof(words.text),
+			 open->request.tag ? "a put of %llu bytes waits to be delivered"
+					   : "a signal or another record waits to be delivered",
+			 bytes);
+	return words;
+}
+
+struct trace_text trace_describe_request(const struct weft_trace_conn *conn,
+					 const struct weft_trace_open *open)
 {
 	static const char *const kinds[][2] = {
 		{ "a send of", "for the peer to post its receive" },
@@ -76,6 +120,8 @@ struct trace_text trace_describe_request(const struct weft_trace_open *open)
 	};
 	struct trace_text words;
 
+	if (conn->one_sided)
+		return describe_one_sided(conn, open);
 	snprintf(words.text, sizeof(words.text), "%s %llu bytes (tag %d) waits %s",
 		 kinds[open->awaits][0], (unsigned long long)open->request.bytes, open->request.tag,
 		 kinds[open->awaits][1]);
