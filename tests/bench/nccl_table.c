@@ -2,6 +2,7 @@
 #include "tests/bench/nccl_table.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdlib.h>
@@ -31,24 +32,16 @@ static uintptr_t local_symbol(const char *file, const char *name)
 	return 0;
 }
 
-/* The Socket transport asks for the current GPU when it connects. Answer 0, in this process. */
-static bool pretend_gpu(char *function)
-{
-	/* x86-64: movl $0, (%rdi); xorl %eax, %eax; ret */
-	static const unsigned char code[] = { 0xc7, 0x07, 0, 0, 0, 0, 0x31, 0xc0, 0xc3 };
+struct nccl_library {
+	const char *path, *file;
+	char *base;
+};
 
-	if (mprotect(function - (uintptr_t)function % 4096, 8192,
-		     PROT_READ | PROT_WRITE | PROT_EXEC))
-		return false;
-	memcpy(function, code, sizeof(code));
-	return true;
-}
-
-const struct nccl_net_v11 *nccl_table(const char *path, const char *name)
+/* Load a library whose version code is from `first` to `last`, which `releases` has in words. */
+static struct nccl_library load(const char *path, int first, int last, const char *releases)
 {
 	void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
 	void *get_version = library ? dlsym(library, "ncclGetVersion") : NULL;
-	uintptr_t table, get_device;
 	struct stat status;
 	int fd, version = 0;
 	const char *file;
@@ -58,12 +51,59 @@ const struct nccl_net_v11 *nccl_table(const char *path, const char *name)
 		exit(cli_error(CLI_FAILED, "%s is not NCCL: %s", path, dlerror()));
 	((int (*)(int *))get_version)(&version);
 	fd = open(info.dli_fname, O_RDONLY);
-	if (version / 100 < 228 || version / 100 > 229 || fd < 0 || fstat(fd, &status))
-		exit(cli_error(CLI_FAILED, "this needs NCCL 2.28 or 2.29, not %d", version));
+	if (version < first || version > last || fd < 0 || fstat(fd, &status))
+		exit(cli_error(CLI_FAILED, "this needs NCCL %s, not %d", releases, version));
 	file = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-	table = file == MAP_FAILED ? 0 : local_symbol(file, name);
-	get_device = table ? local_symbol(file, "cudaGetDevice") : 0;
-	if (!get_device || !pretend_gpu((char *)info.dli_fbase + get_device))
-		exit(cli_error(CLI_FAILED, "%s has no symbol %s; it may be stripped", path, name));
-	return (const void *)((char *)info.dli_fbase + table);
+	return (struct nccl_library){ path, file, info.dli_fbase };
+}
+
+static void *find(const struct nccl_library *library, const char *name)
+{
+	uintptr_t offset = library->file == MAP_FAILED ? 0 : local_symbol(library->file, name);
+
+	if (!offset)
+		exit(cli_error(CLI_FAILED, "%s has no symbol %s; it may be stripped", library->path,
+			       name));
+	return library->base + offset;
+}
+
+/* Replace the start of one of the library's functions, in this process. */
+static void patch(const struct nccl_library *library, const char *name, const unsigned char *code,
+		  size_t len)
+{
+	char *function = find(library, name);
+
+	if (mprotect(function - (uintptr_t)function % 4096, 8192,
+		     PROT_READ | PROT_WRITE | PROT_EXEC))
+		exit(cli_error(CLI_FAILED, "cannot stand in for %s: %s", name, strerror(errno)));
+	memcpy(function, code, len);
+}
+
+/* The Socket transport asks for the current GPU when it connects. Answer 0. */
+static void pretend_gpu(const struct nccl_library *library)
+{
+	/* x86-64: movl $0, (%rdi); xorl %eax, %eax; ret */
+	static const unsigned char code[] = { 0xc7, 0x07, 0, 0, 0, 0, 0x31, 0xc0, 0xc3 };
+
+	patch(library, "cudaGetDevice", code, sizeof(code));
+}
+
+const struct nccl_net_v11 *nccl_table(const char *path, const char *name)
+{
+	const struct nccl_library library = load(path, 22800, 22999, "2.28 or 2.29");
+
+	pretend_gpu(&library);
+	return find(&library, name);
+}
+
+/* The table starts only where ncclIbGdrSupport() finds GPUDirect, so that answers ncclSuccess. */
+const struct nccl_rma_v17 *nccl_rma_table(const char *path)
+{
+	/* x86-64: xorl %eax, %eax; ret */
+	static const unsigned char code[] = { 0x31, 0xc0, 0xc3 };
+	const struct nccl_library library = load(path, 23207, 23299, "2.32, from 2.32.7");
+
+	pretend_gpu(&library);
+	patch(&library, "_Z16ncclIbGdrSupportv", code, sizeof(code));
+	return find(&library, "ncclRmaIbProxy");
 }

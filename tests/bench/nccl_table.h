@@ -2,12 +2,14 @@
 #ifndef WEFT_TESTS_NCCL_TABLE_H
 #define WEFT_TESTS_NCCL_TABLE_H
 
-#include "plugin-api/nccl_net.h"
+#include "plugin-api/nccl_rma.h"
 
 /*
  * Returns the table ncclNetSocket or ncclNetIb of NVIDIA's library, release 2.28 or 2.29. It exits
  * if it cannot.
  */
 const struct nccl_net_v11 *nccl_table(const char *path, const char *name);
+/* The same for the IB RMA table of release 2.32, from 2.32.7. It takes only host memory here. */
+const struct nccl_rma_v17 *nccl_rma_table(const char *path);
 
 #endif

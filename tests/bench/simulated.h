@@ -2,7 +2,7 @@
 #ifndef WEFT_TESTS_BENCH_SIMULATED_H
 #define WEFT_TESTS_BENCH_SIMULATED_H
 
-#include "plugin-api/nccl_net.h"
+#include "plugin-api/nccl_rma.h"
 #include "tests/sim/sim.h"
 
 /*
@@ -10,5 +10,7 @@
  * "weft", or else the IB table of the NCCL library at that path, not yet initialised.
  */
 const struct nccl_net_v11 *simulated_table(const char *plugin, struct sim_device *devices[2]);
+/* The same for the RMA tables. */
+const struct nccl_rma_v17 *simulated_rma_table(const char *plugin, struct sim_device *devices[2]);
 
 #endif

@@ -45,15 +45,15 @@ def environment(**settings: str) -> dict[str, str]:
     return {**inherited, "NCCL_SOCKET_IFNAME": "lo", **settings}
 
 
-def cost_of(build: str, plugin: str, size: int, link: dict[str, str]) -> list[float]:
+def profile(build: str, command: list[str], link: dict[str, str]) -> list[float]:
     """Per message: work requests, doorbells, completions, instructions outside the adapter."""
-    with tempfile.NamedTemporaryFile("r") as profile:
-        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={profile.name}"]
+    with tempfile.NamedTemporaryFile("r") as output:
+        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={output.name}"]
         callgrind += ["--fair-sched=yes", "--compress-strings=no", "--toggle-collect=move_message"]
-        program = [f"{build}/bin/message-cost", plugin, str(size), str(MESSAGES)]
+        program = [f"{build}/bin/{command[0]}", *command[1:]]
         env = environment(LD_LIBRARY_PATH=f"{build}/sim", **link)
         counts = subprocess.check_output(callgrind + program, env=env, timeout=300).split()
-        text = profile.read()
+        text = output.read()
     # What the benchmark's own function calls, less what that in turn spends in the adapter.
     driver = "".join(re.findall(r"^fn=move_message\n(?:.+\n)*", text, re.M))
     plugin_and_adapter = sum(map(int, re.findall(r"^calls=.*\n\S+ (\d+)", driver, re.M)))
@@ -62,6 +62,10 @@ def cost_of(build: str, plugin: str, size: int, link: dict[str, str]) -> list[fl
     if not 0 < adapter < plugin_and_adapter:
         sys.exit("the profile does not show the calls that it should")
     return [count / MESSAGES for count in [*map(int, counts), plugin_and_adapter - adapter]]
+
+
+def cost_of(build: str, plugin: str, size: int, link: dict[str, str]) -> list[float]:
+    return profile(build, ["message-cost", plugin, str(size), str(MESSAGES)], link)
 
 
 def compare_cost(build: str, libnccl: str) -> None:
