@@ -8,6 +8,7 @@
 #include "net/cm/cm.h"
 #include "net/cm/events.h"
 #include "net/cm/handshake.h"
+#include "net/dev/device.h"
 #include "net/sock/dial.h"
 #include "net/sock/local.h"
 #include "net/sock/remote.h"
@@ -36,10 +37,13 @@ static struct weft_acceptor *acceptors[MAX_OBJECTS];
 static struct weft_dial *dials[MAX_OBJECTS];
 static size_t task_count, acceptor_count, dial_count;
 static struct weft_dial *being_accepted;
+static struct weft_loop other_loop;
+static void (*listen_on_demand)(const struct weft_secret *secret);
 
 /* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names for what it redirects */
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_usleep(unsigned us);
+int __wrap_sched_yield(void);
 ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
 int __wrap_weft_handshake_send(int fd, struct weft_handshake *handshake);
 
@@ -50,10 +54,24 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time)
 	return 0;
 }
 
-/* After a failed schedule, the exit waits for its connections until the retry deadline. */
+/*
+ * The world goes on while a call sleeps. After a failed schedule only the clock does, since the
+ * exit waits for its connections until the retry deadline.
+ */
 int __wrap_usleep(unsigned us)
 {
-	world.now += us * WEFT_USEC;
+	uint64_t until = world.now + us * WEFT_USEC;
+	int host = world.host;
+
+	while (world.running && world.now < until)
+		world_step();
+	world.now = WEFT_MAX(world.now, until);
+	world.host = host;
+	return 0;
+}
+
+int __wrap_sched_yield(void)
+{
 	return 0;
 }
 
@@ -81,6 +99,24 @@ const struct weft_device *weft_device_get(enum weft_view view, int index)
 struct weft_loop *weft_service_loop(void)
 {
 	return &world.hosts[world.host];
+}
+
+/* Any other loop is the service thread of the host that makes each task. */
+int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
+{
+	CHECK(name && !spin_ns);
+	*out = &other_loop;
+	return 0;
+}
+
+const struct weft_device *weft_device_for_tcp(void)
+{
+	world_fail("a group has left its device", __FILE__, __LINE__);
+}
+
+bool weft_gdr_has_cuda(void)
+{
+	return false;
 }
 
 void weft_events_follow(struct weft_loop *loop, const struct weft_device *device)
@@ -116,7 +152,7 @@ void *weft_gdr_amd_scratch(struct weft_stager *stager)
 
 struct weft_stager *weft_gdr_stager(const void *pointer)
 {
-	return world.seed % 2 ? (struct weft_stager *)pointer : NULL;
+	return world.has_stager ? (struct weft_stager *)pointer : NULL;
 }
 
 static struct weft_pool_job *jobs[1024];
@@ -182,7 +218,8 @@ int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 		    void (*run)(struct weft_task *task))
 {
-	*task = (struct weft_task){ .run = run, .loop = loop };
+	*task = (struct weft_task){ .run = run,
+				    .loop = loop == &other_loop ? weft_service_loop() : loop };
 }
 
 static size_t find_task(const struct weft_task *task)
@@ -251,6 +288,7 @@ bool step_tasks(void)
 		    !(task->ready || due ||
 		      (task->events && socket_is_ready(task->fd, task->events))))
 			continue;
+		world.host = (int)(task->loop - world.hosts);
 		task->ready = false;
 		weft_task_wake_at(task, due ? 0 : task->due);
 		task->run(task);
@@ -280,7 +318,7 @@ bool weft_local_has(const union weft_addr *addr)
 	return addr->any.sa_family == AF_INET;
 }
 
-/* An address is 10.0.INTERFACE.HOST. */
+/* An address is 10.0.INTERFACE.HOST, with the hosts counted from 1. */
 static int interface_of(const union weft_addr *addr)
 {
 	return (int)(ntohl(addr->v4.sin_addr.s_addr) >> 8 & 0xff);
@@ -306,6 +344,11 @@ int weft_listener_add(struct weft_acceptor *acceptor)
 	CHECK(acceptor_count < MAX_OBJECTS);
 	acceptors[acceptor_count++] = acceptor;
 	return 0;
+}
+
+void weft_listener_on_demand(void (*listen)(const struct weft_secret *secret))
+{
+	listen_on_demand = listen;
 }
 
 void weft_listener_remove(struct weft_acceptor *acceptor)
@@ -346,7 +389,8 @@ static int list_interfaces(const struct weft_path_query *paths, int indices[INTE
 struct weft_dial *weft_dial_start(const struct weft_dial_args *args,
 				  const struct weft_handshake *handshake, struct weft_task *done)
 {
-	struct weft_loop *near = done->loop, *far = &world.hosts[near == world.hosts];
+	struct weft_loop *near = done->loop,
+			 *far = &world.hosts[args->paths.addrs.at[0].ip[15] - 1];
 	struct weft_dial *dial = malloc(sizeof(*dial));
 	int indices[INTERFACES + 1], count = list_interfaces(&args->paths, indices);
 
@@ -400,6 +444,15 @@ static bool offer_socket(struct weft_acceptor *acceptor, const struct weft_sock 
 	return taken;
 }
 
+static struct weft_acceptor *find_acceptor(const struct weft_sock *sock)
+{
+	for (size_t i = 0; i < acceptor_count; i++)
+		if (!memcmp(&acceptors[i]->secret, &sock->handshake.secret,
+			    sizeof(struct weft_secret)))
+			return acceptors[i];
+	return NULL;
+}
+
 static void deliver_request(struct weft_dial *dial)
 {
 	struct weft_sock sock = { .fd = dial->fd + 1,
@@ -407,17 +460,17 @@ static void deliver_request(struct weft_dial *dial)
 				  .peer_addr = dial->near->rail.addr,
 				  .rail = &dial->far->rail,
 				  .handshake = dial->handshake };
-	bool taken = false;
+	struct weft_acceptor *acceptor;
 
 	being_accepted = dial;
 	dial->state = ANSWERING;
 	dial->answer.kind = WEFT_HS_REJECT_STALE;
 	world.seen[LATE_CONNECT] += !dial->done && dial->handshake.kind == WEFT_HS_CONNECT;
-	for (size_t i = 0; i < acceptor_count && !taken; i++)
-		taken = !memcmp(&acceptors[i]->secret, &sock.handshake.secret,
-				sizeof(struct weft_secret)) &&
-			offer_socket(acceptors[i], &sock);
-	if (!taken)
+	world.host = dial->far->host;
+	if (!find_acceptor(&sock) && listen_on_demand && sock.handshake.kind == WEFT_HS_CONNECT)
+		listen_on_demand(&sock.handshake.secret);
+	acceptor = find_acceptor(&sock);
+	if (!acceptor || !offer_socket(acceptor, &sock))
 		weft_socket_close(sock.fd);
 }
 

@@ -7,11 +7,10 @@
 
 #include "base/ordered.h"
 #include "base/socket.h"
-#include "base/text.h"
 #include "net/conn/tx.h"
 #include "tests/schedules/world.h"
 
-#define WIRES 192
+#define WIRES 1024
 #define ITEMS 512
 
 struct item {
@@ -37,7 +36,7 @@ struct end {
 	struct link *link;
 	struct end *peer;
 	struct wire *wire;
-	bool used, open, sender, threaded, connected, fenced;
+	bool used, open, sender, threaded, connected, fenced, corked, rma;
 	int err;
 	uint32_t queued, launched, carried, acked, reaped, consumed;
 	uint64_t patience, tested_at;
@@ -119,6 +118,9 @@ static void launch(struct end *end)
 
 	if (item->kind != FRAG)
 		return;
+	CHECK(!item->frag.len || !end->wire->one_sided ||
+	      adapter_reaches(end->ep.rail, item->frag.lkey, (uintptr_t)item->frag.data,
+			      item->frag.len));
 	item->copy = malloc(item->frag.len + 1);
 	CHECK(item->copy);
 	if (item->frag.len)
@@ -159,28 +161,36 @@ bool socket_is_ready(int fd, uint32_t events)
 	       (events & EPOLLOUT && end->launched != end->queued);
 }
 
-static uint32_t key_of(const struct weft_rail *rail)
-{
-	return 1 + (uint32_t)(((const struct link *)rail)->host * PORTS +
-			      ((const struct link *)rail)->index);
-}
-
 static uint32_t next_bytes(const struct item *item, size_t most)
 {
 	return (uint32_t)WEFT_MIN(item->frag.len - item->done, most);
+}
+
+/* Only a put may find its memory deregistered. The origin hears why, if the answer gets back. */
+static void refuse_key(struct end *end)
+{
+	CHECK(end->rma);
+	world.seen[DEAD_KEY_REFUSED]++;
+	end->peer->err = -EIO;
+	if (end->err || !passes(end->peer->link, end->link))
+		return;
+	end->err = -EIO;
+	end->ep.memory_fault = true;
 }
 
 /* An adapter places a write line by line, and only then completes it. */
 static bool place_lines(struct end *end, struct item *item)
 {
 	uint32_t len = next_bytes(item, (1 + draw(4)) * LINE);
-	char *target;
+	uint64_t address = item->frag.remote_addr + item->done;
 
 	if (!len)
 		return false;
-	CHECK(item->frag.rkey == key_of(&end->peer->link->rail));
-	memcpy(&target, &item->frag.remote_addr, sizeof(target));
-	memcpy(target + item->done, item->copy + item->done, len);
+	if (!adapter_reaches(&end->peer->link->rail, item->frag.rkey, address, len)) {
+		refuse_key(end);
+		return true;
+	}
+	adapter_write(&end->peer->link->rail, address, item->copy + item->done, len);
 	item->done += len;
 	world.seen[LATE_WRITE] += end->fenced;
 	return true;
@@ -317,6 +327,7 @@ static int drive(struct end *end)
 
 static bool step_end(struct end *end)
 {
+	CHECK(!end->corked || end->fenced);
 	switch (draw(4)) {
 	case 0:
 		if (end->launched == end->queued || end->err ||
@@ -402,15 +413,17 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 	bool one_sided = rail->transport->one_sided;
 	struct end *end;
 
-	weft_text_copy(why, WEFT_WHY_BYTES, "the simulated adapter tests loopbacks");
-	if (args->flusher)
-		return -EOPNOTSUPP;
+	why[0] = 0;
+	if (args->flusher) {
+		*out = adapter_open_loopback(rail);
+		return 0;
+	}
 	end = one_sided ? new_wire(true)->ends : socket_end(args->fd);
 	end->ep = (struct weft_ep){ .ops = one_sided ? &qp_ops : &socket_ops,
 				    .rail = rail,
 				    .upcalls = args->upcalls,
 				    .user = args->user,
-				    .depth = one_sided || args->worker ? 4 : 8,
+				    .depth = one_sided || args->worker ? 4 : world.ctrl_depth,
 				    .min_frag = one_sided ? 2 * LINE : 8 * LINE,
 				    .max_frag = one_sided ? 8 * LINE : 32 * LINE,
 				    .launched = args->first_count,
@@ -419,28 +432,12 @@ static int create_ep(struct weft_rail *rail, const struct weft_ep_args *args, st
 	end->link = (struct link *)rail;
 	end->used = end->open = true;
 	end->sender = args->sender;
+	end->rma = args->user && ((struct weft_lane *)args->user)->conn->rma;
 	end->patience = args->patience;
 	end->threaded = args->thread >= 0;
 	world.lanes++;
 	*out = &end->ep;
 	return 0;
-}
-
-static int reg_mr(struct weft_rail *rail, const struct weft_range *pages, struct weft_rail_mr *out,
-		  char why[WEFT_WHY_BYTES])
-{
-	/* The buffer that a port keeps for copies would outlast the schedule. */
-	weft_text_copy(why, WEFT_WHY_BYTES, "the simulated adapter tests its copies");
-	if (world.gpu && !pages->gpu)
-		return -EOPNOTSUPP;
-	*out = (struct weft_rail_mr){ pages->data, key_of(rail), key_of(rail) };
-	world.mrs++;
-	return 0;
-}
-
-static void dereg_mr(struct weft_rail_mr *mr)
-{
-	world.mrs -= mr->object != NULL;
 }
 
 static void get_rail_address(struct weft_rail *rail, struct weft_rail_addr *own)
@@ -512,12 +509,9 @@ static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
 	const struct weft_lane *lane = ep->user;
 	bool retransmitting = lane && lane->conn->tx->requeued;
 
-	CHECK(!end->fenced && (!frag->hdr.imm || frag->hdr.offset % LINE == 0));
-	CHECK(!frag->len || (end->wire->one_sided ? frag->lkey == key_of(ep->rail)
-						  : (uintptr_t)frag->data - (uintptr_t)world.gpu >=
-							    world.gpu_bytes));
-	CHECK(!frag->len || !world.gpu || !end->wire->one_sided ||
-	      (uintptr_t)frag->data - (uintptr_t)world.gpu < world.gpu_bytes);
+	CHECK(!end->fenced && (end->rma || !frag->hdr.imm || frag->hdr.offset % LINE == 0));
+	CHECK(!frag->len || (end->wire->one_sided ? frag->in_gpu == is_in_gpu(frag->data)
+						  : !is_in_gpu(frag->data)));
 	queue(end, FRAG)->frag = *frag;
 	if (!lane) /* The test of the contract has no connection. */
 		return 0;
@@ -532,11 +526,20 @@ static int post_frag(struct weft_ep *ep, const struct weft_frag *frag)
 	return 0;
 }
 
+static int cork(struct weft_ep *ep, bool corked)
+{
+	struct end *end = end_of(ep);
+
+	CHECK(!end->fenced && end->sender && end->corked != corked);
+	end->corked = corked;
+	return 0;
+}
+
 static int send_ctrl(struct weft_ep *ep, const void *msgs, unsigned count)
 {
 	struct end *end = end_of(ep);
 
-	CHECK(!end->fenced && !end->threaded);
+	CHECK(!end->fenced && !end->threaded && !end->corked);
 	if (is_full(end, count + 1) || (end->launched != end->queued && !draw(4)))
 		return -EAGAIN;
 	acknowledge(end);
@@ -551,7 +554,7 @@ static int poll_ep(struct weft_ep *ep)
 {
 	struct end *end = end_of(ep);
 
-	CHECK(!end->fenced);
+	CHECK(!end->fenced && !end->corked);
 	world.seen[SUSPECT_LANE_WORKED] +=
 		ep->user && ((struct weft_lane *)ep->user)->suspect && end->acked == end->queued;
 	return end->threaded ? end->err : drive(end);
@@ -599,6 +602,8 @@ static void fence(struct weft_ep *ep)
 	}
 	shut(end);
 	reap(end);
+	if (!end->sender)
+		adapter_drain(ep->rail);
 	while (end->wire->one_sided && !end->sender && end->peer->consumed != end->peer->carried)
 		CHECK(!consume(end));
 	world.seen[LOST_ACK] += end->sender && end->peer->used &&
@@ -613,7 +618,7 @@ static void close_ep(struct weft_ep *ep)
 }
 
 #define COMMON_OPS                                                                                 \
-	.post_frag = post_frag, .send_ctrl = send_ctrl, .poll = poll_ep,                           \
+	.post_frag = post_frag, .cork = cork, .send_ctrl = send_ctrl, .poll = poll_ep,             \
 	.get_progress = get_progress, .keepalive = keepalive, .fence = fence, .close = close_ep
 
 static const struct weft_lane_ops socket_ops = { COMMON_OPS, .poll_events = poll_events,
@@ -624,8 +629,8 @@ static const struct weft_lane_ops qp_ops = { COMMON_OPS, .get_address = get_ep_a
 static const struct weft_rail_ops tcp_rail_ops = { .create_ep = create_ep };
 static const struct weft_rail_ops rdma_rail_ops = {
 	.create_ep = create_ep,
-	.reg_mr = reg_mr,
-	.dereg_mr = dereg_mr,
+	.reg_mr = adapter_register,
+	.dereg_mr = adapter_deregister,
 	.get_address = get_rail_address,
 	.affinity = affinity,
 };
