@@ -140,8 +140,8 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "WEFT_RMA", .type = WEFT_CHOICE, .default_value = "auto", .words = offers,
 	  .offset = FIELD(rma),
 	  .help = "Whether NCCL's one-sided operations go through Weft. off leaves them to NCCL's own "
-		  "code, and so does auto if Weft is not NCCL's network. All ranks need the same. "
-		  "The library ignores it." },
+		  "code. So does auto, unless Weft is NCCL's network and an RDMA adapter reaches GPU "
+		  "memory. All ranks need the same. The library ignores it." },
 
 	{ .name = "NCCL_SOCKET_IFNAME", .type = WEFT_NAMES, .default_value = "",
 	  .offset = FIELD(socket_ifname),

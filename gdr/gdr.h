@@ -100,6 +100,8 @@ int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size
 int weft_gdr_write_unordered(struct weft_stager *stager, void *gpu, const void *host, size_t len);
 
 bool weft_gdr_has_cuda(void);
+/* Whether this process has loaded the runtime of either vendor's GPUs. */
+bool weft_gdr_has_runtime(void);
 /*
  * Pin whole pages of host memory and map them for every GPU, for the life of the process. A GPU
  * must be current. `address` receives the address that kernels use. A failure is logged.

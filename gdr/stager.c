@@ -79,6 +79,11 @@ bool weft_gdr_is_amd(const struct weft_stager *stager)
 		      : weft_loaded_call(WEFT_LIBHSA, "hsa_system_get_info") != NULL;
 }
 
+bool weft_gdr_has_runtime(void)
+{
+	return weft_gdr_has_cuda() || weft_gdr_is_amd(NULL);
+}
+
 int weft_gdr_run(struct weft_stager *stager, struct weft_pool_job *job)
 {
 	return weft_pool_run(&stager->thread, job);

@@ -15,6 +15,7 @@
 
 #include "base/fork.h"
 #include "base/settings.h"
+#include "gdr/gdr.h"
 #include "net/rma.h"
 #include "plugin-api/nccl_rma.h"
 #include "plugin-api/plugin.h"
@@ -49,6 +50,17 @@ void weft_plugin_require_rma(void)
 	offered = true;
 }
 
+static bool an_adapter_reaches_gpus(void)
+{
+	for (int i = 0; i < weft_device_count_physical(); i++) {
+		const struct weft_device *device = weft_device_get(WEFT_PORTS, i);
+
+		if (device->takes_gpu_pointers || device->takes_dmabufs)
+			return true;
+	}
+	return false;
+}
+
 /*
  * Decide whether NCCL's one-sided operations go through Weft. Returns why not, or NULL. NCCL does
  * not compare its ranks' tables, so the answer must be the same on every host of a job.
@@ -64,6 +76,16 @@ static const char *why_not_offered(void)
 	 */
 	if (!weft_plugin_has_context())
 		return "NCCL has chosen another network than Weft, and WEFT_RMA is not on";
+	/*
+	 * Given a table, NCCL moves collectives on windows to it, and spins a thread for it.
+	 * Through staged copies that is slower than having none (docs/performance.md). NCCL's own
+	 * IB table has this same condition. So a host that declines has no such table either, and
+	 * NCCL then turns one-sided operations off on all ranks.
+	 */
+	if (weft_gdr_has_runtime() && !an_adapter_reaches_gpus())
+		return "no RDMA adapter reaches GPU memory, and over TCP they would slow "
+		       "collectives "
+		       "on windows. Set WEFT_RMA=on if the job needs them";
 	return NULL;
 }
 

@@ -18,8 +18,7 @@ static const struct weft_device *choose_device(const struct weft_device *device)
 	const struct weft_rail *rail = device->rails[0];
 
 	if (!rail->transport->one_sided || device->takes_gpu_pointers || device->takes_dmabufs ||
-	    !(rail->config->transports & WEFT_TCP) ||
-	    !(weft_gdr_has_cuda() || weft_gdr_is_amd(NULL)))
+	    !(rail->config->transports & WEFT_TCP) || !weft_gdr_has_runtime())
 		return device;
 	weft_info(WEFT_LOG_INIT | WEFT_LOG_NET,
 		  "%s cannot reach GPU memory, so one-sided operations use TCP", device->name);

@@ -27,6 +27,7 @@ static void add_gpu_on_tcp(const char *runtime)
 {
 	add_gpu(runtime, false);
 	setenv("WEFT_TRANSPORTS", "tcp", 1);
+	setenv("WEFT_RMA", "on", 1);
 	unsetenv("TEST_SEND_DEVICE");
 	unsetenv("TEST_RECV_DEVICE");
 }
@@ -134,8 +135,32 @@ Test(gpu, over_tcp_is_staged_through_hip_also_on_worker_lanes)
 Test(gpu, that_the_adapters_cannot_reach_takes_tcp)
 {
 	setenv("NCCL_DMABUF_ENABLE", "0", 1);
+	setenv("WEFT_RMA", "on", 1);
 	add_gpu("libcuda.so.9", false);
 	check_staged(newest_rma());
+}
+
+/* The tests over RDMA show that `auto` offers the table where an adapter reaches the GPU. */
+static void check_auto_declines(void)
+{
+	struct rma rma;
+
+	unsetenv("WEFT_RMA");
+	MUST(net_devices(newest_net()) > 0);
+	MUST(rma_init(&rma, RMA_NEWEST) != OK && !warning_count());
+	MUST(LINES_WITH(WEFT_INFO, "no RDMA adapter reaches GPU memory", "WEFT_RMA=on") == 1);
+}
+
+Test(gpu, over_tcp_gets_no_table_unless_the_user_asks)
+{
+	add_gpu_on_tcp("libcuda.so.9");
+	check_auto_declines();
+}
+
+Test(gpu, that_the_adapters_cannot_reach_gets_no_table_unless_the_user_asks)
+{
+	add_gpu("libcuda.so.9", false);
+	check_auto_declines();
 }
 
 static void check_in_place(struct rma *rma)
