@@ -43,19 +43,22 @@ static int post_chain(struct weft_ib_ep *ep)
 	return post_send(ep, &ep->chain->wr);
 }
 
-/* Post a fragment's work requests, or if the sender is corked add copies of them to its chain. */
-WEFT_INLINE int post_or_chain(struct weft_ib_ep *ep, struct ibv_send_wr *wr, bool corked)
+/* Add a work request to a corked sender's chain. The caller fills it in, but for its wr_id of 0. */
+static inline struct ibv_send_wr *extend_chain(struct weft_ib_ep *ep)
+{
+	struct weft_ib_chained *link = &ep->chain[ep->chained++];
+
+	link->wr.sg_list = &link->sge;
+	link->wr.next = &link[1].wr;
+	return &link->wr;
+}
+
+/* Post a fragment's work requests. A chain waits for as long as it has space for two more. */
+WEFT_INLINE int post_or_hold(struct weft_ib_ep *ep, struct ibv_send_wr *wr, bool corked)
 {
 	if (!corked)
 		return post_send(ep, wr);
-	for (; wr; wr = wr->next) {
-		struct weft_ib_chained *link = &ep->chain[ep->chained++];
-
-		*link = (struct weft_ib_chained){ *wr, *wr->sg_list };
-		link->wr.sg_list = &link->sge;
-		link->wr.next = &link[1].wr;
-	}
-	return ep->chained + 2 >= WEFT_IB_CHAIN ? post_chain(ep) : 0;
+	return ep->chained + 2 > WEFT_IB_CHAIN ? post_chain(ep) : 0;
 }
 
 static uint32_t count_launched(struct weft_ep *base)
@@ -71,8 +74,8 @@ static uint32_t count_launched(struct weft_ep *base)
  * write carries the length and the immediate. The queue pair completes the second write only when
  * everything before it has landed.
  */
-WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag,
-					 uint32_t number, bool corked)
+WEFT_INLINE int split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag, uint32_t number,
+			   bool corked)
 {
 	size_t entry = number % WEFT_ARRAY_SIZE(ep->ctrl_area->lengths);
 	struct ibv_sge sge = { (uintptr_t)frag->data, frag->len, frag->lkey };
@@ -83,9 +86,18 @@ WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct wef
 				    .wr.rdma = { frag->remote_addr, frag->rkey } };
 	struct ibv_send_wr *imm_wr = &ep->wr;
 
+	if (corked) {
+		struct ibv_send_wr *link = extend_chain(ep);
+
+		*link->sg_list = sge;
+		data.sg_list = link->sg_list;
+		data.next = imm_wr = extend_chain(ep);
+		*link = data;
+	}
 	ep->ctrl_area->lengths[entry] = frag->len;
-	ep->sge = (struct ibv_sge){ (uintptr_t)&ep->ctrl_area->lengths[entry], sizeof(uint32_t),
-				    ep->ctrl_area_mr->lkey };
+	imm_wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	*imm_wr->sg_list = (struct ibv_sge){ (uintptr_t)&ep->ctrl_area->lengths[entry],
+					     sizeof(uint32_t), ep->ctrl_area_mr->lkey };
 	imm_wr->num_sge = 1;
 	imm_wr->send_flags = IBV_SEND_SIGNALED | (ep->max_inline ? IBV_SEND_INLINE : 0);
 	imm_wr->imm_data = htobe32(frag->hdr.imm | IMM_SPLIT);
@@ -93,26 +105,35 @@ WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct wef
 				      offsetof(struct weft_ib_ctrl_area, lengths) +
 				      entry * sizeof(uint32_t);
 	imm_wr->wr.rdma.rkey = ep->peer.ctrl_area_rkey;
-	return post_or_chain(ep, &data, corked);
+	return post_or_hold(ep, &data, corked);
+}
+
+WEFT_NOINLINE static int post_split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag,
+					 uint32_t number)
+{
+	return split_frag(ep, frag, number, false);
 }
 
 WEFT_INLINE int post_frag(struct weft_ep *base, const struct weft_frag *frag, bool corked)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
 	uint32_t number = count_launched(base);
-	struct ibv_send_wr *wr = &ep->wr;
+	struct ibv_send_wr *wr;
 
-	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	if (frag->len > ep->ar_threshold)
-		return post_split_frag(ep, frag, number, corked);
-	ep->sge = (struct ibv_sge){ (uintptr_t)frag->data, frag->len, frag->lkey };
+		return corked ? split_frag(ep, frag, number, true)
+			      : post_split_frag(ep, frag, number);
+	wr = corked ? extend_chain(ep) : &ep->wr;
+	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	*(corked ? wr->sg_list : &ep->sge) =
+		(struct ibv_sge){ (uintptr_t)frag->data, frag->len, frag->lkey };
 	wr->num_sge = frag->len != 0; /* Some adapters take an SGE of length 0 for 2 GiB. */
 	wr->send_flags = IBV_SEND_SIGNALED |
 			 (frag->len <= ep->max_inline && !frag->in_gpu ? IBV_SEND_INLINE : 0);
 	wr->imm_data = htobe32(frag->hdr.imm);
 	wr->wr.rdma.remote_addr = frag->remote_addr;
 	wr->wr.rdma.rkey = frag->rkey;
-	return post_or_chain(ep, wr, corked);
+	return post_or_hold(ep, wr, corked);
 }
 
 static int sender_post_frag(struct weft_ep *base, const struct weft_frag *frag)

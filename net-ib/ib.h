@@ -26,7 +26,7 @@
 #define WEFT_IB_DEPTH 128   /* Fragments in flight, of one or two work requests each. */
 #define WEFT_IB_CTRL_WRS 32 /* A sender's work requests in flight that are not fragments. */
 #define WEFT_IB_RECEIVER_SQ_DEPTH 368 /* Work requests in a receiver's send queue. */
-#define WEFT_IB_CHAIN 32              /* The most work requests that a corked sender holds back. */
+#define WEFT_IB_CHAIN 66              /* The most work requests that a corked sender holds back. */
 #define WEFT_IB_FLUSH_DEPTH 32        /* A port's flushes, of one or two work requests each. */
 
 /* The empty receives that a receiver keeps posted. Each write with immediate consumes one. */

@@ -288,6 +288,19 @@ void weft_send_advance(struct weft_conn *conn)
 		STAILQ_REMOVE_HEAD(&tx->backlog, backlog_link);
 }
 
+WEFT_INLINE void drive(struct weft_conn *conn)
+{
+	if (!conn->cache.fast_ep || !STAILQ_EMPTY(&conn->tx->backlog))
+		weft_conn_drive(conn);
+	else if (weft_conn_poll_fast(conn))
+		retire_delivered(conn->credits.lane);
+}
+
+void weft_send_drive(struct weft_conn *conn)
+{
+	drive(conn);
+}
+
 /* A run of copied sends needs nothing from the peer, so it reads the socket only now and then. */
 void weft_send_poll_if_due(struct weft_conn *conn)
 {
@@ -358,6 +371,21 @@ static inline struct weft_send *send_fast(struct weft_conn *conn, const void *da
 	return send;
 }
 
+/* As send_fast(). A put whose region is revoked is left to post_frags(), which empties it. */
+static inline bool put_fast(struct weft_conn *conn, struct weft_send *send)
+{
+	struct weft_lane *lane = conn->credits.lane;
+
+	if (!conn->cache.fast_ep || send->size >= conn->cache.fast_below ||
+	    send->credit->memory & WEFT_REVOKED || !STAILQ_EMPTY(&conn->tx->backlog) ||
+	    lane->posted - lane->retired > lane->inflight_mask)
+		return false;
+	send->kind = WEFT_SEND_RENDEZVOUS;
+	send->undelivered = 1;
+	weft_post_send_frag(lane, send, 0, (uint32_t)send->size);
+	return true;
+}
+
 struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_put *put,
 				      uint32_t *frags)
 {
@@ -367,7 +395,9 @@ struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_
 	send->put_offset = put->offset;
 	send->imm = weft_put_imm(put->record, put->slot);
 	weft_req_trace_start(conn, &send->req, (int)put->slot);
-	if (can_copy(conn, put->len, put->mr)) {
+	if (put_fast(conn, send)) {
+		++*frags;
+	} else if (can_copy(conn, put->len, put->mr)) {
 		start_copied(conn, send, 0);
 		++*frags;
 	} else {
@@ -495,10 +525,7 @@ static int test_send(struct weft_req *req, int *sizes)
 
 	weft_conn_lock(conn);
 	if (!is_done(conn, send)) {
-		if (!conn->cache.fast_ep || !STAILQ_EMPTY(&conn->tx->backlog))
-			weft_conn_drive(conn);
-		else if (weft_conn_poll_fast(conn))
-			retire_delivered(conn->credits.lane);
+		drive(conn);
 		if (!is_done(conn, send))
 			return weft_conn_on_wait_and_unlock(conn);
 	}

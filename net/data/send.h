@@ -33,6 +33,8 @@ struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_
 				      uint32_t *frags);
 /* Free the send if it is done, and return whether it was. This polls nothing. */
 bool weft_send_finish(struct weft_conn *conn, struct weft_send *send);
+/* As weft_conn_drive(), but on the fast path poll only its lane. */
+void weft_send_drive(struct weft_conn *conn);
 /* After copied sends: read the acknowledgements now and then. */
 void weft_send_poll_if_due(struct weft_conn *conn);
 

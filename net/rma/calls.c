@@ -25,11 +25,11 @@ static int check_op(const struct weft_rma_group *group, enum weft_rma_kind kind,
 			group->rank, (unsigned long long)op->signal_offset, op->rank);
 		return -ERANGE;
 	}
-	if (!op->len)
+	if (!op->len || weft_rma_fits(op->local_offset, op->len, op->local->len))
 		return 0;
-	return weft_rma_check_range(group, kind == WEFT_RMA_PUT ? "put" : "get", group->rank,
-				    (struct weft_rma_place){ op->local->id, op->local_offset },
-				    op->len, op->local->len);
+	return weft_rma_refuse_range(group, kind == WEFT_RMA_PUT ? "put" : "get", group->rank,
+				     (struct weft_rma_place){ op->local->id, op->local_offset },
+				     op->len, op->local->len);
 }
 
 static void fill(struct weft_rma_req *req, const struct weft_rma_op *op)

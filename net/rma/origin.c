@@ -179,7 +179,7 @@ void weft_origin_step(struct weft_rma_origin *origin, const struct weft_rma_req 
 		weft_conn_lock(conn);
 		post_and_reap(origin);
 		if (must_wait(origin, awaited)) {
-			weft_conn_drive(conn);
+			weft_send_drive(conn);
 			post_and_reap(origin);
 		}
 		if (must_wait(origin, awaited)) {
@@ -230,7 +230,7 @@ static int submit_connected(struct weft_rma_origin *origin, struct weft_rma_req 
 
 	weft_conn_lock(conn);
 	if (!origin->busy && conn->cache.now_one_sided)
-		weft_conn_drive(conn);
+		weft_send_drive(conn);
 	if (req->kind != WEFT_RMA_REPLY)
 		err = weft_origin_check(origin, req);
 	if (!err)

@@ -75,15 +75,13 @@ static const struct weft_ctrl_msg *bind_region(struct weft_rma_origin *origin, u
 	return NULL;
 }
 
-static int check_place(const struct weft_rma_origin *origin, const char *what,
-		       struct weft_rma_place place, uint64_t len,
-		       const struct weft_ctrl_msg *credit)
+WEFT_COLD static int refuse_place(const struct weft_rma_origin *origin, const char *what,
+				  struct weft_rma_place place, uint64_t len,
+				  const struct weft_ctrl_msg *credit)
 {
-	if (!credit)
-		return 0;
 	if (!(credit->memory & WEFT_REVOKED))
-		return weft_rma_check_range(origin->group, what, origin->rank, place, len,
-					    credit->capacity);
+		return weft_rma_refuse_range(origin->group, what, origin->rank, place, len,
+					     credit->capacity);
 	weft_notice(
 		WEFT_NOTICE_RMA,
 		"rank %d: a %s of %llu bytes at offset %llu is for region %u, which rank %d has "
@@ -93,13 +91,21 @@ static int check_place(const struct weft_rma_origin *origin, const char *what,
 	return -ERANGE;
 }
 
-static int check(const struct weft_rma_origin *origin, const struct weft_rma_req *req,
-		 const struct weft_ctrl_msg *data, const struct weft_ctrl_msg *signal)
+static inline bool admits(const struct weft_ctrl_msg *credit, uint64_t offset, uint64_t len)
 {
-	int err = check_place(origin, req->kind == WEFT_RMA_GET ? "get" : "put", req->remote,
-			      req->len, data);
+	return !credit ||
+	       (!(credit->memory & WEFT_REVOKED) && weft_rma_fits(offset, len, credit->capacity));
+}
 
-	return err ? err : check_place(origin, "signal", req->signal, sizeof(uint64_t), signal);
+WEFT_INLINE int check(const struct weft_rma_origin *origin, const struct weft_rma_req *req,
+		      const struct weft_ctrl_msg *data, const struct weft_ctrl_msg *signal)
+{
+	if (!admits(data, req->remote.offset, req->len))
+		return refuse_place(origin, req->kind == WEFT_RMA_GET ? "get" : "put", req->remote,
+				    req->len, data);
+	if (!admits(signal, req->signal.offset, sizeof(uint64_t)))
+		return refuse_place(origin, "signal", req->signal, sizeof(uint64_t), signal);
+	return 0;
 }
 
 int weft_origin_check(const struct weft_rma_origin *origin, const struct weft_rma_req *req)

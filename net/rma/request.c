@@ -60,11 +60,9 @@ void weft_rma_reqs_destroy(struct weft_rma_group *group)
 	}
 }
 
-int weft_rma_check_range(const struct weft_rma_group *group, const char *what, int rank,
-			 struct weft_rma_place place, uint64_t len, uint64_t size)
+int weft_rma_refuse_range(const struct weft_rma_group *group, const char *what, int rank,
+			  struct weft_rma_place place, uint64_t len, uint64_t size)
 {
-	if (place.offset <= size && len <= size - place.offset)
-		return 0;
 	weft_notice(
 		WEFT_NOTICE_RMA,
 		"rank %d: a %s of %llu bytes at offset %llu is outside region %u of rank %d, "

@@ -45,8 +45,13 @@ void weft_rma_req_end(struct weft_rma_req *req, int result);
 /* Free every request of a group that is closing. */
 void weft_rma_reqs_destroy(struct weft_rma_group *group);
 
-/* Check that a range lies in a rank's region of `size` bytes. Returns 0, or logs and -ERANGE. */
-int weft_rma_check_range(const struct weft_rma_group *group, const char *what, int rank,
-			 struct weft_rma_place place, uint64_t len, uint64_t size);
+static inline bool weft_rma_fits(uint64_t offset, uint64_t len, uint64_t size)
+{
+	return offset <= size && len <= size - offset;
+}
+
+/* Log that a range does not lie in a rank's region of `size` bytes, and return -ERANGE. */
+WEFT_COLD int weft_rma_refuse_range(const struct weft_rma_group *group, const char *what, int rank,
+				    struct weft_rma_place place, uint64_t len, uint64_t size);
 
 #endif

@@ -53,7 +53,7 @@ static struct weft_rma_region *region_of(struct weft_server *server,
 {
 	struct weft_rma_region *region = server->slots[record->slot].region;
 
-	if (!region || (record->offset <= region->len && len <= region->len - record->offset))
+	if (!region || weft_rma_fits(record->offset, len, region->len))
 		return region;
 	break_protocol(server, "a signal or a get is outside its region");
 	return NULL;
