@@ -11,16 +11,66 @@
 #define OFFER_AGAIN_NS (20 * WEFT_MSEC)
 #define AWAIT_STEP_US 100
 
-/* The lock guards every copy's changes of result, refs, claimed, with_adapter and with_runtime. */
+/*
+ * malloc gives large blocks back to the kernel, and faulting them in again halves the bandwidth of
+ * staging. So freed copies of up to 2 MiB are kept, on a list for each number of steps.
+ */
+#define SPARE_STEP (128 * WEFT_KIB)
+#define SPARE_LISTS 16
+#define MAX_SPARE_STEPS 512 /* 64 MiB in all */
+
+/*
+ * The lock guards the spares, and every copy's changes of result, refs, claimed, with_adapter and
+ * with_runtime.
+ */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_gpu_copy *spares[SPARE_LISTS];
+static size_t spare_steps;
 static _Atomic unsigned abandoned;
 static _Atomic uint64_t abandoned_at;
 
 static struct weft_pool adapter_thread = WEFT_POOL(adapter_thread, "weft-loopback", 1);
 
+/* Returns 0 if a copy of this length is never kept. */
+static size_t steps_of(size_t len)
+{
+	return len > SPARE_STEP / 2 && len <= SPARE_LISTS * SPARE_STEP
+		       ? WEFT_DIV_UP(len, SPARE_STEP)
+		       : 0;
+}
+
+static bool keep_spare(struct weft_gpu_copy *copy)
+{
+	size_t steps = steps_of(copy->len);
+
+	if (!steps || spare_steps + steps > MAX_SPARE_STEPS)
+		return false;
+	copy->next = spares[steps - 1];
+	spares[steps - 1] = copy;
+	spare_steps += steps;
+	return true;
+}
+
+static struct weft_gpu_copy *allocate(size_t len)
+{
+	size_t steps = steps_of(len);
+	struct weft_gpu_copy *copy;
+
+	if (!steps)
+		return malloc(sizeof(*copy) + len);
+	pthread_mutex_lock(&lock);
+	copy = spares[steps - 1];
+	if (copy) {
+		spares[steps - 1] = copy->next;
+		spare_steps -= steps;
+	}
+	pthread_mutex_unlock(&lock);
+	return copy ? copy : malloc(sizeof(*copy) + steps * SPARE_STEP);
+}
+
 static void put_and_unlock(struct weft_gpu_copy *copy)
 {
-	bool last = !--copy->refs;
+	bool last = !--copy->refs && !keep_spare(copy);
 
 	pthread_mutex_unlock(&lock);
 	if (last)
@@ -123,7 +173,7 @@ static void offer(struct weft_gpu_copy *copy, uint64_t now)
 
 struct weft_gpu_copy *weft_gpu_copy_create(size_t len)
 {
-	struct weft_gpu_copy *copy = malloc(sizeof(*copy) + len);
+	struct weft_gpu_copy *copy = allocate(len);
 
 	if (copy)
 		*copy = (struct weft_gpu_copy){ .len = len,
