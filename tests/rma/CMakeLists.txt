@@ -19,7 +19,7 @@ if(TARGET sim-verbs)
   add_dependencies(test-rma sim-verbs)
   weft_test(rma-simulated rma ${simulated} ${newest} TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0
     TEST_RECV_DEVICE=sim1 EXCEPT tcp)
-  weft_suite(rma-adapters adapters.c gpu.c ../rdma/gpu_memory.c)
+  weft_suite(rma-adapters adapters.c doorbells.c gpu.c ../rdma/gpu_memory.c)
   target_link_libraries(test-rma-adapters PRIVATE test-rma-groups sim-verbs)
   target_compile_definitions(test-rma-adapters PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")
   add_dependencies(test-rma-adapters net-ib)
