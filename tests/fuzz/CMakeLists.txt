@@ -1,6 +1,6 @@
 # The fuzzers link only with clang and WEFT_SANITIZE=fuzzer-no-link.
 add_custom_target(fuzzers)
-foreach(name frames handshake link msccl oob packets recording settings topology trace tuning)
+foreach(name frames handshake link msccl one_sided oob packets recording settings topology trace tuning)
   add_executable(fuzz-${name} ${name}.c)
   target_link_libraries(fuzz-${name} PRIVATE weft-net)
   target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)

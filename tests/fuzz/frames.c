@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #include "net-socket/tcp.h"
-#include "net/cm/cm.h"
-#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/conn.h"
 
 #define REQUESTS 6
 #define MAX_FRAMES ((size_t)32)
@@ -78,30 +77,13 @@ static size_t make_frames(const uint8_t *data, size_t size, uint8_t *stream)
 	return len;
 }
 
-static void establish(struct weft_conn *conn, bool one_sided, const struct weft_sock *sock)
-{
-	weft_conn_lock(conn);
-	weft_conn_set_state(conn, WEFT_CONN_CONNECTING);
-	conn->agreed = (struct weft_agreed){ .has_one_sided = one_sided, .tcp_allowed = true };
-	require(!weft_lane_open_socket(weft_ctrl_lane(conn), sock));
-	weft_conn_set_credit_lane(conn, weft_ctrl_lane(conn), false);
-	weft_conn_set_state(conn, WEFT_CONN_ESTABLISHED);
-	weft_conn_unlock(conn);
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	static const size_t lens[REQUESTS] = { 0, 8, 100, 1000, 3, WEFT_MAX_EAGER_BYTES + 1 };
-	static const struct weft_config config = { .transports = WEFT_TCP, .stall_ms = 1000 };
-	static struct weft_rail rail = { .transport = &weft_tcp_transport, .config = &config };
-	static const struct weft_device device = {
-		.rails = { &rail }, .rail_count = 1, .usable_rails = 1, .tcp_rails = { &rail }
-	};
 	static uint8_t stream[2 + MAX_FRAMES * (sizeof(struct weft_tcp_frame) + UINT8_MAX)];
 	struct request requests[REQUESTS] = { 0 };
 	struct weft_conn *conn;
-	char sink[4096];
-	int fds[2];
+	int peer;
 
 	if (size < 2)
 		return 0;
@@ -110,10 +92,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		size = 2 + make_frames(data + 2, WEFT_MIN(size - 2, 8 * MAX_FRAMES), stream + 2);
 		data = stream;
 	}
-	require(!socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
 	require(!weft_conn_create(&device, data[0] & 1, &conn));
-	establish(conn, data[0] & 4,
-		  &(struct weft_sock){ .fd = fds[0], .rail = &rail, .handshake.epoch = 1 });
+	peer = establish(conn, data[0] & 4);
 	for (int i = 0; i < REQUESTS; i++) {
 		struct weft_range range = { calloc(1, lens[i] + !lens[i]), lens[i],
 					    .dmabuf_fd = -1 };
@@ -126,12 +106,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		for (int i = 0; i < REQUESTS; i++)
 			drive(conn, &requests[i], i % 2);
 		if (at < size)
-			send(fds[1], data + at, WEFT_MIN(step, size - at), MSG_NOSIGNAL);
-		while (recv(fds[1], sink, sizeof(sink), 0) > 0)
-			;
+			send(peer, data + at, WEFT_MIN(step, size - at), MSG_NOSIGNAL);
+		discard_replies(peer);
 	}
 	weft_conn_destroy(conn);
-	close(fds[1]);
+	close(peer);
 	for (int i = 0; i < REQUESTS; i++) {
 		weft_mr_deregister(requests[i].mr);
 		free(requests[i].buffer);
