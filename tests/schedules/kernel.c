@@ -114,7 +114,7 @@ const struct weft_device *weft_device_for_tcp(void)
 	world_fail("a group has left its device", __FILE__, __LINE__);
 }
 
-bool weft_gdr_has_cuda(void)
+bool weft_gdr_has_runtime(void)
 {
 	return false;
 }

@@ -321,7 +321,7 @@ static int drive(struct end *end)
 	for (size_t most = 1 + draw(16); !err && most && end->peer->consumed != end->peer->carried;
 	     most--)
 		err = consume(end);
-	CHECK(err != -EPROTO);
+	CHECK(err != -EPROTO || world.peer_lies);
 	return err ? err : end->err;
 }
 

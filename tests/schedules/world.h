@@ -91,6 +91,7 @@ extern struct world {
 	size_t gpu_bytes;
 	bool has_stager; /* A runtime can copy that memory. */
 	bool receiver_away;
+	bool peer_lies; /* So an upcall may find the protocol broken. */
 	uint32_t ctrl_depth;
 	uint64_t rtt_ns;          /* What the sockets claim. */
 	uint64_t jobs_held_until; /* Copies and registrations wait for the program. */
