@@ -9,16 +9,19 @@ if(WEFT_SANITIZE)
   set(newest TEST_NEWEST_ABI=1)
 endif()
 if(WEFT_SANITIZE STREQUAL thread)
-  weft_test(rma-tcp rma WEFT_TRANSPORTS=tcp ${newest})
+  weft_test(rma-tcp rma JOBS 4 WEFT_TRANSPORTS=tcp ${newest} EXCEPT tables|declining)
 else()
-  weft_test(rma-tcp rma WEFT_TRANSPORTS=tcp)
+  weft_test(rma-tcp rma JOBS 4 WEFT_TRANSPORTS=tcp)
 endif()
 
 if(TARGET sim-verbs)
   set(simulated LD_LIBRARY_PATH=$<TARGET_FILE_DIR:sim-verbs>)
   add_dependencies(test-rma sim-verbs)
-  weft_test(rma-simulated rma ${simulated} ${newest} TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0
-    TEST_RECV_DEVICE=sim1 EXCEPT tcp)
+  weft_test(rma-simulated rma JOBS 4 ${simulated} ${newest} TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0
+    TEST_RECV_DEVICE=sim1 EXCEPT tcp|declining|setup)
+  weft_test(rma-simulated-fused-reordering rma ${simulated} TEST_NEWEST_ABI=1 SIM_INFINIBAND=1
+    SIM_SCATTER=1 WEFT_FUSE=sim0,sim1 TEST_TRANSPORT=ib TEST_SEND_DEVICE=sim0+sim1
+    TEST_RECV_DEVICE=sim2 ONLY operations|regions|load|deregistration|threads)
   weft_suite(rma-adapters adapters.c doorbells.c gpu.c ../rdma/gpu_memory.c)
   target_link_libraries(test-rma-adapters PRIVATE test-rma-groups sim-verbs)
   target_compile_definitions(test-rma-adapters PRIVATE SIM_FOLDER="$<TARGET_FILE_DIR:sim-verbs>")

@@ -8,6 +8,7 @@
 static void place_ranks(const char *origins, const char *target)
 {
 	add_devices(false);
+	setenv("TEST_TRANSPORT", "ib", 1);
 	setenv("TEST_SEND_DEVICE", origins, 1);
 	setenv("TEST_RECV_DEVICE", target, 1);
 	setenv("WEFT_MULTIPATH_LANES", "0", 1);
@@ -151,6 +152,64 @@ Test(adapters, that_are_fused_each_carry_a_share_of_a_large_put_and_of_a_get)
 	setenv("WEFT_STALL_MS", "60000", 1);
 	place_ranks("a+b", "c+d");
 	run_rma_versions(check_stripes);
+}
+
+/*
+ * The target's ports hold a put back until its region is deregistered. The same pages are in a
+ * second region, and are registered with the net table.
+ */
+static void check_dead_key(struct rma *rma, int first_port, int ports)
+{
+	const size_t len = MIB;
+	struct group group;
+	struct rank *origin = &group.ranks[ORIGIN], *target = &group.ranks[TARGET];
+	struct region again = { 0 };
+	void *request, *in_net;
+	struct pair pair;
+
+	pair_open(&pair, newest_net(), 4096);
+	group_open(&group, rma, 2, len);
+	again.view = target->data.view;
+	MUST(rma_reg(rma, target->comm, again.view, len, HOST_MEMORY, 0, &again.mhandle) == OK);
+	MUST(net_reg(pair.rx.net, pair.rx.comm, again.view, len, HOST_MEMORY, &in_net) == OK);
+	pattern_fill(origin->data.view, len, 1);
+	perform(origin, put_op(origin, TARGET, 0, 0, len));
+	fence(origin, TARGET);
+	GROUP_UNTIL(&group, lanes_on(SELF, NEWEST_SENDER, "ib").up == ports);
+
+	for (int i = first_port; i < first_port + ports; i++)
+		SIM_SET(devices[i]->ports[0].black_hole, true);
+	request = post(origin, put_op(origin, TARGET, 0, 0, len));
+	MUST(!request_is_done(origin, request));
+	region_deregister(target, &target->data);
+	memset(again.view, 0x77, len);
+	for (int i = first_port; i < first_port + ports; i++)
+		SIM_SET(devices[i]->ports[0].black_hole, false);
+
+	await_request(origin, request);
+	fence(origin, TARGET);
+	MUST(all_bytes_are(again.view, len, 0x77));
+	MUST(counters_of(SELF, NEWEST_SENDER).failovers && !rma_last_error(rma, target->block));
+	MUST(net_dereg(pair.rx.net, pair.rx.comm, in_net) == OK);
+	pair_close(&pair);
+	region_close(target, &again);
+	group_close(&group);
+}
+
+Test(adapters, refuse_a_write_that_was_on_its_way_to_a_deregistered_region)
+{
+	setenv("WEFT_STALL_MS", "1000", 1);
+	place_ranks("a", "b");
+	check_dead_key(newest_rma(), 1, 1);
+}
+
+/* Faults on two lanes would otherwise mean that the adapters cannot reach the memory at all. */
+Test(adapters, that_are_fused_all_refuse_such_a_write_and_the_group_lives_on)
+{
+	setenv("WEFT_FUSE", "a,b;c,d", 1);
+	setenv("WEFT_STALL_MS", "1000", 1);
+	place_ranks("a+b", "c+d");
+	check_dead_key(newest_rma(), 2, 2);
 }
 
 static void start_flow(struct flow *flow, struct group *group, struct rma *rma)

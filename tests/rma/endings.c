@@ -111,6 +111,11 @@ EACH_RMA_VERSION(bad_input, a_failed_request_fails_again_and_is_the_last_error)
 	group_close(&group);
 }
 
+static bool is_done_or_refused(int result)
+{
+	return result == OK || result == INVALID_USAGE;
+}
+
 enum other_use {
 	NO_OTHER_USE,
 	IN_ANOTHER_REGION,
@@ -118,8 +123,8 @@ enum other_use {
 };
 
 /*
- * The origin has used the region, and puts to it again just after the target has deregistered it.
- * The put may be reported done, since that says only that its source is free.
+ * One put is on its way when the target deregisters the region, and another follows. Either may be
+ * reported done, since that says only that its source is free.
  */
 static void check_late_write(struct rma *rma, size_t len, enum other_use use)
 {
@@ -129,7 +134,6 @@ static void check_late_write(struct rma *rma, size_t len, enum other_use use)
 	struct pair pair = { 0 };
 	void *in_net = NULL, *request;
 	struct rma_op put;
-	int result;
 
 	group_open(&group, rma, 2, len);
 	again.view = target->data.view;
@@ -145,13 +149,12 @@ static void check_late_write(struct rma *rma, size_t len, enum other_use use)
 		MUST(rma_reg(rma, target->comm, again.view, len, HOST_MEMORY, 0, &again.mhandle) ==
 		     OK);
 	put = put_op(origin, TARGET, 0, 0, len);
+	request = post(origin, with_signal(origin, put, 0, 1));
 
 	region_deregister(target, &target->data);
 	memset(again.view, 0x77, len);
-	result = rma_post(rma, origin->block, &put, &request);
-	if (result == OK)
-		result = result_of_request(origin, request);
-	MUST(result == OK || result == INVALID_USAGE);
+	MUST(is_done_or_refused(result_of_op(origin, put)));
+	MUST(is_done_or_refused(result_of_request(origin, request)));
 	fence(origin, TARGET);
 	MUST(all_bytes_are(again.view, len, 0x77));
 	MUST(result_of_op(origin, get_op(origin, TARGET, 0, 0, len)) == INVALID_USAGE);
@@ -203,11 +206,8 @@ EACH_RMA_VERSION(deregistration, may_come_under_a_peers_puts_gets_and_signals)
 		requests[i] = post(origin, op);
 	}
 	region_close(target, &target->data);
-	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++) {
-		int result = result_of_request(origin, requests[i]);
-
-		MUST(result == OK || result == INVALID_USAGE);
-	}
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++)
+		MUST(is_done_or_refused(result_of_request(origin, requests[i])));
 	fence(origin, TARGET);
 	group_close(&group);
 }

@@ -131,6 +131,24 @@ Test(gpu, over_tcp_is_staged_through_hip_also_on_worker_lanes)
 	check_staged(newest_rma());
 }
 
+/* The origin may stage only 64 MiB before it hears that the target has copied some. */
+Test(gpu, over_tcp_takes_a_backlog_that_exceeds_what_may_be_staged)
+{
+	void *requests[50];
+
+	add_gpu_on_tcp("libcuda.so.9");
+	open_group(newest_rma(), 2, NEVER_RESET);
+	pattern_fill(origin->data.view, DATA_BYTES, 1);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++)
+		requests[i] = post(origin, put_op(origin, TARGET, 0, 0, DATA_BYTES));
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++)
+		await_request(origin, requests[i]);
+	fence(origin, TARGET);
+	MUST(pattern_holds(target->data.view, DATA_BYTES, 1));
+	MUST(lanes_on(SELF, RECEIVERS, "tcp").bytes > WEFT_ARRAY_SIZE(requests) * DATA_BYTES);
+	group_close(&group);
+}
+
 /* NCCL registers GPU memory even with a table that offers only host pointers. */
 Test(gpu, that_the_adapters_cannot_reach_takes_tcp)
 {
@@ -269,7 +287,7 @@ static void check_late_write(void)
 	open_group(newest_rma(), 2, NEVER_RESET);
 	check_round_trip(origin, TARGET, DATA_BYTES, 1);
 	put = put_op(origin, TARGET, 0, 0, DATA_BYTES);
-	post(origin, put);
+	post(origin, with_signal(origin, put, 0, 1));
 	region_deregister(target, &target->data);
 	memset(target->data.view, 0x77, DATA_BYTES);
 	result = result_of_op(origin, put);

@@ -170,7 +170,8 @@ struct region region_open(struct rank *rank, size_t len, uint64_t flags)
 {
 	struct region region = { .len = len, .is_mapped = true };
 
-	region.view = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	region.view = mmap(NULL, len, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	MUST(region.view != MAP_FAILED);
 	MUST(rma_reg(rank->group->rma, rank->comm, region.view, len, HOST_MEMORY, flags,
 		     &region.mhandle) == OK &&

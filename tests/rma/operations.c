@@ -227,6 +227,44 @@ EACH_RMA_VERSION(load, thousands_of_requests_may_be_open_and_be_tested_newest_fi
 	MUST(!warning_count());
 }
 
+#define SHARE (40 * KIB)
+
+/*
+ * As in an all-to-all of experts, every rank is origin and target at once, from its first operation
+ * on. Its data has a share of its own, one that each rank puts to, and one for each of its gets.
+ */
+EACH_RMA_VERSION(load, all_ranks_put_to_and_get_from_all_at_once)
+{
+	void *requests[MAX_RANKS * MAX_RANKS][2];
+	struct group group;
+
+	group_open(&group, rma, MAX_RANKS, (1 + 2 * MAX_RANKS) * SHARE);
+	for (size_t i = 0; i < MAX_RANKS; i++)
+		pattern_fill(group.ranks[i].data.view, SHARE, i);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++) {
+		size_t from = i % MAX_RANKS, to = i / MAX_RANKS;
+		struct rank *rank = &group.ranks[from];
+		struct rma_op put = put_op(rank, (int)to, 0, (1 + from) * SHARE, SHARE);
+
+		requests[i][0] =
+			post(rank, get_op(rank, (int)to, 0, (1 + MAX_RANKS + to) * SHARE, SHARE));
+		requests[i][1] = post(rank, with_signal(rank, put, 0, 1));
+	}
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++) {
+		struct rank *rank = &group.ranks[i % MAX_RANKS];
+		size_t other = i / MAX_RANKS;
+
+		GROUP_UNTIL(&group, signal_at(rank, 0) == MAX_RANKS);
+		MUST(pattern_holds(rank->data.view + (1 + other) * SHARE, SHARE, other));
+		await_request(rank, requests[i][0]);
+		MUST(pattern_holds(rank->data.view + (1 + MAX_RANKS + other) * SHARE, SHARE,
+				   other));
+		await_request(rank, requests[i][1]);
+	}
+	group_close(&group);
+	MUST(!warning_count());
+}
+
 EACH_RMA_VERSION(load, a_signal_that_several_ranks_share_never_overtakes_its_data)
 {
 	struct group group;

@@ -39,6 +39,16 @@ Test(tcp, a_large_put_is_striped_over_the_worker_lanes)
 	run_rma_versions(check_stripes);
 }
 
+/* Only TCP can have such a region without the memory for it. */
+EACH_RMA_VERSION(tcp, offsets_have_64_bits)
+{
+	struct group group;
+
+	group_open(&group, rma, 2, 4100 * MIB);
+	check_round_trip(&group.ranks[ORIGIN], TARGET, 100 * KIB, 1);
+	group_close(&group);
+}
+
 static void check_resets(struct rma *rma)
 {
 	struct group group;
