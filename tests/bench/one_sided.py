@@ -53,7 +53,7 @@ def measure(args: argparse.Namespace, row: Row, test: str) -> float:
         command += ["-b", str(row.batch)]
     if args.mode == "guest":
         transport, env = "ib", environment()
-        command += ["-d", "rxe_a0", "-D", "rxe_b0"]
+        command += ["-d", "rxe_a0", "-D", "rxe_b0", "--yield"]  # it has one processor
     else:
         transport, env = "tcp", environment(WEFT_TRANSPORTS="tcp")
     report = json.loads(subprocess.check_output(command, env=env, timeout=200))

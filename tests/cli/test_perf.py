@@ -9,7 +9,7 @@ import subprocess
 from common import BIN, LIB, PATIENCE, SOURCE, Case
 
 QUICK = ("--time", "0.01")
-BRIEF = ("--time", "0.001")
+BRIEF = ("--time", "0.001", "--yield")
 ONE_SIDED = ("put", "get", "signal", "put_latency", "get_latency", "signal_latency")
 SIMULATED = BIN.parent / "tests/gpu/simulated"
 

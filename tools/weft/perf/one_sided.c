@@ -1,6 +1,7 @@
 /*
  * One timed run of one-sided operations, driven as NCCL's proxy drives them. One thread keeps a
- * window of requests open and tests the oldest. The target only polls for progress.
+ * window of requests open, tests the oldest, and calls for progress whenever that is not done. The
+ * target only calls for progress.
  *
  * The target of a stream does not learn when a put has landed, so it checks the last window once
  * the stream has ended. Puts have no order, so a flush comes before that window. Whatever does
@@ -8,11 +9,11 @@
  * trial.c, a buffer on a GPU keeps the stamps of its first message.
  */
 #include <poll.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "net/rma.h"
 #include "tools/weft/perf/perf.h"
 #include "tools/weft/perf/stamps.h"
@@ -36,6 +37,7 @@ struct rma_run {
 	/* The data buffers end with a spare page, which the warm-up uses. */
 	struct perf_buffer source, dest, words;
 	uint64_t posted, done, wrong;
+	uint64_t idle_polls; /* since a request last ended or a message last arrived */
 	struct weft_rma_req *requests[PERF_MAX_WINDOW];
 	char *scratch; /* space for two messages */
 };
@@ -104,25 +106,32 @@ static bool open_buffer(struct rma_run *run, struct perf_buffer *buffer, bool us
 	return true;
 }
 
-static bool await_request(struct weft_rma_req *req)
+static void on_idle(struct rma_run *run)
+{
+	weft_rma_progress(run->link->group);
+	if (++run->idle_polls > PERF_POLLS_BEFORE_YIELD && run->link->yields)
+		sched_yield();
+}
+
+static bool await_request(struct rma_run *run, struct weft_rma_req *req)
 {
 	int err;
 
 	while ((err = weft_rma_test(req)) == -EAGAIN)
-		continue;
+		on_idle(run);
 	return check(err, "a one-sided operation");
 }
 
-static bool flush(const struct rma_run *run)
+static bool flush(struct rma_run *run)
 {
 	struct weft_rma_req *req;
 
 	return check(weft_rma_flush(run->link->group, run->peer, &req), "a flush") &&
-	       await_request(req);
+	       await_request(run, req);
 }
 
 /* Add to a word of the peer's, and wait until that and all earlier operations have taken effect. */
-static bool signal_and_flush(const struct rma_run *run, enum signal_word word, uint64_t value)
+static bool signal_and_flush(struct rma_run *run, enum signal_word word, uint64_t value)
 {
 	const struct weft_rma_op op = { .rank = run->peer,
 					.signal = run->words.region,
@@ -130,12 +139,12 @@ static bool signal_and_flush(const struct rma_run *run, enum signal_word word, u
 					.signal_value = value };
 	struct weft_rma_req *req;
 
-	return check(weft_rma_put(run->link->group, &op, &req), "a signal") && await_request(req) &&
-	       flush(run);
+	return check(weft_rma_put(run->link->group, &op, &req), "a signal") &&
+	       await_request(run, req) && flush(run);
 }
 
 /* The first use of a region takes a round trip, and that of a group also makes its connections. */
-static bool warm_up(const struct rma_run *run)
+static bool warm_up(struct rma_run *run)
 {
 	size_t spare = run->trial->window * run->stride;
 	const struct weft_rma_op op = { .rank = run->peer,
@@ -148,7 +157,7 @@ static bool warm_up(const struct rma_run *run)
 
 	return check((run->gets ? weft_rma_get : weft_rma_put)(run->link->group, &op, &req),
 		     "the first one-sided operation") &&
-	       await_request(req) && signal_and_flush(run, ARRIVED, 0);
+	       await_request(run, req) && signal_and_flush(run, ARRIVED, 0);
 }
 
 static bool post(struct rma_run *run, bool more)
@@ -187,11 +196,14 @@ static bool test_oldest(struct rma_run *run)
 {
 	int err = weft_rma_test(run->requests[run->done % run->trial->window]);
 
+	if (err == -EAGAIN)
+		on_idle(run);
 	if (err)
 		return err == -EAGAIN || check(err, run->gets ? "a get" : "a put");
 	if (run->gets)
 		check_stamps(run, run->done);
 	run->done++;
+	run->idle_polls = 0;
 	return true;
 }
 
@@ -234,7 +246,7 @@ static bool progress(struct rma_run *run, uint64_t polls)
 {
 	if (run->done < run->posted && !test_oldest(run))
 		return false;
-	weft_rma_progress(run->link->group);
+	on_idle(run);
 	return polls % POLLS_BETWEEN_CHECKS || peer_is_there(run);
 }
 
@@ -259,6 +271,7 @@ static bool await_message(struct rma_run *run, uint64_t message)
 	for (uint64_t polls = 1; !has_arrived(run, message); polls++)
 		if (!progress(run, polls))
 			return false;
+	run->idle_polls = 0;
 	if (run->signals)
 		check_stamps(run, message);
 	return true;

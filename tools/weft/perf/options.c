@@ -38,6 +38,7 @@ const char perf_help[] =
 	"  -b, --batch N           puts or gets posted together, up to the window (default: 1)\n"
 	"  -T, --time SECONDS      length of each measurement (default: 0.2)\n"
 	"  -m, --memory KIND       host (default), gpu, or dmabuf: a GPU's, as a dma-buf\n"
+	"      --yield             give up the core while waiting, for ends that share one\n"
 	"      --json              print JSON\n\n"
 	"--matrix runs under mpirun, srun or torchrun, tries each rail between each two hosts, "
 	"and\n"
@@ -141,6 +142,9 @@ static int parse_option(int option, char *value, struct perf_options *options)
 	case 'X':
 		options->cross = true;
 		break;
+	case 'y':
+		options->yields = true;
+		break;
 	case 'j':
 		options->json = true;
 		break;
@@ -218,6 +222,7 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 					       { "matrix", no_argument, NULL, 'M' },
 					       { "cross", no_argument, NULL, 'X' },
 					       { "wait", required_argument, NULL, 'W' },
+					       { "yield", no_argument, NULL, 'y' },
 					       { "json", no_argument, NULL, 'j' },
 					       { "help", no_argument, NULL, 'h' },
 					       { 0 } };

@@ -25,6 +25,7 @@
 #define PERF_MAX_SAMPLES 1000000
 #define PERF_NAME_BYTES 128
 #define PERF_TRANSPORTS 3
+#define PERF_POLLS_BEFORE_YIELD 64
 
 struct perf_plugin {
 	const struct nccl_net_v11 *table;
@@ -75,7 +76,7 @@ struct perf_options {
 	int memory;
 	double seconds;
 	size_t wait; /* seconds for a pair of the matrix to connect */
-	bool matrix, cross, json, help;
+	bool matrix, cross, yields, json, help;
 };
 
 /* perf_hello, perf_end, perf_trial and perf_outcome pass between the client and the server. */
@@ -83,7 +84,7 @@ struct perf_options {
 struct perf_hello {
 	char magic[12];
 	char device[PERF_NAME_BYTES]; /* the device that the server should use */
-	uint32_t memory;
+	uint32_t memory, yields;
 };
 
 struct perf_end {
@@ -120,10 +121,7 @@ struct perf_link {
 	const struct nccl_net_v11 *net;
 	int control;
 	bool client;
-	/*
-	 * The end yields its core while it waits, since a launcher may have given it only one core.
-	 */
-	bool yields;
+	bool yields; /* The end yields its core while it waits, since it may have to share it. */
 	enum perf_memory memory;
 	const struct weft_gpu_runtime *gpu; /* NULL for PERF_HOST */
 	int device;

@@ -62,8 +62,10 @@ static int run_client(const char *host, const struct perf_options *options,
 {
 	struct perf_link link = { .control = dial_server(host),
 				  .client = true,
+				  .yields = options->yields,
 				  .memory = options->memory };
-	struct perf_hello hello = { .magic = MAGIC, .memory = link.memory }, answer;
+	struct perf_hello hello = { .magic = MAGIC, .memory = link.memory, .yields = link.yields },
+			  answer;
 	bool ok;
 
 	if (link.control < 0)
@@ -100,6 +102,7 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 		cli_error(CLI_FAILED, "dropped a caller that is not this release's `weft perf`");
 	control_set_timeout(link.control, 0);
 	weft_text_sanitize(hello.device, ok ? sizeof(hello.device) : 1);
+	link.yields = ok && hello.yields;
 	link.memory = ok ? hello.memory : PERF_HOST;
 	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
 	     perf_measure_serve(&link);

@@ -16,7 +16,6 @@
 #include "tools/weft/perf/stamps.h"
 
 #define SLOT_BYTES (512 * WEFT_KIB) /* a slot of NCCL's Simple protocol */
-#define POLLS_BEFORE_YIELD 64
 
 struct trial_flow {
 	struct perf_buffer buffer;
@@ -150,7 +149,7 @@ static bool exchange(struct trial_run *run, bool ping_pong, bool client, uint64_
 			return false;
 		idle = seen == run->out.done + run->in.done ? idle + 1 : 0;
 		seen = run->out.done + run->in.done;
-		if (run->link->yields && idle > POLLS_BEFORE_YIELD)
+		if (run->link->yields && idle > PERF_POLLS_BEFORE_YIELD)
 			sched_yield();
 		if (samples && timed < run->in.done) {
 			uint64_t now = weft_now();
