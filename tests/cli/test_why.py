@@ -94,6 +94,10 @@ class OneSided(Drill):
         self.start("rma", count, program=BIN / "test-drill-one-sided", **settings)
         self.run_all("pf")
 
+    def stop(self, rank):
+        self.ranks[rank].send_signal(signal.SIGSTOP)
+        os.waitpid(self.ranks[rank].pid, os.WUNTRACED)
+
     def test_a_stopped_or_dead_target_and_one_that_lacks_a_region(self):
         self.start_ranks(3)
         self.run_all("w")
@@ -115,8 +119,7 @@ class OneSided(Drill):
         self.assertEqual([*self.results(but=[2]), *self.results(but=[1, 2])], [0, 0, 0])
         self.eventually(self.culprits, [])
 
-        self.ranks[1].send_signal(signal.SIGSTOP)
-        os.waitpid(self.ranks[1].pid, os.WUNTRACED)
+        self.stop(1)
         self.assertEqual(self.culprits(), [])
         self.begin("p", only=[0])
         self.eventually(self.culprits, [("stopped", 1, 1)])
@@ -133,12 +136,20 @@ class OneSided(Drill):
         text = self.weft("why", self.folder / "saved").stdout
         self.assertIn("But 1 one-sided connections wait on targets that are running", text)
 
+    def test_a_target_that_was_stopped_before_the_first_operation(self):
+        self.start("rma", 2, program=BIN / "test-drill-one-sided")
+        self.stop(1)
+        self.begin("f", only=[0])
+        self.eventually(lambda: "have had no answer from" in self.weft("why").stdout)
+        self.ranks[1].send_signal(signal.SIGCONT)
+        self.assertEqual(self.results(but=[1]), [0])
+        self.assertNotIn("But", self.weft("why").stdout)
+
     def test_a_get_over_rdma_from_a_stopped_target(self):
         self.start_ranks(2, WEFT_TRANSPORTS=None, **self.simulate("p"))
         lanes = [lane for c in self.connections() for lane in c["lanes"] if lane["bytes"] > 1 << 17]
         self.assertEqual([lane["transport"] for lane in lanes], ["ib"] * 4)
-        self.ranks[1].send_signal(signal.SIGSTOP)
-        os.waitpid(self.ranks[1].pid, os.WUNTRACED)
+        self.stop(1)
         self.begin("g", only=[0])
         self.eventually(self.culprits, [("stopped", 1, 1)])
         self.assertIn("a get of 262144 bytes waits for its answer", self.why())

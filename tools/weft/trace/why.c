@@ -210,22 +210,32 @@ static size_t report(const struct trace_party *parties, size_t count, bool only_
 	return found;
 }
 
-/* Such a wait has no culprit, since the target has no call to make. */
-static void mention_slow_targets(const struct traces *traces)
+/* A running target has no call to make, and one that has never answered cannot be named. */
+static void mention_unblamed_targets(const struct traces *traces)
 {
 	const union weft_trace_page *page;
+	size_t slow = 0, unknown = 0;
 	const struct trace *trace;
-	size_t count = 0;
 
 	TRACE_EACH(trace, traces) {
-		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
-			count += page->conn.one_sided && trace_is_open(trace, &page->conn) &&
-				 trace_long_wait(&page->conn);
+		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
+			if (!page->conn.one_sided || !trace_is_open(trace, &page->conn))
+				continue;
+			if (!page->conn.peer_pid)
+				unknown++;
+			else if (trace_long_wait(&page->conn))
+				slow++;
+		}
 	}
-	if (count)
+	if (slow)
 		printf("But %zu one-sided connections wait on targets that are running. `weft top` "
 		       "shows whether their bytes move.\n",
-		       count);
+		       slow);
+	if (unknown)
+		printf("But %zu one-sided connections have had no answer from their targets. If "
+		       "that lasts, look in `weft stats` for a process that is stopped or "
+		       "missing.\n",
+		       unknown);
 }
 
 static int explain(const struct traces *traces, bool named, bool json)
@@ -252,7 +262,7 @@ static int explain(const struct traces *traces, bool named, bool json)
 		       "and %zu ended.\n",
 		       living, traces->count - living);
 	if (!document && !found)
-		mention_slow_targets(traces);
+		mention_unblamed_targets(traces);
 	free(parties);
 	return found ? CLI_FAILED : CLI_OK;
 }
