@@ -9,6 +9,8 @@ NCCL. The conditions are:
   resets      Weft's connections are reset about 25 times a second by each rank
   one-queue   resets, and CUDA_DEVICE_MAX_CONNECTIONS=1, so that all streams share one queue
   dead-peer   a rank's process ends without notice
+
+With --port they use RDMA instead, and nothing is reset.
 """
 
 from __future__ import annotations
@@ -83,6 +85,9 @@ def environment(job: Job, number: int, args: argparse.Namespace, traces: str) ->
     env |= SETTINGS | {"WEFT_TRACE_DIR": traces, "TEST_GIN_MODULE": str(args.gin)}
     if job.library == "nccl":
         env |= {"NCCL_NET": "Weft", "NCCL_NET_PLUGIN": str(args.lib / "libnccl-net-weft.so")}
+    if args.port:  # On mlx5, NCCL would rather have its kernels drive the adapter.
+        env |= {"WEFT_TRANSPORTS": "ib", "NCCL_IB_DISABLE": "0", "NCCL_GIN_TYPE": "2"}
+        env["NCCL_IB_HCA"] = f"={args.port}"
     if job.resets:
         first = FIRST_PORT + number * PORTS_PER_JOB
         env["WEFT_PORT_RANGE"] = f"{first}-{first + PORTS_PER_JOB - 1}"
@@ -91,12 +96,12 @@ def environment(job: Job, number: int, args: argparse.Namespace, traces: str) ->
     return env
 
 
-def check_trace(job: Job, weft: Path, traces: str) -> None:
+def check_trace(job: Job, args: argparse.Namespace, traces: str) -> None:
     """A program has paused at its end. It made no collective, so all bytes are one-sided ones."""
     program = job.log.rpartition("begin ")[2]
     name = program.split()[0]
     sent = sum(map(int, re.findall(r"result: rank \d+ sent (\d+)", program)))
-    stats = json.loads(subprocess.check_output([weft, "stats", traces]))
+    stats = json.loads(subprocess.check_output([args.build / "bin/weft", "stats", traces]))
     conns = [
         conn
         for process in stats["processes"]
@@ -106,9 +111,10 @@ def check_trace(job: Job, weft: Path, traces: str) -> None:
         and conn["peer_pid"] != process["pid"]
     ]
     lanes = [lane for conn in conns for lane in conn["lanes"]]
-    received = sum(lane["bytes"] for lane in lanes if lane["transport"] == "tcp")
+    transport = "ib" if args.port else "tcp"
+    received = sum(lane["bytes"] for lane in lanes if lane["transport"] == transport)
     failovers = sum(conn["failovers"] for conn in conns)
-    job.require(received >= sent > 0, f"{name}: TCP carried {received} of {sent} bytes")
+    job.require(received >= sent > 0, f"{name}: {transport} carried {received} of {sent} bytes")
     job.require(
         failovers >= MIN_FAILOVERS if job.resets else not failovers,
         f"{name}: the trace has {failovers} failovers",
@@ -154,7 +160,7 @@ def perform(job: Job, number: int, args: argparse.Namespace) -> None:
         for line in process.stdout:
             job.log += line
             if line == "paused\n":
-                check_trace(job, args.build / "bin/weft", traces)
+                check_trace(job, args, traces)
                 print(file=process.stdin, flush=True)
     job.seconds = time.monotonic() - start
     job.require(not process.returncode, f"exit status {process.returncode}")
@@ -179,6 +185,7 @@ def parse_arguments() -> argparse.Namespace:
     add("libnccl", type=Path, help="NVIDIA's libnccl.so.2, from 2.32, with ../include beside it")
     add("--conditions", nargs="+", choices=CONDITIONS, default=CONDITIONS, metavar="CONDITION")
     add("--match", default="", help="run the jobs whose names have this regular expression")
+    add("--port", help="an RDMA port that reaches the GPU's memory")
     add("--gin", type=Path, help="a module that compile-gin has made (default: make it)")
     add("--jobs", type=int, choices=range(1, 17), default=2, metavar="N", help="at once (2)")
     add("--timeout", type=int, default=60, help="seconds for each program (60)")
@@ -202,6 +209,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     args = parse_arguments()
     jobs = [job for job in plan(args.conditions) if re.search(args.match, job.name)]
+    jobs = [job for job in jobs if not (args.port and job.resets)]
     if not jobs:
         sys.exit(f"No job's name has {args.match}.")
     args.logs.mkdir(parents=True, exist_ok=True)

@@ -171,7 +171,7 @@ static void set_environment(int first_rank)
 	char text[64];
 
 	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-	setenv("NCCL_IB_DISABLE", "1", 1);
+	setenv("NCCL_IB_DISABLE", "1", 0);
 	setenv("NCCL_RAS_ENABLE", "0", 1); /* Jobs would contend for its port. */
 	setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", 1);
 	if (running->layout == THREADS) {

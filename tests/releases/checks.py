@@ -79,7 +79,9 @@ class Trial:
     def min_bytes(self, operation: str, size: int) -> int:
         """Returns the bytes that all ranks together must receive."""
         ranks = self.ranks
-        blocks = {"all-reduce": 2 * (ranks - 1), "send": ranks}.get(operation, ranks * (ranks - 1))
+        blocks = {"all-reduce": 2 * (ranks - 1), "send": ranks, "put": ranks}.get(
+            operation, ranks * (ranks - 1)
+        )
         small_ll = self.case.sends_under_ll(self.protocol) and size <= 8192
         inflation = INFLATION[self.protocol] if operation in COLLECTIVES or small_ll else 1
         return int(blocks * size * inflation)
@@ -168,8 +170,13 @@ class Trial:
 
     def try_window(self) -> None:
         """NCCL may decline to make a window, but the buffers must work either way."""
-        self.remarks.append("window" if self.step("window").windows else "window declined")
+        windows = self.step("window").windows
+        self.remarks.append("window" if windows else "window declined")
         self.sweep((4099, LARGE))
+        if self.release.takes_rma_table:  # Weft offers it where its ports reach GPU memory.
+            self.require(bool(windows) == (self.case.gpu != "none"), f"{windows} windows were made")
+            for size in SIZES if windows else ():
+                self.operate("put", size)
         self.step("deregister")
 
     def switch_port_midway(self, direction: str) -> None:
@@ -234,7 +241,10 @@ class Trial:
         )
         networks = set(re.findall(r"Using network (\w+)", log))
         self.require(networks == {"Weft"}, f"NCCL used the networks {networks}")
-        devices = set(re.findall(r"NET/Weft: sending to .* over \w+ (\S+)", log))
+
+    def check_devices(self) -> None:
+        """This must come before a window, since NCCL gives the RMA table each port apart."""
+        devices = set(re.findall(r"NET/Weft: sending to .* over \w+ (\S+)", self.job.log()))
         self.require(
             devices and all(name.count("rank") == self.case.ports for name in devices),
             f"the devices were {sorted(devices)}",
@@ -242,12 +252,17 @@ class Trial:
 
     def close(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
+        # A port that has copied GPU memory for TCP keeps two regions of host memory.
+        kept = 2 * self.ranks if self.case.loses_port and self.case.ports == 1 else 0
         self.step("close")
-        while self.counts.regions and time.monotonic() < deadline:
+        while self.counts.regions > kept and time.monotonic() < deadline:
             time.sleep(0.05)
             self.step("count")
         left = self.counts.regions
-        self.require(not left, f"{left} regions are registered with no communicator left")
+        self.require(
+            left <= kept and not self.counts.gpu_regions,
+            f"{left} regions are registered with no communicator left",
+        )
 
     def run(self) -> None:
         opened = self.step("open")
@@ -258,6 +273,7 @@ class Trial:
             self.lose_port()
         if self.release.registers:
             self.try_registered()
+        self.check_devices()
         if self.release.has_windows:
             self.try_window()
         self.close()

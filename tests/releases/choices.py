@@ -27,7 +27,6 @@ VARIANTS = {
     "on": {"WEFT_RMA": "on"},
     "on-no-kernels": {"WEFT_RMA": "on", "NCCL_SYM_GIN_KERNELS_ENABLE": "0"},
     "on-zero-cta": {"WEFT_RMA": "on", **ZERO_CTA},
-    "off-zero-cta": {"WEFT_RMA": "off", **ZERO_CTA},
     "auto": {},
     "auto-zero-cta": ZERO_CTA,
 }

@@ -61,6 +61,10 @@ class Release:
     def has_windows(self) -> bool:
         return self.version >= (2, 27)
 
+    @property
+    def takes_rma_table(self) -> bool:
+        return self.version >= (2, 30, 7)
+
     def install(self, plugin: Path, folder: Path, ranks: int) -> None:
         """Fill folder/rankN. Links would not do, since the loader opens one file only once."""
         for rank in range(ranks):

@@ -10,8 +10,9 @@ Build where the CUDA toolkit is, fetch the releases, and run:
   tests/releases/run.py build nccl/*/nvidia/nccl/lib/libnccl.so.2
 
 Each job checks all-reduce, all-gather, all-to-all and sends byte by byte under LL, LL128 or
-Simple, then with registered buffers, and then on a second communicator. It also checks which table
-NCCL took, and the bytes on every lane. The cases are:
+Simple, then with registered buffers, then in a window, with puts if NCCL has Weft's RMA table, and
+then on a second communicator. It also checks which table NCCL took, and the bytes on every lane.
+The cases are:
 
   tcp               loopback
   verbs             a simulated adapter for each rank
