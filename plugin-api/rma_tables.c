@@ -72,8 +72,7 @@ static const char *why_not_offered(void)
 	weft_config_read(&config, environ);
 	if (config.rma != WEFT_AUTO)
 		return config.rma ? NULL : "WEFT_RMA is off";
-	/* NCCL would ask this table for devices by the numbers that the other network gives them.
-	 */
+	/* NCCL would ask this table for devices by the other network's numbers. */
 	if (!weft_plugin_has_context())
 		return "NCCL has chosen another network than Weft, and WEFT_RMA is not on";
 	/*
@@ -84,8 +83,7 @@ static const char *why_not_offered(void)
 	 */
 	if (weft_gdr_has_runtime() && !an_adapter_reaches_gpus())
 		return "no RDMA adapter reaches GPU memory, and over TCP they would slow "
-		       "collectives "
-		       "on windows. Set WEFT_RMA=on if the job needs them";
+		       "collectives on windows. Set WEFT_RMA=on if the job needs them";
 	return NULL;
 }
 
@@ -118,8 +116,7 @@ static ncclResult_t init(void **ctx, uint64_t comm_id, weft_logger logger)
 	return ncclSuccess;
 }
 
-/* NCCL takes this count for the physical devices, even after it has fused some for the net table.
- */
+/* NCCL takes this count for the physical devices, even after it has fused some. */
 static ncclResult_t devices(int *count)
 {
 	*count = weft_device_count_physical();

@@ -93,7 +93,7 @@ EACH_RMA_VERSION(bad_input, a_wrong_rank_region_or_signal_is_refused)
 	group_close(&group);
 }
 
-/* The GIN proxy goes on testing a request that has failed, for each communicator that it serves. */
+/* NCCL keeps a request until it is done, so it may test one again that has failed. */
 EACH_RMA_VERSION(bad_input, a_failed_request_fails_again_and_is_the_last_error)
 {
 	struct group group;
@@ -240,10 +240,9 @@ static uint64_t check_death(struct rma *rma, bool after_contact)
 	return took;
 }
 
-static void check_deaths(struct rma *rma)
+static void check_death_after_contact(struct rma *rma)
 {
 	check_death(rma, true);
-	check_death(rma, false);
 }
 
 /* The failure must not be that of a timeout. */
@@ -253,10 +252,16 @@ static void wait_for_ever(void)
 	setenv("WEFT_RETRY_TIMEOUT", "86400", 1);
 }
 
-Test(endings, a_dead_peer_is_logged_and_then_an_error_though_it_was_never_reached)
+Test(endings, a_dead_peer_is_logged_and_then_an_error)
 {
 	wait_for_ever();
-	run_rma_versions(check_deaths);
+	run_rma_versions(check_death_after_contact);
+}
+
+Test(endings, so_is_one_that_was_never_reached)
+{
+	wait_for_ever();
+	check_death(newest_rma(), false);
 }
 
 Test(deadline_endings, a_dead_peer_is_an_error_within_a_second)

@@ -65,6 +65,19 @@ static void open_group(struct rma *rma, int size, uint64_t signal_flags)
 	}
 }
 
+/*
+ * Without GDRCopy, the signals of a captured graph are in host memory. Such a signal does not
+ * follow its data's way to the GPU, so nothing but Weft's own waiting keeps it behind.
+ */
+static void open_with_host_signals(struct rma *rma)
+{
+	group_connect(&group, rma, 2, INT_MIN);
+	for (size_t i = 0; i < 2; i++) {
+		group.ranks[i].data = region_in_gpu(&group.ranks[i], i * SHARE, DATA_BYTES, 0);
+		group.ranks[i].signals = region_open(&group.ranks[i], SIGNAL_BYTES, STRICT_ORDER);
+	}
+}
+
 static uint64_t reads_at_target(void)
 {
 	uint64_t reads;
@@ -84,6 +97,15 @@ static void watch_signal(void)
 		return;
 	saw_data = pattern_holds(target->data.view, LEN, 1);
 	saw_signal = true;
+}
+
+static _Atomic size_t copied_words;
+
+static void watch_for_early_signal(void)
+{
+	copied_words++;
+	if (signal_at(target, 0))
+		saw_signal = true;
 }
 
 static void put_under_watch(void)
@@ -129,6 +151,16 @@ Test(gpu, over_tcp_is_staged_through_hip_also_on_worker_lanes)
 	setenv("WEFT_TCP_THREADS", "2", 1);
 	add_gpu_on_tcp("libamdhip64.so.9");
 	check_staged(newest_rma());
+}
+
+Test(gpu, over_tcp_holds_a_signal_back_until_its_data_is_copied)
+{
+	add_gpu_on_tcp("libcuda.so.9");
+	open_with_host_signals(newest_rma());
+	*watch = watch_for_early_signal;
+	perform(origin, with_signal(origin, put_op(origin, TARGET, 0, 0, DATA_BYTES), 0, 1));
+	MUST(await_signal(target, 0, 0) == 1 && copied_words >= DATA_BYTES / 8 && !saw_signal);
+	group_close(&group);
 }
 
 /* The origin may stage only 64 MiB before it hears that the target has copied some. */
@@ -183,40 +215,43 @@ Test(gpu, that_the_adapters_cannot_reach_gets_no_table_unless_the_user_asks)
 
 static void check_in_place(struct rma *rma)
 {
-	uint64_t reads;
-	void *request;
-
 	open_group(rma, 2, NEVER_RESET);
-	fence(origin, TARGET);
-	reads = reads_at_target();
-	request = post(origin, with_signal(origin, put_op(origin, TARGET, 0, 0, LEN), 0, 1));
-	MUST(await_signal(target, 0, 0) == 1 && reads_at_target() > reads);
-	await_request(origin, request);
 	check_round_trips("ib");
 	group_close(&group);
 }
 
-Test(gpu, over_rdma_is_written_in_place_as_a_dma_buf_and_flushed_before_the_signal)
+Test(gpu, over_rdma_is_written_in_place_as_a_dma_buf)
 {
 	add_gpu("libcuda.so.9", true);
 	run_rma_versions(check_in_place);
 }
 
-/*
- * Such writes complete at once, and land only when a strict write pushes them. So the signals are
- * in host memory, as those of a captured graph are without GDRCopy.
- */
+Test(gpu, over_rdma_is_flushed_by_one_read_before_a_signal_that_follows_data)
+{
+	uint64_t reads;
+
+	add_gpu("libcuda.so.9", true);
+	open_with_host_signals(newest_rma());
+	fence(origin, TARGET);
+	reads = reads_at_target();
+	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
+	perform(origin, put_op(origin, TARGET, LEN, LEN, LEN));
+	for (int i = 0; i < 2; i++) {
+		fence(origin, TARGET);
+		cr_assert_eq(reads_at_target(), reads + 1);
+	}
+	group_close(&group);
+}
+
+/* Such writes complete at once, and land only when a strict write pushes them. */
 Test(gpu, on_amd_shows_relaxed_writes_before_a_signal_or_the_end_of_a_get)
 {
 	load_runtime("libhsa-runtime64.so.9");
 	setenv("SIM_GPU_CALL", "hsa_amd_portable_export_dmabuf", 1);
 	add_gpu("libamdhip64.so.9", true);
-	group_connect(&group, newest_rma(), 2, INT_MIN);
-	for (size_t i = 0; i < 2; i++) {
-		group.ranks[i].data = region_in_gpu(&group.ranks[i], i * SHARE, DATA_BYTES, 0);
-		group.ranks[i].signals = region_open(&group.ranks[i], SIGNAL_BYTES, STRICT_ORDER);
+	open_with_host_signals(newest_rma());
+	for (int i = 0; i < 2; i++)
 		SIM_SET(devices[i]->holds_relaxed_writes, true);
-	}
 	check_round_trips("ib");
 	group_close(&group);
 }

@@ -76,8 +76,7 @@ Test(tcp, resets_lose_and_repeat_no_signal)
 	run_rma_versions(check_resets);
 }
 
-/* The rule changes a byte before TCP's checksum is made, as a faulty box that makes it anew does.
- */
+/* The rule changes a word before TCP's checksum is made, so only Weft's can find it. */
 Test(tcp, corruption_is_repaired_before_any_signal_announces_it)
 {
 	struct group group;

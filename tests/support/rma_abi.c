@@ -89,7 +89,7 @@ int rma_create_context(const struct rma *rma, void *group, int contexts, int tra
 	void *dev_handle;
 
 	*block = &rubbish;
-	/* Only the GIN proxy, which has several contexts, gives a place for a device handle. */
+	/* NCCL 2.30.7 gives a place for a device handle, and 2.30.4 does not. */
 	if (rma->version == 13)
 		return RMA_CALL(rma, RMA_CREATE_CONTEXT, void *, int *, void **,
 				void **)(group, v13, block, contexts > 1 ? &dev_handle : NULL);
