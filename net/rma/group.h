@@ -24,6 +24,7 @@ struct weft_rma_region {
 struct weft_rma_peer {
 	struct weft_rma_origin *origin; /* It is NULL until the first operation on the rank. */
 	struct weft_server *server;     /* It is NULL until the rank has connected to this one. */
+	uint64_t server_ended_at;       /* From then on no get is answered. It is 0 until then. */
 	uint8_t handle[WEFT_HANDLE_BYTES];
 };
 

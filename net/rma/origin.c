@@ -128,6 +128,18 @@ static void describe_wait(struct weft_rma_origin *origin)
 		       (unsigned long long)(patience / WEFT_MSEC), origin->awaited_region);
 }
 
+/* If the peer has gone, this connection ends meanwhile too, and with a better explanation. */
+static void fail_if_unanswered(struct weft_rma_origin *origin)
+{
+	uint64_t ended_at = origin->group->peers[origin->rank].server_ended_at;
+
+	if (origin->open_gets && ended_at && weft_now() - ended_at >= WEFT_SEC)
+		weft_conn_fail(
+			origin->conn, -ENOTCONN,
+			"the connection by which it answers gets and flushes has ended; look at "
+			"that rank's log first");
+}
+
 static void on_wait(struct weft_rma_origin *origin)
 {
 	struct weft_conn *conn = origin->conn;
@@ -136,6 +148,7 @@ static void on_wait(struct weft_rma_origin *origin)
 	if (conn->end.err && !is_sending(origin) &&
 	    weft_now() < conn->end.shutdown_at + GET_GRACE_NS)
 		return;
+	fail_if_unanswered(origin);
 	describe_wait(origin);
 	err = weft_conn_on_wait(conn);
 	if (err == -EAGAIN)

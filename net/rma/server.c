@@ -168,6 +168,8 @@ static void finish(struct weft_server *server)
 	server->finished = true;
 	weft_signal_cancel(&server->signal);
 	weft_conn_shut_down(conn);
+	if (server->rank < server->group->ranks)
+		server->group->peers[server->rank].server_ended_at = weft_now();
 	if (own_failure)
 		weft_rma_set_error(server->group, conn->end.err);
 	if (conn->end.peer_exited && !own_failure)
