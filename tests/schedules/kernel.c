@@ -37,7 +37,8 @@ static struct weft_acceptor *acceptors[MAX_OBJECTS];
 static struct weft_dial *dials[MAX_OBJECTS];
 static size_t task_count, acceptor_count, dial_count;
 static struct weft_dial *being_accepted;
-static struct weft_loop other_loop;
+static struct weft_loop rma_loop;
+static void (*run_rma_task)(struct weft_task *task);
 static void (*listen_on_demand)(const struct weft_secret *secret);
 
 /* NOLINTBEGIN(clang-diagnostic-reserved-identifier): the linker's names for what it redirects */
@@ -101,11 +102,11 @@ struct weft_loop *weft_service_loop(void)
 	return &world.hosts[world.host];
 }
 
-/* Any other loop is the service thread of the host that makes each task. */
+/* Each task of the one-sided thread runs on the host that has made it. */
 int weft_loop_start(const char *name, uint64_t spin_ns, struct weft_loop **out)
 {
 	CHECK(name && !spin_ns);
-	*out = &other_loop;
+	*out = &rma_loop;
 	return 0;
 }
 
@@ -218,8 +219,11 @@ int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,
 		    void (*run)(struct weft_task *task))
 {
-	*task = (struct weft_task){ .run = run,
-				    .loop = loop == &other_loop ? weft_service_loop() : loop };
+	*task = (struct weft_task){ .run = run, .loop = loop };
+	if (loop == &rma_loop) {
+		task->loop = weft_service_loop();
+		run_rma_task = run;
+	}
 }
 
 static size_t find_task(const struct weft_task *task)
@@ -285,6 +289,7 @@ bool step_tasks(void)
 		bool due = task->due && task->due <= world.now;
 
 		if (world.now < task->loop->stopped_until ||
+		    (task->run == run_rma_task && world.now < world.rma_thread_held_until) ||
 		    !(task->ready || due ||
 		      (task->events && socket_is_ready(task->fd, task->events))))
 			continue;

@@ -161,6 +161,19 @@ bool socket_is_ready(int fd, uint32_t events)
 	       (events & EPOLLOUT && end->launched != end->queued);
 }
 
+bool socket_is_filling(const char *start, size_t len)
+{
+	for (size_t at = 0; at < 2 * live_count; at++) {
+		struct end *end = &live[at / 2]->ends[at % 2];
+		const struct item *item = item_at(end, end->consumed);
+
+		if (!end->wire->one_sided && end->consumed != end->carried && item->done &&
+		    (uintptr_t)item->dest.data - (uintptr_t)start < len)
+			return true;
+	}
+	return false;
+}
+
 static uint32_t next_bytes(const struct item *item, size_t most)
 {
 	return (uint32_t)WEFT_MIN(item->frag.len - item->done, most);
@@ -203,6 +216,9 @@ static bool carry(struct end *end)
 
 	if (end->carried == end->launched || !peer->used || peer->peer != end ||
 	    !passes(end->link, peer->link) || (world.now < end->wire->slow_until && draw(32)))
+		return false;
+	/* An adapter has only so many receives posted. */
+	if (end->wire->one_sided && !peer->fenced && end->carried - end->consumed >= ITEMS / 2)
 		return false;
 	item->corrupt = !end->wire->one_sided && world.now < end->link->corrupts_until &&
 			item->kind != FIN && !draw(4);

@@ -134,7 +134,7 @@ static int post_to_loopback(struct weft_ep *ep, const struct weft_frag *frag)
 }
 
 /*
- * A dead key would end the loopback for all the connections that share it. A port that is down may
+ * A dead key would end the loopback for all the connections that share it. A port may
  * end it too, whether or not it has done the transfer.
  */
 static int poll_loopback(struct weft_ep *ep)
@@ -155,7 +155,7 @@ static int poll_loopback(struct weft_ep *ep)
 		CHECK(adapter_reaches(ep->rail, frag->lkey, (uintptr_t)local, frag->len));
 		memcpy(reads ? local : remote, reads ? remote : local, frag->len);
 	}
-	if (ep->rail->down && !draw(4))
+	if (!draw(ep->rail->down ? 4 : 128))
 		return -EIO;
 	ep->delivered++;
 	return 0;

@@ -239,6 +239,18 @@ static bool test_request(struct rank *rank, int at)
 	return true;
 }
 
+/* Test one request, or now and then all. */
+static bool test_requests(struct rank *rank)
+{
+	bool any = false;
+
+	if (draw(8))
+		return test_request(rank, (int)draw((size_t)rank->open));
+	for (int i = rank->open; i--;)
+		any |= test_request(rank, i);
+	return any;
+}
+
 static size_t draw_len(void)
 {
 	return 1 + (world.bulk || !draw(8) ? CELL_BYTES - LINE - 1 - draw(3000) : draw(1500));
@@ -307,7 +319,7 @@ static int choose_kind(const struct pair *pair, const struct cell *cell)
 {
 	if (is_pestering(pair))
 		return DOOMED_GET;
-	if (pair->ops == pair->total - 1 || (run.only_signals && draw(16)))
+	if (pair->ops == pair->total - 1 || (run.only_signals && draw(32)))
 		return SIGNAL;
 	if (pair->target == run.victim && pair->origin != run.victim && draw(2))
 		return draw(3) ? DOOMED_PUT : DOOMED_GET;
@@ -354,6 +366,10 @@ static bool start_op(struct rank *rank, struct pair *pair, bool more)
 	pair->ops++;
 	pair->open_gets += is_get(request.kind);
 	run.ops++;
+	/* The target's thread does not run for a while, once the slots are bound, so the ring
+	 * fills. */
+	if (run.only_signals && run.ops == 2 * MANY_OPEN)
+		world.rma_thread_held_until = world.now + 500 * WEFT_MSEC;
 	world.deadline = world.now + PATIENCE_NS;
 	err = call(rank, &request, &op);
 	if (err)
@@ -505,6 +521,21 @@ static bool waits_for_reader(const struct rank *rank)
 	return false;
 }
 
+/* A victim that finds a put half placed takes that moment. */
+static bool should_deregister(const struct rank *rank)
+{
+	return rank->number == run.victim && rank->registered > DOOMED && !rank->doomed_is_gone &&
+	       (run.ops >= run.doomed_at_op ||
+		socket_is_filling(memory.ranks[rank->number].doomed, CELL_BYTES));
+}
+
+/* Whatever this moves shows on the wires, so it does not count as an event. */
+static bool make_progress(struct rank *rank)
+{
+	weft_rma_progress(rank->group);
+	return false;
+}
+
 static bool step_rank(void)
 {
 	struct rank *rank = &run.ranks[draw(RANKS)];
@@ -516,8 +547,7 @@ static bool step_rank(void)
 		return false;
 	if (rank->number == run.quitter && run.ops >= run.quit_at_op && !rank->has_quit)
 		quit(rank);
-	else if (rank->number == run.victim && run.ops >= run.doomed_at_op &&
-		 rank->registered > DOOMED && !rank->doomed_is_gone)
+	else if (should_deregister(rank))
 		deregister_doomed(rank);
 	else if (!is_set_up && world.now >= rank->paused_until && draw(4))
 		set_up_some_more(rank);
@@ -526,9 +556,9 @@ static bool step_rank(void)
 	else if (draw(2))
 		return start_ops(rank);
 	else if (rank->open && !(rank->leaves && waits_for_reader(rank)) && draw(4))
-		return test_request(rank, (int)draw((size_t)rank->open));
-	else if (rank->polls && rank->joined)
-		return weft_rma_progress(rank->group), false;
+		return test_requests(rank);
+	else if (rank->polls && rank->joined && world.now >= world.rma_thread_held_until)
+		return make_progress(rank);
 	else
 		return false;
 	return true;
@@ -577,7 +607,7 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	memset(memory.words, 0, sizeof(memory.words));
 	shape = draw(64);
 	run.only_signals = shape == 0;
-	run.views = shape == 1 ? MANY_VIEWS : 1 + (int)draw(3);
+	run.views = shape == 1 ? MANY_VIEWS : 1 + (int)draw(shape ? 3 : 1);
 	run.most_open = run.only_signals ? MANY_OPEN : 1 + (int)draw(16);
 	world.bulk = shape > 1 && !draw(6);
 	world.fault_odds *= shape > 1 ? 2 : 32;
@@ -589,6 +619,8 @@ static void draw_schedule(uint64_t seed, bool rdma)
 	for (int i = 0; i < RANKS; i++) {
 		struct rank *rank = &run.ranks[i];
 
+		pattern_fill(memory.ranks[i].doomed, CELL_BYTES, seed);
+		pattern_fill(memory.ranks[i].local.scrap, CELL_BYTES, ~seed);
 		rank->number = i;
 		rank->polls = draw(2);
 		rank->leaves = !draw(4);

@@ -95,7 +95,8 @@ extern struct world {
 	uint32_t ctrl_depth;
 	uint64_t rtt_ns;          /* What the sockets claim. */
 	uint64_t jobs_held_until; /* Copies and registrations wait for the program. */
-	int lanes, mrs;           /* How many endpoints and registrations are open. */
+	uint64_t rma_thread_held_until;
+	int lanes, mrs; /* How many endpoints and registrations are open. */
 	uint64_t seen[RARE_EVENTS];
 } world;
 
@@ -152,6 +153,8 @@ extern const struct weft_transport fake_sockets, fake_ports;
 int socket_pair(struct link *near, struct link *far);
 bool socket_is_ready(int fd, uint32_t events);
 bool socket_is_reset(int fd);
+/* Whether a socket has placed part of a fragment in this memory. */
+bool socket_is_filling(const char *start, size_t len);
 bool step_wires(void);
 void break_a_wire(void);
 void slow_a_wire(uint64_t until);

@@ -1,7 +1,4 @@
-/*
- * The target checks offsets and sizes from the wire against its region. An origin checks them
- * first, so here it is given a credit that overstates the region.
- */
+/* Cases between two one-sided ranks that no random schedule has, or has often enough. */
 #include <criterion/criterion.h>
 
 #include "net/conn/tx.h"
@@ -30,22 +27,39 @@ static void do_nothing(void)
 {
 }
 
-static int finish(int (*start)(struct weft_rma_group *, const struct weft_rma_op *,
-			       struct weft_rma_req **),
-		  struct weft_rma_op op)
+static struct weft_rma_req *start(bool is_get, struct weft_rma_op op)
 {
 	struct weft_rma_req *req;
-	int err;
 
 	op.rank = 1;
 	op.local = op.remote = window;
 	world.host = 0;
-	CHECK(!start(groups[0], &op, &req));
+	CHECK(!(is_get ? weft_rma_get : weft_rma_put)(groups[0], &op, &req));
+	return req;
+}
+
+static int finish(struct weft_rma_req *req)
+{
+	int err;
+
 	do {
 		world_step();
 		world.host = 0;
 	} while ((err = weft_rma_test(req)) == -EAGAIN);
 	return err;
+}
+
+static struct weft_rma_req *start_flush(void)
+{
+	return start(true, (struct weft_rma_op){ 0 });
+}
+
+static void close_groups(void)
+{
+	weft_rma_close(groups[0]);
+	weft_rma_close(groups[1]);
+	world_settle();
+	world.running = false;
 }
 
 static void open_groups(bool rdma)
@@ -72,13 +86,16 @@ static void open_groups(bool rdma)
 	}
 }
 
-/* The first get binds the region's slot, and reads its last byte. */
+/*
+ * An origin checks ranges before its target does, so give it a credit that overstates the region.
+ * The get binds the region's slot, and reads its last byte.
+ */
 static void mislead_origin(void)
 {
 	const struct weft_rma_origin *origin;
 
-	CHECK(!finish(weft_rma_get,
-		      (struct weft_rma_op){ .len = 1, .remote_offset = REGION_BYTES - 1 }));
+	CHECK(!finish(
+		start(true, (struct weft_rma_op){ .len = 1, .remote_offset = REGION_BYTES - 1 })));
 	CHECK(source[0] == (char)GUARD);
 	source[0] = 1;
 	origin = groups[0]->peers[1].origin;
@@ -92,12 +109,9 @@ static void expect_refusal(bool rdma, bool is_get, struct weft_rma_op op)
 	open_groups(rdma);
 	mislead_origin();
 	op.signal = op.signal_value ? window : NULL;
-	if (!finish(is_get ? weft_rma_get : weft_rma_put, op))
-		CHECK(finish(weft_rma_get, (struct weft_rma_op){ 0 }) == -ENOTCONN);
-	weft_rma_close(groups[0]);
-	weft_rma_close(groups[1]);
-	world_settle();
-	world.running = false;
+	if (!finish(start(is_get, op)))
+		CHECK(finish(start_flush()) == -ENOTCONN);
+	close_groups();
 	CHECK(WARNINGS_WITH("receiving from rank 0", "broke the protocol") == 1);
 	CHECK(all_bytes_are((char *)&target, sizeof(target), GUARD));
 	CHECK(all_bytes_are(source, sizeof(source), 1));
@@ -133,4 +147,30 @@ Test(bounds, refuse_a_signal_outside_the_region)
 		expect_refusal(
 			i % 2, false,
 			(struct weft_rma_op){ .signal_offset = offsets[i / 2], .signal_value = 1 });
+}
+
+/* The answer is done once the target's kernel has it, and is then lost with its connection. */
+Test(gets, fail_when_the_connection_for_answers_ends_and_their_own_lives)
+{
+	struct weft_rma_origin *answers;
+	struct weft_rma_req *req;
+	uint32_t records;
+
+	open_groups(false);
+	CHECK(!finish(start_flush()));
+	answers = groups[1]->peers[0].origin;
+	records = answers->records;
+	for (int i = 0; i < INTERFACES; i++)
+		world.hosts[1].tcp_rails[i].tx_drops_until = world.now + 20 * WEFT_MSEC;
+	req = start_flush();
+	while (answers->records == records || answers->busy)
+		world_step();
+	for (int i = 0; i < 100; i++)
+		break_a_wire();
+	weft_lock_acquire(&groups[1]->lock);
+	weft_origin_abort(answers);
+	weft_lock_release(&groups[1]->lock);
+	CHECK(finish(req) == -ENOTCONN);
+	CHECK(WARNINGS_WITH("sending to rank 1", "gets") == 1);
+	close_groups();
 }
