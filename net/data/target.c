@@ -87,12 +87,17 @@ int weft_target_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uin
 		}
 		count_arrival(target, hdr->imm);
 	} else {
-		if (atomic_load_explicit(&lane->filling, memory_order_relaxed) != WEFT_RING_SLOT &&
-		    weft_mr_in_gpu(slot->mr))
+		bool is_staged = atomic_load_explicit(&lane->filling, memory_order_relaxed) !=
+					 WEFT_RING_SLOT &&
+				 weft_mr_in_gpu(slot->mr);
+
+		if (is_staged)
 			start_copy(lane, slot, hdr);
-		else
-			count_arrival(target, hdr->imm);
+		/* Once it is counted its slot may be closed, which would end a lane that is
+		 * filling. */
 		atomic_store_explicit(&lane->filling, WEFT_RING_SLOT, memory_order_release);
+		if (!is_staged)
+			count_arrival(target, hdr->imm);
 		if (weft_lane_is_ctrl(lane) && len <= WEFT_MAX_EAGER_BYTES)
 			lane->conn->rx->unacked_copy_bytes += WEFT_MAX(len, entry_bytes(ep));
 	}
@@ -147,6 +152,14 @@ static void stop_lanes_filling(struct weft_conn *conn, unsigned slot)
 	}
 }
 
+bool weft_target_copy_is_done(struct weft_conn *conn, struct weft_gpu_copy *copy)
+{
+	int err = weft_stage_review(conn, copy);
+
+	conn->target->copy_failed |= err && err != -EAGAIN;
+	return !err;
+}
+
 /* A copy that is dropped is counted as done. With WEFT_RING_SLOT, none is dropped. */
 static void reap_copies(struct weft_conn *conn, unsigned dropped_slot)
 {
@@ -160,7 +173,8 @@ static void reap_copies(struct weft_conn *conn, unsigned dropped_slot)
 			continue;
 		}
 		copy = *link;
-		if (copy->imm % WEFT_SLOTS != dropped_slot && weft_stage_review(conn, copy)) {
+		if (copy->imm % WEFT_SLOTS != dropped_slot &&
+		    !weft_target_copy_is_done(conn, copy)) {
 			link = &copy->next;
 			continue;
 		}

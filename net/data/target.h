@@ -24,6 +24,8 @@ struct weft_target {
 	unsigned flushing, unflushed;         /* The ports that have written GPU memory, as bits. */
 	struct weft_gpu_copy *_Atomic staged; /* Lanes add their copies to GPU memory here. */
 	struct weft_gpu_copy *copying;        /* The connection's driver moves them here. */
+	bool copy_failed; /* The connection's error may be an earlier one, such as the peer's close.
+			   */
 
 	/* For each place in the ring: the fragments that have arrived, and a bit for the record. */
 	_Atomic uint32_t arrived[WEFT_RECORDS];
@@ -51,6 +53,8 @@ void weft_target_revoke(struct weft_conn *conn, unsigned slot, int32_t tag);
 
 /* Find the records that have become visible. */
 void weft_target_advance(struct weft_conn *conn);
+/* Test a copy to or from the target's GPU memory. A failure fails the connection. */
+bool weft_target_copy_is_done(struct weft_conn *conn, struct weft_gpu_copy *copy);
 /* Whether it waits for its own host, and so needs to be advanced even if nothing arrives. */
 bool weft_target_is_busy(const struct weft_target *target);
 /* Look at the oldest visible record, which the origin may still overwrite; or get NULL. */

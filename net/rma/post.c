@@ -140,6 +140,8 @@ static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
 
 	if (from_gpu)
 		origin->conn->has_gpu_memory = true;
+	if (weft_unlikely(origin->frags >= WEFT_MAX_RECORD_FRAGS) && can_post(origin))
+		post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
 	while (req->posted < req->len && can_post(origin) && (!staged || may_stage(origin))) {
 		struct weft_put put = { .data = req->source->data + req->local.offset + req->posted,
 					.len = req->len - req->posted,

@@ -172,6 +172,13 @@ static void finish(struct weft_server *server)
 		server->group->peers[server->rank].server_ended_at = weft_now();
 	if (own_failure)
 		weft_rma_set_error(server->group, conn->end.err);
+	if (server->target.copy_failed && !own_failure) {
+		weft_rma_set_error(server->group, -EFAULT);
+		weft_conn_warn(conn, WEFT_NOTICE_RMA,
+			       "its last puts or signals are lost, because a copy of GPU memory "
+			       "has failed");
+		return;
+	}
 	if (conn->end.peer_exited && !own_failure)
 		weft_conn_warn(conn, WEFT_LOG_ONLY, "no more signals will come: %s",
 			       conn->end.text);
@@ -184,7 +191,8 @@ static bool is_over(const struct weft_server *server, bool busy)
 {
 	const struct weft_conn *conn = server->conn;
 
-	if (server->finished || (conn->end.err && conn->end.err != -ENOTCONN))
+	if (server->finished || server->target.copy_failed ||
+	    (conn->end.err && conn->end.err != -ENOTCONN))
 		return true;
 	return conn->state == WEFT_CONN_ENDED && !busy;
 }

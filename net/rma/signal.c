@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "net/conn/flusher.h"
-#include "net/data/stage.h"
 #include "net/data/target.h"
 #include "net/mem/gpu_copy.h"
 #include "net/mem/loopback.h"
@@ -79,6 +78,7 @@ static void start_copy(struct weft_signal *signal, struct weft_conn *conn)
 {
 	signal->copy = weft_gpu_copy_create(sizeof(uint64_t));
 	if (!signal->copy) {
+		conn->target->copy_failed = true;
 		weft_conn_fail(conn, -ENOMEM, "there is no memory to apply a signal");
 		return;
 	}
@@ -102,7 +102,7 @@ static bool transfer_is_done(struct weft_signal *signal, struct weft_conn *conn)
 	int err;
 
 	if (!signal->loopback) {
-		if (!signal->copy || weft_stage_review(conn, signal->copy))
+		if (!signal->copy || !weft_target_copy_is_done(conn, signal->copy))
 			return false;
 		memcpy(&conn->target->word, signal->copy->bytes, sizeof(uint64_t));
 		return true;

@@ -206,14 +206,14 @@ int weft_gdr_read(struct weft_stager *stager, void *host, const void *gpu, size_
 {
 	CHECK(stager);
 	memcpy(host, gpu, len);
-	return 0;
+	return world.copies_fail ? -EFAULT : 0;
 }
 
 int weft_gdr_write(struct weft_stager *stager, void *gpu, const void *host, size_t len)
 {
 	CHECK(stager);
 	weft_ordered_copy(gpu, host, len);
-	return 0;
+	return world.copies_fail ? -EFAULT : 0;
 }
 
 void weft_task_init(struct weft_task *task, struct weft_loop *loop,

@@ -3,6 +3,7 @@
 
 #include "net/conn/tx.h"
 #include "net/rma/origin.h"
+#include "net/rma/server.h"
 #include "tests/schedules/world.h"
 #include "tests/support/capture.h"
 
@@ -62,11 +63,12 @@ static void close_groups(void)
 	world.running = false;
 }
 
-static void open_groups(bool rdma)
+static void open_groups(bool rdma, bool to_gpu)
 {
 	static const struct workload idle = { NULL, stay_idle, do_nothing, do_nothing };
 	const struct weft_range ranges[] = { { source, sizeof(source), .dmabuf_fd = -1 },
-					     { target.region, REGION_BYTES, .dmabuf_fd = -1 } };
+					     { target.region, REGION_BYTES, to_gpu,
+					       .dmabuf_fd = -1 } };
 	char handles[2][WEFT_HANDLE_BYTES];
 
 	weft_log_use(capture_log);
@@ -106,7 +108,7 @@ static void mislead_origin(void)
 /* A put may be done once it has left, so it is the flush behind it that must fail. */
 static void expect_refusal(bool rdma, bool is_get, struct weft_rma_op op)
 {
-	open_groups(rdma);
+	open_groups(rdma, false);
 	mislead_origin();
 	op.signal = op.signal_value ? window : NULL;
 	if (!finish(start(is_get, op)))
@@ -156,7 +158,7 @@ Test(gets, fail_when_the_connection_for_answers_ends_and_their_own_lives)
 	struct weft_rma_req *req;
 	uint32_t records;
 
-	open_groups(false);
+	open_groups(false, false);
 	CHECK(!finish(start_flush()));
 	answers = groups[1]->peers[0].origin;
 	records = answers->records;
@@ -173,4 +175,49 @@ Test(gets, fail_when_the_connection_for_answers_ends_and_their_own_lives)
 	CHECK(finish(req) == -ENOTCONN);
 	CHECK(WARNINGS_WITH("sending to rank 1", "gets") == 1);
 	close_groups();
+}
+
+/* A tally has 31 bits. Both ends start as if nearly so many puts had come with no signal. */
+Test(records, are_not_mistaken_for_a_long_run_of_puts)
+{
+	const struct weft_rma_op put = { .len = 8 };
+	struct weft_rma_origin *origin;
+	struct weft_target *tallies;
+
+	open_groups(true, false);
+	CHECK(!finish(start(false, put)) && !finish(start_flush()));
+	origin = groups[0]->peers[1].origin;
+	tallies = &groups[1]->peers[0].server->target;
+	tallies->arrived[origin->records] = origin->frags = INT32_MAX;
+	CHECK(!finish(start(false, put)) && !finish(start_flush()));
+	close_groups();
+	CHECK(!warning_count());
+}
+
+static void fail_copy_after_close(bool is_signal)
+{
+	struct weft_rma_op op = { .len = is_signal ? 0 : 8, .signal_value = 1 };
+
+	open_groups(false, true);
+	op.signal = window;
+	world.copies_fail = false;
+	world.jobs_held_until = UINT64_MAX;
+	CHECK(!finish(start(false, op)));
+	weft_rma_close(groups[0]);
+	while (groups[1]->peers[0].server->conn->state != WEFT_CONN_ENDED)
+		world_step();
+	world.jobs_held_until = 0;
+	world.copies_fail = true;
+	while (!weft_rma_error(groups[1]))
+		world_step();
+	CHECK(WARNINGS_WITH("receiving from rank 0", "lost", "GPU memory") == 1);
+	weft_rma_close(groups[1]);
+	world_settle();
+	world.running = false;
+}
+
+Test(copies, that_fail_after_the_origin_has_closed_are_an_error_of_the_target)
+{
+	fail_copy_after_close(false);
+	fail_copy_after_close(true);
 }

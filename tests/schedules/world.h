@@ -90,6 +90,7 @@ extern struct world {
 	const void *gpu;           /* The buffers, if they play GPU memory. */
 	size_t gpu_bytes;
 	bool has_stager; /* A runtime can copy that memory. */
+	bool copies_fail;
 	bool receiver_away;
 	bool peer_lies; /* So an upcall may find the protocol broken. */
 	uint32_t ctrl_depth;
