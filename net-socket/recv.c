@@ -52,6 +52,19 @@ static bool may_be_polled(const struct weft_tcp_reader *reader)
 	return reader->dest.ordered || reader->frame.may_be_ll;
 }
 
+/*
+ * The next fragment is taken to be like the last. But one tiny fragment behind a larger one says
+ * nothing of the next, since a signal follows its put in that way.
+ */
+static void predict_next(struct weft_tcp_reader *reader, uint32_t len)
+{
+	uint32_t expected = len <= TINY_BYTES ? reader->last_len : len;
+
+	reader->last_len = len;
+	reader->expect_large = expected > LARGE_BYTES;
+	reader->expect_tiny = expected <= TINY_BYTES;
+}
+
 static int begin_frag(struct weft_tcp_ep *ep)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
@@ -60,8 +73,7 @@ static int begin_frag(struct weft_tcp_ep *ep)
 
 	if (err)
 		return fail(ep, err, "a fragment has no buffer");
-	reader->expect_large = len > LARGE_BYTES;
-	reader->expect_tiny = len <= TINY_BYTES;
+	predict_next(reader, len);
 	if (len <= LARGE_BYTES)
 		return 0;
 	if (may_be_polled(reader) && len > reader->held_bytes) {

@@ -70,7 +70,8 @@ struct weft_tcp_reader {
 	char *held;   /* It keeps a large payload from a GPU that polls, until it is checked. */
 	uint32_t held_bytes;
 	bool ack_due; /* A fragment has asked for an acknowledgement, which is not yet queued. */
-	bool expect_large, expect_tiny; /* The next fragment is taken to be like the last. */
+	uint32_t last_len;              /* Of the latest fragment. */
+	bool expect_large, expect_tiny; /* What the next fragment is taken to be. */
 	bool was_empty;                 /* The last read brought nothing new. */
 	size_t peeked;          /* Bytes that have been parsed and are still in the socket. */
 	bool renew_delayed_ack; /* A small fragment has come since delay_acks() last ran. */
