@@ -130,8 +130,7 @@ static bool flush(struct rma_run *run)
 	       await_request(run, req);
 }
 
-/* Add to a word of the peer's, and wait until that and all earlier operations have taken effect. */
-static bool signal_and_flush(struct rma_run *run, enum signal_word word, uint64_t value)
+static bool signal_peer(struct rma_run *run, enum signal_word word, uint64_t value)
 {
 	const struct weft_rma_op op = { .rank = run->peer,
 					.signal = run->words.region,
@@ -140,7 +139,7 @@ static bool signal_and_flush(struct rma_run *run, enum signal_word word, uint64_
 	struct weft_rma_req *req;
 
 	return check(weft_rma_put(run->link->group, &op, &req), "a signal") &&
-	       await_request(run, req) && flush(run);
+	       await_request(run, req);
 }
 
 /* The first use of a region takes a round trip, and that of a group also makes its connections. */
@@ -157,7 +156,7 @@ static bool warm_up(struct rma_run *run)
 
 	return check((run->gets ? weft_rma_get : weft_rma_put)(run->link->group, &op, &req),
 		     "the first one-sided operation") &&
-	       await_request(run, req) && signal_and_flush(run, ARRIVED, 0);
+	       await_request(run, req) && signal_peer(run, ARRIVED, 0) && flush(run);
 }
 
 static bool post(struct rma_run *run, bool more)
@@ -354,6 +353,7 @@ static void count_carried(const struct rma_run *run, int sign, struct perf_carri
 	}
 }
 
+/* A target stops polling once it sees FINISHED, so the last flush comes before that. */
 static bool run_timed(struct rma_run *run, struct perf_result *result, uint64_t *samples)
 {
 	bool client = run->link->client, origin = client || run->ping_pong, ok;
@@ -364,7 +364,8 @@ static bool run_timed(struct rma_run *run, struct perf_result *result, uint64_t 
 	memset(result->carried, 0, sizeof(result->carried));
 	count_carried(run, -1, result->carried);
 	perf_outcome_start(outcome);
-	ok = (!origin || (originate(run, samples) && signal_and_flush(run, FINISHED, 1))) &&
+	ok = (!origin ||
+	      (originate(run, samples) && flush(run) && signal_peer(run, FINISHED, 1))) &&
 	     ((client && !run->ping_pong) || serve(run));
 	perf_outcome_stop(outcome);
 	count_carried(run, 1, result->carried);
