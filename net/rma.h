@@ -4,6 +4,7 @@
  * Nothing here is collective, and no call waits for a peer unless it says so. A rank connects to
  * another, or to itself, at its first operation on it, and that one connection carries all later
  * ones. The target makes no call: a thread of Weft's serves it whenever its caller does not poll.
+ * That thread naps, which can delay a signal by some milliseconds.
  *
  * A signal takes effect exactly once, and only when every earlier put and signal from the same rank
  * of the group is visible, to the CPU and to a running kernel. Puts have no order among themselves.
@@ -46,11 +47,6 @@ void weft_rma_close(struct weft_rma_group *group);
 
 /* Give later connections a traffic class, or the fabric's default for -1. */
 void weft_rma_set_traffic_class(struct weft_rma_group *group, int traffic_class);
-/*
- * Keep Weft's thread from napping whenever the caller does not poll. This takes a core, and is for
- * a caller that never calls weft_rma_progress(). A nap delays a signal by up to a millisecond.
- */
-void weft_rma_busy_poll(struct weft_rma_group *group);
 
 /*
  * Register memory as the group's next region. All ranks must succeed in the same order, since the
@@ -73,10 +69,12 @@ struct weft_rma_op {
 	/* These two may be NULL if len is 0. */
 	struct weft_rma_region *local, *remote;
 	uint64_t local_offset, remote_offset;
-	/* For a put, unless it is NULL: add signal_value to an aligned 64-bit word at the target. */
+	/* For a put, unless it is NULL: add signal_value to an aligned 64-bit word at the target.
+	 */
 	struct weft_rma_region *signal;
 	uint64_t signal_offset, signal_value;
-	/* Another operation, a test or a call for progress follows at once, so this may wait for it. */
+	/* Another operation, a test or a call for progress follows at once, so this may wait for
+	 * it. */
 	bool more;
 };
 
@@ -104,7 +102,8 @@ void weft_rma_progress(struct weft_rma_group *group);
 /* Get the first error of any request, or of applying what another rank has sent; or 0. */
 int weft_rma_error(struct weft_rma_group *group);
 
-/* As weft_conn_get_traffic(), for the connection to a rank or the one from it. 0 if there is none. */
+/* As weft_conn_get_traffic(), for the connection to a rank or the one from it. 0 if there is none.
+ */
 int weft_rma_get_traffic(struct weft_rma_group *group, int rank, bool outgoing,
 			 struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC]);
 

@@ -93,8 +93,7 @@ int weft_target_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uin
 
 		if (is_staged)
 			start_copy(lane, slot, hdr);
-		/* Once it is counted its slot may be closed, which would end a lane that is
-		 * filling. */
+		/* Once it is counted its slot may be closed, which ends a lane that is filling. */
 		atomic_store_explicit(&lane->filling, WEFT_RING_SLOT, memory_order_release);
 		if (!is_staged)
 			count_arrival(target, hdr->imm);

@@ -24,8 +24,8 @@ struct weft_target {
 	unsigned flushing, unflushed;         /* The ports that have written GPU memory, as bits. */
 	struct weft_gpu_copy *_Atomic staged; /* Lanes add their copies to GPU memory here. */
 	struct weft_gpu_copy *copying;        /* The connection's driver moves them here. */
-	bool copy_failed; /* The connection's error may be an earlier one, such as the peer's close.
-			   */
+	/* The connection's error may be an earlier one, such as the peer's close. */
+	bool copy_failed;
 
 	/* For each place in the ring: the fragments that have arrived, and a bit for the record. */
 	_Atomic uint32_t arrived[WEFT_RECORDS];

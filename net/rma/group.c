@@ -118,13 +118,6 @@ void weft_rma_set_traffic_class(struct weft_rma_group *group, int traffic_class)
 	weft_lock_release(&group->lock);
 }
 
-void weft_rma_busy_poll(struct weft_rma_group *group)
-{
-	weft_lock_acquire(&group->lock);
-	group->thread.busy_polls = true;
-	weft_lock_release(&group->lock);
-}
-
 int weft_rma_error(struct weft_rma_group *group)
 {
 	return atomic_load(&group->err);

@@ -54,7 +54,6 @@ struct weft_rma_group {
 		_Atomic bool
 			caller_polls; /* weft_rma_progress() has run since the task last did. */
 		_Atomic bool closed;
-		bool busy_polls;
 		bool ticking;      /* The task will run again within milliseconds, with no kick. */
 		bool has_new_work; /* The caller has started something since the task last worked.
 				    */

@@ -90,7 +90,7 @@ static uint64_t work(struct weft_rma_group *group, uint64_t now)
 		thread->moved_at = now;
 	thread->ticking = has_work || thread->has_new_work;
 	thread->has_new_work = false;
-	if (now - thread->moved_at < SPIN_NS || (has_work && thread->busy_polls))
+	if (now - thread->moved_at < SPIN_NS)
 		return 0;
 	return now + (thread->ticking ? TICK_NS : SWEEP_NS);
 }

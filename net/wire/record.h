@@ -19,8 +19,8 @@
 #define WEFT_RING_SLOT 0
 #define WEFT_RECORDS 1024u /* The ring's size, and so the most that are sent and not consumed. */
 #define WEFT_MAX_PUT_FRAG (1u << 30)
-#define WEFT_MAX_RECORD_FRAGS (1u << 30) /* An origin sends a REPORT once it has counted so many.  \
-					  */
+/* An origin sends a REPORT once it has counted so many fragments. */
+#define WEFT_MAX_RECORD_FRAGS (1u << 30)
 #define WEFT_MAX_GETS 1024u /* The most GETs of one origin that await their GET_DONE. */
 
 /* The set bit keeps the immediate from being that of an eager message. */
