@@ -222,7 +222,7 @@ static int post_request(struct weft_rma_origin *origin, struct weft_rma_req *req
 			return -ERANGE;
 		req->posted = req->len;
 	}
-	if (req->source && req->posted < req->len && !post_data(origin, req, data))
+	if (data && req->source && req->posted < req->len && !post_data(origin, req, data))
 		return -EAGAIN;
 	return post_last_record(origin, req, data, signal) ? 0 : -EAGAIN;
 }
