@@ -1,7 +1,7 @@
 /*
  * One timed run of one-sided operations, driven as NCCL's proxy drives them. One thread keeps a
- * window of requests open, tests the oldest, and calls for progress whenever that is not done. The
- * target only calls for progress.
+ * window of requests open, tests the oldest, and calls for progress after each batch and while
+ * it waits. The target only calls for progress.
  *
  * The target of a stream does not learn when a put has landed, so it checks the last window once
  * the stream has ended. Puts have no order, so a flush comes before that window. Whatever does
@@ -19,6 +19,7 @@
 #include "tools/weft/perf/stamps.h"
 
 #define PAGE 4096
+#define SETTLE_NS (300 * WEFT_USEC)
 #define POLLS_BETWEEN_CHECKS 4096
 
 /* The words of the signal region, which is always host memory so that the CPU can poll it. */
@@ -33,8 +34,8 @@ struct rma_run {
 	size_t size, stride;
 	int peer;
 	bool gets, ping_pong, signals;
-	bool polls_data; /* The last byte of a put tells of its arrival, as in ib_write_lat. */
-	/* The data buffers end with a spare page, which the warm-up uses. */
+	bool gives, takes; /* The data comes from this end's memory, or goes to it. */
+	bool polls_data;   /* The last byte of a put tells of its arrival, as in ib_write_lat. */
 	struct perf_buffer source, dest, words;
 	uint64_t posted, done, wrong;
 	uint64_t idle_polls; /* since a request last ended or a message last arrived */
@@ -85,13 +86,19 @@ static uint64_t stamp_of(const struct rma_run *run, uint64_t message)
 	return run->gets || run->link->gpu ? message % run->trial->window : message;
 }
 
-static bool open_buffer(struct rma_run *run, struct perf_buffer *buffer, bool used)
+/* Both ends must register the same regions, even those that one of them does not use. */
+static bool open_regions(struct rma_run *run)
 {
-	size_t slots = used ? run->trial->window : 0;
+	size_t len = run->trial->window * run->stride;
 
-	if (!perf_region_open(run->link, slots * run->stride + PAGE, false, buffer))
-		return false;
-	for (uint64_t i = 0; i < slots; i++) {
+	return perf_region_open(run->link, run->gives ? len : PAGE, false, &run->source) &&
+	       perf_region_open(run->link, run->takes ? len : PAGE, false, &run->dest) &&
+	       perf_region_open(run->link, PAGE, true, &run->words);
+}
+
+static bool fill_slots(struct rma_run *run, struct perf_buffer *buffer)
+{
+	for (uint64_t i = 0; i < run->trial->window; i++) {
 		char *data = buffer->stager ? run->scratch : buffer->data + offset_of(run, i);
 
 		perf_fill(data, run->size, buffer == &run->source ? i : ~i);
@@ -145,13 +152,11 @@ static bool signal_peer(struct rma_run *run, enum signal_word word, uint64_t val
 /* The first use of a region takes a round trip, and that of a group also makes its connections. */
 static bool warm_up(struct rma_run *run)
 {
-	size_t spare = run->trial->window * run->stride;
 	const struct weft_rma_op op = { .rank = run->peer,
 					.len = 1,
 					.local = run->gets ? run->dest.region : run->source.region,
-					.remote = run->gets ? run->source.region : run->dest.region,
-					.local_offset = spare,
-					.remote_offset = spare };
+					.remote =
+						run->gets ? run->source.region : run->dest.region };
 	struct weft_rma_req *req;
 
 	return check((run->gets ? weft_rma_get : weft_rma_put)(run->link->group, &op, &req),
@@ -221,10 +226,12 @@ static bool stream(struct rma_run *run, uint64_t limit)
 	while (run->done < limit) {
 		uint64_t batch = WEFT_MIN(run->trial->batch, limit - run->posted);
 
-		if (run->posted - run->done + batch <= run->trial->window)
+		if (batch && run->posted - run->done + batch <= run->trial->window) {
 			while (batch--)
 				if (!post(run, batch > 0))
 					return false;
+			weft_rma_progress(run->link->group);
+		}
 		if (!test_oldest(run))
 			return false;
 	}
@@ -353,13 +360,26 @@ static void count_carried(const struct rma_run *run, int sign, struct perf_carri
 	}
 }
 
+/*
+ * Weft's thread has served this end while it waited or filled its slots. Polling sends that thread
+ * back to sleep, so that the ends do not start the trial on one core while it has the other.
+ */
+static bool settle(struct rma_run *run)
+{
+	for (uint64_t end = weft_now() + SETTLE_NS; weft_now() < end;)
+		on_idle(run);
+	return perf_link_barrier(run->link);
+}
+
 /* A target stops polling once it sees FINISHED, so the last flush comes before that. */
 static bool run_timed(struct rma_run *run, struct perf_result *result, uint64_t *samples)
 {
 	bool client = run->link->client, origin = client || run->ping_pong, ok;
 	struct perf_outcome *outcome = &result->outcome;
 
-	if ((origin && !warm_up(run)) || !perf_link_barrier(run->link))
+	if ((origin && !warm_up(run)) || !perf_link_barrier(run->link) ||
+	    (run->gives && !fill_slots(run, &run->source)) ||
+	    (run->takes && !fill_slots(run, &run->dest)) || !settle(run))
 		return false;
 	memset(result->carried, 0, sizeof(result->carried));
 	count_carried(run, -1, result->carried);
@@ -386,16 +406,16 @@ bool perf_one_sided_run(struct perf_link *link, struct perf_result *result, uint
 		.signals = trial->test == PERF_SIGNAL || trial->test == PERF_SIGNAL_LATENCY,
 		.polls_data = trial->test == PERF_PUT_LATENCY,
 	};
-	bool gives = run.ping_pong || link->client != run.gets, takes = run.ping_pong || !gives, ok;
+	bool ok;
 
+	run.gives = run.ping_pong || link->client != run.gets;
+	run.takes = run.ping_pong || !run.gives;
 	run.scratch = malloc(2 * (run.size + 8));
 	if (!run.scratch)
 		return cli_fail("cannot allocate memory to check the data");
 	/* After the last barrier, neither end has an operation left on the other's regions. */
-	ok = open_group(link) && open_buffer(&run, &run.source, gives) &&
-	     open_buffer(&run, &run.dest, takes) &&
-	     perf_region_open(link, PAGE, true, &run.words) && run_timed(&run, result, samples) &&
-	     (!takes || compare_last_window(&run)) && perf_link_barrier(link);
+	ok = open_group(link) && open_regions(&run) && run_timed(&run, result, samples) &&
+	     (!run.takes || compare_last_window(&run)) && perf_link_barrier(link);
 	result->outcome.wrong = run.wrong;
 	perf_buffer_close(link, &run.source);
 	perf_buffer_close(link, &run.dest);
