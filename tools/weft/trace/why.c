@@ -103,19 +103,27 @@ static void write_evidence(const struct trace_party *party, char *text, size_t s
 				 "own host");
 }
 
-static void print_wait(const struct trace_party *party)
+static void print_conn_wait(const struct trace_party *party)
 {
-	const struct weft_trace_comm *comm = party->conn ? NULL : party->comm;
-	const struct weft_trace_call *call = comm ? trace_find_call(comm, comm->waits_in) : NULL;
+	const struct weft_trace_conn *conn = party->conn;
 
-	printf("    %s ", name_of(party, false).text);
-	if (comm ? comm->entry.failed : party->conn->entry.failed)
+	if (conn->entry.failed)
 		printf("has failed, after %s: %s\n", name_of(party->next, false).text,
-		       comm ? comm->entry.why : party->conn->entry.why);
-	else if (!comm)
-		printf("has waited %.1f s for %s: %s\n", party->conn->open->waited_ms / 1e3,
+		       conn->entry.why);
+	else
+		printf("has waited %.1f s for %s: %s\n", conn->open->waited_ms / 1e3,
 		       name_of(party->next, false).text,
-		       trace_describe_request(party->conn, party->conn->open).text);
+		       trace_describe_request(conn, conn->open).text);
+}
+
+static void print_comm_wait(const struct trace_party *party)
+{
+	const struct weft_trace_comm *comm = party->comm;
+	const struct weft_trace_call *call = trace_find_call(comm, comm->waits_in);
+
+	if (comm->entry.failed)
+		printf("has failed, after %s: %s\n", name_of(party->next, false).text,
+		       comm->entry.why);
 	else if (party->id != party->next->id)
 		printf("is held up in communicator %08x, where it is rank %d\n", party->next->id,
 		       party->next->rank);
@@ -141,7 +149,11 @@ static void print_chain(const struct trace_party *culprit, const struct trace_pa
 			first = party;
 	for (int lines = 0; first->next && lines < CHAIN_LINES && (!lines || first != culprit);
 	     lines++) {
-		print_wait(first);
+		printf("    %s ", name_of(first, false).text);
+		if (first->conn)
+			print_conn_wait(first);
+		else if (first->comm)
+			print_comm_wait(first);
 		first = first->next;
 	}
 }
