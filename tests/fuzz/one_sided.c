@@ -71,7 +71,16 @@ static struct weft_record make_record(const uint8_t *in)
 				      .offset = near_an_edge(in[4]),
 				      .len = near_an_edge(in[5]),
 				      .region_offset = near_an_edge(in[6]) };
+	const struct weft_rma_region *bound = rank.peers[PEER].server->slots[record.slot].region;
 
+	/* The first bad record ends the connection, so half are near to a good signal or get. */
+	if (bound && in[0] & 16) {
+		record.kind = in[1] & 1 ? WEFT_RECORD_GET : WEFT_RECORD_SIGNAL;
+		record.offset = (bound->len / 8 - in[4] % 8) * 8;
+		record.len = in[5] % 16;
+		record.region = 1;
+		record.region_offset = in[6] % 8;
+	}
 	rank.frags = 0;
 	return record;
 }

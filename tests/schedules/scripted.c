@@ -106,17 +106,22 @@ static void mislead_origin(void)
 }
 
 /* A put may be done once it has left, so it is the flush behind it that must fail. */
-static void expect_refusal(bool rdma, bool is_get, struct weft_rma_op op)
+static void check_is_refused(struct weft_rma_req *req)
 {
-	open_groups(rdma, false);
-	mislead_origin();
-	op.signal = op.signal_value ? window : NULL;
-	if (!finish(start(is_get, op)))
+	if (!finish(req))
 		CHECK(finish(start_flush()) == -ENOTCONN);
 	close_groups();
 	CHECK(WARNINGS_WITH("receiving from rank 0", "broke the protocol") == 1);
 	CHECK(all_bytes_are((char *)&target, sizeof(target), GUARD));
 	CHECK(all_bytes_are(source, sizeof(source), 1));
+}
+
+static void expect_refusal(bool rdma, bool is_get, struct weft_rma_op op)
+{
+	open_groups(rdma, false);
+	mislead_origin();
+	op.signal = op.signal_value ? window : NULL;
+	check_is_refused(start(is_get, op));
 }
 
 /* The last of them comes out just before the region. */
@@ -149,6 +154,21 @@ Test(bounds, refuse_a_signal_outside_the_region)
 		expect_refusal(
 			i % 2, false,
 			(struct weft_rma_op){ .signal_offset = offsets[i / 2], .signal_value = 1 });
+}
+
+/* No credit lets such an offset pass, so it is changed in the record before the adapter reads that.
+ */
+Test(bounds, refuse_a_signal_whose_end_wraps_round_to_zero)
+{
+	struct weft_rma_origin *origin;
+	struct weft_rma_req *req;
+
+	open_groups(true, false);
+	mislead_origin();
+	origin = groups[0]->peers[1].origin;
+	req = start(false, (struct weft_rma_op){ .signal = window, .signal_value = 1 });
+	origin->ring[origin->records - 1].offset = UINT64_MAX - 7;
+	check_is_refused(req);
 }
 
 /* The answer is done once the target's kernel has it, and is then lost with its connection. */
