@@ -109,6 +109,8 @@ struct weft_config {
 	int runtime_connect;
 	int graph_mixing;
 	int launch_order_implicit;
+	int rma_contexts;
+	int rma_eager_init;
 	int gdr_level;
 	int cheap_fence_off;
 	int nvtx_disable;

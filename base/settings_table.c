@@ -287,6 +287,14 @@ const struct weft_setting weft_settings[] = {
 	  .offset = FIELD(runtime_connect),
 	  .help = "Library: 0 connects a GPU's collectives in init, and not on first use. If one rank "
 		  "has that, all do it." },
+	{ .name = "NCCL_NUM_RMA_CTX", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1 << 16,
+	  .words = automatic, .library_only = true, .offset = FIELD(rma_contexts),
+	  .help = "Library: how many contexts puts and signals may name. It overrides numRmaCtx in a "
+		  "communicator's config." },
+	{ .name = "NCCL_RMA_EAGER_INIT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1,
+	  .words = automatic, .library_only = true, .offset = FIELD(rma_eager_init),
+	  .help = "Library: 1 allows signals before any window is registered. It overrides rmaEagerInit "
+		  "in a communicator's config." },
 	{ .name = "NCCL_GRAPH_MIXING_SUPPORT", .type = WEFT_NUMBER, .default_value = "auto", .min = 0, .max = 1,
 	  .words = automatic, .library_only = true, .offset = FIELD(graph_mixing),
 	  .help = "Library: 0 leaves it to the program to order the replays of CUDA graphs with a "

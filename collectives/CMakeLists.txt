@@ -9,16 +9,18 @@ add_subdirectory(topo)
 # The folders are in the order of the file LAYERS.
 add_library(weft-library SHARED
   api/alg_selection.c api/calls.c api/config.c api/device.c api/group.c api/handles.c api/init.c
-  api/local.c api/memory.c api/names.c api/operators.c api/params.c api/process.c api/recorded.c
-  api/state.c api/suspend.c api/windows.c
+  api/local.c api/memory.c api/names.c api/one_sided.c api/operators.c api/params.c api/process.c
+  api/recorded.c api/state.c api/suspend.c api/windows.c
   init/discover.c init/drain.c init/grow.c init/lifecycle.c init/negotiate.c init/rendezvous.c
   init/sharing.c init/split.c
   exec/exec.c
-  exec/cpu/execute.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
+  exec/cpu/execute.c exec/cpu/one_sided.c exec/cpu/open.c exec/cpu/step.c exec/cpu/zcopy_vote.c
+  window/batch.c window/list.c window/post.c window/prepare.c window/server.c window/signals.c
+  window/table.c
   tuning/msccl_dir.c tuning/select.c tuning/tuner.c
   fifo/fifo.c fifo/heap.c fifo/net.c fifo/net_conn.c fifo/shm.c fifo/user_mr.c fifo/user_reg.c
   collnet/adapter.c collnet/setup.c
-  netplugin/load.c netplugin/netdev.c
+  netplugin/load.c netplugin/netdev.c netplugin/rmadev.c
   comm/allgather.c comm/call_log.c comm/error.c comm/last_error.c comm/liveness.c comm/messages.c comm/roll_call.c
   comm/state.c comm/trace.c
   oob/fd_passing.c oob/mailbox.c oob/root.c oob/unique_id.c)

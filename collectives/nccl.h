@@ -371,7 +371,7 @@ WEFT_CALL(ncclResult_t, ncclScatterConfig, const void *send, void *recv, size_t 
 	  ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream,
 	  const ncclCollConfig_t *config);
 
-/* Weft has no one-sided calls, as hostRmaSupport says. Each of these is an invalid argument. */
+/* One-sided calls. A put's source lies in a window with NCCL_WIN_COLL_SYMMETRIC. */
 WEFT_CALL(ncclResult_t, ncclPutSignal, const void *send, size_t count, ncclDataType_t type,
 	  int peer, ncclWindow_t window, size_t offset, int signal, int context, unsigned flags,
 	  ncclComm_t comm, cudaStream_t stream);

@@ -19,6 +19,7 @@
 
 #include "device/p2p.h"
 #include "device/short.h"
+#include "device/window.h"
 
 WEFT_DEVICE uint32_t type_size(weft_type type)
 {
@@ -232,4 +233,21 @@ WEFT_KERNEL void weft_kernel_store(WEFT_ARGUMENT p2p_launch_of<WEFT_LAUNCH_MESSA
 	for (unsigned i = thread_number(); launch.group.table && i < WEFT_LAUNCH_MESSAGES;
 	     i += THREADS)
 		launch.group.table[i] = launch.messages[i];
+}
+
+WEFT_KERNEL void weft_kernel_window(WEFT_ARGUMENT weft_window_launch launch)
+{
+	WEFT_SHARED(block_state, self);
+	bool first = !thread_number(), stopped;
+
+	if (!launch.hdr.state)
+		return;
+	if (first)
+		begin_work(self, launch.hdr, weft_work{});
+	block_any(false);
+	wait_for_previous_kernel();
+	stopped = !(launch.ops[0].kind == WEFT_WINDOW_WAIT ? run_waits(self, launch)
+							   : run_puts(self, launch));
+	if (first)
+		end_block(launch.hdr, stopped);
 }

@@ -28,6 +28,7 @@ void weft_kernel_p2p_short(void);
 void weft_kernel_p2p_few(void);
 void weft_kernel_p2p_many(void);
 void weft_kernel_store(void);
+void weft_kernel_window(void);
 
 static void (*const kernels[WEFT_KERNELS])(void) = {
 	[WEFT_KERNEL_SHORT_LL] = weft_kernel_short_ll,
@@ -38,6 +39,7 @@ static void (*const kernels[WEFT_KERNELS])(void) = {
 	[WEFT_KERNEL_P2P_FEW] = weft_kernel_p2p_few,
 	[WEFT_KERNEL_P2P_MANY] = weft_kernel_p2p_many,
 	[WEFT_KERNEL_STORE] = weft_kernel_store,
+	[WEFT_KERNEL_WINDOW] = weft_kernel_window,
 };
 
 static int count_gpus(void)

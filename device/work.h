@@ -234,6 +234,7 @@ struct weft_kernel_status {
 enum weft_kernel_fault {
 	WEFT_FAULT_MISMATCH = 1, /* a message came from another call than the one that is running */
 	WEFT_FAULT_ZCOPY_REVOKED, /* a peer stopped while its buffer was being read */
+	WEFT_FAULT_WINDOW_GONE,   /* a peer has deregistered the window of a put */
 };
 
 /* A registered buffer that other processes of the host have mapped. */
@@ -247,6 +248,7 @@ struct weft_kernel_state {
 	/* Nonzero once a work was left unfinished, after which the rings' counts are wrong. */
 	uint32_t stopped;
 	uint32_t ended;       /* blocks of the current launch */
+	uint32_t copied;      /* blocks of the current launch that have done their share of puts */
 	uint32_t collectives; /* that have been run, in replays of CUDA graphs too */
 	struct weft_ipc_reg ipc_regs[WEFT_IPC_REGS]; /* element 0 is always empty */
 	/* By local rank: the counts that it writes here as the reader of this rank's links. */
@@ -297,6 +299,63 @@ struct weft_p2p_launch {
 	struct weft_p2p_message messages[WEFT_LAUNCH_MESSAGES];
 };
 
+#define WEFT_WINDOW_OPS 32 /* in a batch */
+#define WEFT_NO_SIGNAL UINT32_MAX
+
+/* It is in shared host memory, and tells those who have mapped a window that it is still one. */
+struct weft_window_guard {
+	uint32_t window;  /* its number */
+	uint32_t writers; /* how many CPUs are copying to it */
+};
+
+enum weft_window_op_kind {
+	/* Copy to a mapped window, raise the count by 1, and store it in the word. */
+	WEFT_WINDOW_COPY,
+	/*
+	 * Put through the RMA table. If the target's word is mapped, raise the count by 1 and wait
+	 * to see it there, so that a later copy cannot overtake this put.
+	 */
+	WEFT_WINDOW_POST,
+	/* Raise the count by the amount, and wait until the word has reached it. */
+	WEFT_WINDOW_WAIT,
+};
+
+/* A batch has either waits, each for another word, or puts that do not depend on each other. */
+struct weft_window_op {
+	union {
+		struct {
+			const char *from;
+			char *to;
+			struct weft_window_guard *guard;
+		} copy;
+		struct {
+			uint64_t from_offset, to_offset;
+			uint32_t from_window;
+			uint32_t word; /* its index at the target, or WEFT_NO_SIGNAL */
+		} post;
+	};
+	uint64_t amount; /* of bytes or of signals */
+	uint64_t *word;  /* of signals, in shared host memory */
+	uint64_t *count; /* on a GPU in its memory, so that a replay finds it */
+	uint32_t to_window;
+	uint16_t peer;
+	uint8_t kind;
+};
+
+/* How a kernel hands its batch to the proxy thread. It is in pinned host memory. */
+struct weft_window_queue {
+	uint32_t queued, done; /* batches, as the kernels and the proxy count them */
+	int32_t awaited_peer;  /* of the oldest put that is not done, or -1 */
+	uint32_t count;
+	struct weft_window_op ops[WEFT_WINDOW_OPS];
+};
+
+struct weft_window_launch {
+	struct weft_launch_hdr hdr;
+	struct weft_window_queue *queue; /* NULL unless the batch has a WEFT_WINDOW_POST */
+	struct weft_window_op ops[WEFT_WINDOW_OPS];
+};
+
 enum weft_kernel {
 	/* These two take a weft_launch with one work that device/short.h can run. */
 	WEFT_KERNEL_SHORT_LL,
@@ -306,7 +365,8 @@ enum weft_kernel {
 	WEFT_KERNEL_P2P_SHORT, /* as P2P_FEW, with a block for each slice */
 	WEFT_KERNEL_P2P_FEW,   /* takes a weft_p2p_launch with at most WEFT_FEW_MESSAGES */
 	WEFT_KERNEL_P2P_MANY,  /* takes a weft_p2p_launch */
-	WEFT_KERNEL_STORE, /* takes a weft_p2p_launch, and only copies its messages to its table */
+	WEFT_KERNEL_STORE,  /* takes a weft_p2p_launch, and only copies its messages to its table */
+	WEFT_KERNEL_WINDOW, /* takes a weft_window_launch */
 	WEFT_KERNELS
 };
 

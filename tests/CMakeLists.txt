@@ -31,7 +31,7 @@ target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wr
 target_link_options(test-support INTERFACE LINKER:--undefined=git_libgit2_init) # criterion_start.c
 
 weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/settings.c unit/graphs.c
-  unit/cluster.c unit/gpu_blocks.c unit/gpu_plans.c unit/topo.c)
+  unit/cluster.c unit/gpu_blocks.c unit/gpu_copy.c unit/gpu_plans.c unit/topo.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
 if(WEFT_SANITIZE STREQUAL thread)
   weft_test(unit unit ONLY loop|helping) # the other suites have one thread
@@ -71,7 +71,8 @@ elseif(WEFT_SANITIZE)
 endif()
 set(world $<TARGET_OBJECTS:test-world>)
 
-set(planned_tests library/collnet.c library/schedules.c library/tuning.c) # also in the GPU's suite
+set(planned_tests library/collnet.c library/one_sided.c library/one_sided_errors.c
+  library/schedules.c library/tuning.c) # also in the GPU's suite
 weft_suite(library library/api.c library/buffers.c library/failures.c library/resources.c
   library/results.c ${world} ${planned_tests})
 target_sources(test-library PRIVATE library/comm_state.c library/error_text.c library/signals.c

@@ -11,6 +11,8 @@
 /* Each function is defined under its pnccl name, and gets its nccl name as a weak alias. */
 #define WEFT_ALIAS(name) extern __typeof__(p##name) name __attribute__((weak, alias("p" #name)))
 
+#define WEFT_MAX_COUNT ((size_t)1 << 44) /* of a call's elements */
+
 /* The part of a communicator that api/ owns. It exists as long as the handle's slot is taken. */
 struct weft_comm_api {
 	unsigned handle_slot; /* constant */
@@ -26,7 +28,6 @@ struct weft_comm_api {
 	/* Any thread may use the rest, under the lock. */
 	pthread_mutex_t lock;
 	struct weft_operator *operators;
-	struct ncclWindow_vidmem *windows;
 	struct weft_unique_id grow_id; /* the one that it has made for its next grow, or zeros */
 };
 
@@ -56,7 +57,5 @@ int weft_calls_run_local(struct weft_call *calls, size_t *count);
 int weft_operator_resolve(struct weft_call *call, ncclRedOp_t op);
 /* Free the operators that the application has not destroyed. */
 void weft_operators_free(struct weft_comm_api *api);
-/* Free the windows that the application has not deregistered. */
-void weft_windows_free(struct weft_comm_api *api);
 
 #endif

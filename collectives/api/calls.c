@@ -8,8 +8,6 @@
 #include "collectives/api/recorded.h"
 #include "collectives/exec/gpu/executor.h"
 
-#define MAX_COUNT ((size_t)1 << 44)
-
 struct call_args {
 	enum weft_collective collective;
 	const void *input;
@@ -45,9 +43,9 @@ static int check_args(const struct weft_comm *comm, const struct weft_gpu_runtim
 	if (weft_unlikely(args->root_or_peer < 0 || args->root_or_peer >= comm->graph.ranks))
 		return weft_refuse(EINVAL, "nccl%s: there is no rank %d among %d", name,
 				   args->root_or_peer, comm->graph.ranks);
-	if (weft_unlikely(args->count > MAX_COUNT))
+	if (weft_unlikely(args->count > WEFT_MAX_COUNT))
 		return weft_refuse(EINVAL, "nccl%s: a count of %zu is over the limit of %zu", name,
-				   args->count, MAX_COUNT);
+				   args->count, WEFT_MAX_COUNT);
 	if (weft_unlikely(lacks_buffer(args, comm->rank)))
 		return weft_refuse(EINVAL, "nccl%s: a buffer is NULL", name);
 	if (weft_unlikely(runtime && runtime->all_reduce_only) &&

@@ -30,13 +30,13 @@ static const struct config_field {
 	{ FIELD(nChannelsPerNetPeer), 1, 64, false },
 	{ FIELD(nvlinkCentricSched), 0, 1, false },
 	{ FIELD(graphUsageMode), 0, GRAPHS_MIXED, true },
-	{ FIELD(numRmaCtx), 0, INT_MAX, false },
+	{ FIELD(numRmaCtx), 0, INT_MAX, true },
 	{ FIELD(maxP2pPeers), 1, INT_MAX, false },
 	/* NCCL too disregards a 0 while graphs are mixed. Otherwise it only permits less order. */
 	{ FIELD(graphStreamOrdering), 0, 1, false },
 	{ FIELD(launchOrderImplicit), 0, 1, true },
-	{ FIELD(numRmaSig), 0, INT_MAX, false },
-	{ FIELD(rmaEagerInit), 0, 1, false },
+	{ FIELD(numRmaSig), 0, INT_MAX, true },
+	{ FIELD(rmaEagerInit), 0, 1, true },
 	{ FIELD(hostCftMode), ncclHostCftEnable, ncclHostCftFallback, false },
 	{ FIELD(nvlsHostMode), 0, ALL_NVLS_MODES, false },
 };
@@ -130,6 +130,9 @@ int weft_comm_config_parse(const ncclConfig_t *given, struct weft_comm_request *
 		.mixes_graphs =
 			config.graphUsageMode < 0 ? -1 : config.graphUsageMode == GRAPHS_MIXED,
 		.orders_launches = config.launchOrderImplicit,
+		.rma_contexts = config.numRmaCtx,
+		.rma_signals = config.numRmaSig,
+		.rma_eager = config.rmaEagerInit,
 		.wants_collnet = config.collnetEnable == 1,
 	};
 	return 0;

@@ -1,9 +1,9 @@
 /*
- * What needs symmetric memory: the one-sided calls, and the host side of the device API, which
+ * What needs symmetric memory: the host side of the device API, which
  * nccl_device.h declares. Programs fail to load without these names. Each function answers as NCCL
  * does on a system that has no such memory.
  */
-#include "collectives/api/group.h"
+#include "collectives/api/api.h"
 
 /* The signatures are NCCL's, and few of the arguments matter to an answer that is always no. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -97,36 +97,4 @@ ANSWERED(int, ncclLLA2ACalcSlots, int elements, int element_bytes)
 {
 	return elements * WEFT_DIV_UP(element_bytes, 8);
 }
-
-static ncclResult_t refuse_one_sided(const char *name)
-{
-	weft_api_open();
-	return weft_group_fail(
-		weft_refuse(EINVAL,
-			    "%s: Weft has no one-sided calls, as hostRmaSupport of "
-			    "ncclCommQueryProperties says. Use ncclSend and ncclRecv",
-			    name));
-}
-
-ncclResult_t pncclPutSignal(const void *send, size_t count, ncclDataType_t type, int peer,
-			    ncclWindow_t window, size_t offset, int signal, int context,
-			    unsigned flags, ncclComm_t comm, cudaStream_t stream)
-{
-	return refuse_one_sided("ncclPutSignal");
-}
-WEFT_ALIAS(ncclPutSignal);
-
-ncclResult_t pncclSignal(int peer, int signal, int context, unsigned flags, ncclComm_t comm,
-			 cudaStream_t stream)
-{
-	return refuse_one_sided("ncclSignal");
-}
-WEFT_ALIAS(ncclSignal);
-
-ncclResult_t pncclWaitSignal(int count, ncclWaitSignalDesc_t *signals, ncclComm_t comm,
-			     cudaStream_t stream)
-{
-	return refuse_one_sided("ncclWaitSignal");
-}
-WEFT_ALIAS(ncclWaitSignal);
 /* NOLINTEND(misc-unused-parameters) */

@@ -16,6 +16,8 @@
 struct group_batch {
 	struct weft_call *calls;
 	size_t count, capacity;
+	size_t one_sided; /* So many of the first calls are one-sided. As in NCCL, they run first.
+			   */
 	struct weft_job *jobs;
 };
 
@@ -143,6 +145,15 @@ static int run_calls(struct weft_call *calls, size_t count)
 	return weft_exec_run(calls, count);
 }
 
+static int run_all_calls(const struct group_batch *batch)
+{
+	size_t first = batch->one_sided;
+	int err = first ? weft_exec_run_one_sided(batch->calls, first) : 0;
+
+	return err || first == batch->count ? err
+					    : run_calls(batch->calls + first, batch->count - first);
+}
+
 /* Each job has its own outcome by now. err is the outcome of the calls. */
 static void finish_batch(struct group_batch *batch, int err, bool background)
 {
@@ -171,7 +182,7 @@ static void cancel_batch(struct group_batch *batch, int err, bool background)
 
 static int run_batch(struct group_batch *batch, bool background)
 {
-	int err = batch->jobs ? run_jobs(batch->jobs) : run_calls(batch->calls, batch->count);
+	int err = batch->jobs ? run_jobs(batch->jobs) : run_all_calls(batch);
 
 	finish_batch(batch, err, background);
 	return err;
@@ -208,7 +219,7 @@ static float estimate_microseconds(const struct group_batch *batch)
 {
 	float total = 0;
 
-	for (size_t i = 0; i < batch->count; i++)
+	for (size_t i = batch->one_sided; i < batch->count; i++)
 		total += (float)weft_exec_estimate(&batch->calls[i]);
 	return total;
 }
@@ -268,8 +279,10 @@ static int admit(const struct weft_comm *comm, bool is_job)
 	return 0;
 }
 
-static int append_call(struct group_batch *batch, const struct weft_call *call)
+static int append_call(struct group_batch *batch, const struct weft_call *call, bool is_one_sided)
 {
+	size_t at = is_one_sided ? batch->one_sided : batch->count;
+
 	if (batch->count && call->comm->graph.on_gpu != batch->calls[0].comm->graph.on_gpu)
 		return weft_refuse(EINVAL,
 				   "a group cannot mix communicators on GPUs and on host memory");
@@ -282,28 +295,43 @@ static int append_call(struct group_batch *batch, const struct weft_call *call)
 		batch->calls = calls;
 		batch->capacity = capacity;
 	}
-	batch->calls[batch->count++] = *call;
+	if (at < batch->count)
+		memmove(batch->calls + at + 1, batch->calls + at,
+			(batch->count - at) * sizeof(*call));
+	batch->calls[at] = *call;
+	batch->count++;
+	batch->one_sided += is_one_sided;
 	return 0;
 }
 
-ncclResult_t weft_group_add_call(struct weft_call *call)
+static inline ncclResult_t add_call(struct weft_call *call, bool is_one_sided)
 {
 	struct weft_comm *comm = call->comm;
 	int err;
 
 	if (comm->options.blocking && !group.depth) {
-		err = run_calls(call, 1);
+		err = is_one_sided ? weft_exec_run_one_sided(call, 1) : run_calls(call, 1);
 		weft_comm_put(comm);
 		return weft_api_result(err);
 	}
 	err = admit(comm, false);
 	if (!err)
-		err = append_call(&group.batch, call);
+		err = append_call(&group.batch, call, is_one_sided);
 	if (err) {
 		weft_comm_put(comm);
 		return weft_group_fail(err);
 	}
 	return group.depth ? ncclSuccess : run_as_own_group();
+}
+
+ncclResult_t weft_group_add_call(struct weft_call *call)
+{
+	return add_call(call, false);
+}
+
+ncclResult_t weft_group_add_one_sided(struct weft_call *call)
+{
+	return add_call(call, true);
 }
 
 /* The communicator is busy before any other thread can have its handle. */

@@ -46,6 +46,8 @@ static inline struct weft_comm *weft_job_parent(const struct weft_job *job)
 
 /* Queue a call, or run it at once if no group is open. This takes over the call's reference. */
 ncclResult_t weft_group_add_call(struct weft_call *call);
+/* The same for a put, a signal or a wait. */
+ncclResult_t weft_group_add_one_sided(struct weft_call *call);
 /* Queue a copy of a job, or run it at once if no group is open. This takes over what it holds. */
 ncclResult_t weft_group_add_job(struct weft_job *job);
 /* Release what a job that cannot be queued holds. Returns as weft_group_fail() does. */

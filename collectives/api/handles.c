@@ -80,7 +80,6 @@ static void put_slot(struct handle_slot *slot)
 		return;
 	comm = atomic_load(&slot->comm);
 	weft_operators_free(comm->api);
-	weft_windows_free(comm->api);
 	pthread_mutex_destroy(&comm->api->lock);
 	free(comm->api);
 	weft_comm_destroy(comm);

@@ -37,7 +37,8 @@ static void complete_record(struct weft_record *record)
 
 	if ((layout->fields & WEFT_FIELD(graph)) && weft_comm_try_get(record->comm, &comm)) {
 		record->graph = capture_of(comm, record->stream);
-		record->items = comm->graph.ranks;
+		if (record->kind != WEFT_RECORD_WAIT_SIGNAL)
+			record->items = comm->graph.ranks;
 		weft_comm_put(comm);
 	}
 	for (int i = 0; i < WEFT_RECORD_LISTS && layout->lists[i]; i++)

@@ -72,6 +72,7 @@ static void write_properties(const struct weft_comm *comm, ncclCommProperties_t 
 	all.cudaDev = all.nvmlDev = comm->options.device;
 	all.commHash = comm->oob.id;
 	all.ginMinStride = 1;
+	all.hostRmaSupport = comm->options.rma_contexts && comm->options.rma_signals;
 	if (out->size > start)
 		memcpy((char *)out + start, (char *)&all + start,
 		       WEFT_MIN(out->size, sizeof(all)) - start);

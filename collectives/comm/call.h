@@ -1,4 +1,4 @@
-/* A call: one collective, send or receive, as it is queued and run. */
+/* A call: one collective, send, receive or one-sided call, as it is queued and run. */
 #ifndef WEFT_COLLECTIVES_COMM_CALL_H
 #define WEFT_COLLECTIVES_COMM_CALL_H
 
@@ -40,13 +40,27 @@ struct weft_call_limits {
 	uint8_t max_blocks;
 };
 
+/* What only a put, a signal or a wait has. A signal is a put of no bytes. */
+struct weft_one_sided {
+	uint64_t amount; /* of bytes to put, or of signals to wait for */
+	uint64_t from_offset, to_offset;
+	uint32_t from_window, to_window; /* their numbers */
+	uint32_t signal;                 /* among those of all contexts */
+	bool is_wait;
+	/* If the target's window is mapped: its guard. The call's output is then the address. */
+	struct weft_window_guard *guard;
+};
+
 struct weft_call {
 	struct weft_comm *comm;
 	struct weft_signature signature;
-	int peer; /* of a send or a receive */
+	int peer; /* unless it is a collective */
 	const char *input, *bias;
 	char *output;
-	struct weft_reduction reduction;
+	union {
+		struct weft_reduction reduction;
+		struct weft_one_sided one_sided; /* Such a call has no signature. */
+	};
 	struct weft_call_limits limits;
 	bool is_local; /* It needs no other rank. */
 

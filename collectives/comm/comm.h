@@ -17,10 +17,11 @@
  *   The running thread is whichever holds its run lock, and runs its calls.
  *   The service thread answers other ranks' messages, and fails it on their word.
  *   On a GPU, the proxy thread drives the network and acts on what kernels report.
+ *   The weft-window thread answers the ranks that put to this one.
  *   Any application thread may revoke or abort it, ask its state, or register memory.
  *
  * A thread first takes run locks or a GPU's IPC change lock, and never both. The oob lock comes
- * next. Every other lock of collectives/ is a leaf: its holder takes no further one.
+ * next. Every other lock of collectives/ is a leaf, but for the two of window/state.h.
  */
 #ifndef WEFT_COLLECTIVES_COMM_COMM_H
 #define WEFT_COLLECTIVES_COMM_COMM_H
@@ -57,6 +58,8 @@ struct weft_comm {
 
 	/* Exactly one of cpu and gpu is set, together with its operations. */
 	const struct weft_executor_ops *executor_ops;
+	/* It takes the messages about windows, as the executor's on_msg() takes its own. */
+	bool (*on_window_msg)(struct weft_comm *comm, const struct weft_oob_msg *msg);
 	struct weft_cpu_executor *cpu; /* exec/cpu/run.h */
 	struct weft_gpu_executor *gpu; /* exec/gpu/gpu.h */
 
@@ -66,6 +69,7 @@ struct weft_comm {
 	struct weft_selector *selector;   /* tuning/tuning.h */
 	struct weft_fifo_table *fifos;    /* fifo/fifo.h */
 	struct weft_user_regs *user_regs; /* fifo/user_reg.h */
+	struct weft_windows *windows;     /* window/windows.h */
 	struct weft_collnet *collnet; /* collnet/collnet.h; NULL unless all ranks asked for it */
 	struct weft_netdev *netdevs;  /* netplugin/netdev.h; NULL on one host */
 };

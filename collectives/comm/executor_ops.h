@@ -13,7 +13,7 @@ struct weft_executor_ops {
 	/* Choose the kind of a new FIFO. The running thread calls this. */
 	const struct weft_fifo_ops *(*choose_fifo_ops)(const struct weft_fifo *fifo);
 	/*
-	 * Handle a message of type WEFT_OOB_IPC_REQUEST or later, on the service thread. Returns
+	 * Handle a message about IPC registrations or links, on the service thread. Returns
 	 * whether to queue the message. The CPU executor has no such operation.
 	 */
 	bool (*on_msg)(struct weft_comm *comm, const struct weft_oob_msg *msg);

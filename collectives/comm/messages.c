@@ -45,6 +45,8 @@ static bool on_msg(struct weft_mailbox *mailbox, const struct weft_oob_msg *msg)
 		on_join_status(comm, msg);
 	else if (!weft_comm_has_rank(comm, msg->from))
 		return false;
+	else if (type >= WEFT_OOB_WINDOW_HANDLES)
+		return comm->on_window_msg(comm, msg);
 	else if (type >= WEFT_OOB_IPC_REQUEST)
 		return comm->executor_ops->on_msg && comm->executor_ops->on_msg(comm, msg);
 	else if (type == WEFT_OOB_PROBE)

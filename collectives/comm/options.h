@@ -17,6 +17,8 @@ struct weft_comm_options {
 	int traffic_class;    /* -1 for the default */
 	int min_blocks;       /* that a large collective may use, if the GPU has them; or 0 */
 	int max_blocks;       /* of a kernel; 0 for no limit */
+	int rma_contexts, rma_signals; /* The signals are each context's. */
+	bool rma_eager;                /* Signals need no window. */
 
 	/* The set-up thread finds these out. */
 	bool oversubscribed; /* More ranks than cores share its cores, so a wait must not spin. */

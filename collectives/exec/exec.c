@@ -10,6 +10,7 @@
 #include "collectives/fifo/user_reg.h"
 #include "collectives/netplugin/netdev.h"
 #include "collectives/tuning/tuning.h"
+#include "collectives/window/windows.h"
 
 #define AUDIT_INTERVAL_NS (100 * WEFT_MSEC)
 
@@ -112,6 +113,33 @@ int weft_exec_run(struct weft_call *calls, size_t count)
 	return err;
 }
 
+static bool any_has_error(const struct weft_comm *comms)
+{
+	while (comms && !weft_comm_error(comms))
+		comms = comms->run.next_in_group;
+	return comms != NULL;
+}
+
+int weft_exec_run_one_sided(struct weft_call *calls, size_t count)
+{
+	struct weft_comm *comms = lock_group(calls, count);
+	bool is_refused;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < count; i++)
+		err = weft_windows_prepare(&calls[i]);
+	is_refused = err && !any_has_error(comms);
+	if (!err) {
+		weft_windows_sort(calls, count);
+		err = calls->comm->gpu ? weft_gpu_run_one_sided(calls, count, comms)
+				       : weft_cpu_run_one_sided(calls, count, comms);
+	}
+	if (err && !is_refused)
+		fail_group(comms, err);
+	unlock_group(comms);
+	return err;
+}
+
 double weft_exec_estimate(struct weft_call *call)
 {
 	bool zcopy_capable = call->comm->cpu && weft_cpu_is_zcopy_capable(call->comm);
@@ -162,6 +190,21 @@ int weft_exec_deregister(struct weft_comm *comm, const void *handle)
 	if (weft_lock_try_acquire(&comm->run.lock))
 		release_run_lock(comm);
 	return 0;
+}
+
+/* If a call is running, what the window has mapped stays until the next is deregistered. */
+int weft_exec_deregister_window(struct weft_comm *comm, const void *handle)
+{
+	void *registration;
+	int err = weft_window_deregister(comm, handle, &registration);
+
+	if (err)
+		return err;
+	if (weft_lock_try_acquire(&comm->run.lock)) {
+		weft_windows_sweep(comm);
+		release_run_lock(comm);
+	}
+	return registration ? weft_exec_deregister(comm, registration) : 0;
 }
 
 int weft_exec_preconnect(struct weft_comm *comm)

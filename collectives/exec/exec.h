@@ -13,6 +13,11 @@
  * every communicator of the calls has stopped, and on host memory their buffers are no longer used.
  */
 int weft_exec_run(struct weft_call *calls, size_t count);
+/*
+ * The same for puts, signals and waits, which this reorders. If one is refused before any has
+ * begun, as for a range outside its window, the communicators go on.
+ */
+int weft_exec_run_one_sided(struct weft_call *calls, size_t count);
 /* Estimate a call's time in microseconds. No call of its communicator may be running. */
 double weft_exec_estimate(struct weft_call *call);
 
@@ -25,6 +30,8 @@ void weft_exec_audit(struct weft_comm *comm);
 /* Register or deregister an application's buffer. Neither function waits for a running call. */
 int weft_exec_register(struct weft_comm *comm, const void *memory, size_t bytes, void **handle);
 int weft_exec_deregister(struct weft_comm *comm, const void *handle);
+/* Deregister a window, and its buffer if it has registered that. */
+int weft_exec_deregister_window(struct weft_comm *comm, const void *handle);
 
 /* On a GPU, during set-up: connect all that collectives need. It waits for all ranks. */
 int weft_exec_preconnect(struct weft_comm *comm);

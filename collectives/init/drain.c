@@ -7,6 +7,7 @@
 #include "collectives/exec/gpu/proxy.h"
 #include "collectives/init/init.h"
 #include "collectives/netplugin/netdev.h"
+#include "collectives/window/windows.h"
 
 #define WARNING_NS (10 * WEFT_SEC)
 
@@ -24,6 +25,8 @@ static int ask_what_is_owed(struct weft_comm *comm, char text[WEFT_LINE_BYTES])
 {
 	int rank = comm->gpu ? weft_proxy_find_unsent(comm) : -1;
 
+	if (rank < 0)
+		rank = weft_windows_drain(comm);
 	if (rank < 0)
 		return weft_netdevs_drain(comm->netdevs, text);
 	weft_text_copy(text, WEFT_LINE_BYTES, weft_comm_rank_name(comm, rank).text);

@@ -15,6 +15,7 @@
 /* What an ncclConfig_t asks for. A negative value leaves the default. */
 struct weft_comm_request {
 	int blocking, min_blocks, max_blocks, traffic_class, mixes_graphs, orders_launches;
+	int rma_contexts, rma_signals, rma_eager;
 	bool wants_collnet;
 };
 

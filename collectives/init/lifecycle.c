@@ -10,6 +10,7 @@
 #include "collectives/init/init.h"
 #include "collectives/netplugin/netdev.h"
 #include "collectives/tuning/tuning.h"
+#include "collectives/window/windows.h"
 
 static void inherit_options(struct weft_comm_options *options,
 			    const struct weft_comm_options *parent)
@@ -21,6 +22,9 @@ static void inherit_options(struct weft_comm_options *options,
 	options->mixes_graphs = parent->mixes_graphs;
 	options->orders_launches = parent->orders_launches;
 	options->wants_collnet = parent->wants_collnet;
+	options->rma_contexts = parent->rma_contexts;
+	options->rma_signals = parent->rma_signals;
+	options->rma_eager = parent->rma_eager;
 }
 
 static void apply_request(struct weft_comm_options *options,
@@ -38,6 +42,12 @@ static void apply_request(struct weft_comm_options *options,
 		options->max_blocks = request->max_blocks;
 	if (request->traffic_class >= 0)
 		options->traffic_class = request->traffic_class;
+	if (request->rma_contexts >= 0)
+		options->rma_contexts = request->rma_contexts;
+	if (request->rma_signals >= 0)
+		options->rma_signals = request->rma_signals;
+	if (request->rma_eager >= 0)
+		options->rma_eager = request->rma_eager;
 	options->wants_collnet = request->wants_collnet;
 }
 
@@ -58,6 +68,10 @@ static void apply_settings(struct weft_comm_options *options)
 		options->mixes_graphs = config->graph_mixing;
 	if (config->launch_order_implicit >= 0)
 		options->orders_launches = config->launch_order_implicit;
+	if (config->rma_contexts >= 0)
+		options->rma_contexts = config->rma_contexts;
+	if (config->rma_eager_init >= 0)
+		options->rma_eager = config->rma_eager_init;
 }
 
 static void log_kernel_options(const struct weft_comm_options *options)
@@ -80,6 +94,7 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 	options->blocking = true;
 	options->mixes_graphs = true;
 	options->traffic_class = -1;
+	options->rma_contexts = options->rma_signals = 1;
 	weft_config_read(&options->config, environ);
 	if (parent) {
 		runtime = weft_gpu_runtime(parent);
@@ -99,6 +114,10 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 		inherit_options(options, &parent->options);
 	apply_settings(options);
 	log_kernel_options(options);
+	comm->on_window_msg = weft_windows_on_msg;
+	comm->windows = weft_windows_create(runtime ? &weft_gpu_window_ops : &weft_cpu_window_ops);
+	if (!comm->windows)
+		return weft_fail(ENOMEM, "cannot allocate a communicator");
 	return runtime ? weft_gpu_open(comm, runtime) : weft_cpu_open(comm);
 }
 
@@ -147,7 +166,9 @@ void weft_comm_destroy(struct weft_comm *comm)
 {
 	if (comm->gpu)
 		weft_gpu_stop_threads(comm);
+	weft_windows_stop(comm);
 	weft_comm_oob_close(comm);
+	weft_windows_destroy(comm);
 	if (comm->cpu)
 		weft_cpu_close(comm);
 	weft_fifo_table_destroy(comm);

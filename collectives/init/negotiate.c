@@ -13,6 +13,7 @@
 #include "collectives/exec/exec.h"
 #include "collectives/init/setup.h"
 #include "collectives/tuning/tuning.h"
+#include "collectives/window/windows.h"
 #include "net/net.h"
 
 #define MAX_CPU_COPY_THREADS 3 /* More are no faster. */
@@ -192,6 +193,7 @@ int weft_comm_negotiate(struct weft_comm *comm)
 	if (!err) {
 		atomic_store(&comm->liveness.set_up_at, weft_now());
 		weft_comm_transition(&comm->lifecycle, WEFT_COMM_NEGOTIATED, NULL);
+		weft_windows_configure(comm);
 	}
 	weft_topo_free(topo);
 	free(gpus);

@@ -42,6 +42,10 @@ enum weft_oob_type {
 	WEFT_OOB_IPC_REQUEST,      /* asks a rank to map or unmap a registered GPU buffer */
 	WEFT_OOB_IPC_REPLY,        /* says where that rank has mapped the buffer */
 	WEFT_OOB_LINK_REQUEST,     /* asks a rank to make its end of a GPU's link */
+	WEFT_OOB_WINDOW_HANDLES,   /* one round of gathering the handles of the RMA table */
+	WEFT_OOB_WINDOW_WANTED,    /* how many regions some rank needs in that table */
+	WEFT_OOB_WINDOW_QUERY,     /* asks a rank about a window, before the first put to it */
+	WEFT_OOB_WINDOW_REPLY,     /* has that window's size, and how to map it */
 };
 
 #define WEFT_OOB_TYPE_SHIFT 56

@@ -3,7 +3,9 @@
 #include <string.h>
 
 #define F(name) WEFT_FIELD(name)
-#define QUEUED (F(comm) | F(stream) | F(graph) | F(type))
+#define ON_STREAM (F(comm) | F(stream) | F(graph))
+#define QUEUED (ON_STREAM | F(type))
+#define SIGNALS (ON_STREAM | F(peer) | F(signal) | F(context) | F(flags))
 #define FIXED_COUNT (QUEUED | F(send) | F(recv) | F(count))
 #define LISTED_COUNTS (QUEUED | F(send) | F(recv) | F(items))
 #define REGISTERS (F(comm) | F(memory) | F(bytes))
@@ -73,6 +75,14 @@ const struct weft_record_layout weft_record_layouts[] = {
 				      F(call) | F(max_ctas) | F(items),
 				      1,
 				      { "alg_selection" } },
+	[WEFT_RECORD_PUT_SIGNAL] = { .name = "PutSignal",
+				     SIGNALS | F(send) | F(count) | F(type) | F(handle) |
+					     F(offset) },
+	[WEFT_RECORD_SIGNAL] = { .name = "Signal", SIGNALS },
+	[WEFT_RECORD_WAIT_SIGNAL] = { .name = "WaitSignal",
+				      ON_STREAM | F(items),
+				      4,
+				      { "descriptors" } },
 };
 
 uint32_t weft_record_checksum(uint32_t checksum, const void *bytes, size_t len)

@@ -78,6 +78,9 @@ enum weft_record_kind {
 	WEFT_RECORD_SUSPEND,
 	WEFT_RECORD_RESUME,
 	WEFT_RECORD_COLL_CONFIG, /* a collective was given an ncclCollConfig_t */
+	WEFT_RECORD_PUT_SIGNAL,
+	WEFT_RECORD_SIGNAL,
+	WEFT_RECORD_WAIT_SIGNAL,
 	WEFT_RECORD_KINDS
 };
 
@@ -122,7 +125,10 @@ static inline bool weft_record_is_call(enum weft_record_kind kind)
 	X(int64_t, blocking)                                                                       \
 	X(int64_t, max_ctas)                                                                       \
 	X(int64_t, pid)                                                                            \
-	X(uint64_t, token)
+	X(uint64_t, token)                                                                         \
+	X(int64_t, offset)                                                                         \
+	X(int64_t, signal)                                                                         \
+	X(int64_t, context)
 
 #define WEFT_RECORD_MEMBER(type, name) type name;
 #define WEFT_RECORD_NUMBER(type, name) WEFT_FIELD_##name,

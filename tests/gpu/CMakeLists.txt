@@ -1,9 +1,9 @@
 # The suite is built twice: for a real GPU, and for the simulated one. The simulated build runs on a
 # copy of the library, in a folder that has a GPU module of its own.
 list(TRANSFORM planned_tests PREPEND ../)
-set(sources adapter.c detached.c direct.c failures.c graphs.c processes.c rails.c results.c harness.c
-  ${world} ${planned_tests})
-set_source_files_properties(rails.c ${planned_tests} PROPERTIES COMPILE_DEFINITIONS ON_GPU)
+set(sources adapter.c detached.c direct.c failures.c graphs.c processes.c puts.c rails.c results.c
+  harness.c ${world} ${planned_tests})
+set_source_files_properties(puts.c rails.c ${planned_tests} PROPERTIES COMPILE_DEFINITIONS ON_GPU)
 set_source_files_properties(unpack.c PROPERTIES COMPILE_DEFINITIONS
   "HAVE_DPDK=$<TARGET_EXISTS:net-dpdk>;SIM_CUDA=\"${PROJECT_BINARY_DIR}/sim/libcuda.so.9\"")
 set(libraries weft-library weft-plans weft-reduce weft-gdr m)
@@ -48,6 +48,13 @@ target_compile_options(sim-nvml PRIVATE -Wno-unused-parameter -Wno-missing-proto
 set_target_properties(sim-nvml PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1 C_VISIBILITY_PRESET default
   LIBRARY_OUTPUT_DIRECTORY ${folder}/nvml)
 
+# Only the tests that load this stand-in for the driver have sockets that reach GPU memory.
+add_library(sim-cuda-driver MODULE ../sim/cuda_driver.c)
+target_compile_options(sim-cuda-driver PRIVATE -Wno-unused-parameter)
+target_link_libraries(sim-cuda-driver PRIVATE sim-cudart)
+set_target_properties(sim-cuda-driver PROPERTIES OUTPUT_NAME cuda SUFFIX .so.8 C_VISIBILITY_PRESET default
+  LIBRARY_OUTPUT_DIRECTORY ${folder})
+
 set(module_sources context.c driver.c memory.c nvml.c runtime.c vmm.c)
 list(TRANSFORM module_sources PREPEND ${PROJECT_SOURCE_DIR}/device/)
 add_library(sim-gpu-module MODULE ${module_sources})
@@ -69,7 +76,7 @@ endif()
 weft_suite(gpu-simulated ${sources} fd_passing.c launches.c lines.c p2p_kernel.c pipeline.c reach.c resources.c
   suspension.c ${PROJECT_SOURCE_DIR}/collectives/oob/fd_passing.c)
 set_source_files_properties(reach.c PROPERTIES COMPILE_DEFINITIONS SIM_NVML="${folder}/nvml/libnvidia-ml.so.1")
-add_dependencies(test-gpu-simulated sim-nvml)
+add_dependencies(test-gpu-simulated sim-nvml sim-cuda-driver)
 target_link_libraries(test-gpu-simulated PRIVATE sim-verbs)
 weft_suite(gpu-unpack-simulated ${unpacking})
 add_custom_target(simulated-library DEPENDS ${folder}/libweft.so)

@@ -208,7 +208,7 @@ Test(api, registrations_are_counted)
 	world_close(&world);
 }
 
-Test(api, only_a_window_without_flags_is_a_registration_and_any_other_is_null)
+Test(api, a_window_with_any_flags_belongs_to_its_communicator)
 {
 	struct world world;
 	ncclWindow_t window;
@@ -224,10 +224,12 @@ Test(api, only_a_window_without_flags_is_a_registration_and_any_other_is_null)
 	cr_assert_eq(ncclCommWindowDeregister(world.comms[0], window), ncclInvalidUsage);
 	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window,
 					 NCCL_WIN_COLL_SYMMETRIC));
-	cr_assert_null(window);
 	OK_OR_WHY(ncclWinGetUserPtr(world.comms[0], window, &found));
-	cr_assert_null(found);
+	cr_assert_eq(found, memory);
 	OK_OR_WHY(ncclCommWindowDeregister(world.comms[0], window));
+	OK_OR_WHY(ncclWinGetUserPtr(world.comms[0], NULL, &found));
+	cr_assert_null(found);
+	OK_OR_WHY(ncclCommWindowDeregister(world.comms[0], NULL));
 	/* This one is left for the destroy to free. */
 	OK_OR_WHY(ncclCommWindowRegister(world.comms[0], memory, 100, &window, NCCL_WIN_DEFAULT));
 	world_close(&world);
@@ -236,18 +238,11 @@ Test(api, only_a_window_without_flags_is_a_registration_and_any_other_is_null)
 Test(api, what_needs_symmetric_memory_is_refused_and_harms_nothing)
 {
 	ncclResult_t (*create)(ncclComm_t comm, const void *requirements, void *out);
-	ncclWaitSignalDesc_t signal = { .opCnt = 1, .peer = 1 };
 	struct world world;
 
 	world_open(&world, 2, SHARED);
 	*(void **)&create = dlsym(RTLD_DEFAULT, "ncclDevCommCreate");
 	cr_assert(create && create(world.comms[0], NULL, NULL) == ncclInvalidUsage);
-	cr_assert_eq(ncclSignal(1, 0, 0, 0, world.comms[0], NULL), ncclInvalidArgument);
-	cr_assert_eq(ncclWaitSignal(1, &signal, world.comms[0], NULL), ncclInvalidArgument);
-	OK_OR_WHY(ncclGroupStart());
-	cr_assert_eq(ncclPutSignal(&signal, 1, ncclInt, 1, NULL, 0, 0, 0, 0, world.comms[0], NULL),
-		     ncclInvalidArgument);
-	cr_assert_eq(ncclGroupEnd(), ncclInvalidArgument);
 	world_try(&world, &small_all_reduce, 1);
 	world_close(&world);
 }

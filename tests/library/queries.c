@@ -14,12 +14,11 @@ Test(queries, properties_are_written_as_far_as_their_size_goes)
 
 	world_open(&world, 2, SHARED);
 	for (int rank = 0; rank < 2; rank++) {
-		all[rank].deviceApiSupport = all[rank].hostRmaSupport =
-			all[rank].cftCountedSupport = true;
+		all[rank].deviceApiSupport = all[rank].cftCountedSupport = true;
 		OK_OR_WHY(ncclCommQueryProperties(world.comms[rank], &all[rank]));
 		cr_assert(all[rank].rank == rank && all[rank].nRanks == 2 &&
 			  all[rank].nLsaTeams == 2);
-		cr_assert(!all[rank].deviceApiSupport && !all[rank].hostRmaSupport &&
+		cr_assert(!all[rank].deviceApiSupport && all[rank].hostRmaSupport &&
 			  !all[rank].cftCountedSupport);
 	}
 	cr_assert(all[0].commHash && all[0].commHash == all[1].commHash);

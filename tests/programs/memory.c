@@ -215,7 +215,7 @@ PROGRAM(one_rank_registers, .ranks = 2, .layouts = THREADS | PROCESSES)
 	sum_in_place(self, comm, buffer, 2, count);
 }
 
-/* Callers take a symmetric window that is not null as leave to use the device API on it. */
+/* A symmetric window that is not null is of use to the device API, or to puts. */
 PROGRAM(windows, .ranks = 2, .layouts = PROCESSES | HOSTS)
 {
 	const size_t bytes = 2 * MIB;
@@ -232,7 +232,8 @@ PROGRAM(windows, .ranks = 2, .layouts = PROCESSES | HOSTS)
 		note(self, "flags %d, deviceApiSupport %d: the window is %s", flags,
 		     properties.deviceApiSupport, window ? "not null" : "null");
 		if (flags == NCCL_WIN_COLL_SYMMETRIC)
-			REQUIRE(!window || properties.deviceApiSupport);
+			REQUIRE(!window || properties.deviceApiSupport ||
+				properties.hostRmaSupport);
 		NCCL(ncclWinGetUserPtr, comm, window, &address);
 		REQUIRE(address == (window ? buffer : NULL));
 		sum_in_place(self, comm, buffer, flags, bytes / sizeof(float));

@@ -27,6 +27,7 @@ const struct sim_kernel *sim_find_kernel(const void *function)
 		KERNEL(weft_kernel_p2p_few, p2p_launch_of<WEFT_FEW_MESSAGES>),
 		KERNEL(weft_kernel_p2p_many, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),
 		KERNEL(weft_kernel_store, p2p_launch_of<WEFT_LAUNCH_MESSAGES>),
+		KERNEL(weft_kernel_window, weft_window_launch),
 	};
 
 	for (const sim_kernel &kernel : kernels)

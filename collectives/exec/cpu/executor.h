@@ -19,4 +19,8 @@ int weft_cpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms)
 /* Whether all ranks' buffers were in their heaps at the last zcopy vote. */
 bool weft_cpu_is_zcopy_capable(const struct weft_comm *comm);
 
+/* As weft_cpu_run(), for one-sided calls that have been prepared and sorted. */
+int weft_cpu_run_one_sided(const struct weft_call *calls, size_t count, struct weft_comm *comms);
+extern const struct weft_window_ops weft_cpu_window_ops;
+
 #endif

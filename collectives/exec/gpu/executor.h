@@ -46,6 +46,9 @@ int weft_gpu_preconnect(struct weft_comm *comm);
  * communicators in the order of their ids, and the caller holds their run locks.
  */
 int weft_gpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms);
+/* The same for one-sided calls that have been prepared and sorted. It waits for nothing. */
+int weft_gpu_run_one_sided(struct weft_call *calls, size_t count, struct weft_comm *comms);
+extern const struct weft_window_ops weft_gpu_window_ops;
 
 /* Suspend or resume, as exec/exec.h describes. It needs the run lock. */
 int weft_gpu_set_suspended(struct weft_comm *comm, bool suspended);

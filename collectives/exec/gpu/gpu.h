@@ -8,6 +8,7 @@
 #include "collectives/exec/gpu/ipc_reg.h"
 #include "collectives/exec/gpu/launch.h"
 #include "collectives/exec/gpu/memory.h"
+#include "collectives/exec/gpu/one_sided.h"
 #include "collectives/exec/gpu/order.h"
 #include "collectives/exec/gpu/program.h"
 #include "collectives/exec/gpu/proxy.h"
@@ -37,6 +38,7 @@ struct weft_gpu_executor {
 	struct weft_launch_order order;
 	struct weft_launch_builder builder;
 	struct weft_p2p_state p2p;
+	struct weft_gpu_one_sided one_sided;
 	struct weft_connector connector;
 	struct weft_ipc_regs ipc;
 	struct weft_detached_mrs detached_mrs;

@@ -206,6 +206,21 @@ static int check_streams(const struct weft_comm *comms)
 	return 0;
 }
 
+/* Call `launch` for the group's ranks of each communicator. */
+static inline int launch_comms(struct weft_comm *comms, const struct group *group,
+			       int (*launch)(struct weft_comm *first, const struct weft_comm *end,
+					     const struct group *group))
+{
+	int err = 0;
+
+	for (struct weft_comm *first = comms, *end = comms; !err && first; first = end) {
+		while (end && end->oob.id == first->oob.id)
+			end = end->run.next_in_group;
+		err = launch(first, end, group);
+	}
+	return err;
+}
+
 static int run_group(struct weft_comm *comms, const struct group *group)
 {
 	int err = for_each_comm(comms, NULL, group, find_stream);
@@ -223,15 +238,56 @@ static int run_group(struct weft_comm *comms, const struct group *group)
 	}
 	if (!err && detaches)
 		err = weft_links_connect(comms);
-	for (struct weft_comm *first = comms, *end = comms; !err && first; first = end) {
-		while (end && end->oob.id == first->oob.id)
-			end = end->run.next_in_group;
-		err = launch_ranks(first, end, group);
-	}
+	return err ? err : launch_comms(comms, group, launch_ranks);
+}
+
+static int begin_one_sided(struct weft_comm *comm, const struct group *group)
+{
+	comm->gpu->one_sided.cursor = weft_windows_first(comm, group->calls, group->count);
+	return weft_order_begin_group(comm, group->calls, group->count);
+}
+
+static bool has_batches_left(const struct weft_comm *comm)
+{
+	return comm->gpu->one_sided.cursor.next < comm->gpu->one_sided.cursor.end;
+}
+
+/* After its last batch, the group is over for the communicator. */
+static int launch_batch(struct weft_comm *comm, const struct group *group)
+{
+	int err;
+
+	if (!has_batches_left(comm))
+		return 0;
+	err = weft_one_sided_launch(comm);
+	return err || has_batches_left(comm)
+		       ? err
+		       : weft_order_end_group(comm, group->calls, group->count);
+}
+
+/* The ranks of one communicator take turns, as in launch_ranks(). */
+static int launch_batches(struct weft_comm *first, const struct weft_comm *end,
+			  const struct group *group)
+{
+	int err = for_each_comm(first, end, group, begin_one_sided);
+
+	for (const struct weft_comm *comm = first; comm != end; comm = comm->run.next_in_group)
+		while (!err && has_batches_left(comm))
+			err = for_each_comm(first, end, group, launch_batch);
 	return err;
 }
 
-int weft_gpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms)
+static int run_one_sided(struct weft_comm *comms, const struct group *group)
+{
+	int err = for_each_comm(comms, NULL, group, find_stream);
+
+	if (!err)
+		err = check_streams(comms);
+	return err ? err : launch_comms(comms, group, launch_batches);
+}
+
+static inline int run_on_gpu(struct weft_call *calls, size_t count, struct weft_comm *comms,
+			     int (*run)(struct weft_comm *comms, const struct group *group))
 {
 	const struct weft_gpu_runtime *runtime = comms->gpu->runtime;
 	const struct group group = { calls, count, comms->options.device };
@@ -240,7 +296,17 @@ int weft_gpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms)
 
 	if (err)
 		return err;
-	err = run_group(comms, &group);
+	err = run(comms, &group);
 	runtime->leave(&guard);
 	return err;
+}
+
+int weft_gpu_run(struct weft_call *calls, size_t count, struct weft_comm *comms)
+{
+	return run_on_gpu(calls, count, comms, run_group);
+}
+
+int weft_gpu_run_one_sided(struct weft_call *calls, size_t count, struct weft_comm *comms)
+{
+	return run_on_gpu(calls, count, comms, run_one_sided);
 }

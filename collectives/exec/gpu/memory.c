@@ -114,22 +114,16 @@ int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t
 	return 0;
 }
 
-/* On failure the memory has been unmapped. */
 static int pin(const struct weft_comm *comm, struct weft_gpu_alloc *alloc)
 {
-	int err;
-
 	/*
 	 * After a fork, a write would give this process new pages, and leave the GPU the old ones.
 	 */
 	madvise(alloc->memory, alloc->bytes, MADV_DONTFORK);
-	err = comm->gpu->runtime->host_register(alloc->memory, alloc->bytes, &alloc->gpu_address);
-	if (err)
-		munmap(alloc->memory, alloc->bytes);
-	return err;
+	return comm->gpu->runtime->host_register(alloc->memory, alloc->bytes, &alloc->gpu_address);
 }
 
-int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address)
+int weft_gpu_pin_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address)
 {
 	struct weft_gpu_alloc *alloc = new_record(
 		comm,
@@ -137,13 +131,20 @@ int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void *
 			.memory = host, .bytes = bytes, .is_on_host = true, .is_shared = true });
 	int err;
 
-	if (!alloc) {
-		munmap(host, bytes);
+	if (!alloc)
 		return -ENOMEM;
-	}
 	err = pin(comm, alloc);
 	*gpu_address = alloc->gpu_address;
 	return keep_record(comm, alloc, err);
+}
+
+int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address)
+{
+	int err = weft_gpu_pin_host(comm, host, bytes, gpu_address);
+
+	if (err)
+		munmap(host, bytes);
+	return err;
 }
 
 /* The runtime would unmap its own host memory at exit, while a proxy thread may still read it. */
@@ -163,6 +164,8 @@ int weft_gpu_alloc_host(struct weft_comm *comm, size_t bytes, void **host, void 
 		err = alloc->memory == MAP_FAILED
 			      ? weft_fail(errno, "cannot map %zu KiB for the GPU", bytes / WEFT_KIB)
 			      : pin(comm, alloc);
+		if (err && alloc->memory != MAP_FAILED)
+			munmap(alloc->memory, bytes);
 	}
 	if (!err) {
 		*host = alloc->memory;

@@ -45,6 +45,8 @@ int weft_gpu_alloc_small(struct weft_comm *comm, enum weft_gpu_pool pool, size_t
 int weft_gpu_alloc_host(struct weft_comm *comm, size_t bytes, void **host, void **gpu_address);
 /* Take over a mapping of host memory that another rank has too, and pin it. */
 int weft_gpu_adopt_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address);
+/* The same, but after a failure the mapping is still the caller's. */
+int weft_gpu_pin_host(struct weft_comm *comm, void *host, size_t bytes, void **gpu_address);
 /* Take over a mapping of another rank's GPU memory. It may be NULL. */
 int weft_gpu_adopt_import(struct weft_comm *comm, void *mapping);
 /*

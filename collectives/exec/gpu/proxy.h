@@ -1,8 +1,8 @@
 /*
  * The proxy: a GPU communicator's thread (weft-proxy), which does on the host what kernels cannot.
- * It moves the slots of network links (proxy_net.c). It also fails the communicator when a kernel
- * reports a fault, and probes the rank that a kernel waits for (proxy_thread.c). It never waits for
- * the GPU.
+ * It moves the slots of network links (proxy_net.c), and posts puts (one_sided.c). It also fails
+ * the communicator when a kernel reports a fault, and probes the rank that a kernel waits for
+ * (proxy_thread.c). It never waits for the GPU.
  */
 #ifndef WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
 #define WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
@@ -30,6 +30,7 @@ struct weft_proxy {
 	/* Only the proxy thread uses these fields. */
 	struct weft_link_conn *active;      /* the rings that have had work lately */
 	struct weft_link_conn *last_polled; /* of all rings, which it also looks at in turn */
+	bool uses_rma_table;
 };
 
 int weft_proxy_start(struct weft_comm *comm);

@@ -45,6 +45,8 @@ static void report_fault(struct weft_comm *comm)
 		weft_comm_fail(comm, -ENOTCONN,
 			       "rank %d has failed or aborted; look at its log first",
 			       status->peer);
+	} else if (status->fault == WEFT_FAULT_WINDOW_GONE) {
+		weft_windows_fail_gone(comm, status->peer);
 	} else if (status->number) {
 		weft_comm_fail_collective_mismatch(comm, status->peer, status->number);
 	} else {
@@ -137,6 +139,16 @@ static bool lingers(const struct weft_wait *idle)
 	return !idle->since || weft_now() - idle->since < LINGER_NS;
 }
 
+static bool progress(struct weft_comm *comm, bool all, struct weft_proxy_pending *pending)
+{
+	bool progressed = weft_proxy_progress_links(comm, all, pending);
+
+	progressed |= weft_one_sided_progress(comm, &pending->has_unsent);
+	if (weft_windows_progress(comm))
+		comm->gpu->proxy.uses_rma_table = true;
+	return progressed;
+}
+
 /*
  * Nothing announces a CUDA graph's replay. So once there may be one, the proxy never stops polling.
  */
@@ -158,8 +170,7 @@ static void *proxy_main(void *arg)
 		bool may_sleep = !is_busy && !lingers(&idle);
 		struct weft_proxy_pending pending = { 0 };
 
-		if (healthy && weft_proxy_progress_links(comm, stopping || drops_links || may_sleep,
-							 &pending)) {
+		if (healthy && progress(comm, stopping || drops_links || may_sleep, &pending)) {
 			idle = (struct weft_wait){ 0 };
 			continue;
 		}
@@ -177,7 +188,7 @@ static void *proxy_main(void *arg)
 			weft_ipc_regs_retire(comm);
 			weft_detached_drop_stale_mrs(comm);
 		}
-		if (!healthy || !comm->graph.gpu.uses_network) {
+		if (!healthy || !(comm->graph.gpu.uses_network || gpu->proxy.uses_rma_table)) {
 			sleep_until_next_check(&gpu->proxy);
 		} else if (pending.is_awaited || pending.has_unsent || is_busy) {
 			idle.since = 0; /* so that the pause is no nap */
