@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "tests/library/resources.h"
+#include "tests/library/windows.h"
 #include "tests/support/counters.h"
 #include "tests/support/env.h"
 #include "tests/support/job.h"
@@ -47,6 +48,7 @@ struct soak_run {
 };
 
 static struct trial trials[TRIALS_PER_ROUND];
+static size_t put_share;
 
 void soak_reset_sockets(uint64_t *random)
 {
@@ -72,6 +74,35 @@ static void run_trials(struct world *world, int rank)
 {
 	for (int i = 0; i < TRIALS_PER_ROUND; i++)
 		rank_try(world->comms[rank], &trials[i], RANKS, rank);
+}
+
+/* Each rank puts a share to every rank, and checks each share as soon as it has its signal. */
+static void exchange_puts(struct world *world, int rank)
+{
+	ncclComm_t comm = world->comms[rank];
+	struct window from = window_open(comm, put_share, rank + 1, NCCL_WIN_COLL_SYMMETRIC);
+	struct window to = window_open(comm, RANKS * put_share, 0, NCCL_WIN_COLL_SYMMETRIC);
+
+	/* No rank may put until its peers have cleared their windows. */
+	for (int peer = 0; peer < RANKS; peer++)
+		OK_OR_WHY(signal_rank(comm, rank, peer));
+	for (int peer = 0; peer < RANKS; peer++) {
+		OK_OR_WHY(wait_for(comm, rank, peer, 1));
+		OK_OR_WHY(put_bytes(comm, rank, from.memory, put_share, peer, to,
+				    (size_t)rank * put_share));
+	}
+	for (int peer = 0; peer < RANKS; peer++) {
+		OK_OR_WHY(wait_for(comm, rank, peer, 1));
+		MUST(has_pattern(to.memory + (size_t)peer * put_share, put_share, peer + 1, 0));
+	}
+	window_close(comm, from);
+	window_close(comm, to);
+}
+
+static void run_puts(struct world *world, size_t share)
+{
+	put_share = share;
+	each_rank(world, exchange_puts);
 }
 
 /* The trials run either as one group on one thread, or with a thread for each rank. */
@@ -109,6 +140,8 @@ static void run_short_world(struct soak_run *run)
 static void run_round(struct soak_run *run)
 {
 	run_random_trials(&run->world, &run->random);
+	run_puts(&run->world,
+		 1 + random_below(&run->random, (size_t)1 << random_below(&run->random, 20)));
 	run->rounds++;
 	if (run->rounds % ROUNDS_PER_SHORT_WORLD == FIRST_SHORT_WORLD)
 		run_short_world(run);
@@ -116,13 +149,15 @@ static void run_round(struct soak_run *run)
 
 /*
  * A large all-to-all on memory from ncclMemAlloc makes every descriptor that is made only on first
- * use, such as each rank's shared memory, so that the baseline has them all.
+ * use, such as each rank's shared memory, and large puts make their connections, so that the
+ * baseline has them all.
  */
 static void warm_up(struct world *world)
 {
 	struct trial trial = { WEFT_ALL_TO_ALL, ncclFloat, .count = 1 << 17, .allocated = true };
 
 	world_try(world, &trial, 1);
+	run_puts(world, 1 << 19);
 }
 
 static void check_resources(struct soak_run *run, struct resources *baseline)
