@@ -148,6 +148,8 @@ void weft_conn_linger(struct weft_conn *conn);
 int weft_scope_drain(struct weft_scope *scope, char text[WEFT_LINE_BYTES]);
 /* The job of the scope's connections has failed, so the process's exit need not wait for them. */
 void weft_scope_abandon(struct weft_scope *scope);
+/* The number by which its connections know it, which is never 0. */
+uint64_t weft_scope_serial(const struct weft_scope *scope);
 
 /*
  * Make any part of the range usable on every connection of conn's device. A range inside one that

@@ -47,6 +47,11 @@ void weft_rma_close(struct weft_rma_group *group);
 
 /* Give later connections a traffic class, or the fabric's default for -1. */
 void weft_rma_set_traffic_class(struct weft_rma_group *group, int traffic_class);
+/*
+ * Before any operation: have weft_scope_drain() and weft_scope_abandon() of a scope answer for what
+ * the group has reported done. Closing the group then does not wait for that.
+ */
+void weft_rma_set_scope(struct weft_rma_group *group, const struct weft_scope *scope);
 
 /*
  * Register memory as the group's next region. All ranks must succeed in the same order, since the

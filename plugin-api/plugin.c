@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "base/fork.h"
+#include "net/rma.h"
 
 #define MAX_COMMS 65536 /* NCCL stores this and does not enforce it */
 
@@ -344,6 +345,11 @@ int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES])
 void weft_plugin_abandon(void *ctx)
 {
 	weft_scope_abandon(scope_of(ctx));
+}
+
+void weft_plugin_adopt_rma_group(void *ctx, void *group)
+{
+	weft_rma_set_scope(group, scope_of(ctx));
 }
 
 /* NCCL closes in the same way whether its communicator is destroyed or aborted. */

@@ -54,6 +54,8 @@ ncclResult_t weft_plugin_close_listen(void *comm);
 void weft_plugin_trust_to_drain(void);
 int weft_plugin_drain(void *ctx, char text[WEFT_LINE_BYTES]);
 void weft_plugin_abandon(void *ctx);
+/* Have those two answer for the puts of a group of Weft's RMA table as well. */
+void weft_plugin_adopt_rma_group(void *ctx, void *group);
 
 /* rma_tables.c */
 /*

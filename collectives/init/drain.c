@@ -26,8 +26,6 @@ static int ask_what_is_owed(struct weft_comm *comm, char text[WEFT_LINE_BYTES])
 	int rank = comm->gpu ? weft_proxy_find_unsent(comm) : -1;
 
 	if (rank < 0)
-		rank = weft_windows_drain(comm);
-	if (rank < 0)
 		return weft_netdevs_drain(comm->netdevs, text);
 	weft_text_copy(text, WEFT_LINE_BYTES, weft_comm_rank_name(comm, rank).text);
 	return -EAGAIN;
@@ -42,6 +40,7 @@ int weft_comm_drain(struct weft_comm *comm)
 
 	if (comm->gpu && weft_gpu_await_kernels(comm))
 		return weft_comm_error(comm) == -ECANCELED ? 0 : weft_comm_error(comm);
+	weft_windows_await_gathering(comm);
 	while ((err = ask_what_is_owed(comm, text)) == -EAGAIN) {
 		if (weft_comm_error(comm))
 			return outcome_when_stopped(comm);

@@ -138,6 +138,12 @@ void weft_netdevs_abandon(struct weft_netdev *netdevs)
 		weft_plugin_abandon(netdevs->ctx);
 }
 
+void weft_netdevs_adopt_rma_group(struct weft_netdev *netdevs, void *group)
+{
+	if (netdevs && netdevs->table == &ncclNetPlugin_v11)
+		weft_plugin_adopt_rma_group(netdevs->ctx, group);
+}
+
 void weft_netdevs_close(struct weft_netdev *netdevs)
 {
 	if (netdevs && netdevs->version >= 11)

@@ -35,6 +35,8 @@ struct weft_netdev *weft_netdevs_wrap(const struct nccl_net_v11 *table, void *ct
 int weft_netdevs_drain(struct weft_netdev *netdevs, char text[WEFT_LINE_BYTES]);
 /* As weft_scope_abandon(), likewise. */
 void weft_netdevs_abandon(struct weft_netdev *netdevs);
+/* Have those two answer for a group of Weft's own RMA table too, if the plugin is Weft's own. */
+void weft_netdevs_adopt_rma_group(struct weft_netdev *netdevs, void *group);
 /* netdevs may be NULL. */
 void weft_netdevs_close(struct weft_netdev *netdevs);
 

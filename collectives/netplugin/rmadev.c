@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "collectives/netplugin/load.h"
+#include "collectives/netplugin/netdev.h"
 #include "gdr/gdr.h"
 #include "plugin-api/nccl_rma.h"
 #include "plugin-api/plugin.h"
@@ -145,6 +146,12 @@ int weft_rmadev_connect(struct weft_rmadev *rmadev, void **handles, int ranks, i
 	rmadev->table.close_listen(rmadev->listener);
 	rmadev->listener = NULL;
 	return to_errno(create_block(rmadev, traffic_class < 0 ? INT_MIN : traffic_class));
+}
+
+void weft_rmadev_drain_with(struct weft_rmadev *rmadev, struct weft_netdev *netdevs)
+{
+	if (rmadev->is_own)
+		weft_netdevs_adopt_rma_group(netdevs, rmadev->group);
 }
 
 static int register_dmabuf(struct weft_rmadev *rmadev, char *memory, size_t bytes, uint64_t flags,

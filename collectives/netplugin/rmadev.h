@@ -10,6 +10,7 @@
 
 #define WEFT_RMADEV_HANDLE_BYTES 128
 
+struct weft_netdev;
 struct weft_rmadev;
 
 /*
@@ -32,6 +33,8 @@ const char *weft_rmadev_name(const struct weft_rmadev *rmadev);
 /* Once *abort_flag is not 0, a table of version 17 gives up its waits. */
 int weft_rmadev_connect(struct weft_rmadev *rmadev, void **handles, int ranks, int rank,
 			int traffic_class, uint32_t *abort_flag);
+/* Once it is connected: draining or abandoning the netdevs, which may be NULL, covers its puts. */
+void weft_rmadev_drain_with(struct weft_rmadev *rmadev, struct weft_netdev *netdevs);
 
 enum weft_region_use {
 	WEFT_REGION_DATA,

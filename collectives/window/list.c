@@ -4,6 +4,9 @@
 #include "collectives/comm/error.h"
 #include "collectives/window/state.h"
 
+/* If some rank has gone, the handles that others may want are never all gathered. */
+#define GATHER_WAIT_NS WEFT_SEC
+
 struct weft_windows *weft_windows_create(const struct weft_window_ops *ops)
 {
 	struct weft_windows *windows = calloc(1, sizeof(*windows));
@@ -40,6 +43,21 @@ void weft_windows_configure(struct weft_comm *comm)
 		gather_early(comm);
 	pthread_mutex_unlock(&comm->windows->lock);
 	sem_post(&comm->windows->wakeup);
+}
+
+void weft_windows_await_gathering(struct weft_comm *comm)
+{
+	struct weft_windows *windows = comm->windows;
+	uint64_t start = weft_now();
+	struct weft_wait wait = { 0 };
+	bool gathers;
+
+	pthread_mutex_lock(&windows->lock);
+	gathers = windows->gathers && windows->has_thread;
+	pthread_mutex_unlock(&windows->lock);
+	while (gathers && !atomic_load(&windows->table.has_handles) && !weft_comm_error(comm) &&
+	       weft_now() - start < GATHER_WAIT_NS)
+		weft_wait_pause(&wait, true);
 }
 
 int weft_window_register(struct weft_comm *comm, void *memory, size_t bytes, bool is_symmetric,

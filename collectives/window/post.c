@@ -8,8 +8,6 @@
 #include "collectives/window/state.h"
 
 #define WINDOW_SHIFT 44
-/* If some rank has gone, the handles that others may want are never all gathered. */
-#define GATHER_WAIT_NS WEFT_SEC
 
 void weft_windows_fail_gone(struct weft_comm *comm, int rank)
 {
@@ -52,7 +50,6 @@ static int begin_flush(struct weft_windows *windows, int rank)
 
 	peer->flushing = peer->unflushed;
 	peer->unflushed = (struct weft_window_span){ 0 };
-	peer->is_owed = false;
 	return weft_rmadev_flush(windows->table.rmadev, rank, &peer->flush);
 }
 
@@ -96,9 +93,9 @@ static int post(struct weft_windows *windows, const struct weft_window_op *op, b
 		void **request)
 {
 	struct weft_window_peer *peer = &windows->peers[op->peer];
-	struct weft_rmadev_put put = { .rank = op->peer, .bytes = op->amount, .more = more };
-	bool is_own = weft_rmadev_is_own(windows->table.rmadev);
-	int err = is_own ? await_overlapped(windows, op) : 0;
+	struct weft_rmadev_put put = { .rank = op->peer, .bytes = op->amount };
+	int err = weft_rmadev_is_own(windows->table.rmadev) ? await_overlapped(windows, op) : 0;
+	bool flushes;
 
 	if (err)
 		return err;
@@ -116,15 +113,14 @@ static int post(struct weft_windows *windows, const struct weft_window_op *op, b
 		put.signal = windows->table.signal_region;
 		put.signal_offset = op->post.word * sizeof(uint64_t);
 	}
+	/* A program that has rewritten will again, and then finds this flush done. */
+	flushes = !more && peer->rewrites && !peer->flush && peer->unflushed.end;
+	put.more = more || flushes;
 	err = weft_rmadev_put(windows->table.rmadev, &put, request);
 	if (err)
 		return err;
 	windows->table_bytes += op->amount;
-	peer->is_owed = is_own;
-	/* A program that has rewritten will again, and then finds this flush done. */
-	return !more && peer->rewrites && !peer->flush && peer->unflushed.end
-		       ? begin_flush(windows, op->peer)
-		       : 0;
+	return flushes ? begin_flush(windows, op->peer) : 0;
 }
 
 /* Returns the first error, and then *rank is that of its put. */
@@ -181,47 +177,4 @@ bool weft_windows_progress(struct weft_comm *comm)
 		pthread_mutex_unlock(&windows->data_lock);
 	}
 	return true;
-}
-
-static int await_gathering(struct weft_comm *comm)
-{
-	struct weft_windows *windows = comm->windows;
-	bool waits;
-
-	pthread_mutex_lock(&windows->lock);
-	if (!windows->drain_began)
-		windows->drain_began = weft_now();
-	waits = windows->gathers && windows->has_thread &&
-		!atomic_load(&windows->table.has_handles) &&
-		weft_now() - windows->drain_began < GATHER_WAIT_NS;
-	pthread_mutex_unlock(&windows->lock);
-	return waits ? comm->rank : -1;
-}
-
-/* A flush fails if its rank has gone, and such a rank is owed nothing. */
-int weft_windows_drain(struct weft_comm *comm)
-{
-	struct weft_windows *windows = comm->windows;
-	int awaited = -1;
-
-	if (weft_comm_error(comm))
-		return -1;
-	if (!atomic_load(&windows->table.regions))
-		return await_gathering(comm);
-	pthread_mutex_lock(&windows->data_lock);
-	for (int rank = 0; rank < comm->graph.ranks; rank++) {
-		struct weft_window_peer *peer = &windows->peers[rank];
-		int err = test_flush(windows, peer);
-
-		if (!err && !peer->flush && peer->is_owed)
-			err = begin_flush(windows, rank);
-		if (err) {
-			peer->flush = NULL;
-			peer->is_owed = false;
-		}
-		if (peer->flush)
-			awaited = rank;
-	}
-	pthread_mutex_unlock(&windows->data_lock);
-	return awaited;
 }

@@ -85,7 +85,6 @@ struct weft_window_peer {
 	struct weft_window_mapping page_mapping; /* unless the executor has taken that over */
 
 	/* The data lock guards these. */
-	bool is_owed;  /* A put has been posted since the last flush began. */
 	bool rewrites; /* A put has had to wait for an earlier one to the same bytes. */
 	void *flush;   /* the open request, or NULL */
 	struct weft_window_span flushing, unflushed;
@@ -145,7 +144,6 @@ struct weft_windows {
 	pthread_t thread;
 	sem_t wakeup;
 	uint32_t abort_flag;
-	uint64_t drain_began;
 	/* These are constant once `page` is set. */
 	struct weft_signal_page *page;
 	size_t page_bytes;

@@ -210,9 +210,11 @@ static int connect_group(struct weft_comm *comm)
 		leave_plugin(windows);
 	}
 	free((void *)handles);
-	return err ? err
-		   : register_region(windows, windows->page->words, bytes, false,
-				     WEFT_REGION_SIGNALS, &table->signal_region);
+	if (err)
+		return err;
+	weft_rmadev_drain_with(table->rmadev, comm->netdevs);
+	return register_region(windows, windows->page->words, bytes, false, WEFT_REGION_SIGNALS,
+			       &table->signal_region);
 }
 
 /*

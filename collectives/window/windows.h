@@ -64,11 +64,8 @@ struct weft_window_ops {
 struct weft_windows *weft_windows_create(const struct weft_window_ops *ops);
 /* Set-up has ended. */
 void weft_windows_configure(struct weft_comm *comm);
-/*
- * Ask whether the communicator can end: no other rank still needs it to set the RMA table up, and
- * its puts have arrived. Returns a rank that is to be waited for, or -1. No put may be running.
- */
-int weft_windows_drain(struct weft_comm *comm);
+/* Before the communicator ends: wait a while for its part in gathering the RMA table's handles. */
+void weft_windows_await_gathering(struct weft_comm *comm);
 /* End the weft-window thread. Call this before the mailbox is closed. */
 void weft_windows_stop(struct weft_comm *comm);
 /* Call this after the mailbox is closed, and before the executor is. */

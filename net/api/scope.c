@@ -93,6 +93,11 @@ void weft_scope_close(struct weft_scope *scope)
 	free(scope);
 }
 
+uint64_t weft_scope_serial(const struct weft_scope *scope)
+{
+	return scope->serial;
+}
+
 int weft_scope_drain(struct weft_scope *scope, char text[WEFT_LINE_BYTES])
 {
 	return weft_linger_drain(scope->serial, text);

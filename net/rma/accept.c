@@ -129,6 +129,7 @@ int weft_rma_connect(struct weft_rma_group *group, int rank, struct weft_conn **
 	conn->peer.secret = handle.secret;
 	conn->peer.handshake.addrs = handle.addrs;
 	conn->cm->traffic_class = group->traffic_class;
+	conn->cm->scope = group->scope;
 	err = weft_cm_start(conn, &scope_ops);
 	if (!err)
 		*out = conn;

@@ -118,6 +118,13 @@ void weft_rma_set_traffic_class(struct weft_rma_group *group, int traffic_class)
 	weft_lock_release(&group->lock);
 }
 
+void weft_rma_set_scope(struct weft_rma_group *group, const struct weft_scope *scope)
+{
+	weft_lock_acquire(&group->lock);
+	group->scope = weft_scope_serial(scope);
+	weft_lock_release(&group->lock);
+}
+
 int weft_rma_error(struct weft_rma_group *group)
 {
 	return atomic_load(&group->err);

@@ -32,6 +32,7 @@ struct weft_rma_group {
 	struct weft_lock lock;
 	const struct weft_device *device;
 	int traffic_class;
+	uint64_t scope; /* The serial of the one that drains its origins, or 0. */
 	int rank, ranks; /* `ranks` is 0 until the group is joined. */
 	struct weft_rma_peer *peers;
 	const volatile uint32_t *abort_flag;

@@ -33,7 +33,7 @@ static struct weft_rma_origin *create(struct weft_rma_group *group, int rank, in
 
 void weft_origin_destroy(struct weft_rma_origin *origin)
 {
-	if (origin->connected)
+	if (origin->connected && !origin->group->scope)
 		weft_conn_linger(origin->conn);
 	if (origin->conn)
 		weft_conn_close(origin->conn);

@@ -1,6 +1,8 @@
 /* Puts, signals and waits that succeed. These tests run on host memory, and also on the GPU. */
 #include "tests/library/polling.h"
+#include "tests/library/third_party.h"
 #include "tests/library/windows.h"
+#include "tests/support/counters.h"
 
 TestSuite(one_sided, .init = windows_setup);
 
@@ -219,8 +221,8 @@ Test(one_sided, a_window_that_cannot_be_mapped_keeps_its_order_with_direct_signa
 }
 
 /*
- * Each word gets a different number of signals. A wait that looked at another word would leave that
- * one short. The group's first wait holds up only its own context.
+ * Each word gets a different number of signals, so a wait that looked at another word would leave
+ * some wait short. Rank 0's first wait must not hold up its signal in the other context.
  */
 static void use_every_signal(struct world *world, int rank)
 {
@@ -228,28 +230,22 @@ static void use_every_signal(struct world *world, int rank)
 	ncclComm_t comm;
 
 	OK_OR_WHY(ncclCommSplit(world->comms[rank], 0, rank, &comm, NULL));
-	OK_OR_WHY(ncclGroupStart());
-	OK_OR_WHY(ncclWaitSignal(1, &(ncclWaitSignalDesc_t){ 1, 1 - rank, 2, 1 }, comm,
-				 STREAM(rank)));
-	for (int word = 0; word < 6; word++) {
-		waits[word] = (ncclWaitSignalDesc_t){ word + 1, 1 - rank, word % 3, word / 3 };
-		for (int i = 0; word < 3 && i <= word; i++)
-			OK_OR_WHY(ncclSignal(1 - rank, word, 0, 0, comm, STREAM(rank)));
-	}
 	if (rank == 0) {
+		OK_OR_WHY(ncclGroupStart());
+		OK_OR_WHY(wait_for(comm, 0, 1, 1));
+		OK_OR_WHY(ncclSignal(1, 0, 1, 0, comm, STREAM(0)));
 		OK_OR_WHY(ncclGroupEnd());
 	} else {
-		OK_OR_WHY(ncclGroupSimulateEnd(NULL));
-		OK_OR_WHY(ncclWaitSignal(3, waits, comm, STREAM(1)));
-		for (int word = 0; word < 3; word++)
-			for (int i = 0; i <= word; i++)
-				OK_OR_WHY(ncclSignal(0, word, 0, 0, comm, STREAM(1)));
-		OK_OR_WHY(ncclSignal(0, 2, 1, 0, comm, STREAM(1)));
+		OK_OR_WHY(
+			ncclWaitSignal(1, &(ncclWaitSignalDesc_t){ 1, 0, 0, 1 }, comm, STREAM(1)));
+		OK_OR_WHY(signal_rank(comm, 1, 0));
 	}
-	for (int word = 3; word < 6; word++)
+	for (int word = 0; word < 6; word++) {
+		waits[word] = (ncclWaitSignalDesc_t){ word + 1, 1 - rank, word % 3, word / 3 };
 		for (int i = 0; i <= word; i++)
-			OK_OR_WHY(ncclSignal(1 - rank, word % 3, 1, 0, comm, STREAM(rank)));
-	OK_OR_WHY(ncclWaitSignal(rank ? 3 : 6, rank ? waits + 3 : waits, comm, STREAM(rank)));
+			OK_OR_WHY(ncclSignal(1 - rank, word % 3, word / 3, 0, comm, STREAM(rank)));
+	}
+	OK_OR_WHY(ncclWaitSignal(6, waits, comm, STREAM(rank)));
 	finish_calls(comm, rank);
 	OK_OR_WHY(ncclCommDestroy(comm));
 }
@@ -361,10 +357,23 @@ Test(one_sided, a_put_is_delivered_although_its_rank_is_destroyed_at_once)
 	write_pattern(windows[0].memory, BYTES, 1);
 	OK_OR_WHY(put_bytes(world.comms[0], 0, windows[0].memory, 100, 1, windows[0], 0));
 	OK_OR_WHY(ncclCommDestroy(world.comms[0]));
-	MUST(has_pattern(windows[1].memory, 100, 1, 0));
 	OK_OR_WHY(wait_for(world.comms[1], 1, 0, 1));
 	finish_calls(world.comms[1], 1);
+	MUST(has_pattern(windows[1].memory, 100, 1, 0));
 	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
+	MUST(!log_count("WARN"));
+}
+
+Test(one_sided, a_target_that_ends_first_is_no_cause_for_a_warning)
+{
+	struct window windows[2];
+	struct world world;
+
+	world_open(&world, 2, NETWORK);
+	open_windows(world.comms, windows, 2);
+	put_and_check(world.comms, windows, 1);
+	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
+	OK_OR_WHY(ncclCommDestroy(world.comms[0]));
 	MUST(!log_count("WARN"));
 }
 
@@ -407,3 +416,80 @@ Test(one_sided, a_non_blocking_put_waits_in_the_background_for_its_target_to_reg
 	for (int rank = 0; rank < 2; rank++)
 		OK_OR_WHY(ncclCommDestroy(comms[rank]));
 }
+
+#ifndef ON_GPU
+static struct third_party *use_plugin(int net_version, int ranks)
+{
+	struct third_party *plugin;
+	char name[32];
+
+	snprintf(name, sizeof(name), "libtest-net-v%d.so", net_version);
+	setenv("NCCL_NET_PLUGIN", name, 1);
+	setenv("WEFT_RMA", "on", 0);
+	plugin = dlsym(dlopen(name, RTLD_NOW), "third_party");
+	MUST(plugin);
+	plugin->rma_ranks = ranks;
+	return plugin;
+}
+
+/* Rank 2 makes no call, and has to register all the same. */
+Test(one_sided, a_plugins_table_of_any_version_carries_puts_and_otherwise_wefts_own_does)
+{
+	for (int version = 7; version <= 12; version++) {
+		struct third_party *plugin = use_plugin(version, 3);
+		struct window windows[3];
+		struct world world;
+
+		world_open(&world, 3, NETWORK);
+		open_windows(world.comms, windows, 3);
+		put_and_check(world.comms, windows, 1);
+		MUST(plugin->rma_registrations == (version >= 8 ? 6 : 0));
+		world_close(&world);
+		MUST(log_count("rank 0 connects to the RMA table of",
+			       version >= 8 ? "Other" : "Weft") == 1);
+	}
+}
+
+Test(one_sided, a_plugins_table_that_declines_gives_way_to_wefts_own)
+{
+	struct third_party *plugin;
+	struct window windows[2];
+	struct world world;
+
+	setenv("WEFT_RMA", "off", 1);
+	plugin = use_plugin(12, 2);
+	world_open(&world, 2, NETWORK);
+	open_windows(world.comms, windows, 2);
+	put_and_check(world.comms, windows, 1);
+	MUST(!plugin->rma_registrations);
+	world_close(&world);
+}
+
+static struct third_party *stuck_plugin;
+
+/* Rank 1 registers no window, so the table does not give rank 0's thread back. */
+static void abort_in_plugin(struct world *world, int rank)
+{
+	ncclComm_t comm = world->comms[0];
+	struct window window;
+
+	if (rank == 1) {
+		COUNTERS_AWAIT(stuck_plugin->rma_registrations == 3);
+		OK_OR_WHY(ncclCommAbort(comm));
+		return;
+	}
+	window = window_open(comm, 100, 0, SYMMETRIC);
+	MUST(put_bytes(comm, 0, window.memory, 100, 1, window, 0) == ncclInvalidUsage);
+}
+
+Test(one_sided, an_abort_does_not_wait_for_a_plugins_table)
+{
+	struct world world;
+
+	stuck_plugin = use_plugin(9, 2);
+	world_open(&world, 2, NETWORK);
+	each_rank(&world, abort_in_plugin);
+	MUST(log_count("still waits for other ranks") == 1);
+	OK_OR_WHY(ncclCommAbort(world.comms[1]));
+}
+#endif

@@ -230,13 +230,9 @@ static struct window join_as(int rank, const char *host, ncclComm_t *comm)
 	return window_open(*comm, 100, 0, SYMMETRIC);
 }
 
-/* Rank 1 is killed once it has answered a put. Rank 0 then waits for it, or goes on putting. */
-static void outlive(const char *victims_host, bool puts, uint64_t limit_ns)
+/* Start rank 1 in a process of its own, and have it answer a put. This process is rank 0. */
+static pid_t start_victim(const char *host, ncclComm_t *comm, struct window *window)
 {
-	ncclResult_t result = ncclSuccess;
-	struct window window;
-	uint64_t killed_at;
-	ncclComm_t comm;
 	pid_t victim;
 
 #ifdef __SANITIZE_THREAD__
@@ -247,15 +243,27 @@ static void outlive(const char *victims_host, bool puts, uint64_t limit_ns)
 	MUST(victim >= 0);
 	if (!victim) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		join_as(1, victims_host, &comm);
-		OK_OR_WHY(wait_for(comm, 1, 0, 1));
-		OK_OR_WHY(signal_rank(comm, 1, 0));
+		join_as(1, host, comm);
+		OK_OR_WHY(wait_for(*comm, 1, 0, 1));
+		OK_OR_WHY(signal_rank(*comm, 1, 0));
 		for (;;)
 			pause();
 	}
-	window = join_as(0, "host", &comm);
-	OK_OR_WHY(put_bytes(comm, 0, window.memory, 100, 1, window, 0));
-	OK_OR_WHY(outcome(wait_for(comm, 0, 1, 1), comm, 0));
+	*window = join_as(0, "host", comm);
+	OK_OR_WHY(put_bytes(*comm, 0, window->memory, 100, 1, *window, 0));
+	OK_OR_WHY(outcome(wait_for(*comm, 0, 1, 1), *comm, 0));
+	return victim;
+}
+
+/* Rank 0 waits for the killed rank, or goes on putting to it. */
+static void outlive(const char *victims_host, bool puts, uint64_t limit_ns)
+{
+	ncclResult_t result = ncclSuccess;
+	struct window window;
+	uint64_t killed_at;
+	ncclComm_t comm;
+	pid_t victim = start_victim(victims_host, &comm, &window);
+
 	kill(victim, SIGKILL);
 	waitpid(victim, NULL, 0);
 	killed_at = weft_now();
@@ -277,3 +285,37 @@ Test(deadline_one_sided, a_wait_for_a_killed_rank_fails_as_soon_as_a_collective_
 {
 	outlive("host", false, 5 * WEFT_SEC);
 }
+
+#ifndef ON_GPU
+static _Atomic bool has_ended;
+
+static void *finalize(void *comm)
+{
+	ncclCommFinalize(comm);
+	has_ended = true;
+	return NULL;
+}
+
+/* A signal is done once it is copied, so the stopped rank is still owed it. */
+Test(deadline_one_sided, a_finalize_waits_for_a_signal_to_arrive_and_an_abort_does_not)
+{
+	struct window window;
+	uint64_t aborted_at;
+	pthread_t thread;
+	ncclComm_t comm;
+	pid_t victim = start_victim("other", &comm, &window);
+
+	kill(victim, SIGSTOP);
+	waitpid(victim, NULL, WUNTRACED);
+	OK_OR_WHY(signal_rank(comm, 0, 1));
+	MUST(!pthread_create(&thread, NULL, finalize, comm));
+	DURING(200)
+		MUST(!has_ended);
+	aborted_at = weft_now();
+	OK_OR_WHY(ncclCommAbort(comm));
+	pthread_join(thread, NULL);
+	MUST_BE_WITHIN(aborted_at, 800 * WEFT_MSEC);
+	kill(victim, SIGKILL);
+	waitpid(victim, NULL, 0);
+}
+#endif

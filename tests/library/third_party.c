@@ -1,12 +1,15 @@
-/* The stand-in plugin of third_party.h. VERSION is its net's and CollNet's, TUNER its tuner's. */
+/* The stand-in plugin of third_party.h. VERSION is its net's and CollNet's, TUNER its tuner's, and
+ * RMA its RMA table's. */
 #include "tests/library/third_party.h"
 
 #include <dlfcn.h>
 #include <link.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/util.h"
 #include "plugin-api/nccl_collnet.h"
+#include "plugin-api/nccl_rma.h"
 #include "plugin-api/nccl_tuner.h"
 #include "reduce/reduce.h"
 
@@ -121,6 +124,44 @@ __attribute__((constructor)) static void wrap_tables(void)
 	exported_collnet.v9.iflush = iflush;
 	exported_collnet.v9.test = test;
 }
+
+#if RMA >= 13
+#define RMA_TABLE NAMED(ncclRmaPlugin_v, RMA)
+WEFT_EXPORT struct NAMED(nccl_rma_v, RMA) exported_rma __asm__(TEXT_OF(RMA_TABLE));
+static struct NAMED(nccl_rma_v, RMA) weft_rma;
+
+static void await_all_registrations(void)
+{
+	int round = third_party.rma_registrations++ / third_party.rma_ranks;
+
+	while (third_party.rma_registrations < (round + 1) * third_party.rma_ranks)
+		usleep(1000);
+}
+
+#if RMA == 13
+static ncclResult_t rma_reg_mr(void *group, void *data, size_t len, int type, uint64_t flags,
+			       void **mhandle, void **gin_handle)
+{
+	await_all_registrations();
+	return weft_rma.reg_mr(group, data, len, type, flags, mhandle, gin_handle);
+}
+#else
+static ncclResult_t rma_reg_mr(void *group, void *data, size_t len, int type, uint64_t flags,
+			       void **mhandle)
+{
+	await_all_registrations();
+	return weft_rma.reg_mr(group, data, len, type, flags, mhandle);
+}
+#endif
+
+__attribute__((constructor)) static void wrap_rma_table(void)
+{
+	copy_table(&weft_rma, sizeof(weft_rma), TEXT_OF(RMA_TABLE));
+	exported_rma = weft_rma;
+	exported_rma.name = "Other";
+	exported_rma.reg_mr = rma_reg_mr;
+}
+#endif
 
 // NOLINTBEGIN(misc-unused-parameters,readability-non-const-parameter): the signatures are NCCL's
 #pragma GCC diagnostic ignored "-Wunused-parameter"

@@ -1,7 +1,8 @@
 /*
  * A stand-in for a third party's plugin, with a net, a CollNet and a tuner of one ABI version each.
  * Its net is Weft's. Its CollNet is Weft's too, except that it does not support ncclProd and, from
- * version 9 on, asks for flushes, each of which is done at its second test.
+ * version 9 on, asks for flushes, each of which is done at its second test. From version 8 on it
+ * has Weft's RMA table, of a version 5 higher, in which a registration waits for all ranks.
  */
 #ifndef WEFT_TESTS_LIBRARY_THIRD_PARTY_H
 #define WEFT_TESTS_LIBRARY_THIRD_PARTY_H
@@ -21,6 +22,9 @@ struct third_party {
 	_Atomic int collnet_connects, flushes_posted, flushes_done;
 	_Atomic size_t reduced_bytes;
 	void *_Atomic last_input;
+
+	int rma_ranks; /* of the only group, which are all in this process */
+	_Atomic int rma_registrations;
 };
 
 #endif

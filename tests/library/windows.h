@@ -5,11 +5,10 @@
 #ifndef WEFT_TESTS_LIBRARY_WINDOWS_H
 #define WEFT_TESTS_LIBRARY_WINDOWS_H
 
+#include <dlfcn.h>
 #include <stdio.h>
 
 #ifdef ON_GPU
-#include <dlfcn.h>
-
 #include "tests/gpu/harness.h"
 #define STREAM(rank) gpu_stream(rank)
 #define copy_bytes gpu_copy
