@@ -152,6 +152,20 @@ class ReplayCase(Case):
 
 
 class Recorder(ReplayCase):
+    def test_one_sided_calls_are_recorded_and_a_replay_says_that_it_leaves_them_out(self):
+        recording = self.record("puts")
+        calls = calls_of(self.convert(recording), 0)[2:]
+        names = (
+            "CommWindowRegister GroupStart PutSignal Signal Signal GroupEnd WaitSignal AllReduce"
+        )
+        self.assertEqual([call["call"] for call in calls[:8]], names.split())
+        wanted = dict(count=5, type="float", peer=1, offset=128, handle=calls[0]["handle"])
+        self.assertEqual({key: calls[2][key] for key in wanted}, wanted)
+        self.assertEqual(calls[6]["descriptors"], [2, 1, 0, 0, 1, 0, 0, 0])
+        report = self.replay(recording)
+        self.assertEqual(rows(report), {("AllReduce", 2, 32, True): 1})
+        self.assertIn("puts, signals or waits (4), which are left out", notes(report))
+
     def test_every_call_is_recorded_in_private_files_without_data(self):
         report = self.check_everything(self.record("everything"))
         for row in report["results"]:

@@ -157,6 +157,27 @@ static void play_everything(void)
 	OK(ncclMemFree(a));
 }
 
+static void play_puts(void)
+{
+	ncclUniqueId id;
+	int rank = fork_ranks(2, &id);
+	ncclWaitSignalDesc_t waits[] = { { 2, 1 - rank, 0, 0 }, { 1, rank, 0, 0 } };
+	static float data[64];
+	ncclWindow_t window;
+	ncclComm_t comm;
+
+	OK(ncclCommInitRank(&comm, 2, id, rank));
+	OK(ncclCommWindowRegister(comm, data, sizeof(data), &window, NCCL_WIN_COLL_SYMMETRIC));
+	OK(ncclGroupStart());
+	OK(ncclPutSignal(data, 5, ncclFloat, 1 - rank, window, 128, 0, 0, 0, comm, NULL));
+	OK(ncclSignal(1 - rank, 0, 0, 0, comm, NULL));
+	OK(ncclSignal(rank, 0, 0, 0, comm, NULL));
+	OK(ncclGroupEnd());
+	OK(ncclWaitSignal(2, waits, comm, NULL));
+	OK(ncclAllReduce(data, data, 8, ncclFloat, ncclSum, comm, NULL));
+	OK(ncclCommDestroy(comm));
+}
+
 static void *reduce_often(void *comm)
 {
 	float data[64] = { 0 };
@@ -335,7 +356,7 @@ int main(int argc, char **argv)
 		{ "everything", play_everything }, { "threads", play_threads },
 		{ "trainer", play_trainer },       { "hang", play_hang },
 		{ "forks", play_forks },           { "full", play_full },
-		{ "growth", play_growth },
+		{ "growth", play_growth },         { "puts", play_puts },
 #ifdef SIMULATED
 		{ "graph", play_graph },
 #endif

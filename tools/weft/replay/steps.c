@@ -12,6 +12,7 @@ struct step_reader {
 	/* A call that never returned, or returned ncclInProgress, counts as a success. */
 	int64_t result;
 	size_t abandoned; /* calls that the recorded process did not carry out either */
+	size_t one_sided; /* puts, signals and waits, which are not replayed */
 };
 
 static struct replay_thread *find_thread(struct replay_process *process, uint32_t id)
@@ -208,8 +209,10 @@ static int read_call(struct step_reader *r)
 	r->result = returned.result == ncclInProgress ? ncclSuccess : returned.result;
 	member = r->call.comm ? replay_member_find(r->process, r->call.comm) : NULL;
 	r->process->allocates |= r->call.kind == WEFT_RECORD_ALLOC;
-	if (member && r->call.memory && returned.handle)
+	if (member && r->call.memory && returned.handle && !r->call.flags)
 		member->registers = true;
+	r->one_sided +=
+		r->call.kind >= WEFT_RECORD_PUT_SIGNAL && r->call.kind <= WEFT_RECORD_WAIT_SIGNAL;
 	if (!is_replayed(r->call.kind))
 		return 0;
 	r->thread = find_thread(r->process, r->call.thread);
@@ -238,5 +241,8 @@ int replay_read_steps(struct replay_script *script, struct replay_process *proce
 			    "%s has calls that never ran (%zu): refused, only estimated, in an "
 			    "unfinished group, or on no communicator of its own",
 			    process->path, r.abandoned);
+	if (r.one_sided)
+		replay_note(script, "%s has puts, signals or waits (%zu), which are left out",
+			    process->path, r.one_sided);
 	return err;
 }

@@ -132,8 +132,8 @@ static void print_comm_wait(const struct trace_party *party)
 		       name_of(party->next, false).text, (unsigned long long)comm->waits_in,
 		       call ? trace_describe_call(call).text : "no longer on record");
 	else
-		printf("has waited %.1f s for %s in a send or a receive\n", comm->waited_ms / 1e3,
-		       name_of(party->next, false).text);
+		printf("has waited %.1f s for %s in a send, a receive or a one-sided call\n",
+		       comm->waited_ms / 1e3, name_of(party->next, false).text);
 }
 
 /* Print the longest chain of waits that ends at the culprit, or a deadlock's cycle. */
