@@ -33,6 +33,8 @@ PUTS = (("put_sizes", "put_graph"), ("put_groups",))
 KERNELS = (("gin",), ("gin_of_three",))
 FIRST_PORT, PORTS_PER_JOB = 21000, 10
 MIN_FAILOVERS = 5
+# The first copy makes Weft's CUDA context, which takes seconds while other ranks' kernels spin.
+SLOW_COPY_WARNING = "a copy of GPU memory for TCP has waited"
 SETTINGS = {
     "NCCL_DEBUG": "INFO",
     "NCCL_DEBUG_SUBSYS": "INIT,NET",
@@ -131,13 +133,15 @@ def check_log(job: Job) -> None:
     if job.library == "nccl":
         tables = set(re.findall(r"RMA/Plugin: Assigned plugin (\S+)", log))
         job.require(tables == {"Weft"}, f"NCCL took the RMA tables {sorted(tables)}")
-    warnings = re.findall(r"WARN (?:NET/)?Weft: (.*)", log.partition("\npassed ")[0])
     if job.condition == "dead-peer":
-        job.require(any("rank 1" in text for text in warnings), "no warning named the dead rank")
+        warning = r"WARN NET/Weft: .*sending to rank 1 .*the peer has exited"
+        in_time = log.partition("\npassed ")[0]
+        job.require(re.search(warning, in_time), "no warning named the dead rank")
     elif job.resets:
         job.require("failed over" in log, "no failover was logged")
     else:
-        job.faults += [f"Weft warned: {text}" for text in re.findall(r"WARN \S*Weft: (.*)", log)]
+        warnings = re.findall(r"WARN \S*Weft: (.*)", log)
+        job.faults += [f"Weft warned: {text}" for text in warnings if SLOW_COPY_WARNING not in text]
 
 
 def perform(job: Job, number: int, args: argparse.Namespace) -> None:

@@ -20,6 +20,8 @@ INFLATION = {"LL": 2, "LL128": 128 / 120, "Simple": 1}
 MAX_PADDING = 1.03  # the factor by which a large operation may exceed the bytes that it needs
 PATIENCE_SECONDS = 20  # how long any wait for a condition lasts
 LOST_PORT_WARNINGS = "went down|is down|retry counter exceeded|at the peer, it was lost|recovered;"
+# The first copy makes Weft's CUDA context, which takes seconds while other jobs' kernels spin.
+SLOW_COPY_WARNING = "a copy of GPU memory for TCP has waited"
 
 
 @dataclass(frozen=True)
@@ -225,7 +227,8 @@ class Trial:
             loss = "dropped to TCP;" if self.case.ports == 1 else "failed over;"
             for wanted in (loss, "recovered;"):
                 self.require(any(wanted in text for text in warnings), f"nothing warned '{wanted}'")
-            warnings = [text for text in warnings if not re.search(LOST_PORT_WARNINGS, text)]
+            expected = f"{LOST_PORT_WARNINGS}|{SLOW_COPY_WARNING}"
+            warnings = [text for text in warnings if not re.search(expected, text)]
         self.faults += [f"Weft warned: {text}" for text in warnings]
 
     def check_identity(self) -> None:
