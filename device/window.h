@@ -80,7 +80,7 @@ WEFT_DEVICE bool run_waits(const block_state &self, const weft_window_launch &la
 
 	for (unsigned i = thread_number(); !failed && i < launch.hdr.count; i += thread_count())
 		failed = !await_signals(self, launch.ops[i], launch.ops[i].amount);
-	memory_fence(true);
+	after_flag();
 	return !sync_block(self, failed);
 }
 
@@ -134,34 +134,64 @@ WEFT_DEVICE bool finds_window_gone(const block_state &self, const weft_window_la
 	return false;
 }
 
-/* The last block to have copied gives the signals. */
-WEFT_DEVICE void signal_copies(const block_state &self, const weft_window_launch &launch)
+/*
+ * Reading host memory and a system fence each take a microsecond, and blocks take turns at them. So
+ * only the first block looks at the guards, and only the last to have copied has such a fence.
+ */
+WEFT_DEVICE bool may_copy(const block_state &self, const weft_window_launch &launch)
 {
-	if (block_count() > 1) {
-		if (atomic_add(&self.state->copied, 1) + 1 < block_count())
-			return;
-		store_uncached(&self.state->copied, 0u);
-		memory_fence(true);
-	}
+	bool first = !thread_number(), failed = first && load_uncached(&self.state->stopped);
+	unsigned polls = 0;
+
+	if (!block_number())
+		failed |= finds_window_gone(self, launch);
+	while (first && block_number() && !failed && !load_uncached(&self.state->may_copy))
+		failed = should_stop_polling(self, -1, polls);
+	if (sync_block(self, failed))
+		return false;
+	if (first && !block_number() && block_count() > 1)
+		store_uncached(&self.state->may_copy, 1u);
+	return true;
+}
+
+/* A block that fails never counts itself here, so no signal follows. */
+WEFT_DEVICE bool is_last_to_copy(const block_state &self)
+{
+	if (block_count() == 1)
+		return true;
+	memory_fence(false);
+	if (atomic_add(&self.state->copied, 1) + 1 < block_count())
+		return false;
+	store_uncached(&self.state->copied, 0u);
+	store_uncached(&self.state->may_copy, 0u);
+	return true;
+}
+
+WEFT_DEVICE void signal_copies(const weft_window_launch &launch)
+{
+	bool is_fenced = false;
+
 	for (unsigned i = 0; i < launch.hdr.count; i++) {
 		const weft_window_op &op = launch.ops[i];
 
-		if (op.kind == WEFT_WINDOW_COPY) {
-			uint64_t count = load_uncached(op.count) + 1;
+		if (op.kind != WEFT_WINDOW_COPY)
+			continue;
 
-			store_uncached(op.count, count);
-			store_uncached(op.word, count);
-		}
+		uint64_t count = load_uncached(op.count) + 1;
+
+		if (!is_fenced)
+			memory_fence(true);
+		is_fenced = true;
+		store_uncached(op.count, count);
+		store_uncached(op.word, count);
 	}
 }
 
-/* A block that fails never counts itself as having copied, so no signal follows. */
 WEFT_DEVICE bool run_puts(const block_state &self, const weft_window_launch &launch)
 {
 	bool posts = launch.queue && !block_number(), failed = false;
 
-	if (sync_block(self, finds_window_gone(self, launch) ||
-				     (!thread_number() && load_uncached(&self.state->stopped))))
+	if (!may_copy(self, launch))
 		return false;
 	if (posts)
 		queue_posts(launch);
@@ -170,8 +200,8 @@ WEFT_DEVICE bool run_puts(const block_state &self, const weft_window_launch &lau
 			copy_put(launch.ops[i]);
 	sync_block(self, false);
 	if (!thread_number()) {
-		memory_fence(true);
-		signal_copies(self, launch);
+		if (is_last_to_copy(self))
+			signal_copies(launch);
 		failed = posts && !await_posts(self, launch);
 	}
 	return !sync_block(self, failed);

@@ -248,6 +248,7 @@ struct weft_kernel_state {
 	/* Nonzero once a work was left unfinished, after which the rings' counts are wrong. */
 	uint32_t stopped;
 	uint32_t ended;       /* blocks of the current launch */
+	uint32_t may_copy;    /* The current launch has found the windows of its puts registered. */
 	uint32_t copied;      /* blocks of the current launch that have done their share of puts */
 	uint32_t collectives; /* that have been run, in replays of CUDA graphs too */
 	struct weft_ipc_reg ipc_regs[WEFT_IPC_REGS]; /* element 0 is always empty */

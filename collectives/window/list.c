@@ -39,7 +39,7 @@ static void gather_early(struct weft_comm *comm)
 void weft_windows_configure(struct weft_comm *comm)
 {
 	pthread_mutex_lock(&comm->windows->lock);
-	if (comm->options.rma_eager)
+	if (comm->options.rma_eager || comm->windows->symmetric_count)
 		gather_early(comm);
 	pthread_mutex_unlock(&comm->windows->lock);
 	sem_post(&comm->windows->wakeup);

@@ -258,6 +258,33 @@ static int get_remote(struct weft_call *call, const struct weft_remote_window **
 	return (*out)->is_known ? 0 : find_remote(comm, call->peer, window);
 }
 
+static bool lacks_region(const struct weft_windows *windows, uint32_t number)
+{
+	const struct weft_window *window = weft_windows_find(windows, number);
+
+	return window && !window->region;
+}
+
+/* The table names the target's window by this rank's region of the same number. */
+static int await_own_regions(const struct weft_call *call)
+{
+	struct weft_windows *windows = call->comm->windows;
+	int err = await_regions(call->comm, call->one_sided.from_window);
+	bool is_refused;
+
+	pthread_mutex_lock(&windows->lock);
+	is_refused = lacks_region(windows, call->one_sided.from_window) ||
+		     lacks_region(windows, call->one_sided.to_window);
+	pthread_mutex_unlock(&windows->lock);
+	if (err || !is_refused)
+		return err;
+	return weft_refuse(
+		EIO,
+		"ncclPutSignal: a window of rank %d is empty, or the RMA table has refused "
+		"it; look at the warnings before this",
+		call->comm->rank);
+}
+
 static int prepare_put(struct weft_call *call)
 {
 	struct weft_one_sided *put = &call->one_sided;
@@ -275,7 +302,7 @@ static int prepare_put(struct weft_call *call)
 			call->peer, (unsigned long long)remote->bytes);
 	put->guard = remote->guard;
 	if (!remote->guard)
-		return await_regions(call->comm, put->from_window);
+		return await_own_regions(call);
 	call->output = remote->mapping.memory + put->to_offset;
 	return 0;
 }

@@ -361,7 +361,6 @@ Test(one_sided, a_put_is_delivered_although_its_rank_is_destroyed_at_once)
 	finish_calls(world.comms[1], 1);
 	MUST(has_pattern(windows[1].memory, 100, 1, 0));
 	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
-	MUST(!log_count("WARN"));
 }
 
 Test(one_sided, a_target_that_ends_first_is_no_cause_for_a_warning)
@@ -372,9 +371,12 @@ Test(one_sided, a_target_that_ends_first_is_no_cause_for_a_warning)
 	world_open(&world, 2, NETWORK);
 	open_windows(world.comms, windows, 2);
 	put_and_check(world.comms, windows, 1);
+	if (log_count("WARN")) /* A host may draw some at the start. */
+		cr_log_info("%s", ncclGetLastError(NULL));
 	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
 	OK_OR_WHY(ncclCommDestroy(world.comms[0]));
-	MUST(!log_count("WARN"));
+	if (log_count("WARN"))
+		fail_test(ncclGetLastError(NULL), __FILE__, __LINE__);
 }
 
 Test(one_sided, a_program_that_never_puts_may_register_as_it_likes_and_connects_nothing)

@@ -132,9 +132,31 @@ Test(one_sided_errors, ranks_that_differ_in_their_contexts_are_told_so_and_none_
 	world_close(&world);
 }
 
+Test(one_sided_errors, a_window_that_the_table_does_not_have_is_an_error_only_for_its_puts)
+{
+	struct window empty[2], full[2];
+	struct world world;
+
+	world_open(&world, 2, NETWORK);
+	for (int rank = 0; rank < 2; rank++) {
+		full[rank] = window_open(world.comms[rank], 100, 1 - rank, SYMMETRIC);
+		OK_OR_WHY(ncclCommWindowRegister(world.comms[rank], full[rank].memory,
+						 rank ? 100 : 0, &empty[rank].handle, SYMMETRIC));
+	}
+	check_refusal(put_bytes(world.comms[0], 0, full[0].memory, 100, 1, empty[0], 0),
+		      ncclSystemError, world.comms[0], "a window of rank 0 is empty");
+	OK_OR_WHY(put_bytes(world.comms[0], 0, full[0].memory, 100, 1, full[0], 0));
+	OK_OR_WHY(wait_for(world.comms[1], 1, 0, 1));
+	finish_calls(world.comms[1], 1);
+	MUST(has_pattern(full[1].memory, 100, 1, 0));
+	world_close(&world);
+}
+
 /* Over the network a put may be reported done before its rank has heard of the deregistration. */
 Test(one_sided_errors, a_put_to_a_deregistered_window_fails_and_touches_nothing)
 {
+	const size_t bytes = 200000; /* for several blocks of a kernel */
+
 	for (enum layout layout = SHARED; layout <= NETWORK; layout++) {
 		struct window used[2], unused[2];
 		ncclResult_t result = ncclSuccess;
@@ -144,7 +166,7 @@ Test(one_sided_errors, a_put_to_a_deregistered_window_fails_and_touches_nothing)
 		world_open(&world, 2, layout);
 		comm = world.comms[0];
 		for (int rank = 0; rank < 2; rank++) {
-			used[rank] = window_open(world.comms[rank], 1000, 1 - rank, SYMMETRIC);
+			used[rank] = window_open(world.comms[rank], bytes, 1 - rank, SYMMETRIC);
 			unused[rank] = window_open(world.comms[rank], 1000, 0, SYMMETRIC);
 		}
 		OK_OR_WHY(put_bytes(comm, 0, used[0].memory, 1, 1, used[0], 0));
@@ -155,10 +177,11 @@ Test(one_sided_errors, a_put_to_a_deregistered_window_fails_and_touches_nothing)
 			      ncclInvalidUsage, comm, "rank 1 has deregistered its window 2");
 		OK_OR_WHY(ncclCommWindowDeregister(world.comms[1], used[1].handle));
 		UNTIL(result != ncclSuccess)
-			result = outcome(put_bytes(comm, 0, used[0].memory, 999, 1, used[0], 1),
-					 comm, 0);
+			result = outcome(
+				put_bytes(comm, 0, used[0].memory, bytes - 1, 1, used[0], 1), comm,
+				0);
 		check_refusal(result, ncclInvalidUsage, comm, "deregistered");
-		MUST(has_pattern(used[1].memory + 1, 999, 0, 0));
+		MUST(has_pattern(used[1].memory + 1, bytes - 1, 0, 0));
 		for (int rank = 0; rank < 2; rank++)
 			OK_OR_WHY(ncclCommAbort(world.comms[rank]));
 	}

@@ -8,7 +8,7 @@
 #include "collectives/window/windows.h"
 
 /* A rank that deregisters a window waits for one such piece of a copy. */
-#define PIECE_BYTES (16 * WEFT_MIB)
+#define PIECE_BYTES (256 * WEFT_MIB)
 
 struct comm_run {
 	struct weft_comm *comm;
