@@ -185,6 +185,10 @@ static void *server_main(void *arg)
 		}
 		wait_for_work(comm);
 	}
+	pthread_mutex_lock(&windows->lock);
+	windows->has_ended = true;
+	pthread_cond_broadcast(&windows->returned);
+	pthread_mutex_unlock(&windows->lock);
 	return NULL;
 }
 
@@ -265,23 +269,20 @@ void weft_windows_stop(struct weft_comm *comm)
 	pthread_mutex_lock(&windows->lock);
 	windows->is_stopping = true;
 	has_thread = windows->has_thread;
-	pthread_mutex_unlock(&windows->lock);
 	sem_post(&windows->wakeup);
-	while (has_thread && !windows->is_abandoned) {
-		struct timespec until = from_now(RETURN_WAIT_NS);
-
-		if (!pthread_clockjoin_np(windows->thread, NULL, CLOCK_MONOTONIC, &until))
-			return;
-		pthread_mutex_lock(&windows->lock);
+	while (has_thread && !windows->has_ended && !windows->is_abandoned) {
 		if (windows->is_in_plugin && !aborted_at) {
 			weft_windows_abort_table(windows);
 			aborted_at = weft_now();
 		}
-		windows->is_abandoned =
-			windows->is_in_plugin && weft_now() - aborted_at > ABANDON_AFTER_NS;
-		pthread_mutex_unlock(&windows->lock);
+		weft_windows_await_return(windows);
+		windows->is_abandoned = windows->is_in_plugin && aborted_at &&
+					weft_now() - aborted_at > ABANDON_AFTER_NS;
 	}
-	if (!has_thread)
+	pthread_mutex_unlock(&windows->lock);
+	if (has_thread && !windows->is_abandoned)
+		pthread_join(windows->thread, NULL);
+	if (!windows->is_abandoned)
 		return;
 	pthread_detach(windows->thread);
 	weft_warn("rank %d: the RMA table of NCCL_NET_PLUGIN still waits for other ranks, and is "

@@ -129,7 +129,7 @@ struct weft_windows {
 	uint64_t table_bytes; /* that have been posted */
 
 	pthread_mutex_t lock;
-	pthread_cond_t returned;  /* `borrowed` has become NULL. */
+	pthread_cond_t returned;  /* The thread has given a window back, or ended. */
 	struct weft_window *list; /* the latest first */
 	uint32_t count, symmetric_count;
 	const struct weft_window *borrowed; /* The thread is using its memory, without the lock. */
@@ -138,7 +138,7 @@ struct weft_windows {
 	uint32_t wanted;           /* how many regions are to be registered */
 	uint32_t wanted_by_others; /* the most that any rank has said that it wants */
 	bool was_asked;
-	bool has_thread, is_stopping;
+	bool has_thread, is_stopping, has_ended;
 	bool is_in_plugin; /* The thread is in a call that may wait for other ranks. */
 	bool is_abandoned; /* It has not come back in time, and so all this is never freed. */
 	pthread_t thread;
@@ -207,7 +207,7 @@ void weft_window_drop_guard(struct weft_windows *windows, int guard);
 int weft_windows_wake(struct weft_comm *comm);
 /* Have it register so many regions with the RMA table. Needs the lock. */
 int weft_windows_want(struct weft_comm *comm, uint32_t regions);
-/* Wait a moment for it to give a window back. Needs the lock. */
+/* Wait a moment for it to give a window back, or to end. Needs the lock. */
 void weft_windows_await_return(struct weft_windows *windows);
 
 /* table.c, on the weft-window thread */

@@ -1,5 +1,7 @@
 /* What puts and signals need only on a GPU: CUDA graphs, streams, and a single hardware queue. */
+#include "tests/gpu/adapter.h"
 #include "tests/library/windows.h"
+#include "tests/support/counters.h"
 
 TestSuite(puts, .init = windows_setup);
 
@@ -63,6 +65,17 @@ Test(puts, are_replayed_from_a_graph_between_ordinary_calls)
 		check_paths(2, path == PEER_MEMORY ? 2 * BYTES : 0,
 			    path == PEER_MEMORY ? 0 : ROUNDS * BYTES);
 	}
+}
+
+Test(puts, are_written_in_place_by_an_adapter_that_reaches_the_gpu)
+{
+	struct world world;
+
+	adapters_add(ON_GPUS_SWITCH);
+	gpu_world_open(&world, 2, VIA_NETWORK);
+	each_rank(&world, replay_as_thread);
+	world_close(&world);
+	MUST(lanes_on(SELF, SENDERS, "ib/a").bytes >= 2 * BYTES * ROUNDS);
 }
 
 static void replay_as_process(int rank)

@@ -371,8 +371,7 @@ Test(one_sided, a_target_that_ends_first_is_no_cause_for_a_warning)
 	world_open(&world, 2, NETWORK);
 	open_windows(world.comms, windows, 2);
 	put_and_check(world.comms, windows, 1);
-	if (log_count("WARN")) /* A host may draw some at the start. */
-		cr_log_info("%s", ncclGetLastError(NULL));
+	log_count("WARN"); /* A real GPU may draw one while its first copy is prepared. */
 	OK_OR_WHY(ncclCommDestroy(world.comms[1]));
 	OK_OR_WHY(ncclCommDestroy(world.comms[0]));
 	if (log_count("WARN"))

@@ -6,7 +6,6 @@
  * another context does not. Here the first kind is refused.
  */
 #include <stdlib.h>
-#include <string.h>
 
 #include "tests/sim/gpu.h"
 
@@ -101,13 +100,22 @@ CUresult cuModuleGetFunction(CUfunction *hfunc, CUmodule hmod, const char *name)
 	return CUDA_SUCCESS;
 }
 
+/* Kernels order these copies with the program's, and TSan does not see kernels. */
+__attribute__((no_sanitize("thread"))) static void copy_unseen(volatile char *to, const char *from,
+							       size_t bytes)
+{
+	for (size_t i = 0; i < bytes; i++)
+		to[i] = from[i];
+}
+
 CUresult cuMemcpy2DAsync(const CUDA_MEMCPY2D *pCopy, CUstream hStream)
 {
 	if (hStream != (CUstream)&own)
 		return CUDA_ERROR_NOT_PERMITTED;
 	for (size_t row = 0; row < pCopy->Height; row++)
-		memcpy((char *)pCopy->dstDevice + row * pCopy->dstPitch,
-		       (const char *)pCopy->srcDevice + row * pCopy->srcPitch, pCopy->WidthInBytes);
+		copy_unseen((char *)pCopy->dstDevice + row * pCopy->dstPitch,
+			    (const char *)pCopy->srcDevice + row * pCopy->srcPitch,
+			    pCopy->WidthInBytes);
 	return CUDA_SUCCESS;
 }
 
