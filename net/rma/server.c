@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/text.h"
 #include "net/api/holder.h"
 #include "net/cm/linger.h"
 #include "net/data/credit.h"
@@ -222,6 +223,17 @@ static void rest_if_quiet(struct weft_server *server, bool busy)
 	weft_task_kick(&conn->wakeup.task);
 }
 
+/* The connection is kept until its group closes, and must not look as if it were up meanwhile. */
+static void trace_end(struct weft_conn *conn)
+{
+	struct weft_trace_entry *entry = &conn->trace->entry;
+
+	if (entry->failed)
+		return;
+	weft_text_copy(entry->why, sizeof(entry->why), conn->end.peer_exited ? conn->end.text : "");
+	conn->trace->closed_by_owner = true;
+}
+
 static void serve(struct weft_server *server, struct weft_rma_queue *replies)
 {
 	struct weft_conn *conn = server->conn;
@@ -234,12 +246,14 @@ static void serve(struct weft_server *server, struct weft_rma_queue *replies)
 	weft_credit_advance(conn);
 	busy = server->signal.region || weft_target_is_busy(&server->target);
 	server->group->thread.moves += busy;
-	if (is_over(server, busy))
+	if (is_over(server, busy)) {
 		finish(server);
-	else
+		trace_end(conn);
+	} else {
 		rest_if_quiet(server,
 			      weft_rma_has_moved(server->group, conn, &server->moved_frags) ||
 				      busy);
+	}
 }
 
 static bool accept_conn(struct weft_server *server)

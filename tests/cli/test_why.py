@@ -145,6 +145,23 @@ class OneSided(Drill):
         self.assertEqual(self.results(but=[1]), [0])
         self.assertNotIn("But", self.weft("why").stdout)
 
+    def test_an_origin_that_has_closed_or_exited_is_no_longer_listed(self):
+        self.start_ranks(3)
+        closes, exits, stays = self.ranks
+
+        def origins_of(process):
+            [own] = [p["connections"] for p in self.processes() if p["pid"] == process.pid]
+            return {c["peer_pid"] for c in own if c["direction"] == "receive"}
+
+        closes.stdin.close()
+        self.eventually(lambda: origins_of(stays), {exits.pid})
+        self.assertNotIn("But", self.weft("why").stdout)
+        exits.kill()
+        self.eventually(lambda: origins_of(stays), set())
+        notes = self.weft("why").stdout.splitlines()[1:]
+        self.assertEqual(len(notes), 1)
+        self.assertRegex(notes[0], f"pid {stays.pid} .* no more signals from pid {exits.pid} ")
+
     def test_a_get_over_rdma_from_a_stopped_target(self):
         self.start_ranks(2, WEFT_TRANSPORTS=None, **self.simulate("p"))
         lanes = [lane for c in self.connections() for lane in c["lanes"] if lane["bytes"] > 1 << 17]

@@ -250,6 +250,28 @@ static void mention_unblamed_targets(const struct traces *traces)
 		       unknown);
 }
 
+/* The target may be waiting for a signal, or may have had them all. Its trace cannot tell. */
+static void mention_exited_origins(const struct traces *traces)
+{
+	const union weft_trace_page *page;
+	const struct trace *trace;
+	int lines = 0;
+
+	TRACE_EACH(trace, traces) {
+		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
+			const struct weft_trace_conn *conn = &page->conn;
+
+			if (trace->condition != WEFT_DEAD && conn->one_sided && !conn->sender &&
+			    conn->closed_by_owner && !conn->entry.closed && *conn->entry.why &&
+			    lines++ < CHAIN_LINES)
+				printf("But pid %d on %s will get no more signals from pid %d on "
+				       "%s, which has exited.\n",
+				       trace->pages->header.pid, trace->pages->header.host,
+				       conn->peer_pid, conn->peer_host);
+		}
+	}
+}
+
 static int explain(const struct traces *traces, bool named, bool json)
 {
 	json_object *document = json ? cli_json_document("weft-why", 1) : NULL;
@@ -273,8 +295,10 @@ static int explain(const struct traces *traces, bool named, bool json)
 		printf("Nothing is held up or has failed, in the traces of %zu living processes "
 		       "and %zu ended.\n",
 		       living, traces->count - living);
-	if (!document && !found)
+	if (!document && !found) {
 		mention_unblamed_targets(traces);
+		mention_exited_origins(traces);
+	}
 	free(parties);
 	return found ? CLI_FAILED : CLI_OK;
 }
