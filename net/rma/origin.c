@@ -52,14 +52,26 @@ static bool is_sending(const struct weft_rma_origin *origin)
 	return has_queued(origin) || origin->send_tail != origin->send_head;
 }
 
+/*
+ * The trace takes a wait to be over when a send begins or ends. A get's answer and a revoked
+ * region do neither. Only holders of the group's lock list an origin's waits.
+ */
+static void forget_waits(struct weft_rma_origin *origin)
+{
+	if (!origin->err)
+		origin->conn->trace->open_count = 0;
+}
+
 static void update_busy(struct weft_rma_origin *origin)
 {
 	bool busy = is_sending(origin) || origin->open_gets;
 
 	if (busy && !origin->busy)
 		LIST_INSERT_HEAD(&origin->group->busy, origin, link);
-	else if (!busy && origin->busy)
+	if (!busy && origin->busy) {
 		LIST_REMOVE(origin, link);
+		forget_waits(origin);
+	}
 	origin->busy = busy;
 }
 
@@ -285,6 +297,7 @@ bool weft_origin_on_get_done(struct weft_rma_origin *origin, bool failed)
 		return origin->err != 0;
 	STAILQ_REMOVE_HEAD(&origin->gets, link);
 	origin->open_gets--;
+	forget_waits(origin);
 	if (failed)
 		weft_notice(WEFT_NOTICE_RMA,
 			    "rank %d: a get of %zu bytes at offset %llu is for region %u, which "

@@ -140,7 +140,8 @@ class OneSided(Drill):
         self.start("rma", 2, program=BIN / "test-drill-one-sided")
         self.stop(1)
         self.begin("f", only=[0])
-        self.eventually(lambda: "have had no answer from" in self.weft("why").stdout)
+        self.eventually(lambda: [c["state"] for c in self.connections()], ["connecting"])
+        self.assertIn("1 one-sided connections have had no answer", self.weft("why").stdout)
         self.ranks[1].send_signal(signal.SIGCONT)
         self.assertEqual(self.results(but=[1]), [0])
         self.assertNotIn("But", self.weft("why").stdout)
@@ -172,7 +173,7 @@ class OneSided(Drill):
         self.assertIn("a get of 262144 bytes waits for its answer", self.why())
         self.ranks[1].send_signal(signal.SIGCONT)
         self.assertEqual(self.results(but=[1]), [0])
-        self.eventually(self.culprits, [])
+        self.eventually(lambda: [c["oldest"] for c in self.connections()], [None] * 4)
 
 
 class DeadlineDumps(Drill):
