@@ -71,6 +71,9 @@ Test(puts, are_written_in_place_by_an_adapter_that_reaches_the_gpu)
 {
 	struct world world;
 
+#ifdef __SANITIZE_THREAD__
+	cr_skip_test("this sanitizer does not see the kernel that orders the adapter's read");
+#endif
 	adapters_add(ON_GPUS_SWITCH);
 	gpu_world_open(&world, 2, VIA_NETWORK);
 	each_rank(&world, replay_as_thread);

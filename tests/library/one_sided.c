@@ -298,6 +298,32 @@ static void open_windows(ncclComm_t *comms, struct window *windows, int ranks)
 		windows[rank] = window_open(comms[rank], BYTES, 0, SYMMETRIC);
 }
 
+/* Over TCP a short put takes another socket than a long one, and would arrive before its end. */
+Test(one_sided, a_short_put_does_not_overtake_a_long_one_to_the_same_bytes)
+{
+	const size_t bytes = 4 * MIB;
+	struct window windows[2];
+	struct world world;
+	ncclComm_t comm;
+
+	setenv("WEFT_TCP_THREADS", "2", 1);
+	world_open(&world, 2, NETWORK);
+	comm = world.comms[0];
+	for (int rank = 0; rank < 2; rank++)
+		windows[rank] = window_open(world.comms[rank], bytes, 1 - rank, SYMMETRIC);
+	for (size_t round = 0; round < 4; round++) {
+		OK_OR_WHY(ncclGroupStart());
+		OK_OR_WHY(put_bytes(comm, 0, windows[0].memory, bytes, 1, windows[0], 0));
+		OK_OR_WHY(put_bytes(comm, 0, windows[0].memory + round, 64, 1, windows[0],
+				    bytes - 64));
+		OK_OR_WHY(wait_for(world.comms[1], 1, 0, 2));
+		OK_OR_WHY(ncclGroupEnd());
+		finish_calls(world.comms[1], 1);
+		MUST(has_pattern(windows[1].memory + bytes - 64, 64, 1, round));
+	}
+	world_close(&world);
+}
+
 static void in_group(struct world *world, bool suspends)
 {
 	OK_OR_WHY(ncclGroupStart());
