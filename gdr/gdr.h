@@ -78,7 +78,7 @@ void *weft_gdr_amd_scratch(struct weft_stager *stager);
 /* As above, on a GPU of either vendor, for a trial of an adapter. It isolates the stager. */
 void *weft_gdr_trial_page(struct weft_stager *stager);
 
-/* Run a job on the GPU's own thread, as weft_pool_run() does. */
+/* Run a job on the GPU's own thread, as weft_pool_run() does. Jobs run in their order. */
 int weft_gdr_run(struct weft_stager *stager, struct weft_pool_job *job);
 /*
  * Keep the stager's copies from waiting for the program, from now on. On CUDA that takes a context

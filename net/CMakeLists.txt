@@ -1,6 +1,6 @@
 # The logic is all of net/ but what reaches the kernel, which tests/schedules replaces with fakes.
 set(logic
-  rma/accept.c rma/calls.c rma/group.c rma/origin.c rma/post.c rma/progress.c rma/region.c
+  rma/accept.c rma/calls.c rma/group.c rma/order.c rma/origin.c rma/post.c rma/progress.c rma/region.c
   rma/request.c rma/server.c rma/signal.c
   api/holder.c api/mr.c api/query.c api/scope.c
   cm/cm.c cm/conn_list.c cm/ctrl_lane.c cm/deadline.c cm/endpoint.c cm/linger.c cm/long_path.c cm/handshake.c

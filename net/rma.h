@@ -4,10 +4,11 @@
  * Nothing here is collective, and no call waits for a peer unless it says so. A rank connects to
  * another, or to itself, at its first operation on it, and that one connection carries all later
  * ones. The target makes no call: a thread of Weft's serves it whenever its caller does not poll.
- * That thread naps, which can delay a signal by some milliseconds.
+ * That thread naps, which can delay a signal by up to 2 ms.
  *
  * A signal takes effect exactly once, and only when every earlier put and signal from the same rank
- * of the group is visible, to the CPU and to a running kernel. Puts have no order among themselves.
+ * of the group is visible, to the CPU and to a running kernel. Its puts to the same bytes land
+ * in their order, and others in any.
  *
  * The functions are thread-safe. They return 0 or a negative errno, and log a failure once:
  *
@@ -15,6 +16,7 @@
  *   -ERANGE     a range is outside its region, or the target has deregistered the region
  *   -ECANCELED  the operation's memory was deregistered, or the abort flag is set
  *   -ENOTCONN   the target is gone, or could not be reached in time
+ *   -EFAULT     GPU memory could not be copied
  */
 #ifndef WEFT_NET_RMA_H
 #define WEFT_NET_RMA_H
@@ -74,12 +76,10 @@ struct weft_rma_op {
 	/* These two may be NULL if len is 0. */
 	struct weft_rma_region *local, *remote;
 	uint64_t local_offset, remote_offset;
-	/* For a put, unless it is NULL: add signal_value to an aligned 64-bit word at the target.
-	 */
+	/* For a put, or NULL: add signal_value to an aligned 64-bit word at the target. */
 	struct weft_rma_region *signal;
 	uint64_t signal_offset, signal_value;
-	/* Another operation, a test or a call for progress follows at once, so this may wait for
-	 * it. */
+	/* It may wait for another operation, a test or a poll, which follows at once. */
 	bool more;
 };
 
@@ -107,8 +107,7 @@ void weft_rma_progress(struct weft_rma_group *group);
 /* Get the first error of any request, or of applying what another rank has sent; or 0. */
 int weft_rma_error(struct weft_rma_group *group);
 
-/* As weft_conn_get_traffic(), for the connection to a rank or the one from it. 0 if there is none.
- */
+/* As weft_conn_get_traffic(), for the connection to a rank or from it, if there is one. */
 int weft_rma_get_traffic(struct weft_rma_group *group, int rank, bool outgoing,
 			 struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC]);
 

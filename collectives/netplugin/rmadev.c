@@ -219,13 +219,6 @@ int weft_rmadev_put(struct weft_rmadev *rmadev, const struct weft_rmadev_put *pu
 	return to_errno(IN_FORM(put_signal_v13, iput_signal)(TRANSFER, SIGNAL, request));
 }
 
-/* In Weft's table a get sees all earlier puts, even if it is empty. */
-int weft_rmadev_flush(struct weft_rmadev *rmadev, int rank, void **request)
-{
-	return to_errno(rmadev->table.iget(rmadev->block, 0, 0, NULL, 0, 0, NULL, (uint32_t)rank, 0,
-					   request));
-}
-
 int weft_rmadev_test(struct weft_rmadev *rmadev, void **request)
 {
 	int done = 0, err = to_errno(rmadev->table.test(rmadev->group, *request, &done));

@@ -56,8 +56,6 @@ struct weft_rmadev_put {
 
 /* The signal adds 1, once all earlier puts to the rank are visible. */
 int weft_rmadev_put(struct weft_rmadev *rmadev, const struct weft_rmadev_put *put, void **request);
-/* Only in Weft's own table: the request is done once all earlier puts to the rank are visible. */
-int weft_rmadev_flush(struct weft_rmadev *rmadev, int rank, void **request);
 /* Set *request to NULL if it is done. */
 int weft_rmadev_test(struct weft_rmadev *rmadev, void **request);
 void weft_rmadev_progress(struct weft_rmadev *rmadev);

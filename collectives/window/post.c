@@ -1,13 +1,6 @@
-/*
- * Puts through the RMA table.
- *
- * Weft's table keeps no order among puts, while NCCL promises that those to one rank arrive in
- * theirs. That shows only where they overlap, so such a put waits for a flush of the earlier ones.
- */
+/* Puts through the RMA table. As NCCL does, they rely on it for the order of those that overlap. */
 #include "collectives/comm/error.h"
 #include "collectives/window/state.h"
-
-#define WINDOW_SHIFT 44
 
 void weft_windows_fail_gone(struct weft_comm *comm, int rank)
 {
@@ -31,56 +24,6 @@ static void fail_put(struct weft_comm *comm, int rank, int err)
 			       weft_comm_rank_name(comm, rank).text, weft_thread_cause(err));
 }
 
-/* Windows whose numbers are far apart may seem to overlap, which costs only a flush. */
-static struct weft_window_span span_of(const struct weft_window_op *op)
-{
-	uint64_t start = ((uint64_t)(uint16_t)op->to_window << WINDOW_SHIFT) + op->post.to_offset;
-
-	return (struct weft_window_span){ start, start + op->amount };
-}
-
-static bool spans_overlap(struct weft_window_span a, struct weft_window_span b)
-{
-	return a.start < b.end && b.start < a.end;
-}
-
-static int begin_flush(struct weft_windows *windows, int rank)
-{
-	struct weft_window_peer *peer = &windows->peers[rank];
-
-	peer->flushing = peer->unflushed;
-	peer->unflushed = (struct weft_window_span){ 0 };
-	return weft_rmadev_flush(windows->table.rmadev, rank, &peer->flush);
-}
-
-static int test_flush(struct weft_windows *windows, struct weft_window_peer *peer)
-{
-	int err = peer->flush ? weft_rmadev_test(windows->table.rmadev, &peer->flush) : 0;
-
-	if (!peer->flush)
-		peer->flushing = (struct weft_window_span){ 0 };
-	return err;
-}
-
-/* Returns -EAGAIN while an earlier put to the same bytes may be on its way. */
-static int await_overlapped(struct weft_windows *windows, const struct weft_window_op *op)
-{
-	struct weft_window_peer *peer = &windows->peers[op->peer];
-	struct weft_window_span span = span_of(op), *unflushed = &peer->unflushed;
-	int err = test_flush(windows, peer);
-
-	if (err || !op->amount)
-		return err;
-	if (spans_overlap(span, *unflushed) || spans_overlap(span, peer->flushing)) {
-		peer->rewrites = true;
-		err = peer->flush ? 0 : begin_flush(windows, op->peer);
-		return err ? err : -EAGAIN;
-	}
-	unflushed->start = unflushed->end ? WEFT_MIN(unflushed->start, span.start) : span.start;
-	unflushed->end = WEFT_MAX(unflushed->end, span.end);
-	return 0;
-}
-
 static void *region_of(struct weft_windows *windows, uint32_t number)
 {
 	const struct weft_window *window = weft_windows_find(windows, number);
@@ -92,13 +35,9 @@ static void *region_of(struct weft_windows *windows, uint32_t number)
 static int post(struct weft_windows *windows, const struct weft_window_op *op, bool more,
 		void **request)
 {
-	struct weft_window_peer *peer = &windows->peers[op->peer];
-	struct weft_rmadev_put put = { .rank = op->peer, .bytes = op->amount };
-	int err = weft_rmadev_is_own(windows->table.rmadev) ? await_overlapped(windows, op) : 0;
-	bool flushes;
+	struct weft_rmadev_put put = { .rank = op->peer, .bytes = op->amount, .more = more };
+	int err;
 
-	if (err)
-		return err;
 	if (op->amount) {
 		pthread_mutex_lock(&windows->lock);
 		put.from = region_of(windows, op->post.from_window);
@@ -113,14 +52,10 @@ static int post(struct weft_windows *windows, const struct weft_window_op *op, b
 		put.signal = windows->table.signal_region;
 		put.signal_offset = op->post.word * sizeof(uint64_t);
 	}
-	/* A program that has rewritten will again, and then finds this flush done. */
-	flushes = !more && peer->rewrites && !peer->flush && peer->unflushed.end;
-	put.more = more || flushes;
 	err = weft_rmadev_put(windows->table.rmadev, &put, request);
-	if (err)
-		return err;
-	windows->table_bytes += op->amount;
-	return flushes ? begin_flush(windows, op->peer) : 0;
+	if (!err)
+		windows->table_bytes += op->amount;
+	return err;
 }
 
 /* Returns the first error, and then *rank is that of its put. */
@@ -140,8 +75,6 @@ static int advance_locked(struct weft_windows *windows, struct weft_window_posts
 		if (!err)
 			posts->posted++;
 	}
-	if (err == -EAGAIN)
-		err = 0;
 	for (unsigned i = posts->finished; !err && i < posts->posted; i++) {
 		*rank = posts->ops[i].peer;
 		if (posts->requests[i])

@@ -73,21 +73,11 @@ struct weft_window {
 	uint64_t last_launch; /* when it was retired */
 };
 
-/* A range of a rank's windows, as if they lay one after the other. It is empty if `end` is 0. */
-struct weft_window_span {
-	uint64_t start, end;
-};
-
 struct weft_window_peer {
 	/* The run lock guards these. */
 	bool is_known;
 	struct weft_signal_page *page; /* for the executor; NULL if signals use the RMA table */
 	struct weft_window_mapping page_mapping; /* unless the executor has taken that over */
-
-	/* The data lock guards these. */
-	bool rewrites; /* A put has had to wait for an earlier one to the same bytes. */
-	void *flush;   /* the open request, or NULL */
-	struct weft_window_span flushing, unflushed;
 };
 
 /* What each rank tells all others of its RMA table. It goes on the wire. */

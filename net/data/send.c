@@ -178,7 +178,7 @@ WEFT_COLD WEFT_NOINLINE static bool use_long_ring(struct weft_tx *tx)
 	return true;
 }
 
-static bool can_copy(const struct weft_conn *conn, size_t len, const struct weft_mr *mr)
+bool weft_send_would_copy(const struct weft_conn *conn, size_t len, const struct weft_mr *mr)
 {
 	struct weft_tx *tx = conn->tx;
 
@@ -393,11 +393,11 @@ struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_
 
 	send->credit = &conn->tx->credit_of_slot[put->slot].msg;
 	send->put_offset = put->offset;
-	send->imm = weft_put_imm(put->record, put->slot);
+	send->imm = weft_put_imm(put->record, put->slot, put->template_id);
 	weft_req_trace_start(conn, &send->req, (int)put->slot);
 	if (put_fast(conn, send)) {
 		++*frags;
-	} else if (can_copy(conn, put->len, put->mr)) {
+	} else if (weft_send_would_copy(conn, put->len, put->mr)) {
 		start_copied(conn, send, 0);
 		++*frags;
 	} else {
@@ -427,13 +427,13 @@ WEFT_NOINLINE static int send_general(struct weft_conn *conn, const void *data, 
 {
 	struct weft_tx *tx = conn->tx;
 	struct weft_credit *credit = find_credit(tx, tag);
-	bool copy = can_copy(conn, len, mr);
+	bool copy = weft_send_would_copy(conn, len, mr);
 	struct weft_send *send;
 
 	if (!credit && !copy) {
 		weft_conn_drive(conn);
 		credit = find_credit(tx, tag);
-		copy = can_copy(conn, len, mr);
+		copy = weft_send_would_copy(conn, len, mr);
 	}
 	if (weft_unlikely(credit && len > credit->msg.capacity)) {
 		if (credit->msg.capacity && can_trim(conn, data, len, mr))

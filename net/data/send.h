@@ -22,7 +22,8 @@ struct weft_put {
 	const struct weft_mr *mr;
 	unsigned slot;
 	uint64_t offset;
-	uint32_t record; /* The number of the record that follows them, or that they are. */
+	uint32_t record;     /* The number of the record that follows them, or that they are. */
+	uint8_t template_id; /* If it is not 0, they must be fewer than the cache's fast_below. */
 };
 
 /*
@@ -31,6 +32,8 @@ struct weft_put {
  */
 struct weft_send *weft_send_start_put(struct weft_conn *conn, const struct weft_put *put,
 				      uint32_t *frags);
+/* Whether such a put would now be copied, and so follow all earlier copies on their lane. */
+bool weft_send_would_copy(const struct weft_conn *conn, size_t len, const struct weft_mr *mr);
 /* Free the send if it is done, and return whether it was. This polls nothing. */
 bool weft_send_finish(struct weft_conn *conn, struct weft_send *send);
 /* As weft_conn_drive(), but on the fast path poll only its lane. */

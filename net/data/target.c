@@ -59,8 +59,13 @@ static void start_copy(struct weft_lane *lane, const struct weft_rx_slot *slot,
 
 static void count_arrival(struct weft_target *target, uint32_t imm)
 {
-	atomic_fetch_add(&target->arrived[weft_put_imm_record(imm)],
-			 imm % WEFT_SLOTS == WEFT_RING_SLOT ? RECORD_ARRIVED : 1);
+	uint32_t at = weft_put_imm_record(imm);
+	uint8_t template_id = weft_put_imm_template(imm);
+	bool is_record = template_id || imm % WEFT_SLOTS == WEFT_RING_SLOT;
+
+	if (is_record)
+		atomic_store_explicit(&target->template_of[at], template_id, memory_order_relaxed);
+	atomic_fetch_add(&target->arrived[at], is_record ? RECORD_ARRIVED : 1);
 }
 
 /*
@@ -207,17 +212,25 @@ void weft_target_close_slot(struct weft_conn *conn, unsigned slot)
 	closed->capacity = 0;
 }
 
+static uint8_t template_at(const struct weft_target *target, uint32_t at)
+{
+	return atomic_load_explicit(&target->template_of[at], memory_order_relaxed);
+}
+
 static void find_complete(struct weft_conn *conn)
 {
 	struct weft_target *target = conn->target;
 
-	while (target->complete - target->consumed < WEFT_RECORDS) {
+	while (target->ring && target->complete - target->consumed < WEFT_RECORDS) {
 		uint32_t at = target->complete % WEFT_RECORDS;
-		uint32_t arrived = atomic_load(&target->arrived[at]);
+		uint32_t arrived = atomic_load(&target->arrived[at]), frags;
 
-		if (arrived < RECORD_ARRIVED || arrived - RECORD_ARRIVED < target->ring[at].frags)
+		if (arrived < RECORD_ARRIVED)
 			return;
-		if (arrived - RECORD_ARRIVED != target->ring[at].frags) {
+		frags = template_at(target, at) ? 0 : target->ring->records[at].frags;
+		if (arrived - RECORD_ARRIVED < frags)
+			return;
+		if (arrived - RECORD_ARRIVED != frags) {
 			weft_conn_fail(
 				conn, -ENOTCONN,
 				"the peer broke the protocol (it sent more fragments than its "
@@ -275,15 +288,30 @@ bool weft_target_is_busy(const struct weft_target *target)
 	       target->consumed != target->complete;
 }
 
+const struct weft_record *weft_target_peek(const struct weft_target *target)
+{
+	uint32_t at = target->consumed % WEFT_RECORDS;
+	uint8_t template_id;
+
+	if (target->consumed == target->visible)
+		return NULL;
+	template_id = template_at(target, at);
+	return template_id ? &target->templates[template_id] : &target->ring->records[at];
+}
+
 bool weft_target_consume(struct weft_conn *conn, struct weft_record *record)
 {
 	struct weft_target *target = conn->target;
 	struct weft_rx_slot *ring = weft_slot_at(conn->rx, WEFT_RING_SLOT);
+	const struct weft_record *oldest = weft_target_peek(target);
 	struct weft_req req;
 
-	if (target->consumed == target->visible)
+	if (!oldest)
 		return false;
-	*record = target->ring[target->consumed++ % WEFT_RECORDS];
+	*record = *oldest;
+	target->consumed++;
+	if (record->kind == WEFT_RECORD_SIGNAL)
+		target->templates[record->template_id] = *record;
 	weft_req_trace_start(conn, &req, record->kind);
 	weft_req_trace_end(conn, &req, sizeof(*record));
 	if (record->kind == WEFT_RECORD_REPORT ||

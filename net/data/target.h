@@ -29,10 +29,9 @@ struct weft_target {
 
 	/* For each place in the ring: the fragments that have arrived, and a bit for the record. */
 	_Atomic uint32_t arrived[WEFT_RECORDS];
-	/* These two are registered together. A signal's word in GPU memory passes through `word`.
-	 */
-	struct weft_record ring[WEFT_RECORDS];
-	uint64_t word;
+	_Atomic uint8_t template_of[WEFT_RECORDS]; /* It is 0 for a record that is in the ring. */
+	struct weft_record templates[WEFT_TEMPLATES];
+	struct weft_record_ring *ring; /* The holder sets it before it exposes the ring's slot. */
 };
 
 /* Upcalls, as those of data/recv.h. */
@@ -58,11 +57,7 @@ bool weft_target_copy_is_done(struct weft_conn *conn, struct weft_gpu_copy *copy
 /* Whether it waits for its own host, and so needs to be advanced even if nothing arrives. */
 bool weft_target_is_busy(const struct weft_target *target);
 /* Look at the oldest visible record, which the origin may still overwrite; or get NULL. */
-static inline const struct weft_record *weft_target_peek(const struct weft_target *target)
-{
-	return target->consumed == target->visible ? NULL
-						   : &target->ring[target->consumed % WEFT_RECORDS];
-}
+const struct weft_record *weft_target_peek(const struct weft_target *target);
 /* Take the oldest visible record. Returns false if there is none. */
 bool weft_target_consume(struct weft_conn *conn, struct weft_record *record);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "base/fork.h"
 #include "net/cm/cm.h"
@@ -136,12 +137,29 @@ int weft_rma_connect(struct weft_rma_group *group, int rank, struct weft_conn **
 	return err;
 }
 
-int weft_rma_register_ring(const struct weft_rma_group *group, void *ring, size_t len,
-			   struct weft_mr **out)
+int weft_rma_ring_create(const struct weft_rma_group *group, struct weft_record_ring **ring,
+			 struct weft_mr **mr)
 {
+	size_t page = (size_t)getpagesize(), len = WEFT_ROUND_UP(sizeof(**ring), page);
 	const struct weft_range range = {
-		.data = ring, .len = len, .dmabuf_fd = -1, .own_keys = true
+		.data = aligned_alloc(page, len), .len = len, .dmabuf_fd = -1, .own_keys = true
 	};
+	int err;
 
-	return weft_mr_create(group->device, WEFT_NO_CONN, &range, out);
+	if (!range.data)
+		return weft_fail(ENOMEM, "cannot allocate a ring of records");
+	memset(range.data, 0, len);
+	err = weft_mr_create(group->device, WEFT_NO_CONN, &range, mr);
+	if (err)
+		free(range.data);
+	else
+		*ring = range.data;
+	return err;
+}
+
+void weft_rma_ring_destroy(struct weft_record_ring *ring, struct weft_mr *mr)
+{
+	if (ring)
+		weft_mr_destroy(mr);
+	free(ring);
 }

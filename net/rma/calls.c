@@ -17,14 +17,6 @@ static int check_op(const struct weft_rma_group *group, enum weft_rma_kind kind,
 	if ((op->len && !(is_of_group(op->local, group) && is_of_group(op->remote, group))) ||
 	    (op->signal && (kind != WEFT_RMA_PUT || !is_of_group(op->signal, group))))
 		return weft_refuse(EINVAL, "a one-sided operation needs regions of its own group");
-	if (op->signal && op->signal_offset % sizeof(uint64_t)) {
-		weft_notice(
-			WEFT_NOTICE_RMA,
-			"rank %d: a signal of 8 bytes at offset %llu of rank %d is not aligned; "
-			"its offset must be a multiple of 8",
-			group->rank, (unsigned long long)op->signal_offset, op->rank);
-		return -ERANGE;
-	}
 	if (!op->len || weft_rma_fits(op->local_offset, op->len, op->local->len))
 		return 0;
 	return weft_rma_refuse_range(group, kind == WEFT_RMA_PUT ? "put" : "get", group->rank,

@@ -32,7 +32,7 @@ struct weft_rma_group {
 	struct weft_lock lock;
 	const struct weft_device *device;
 	int traffic_class;
-	uint64_t scope; /* The serial of the one that drains its origins, or 0. */
+	uint64_t scope;  /* The serial of the one that drains its origins, or 0. */
 	int rank, ranks; /* `ranks` is 0 until the group is joined. */
 	struct weft_rma_peer *peers;
 	const volatile uint32_t *abort_flag;
@@ -59,7 +59,7 @@ struct weft_rma_group {
 		bool has_new_work; /* The caller has started something since the task last worked.
 				    */
 		uint64_t moves;    /* It rises whenever a poll finds work. */
-		uint64_t moved_at, tick_due, sweep_due, unpolled_at;
+		uint64_t moved_at, tick_due, sweep_due;
 	} thread;
 };
 

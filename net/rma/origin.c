@@ -5,7 +5,6 @@
 #include "net/api/holder.h"
 #include "net/data/progress.h"
 #include "net/data/send.h"
-#include "net/mem/mr.h"
 #include "net/rma/accept.h"
 
 /* The answers to gets come by another connection, and may follow the end of this one. */
@@ -24,8 +23,7 @@ static struct weft_rma_origin *create(struct weft_rma_group *group, int rank, in
 	STAILQ_INIT(&origin->queued);
 	STAILQ_INIT(&origin->replies);
 	STAILQ_INIT(&origin->gets);
-	origin->err =
-		weft_rma_register_ring(group, origin->ring, sizeof(origin->ring), &origin->ring_mr);
+	origin->err = weft_rma_ring_create(group, &origin->ring, &origin->ring_mr);
 	if (!origin->err)
 		origin->err = weft_rma_connect(group, rank, &origin->conn);
 	return origin;
@@ -37,8 +35,7 @@ void weft_origin_destroy(struct weft_rma_origin *origin)
 		weft_conn_linger(origin->conn);
 	if (origin->conn)
 		weft_conn_close(origin->conn);
-	if (origin->ring_mr)
-		weft_mr_destroy(origin->ring_mr);
+	weft_rma_ring_destroy(origin->ring, origin->ring_mr);
 	free(origin);
 }
 
@@ -87,9 +84,15 @@ static void end_oldest_send(struct weft_rma_origin *origin, int result)
 
 static void reap_sends(struct weft_rma_origin *origin)
 {
-	while (origin->send_tail != origin->send_head &&
-	       weft_send_finish(origin->conn,
-				origin->sends[origin->send_tail % WEFT_MAX_SENDS].send)) {
+	while (origin->send_tail != origin->send_head) {
+		const struct weft_origin_send *sent =
+			&origin->sends[origin->send_tail % WEFT_MAX_SENDS];
+		bool copied = sent->send->kind == WEFT_SEND_COPIED;
+
+		if (!weft_send_finish(origin->conn, sent->send))
+			return;
+		if (copied || sent->to_gpu)
+			weft_origin_on_send_done(origin, sent, copied);
 		end_oldest_send(origin, 0);
 		origin->group->thread.moves++;
 	}

@@ -6,6 +6,7 @@
 #define WEFT_NET_RMA_ORIGIN_H
 
 #include "net/rma/binding.h"
+#include "net/rma/order.h"
 #include "net/rma/request.h"
 
 #define WEFT_OPEN_REPORTS 8
@@ -35,7 +36,10 @@ struct weft_rma_origin {
 	struct weft_origin_send {
 		struct weft_send *send;
 		struct weft_rma_req *req;
+		struct weft_span span; /* It is empty for a record. */
+		bool to_gpu;
 	} sends[WEFT_MAX_SENDS];
+	struct weft_unplaced unplaced;
 
 	uint32_t moved_frags;
 
@@ -48,8 +52,12 @@ struct weft_rma_origin {
 	/* The bytes staged since the last REPORT, and the value of `records` after recent ones. */
 	size_t staged;
 	uint32_t reports[WEFT_OPEN_REPORTS], report_count;
+	struct weft_template {
+		uint64_t offset, value;
+		uint8_t slot; /* It is WEFT_RING_SLOT until the template is first sent. */
+	} templates[WEFT_TEMPLATES];
+	struct weft_record_ring *ring; /* Each record is put from its own place here. */
 	struct weft_mr *ring_mr;
-	struct weft_record ring[WEFT_RECORDS]; /* Each record is put from its own place here. */
 };
 
 /* origin.c */
@@ -76,6 +84,9 @@ void weft_origin_destroy(struct weft_rma_origin *origin);
 
 /* Post as much of the queued requests as can go now. */
 void weft_origin_post(struct weft_rma_origin *origin);
+/* Note what a send that is done may have left unplaced. */
+void weft_origin_on_send_done(struct weft_rma_origin *origin, const struct weft_origin_send *sent,
+			      bool copied);
 /* Check a request against those of its target's regions that are known. Returns 0 or -ERANGE. */
 int weft_origin_check(const struct weft_rma_origin *origin, const struct weft_rma_req *req);
 

@@ -24,20 +24,23 @@ static bool can_post(const struct weft_rma_origin *origin)
 	       origin->send_head - origin->send_tail < WEFT_MAX_SENDS && !origin->conn->end.err;
 }
 
-static void start_put(struct weft_rma_origin *origin, struct weft_rma_req *req,
-		      const struct weft_put *put, uint32_t *frags)
+static struct weft_origin_send *start_put(struct weft_rma_origin *origin, struct weft_rma_req *req,
+					  const struct weft_put *put, uint32_t *frags)
 {
-	origin->sends[origin->send_head++ % WEFT_MAX_SENDS] =
-		(struct weft_origin_send){ weft_send_start_put(origin->conn, put, frags), req };
+	struct weft_origin_send *sent = &origin->sends[origin->send_head++ % WEFT_MAX_SENDS];
+
+	*sent = (struct weft_origin_send){ .send = weft_send_start_put(origin->conn, put, frags),
+					   .req = req };
 	if (req)
 		req->open_sends++;
+	return sent;
 }
 
 static void post_record(struct weft_rma_origin *origin, struct weft_rma_req *req,
 			struct weft_record record)
 {
 	uint32_t at = origin->records % WEFT_RECORDS;
-	const struct weft_put put = { .data = &origin->ring[at],
+	const struct weft_put put = { .data = &origin->ring->records[at],
 				      .len = sizeof(record),
 				      .mr = origin->ring_mr,
 				      .slot = WEFT_RING_SLOT,
@@ -46,8 +49,14 @@ static void post_record(struct weft_rma_origin *origin, struct weft_rma_req *req
 
 	record.frags = origin->frags;
 	origin->frags = 0;
-	origin->ring[at] = record;
+	origin->ring->records[at] = record;
 	start_put(origin, req, &put, &(uint32_t){ 0 });
+}
+
+static void post_report(struct weft_rma_origin *origin)
+{
+	post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
+	origin->unplaced.has_report = true;
 }
 
 /* Get the credit of a region's slot, or NULL unless the target has answered its BIND. */
@@ -105,6 +114,8 @@ WEFT_INLINE int check(const struct weft_rma_origin *origin, const struct weft_rm
 				    req->len, data);
 	if (!admits(signal, req->signal.offset, sizeof(uint64_t)))
 		return refuse_place(origin, "signal", req->signal, sizeof(uint64_t), signal);
+	if (signal && (signal->credit.addr | req->signal.offset) % sizeof(uint64_t))
+		return weft_rma_refuse_alignment(origin->group, origin->rank, req->signal.offset);
 	return 0;
 }
 
@@ -123,16 +134,109 @@ static bool may_stage(struct weft_rma_origin *origin)
 	if (origin->report_count >= WEFT_OPEN_REPORTS &&
 	    origin->records - *oldest < origin->records - consumed(origin))
 		return false;
-	post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
+	post_report(origin);
 	*oldest = origin->records;
 	origin->report_count++;
 	origin->staged = 0;
 	return can_post(origin);
 }
 
-/* Returns whether all of the request's bytes have been posted. */
+static struct weft_span span_of(const struct weft_ctrl_msg *credit, uint64_t offset, size_t len)
+{
+	return (struct weft_span){ credit->credit.addr + offset,
+				   credit->credit.addr + offset + len };
+}
+
+void weft_origin_on_send_done(struct weft_rma_origin *origin, const struct weft_origin_send *sent,
+			      bool copied)
+{
+	if (sent->span.end && (copied || !weft_has_one_way_to_gpu(origin->conn)))
+		weft_unplaced_add(&origin->unplaced, sent->span, origin->records, consumed(origin));
+}
+
+/* After a failover, any earlier put may have taken another way to the GPU than the next will. */
+static void follow_failovers(struct weft_rma_origin *origin)
+{
+	struct weft_unplaced *unplaced = &origin->unplaced;
+	uint32_t switch_number = origin->conn->credits.switch_number;
+
+	if (unplaced->switch_number && unplaced->switch_number != switch_number)
+		weft_unplaced_add(unplaced, (struct weft_span){ 0, UINT64_MAX }, origin->records,
+				  consumed(origin));
+	unplaced->switch_number = switch_number;
+}
+
+/* Whether every earlier put to the request's bytes is in place, or is ahead of it on one lane. */
+static bool may_overwrite(struct weft_rma_origin *origin, const struct weft_rma_req *req,
+			  const struct weft_ctrl_msg *credit)
+{
+	const struct weft_conn *conn = origin->conn;
+	struct weft_span span = span_of(credit, req->remote.offset, req->len);
+	bool to_gpu = credit->memory & WEFT_IN_GPU;
+	bool follows_copies = !conn->agreed.has_one_sided &&
+			      (!to_gpu || weft_has_one_way_to_gpu(conn)) &&
+			      weft_send_would_copy(conn, req->len, req->source->mr);
+
+	if (to_gpu)
+		follow_failovers(origin);
+	for (uint32_t i = origin->send_tail; i != origin->send_head; i++) {
+		const struct weft_origin_send *sent = &origin->sends[i % WEFT_MAX_SENDS];
+
+		if (weft_unlikely(weft_spans_overlap(span, sent->span)) &&
+		    !(follows_copies && sent->send->kind == WEFT_SEND_COPIED))
+			return false;
+	}
+	if (follows_copies || !origin->unplaced.count ||
+	    !weft_unplaced_overlaps(&origin->unplaced, span, origin->records, consumed(origin)))
+		return true;
+	if (!origin->unplaced.has_report)
+		post_report(origin);
+	return false;
+}
+
+/* Get the number of the only template that may hold the request's signal. */
+static uint8_t template_for(const struct weft_rma_req *req, const struct weft_ctrl_msg *signal)
+{
+	uint64_t hash =
+		req->signal.offset / sizeof(uint64_t) + 97u * signal->slot + 31 * req->signal_value;
+
+	return (uint8_t)(1 + hash % (WEFT_TEMPLATES - 1));
+}
+
+/* Returns 0 unless the request's put can stand for the record of its signal, which may be NULL. */
+static uint8_t usable_template(const struct weft_rma_origin *origin, const struct weft_rma_req *req,
+			       const struct weft_ctrl_msg *signal)
+{
+	const struct weft_template *known;
+	uint8_t template_id;
+
+	if (!signal || origin->frags || req->posted || req->len >= origin->conn->cache.fast_below)
+		return 0;
+	template_id = template_for(req, signal);
+	known = &origin->templates[template_id];
+	return known->slot == signal->slot && known->offset == req->signal.offset &&
+			       known->value == req->signal_value
+		       ? template_id
+		       : 0;
+}
+
+static void post_signal(struct weft_rma_origin *origin, struct weft_rma_req *req,
+			const struct weft_ctrl_msg *signal)
+{
+	const struct weft_record record = { .kind = WEFT_RECORD_SIGNAL,
+					    .slot = (uint8_t)signal->slot,
+					    .template_id = template_for(req, signal),
+					    .offset = req->signal.offset,
+					    .value = req->signal_value };
+
+	origin->templates[record.template_id] =
+		(struct weft_template){ record.offset, record.value, record.slot };
+	post_record(origin, req, record);
+}
+
+/* Returns whether all of the request's bytes have been posted. They may take its signal along. */
 static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
-		      const struct weft_ctrl_msg *credit)
+		      const struct weft_ctrl_msg *credit, const struct weft_ctrl_msg *signal)
 {
 	bool from_gpu = weft_mr_in_gpu(req->source->mr);
 	bool staged =
@@ -141,21 +245,31 @@ static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
 	if (from_gpu)
 		origin->conn->has_gpu_memory = true;
 	if (weft_unlikely(origin->frags >= WEFT_MAX_RECORD_FRAGS) && can_post(origin))
-		post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
-	while (req->posted < req->len && can_post(origin) && (!staged || may_stage(origin))) {
+		post_report(origin);
+	while (req->posted < req->len && can_post(origin) && (!staged || may_stage(origin)) &&
+	       (req->posted || may_overwrite(origin, req, credit))) {
 		struct weft_put put = { .data = req->source->data + req->local.offset + req->posted,
 					.len = req->len - req->posted,
 					.mr = req->source->mr,
 					.slot = credit->slot,
 					.offset = req->remote.offset + req->posted,
-					.record = origin->records };
+					.record = origin->records,
+					.template_id = usable_template(origin, req, signal) };
+		struct weft_origin_send *sent;
 
 		if (staged) {
 			put.len = WEFT_MIN(put.len, STAGED_PIECE_BYTES);
 			origin->staged += put.len;
 		}
-		start_put(origin, req, &put, &origin->frags);
+		sent = start_put(origin, req, &put, &origin->frags);
+		sent->span = span_of(credit, put.offset, put.len);
+		sent->to_gpu = credit->memory & WEFT_IN_GPU;
 		req->posted += put.len;
+		if (put.template_id) {
+			origin->records++;
+			origin->frags = 0;
+			req->signal.region = 0;
+		}
 	}
 	return req->posted == req->len;
 }
@@ -164,16 +278,12 @@ static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
 static bool post_last_record(struct weft_rma_origin *origin, struct weft_rma_req *req,
 			     const struct weft_ctrl_msg *data, const struct weft_ctrl_msg *signal)
 {
-	if (req->kind == WEFT_RMA_PUT && !signal)
+	if (req->kind == WEFT_RMA_PUT && !req->signal.region)
 		return true;
 	if (!can_post(origin) || (req->kind == WEFT_RMA_GET && origin->open_gets == WEFT_MAX_GETS))
 		return false;
 	if (signal)
-		post_record(origin, req,
-			    (struct weft_record){ .kind = WEFT_RECORD_SIGNAL,
-						  .slot = (uint8_t)signal->slot,
-						  .offset = req->signal.offset,
-						  .value = req->signal_value });
+		post_signal(origin, req, signal);
 	else if (req->kind == WEFT_RMA_REPLY)
 		post_record(origin, req,
 			    (struct weft_record){ .kind = WEFT_RECORD_GET_DONE,
@@ -222,7 +332,7 @@ static int post_request(struct weft_rma_origin *origin, struct weft_rma_req *req
 			return -ERANGE;
 		req->posted = req->len;
 	}
-	if (data && req->source && req->posted < req->len && !post_data(origin, req, data))
+	if (data && req->source && req->posted < req->len && !post_data(origin, req, data, signal))
 		return -EAGAIN;
 	return post_last_record(origin, req, data, signal) ? 0 : -EAGAIN;
 }

@@ -71,3 +71,12 @@ int weft_rma_refuse_range(const struct weft_rma_group *group, const char *what, 
 		place.region, rank, (unsigned long long)size);
 	return -ERANGE;
 }
+
+int weft_rma_refuse_alignment(const struct weft_rma_group *group, int rank, uint64_t offset)
+{
+	weft_notice(WEFT_NOTICE_RMA,
+		    "rank %d: a signal of 8 bytes at offset %llu of rank %d is not aligned. Its "
+		    "offset and its region's address must be multiples of 8",
+		    group->rank, (unsigned long long)offset, rank);
+	return -ERANGE;
+}

@@ -50,6 +50,9 @@ static inline bool weft_rma_fits(uint64_t offset, uint64_t len, uint64_t size)
 	return offset <= size && len <= size - offset;
 }
 
+/* Log that a signal's word is not aligned, and return -ERANGE. */
+WEFT_COLD int weft_rma_refuse_alignment(const struct weft_rma_group *group, int rank,
+					uint64_t offset);
 /* Log that a range does not lie in a rank's region of `size` bytes, and return -ERANGE. */
 WEFT_COLD int weft_rma_refuse_range(const struct weft_rma_group *group, const char *what, int rank,
 				    struct weft_rma_place place, uint64_t len, uint64_t size);

@@ -7,7 +7,6 @@
 #include "net/cm/linger.h"
 #include "net/data/credit.h"
 #include "net/data/progress.h"
-#include "net/mem/mr.h"
 #include "net/rma/accept.h"
 #include "net/rma/origin.h"
 
@@ -267,9 +266,7 @@ static bool accept_conn(struct weft_server *server)
 		return false;
 	}
 	server->connected = true;
-	err = weft_rma_register_ring(group, server->target.ring,
-				     sizeof(server->target.ring) + sizeof(server->target.word),
-				     &server->ring_mr);
+	err = weft_rma_ring_create(group, &server->target.ring, &server->ring_mr);
 	weft_conn_lock(conn);
 	if (server->rank >= group->ranks) {
 		break_protocol(server, "its rank is not in the group");
@@ -278,7 +275,7 @@ static bool accept_conn(struct weft_server *server)
 	} else {
 		group->peers[server->rank].server = server;
 		weft_target_expose(conn, WEFT_RING_SLOT, 0, server->target.ring,
-				   sizeof(server->target.ring), server->ring_mr);
+				   sizeof(server->target.ring->records), server->ring_mr);
 	}
 	weft_conn_unlock(conn);
 	return true;
@@ -357,7 +354,6 @@ void weft_server_destroy(struct weft_server *server)
 	weft_target_shut_down(server->conn);
 	weft_conn_unlock(server->conn);
 	weft_conn_close(server->conn);
-	if (server->ring_mr)
-		weft_mr_destroy(server->ring_mr);
+	weft_rma_ring_destroy(server->target.ring, server->ring_mr);
 	free(server);
 }

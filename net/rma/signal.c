@@ -57,8 +57,8 @@ static bool post_on_loopback(struct weft_signal *signal, struct weft_conn *conn)
 	     rail++) {
 		struct weft_loopback *loopback = conn->flusher->loopbacks[rail];
 		const struct weft_frag frag = {
-			.data = &conn->target->word,
-			.len = sizeof(conn->target->word),
+			.data = &conn->target->ring->word,
+			.len = sizeof(conn->target->ring->word),
 			.lkey = host->region->rail_mrs[rail].lkey,
 			.remote_addr = (uintptr_t)word_of(signal),
 			.rkey = region->rail_mrs[rail].rkey,
@@ -82,7 +82,7 @@ static void start_copy(struct weft_signal *signal, struct weft_conn *conn)
 		weft_conn_fail(conn, -ENOMEM, "there is no memory to apply a signal");
 		return;
 	}
-	memcpy(signal->copy->bytes, &conn->target->word, sizeof(uint64_t));
+	memcpy(signal->copy->bytes, &conn->target->ring->word, sizeof(uint64_t));
 	weft_gpu_copy_start(signal->copy, signal->region->mr->region, word_of(signal),
 			    signal->state == WEFT_SIGNAL_WRITING);
 }
@@ -104,7 +104,7 @@ static bool transfer_is_done(struct weft_signal *signal, struct weft_conn *conn)
 	if (!signal->loopback) {
 		if (!signal->copy || !weft_target_copy_is_done(conn, signal->copy))
 			return false;
-		memcpy(&conn->target->word, signal->copy->bytes, sizeof(uint64_t));
+		memcpy(&conn->target->ring->word, signal->copy->bytes, sizeof(uint64_t));
 		return true;
 	}
 	err = weft_loopback_test(signal->loopback, signal->seq);
@@ -119,7 +119,7 @@ static bool transfer_is_done(struct weft_signal *signal, struct weft_conn *conn)
 
 static void step_on_gpu(struct weft_signal *signal, struct weft_conn *conn)
 {
-	uint64_t *sums = signal->region->sums, *word = &conn->target->word;
+	uint64_t *sums = signal->region->sums, *word = &conn->target->ring->word;
 
 	if (signal->state == WEFT_SIGNAL_UNCLAIMED) {
 		if (atomic_exchange(claim_of(signal), true))

@@ -66,6 +66,7 @@ static struct weft_record make_record(const uint8_t *in)
 	struct weft_record record = { .kind = in[1] % 8,
 				      .slot = in[2] < 248 ? in[2] % 4 : in[2],
 				      .failed = in[1] & 8,
+				      .template_id = in[3] / 64,
 				      .frags = rank.frags + (in[1] >= 248) - (in[1] >= 252) * 2u,
 				      .region = in[3] % (REGIONS + 2),
 				      .offset = near_an_edge(in[4]),
@@ -92,7 +93,7 @@ static void send_record(const uint8_t *in)
 	struct weft_tcp_frame frame = { WEFT_TCP_FRAG, .len = sizeof(struct weft_record) };
 	struct weft_record record = make_record(in);
 
-	frame.hdr.imm = weft_put_imm(number, WEFT_RING_SLOT);
+	frame.hdr.imm = weft_put_imm(number, WEFT_RING_SLOT, 0);
 	frame.hdr.offset = number % WEFT_RECORDS * sizeof(record);
 	send_frame(rank.to_server, frame, &record, false);
 }
@@ -104,8 +105,10 @@ static uint32_t make_imm(const uint8_t *in)
 	memcpy(&imm, in + 4, sizeof(imm));
 	if (in[1] >= 224)
 		return imm;
+	if (in[1] >= 192)
+		return weft_put_imm(rank.records++, in[1] % 4, 1 + in[4] % 2);
 	rank.frags += in[1] % 4 != WEFT_RING_SLOT;
-	return weft_put_imm(rank.records, in[1] % 4);
+	return weft_put_imm(rank.records, in[1] % 4, 0);
 }
 
 /* One that is cut off leaves the lane filling its region. */
@@ -247,11 +250,11 @@ static void open_rank(bool one_sided)
 	origin->conn = create_conn(true, one_sided, &rank.to_origin);
 	server->conn = create_conn(false, one_sided, &rank.to_server);
 	server->conn->target = &server->target;
-	require(!weft_rma_register_ring(group, origin->ring, sizeof(origin->ring),
-					&origin->ring_mr));
+	require(!weft_rma_ring_create(group, &origin->ring, &origin->ring_mr));
+	require(!weft_rma_ring_create(group, &server->target.ring, &server->ring_mr));
 	weft_conn_lock(server->conn);
 	weft_target_expose(server->conn, WEFT_RING_SLOT, 0, server->target.ring,
-			   sizeof(server->target.ring), NULL);
+			   sizeof(server->target.ring->records), NULL);
 	weft_conn_unlock(server->conn);
 	register_next();
 }
@@ -269,7 +272,8 @@ static void close_rank(void)
 	weft_conn_unlock(server->conn);
 	weft_conn_destroy(server->conn);
 	weft_conn_destroy(origin->conn);
-	weft_mr_destroy(origin->ring_mr);
+	weft_rma_ring_destroy(origin->ring, origin->ring_mr);
+	weft_rma_ring_destroy(server->target.ring, server->ring_mr);
 	weft_rma_reqs_destroy(&rank.group);
 	free(server);
 	free(origin);

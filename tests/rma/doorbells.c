@@ -56,7 +56,7 @@ static struct doorbells count_doorbells(bool infiniband, size_t len, size_t batc
 }
 
 /* The target posts receives 128 to a call, and reports after every 512 records. */
-#define TARGET_DOORBELLS (2 * PUTS / 128 + PUTS / 512)
+#define TARGET_DOORBELLS (PUTS / 128 + PUTS / 512)
 
 Test(doorbells, a_put_with_a_signal_rings_one)
 {

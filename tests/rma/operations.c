@@ -5,6 +5,7 @@
 #include "tests/rma/flow.h"
 
 #define GUARD 0x77
+#define RECORD_BYTES UINT64_C(40)
 
 /* Check that the region holds the pattern in one range, and GUARD everywhere else. */
 static void check_only_range(const struct region *region, size_t offset, size_t len, uint64_t seed)
@@ -35,6 +36,55 @@ EACH_RMA_VERSION(operations, a_put_writes_its_range_and_no_other_over_the_transp
 	MUST(counters_of(SELF, NEWEST_RECEIVER).bytes < bytes + 4096);
 	group_close(&group);
 	MUST(!warning_count());
+}
+
+/* NCCL's host RMA promises this. Large puts are striped, and small ones take a quicker way. */
+EACH_RMA_VERSION(operations, the_last_of_several_puts_to_the_same_bytes_wins)
+{
+	const size_t large = 1024 * KIB, small = 64, tail = large - small;
+	struct group group;
+	struct rank *origin = &group.ranks[ORIGIN], *target = &group.ranks[TARGET];
+
+	group_open(&group, rma, 2, 2 * large);
+	for (uint64_t round = 0; round < 8; round++) {
+		struct rma_op puts[2] = { put_op(origin, TARGET, 0, 0, large),
+					  put_op(origin, TARGET, large + tail, tail, small) };
+		size_t last = round % 2;
+		void *requests[2];
+
+		pattern_fill(origin->data.view, 2 * large, round);
+		requests[0] = post(origin, with_signal(origin, puts[!last], 0, 1));
+		requests[1] = post(origin, with_signal(origin, puts[last], 0, 1));
+		await_request(origin, requests[0]);
+		await_request(origin, requests[1]);
+		GROUP_UNTIL(&group, signal_at(target, 0) == 2 * round + 2);
+		MUST(!memcmp(target->data.view + tail, origin->data.view + last * large + tail,
+			     small));
+	}
+	group_close(&group);
+}
+
+/* The third word shares the first one's template, and so must replace it. */
+EACH_RMA_VERSION(operations, a_signal_that_repeats_travels_with_its_put)
+{
+	static const size_t words[] = { 0, 1, 255 };
+	struct group group;
+	struct rank *origin = &group.ranks[ORIGIN], *target = &group.ranks[TARGET];
+	const uint64_t puts = 10;
+
+	group_open(&group, rma, 2, 4096);
+	for (size_t i = 0; i < 2 * WEFT_ARRAY_SIZE(words) * puts; i++) {
+		size_t word = words[i / puts % WEFT_ARRAY_SIZE(words)];
+		uint64_t old = signal_at(target, word);
+
+		pattern_fill(origin->data.view, 8, i);
+		perform(origin, with_signal(origin, put_op(origin, TARGET, 0, 0, 8), word, 1));
+		MUST(await_signal(target, word, old) == old + 1);
+		MUST(pattern_holds(target->data.view, 8, i));
+	}
+	/* The records are two BINDs, and a SIGNAL whenever a template is new or replaced. */
+	MUST(counters_of(SELF, NEWEST_RECEIVER).bytes == 6 * puts * 8 + (2 + 5) * RECORD_BYTES);
+	group_close(&group);
 }
 
 EACH_RMA_VERSION(operations, a_get_reads_its_range_and_leaves_a_flush_nothing_to_do)

@@ -156,25 +156,32 @@ struct weft_stager *weft_gdr_stager(const void *pointer)
 	return world.has_stager ? (struct weft_stager *)pointer : NULL;
 }
 
-static struct weft_pool_job *jobs[1024];
+static struct job {
+	struct weft_pool_job *job;
+	bool is_stagers;
+} jobs[1024];
 static size_t job_count;
 
 int weft_pool_run(struct weft_pool *pool, struct weft_pool_job *job)
 {
-	(void)pool;
 	CHECK(job_count < WEFT_ARRAY_SIZE(jobs));
-	jobs[job_count++] = job;
+	jobs[job_count++] = (struct job){ job, !pool };
 	return 0;
 }
 
+/* Jobs run in any order, but for a stager's, which has one thread. */
 bool step_jobs(void)
 {
 	size_t at = job_count ? draw(job_count) : 0;
-	struct weft_pool_job *job = jobs[at];
+	struct weft_pool_job *job;
 
 	if (!job_count || world.now < world.jobs_held_until)
 		return false;
-	jobs[at] = jobs[--job_count];
+	if (jobs[at].is_stagers)
+		for (at = 0; !jobs[at].is_stagers;)
+			at++;
+	job = jobs[at].job;
+	memmove(&jobs[at], &jobs[at + 1], (--job_count - at) * sizeof(*jobs));
 	job->run(job);
 	return true;
 }

@@ -4,7 +4,8 @@
  * Each origin has a few cells in each target's inbox, and all origins add to one word there, each
  * in bits of its own. A reader checks a cell the moment that the word covers it, and then poisons
  * it. A source is overwritten the moment that its put is done. So a signal that is early or
- * doubled, and a fragment that is late or read late, all show.
+ * doubled, and a fragment that is late or read late, all show. So does a put that is overtaken by a
+ * later one to the same bytes.
  */
 #include <criterion/criterion.h>
 #include <stdio.h>
@@ -38,6 +39,7 @@ static _Alignas(PAGE) struct {
 		char doomed[CELL_BYTES];
 		struct {
 			char sources[RANKS][CELLS][CELL_BYTES], landings[RANKS][CELLS][CELL_BYTES];
+			char decoy[CELL_BYTES];
 			char scrap[CELL_BYTES]; /* The local side of operations on DOOMED. */
 		} local;
 	} ranks[RANKS];
@@ -68,6 +70,7 @@ enum kind {
 	SIGNAL,
 	GET,
 	FLUSH,
+	DECOY, /* A put that the next one overwrites. */
 	DOOMED_PUT,
 	DOOMED_GET
 };
@@ -341,6 +344,25 @@ static int call(struct rank *rank, struct request *request, const struct weft_rm
 	return weft_rma_put(rank->group, op, &request->req);
 }
 
+/* Put other bytes over the end of what `op` is about to write. */
+static void start_decoy(struct rank *rank, struct pair *pair, struct weft_rma_op op)
+{
+	struct request request = { .kind = DECOY, .pair = pair };
+	size_t skipped = draw(2) ? op.len - 1 - draw(WEFT_MIN(op.len, LINE)) : draw(op.len);
+	int err;
+
+	op.len -= skipped;
+	op.remote_offset += skipped;
+	op.local_offset =
+		offsetof(struct rank_memory, local.decoy) - offsetof(struct rank_memory, local);
+	op.signal = NULL;
+	err = call(rank, &request, &op);
+	if (err)
+		on_end(&request, err);
+	else
+		rank->requests[rank->open++] = request;
+}
+
 static bool start_op(struct rank *rank, struct pair *pair, bool more)
 {
 	struct weft_rma_op op = { .rank = pair->target, .more = more };
@@ -371,6 +393,8 @@ static bool start_op(struct rank *rank, struct pair *pair, bool more)
 	if (run.only_signals && run.ops == 2 * MANY_OPEN)
 		world.rma_thread_held_until = world.now + 500 * WEFT_MSEC;
 	world.deadline = world.now + PATIENCE_NS;
+	if (kind == PUT && rank->open + 1 < run.most_open && !draw(4))
+		start_decoy(rank, pair, op);
 	err = call(rank, &request, &op);
 	if (err)
 		on_end(&request, err);

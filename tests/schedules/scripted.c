@@ -167,7 +167,7 @@ Test(bounds, refuse_a_signal_whose_end_wraps_round_to_zero)
 	mislead_origin();
 	origin = groups[0]->peers[1].origin;
 	req = start(false, (struct weft_rma_op){ .signal = window, .signal_value = 1 });
-	origin->ring[origin->records - 1].offset = UINT64_MAX - 7;
+	origin->ring->records[origin->records - 1].offset = UINT64_MAX - 7;
 	check_is_refused(req);
 }
 
