@@ -82,7 +82,7 @@ void *weft_gdr_trial_page(struct weft_stager *stager);
 int weft_gdr_run(struct weft_stager *stager, struct weft_pool_job *job);
 /*
  * Keep the stager's copies from waiting for the program, from now on. On CUDA that takes a context
- * with about 260 MB of the GPU's memory. Where there is none, copies may still have to wait, so the
+ * with up to 600 MB of the GPU's memory. Where there is none, copies may still have to wait, so the
  * call returns only once it could read the memory at `gpu`, unless that is NULL.
  */
 void weft_gdr_isolate(struct weft_stager *stager, const void *gpu);
