@@ -99,7 +99,8 @@ WEFT_DEVICE void queue_posts(const weft_window_launch &launch)
 		store_uncached(&queue->queued, load_uncached(&queue->queued) + 1);
 }
 
-/* A peer that dies fails the proxy's put. The kernel names one, for the case that it only stalls.
+/*
+ * A peer that dies fails the proxy's put. The kernel names one, for the case that it only stalls.
  */
 WEFT_DEVICE bool await_posts(const block_state &self, const weft_window_launch &launch)
 {

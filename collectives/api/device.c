@@ -1,7 +1,7 @@
 /*
- * What needs symmetric memory: the host side of the device API, which
- * nccl_device.h declares. Programs fail to load without these names. Each function answers as NCCL
- * does on a system that has no such memory.
+ * What needs symmetric memory: the host side of the device API, which nccl_device.h declares.
+ * Programs fail to load without these names. Each function answers as NCCL does on a system that
+ * has no such memory.
  */
 #include "collectives/api/api.h"
 

@@ -16,8 +16,7 @@
 struct group_batch {
 	struct weft_call *calls;
 	size_t count, capacity;
-	size_t one_sided; /* So many of the first calls are one-sided. As in NCCL, they run first.
-			   */
+	size_t one_sided; /* So many of the first calls are one-sided. They run first. */
 	struct weft_job *jobs;
 };
 

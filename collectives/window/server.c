@@ -286,7 +286,6 @@ void weft_windows_stop(struct weft_comm *comm)
 		return;
 	pthread_detach(windows->thread);
 	weft_warn("rank %d: the RMA table of NCCL_NET_PLUGIN still waits for other ranks, and is "
-		  "left "
-		  "open",
+		  "left open",
 		  comm->rank);
 }

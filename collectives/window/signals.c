@@ -117,7 +117,8 @@ void weft_window_drop_guard(struct weft_windows *windows, int guard)
 	__atomic_store_n(&dropped->window, 0, __ATOMIC_SEQ_CST);
 }
 
-/* The rank may have gone since it named the place, and its descriptor may be another file by now.
+/*
+ * The rank may have gone since it named the place, and its descriptor may be another file by now.
  */
 bool weft_windows_map_file(const struct weft_comm *comm, int rank,
 			   const struct weft_heap_place *place, size_t bytes,

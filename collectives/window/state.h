@@ -113,7 +113,8 @@ struct weft_window_table {
 
 struct weft_windows {
 	const struct weft_window_ops *ops;
-	/* The data lock is held for each call that moves data. Its holder may take the other lock.
+	/*
+	 * The data lock is held for each call that moves data. Its holder may take the other lock.
 	 */
 	pthread_mutex_t data_lock;
 	uint64_t table_bytes; /* that have been posted */

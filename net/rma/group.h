@@ -56,8 +56,7 @@ struct weft_rma_group {
 			caller_polls; /* weft_rma_progress() has run since the task last did. */
 		_Atomic bool closed;
 		bool ticking;      /* The task will run again within milliseconds, with no kick. */
-		bool has_new_work; /* The caller has started something since the task last worked.
-				    */
+		bool has_new_work; /* The caller has started something since the last tick. */
 		uint64_t moves;    /* It rises whenever a poll finds work. */
 		uint64_t moved_at, tick_due, sweep_due;
 	} thread;

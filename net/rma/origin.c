@@ -249,8 +249,7 @@ static void enqueue(struct weft_rma_origin *origin, struct weft_rma_req *req)
 	}
 }
 
-/* An idle RDMA lane may hold news of a deregistration, which is cheap to read and spares a fault.
- */
+/* An idle RDMA lane may hold news of a deregistration. Reading that spares a fault. */
 static int submit_connected(struct weft_rma_origin *origin, struct weft_rma_req *req, bool more)
 {
 	struct weft_conn *conn = origin->conn;

@@ -16,7 +16,8 @@ struct weft_server {
 		active_at; /* When it was last found to have had an arrival, by the coarse clock. */
 	uint32_t moved_frags;
 	struct weft_signal signal;
-	/* For each slot: the region that its last BIND named, and that region if it is registered.
+	/*
+	 * For each slot: the region that its last BIND named, and that region if it is registered.
 	 */
 	struct weft_server_slot {
 		uint32_t id;

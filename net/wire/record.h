@@ -46,13 +46,11 @@ static inline uint8_t weft_put_imm_template(uint32_t imm)
 
 /* The target acts on records in order, each once everything before it is visible. */
 enum weft_record_kind {
-	/* Bind `slot` to `region`. The slot's credit answers, with this record's number as its tag.
-	 */
+	/* Bind `slot` to `region`. Its credit answers, with this record's number as its tag. */
 	WEFT_RECORD_BIND = 1,
 	/* Add `value` to the word at `offset` of `slot`. */
 	WEFT_RECORD_SIGNAL,
-	/* Put `len` bytes from `offset` of `slot` back to `region_offset` of the origin's `region`.
-	 */
+	/* Put `len` bytes from `offset` of `slot` back to the origin's `region`. */
 	WEFT_RECORD_GET,
 	/* The oldest GET has been answered, or has `failed` because its region is deregistered. */
 	WEFT_RECORD_GET_DONE,

@@ -8,8 +8,10 @@ TestSuite(puts, .init = windows_setup);
 #define BYTES (200 * (size_t)1000)
 #define ROUNDS 4
 
-/* Each rank waits before the other's data can have come, so its stream is held while that is
- * copied. */
+/*
+ * Each rank waits before the other's data can have come, so its stream is held while that is
+ * copied.
+ */
 static void exchange(ncclComm_t comm, int rank, struct window from, struct window to)
 {
 	OK_OR_WHY(signal_rank(comm, rank, 1 - rank));

@@ -24,8 +24,10 @@ static size_t bytes_of_shapes(void)
 	return bytes;
 }
 
-/* Rank 1 sends back what it has been put, without waiting on the host. The target is a default
- * window. */
+/*
+ * Rank 1 sends back what it has been put, without waiting on the host. The target is a default
+ * window.
+ */
 static void ping_pong(struct world *world, int rank)
 {
 	ncclComm_t comm = world->comms[rank];
@@ -280,7 +282,8 @@ Test(one_sided, settings_give_contexts_and_signals_without_a_window_to_a_single_
 	world_close(&world);
 }
 
-/* A put from rank 0 to rank 1, on one thread, after which rank 1's window has the seed's pattern.
+/*
+ * A put from rank 0 to rank 1, on one thread, after which rank 1's window has the seed's pattern.
  */
 static void put_and_check(ncclComm_t comms[2], const struct window windows[2], int seed)
 {

@@ -1,5 +1,7 @@
-/* The stand-in plugin of third_party.h. VERSION is its net's and CollNet's, TUNER its tuner's, and
- * RMA its RMA table's. */
+/*
+ * The stand-in plugin of third_party.h. VERSION is its net's and CollNet's, TUNER its tuner's, and
+ * RMA its RMA table's.
+ */
 #include "tests/library/third_party.h"
 
 #include <dlfcn.h>

@@ -126,7 +126,8 @@ static inline void check_error_has(ncclComm_t comm, const char *fact)
 		fail_test(ncclGetLastError(comm), __FILE__, __LINE__);
 }
 
-/* So many ranks have put exactly these bytes on each path, as they logged when they were destroyed.
+/*
+ * So many ranks have put exactly these bytes on each path, as they logged when they were destroyed.
  */
 static inline void check_paths(int ranks, size_t copied, size_t through_table)
 {

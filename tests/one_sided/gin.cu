@@ -118,7 +118,8 @@ struct block {
 		__syncthreads();
 	}
 
-	/* This signal is a word of the window, and its put is a value that NCCL holds on the host.
+	/*
+	 * This signal is a word of the window, and its put is a value that NCCL holds on the host.
 	 */
 	__device__ void acknowledge() const
 	{

@@ -18,11 +18,15 @@ struct gin_report {
 };
 
 struct gin_module {
-	/* `create` is ncclDevCommCreate. Returns its result, and sets what ncclDevCommDestroy
-	 * takes. */
+	/*
+	 * `create` is ncclDevCommCreate. Returns its result, and sets what ncclDevCommDestroy
+	 * takes.
+	 */
 	int (*create)(void *create, void *comm, void **device_comm, int *contexts);
-	/* The window has GIN_CONTEXT_BYTES for each context. Rounds count on from an earlier
-	 * launch's. */
+	/*
+	 * The window has GIN_CONTEXT_BYTES for each context. Rounds count on from an earlier
+	 * launch's.
+	 */
 	cudaError_t (*launch)(const void *device_comm, void *window, unsigned first_round,
 			      unsigned rounds, struct gin_report *report, cudaStream_t stream);
 };

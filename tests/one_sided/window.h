@@ -1,4 +1,5 @@
-/* What the one-sided programs share: a communicator with a symmetric window, and faults under it.
+/*
+ * What the one-sided programs share: a communicator with a symmetric window, and faults under it.
  */
 #ifndef WEFT_TESTS_ONE_SIDED_WINDOW_H
 #define WEFT_TESTS_ONE_SIDED_WINDOW_H

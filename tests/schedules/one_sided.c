@@ -388,8 +388,10 @@ static bool start_op(struct rank *rank, struct pair *pair, bool more)
 	pair->ops++;
 	pair->open_gets += is_get(request.kind);
 	run.ops++;
-	/* The target's thread does not run for a while, once the slots are bound, so the ring
-	 * fills. */
+	/*
+	 * The target's thread does not run for a while, once the slots are bound, so the ring
+	 * fills.
+	 */
 	if (run.only_signals && run.ops == 2 * MANY_OPEN)
 		world.rma_thread_held_until = world.now + 500 * WEFT_MSEC;
 	world.deadline = world.now + PATIENCE_NS;
@@ -588,7 +590,8 @@ static bool step_rank(void)
 	return true;
 }
 
-/* Ranks 1 and 2 both reach rank 0, except in the long schedules. Returns the number of operations.
+/*
+ * Ranks 1 and 2 both reach rank 0, except in the long schedules. Returns the number of operations.
  */
 static int draw_pairs(int long_total)
 {

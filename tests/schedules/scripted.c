@@ -156,7 +156,8 @@ Test(bounds, refuse_a_signal_outside_the_region)
 			(struct weft_rma_op){ .signal_offset = offsets[i / 2], .signal_value = 1 });
 }
 
-/* No credit lets such an offset pass, so it is changed in the record before the adapter reads that.
+/*
+ * No credit lets such an offset pass, so it is changed in the record before the adapter reads that.
  */
 Test(bounds, refuse_a_signal_whose_end_wraps_round_to_zero)
 {

@@ -1,4 +1,5 @@
-/* The soak: random collectives and puts, with every element checked, while a thread injects faults.
+/*
+ * The soak: random collectives and puts, with every element checked, while a thread injects faults.
  */
 #ifndef WEFT_TESTS_SOAK_H
 #define WEFT_TESTS_SOAK_H

@@ -20,7 +20,8 @@ struct weft_gpu_one_sided {
 
 /* Launch the cursor's next batch. The communicator's GPU must be current. */
 int weft_one_sided_launch(struct weft_comm *comm);
-/* On the proxy thread: advance the batch that a kernel has queued. Returns whether it got further.
+/*
+ * On the proxy thread: advance the batch that a kernel has queued. Returns whether it got further.
  */
 bool weft_one_sided_progress(struct weft_comm *comm, bool *has_unsent);
 

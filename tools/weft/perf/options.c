@@ -161,8 +161,7 @@ const char *perf_why_not(uint32_t test, size_t size, int memory)
 {
 	if (test == PERF_PUT_LATENCY && (!size || memory != PERF_HOST))
 		return "put_latency polls a message's last byte, so it needs host memory and a "
-		       "size "
-		       "above 0; signal_latency needs neither";
+		       "size above 0; signal_latency needs neither";
 	return NULL;
 }
 
