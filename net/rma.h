@@ -4,7 +4,7 @@
  * Nothing here is collective, and no call waits for a peer unless it says so. A rank connects to
  * another, or to itself, at its first operation on it, and that one connection carries all later
  * ones. The target makes no call: a thread of Weft's serves it whenever its caller does not poll.
- * That thread naps, which can delay a signal by up to 2 ms.
+ * That thread naps, which can delay a signal by a millisecond, or by 20 after a long poll.
  *
  * A signal takes effect exactly once, and only when every earlier put and signal from the same rank
  * of the group is visible, to the CPU and to a running kernel. Its puts to the same bytes land

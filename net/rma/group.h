@@ -58,7 +58,7 @@ struct weft_rma_group {
 		bool ticking;      /* The task will run again within milliseconds, with no kick. */
 		bool has_new_work; /* The caller has started something since the last tick. */
 		uint64_t moves;    /* It rises whenever a poll finds work. */
-		uint64_t moved_at, tick_due, sweep_due;
+		uint64_t moved_at, tick_due, sweep_due, unpolled_at;
 	} thread;
 };
 

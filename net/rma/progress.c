@@ -10,6 +10,8 @@
 
 #define SPIN_NS (200 * WEFT_USEC) /* For how long the thread polls after it has found work. */
 #define TICK_NS WEFT_MSEC
+/* Each tick may take the core from a polling caller, so ticks grow rarer as its polling lasts. */
+#define MAX_TICK_NS (10 * WEFT_MSEC)
 /* Quiet connections are looked at this often, to find those that have ended. */
 #define SWEEP_NS (100 * WEFT_MSEC)
 #define FINISH_NS (900 * WEFT_MSEC)
@@ -102,9 +104,12 @@ static void run_task(struct weft_task *task)
 	bool closed;
 
 	if (atomic_exchange(&thread->caller_polls, false) && !atomic_load(&thread->closed)) {
-		weft_task_wake_at(task, now + TICK_NS);
+		uint64_t nap = (now - thread->unpolled_at) / 8;
+
+		weft_task_wake_at(task, now + WEFT_MIN(WEFT_MAX(nap, TICK_NS), MAX_TICK_NS));
 		return;
 	}
+	thread->unpolled_at = now;
 	weft_lock_acquire(&group->lock);
 	closed = atomic_load(&thread->closed);
 	if (!closed)
