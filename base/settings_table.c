@@ -9,7 +9,9 @@
 
 static const struct weft_word automatic[] = { { "auto", WEFT_AUTO }, { 0 } };
 
-static const struct weft_word offers[] = { { "auto", WEFT_AUTO }, { "on", 1 }, { "off", 0 }, { 0 } };
+static const struct weft_word offers[] = {
+	{ "auto", WEFT_AUTO }, { "on", 1 }, { "off", 0 }, { 0 }
+};
 
 static const struct weft_word transports[] = {
 	{ "ib", WEFT_IB }, { "tcp", WEFT_TCP }, { "dpdk", WEFT_DPDK }, { 0 }

@@ -13,8 +13,7 @@ static void *keep_resetting(void *arg)
 	struct window *window = arg;
 	uint64_t random = (uint64_t)getpid();
 	char *rest;
-	long first = strtol(getenv("WEFT_PORT_RANGE"), &rest, 10),
-	     last = labs(strtol(rest, NULL, 10));
+	long first = strtol(window->reset_ports, &rest, 10), last = labs(strtol(rest, NULL, 10));
 
 	while (!window->closing) {
 		usleep(2000 + (unsigned)random_below(&random, 80000));
@@ -27,7 +26,7 @@ void window_open(struct rank *self, struct window *window, size_t bytes)
 {
 	*window = (struct window){ .comm = join(self, NULL),
 				   .bytes = bytes,
-				   .resets = getenv("WEFT_PORT_RANGE") };
+				   .reset_ports = getenv("WEFT_PORT_RANGE") };
 	NCCL(ncclMemAlloc, (void **)&window->base, bytes);
 	CUDA(cudaMallocHost((void **)&window->host, bytes));
 	clear(self, (float *)window->base, bytes / sizeof(float));
@@ -36,7 +35,7 @@ void window_open(struct rank *self, struct window *window, size_t bytes)
 	if (!window->handle)
 		fail("the library made no window; NCCL's log says why, after 'symmetricSupport'");
 	barrier();
-	if (window->resets)
+	if (window->reset_ports)
 		REQUIRE(!pthread_create(&window->resetter, NULL, keep_resetting, window));
 }
 
@@ -57,7 +56,7 @@ void window_close(struct rank *self, struct window *window, size_t sent)
 	CUDA(cudaStreamSynchronize(self->stream));
 	barrier();
 	window->closing = true;
-	if (window->resets)
+	if (window->reset_ports)
 		pthread_join(window->resetter, NULL);
 	copy(self, window->host, window->base, window->bytes);
 	printf("result: rank %d sent %zu bytes, and holds %016" PRIx64 "\n", self->number, sent,

@@ -17,7 +17,7 @@ struct window {
 	size_t bytes;
 
 	pthread_t resetter;
-	bool resets;
+	const char *reset_ports; /* A range, or NULL. */
 	_Atomic bool closing;
 };
 

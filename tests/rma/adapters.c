@@ -15,16 +15,6 @@ static void place_ranks(const char *origins, const char *target)
 	setenv("WEFT_STALL_MS", "200", 0);
 }
 
-static struct sim_counts counts_of(int device)
-{
-	struct sim_counts counts;
-
-	sim_lock();
-	counts = devices[device]->counts;
-	sim_unlock();
-	return counts;
-}
-
 /* NCCL may first ask this table for its count after it has fused devices for the net table. */
 Test(adapters, that_nccl_has_fused_are_not_counted)
 {
@@ -135,10 +125,10 @@ static void check_stripes(struct rma *rma)
 	check_round_trip(&group.ranks[ORIGIN], TARGET, 8, 1);
 	GROUP_UNTIL(&group, runs_on(SELF, SENDERS, "ib/a ib/b ib/c ib/d"));
 	for (int i = 0; i < 4; i++)
-		before[i] = counts_of(i).bytes;
+		before[i] = devices[i]->counts.bytes;
 	check_round_trip(&group.ranks[ORIGIN], TARGET, len, 2);
 	for (int i = 0; i < 4; i++) {
-		uint64_t bytes = counts_of(i).bytes - before[i];
+		uint64_t bytes = devices[i]->counts.bytes - before[i];
 
 		MUST(bytes > len / 4 && bytes < len * 3 / 4);
 	}

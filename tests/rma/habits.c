@@ -99,6 +99,7 @@ static void come_and_go(struct flow *flow)
 	struct rma_op op = signal_op(origin, TARGET, 0, 1);
 	void *blocks[MAX_RANKS];
 
+	MUST(group->size > ORIGIN);
 	for (int i = 0; i < group->size; i++) {
 		struct rank *rank = &group->ranks[i];
 

@@ -123,7 +123,8 @@ static void join_as_target(int version)
 	void *listen_comm, *block;
 	struct rma rma;
 
-	must(rma_init(&rma, version) == OK && rma_listen(&rma, device, own, &listen_comm) == OK);
+	must(rma_init(&rma, version) == OK);
+	must(rma_listen(&rma, device, own, &listen_comm) == OK);
 	must(write(STDOUT_FILENO, own, sizeof(own)) == sizeof(own));
 	must(read(STDIN_FILENO, other, sizeof(other)) == sizeof(other));
 	must(rma_connect(&rma, (void *[]){ own, other }, 2, 0, listen_comm, NULL, &comm) == OK);
