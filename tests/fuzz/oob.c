@@ -38,6 +38,13 @@ int weft_oob_send(const struct weft_oob_addr *to, void *bytes, size_t len)
 	return 0;
 }
 
+/* The windows' own handler needs a whole communicator, so their messages are only queued. */
+static bool queue_window_msg(struct weft_comm *comm, const struct weft_oob_msg *msg)
+{
+	require(weft_comm_has_rank(comm, msg->from));
+	return true;
+}
+
 /* Returns how many bytes of the body the message has taken. */
 static size_t receive(const uint8_t choice[CHOICE_BYTES], const struct weft_mailbox_name names[3],
 		      const uint8_t *body, size_t available)
@@ -87,6 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 				   .liveness = { .awaited_rank = 1, .peers = liveness },
 				   .roll_call.stage = size & 2 ? 3 : WEFT_SETUP_STAGE | 1,
 				   .tracing.entry = &trace,
+				   .on_window_msg = queue_window_msg,
 				   .executor_ops = &executor_ops };
 	require(!weft_comm_oob_open(&comm, names[0].secret, NULL));
 	require(!weft_root_open(names[1].secret, &config, size & 4));
