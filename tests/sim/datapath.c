@@ -13,6 +13,8 @@
 #define NOT_YET (-1)
 #define INVALID_OPCODE 0x7f
 #define RNR_RETRY_FOREVER 7
+#define CATCH_UP_NS (2 * WEFT_MSEC)
+#define CATCH_UP_STEPS 256
 
 static struct sim_device *device_of(const struct sim_qp *qp)
 {
@@ -366,14 +368,30 @@ static void scatter(struct sim_qp *qp, unsigned *random)
 		device_of(qp)->counts.reordered++;
 }
 
+/* Scatter until the oldest write is complete, unless it cannot be. */
+static void catch_up(struct sim_qp *qp, unsigned *random)
+{
+	uint32_t executed = qp->executed;
+
+	for (int step = 0; step < CATCH_UP_STEPS && qp->executed == executed; step++)
+		scatter(qp, random);
+}
+
+/*
+ * An adapter does not slow down when the cores are busy, as this thread does. So at short intervals
+ * every queue pair completes a write. Otherwise one could seem dead beside another that was lucky.
+ */
 static void *scatter_thread(void *arg)
 {
+	uint64_t caught_up_at = weft_now();
 	pid_t self = getpid();
 	unsigned random = 1;
 
 	for (;;) {
-		bool any = false;
+		bool any = false, is_behind = weft_now() - caught_up_at > CATCH_UP_NS;
 
+		if (is_behind)
+			caught_up_at = weft_now();
 		if (sim_fabric()->busy_qps) {
 			sim_lock();
 			for (struct sim_qp *qp = sim_fabric()->qps;
@@ -382,7 +400,9 @@ static void *scatter_thread(void *arg)
 				    !device_of(qp)->scatter)
 					continue;
 				any = true;
-				if (rand_r(&random) % 2)
+				if (is_behind)
+					catch_up(qp, &random);
+				if (qp->executed != qp->posted && rand_r(&random) % 2)
 					scatter(qp, &random);
 			}
 			sim_unlock();
