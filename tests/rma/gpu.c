@@ -256,6 +256,30 @@ Test(gpu, on_amd_shows_relaxed_writes_before_a_signal_or_the_end_of_a_get)
 	group_close(&group);
 }
 
+/* The first put is done and has not landed when the second one takes a socket. */
+Test(gpu, a_put_after_a_failover_does_not_overtake_one_that_has_not_landed)
+{
+	load_runtime("libhsa-runtime64.so.9");
+	setenv("SIM_GPU_CALL", "hsa_amd_portable_export_dmabuf", 1);
+	setenv("WEFT_STALL_MS", "200", 1);
+	add_gpu("libamdhip64.so.9", true);
+	open_with_host_signals(newest_rma());
+	check_round_trip(origin, TARGET, LEN, 1);
+	SIM_SET(devices[1]->holds_relaxed_writes, true);
+	pattern_fill(origin->data.view, LEN, 2);
+	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
+	MUST(all_bytes_are(target->data.view, LEN, 0));
+
+	set_port(devices[0], false);
+	GROUP_UNTIL(&group, !lanes_on(SELF, SENDERS, "ib").up);
+	pattern_fill(origin->data.view, LEN, 3);
+	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
+	fence(origin, TARGET);
+	MUST(pattern_holds(target->data.view, LEN, 3));
+	MUST(lanes_on(SELF, RECEIVERS, "tcp").bytes >= LEN);
+	group_close(&group);
+}
+
 /* Add 5, have a kernel store 100, and add 7. Returns the word. */
 static uint64_t add_around_a_store(struct rma *rma, uint64_t flags)
 {
