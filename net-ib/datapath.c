@@ -13,6 +13,8 @@
 /* A receiver signals one write in this many. Its completion frees the earlier entries too. */
 #define SIGNAL_EVERY 256
 
+static_assert(WEFT_IB_RECVS - RECV_BATCH >= WEFT_UNPOLLED_FRAGS, "so many receives stay posted");
+
 /* Values of wr_id. A fragment's is 0, and a receiver numbers its writes from 1. */
 #define CTRL_WR_ID 1
 #define RECV_WR_ID UINT64_MAX

@@ -31,6 +31,8 @@
 /* The most control messages that each end of a one-sided lane sends ahead of its peer's poll(). */
 #define WEFT_RECEIVER_CTRL_DEPTH 1024
 #define WEFT_SENDER_CTRL_DEPTH 64
+/* How many fragments a one-sided lane delivers while its receiver does not poll(), at least. */
+#define WEFT_UNPOLLED_FRAGS 384
 #define WEFT_EP_ADDR_BYTES 208
 #define WEFT_RAIL_ADDR_BYTES 168
 /* The size of a buffer that receives the reason for a failure, as a sentence for the user. */

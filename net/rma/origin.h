@@ -48,7 +48,9 @@ struct weft_rma_origin {
 	uint64_t awaited_since;  /* It is UINT64_MAX once that has been warned of. */
 
 	uint32_t records; /* A wrapping count of those that have been posted. */
-	uint32_t frags;   /* The fragments since the last of them. */
+	/* The fragments of this period, records included, and how many end with its last record. */
+	uint32_t frags, frags_at_record;
+	uint32_t records_at_period; /* The value of `records` when the period began. */
 	/* The bytes staged since the last REPORT, and the value of `records` after recent ones. */
 	size_t staged;
 	uint32_t reports[WEFT_OPEN_REPORTS], report_count;

@@ -12,25 +12,39 @@
 #define STAGED_PIECE_BYTES (2 * WEFT_MIB)
 #define REPORT_BYTES (8 * WEFT_MIB)
 
+/*
+ * A one-sided lane whose receiver has stopped polling falls silent, and would be taken for dead. So
+ * a REPORT ends each period of fragments, and a third period waits for the first one's answer.
+ */
+#define PIECE_FRAGS 32
+#define PERIOD_FRAGS (WEFT_UNPOLLED_FRAGS / 2 - PIECE_FRAGS)
+
 static uint32_t consumed(const struct weft_rma_origin *origin)
 {
 	return (uint32_t)weft_put_credit(origin->conn, WEFT_RING_SLOT)->tag;
 }
 
+/* Whether the target has consumed the first `records`. */
+static bool has_consumed(const struct weft_rma_origin *origin, uint32_t records)
+{
+	return origin->records - records >= origin->records - consumed(origin);
+}
+
 /* Whether the next record's place in the ring is free, and a send is. */
-static bool can_post(const struct weft_rma_origin *origin)
+static bool has_room(const struct weft_rma_origin *origin)
 {
 	return origin->records - consumed(origin) < WEFT_RECORDS &&
 	       origin->send_head - origin->send_tail < WEFT_MAX_SENDS && !origin->conn->end.err;
 }
 
 static struct weft_origin_send *start_put(struct weft_rma_origin *origin, struct weft_rma_req *req,
-					  const struct weft_put *put, uint32_t *frags)
+					  const struct weft_put *put)
 {
 	struct weft_origin_send *sent = &origin->sends[origin->send_head++ % WEFT_MAX_SENDS];
 
-	*sent = (struct weft_origin_send){ .send = weft_send_start_put(origin->conn, put, frags),
-					   .req = req };
+	*sent = (struct weft_origin_send){
+		.send = weft_send_start_put(origin->conn, put, &origin->frags), .req = req
+	};
 	if (req)
 		req->open_sends++;
 	return sent;
@@ -47,16 +61,34 @@ static void post_record(struct weft_rma_origin *origin, struct weft_rma_req *req
 				      .offset = at * sizeof(record),
 				      .record = origin->records++ };
 
-	record.frags = origin->frags;
-	origin->frags = 0;
+	record.frags = origin->frags - origin->frags_at_record;
 	origin->ring->records[at] = record;
-	start_put(origin, req, &put, &(uint32_t){ 0 });
+	start_put(origin, req, &put);
+	origin->frags_at_record = origin->frags;
 }
 
 static void post_report(struct weft_rma_origin *origin)
 {
 	post_record(origin, NULL, (struct weft_record){ .kind = WEFT_RECORD_REPORT });
 	origin->unplaced.has_report = true;
+}
+
+WEFT_NOINLINE static bool start_period(struct weft_rma_origin *origin)
+{
+	if (!has_consumed(origin, origin->records_at_period))
+		return false;
+	post_report(origin);
+	origin->records_at_period = origin->records;
+	origin->frags = origin->frags_at_record = 0;
+	return has_room(origin);
+}
+
+/* Whether a put or a record may be posted now. This may post a REPORT. */
+static inline bool may_post(struct weft_rma_origin *origin)
+{
+	uint32_t period = origin->conn->agreed.has_one_sided ? PERIOD_FRAGS : WEFT_MAX_RECORD_FRAGS;
+
+	return has_room(origin) && (origin->frags < period || start_period(origin));
 }
 
 /* Get the credit of a region's slot, or NULL unless the target has answered its BIND. */
@@ -77,7 +109,7 @@ static const struct weft_ctrl_msg *bind_region(struct weft_rma_origin *origin, u
 	const struct weft_ctrl_msg *credit = credit_of(origin, region);
 	struct weft_record bind = { .kind = WEFT_RECORD_BIND, .region = region };
 
-	if (credit || weft_bindings_find(&origin->bindings, region) || !can_post(origin))
+	if (credit || weft_bindings_find(&origin->bindings, region) || !may_post(origin))
 		return credit;
 	bind.slot = (uint8_t)weft_bindings_add(&origin->bindings, region, origin->records);
 	post_record(origin, NULL, bind);
@@ -131,14 +163,13 @@ static bool may_stage(struct weft_rma_origin *origin)
 
 	if (origin->staged < REPORT_BYTES)
 		return true;
-	if (origin->report_count >= WEFT_OPEN_REPORTS &&
-	    origin->records - *oldest < origin->records - consumed(origin))
+	if (origin->report_count >= WEFT_OPEN_REPORTS && !has_consumed(origin, *oldest))
 		return false;
 	post_report(origin);
 	*oldest = origin->records;
 	origin->report_count++;
 	origin->staged = 0;
-	return can_post(origin);
+	return may_post(origin);
 }
 
 static struct weft_span span_of(const struct weft_ctrl_msg *credit, uint64_t offset, size_t len)
@@ -210,7 +241,8 @@ static uint8_t usable_template(const struct weft_rma_origin *origin, const struc
 	const struct weft_template *known;
 	uint8_t template_id;
 
-	if (!signal || origin->frags || req->posted || req->len >= origin->conn->cache.fast_below)
+	if (!signal || origin->frags != origin->frags_at_record || req->posted ||
+	    req->len >= origin->conn->cache.fast_below)
 		return 0;
 	template_id = template_for(req, signal);
 	known = &origin->templates[template_id];
@@ -244,9 +276,7 @@ static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
 
 	if (from_gpu)
 		origin->conn->has_gpu_memory = true;
-	if (weft_unlikely(origin->frags >= WEFT_MAX_RECORD_FRAGS) && can_post(origin))
-		post_report(origin);
-	while (req->posted < req->len && can_post(origin) && (!staged || may_stage(origin)) &&
+	while (req->posted < req->len && may_post(origin) && (!staged || may_stage(origin)) &&
 	       (req->posted || may_overwrite(origin, req, credit))) {
 		struct weft_put put = { .data = req->source->data + req->local.offset + req->posted,
 					.len = req->len - req->posted,
@@ -257,17 +287,20 @@ static bool post_data(struct weft_rma_origin *origin, struct weft_rma_req *req,
 					.template_id = usable_template(origin, req, signal) };
 		struct weft_origin_send *sent;
 
+		if (origin->conn->agreed.has_one_sided)
+			put.len = WEFT_MIN(put.len,
+					   (size_t)PIECE_FRAGS * origin->conn->cache.max_frag);
 		if (staged) {
 			put.len = WEFT_MIN(put.len, STAGED_PIECE_BYTES);
 			origin->staged += put.len;
 		}
-		sent = start_put(origin, req, &put, &origin->frags);
+		sent = start_put(origin, req, &put);
 		sent->span = span_of(credit, put.offset, put.len);
 		sent->to_gpu = credit->memory & WEFT_IN_GPU;
 		req->posted += put.len;
 		if (put.template_id) {
 			origin->records++;
-			origin->frags = 0;
+			origin->frags_at_record = origin->frags;
 			req->signal.region = 0;
 		}
 	}
@@ -280,7 +313,7 @@ static bool post_last_record(struct weft_rma_origin *origin, struct weft_rma_req
 {
 	if (req->kind == WEFT_RMA_PUT && !req->signal.region)
 		return true;
-	if (!can_post(origin) || (req->kind == WEFT_RMA_GET && origin->open_gets == WEFT_MAX_GETS))
+	if (!may_post(origin) || (req->kind == WEFT_RMA_GET && origin->open_gets == WEFT_MAX_GETS))
 		return false;
 	if (signal)
 		post_signal(origin, req, signal);

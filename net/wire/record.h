@@ -23,7 +23,7 @@
 #define WEFT_RECORDS 1024u /* The ring's size, and so the most that are sent and not consumed. */
 #define WEFT_TEMPLATES 256u
 #define WEFT_MAX_PUT_FRAG (1u << 30)
-/* An origin sends a REPORT once it has counted so many fragments. */
+/* An origin sends a REPORT at the latest once it has counted so many fragments. */
 #define WEFT_MAX_RECORD_FRAGS (1u << 30)
 #define WEFT_MAX_GETS 1024u /* The most GETs of one origin that await their GET_DONE. */
 

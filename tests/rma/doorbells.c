@@ -55,8 +55,8 @@ static struct doorbells count_doorbells(bool infiniband, size_t len, size_t batc
 	return doorbells;
 }
 
-/* The target posts receives 128 to a call, and reports after every 512 records. */
-#define TARGET_DOORBELLS (PUTS / 128 + PUTS / 512)
+/* The target posts receives 128 to a call, and answers a REPORT after every 160 writes. */
+#define TARGET_DOORBELLS (PUTS / 128 + PUTS / 160 + 1)
 
 Test(doorbells, a_put_with_a_signal_rings_one)
 {

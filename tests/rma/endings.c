@@ -1,5 +1,6 @@
 /* Bad ranges, regions that are deregistered, peers that die, aborts and closes. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -269,6 +270,37 @@ Test(deadline_endings, a_dead_peer_is_an_error_within_a_second)
 	wait_for_ever();
 	MUST_TAKE_AT_MOST(check_death(newest_rma(), true), WEFT_SEC);
 	MUST_TAKE_AT_MOST(check_death(newest_rma(), false), WEFT_SEC);
+}
+
+/* A write that finds no receive at the target is not acknowledged, as if its link were dead. */
+Test(endings, a_stopped_target_is_waited_for_and_no_lane_is_blamed)
+{
+	const size_t len = 64;
+	struct group group;
+	struct rank *origin = &group.ranks[ORIGIN];
+	void *requests[1500];
+	struct peer peer;
+
+	if (over_dpdk())
+		cr_skip_test("over DPDK only a running process acknowledges");
+	setenv("WEFT_STALL_MS", "200", 1);
+	group_open_with_peer(&group, newest_rma(), &peer, "await");
+	perform(origin, get_op(origin, TARGET, 0, 0, 8));
+	pattern_fill(origin->data.view, WEFT_ARRAY_SIZE(requests) * len, 0);
+	peer_stop(&peer);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++)
+		requests[i] = post(origin, put_op(origin, TARGET, i * len, i * len, len));
+	DURING(1000) {
+		group_progress(&group);
+		usleep(1000);
+	}
+	MUST(!counters_of(SELF, SENDERS).failovers);
+	kill(peer.pid, SIGCONT);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(requests); i++)
+		await_request(origin, requests[i]);
+	post(origin, signal_op(origin, TARGET, 0, WEFT_ARRAY_SIZE(requests) * len));
+	MUST(!peer_end(&peer, false));
+	group_close(&group);
 }
 
 /* Post operations that stay open, since the target never registers the region that they need. */

@@ -210,6 +210,7 @@ Test(records, are_not_mistaken_for_a_long_run_of_puts)
 	origin = groups[0]->peers[1].origin;
 	tallies = &groups[1]->peers[0].server->target;
 	tallies->arrived[origin->records] = origin->frags = INT32_MAX;
+	origin->frags_at_record = 0;
 	CHECK(!finish(start(false, put)) && !finish(start_flush()));
 	close_groups();
 	CHECK(!warning_count());
