@@ -1,6 +1,7 @@
 /* One-sided operations on the simulated GPU's memory: in place over RDMA, and staged over TCP. */
 #include <dlfcn.h>
 #include <limits.h>
+#include <unistd.h>
 
 #include "tests/rdma/gpu_memory.h"
 #include "tests/rma/flow.h"
@@ -256,27 +257,48 @@ Test(gpu, on_amd_shows_relaxed_writes_before_a_signal_or_the_end_of_a_get)
 	group_close(&group);
 }
 
-/* The first put is done and has not landed when the second one takes a socket. */
-Test(gpu, a_put_after_a_failover_does_not_overtake_one_that_has_not_landed)
-{
-	load_runtime("libhsa-runtime64.so.9");
-	setenv("SIM_GPU_CALL", "hsa_amd_portable_export_dmabuf", 1);
-	setenv("WEFT_STALL_MS", "200", 1);
-	add_gpu("libamdhip64.so.9", true);
-	open_with_host_signals(newest_rma());
-	check_round_trip(origin, TARGET, LEN, 1);
-	SIM_SET(devices[1]->holds_relaxed_writes, true);
-	pattern_fill(origin->data.view, LEN, 2);
-	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
-	MUST(all_bytes_are(target->data.view, LEN, 0));
+static _Atomic bool copies_may_go_on;
 
-	set_port(devices[0], false);
-	GROUP_UNTIL(&group, !lanes_on(SELF, SENDERS, "ib").up);
-	pattern_fill(origin->data.view, LEN, 3);
+static void hold_copies(void)
+{
+	copied_words++;
+	while (!copies_may_go_on)
+		usleep(1000);
+}
+
+static void set_ports(bool up)
+{
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(devices); i++)
+		set_port(devices[i], up);
+	GROUP_UNTIL(&group, runs_on(SELF, SENDERS, up ? "ib/a" : "tcp"));
+}
+
+/* The first put is done, but the target is still copying it when the adapter has come back. */
+Test(gpu, a_put_over_rdma_does_not_overtake_one_that_came_by_tcp)
+{
+	void *request;
+
+	setenv("WEFT_STALL_MS", "200", 1);
+	add_gpu("libcuda.so.9", true);
+	open_with_host_signals(newest_rma());
 	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
+	set_ports(false);
+	*watch = hold_copies;
+	pattern_fill(origin->data.view, LEN, 1);
+	perform(origin, put_op(origin, TARGET, 0, 0, LEN));
+	GROUP_UNTIL(&group, copied_words);
+
+	set_ports(true);
+	pattern_fill(origin->data.view, LEN, 2);
+	request = post(origin, put_op(origin, TARGET, 0, 0, LEN));
+	DURING(50)
+		group_progress(&group);
+	copies_may_go_on = true;
+	await_request(origin, request);
 	fence(origin, TARGET);
-	MUST(pattern_holds(target->data.view, LEN, 3));
+	MUST(pattern_holds(target->data.view, LEN, 2));
 	MUST(lanes_on(SELF, RECEIVERS, "tcp").bytes >= LEN);
+	MUST(lanes_on(SELF, RECEIVERS, "ib").bytes >= 2 * LEN);
 	group_close(&group);
 }
 
