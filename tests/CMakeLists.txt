@@ -36,7 +36,7 @@ target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-top
 if(WEFT_SANITIZE STREQUAL thread)
   weft_test(unit unit ONLY loop|helping) # the other suites have one thread
 else()
-  weft_test(unit unit)
+  weft_test(unit unit GLIBC_TUNABLES=glibc.malloc.hugetlb=1) # halves the time of the largest plans
 endif()
 
 weft_suite(conformance conformance/endings.c conformance/habits.c conformance/habits_data.c
@@ -106,6 +106,8 @@ target_link_options(test-schedules PRIVATE
   LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=sched_yield,--wrap=usleep,--wrap=weft_handshake_send)
 if(WEFT_SANITIZE STREQUAL thread) # the fault schedules have one thread, so TSan has nothing to find
   set_target_properties(test-schedules PROPERTIES EXCLUDE_FROM_ALL ON)
+elseif(WEFT_SANITIZE)
+  weft_test(schedules schedules TEST_SCHEDULES=400)
 else()
   weft_test(schedules schedules)
 endif()

@@ -8,9 +8,11 @@
 function(weft_suite name)
   add_executable(test-${name} ${ARGN})
   target_link_libraries(test-${name} PRIVATE test-support)
-  # Optimising instrumented tests takes longer than it saves, except in the suites that only compute.
-  if(WEFT_SANITIZE AND NOT name MATCHES "^(unit|schedules)$")
+  # Optimising tests takes longer than it saves, except in the suite that only computes.
+  if(WEFT_SANITIZE AND NOT name STREQUAL unit)
     target_compile_options(test-${name} PRIVATE -O0)
+  elseif(NOT name STREQUAL unit)
+    target_compile_options(test-${name} PRIVATE -Og)
   endif()
   if(WEFT_SANITIZE STREQUAL thread)
     target_link_libraries(test-${name} PRIVATE test-tsan-arena)

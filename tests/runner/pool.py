@@ -14,6 +14,8 @@ from pathlib import Path
 
 BACKGROUND_SLOTS = 2  # each of those jobs spreads over the cores by itself
 POLL_SECONDS = 0.05
+# Compilers and verifiers roam over large heaps, and are faster when those have huge pages.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Kind(enum.Enum):
@@ -52,13 +54,13 @@ class Running:
     def __init__(self, job: Job, logs: Path) -> None:
         self.job, self.began, self.timed_out = job, time.monotonic(), False
         self.log = logs / f"{job.name.replace('/', '-')}.log"
-        niceness = "19" if job.kind is Kind.BACKGROUND else "0"
+        niceness, tuning = ("19", HUGE_PAGES) if job.kind is Kind.BACKGROUND else ("0", {})
         with self.log.open("wb") as log:
             # The job gets a process group and not a session. Linux can share the cores equally
             # between sessions, whatever their priorities.
             self.process = subprocess.Popen(
                 ["nice", "-n", niceness, *job.command],
-                env={**os.environ, **job.env},
+                env={**tuning, **os.environ, **job.env},
                 cwd=job.cwd,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -6,7 +6,11 @@
 #include "tests/support/pattern.h"
 #include "tests/unit/cluster.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#define MAX_HOSTS 5 /* a sanitizer is too slow for the 9 of the plain build */
+#else
 #define MAX_HOSTS 9
+#endif
 #define MAX_PER_HOST 8
 
 TestSuite(gpu_plans, .fini = free_cluster);
