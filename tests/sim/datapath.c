@@ -13,6 +13,7 @@
 #define NOT_YET (-1)
 #define INVALID_OPCODE 0x7f
 #define RNR_RETRY_FOREVER 7
+#define ACK_TIMEOUT_UNIT_NS 4096ull
 #define CATCH_UP_NS (2 * WEFT_MSEC)
 #define CATCH_UP_STEPS 256
 
@@ -124,6 +125,24 @@ static struct sim_qp *responder(const struct sim_qp *qp)
 	RULE(peer->attr.path_mtu == qp->attr.path_mtu, "the ends disagree on the MTU");
 	RULE(peer->ece_in_force == qp->ece_in_force, "the ends disagree on ECE");
 	return peer;
+}
+
+/*
+ * A queue pair that is destroyed or in the error state drops packets silently. The requester learns
+ * of that only once it has used up its retries, each of 4.096 us * 2^timeout, or never if `timeout`
+ * is 0 (ibv_modify_qp(3); Linux's rxe_comp.c and rxe_qp.c). Where there is no path, the simulator
+ * spares the tests that wait.
+ */
+static bool is_still_retried(const struct sim_qp *qp, struct sim_wr *wr)
+{
+	const struct sim_qp *peer = &sim_fabric()->qps[qp->attr.dest_qp_num % SIM_QPS];
+	uint64_t limit = (qp->attr.retry_cnt + 1) * (ACK_TIMEOUT_UNIT_NS << qp->attr.timeout);
+
+	if (peer->number == qp->attr.dest_qp_num && peer->attr.qp_state != IBV_QPS_ERR)
+		return false;
+	if (!wr->retried_since)
+		wr->retried_since = weft_now();
+	return !qp->attr.timeout || weft_now() - wr->retried_since < limit;
 }
 
 /* Return the range's address in its process, or NULL if the key does not allow the access. */
@@ -301,7 +320,7 @@ static int execute(struct sim_qp *qp, struct sim_wr *wr, uint32_t limit)
 	if (injected)
 		return injected;
 	if (!peer)
-		return IBV_WC_RETRY_EXC_ERR;
+		return is_still_retried(qp, wr) ? NOT_YET : IBV_WC_RETRY_EXC_ERR;
 	if (wr->landed)
 		return IBV_WC_SUCCESS;
 	if (is_dropped(qp, peer, wr) || (wr->lost && qp->posted - qp->executed == 1))

@@ -118,7 +118,8 @@ struct sim_mr {
 
 struct sim_wr {
 	uint64_t id, remote_addr, posted_at;
-	uint64_t addend; /* of a fetch-and-add */
+	uint64_t addend;        /* of a fetch-and-add */
+	uint64_t retried_since; /* when it first met a closed queue pair, or 0 */
 	struct ibv_sge sge;
 	enum ibv_wr_opcode opcode;
 	uint32_t rkey, imm, placed;
