@@ -297,17 +297,19 @@ Test(deadline_endings, a_stopped_peer_delays_no_close)
 /* Returns how long connect took to fail. */
 static uint64_t check_dial_of_exited_peer(void)
 {
-	char handle[HANDLE_BYTES];
+	char handle[HANDLE_BYTES], ports[40];
+	int result = OK, port = 21000 + getpid() % 1000 * 10;
 	uint64_t start, took;
-	int result = OK;
 	struct peer peer;
 	struct net *net;
 	void *comm;
 
+	/* The kernel picks no port this low, so no other test takes it once the peer has exited. */
+	snprintf(ports, sizeof(ports), "WEFT_PORT_RANGE=%d-%d", port, port + 9);
 	/* The failure must not be that of the timeout, which is set beyond the test's patience. */
 	setenv("WEFT_CONNECT_TIMEOUT", "86400", 1);
 	net = newest_net();
-	peer_start(&peer, net, NULL, "recv");
+	peer_start(&peer, net, ports, "recv");
 	MUST(read(peer.from, handle, sizeof(handle)) == sizeof(handle));
 	peer_end(&peer, true);
 	start = weft_now();
