@@ -220,10 +220,11 @@ static bool needs_peer(const struct weft_trace_conn *conn, const struct trace_pa
 /* A communicator records its own waits and failures, except the waits of one-sided operations. */
 static void link_conns(struct wait_graph *graph, size_t from)
 {
+	const struct trace *trace = graph->parties[from].trace;
 	bool has_comm = graph->parties[from].comm;
 	const union weft_trace_page *page;
 
-	TRACE_EACH_PAGE(page, graph->parties[from].trace, WEFT_TRACE_CONN) {
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
 		const struct weft_trace_conn *conn = &page->conn;
 		size_t to;
 
