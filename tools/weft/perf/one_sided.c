@@ -4,9 +4,9 @@
  * it waits. The target only calls for progress.
  *
  * The target of a stream does not learn when a put has landed, so it checks the last window once
- * the stream has ended. Puts have no order, so a flush comes before that window. Whatever does
- * learn of an arrival checks its stamps at that moment: a get, and a ping-pong with signals. As in
- * trial.c, a buffer on a GPU keeps the stamps of its first message.
+ * the stream has ended. Whatever does learn of an arrival checks its stamps at that moment: a get,
+ * and a ping-pong with signals. As in trial.c, a buffer on a GPU keeps the stamps of its first
+ * message.
  */
 #include <poll.h>
 #include <sched.h>
@@ -220,11 +220,11 @@ static bool drain(struct rma_run *run, uint64_t open)
 	return true;
 }
 
-/* Post batches until `limit` operations have been posted in all, and wait for them. */
-static bool stream(struct rma_run *run, uint64_t limit)
+/* Post the trial's operations in batches, and wait for them. */
+static bool stream(struct rma_run *run)
 {
-	while (run->done < limit) {
-		uint64_t batch = WEFT_MIN(run->trial->batch, limit - run->posted);
+	while (run->done < run->trial->count) {
+		uint64_t batch = WEFT_MIN(run->trial->batch, run->trial->count - run->posted);
 
 		if (batch && run->posted - run->done + batch <= run->trial->window) {
 			while (batch--)
@@ -299,8 +299,7 @@ static bool originate(struct rma_run *run, uint64_t *samples)
 	uint64_t count = run->trial->count, last = weft_now();
 
 	if (!perf_tests[run->trial->test].latency)
-		return stream(run, count - WEFT_MIN(count, run->trial->window)) &&
-		       (run->gets || flush(run)) && stream(run, count);
+		return stream(run);
 	for (uint64_t i = 0; i < count; i++) {
 		if (!round_trip(run, i))
 			return false;
