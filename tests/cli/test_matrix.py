@@ -24,7 +24,7 @@ def free_port():
 
 
 def faults(report):
-    """Rebusy the outliers that a busy machine cannot cause."""
+    """Returns the outliers that a busy machine cannot cause."""
     return [
         (row["state"], row["scope"], row["hosts"], row["rails"])
         for row in report["outliers"]
@@ -171,7 +171,13 @@ class DeadlineDrills(Cluster):
 
 class Drills(Cluster):
     def test_a_rail_that_the_kernel_bypasses_is_not_credited(self):
-        report = self.matrix(self.cluster(2, 2, subnet=lambda rail: 0), "--device", "eth1")
+        hosts = self.cluster(2, 2, subnet=lambda rail: 0)
+        # Both interfaces answer ARP for eth1's address. Here eth0's answer always comes first.
+        for own, peer in ((1, 2), (2, 1)):
+            entry = f"neighbour add 10.9.0.10{peer} lladdr 2:0:0:0:0:{peer}"
+            lines = f"link set eth0 address 2:0:0:0:0:{own}", f"{entry} dev eth0"
+            self.ip(self.prefixes[own - 1], *lines, f"{entry} dev eth1")
+        report = self.matrix(hosts, "--device", "eth1")
         self.assertEqual(faults(report), [("detour", "link", [0, 1], [0, 0])])
         self.assertIn("went by eth0, not by eth1", report["pairs"][0]["why"])
 
