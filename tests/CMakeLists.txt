@@ -98,7 +98,8 @@ if(CUDAToolkit_FOUND AND TARGET net-ib AND NOT WEFT_SANITIZE MATCHES fuzzer)
 endif()
 
 add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedules/lanes.c
-  schedules/memory.c schedules/one_sided.c schedules/schedules.c schedules/scripted.c schedules/world.c
+  schedules/memory.c schedules/one_sided.c schedules/one_sided_checks.c schedules/one_sided_ops.c
+  schedules/schedules.c schedules/scripted.c schedules/world.c
   support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
 target_compile_definitions(test-schedules PRIVATE WEFT_ASSERTS=1)
