@@ -5,11 +5,13 @@ if(CMAKE_INTERPROCEDURAL_OPTIMIZATION AND CMAKE_C_COMPILER_ID MATCHES Clang)
   add_link_options(-flto=thin) # the archives hold bitcode, which only gcc's linking finds unasked
 endif()
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
-# Every build describes the fuzzers and the TSan arena, so that clang-tidy finds their flags. They
+# Every build describes the fuzzers and TSan's helpers, so that clang-tidy finds their flags. They
 # are built only on demand.
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 add_library(test-tsan-arena OBJECT EXCLUDE_FROM_ALL support/tsan_arena.c)
 target_link_libraries(test-tsan-arena PRIVATE weft-base)
+add_library(test-tsan-sendmsg OBJECT EXCLUDE_FROM_ALL support/tsan_sendmsg.c)
+target_link_libraries(test-tsan-sendmsg PRIVATE weft-base)
 
 add_library(test-abi STATIC support/abi.c support/capture.c support/rma_abi.c support/stream.c)
 target_compile_definitions(test-abi PRIVATE TEST_PLUGIN="$<TARGET_FILE:nccl-net-weft>")
