@@ -95,6 +95,13 @@ class Failures(Runner):
         self.assertIn("no compiler", self.output)
         self.assertTrue(self.output.endswith("1 passed, 1 failed\n"), self.output)
 
+    def test_the_summary_repeats_how_a_failed_job_ended(self):
+        script = "seq 300; echo '[FAIL] a::b'; seq -f '[SKIP] a::%g: no GPU' 50; exit 1"
+        self.run_jobs(shell("one", script), strict=False)
+        summary = self.output.partition("\nFailed:")[2]
+        self.assertRegex(summary, r"300\n +\[FAIL\] a::b\n")
+        self.assertLess(summary.count("\n"), 30)
+
     def test_a_sanitizers_report_fails_a_job_and_its_name_in_a_skip_does_not(self):
         for line, status in (("ERROR: LeakSanitizer", 1), ("[SKIP] a::b: LeakSanitizer", 0)):
             job = Job("one", ["echo", line], forbidden=["Sanitizer"])

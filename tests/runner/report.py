@@ -18,6 +18,7 @@ ROUTINE = re.compile(
     rf"\[(RUN |PASS)\]|\[====\] Running|\[\d+/\d+\] |.*({FILTERED_OUT}|\.\.\. ok)$"
 )
 SHOWN_LINES = 200
+REPEATED_LINES = 20  # in the summary, since a CI service may keep only the end of a log
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class Report:
             return True
         lines = [line for line in result.output().splitlines() if not ROUTINE.match(line)]
         print(*lines[-SHOWN_LINES:], sep="\n", flush=True)
-        self.failures.append(f"{result.job.name}: {failure}; see {result.log}")
+        heading = f"{result.job.name}: {failure}; see {result.log}"
+        last = [line for line in lines if not SKIP.search(line)][-REPEATED_LINES:]
+        self.failures.append("\n      ".join([heading, *last]))
         return False
 
     def finish(self) -> int:
