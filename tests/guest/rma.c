@@ -1,4 +1,5 @@
 /* One-sided operations over Soft-RoCE while its ports go down. All ranks are in this process. */
+#include "net/wire/msg.h"
 #include "tests/guest/guest.h"
 #include "tests/rma/flow.h"
 
@@ -9,6 +10,16 @@ static void move_by(struct flow *flow, const char *interface, const char *rail)
 
 	flow_move_on(flow, rail);
 	MUST(bytes_sent_by(interface) > before + flow->slot_bytes);
+}
+
+/*
+ * The target has the origins' ports too. So a backup lane may join a port to itself, and its bytes
+ * count for that adapter without leaving by its interface.
+ */
+static void await_first_ports(struct flow *flow)
+{
+	FLOW_UNTIL(flow, lanes_numbered(SELF, SENDERS, WEFT_FIRST_PRIMARY_LANE).up ==
+				 counters_of(SELF, SENDERS).open);
 }
 
 Test(failover, one_sided_operations_stripe_and_outlive_one_port_and_then_both,
@@ -30,6 +41,7 @@ Test(failover, one_sided_operations_stripe_and_outlive_one_port_and_then_both,
 	move_by(&flow, "lo", "tcp");
 	set_link("a0", true);
 	set_link("a1", true);
+	await_first_ports(&flow);
 	move_by(&flow, "a0", "ib/rxe_a0");
 	flow_end(&flow);
 	group_close(&group);
