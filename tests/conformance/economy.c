@@ -60,11 +60,21 @@ WEFT_EXPORT ssize_t recv(int fd, void *data, size_t len, int flags)
 }
 /* NOLINTEND(*-reserved-identifier, readability-inconsistent-declaration-parameter-name) */
 
+/*
+ * A busy machine looks like a slow path. After a share of the stall time, an end probes over TCP,
+ * or tries more lanes and closes them again. Neither is the cost of a message.
+ */
+static void open_steady_pair(struct pair *pair)
+{
+	setenv("WEFT_STALL_MS", "600000", 1);
+	pair_open(pair, newest_net(), MIB);
+}
+
 Test(economy, the_data_path_allocates_nothing)
 {
 	struct pair pair;
 
-	pair_open(&pair, newest_net(), MIB);
+	open_steady_pair(&pair);
 	cr_assert_gt(counted.allocations, 0, "the stand-ins are not in use");
 	counted.allocations = 0;
 	for (uint64_t i = 0; i < 1000; i++)
@@ -88,9 +98,7 @@ Test(economy, a_small_message_is_one_system_call_at_each_end_or_none_on_rdma)
 {
 	struct pair pair;
 
-	/* An end that waits an eighth of the stall time, as on a busy machine, probes over TCP. */
-	setenv("WEFT_STALL_MS", "600000", 1);
-	pair_open(&pair, newest_net(), MIB);
+	open_steady_pair(&pair);
 	for (size_t len = 8; len <= 4096; len *= 512) {
 		counted.writes = counted.reads = 0;
 		send_small(&pair, len, 1000, false);
