@@ -222,6 +222,14 @@ static void start_afresh(struct weft_conn *conn, uint64_t lane_class, uint64_t n
 	conn->cm->multipath = (struct weft_cm_multipath){ .lane_class = lane_class };
 }
 
+/* Dismissing them would leave no lane, and it may not be possible to make another. */
+static bool only_extra_primaries_are_left(const struct weft_conn *conn)
+{
+	uint64_t left = conn->up & WEFT_PRIMARY_LANES & ~conn->dismissed;
+
+	return left && !(left & ~conn->extra);
+}
+
 void weft_multipath_step(struct weft_conn *conn, uint64_t now)
 {
 	struct weft_cm_multipath *state = &conn->cm->multipath;
@@ -229,7 +237,8 @@ void weft_multipath_step(struct weft_conn *conn, uint64_t now)
 	uint64_t stall = weft_conn_stall_ns(conn), quiet = WEFT_STEADY_STALL_TIMES * stall;
 	uint64_t lane_class;
 
-	if (!conn->agreed.multipath || !weft_conn_has_path(conn))
+	if (!conn->agreed.multipath || !weft_conn_has_path(conn) ||
+	    only_extra_primaries_are_left(conn))
 		return;
 	lane_class = hashed_class(conn);
 	if (lane_class != state->lane_class || (conn->extra && now - state->backlog_at >= quiet))

@@ -1,4 +1,7 @@
 /* Multipath on RoCE, over simulated spines that choose by a hash of the UDP port. */
+#include <limits.h>
+
+#include "net/wire/msg.h"
 #include "tests/rdma/simulated.h"
 #include "tests/support/job.h"
 
@@ -65,13 +68,18 @@ static void check_at_most(int lanes)
 	job_end(&job);
 }
 
+static void finish_open_sends(void)
+{
+	while (job.stream.done < job.stream.started)
+		MUST(stream_test(&job.stream) == OK);
+}
+
 Test(multipath, a_busy_connection_takes_further_spines_and_a_quiet_one_gives_them_up)
 {
 	setenv("WEFT_STALL_MS", "60", 1);
 	start_on_spines(ROCE, "");
 	JOB_UNTIL(&job, spines_with(2 * MIB) >= 3);
-	while (job.stream.done < job.stream.started)
-		MUST(stream_test(&job.stream) == OK);
+	finish_open_sends();
 	COUNTERS_AWAIT(lanes_on(SELF, SENDERS, "ib").up == 1 &&
 		       lanes_on(job.peer.pid, RECEIVERS, "ib").up == 1);
 	job_end(&job);
@@ -90,17 +98,51 @@ Test(multipath, a_connection_with_no_backlog_stays_at_one_lane)
 	cr_assert_eq(lanes_on(SELF, SENDERS, "ib").count, 1);
 }
 
-/* The one spine is so slow that it sets the rate, however busy the machine is. */
-Test(multipath, lanes_that_add_nothing_are_dismissed)
+/* The spine is so slow that it sets the rate, however busy the machine is. */
+static void start_on_one_spine(void)
 {
 	setenv("WEFT_STALL_MS", "2000", 1);
 	add_spines(ROCE);
 	sim_fabric()->spine_count = 1;
 	spines[0].mbps = SPINE_MBPS / 2;
 	job_start(&job, "NCCL_IB_HCA=b");
+}
+
+Test(multipath, lanes_that_add_nothing_are_dismissed)
+{
+	start_on_one_spine();
 	JOB_UNTIL(&job, LINES_WITH(WEFT_INFO, "lanes gave", "dismissed"));
 	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up <=
 				1 + 8 * LINES_WITH(WEFT_INFO, "lanes gave", "kept"));
+	job_end(&job);
+}
+
+static bool first_lane_is_up(void)
+{
+	return lanes_numbered(SELF, SENDERS, WEFT_FIRST_PRIMARY_LANE).up;
+}
+
+/* A receiver writes only to the credit lane. Without ARP, no lane that is lost comes back. */
+Test(multipath, lanes_that_add_nothing_are_kept_while_there_is_no_other)
+{
+	struct sim_device *devices;
+
+	start_on_one_spine();
+	devices = sim_fabric()->devices;
+	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "ib").up > 2);
+	SIM_SET(devices[0].arp_timeouts, INT_MAX);
+	while (first_lane_is_up()) {
+		int failovers = counters_of(SELF, SENDERS).failovers;
+
+		SIM_SET(devices[1].fail_next, IBV_WC_RETRY_EXC_ERR);
+		JOB_UNTIL(&job, counters_of(SELF, SENDERS).failovers > failovers);
+	}
+	job_move(&job, 16 * MIB); /* several times as long as a trial */
+	finish_open_sends();
+	usleep(200000); /* A dismissed lane is closed only when it is idle. */
+	job_move(&job, MIB);
+	SIM_SET(devices[0].arp_timeouts, 0);
+	JOB_UNTIL(&job, first_lane_is_up() && LINES_WITH(WEFT_INFO, "lanes gave"));
 	job_end(&job);
 }
 
