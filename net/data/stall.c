@@ -63,6 +63,7 @@ uint64_t weft_lane_measure_silence(struct weft_lane *lane, uint64_t now)
 	struct weft_ep_progress progress = lane->ep->ops->get_progress(lane->ep);
 	struct weft_silence *silence = &lane->silence;
 
+	now = WEFT_MAX(now, silence->looked_at);
 	if (progress.acks != silence->acks)
 		on_acknowledged(lane, silence->looked_at);
 	if (!progress.owed || !silence->owed) {
@@ -113,7 +114,7 @@ static uint64_t doubled(const struct weft_lane *lane, uint64_t ns, uint64_t now)
 bool weft_conn_is_lossy(const struct weft_conn *conn, uint64_t now)
 {
 	return conn->stall.paths_left >= LOSSY_PATHS_LEFT &&
-	       now - conn->stall.left_path_at < LOSSY_STALL_TIMES * weft_conn_stall_ns(conn);
+	       now < conn->stall.left_path_at + LOSSY_STALL_TIMES * weft_conn_stall_ns(conn);
 }
 
 /*

@@ -25,7 +25,8 @@ uint32_t weft_conn_deliveries(const struct weft_conn *conn);
 
 /*
  * Return for how long a lane that is up has owed an acknowledgement, as far as calls of this
- * function have seen. If it owes none, send it a keepalive.
+ * function have seen. If it owes none, send it a keepalive. `now` may be earlier than that of the
+ * last call, since a round reads the clock once, before it takes the lock.
  */
 uint64_t weft_lane_measure_silence(struct weft_lane *lane, uint64_t now);
 
