@@ -22,12 +22,19 @@ static bool lane_works(const struct weft_lane *lane)
 
 /*
  * An exit closes the socket, or resets it if it has unread data. A firewall resets it too. After a
- * reset, a one-sided lane that is still acknowledged suggests that the peer is alive.
+ * reset, any one-sided lane that is still acknowledged suggests that the peer is alive. All are
+ * measured each time, so that their silences run side by side.
  */
 static bool peer_adapter_answers(struct weft_conn *conn, uint64_t now)
 {
-	return conn->cache.now_one_sided && !weft_ctrl_lane(conn)->hung_up &&
-	       weft_lane_measure_silence(conn->credits.lane, now) < WEFT_REFUSED_NS;
+	struct weft_lane *lane;
+	bool answers = false;
+
+	if (weft_ctrl_lane(conn)->hung_up)
+		return false;
+	WEFT_FOR_EACH_LANE(lane, conn, conn->up & WEFT_ONE_SIDED_LANES)
+		answers |= weft_lane_measure_silence(lane, now) < WEFT_REFUSED_NS;
+	return answers;
 }
 
 static void make_request(struct weft_conn *conn, struct weft_handshake *request)

@@ -55,11 +55,15 @@ Test(failover, a_fused_device_fails_over_without_tcp, .fini = guest_restore)
 	job_end(&job);
 }
 
-Test(failover, a_firewall_that_rejects_tcp_is_no_exit_while_rdma_answers, .fini = guest_restore)
+static void remove_firewall(void)
+{
+	job_shell(NULL, "nft flush ruleset");
+}
+
+Test(failover, a_firewall_that_rejects_tcp_is_no_exit_while_rdma_answers, .fini = remove_firewall)
 {
 	guest_start(&job, "NCCL_IB_HCA=rxe_b");
-	job_shell(&job, "echo 'table inet t { chain c { type filter hook input priority 0; "
-			"tcp flags & rst == 0 reject with tcp reset; }; }' | nft -f -");
+	job_shell(&job, REJECT_TCP);
 	reset_connections(); /* The firewall has reset any socket that was in use meanwhile. */
 	JOB_UNTIL(&job, lanes_on(SELF, SENDERS, "tcp/lo").failovers);
 	job_run(&job, 2000); /* far beyond the 400 ms after which refusals alone mean an exit */

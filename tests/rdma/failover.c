@@ -1,10 +1,13 @@
 /* Failover and path choice between two hosts of simulated adapters: ours are a*, the peer's b*. */
+#include <sched.h>
 #include <signal.h>
 #include <unistd.h>
 
 #include "net/wire/handshake.h"
+#include "net/wire/msg.h"
 #include "tests/rdma/simulated.h"
 #include "tests/support/job.h"
+#include "tests/support/resets.h"
 
 static struct sim_device *a[3], *b[3];
 static struct job job;
@@ -104,6 +107,25 @@ Test(failover, goes_by_fused_lanes_then_another_port_then_tcp_and_all_the_way_ba
 	job_end(&job);
 	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/lo").bytes, 8 * MIB);
 	cr_assert_gt(lanes_on(SELF, SENDERS, "ib/a2").bytes, 16 * MIB);
+}
+
+/* With this stall time, the silent credit lane is kept for longer than the refusals take. */
+Test(failover, a_firewall_is_no_exit_while_only_a_second_port_answers)
+{
+	if (unshare(CLONE_NEWNET))
+		cr_skip_test("making network namespaces needs root");
+	set_link("lo", true);
+	setenv("WEFT_STALL_MS", "60000", 1);
+	add_hosts(2, ROCE);
+	start_fused();
+	job_shell(&job, REJECT_TCP);
+	SIM_SET(a[0]->ports[0].black_hole, true);
+	reset_connections();
+	JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).retries);
+	set_port(a[0], false);
+	check_ports_in_use(A1);
+	job_shell(&job, "nft flush ruleset");
+	job_end(&job);
 }
 
 Test(failover, registers_nothing_on_a_backup_port_until_it_is_needed)

@@ -42,6 +42,10 @@ pid_t shell_start(const char *command);
 void job_await_shell(struct job *job, pid_t shell, const char *command);
 /* Call shell_start() and job_await_shell(). */
 void job_shell(struct job *job, const char *command);
+/* A command for a firewall that resets all TCP. Run it only in a namespace or a guest. */
+#define REJECT_TCP                                                                                 \
+	"echo 'table inet t { chain c { type filter hook input priority 0; "                       \
+	"tcp flags & rst == 0 reject with tcp reset; }; }' | nft -f -"
 
 /* Set a network interface up or down. This is much cheaper than running `ip link set`. */
 void set_link(const char *name, bool up);
