@@ -38,13 +38,11 @@ void lan_shell(struct job *job, enum place place, const char *fmt, ...)
 
 static void make_place(enum place place)
 {
-	if (unshare(CLONE_NEWNET))
-		cr_skip_test("making network namespaces needs root");
+	enter_new_namespace();
 	if (namespaces[place])
 		close(namespaces[place]);
 	namespaces[place] = open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC);
 	here = place;
-	lan_set_link(place, "lo", true);
 }
 
 void lan_open(void)

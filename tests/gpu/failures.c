@@ -305,9 +305,7 @@ static void broadcast_from_rank_0(struct world *world, int rank)
 
 static void broadcast_into_outage(struct world *world)
 {
-	if (unshare(CLONE_NEWNET))
-		cr_skip_test("making network namespaces needs root");
-	set_link("lo", true);
+	enter_new_namespace();
 	setenv("WEFT_RETRY_TIMEOUT", "1", 1);
 	gpu_world_open(world, 2, VIA_NETWORK);
 	each_rank(world, broadcast_from_rank_0);

@@ -1,5 +1,4 @@
 /* Failover and path choice between two hosts of simulated adapters: ours are a*, the peer's b*. */
-#include <sched.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -112,9 +111,7 @@ Test(failover, goes_by_fused_lanes_then_another_port_then_tcp_and_all_the_way_ba
 /* With this stall time, the silent credit lane is kept for longer than the refusals take. */
 Test(failover, a_firewall_is_no_exit_while_only_a_second_port_answers)
 {
-	if (unshare(CLONE_NEWNET))
-		cr_skip_test("making network namespaces needs root");
-	set_link("lo", true);
+	enter_new_namespace();
 	setenv("WEFT_STALL_MS", "60000", 1);
 	add_hosts(2, ROCE);
 	start_fused();

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <net/if.h>
+#include <sched.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -132,6 +133,13 @@ void set_link(const char *name, bool up)
 		request.ifr_flags &= ~IFF_UP;
 	MUST(!ioctl(fd, SIOCSIFFLAGS, &request));
 	close(fd);
+}
+
+void enter_new_namespace(void)
+{
+	if (unshare(CLONE_NEWNET))
+		cr_skip_test("making network namespaces needs root");
+	set_link("lo", true);
 }
 
 /*

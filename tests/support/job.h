@@ -49,6 +49,8 @@ void job_shell(struct job *job, const char *command);
 
 /* Set a network interface up or down. This is much cheaper than running `ip link set`. */
 void set_link(const char *name, bool up);
+/* Move this thread to a new network namespace, with loopback up. Without root, skip the test. */
+void enter_new_namespace(void);
 
 /*
  * Flap the job's best path, and check that it is kept out of use for twice as long each time.
