@@ -1,5 +1,5 @@
 # The measurement is a library of its own, because the benchmarks run NCCL's transports under it.
-add_library(weft-perf STATIC weft/cli.c weft/control.c)
+add_library(weft-perf STATIC weft/cli.c weft/control.c weft/launcher.c weft/rendezvous.c)
 target_link_libraries(weft-perf PUBLIC weft-base PkgConfig::COMMAND)
 
 add_executable(weft weft/bench/command.c weft/bench/launch.c weft/bench/measure.c

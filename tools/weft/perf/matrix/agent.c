@@ -55,7 +55,7 @@ static void identify_host(struct matrix_hello *hello)
 	weft_text_read(hello->boot, sizeof(hello->boot), "/proc/sys/kernel/random/boot_id");
 }
 
-int matrix_agent_discover(const struct bench_job *job, struct matrix_hello *hello)
+int matrix_agent_discover(const struct launcher_job *job, struct matrix_hello *hello)
 {
 	struct matrix_hello *shared = map_shared(sizeof(*shared));
 	pid_t child;

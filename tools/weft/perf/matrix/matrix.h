@@ -11,8 +11,8 @@
 #define WEFT_TOOLS_MATRIX_H
 
 #include "net/transport.h"
-#include "tools/weft/bench/launch.h"
 #include "tools/weft/perf/perf.h"
+#include "tools/weft/rendezvous.h"
 
 #define MATRIX_MAGIC "weft matrix 2"
 #define MATRIX_MAX_RANKS 65536
@@ -111,7 +111,7 @@ struct matrix_outlier {
 
 struct matrix {
 	const struct perf_options *options;
-	const struct bench_job *job;
+	const struct launcher_job *job;
 	bool *joined; /* for each rank, whether it reached the leader */
 	struct matrix_host *hosts;
 	int host_count, rail_count, round_count;
@@ -133,11 +133,9 @@ int matrix_run(const struct perf_options *options, const struct perf_plugin *plu
 /* rendezvous.c. Wait for the other ranks. `own` is the socket to the leader's own agent. */
 int matrix_gather(struct matrix *matrix, int own);
 void matrix_dismiss(int control);
-/* Returns a socket to the leader, or -1. */
-int matrix_join(const struct bench_job *job, int seconds);
 
 /* agent.c */
-int matrix_agent_discover(const struct bench_job *job, struct matrix_hello *hello);
+int matrix_agent_discover(const struct launcher_job *job, struct matrix_hello *hello);
 int matrix_agent_serve(int leader, const struct matrix_hello *hello,
 		       const struct perf_plugin *plugin);
 

@@ -58,8 +58,8 @@ static int run_leader(struct matrix *matrix, const struct matrix_hello *hello,
 int matrix_run(const struct perf_options *options, const struct perf_plugin *plugin)
 {
 	struct matrix_hello hello;
-	struct bench_job job;
-	int status = bench_find_job(&job), leader;
+	struct launcher_job job;
+	int status = launcher_find_job(&job), leader;
 
 	if (status)
 		return status;
@@ -81,6 +81,6 @@ int matrix_run(const struct perf_options *options, const struct perf_plugin *plu
 	 * A launcher ends the job when any rank fails, so a rank that is cut off exits with
 	 * success.
 	 */
-	leader = matrix_join(&job, 6 * (int)options->wait);
+	leader = rendezvous_join(&job, 6 * (int)options->wait);
 	return leader < 0 ? CLI_OK : matrix_agent_serve(leader, &hello, plugin);
 }
