@@ -39,6 +39,10 @@ class Doctor(Case):
             and finding["check"] not in ("descriptors", "shm")
         ]
 
+    def require_no_adapter(self):
+        if any(Path("/sys/class/infiniband").glob("*")):
+            self.skipTest("this machine has an RDMA adapter")
+
     def routes(self, direction):
         return {
             (row["from"], row["to"]): row["carried_by"] and " ".join(row["carried_by"].values())
@@ -86,6 +90,27 @@ class Host(Doctor):
             "failure", "port", "no device.* lo: NCCL_SOCKET_IFNAME leaves it out", "Bring up"
         )
         self.assert_finding("warning", "settings", "WEFT_CONNECT_TIMEOUT", "weft env")
+
+    def test_a_setting_that_asks_for_rdma_fails_a_host_with_no_driver(self):
+        self.settings["NCCL_IB_DISABLE"] = None
+        self.require_no_adapter()
+        for name, value in (("NCCL_IB_HCA", "mlx5"), ("NCCL_IB_GID_INDEX", "3")):
+            self.doctor(status=1, **{name: value})
+            self.assert_finding("failure", "verbs", "RDMA is not used", f"{name} asks for RDMA")
+        self.doctor(NCCL_IB_HCA="^mlx5")
+        self.assertEqual(self.alarms(), [])
+
+    def test_no_trace_is_left_even_by_a_doctor_that_is_killed(self):
+        traces = self.folder / "traces"
+        traces.mkdir()
+        self.doctor(WEFT_TRACE_DIR=traces)
+        port = int(self.serve(WEFT_TRACE_DIR=traces).split(":")[1])
+        with socket.create_connection(("127.0.0.1", port)) as client:
+            client.sendall(client.recv(32, socket.MSG_WAITALL))
+            self.assertTrue(client.recv(1))  # It has tried its NICs, and now describes them.
+            self.server.kill()
+            self.server.wait()
+        self.assertEqual(list(traces.iterdir()), [])
 
     def test_the_plugin_is_not_found_through_the_commands_own_path(self):
         self.doctor(NCCL_NET_PLUGIN="weft", NCCL_NET="Weft", status=1)
@@ -189,8 +214,7 @@ class Simulated(Doctor):
         self.assert_finding("failure", "loopback", "went by TCP.* finds no route", "ping")
 
     def test_no_rdma_core_is_a_note(self):
-        if any(Path("/sys/class/infiniband").glob("*")):
-            self.skipTest("this machine has an RDMA adapter")
+        self.require_no_adapter()
         self.write("lib", **{"libibverbs.so.1": b""})
         self.doctor(LD_LIBRARY_PATH=self.folder / "lib")
         self.assert_finding("note", "verbs", "did not load", "rdma-core")
@@ -212,6 +236,17 @@ class Simulated(Doctor):
         self.assert_finding(
             "failure", "port", "NCCL_IB_HCA leaves out every RDMA port", "weft info"
         )
+
+    def test_what_a_setting_lists_must_be_here(self):
+        self.add("sim0", "sim1", "sim2")
+        self.doctor(NCCL_IB_HCA="sim0,sim0:1,sim1:2,sim7", WEFT_FUSE="SIM0+sim2")
+        self.assertEqual(
+            [alarm["text"].split(",")[0] for alarm in self.alarms()],
+            ["NCCL_IB_HCA lists sim1:2", "NCCL_IB_HCA lists sim7", "WEFT_FUSE lists sim2"],
+        )
+        self.assert_finding("warning", "port", "sim7, which is not here", "lspci")
+        self.doctor(NCCL_IB_HCA="^sim7")
+        self.assertEqual(self.alarms(), [])
 
     def test_gids_mtus_and_rates(self):
         self.add("sim0", "sim1,ipv4", "sim2,mtu=1024", "sim3")
@@ -379,6 +414,17 @@ class Namespaces(TwoHosts):
         self.assertEqual(self.alarms(), [])
         self.assertEqual(self.routes("send")["eth1", "eth1"], "tcp eth1 eth1")
         self.assertEqual(self.routes("send")["eth0", "eth1"], "tcp eth1 eth1")
+
+    def test_ends_whose_mtus_differ_and_interfaces_that_are_listed_in_vain(self):
+        near, far = self.cable("10.9.0")
+        self.ip(far, "link set eth0 mtu 9000")
+        self.ip(near, "link add spare0 type veth peer name other0")
+        self.serve("", far)
+        self.doctor("10.9.0.2", prefix=near, NCCL_SOCKET_IFNAME="eth,spare,absent0")
+        self.assert_finding("warning", "mtu", "eth0 has MTU 1500 .* eth0 has 9000", "ip link set")
+        self.assert_finding("warning", "port", "IFNAME lists spare0, but it is down", "bring it up")
+        self.assert_finding("warning", "port", "IFNAME lists absent0, which is not here", "ip link")
+        self.assertEqual(len(self.alarms()), 3)
 
     def test_interfaces_on_one_subnet_need_arp_settings(self):
         near, _ = self.cable("10.9.0", "10.9.0")

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "base/text.h"
 #include "tools/weft/doctor/doctor.h"
 
 static const char help[] =
@@ -55,29 +54,17 @@ static void report_bad_setting(const char *problem)
 		    "Correct it or unset it; `weft env` lists what each setting takes");
 }
 
-static void describe_host(struct doctor_host *own)
-{
-	gethostname(own->name, sizeof(own->name) - 1);
-	own->nic_count = (uint32_t)weft_device_count(WEFT_PORTS);
-	for (int i = 0; i < (int)own->nic_count; i++) {
-		const struct weft_rail *rail = doctor_rail(i);
-
-		weft_text_copy(own->nics[i].name, sizeof(own->nics[i].name), rail->name);
-		own->nics[i].transport = rail->transport->bit;
-		if (rail->transport->bit == WEFT_IB)
-			own->nics[i].mtu = (uint32_t)weft_ib_port_info_of(rail)->mtu;
-	}
-}
-
 static void check_host(struct doctor *doctor)
 {
 	weft_config_check(environ, true, report_bad_setting);
 	doctor_check_loader(doctor);
 	doctor_check_shared_memory(doctor);
-	doctor_open_plugin(&doctor->config);
-	describe_host(&doctor->own);
+	doctor_configure_plugin(&doctor->config);
+	weft_net_open(NULL);
+	doctor_describe_host(doctor);
 	doctor_check_limits(doctor);
 	doctor_check_ports(doctor);
+	doctor_check_lists(doctor);
 	doctor_check_arp(doctor);
 	doctor_check_pci(doctor);
 }

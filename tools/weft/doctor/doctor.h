@@ -32,7 +32,7 @@ struct doctor_finding {
 struct doctor_nic {
 	char name[WEFT_NAME_BYTES];
 	uint32_t transport; /* an enum weft_transport_bit */
-	uint32_t mtu;       /* an RDMA port's MTU; 0 for any other NIC */
+	uint32_t mtu;       /* an RDMA port's, or else that of IP; 0 if it is not known */
 };
 
 /* This struct crosses the control socket. */
@@ -83,7 +83,7 @@ static inline struct weft_rail *doctor_rail(int device)
 /* Returns how many RDMA ports the plugin offers. It never mixes them with other devices. */
 static inline int doctor_rdma_ports(const struct doctor *doctor)
 {
-	return doctor->own.nics[0].mtu ? (int)doctor->own.nic_count : 0;
+	return doctor->own.nics[0].transport == WEFT_IB ? (int)doctor->own.nic_count : 0;
 }
 
 /* report.c */
@@ -105,9 +105,16 @@ int doctor_report(const struct doctor *doctor, bool json);
  */
 void doctor_explain(struct doctor_finding *finding, const char *why);
 
+/* host.c */
+/* Fill in this host's name and NICs, once the plugin is open. */
+void doctor_describe_host(struct doctor *doctor);
+
 /* log.c */
-/* Open the plugin, with each NIC a device of its own and deadlines that a person will wait for. */
-void doctor_open_plugin(const struct weft_config *config);
+/*
+ * Have the plugin read its settings, with each NIC a device of its own and deadlines that a person
+ * will wait for. weft_net_open(NULL) then finds the devices.
+ */
+void doctor_configure_plugin(const struct weft_config *config);
 /* Get this thread's last warning, which explains the call that has just failed. */
 void doctor_last_error(char why[DOCTOR_TEXT_BYTES]);
 /*
@@ -124,6 +131,7 @@ void doctor_check_shared_memory(struct doctor *doctor);
 void doctor_check_limits(struct doctor *doctor);
 void doctor_check_loader(struct doctor *doctor);
 void doctor_check_ports(struct doctor *doctor);
+void doctor_check_lists(struct doctor *doctor);
 void doctor_check_pci(struct doctor *doctor);
 void doctor_check_arp(struct doctor *doctor);
 

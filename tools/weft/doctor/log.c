@@ -7,6 +7,7 @@
 
 #include "base/console.h"
 #include "base/text.h"
+#include "base/trace.h"
 #include "tools/weft/doctor/doctor.h"
 
 #define LINE_BYTES 1024
@@ -57,7 +58,7 @@ static void cap_timeout(const char *setting, int seconds, int max)
 	setenv(setting, value, 1);
 }
 
-void doctor_open_plugin(const struct weft_config *config)
+void doctor_configure_plugin(const struct weft_config *config)
 {
 	int seconds = WEFT_DIV_UP(STALLS * config->stall_ms, 1000);
 
@@ -67,7 +68,12 @@ void doctor_open_plugin(const struct weft_config *config)
 	/* At a lower level the log would hold only warnings, which repeat the findings. */
 	if (config->debug >= WEFT_INFO)
 		console = weft_console_open(config);
-	weft_net_open(capture_log);
+	weft_net_open_settings(capture_log);
+	/*
+	 * The doctor writes no trace. It is no job, and `weft why` would take one that it left
+	 * behind for a rank that has died.
+	 */
+	weft_trace_use(NULL);
 }
 
 /* Returns what follows mark in text, or all of text if mark is not in it. */

@@ -10,10 +10,16 @@ static bool is_chosen_by(const struct weft_filter *filter)
 	return filter->count && !filter->exclude;
 }
 
-static bool rdma_is_asked_for(const struct weft_config *config)
+/* Returns the setting that asks for RDMA, or NULL. WEFT_TRANSPORTS may be content with DPDK. */
+static const char *setting_for_rdma(const struct doctor *doctor)
 {
-	return is_chosen_by(&config->ib_hca) || !(config->transports & WEFT_TCP) ||
-	       config->ib_gid_index >= 0;
+	const struct weft_config *config = &doctor->config;
+
+	if (is_chosen_by(&config->ib_hca))
+		return "NCCL_IB_HCA";
+	if (config->ib_gid_index >= 0)
+		return "NCCL_IB_GID_INDEX";
+	return config->transports & WEFT_TCP || doctor->own.nic_count ? NULL : "WEFT_TRANSPORTS";
 }
 
 /* If a setting made the plugin skip a port, the reason starts with the setting's name. */
@@ -50,10 +56,9 @@ static enum doctor_level level_of(const struct doctor *doctor, const struct weft
 
 	if (doctor_rdma_ports(doctor))
 		return usual && !is_chosen_by(&config->ib_hca) ? DOCTOR_NOTE : DOCTOR_WARNING;
-	if (!strcmp(skipped->name, "*") && !kernel_has_adapters())
-		return DOCTOR_NOTE;
-	return rdma_is_asked_for(config) || strstr(skipped->why, "fits NCCL_") ? DOCTOR_FAILURE
-									       : DOCTOR_WARNING;
+	if (setting_for_rdma(doctor) || strstr(skipped->why, "fits NCCL_"))
+		return DOCTOR_FAILURE;
+	return !strcmp(skipped->name, "*") && !kernel_has_adapters() ? DOCTOR_NOTE : DOCTOR_WARNING;
 }
 
 static void explain_skipped_port(struct doctor *doctor, const struct weft_skipped *skipped)
@@ -69,6 +74,11 @@ static void explain_skipped_port(struct doctor *doctor, const struct weft_skippe
 		doctor_cure(finding,
 			    "None is needed for TCP. If this host has an adapter, load its "
 			    "driver and ib_uverbs, and install rdma-core");
+	else if (all && level == DOCTOR_FAILURE && !kernel_has_adapters())
+		doctor_cure(finding,
+			    "%s asks for RDMA, and the kernel has no adapter. Load its driver and "
+			    "ib_uverbs, and install rdma-core; or unset that to use TCP",
+			    setting_for_rdma(doctor));
 	else if (all && strstr(skipped->why, "(ib_uverbs)"))
 		doctor_cure(finding, "Run `modprobe ib_uverbs` on the host");
 	else if (strstr(skipped->why, "is neither"))

@@ -68,10 +68,10 @@ static const char *cause_of(const struct doctor_transfer *transfer)
 		return sender;
 	if ((transfer->from.transport & WEFT_DPDK) != (transfer->to.transport & WEFT_DPDK))
 		return "only one end has DPDK. Set WEFT_DPDK_ARGS and WEFT_DPDK_ADDR on both";
-	if ((transfer->from.mtu != 0) != (transfer->to.mtu != 0))
+	if ((transfer->from.transport & WEFT_IB) != (transfer->to.transport & WEFT_IB))
 		return "only one end has RDMA. The findings of the other's ports say why; "
 		       "WEFT_TRANSPORTS=ib makes this an error";
-	if (transfer->from.mtu)
+	if (transfer->from.transport == WEFT_IB)
 		return "one end is InfiniBand and the other RoCE. Choose ports of one kind with "
 		       "NCCL_IB_HCA";
 	return "routing chose that way. If these two should reach each other, put them on one "
@@ -133,15 +133,19 @@ static void describe_detours(struct doctor *doctor, const struct doctor_transfer
 static void compare_mtus(struct doctor *doctor, const struct doctor_transfer *transfer)
 {
 	const struct doctor_nic *own = &transfer->from, *peer = &transfer->to;
+	struct doctor_finding *finding;
 
-	if (transfer->direction == DOCTOR_SEND && is_direct(transfer) && own->mtu != peer->mtu)
-		doctor_cure(doctor_add_finding(
-				    doctor, DOCTOR_WARNING, "mtu",
-				    "%s has MTU %u and the peer's %s has %u, so both use the "
-				    "smaller",
-				    own->name, own->mtu, peer->name, peer->mtu),
-			    "Give both the same MTU: on RoCE, `ip link set INTERFACE mtu 4200` or "
-			    "more, and the switches too");
+	if (transfer->direction != DOCTOR_SEND || !is_direct(transfer) ||
+	    own->transport != peer->transport || !own->mtu || !peer->mtu || own->mtu == peer->mtu)
+		return;
+	finding = doctor_add_finding(
+		doctor, DOCTOR_WARNING, "mtu",
+		"%s has MTU %u and the peer's %s has %u, so both use the smaller", own->name,
+		own->mtu, peer->name, peer->mtu);
+	doctor_cure(finding, "Give both the same MTU, and the switches too: %s",
+		    own->transport == WEFT_IB ? "on RoCE, `ip link set INTERFACE mtu 4200` or more"
+		    : own->transport == WEFT_DPDK ? "set WEFT_DPDK_MTU"
+						  : "`ip link set INTERFACE mtu BYTES`");
 }
 
 void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
