@@ -392,7 +392,10 @@ WEFT_CALL(ncclResult_t, ncclAllReduceWithBias, const void *send, void *recv, siz
 	  ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
 	  const void *bias);
 
-/* As MPI_Allgatherv: rank r's counts[r] elements arrive at recv + displacements[r] everywhere. */
+/*
+ * Rank r sends counts[r] elements, which arrive on every rank at displacements[r] elements into
+ * recv. In place, send is the rank's own part of recv, or MPI_IN_PLACE.
+ */
 WEFT_CALL(ncclResult_t, weftAllGatherv, const void *send, void *recv, const size_t counts[],
 	  const size_t displacements[], ncclDataType_t type, ncclComm_t comm, cudaStream_t stream);
 

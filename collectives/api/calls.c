@@ -33,6 +33,76 @@ static bool lacks_buffer(const struct call_args *args, int rank)
 	return args->count && ((reads && !args->input) || (writes && !args->output));
 }
 
+/* Whether the pointer is MPI_IN_PLACE, which is 1 in Open MPI and -1 in MPICH and its relatives. */
+static bool is_in_place(const void *buffer)
+{
+	return (uintptr_t)buffer == 1 || (uintptr_t)buffer == UINTPTR_MAX;
+}
+
+/* Returns -1 for a bad handle, which the call refuses later. */
+static int rank_in(ncclComm_t handle)
+{
+	struct weft_comm *comm;
+	int rank;
+
+	if (!weft_comm_try_get(handle, &comm))
+		return -1;
+	rank = comm->rank;
+	weft_comm_put(comm);
+	return rank;
+}
+
+/* The address of an element of a buffer. A buffer that is NULL or MPI_IN_PLACE stays so. */
+static void *element_at(const void *buffer, size_t index, ncclDataType_t type)
+{
+	if (!buffer || is_in_place(buffer) || (unsigned)type >= ncclNumTypes)
+		return (void *)buffer;
+	return (char *)buffer + index * weft_type_size((enum weft_type)type);
+}
+
+/*
+ * Replace MPI_IN_PLACE by the address that means in place to NCCL, in the calls for which MPI and
+ * NCCL lay the data out alike. Anywhere else it stays, and check_args() refuses it.
+ */
+WEFT_COLD static void resolve_in_place(ncclComm_t comm, struct call_args *args)
+{
+	enum weft_collective collective = args->collective;
+	int rank = rank_in(comm);
+	size_t own_share = (size_t)rank * args->count;
+
+	if (rank < 0 || args->count > WEFT_MAX_COUNT ||
+	    (weft_collective_has_root(collective) && args->root_or_peer != rank))
+		return;
+	if (collective == WEFT_SCATTER && is_in_place(args->output))
+		args->output = element_at(args->input, own_share, args->type);
+	if (!is_in_place(args->input))
+		return;
+	if (collective == WEFT_ALL_GATHER || collective == WEFT_GATHER)
+		args->input = element_at(args->output, own_share, args->type);
+	if (collective == WEFT_ALL_REDUCE || collective == WEFT_REDUCE ||
+	    collective == WEFT_ALL_TO_ALL)
+		args->input = args->output;
+}
+
+WEFT_COLD static const char *in_place_advice(enum weft_collective collective)
+{
+	switch (collective) {
+	case WEFT_ALL_REDUCE:
+	case WEFT_ALL_GATHER:
+	case WEFT_ALL_TO_ALL:
+		return "only the send buffer may be that";
+	case WEFT_REDUCE:
+	case WEFT_GATHER:
+		return "only the root's send buffer may be that";
+	case WEFT_SCATTER:
+		return "only the root's receive buffer may be that";
+	case WEFT_REDUCE_SCATTER:
+		return "to work in place, receive at send + rank * count";
+	default:
+		return "pass the buffer's address";
+	}
+}
+
 static int check_args(const struct weft_comm *comm, const struct weft_gpu_runtime *runtime,
 		      const struct call_args *args)
 {
@@ -48,6 +118,9 @@ static int check_args(const struct weft_comm *comm, const struct weft_gpu_runtim
 				   args->count, WEFT_MAX_COUNT);
 	if (weft_unlikely(lacks_buffer(args, comm->rank)))
 		return weft_refuse(EINVAL, "nccl%s: a buffer is NULL", name);
+	if (weft_unlikely(is_in_place(args->input) || is_in_place(args->output)))
+		return weft_refuse(EINVAL, "nccl%s: a buffer is MPI_IN_PLACE; %s", name,
+				   in_place_advice(args->collective));
 	if (weft_unlikely(runtime && runtime->all_reduce_only) &&
 	    (args->collective != WEFT_ALL_REDUCE || args->type != ncclFloat))
 		return weft_refuse(
@@ -104,8 +177,11 @@ static ncclResult_t enqueue(ncclComm_t comm, cudaStream_t stream, const struct c
 	return result;
 }
 
-static ncclResult_t submit(ncclComm_t comm, cudaStream_t stream, const struct call_args *args)
+static ncclResult_t submit(ncclComm_t comm, cudaStream_t stream, struct call_args *args)
 {
+	/* This comes first, so that a recording shows how the buffers overlap. */
+	if (weft_unlikely(is_in_place(args->input) || is_in_place(args->output)))
+		resolve_in_place(comm, args);
 	return WEFT_RECORDED(
 		enqueue(comm, stream, args),
 		args->bias ? WEFT_RECORD_WITH_BIAS : WEFT_RECORD_ALL_REDUCE + args->collective,
@@ -136,11 +212,12 @@ ncclResult_t pncclAllReduceWithBias(const void *send, void *recv, size_t count, 
 				    ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
 				    const void *bias)
 {
-	if (bias)
+	if (bias && !is_in_place(bias))
 		return SUBMIT(WEFT_ALL_REDUCE, send, recv, count, type, op, 0, bias);
 	weft_api_open();
 	return WEFT_RECORDED(
-		weft_group_fail(weft_refuse(EINVAL, "ncclAllReduceWithBias: the bias is NULL")),
+		weft_group_fail(weft_refuse(EINVAL, "ncclAllReduceWithBias: the bias is %s",
+					    bias ? "MPI_IN_PLACE" : "NULL")),
 		WEFT_RECORD_WITH_BIAS, .comm = comm, .stream = stream, .send = send, .recv = recv,
 		.count = (int64_t)count, .type = type, .op = op);
 }
@@ -288,21 +365,23 @@ static ncclResult_t exchange(const char *send, const size_t *send_counts,
 			     const size_t *recv_offsets, ncclDataType_t type, ncclComm_t comm,
 			     cudaStream_t stream)
 {
-	/* A bad type is refused by the first send. Until then any size will do. */
-	size_t size = weft_type_size((enum weft_type)((unsigned)type % ncclNumTypes));
 	ncclResult_t result = ncclSuccess, group_result;
 	int ranks = 0, rank = 0;
 
 	if (pncclCommCount(comm, &ranks) || pncclCommUserRank(comm, &rank))
 		return weft_group_fail(-EINVAL);
+	if (is_in_place(send) || is_in_place(recv))
+		return weft_group_fail(weft_refuse(
+			EINVAL, "a buffer is MPI_IN_PLACE; ncclAllToAllv needs two buffers, and "
+				"weftAllGatherv a receive buffer, counts and displacements"));
 	if (!recv_counts || !recv_offsets || (send_counts == NULL) != (send_offsets == NULL))
 		return weft_group_fail(
 			weft_refuse(EINVAL, "an array of counts or displacements is NULL"));
 	pncclGroupStart();
 	for (int distance = 0; !result && distance < ranks; distance++) {
 		int to = (rank + distance) % ranks, from = (rank + ranks - distance) % ranks;
-		const char *input = send && send_offsets ? send + send_offsets[to] * size : send;
-		char *output = recv ? recv + recv_offsets[from] * size : NULL;
+		const char *input = send_offsets ? element_at(send, send_offsets[to], type) : send;
+		char *output = element_at(recv, recv_offsets[from], type);
 		size_t send_count = send_counts ? send_counts[to] : recv_counts[rank];
 
 		result = pncclSend(input, send_count, type, to, comm, stream);
@@ -331,6 +410,10 @@ ncclResult_t pweftAllGatherv(const void *send, void *recv, const size_t counts[]
 			     const size_t displacements[], ncclDataType_t type, ncclComm_t comm,
 			     cudaStream_t stream)
 {
+	int rank = is_in_place(send) && displacements ? rank_in(comm) : -1;
+
+	if (rank >= 0)
+		send = element_at(recv, displacements[rank], type);
 	return WEFT_RECORDED(
 		exchange(send, NULL, NULL, recv, counts, displacements, type, comm, stream),
 		WEFT_RECORD_ALL_GATHER_V, .comm = comm, .stream = stream, .send = send,

@@ -62,6 +62,94 @@ Test(api, bad_arguments_are_refused_and_harm_nothing)
 	world_close(&world);
 }
 
+/* MPI_IN_PLACE in Open MPI and in MPICH. */
+static void *const in_place_values[] = { (void *)1, (void *)-1 }; /* NOLINT(*-no-int-to-ptr) */
+
+#define HOLDS(array, ...) MUST(!memcmp(array, (int[]){ __VA_ARGS__ }, sizeof(array)))
+
+/* The world has two ranks, and rank 1 is the root. */
+static void call_with_mpi_in_place(struct world *world, int rank)
+{
+	void *in_place = in_place_values[rank];
+	ncclComm_t comm = world->comms[rank];
+	int sum[] = { rank + 1 }, reduced[] = { rank + 1 }, own[] = { 7 }, scattered[] = { 5, 6 };
+	int all[] = { 10 + rank, 20 + rank }, swapped[] = { 10 + rank, 20 + rank };
+	int gathered[] = { 0, 8 }, uneven[] = { 10 + rank, 20 + rank, 30 + rank };
+
+	OK_OR_WHY(ncclAllReduce(in_place, sum, 1, ncclInt, ncclSum, comm, NULL));
+	HOLDS(sum, 3);
+	OK_OR_WHY(ncclAllGather(in_place, all, 1, ncclInt, comm, NULL));
+	HOLDS(all, 10, 21);
+	OK_OR_WHY(ncclAlltoAll(in_place, swapped, 1, ncclInt, comm, NULL));
+	HOLDS(swapped, 10 + 10 * rank, 11 + 10 * rank);
+	OK_OR_WHY(weftAllGatherv(in_place, uneven, (size_t[]){ 1, 2 }, (size_t[]){ 2, 0 }, ncclInt,
+				 comm, NULL));
+	HOLDS(uneven, 11, 21, 30);
+	OK_OR_WHY(ncclReduce(rank ? in_place : own, reduced, 1, ncclInt, ncclSum, 1, comm, NULL));
+	HOLDS(reduced, rank ? 9 : 1);
+	OK_OR_WHY(ncclGather(rank ? in_place : own, gathered, 1, ncclInt, 1, comm, NULL));
+	HOLDS(gathered, rank ? 7 : 0, 8);
+	OK_OR_WHY(ncclScatter(scattered, rank ? in_place : own, 1, ncclInt, 1, comm, NULL));
+	HOLDS(own, rank ? 7 : 5);
+	HOLDS(scattered, 5, 6);
+}
+
+Test(api, mpi_in_place_means_what_it_does_in_mpi)
+{
+	struct world world;
+
+	world_open(&world, 2, SHARED);
+	each_rank(&world, call_with_mpi_in_place);
+	world_close(&world);
+}
+
+static void check_refusal(ncclResult_t result, const char *advice)
+{
+	const char *why = ncclGetLastError(NULL);
+
+	cr_assert_eq(result, ncclInvalidArgument);
+	cr_assert(strstr(why, "MPI_IN_PLACE") && strstr(why, advice), "%s", why);
+}
+
+Test(api, mpi_in_place_is_refused_elsewhere_with_advice)
+{
+	const size_t ones[] = { 1, 1 }, offsets[] = { 0, 1 };
+	struct world world;
+	int x[2] = { 0 };
+
+	world_open(&world, 2, SHARED);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(in_place_values); i++) {
+		ncclComm_t comm = world.comms[0];
+		void *in_place = in_place_values[i];
+
+		check_refusal(ncclAllGather(x, in_place, 1, ncclInt, comm, NULL), "only the send");
+		check_refusal(ncclAllGather(in_place, in_place, 1, ncclInt, world.comms[1], NULL),
+			      "only the send");
+		check_refusal(ncclReduce(in_place, x, 1, ncclInt, ncclSum, 1, comm, NULL),
+			      "root's send");
+		check_refusal(ncclScatter(in_place, x, 1, ncclInt, 0, comm, NULL),
+			      "root's receive");
+		check_refusal(ncclReduceScatter(in_place, x, 1, ncclInt, ncclSum, comm, NULL),
+			      "rank * count");
+		check_refusal(ncclBroadcast(in_place, x, 1, ncclInt, 0, comm, NULL), "address");
+		check_refusal(ncclRecv(in_place, 1, ncclInt, 1, comm, NULL), "address");
+		check_refusal(
+			ncclAllReduceWithBias(x, x, 1, ncclInt, ncclSum, comm, NULL, in_place),
+			"bias");
+		check_refusal(
+			ncclAllToAllv(in_place, NULL, NULL, x, ones, offsets, ncclInt, comm, NULL),
+			"two buffers");
+		check_refusal(weftAllGatherv(x, in_place, ones, offsets, ncclInt, comm, NULL),
+			      "a receive buffer");
+		cr_assert_eq(ncclAllGather(in_place, NULL, 1, ncclInt, world.comms[1], NULL),
+			     ncclInvalidArgument);
+		cr_assert_eq(ncclAllGather(in_place, x, 1, ncclInt, NULL, NULL),
+			     ncclInvalidArgument);
+	}
+	world_try(&world, &small_all_reduce, 1);
+	world_close(&world);
+}
+
 Test(api, groups_nest_and_an_error_drops_all_that_was_queued)
 {
 	ncclSimInfo_t info = NCCL_SIM_INFO_INITIALIZER;
