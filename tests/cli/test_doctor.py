@@ -68,7 +68,9 @@ class Host(Doctor):
     def test_a_healthy_host_without_rdma_gives_no_alarm(self):
         report = self.doctor(**PLUGIN)
         self.assertEqual((report["format"], report["version"]), ("weft-doctor", 1))
-        self.assertEqual(list(report)[3:], ["host", "findings", "transfers", "peer"])
+        self.assertEqual(
+            list(report)[3:], ["host", "findings", "transfers", "peer", "gpu_transfers"]
+        )
         self.assertEqual((self.alarms(), report["peer"]), ([], None))
         self.assert_finding("ok", "plugin", "would load .*-net-weft.so")
         self.assert_finding("ok", "shm", "can share memory")
@@ -163,15 +165,8 @@ class Host(Doctor):
         self.doctor(prefix=hidden, NCCL_SHM_DISABLE="1")
 
 
-class Simulated(Doctor):
-    def setUp(self):
-        super().setUp()
-        if not (BIN / "test-sim-add").exists():
-            self.skipTest("this build has no verbs")
-        self.settings = {"LD_LIBRARY_PATH": SIM, "SIM_ROOT": self.folder}
-
-    def add(self, *devices):
-        self.run_program(BIN / "test-sim-add", *devices, **self.settings)
+class Sysfs(Doctor):
+    """Writes the files of simulated devices under the test's folder."""
 
     def write(self, folder, **files):
         (self.folder / folder).mkdir(parents=True, exist_ok=True)
@@ -197,6 +192,17 @@ class Simulated(Doctor):
         struct.pack_into("<I", config, 0x100, 0x148 << 20 | 0x1)
         struct.pack_into("<IHH", config, 0x148, 0xD, 0x5F, control)
         self.write(folder, config=bytes(config))
+
+
+class Simulated(Sysfs):
+    def setUp(self):
+        super().setUp()
+        if not (BIN / "test-sim-add").exists():
+            self.skipTest("this build has no verbs")
+        self.settings = {"LD_LIBRARY_PATH": SIM, "SIM_ROOT": self.folder}
+
+    def add(self, *devices):
+        self.run_program(BIN / "test-sim-add", *devices, **self.settings)
 
     def test_healthy_ports_and_no_gpu(self):
         self.add("sim0", "sim1,infiniband")

@@ -1,2 +1,2 @@
-target_sources(weft PRIVATE arp.c causes.c command.c flow.c host.c limits.c lists.c loader.c log.c
-  pairs.c pci.c peer.c ports.c report.c verdict.c)
+target_sources(weft PRIVATE arp.c causes.c command.c flow.c gpu.c gpu_verdict.c host.c limits.c
+  lists.c loader.c log.c pairs.c pci.c peer.c ports.c report.c verdict.c)

@@ -9,9 +9,8 @@ static const char help[] =
 	"Usage: weft doctor [--json] [--listen[=ADDRESS:PORT] | HOST[:PORT]]\n\n"
 	"Checks this host as a job with these settings would find it, moves data through each "
 	"NIC,\n"
-	"and gives the cure for what it finds. It needs no GPU. Exits 1 only for what would break "
-	"a\n"
-	"job, or take from it the RDMA that it was set up for.\n\n"
+	"also in GPU memory if there is some, and gives the cure for what it finds. Exits 1 only\n"
+	"for what would break a job, or take from it the RDMA that it was set up for.\n\n"
 	"  --listen   wait for one other doctor, on TCP port 18516 unless another is given\n"
 	"  HOST       call that one, and try every pair of the two hosts' NICs, both ways\n"
 	"  --json     print one JSON document\n\n"
@@ -54,18 +53,23 @@ static void report_bad_setting(const char *problem)
 		    "Correct it or unset it; `weft env` lists what each setting takes");
 }
 
-static void check_host(struct doctor *doctor)
+static void check_host(struct doctor *doctor, int seconds)
 {
 	weft_config_check(environ, true, report_bad_setting);
 	doctor_check_loader(doctor);
 	doctor_check_shared_memory(doctor);
 	doctor_configure_plugin(&doctor->config);
+	doctor_find_gpu_runtime(doctor);
 	weft_net_open(NULL);
 	doctor_describe_host(doctor);
 	doctor_check_limits(doctor);
 	doctor_check_ports(doctor);
 	doctor_check_lists(doctor);
 	doctor_check_arp(doctor);
+	doctor_try_loopback(doctor, seconds);
+	doctor_judge(doctor, DOCTOR_LOOPBACK);
+	doctor_try_gpus(doctor, seconds);
+	doctor_judge_gpus(doctor);
 	doctor_check_pci(doctor);
 }
 
@@ -106,9 +110,7 @@ int cli_doctor(int argc, char **argv)
 	} else if (options.host) {
 		connected = doctor_link_dial(&report, &link, options.host);
 	}
-	check_host(&report);
-	doctor_try_loopback(&report, link.seconds);
-	doctor_judge(&report, DOCTOR_LOOPBACK);
+	check_host(&report, link.seconds);
 	if (connected)
 		check_peer(&report, &link);
 	return doctor_report(&report, options.json);

@@ -6,12 +6,15 @@
 #ifndef WEFT_TOOLS_DOCTOR_H
 #define WEFT_TOOLS_DOCTOR_H
 
+#include "gdr/gdr.h"
 #include "net-ib/port_info.h"
 #include "net/net.h"
 #include "tools/weft/cli.h"
 
 #define DOCTOR_TEXT_BYTES 640
 #define DOCTOR_HOST_BYTES 72
+#define DOCTOR_HUNG                                                                                \
+	"it neither finished nor failed. See whether either host is stopped or overloaded"
 
 enum doctor_level {
 	DOCTOR_OK,
@@ -62,6 +65,31 @@ struct doctor_transfer {
 	struct doctor_outcome sender, receiver;
 };
 
+/* How a trial asks for GPU memory to be carried. All but the first two copy it through the host. */
+enum doctor_gpu_path {
+	DOCTOR_GPU_PEER_MEMORY,
+	DOCTOR_GPU_DMABUF,
+	DOCTOR_GPU_NOT_OFFERED, /* the port has neither of those */
+	DOCTOR_GPU_NO_EXPORT,   /* the port takes only dma-bufs, and the GPU makes none */
+	DOCTOR_GPU_TURNED_OFF,  /* by NCCL_NET_GDR_LEVEL */
+	DOCTOR_GPU_DPDK,
+	DOCTOR_GPU_TCP,
+	DOCTOR_GPU_PATHS,
+};
+
+static inline bool doctor_is_gpudirect(enum doctor_gpu_path path)
+{
+	return path <= DOCTOR_GPU_DMABUF;
+}
+
+/* One message from a GPU's memory back to it, through one NIC. */
+struct doctor_gpu_trial {
+	int gpu;
+	enum doctor_gpu_path path;
+	bool too_far; /* for NCCL_NET_GDR_LEVEL */
+	struct doctor_transfer transfer;
+};
+
 struct doctor_list {
 	struct doctor_finding *at;
 	uint32_t count;
@@ -73,6 +101,9 @@ struct doctor {
 	struct doctor_list findings, peer_findings;
 	struct doctor_transfer *transfers;
 	size_t transfer_count;
+	const struct weft_gpu_runtime *gpu; /* NULL if there is no GPU, or no module for it */
+	struct doctor_gpu_trial *gpu_trials;
+	size_t gpu_trial_count;
 };
 
 static inline struct weft_rail *doctor_rail(int device)
@@ -84,6 +115,12 @@ static inline struct weft_rail *doctor_rail(int device)
 static inline int doctor_rdma_ports(const struct doctor *doctor)
 {
 	return doctor->own.nics[0].transport == WEFT_IB ? (int)doctor->own.nic_count : 0;
+}
+
+/* Returns the folder that holds the ports' /sys, or "". */
+static inline const char *doctor_sysfs_root(const struct doctor *doctor)
+{
+	return doctor_rdma_ports(doctor) ? weft_ib_port_info_of(doctor_rail(0))->root : "";
 }
 
 /* report.c */
@@ -146,11 +183,20 @@ struct doctor_flow {
 	struct weft_conn *conn;
 	struct weft_mr *mr;
 	struct weft_req *req;
-	unsigned char *data;
+	unsigned char *data;     /* the message, in host memory */
+	struct weft_range range; /* what is registered: `data`, or GPU memory */
+	void *gpu_data;          /* the message in a GPU, or NULL */
+	int size;                /* what the request has reported */
+	bool flushing;
 	struct doctor_outcome outcome;
 };
 
 void doctor_flow_open(struct doctor_flow *flow, int device, bool sender);
+/*
+ * Make an open flow's message start or end in GPU memory, which stays the caller's. Unless that is
+ * to be registered, the flow copies through host memory, as NCCL does without GPUDirect.
+ */
+void doctor_flow_use_gpu(struct doctor_flow *flow, const struct weft_range *gpu, bool registers);
 void doctor_flow_step(struct doctor_flow *flow);
 void doctor_flow_give_up(struct doctor_flow *flow, const char *why);
 void doctor_flow_close(struct doctor_flow *flow);
@@ -187,7 +233,25 @@ static inline bool doctor_arrived(const struct doctor_transfer *transfer)
 	return *transfer->sender.transport && *transfer->receiver.transport;
 }
 
+/* Whether it arrived, and between the two NICs that were asked for. */
+bool doctor_is_direct(const struct doctor_transfer *transfer);
+bool doctor_fell_to_tcp(const struct doctor_transfer *transfer);
+/* Append to the finding what became of the transfer and why, and set the cure. */
+void doctor_describe_fault(struct doctor_finding *finding, const struct doctor_transfer *transfer);
 /* Turn the transfers of one direction into findings. */
 void doctor_judge(struct doctor *doctor, enum doctor_direction direction);
+
+/* gpu.c */
+/* Call this before the plugin finds its devices, since it asks only runtimes that are loaded. */
+void doctor_find_gpu_runtime(struct doctor *doctor);
+/* Send GPU memory through each NIC that has passed the loopback check. */
+void doctor_try_gpus(struct doctor *doctor, int seconds);
+
+/* gpu_verdict.c */
+void doctor_judge_gpus(struct doctor *doctor);
+/* Add a finding for a GPU whose runtime has just refused a call. */
+void doctor_explain_untried_gpu(struct doctor *doctor, int gpu);
+/* Returns the cure for a port that has neither peer memory nor dma-buf. */
+const char *doctor_gpudirect_cure(const struct weft_config *config);
 
 #endif

@@ -51,32 +51,70 @@ void doctor_flow_open(struct doctor_flow *flow, int device, bool sender)
 	flow->data = doctor_grow(NULL, MESSAGE_BYTES, 1);
 	for (size_t i = 0; i < MESSAGE_BYTES; i++)
 		flow->data[i] = sender ? byte_at(i) : 0;
+	flow->range =
+		(struct weft_range){ .data = flow->data, .len = MESSAGE_BYTES, .dmabuf_fd = -1 };
 	if (weft_scope_open(WEFT_PORTS, -1, &flow->scope) ||
 	    (!sender && weft_listen_open(flow->scope, device, flow->handle, &flow->listen)))
 		fail(flow);
 }
 
+/* Read the GPU's copy of the message into host memory. With `upload`, write it there first. */
+static int copy_from_gpu(struct doctor_flow *flow, bool upload)
+{
+	struct weft_stager *stager = weft_gdr_stager(flow->gpu_data);
+	int err = 0;
+
+	if (!stager)
+		return weft_refuse(
+			EOPNOTSUPP,
+			"the GPU's driver lacks the calls that copy its memory. Update it");
+	if (upload)
+		err = weft_gdr_write_unordered(stager, flow->gpu_data, flow->data, MESSAGE_BYTES);
+	return err ? err : weft_gdr_read(stager, flow->data, flow->gpu_data, MESSAGE_BYTES);
+}
+
+void doctor_flow_use_gpu(struct doctor_flow *flow, const struct weft_range *gpu, bool registers)
+{
+	flow->gpu_data = gpu->data;
+	if (registers)
+		flow->range = *gpu;
+	if (!flow->done && copy_from_gpu(flow, true))
+		fail(flow);
+}
+
 static int connect_and_register(struct doctor_flow *flow)
 {
-	struct weft_range range = { .data = flow->data, .len = MESSAGE_BYTES, .dmabuf_fd = -1 };
 	int err = flow->sender ? weft_conn_connect(flow->scope, flow->device, -1, flow->handle,
 						   &flow->conn)
 			       : weft_listen_accept(flow->listen, &flow->conn);
 
-	return err ? err : weft_mr_register(flow->conn, &range, &flow->mr);
+	return err ? err : weft_mr_register(flow->conn, &flow->range, &flow->mr);
 }
 
 static int post(struct doctor_flow *flow)
 {
 	struct weft_recv_args args = { .count = 1,
-				       .data = (void *[]){ flow->data },
+				       .data = (void *[]){ flow->range.data },
 				       .capacity = (size_t[]){ MESSAGE_BYTES },
 				       .tags = (int[]){ 0 },
 				       .mrs = (void *[]){ flow->mr } };
 
 	if (!flow->sender)
 		return weft_conn_recv(flow->conn, &args, &flow->req);
-	return weft_conn_send(flow->conn, flow->data, MESSAGE_BYTES, 0, flow->mr, &flow->req);
+	return weft_conn_send(flow->conn, flow->range.data, MESSAGE_BYTES, 0, flow->mr, &flow->req);
+}
+
+/* A receive into GPU memory is complete only once it has been flushed. */
+static int test(struct doctor_flow *flow)
+{
+	int err = weft_req_test(flow->req, flow->flushing ? NULL : &flow->size);
+
+	if (err || flow->sender || flow->flushing || !flow->range.gpu)
+		return err;
+	flow->flushing = true;
+	err = weft_conn_flush(flow->conn, 1, &flow->range.data, &flow->size, (void *[]){ flow->mr },
+			      &flow->req);
+	return !err && flow->req ? -EAGAIN : err;
 }
 
 /* If any of the message went by another rail than the device's own, that rail is named. */
@@ -96,18 +134,18 @@ static void record_rail(struct doctor_flow *flow)
 		doctor_take_cause(flow->device, outcome->why);
 }
 
-static bool is_intact(const struct doctor_flow *flow, int size)
+static bool is_intact(const struct doctor_flow *flow)
 {
 	size_t good = 0;
 
 	while (good < MESSAGE_BYTES && flow->data[good] == byte_at(good))
 		good++;
-	return good == MESSAGE_BYTES && (size_t)size == good;
+	return good == MESSAGE_BYTES && (size_t)flow->size == good;
 }
 
 void doctor_flow_step(struct doctor_flow *flow)
 {
-	int err, size = 0;
+	int err;
 
 	if (flow->done)
 		return;
@@ -115,13 +153,15 @@ void doctor_flow_step(struct doctor_flow *flow)
 	if (!err && !flow->req)
 		err = post(flow);
 	if (!err)
-		err = weft_req_test(flow->req, &size);
+		err = test(flow);
 	if (err == -EAGAIN)
 		return;
 	flow->done = true;
+	if (!err && flow->gpu_data && !flow->sender)
+		err = copy_from_gpu(flow, !flow->range.gpu);
 	if (err)
 		fail(flow);
-	else if (!is_intact(flow, size))
+	else if (!is_intact(flow))
 		doctor_flow_give_up(flow,
 				    "the data arrived corrupt. Look in dmesg on both hosts for "
 				    "errors of the adapter, the IOMMU or memory");

@@ -13,8 +13,6 @@
 #include "base/text.h"
 #include "tools/weft/doctor/doctor.h"
 
-#define HUNG "it neither finished nor failed. See whether either host is stopped or overloaded"
-
 struct nic_pair {
 	int own, peer; /* device numbers */
 	struct doctor_flow out, in;
@@ -51,7 +49,7 @@ static void await_flows(const struct pair_round *round, bool senders)
 		struct doctor_flow *flow = senders ? &pair->out : &pair->in;
 
 		if (!flow->done)
-			doctor_flow_give_up(flow, HUNG);
+			doctor_flow_give_up(flow, DOCTOR_HUNG);
 	}
 }
 

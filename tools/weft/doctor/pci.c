@@ -182,7 +182,7 @@ static void check_link(struct doctor *doctor, const struct weft_rail *rail)
 			    "Reseat the card, or move it to a faster slot");
 }
 
-/* Each port's own finding says whether it has peer memory or dma-buf. */
+/* This stands in for a trial with GPU memory. Each port's own finding says what it offers. */
 static void check_gpudirect(struct doctor *doctor, int gpus)
 {
 	char without[DOCTOR_TEXT_BYTES / 2] = "";
@@ -201,30 +201,24 @@ static void check_gpudirect(struct doctor *doctor, int gpus)
 					       "neither peer "
 					       "memory nor dma-buf for:%s",
 					       without),
-			    "%s",
-			    doctor->config.dmabuf_enable
-				    ? "Run `modprobe nvidia-peermem`, or install amdgpu with "
-				      "its "
-				      "peer-memory client; or use Linux 5.12 or later with an "
-				      "adapter that takes dma-bufs"
-				    : "Unset NCCL_DMABUF_ENABLE, or run `modprobe "
-				      "nvidia-peermem`");
+			    "%s", doctor_gpudirect_cure(&doctor->config));
 	else if (doctor_rdma_ports(doctor))
-		doctor_add_finding(doctor, DOCTOR_OK, "gpudirect",
-				   "every port takes GPU memory, by %s",
-				   doctor_rail(0)->peer_memory ? "peer memory" : "dma-buf");
+		doctor_add_finding(
+			doctor, DOCTOR_OK, "gpudirect",
+			"every port offers to take GPU memory by %s, which was not tried",
+			doctor_rail(0)->peer_memory ? "peer memory" : "dma-buf");
 }
 
 void doctor_check_pci(struct doctor *doctor)
 {
 	struct pci_gpus gpus = { .count = 0 };
 
-	find_gpus(doctor_rdma_ports(doctor) ? weft_ib_port_info_of(doctor_rail(0))->root : "",
-		  &gpus);
+	find_gpus(doctor_sysfs_root(doctor), &gpus);
 	for (int i = 0; i < doctor_rdma_ports(doctor); i++)
 		if (doctor_rail(i)->pci_path)
 			check_link(doctor, doctor_rail(i));
-	check_gpudirect(doctor, gpus.count);
+	if (!doctor->gpu_trial_count)
+		check_gpudirect(doctor, gpus.count);
 	check_acs(doctor, &gpus);
 	while (gpus.count)
 		free(gpus.paths[--gpus.count]);

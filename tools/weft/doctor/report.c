@@ -140,6 +140,21 @@ static void add_transfer(json_object *item, const struct doctor_transfer *transf
 	cli_json_text(carried_by, "to", transfer->receiver.rail);
 }
 
+/* TCP copies through the host, whichever way the memory was registered. */
+static void add_gpu_trial(json_object *item, const struct doctor_gpu_trial *trial)
+{
+	const char *path = trial->path == DOCTOR_GPU_DMABUF ? "dmabuf" : "peer_memory";
+
+	if (!doctor_is_gpudirect(trial->path))
+		path = "host_copies";
+	cli_json_int(item, "gpu", trial->gpu);
+	cli_json_text(item, "asked", path);
+	if (doctor_fell_to_tcp(&trial->transfer))
+		path = "host_copies";
+	cli_json_text(item, "path", doctor_arrived(&trial->transfer) ? path : NULL);
+	add_transfer(item, &trial->transfer);
+}
+
 static void print_json(const struct doctor *doctor)
 {
 	json_object *document = cli_json_document("weft-doctor", 1), *transfers, *peer;
@@ -156,6 +171,9 @@ static void print_json(const struct doctor *doctor)
 	} else {
 		cli_json_text(document, "peer", NULL);
 	}
+	transfers = cli_json_array(document, "gpu_transfers");
+	for (size_t i = 0; i < doctor->gpu_trial_count; i++)
+		add_gpu_trial(cli_json_append(transfers), &doctor->gpu_trials[i]);
 	cli_json_print(document);
 }
 

@@ -14,7 +14,7 @@ static const char *transport_title(const struct doctor_nic *nic)
 	return nic->transport == WEFT_DPDK ? "DPDK" : "TCP";
 }
 
-static bool is_direct(const struct doctor_transfer *transfer)
+bool doctor_is_direct(const struct doctor_transfer *transfer)
 {
 	return doctor_arrived(transfer) && !strcmp(transfer->sender.rail, transfer->from.name) &&
 	       !strcmp(transfer->receiver.rail, transfer->to.name);
@@ -28,7 +28,7 @@ static bool has_other_partners(const struct doctor *doctor, const struct doctor_
 	for (size_t i = 0; i < doctor->transfer_count; i++) {
 		const struct doctor_transfer *other = &doctor->transfers[i];
 
-		if (other->direction != pair->direction || !is_direct(other))
+		if (other->direction != pair->direction || !doctor_is_direct(other))
 			continue;
 		from |= !strcmp(other->from.name, pair->from.name);
 		to |= !strcmp(other->to.name, pair->to.name);
@@ -36,7 +36,7 @@ static bool has_other_partners(const struct doctor *doctor, const struct doctor_
 	return from && to;
 }
 
-static bool fell_to_tcp(const struct doctor_transfer *transfer)
+bool doctor_fell_to_tcp(const struct doctor_transfer *transfer)
 {
 	return transfer->from.transport != WEFT_TCP && transfer->to.transport != WEFT_TCP &&
 	       !strcmp(transfer->sender.transport, weft_tcp_transport.name);
@@ -49,10 +49,10 @@ static enum doctor_level level_of(const struct doctor *doctor,
 
 	if (!doctor_arrived(transfer))
 		return DOCTOR_FAILURE;
-	if (is_direct(transfer))
+	if (doctor_is_direct(transfer))
 		return *transfer->sender.why ? DOCTOR_WARNING : DOCTOR_OK;
 	has_partners = has_other_partners(doctor, transfer);
-	if (fell_to_tcp(transfer))
+	if (doctor_fell_to_tcp(transfer))
 		return has_partners ? DOCTOR_WARNING : DOCTOR_FAILURE;
 	return has_partners ? DOCTOR_NOTE : DOCTOR_WARNING;
 }
@@ -93,21 +93,13 @@ static const char *check_of(enum doctor_direction direction)
 	return direction == DOCTOR_LOOPBACK ? "loopback" : "pair";
 }
 
-static struct doctor_finding *describe(struct doctor *doctor,
-				       const struct doctor_transfer *transfer,
-				       enum doctor_level level, int similar)
+void doctor_describe_fault(struct doctor_finding *finding, const struct doctor_transfer *transfer)
 {
-	struct doctor_finding *finding = doctor_add_finding(
-		doctor, level, check_of(transfer->direction), "from %s%s to %s%s",
-		transfer->direction == DOCTOR_RECEIVE ? "the peer's " : "", transfer->from.name,
-		transfer->direction == DOCTOR_SEND ? "the peer's " : "", transfer->to.name);
 	char *text = finding->text;
 
-	if (similar)
-		weft_text_append(text, DOCTOR_TEXT_BYTES, ", as for %d more", similar);
 	if (!doctor_arrived(transfer))
 		weft_text_append(text, DOCTOR_TEXT_BYTES, ", nothing arrived: ");
-	else if (is_direct(transfer))
+	else if (doctor_is_direct(transfer))
 		weft_text_append(text, DOCTOR_TEXT_BYTES, ", data arrived after a fault: ");
 	else
 		weft_text_append(text, DOCTOR_TEXT_BYTES,
@@ -117,6 +109,20 @@ static struct doctor_finding *describe(struct doctor *doctor,
 					 : "TCP",
 				 transfer->sender.rail, transfer->receiver.rail);
 	doctor_explain(finding, without_lane(cause_of(transfer)));
+}
+
+static struct doctor_finding *describe(struct doctor *doctor,
+				       const struct doctor_transfer *transfer,
+				       enum doctor_level level, int similar)
+{
+	struct doctor_finding *finding = doctor_add_finding(
+		doctor, level, check_of(transfer->direction), "from %s%s to %s%s",
+		transfer->direction == DOCTOR_RECEIVE ? "the peer's " : "", transfer->from.name,
+		transfer->direction == DOCTOR_SEND ? "the peer's " : "", transfer->to.name);
+
+	if (similar)
+		weft_text_append(finding->text, DOCTOR_TEXT_BYTES, ", as for %d more", similar);
+	doctor_describe_fault(finding, transfer);
 	return finding;
 }
 
@@ -135,7 +141,7 @@ static void compare_mtus(struct doctor *doctor, const struct doctor_transfer *tr
 	const struct doctor_nic *own = &transfer->from, *peer = &transfer->to;
 	struct doctor_finding *finding;
 
-	if (transfer->direction != DOCTOR_SEND || !is_direct(transfer) ||
+	if (transfer->direction != DOCTOR_SEND || !doctor_is_direct(transfer) ||
 	    own->transport != peer->transport || !own->mtu || !peer->mtu || own->mtu == peer->mtu)
 		return;
 	finding = doctor_add_finding(
@@ -163,7 +169,7 @@ void doctor_judge(struct doctor *doctor, enum doctor_direction direction)
 		if (transfer->direction != direction)
 			continue;
 		all++;
-		if (is_direct(transfer))
+		if (doctor_is_direct(transfer))
 			direct++;
 		title = transport_title(&transfer->from);
 		if (level == DOCTOR_NOTE) {
