@@ -141,6 +141,11 @@ void weft_conn_close(struct weft_conn *conn);
  */
 void weft_conn_linger(struct weft_conn *conn);
 /*
+ * Wait, for a few seconds at most, until the service thread has freed every connection. A tool that
+ * has closed them all calls this, since a process that exits with one keeps its trace file.
+ */
+void weft_net_await_closed(void);
+/*
  * Ask whether the peers of a scope's connections, open or closed, have all that they are owed: the
  * sends that were reported done, and a closed receiver's last counts. Returns 0, -EAGAIN with a
  * peer's name in text, or -ENOTCONN with the reason why something is lost. It logs nothing.
@@ -225,8 +230,17 @@ struct weft_rail_bytes {
  */
 int weft_conn_get_traffic(struct weft_conn *conn, struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC]);
 
-/* Get a copy of the control lane's socket, only to ask the kernel about it and close it; or -1. */
-int weft_conn_dup_ctrl_socket(struct weft_conn *conn);
+struct weft_route_bytes {
+	const struct weft_rail *rail;
+	uint64_t bytes;
+	unsigned ifindex; /* The interface that an open socket's data crosses, or else 0. */
+};
+
+/*
+ * As weft_conn_get_traffic(), but also ask the kernel about each socket, since its routing or ARP
+ * may choose an interface other than the lane's rail. That takes some system calls for each.
+ */
+int weft_conn_get_routes(struct weft_conn *conn, struct weft_route_bytes routes[WEFT_MAX_TRAFFIC]);
 
 /*
  * Out-of-band (oob) messages between processes, with which the library sets its ranks up. They

@@ -107,8 +107,8 @@ void weft_rma_progress(struct weft_rma_group *group);
 /* Get the first error of any request, or of applying what another rank has sent; or 0. */
 int weft_rma_error(struct weft_rma_group *group);
 
-/* As weft_conn_get_traffic(), for the connection to a rank or from it, if there is one. */
-int weft_rma_get_traffic(struct weft_rma_group *group, int rank, bool outgoing,
-			 struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC]);
+/* As weft_conn_get_routes(), for the connection to a rank or from it, if there is one. */
+int weft_rma_get_routes(struct weft_rma_group *group, int rank, bool outgoing,
+			struct weft_route_bytes routes[WEFT_MAX_TRAFFIC]);
 
 #endif

@@ -130,8 +130,8 @@ int weft_rma_error(struct weft_rma_group *group)
 	return atomic_load(&group->err);
 }
 
-int weft_rma_get_traffic(struct weft_rma_group *group, int rank, bool outgoing,
-			 struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC])
+int weft_rma_get_routes(struct weft_rma_group *group, int rank, bool outgoing,
+			struct weft_route_bytes routes[WEFT_MAX_TRAFFIC])
 {
 	const struct weft_rma_peer *peer;
 	struct weft_conn *conn = NULL;
@@ -145,5 +145,5 @@ int weft_rma_get_traffic(struct weft_rma_group *group, int rank, bool outgoing,
 	else if (!outgoing && peer->server)
 		conn = peer->server->conn;
 	weft_lock_release(&group->lock);
-	return conn ? weft_conn_get_traffic(conn, traffic) : 0;
+	return conn ? weft_conn_get_routes(conn, routes) : 0;
 }

@@ -183,9 +183,11 @@ class Drills(Cluster):
 
 
 class OnLoopback(Job):
-    def test_every_pair_is_measured_once_and_no_host_is_in_two_at_once(self):
+    def test_every_pair_is_measured_once_with_no_host_in_two_at_once_and_no_trace_left(self):
         names = ("n0", "n0", ODD_NAME, "bad\udcff\x1b", "n4", "n5")
-        report = self.matrix([((), {"NCCL_HOSTID": name}) for name in names], NCCL_IB_DISABLE="1")
+        hosts, traces = [((), {"NCCL_HOSTID": name}) for name in names], self.folder / "traces"
+        report = self.matrix(hosts, NCCL_IB_DISABLE="1", WEFT_TRACE_DIR=str(traces))
+        self.assertEqual([*traces.iterdir()], [])
         self.assertEqual(
             [(host["name"], host["rank"]) for host in report["hosts"]],
             [("n0", 0), (ODD_NAME, 2), ("bad??", 3), ("n4", 4), ("n5", 5)],

@@ -23,9 +23,41 @@ def schema(value):
     return float if type(value) is int else type(value)
 
 
-class Alone(Case):
+def rails_of(row, end):
+    """Returns the bytes that an end sent and received, by transport and rail."""
+    return {
+        (rail["transport"], rail["name"]): (rail["sent_bytes"], rail["received_bytes"])
+        for rail in row[f"{end}_rails"]
+    }
+
+
+class Perf(Case):
+    def assert_carried(self, row, transport, client, server):
+        """Checks that one rail of each end carried all of a result's bytes."""
+        self.assertEqual(row["transport"], transport)
+        test, total = row["test"], row["count"] * row["bytes"]
+        out = 0 if test in ("receive", "get", "get_latency") else total
+        back = 0 if test in ("send", "put", "signal") else total
+        # Beside its data, a one-sided operation has at most one record, and a trial has a few more.
+        records = (row["count"] + 8) * 40 if test in ONE_SIDED else 0
+        for end, name, wanted in (("client", client, (out, back)), ("server", server, (back, out))):
+            rails = rails_of(row, end)
+            self.assertEqual([*rails], [(transport, name)], row)
+            for counted, data in zip(rails[transport, name], wanted):
+                self.assertTrue(data <= counted <= data + records, row)
+
+    def serve(self, address, *arguments, prefix=(), **settings):
+        command = [*prefix, BIN / "weft", "perf", f"--listen={address}", *arguments]
+        env, pipe = self.environment(**settings), subprocess.PIPE
+        server = subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True)
+        self.addCleanup(server.communicate)
+        self.addCleanup(server.kill)
+        return server.stdout.readline().split()[2].rstrip(";")
+
+
+class Alone(Perf):
     def test_it_sweeps_every_test_and_size_on_loopback(self):
-        report = self.weft_json("perf", "-s", "0,1k-4 KiB,1M", *QUICK, NCCL_SOCKET_IFNAME=None)
+        report = self.weft_json("perf", "-s", "0,1k-4 KiB,1M", *BRIEF, NCCL_SOCKET_IFNAME=None)
         self.assertEqual((report["plugin"], report["complete"]), ("Weft", True))
         self.assertTrue(report["transport"] == "ib" or report["client"]["device"] == "lo")
         tests, sizes = ("latency", "send", "receive", "both"), (0, 1024, 2048, 4096, 1 << 20)
@@ -40,6 +72,8 @@ class Alone(Case):
                 row["gbyte_per_s"] / row["messages_per_s"], row["bytes"] / 1e9, 6
             )
             self.assertGreater(row["cpu_cores"], 0)
+            devices = (report[end]["device"] for end in ("client", "server"))
+            self.assert_carried(row, report["transport"], *devices)
         quantiles = list(report["results"][0]["one_way_us"].values())
         self.assertTrue(quantiles == sorted(quantiles) and quantiles[0] > 0)
 
@@ -47,19 +81,26 @@ class Alone(Case):
         saved = json.loads((SOURCE / "tests/cli/perf-v1.json").read_text())
         fresh = self.weft_json("perf", "-s", "8", "-t", "latency,send", *QUICK)
         self.assertEqual(fresh.pop("memory"), "host")
+        for row in fresh["results"]:
+            del row["transport"], row["client_rails"], row["server_rails"]
         self.assertEqual((schema(fresh), fresh["version"]), (schema(saved), 1))
 
     def test_progress_shows_only_on_a_terminal(self):
         arguments = ("perf", "-s", "4K", "-t", "send", *QUICK)
         result = self.weft(*arguments)
         self.assertEqual(result.stderr, "")
-        self.assertRegex(result.stdout, r"(?s)^Weft over .*CPU s/GB\n +4 KiB .*all correct")
+        self.assertRegex(result.stdout, r"(?s)^Weft from .*carried by\n +4 KiB .*all correct")
         reader, terminal = pty.openpty()
         command = [BIN / "weft", *arguments]
         subprocess.check_output(command, env=self.environment(), stderr=terminal, timeout=PATIENCE)
         self.assertIn(b"[1/1] send, 4 KiB", os.read(reader, 4096))
         os.close(reader)
         os.close(terminal)
+
+    def test_a_clean_run_leaves_no_trace(self):
+        traces = self.folder / "traces"
+        self.weft("perf", "-s", "8", "-t", "both,put", *BRIEF, WEFT_TRACE_DIR=str(traces))
+        self.assertEqual(os.listdir(traces), [])
 
     def test_wrong_data_fails_the_run(self):
         for offset in ("0", "1000"):  # in a stamp, and between stamps
@@ -93,9 +134,10 @@ class Alone(Case):
             self.assertIn("no device 'x'; it has:", self.weft("perf", option, "x", status=1).stderr)
 
 
-class OneSided(Case):
-    def check_rows(self, rows, transport):
+class OneSided(Perf):
+    def check_rows(self, rows, transport, rail):
         for row in rows:
+            self.assert_carried(row, transport, rail, rail)
             times = row.get("round_trip_us" if row["test"] == "get_latency" else "one_way_us")
             self.assertEqual(bool(times), row["test"].endswith("latency"))
             messages = row["count"] * (2 if "one_way_us" in row else 1)
@@ -113,17 +155,21 @@ class OneSided(Case):
             [(row["test"], row["bytes"], row.get("batch")) for row in report["results"]],
             [(t, s, None if "latency" in t else 2) for t in ONE_SIDED for s in (1, 300 << 10)],
         )
-        self.check_rows(report["results"], "tcp")
+        self.check_rows(report["results"], "tcp", "lo")
 
     def test_every_test_runs_over_rdma(self):
         arguments = ("-t", ",".join(ONE_SIDED), "-s", "20K", *BRIEF)
-        self.check_rows(self.weft_json("perf", *arguments, **self.simulate("p"))["results"], "ib")
+        self.check_rows(
+            self.weft_json("perf", *arguments, **self.simulate("p"))["results"], "ib", "sim0"
+        )
 
     def test_the_table_names_what_carried_each_row(self):
         arguments = ("-t", "signal,get_latency", "-s", "0", "-b", "8", *BRIEF)
         text = self.weft("perf", *arguments, WEFT_TRANSPORTS="tcp").stdout
-        self.assertRegex(text, r"in batches of 8\n.* carried by\n +0 B .*  tcp\n")
-        self.assertRegex(text, r"there and back.*\n.* carried by\n +0 B .*  tcp\n\nData checked")
+        self.assertRegex(text, r"in batches of 8\n.* carried by\n +0 B .*  tcp: lo <-> lo\n")
+        self.assertRegex(
+            text, r"there and back.*\n.* carried by\n +0 B .*  tcp: lo <-> lo\n\nData checked"
+        )
 
     def test_wrong_data_fails_the_run(self):
         for test in ONE_SIDED:
@@ -135,6 +181,79 @@ class OneSided(Case):
         arguments = ("1000", "-t", "signal", "-s", "0", *BRIEF)
         result = self.run_program(BIN / "test-faulty-perf", *arguments, status=1)
         self.assertIn("wrong data in the signal test at 0 bytes", result.stderr)
+
+
+class Paths(Perf):
+    def assert_refused(self, cause, *arguments, **options):
+        result = self.weft("perf", *arguments, *BRIEF, "--json", status=1, **options)
+        report = json.loads(result.stdout)
+        self.assertEqual((report["results"], report["complete"]), ([], False))
+        self.assertRegex(result.stderr, cause)
+
+    def test_rdma_that_fell_to_tcp_is_called_tcp_and_fails_a_named_port(self):
+        fabric = self.simulate("px")
+        address = self.serve("127.0.0.1:0", NCCL_IB_HCA="sim1", **fabric)
+        client = {"NCCL_IB_HCA": "sim0", **fabric}
+        arguments = ("perf", address, "-s", "0,4K", "-t", "both,put", *BRIEF)
+        report = self.weft_json(*arguments, **client)
+        self.assertEqual((report["transport"], len(report["results"])), ("tcp", 4))
+        for row in report["results"]:
+            self.assert_carried(row, "tcp", "lo", "lo")
+        result = self.weft(*arguments, **client)
+        self.assertEqual(result.stdout.count("  tcp: lo <-> lo\n"), 4)
+        self.assertNotRegex(result.stdout, r"\bib\b|sim\d")
+        self.assertIn("went by TCP on lo, not by sim0", result.stderr)
+        for option, port, test, size in (("-d", "sim0", "send", "0"), ("-D", "sim1", "get", "8")):
+            cause = f"{port} did not carry the {test} test of {size} B: .* by TCP on lo"
+            self.assert_refused(cause, address, option, port, "-t", test, "-s", size, **client)
+
+    def test_a_named_port_is_not_credited_with_what_another_carried(self):
+        fabric = self.simulate("ppx")
+        arguments = ("-s", "4K", "-t", "receive")
+        report = self.weft_json("perf", "-d", "sim1", "-D", "sim0", *arguments, *BRIEF, **fabric)
+        self.assert_carried(report["results"][0], "ib", "sim1", "sim0")
+        cause = r"did not carry the receive test of 4 KiB: .* went by sim\d, not by sim[02]"
+        self.assert_refused(cause, "-d", "sim0", "-D", "sim2", *arguments, **fabric)
+
+    def test_the_interface_by_which_data_arrived_is_named(self):
+        """The server's address is on eth1, but its host answers ARP for it on eth0."""
+        (_, near), (far_pid, far) = self.host(), self.host()
+        self.ip(near, f"link add eth0 type veth peer name eth0 netns {far_pid}")
+        self.ip(near, "address add 10.9.0.1/24 dev eth0", "link set eth0 addrgen none up")
+        self.ip(
+            far,
+            "link add eth1 type veth peer name other",
+            "address add 10.9.0.2/24 dev eth1",
+            *(f"link set {name} addrgen none up" for name in ("eth0", "eth1", "other")),
+            "route add 10.9.0.1/32 dev eth0",
+        )
+        for prefix, name in ((near, "eth0"), (far, "eth0"), (far, "eth1")):
+            self.await_carrier(prefix, name)
+        settings = {"NCCL_SOCKET_IFNAME": "eth", "WEFT_TRANSPORTS": "tcp"}
+        self.serve("", prefix=far, **settings)
+        arguments = ("10.9.0.2", "-s", "4K", "-t", "send,put")
+        report = self.weft_json("perf", *arguments, *BRIEF, "-d", "eth0", prefix=near, **settings)
+        self.assertEqual((report["server"]["device"], len(report["results"])), ("eth1", 2))
+        for row in report["results"]:
+            self.assert_carried(row, "tcp", "eth0", "eth0")
+        cause = "eth1 did not carry the send test .* went by eth0, not by eth1"
+        self.assert_refused(cause, *arguments, "-D", "eth1", prefix=near, **settings)
+
+    def test_two_ends_on_one_host_are_not_credited_to_its_interface(self):
+        _, host = self.host()
+        self.ip(
+            host,
+            "link add eth0 up type veth peer name other",
+            "link set other up",
+            "address add 10.9.0.1/24 dev eth0",
+        )
+        self.await_carrier(host, "eth0")
+        settings = {"NCCL_SOCKET_IFNAME": "eth", "WEFT_TRANSPORTS": "tcp", "prefix": host}
+        report = self.weft_json("perf", "-s", "4K", "-t", "both,get", *BRIEF, **settings)
+        self.assertEqual((report["client"]["device"], len(report["results"])), ("eth0", 2))
+        for row in report["results"]:
+            self.assert_carried(row, "tcp", "lo", "lo")
+        self.assert_refused("went by lo, not by eth0", "-D", "eth0", "-t", "send", **settings)
 
 
 class WithoutGpu(Case):
@@ -187,7 +306,7 @@ class OnGpu(Case):
 
     def test_tcp_stages_it_and_says_so(self):
         text = self.perf(None, "-m", "GPU", "-t", "send").stdout
-        self.assertRegex(text, r"(?s)over tcp.*GPU memory, copied through the host.*all correct")
+        self.assertRegex(text, r"(?s)tcp: lo .*GPU memory is copied through the host.*all correct")
 
     def test_wrong_data_fails_the_run(self):
         result = self.perf(None, "-m", "gpu", "-t", "send", TEST_STUCK_BYTE="1000", status=1)
@@ -203,15 +322,7 @@ class OnGpu(Case):
             self.assertRegex(self.perf(adapter, "-m", memory, status=1, **settings).stderr, cause)
 
 
-class Served(Case):
-    def serve(self, address, prefix=(), **settings):
-        command = [*prefix, BIN / "weft", "perf", f"--listen={address}"]
-        env, pipe = self.environment(**settings), subprocess.PIPE
-        server = subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True)
-        self.addCleanup(server.communicate)
-        self.addCleanup(server.kill)
-        return server.stdout.readline().split()[2].rstrip(";")
-
+class Served(Perf):
     def test_a_server_outlives_strangers_and_failed_clients(self):
         address = self.serve("127.0.0.1:0")
         with socket.create_connection(("127.0.0.1", int(address.split(":")[1]))) as stranger:
@@ -254,7 +365,7 @@ class Served(Case):
 
     def test_a_peer_on_the_wrong_interface_is_named(self):
         near, far = self.two_hosts("10.9.0.1/24", "10.9.0.2/24")
-        self.serve("", far, NCCL_SOCKET_IFNAME="lo")
+        self.serve("", prefix=far, NCCL_SOCKET_IFNAME="lo")
         result = self.weft("perf", "10.9.0.2", prefix=near, NCCL_SOCKET_IFNAME="eth0", status=1)
         self.assertIn("The peer listens only on loopback", result.stderr)
 
@@ -278,7 +389,10 @@ class Served(Case):
             self.ip(far, "rule add to 10.9.0.3 table 9", "route add 10.9.0.0/24 dev eth1 table 9")
         settings = {"NCCL_SOCKET_IFNAME": "eth", "WEFT_TRANSPORTS": "tcp"}
         self.serve(
-            "", far, WEFT_FUSE="eth1,eth0" if second_subnet != "10.9.0" else "eth0,eth1", **settings
+            "",
+            prefix=far,
+            WEFT_FUSE="eth1,eth0" if second_subnet != "10.9.0" else "eth0,eth1",
+            **settings,
         )
         settings["WEFT_FUSE"] = "eth0,eth1"
         arguments = ("perf", "10.9.0.2", "-s", "1M", "-t", "send")
@@ -303,7 +417,7 @@ class Served(Case):
     def between_hosts(self, near_address, far_address, target):
         near, far = self.two_hosts(near_address, far_address)
         settings = {"NCCL_SOCKET_IFNAME": None, "WEFT_TRANSPORTS": "tcp", "WEFT_TCP_THREADS": "2"}
-        self.serve("", far, **settings)
+        self.serve("", prefix=far, **settings)
         report = self.weft_json("perf", target, "-s", "8,1M", *QUICK, prefix=near, **settings)
         self.assertEqual([report[end]["device"] for end in ("client", "server")], ["eth0"] * 2)
         sent = sum(r["count"] * r["bytes"] for r in report["results"] if r["test"] != "receive")

@@ -138,6 +138,7 @@ bool perf_link_open(struct perf_link *link, const struct perf_plugin *plugin, co
 	bool ok;
 
 	link->net = plugin->table;
+	link->is_weft = plugin->is_weft;
 	gethostname(own->host, sizeof(own->host) - 1);
 	prefer_loopback(link->control);
 	perf_memory_find(link);

@@ -7,7 +7,7 @@
 static bool run_trial(struct perf_link *link, struct perf_result *result, uint64_t *samples)
 {
 	if (result->trial.test >= PERF_PUT)
-		return perf_one_sided_run(link, result, samples);
+		return perf_one_sided_run(link, &result->trial, &result->outcome, samples);
 	return perf_trial_run(link, &result->trial, &result->outcome, samples);
 }
 
@@ -20,6 +20,9 @@ static bool run_at_both_ends(struct perf_link *link, struct perf_result *result,
 		return false;
 	own->elapsed_ns = WEFT_MAX(own->elapsed_ns, WEFT_MAX(peer.elapsed_ns, 1));
 	own->cpu_ns += peer.cpu_ns;
+	perf_path_sanitize(&peer.path);
+	result->paths[PERF_CLIENT] = own->path;
+	result->paths[PERF_SERVER] = peer.path;
 	if (!own->wrong && !peer.wrong)
 		return true;
 	cli_error(CLI_FAILED,
@@ -27,6 +30,33 @@ static bool run_at_both_ends(struct perf_link *link, struct perf_result *result,
 		  perf_tests[result->trial.test].name, (size_t)result->trial.size,
 		  (size_t)own->wrong, (size_t)peer.wrong, link->peer.host);
 	return false;
+}
+
+/* Empty messages add nothing to the lanes' counts, so messages of one byte show their path. */
+static bool probe_path(struct perf_link *link, struct perf_result *result)
+{
+	struct perf_result probe = { .trial = result->trial };
+
+	probe.trial.size = 1;
+	probe.trial.count = probe.trial.window;
+	if (!run_at_both_ends(link, &probe, NULL))
+		return false;
+	for (int end = 0; end < PERF_ENDS; end++) {
+		struct perf_path *path = &result->paths[end];
+
+		*path = probe.paths[end];
+		for (uint64_t i = 0; i < path->count; i++)
+			path->rails[i].bytes[PERF_SENT] = path->rails[i].bytes[PERF_RECEIVED] = 0;
+	}
+	return true;
+}
+
+int perf_measure_off_device(const struct perf_link *link, const struct perf_result *result)
+{
+	for (int end = 0; end < PERF_ENDS; end++)
+		if (link->named[end] && perf_path_detour(&result->paths[end]))
+			return end;
+	return -1;
 }
 
 /* A message of a ping-pong takes half of the round trip, and a get all of it. */
@@ -54,6 +84,8 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 		trial->count = (uint64_t)(latency ? WEFT_MIN(count, PERF_MAX_SAMPLES) : count);
 		if (!run_at_both_ends(link, result, latency ? samples : NULL))
 			return false;
+		if (perf_measure_off_device(link, result) >= 0)
+			return true;
 		if (last)
 			break;
 		share = (double)result->outcome.elapsed_ns / wanted;
@@ -69,7 +101,7 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 		result->p999_us = latency_us(samples, trial, 0.999);
 		result->max_us = latency_us(samples, trial, 1);
 	}
-	return true;
+	return trial->size || trial->test >= PERF_PUT || probe_path(link, result);
 }
 
 bool perf_measure_end(struct perf_link *link)
@@ -87,7 +119,7 @@ static bool is_within_limits(const struct perf_link *link, const struct perf_tri
 
 bool perf_measure_serve(struct perf_link *link)
 {
-	struct perf_result result;
+	struct perf_result result = { 0 };
 
 	while (perf_link_recv(link, &result.trial, sizeof(result.trial))) {
 		if (result.trial.test == PERF_TESTS)

@@ -341,24 +341,6 @@ static bool compare_last_window(struct rma_run *run)
 	return true;
 }
 
-/* Add the bytes of the lanes that carry the test's data to *carried, or subtract them. */
-static void count_carried(const struct rma_run *run, int sign, struct perf_carried *carried)
-{
-	struct weft_rail_bytes traffic[WEFT_MAX_TRAFFIC];
-	int count = weft_rma_get_traffic(run->link->group, run->peer, !run->gets, traffic);
-
-	for (int i = 0; i < count; i++) {
-		const char *name = traffic[i].rail->transport->name;
-		struct perf_carried *by = carried;
-
-		while (by < carried + PERF_TRANSPORTS - 1 && by->transport &&
-		       strcmp(by->transport, name) != 0)
-			by++;
-		by->transport = name;
-		by->bytes += sign * (int64_t)traffic[i].bytes;
-	}
-}
-
 /*
  * Weft's thread has served this end while it waited or filled its slots. Polling sends that thread
  * back to sleep, so that the ends do not start the trial on one core while it has the other.
@@ -371,29 +353,30 @@ static bool settle(struct rma_run *run)
 }
 
 /* A target stops polling once it sees FINISHED, so the last flush comes before that. */
-static bool run_timed(struct rma_run *run, struct perf_result *result, uint64_t *samples)
+static bool run_timed(struct rma_run *run, struct perf_outcome *outcome, uint64_t *samples)
 {
 	bool client = run->link->client, origin = client || run->ping_pong, ok;
-	struct perf_outcome *outcome = &result->outcome;
+	struct perf_counts counts;
 
 	if ((origin && !warm_up(run)) || !perf_link_barrier(run->link) ||
 	    (run->gives && !fill_slots(run, &run->source)) ||
-	    (run->takes && !fill_slots(run, &run->dest)) || !settle(run))
+	    (run->takes && !fill_slots(run, &run->dest)))
 		return false;
-	memset(result->carried, 0, sizeof(result->carried));
-	count_carried(run, -1, result->carried);
+	perf_counts_read(run->link, run->trial, &counts);
+	if (!settle(run))
+		return false;
 	perf_outcome_start(outcome);
 	ok = (!origin ||
 	      (originate(run, samples) && flush(run) && signal_peer(run, FINISHED, 1))) &&
 	     ((client && !run->ping_pong) || serve(run));
 	perf_outcome_stop(outcome);
-	count_carried(run, 1, result->carried);
+	perf_path_find(run->link, run->trial, &counts, &outcome->path);
 	return ok;
 }
 
-bool perf_one_sided_run(struct perf_link *link, struct perf_result *result, uint64_t *samples)
+bool perf_one_sided_run(struct perf_link *link, const struct perf_trial *trial,
+			struct perf_outcome *outcome, uint64_t *samples)
 {
-	const struct perf_trial *trial = &result->trial;
 	struct rma_run run = {
 		.link = link,
 		.trial = trial,
@@ -413,9 +396,9 @@ bool perf_one_sided_run(struct perf_link *link, struct perf_result *result, uint
 	if (!run.scratch)
 		return cli_fail("cannot allocate memory to check the data");
 	/* After the last barrier, neither end has an operation left on the other's regions. */
-	ok = open_group(link) && open_regions(&run) && run_timed(&run, result, samples) &&
+	ok = open_group(link) && open_regions(&run) && run_timed(&run, outcome, samples) &&
 	     (!run.takes || compare_last_window(&run)) && perf_link_barrier(link);
-	result->outcome.wrong = run.wrong;
+	outcome->wrong = run.wrong;
 	perf_buffer_close(link, &run.source);
 	perf_buffer_close(link, &run.dest);
 	perf_buffer_close(link, &run.words);

@@ -2,7 +2,8 @@
  * What the parts of `weft perf` share. A client and a server talk over a control socket, and run
  * trials over a link, which is one plugin connection each way. Everything goes through an ncclNet
  * table, so that a benchmark can put another plugin under the same measurement. Only the one-sided
- * tests call Weft's core. The window, as in --window, is the number of messages in flight.
+ * tests and path.c call Weft's core. The window, as in --window, is the number of messages in
+ * flight.
  *
  * A function that returns false has reported its failure.
  */
@@ -13,6 +14,7 @@
 #include <sys/types.h>
 
 #include "base/addr.h"
+#include "net/net.h"
 #include "plugin-api/nccl_net.h"
 #include "tools/weft/cli.h"
 #include "tools/weft/control.h"
@@ -24,13 +26,15 @@
 #define PERF_MAX_BUFFER ((size_t)8 << 30) /* size x window */
 #define PERF_MAX_SAMPLES 1000000
 #define PERF_NAME_BYTES 128
-#define PERF_TRANSPORTS 3
+#define PERF_MAX_RAILS 32 /* at one end of a path */
+#define PERF_DETOUR_BYTES 400
 #define PERF_POLLS_BEFORE_YIELD 64
 
 struct perf_plugin {
 	const struct nccl_net_v11 *table;
 	const char *(*transport_of)(int device);
-	bool one_sided; /* The table is Weft's, so its devices can run the one-sided tests. */
+	/* Only Weft's own table has one-sided tests, and lanes that say what they carried. */
+	bool is_weft;
 };
 
 enum perf_test {
@@ -102,9 +106,29 @@ struct perf_trial {
 	uint64_t batch; /* how many operations of a one-sided stream are posted together */
 };
 
+enum perf_way {
+	PERF_SENT,
+	PERF_RECEIVED,
+	PERF_WAYS,
+};
+
+struct perf_rail {
+	char transport[8];
+	char name[WEFT_NAME_BYTES]; /* For TCP it is the interface that the kernel chose. */
+	uint64_t bytes[PERF_WAYS];
+	uint64_t of_device; /* whether it is one of the own rails of its end's device */
+};
+
+/* The rails that carried a trial at one end. Under another plugin there are none. */
+struct perf_path {
+	uint64_t count;
+	struct perf_rail rails[PERF_MAX_RAILS];
+};
+
 struct perf_outcome {
 	uint64_t elapsed_ns, cpu_ns;
 	uint64_t wrong; /* messages of a wrong size or content */
+	struct perf_path path;
 };
 
 struct perf_buffer {
@@ -117,10 +141,18 @@ struct perf_buffer {
 	struct weft_stager *stager;
 };
 
+enum perf_role {
+	PERF_CLIENT,
+	PERF_SERVER,
+	PERF_ENDS,
+};
+
 struct perf_link {
 	const struct nccl_net_v11 *net;
 	int control;
-	bool client;
+	bool client, is_weft;
+	/* At a client: whether its own device, and the server's, must carry every trial. */
+	bool named[PERF_ENDS];
 	bool yields; /* The end yields its core while it waits, since it may have to share it. */
 	enum perf_memory memory;
 	const struct weft_gpu_runtime *gpu; /* NULL for PERF_HOST */
@@ -137,11 +169,13 @@ struct perf_result {
 	struct perf_trial trial;
 	struct perf_outcome outcome;
 	double min_us, p50_us, p99_us, p999_us, max_us; /* for a test of latency */
-	/* For a one-sided test, what the lanes at this end carried in the data's direction. */
-	struct perf_carried {
-		const char *transport; /* NULL if the entry is unused */
-		int64_t bytes;
-	} carried[PERF_TRANSPORTS];
+	struct perf_path paths[PERF_ENDS];
+};
+
+/* What the lanes of one end's two connections have carried so far. */
+struct perf_counts {
+	struct weft_route_bytes routes[PERF_WAYS][WEFT_MAX_TRAFFIC];
+	int count[PERF_WAYS];
 };
 
 /* run.c: the whole command. */
@@ -181,8 +215,27 @@ bool perf_link_barrier(struct perf_link *link);
  * server serves trials until then.
  */
 bool perf_measure(struct perf_link *link, double seconds, struct perf_result *result);
+/*
+ * A measurement stops at a trial that leaves a named device, and then has no figures. This returns
+ * the end at which it did, or -1.
+ */
+int perf_measure_off_device(const struct perf_link *link, const struct perf_result *result);
 bool perf_measure_end(struct perf_link *link);
 bool perf_measure_serve(struct perf_link *link);
+
+/* path.c: read the counts before the peer can start a trial, and find the path after it. */
+void perf_counts_read(const struct perf_link *link, const struct perf_trial *trial,
+		      struct perf_counts *counts);
+/* This uses `before` up. */
+void perf_path_find(const struct perf_link *link, const struct perf_trial *trial,
+		    struct perf_counts *before, struct perf_path *path);
+/* Make a path that the peer has sent safe to read and to print. */
+void perf_path_sanitize(struct perf_path *path);
+/* Returns a rail of the path that is not of its end's device, or NULL. */
+const struct perf_rail *perf_path_detour(const struct perf_path *path);
+/* Append a clause that says where the data went in place of that end's device. */
+void perf_path_explain(const struct perf_rail *detour, const struct perf_end *end, const char *host,
+		       char *text, size_t size);
 
 /* memory.c */
 /*
@@ -213,20 +266,32 @@ bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 void perf_outcome_start(struct perf_outcome *outcome);
 void perf_outcome_stop(struct perf_outcome *outcome);
 
-/* one_sided.c: as perf_trial_run(), for result->trial. It fills in `outcome` and `carried`. */
-bool perf_one_sided_run(struct perf_link *link, struct perf_result *result, uint64_t *samples);
+/* one_sided.c: as perf_trial_run(). */
+bool perf_one_sided_run(struct perf_link *link, const struct perf_trial *trial,
+			struct perf_outcome *outcome, uint64_t *samples);
 
 /* report.c */
 struct perf_report {
 	const struct perf_options *options;
+	const struct perf_link *link;
 	json_object *document, *results;
 	int last_test;
+	unsigned transports;            /* a bit for each that has carried a measurement */
+	char detour[PERF_DETOUR_BYTES]; /* where a measurement first left a device, or "" */
 };
 
-void perf_report_begin(struct perf_report *report, const struct perf_link *link);
+void perf_report_begin(struct perf_report *report);
 void perf_report_progress(const struct perf_trial *next, int done, int total);
 void perf_report_clear(void); /* erases the line of progress */
 void perf_report_result(struct perf_report *report, const struct perf_result *result);
+/* Report the failure of a measurement that left the named device of that end. */
+void perf_report_off_device(struct perf_report *report, const struct perf_result *result, int end);
 void perf_report_end(struct perf_report *report, bool complete);
+
+/* Returns the client's end of a link, or the server's. Only a client calls it. */
+static inline const struct perf_end *perf_end_of(const struct perf_link *link, int end)
+{
+	return end == PERF_CLIENT ? &link->own : &link->peer;
+}
 
 #endif

@@ -13,33 +13,60 @@ static void add_end(json_object *object, const struct perf_end *end)
 	cli_json_text(object, "device", end->device);
 }
 
-static const char *describe_memory(enum perf_memory memory, const char *transport)
+/* A set of transports has a bit for each of these. */
+static const char *const transport_names[] = { "ib", "dpdk", "tcp" };
+
+static unsigned transport_bit(const char *name)
 {
-	if (memory == PERF_HOST)
-		return "host memory";
-	if (!strcmp(transport, "tcp"))
-		return "GPU memory, copied through the host";
-	return memory == PERF_GPU ? "GPU memory" : "GPU memory as a dma-buf";
+	for (unsigned i = 0; i < WEFT_ARRAY_SIZE(transport_names); i++)
+		if (!strcmp(name, transport_names[i]))
+			return 1u << i;
+	return 0;
 }
 
-void perf_report_begin(struct perf_report *report, const struct perf_link *link)
+/* Another plugin does not say what carried its bytes, so its device's transport is assumed. */
+static unsigned transports_of(const struct perf_link *link, const struct perf_result *result)
 {
-	/* Ends with different transports can only have connected over TCP. */
-	bool same = !strcmp(link->own.transport, link->peer.transport);
-	const char *transport = same ? link->own.transport : "tcp";
+	unsigned transports = link->is_weft ? 0 : transport_bit(link->own.transport);
+
+	for (int end = 0; end < PERF_ENDS; end++)
+		for (uint64_t i = 0; i < result->paths[end].count; i++)
+			transports |= transport_bit(result->paths[end].rails[i].transport);
+	return transports;
+}
+
+struct perf_label {
+	char text[16];
+};
+
+/* Name a set of transports, as in "ib" or "ib+tcp". */
+static struct perf_label name_transports(unsigned transports)
+{
+	struct perf_label label = { "" };
+
+	for (unsigned i = 0; i < WEFT_ARRAY_SIZE(transport_names); i++)
+		if (transports & WEFT_BIT(i))
+			weft_text_append(label.text, sizeof(label.text), *label.text ? "+%s" : "%s",
+					 transport_names[i]);
+	return label;
+}
+
+void perf_report_begin(struct perf_report *report)
+{
+	static const char *const memories[PERF_MEMORIES] = { "host memory", "GPU memory",
+							     "GPU memory as a dma-buf" };
+	const struct perf_link *link = report->link;
 
 	report->last_test = -1;
 	if (!report->options->json) {
-		printf("%s over %s: %s on %s to %s on %s, %u in flight, %s\n", link->net->name,
-		       transport, link->own.device, link->own.host, link->peer.device,
-		       link->peer.host, report->options->window,
-		       describe_memory(link->memory, transport));
+		printf("%s from %s to %s, %u in flight, %s\n", link->net->name, link->own.host,
+		       link->peer.host, report->options->window, memories[link->memory]);
 		return;
 	}
 	report->document = cli_json_document("weft-perf", 1);
 	cli_json_date(report->document);
 	cli_json_text(report->document, "plugin", link->net->name);
-	cli_json_text(report->document, "transport", transport);
+	cli_json_text(report->document, "transport", ""); /* It is known only at the end. */
 	add_end(cli_json_object(report->document, "client"), &link->own);
 	add_end(cli_json_object(report->document, "server"), &link->peer);
 	cli_json_int(report->document, "window", report->options->window);
@@ -76,34 +103,38 @@ static struct perf_rates rates_of(const struct perf_result *result)
 				    (double)result->outcome.cpu_ns / elapsed };
 }
 
-struct perf_label {
-	char text[32];
-};
-
-/* Name the transports whose lanes carried a one-sided test, as in "ib" or "ib+tcp". */
-static struct perf_label carriers_of(const struct perf_result *result)
-{
-	struct perf_label label = { "" };
-
-	for (int i = 0; i < PERF_TRANSPORTS; i++)
-		if (result->carried[i].bytes > 0)
-			weft_text_append(label.text, sizeof(label.text), *label.text ? "+%s" : "%s",
-					 result->carried[i].transport);
-	return label;
-}
-
 static void add_one_sided(json_object *item, const struct perf_result *result)
 {
-	if (!perf_tests[result->trial.test].latency)
+	const struct perf_path *path = &result->paths[PERF_CLIENT];
+	uint32_t test = result->trial.test;
+	enum perf_way way =
+		test == PERF_GET || test == PERF_GET_LATENCY ? PERF_RECEIVED : PERF_SENT;
+
+	if (!perf_tests[test].latency)
 		cli_json_int(item, "batch", (int64_t)result->trial.batch);
-	cli_json_text(item, "transport", carriers_of(result).text);
 	item = cli_json_object(item, "lane_bytes");
-	for (int i = 0; i < PERF_TRANSPORTS; i++)
-		if (result->carried[i].bytes > 0)
-			cli_json_int(item, result->carried[i].transport, result->carried[i].bytes);
+	for (const struct perf_rail *rail = path->rails; rail < path->rails + path->count; rail++)
+		if (rail->bytes[way])
+			cli_json_int(item, rail->transport,
+				     json_object_get_int64(
+					     json_object_object_get(item, rail->transport)) +
+					     (int64_t)rail->bytes[way]);
 }
 
-static void add_result(json_object *item, const struct perf_result *result)
+static void add_rails(json_object *list, const struct perf_path *path)
+{
+	for (const struct perf_rail *rail = path->rails; rail < path->rails + path->count; rail++) {
+		json_object *item = cli_json_append(list);
+
+		cli_json_text(item, "transport", rail->transport);
+		cli_json_text(item, "name", rail->name);
+		cli_json_int(item, "sent_bytes", (int64_t)rail->bytes[PERF_SENT]);
+		cli_json_int(item, "received_bytes", (int64_t)rail->bytes[PERF_RECEIVED]);
+	}
+}
+
+static void add_result(json_object *item, const struct perf_link *link,
+		       const struct perf_result *result)
 {
 	const struct perf_rates rates = rates_of(result);
 	json_object *latency;
@@ -117,6 +148,11 @@ static void add_result(json_object *item, const struct perf_result *result)
 	cli_json_real(item, "cpu_cores", rates.cores);
 	if (result->trial.size)
 		cli_json_real(item, "cpu_s_per_gbyte", rates.cores / rates.gbyte_per_s);
+	cli_json_text(item, "transport", name_transports(transports_of(link, result)).text);
+	if (link->is_weft) {
+		add_rails(cli_json_array(item, "client_rails"), &result->paths[PERF_CLIENT]);
+		add_rails(cli_json_array(item, "server_rails"), &result->paths[PERF_SERVER]);
+	}
 	if (result->trial.test >= PERF_PUT)
 		add_one_sided(item, result);
 	if (!perf_tests[result->trial.test].latency)
@@ -142,7 +178,47 @@ static void print_heading(const struct perf_trial *trial)
 		printf("%10s%10s%10s%10s%10s", "min", "median", "99%", "99.9%", "max");
 	else
 		printf("%10s%10s%12s%8s%10s", "GB/s", "Gbit/s", "messages/s", "cores", "CPU s/GB");
-	puts(trial->test >= PERF_PUT ? "  carried by" : "");
+	puts("  carried by");
+}
+
+/* Print a label such as "ib: mlx5_0 <-> mlx5_1", which has the client's rails first. */
+static void print_path(const struct perf_link *link, const struct perf_result *result)
+{
+	printf("  %s", name_transports(transports_of(link, result)).text);
+	for (int end = 0; end < PERF_ENDS; end++) {
+		const struct perf_path *path = &result->paths[end];
+		const char *lead = end == PERF_CLIENT ? ": " : " <-> ";
+
+		for (uint64_t i = 0; i < path->count; i++)
+			printf("%s%s", i ? "+" : lead, path->rails[i].name);
+	}
+	putchar('\n');
+}
+
+static void keep_detour(struct perf_report *report, const struct perf_result *result, int end)
+{
+	const struct perf_rail *detour = perf_path_detour(&result->paths[end]);
+	const struct perf_end *at = perf_end_of(report->link, end);
+
+	if (detour && !*report->detour)
+		perf_path_explain(detour, at, at->host, report->detour, sizeof(report->detour));
+}
+
+void perf_report_off_device(struct perf_report *report, const struct perf_result *result, int end)
+{
+	const struct perf_link *link = report->link;
+
+	perf_report_clear();
+	report->transports |= transports_of(link, result);
+	*report->detour = '\0';
+	keep_detour(report, result, end);
+	cli_fail("%s did not carry the %s test of %s: %s. `weft doctor HOST` looks for the cause",
+		 perf_end_of(link, end)->device, perf_tests[result->trial.test].name,
+		 cli_format_size(result->trial.size).text, report->detour);
+	if (!link->named[!end])
+		cli_fail("the %s used its first device, %s; %s names another",
+			 end == PERF_CLIENT ? "server" : "client", perf_end_of(link, !end)->device,
+			 end == PERF_CLIENT ? "-D" : "-d");
 }
 
 void perf_report_result(struct perf_report *report, const struct perf_result *result)
@@ -150,8 +226,11 @@ void perf_report_result(struct perf_report *report, const struct perf_result *re
 	const struct perf_rates rates = rates_of(result);
 
 	perf_report_clear();
+	report->transports |= transports_of(report->link, result);
+	for (int end = 0; end < PERF_ENDS; end++)
+		keep_detour(report, result, end);
 	if (report->results) {
-		add_result(cli_json_append(report->results), result);
+		add_result(cli_json_append(report->results), report->link, result);
 		return;
 	}
 	if (report->last_test != (int)result->trial.test)
@@ -165,18 +244,25 @@ void perf_report_result(struct perf_report *report, const struct perf_result *re
 		printf(" %9.3f %9.2f %11.0f %7.1f %9.2f", rates.gbyte_per_s, 8 * rates.gbyte_per_s,
 		       rates.messages_per_s, rates.cores,
 		       result->trial.size ? rates.cores / rates.gbyte_per_s : 0);
-	printf(result->trial.test >= PERF_PUT ? "  %s\n" : "%s\n", carriers_of(result).text);
+	print_path(report->link, result);
 }
 
 /* A run that failed midway still prints what it measured. */
 void perf_report_end(struct perf_report *report, bool complete)
 {
 	perf_report_clear();
+	if (complete && *report->detour)
+		cli_error(CLI_OK, "%s. With -d and -D, that fails the run", report->detour);
 	if (report->document) {
+		cli_json_text(report->document, "transport",
+			      name_transports(report->transports).text);
 		json_object_object_add(report->document, "complete",
 				       json_object_new_boolean(complete));
 		cli_json_print(report->document);
-	} else if (complete) {
-		puts("\nData checked: all correct. CPU is that of both ends.");
+		return;
 	}
+	if (report->link->gpu && report->transports & transport_bit("tcp"))
+		puts("\nOver TCP, GPU memory is copied through the host.");
+	if (complete)
+		puts("\nData checked: all correct. CPU is that of both ends.");
 }

@@ -10,19 +10,35 @@
 #include "base/text.h"
 #include "tools/weft/perf/perf.h"
 
-#define MAGIC "weft perf 3"
-#define HELLO_SECONDS                                                                              \
-	3 /* The hello has a time limit, so that a stranger cannot hold the server.                \
-	   */
+#define MAGIC "weft perf 4"
+/* The hello has a time limit, so that a stranger cannot hold the server. */
+#define HELLO_SECONDS 3
 #define ANSWER_SECONDS 30
+
+static bool measure_and_report(struct perf_link *link, struct perf_report *report,
+			       struct perf_result *result)
+{
+	int end;
+
+	if (!perf_measure(link, report->options->seconds, result))
+		return false;
+	end = perf_measure_off_device(link, result);
+	if (end < 0) {
+		perf_report_result(report, result);
+		return true;
+	}
+	perf_report_off_device(report, result, end);
+	perf_measure_end(link);
+	return false;
+}
 
 static bool sweep(struct perf_link *link, const struct perf_options *options)
 {
 	int total = __builtin_popcount(options->tests) * options->size_count, done = 0;
-	struct perf_report report = { .options = options };
+	struct perf_report report = { .options = options, .link = link };
 	bool ok = true;
 
-	perf_report_begin(&report, link);
+	perf_report_begin(&report);
 	for (uint32_t test = 0; test < PERF_TESTS; test++) {
 		if (!(options->tests & WEFT_BIT(test)))
 			continue;
@@ -32,9 +48,7 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 								 options->batch } };
 
 			perf_report_progress(&result.trial, done++, total);
-			ok = perf_measure(link, options->seconds, &result);
-			if (ok)
-				perf_report_result(&report, &result);
+			ok = measure_and_report(link, &report, &result);
 		}
 	}
 	perf_report_end(&report, ok);
@@ -57,11 +71,21 @@ static int dial_server(const char *host)
 	return fd;
 }
 
+/* Returns an exit status. The trace file of a run that has failed may stay, for `weft why`. */
+static int finish(struct perf_link *link, bool ok)
+{
+	perf_link_close(link);
+	if (ok)
+		weft_net_await_closed();
+	return ok ? CLI_OK : CLI_FAILED;
+}
+
 static int run_client(const char *host, const struct perf_options *options,
 		      const struct perf_plugin *plugin)
 {
 	struct perf_link link = { .control = dial_server(host),
 				  .client = true,
+				  .named = { options->device, options->peer_device },
 				  .yields = options->yields,
 				  .memory = options->memory };
 	struct perf_hello hello = { .magic = MAGIC, .memory = link.memory, .yields = link.yields },
@@ -79,8 +103,7 @@ static int run_client(const char *host, const struct perf_options *options,
 		ok = cli_fail("%s is not this release's `weft perf --listen`", host);
 	control_set_timeout(link.control, 0);
 	ok = ok && perf_link_open(&link, plugin, options->device) && sweep(&link, options);
-	perf_link_close(&link);
-	return ok ? CLI_OK : CLI_FAILED;
+	return finish(&link, ok);
 }
 
 static int serve_client(int listener, const struct perf_plugin *plugin)
@@ -106,8 +129,7 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 	link.memory = ok ? hello.memory : PERF_HOST;
 	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
 	     perf_measure_serve(&link);
-	perf_link_close(&link);
-	return ok ? CLI_OK : CLI_FAILED;
+	return finish(&link, ok);
 }
 
 pid_t perf_fork(void)
@@ -149,7 +171,7 @@ int perf_run(const struct perf_options *options, const struct perf_plugin *plugi
 	if (options->matrix)
 		return cli_error(CLI_USAGE, "only Weft's own plugin can say which rail it took, so "
 					    "--matrix is for `weft perf`");
-	if (options->tests >> PERF_PUT && !plugin->one_sided)
+	if (options->tests >> PERF_PUT && !plugin->is_weft)
 		return cli_error(CLI_USAGE, "the one-sided tests run only on Weft's own plugin");
 	if (options->host)
 		return run_client(options->host, options, plugin);

@@ -2,12 +2,15 @@
  * The two ends' messages about trials. In the matrix they go in band, because a third host that
  * relayed them would add its own delays to the pair's times.
  */
+#include <assert.h>
 #include <sched.h>
 #include <string.h>
 
 #include "tools/weft/perf/perf.h"
 
 #define BUFFER_BYTES 4096
+
+static_assert(sizeof(struct perf_outcome) <= BUFFER_BYTES, "the largest message fits");
 
 bool perf_link_go_in_band(struct perf_link *link)
 {

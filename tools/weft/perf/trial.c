@@ -199,6 +199,7 @@ bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 	struct trial_run run = {
 		.link = link, .net = link->net, .size = trial->size, .window = trial->window
 	};
+	struct perf_counts counts;
 	bool ok;
 
 	run.scratch = malloc(2 * (run.size + 8));
@@ -208,12 +209,14 @@ bool perf_trial_run(struct perf_link *link, const struct perf_trial *trial,
 		run.out.count = trial->count;
 	if (trial->test != (link->client ? PERF_SEND : PERF_RECEIVE))
 		run.in.count = trial->count;
+	perf_counts_read(link, trial, &counts);
 	ok = open_flow(&run, &run.out, link->send_comm, run.size) &&
 	     open_flow(&run, &run.in, link->recv_comm, WEFT_MAX(run.size, SLOT_BYTES)) &&
 	     perf_link_barrier(link);
 	perf_outcome_start(outcome);
 	ok = ok && exchange(&run, trial->test == PERF_LATENCY, link->client, samples);
 	perf_outcome_stop(outcome);
+	perf_path_find(link, trial, &counts, &outcome->path);
 	ok = ok && compare_last_window(&run);
 	outcome->wrong = run.wrong;
 	perf_buffer_close(link, &run.out.buffer);

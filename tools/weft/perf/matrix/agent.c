@@ -1,8 +1,10 @@
 /*
  * A host's agent. It never opens the plugin itself, so that it can go on forking workers that do.
  */
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -12,6 +14,8 @@
 #include "base/text.h"
 #include "net/net.h"
 #include "tools/weft/perf/matrix/matrix.h"
+
+#define EXIT_MS 10000 /* for a worker that has finished */
 
 struct matrix_worker {
 	pid_t pid;
@@ -69,7 +73,7 @@ int matrix_agent_discover(const struct launcher_job *job, struct matrix_hello *h
 	child = perf_fork();
 	if (!child) {
 		list_devices(shared);
-		_exit(CLI_OK);
+		exit(CLI_OK);
 	}
 	if (child > 0)
 		waitpid(child, NULL, 0);
@@ -78,8 +82,8 @@ int matrix_agent_discover(const struct launcher_job *job, struct matrix_hello *h
 	return child > 0 ? CLI_OK : CLI_FAILED;
 }
 
-static void start_worker(struct matrix_worker *worker, const char *host,
-			 const struct matrix_order *order, const struct perf_plugin *plugin)
+static void start_worker(struct matrix_worker *worker, const struct matrix_order *order,
+			 const struct perf_plugin *plugin)
 {
 	int ends[2];
 
@@ -91,17 +95,22 @@ static void start_worker(struct matrix_worker *worker, const char *host,
 	worker->control = ends[1];
 	if (worker->pid)
 		return;
-	matrix_work(ends[0], host, order, plugin, worker->outcome);
 	/*
-	 * The worker's service thread may still owe the peer data, so the worker stays until the
-	 * next order kills it. The peer has finished by then.
+	 * The agent reads the end of the stream when the outcome is final, and sees the socket
+	 * close when the worker has exited. Exiting delivers what the peer is owed, and removes the
+	 * trace.
 	 */
-	for (;;)
-		pause();
+	matrix_work(dup(ends[0]), order, plugin, worker->outcome);
+	shutdown(ends[0], SHUT_WR);
+	weft_net_await_closed();
+	exit(CLI_OK);
 }
 
+/* A worker whose pair had a path gets time to exit by itself. */
 static void stop_worker(struct matrix_worker *worker)
 {
+	if (worker->pid > 0 && worker->outcome->state < MATRIX_UNREACHABLE)
+		poll(&(struct pollfd){ .fd = worker->control }, 1, EXIT_MS);
 	if (worker->pid > 0) {
 		kill(worker->pid, SIGKILL);
 		waitpid(worker->pid, NULL, 0);
@@ -168,6 +177,8 @@ static bool relay(int leader, struct matrix_worker *worker, const char *host,
 static bool is_valid_order(struct matrix_order *order)
 {
 	order->device[sizeof(order->device) - 1] = '\0';
+	for (int end = 0; end < PERF_ENDS; end++)
+		order->hosts[end][PERF_NAME_BYTES - 1] = '\0';
 	return order->window <= PERF_MAX_WINDOW && order->size <= PERF_MAX_SIZE &&
 	       order->size * order->window <= PERF_MAX_BUFFER && order->seconds >= 0 &&
 	       order->seconds <= 3600 && order->stage_timeout >= 0 &&
@@ -186,7 +197,7 @@ int matrix_agent_serve(int leader, const struct matrix_hello *hello,
 		if (!ok || !order.window)
 			break;
 		stop_worker(&worker);
-		start_worker(&worker, hello->host, &order, plugin);
+		start_worker(&worker, &order, plugin);
 		ok = relay(leader, &worker, hello->host, &order);
 	}
 	stop_worker(&worker);

@@ -14,7 +14,7 @@
 #include "tools/weft/perf/perf.h"
 #include "tools/weft/rendezvous.h"
 
-#define MATRIX_MAGIC "weft matrix 2"
+#define MATRIX_MAGIC "weft matrix 3"
 #define MATRIX_MAX_RANKS 65536
 #define MATRIX_RAILS 32
 #define MATRIX_START_SECONDS 30 /* time for a worker to open its devices */
@@ -69,6 +69,7 @@ struct matrix_order {
 	uint64_t size;
 	double seconds;
 	char device[WEFT_NAME_BYTES];
+	char hosts[PERF_ENDS][PERF_NAME_BYTES]; /* as the report names them */
 };
 
 struct matrix_figures {
@@ -143,14 +144,8 @@ int matrix_agent_serve(int leader, const struct matrix_hello *hello,
  * worker.c: run one end of a pair. It writes a byte to control after each stage, and keeps outcome
  * up to date.
  */
-void matrix_work(int control, const char *host, const struct matrix_order *order,
-		 const struct perf_plugin *plugin, struct matrix_outcome *outcome);
-
-/*
- * route.c: returns MATRIX_OK if this end of the link has kept to its device. Otherwise it returns
- * where the data went, with the rail's name in via.
- */
-enum matrix_state matrix_route(const struct perf_link *link, char via[WEFT_NAME_BYTES]);
+void matrix_work(int control, const struct matrix_order *order, const struct perf_plugin *plugin,
+		 struct matrix_outcome *outcome);
 
 /* plan.c: match the hosts' devices up as rails, and list the pairs. */
 int matrix_plan(struct matrix *matrix);

@@ -97,6 +97,9 @@ static void send_orders(const struct matrix *matrix, const struct matrix_pair *p
 
 		weft_text_copy(order.device, sizeof(order.device),
 			       host->rails[pair->rails[end]]->name);
+		for (int i = 0; i < PERF_ENDS; i++)
+			weft_text_copy(order.hosts[i], sizeof(order.hosts[i]),
+				       host_of(matrix, pair, i)->hello.host);
 		send_to(host, &order, sizeof(order));
 	}
 }

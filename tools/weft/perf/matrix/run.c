@@ -49,9 +49,11 @@ static int run_leader(struct matrix *matrix, const struct matrix_hello *hello,
 		status = matrix_plan(matrix);
 	if (!status)
 		status = measure(matrix);
-	kill(agent, SIGKILL);
-	waitpid(agent, NULL, 0);
+	/* An agent that can still be dismissed lets its last worker exit first. */
+	if (!matrix->host_count || matrix->hosts->control < 0)
+		kill(agent, SIGKILL);
 	release(matrix);
+	waitpid(agent, NULL, 0);
 	return status;
 }
 

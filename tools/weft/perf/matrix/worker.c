@@ -60,30 +60,24 @@ static void open_plugin(const struct matrix_order *order)
 	*self.outcome->why = '\0';
 }
 
-/* Returns whether the data has kept to the rail so far. The plugin may have warned of the cause. */
-static bool check_route(const struct perf_link *link, const char *host)
+/* The plugin may have warned of the cause. */
+static void set_detour(const struct perf_link *link, const struct matrix_order *order,
+		       const struct perf_result *result, int end)
 {
+	const struct perf_rail *detour = perf_path_detour(&result->paths[end]);
 	struct matrix_outcome *outcome = self.outcome;
-	char via[WEFT_NAME_BYTES], warning[sizeof(outcome->why)];
-	enum matrix_state state;
+	const struct perf_end *at = perf_end_of(link, end);
+	char warning[sizeof(outcome->why)];
 	const char *cause;
 
-	if (outcome->state == MATRIX_DETOUR || outcome->state == MATRIX_TCP)
-		return false;
-	state = matrix_route(link, via);
-	if (state == MATRIX_OK)
-		return true;
 	pthread_mutex_lock(&self.lock);
 	memcpy(warning, outcome->why, sizeof(warning));
 	cause = strstr(warning, "Cause: ");
-	outcome->state = state;
+	outcome->state = strcmp(detour->transport, at->transport) ? MATRIX_TCP : MATRIX_DETOUR;
 	*outcome->why = '\0';
-	weft_text_append(outcome->why, sizeof(outcome->why),
-			 "at %s the data went by %s%s, not by %s. %s", host,
-			 state == MATRIX_TCP ? "TCP on " : "", via, link->own.device,
-			 cause ? cause : warning);
+	perf_path_explain(detour, at, order->hosts[end], outcome->why, sizeof(outcome->why));
+	weft_text_append(outcome->why, sizeof(outcome->why), ". %s", cause ? cause : warning);
 	pthread_mutex_unlock(&self.lock);
-	return false;
 }
 
 static void end_stage(const struct perf_link *link)
@@ -92,7 +86,7 @@ static void end_stage(const struct perf_link *link)
 }
 
 /* A pair that has left its rail is not measured further, since that would load another network. */
-static bool run_tests(struct perf_link *link, const char *host, const struct matrix_order *order)
+static bool run_tests(struct perf_link *link, const struct matrix_order *order)
 {
 	struct matrix_figures *figures = &self.outcome->figures;
 
@@ -101,9 +95,15 @@ static bool run_tests(struct perf_link *link, const char *host, const struct mat
 			.trial = { test, order->window,
 				   test == PERF_LATENCY ? LATENCY_BYTES : order->size, 0, 1 }
 		};
+		int end;
 
 		if (!perf_measure(link, order->seconds, &result))
 			return false;
+		end = perf_measure_off_device(link, &result);
+		if (end >= 0) {
+			set_detour(link, order, &result, end);
+			break;
+		}
 		if (test == PERF_LATENCY)
 			figures->one_way_us = result.p50_us;
 		else
@@ -111,16 +111,16 @@ static bool run_tests(struct perf_link *link, const char *host, const struct mat
 								 (double)order->size /
 								 (double)result.outcome.elapsed_ns;
 		end_stage(link);
-		if (!check_route(link, host))
-			break;
 	}
 	return perf_measure_end(link);
 }
 
-void matrix_work(int control, const char *host, const struct matrix_order *order,
-		 const struct perf_plugin *plugin, struct matrix_outcome *outcome)
+void matrix_work(int control, const struct matrix_order *order, const struct perf_plugin *plugin,
+		 struct matrix_outcome *outcome)
 {
-	struct perf_link link = { .control = control, .client = order->client, .yields = true };
+	struct perf_link link = {
+		.control = control, .client = order->client, .named = { true, true }, .yields = true
+	};
 
 	self.outcome = outcome;
 	open_plugin(order);
@@ -129,10 +129,9 @@ void matrix_work(int control, const char *host, const struct matrix_order *order
 	if (perf_link_open(&link, plugin, order->device)) {
 		outcome->state = MATRIX_FAILED;
 		end_stage(&link);
-		check_route(&link, host); /* Check now, while the sockets are sure to be open. */
 		if (perf_link_go_in_band(&link) &&
-		    (link.client ? run_tests(&link, host, order) : perf_measure_serve(&link)) &&
-		    check_route(&link, host))
+		    (link.client ? run_tests(&link, order) : perf_measure_serve(&link)) &&
+		    outcome->state == MATRIX_FAILED)
 			outcome->state = MATRIX_OK;
 	}
 	/* The agent is about to read the outcome, so later warnings must not change it. */
