@@ -3,12 +3,17 @@
 import json
 import os
 import re
+import resource
 import shutil
+import signal
 import subprocess
+from collections import Counter
+from pathlib import Path
 
 from common import BIN, LIB, PATIENCE, Case
 
 QUICK = ("-b", "8", "-e", "300K", "-f", "32", "-n", "2", "-w", "0")
+ONCE = ("-b", "2K", "-e", "2K", "-n", "1", "-w", "0")
 COLLECTIVES = (
     "all_reduce broadcast reduce all_gather reduce_scatter alltoall gather scatter sendrecv"
 )
@@ -80,7 +85,172 @@ class Bench(Case):
         result = self.weft(
             "bench", "all_reduce", *QUICK, prefix=prefix, NCCL_DEBUG="INFO", NCCL_DEBUG_SUBSYS="NET"
         )
-        self.assertTrue(result.stdout.endswith("0 OK\n") and "via SHM" in result.stderr)
+        self.assertTrue(": 0 OK\n" in result.stdout and "via SHM" in result.stderr)
+
+
+class FlagsOfNcclTests(Case):
+    def test_the_closing_lines_have_the_form_that_scripts_parse(self):
+        text = self.weft("bench", "all_reduce", "-r3", "-b2K", "-e8K", "-n2", "-c0", "-S1").stdout
+        *lines, bounds, average, last = text.splitlines()
+        self.assertEqual((bounds, last), ("# Out of bounds values : 0 OK", "#"))
+        self.assertRegex(average, r"^# Avg bus bandwidth    : \S+ $")
+        rows = [line.split() for line in lines if not line.startswith("#")]
+        rates = [float(row[column]) for row in rows for column in (7, 11)]
+        self.assertAlmostEqual(float(average.split()[5]), sum(rates) / 4, delta=0.0051)
+        self.assertRegex(" ".join(rows[0][12:]), r"^N/A \d{4}-\d\d-\d\d \d\d:\d\d:\d\d$")
+
+    def test_json_has_both_bandwidths(self):
+        report = self.weft_json("bench", "all_reduce", "-r3", *ONCE)
+        [row] = report["results"]
+        for half in ("", "in_place_"):
+            rate = 2048 / 1e3 / row[half + "microseconds"]
+            self.assertAlmostEqual(row[half + "algbw"] / rate, 1, places=4)
+            self.assertAlmostEqual(row[half + "busbw"] / rate, 4 / 3, places=4)
+        mean = (row["busbw"] + row["in_place_busbw"]) / 2
+        self.assertAlmostEqual(report["average_busbw"] / mean, 1, places=4)
+
+    def test_all_types_and_operators(self):
+        report = self.weft_json("bench", "all_reduce", "-d", "all", "--op=ALL", *ONCE)
+        rows = report["results"]
+        self.assertEqual((report["type"], report["op"]), ("all", "all"))
+        operators = ["sum", "prod", "max", "min", "avg", "mulsum"]
+        self.assertEqual(
+            [(row["op"], row["wrong"]) for row in rows], [(o, 0) for o in operators] * 12
+        )
+        self.assertEqual(len({row["type"] for row in rows}), 12)
+
+    def test_all_roots_in_cycles_with_a_fixed_step(self):
+        flags = ("--root=all", "-oall", "--run_cycles=2", "-f1", "-b8", "-e1025K", "-n1", "-w0")
+        rows = self.weft_json("bench", "broadcast", *flags)["results"]
+        self.assertEqual(
+            [(row["root"], row["cycle"], row["bytes"], row["wrong"]) for row in rows],
+            [(r, c, size, 0) for r in (0, 1) for c in (0, 1) for size in (8, 8 + (1 << 20))],
+        )
+
+    def calls(self, *flags):
+        """Counts the calls of one rank's broadcasts, by name, type and operator."""
+        recording = self.folder / f"{''.join(flags)}.rec"
+        self.weft("bench", "broadcast", "-r1", *ONCE, "-n3", *flags, WEFT_RECORD=str(recording))
+        calls = json.loads(self.weft("replay", "--convert=json", recording).stdout)["calls"]
+        return Counter((call["call"], call.get("type"), call.get("op")) for call in calls)
+
+    def test_blocking_checks_and_averages_make_their_calls(self):
+        plain, barrier = self.calls("-z0"), ("AllReduce", "uint64", "sum")
+        # Each count is for out of place and in place together.
+        for flags, more in (
+            ("-z1 -a2", {barrier: 6, ("AllReduce", "double", "min"): 2}),
+            ("-z2 -a1 -c3", {("Broadcast", "float", None): 4, ("AllReduce", "double", "avg"): 2}),
+            ("-z3 -a0", {barrier: 6, ("Broadcast", "double", None): 2}),
+        ):
+            self.assertEqual(self.calls(*flags.split()) - plain, more, flags)
+
+    def test_gpus_and_threads_multiply_into_ranks(self):
+        result = self.weft("bench", "reduce", "--ngpus=2", "--nthreads=2", *ONCE)
+        self.assertIn("4 ranks, host memory", result.stdout)
+        self.assertIn("add --gpu", result.stderr)
+        job = dict(RANK="0", WORLD_SIZE="2", MASTER_ADDR="127.0.0.1")
+        self.assertIn(
+            "8 times as many", self.weft("bench", "reduce", "-g8", status=2, **job).stderr
+        )
+
+    def test_what_cannot_be_honoured_gets_a_hint_unless_it_is_off(self):
+        off = ["-g1", "-t1", "-p1", "-y0", "-C0", "-x0", "-D0", "-M0", "-u0", "-I0", "-K0", "-T0"]
+        self.assertEqual(self.weft_json("bench", "reduce", *ONCE, *off)["ranks"], 2)
+        for flags, hint in (
+            ("-J out.json", "-J (--output_file) is not supported: use --json"),
+            ("--device_implementation=1", "no device API"),
+            ("-r all", "is --root here"),
+            ("-r 1 -g 8", "is --root here"),
+            ("-N 0 --json", "leave --json out"),
+            ("--gpu -G 1 -z 1", "leave --blocking or --cudagraph out"),
+        ):
+            self.assertIn(hint, self.weft("bench", "reduce", *flags.split(), status=2).stderr)
+
+    def test_a_timeout_ends_the_wait_for_a_rank_that_never_comes(self):
+        port = str(os.getpid())
+        job = dict(RANK="0", WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
+        result = self.weft("bench", "reduce", "-T1", status=1, WEFT_TRACE_DIR=self.folder, **job)
+        self.assertIn("rank 0: the start took over 1 s (--timeout)", result.stderr)
+
+
+def state_and_parent(pid):
+    try:
+        state, parent = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[:2]
+    except OSError:
+        return None, None
+    return state, int(parent)
+
+
+def children_of(parent):
+    """In the order of their forks, even if pids have wrapped around meanwhile."""
+    pids = (int(name) for name in os.listdir("/proc") if name.isdigit())
+    children = (pid for pid in pids if state_and_parent(pid)[1] == parent)
+    return sorted(children, key=lambda pid: (pid < parent, pid))
+
+
+class ForkedRanks(Case):
+    def start(self, **settings):
+        """Starts three ranks that would never end. Returns the command and the ranks' pids."""
+        command = subprocess.Popen(
+            [BIN / "weft", "bench", "all_reduce", "-r3", "-N0", *ONCE],
+            env=self.environment(WEFT_TRACE_DIR=str(self.folder), **settings),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self.addCleanup(command.__exit__, None, None, None)
+        self.addCleanup(command.kill)
+        self.eventually(lambda: len(children_of(command.pid)), 3)
+        return command, children_of(command.pid)
+
+    def start_held(self, **settings):
+        """The ranks get no further than opening their log, which is a FIFO with no reader."""
+        self.log = self.folder / "log"
+        if not self.log.exists():
+            os.mkfifo(self.log)
+        return self.start(NCCL_DEBUG_FILE=str(self.log), **settings)
+
+    def assert_ends(self, command, ranks, *said):
+        self.assertEqual(command.wait(PATIENCE / 4), 1)
+        self.assertEqual([pid for pid in ranks if Path(f"/proc/{pid}").exists()], [])
+        errors = command.stderr.read()
+        for text in said:
+            self.assertIn(text, errors)
+
+    def test_a_rank_that_is_killed_at_the_start_is_named(self):
+        for rank in (0, 2):
+            command, ranks = self.start_held()
+            os.kill(ranks[rank], signal.SIGTERM)
+            said = f"rank {rank} (pid {ranks[rank]}) was killed by signal 15 (Terminated)"
+            self.assert_ends(command, ranks, said)
+
+    def test_a_rank_that_fails_before_it_meets_the_others_is_named(self):
+        # The check for leaks needs descriptors too.
+        command, ranks = self.start_held(LSAN_OPTIONS="detect_leaks=0")
+        resource.prlimit(ranks[1], resource.RLIMIT_NOFILE, (3, 3))
+        self.addCleanup(os.close, os.open(self.log, os.O_RDONLY | os.O_NONBLOCK))
+        self.assert_ends(command, ranks, f"rank 1 (pid {ranks[1]}) exited with status 1")
+
+    def test_a_rank_that_is_killed_later_is_named(self):
+        command, ranks = self.start()
+        self.assertIn("3 ranks", command.stdout.readline())
+        os.kill(ranks[1], signal.SIGKILL)
+        self.assert_ends(command, ranks, f"rank 1 (pid {ranks[1]}) was killed by signal 9")
+
+    def test_closing_the_output_ends_a_running_job(self):
+        command, ranks = self.start()
+        self.assertIn("3 ranks", command.stdout.readline())
+        command.stdout.close()
+        self.assert_ends(command, ranks, "output was closed")
+
+    def test_closing_the_output_ends_a_job_that_writes_nothing(self):
+        command, ranks = self.start_held()
+        os.kill(ranks[2], signal.SIGSTOP)
+        self.eventually(lambda: state_and_parent(ranks[2])[0], "T")
+        command.stdout.close()
+        self.assert_ends(
+            command, ranks, "output was closed", f"rank 2 (pid {ranks[2]}) was stopped"
+        )
 
 
 class BenchOnGpus(Case):
@@ -109,6 +279,10 @@ class BenchOnGpus(Case):
             self.bench("broadcast", "-r1", f"--cudagraph={launches}", WEFT_RECORD=str(recording))
             calls = self.weft("replay", "--convert=json", recording).stdout
             self.assertEqual(bool(re.search(r'"graph": ?[1-9]', calls)), bool(launches))
+
+    def test_blocking_calls_with_a_premultiplied_sum(self):
+        report = json.loads(self.bench("all_reduce", "-z3", "-omulsum", "-e24", "--json").stdout)
+        self.assertEqual((report["blocking"], report["results"][0]["wrong"]), (3, 0))
 
     def test_graphs_cross_the_network(self):
         settings = dict(NCCL_SHM_DISABLE="1", NCCL_P2P_DISABLE="1", WEFT_TRANSPORTS="tcp")

@@ -6,7 +6,7 @@ _weft() {
 		words="--help --version $("$1" --help | sed -n 's/^  \([a-z]\+\) .*/\1/p')"
 	elif [[ $word = -* ]]; then
 		words="--help $("$1" "${COMP_WORDS[1]}" --help 2>/dev/null |
-			sed '/^Example/d' | grep -oE -- '--[a-z][a-z-]*')"
+			sed '/^Example/d' | grep -oE -- '--[a-z][a-z_-]*')"
 	fi
 	mapfile -t COMPREPLY < <(compgen -W "$words" -- "$word" | sort -u)
 }

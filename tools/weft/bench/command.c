@@ -1,132 +1,84 @@
-/* `weft bench`: the sweep over sizes, and its report in nccl-tests' columns. */
+/* `weft bench`: the sweep over types, operators, roots and sizes. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "tools/weft/bench/bench.h"
+#include "tools/weft/bench/report.h"
 
-static double algorithm_rate(const struct bench_row *row, const struct bench_timing *timing)
+/* The state of one rank's run over all types, operators, roots and sizes. */
+struct sweep {
+	const struct bench_rank *self;
+	char *const *memory;
+	struct bench_report report; /* only on rank 0 */
+	uint64_t wrong;
+};
+
+static int sweep_sizes(struct sweep *sweep, const struct bench_options *options, size_t cycle)
 {
-	return (double)row->bytes / 1e3 / timing->microseconds;
-}
+	const struct bench_rank *self = sweep->self;
 
-double bench_bus_factor(enum weft_collective collective, double ranks)
-{
-	if (weft_collective_is_one_way(collective) || collective == BENCH_SENDRECV)
-		return 1;
-	return (collective == WEFT_ALL_REDUCE ? 2 : 1) * (ranks - 1) / ranks;
-}
-
-/* Whether the ranks reach each other within a host, over the network, or in both ways. */
-static const char *transport_of(const struct weft_graph *graph)
-{
-	if (graph->hosts == 1)
-		return "local";
-	return graph->hosts == graph->ranks ? "network" : "mixed";
-}
-
-static void print_header(const struct bench_options *options, const struct weft_graph *graph)
-{
-	printf("# weft bench %s: %d ranks, %s memory, %s transport, %zu iterations",
-	       bench_collectives[options->collective], graph->ranks,
-	       options->on_gpu ? "GPU" : "host", transport_of(graph), options->iterations);
-	if (options->graph_launches)
-		printf(" in a graph, %zu launches", options->graph_launches);
-	printf("\n#\n");
-	printf("#%70s%33s\n", "out-of-place", "in-place");
-	printf("#%11s%14s%10s%8s%8s", "size", "count", "type", "redop", "root");
-	for (int i = 0; i < 2; i++)
-		printf("%10s%8s%8s%7s", "time", "algbw", "busbw", "#wrong");
-	printf("\n#%11s%14s%26s", "(B)", "(elements)", "");
-	for (int i = 0; i < 2; i++)
-		printf("%10s%8s%8s%s", "(us)", "(GB/s)", "(GB/s)", i ? "\n" : "       ");
-}
-
-static void print_row(const struct bench_options *options, int ranks, const struct bench_row *row)
-{
-	enum weft_collective collective = options->collective;
-	bool rooted = weft_collective_has_root(collective) && collective != BENCH_SENDRECV;
-
-	printf("%12zu%14zu%10s%8s%8d", row->bytes, row->count, weft_type_names[options->type],
-	       weft_collective_reduces(collective) ? bench_ops[options->op] : "none",
-	       rooted ? (int)options->root : -1);
-	for (int i = 0; i < 2; i++) {
-		const struct bench_timing *timing = i ? &row->in_place : &row->out_of_place;
-
-		printf("%10.2f%8.2f%8.2f", timing->microseconds, algorithm_rate(row, timing),
-		       algorithm_rate(row, timing) * bench_bus_factor(collective, ranks));
-		if (options->check)
-			printf("%7llu", (unsigned long long)timing->wrong);
-		else
-			printf("%7s", "N/A");
-	}
-	printf("\n");
-	fflush(stdout);
-}
-
-static json_object *start_document(const struct bench_options *options,
-				   const struct weft_graph *graph)
-{
-	json_object *document = cli_json_document("weft-bench", 1);
-
-	cli_json_text(document, "collective", bench_collectives[options->collective]);
-	cli_json_int(document, "ranks", graph->ranks);
-	cli_json_text(document, "type", weft_type_names[options->type]);
-	cli_json_text(document, "op",
-		      weft_collective_reduces(options->collective) ? bench_ops[options->op] : NULL);
-	cli_json_text(document, "memory", options->on_gpu ? "gpu" : "host");
-	cli_json_text(document, "transport", transport_of(graph));
-	cli_json_int(document, "graph_launches", (int64_t)options->graph_launches);
-	cli_json_array(document, "results");
-	return document;
-}
-
-static void add_row(json_object *document, const struct bench_options *options,
-		    const struct bench_row *row)
-{
-	json_object *item = cli_json_append(json_object_object_get(document, "results"));
-
-	cli_json_int(item, "bytes", (int64_t)row->bytes);
-	cli_json_int(item, "count", (int64_t)row->count);
-	cli_json_real(item, "microseconds", row->out_of_place.microseconds);
-	cli_json_real(item, "in_place_microseconds", row->in_place.microseconds);
-	if (options->check)
-		cli_json_int(item, "wrong",
-			     (int64_t)(row->out_of_place.wrong + row->in_place.wrong));
-}
-
-static int sweep(const struct bench_options *options, const struct bench_rank *self,
-		 const struct weft_graph *graph, char *const memory[BENCH_BUFFERS])
-{
-	json_object *document =
-		options->json && !self->rank ? start_document(options, graph) : NULL;
-	bool prints = !options->json && !self->rank;
-	ncclResult_t result = ncclSuccess;
-	uint64_t wrong = 0;
-
-	if (prints)
-		print_header(options, graph);
 	for (size_t bytes = options->min_bytes; bytes <= options->max_bytes;
 	     bytes = options->step ? bytes + options->step : bytes * options->factor) {
 		struct bench_row row;
+		char step[64];
 
-		result = bench_measure(options, self, memory, bytes, &row);
-		if (result)
-			break;
-		wrong += row.out_of_place.wrong + row.in_place.wrong;
-		if (prints)
-			print_row(options, self->ranks, &row);
-		if (document)
-			add_row(document, options, &row);
+		snprintf(step, sizeof(step), "%s of %zu bytes",
+			 bench_collectives[options->collective], bytes);
+		bench_timeout_start(options, self->rank, step);
+		if (bench_measure(options, self, sweep->memory, bytes, &row))
+			return bench_report_failure(self);
+		bench_timeout_stop();
+		sweep->wrong += row.out_of_place.wrong + row.in_place.wrong;
+		if (!self->rank)
+			bench_report_row(&sweep->report, options, cycle, &row);
+		if (ferror(stdout))
+			return CLI_FAILED;
 	}
-	if (document)
-		cli_json_print(document);
-	if (result)
-		return bench_report_failure(self);
-	if (prints && options->check)
-		printf("# Out of bounds values : %llu %s\n", (unsigned long long)wrong,
-		       wrong ? "FAILED" : "OK");
-	return wrong ? CLI_FAILED : CLI_OK;
+	return CLI_OK;
+}
+
+/* How many of the `count` values a choice stands for. */
+static int values_in(int choice, int count)
+{
+	return choice == BENCH_ALL ? count : 1;
+}
+
+/* As in nccl-tests, the type changes most slowly, then the operator, the root and the cycle. */
+static int sweep_choices(struct sweep *sweep, const struct bench_options *options)
+{
+	int types = values_in(options->type, WEFT_TYPES), ops = values_in(options->op, BENCH_OPS);
+	int roots = values_in(options->root, sweep->self->ranks), status = CLI_OK;
+	struct bench_options one = *options;
+
+	for (int i = 0; !status && i < types * ops * roots; i++) {
+		if (options->type == BENCH_ALL)
+			one.type = i / roots / ops;
+		if (options->op == BENCH_ALL)
+			one.op = i / roots % ops;
+		if (options->root == BENCH_ALL)
+			one.root = i % roots;
+		for (size_t cycle = 0; !status && (!one.cycles || cycle < one.cycles); cycle++)
+			status = sweep_sizes(sweep, &one, cycle);
+	}
+	return status;
+}
+
+static int run_sweep(const struct bench_options *options, const struct bench_rank *self,
+		     const struct weft_graph *graph, char *const memory[BENCH_BUFFERS])
+{
+	struct sweep sweep = { .self = self, .memory = memory };
+	int status;
+
+	if (!self->rank)
+		bench_report_start(&sweep.report, options, graph);
+	status = sweep_choices(&sweep, options);
+	if (!self->rank)
+		bench_report_end(&sweep.report, !status, sweep.wrong);
+	bench_timeout_start(options, self->rank, "the end");
+	if (status || !sweep.wrong)
+		return status;
+	/* A launcher ends the job when one rank fails, so none may until the report is out. */
+	bench_barrier(self);
+	return CLI_FAILED;
 }
 
 static int run_with_buffers(const struct bench_options *options, const struct bench_rank *self,
@@ -140,7 +92,7 @@ static int run_with_buffers(const struct bench_options *options, const struct be
 		if (ncclCommRegister(self->comm, memory[i], options->max_bytes, &handles[i]))
 			status = cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
 	if (!status)
-		status = sweep(options, self, graph, memory);
+		status = run_sweep(options, self, graph, memory);
 	for (int i = 0; i < 2; i++)
 		ncclCommDeregister(self->comm, handles[i]);
 	bench_free(options, memory);

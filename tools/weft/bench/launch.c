@@ -1,14 +1,10 @@
 /* Where `weft bench` gets its ranks, by forking or from a launcher, and where those run. */
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "collectives/oob/peer.h"
 #include "tools/weft/bench/bench.h"
+#include "tools/weft/bench/ranks.h"
 #include "tools/weft/launcher.h"
 #include "tools/weft/topo/runtime.h"
 
@@ -20,47 +16,51 @@ static int run_as_rank(const struct bench_options *options, bench_body *body,
 	struct bench_rank self = { .rank = rank, .ranks = ranks };
 	int status;
 
+	bench_timeout_start(options, rank, "the start");
 	if (ncclCommInitRank(&self.comm, ranks, *id, rank))
 		return cli_error(CLI_FAILED, "rank %d cannot start: %s", rank,
 				 ncclGetLastError(NULL));
 	self.control = self.comm;
 	status = body(options, &self);
 	ncclCommDestroy(self.comm);
+	bench_timeout_stop();
 	return status;
 }
 
+struct local_job {
+	const struct bench_options *options;
+	bench_body *body;
+	int ranks;
+	int ids[2]; /* a pipe, into which rank 0 writes the unique id once for each other rank */
+};
+
 /* The id is made after forking, so that no child is forked from a process that has threads. */
-static int fork_ranks(const struct bench_options *options, bench_body *body, int ranks)
+static int run_forked_rank(int rank, void *context)
 {
-	int ids[2], status = CLI_OK, ended;
+	const struct local_job *job = context;
 	ncclUniqueId id;
 
-	if (pipe(ids))
-		return cli_error(CLI_FAILED, "cannot make a pipe");
-	for (int rank = 1; rank < ranks && !status; rank++) {
-		pid_t child = fork();
+	bench_timeout_start(job->options, rank, "the start");
+	if (rank && read(job->ids[0], &id, sizeof(id)) != sizeof(id))
+		return cli_error(CLI_FAILED, "rank %d got no unique id from rank 0", rank);
+	if (!rank && ncclGetUniqueId(&id))
+		return cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
+	for (int other = 1; !rank && other < job->ranks; other++)
+		if (write(job->ids[1], &id, sizeof(id)) != sizeof(id))
+			return cli_error(CLI_FAILED, "cannot start rank %d", other);
+	return run_as_rank(job->options, job->body, &id, rank, job->ranks);
+}
 
-		if (child < 0)
-			status =
-				cli_error(CLI_FAILED, "cannot fork rank %d; see 'ulimit -u'", rank);
-		if (child)
-			continue;
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		close(ids[1]);
-		if (read(ids[0], &id, sizeof(id)) != sizeof(id))
-			exit(CLI_FAILED);
-		exit(run_as_rank(options, body, &id, rank, ranks));
-	}
-	if (!status && ncclGetUniqueId(&id))
-		status = cli_error(CLI_FAILED, "%s", ncclGetLastError(NULL));
-	for (int rank = 1; rank < ranks && !status; rank++)
-		if (write(ids[1], &id, sizeof(id)) != sizeof(id))
-			status = cli_error(CLI_FAILED, "cannot start rank %d", rank);
-	close(ids[1]);
-	if (!status)
-		status = run_as_rank(options, body, &id, 0, ranks);
-	while (!status && wait(&ended) > 0)
-		status = ended ? CLI_FAILED : CLI_OK;
+static int fork_ranks(const struct bench_options *options, bench_body *body, int ranks)
+{
+	struct local_job job = { .options = options, .body = body, .ranks = ranks };
+	int status;
+
+	if (pipe(job.ids))
+		return cli_error(CLI_FAILED, "cannot make a pipe");
+	status = bench_fork_ranks(ranks, run_forked_rank, &job);
+	close(job.ids[0]);
+	close(job.ids[1]);
 	return status;
 }
 

@@ -3,26 +3,15 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "tools/weft/bench/bench.h"
+#include "tools/weft/bench/trial.h"
 
-#define PERIOD 251  /* the data repeats after this many elements, so expected results are cheap */
 #define POISON 0x7e /* fills the output before a call that is checked */
-
-struct bench_trial {
-	const struct bench_options *options;
-	const struct bench_rank *self;
-	size_t count;
-	size_t size;            /* of an element */
-	size_t inputs, outputs; /* the buffers' lengths, in multiples of the count */
-	char *input, *output;
-	char *staging; /* host memory through which GPU buffers are checked, or NULL */
-};
 
 static ncclResult_t call_once(const struct bench_trial *t)
 {
 	ncclDataType_t type = (ncclDataType_t)t->options->type;
-	ncclRedOp_t op = (ncclRedOp_t)t->options->op;
-	int root = (int)t->options->root, rank = t->self->rank, ranks = t->self->ranks;
+	ncclRedOp_t op = t->op;
+	int root = t->options->root, rank = t->self->rank, ranks = t->self->ranks;
 	ncclComm_t comm = t->self->comm;
 	void *stream = t->self->stream;
 
@@ -49,122 +38,6 @@ static ncclResult_t call_once(const struct bench_trial *t)
 		ncclRecv(t->output, t->count, type, (rank + ranks - 1) % ranks, comm, stream);
 		return ncclGroupEnd();
 	}
-}
-
-/* A value that leaves the result of the operator unchanged. */
-static double neutral_value(int op)
-{
-	if (op == ncclProd)
-		return 1;
-	return op == ncclMin ? 4 : 0;
-}
-
-/*
- * An element of a rank's input. In a reduction, at most two ranks have a value that is not neutral
- * at each index, so that the result is exact in any order.
- */
-static double value_of(const struct bench_trial *t, int rank, size_t index)
-{
-	int phase = (int)(index % PERIOD), op = t->options->op;
-	bool floats = t->options->type >= WEFT_FLOAT16;
-	int contributors = op == ncclAvg && floats ? 1 : 2;
-
-	if (!weft_collective_reduces(t->options->collective))
-		return (rank * 37 + phase) % (t->size > 1 ? 101 : 7);
-	if ((rank + phase) % t->self->ranks >= contributors)
-		return neutral_value(op);
-	if (op == ncclAvg && !floats)
-		return 20 * (1 + phase % 3);
-	return 1 + (phase + rank) % (op == ncclProd ? 2 : 3);
-}
-
-static double combine(int op, double a, double b)
-{
-	switch (op) {
-	case ncclProd:
-		return a * b;
-	case ncclMax:
-		return WEFT_MAX(a, b);
-	case ncclMin:
-		return WEFT_MIN(a, b);
-	default:
-		return a + b;
-	}
-}
-
-static double reduced(const struct bench_trial *t, size_t index)
-{
-	int op = t->options->op, ranks = t->self->ranks;
-	double result = value_of(t, 0, index);
-	uint64_t scalar;
-
-	for (int rank = 1; rank < ranks; rank++)
-		result = combine(op, result, value_of(t, rank, index));
-	if (op != ncclAvg)
-		return result;
-	if (t->options->type < WEFT_FLOAT16)
-		return result / ranks;
-	/* The library multiplies floats by 1 / ranks, rounded to their own type. */
-	weft_element_write(t->options->type, &scalar, 1.0 / ranks);
-	return result * weft_element_read(t->options->type, &scalar);
-}
-
-static double expected(const struct bench_trial *t, size_t share, size_t i)
-{
-	int rank = t->self->rank, root = (int)t->options->root;
-	size_t own = (size_t)rank * t->count + i;
-
-	switch (t->options->collective) {
-	case WEFT_BROADCAST:
-	case WEFT_SCATTER:
-		return value_of(t, root, t->inputs > 1 ? own : i);
-	case WEFT_ALL_GATHER:
-	case WEFT_GATHER:
-	case WEFT_ALL_TO_ALL:
-		return value_of(t, (int)share, t->inputs > 1 ? own : i);
-	case BENCH_SENDRECV:
-		return value_of(t, (rank + t->self->ranks - 1) % t->self->ranks, i);
-	default:
-		return reduced(t, t->inputs > 1 ? own : i);
-	}
-}
-
-static void fill_input(const struct bench_trial *t, char *input)
-{
-	size_t total = t->inputs * t->count, period = PERIOD * t->size;
-
-	for (size_t i = 0; i < WEFT_MIN(total, PERIOD); i++)
-		weft_element_write(t->options->type, input + i * t->size,
-				   value_of(t, t->self->rank, i));
-	for (size_t at = period; at < total * t->size; at += period)
-		memcpy(input + at, input, WEFT_MIN(period, total * t->size - at));
-}
-
-static uint64_t count_wrong(const struct bench_trial *t, const char *output)
-{
-	enum weft_collective collective = t->options->collective;
-	char right[PERIOD * sizeof(double)];
-	uint64_t wrong = 0;
-
-	if ((collective == WEFT_REDUCE || collective == WEFT_GATHER) &&
-	    t->self->rank != (int)t->options->root)
-		return 0;
-	for (size_t share = 0; share < t->outputs; share++) {
-		for (size_t i = 0; i < WEFT_MIN(t->count, PERIOD); i++)
-			weft_element_write(t->options->type, right + i * t->size,
-					   expected(t, share, i));
-		for (size_t at = 0; at < t->count; at += PERIOD) {
-			const char *got = output + (share * t->count + at) * t->size;
-			size_t len = WEFT_MIN(PERIOD, t->count - at) * t->size;
-
-			if (!memcmp(got, right, len))
-				continue;
-			for (size_t i = 0; i < len; i += t->size)
-				if (memcmp(got + i, right + i, t->size) != 0)
-					wrong++;
-		}
-	}
-	return wrong;
 }
 
 static ncclResult_t call_repeatedly(const struct bench_trial *t, size_t times)
@@ -237,7 +110,7 @@ static ncclResult_t prepare_buffers(const struct bench_trial *t)
 	if (!gpu) {
 		if (t->options->check)
 			memset(t->output, POISON, t->outputs * share);
-		fill_input(t, t->input);
+		bench_fill_input(t, t->input);
 		return ncclSuccess;
 	}
 	if (!t->staging)
@@ -245,7 +118,7 @@ static ncclResult_t prepare_buffers(const struct bench_trial *t)
 	memset(t->staging, POISON, t->outputs * share);
 	if (gpu->upload(t->output, t->staging, t->outputs * share))
 		return ncclUnhandledCudaError;
-	fill_input(t, t->staging);
+	bench_fill_input(t, t->staging);
 	return gpu_result(gpu->upload(t->input, t->staging, t->inputs * share));
 }
 
@@ -269,39 +142,79 @@ static ncclResult_t check_once(const struct bench_trial *t, uint64_t *wrong)
 		result = gpu_result(
 			gpu->download(t->staging, t->output, t->outputs * t->count * t->size));
 	if (!result)
-		*wrong = count_wrong(t, t->staging ? t->staging : t->output);
+		*wrong += bench_count_wrong(t, t->staging ? t->staging : t->output);
 	return result;
+}
+
+ncclResult_t bench_barrier(const struct bench_rank *self)
+{
+	uint64_t nothing = 0;
+
+	return ncclAllReduce(&nothing, &nothing, 1, ncclUint64, ncclSum, self->control, NULL);
+}
+
+/* The timed calls under --blocking. The time that does not count is added to *untimed. */
+static ncclResult_t run_blocking(const struct bench_trial *t, uint64_t *untimed)
+{
+	ncclResult_t result = ncclSuccess;
+
+	for (size_t i = 0; !result && i < t->options->iterations; i++) {
+		uint64_t ended;
+
+		result = run(t, NULL, 1);
+		if (result || t->options->blocking == BENCH_WAIT)
+			continue;
+		ended = weft_now();
+		result = bench_barrier(t->self);
+		if (t->options->blocking == BENCH_UNTIMED_BARRIER)
+			*untimed += weft_now() - ended;
+	}
+	return result;
+}
+
+/* Replace each rank's own time by the one that is reported. */
+static ncclResult_t average_over_ranks(const struct bench_trial *t, double *time)
+{
+	static const ncclRedOp_t ops[] = {
+		[BENCH_SLOWEST] = ncclMax, [BENCH_FASTEST] = ncclMin, [BENCH_MEAN] = ncclAvg
+	};
+	ncclComm_t control = t->self->control;
+
+	if (t->options->average == BENCH_RANK_0)
+		return ncclBcast(time, 1, ncclDouble, 0, control, NULL);
+	return ncclAllReduce(time, time, 1, ncclDouble, ops[t->options->average], control, NULL);
 }
 
 static ncclResult_t time_calls(const struct bench_trial *t, void *graph, double *microseconds)
 {
 	const struct bench_options *options = t->options;
 	size_t launches = graph ? options->graph_launches : 1;
-	ncclComm_t control = t->self->control;
-	uint64_t start, barrier = 0;
+	uint64_t start, untimed = 0;
 	/* A graph's first launch also uploads it to the GPU. */
 	ncclResult_t result = graph ? run(t, graph, 1) : ncclSuccess;
 
 	if (!result)
-		result = ncclAllReduce(&barrier, &barrier, 1, ncclUint64, ncclSum, control, NULL);
+		result = bench_barrier(t->self);
 	if (result)
 		return result;
 	start = weft_now();
-	result = run(t, graph, graph ? launches : options->iterations);
-	*microseconds = (double)(weft_now() - start) / 1e3 / (double)launches /
+	result = options->blocking ? run_blocking(t, &untimed)
+				   : run(t, graph, graph ? launches : options->iterations);
+	*microseconds = (double)(weft_now() - start - untimed) / 1e3 / (double)launches /
 			(double)(options->iterations * options->calls_per_group);
-	return result ? result
-		      : ncclAllReduce(microseconds, microseconds, 1, ncclDouble, ncclMax, control,
-				      NULL);
+	return result ? result : average_over_ranks(t, microseconds);
 }
 
 static ncclResult_t check_and_time(const struct bench_trial *t, struct bench_timing *timing)
 {
-	ncclResult_t result = prepare_buffers(t);
+	ncclResult_t result = t->options->check ? ncclSuccess : prepare_buffers(t);
 	void *graph = NULL;
 
-	if (!result && t->options->check)
-		result = check_once(t, &timing->wrong);
+	for (size_t i = 0; !result && i < t->options->check; i++) {
+		result = prepare_buffers(t);
+		if (!result)
+			result = check_once(t, &timing->wrong);
+	}
 	if (!result)
 		result = run(t, NULL, t->options->warmups);
 	if (!result)
@@ -316,15 +229,30 @@ static ncclResult_t check_and_time(const struct bench_trial *t, struct bench_tim
 	return result;
 }
 
+/* The caller destroys the operator if it is mulsum. */
+static ncclResult_t make_operator(struct bench_trial *t)
+{
+	uint64_t factor;
+
+	t->op = (ncclRedOp_t)t->options->op;
+	if (t->options->op != BENCH_MULSUM)
+		return ncclSuccess;
+	weft_element_write(t->options->type, &factor, bench_mulsum_factor(t->self->rank));
+	return ncclRedOpCreatePreMulSum(&t->op, &factor, (ncclDataType_t)t->options->type,
+					ncclScalarHostImmediate, t->self->comm);
+}
+
 ncclResult_t bench_measure(const struct bench_options *options, const struct bench_rank *self,
 			   char *const memory[BENCH_BUFFERS], size_t bytes, struct bench_row *row)
 {
 	enum weft_collective collective = options->collective;
 	struct bench_trial t = { options, self, .size = weft_type_size(options->type),
 				 .input = memory[0], .output = memory[1] };
-	ncclResult_t result;
+	ncclResult_t result = make_operator(&t);
 	size_t shares;
 
+	if (result)
+		return result;
 	t.inputs = weft_input_has_all_shares(collective) ? (size_t)self->ranks : 1;
 	t.outputs = weft_output_has_all_shares(collective) ? (size_t)self->ranks : 1;
 	shares = WEFT_MAX(t.inputs, t.outputs);
@@ -340,7 +268,12 @@ ncclResult_t bench_measure(const struct bench_options *options, const struct ben
 		t.input += (size_t)self->rank * t.count * t.size;
 	if (t.outputs < t.inputs)
 		t.output += (size_t)self->rank * t.count * t.size;
-	return result ? result : check_and_time(&t, &row->in_place);
+	if (!result)
+		result = check_and_time(&t, &row->in_place);
+	/* After a failure the communicator frees the operator, and the last error is kept. */
+	if (!result && options->op == BENCH_MULSUM)
+		result = ncclRedOpDestroy(t.op, self->comm);
+	return result;
 }
 
 int bench_allocate(const struct bench_options *options, char *memory[BENCH_BUFFERS])
