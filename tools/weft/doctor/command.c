@@ -1,39 +1,51 @@
-/* `weft doctor`: what would break a job on this host, or between two. */
+/* `weft doctor`: what would break a job on this host, between two, or on a launcher's. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "tools/weft/doctor/doctor.h"
+#include "tools/weft/doctor/fleet/fleet.h"
 
 static const char help[] =
-	"Usage: weft doctor [--json] [--listen[=ADDRESS:PORT] | HOST[:PORT]]\n\n"
+	"Usage: weft doctor [--json] [--local | --wait SECONDS]\n"
+	"       weft doctor [--json] --listen[=ADDRESS:PORT] | HOST[:PORT]\n\n"
 	"Checks this host as a job with these settings would find it, moves data through each "
 	"NIC,\n"
 	"also in GPU memory if there is some, and gives the cure for what it finds. Exits 1 only\n"
-	"for what would break a job, or take from it the RDMA that it was set up for.\n\n"
+	"for what would break a job, or take from it the RDMA that it was set up for. Under srun,\n"
+	"mpirun or torchrun, rank 0 prints one report that compares all hosts.\n\n"
 	"  --listen   wait for one other doctor, on TCP port 18516 unless another is given\n"
 	"  HOST       call that one, and try every pair of the two hosts' NICs, both ways\n"
+	"  --wait     how long a launcher's ranks wait for each other; 60 s by default\n"
+	"  --local    report on this host alone, even under a launcher\n"
 	"  --json     print one JSON document\n\n"
-	"Example: weft doctor --listen    (on node1)\n"
+	"Example: srun -N 16 --ntasks-per-node 1 weft doctor\n"
+	"         weft doctor --listen    (on node1)\n"
 	"         weft doctor node1       (on node2)\n";
+
+#define MAX_WAIT_SECONDS 86400
 
 struct doctor_options {
 	const char *host, *listen;
-	bool json, help;
+	size_t wait; /* 0 unless it was given */
+	bool json, local, help;
 };
 
 static int parse(int argc, char **argv, struct doctor_options *options)
 {
-	static const struct option known[] = { { "listen", optional_argument, NULL, 'l' },
-					       { "json", no_argument, NULL, 'j' },
-					       { "help", no_argument, NULL, 'h' },
-					       { 0 } };
+	static const struct option known[] = {
+		{ "listen", optional_argument, NULL, 'l' }, { "local", no_argument, NULL, 'L' },
+		{ "wait", required_argument, NULL, 'w' },   { "json", no_argument, NULL, 'j' },
+		{ "help", no_argument, NULL, 'h' },         { 0 }
+	};
 
 	for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
 		if (option == '?')
 			return cli_bad_usage("doctor", NULL);
 		if (option == 'l')
 			options->listen = optarg ? optarg : "";
+		if (option == 'w' && cli_number(optarg, 1, MAX_WAIT_SECONDS, &options->wait))
+			return CLI_USAGE;
+		options->local |= option == 'L';
 		options->json |= option == 'j';
 		options->help |= option == 'h';
 	}
@@ -42,6 +54,11 @@ static int parse(int argc, char **argv, struct doctor_options *options)
 		return cli_error(CLI_USAGE,
 				 "give either --listen or a host; an address to listen on "
 				 "is written --listen=ADDRESS:PORT");
+	options->local |= options->host || options->listen;
+	if (options->local && options->wait)
+		return cli_error(CLI_USAGE,
+				 "--wait is for the ranks of a launcher, so it does not go "
+				 "with --local, --listen or a host");
 	return optind + 1 < argc ? cli_bad_usage("doctor", argv[optind + 1]) : CLI_OK;
 }
 
@@ -87,6 +104,7 @@ static void check_peer(struct doctor *doctor, const struct doctor_link *link)
 int cli_doctor(int argc, char **argv)
 {
 	struct doctor_options options = { 0 };
+	struct doctor_launch launch = { 0 };
 	struct doctor_link link = { 0 };
 	int status = parse(argc, argv, &options);
 	bool connected = false;
@@ -109,9 +127,15 @@ int cli_doctor(int argc, char **argv)
 		connected = true;
 	} else if (options.host) {
 		connected = doctor_link_dial(&report, &link, options.host);
+	} else if (!options.local) {
+		status = doctor_launch_open(&launch, &report, (int)options.wait);
+		if (status)
+			return status;
 	}
 	check_host(&report, link.seconds);
 	if (connected)
 		check_peer(&report, &link);
+	if (launch.job.ranks > 1)
+		return doctor_launch_report(&launch, &report, options.json);
 	return doctor_report(&report, options.json);
 }

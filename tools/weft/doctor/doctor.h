@@ -101,6 +101,7 @@ struct doctor {
 	struct doctor_list findings, peer_findings;
 	struct doctor_transfer *transfers;
 	size_t transfer_count;
+	int pci_gpus;                       /* how many are on the PCI bus */
 	const struct weft_gpu_runtime *gpu; /* NULL if there is no GPU, or no module for it */
 	struct doctor_gpu_trial *gpu_trials;
 	size_t gpu_trial_count;
@@ -134,6 +135,16 @@ WEFT_PRINTF(4, 5)
 struct doctor_finding *doctor_add_finding(struct doctor *doctor, enum doctor_level level,
 					  const char *check, const char *fmt, ...);
 WEFT_PRINTF(2, 3) void doctor_cure(struct doctor_finding *finding, const char *fmt, ...);
+/* Returns DOCTOR_LEVELS if no level has that name. */
+enum doctor_level doctor_level_named(const char *name);
+/* Print a finding's first line; a further line, unless its text is empty; and the last line. */
+void doctor_print_line(enum doctor_level level, const char *check, const char *text);
+void doctor_print_detail(const char *label, const char *text);
+void doctor_print_totals(int failures, int warnings);
+/* Append the finding to a JSON array, and return its object. */
+json_object *doctor_append_finding(json_object *array, const struct doctor_finding *finding);
+/* Returns the report as JSON, which the caller frees. */
+json_object *doctor_document(const struct doctor *doctor);
 /* Print the report. Returns the exit status. */
 int doctor_report(const struct doctor *doctor, bool json);
 
@@ -145,6 +156,9 @@ void doctor_explain(struct doctor_finding *finding, const char *why);
 /* host.c */
 /* Fill in this host's name and NICs, once the plugin is open. */
 void doctor_describe_host(struct doctor *doctor);
+/* These return 0 and false if the answer is not known. */
+int doctor_rail_mtu(const struct weft_rail *rail);
+bool doctor_rail_firmware(const struct weft_rail *rail, char *text, size_t size);
 
 /* log.c */
 /*

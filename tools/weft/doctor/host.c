@@ -1,5 +1,8 @@
 /* Describing this host to other doctors. */
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,7 +24,7 @@ static bool ask_interface(const char *name, unsigned long question, struct ifreq
 	return answered;
 }
 
-static int mtu_of(const struct weft_rail *rail)
+int doctor_rail_mtu(const struct weft_rail *rail)
 {
 	struct ifreq request = { 0 };
 
@@ -30,6 +33,22 @@ static int mtu_of(const struct weft_rail *rail)
 	if (rail->transport->bit == WEFT_DPDK)
 		return rail->config->dpdk_mtu;
 	return ask_interface(rail->name, SIOCGIFMTU, &request) ? request.ifr_mtu : 0;
+}
+
+bool doctor_rail_firmware(const struct weft_rail *rail, char *text, size_t size)
+{
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+	struct ifreq request = { .ifr_data = (void *)&info };
+
+	if (rail->transport->bit == WEFT_IB)
+		return weft_text_read(text, size, "%s/sys/class/infiniband/%.*s/fw_ver",
+				      weft_ib_port_info_of(rail)->root,
+				      (int)strcspn(rail->name, ":"), rail->name);
+	if (rail->transport->bit != WEFT_TCP || !ask_interface(rail->name, SIOCETHTOOL, &request))
+		return false;
+	weft_text_sanitize(info.fw_version, sizeof(info.fw_version));
+	weft_text_copy(text, size, info.fw_version);
+	return *text && strcmp(text, "N/A") != 0;
 }
 
 void doctor_describe_host(struct doctor *doctor)
@@ -45,6 +64,6 @@ void doctor_describe_host(struct doctor *doctor)
 
 		weft_text_copy(own->nics[i].name, sizeof(own->nics[i].name), rail->name);
 		own->nics[i].transport = rail->transport->bit;
-		own->nics[i].mtu = (uint32_t)mtu_of(rail);
+		own->nics[i].mtu = (uint32_t)doctor_rail_mtu(rail);
 	}
 }

@@ -214,6 +214,7 @@ void doctor_check_pci(struct doctor *doctor)
 	struct pci_gpus gpus = { .count = 0 };
 
 	find_gpus(doctor_sysfs_root(doctor), &gpus);
+	doctor->pci_gpus = gpus.count;
 	for (int i = 0; i < doctor_rdma_ports(doctor); i++)
 		if (doctor_rail(i)->pci_path)
 			check_link(doctor, doctor_rail(i));

@@ -57,6 +57,37 @@ static int count_level(const struct doctor *doctor, enum doctor_level level)
 	return count;
 }
 
+enum doctor_level doctor_level_named(const char *name)
+{
+	int level = 0;
+
+	while (level < DOCTOR_LEVELS && strcmp(levels[level], name) != 0)
+		level++;
+	return (enum doctor_level)level;
+}
+
+void doctor_print_line(enum doctor_level level, const char *check, const char *text)
+{
+	char name[DOCTOR_TEXT_BYTES], line[DOCTOR_TEXT_BYTES];
+
+	printf("  %-9s%-13s%s\n", levels[level], weft_text_printable(name, sizeof(name), check),
+	       weft_text_printable(line, sizeof(line), text));
+}
+
+void doctor_print_detail(const char *label, const char *text)
+{
+	char line[DOCTOR_TEXT_BYTES];
+
+	if (*text)
+		printf("%24s%s: %s\n", "", label, weft_text_printable(line, sizeof(line), text));
+}
+
+void doctor_print_totals(int failures, int warnings)
+{
+	printf("\n%d failure%s, %d warning%s\n", failures, failures == 1 ? "" : "s", warnings,
+	       warnings == 1 ? "" : "s");
+}
+
 static void print_findings(const char *heading, const char *host, const struct doctor_list *list)
 {
 	char text[DOCTOR_TEXT_BYTES];
@@ -64,13 +95,8 @@ static void print_findings(const char *heading, const char *host, const struct d
 	if (list->count)
 		printf("%s%s\n", heading, weft_text_printable(text, sizeof(text), host));
 	for (uint32_t i = 0; i < list->count; i++) {
-		const struct doctor_finding *finding = &list->at[i];
-
-		printf("  %-9s%-13s%s\n", levels[finding->level], finding->check,
-		       weft_text_printable(text, sizeof(text), finding->text));
-		if (*finding->cure)
-			printf("%24sCure: %s\n", "",
-			       weft_text_printable(text, sizeof(text), finding->cure));
+		doctor_print_line(list->at[i].level, list->at[i].check, list->at[i].text);
+		doctor_print_detail("Cure", list->at[i].cure);
 	}
 }
 
@@ -99,28 +125,29 @@ static void print_transfers(const struct doctor *doctor, enum doctor_direction d
 
 static void print_text(const struct doctor *doctor)
 {
-	int failures = count_level(doctor, DOCTOR_FAILURE);
-	int warnings = count_level(doctor, DOCTOR_WARNING);
-
 	print_findings("Weft " WEFT_RELEASE " on ", doctor->own.name, &doctor->findings);
 	print_findings("\nOn the peer, ", doctor->peer.name, &doctor->peer_findings);
 	print_transfers(doctor, DOCTOR_SEND);
 	print_transfers(doctor, DOCTOR_RECEIVE);
-	printf("\n%d failure%s, %d warning%s\n", failures, failures == 1 ? "" : "s", warnings,
-	       warnings == 1 ? "" : "s");
+	doctor_print_totals(count_level(doctor, DOCTOR_FAILURE),
+			    count_level(doctor, DOCTOR_WARNING));
+}
+
+json_object *doctor_append_finding(json_object *array, const struct doctor_finding *finding)
+{
+	json_object *item = cli_json_append(array);
+
+	cli_json_text(item, "check", finding->check);
+	cli_json_text(item, "level", levels[finding->level]);
+	cli_json_text(item, "text", finding->text);
+	cli_json_text(item, "cure", *finding->cure ? finding->cure : NULL);
+	return item;
 }
 
 static void add_findings(json_object *array, const struct doctor_list *list)
 {
-	for (uint32_t i = 0; i < list->count; i++) {
-		const struct doctor_finding *finding = &list->at[i];
-		json_object *item = cli_json_append(array);
-
-		cli_json_text(item, "check", finding->check);
-		cli_json_text(item, "level", levels[finding->level]);
-		cli_json_text(item, "text", finding->text);
-		cli_json_text(item, "cure", *finding->cure ? finding->cure : NULL);
-	}
+	for (uint32_t i = 0; i < list->count; i++)
+		doctor_append_finding(array, &list->at[i]);
 }
 
 static void add_transfer(json_object *item, const struct doctor_transfer *transfer)
@@ -155,7 +182,7 @@ static void add_gpu_trial(json_object *item, const struct doctor_gpu_trial *tria
 	add_transfer(item, &trial->transfer);
 }
 
-static void print_json(const struct doctor *doctor)
+json_object *doctor_document(const struct doctor *doctor)
 {
 	json_object *document = cli_json_document("weft-doctor", 1), *transfers, *peer;
 
@@ -174,13 +201,13 @@ static void print_json(const struct doctor *doctor)
 	transfers = cli_json_array(document, "gpu_transfers");
 	for (size_t i = 0; i < doctor->gpu_trial_count; i++)
 		add_gpu_trial(cli_json_append(transfers), &doctor->gpu_trials[i]);
-	cli_json_print(document);
+	return document;
 }
 
 int doctor_report(const struct doctor *doctor, bool json)
 {
 	if (json)
-		print_json(doctor);
+		cli_json_print(doctor_document(doctor));
 	else
 		print_text(doctor);
 	return count_level(doctor, DOCTOR_FAILURE) ? CLI_FAILED : CLI_OK;
