@@ -58,18 +58,49 @@ static void prefer_loopback(int control)
 		setenv("NCCL_SOCKET_IFNAME", "=lo", 0);
 }
 
+/* A port of an adapter that has several is named ADAPTER:PORT, and -i may give that part. */
+static bool is_wanted(const struct perf_link *link, const struct nccl_props_v11 *props, int index,
+		      const char *wanted)
+{
+	char number[16], with_port[PERF_NAME_BYTES + 16];
+
+	if (link->ib_port && (uint32_t)props->port != link->ib_port)
+		return false;
+	if (!wanted)
+		return true;
+	snprintf(number, sizeof(number), "%d", index);
+	snprintf(with_port, sizeof(with_port), "%s:%u", wanted, link->ib_port);
+	return !strcasecmp(wanted, props->name) || !strcmp(wanted, number) ||
+	       !strcasecmp(with_port, props->name);
+}
+
+static void explain_no_match(struct perf_link *link, const char *wanted, const char *names)
+{
+	char *error = link->own.error;
+	const size_t size = sizeof(link->own.error);
+	long long number;
+
+	weft_text_append(error, size, "%s has no device", link->own.host);
+	if (wanted)
+		weft_text_append(error, size, " '%s'", wanted);
+	if (link->ib_port)
+		weft_text_append(error, size, " with port %u", link->ib_port);
+	weft_text_append(error, size, "; it has:%s", names);
+	if (!link->client && wanted && weft_text_int(wanted, &number))
+		weft_text_append(error, size, ". In place of perftest's -D, write --duration");
+}
+
 /* Returns the device's number, or -1 with the reason in own->error. */
 static int find_device(struct perf_link *link, const struct perf_plugin *plugin, const char *wanted)
 {
 	struct perf_end *own = &link->own;
 	struct nccl_props_v11 props;
-	char names[256] = "", number[16];
+	char names[256] = "";
 	int count = 0;
 
 	link->net->devices(&count);
 	for (int i = 0; i < count && link->net->get_properties(i, &props) == ncclSuccess; i++) {
-		snprintf(number, sizeof(number), "%d", i);
-		if (!wanted || !strcasecmp(wanted, props.name) || !strcmp(wanted, number)) {
+		if (is_wanted(link, &props, i, wanted)) {
 			weft_text_copy(own->device, sizeof(own->device), props.name);
 			weft_text_copy(own->transport, sizeof(own->transport),
 				       plugin->transport_of(i));
@@ -79,8 +110,7 @@ static int find_device(struct perf_link *link, const struct perf_plugin *plugin,
 		weft_text_append(names, sizeof(names), " %s", props.name);
 	}
 	if (count)
-		snprintf(own->error, sizeof(own->error), "%s has no device '%s'; it has:%s",
-			 own->host, wanted, names);
+		explain_no_match(link, wanted, names);
 	else
 		snprintf(own->error, sizeof(own->error),
 			 "%s has no device; `weft info` there says why", own->host);

@@ -72,6 +72,7 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 	static uint64_t *samples; /* It is kept, since page faults would spoil the next tail. */
 	struct perf_trial *trial = &result->trial;
 	bool latency = perf_tests[trial->test].latency, last = false;
+	const uint64_t fixed = trial->count;
 	double wanted = seconds * (double)WEFT_SEC, count = trial->window;
 
 	if (!samples)
@@ -88,6 +89,11 @@ bool perf_measure(struct perf_link *link, double seconds, struct perf_result *re
 			return true;
 		if (last)
 			break;
+		if (fixed) {
+			count = (double)fixed;
+			last = true;
+			continue;
+		}
 		share = (double)result->outcome.elapsed_ns / wanted;
 		/* Scale up to the whole time once a trial takes a tenth of it, or was capped. */
 		last = share > 0.1 || (double)trial->count + 1 < count;

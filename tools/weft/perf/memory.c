@@ -17,6 +17,19 @@
 
 const char *const perf_memory_names[PERF_MEMORIES] = { "host", "gpu", "dmabuf" };
 
+/* The GPU stays current for as long as the process lasts. */
+static void choose_gpu(struct perf_link *link)
+{
+	struct weft_gpu_guard guard;
+	int count = link->gpu->count();
+
+	if (link->gpu_index >= (uint32_t)WEFT_MAX(count, 0) ||
+	    link->gpu->enter((int)link->gpu_index, &guard))
+		weft_text_append(link->own.error, sizeof(link->own.error),
+				 "%s cannot use GPU %u; it has %d, numbered from 0", link->own.host,
+				 link->gpu_index, count);
+}
+
 void perf_memory_find(struct perf_link *link)
 {
 	char why[256];
@@ -28,6 +41,8 @@ void perf_memory_find(struct perf_link *link)
 		weft_text_append(link->own.error, sizeof(link->own.error),
 				 "%s has no GPU that Weft can use (%s); leave --memory out",
 				 link->own.host, why);
+	else if (link->gpu_index)
+		choose_gpu(link);
 }
 
 /* TCP does not offer to take GPU memory, but it can stage it, as it must after a failover. */

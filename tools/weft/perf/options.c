@@ -1,11 +1,12 @@
 /* The options of `weft perf`. */
-#include <ctype.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/text.h"
-#include "tools/weft/perf/perf.h"
+#include "tools/weft/perf/options.h"
 
 #define ONE_SIDED_STREAMS (WEFT_BIT(PERF_PUT) | WEFT_BIT(PERF_GET) | WEFT_BIT(PERF_SIGNAL))
 
@@ -40,16 +41,29 @@ const char perf_help[] =
 	"  -m, --memory KIND       host (default), gpu, or dmabuf: a GPU's, as a dma-buf\n"
 	"      --yield             give up the core while waiting, for ends that share one\n"
 	"      --json              print JSON\n\n"
-	"--matrix runs under mpirun, srun or torchrun, tries each rail between each two hosts, "
-	"and\n"
-	"names what is slow or unreachable; it then exits 1. It takes one size (default: 1M), -d "
-	"for\n"
-	"one rail alone, -w, -T, --json, and:\n\n"
+	"Each figure names the rails that carried it. A named device that did not fails the "
+	"run.\n\n"
+	"--matrix runs under mpirun, srun or torchrun, and tries each rail between each two "
+	"hosts.\n"
+	"It names what is unreachable or misses a pass mark, and then exits 1. It takes one size\n"
+	"(default: 1M), -d for one rail alone, -w, -T, --json, and:\n\n"
+	"      --min-bandwidth N   a share of the line rate (90%), a rate (22GB/s, 180Gbit/s), or\n"
+	"                          0 (default: 70% for RDMA; else 10%, up to 5 Gbit/s)\n"
+	"      --max-latency TIME  one way, such as 5us\n"
+	"      --tolerance N%      how far below the usual, or the baseline (default: 25%)\n"
+	"      --baseline FILE     an earlier run's JSON, to compare each pair with\n"
 	"      --cross             also try each rail against each other rail\n"
 	"      --wait SECONDS      for a pair to connect (default: 5)\n\n"
+	"These flags of perftest work too. Give them to the client, and they apply at both "
+	"ends:\n\n"
+	"  -a, --all   -n, --iters N   -p, --port N   -i, --ib-port N   -l, --post_list N\n"
+	"  -x, --gid-index N   -q, --qp N   -S, --sl N   -u, --qp-timeout N   -R, --rdma_cm\n"
+	"  --tclass N   --tos N   --pkey_index N   --retry_count N   --tx-depth N   --duration N\n"
+	"  --bidirectional   --reversed   --use_cuda N   --use_cuda_dmabuf   --use_rocm N\n"
+	"  --report_gbits   -F\n\n"
 	"Example: weft perf node2 --sizes 8,4M --tests latency,send --device mlx5_1\n"
 	"Example: weft perf node2 --sizes 4K --tests put,signal --window 32 --batch 16\n"
-	"Example: srun -N 16 weft perf --matrix\n";
+	"Example: srun -N 16 weft perf --matrix --min-bandwidth 90% --max-latency 5us\n";
 
 static int parse_sizes(char *list, struct perf_options *options)
 {
@@ -95,26 +109,24 @@ static int parse_tests(char *list, struct perf_options *options)
 
 static int parse_option(int option, char *value, struct perf_options *options)
 {
-	long long number;
-	char *rest;
+	char *rest, all[] = "2-8M";
 
 	switch (option) {
 	case 's':
 		return parse_sizes(value, options);
+	case 'a':
+		return parse_sizes(all, options);
 	case 't':
 		return parse_tests(value, options);
 	case 'm':
 		return cli_choose(value, perf_memory_names, PERF_MEMORIES, &options->memory);
 	case 'w':
+		return perf_parse_count("--window", value, 1, PERF_MAX_WINDOW, &options->window);
 	case 'b':
-		if (!weft_text_int(weft_text_trim(value), &number) || number < 1 ||
-		    number > PERF_MAX_WINDOW)
-			return cli_error(CLI_USAGE, "--%s takes 1 to %d, not '%s'",
-					 option == 'w' ? "window" : "batch", PERF_MAX_WINDOW,
-					 value);
-		*(option == 'w' ? &options->window : &options->batch) = (unsigned)number;
-		break;
+	case 'l':
+		return perf_parse_count("--batch", value, 1, PERF_MAX_WINDOW, &options->batch);
 	case 'T':
+	case OPTION_TIME:
 		options->seconds = strtod(weft_text_trim(value), &rest);
 		if ((*rest && strcasecmp(rest, "s") != 0) ||
 		    !(options->seconds >= 0.001 && options->seconds <= 3600))
@@ -131,28 +143,33 @@ static int parse_option(int option, char *value, struct perf_options *options)
 		else
 			options->peer_device = weft_text_trim(value);
 		break;
-	case 'l':
+	case OPTION_LISTEN:
 		options->listen = value ? value : "";
 		break;
-	case 'W':
+	case OPTION_WAIT:
 		return cli_number(value, 1, 3600, &options->wait);
-	case 'M':
+	case OPTION_MATRIX:
 		options->matrix = true;
 		break;
-	case 'X':
+	case OPTION_CROSS:
 		options->cross = true;
 		break;
-	case 'y':
+	case OPTION_YIELD:
 		options->yields = true;
 		break;
-	case 'j':
+	case OPTION_JSON:
 		options->json = true;
 		break;
 	case 'h':
 		options->help = true;
 		break;
+	case OPTION_MIN_BANDWIDTH:
+	case OPTION_MAX_LATENCY:
+	case OPTION_TOLERANCE:
+	case OPTION_BASELINE:
+		return perf_parse_mark(option, value, &options->marks);
 	default:
-		return cli_bad_usage("perf", NULL);
+		return perftest_parse_option(option, value, options);
 	}
 	return CLI_OK;
 }
@@ -178,6 +195,10 @@ static int check_tests(const struct perf_options *options)
 
 			if (why)
 				return cli_error(CLI_USAGE, "%s", why);
+			if (perf_tests[test].latency && options->count > PERF_MAX_SAMPLES)
+				return cli_error(CLI_USAGE,
+						 "a test of latency takes --iters up to %d",
+						 PERF_MAX_SAMPLES);
 		}
 	}
 	return CLI_OK;
@@ -188,8 +209,16 @@ static int check_and_complete(struct perf_options *options)
 {
 	char sweep[] = "8,512,4K,64K,512K,4M", single[] = "1M";
 
-	if (!options->matrix && (options->cross || options->wait))
-		return cli_error(CLI_USAGE, "--cross and --wait go with --matrix");
+	if (!options->matrix && (options->cross || options->wait || options->marks.given))
+		return cli_error(CLI_USAGE, "--cross, --wait and the pass marks go with --matrix");
+	if (options->matrix &&
+	    (options->count || options->port || options->ib_port || options->gbits))
+		return cli_error(CLI_USAGE,
+				 "--matrix takes --time for --iters, NCCL_COMM_ID for --port and "
+				 "-d NAME:PORT for --ib-port, and its tables are in GB/s");
+	if (options->count && options->seconds)
+		return cli_error(CLI_USAGE, "give --iters or --time, not both");
+	options->seconds = options->seconds ? options->seconds : 0.2;
 	if (options->matrix &&
 	    (options->host || options->peer_device || options->tests || options->memory))
 		return cli_error(CLI_USAGE,
@@ -207,33 +236,114 @@ static int check_and_complete(struct perf_options *options)
 	return check_tests(options);
 }
 
+static const char letters[] = ":s:t:d:D:w:b:T:m:han:p:i:l:x:q:S:u:c:RFN";
+static const struct option names[] = {
+	{ "sizes", required_argument, NULL, 's' },
+	{ "tests", required_argument, NULL, 't' },
+	{ "device", required_argument, NULL, 'd' },
+	{ "peer-device", required_argument, NULL, 'D' },
+	{ "window", required_argument, NULL, 'w' },
+	{ "batch", required_argument, NULL, 'b' },
+	{ "time", required_argument, NULL, OPTION_TIME },
+	{ "memory", required_argument, NULL, 'm' },
+	{ "listen", optional_argument, NULL, OPTION_LISTEN },
+	{ "matrix", no_argument, NULL, OPTION_MATRIX },
+	{ "cross", no_argument, NULL, OPTION_CROSS },
+	{ "wait", required_argument, NULL, OPTION_WAIT },
+	{ "min-bandwidth", required_argument, NULL, OPTION_MIN_BANDWIDTH },
+	{ "max-latency", required_argument, NULL, OPTION_MAX_LATENCY },
+	{ "tolerance", required_argument, NULL, OPTION_TOLERANCE },
+	{ "baseline", required_argument, NULL, OPTION_BASELINE },
+	{ "yield", no_argument, NULL, OPTION_YIELD },
+	{ "json", no_argument, NULL, OPTION_JSON },
+	{ "help", no_argument, NULL, 'h' },
+	/* The rest are perftest's. */
+	{ "size", required_argument, NULL, 's' },
+	{ "ib-dev", required_argument, NULL, 'd' },
+	{ "tx-depth", required_argument, NULL, 'w' },
+	{ "post_list", required_argument, NULL, 'l' },
+	{ "duration", required_argument, NULL, OPTION_TIME },
+	{ "all", no_argument, NULL, 'a' },
+	{ "iters", required_argument, NULL, 'n' },
+	{ "port", required_argument, NULL, 'p' },
+	{ "ib-port", required_argument, NULL, 'i' },
+	{ "gid-index", required_argument, NULL, 'x' },
+	{ "qp", required_argument, NULL, 'q' },
+	{ "sl", required_argument, NULL, 'S' },
+	{ "qp-timeout", required_argument, NULL, 'u' },
+	{ "connection", required_argument, NULL, 'c' },
+	{ "rdma_cm", no_argument, NULL, 'R' },
+	{ "tclass", required_argument, NULL, OPTION_TCLASS },
+	{ "tos", required_argument, NULL, OPTION_TCLASS },
+	{ "pkey_index", required_argument, NULL, OPTION_PKEY },
+	{ "retry_count", required_argument, NULL, OPTION_RETRIES },
+	{ "bidirectional", no_argument, NULL, OPTION_BIDIRECTIONAL },
+	{ "reversed", no_argument, NULL, OPTION_REVERSED },
+	{ "use_cuda", required_argument, NULL, OPTION_GPU },
+	{ "use_rocm", required_argument, NULL, OPTION_GPU },
+	{ "use_cuda_dmabuf", no_argument, NULL, OPTION_DMABUF },
+	{ "use_rocm_dmabuf", no_argument, NULL, OPTION_DMABUF },
+	{ "report_gbits", no_argument, NULL, OPTION_GBITS },
+	{ "CPU-freq", no_argument, NULL, 'F' },
+	{ "noPeak", no_argument, NULL, 'N' },
+	{ "cpu_util", no_argument, NULL, 'N' },
+	{ "perform_warm_up", no_argument, NULL, 'N' },
+	{ 0 },
+};
+
+/* `word` is the argument that getopt_long() has just passed, which for a long option is its own. */
+static int refuse_option(bool lacks_value, const char *word)
+{
+	bool unknown_letter =
+		!lacks_value && optopt && optopt <= UCHAR_MAX && !strchr(letters + 1, optopt);
+	bool is_long = !unknown_letter && !strncmp(word, "--", 2);
+	char name[64] = { '-', (char)optopt };
+
+	if (is_long)
+		snprintf(name, sizeof(name), "%.*s", (int)strcspn(word, "="), word);
+	if (lacks_value)
+		cli_fail("%s needs a value", name);
+	else if (is_long && optopt)
+		cli_fail("%s takes no value", name);
+	else
+		cli_fail("there is no option %s", name);
+	perftest_hint(is_long ? 0 : optopt, is_long ? name + 2 : NULL);
+	return cli_bad_usage("perf", NULL);
+}
+
+static int parse_flags(int argc, char **argv, struct perf_options *options)
+{
+	bool for_client = false, short_time = false;
+	int option, index = -1;
+
+	for (; (option = getopt_long(argc, argv, letters, names, &index)) != -1; index = -1) {
+		if (option == '?' || option == ':')
+			return refuse_option(option == ':', argv[optind - 1]);
+		if (parse_option(option, optarg, options)) {
+			perftest_hint(index < 0 ? option : 0, NULL);
+			return CLI_USAGE;
+		}
+		for_client |= option != OPTION_LISTEN && option != 'p';
+		short_time |= option == 'T';
+	}
+	if (short_time && options->settings.rdma_cm) {
+		cli_fail("beside -R, -T could be perftest's or Weft's");
+		perftest_hint('T', NULL);
+		return CLI_USAGE;
+	}
+	if (options->listen && for_client && !options->help)
+		return cli_error(
+			CLI_USAGE,
+			"--listen takes no other option but --port: give them to the client");
+	return CLI_OK;
+}
+
 int perf_parse_options(int argc, char **argv, struct perf_options *options)
 {
-	static const struct option known[] = { { "sizes", required_argument, NULL, 's' },
-					       { "tests", required_argument, NULL, 't' },
-					       { "device", required_argument, NULL, 'd' },
-					       { "peer-device", required_argument, NULL, 'D' },
-					       { "window", required_argument, NULL, 'w' },
-					       { "batch", required_argument, NULL, 'b' },
-					       { "time", required_argument, NULL, 'T' },
-					       { "memory", required_argument, NULL, 'm' },
-					       { "listen", optional_argument, NULL, 'l' },
-					       { "matrix", no_argument, NULL, 'M' },
-					       { "cross", no_argument, NULL, 'X' },
-					       { "wait", required_argument, NULL, 'W' },
-					       { "yield", no_argument, NULL, 'y' },
-					       { "json", no_argument, NULL, 'j' },
-					       { "help", no_argument, NULL, 'h' },
-					       { 0 } };
-	int option, status = CLI_OK;
-	bool for_client = false;
+	int status;
 
-	*options = (struct perf_options){ .window = 8, .batch = 1, .seconds = 0.2 };
-	while (!status &&
-	       (option = getopt_long(argc, argv, "s:t:d:D:w:b:T:m:h", known, NULL)) != -1) {
-		status = parse_option(option, optarg, options);
-		for_client |= option != 'l';
-	}
+	*options = (struct perf_options){ .window = 8, .batch = 1, .marks.tolerance = 0.25 };
+	status = parse_flags(argc, argv, options);
 	if (status || options->help)
 		return status;
 	if (optind < argc && options->listen && !*options->listen)
@@ -242,8 +352,5 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options)
 		options->host = argv[optind++];
 	if (optind < argc)
 		return cli_bad_usage("perf", argv[optind]);
-	if (options->listen && for_client)
-		return cli_error(CLI_USAGE,
-				 "--listen takes no other option: give them to the client");
 	return check_and_complete(options);
 }

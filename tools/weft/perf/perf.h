@@ -26,6 +26,7 @@
 #define PERF_MAX_BUFFER ((size_t)8 << 30) /* size x window */
 #define PERF_MAX_SAMPLES 1000000
 #define PERF_NAME_BYTES 128
+#define PERF_SETTINGS 7
 #define PERF_MAX_RAILS 32 /* at one end of a path */
 #define PERF_DETOUR_BYTES 400
 #define PERF_POLLS_BEFORE_YIELD 64
@@ -69,6 +70,22 @@ enum perf_memory {
 
 extern const char *const perf_memory_names[PERF_MEMORIES];
 
+/* The settings that perftest's flags stand for. They apply at both ends. */
+struct perf_settings {
+	uint32_t mask; /* a bit for each value that was given */
+	uint32_t values[PERF_SETTINGS];
+	uint32_t rdma_cm;
+};
+
+/* What a pair of the matrix must reach. A mark of 0 asks for nothing. */
+struct perf_marks {
+	bool given, bandwidth_given;
+	double min_share; /* of the line rate */
+	double min_gbyte_per_s, max_us;
+	double tolerance; /* the share by which it may fall short of the usual, or the baseline */
+	const char *baseline; /* a path, or NULL */
+};
+
 struct perf_options {
 	const char *host;   /* the server to dial */
 	const char *listen; /* address to serve on; "" for all */
@@ -76,11 +93,16 @@ struct perf_options {
 	size_t sizes[PERF_MAX_SIZES];
 	int size_count;
 	unsigned tests; /* a bit for each enum perf_test */
-	unsigned window, batch;
+	uint32_t window, batch;
+	uint32_t count; /* the messages of each measurement, or 0 to fill `seconds` */
+	uint32_t port;  /* of the server, or 0 */
+	uint32_t ib_port, gpu;
 	int memory;
 	double seconds;
 	size_t wait; /* seconds for a pair of the matrix to connect */
-	bool matrix, cross, yields, json, help;
+	struct perf_settings settings;
+	struct perf_marks marks;
+	bool matrix, cross, yields, gbits, json, help;
 };
 
 /* perf_hello, perf_end, perf_trial and perf_outcome pass between the client and the server. */
@@ -88,7 +110,8 @@ struct perf_options {
 struct perf_hello {
 	char magic[12];
 	char device[PERF_NAME_BYTES]; /* the device that the server should use */
-	uint32_t memory, yields;
+	uint32_t memory, yields, ib_port, gpu;
+	struct perf_settings settings;
 };
 
 struct perf_end {
@@ -156,6 +179,8 @@ struct perf_link {
 	bool yields; /* The end yields its core while it waits, since it may have to share it. */
 	enum perf_memory memory;
 	const struct weft_gpu_runtime *gpu; /* NULL for PERF_HOST */
+	uint32_t gpu_index;
+	uint32_t ib_port; /* the port that the device must be, or 0 */
 	int device;
 	void *ctx, *send_comm, *recv_comm;
 	struct weft_rma_group *group; /* NULL until the first one-sided trial */
@@ -190,6 +215,9 @@ int perf_parse_options(int argc, char **argv, struct perf_options *options);
 const char *perf_why_not(uint32_t test, size_t size, int memory);
 extern const char perf_help[];
 
+/* perftest.c: put the settings in the environment, before the plugin starts. */
+void perf_settings_apply(const struct perf_settings *given);
+
 /*
  * link.c: device is a name, a number, or NULL for the first. Close the link even after a failure.
  */
@@ -211,8 +239,8 @@ bool perf_link_recv(struct perf_link *link, void *data, size_t len);
 bool perf_link_barrier(struct perf_link *link);
 
 /*
- * measure.c: the client measures result->trial, choosing its count, and finally ends the run. The
- * server serves trials until then.
+ * measure.c: the client measures result->trial, and finally ends the run. The server serves trials
+ * until then. If the trial's count is 0, one is chosen that fills the time.
  */
 bool perf_measure(struct perf_link *link, double seconds, struct perf_result *result);
 /*

@@ -14,6 +14,7 @@
 /* The hello has a time limit, so that a stranger cannot hold the server. */
 #define HELLO_SECONDS 3
 #define ANSWER_SECONDS 30
+#define ADDRESS_BYTES 300
 
 static bool measure_and_report(struct perf_link *link, struct perf_report *report,
 			       struct perf_result *result)
@@ -44,7 +45,7 @@ static bool sweep(struct perf_link *link, const struct perf_options *options)
 			continue;
 		for (int i = 0; ok && i < options->size_count; i++) {
 			struct perf_result result = { .trial = { test, options->window,
-								 options->sizes[i], 0,
+								 options->sizes[i], options->count,
 								 options->batch } };
 
 			perf_report_progress(&result.trial, done++, total);
@@ -85,21 +86,30 @@ static int run_client(const char *host, const struct perf_options *options,
 {
 	struct perf_link link = { .control = dial_server(host),
 				  .client = true,
-				  .named = { options->device, options->peer_device },
+				  .named = { options->device || options->ib_port,
+					     options->peer_device || options->ib_port },
 				  .yields = options->yields,
-				  .memory = options->memory };
-	struct perf_hello hello = { .magic = MAGIC, .memory = link.memory, .yields = link.yields },
-			  answer;
+				  .memory = options->memory,
+				  .gpu_index = options->gpu,
+				  .ib_port = options->ib_port };
+	struct perf_hello hello = { .magic = MAGIC,
+				    .memory = link.memory,
+				    .yields = link.yields,
+				    .ib_port = link.ib_port,
+				    .gpu = link.gpu_index,
+				    .settings = options->settings };
+	char magic[sizeof(hello.magic)];
 	bool ok;
 
 	if (link.control < 0)
 		return CLI_FAILED;
 	if (options->peer_device)
 		weft_text_copy(hello.device, sizeof(hello.device), options->peer_device);
+	perf_settings_apply(&options->settings);
 	control_set_timeout(link.control, ANSWER_SECONDS);
 	ok = perf_control_send(link.control, &hello, sizeof(hello)) &&
-	     perf_control_recv(link.control, answer.magic, sizeof(answer.magic));
-	if (ok && memcmp(answer.magic, MAGIC, sizeof(MAGIC)) != 0)
+	     perf_control_recv(link.control, magic, sizeof(magic));
+	if (ok && memcmp(magic, MAGIC, sizeof(MAGIC)) != 0)
 		ok = cli_fail("%s is not this release's `weft perf --listen`", host);
 	control_set_timeout(link.control, 0);
 	ok = ok && perf_link_open(&link, plugin, options->device) && sweep(&link, options);
@@ -118,16 +128,25 @@ static int serve_client(int listener, const struct perf_plugin *plugin)
 		return cli_error(CLI_FAILED, "cannot accept a client: %s", strerror(errno));
 	}
 	control_set_timeout(link.control, HELLO_SECONDS);
-	ok = !control_read(link.control, &hello, sizeof(hello)) &&
+	/* The magic is answered first, since the rest of another release's hello may be shorter. */
+	ok = !control_read(link.control, hello.magic, sizeof(hello.magic)) &&
 	     perf_control_send(link.control, MAGIC, sizeof(MAGIC)) &&
-	     !memcmp(hello.magic, MAGIC, sizeof(MAGIC)) && hello.memory < PERF_MEMORIES;
-	if (!ok)
+	     !memcmp(hello.magic, MAGIC, sizeof(MAGIC)) &&
+	     !control_read(link.control, (char *)&hello + sizeof(hello.magic),
+			   sizeof(hello) - sizeof(hello.magic)) &&
+	     hello.memory < PERF_MEMORIES;
+	if (!ok) {
 		cli_error(CLI_FAILED, "dropped a caller that is not this release's `weft perf`");
+		return finish(&link, false);
+	}
 	control_set_timeout(link.control, 0);
-	weft_text_sanitize(hello.device, ok ? sizeof(hello.device) : 1);
-	link.yields = ok && hello.yields;
-	link.memory = ok ? hello.memory : PERF_HOST;
-	ok = ok && perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
+	weft_text_sanitize(hello.device, sizeof(hello.device));
+	link.yields = hello.yields;
+	link.memory = hello.memory;
+	link.gpu_index = hello.gpu;
+	link.ib_port = hello.ib_port;
+	perf_settings_apply(&hello.settings);
+	ok = perf_link_open(&link, plugin, *hello.device ? hello.device : NULL) &&
 	     perf_measure_serve(&link);
 	return finish(&link, ok);
 }
@@ -158,8 +177,25 @@ static pid_t fork_server(int listener, const struct perf_plugin *plugin)
 	return child;
 }
 
+/* Make *address point to a copy in `text` that has the port. */
+static bool add_port(const char **address, uint32_t port, char text[ADDRESS_BYTES])
+{
+	const char *host = *address, *colon = host ? strrchr(host, ':') : NULL;
+	bool bare_ipv6 = colon && *host != '[' && colon != strchr(host, ':');
+
+	if (!host)
+		return cli_fail("--port goes with HOST, or at the server with --listen");
+	if (colon && !bare_ipv6 && !strchr(colon, ']'))
+		return cli_fail("'%s' has a port already, so leave --port out", host);
+	snprintf(text, ADDRESS_BYTES, bare_ipv6 ? "[%s]:%u" : "%s:%u", host, port);
+	*address = text;
+	return true;
+}
+
 int perf_run(const struct perf_options *options, const struct perf_plugin *plugin)
 {
+	const char *address = options->host ? options->host : options->listen;
+	char with_port[ADDRESS_BYTES];
 	int status, listener, server_status;
 	union weft_addr bound;
 	pid_t child;
@@ -173,9 +209,13 @@ int perf_run(const struct perf_options *options, const struct perf_plugin *plugi
 					    "--matrix is for `weft perf`");
 	if (options->tests >> PERF_PUT && !plugin->is_weft)
 		return cli_error(CLI_USAGE, "the one-sided tests run only on Weft's own plugin");
+	if (options->settings.rdma_cm && !plugin->is_weft)
+		return cli_error(CLI_USAGE, "only Weft's own plugin connects by rdma_cm");
+	if (options->port && !add_port(&address, options->port, with_port))
+		return CLI_USAGE;
 	if (options->host)
-		return run_client(options->host, options, plugin);
-	listener = control_listen(options->listen ? options->listen : "127.0.0.1:0", &bound);
+		return run_client(address, options, plugin);
+	listener = control_listen(address ? address : "127.0.0.1:0", &bound);
 	if (listener < 0)
 		return CLI_FAILED;
 	if (options->listen)

@@ -68,6 +68,7 @@ struct matrix_order {
 	int32_t stage_timeout; /* seconds for each stage */
 	uint64_t size;
 	double seconds;
+	struct perf_settings settings;
 	char device[WEFT_NAME_BYTES];
 	char hosts[PERF_ENDS][PERF_NAME_BYTES]; /* as the report names them */
 };

@@ -93,7 +93,8 @@ static void send_orders(const struct matrix *matrix, const struct matrix_pair *p
 					      .wait = wait,
 					      .stage_timeout = stage_timeout_of(matrix, wait),
 					      .size = options->sizes[0],
-					      .seconds = options->seconds };
+					      .seconds = options->seconds,
+					      .settings = options->settings };
 
 		weft_text_copy(order.device, sizeof(order.device),
 			       host->rails[pair->rails[end]]->name);

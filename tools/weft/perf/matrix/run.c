@@ -74,6 +74,7 @@ int matrix_run(const struct perf_options *options, const struct perf_plugin *plu
 	 */
 	unsetenv("NCCL_COMM_ID");
 	unsetenv("WEFT_FUSE");
+	perf_settings_apply(&options->settings);
 	if (matrix_agent_discover(&job, &hello))
 		return CLI_FAILED;
 	if (!job.rank)

@@ -51,6 +51,7 @@ static void open_plugin(const struct matrix_order *order)
 	char wait[16];
 
 	snprintf(wait, sizeof(wait), "%d", order->wait);
+	perf_settings_apply(&order->settings);
 	setenv("WEFT_CONNECT_TIMEOUT", wait, 1);
 	setenv("WEFT_RETRY_TIMEOUT", wait, 1);
 	weft_config_read(&config, environ);
