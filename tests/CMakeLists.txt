@@ -197,6 +197,8 @@ if(TARGET weft)
   # The linker cannot wrap a call that link-time optimisation sees, so this file is compiled again.
   target_sources(test-faulty-perf PRIVATE ../tools/weft/perf/one_sided.c)
   target_link_options(test-faulty-perf PRIVATE LINKER:--wrap=weft_rma_put,--wrap=weft_rma_get)
+  add_executable(test-scripted-matrix cli/scripted_matrix.c)
+  target_link_libraries(test-scripted-matrix PRIVATE weft-matrix weft-plugin)
   add_executable(test-drill cli/drill.c)
   target_link_libraries(test-drill PRIVATE test-abi weft-library)
   add_executable(test-drill-one-sided cli/drill_one_sided.c)

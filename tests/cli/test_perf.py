@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import socket
 import subprocess
 
@@ -122,6 +123,13 @@ class Alone(Perf):
             (["-t", "put", "-b", "33"], "--batch takes 1 to 32"),
             (["-t", "put", "-b", "9"], "needs a --window of at least that"),
             (["-b", "2"], "goes with the tests put, get and signal"),
+            (["-n", "2000000"], "--iters up to 1000000"),
+            (["-n", "5", "-T", "1"], "not both"),
+            (["-S", "16"], "--sl takes 0 to 15"),
+            (["-p", "7"], "goes with HOST"),
+            (["-p", "7", "[::1]:8"], "has a port already"),
+            (["--json=1"], "--json takes no value"),
+            (["--json", "-Zs8"], "there is no option -Z"),
             (["-t", "put_latency", "-s", "8,0"], "signal_latency needs neither"),
             (["-t", "put_latency", "-m", "gpu"], "needs host memory"),
             (["-m", "vram"], "host gpu dmabuf"),
@@ -256,6 +264,55 @@ class Paths(Perf):
         self.assert_refused("went by lo, not by eth0", "-D", "eth0", "-t", "send", **settings)
 
 
+class Perftest(Perf):
+    def test_its_flags_choose_the_sizes_counts_tests_and_port(self):
+        port = self.serve("127.0.0.1:0", WEFT_TRANSPORTS="tcp").split(":")[1]
+        flags = (
+            f"127.0.0.1 -p {port} -a -n 3 -F --report_gbits --bidirectional --tx-depth=1 --yield"
+        )
+        report = self.weft_json("perf", *flags.split(), WEFT_TRANSPORTS="tcp")
+        self.assertEqual(
+            [(row["test"], row["bytes"], row["count"]) for row in report["results"]],
+            [("both", 1 << power, 3) for power in range(1, 24)],
+        )
+        self.assertEqual(report["window"], 1)
+        self.assertEqual(self.serve("127.0.0.2", "-p", port), f"127.0.0.2:{port}")
+
+    def test_its_flags_for_queue_pairs_apply_at_both_ends(self):
+        fabric = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "ENV,NET", **self.simulate("p")}
+        logs = [self.folder / end for end in ("client", "server")]
+        address = self.serve("127.0.0.1:0", NCCL_DEBUG_FILE=str(logs[1]), **fabric)
+        flags = "--ib-dev=sim0 -i 1 -c RC --size=4K --reversed -n 2 --yield"
+        flags += " -x 0 -q 2 -S 3 -u 18 --tos=106 --retry_count=6"
+        report = self.weft_json(
+            "perf", address, *flags.split(), NCCL_DEBUG_FILE=str(logs[0]), **fabric
+        )
+        [row] = report["results"]
+        self.assertEqual((row["test"], row["bytes"]), ("receive", 4096))
+        self.assert_carried(row, "ib", "sim0", "sim0")
+        wanted = {"GID_INDEX": "0", "QPS_PER_CONNECTION": "2", "SL": "3", "TIMEOUT": "18"}
+        for log in logs:
+            found = dict(re.findall(r"NCCL_IB_(\w+) is (\d+)", log.read_text()))
+            self.assertEqual(found, {**wanted, "TC": "106", "RETRY_CNT": "6"})
+        refusal = self.weft("perf", address, "-i", "2", status=1, **fabric).stderr
+        self.assertIn("has no device with port 2; it has: sim0", refusal)
+
+    def test_the_others_get_a_hint(self):
+        for arguments, hint in (
+            ("-b", "perftest's -b: for both ways at once, write --bidirectional"),
+            ("-b -F", "write --bidirectional"),
+            ("-m 4096", "perftest's -m: Weft takes the largest MTU"),
+            ("--mtu=4096", "perftest's --mtu: Weft takes the largest MTU"),
+            ("-t 128", "write --tx-depth or --window"),
+            ("-R -T 106", "for a type of service write --tos"),
+            ("-Fe", "--yield gives up the core"),
+            ("--out_json", "write --json"),
+            ("-c UD", "all RC"),
+        ):
+            self.assertIn(hint, self.weft("perf", *arguments.split(), status=2).stderr)
+        self.assertIn("write --duration", self.weft("perf", "-D", "30", status=1).stderr)
+
+
 class WithoutGpu(Case):
     def test_gpu_memory_is_refused(self):
         result = self.run_program(self.weft_with_modules(), "perf", "-m", "gpu", status=1)
@@ -283,8 +340,11 @@ class OnGpu(Case):
 
     def test_an_adapter_takes_pointers_and_dma_bufs(self):
         trace = {"NCCL_DEBUG": "TRACE", "NCCL_DEBUG_SUBSYS": "REG"}
-        for memory, registered in (("gpu", "40960"), ("dmabuf", "2097152")):
-            result = self.perf("d", "--memory", memory, "-t", "latency,both", "--json", **trace)
+        for flags, memory, registered in (
+            (["--use_cuda=0"], "gpu", "40960"),
+            (["--use_cuda_dmabuf", "--use_cuda=0"], "dmabuf", "2097152"),
+        ):
+            result = self.perf("d", *flags, "-t", "latency,both", "--json", **trace)
             report = json.loads(result.stdout)
             self.assertEqual(
                 (report["memory"], report["transport"], report["complete"]), (memory, "ib", True)
@@ -320,6 +380,7 @@ class OnGpu(Case):
             ("d", "dmabuf", {"SIM_GPU_CALL": None}, "the GPU exports no dma-buf"),
         ):
             self.assertRegex(self.perf(adapter, "-m", memory, status=1, **settings).stderr, cause)
+        self.assertIn("cannot use GPU 99", self.perf(None, "--use_cuda=99", status=1).stderr)
 
 
 class Served(Perf):

@@ -49,10 +49,13 @@ class Pictures(Plotting):
 
     def test_one_sided_tests_have_panels_of_their_own(self):
         tests = "put,get_latency,signal_latency"
-        fresh = self.save("new", self.weft_json("perf", "-t", tests, "-s", "8", "-T", "0.001"))
+        fresh = self.save(
+            "new", self.weft_json("perf", "-t", tests, "-s", "8", "-n", "1", "--yield")
+        )
         texts = self.texts(PERF, fresh)
         for text in ("Bandwidth: put", "get_latency, there and back", "signal_latency, one way"):
             self.assertIn(text, texts)
+        self.assertIn(f"new, median ({json.loads(fresh.read_text())['transport']})", texts)
 
     def test_fresh_results_of_each_command_share_a_picture(self):
         sizes = ("all_reduce", "-b", "64", "-e", "256", "-f", "4")
@@ -88,6 +91,22 @@ class Pictures(Plotting):
         self.assertEqual(sorted(cells), ["1.90"] * 2 + ["24.2", "3.10"] + ["tcp"] * 4)
         self.assertLessEqual({"node3", "mlx5_0: GB/s, row to column", "■ went by TCP"}, set(texts))
         self.assertIn(json.loads(MATRIX.read_text())["outliers"][1]["text"], texts)
+        self.assertNotIn("■ warned", texts)
+
+    def test_a_warning_is_marked_and_its_caption_is_whole(self):
+        matrix = json.loads(MATRIX.read_text())
+        why = "é " * 300 + "Raise the MTU of the switches on the way"
+        matrix["pairs"][1].update(state="high_latency", why=why)
+        matrix["outliers"][0]["text"] = why
+        matrix["passed"] = False
+        svg = self.svg(self.save("m", matrix))
+        texts = ["".join(text.itertext()).strip() for text in svg.iterfind(".//{*}text")]
+        self.assertIn(f"■ warned ■ went by TCP FAIL {why}", " ".join(texts))
+        self.assertLess(max(map(len, texts)) * 6, float(svg.get("width")))
+        amber = [
+            box for box in svg.iterfind(".//{*}polygon") if box.get("fill") == "rgb(255, 171,   0)"
+        ]
+        self.assertEqual(len(amber), 4, "each direction of the pair, in both maps")
 
     def test_names_stay_text(self):
         matrix = json.loads(MATRIX.read_text())
@@ -125,7 +144,7 @@ class Refusals(Plotting):
             (perf.encode("utf-16"), "save it as UTF-8"),
             ("Weft over tcp", "line 1 is not JSON"),
             ("[1]", "its format is not Weft's"),
-            (perf.replace("weft-perf", "weft-info"), "weft-info, which cannot be drawn"),
+            (perf.replace("weft-perf", "weft-info"), "weft-info, which holds no measurements"),
             (perf.replace('"version": 1', '"version": 2'), "version 2 of weft-perf"),
             (perf.replace("9.7235", '"1; print 2"'), '`p50` is "1; print 2"'),
             (perf.replace("9.7235", "NaN"), "`p50` is NaN"),

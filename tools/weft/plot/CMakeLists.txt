@@ -1,2 +1,2 @@
-target_sources(weft PRIVATE command.c curves.c heat.c picture.c read.c script.c)
+target_sources(weft PRIVATE command.c curves.c heat.c picture.c script.c)
 target_link_libraries(weft PRIVATE m)

@@ -16,7 +16,7 @@ static const char help[] =
 	"Example: weft plot old.json new.json --label before --label after -o change.png\n";
 
 struct plot_request {
-	struct plot_run runs[PLOT_MAX_RUNS];
+	struct results_file runs[PLOT_MAX_RUNS];
 	int count, labels;
 	const char *output, *title;
 	bool svg, help;
@@ -51,7 +51,7 @@ static int parse_option(int letter, const char *value, struct plot_request *requ
 static void name_runs(char *const *paths, struct plot_request *request)
 {
 	for (int i = 0; i < request->count; i++) {
-		struct plot_run *run = &request->runs[i];
+		struct results_file *run = &request->runs[i];
 		int same_name = 0;
 
 		for (int j = 0; j < request->count; j++)
@@ -99,13 +99,13 @@ static int draw(struct plot_request *request)
 {
 	const char *argv[] = { "gnuplot", "--default-settings", NULL };
 	struct plot_script script = { .svg = request->svg, .title = request->title };
-	struct plot_run *runs = request->runs;
+	struct results_file *runs = request->runs;
 	int status;
 
 	for (int i = 0; i < request->count; i++) {
-		if (plot_read(&runs[i]))
+		if (results_read(&runs[i]))
 			return CLI_FAILED;
-		if (runs[i].kind == PLOT_MATRIX && request->count > 1)
+		if (runs[i].kind == RESULTS_MATRIX && request->count > 1)
 			return cli_error(CLI_USAGE,
 					 "%s is a matrix, which needs a picture of its own",
 					 runs[i].path);
@@ -113,7 +113,7 @@ static int draw(struct plot_request *request)
 	script.out = picture_start();
 	if (!script.out)
 		return CLI_FAILED;
-	if (runs->kind == PLOT_MATRIX)
+	if (runs->kind == RESULTS_MATRIX)
 		status = plot_heat(&script, runs);
 	else
 		status = plot_curves(&script, runs, request->count);

@@ -26,9 +26,10 @@ struct plot_point {
 };
 
 struct plot_curve {
-	const struct plot_run *run;
+	const struct results_file *run;
 	/* It tells the curve from the run's other curves in the panel, and may be "". */
 	const char *variant;
+	const char *transport; /* what carried it, or "" */
 	struct plot_point *points;
 	size_t count;
 };
@@ -42,10 +43,11 @@ struct plot_panel {
 };
 
 struct plot_sheet {
-	struct plot_run *runs;
-	struct plot_run *run; /* the run that is being read */
+	struct results_file *runs;
+	struct results_file *run; /* the run that is being read */
 	int run_count, count;
-	double bytes; /* the size in the row that is being read */
+	double bytes;          /* the size in the row that is being read */
+	const char *transport; /* and what carried that row, or "" */
 	struct plot_panel panels[MAX_PANELS];
 	const char *variants[MAX_CURVES];
 };
@@ -69,16 +71,19 @@ static struct plot_panel *find_panel(struct plot_sheet *sheet, const char *subje
 	return panel;
 }
 
-static struct plot_curve *find_curve(struct plot_panel *panel, const struct plot_run *run,
+static struct plot_curve *find_curve(struct plot_panel *panel, const struct plot_sheet *sheet,
 				     const char *variant)
 {
 	for (struct plot_curve *curve = panel->curves; curve < panel->curves + panel->count;
 	     curve++)
-		if (curve->run == run && !strcmp(curve->variant, variant))
+		if (curve->run == sheet->run && !strcmp(curve->variant, variant) &&
+		    !strcmp(curve->transport, sheet->transport))
 			return curve;
 	if (panel->count == MAX_CURVES)
 		return NULL;
-	panel->curves[panel->count] = (struct plot_curve){ .run = run, .variant = variant };
+	panel->curves[panel->count] = (struct plot_curve){ .run = sheet->run,
+							   .variant = variant,
+							   .transport = sheet->transport };
 	return &panel->curves[panel->count++];
 }
 
@@ -93,11 +98,12 @@ static void add_point(struct plot_sheet *sheet, const char *subject, const char 
 	if (sheet->bytes < 1 || !value)
 		return;
 	panel = find_panel(sheet, subject, figure);
-	curve = panel ? find_curve(panel, sheet->run, variant) : NULL;
+	curve = panel ? find_curve(panel, sheet, variant) : NULL;
 	points = curve ? reallocarray(curve->points, curve->count + 1, sizeof(*points)) : NULL;
 	if (!points) {
-		plot_reject(sheet->run,
-			    "it makes too many curves for one picture; draw fewer files together");
+		results_reject(
+			sheet->run,
+			"it makes too many curves for one picture; draw fewer files together");
 		return;
 	}
 	curve->points = points;
@@ -111,12 +117,12 @@ static void add_point(struct plot_sheet *sheet, const char *subject, const char 
 
 static double figure_of(const struct plot_sheet *sheet, json_object *object, const char *key)
 {
-	return plot_number(sheet->run, object, key, PLOT_WHOLE, LIMIT);
+	return results_number(sheet->run, object, key, RESULTS_WHOLE, LIMIT);
 }
 
 static void read_perf(struct plot_sheet *sheet, json_object *row)
 {
-	const char *test = plot_text(sheet->run, row, "test");
+	const char *test = results_text(sheet->run, row, "test");
 	const char *suffix = strstr(test, "latency");
 	bool round_trip = !strcmp(test, "get_latency");
 	const char *figure = round_trip ? ", there and back" : ", one way";
@@ -128,15 +134,15 @@ static void read_perf(struct plot_sheet *sheet, json_object *row)
 			  false, "", figure_of(sheet, row, "gbyte_per_s"));
 		return;
 	}
-	times = plot_member(sheet->run, row, round_trip ? "round_trip_us" : "one_way_us",
-			    json_type_object);
+	times = results_member(sheet->run, row, round_trip ? "round_trip_us" : "one_way_us",
+			       json_type_object);
 	add_point(sheet, subject, figure, true, "median", figure_of(sheet, times, "p50"));
 	add_point(sheet, subject, figure, true, "99%", figure_of(sheet, times, "p99"));
 }
 
 static void read_bench(struct plot_sheet *sheet, json_object *row)
 {
-	const char *collective = plot_text(sheet->run, sheet->run->document, "collective");
+	const char *collective = results_text(sheet->run, sheet->run->document, "collective");
 
 	for (int in_place = 0; in_place < 2; in_place++) {
 		const char *variant = in_place ? "in place" : "out of place";
@@ -152,8 +158,8 @@ static void read_bench(struct plot_sheet *sheet, json_object *row)
 /* When several runs are drawn, there is space only for the library's choice and the quickest. */
 static void read_tune(struct plot_sheet *sheet, json_object *row)
 {
-	json_object *times = plot_member(sheet->run, row, "microseconds", json_type_object);
-	const char *collective = plot_text(sheet->run, row, "collective");
+	json_object *times = results_member(sheet->run, row, "microseconds", json_type_object);
+	const char *collective = results_text(sheet->run, row, "collective");
 	double best = 0;
 
 	for (struct lh_entry *entry = times ? lh_table_head(json_object_get_object(times)) : NULL;
@@ -170,30 +176,33 @@ static void read_tune(struct plot_sheet *sheet, json_object *row)
 		add_point(sheet, collective, ": time", true, "quickest", best);
 }
 
-static int read_run(struct plot_sheet *sheet, struct plot_run *run)
+static int read_run(struct plot_sheet *sheet, struct results_file *run)
 {
 	static void (*const readers[])(struct plot_sheet *, json_object *) = {
-		[PLOT_PERF] = read_perf,
-		[PLOT_BENCH] = read_bench,
-		[PLOT_TUNE] = read_tune,
+		[RESULTS_PERF] = read_perf,
+		[RESULTS_BENCH] = read_bench,
+		[RESULTS_TUNE] = read_tune,
 	};
-	size_t rows = plot_length(run, run->document, "results");
+	size_t rows = results_length(run, run->document, "results");
 	bool drawn = false;
 
 	sheet->run = run;
 	if (rows > MAX_ROWS)
-		plot_reject(run, "it has over %d results; measure fewer sizes", MAX_ROWS);
+		results_reject(run, "it has over %d results; measure fewer sizes", MAX_ROWS);
 	for (size_t i = 0; i < rows && !run->bad; i++) {
-		json_object *row = plot_item(run->document, "results", i);
+		json_object *row = results_item(run->document, "results", i);
 
 		sheet->bytes = figure_of(sheet, row, "bytes");
+		sheet->transport = results_item(row, "transport", RESULTS_WHOLE)
+					   ? results_text(run, row, "transport")
+					   : "";
 		readers[run->kind](sheet, row);
 	}
 	for (const struct plot_panel *panel = sheet->panels; panel < sheet->panels + sheet->count;
 	     panel++)
 		drawn |= panel->curves[panel->count - 1].run == run;
 	if (!drawn)
-		plot_reject(run, "it has no result above 0 bytes; see whether that run failed");
+		results_reject(run, "it has no result above 0 bytes; see whether that run failed");
 	return run->bad ? CLI_FAILED : CLI_OK;
 }
 
@@ -270,12 +279,17 @@ static void print_style(const struct plot_script *script, struct plot_sheet *she
 
 		colour = number % PLOT_MAX_RUNS;
 		dash = number / PLOT_MAX_RUNS;
+		/* The same variant on another transport has other dashes. */
+		for (int i = 0; i < index; i++)
+			dash += strcmp(panel->curves[i].variant, curve->variant) ? 0 : 1;
 	}
 	if (sheet->run_count == 1 && *curve->variant)
 		weft_text_copy(name, sizeof(name), curve->variant);
 	else
 		snprintf(name, sizeof(name), "%s%s%s", curve->run->label,
 			 *curve->variant ? ", " : "", curve->variant);
+	if (*curve->transport)
+		weft_text_append(name, sizeof(name), " (%s)", curve->transport);
 	fprintf(script->out,
 		"$set%d with linespoints lc rgb '#%s' lw 1.8 dt %s pt %d ps 0.6 title ", index,
 		colours[colour], dashes[dash % 4], marks[colour] - dash % 2);
@@ -364,7 +378,7 @@ static void print_sheet(struct plot_script *script, struct plot_sheet *sheet)
 			    top_of(sheet, i / 2));
 }
 
-int plot_curves(struct plot_script *script, struct plot_run *runs, int count)
+int plot_curves(struct plot_script *script, struct results_file *runs, int count)
 {
 	struct plot_sheet sheet = { .runs = runs, .run_count = count };
 	int status = CLI_OK;

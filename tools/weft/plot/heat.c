@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "tools/weft/plot/plot.h"
 
 #define MAX_HOSTS 1024
@@ -10,7 +11,9 @@
 #define MAX_NOTES 12
 #define NAME_CHARACTERS 24
 #define LIMIT 1e15
+#define NOTE_BYTES 2048
 #define FRAME "#ff1744"
+#define WARNING "#ffab00"
 
 /* The layout, in pixels. */
 #define LETTER 7.5
@@ -27,12 +30,13 @@ enum heat_figure {
 struct heat_cell {
 	int row, column, map;
 	const char *state;
+	bool warned;
 	bool framed[2];   /* for each figure, whether it is an outlier */
 	double values[2]; /* for each figure; 0 if the pair has none */
 };
 
 struct heat_chart {
-	struct plot_run *run;
+	struct results_file *run;
 	int hosts, rails;
 	struct heat_cell *cells;
 	size_t count;
@@ -70,9 +74,9 @@ static int find_map(struct heat_chart *chart, int from, int to)
 		if (chart->maps[i][0] == from && chart->maps[i][1] == to)
 			return i;
 	if (chart->map_count == MAX_MAPS) {
-		plot_reject(chart->run,
-			    "it needs over %d maps; measure fewer rails, or without --cross",
-			    MAX_MAPS);
+		results_reject(chart->run,
+			       "it needs over %d maps; measure fewer rails, or without --cross",
+			       MAX_MAPS);
 		return 0;
 	}
 	chart->maps[chart->map_count][0] = from;
@@ -80,25 +84,42 @@ static int find_map(struct heat_chart *chart, int from, int to)
 	return chart->map_count++;
 }
 
+/* A file from before `states` has only the worst. */
+static bool is_in_state(json_object *pair, const char *worst, const char *state)
+{
+	json_object *item;
+
+	for (size_t i = 0; (item = results_item(pair, "states", i)); i++)
+		if (!strcmp(json_object_get_string(item), state))
+			return true;
+	return !strcmp(worst, state);
+}
+
 static void read_cell(struct heat_chart *chart, json_object *pair, size_t way)
 {
 	struct heat_cell *cell = &chart->cells[chart->count++];
-	struct plot_run *run = chart->run;
+	struct results_file *run = chart->run;
+	json_object *slow = results_item(pair, "slow", way);
 
-	cell->row = (int)plot_number(run, pair, "hosts", way, chart->hosts);
-	cell->column = (int)plot_number(run, pair, "hosts", !way, chart->hosts);
-	cell->map = find_map(chart, (int)plot_number(run, pair, "rails", way, chart->rails),
-			     (int)plot_number(run, pair, "rails", !way, chart->rails));
-	cell->state = plot_text(run, pair, "state");
-	if (!plot_item(pair, "gbyte_per_s", PLOT_WHOLE) && strcmp(cell->state, "ok") != 0)
+	cell->row = (int)results_number(run, pair, "hosts", way, chart->hosts);
+	cell->column = (int)results_number(run, pair, "hosts", !way, chart->hosts);
+	cell->map = find_map(chart, (int)results_number(run, pair, "rails", way, chart->rails),
+			     (int)results_number(run, pair, "rails", !way, chart->rails));
+	cell->state = results_text(run, pair, "state");
+	if (!results_item(pair, "gbyte_per_s", RESULTS_WHOLE) && strcmp(cell->state, "ok") != 0)
 		return;
-	cell->values[BANDWIDTH] = plot_number(run, pair, "gbyte_per_s", way, LIMIT);
-	cell->values[LATENCY] = plot_number(run, pair, "one_way_us", PLOT_WHOLE, LIMIT);
-	cell->framed[LATENCY] = !strcmp(cell->state, "high_latency");
-	/* A pair may be slow in one direction only. */
-	cell->framed[BANDWIDTH] =
-		!strcmp(cell->state, "slow") &&
-		cell->values[BANDWIDTH] < 1.25 * plot_number(run, pair, "gbyte_per_s", !way, LIMIT);
+	cell->values[BANDWIDTH] = results_number(run, pair, "gbyte_per_s", way, LIMIT);
+	cell->values[LATENCY] = results_number(run, pair, "one_way_us", RESULTS_WHOLE, LIMIT);
+	cell->warned = results_item(pair, "why", RESULTS_WHOLE);
+	cell->framed[LATENCY] = is_in_state(pair, cell->state, "high_latency");
+	/* A pair may be slow in one direction only. A file that does not say which is guessed at.
+	 */
+	if (slow)
+		cell->framed[BANDWIDTH] = json_object_get_boolean(slow);
+	else if (!strcmp(cell->state, "slow"))
+		cell->framed[BANDWIDTH] =
+			cell->values[BANDWIDTH] <
+			1.25 * results_number(run, pair, "gbyte_per_s", !way, LIMIT);
 	for (int i = 0; i < 2; i++) {
 		if (cell->values[i] && (!chart->min[i] || cell->values[i] < chart->min[i]))
 			chart->min[i] = cell->values[i];
@@ -108,23 +129,23 @@ static void read_cell(struct heat_chart *chart, json_object *pair, size_t way)
 
 static void read_chart(struct heat_chart *chart)
 {
-	struct plot_run *run = chart->run;
-	size_t pairs = plot_length(run, run->document, "pairs");
+	struct results_file *run = chart->run;
+	size_t pairs = results_length(run, run->document, "pairs");
 
-	chart->hosts = (int)plot_length(run, run->document, "hosts");
-	chart->rails = (int)plot_length(run, run->document, "rails");
+	chart->hosts = (int)results_length(run, run->document, "hosts");
+	chart->rails = (int)results_length(run, run->document, "rails");
 	if (!pairs || chart->hosts > MAX_HOSTS || chart->rails > MAX_RAILS)
-		plot_reject(run, "a heat map takes 2 to %d hosts and up to %d rails", MAX_HOSTS,
-			    MAX_RAILS);
+		results_reject(run, "a heat map takes 2 to %d hosts and up to %d rails", MAX_HOSTS,
+			       MAX_RAILS);
 	else if (!(chart->cells = calloc(2 * pairs, sizeof(*chart->cells))))
-		plot_reject(run, "there is not enough memory to draw it");
+		results_reject(run, "there is not enough memory to draw it");
 	for (size_t i = 0; chart->cells && i < 2 * pairs && !run->bad; i++)
-		read_cell(chart, plot_item(run->document, "pairs", i / 2), i % 2);
+		read_cell(chart, results_item(run->document, "pairs", i / 2), i % 2);
 }
 
 static const char *name_of(const struct heat_chart *chart, const char *list, int index)
 {
-	return plot_text(chart->run, plot_item(chart->run->document, list, (size_t)index), "name");
+	return results_name(chart->run, list, (size_t)index);
 }
 
 /*
@@ -192,16 +213,19 @@ static void print_names(const struct plot_script *script, const struct heat_char
 	}
 }
 
-/* The script's $set0, $set1 and $set2. */
+/* The script's $set0 to $set3. */
 enum heat_box_set {
 	BOXES_WITH_FIGURES,
 	BOXES_WITHOUT_FIGURES,
+	WARNING_CORNERS,
 	OUTLIER_FRAMES,
 	BOX_SETS
 };
 
 static bool is_in_set(const struct heat_cell *cell, enum heat_figure figure, int set)
 {
+	if (set == WARNING_CORNERS)
+		return cell->warned;
 	if (set == OUTLIER_FRAMES)
 		return cell->framed[figure];
 	return set == (cell->values[figure] ? BOXES_WITH_FIGURES : BOXES_WITHOUT_FIGURES);
@@ -227,7 +251,9 @@ static void print_boxes(FILE *out, const struct heat_chart *chart, int map, enum
 	fprintf(out,
 		"plot $set0 using 1:2:(%g):(%g):3 with boxxyerror fs solid noborder lc palette, "
 		"$set1 using 1:2:(%g):(%g):3 with boxxyerror fs solid noborder lc rgb variable, "
-		"$set2 using 1:2:(0.46):(0.46) with boxxyerror fs empty lc rgb '" FRAME "' lw %g\n",
+		"$set2 using ($1+0.3):($2-0.3):(0.16):(0.16) with boxxyerror fs solid noborder "
+		"lc rgb '" WARNING "', "
+		"$set3 using 1:2:(0.46):(0.46) with boxxyerror fs empty lc rgb '" FRAME "' lw %g\n",
 		half, half, half, half, WEFT_MIN(chart->cell / 8.0, 2.5));
 }
 
@@ -268,17 +294,21 @@ static void print_map(const struct plot_script *script, const struct heat_chart 
 	fputs("unset label\n", script->out);
 }
 
-/* Print the legend of the gaps that occur, and then the outliers. */
-static void print_notes(const struct plot_script *script, const struct heat_chart *chart, int top)
+static void print_legend(const struct plot_script *script, const struct heat_chart *chart, int top)
 {
-	size_t outliers = plot_length(chart->run, chart->run->document, "outliers"),
-	       lines = WEFT_MIN(outliers, MAX_NOTES);
-	size_t absent = plot_length(chart->run, chart->run->document, "absent_ranks");
-	bool seen[WEFT_ARRAY_SIZE(gaps)] = { 0 };
+	size_t absent = results_length(chart->run, chart->run->document, "absent_ranks");
+	bool seen[WEFT_ARRAY_SIZE(gaps)] = { 0 }, warned = false;
 	char text[64], style[64];
 	double left = 100;
 
 	plot_label(script, "\u25a1 outlier", sizeof(text), 20, top, "tc rgb '" FRAME "'");
+	for (size_t i = 0; i < chart->count; i++)
+		warned |= chart->cells[i].warned;
+	if (warned) {
+		plot_label(script, "\u25a0 warned", sizeof(text), left, top,
+			   "tc rgb '" WARNING "'");
+		left += 80;
+	}
 	for (size_t i = 0; i < chart->count; i++)
 		seen[gap_of(&chart->cells[i]) - gaps] |= !chart->cells[i].values[BANDWIDTH];
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(gaps); i++) {
@@ -292,22 +322,82 @@ static void print_notes(const struct plot_script *script, const struct heat_char
 	snprintf(text, sizeof(text), "absent ranks, not shown: %zu", absent);
 	if (absent)
 		plot_label(script, text, sizeof(text), left, top, "");
-	for (size_t i = 0; i < lines; i++) {
-		json_object *outlier = plot_item(chart->run->document, "outliers", i);
+}
 
-		snprintf(text, sizeof(text), "and %zu more outliers", outliers - i);
-		plot_label(script,
-			   i + 1 == lines && lines < outliers
-				   ? text
-				   : plot_text(chart->run, outlier, "text"),
-			   (size_t)(script->width - 60) / 7, 20, top + LINE * (double)(i + 1), "");
+/* Returns the length in bytes of the first line of UTF-8, which ends at a space where it can. */
+static size_t first_line(const char *text, size_t max_characters)
+{
+	size_t len = 0, last_space = 0;
+
+	for (size_t characters = 0; text[len] && characters < max_characters; characters++) {
+		if (text[len++] == ' ')
+			last_space = len;
+		while ((text[len] & 0xc0) == 0x80)
+			len++;
 	}
+	return text[len] && last_space ? last_space : len;
+}
+
+/* The notes under the maps. They are laid out once with no script, to find the picture's height. */
+struct heat_notes {
+	const struct plot_script *script;
+	size_t characters; /* of a line */
+	int top;           /* of the next line */
+};
+
+static void print_note(struct heat_notes *notes, const char *text)
+{
+	char whole[NOTE_BYTES], line[NOTE_BYTES];
+	const char *rest = weft_text_printable(whole, sizeof(whole), text);
+
+	for (int left = 20; *rest; left = 36) {
+		size_t len = first_line(rest, notes->characters);
+
+		weft_text_copy(line, len + 1, rest);
+		if (notes->script)
+			plot_label(notes->script, line, len, left, notes->top, "");
+		notes->top += LINE;
+		rest += len;
+	}
+}
+
+static void print_verdict(struct heat_notes *notes, json_object *document)
+{
+	json_object *passed = results_item(document, "passed", RESULTS_WHOLE), *rail;
+	json_object *baseline = results_item(results_item(document, "marks", RESULTS_WHOLE),
+					     "baseline", RESULTS_WHOLE);
+	char text[NOTE_BYTES];
+
+	if (!passed)
+		return;
+	weft_text_copy(text, sizeof(text), json_object_get_boolean(passed) ? "PASS" : "FAIL");
+	for (size_t i = 0; (rail = results_item(baseline, "missing_rails", i)); i++)
+		weft_text_append(
+			text, sizeof(text), "%s %s",
+			i ? "," : ". Missing since the baseline:", json_object_get_string(rail));
+	print_note(notes, text);
+}
+
+static void print_notes(struct heat_notes *notes, struct results_file *run)
+{
+	size_t outliers = results_length(run, run->document, "outliers");
+	size_t shown = outliers > MAX_NOTES ? MAX_NOTES - 1 : outliers;
+	char text[64];
+
+	print_verdict(notes, run->document);
+	for (size_t i = 0; i < shown; i++)
+		print_note(notes,
+			   results_text(run, results_item(run->document, "outliers", i), "text"));
+	snprintf(text, sizeof(text), "and %zu more outliers", outliers - shown);
+	if (shown < outliers)
+		print_note(notes, text);
 }
 
 static void print_chart(struct plot_script *script, struct heat_chart *chart)
 {
-	size_t longest = 0, notes = plot_length(chart->run, chart->run->document, "outliers");
-	int bottom;
+	struct heat_notes notes = { 0 };
+	size_t longest = 0;
+	int width, bottom;
 
 	for (int i = 0; i < chart->hosts; i++)
 		longest = WEFT_MAX(longest, strlen(name_of(chart, "hosts", i)));
@@ -316,20 +406,25 @@ static void print_chart(struct plot_script *script, struct heat_chart *chart)
 					 : WEFT_MAX(WEFT_MIN(800 / chart->hosts, 28), 2);
 	chart->columns = chart->map_count > 4 ? 4 : 2;
 	bottom = 56 + WEFT_DIV_UP(2 * chart->map_count, chart->columns) * map_height(chart);
-	plot_begin(script, chart->columns * map_width(chart),
-		   bottom + LINE * (int)(WEFT_MIN(notes, MAX_NOTES) + 1), chart->run->label);
+	width = chart->columns * map_width(chart);
+	notes.characters = (size_t)(width - 60) / 7;
+	print_notes(&notes, chart->run);
+	plot_begin(script, width, bottom + LINE + notes.top, chart->run->label);
 	fprintf(script->out,
 		"set xrange [-0.5:%d.5]\nset yrange [%d.5:-0.5]\nunset xtics\nunset ytics\nunset "
 		"key\nunset border\n"
 		"set cbtics scale 0 font ',8' offset -0.5\nset format cb '%%g'\n"
 		"set palette defined (0 '#081d58', 1 '#225ea8', 2 '#41b6c4', 3 '#c7e9b4')\n",
 		chart->hosts - 1, chart->hosts - 1);
-	print_notes(script, chart, bottom);
+	print_legend(script, chart, bottom);
+	notes.script = script;
+	notes.top = bottom + LINE;
+	print_notes(&notes, chart->run);
 	for (int i = 0; i < 2 * chart->map_count; i++)
 		print_map(script, chart, i / 2, i % 2, i);
 }
 
-int plot_heat(struct plot_script *script, struct plot_run *run)
+int plot_heat(struct plot_script *script, struct results_file *run)
 {
 	struct heat_chart chart = { .run = run };
 

@@ -12,7 +12,7 @@
  */
 void plot_quote(const struct plot_script *script, const char *text, size_t max_characters)
 {
-	char printable[1024];
+	char printable[2048];
 	const char *c = weft_text_printable(printable, sizeof(printable), text);
 
 	fputc('"', script->out);

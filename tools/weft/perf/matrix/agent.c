@@ -42,6 +42,8 @@ static void list_devices(struct matrix_hello *hello)
 
 		weft_text_copy(entry->name, sizeof(entry->name), device->name);
 		entry->mbps = device->mbps;
+		if (!device->rails[0]->mbps_is_guess)
+			entry->attainable_mbps = matrix_attainable_mbps(device->rails[0]);
 		entry->transport = (int32_t)device->rails[0]->transport->bit;
 	}
 }

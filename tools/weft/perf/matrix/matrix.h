@@ -10,21 +10,28 @@
 #ifndef WEFT_TOOLS_MATRIX_H
 #define WEFT_TOOLS_MATRIX_H
 
+#include <string.h>
+
 #include "net/transport.h"
 #include "tools/weft/perf/perf.h"
 #include "tools/weft/rendezvous.h"
+#include "tools/weft/results.h"
 
 #define MATRIX_MAGIC "weft matrix 3"
 #define MATRIX_MAX_RANKS 65536
 #define MATRIX_RAILS 32
 #define MATRIX_START_SECONDS 30 /* time for a worker to open its devices */
-#define MATRIX_STAGES 4         /* connecting, and the three tests */
+#define MATRIX_LINE_BYTES 1500
+#define MATRIX_STAGES 4 /* connecting, and the three tests */
 
-/* The states go from best to worst. Only a pair that is no worse than MATRIX_SLOW has figures. */
+/*
+ * The states go from best to worst. Only a pair that is no worse than MATRIX_SLOW has figures. It
+ * may be in several of those states at once, and its `state` is the worst.
+ */
 enum matrix_state {
 	MATRIX_OK,
-	MATRIX_WARNED, /* the plugin warned, but worked round the fault */
 	MATRIX_HIGH_LATENCY,
+	MATRIX_WARNED, /* the plugin warned, but worked round the fault */
 	MATRIX_SLOW,
 	MATRIX_DETOUR, /* its data went by another rail */
 	MATRIX_TCP,    /* its data went by TCP, in place of RDMA */
@@ -32,6 +39,14 @@ enum matrix_state {
 	MATRIX_NO_DEVICE,
 	MATRIX_FAILED,
 	MATRIX_STATES,
+};
+
+/* What a pair's figures are held to. */
+enum matrix_reference {
+	MATRIX_USUAL,    /* the figures of this run's pairs of the same transport and speed */
+	MATRIX_BASELINE, /* its own in an earlier run */
+	MATRIX_LIMIT,    /* fixed marks, to which no tolerance applies */
+	MATRIX_REFERENCES,
 };
 
 /* The part of the network that is blamed. The scopes go from widest to narrowest. */
@@ -49,7 +64,8 @@ enum matrix_scope {
 struct matrix_device {
 	char name[WEFT_NAME_BYTES];
 	int32_t mbps;
-	int32_t transport; /* an enum weft_transport_bit */
+	int32_t attainable_mbps; /* what PCIe lets it reach; 0 if mbps is only a guess */
+	int32_t transport;       /* an enum weft_transport_bit */
 };
 
 struct matrix_hello {
@@ -100,15 +116,30 @@ struct matrix_pair {
 	int round;
 	enum matrix_state state;
 	struct matrix_figures figures;
-	double usual_us, usual_gbyte_per_s; /* of pairs with the same transport and speed */
-	char *why;                          /* NULL if nothing is wrong */
-	bool explained;                     /* an outlier accounts for its state */
+	struct matrix_figures references[MATRIX_REFERENCES]; /* A figure of 0 asks for nothing. */
+	char *why;      /* NULL unless it has failed or warned */
+	bool explained; /* an outlier accounts for the state being blamed */
+};
+
+/* A way to be bad. The reference counts only for MATRIX_SLOW and MATRIX_HIGH_LATENCY. */
+struct matrix_fault {
+	enum matrix_state state;
+	enum matrix_reference reference;
 };
 
 struct matrix_outlier {
+	struct matrix_fault fault;
 	enum matrix_scope scope;
 	const struct matrix_pair *pair; /* the least affected pair */
 	int end;                        /* which end of the pair is blamed, for a host or a NIC */
+};
+
+struct matrix_baseline {
+	struct results_file file;                /* Its path is NULL if there is none. */
+	size_t compared;                         /* the pairs for which it gives a reference */
+	size_t matched;                          /* those of them that it has itself */
+	const char *missing_rails[MATRIX_RAILS]; /* its rails that this run lacks */
+	int missing_count;
 };
 
 struct matrix {
@@ -122,6 +153,7 @@ struct matrix {
 	struct matrix_pair *pairs; /* in the order of their rounds */
 	struct matrix_outlier *outliers;
 	size_t pair_count, outlier_count;
+	struct matrix_baseline baseline;
 };
 
 /*
@@ -152,31 +184,70 @@ void matrix_work(int control, const struct matrix_order *order, const struct per
 int matrix_plan(struct matrix *matrix);
 
 /*
- * rounds.c: measure every pair. With `again`, measure only the pairs that seem slow, and keep the
+ * rounds.c: measure every pair. With `again`, measure only the pairs that miss a mark, and keep the
  * better of their figures.
  */
 void matrix_run_rounds(struct matrix *matrix, bool again);
 
-/*
- * judge.c: matrix_compare() marks the pairs that are slower than similar pairs, and matrix_blame()
- * then finds what the marked pairs have in common.
+/* limits.c: give each pair its MATRIX_LIMIT reference. Rates are in GB/s, and 0 if there is none.
  */
-int matrix_compare(struct matrix *matrix);
-int matrix_blame(struct matrix *matrix);
-bool matrix_is_slow(const struct matrix_pair *pair, int way);
+int matrix_set_limits(struct matrix *matrix);
+double matrix_line_rate(const struct matrix_device *rail);
+double matrix_min_rate(const struct perf_options *options, const struct matrix_device *rail);
+/* Whether the size and the window can fill a link. If not, there is no default mark. */
+bool matrix_can_saturate(const struct perf_options *options);
+/* Returns what the host's PCIe links let a port carry, in Mbit/s. */
+int matrix_attainable_mbps(const struct weft_rail *rail);
 
-/* report.c: print the results. This returns CLI_FAILED if there is an outlier. */
-int matrix_report(const struct matrix *matrix);
+/*
+ * baseline.c: read the file, if there is one; and after the plan, give each pair its
+ * MATRIX_BASELINE reference. The caller frees the file's document.
+ */
+int matrix_baseline_read(struct matrix *matrix);
+int matrix_baseline_match(struct matrix *matrix);
+
+/* judge.c: give each pair its MATRIX_USUAL reference, and then its state. */
+int matrix_judge(struct matrix *matrix);
+/* Do only the first of those, among any pairs on the matrix's rails. */
+int matrix_find_usual(const struct matrix *matrix, struct matrix_pair *pairs, size_t count);
+/* Returns 0 if the pair does not have the fault, and otherwise more for a worse case. */
+double matrix_severity(const struct matrix *matrix, const struct matrix_pair *pair,
+		       struct matrix_fault fault);
+/* Whether the pair is in that bad state, by any reference. */
+bool matrix_is_in(const struct matrix *matrix, const struct matrix_pair *pair,
+		  enum matrix_state state);
+bool matrix_is_slow(const struct matrix *matrix, const struct matrix_pair *pair, int way);
+/* Returns the direction that is further below a reference, as an index of gbyte_per_s. */
+int matrix_slower_way(const struct matrix_pair *pair, enum matrix_reference reference);
+
+/* blame.c: find what the bad pairs have in common, and list that as the outliers. */
+int matrix_blame(struct matrix *matrix);
+
+/* words.c */
+extern const char *const matrix_state_names[MATRIX_STATES];
+const char *matrix_transport_name(const struct matrix_device *rail);
+/* Returns `line`. */
+const char *matrix_describe(const struct matrix *matrix, const struct matrix_outlier *outlier,
+			    char line[MATRIX_LINE_BYTES]);
+
+/* tables.c and json.c: print the results. */
+void matrix_print_tables(const struct matrix *matrix);
+void matrix_print_json(const struct matrix *matrix);
 
 static inline bool matrix_has_figures(const struct matrix_pair *pair)
 {
 	return pair->state <= MATRIX_SLOW;
 }
 
-/* Returns the slower direction, as an index of gbyte_per_s. */
-static inline int matrix_slower_way(const struct matrix_pair *pair)
+static inline bool matrix_has_absent_ranks(const struct matrix *matrix)
 {
-	return pair->figures.gbyte_per_s[1] < pair->figures.gbyte_per_s[0] ? 1 : 0;
+	return memchr(matrix->joined, false, (size_t)matrix->job->ranks);
+}
+
+static inline bool matrix_has_passed(const struct matrix *matrix)
+{
+	return !matrix->outlier_count && !matrix->baseline.missing_count &&
+	       !matrix_has_absent_ranks(matrix);
 }
 
 #endif

@@ -73,13 +73,18 @@ static bool is_wanted(const struct matrix *matrix, int rail)
 
 static void keep_rail(struct matrix *matrix, int rail, int index)
 {
-	matrix->rails[index] = matrix->rails[rail];
+	struct matrix_device *kept = &matrix->rails[index];
+
+	*kept = matrix->rails[rail];
 	for (int i = 0; i < matrix->host_count; i++) {
 		const struct matrix_device *device = matrix->hosts[i].rails[rail];
 
 		matrix->hosts[i].rails[index] = device;
-		matrix->rails[index].mbps =
-			WEFT_MAX(matrix->rails[index].mbps, device ? device->mbps : 0);
+		/* A speed that a driver has reported counts for more than a guess. */
+		if (!device || device->transport != kept->transport || device->attainable_mbps <= 0)
+			continue;
+		kept->mbps = WEFT_MAX(kept->attainable_mbps > 0 ? kept->mbps : 0, device->mbps);
+		kept->attainable_mbps = WEFT_MAX(kept->attainable_mbps, device->attainable_mbps);
 	}
 }
 

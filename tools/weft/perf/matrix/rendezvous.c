@@ -76,7 +76,7 @@ static void make_names_unique(struct matrix *matrix)
 
 static int refuse_one_host(const struct matrix *matrix)
 {
-	if (memchr(matrix->joined, false, (size_t)matrix->job->ranks))
+	if (matrix_has_absent_ranks(matrix))
 		return cli_error(
 			CLI_FAILED,
 			"no other host reached rank 0 at %s; check firewalls, or name a port "

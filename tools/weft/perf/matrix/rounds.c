@@ -181,7 +181,8 @@ static void run_round(const struct matrix *matrix, struct matrix_pair *pairs, in
 		fprintf(stderr, "\r\033[K[%d/%d]%s ", pairs->round + 1, matrix->round_count,
 			again ? " again" : "");
 	for (int i = 0; i < count; i++) {
-		bool suspect = pairs[i].state > MATRIX_WARNED && matrix_has_figures(&pairs[i]);
+		bool suspect = again && (matrix_is_in(matrix, &pairs[i], MATRIX_SLOW) ||
+					 matrix_is_in(matrix, &pairs[i], MATRIX_HIGH_LATENCY));
 
 		running[i] = (!again || suspect) && has_both_ends(matrix, &pairs[i]);
 		if (running[i])

@@ -9,13 +9,19 @@
 
 static int measure(struct matrix *matrix)
 {
+	if (matrix_plan(matrix) || matrix_set_limits(matrix) || matrix_baseline_match(matrix))
+		return CLI_FAILED;
 	matrix_run_rounds(matrix, false);
-	if (matrix_compare(matrix))
+	if (matrix_judge(matrix))
 		return CLI_FAILED;
 	matrix_run_rounds(matrix, true);
-	if (matrix_compare(matrix) || matrix_blame(matrix))
+	if (matrix_judge(matrix) || matrix_blame(matrix))
 		return CLI_FAILED;
-	return matrix_report(matrix);
+	if (matrix->options->json)
+		matrix_print_json(matrix);
+	else
+		matrix_print_tables(matrix);
+	return matrix_has_passed(matrix) ? CLI_OK : CLI_FAILED;
 }
 
 static void release(struct matrix *matrix)
@@ -28,6 +34,7 @@ static void release(struct matrix *matrix)
 	free(matrix->pairs);
 	free(matrix->hosts);
 	free(matrix->joined);
+	json_object_put(matrix->baseline.file.document);
 }
 
 static int run_leader(struct matrix *matrix, const struct matrix_hello *hello,
@@ -46,7 +53,7 @@ static int run_leader(struct matrix *matrix, const struct matrix_hello *hello,
 		_exit(matrix_agent_serve(ends[0], hello, plugin));
 	status = matrix_gather(matrix, ends[1]);
 	if (!status)
-		status = matrix_plan(matrix);
+		status = matrix_baseline_read(matrix);
 	if (!status)
 		status = measure(matrix);
 	/* An agent that can still be dismissed lets its last worker exit first. */

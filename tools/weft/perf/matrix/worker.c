@@ -1,4 +1,7 @@
 /* One end of one pair, in a process of its own. */
+#include <hwloc.h>
+#include <hwloc/linux.h>
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -7,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/console.h"
+#include "base/cpu.h"
 #include "base/text.h"
 #include "net/net.h"
 #include "tools/weft/perf/matrix/matrix.h"
@@ -59,6 +63,28 @@ static void open_plugin(const struct matrix_order *order)
 	cli_divert = keep_cause;
 	weft_net_open(capture_log);
 	*self.outcome->why = '\0';
+}
+
+/*
+ * Run on the cores nearest the device, where the launcher allows any. The buffers then come from
+ * its NUMA node too, so a NIC on another socket is not made to seem slow.
+ */
+static void move_near(const struct weft_device *device)
+{
+	hwloc_bitmap_t near = hwloc_bitmap_alloc();
+	cpu_set_t cores = *weft_cpu_mask();
+	char path[PATH_MAX];
+
+	if (near && device->rails[0]->pci_path) {
+		snprintf(path, sizeof(path), "%s/local_cpus", device->rails[0]->pci_path);
+		hwloc_linux_read_path_as_cpumask(path, near);
+		for (unsigned core = 0; core < CPU_SETSIZE; core++)
+			if (!hwloc_bitmap_isset(near, core))
+				CPU_CLR(core, &cores);
+		if (CPU_COUNT(&cores))
+			sched_setaffinity(0, sizeof(cores), &cores);
+	}
+	hwloc_bitmap_free(near);
 }
 
 /* The plugin may have warned of the cause. */
@@ -130,6 +156,7 @@ void matrix_work(int control, const struct matrix_order *order, const struct per
 	if (perf_link_open(&link, plugin, order->device)) {
 		outcome->state = MATRIX_FAILED;
 		end_stage(&link);
+		move_near(weft_conn_device(link.send_comm));
 		if (perf_link_go_in_band(&link) &&
 		    (link.client ? run_tests(&link, order) : perf_measure_serve(&link)) &&
 		    outcome->state == MATRIX_FAILED)
