@@ -175,11 +175,11 @@ static void report_lost_ranks(struct doctor_fleet *fleet, const char *rendezvous
 {
 	struct doctor_finding finding = { DOCTOR_FAILURE, .check = "ranks" };
 
-	doctor_cure(
-		&finding,
-		"Look at their output. Let them reach %s through the firewalls, or name another "
-		"port in NCCL_COMM_ID=HOST:PORT. If they are over %d s late, raise --wait",
-		rendezvous, seconds);
+	doctor_cure(&finding,
+		    "Look at their output. Let them reach %s through the firewalls, or name "
+		    "another port in NCCL_COMM_ID=HOST:PORT. If they are over %d s late, raise "
+		    "--wait. For this host alone, give --local",
+		    rendezvous, seconds);
 	report_ranks(fleet, "absent_ranks", "never reported", &finding);
 	doctor_cure(&finding, "Install one release of Weft on every host");
 	report_ranks(fleet, "unreadable_ranks", "sent a report that cannot be read", &finding);
