@@ -223,8 +223,8 @@ class Paths(Perf):
         cause = r"did not carry the receive test of 4 KiB: .* went by sim\d, not by sim[02]"
         self.assert_refused(cause, "-d", "sim0", "-D", "sim2", *arguments, **fabric)
 
-    def test_the_interface_by_which_data_arrived_is_named(self):
-        """The server's address is on eth1, but its host answers ARP for it on eth0."""
+    def test_the_interface_that_the_kernel_chose_is_named(self):
+        """The server's address is on eth1, but its host routes by eth0, and answers ARP there."""
         (_, near), (far_pid, far) = self.host(), self.host()
         self.ip(near, f"link add eth0 type veth peer name eth0 netns {far_pid}")
         self.ip(near, "address add 10.9.0.1/24 dev eth0", "link set eth0 addrgen none up")
@@ -239,9 +239,9 @@ class Paths(Perf):
             self.await_carrier(prefix, name)
         settings = {"NCCL_SOCKET_IFNAME": "eth", "WEFT_TRANSPORTS": "tcp"}
         self.serve("", prefix=far, **settings)
-        arguments = ("10.9.0.2", "-s", "4K", "-t", "send,put")
+        arguments = ("10.9.0.2", "-s", "4K", "-t", "send,receive,put")
         report = self.weft_json("perf", *arguments, *BRIEF, "-d", "eth0", prefix=near, **settings)
-        self.assertEqual((report["server"]["device"], len(report["results"])), ("eth1", 2))
+        self.assertEqual((report["server"]["device"], len(report["results"])), ("eth1", 3))
         for row in report["results"]:
             self.assert_carried(row, "tcp", "eth0", "eth0")
         cause = "eth1 did not carry the send test .* went by eth0, not by eth1"
@@ -296,6 +296,11 @@ class Perftest(Perf):
             self.assertEqual(found, {**wanted, "TC": "106", "RETRY_CNT": "6"})
         refusal = self.weft("perf", address, "-i", "2", status=1, **fabric).stderr
         self.assertIn("has no device with port 2; it has: sim0", refusal)
+
+    def test_its_flag_for_rdma_cm_applies_at_both_ends(self):
+        settings = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "ENV", "WEFT_TRANSPORTS": "tcp"}
+        result = self.weft("perf", "-R", "-s", "8", "-t", "send", "-n", "1", "--yield", **settings)
+        self.assertEqual((result.stdout + result.stderr).count("WEFT_IB_CONNECT is rdma_cm"), 2)
 
     def test_the_others_get_a_hint(self):
         for arguments, hint in (
@@ -427,7 +432,8 @@ class Served(Perf):
     def test_a_peer_on_the_wrong_interface_is_named(self):
         near, far = self.two_hosts("10.9.0.1/24", "10.9.0.2/24")
         self.serve("", prefix=far, NCCL_SOCKET_IFNAME="lo")
-        result = self.weft("perf", "10.9.0.2", prefix=near, NCCL_SOCKET_IFNAME="eth0", status=1)
+        settings = {"NCCL_SOCKET_IFNAME": "eth0", "WEFT_CONNECT_TIMEOUT": "2"}
+        result = self.weft("perf", "10.9.0.2", prefix=near, status=1, **settings)
         self.assertIn("The peer listens only on loopback", result.stderr)
 
     def sent_on(self, prefix, name):
