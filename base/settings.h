@@ -45,6 +45,13 @@ enum weft_algo_bit {
 	WEFT_ALGO_DOUBLE_TREE = 1 << 11, /* Tree has two trees, even as the only algorithm */
 };
 
+/* What NCCL is asked to tell of its work. */
+enum weft_profile {
+	WEFT_PROFILE_OFF,
+	WEFT_PROFILE_CALLS,
+	WEFT_PROFILE_KERNELS,
+};
+
 struct weft_config {
 	int transports;
 	int connect_timeout;
@@ -62,6 +69,8 @@ struct weft_config {
 	int rma; /* 1, 0 or WEFT_AUTO */
 	char tuning_table[WEFT_VALUE_BYTES];
 	char trace_folder[WEFT_VALUE_BYTES], dump_folder[WEFT_VALUE_BYTES];
+	char job[WEFT_VALUE_BYTES];
+	int profile; /* an enum weft_profile */
 
 	struct weft_filter socket_ifname;
 	int socket_family;

@@ -9,6 +9,11 @@
 
 static const struct weft_word automatic[] = { { "auto", WEFT_AUTO }, { 0 } };
 
+static const struct weft_word profiles[] = { { "off", WEFT_PROFILE_OFF },
+					     { "calls", WEFT_PROFILE_CALLS },
+					     { "kernels", WEFT_PROFILE_KERNELS },
+					     { 0 } };
+
 static const struct weft_word offers[] = {
 	{ "auto", WEFT_AUTO }, { "on", 1 }, { "off", 0 }, { 0 }
 };
@@ -136,6 +141,13 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "WEFT_DUMP_DIR", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(dump_folder),
 	  .help = "A folder, best shared by all hosts, to which a process copies its counters "
 		  "on an error, an abort or a stall." },
+	{ .name = "WEFT_JOB", .type = WEFT_TEXT, .default_value = "", .offset = FIELD(job),
+	  .help = "The job's name in `weft why` and in metrics, cut to 63 bytes. Unset, it is the "
+		  "launcher's id for the job." },
+	{ .name = "WEFT_PROFILE", .type = WEFT_CHOICE, .default_value = "calls", .words = profiles,
+	  .offset = FIELD(profile),
+	  .help = "What NCCL reports to `weft why`. kernels also times collectives on the GPU, which "
+		  "finds a slow GPU but costs latency and a core. The library ignores it." },
 	{ .name = "WEFT_COLLNET", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(collnet),
 	  .help = "1 loads Weft's CollNet module, which reduces in software, and offers every device "
 		  "for CollNet." },

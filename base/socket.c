@@ -264,6 +264,8 @@ struct weft_acks weft_socket_acks(int fd)
 		.min_rtt_ns = WEFT_MIN(info.tcpi_min_rtt, info.tcpi_rtt) * WEFT_USEC,
 		.age_ms = info.tcpi_last_ack_recv,
 		.bytes = info.tcpi_bytes_acked,
+		.packets = info.tcpi_data_segs_out,
+		.lost = info.tcpi_total_retrans - info.tcpi_dsack_dups,
 	};
 }
 

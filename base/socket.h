@@ -47,6 +47,7 @@ struct weft_acks {
 	uint64_t rtt_ns, min_rtt_ns; /* smoothed, and the least lately; or 0 if not known */
 	uint32_t age_ms;             /* since the last acknowledgement */
 	uint64_t bytes;              /* that have been acknowledged */
+	uint32_t packets, lost;      /* wrapping counts of those with data */
 };
 
 struct weft_acks weft_socket_acks(int fd);

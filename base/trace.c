@@ -17,6 +17,7 @@
 
 #define FILE_BYTES ((size_t)WEFT_TRACE_PAGES * WEFT_TRACE_PAGE)
 #define CLOSED_TO_KEEP 32
+#define HALF_LIFE_STALL_TIMES 16
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const struct weft_config *settings;
@@ -32,10 +33,23 @@ static struct trace_writer {
 	uint64_t dumped_at;
 	uint64_t strangers[WEFT_STRANGERS];
 } own;
+static struct weft_trace_header no_header;
+static struct weft_trace_header *_Atomic own_header = &no_header;
 
 WEFT_IN_FORKED_CHILD(reset_lock)
 {
 	pthread_mutex_init(&lock, NULL);
+	own_header = &no_header;
+}
+
+struct weft_trace_header *weft_trace_header(void)
+{
+	return own_header;
+}
+
+void weft_trace_note_alive(void)
+{
+	own_header->seen_at = (int64_t)weft_clock_read(CLOCK_REALTIME);
 }
 
 void weft_trace_use(const struct weft_config *config)
@@ -70,6 +84,32 @@ static int job_rank(void)
 	return -1;
 }
 
+/*
+ * Each row is a variable that is the same for all of a job's processes, and one that tells its
+ * parts apart. torchrun's id is "none" unless it was given one.
+ */
+static void name_job(char *name, size_t size)
+{
+	static const char *const sources[][3] = {
+		{ "SLURM_JOB_ID", ".", "SLURM_STEP_ID" },
+		{ "PBS_JOBID" },
+		{ "LSB_JOBID" },
+		{ "TORCHELASTIC_RUN_ID" },
+		{ "PMIX_NAMESPACE" },
+		{ "MASTER_ADDR", ":", "MASTER_PORT" },
+	};
+
+	weft_text_copy(name, size, settings->job);
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(sources) && !*name; i++) {
+		const char *first = getenv(sources[i][0]);
+		const char *second = sources[i][2] ? getenv(sources[i][2]) : NULL;
+
+		if (first && strcmp(first, "none") != 0)
+			snprintf(name, size, "%s%s%s", first, second ? sources[i][1] : "",
+				 second ? second : "");
+	}
+}
+
 static void write_header(struct weft_trace_header *header)
 {
 	header->version = WEFT_TRACE_VERSION;
@@ -78,6 +118,12 @@ static void write_header(struct weft_trace_header *header)
 	header->started_at = (int64_t)weft_clock_read(CLOCK_REALTIME);
 	gethostname(header->host, sizeof(header->host) - 1);
 	weft_text_copy(header->program, sizeof(header->program), program_invocation_short_name);
+	name_job(header->job, sizeof(header->job));
+	weft_text_copy(header->release, sizeof(header->release), WEFT_RELEASE);
+	header->uid = geteuid();
+	header->half_life_ms = HALF_LIFE_STALL_TIMES * (uint32_t)settings->stall_ms;
+	header->seen_at = header->started_at;
+	own_header = header;
 	memcpy(header->magic, WEFT_TRACE_MAGIC, sizeof(header->magic));
 }
 
@@ -172,9 +218,10 @@ union weft_trace_page *weft_trace_add(enum weft_trace_kind kind)
 
 	pthread_mutex_lock(&lock);
 	in_file = ensure_file() ? take_page() : NULL;
-	if (in_file)
+	if (in_file && kind != WEFT_TRACE_LINKS)
 		own.open++;
 	pthread_mutex_unlock(&lock);
+	weft_trace_note_alive();
 	page = in_file ? in_file : aligned_alloc(_Alignof(union weft_trace_page), sizeof(*page));
 	if (!page)
 		return NULL;
@@ -213,6 +260,7 @@ static void dump(enum weft_process_state condition)
 
 void weft_trace_dump(void)
 {
+	weft_trace_note_alive();
 	pthread_mutex_lock(&lock);
 	own.keep_file = own.pages != NULL;
 	if (own.pages && *settings->dump_folder &&

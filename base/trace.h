@@ -32,6 +32,31 @@ WEFT_COLD void weft_trace_dump(void);
 uint64_t weft_trace_count_stranger(enum weft_stranger kind);
 void weft_trace_count_corruptions(const char *rail, uint64_t count);
 void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS]);
+/* Returns the file's header, or a stand-in while there is no file. */
+struct weft_trace_header *weft_trace_header(void);
+/* Record that the process is alive now. That tells its job from a later one of the same name. */
+void weft_trace_note_alive(void);
+
+/* trace_links.c: find a link, or add it. It lasts as long as the process, and is never NULL. */
+struct weft_trace_link *weft_trace_link(const char *transport, const char *rail,
+					const char *peer_host, const char *peer_rail, bool sender);
+
+/* trace_sums.c */
+void weft_trace_sum_add(struct weft_trace_sum *sum, uint64_t amount);
+/* Advance *claimed_to, and return how much of the span lies after its earlier value. */
+uint64_t weft_trace_claim(_Atomic uint64_t *claimed_to, uint64_t from, uint64_t to);
+/* Count the part from `from` to `to` of a wait. All waits of one kind must use one clock. */
+void weft_trace_count_wait(enum weft_wait_kind kind, uint64_t began, uint64_t from, uint64_t to);
+/* For readers: the value of a sum's `recent` at a Unix time. */
+double weft_trace_recent(const struct weft_trace_header *header, uint64_t recent, int64_t now);
+/* For readers: the recent value that a wait would have if it had lasted all the while. */
+double weft_trace_window_ns(const struct weft_trace_header *header, int64_t now);
+
+/* trace_calls.c */
+/* Record the time of a collective on a GPU. Call this before it is counted. */
+void weft_trace_time_call(struct weft_trace_comm *comm);
+/* Get the sample for a multiple of WEFT_TRACE_SAMPLE_NS, which may lie after the latest call. */
+uint16_t weft_trace_sample(const struct weft_trace_comm *comm, int64_t tick);
 
 /* trace_files.c */
 /* Get the folder in which this user's processes keep their traces. */

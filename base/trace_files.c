@@ -112,9 +112,9 @@ void weft_trace_sweep(int folder)
 }
 
 /* Other threads are writing the pages, so the kernel copies them and no thread of ours races. */
-static int copy_contents(int to, int from, enum weft_process_state condition)
+static int copy_contents(int to, int from, enum weft_process_state condition, int64_t dumped_at)
 {
-	int64_t now = (int64_t)weft_clock_read(CLOCK_REALTIME);
+	int64_t now = dumped_at ? dumped_at : (int64_t)weft_clock_read(CLOCK_REALTIME);
 	uint32_t stored_condition = condition;
 	off_t at = 0;
 	ssize_t copied;
@@ -146,7 +146,7 @@ int weft_trace_copy(int fd, const struct weft_trace_header *header,
 	to = mkostemp(temporary, O_CLOEXEC);
 	if (to < 0)
 		return -errno;
-	err = copy_contents(to, fd, condition);
+	err = copy_contents(to, fd, condition, header->dumped_at);
 	if (close(to) && !err)
 		err = -errno;
 	if (!err && rename(temporary, path))

@@ -3,8 +3,9 @@
  * a file that the process has mapped, so it can be read while the process runs or is stopped, and
  * after it has died. A dump is a copy of a trace.
  *
- * This is a stored format. The first page is the header, and every other page is a connection or a
- * communicator. Numbers are little-endian. Fields may only be added, at the end of a page's struct.
+ * This is a stored format. The first page is the header, and every other page is a connection, a
+ * communicator or a few links. Numbers are little-endian. Fields may only be added, at the end of a
+ * page's struct, and 0 in them must mean that nothing is known.
  * Writers take no lock, so a reader may see a record half changed, and must trust no field.
  */
 #ifndef WEFT_BASE_TRACE_FORMAT_H
@@ -24,6 +25,27 @@
 #define WEFT_TRACE_OPEN 16   /* open requests, the oldest first */
 #define WEFT_TRACE_RECENT 32 /* finished requests, in a ring */
 #define WEFT_TRACE_CALLS 128 /* calls of the library, in a ring */
+#define WEFT_TRACE_FORMER 6  /* rails that a connection's lanes have left */
+#define WEFT_TRACE_PEERS 15  /* ranks that a rank has waited for */
+#define WEFT_TRACE_PAGE_LINKS 13
+#define WEFT_TRACE_SAMPLES 128
+#define WEFT_TRACE_SAMPLE_NS INT64_C(97000000) /* It is in step with no round period. */
+#define WEFT_TRACE_QUIET_NS INT64_C(2000000)
+
+/*
+ * A count that also shows the recent past, so that one reading of a trace tells how a job is doing.
+ * `recent` is a float in its low half, which halves in each half_life_ms. Its high half is the Unix
+ * time at which it had that value, in units of 16 ms.
+ */
+struct weft_trace_sum {
+	_Atomic uint64_t total, recent;
+};
+
+enum weft_wait_kind {
+	WEFT_WAITS_IN_CALLS,   /* in a call on the CPU, or in a kernel of NCCL's that is timed */
+	WEFT_WAITS_ON_NETWORK, /* for any connection */
+	WEFT_WAIT_KINDS
+};
 
 /* A stranger is a connection to our listener that is not a valid peer. */
 enum weft_stranger {
@@ -73,6 +95,15 @@ struct weft_trace_header {
 		_Atomic uint64_t count;
 		char rail[40];
 	} corruptions[WEFT_TRACE_RAILS];
+	char job[64]; /* the launcher's name for the job, or empty */
+	char release[24];
+	uint32_t uid;
+	uint32_t half_life_ms;
+	/* When the process first added to a sum, and when it was last known to be alive. */
+	_Atomic int64_t active_at, seen_at;
+	/* Nanoseconds, in which waits that overlap count once. */
+	struct weft_trace_sum waited[WEFT_WAIT_KINDS];
+	_Atomic uint64_t longest_wait; /* It decays as a sum's `recent` does. */
 };
 
 struct weft_trace_entry {
@@ -80,6 +111,7 @@ struct weft_trace_entry {
 		WEFT_TRACE_UNUSED,
 		WEFT_TRACE_CONN,
 		WEFT_TRACE_COMM,
+		WEFT_TRACE_LINKS,
 	} kind;
 	uint8_t closed, failed;
 	uint8_t not_in_file; /* the entry is in private memory, not in the file */
@@ -87,11 +119,32 @@ struct weft_trace_entry {
 };
 
 struct weft_trace_lane {
-	_Atomic uint64_t bytes; /* bytes carried on the lane's present rail */
-	uint32_t retries;       /* failed attempts to connect the lane */
-	uint32_t failovers;     /* times that the lane was lost */
+	/* The three counts are of the lane's present rail. */
+	_Atomic uint64_t bytes;
+	uint32_t retries;   /* failed attempts to connect the lane */
+	uint32_t failovers; /* times that the lane was lost */
 	uint8_t up;
 	char transport[7], rail[40]; /* empty if the lane has never been tried */
+};
+
+/* A link is one direction between a rail of this host and a rail of another. */
+struct weft_trace_link {
+	struct weft_trace_link_name {
+		uint8_t sender;
+		char transport[7], rail[40], peer_rail[40], peer_host[64];
+	} name;
+	uint32_t number; /* By this connections refer to it. It is 0 while the entry is unused. */
+	_Atomic uint64_t counted_to; /* the writer's time up to which wire_ns has been counted */
+	/* The sums are over all of the process's connections, also those that are closed. */
+	struct weft_trace_sum bytes, frags;
+	struct weft_trace_sum wire_ns;       /* for which a request has waited for the link */
+	struct weft_trace_sum packets, lost; /* Only a sender over TCP knows these. */
+	struct weft_trace_sum corruptions;
+};
+
+struct weft_trace_links {
+	struct weft_trace_entry entry;
+	struct weft_trace_link at[WEFT_TRACE_PAGE_LINKS];
 };
 
 /* What a request waits for. */
@@ -138,7 +191,23 @@ struct weft_trace_conn {
 	char device[64], peer_host[64], peer_device[64];
 	uint8_t one_sided; /* it carries puts, gets and signals; this was padding, and so 0 */
 	_Alignas(64) struct weft_trace_lane lanes[WEFT_TRACE_LANES];
+	/* The counts of the rails that lanes have left. The last entry also takes any excess. */
+	struct weft_trace_former {
+		uint32_t link; /* the number of a link of that rail, or 0 in an unused entry */
+		uint32_t retries, failovers;
+	} former[WEFT_TRACE_FORMER];
+	/* The owner's waits, for the network and for the peer to make its call. */
+	struct weft_trace_sum wire_ns, call_ns;
+	/* Only a sender writes the rest. */
+	uint32_t lost_link;    /* the number of a link that it should use and cannot, or 0 */
+	uint32_t small_link;   /* the number of a link on which it must use small packets, or 0 */
+	uint8_t own_port_down; /* It is this end of lost_link that is down. */
+	uint8_t off_rail;      /* No data goes between the two devices' own rails. */
+	uint8_t lacks_lanes;   /* A lane that it should have has failed. */
+	uint8_t unacked;       /* A send that was reported done has yet to be acknowledged. */
 };
+
+#define WEFT_TRACE_UNKNOWN_OP 255
 
 struct weft_trace_call {
 	uint64_t number; /* a collective's number, from 1; 0 for a send or a receive */
@@ -164,6 +233,24 @@ struct weft_trace_comm {
 	struct weft_trace_call recent[WEFT_TRACE_CALLS];
 	/* The messages that the rank has sent to set up the communicator and its FIFOs. */
 	_Atomic uint64_t setup_msgs;
+	uint8_t of_nccl;          /* It is NCCL's, so only its calls are known. */
+	uint8_t is_timed;         /* It counts wait_ns. Otherwise it takes samples. */
+	_Atomic uint8_t in_setup; /* It waits for `awaited` to join. */
+	uint8_t has_graphs;       /* A CUDA graph may run its collectives unseen. */
+	struct weft_trace_sum wait_ns;
+	/* The ranks that its calls on the CPU have waited for most. An unused entry has 0 ms. */
+	struct weft_trace_peer {
+		int32_t rank;
+		uint32_t waited_ms;
+	} peers[WEFT_TRACE_PEERS];
+	/* When its first and its latest collective on a GPU were called, in Unix nanoseconds. */
+	int64_t first_called_at, called_at;
+	/*
+	 * A ring, with an entry for each multiple of WEFT_TRACE_SAMPLE_NS up to called_at. Its
+	 * upper bits are the low ones of `collectives` at that time. Its lowest is set if there had
+	 * been none for WEFT_TRACE_QUIET_NS.
+	 */
+	uint16_t samples[WEFT_TRACE_SAMPLES];
 };
 
 union weft_trace_page {
@@ -171,6 +258,7 @@ union weft_trace_page {
 	struct weft_trace_entry entry;
 	struct weft_trace_conn conn;
 	struct weft_trace_comm comm;
+	struct weft_trace_links links;
 	char bytes[WEFT_TRACE_PAGE];
 };
 

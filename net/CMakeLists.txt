@@ -5,12 +5,13 @@ set(logic
   api/holder.c api/mr.c api/query.c api/scope.c
   cm/cm.c cm/conn_list.c cm/ctrl_lane.c cm/deadline.c cm/endpoint.c cm/linger.c cm/long_path.c cm/handshake.c
   cm/multipath.c cm/one_sided_lane.c cm/pairing.c cm/report.c cm/round.c cm/select.c cm/service.c cm/timewait.c
-  cm/worker_lanes.c
+  cm/faults.c cm/worker_lanes.c
   proto/close.c proto/credit_lane.c proto/dispatch.c proto/ep_addr.c proto/fence.c proto/rtu.c
   data/buffer.c data/credit.c data/flush.c data/meter.c data/progress.c data/recv.c data/retransmit.c data/send.c
   data/put.c data/stage.c data/target.c data/stall.c data/straggler.c data/stripe.c data/trace.c
+  data/waits.c
   conn/backoff.c conn/cache.c conn/conn.c conn/corruption.c conn/end.c conn/extra.c conn/flusher.c
-  conn/lane.c conn/wakeup.c conn/warn.c
+  conn/lane.c conn/link.c conn/wakeup.c conn/warn.c
   mem/adapter_copy.c mem/gpu_copy.c mem/loopback.c mem/mr.c mem/region_cache.c mem/region_rails.c
   mem/spare.c mem/trial.c mem/unpack.c
   wire/handle.c wire/handshake.c)

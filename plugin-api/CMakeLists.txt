@@ -16,7 +16,7 @@ target_link_libraries(weft-plugin PUBLIC weft-net weft-tuning weft-needs-collnet
 # NCCL 2.28 and 2.29 unload the plugin with their last communicator, forget its name, and then look
 # for libnccl-net.so. A library that stays loaded under that SONAME is what they find.
 foreach(host nccl rccl)
-  add_library(${host}-net-weft MODULE)
+  add_library(${host}-net-weft MODULE profiler.c)
   target_link_libraries(${host}-net-weft PRIVATE weft-plugin)
   target_link_options(${host}-net-weft PRIVATE
     LINKER:-soname,lib${host}-net.so LINKER:-z,nodelete

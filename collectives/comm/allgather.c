@@ -93,12 +93,16 @@ static void follow_root(struct weft_comm *comm, struct setup_wait *waiting)
 				  "that all were started with this unique id, and reach its "
 				  "maker",
 				  comm->rank, comm->graph.ranks, seconds, status.missing);
-	} else if (seconds) {
+		return;
+	}
+	/* With NCCL_COMM_ID the root is in rank 0's process. */
+	if (*comm->options.config.comm_id && comm->rank)
+		weft_comm_trace_wait(comm, 0, WEFT_WAITS_IN_SETUP, &waiting->wait);
+	if (seconds)
 		weft_warn(
 			"rank %d of %d has waited %u s in init for an answer from the process that "
 			"made the unique id",
 			comm->rank, comm->graph.ranks, seconds);
-	}
 }
 
 static void follow_rank(struct weft_comm *comm, int from, struct setup_wait *waiting)

@@ -30,7 +30,7 @@ void weft_call_log_append(struct weft_call *call)
 		call->hash = log->hash;
 		call->number = log->collectives;
 	}
-	weft_comm_trace_call(&call->comm->tracing, call);
+	weft_comm_trace_call(&call->comm->tracing, call, call->comm->gpu);
 	weft_lock_release(&log->lock);
 }
 

@@ -31,6 +31,7 @@ void weft_comm_trace_identity(struct weft_comm *comm)
 	entry->id = (uint32_t)comm->oob.id;
 	entry->rank = comm->rank;
 	entry->ranks = comm->graph.ranks;
+	weft_trace_note_alive();
 }
 
 static uint64_t dump_interval_ns(const struct weft_comm *comm)
@@ -66,9 +67,32 @@ void weft_comm_trace_wait(struct weft_comm *comm, int rank, int waits_in,
 	else
 		entry->waits_in = 0;
 	entry->waited_ms = (uint32_t)(waited / WEFT_MSEC);
+	entry->in_setup = waits_in == WEFT_WAITS_IN_SETUP;
 	entry->awaited = rank;
+	weft_trace_note_alive();
 	if (waited / dump_interval_ns(comm) > waited_before / dump_interval_ns(comm))
 		weft_trace_dump();
+}
+
+/* If the list of peers is full, the one that has been waited for least makes way. */
+void weft_comm_trace_count_wait(struct weft_comm *comm, int rank, uint64_t began, uint64_t from,
+				uint64_t to)
+{
+	struct weft_trace_comm *entry = comm->tracing.entry;
+	struct weft_trace_peer *least = entry->peers, *peer = entry->peers;
+
+	weft_trace_count_wait(WEFT_WAITS_IN_CALLS, began, from, to);
+	weft_trace_sum_add(&entry->wait_ns, to - from);
+	if (rank < 0)
+		return;
+	for (; peer < entry->peers + WEFT_TRACE_PEERS && peer->rank != rank; peer++)
+		if (peer->waited_ms < least->waited_ms)
+			least = peer;
+	if (peer == entry->peers + WEFT_TRACE_PEERS) {
+		peer = least;
+		*peer = (struct weft_trace_peer){ rank, 0 };
+	}
+	peer->waited_ms += (uint32_t)((to - from + WEFT_MSEC / 2) / WEFT_MSEC);
 }
 
 /* A rank that others wait for has no stall of its own, and would otherwise leave no dump. */

@@ -29,6 +29,12 @@ void weft_comm_trace_identity(struct weft_comm *comm);
 /* Record a long wait, and dump the trace if it lasts. The arguments are weft_comm_probe()'s. */
 void weft_comm_trace_wait(struct weft_comm *comm, int rank, int waits_in,
 			  const struct weft_wait *wait);
+/*
+ * Count the time from `from` to `to`, of a call's wait on the CPU that has lasted since `began`.
+ * The rank is the one that is waited for, or -1. This needs the run lock.
+ */
+void weft_comm_trace_count_wait(struct weft_comm *comm, int rank, uint64_t began, uint64_t from,
+				uint64_t to);
 /* Note that a waiting rank has probed this one, and dump the trace if that goes on. */
 void weft_comm_trace_probed(struct weft_comm *comm);
 /* Record the rank whose fault the coming failure is. Call this before weft_comm_fail(). */
@@ -49,11 +55,14 @@ static inline void weft_comm_trace_setup_msg(struct weft_comm_tracing *tracing)
 
 /* Record a call that has just got its number. Needs the call log's lock. */
 static inline void weft_comm_trace_call(struct weft_comm_tracing *tracing,
-					const struct weft_call *call)
+					const struct weft_call *call, bool on_gpu)
 {
 	const struct weft_signature *signature = &call->signature;
 	struct weft_trace_comm *entry = tracing->entry;
 
+	entry->is_timed = !on_gpu;
+	if (on_gpu && call->number)
+		weft_trace_time_call(entry);
 	if (call->number)
 		entry->collectives = call->number;
 	entry->recent[entry->calls++ % WEFT_TRACE_CALLS] = (struct weft_trace_call){

@@ -4,6 +4,7 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "net/cm/cm.h"
+#include "net/conn/link.h"
 #include "net/conn/tx.h"
 #include "net/proto/proto.h"
 
@@ -38,6 +39,11 @@ static void move_to_rail(struct weft_lane *lane, const struct weft_rail *rail)
 		entry->rail = lane->rail;
 		entry->bytes += bytes;
 		lane->conn->trace->former_bytes += bytes;
+	}
+	if (lane->link.trace && lane->rail != rail) {
+		weft_link_count_failures(lane->conn, lane->link.trace->number, lane->trace->retries,
+					 lane->trace->failovers);
+		lane->trace->retries = lane->trace->failovers = 0;
 	}
 	lane->rail = rail;
 	weft_text_copy(lane->trace->transport, sizeof(lane->trace->transport),
@@ -79,6 +85,11 @@ int weft_lane_attach_ep(struct weft_lane *lane, struct weft_ep *ep)
 	lane->inflight_mask = ep->depth - 1;
 	lane->pace = (struct weft_pace){ 0 };
 	move_to_rail(lane, ep->rail);
+	weft_lane_set_link(
+		lane,
+		weft_lane_is_one_sided(lane)
+			? weft_link_of_ports(lane->conn, lane->rail_index, lane->peer_rail_index)
+			: weft_link_of_socket(lane->conn, ep->rail, &lane->peer_addr));
 	return 0;
 }
 
@@ -117,6 +128,8 @@ int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 		args.thread = copy_thread_for(lane->conn,
 					      weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE);
 	move_to_rail(lane, sock->rail);
+	lane->peer_addr = sock->peer_addr;
+	weft_addr_set_port(&lane->peer_addr, 0);
 	err = sock->rail->transport->rail_ops->create_ep(sock->rail, &args, &ep, lane->why);
 	if (err) {
 		weft_socket_close(sock->fd);
@@ -129,8 +142,6 @@ int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 	lane->outages = sock->rail->outages;
 	lane->own_addr = sock->own_addr;
 	weft_addr_set_port(&lane->own_addr, 0);
-	lane->peer_addr = sock->peer_addr;
-	weft_addr_set_port(&lane->peer_addr, 0);
 	snprintf(lane->name, sizeof(lane->name), "TCP from %s to %s", sock->rail->name,
 		 weft_addr_format(&lane->peer_addr).text);
 	weft_lane_bring_up(lane);

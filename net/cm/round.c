@@ -1,6 +1,7 @@
 #include "net/cm/round.h"
 
 #include "net/cm/cm.h"
+#include "net/cm/faults.h"
 #include "net/cm/long_path.h"
 #include "net/cm/one_sided_lane.h"
 #include "net/conn/extra.h"
@@ -46,6 +47,7 @@ static void run_sender_steps(struct weft_conn *conn, uint64_t now)
 	weft_worker_lanes_step(conn, now);
 	if (!path_is_settled(conn))
 		return;
+	weft_faults_trace(conn);
 	weft_report_changes(conn);
 	if (conn->state == WEFT_CONN_CONNECTING)
 		weft_conn_set_state(conn, WEFT_CONN_ESTABLISHED);

@@ -22,9 +22,10 @@ static bool share_subnet(const struct weft_rail *rail, const struct weft_listen_
 }
 
 /* Successive workers take each end's interfaces in turn, but prefer a pair that shares a subnet. */
-static void spread_over_rails(const struct weft_conn *conn, int worker,
-			      struct weft_path_query *paths)
+void weft_worker_lanes_spread(const struct weft_lane *lane, struct weft_path_query *paths)
 {
+	const struct weft_conn *conn = lane->conn;
+	int worker = (int)weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE;
 	int rails = conn->device->tcp_rail_count;
 	int peer_rails = WEFT_MAX(conn->peer.handshake.tcp_rails, 1);
 
@@ -53,8 +54,7 @@ static void start_dial(struct weft_lane *lane, uint64_t now)
 	struct weft_handshake join;
 
 	if (conn->agreed.fused_tcp && !ctrl->detour)
-		spread_over_rails(conn, (int)weft_lane_number(lane) - WEFT_FIRST_WORKER_LANE,
-				  &args.paths);
+		weft_worker_lanes_spread(lane, &args.paths);
 	else
 		args.paths.first = ctrl->path;
 	weft_cm_make_request(conn, WEFT_HS_JOIN, &join);

@@ -1,7 +1,7 @@
 /*
  * When a lane is tried again. T is the stall time, which is a second unless WEFT_STALL_MS is set.
  */
-#include "net/conn/conn.h"
+#include "net/conn/link.h"
 
 /* Limits on how often T/4 is doubled. */
 #define UP_TO_4_T 4
@@ -44,7 +44,12 @@ void weft_backoff_on_failed_try(struct weft_lane *lane, uint64_t now)
 {
 	if (lane->history.failed_tries < UINT32_MAX)
 		lane->history.failed_tries++;
-	lane->trace->retries++;
+	/* A lane that is up and still dials is looking for the link that it has lost. */
+	if (weft_lane_is_up(lane) && lane->conn->trace->lost_link &&
+	    !lane->conn->agreed.has_one_sided)
+		weft_link_count_failures(lane->conn, lane->conn->trace->lost_link, 1, 0);
+	else
+		lane->trace->retries++;
 	lane->history.failed_at = now;
 }
 

@@ -60,6 +60,15 @@ struct weft_stall_check {
 	uint32_t deliveries;   /* The value of weft_conn_deliveries() at its last check. */
 };
 
+/* The state of data/waits.c. */
+struct weft_conn_waits {
+	uint64_t tick;     /* The coarse time of the last call that waited. */
+	uint32_t finished; /* The trace's count of requests at that call. */
+	uint32_t finished_at_start;
+	uint64_t began;      /* When the last wait that was sampled did so. */
+	uint32_t deliveries; /* The value of weft_conn_deliveries() at the last tick. */
+};
+
 struct weft_conn {
 	struct weft_lock lock;
 	enum weft_conn_state state;
@@ -75,6 +84,7 @@ struct weft_conn {
 	struct weft_conn_cache cache;
 	struct weft_agreed agreed;
 	struct weft_stall_check stall;
+	struct weft_conn_waits waits;
 	struct weft_trace_conn *trace; /* Its counters, in the process's trace. */
 	uint64_t trace_due;            /* When a waiting call next lists the open requests there. */
 	struct weft_flusher *flusher;  /* A receiver has one if its device reaches GPU memory. */

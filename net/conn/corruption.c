@@ -24,6 +24,7 @@ static uint32_t count_faults(struct weft_lane *lane, uint32_t count, uint64_t no
 	struct weft_lane_history *history = &route_owner(lane)->history;
 
 	weft_trace_count_corruptions(lane->rail->name, count);
+	weft_trace_sum_add(&lane->link.trace->corruptions, count);
 	if (now - history->corrupted_at > WEFT_STEADY_STALL_TIMES * weft_conn_stall_ns(lane->conn))
 		history->corruptions = 0;
 	history->corrupted_at = now;

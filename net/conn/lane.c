@@ -6,6 +6,7 @@
 #include "net/conn/corruption.h"
 #include "net/conn/extra.h"
 #include "net/conn/flusher.h"
+#include "net/conn/link.h"
 #include "net/conn/tx.h"
 
 static const unsigned allowed_next[] = {
@@ -82,6 +83,9 @@ void weft_lane_fence(struct weft_lane *lane)
 		lane->ep->ops->seal(lane->ep, true);
 	lane->ep->ops->fence(lane->ep);
 	atomic_store(&lane->filling, 0);
+	atomic_store(&lane->arriving, false);
+	lane->link.packets_due = 0;
+	weft_lane_update_link(lane);
 	lane->launched_at_fence = atomic_load(&lane->ep->launched);
 	if (conn->sender)
 		weft_tx_retire_checked(lane, atomic_load(&lane->ep->delivered));

@@ -70,6 +70,13 @@ struct weft_lane_setup {
 	uint32_t mtu;
 };
 
+/* The link of a lane's latest endpoint, and the lane's counts when they were last added to it. */
+struct weft_lane_link {
+	struct weft_trace_link *trace; /* It is NULL before the first endpoint. */
+	uint64_t bytes, packets_due;
+	uint32_t frags, packets, lost;
+};
+
 struct weft_lane {
 	struct weft_ep *ep; /* It is never NULL while the lane is up. */
 	struct weft_conn *conn;
@@ -100,6 +107,7 @@ struct weft_lane {
 	char *unpack_pages;
 	/* RMA receiver: the slot of the region that a socket is filling, or else 0. */
 	_Atomic uint8_t filling;
+	_Atomic bool arriving; /* Receiver: a part of a message's fragment has been seen. */
 
 	uint32_t epoch;               /* The epoch of its latest endpoint, or 0 before the first. */
 	const struct weft_rail *rail; /* The rail of its latest endpoint, or NULL. */
@@ -111,6 +119,7 @@ struct weft_lane {
 	bool hung_up;       /* Control lane: the peer closed the socket, with no reset. */
 	bool suspect;       /* It is up and seems lost, but is kept until it is replaced. */
 	struct weft_silence silence;
+	struct weft_lane_link link;
 	union weft_addr own_addr, peer_addr; /* A socket's, without their ports. */
 	struct weft_lane_history history;
 	struct weft_lane_setup setup;

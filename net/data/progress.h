@@ -5,6 +5,7 @@
 #include "net/conn/conn.h"
 #include "net/data/stall.h"
 #include "net/data/trace.h"
+#include "net/data/waits.h"
 
 /* Poll those of the given lanes that are up. Then send the fragments or the credits that wait. */
 void weft_conn_progress(struct weft_conn *conn, uint64_t lanes);
@@ -57,6 +58,7 @@ static inline int weft_conn_on_wait(struct weft_conn *conn)
 	if (weft_unlikely(conn->end.err))
 		return weft_conn_result(conn);
 	now = weft_now_coarse();
+	weft_conn_note_wait(conn, now);
 	if (weft_unlikely(now >= conn->stall.coarse_due))
 		weft_conn_check_stalls(conn, true);
 	if (weft_unlikely(now >= conn->trace_due))

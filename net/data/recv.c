@@ -171,6 +171,7 @@ int weft_recv_get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint
 	struct weft_lane *lane = ep->user;
 	struct weft_rx_slot *slot;
 
+	atomic_store_explicit(&lane->arriving, true, memory_order_relaxed);
 	if (!hdr->imm)
 		return get_eager_dest(lane, hdr, len, dest);
 	slot = slot_for(lane, hdr, len);
@@ -261,6 +262,7 @@ int weft_recv_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint3
 	struct weft_rx_slot *slot = slot_of(lane->conn->rx, hdr->imm);
 
 	weft_lane_count_bytes(lane, len);
+	atomic_store_explicit(&lane->arriving, false, memory_order_relaxed);
 	if (!weft_lane_is_one_sided(lane) || weft_imm_frags(hdr->imm) != 1 || !slot ||
 	    len > slot->capacity)
 		return on_frag_general(lane, hdr, len);

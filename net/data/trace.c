@@ -4,8 +4,10 @@
 
 #include "base/text.h"
 #include "net/conn/flusher.h"
+#include "net/conn/link.h"
 #include "net/conn/tx.h"
 #include "net/data/rx.h"
+#include "net/data/send.h"
 
 #define UPDATE_NS (125 * WEFT_MSEC)
 
@@ -38,6 +40,7 @@ void weft_conn_trace_lanes(struct weft_conn *conn)
 	struct weft_trace_conn *trace = conn->trace;
 	const struct weft_handshake *peer = &conn->peer.handshake;
 	enum weft_trace_route route = route_of(conn);
+	struct weft_lane *lane;
 
 	if (weft_conn_knows_peer(conn) && !trace->peer_pid) {
 		weft_text_copy(trace->peer_host, sizeof(trace->peer_host), peer->host);
@@ -46,6 +49,9 @@ void weft_conn_trace_lanes(struct weft_conn *conn)
 	}
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		trace->lanes[i].up = conn->up & WEFT_LANE_BIT(i) && !conn->lanes[i].suspect;
+	WEFT_FOR_EACH_LANE(lane, conn, conn->up)
+		weft_lane_update_link(lane);
+	trace->unacked = weft_send_has_unacked_copies(conn);
 	if (!trace->entry.failed && (route != trace->route || route == WEFT_CONNECTING))
 		weft_text_copy(trace->entry.why, sizeof(trace->entry.why), cause_of(conn, route));
 	trace->route = (uint8_t)route;

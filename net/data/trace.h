@@ -19,7 +19,7 @@ static inline void weft_req_trace_end(struct weft_conn *conn, const struct weft_
 		(struct weft_trace_request){ req->number, req->tag, bytes };
 }
 
-/* Write the peer, the lanes that are up, and the route. */
+/* Write the peer, the lanes that are up, the route, and the counts of the links. */
 void weft_conn_trace_lanes(struct weft_conn *conn);
 
 /* For a call that waits: also write the open requests, and dump the trace after a long wait. */

@@ -14,6 +14,9 @@
 /* Beside so many calls, a line of the log costs nothing. */
 #define LOGGED_GROUP_CALLS 4096
 
+/* A wait that ends within so many spins is not worth a look at the clock. */
+#define UNTIMED_SPINS 16
+
 /* The first run of each of a group's queues. */
 struct active_runs {
 	struct weft_cpu_run *first;
@@ -320,6 +323,29 @@ static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_ru
 	weft_comm_probe_others(comm, wait);
 }
 
+/* As in net/data/waits.h, a wait counts for each tick of the coarse clock that it lasts across. */
+struct wait_timer {
+	uint64_t began, tick; /* tick is 0 until the clock has been read. */
+};
+
+static void count_wait(struct wait_timer *timer, const struct weft_cpu_run *active,
+		       struct weft_comm *comms)
+{
+	uint64_t now = weft_now_coarse(), from = timer->tick;
+
+	timer->tick = now;
+	if (from == now)
+		return;
+	for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group) {
+		const struct weft_cpu_run *run = active;
+
+		while (run && (run->call->comm != comm || !run->last_tried))
+			run = run->next_active;
+		weft_comm_trace_count_wait(comm, run ? run->last_tried->peer : -1, timer->began,
+					   from, now);
+	}
+}
+
 /*
  * The calls are done when all their steps are, and no FIFO is busy: readers are then through with
  * the zcopy messages, and the network with all that was sent. This is where a rank waits for other
@@ -328,6 +354,7 @@ static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_ru
  */
 static int run_to_end(struct active_runs *active, struct weft_comm *comms)
 {
+	struct wait_timer timer = { 0 };
 	struct weft_wait wait = { 0 };
 
 	for (;;) {
@@ -348,11 +375,18 @@ static int run_to_end(struct active_runs *active, struct weft_comm *comms)
 		}
 		if (!active->first && !busy)
 			return 0;
-		if (progressed)
+		if (progressed) {
 			wait = (struct weft_wait){ 0 };
-		else if (weft_wait_pause(&wait, oversubscribed))
+			timer.tick = 0;
+			continue;
+		}
+		if (!timer.tick && (oversubscribed || wait.spins >= UNTIMED_SPINS))
+			timer.began = timer.tick = weft_now_coarse();
+		if (weft_wait_pause(&wait, oversubscribed))
 			for (struct weft_comm *comm = comms; comm; comm = comm->run.next_in_group)
 				probe_awaited_ranks(comm, active->first, &wait);
+		if (timer.tick)
+			count_wait(&timer, active->first, comms);
 	}
 }
 
