@@ -26,7 +26,7 @@ static struct trace_writer {
 	int fd;
 	char path[PATH_MAX + 32];
 	union weft_trace_page *pages; /* NULL if there is no file */
-	unsigned used, open;
+	unsigned used;
 	uint16_t closed[WEFT_TRACE_PAGES]; /* a ring of the pages of closed entries, oldest first */
 	unsigned closed_tail, closed_head;
 	bool keep_file; /* a failure or a stall has called for a dump */
@@ -218,16 +218,14 @@ union weft_trace_page *weft_trace_add(enum weft_trace_kind kind)
 
 	pthread_mutex_lock(&lock);
 	in_file = ensure_file() ? take_page() : NULL;
-	if (in_file && kind != WEFT_TRACE_LINKS)
-		own.open++;
+	page = in_file ? in_file : aligned_alloc(_Alignof(union weft_trace_page), sizeof(*page));
+	if (page) {
+		memset(page, 0, sizeof(*page));
+		page->entry.not_in_file = !in_file;
+		page->entry.kind = kind;
+	}
 	pthread_mutex_unlock(&lock);
 	weft_trace_note_alive();
-	page = in_file ? in_file : aligned_alloc(_Alignof(union weft_trace_page), sizeof(*page));
-	if (!page)
-		return NULL;
-	memset(page, 0, sizeof(*page));
-	page->entry.not_in_file = !in_file;
-	page->entry.kind = kind;
 	return page;
 }
 
@@ -243,7 +241,6 @@ void weft_trace_close(struct weft_trace_entry *entry)
 		entry->closed = true;
 		own.closed[own.closed_head++ % WEFT_TRACE_PAGES] =
 			(uint16_t)((union weft_trace_page *)entry - own.pages);
-		own.open--;
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -312,6 +309,17 @@ void weft_trace_count_frames(const uint64_t counts[WEFT_FRAME_COUNTS])
 	pthread_mutex_unlock(&lock);
 }
 
+/* The service thread frees a connection some time after its owner has closed it. */
+static bool has_open_entries(void)
+{
+	for (const union weft_trace_page *page = own.pages + 1; page < own.pages + own.used; page++)
+		if (!page->entry.closed &&
+		    (page->entry.kind == WEFT_TRACE_COMM ||
+		     (page->entry.kind == WEFT_TRACE_CONN && !page->conn.closed_by_owner)))
+			return true;
+	return false;
+}
+
 /*
  * A process that exits with entries open may be the one that others wait for, so its file is kept.
  * The lock is only tried, since exit() may have been called from a signal handler.
@@ -323,7 +331,7 @@ __attribute__((destructor)) static void finish_at_exit(void)
 	if (own.pages && own.pid == getpid()) {
 		if (own.keep_file && *settings->dump_folder)
 			dump(WEFT_DEAD);
-		if (!own.keep_file && !own.open)
+		if (!own.keep_file && !has_open_entries())
 			unlink(own.path);
 	}
 	pthread_mutex_unlock(&lock);

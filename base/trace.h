@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "base/trace_format.h"
 
+#define WEFT_TRACE_FOLDER_STEM "/dev/shm/weft-" /* The user's id follows. */
 #define WEFT_TRACE_SUFFIX ".trace"
 #define WEFT_DUMP_SUFFIX ".dump"
 #define WEFT_STALLS_TO_DUMP 10 /* A wait of so many times WEFT_STALL_MS causes a dump. */
@@ -68,5 +69,7 @@ void weft_trace_sweep(int folder);
 /* Dump the trace that is open as fd, replacing any earlier dump of it. This logs nothing. */
 int weft_trace_copy(int fd, const struct weft_trace_header *header,
 		    enum weft_process_state condition, const char *folder);
+/* The same for a dump in memory. */
+int weft_trace_save(const union weft_trace_page *pages, size_t count, const char *folder);
 
 #endif

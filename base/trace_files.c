@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -24,7 +25,7 @@ void weft_trace_folder(const struct weft_config *config, char path[PATH_MAX])
 	if (*config->trace_folder)
 		weft_text_copy(path, PATH_MAX, config->trace_folder);
 	else
-		snprintf(path, PATH_MAX, "/dev/shm/weft-%u", geteuid());
+		snprintf(path, PATH_MAX, WEFT_TRACE_FOLDER_STEM "%u", geteuid());
 }
 
 /* The file's lock gives its holder's pid in this process's namespace, or 0 if it has none there. */
@@ -153,5 +154,21 @@ int weft_trace_copy(int fd, const struct weft_trace_header *header,
 		err = -errno;
 	if (err)
 		unlink(temporary);
+	return err;
+}
+
+int weft_trace_save(const union weft_trace_page *pages, size_t count, const char *folder)
+{
+	int fd = memfd_create("dump", MFD_CLOEXEC), err;
+	ssize_t written;
+
+	if (fd < 0)
+		return -errno;
+	written = write(fd, pages, count * sizeof(*pages));
+	if (written == (ssize_t)(count * sizeof(*pages)))
+		err = weft_trace_copy(fd, &pages->header, pages->header.condition, folder);
+	else
+		err = written < 0 ? -errno : -ENOSPC;
+	close(fd);
 	return err;
 }

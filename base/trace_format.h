@@ -187,7 +187,7 @@ struct weft_trace_conn {
 	uint64_t former_bytes; /* bytes that lanes carried on rails which they have since left */
 	int32_t peer_pid;
 	uint8_t sender, route;
-	uint8_t closed_by_owner;
+	_Atomic uint8_t closed_by_owner;
 	char device[64], peer_host[64], peer_device[64];
 	uint8_t one_sided; /* it carries puts, gets and signals; this was padding, and so 0 */
 	_Alignas(64) struct weft_trace_lane lanes[WEFT_TRACE_LANES];

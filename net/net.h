@@ -141,11 +141,6 @@ void weft_conn_close(struct weft_conn *conn);
  */
 void weft_conn_linger(struct weft_conn *conn);
 /*
- * Wait, for a few seconds at most, until the service thread has freed every connection. A tool that
- * has closed them all calls this, since a process that exits with one keeps its trace file.
- */
-void weft_net_await_closed(void);
-/*
  * Ask whether the peers of a scope's connections, open or closed, have all that they are owed: the
  * sends that were reported done, and a closed receiver's last counts. Returns 0, -EAGAIN with a
  * peer's name in text, or -ENOTCONN with the reason why something is lost. It logs nothing.

@@ -201,6 +201,8 @@ if(TARGET weft)
   target_link_libraries(test-scripted-matrix PRIVATE weft-matrix weft-plugin)
   add_executable(test-drill cli/drill.c)
   target_link_libraries(test-drill PRIVATE test-abi weft-library)
+  add_executable(test-training cli/training.c)
+  target_link_libraries(test-training PRIVATE weft-library)
   add_executable(test-drill-one-sided cli/drill_one_sided.c)
   target_link_libraries(test-drill-one-sided PRIVATE weft-net)
   # The command has one thread, so TSan runs only the tests that start jobs. The sanitizers leave

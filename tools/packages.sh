@@ -3,7 +3,7 @@
 
 # shellcheck disable=SC2034 # used by the scripts that source this
 build_packages=(gcc libc6-dev cmake ninja-build pkg-config libibverbs-dev ibverbs-providers
-	librdmacm-dev libdrm-dev libjson-c-dev libhwloc-dev libexpat1-dev libxxhash-dev)
+	librdmacm-dev libdrm-dev libjson-c-dev libhwloc-dev libexpat1-dev libxxhash-dev libmicrohttpd-dev)
 # shellcheck disable=SC2034
 test_packages=(g++ git libcriterion-dev python3 python3-prometheus-client iproute2 nftables binutils
 	libopenmpi-dev openmpi-bin graphviz gnuplot-nox libdpdk-dev)

@@ -3,21 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/host/routes.h"
-#include "net/cm/cm.h"
 #include "net/cm/endpoint.h"
 
 #define LOOPBACK_IFINDEX 1 /* in every network namespace */
-#define CLOSED_WAIT_NS (5 * WEFT_SEC)
-#define CLOSED_POLL_US 200
-
-void weft_net_await_closed(void)
-{
-	for (uint64_t due = weft_now() + CLOSED_WAIT_NS;
-	     weft_conn_count_alive() && weft_now() < due;)
-		usleep(CLOSED_POLL_US);
-}
 
 const struct weft_device *weft_conn_device(const struct weft_conn *conn)
 {

@@ -54,13 +54,6 @@ static void attach_trace(struct weft_conn *conn, struct weft_trace_conn *trace)
 		conn->lanes[i].trace = &trace->lanes[i];
 }
 
-static _Atomic unsigned alive;
-
-unsigned weft_conn_count_alive(void)
-{
-	return atomic_load(&alive);
-}
-
 int weft_conn_create(const struct weft_device *device, bool sender, struct weft_conn **out)
 {
 	static _Atomic uint64_t serials;
@@ -87,7 +80,6 @@ int weft_conn_create(const struct weft_device *device, bool sender, struct weft_
 	conn->cm->acceptor = acceptor;
 	conn->cm->traffic_class = -1;
 	conn->cm->endpoints.first_thread = -1;
-	atomic_fetch_add(&alive, 1);
 	*out = conn;
 	return 0;
 }
@@ -116,5 +108,4 @@ void weft_conn_destroy(struct weft_conn *conn)
 		weft_rx_destroy(conn->rx);
 	weft_trace_close(&conn->trace->entry);
 	free(WEFT_CONTAINER_OF(conn, struct allocation, conn));
-	atomic_fetch_sub(&alive, 1);
 }

@@ -45,7 +45,5 @@ int weft_conn_create(const struct weft_device *device, bool sender, struct weft_
 
 /* Fence its lanes and free it. Call it without the lock, when no other thread can reach it. */
 void weft_conn_destroy(struct weft_conn *conn);
-/* Count the connections that have been created and not yet destroyed. */
-unsigned weft_conn_count_alive(void);
 
 #endif

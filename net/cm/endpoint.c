@@ -140,6 +140,7 @@ int weft_lane_open_socket(struct weft_lane *lane, const struct weft_sock *sock)
 		return err;
 	lane->epoch = sock->handshake.epoch;
 	lane->outages = sock->rail->outages;
+	lane->small_packets = sock->path.mss != 0;
 	lane->own_addr = sock->own_addr;
 	weft_addr_set_port(&lane->own_addr, 0);
 	snprintf(lane->name, sizeof(lane->name), "TCP from %s to %s", sock->rail->name,

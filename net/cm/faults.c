@@ -3,14 +3,14 @@
 #include "net/cm/cm.h"
 #include "net/conn/link.h"
 
-/* A lane that has only left one of several paths between its ports is about to come back. */
+/* A lane that was only slow, or has left one of several paths, comes back at its first try. */
 static const struct weft_lane *find_lost_lane(const struct weft_conn *conn, uint64_t wanted)
 {
 	const struct weft_lane *lane;
 
 	WEFT_FOR_EACH_LANE(lane, conn, wanted & ~conn->extra & ~conn->up)
-		if (lane->history.failed_tries ||
-		    (lane->history.losses && !lane->history.left_path))
+		if (lane->history.failed_tries || lane->history.shunned_until > weft_now() ||
+		    (lane->rail && lane->rail->down))
 			return lane;
 	return NULL;
 }
@@ -48,15 +48,31 @@ static struct weft_trace_link *find_lost_interfaces(const struct weft_conn *conn
 	return weft_link_of_interfaces(conn, rail, (unsigned)paths.peer_tcp_rail);
 }
 
+static bool has_small_packets(const struct weft_lane *lane)
+{
+	return weft_lane_is_one_sided(lane) ? lane->history.working_mtu != 0 : lane->small_packets;
+}
+
+static bool passes_full_packets(uint64_t lanes, const struct weft_lane *lane)
+{
+	const struct weft_lane *other;
+
+	WEFT_FOR_EACH_LANE(other, lane->conn, lanes)
+		if (other->link.trace == lane->link.trace && !has_small_packets(other))
+			return true;
+	return false;
+}
+
+/* One lane may have taken small packets for what was only a moment's loss, so all must have. */
 static struct weft_trace_link *find_small_packets(const struct weft_conn *conn)
 {
+	uint64_t lanes = weft_conn_working_lanes(conn) &
+			 (conn->cache.now_one_sided ? WEFT_ONE_SIDED_LANES : WEFT_SOCKET_LANES);
 	const struct weft_lane *lane;
 
-	WEFT_FOR_EACH_LANE(lane, conn, conn->up & WEFT_ONE_SIDED_LANES)
-		if (lane->history.working_mtu)
+	WEFT_FOR_EACH_LANE(lane, conn, lanes)
+		if (has_small_packets(lane) && !passes_full_packets(lanes, lane))
 			return lane->link.trace;
-	if (!conn->cache.now_one_sided && conn->cm->ctrl_lane.taken.mss)
-		return conn->lanes[WEFT_CTRL_LANE].link.trace;
 	return NULL;
 }
 

@@ -117,6 +117,7 @@ struct weft_lane {
 	uint32_t launched_at_fence;   /* What its last endpoint had given to the kernel. */
 	bool ended_by_peer; /* Control lane: its socket was closed or reset from outside. */
 	bool hung_up;       /* Control lane: the peer closed the socket, with no reset. */
+	bool small_packets; /* Sender: its socket has a reduced segment size. */
 	bool suspect;       /* It is up and seems lost, but is kept until it is replaced. */
 	struct weft_silence silence;
 	struct weft_lane_link link;

@@ -94,10 +94,11 @@ class Case(unittest.TestCase):
             pause = min(pause * 2, 0.1)
         self.assertEqual(seen, wanted)
 
-    def host(self):
+    def host(self, name=None):
         """Makes a network namespace. Returns a pid in it, and a prefix that runs commands in it."""
+        naming = f"hostname {name} && " if name else ""
         holder = subprocess.Popen(
-            ["unshare", "--net", "sh", "-c", "echo; exec cat"],
+            ["unshare", "--net", "--uts", "sh", "-c", naming + "echo && exec cat"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

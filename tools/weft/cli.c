@@ -213,10 +213,16 @@ json_object *cli_json_append(json_object *array)
 	return child;
 }
 
+void cli_json_write(json_object *document, FILE *out)
+{
+	int flags =
+		JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE;
+
+	fprintf(out, "%s\n", json_object_to_json_string_ext(document, flags));
+	json_object_put(document);
+}
+
 void cli_json_print(json_object *document)
 {
-	puts(json_object_to_json_string_ext(document, JSON_C_TO_STRING_PRETTY |
-							      JSON_C_TO_STRING_SPACED |
-							      JSON_C_TO_STRING_NOSLASHESCAPE));
-	json_object_put(document);
+	cli_json_write(document, stdout);
 }

@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <json.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #include "base/util.h"
 
@@ -74,7 +75,8 @@ void cli_json_real(json_object *object, const char *key, double value);
 json_object *cli_json_array(json_object *object, const char *key);
 json_object *cli_json_object(json_object *object, const char *key);
 json_object *cli_json_append(json_object *array);
-/* Print the document to standard output, and free it. */
+/* Write the document, and free it. cli_json_print() writes to standard output. */
+void cli_json_write(json_object *document, FILE *out);
 void cli_json_print(json_object *document);
 
 #endif

@@ -56,7 +56,7 @@ static int listen_at(union weft_addr *addr)
 	return close_after_failure(fd);
 }
 
-int control_serve(const char *address, const char *cure, union weft_addr *bound)
+int control_serve(const char *address, uint16_t port, const char *cure, union weft_addr *bound)
 {
 	bool anywhere = !*address || (*address == ':' && !strchr(address + 1, ':'));
 	union weft_addr addrs[CONTROL_MAX_ADDRS];
@@ -66,7 +66,7 @@ int control_serve(const char *address, const char *cure, union weft_addr *bound)
 
 	/* The IPv6 wildcard takes both families; the IPv4 one is for kernels without IPv6. */
 	snprintf(text, sizeof(text), "%s%s", anywhere ? "[::]" : "", address);
-	count = weft_addr_resolve(text, CONTROL_PORT, addrs, CONTROL_MAX_ADDRS - 1, &why);
+	count = weft_addr_resolve(text, port, addrs, CONTROL_MAX_ADDRS - 1, &why);
 	if (!count) {
 		cli_error(CLI_FAILED, "cannot resolve '%s': %s", text, why);
 		return -1;
@@ -86,7 +86,7 @@ int control_serve(const char *address, const char *cure, union weft_addr *bound)
 
 int control_listen(const char *address, union weft_addr *bound)
 {
-	return control_serve(address, "--listen=ADDRESS:PORT", bound);
+	return control_serve(address, CONTROL_PORT, "--listen=ADDRESS:PORT", bound);
 }
 
 int control_dial(const union weft_addr *addrs, int count, int timeout_ms, union weft_addr *tried)

@@ -17,8 +17,8 @@
  * Listen at ADDRESS:PORT, or with no address on all. Returns the socket, or reports why not and -1.
  */
 int control_listen(const char *address, union weft_addr *bound);
-/* Like control_listen(). Its error tells the user to name another address with `cure`. */
-int control_serve(const char *address, const char *cure, union weft_addr *bound);
+/* The same with another default port. Its error says to name another address with `cure`. */
+int control_serve(const char *address, uint16_t port, const char *cure, union weft_addr *bound);
 /*
  * Connect to the first address that answers within timeout_ms. Returns the socket, or a negative
  * errno that it does not report. *tried is the last address that it has tried.

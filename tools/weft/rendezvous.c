@@ -80,7 +80,8 @@ static int open_listener(const struct launcher_job *job)
 		return -1;
 	local = weft_addr_is_loopback(&addr) && !weft_addr_is_own_name(job->rendezvous, &addr);
 	snprintf(anywhere, sizeof(anywhere), ":%u", weft_addr_port(&addr));
-	return control_serve(local ? job->rendezvous : anywhere, "NCCL_COMM_ID=HOST:PORT", &addr);
+	return control_serve(local ? job->rendezvous : anywhere, CONTROL_PORT,
+			     "NCCL_COMM_ID=HOST:PORT", &addr);
 }
 
 int rendezvous_await(const struct launcher_job *job, int seconds,

@@ -76,8 +76,6 @@ static int dial_server(const char *host)
 static int finish(struct perf_link *link, bool ok)
 {
 	perf_link_close(link);
-	if (ok)
-		weft_net_await_closed();
 	return ok ? CLI_OK : CLI_FAILED;
 }
 

@@ -1,24 +1,27 @@
-/* Finding traces, and making safe copies of them. */
-#include <dirent.h>
+/* Making safe copies of traces. */
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "tools/weft/trace/trace.h"
 
 #define MAKE_PRINTABLE(field) make_printable(field, sizeof(field))
 
+/* A fleet has millions of texts, nearly all of them plain ASCII. */
 static void make_printable(char *field, size_t size)
 {
-	char copy[WEFT_TRACE_PAGE];
+	const char *at = field;
 
 	field[size - 1] = '\0';
-	weft_text_copy(field, size, weft_text_printable(copy, size, field));
+	while (*at >= ' ' && *at <= '~')
+		at++;
+	if (*at)
+		weft_text_printable(field, size, field);
 }
 
 /*
@@ -40,177 +43,175 @@ static void sanitize_conn(struct weft_trace_conn *conn)
 	}
 }
 
+static void sanitize_link(struct weft_trace_link_name *name)
+{
+	weft_text_sanitize(name->peer_host, sizeof(name->peer_host));
+	MAKE_PRINTABLE(name->transport);
+	MAKE_PRINTABLE(name->rail);
+	MAKE_PRINTABLE(name->peer_rail);
+}
+
+/* Times are kept so far from the limits of their type that any two can be subtracted. */
+static int64_t sane_time(int64_t time)
+{
+	return WEFT_MIN(WEFT_MAX(time, 0), INT64_MAX - INT64_MAX / 8);
+}
+
+static void sanitize_comm(struct weft_trace_comm *comm)
+{
+	weft_text_sanitize(comm->peer_host, sizeof(comm->peer_host));
+	comm->first_called_at = sane_time(comm->first_called_at);
+	comm->called_at = sane_time(comm->called_at);
+}
+
 static void sanitize_trace(const struct trace *trace)
 {
+	struct weft_trace_header *header = &trace->pages->header;
 	union weft_trace_page *page;
 
-	weft_text_sanitize(trace->pages->header.host, sizeof(trace->pages->header.host));
-	MAKE_PRINTABLE(trace->pages->header.program);
+	header->started_at = sane_time(header->started_at);
+	header->dumped_at = sane_time(header->dumped_at);
+	weft_text_sanitize(header->host, sizeof(header->host));
+	MAKE_PRINTABLE(header->program);
+	MAKE_PRINTABLE(header->job);
+	MAKE_PRINTABLE(header->release);
 	for (int i = 0; i < WEFT_TRACE_RAILS; i++)
-		MAKE_PRINTABLE(trace->pages->header.corruptions[i].rail);
+		MAKE_PRINTABLE(header->corruptions[i].rail);
 	for (page = trace->pages + 1; page < trace->pages + trace->count; page++)
 		MAKE_PRINTABLE(page->entry.why);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
 		sanitize_conn(&page->conn);
 	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM)
-		weft_text_sanitize(page->comm.peer_host, sizeof(page->comm.peer_host));
+		sanitize_comm(&page->comm);
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_LINKS)
+		for (int i = 0; i < WEFT_TRACE_PAGE_LINKS; i++)
+			sanitize_link(&page->links.at[i].name);
 }
 
-/* Returns why the file is unusable, or NULL. A file that was cut short gives its whole pages. */
-static const char *read_pages(struct trace *trace, int fd)
+/* Returns why such a file is unusable, or NULL. A file that was cut short gives its whole pages. */
+static const char *allocate_for(struct trace *trace, const struct weft_trace_header *header,
+				size_t bytes)
 {
-	struct weft_trace_header header = { 0 };
-	struct stat status;
-	ssize_t len;
-
-	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) < 0 ||
-	    memcmp(header.magic, WEFT_TRACE_MAGIC, sizeof(header.magic)) != 0)
+	if (memcmp(header->magic, WEFT_TRACE_MAGIC, sizeof(header->magic)) != 0)
 		return "it is not a trace or a dump of Weft's";
-	if (header.version > WEFT_TRACE_VERSION)
+	if (header->version > WEFT_TRACE_VERSION)
 		return "a later release wrote it; read it with that";
-	if (status.st_size > (off_t)WEFT_TRACE_PAGES * WEFT_TRACE_PAGE)
+	if (bytes > (size_t)WEFT_TRACE_PAGES * WEFT_TRACE_PAGE)
 		return "it is over 16 MiB, as no trace is";
-	trace->count = (size_t)status.st_size / WEFT_TRACE_PAGE;
+	trace->count = bytes / WEFT_TRACE_PAGE;
 	if (!trace->count)
 		return "it was cut off in its first page";
-	trace->pages = aligned_alloc(WEFT_TRACE_PAGE, trace->count * WEFT_TRACE_PAGE);
-	if (!trace->pages)
-		return strerror(errno);
-	len = pread(fd, trace->pages, trace->count * WEFT_TRACE_PAGE, 0);
-	if (len < WEFT_TRACE_PAGE)
-		return "it cannot be read";
-	trace->count = (size_t)len / WEFT_TRACE_PAGE;
-	trace->read_at = weft_now();
-	trace->condition = header.dumped_at ? header.condition % WEFT_PROCESS_STATES
-					    : weft_trace_process_state(fd);
-	sanitize_trace(trace);
-	return NULL;
+	trace->pages =
+		aligned_alloc(_Alignof(union weft_trace_page), trace->count * WEFT_TRACE_PAGE);
+	return trace->pages ? NULL : strerror(ENOMEM);
 }
 
 static struct trace *find_same_process(const struct traces *traces, const struct trace *trace)
 {
-	const struct weft_trace_header *header = &trace->pages->header;
 	struct trace *other;
 
 	TRACE_EACH(other, traces)
-		if (other->pages->header.started_at == header->started_at &&
-		    other->pages->header.pid == header->pid &&
-		    !strcmp(other->pages->header.host, header->host))
+		if (other->identity == trace->identity)
 			return other;
 	return NULL;
 }
 
-/* A live trace is fresher than any dump of it. */
-static uint64_t freshness(const struct trace *trace)
+static bool make_space(struct traces *traces)
 {
-	int64_t dumped_at = trace->pages->header.dumped_at;
+	struct trace *items;
 
-	return dumped_at ? (uint64_t)dumped_at - 1 : UINT64_MAX;
+	if (traces->count < traces->capacity)
+		return true;
+	items = reallocarray(traces->items, 2 * traces->capacity + 1, sizeof(*items));
+	if (!items)
+		return false;
+	traces->items = items;
+	traces->capacity = 2 * traces->capacity + 1;
+	return true;
 }
 
-bool traces_add(struct traces *traces, int fd, const char **why)
+/* Take over the trace's pages. Of two readings of one process, the later is kept. */
+static const char *keep(struct traces *traces, struct trace trace)
 {
-	struct trace trace = { 0 }, *same, *items;
+	const struct weft_trace_header *header = &trace.pages->header;
+	struct trace *same;
 
-	*why = read_pages(&trace, fd);
-	if (*why)
-		goto free_pages;
+	sanitize_trace(&trace);
+	trace.condition = header->condition % WEFT_PROCESS_STATES;
+	trace.identity = weft_hash(trace_process_key(header->host, header->pid),
+				   &header->started_at, sizeof(header->started_at));
 	same = find_same_process(traces, &trace);
-	if (same && freshness(&trace) > freshness(same)) {
+	if (same && header->dumped_at > same->pages->header.dumped_at) {
 		free(same->pages);
 		*same = trace;
-		return true;
+		return NULL;
 	}
-	if (same) {
+	if (same || !make_space(traces)) {
 		free(trace.pages);
-		return true;
+		return same ? NULL : strerror(ENOMEM);
 	}
-	items = reallocarray(traces->items, traces->count + 1, sizeof(*items));
-	if (!items) {
-		*why = strerror(ENOMEM);
-		goto free_pages;
+	traces->items[traces->count++] = trace;
+	return NULL;
+}
+
+const char *traces_add_file(struct traces *traces, int fd)
+{
+	struct weft_trace_header header = { 0 };
+	struct trace trace = { 0 };
+	struct stat status;
+	const char *why;
+	ssize_t len;
+
+	if (fstat(fd, &status) || pread(fd, &header, sizeof(header), 0) < 0)
+		return strerror(errno);
+	why = allocate_for(&trace, &header, (size_t)status.st_size);
+	if (why)
+		return why;
+	len = pread(fd, trace.pages, trace.count * WEFT_TRACE_PAGE, 0);
+	if (len < WEFT_TRACE_PAGE) {
+		free(trace.pages);
+		return "it cannot be read";
 	}
-	traces->items = items;
-	items[traces->count++] = trace;
-	return true;
-
-free_pages:
-	free(trace.pages);
-	return false;
-}
-
-/*
- * A file that was listed in a folder may have been removed since, or may not have its header yet.
- * Neither is an error.
- */
-static int load_file(struct traces *traces, const char *path, bool listed, const char *save)
-{
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), err = 0;
-	const char *why = strerror(errno);
-	size_t before = traces->count;
-	bool good = fd >= 0 && traces_add(traces, fd, &why);
-	char magic = 0;
-
-	if (!good && listed && fd < 0)
-		good = errno == ENOENT;
-	else if (!good && listed)
-		good = pread(fd, &magic, 1, 0) >= 0 && !magic;
-	if (save && traces->count > before)
-		err = weft_trace_copy(fd, &traces->items[before].pages->header,
-				      traces->items[before].condition, save);
-	if (fd >= 0)
-		close(fd);
-	if (err)
-		return cli_error(CLI_FAILED, "cannot save to %s: %s", save, strerror(-err));
-	if (good)
-		return CLI_OK;
-	return cli_error(listed ? CLI_OK : CLI_FAILED, "cannot use %s: %s", path, why);
-}
-
-static int is_trace(const struct dirent *entry)
-{
-	const char *suffix = strrchr(entry->d_name, '.');
-
-	return suffix && (!strcmp(suffix, WEFT_TRACE_SUFFIX) || !strcmp(suffix, WEFT_DUMP_SUFFIX));
-}
-
-static int load_path(struct traces *traces, const char *path, bool is_default, const char *save)
-{
-	struct dirent **names;
-	int count = scandir(path, &names, is_trace, versionsort), status = CLI_OK;
-
-	if (count < 0 && errno == ENOTDIR)
-		return load_file(traces, path, false, save);
-	if (count < 0 && errno == ENOENT && is_default)
-		return CLI_OK;
-	if (count < 0)
-		return cli_error(CLI_FAILED, "cannot read %s: %s", path, strerror(errno));
-	for (int i = 0; i < count; i++) {
-		char file[PATH_MAX + NAME_MAX + 2];
-
-		snprintf(file, sizeof(file), "%s/%s", path, names[i]->d_name);
-		if (!status)
-			status = load_file(traces, file, true, save);
-		free(names[i]);
+	trace.count = (size_t)len / WEFT_TRACE_PAGE;
+	if (!header.dumped_at) {
+		trace.pages->header.condition = weft_trace_process_state(fd);
+		trace.pages->header.dumped_at = (int64_t)weft_clock_read(CLOCK_REALTIME);
+		trace.pages->header.uid = status.st_uid;
 	}
-	free((void *)names);
-	return status;
+	return keep(traces, trace);
 }
 
-int traces_load(struct traces *traces, char *const *paths, int count, const char *save)
+const char *traces_add_dump(struct traces *traces, const void *data, size_t len)
 {
-	struct weft_config config;
-	char folder[PATH_MAX];
-	int status = CLI_OK;
+	struct weft_trace_header header = { 0 };
+	struct trace trace = { 0 };
+	const char *why;
 
-	*traces = (struct traces){ 0 };
-	for (int i = 0; i < count && !status; i++)
-		status = load_path(traces, paths[i], false, save);
-	if (count)
-		return status;
-	weft_config_read(&config, environ);
-	weft_trace_folder(&config, folder);
-	return load_path(traces, folder, true, save);
+	memcpy(&header, data, WEFT_MIN(len, sizeof(header)));
+	why = allocate_for(&trace, &header, len);
+	if (why)
+		return why;
+	memcpy(trace.pages, data, trace.count * WEFT_TRACE_PAGE);
+	return keep(traces, trace);
+}
+
+void traces_add_host(struct traces *traces, const char *name, const char *failure)
+{
+	struct trace_host *hosts, host = { .name = "" };
+
+	weft_text_printable(host.name, sizeof(host.name), name);
+	if (failure) {
+		weft_text_copy(host.failure, sizeof(host.failure), failure);
+		cli_error(CLI_OK, "cannot read the traces of %s: %s", host.name, failure);
+	}
+	for (size_t i = 0; i < traces->host_count; i++)
+		if (!strcmp(traces->hosts[i].name, host.name))
+			return;
+	hosts = reallocarray(traces->hosts, traces->host_count + 1, sizeof(*hosts));
+	if (!hosts)
+		return;
+	traces->hosts = hosts;
+	hosts[traces->host_count++] = host;
 }
 
 void traces_free(struct traces *traces)
@@ -218,6 +219,7 @@ void traces_free(struct traces *traces)
 	for (size_t i = 0; i < traces->count; i++)
 		free(traces->items[i].pages);
 	free(traces->items);
+	free(traces->hosts);
 	*traces = (struct traces){ 0 };
 }
 
@@ -227,7 +229,7 @@ const struct weft_trace_conn *traces_find(const struct traces *earlier, const st
 	const struct trace *same = find_same_process(earlier, trace);
 	size_t page = (size_t)((const union weft_trace_page *)conn - trace->pages);
 
-	*seconds = same ? (double)(trace->read_at - same->read_at) / WEFT_SEC : 0;
+	*seconds = same ? (double)(trace_time_of(trace) - trace_time_of(same)) / WEFT_SEC : 0;
 	if (same && page < same->count && same->pages[page].entry.kind == WEFT_TRACE_CONN &&
 	    same->pages[page].conn.serial == conn->serial)
 		return &same->pages[page].conn;

@@ -25,6 +25,10 @@ static void print_conn(const struct weft_trace_conn *conn)
 	       conn->one_sided ? "one-sided, " : "", conn->sender ? "to" : "from", conn->peer_pid,
 	       conn->peer_host, conn->device, conn->begun, conn->finished, trace_state_of(conn));
 	print_entry(&conn->entry);
+	if (conn->wire_ns.total || conn->call_ns.total)
+		printf("    has waited %.3f s in all for the wire, and %.3f s for the peer's "
+		       "calls\n",
+		       trace_seconds(&conn->wire_ns), trace_seconds(&conn->call_ns));
 	for (uint32_t age = WEFT_MIN(conn->finished, WEFT_TRACE_RECENT); age; age--)
 		print_done(conn, &conn->recent[(conn->finished - age) % WEFT_TRACE_RECENT]);
 	for (uint32_t i = 0; trace_oldest(conn) && i < conn->open_count; i++)
@@ -48,6 +52,10 @@ static void print_comm(const struct weft_trace_comm *comm)
 		printf(call->number ? "    %llu: " : "    ", (unsigned long long)call->number);
 		puts(trace_describe_call(call).text);
 	}
+	for (int i = 0; i < WEFT_TRACE_PEERS; i++)
+		if (comm->peers[i].waited_ms)
+			printf("    has waited %.3f s in all for rank %d\n",
+			       comm->peers[i].waited_ms / 1e3, comm->peers[i].rank);
 	if (comm->awaited >= 0)
 		printf("    waits for rank %d, since %.1f s\n", comm->awaited,
 		       comm->waited_ms / 1e3);

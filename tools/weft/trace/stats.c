@@ -1,149 +1,159 @@
-/* `weft stats`: the counters, for programs. */
+/* `weft stats`: where the counters go, and in which format. */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/module.h"
+#include "tools/weft/control.h"
+#include "tools/weft/trace/http.h"
 #include "tools/weft/trace/trace.h"
 
 #define RATE_US 200000
+#define METRICS_PORT 18518
 
-static const char help[] = "Usage: weft stats [FILE | FOLDER]... [--prometheus]\n\n"
-			   "Prints the counters of every connection and lane as JSON: of this "
-			   "user's living processes on\n"
-			   "this host, or of dumps. Rates are over 0.2 s.\n\n"
-			   "  --prometheus   in Prometheus's text format, with no rates\n"
-			   "  --json         (the default)\n\n"
-			   "Example: weft stats --prometheus > /var/lib/node_exporter/weft.prom\n";
+static const char help[] =
+	"Usage: weft stats [FILE | FOLDER]... [OPTIONS]\n\n"
+	"Prints the counters of every process, connection and lane as JSON: of the living "
+	"processes\n"
+	"on this host, or of dumps. Root sees those of all users. Rates are over 0.2 s.\n\n"
+	"  --prometheus               in Prometheus's text format, with no rates\n"
+	"  --json                     (the default)\n"
+	"  -o, --output FILE          replace this file in one step, so that no reader sees a "
+	"part\n"
+	"  --listen[=ADDRESS:PORT]    serve /metrics to Prometheus (default: 127.0.0.1:18518)\n\n"
+	"Example: weft stats --prometheus -o /var/lib/node_exporter/weft.prom\n";
 
-static void add_counts(json_object *item, struct trace_totals now, uint64_t before, double seconds)
+struct stats_options {
+	char *const *paths;
+	int path_count;
+	bool metrics, json;
+	const char *output, *address;
+};
+
+/* Rates need two readings. */
+static int print_stats(const struct stats_options *options, FILE *out)
 {
-	cli_json_int(item, "bytes", (int64_t)now.bytes);
-	cli_json_real(item, "bytes_per_s", trace_rate(before, now.bytes, seconds));
-	cli_json_int(item, "retries", (int64_t)now.retries);
-	cli_json_int(item, "failovers", (int64_t)now.failovers);
-}
+	struct traces first = { 0 }, second = { 0 };
+	int status = traces_load(&first, options->paths, options->path_count);
 
-static void add_oldest(json_object *item, const struct weft_trace_open *oldest)
-{
-	if (!oldest) {
-		cli_json_text(item, "oldest", NULL);
-		return;
+	if (!status && options->metrics) {
+		trace_print_metrics(&first, out);
+	} else if (!status) {
+		usleep(first.count ? RATE_US : 0);
+		status = traces_load(&second, options->paths, options->path_count);
+		if (!status)
+			trace_print_json(&second, &first, out);
 	}
-	item = cli_json_object(item, "oldest");
-	cli_json_text(item, "awaits", trace_awaited[oldest->awaits]);
-	cli_json_real(item, "seconds", oldest->waited_ms / 1e3);
-	cli_json_int(item, "bytes", (int64_t)oldest->request.bytes);
-	cli_json_int(item, "tag", oldest->request.tag);
-}
-
-static void add_conn(json_object *item, const struct weft_trace_conn *conn,
-		     const struct weft_trace_conn *before, double seconds)
-{
-	json_object *lanes;
-
-	cli_json_int(item, "id", (int64_t)conn->serial);
-	cli_json_text(item, "direction", conn->sender ? "send" : "receive");
-	json_object_object_add(item, "one_sided", json_object_new_boolean(conn->one_sided));
-	cli_json_text(item, "device", conn->device);
-	cli_json_text(item, "peer_host", conn->peer_host);
-	cli_json_int(item, "peer_pid", conn->peer_pid);
-	cli_json_text(item, "peer_device", conn->peer_device);
-	cli_json_text(item, "state", trace_state_of(conn));
-	cli_json_text(item, "why", *conn->entry.why ? conn->entry.why : NULL);
-	cli_json_int(item, "requests", conn->finished);
-	add_counts(item, trace_totals_of(conn), trace_totals_of(before).bytes, seconds);
-	add_oldest(item, trace_oldest(conn));
-	lanes = cli_json_array(item, "lanes");
-	for (int i = 0; i < WEFT_TRACE_LANES; i++) {
-		const struct weft_trace_lane *lane = &conn->lanes[i];
-
-		if (!trace_is_used(lane))
-			continue;
-		item = cli_json_append(lanes);
-		cli_json_int(item, "lane", i);
-		cli_json_text(item, "transport", lane->transport);
-		cli_json_text(item, "rail", lane->rail);
-		json_object_object_add(item, "up", json_object_new_boolean(lane->up));
-		add_counts(item,
-			   (struct trace_totals){ lane->bytes, lane->retries, lane->failovers },
-			   before->lanes[i].bytes, seconds);
-	}
-}
-
-static void add_process(json_object *item, const struct trace *trace, const struct traces *earlier)
-{
-	const struct weft_trace_header *header = &trace->pages->header;
-	const union weft_trace_page *page;
-	int rank = trace_rank_of(trace);
-	json_object *list;
-
-	cli_json_text(item, "host", header->host);
-	cli_json_int(item, "pid", header->pid);
-	cli_json_text(item, "program", header->program);
-	json_object_object_add(item, "rank", rank < 0 ? NULL : json_object_new_int(rank));
-	cli_json_text(item, "condition", trace_conditions[trace->condition]);
-	list = cli_json_object(item, "strangers");
-	for (int i = 0; i < WEFT_STRANGERS; i++)
-		cli_json_int(list, trace_strangers[i], (int64_t)header->strangers[i]);
-	list = cli_json_object(item, "frames");
-	for (int i = 0; i < WEFT_FRAME_COUNTS; i++)
-		cli_json_int(list, trace_frames[i], (int64_t)header->frames[i]);
-	list = cli_json_object(item, "corruptions");
-	for (int i = 0; i < WEFT_TRACE_RAILS && header->corruptions[i].count; i++)
-		cli_json_int(list, header->corruptions[i].rail,
-			     (int64_t)header->corruptions[i].count);
-	list = cli_json_array(item, "connections");
-	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
-		double seconds;
-		const struct weft_trace_conn *before =
-			traces_find(earlier, trace, &page->conn, &seconds);
-
-		if (trace_is_open(trace, &page->conn))
-			add_conn(cli_json_append(list), &page->conn, before, seconds);
-	}
-}
-
-static int print_json(const struct traces *earlier, char *const *paths, int count)
-{
-	json_object *document, *list;
-	const struct trace *trace;
-	struct traces traces;
-	int status;
-
-	usleep(earlier->count ? RATE_US : 0);
-	status = traces_load(&traces, paths, count, NULL);
-	if (!status) {
-		document = cli_json_document("weft-stats", 1);
-		list = cli_json_array(document, "processes");
-		TRACE_EACH(trace, &traces)
-			if (trace->condition != WEFT_DEAD)
-				add_process(cli_json_append(list), trace, earlier);
-		cli_json_print(document);
-	}
-	traces_free(&traces);
+	traces_free(&first);
+	traces_free(&second);
 	return status;
+}
+
+/* The file gets the mode that a shell's > would give it, since another user's exporter reads it. */
+static int replace_file(const struct stats_options *options)
+{
+	mode_t mask = umask(0);
+	char temporary[PATH_MAX + 8];
+	int fd, status = CLI_OK;
+	struct stat old;
+	bool written;
+	FILE *out;
+
+	umask(mask);
+	if (!lstat(options->output, &old) && !S_ISREG(old.st_mode))
+		return cli_error(CLI_FAILED, "%s is not a plain file, and is left as it is",
+				 options->output);
+	snprintf(temporary, sizeof(temporary), "%s.XXXXXX", options->output);
+	fd = mkstemp(temporary);
+	out = fd < 0 ? NULL : fdopen(fd, "w");
+	if (out)
+		status = print_stats(options, out);
+	written = out && !fchmod(fd, 0666 & ~mask) && !ferror(out);
+	if (out && fclose(out))
+		written = false;
+	if (!status && (!written || rename(temporary, options->output)))
+		status = cli_error(CLI_FAILED, "cannot write %s: %s", options->output,
+				   strerror(errno));
+	if (status && fd >= 0)
+		unlink(temporary);
+	return status;
+}
+
+static char *make_page(void *options, size_t *len)
+{
+	char *text = NULL;
+	FILE *out = open_memstream(&text, len);
+	int status = out ? print_stats(options, out) : CLI_FAILED;
+
+	if (out && !fclose(out) && !status)
+		return text;
+	free(text);
+	return NULL;
+}
+
+static int serve(struct stats_options *options)
+{
+	char why[512];
+	const struct http_module *http = weft_module_open("http", why, sizeof(why));
+	union weft_addr bound;
+	int listener;
+
+	if (!http)
+		return cli_error(CLI_FAILED,
+				 "cannot serve: %s. It needs libmicrohttpd; --output does not",
+				 why);
+	listener = control_serve(options->address, METRICS_PORT, "--listen=ADDRESS:PORT", &bound);
+	if (listener < 0)
+		return CLI_FAILED;
+	/* Control sockets have small segments, which a scrape has no need of. */
+	setsockopt(listener, IPPROTO_TCP, TCP_MAXSEG, &(int){ 0 }, sizeof(int));
+	printf("Serving http://%s/metrics\n", weft_addr_format(&bound).text);
+	fflush(stdout);
+	signal(SIGPIPE, SIG_IGN);
+	options->metrics = true;
+	http->serve(listener, make_page, options);
+	return cli_error(CLI_FAILED, "the server has failed");
 }
 
 int cli_stats(int argc, char **argv)
 {
-	static const struct option known[] = { { "prometheus", 0, NULL, 'p' },
-					       { "json", 0, NULL, 'j' },
-					       { "help", 0, NULL, 'h' },
-					       { 0 } };
-	bool metrics = false;
-	struct traces traces;
-	int letter, status;
+	static const struct option known[] = {
+		{ "prometheus", 0, NULL, 'p' }, { "json", 0, NULL, 'j' },
+		{ "output", 1, NULL, 'o' },     { "listen", 2, NULL, 'l' },
+		{ "help", 0, NULL, 'h' },       { 0 }
+	};
+	struct stats_options options = { .paths = NULL };
+	int letter;
 
-	while ((letter = getopt_long(argc, argv, "h", known, NULL)) >= 0) {
+	while ((letter = getopt_long(argc, argv, "o:h", known, NULL)) >= 0) {
 		if (letter == '?')
 			return cli_bad_usage("stats", NULL);
 		if (letter == 'h')
 			return fputs(help, stdout) < 0 ? CLI_FAILED : CLI_OK;
-		metrics = letter == 'p';
+		if (letter == 'o') {
+			options.output = optarg;
+		} else if (letter == 'l') {
+			options.address = optarg && *optarg ? optarg : "127.0.0.1";
+		} else {
+			options.metrics = letter == 'p';
+			options.json = letter == 'j';
+		}
 	}
-	status = traces_load(&traces, argv + optind, argc - optind, NULL);
-	if (!status && metrics)
-		trace_print_metrics(&traces);
-	else if (!status)
-		status = print_json(&traces, argv + optind, argc - optind);
-	traces_free(&traces);
-	return status;
+	options.paths = argv + optind;
+	options.path_count = argc - optind;
+	if (options.address && (options.output || options.json))
+		return cli_error(CLI_USAGE, "--listen takes neither --output nor --json");
+	for (int i = 0; options.address && i < options.path_count; i++)
+		if (access(options.paths[i], F_OK))
+			return cli_error(CLI_USAGE,
+					 "there is no folder %s. An address goes after an =, "
+					 "as in --listen=:18518",
+					 options.paths[i]);
+	if (options.address)
+		return serve(&options);
+	return options.output ? replace_file(&options) : print_stats(&options, stdout);
 }

@@ -58,7 +58,34 @@ static struct top_cell state_of(const struct top_row *row)
 	return cell;
 }
 
-static size_t print_lanes(const struct top_row *row, size_t lines)
+/* The first label of a host's name is enough. */
+static void print_host(const struct traces *traces, const char *host)
+{
+	if (traces->host_count)
+		printf("%-14.*s ", (int)WEFT_MIN(strcspn(host, "."), 14), host);
+}
+
+/* The rails that lanes have left keep the failures that happened on them. */
+static size_t print_former(const struct traces *traces, const struct top_row *row, size_t lines)
+{
+	size_t printed = 0;
+
+	for (int i = 0; i < WEFT_TRACE_FORMER && printed < lines; i++) {
+		const struct weft_trace_former *former = &row->conn->former[i];
+		const struct weft_trace_link *link = trace_find_link(row->trace, former->link);
+
+		if (!link)
+			continue;
+		print_host(traces, "");
+		printf(COLUMNS, "", "", "    formerly", link->name.rail, "", "",
+		       format_number(former->retries).text, format_number(former->failovers).text,
+		       former->link == row->conn->lost_link ? "down" : "");
+		printed++;
+	}
+	return printed;
+}
+
+static size_t print_lanes(const struct traces *traces, const struct top_row *row, size_t lines)
 {
 	size_t printed = 0;
 
@@ -69,6 +96,7 @@ static size_t print_lanes(const struct top_row *row, size_t lines)
 		if (!trace_is_used(lane))
 			continue;
 		snprintf(name.text, sizeof(name.text), "    lane %d, %s", i, lane->transport);
+		print_host(traces, "");
 		printf(COLUMNS, "", "", name.text, lane->rail,
 		       format_bytes(
 			       trace_rate(row->before->lanes[i].bytes, lane->bytes, row->seconds))
@@ -77,7 +105,7 @@ static size_t print_lanes(const struct top_row *row, size_t lines)
 		       format_number(lane->failovers).text, lane->up ? "up" : "down");
 		printed++;
 	}
-	return printed;
+	return printed + print_former(traces, row, lines - printed);
 }
 
 /* The first label of a host's name is enough, and leaves space for the pid. */
@@ -129,8 +157,7 @@ static size_t list_rows(const struct traces *traces, const struct traces *earlie
 			row->before = traces_find(earlier, trace, conn, &row->seconds);
 			row->rate = trace_rate(trace_totals_of(row->before).bytes,
 					       trace_totals_of(conn).bytes, row->seconds);
-			if (conn->entry.failed || conn->route != WEFT_ON_ITS_PATH ||
-			    trace->condition == WEFT_STOPPED)
+			if (!trace_is_healthy(conn) || trace->condition == WEFT_STOPPED)
 				row->trouble += TROUBLE_FAULT;
 			if (trace_long_wait(conn))
 				row->trouble += TROUBLE_WAITING;
@@ -170,29 +197,29 @@ static void print_summary(const struct traces *traces, const struct top_row *row
 		printf("%zu connections wait or are off their path; see `weft why`", troubled);
 	else if (!count)
 		printf(processes ? "Ranks of one host need no network"
-				 : "No process of this user's has loaded Weft and connected");
-	printf("\n" COLUMNS, "PID", "RANK", "PEER", "DEVICE", "A SECOND", "TOTAL", "RETRY", "LOST",
+				 : "No process that can be seen has loaded Weft and connected");
+	printf("\n");
+	print_host(traces, "HOST");
+	printf(COLUMNS, "PID", "RANK", "PEER", "DEVICE", "A SECOND", "TOTAL", "RETRY", "LOST",
 	       "STATE");
 }
 
 void trace_print_table(const struct traces *traces, const struct traces *earlier, bool lanes,
 		       size_t lines)
 {
-	size_t capacity = 1, count;
-	struct top_row *rows;
+	struct top_row *rows = calloc(trace_count_pages(traces) + 1, sizeof(*rows));
+	size_t count;
 
-	for (size_t i = 0; i < traces->count; i++)
-		capacity += traces->items[i].count;
-	rows = calloc(capacity, sizeof(*rows));
 	if (!rows)
 		return;
 	count = list_rows(traces, earlier, rows);
 	print_summary(traces, rows, count);
 	for (size_t i = 0, printed = SUMMARY_LINES; i < count && printed < lines; i++) {
+		print_host(traces, rows[i].trace->pages->header.host);
 		print_row(&rows[i]);
 		printed++;
 		if (lanes)
-			printed += print_lanes(&rows[i], lines - printed);
+			printed += print_lanes(traces, &rows[i], lines - printed);
 	}
 	free(rows);
 }

@@ -5,21 +5,22 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "tools/weft/trace/trace.h"
+#include "tools/weft/trace/source.h"
 
 #define FIRST_MS 200
 
 static const char help[] =
 	"Usage: weft top [OPTIONS]\n\n"
-	"Shows the connections of this user's processes on this host, under NCCL or the library:\n"
+	"Shows the connections on this host or in a fleet, under NCCL or the library:\n"
 	"first those in trouble, and then the busiest. `l` shows and hides their lanes, and `q` "
 	"ends it.\n\n"
 	"  -l, --lanes          start with the lanes shown\n"
 	"  -d, --delay SECONDS  between frames (default: 1)\n"
-	"  -n, --frames N       end after so many (default: 1, unless on a terminal)\n\n"
-	"Example: ssh -t node7 weft top --lanes\n";
+	"  -n, --frames N       end after so many (default: 1, unless on a "
+	"terminal)\n" TRACE_SOURCE_HELP "\nExample: weft top --hosts node1,node2 --lanes\n";
 
 struct viewer {
+	struct trace_source source;
 	size_t seconds, frames; /* 0 frames for no end */
 	bool lanes, on_terminal, has_keys;
 };
@@ -62,14 +63,14 @@ static void draw(const struct viewer *viewer, const struct traces *traces,
 static int run(struct viewer *viewer)
 {
 	struct traces earlier, traces;
-	int status = traces_load(&earlier, NULL, 0, NULL);
+	int status = trace_source_read(&viewer->source, &earlier);
 
 	for (size_t frame = 0; !status && (!viewer->frames || frame < viewer->frames); frame++) {
 		await_key(viewer, frame ? (int)viewer->seconds * 1000 : FIRST_MS);
 		if (ended || ferror(stdout))
 			break;
-		status = traces_load(&traces, NULL, 0, NULL);
-		if (!status)
+		status = trace_source_read(&viewer->source, &traces);
+		if (!status && !trace_source_only_sends(&viewer->source))
 			draw(viewer, &traces, &earlier);
 		traces_free(&earlier);
 		earlier = traces;
@@ -107,15 +108,11 @@ static int run_on_terminal(struct viewer *viewer)
 
 int cli_top(int argc, char **argv)
 {
-	static const struct option known[] = { { "lanes", 0, NULL, 'l' },
-					       { "delay", 1, NULL, 'd' },
-					       { "frames", 1, NULL, 'n' },
-					       { "help", 0, NULL, 'h' },
-					       { 0 } };
-	bool on_terminal = isatty(STDOUT_FILENO);
-	struct viewer viewer = { .seconds = 1,
-				 .frames = on_terminal ? 0 : 1,
-				 .on_terminal = on_terminal };
+	static const struct option known[] = {
+		{ "lanes", 0, NULL, 'l' }, { "delay", 1, NULL, 'd' }, { "frames", 1, NULL, 'n' },
+		{ "help", 0, NULL, 'h' },  TRACE_SOURCE_OPTIONS,      { 0 }
+	};
+	struct viewer viewer = { .seconds = 1 };
 	int letter, status = CLI_OK;
 
 	while (!status && (letter = getopt_long(argc, argv, "ld:n:h", known, NULL)) >= 0) {
@@ -125,13 +122,22 @@ int cli_top(int argc, char **argv)
 			return fputs(help, stdout) < 0 ? CLI_FAILED : CLI_OK;
 		if (letter == 'l')
 			viewer.lanes = true;
-		else
+		else if (letter == 'd' || letter == 'n')
 			status = cli_number(optarg, 1, 86400,
 					    letter == 'd' ? &viewer.seconds : &viewer.frames);
+		else
+			status = trace_source_take_option(&viewer.source, letter, optarg);
 	}
+	if (!status)
+		status = trace_source_check(&viewer.source);
 	if (status)
 		return status;
 	if (optind < argc)
 		return cli_bad_usage("top", argv[optind]);
-	return on_terminal ? run_on_terminal(&viewer) : run(&viewer);
+	/* All ranks must take the same number of readings, and a launcher may give any a terminal.
+	 */
+	viewer.on_terminal = !viewer.source.gathers && isatty(STDOUT_FILENO);
+	if (!viewer.frames && !viewer.on_terminal)
+		viewer.frames = 1;
+	return viewer.on_terminal ? run_on_terminal(&viewer) : run(&viewer);
 }

@@ -9,17 +9,24 @@
 
 #define TRACE_LONG_MS 500 /* A shorter wait can occur in any healthy job. */
 
-/* A copy of a trace, whose texts are printable and whose kinds and counts are in range. */
+/* A dump in memory, whose texts are printable and whose kinds and counts are in range. */
 struct trace {
 	union weft_trace_page *pages;
 	size_t count; /* pages, including the header */
 	enum weft_process_state condition;
-	uint64_t read_at;
+	uint64_t identity; /* It is the same in every reading of one trace. */
+};
+
+struct trace_host {
+	char name[80];
+	char failure[200]; /* why it could not be read, or empty */
 };
 
 struct traces {
 	struct trace *items;
-	size_t count;
+	size_t count, capacity;
+	struct trace_host *hosts; /* those of a fleet, whether they have traces or not */
+	size_t host_count;
 };
 
 #define TRACE_EACH(trace, traces)                                                                  \
@@ -29,17 +36,26 @@ struct traces {
 	for ((page) = (trace)->pages + 1; (page) < (trace)->pages + (trace)->count; (page)++)      \
 		if ((page)->entry.kind == (of_kind))
 
+#define TRACE_EACH_LINK(link, page, trace)                                                         \
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_LINKS)                                             \
+		for ((link) = (page)->links.at;                                                    \
+		     (link) < (page)->links.at + WEFT_TRACE_PAGE_LINKS && (link)->number;          \
+		     (link)++)
+
+/* files.c. Both return an exit status. */
+/*
+ * Add the traces in files and folders. With no paths, add this user's traces on this host, or for
+ * root every user's.
+ */
+int traces_load(struct traces *traces, char *const *paths, int count);
+int traces_save(const struct traces *traces, const char *folder);
+
 /* load.c */
-/*
- * Add the trace that is open as fd, unless traces has a later copy of it. If the file is unusable,
- * this returns false with the reason in *why.
- */
-bool traces_add(struct traces *traces, int fd, const char **why);
-/*
- * Load traces from files and folders. With no paths, load this user's traces on this host. If
- * `save` names a folder, also dump each trace there. Returns an exit status.
- */
-int traces_load(struct traces *traces, char *const *paths, int count, const char *save);
+/* Add a trace, unless there is a later reading of it. Both return NULL, or why it is unusable. */
+const char *traces_add_file(struct traces *traces, int fd);
+const char *traces_add_dump(struct traces *traces, const void *data, size_t len);
+/* List a host of a fleet. Unless failure is NULL, report that it could not be read. */
+void traces_add_host(struct traces *traces, const char *name, const char *failure);
 void traces_free(struct traces *traces);
 /*
  * Returns the same connection in an earlier reading, or conn itself if it is new. *seconds is the
@@ -51,7 +67,7 @@ const struct weft_trace_conn *traces_find(const struct traces *earlier, const st
 /* words.c */
 extern const char *const trace_conditions[WEFT_PROCESS_STATES];
 extern const char *const trace_awaited[WEFT_AWAITED_KINDS], *const trace_strangers[WEFT_STRANGERS];
-extern const char *const trace_frames[WEFT_FRAME_COUNTS];
+extern const char *const trace_frames[WEFT_FRAME_COUNTS], *const trace_wait_kinds[WEFT_WAIT_KINDS];
 
 struct trace_text {
 	char text[200];
@@ -61,6 +77,36 @@ struct trace_totals {
 	uint64_t bytes, retries, failovers;
 };
 
+/* Returns the Unix time in nanoseconds at which the trace was read, by its own host's clock. */
+static inline int64_t trace_time_of(const struct trace *trace)
+{
+	return trace->pages->header.dumped_at;
+}
+
+/* Returns the value that a sum's `recent` had at that time. */
+static inline double trace_recent(const struct trace *trace, uint64_t recent)
+{
+	return weft_trace_recent(&trace->pages->header, recent, trace_time_of(trace));
+}
+
+static inline double trace_seconds(const struct weft_trace_sum *ns)
+{
+	return (double)ns->total / 1e9;
+}
+
+size_t trace_count_pages(const struct traces *traces);
+/* This host's name. The rest of the text is zeros. */
+struct trace_text trace_own_host(void);
+/* Returns a hash of a process's host and pid. */
+uint64_t trace_process_key(const char *host, int pid);
+/* Returns NULL if the trace has no link of that number. */
+const struct weft_trace_link *trace_find_link(const struct trace *trace, uint32_t number);
+/* Returns an open connection that should use the link and cannot, or NULL. */
+const struct weft_trace_conn *trace_find_loser(const struct trace *trace,
+					       const struct weft_trace_link *link);
+bool trace_has_small_packets(const struct trace *trace, const struct weft_trace_link *link);
+/* Whether the connection is up on its own rails, with all its lanes and with full-size packets. */
+bool trace_is_healthy(const struct weft_trace_conn *conn);
 struct trace_totals trace_totals_of(const struct weft_trace_conn *conn);
 bool trace_is_used(const struct weft_trace_lane *lane);
 const char *trace_state_of(const struct weft_trace_conn *conn);
@@ -90,62 +136,14 @@ const struct weft_trace_call *trace_find_call(const struct weft_trace_comm *comm
 /* operations.c */
 void trace_print_operations(const struct trace *trace);
 
-/* table.c: print a frame of at most `lines` lines. */
+/* table.c: print a frame of at most `lines` lines. That of a fleet names each row's host. */
 void trace_print_table(const struct traces *traces, const struct traces *earlier, bool lanes,
 		       size_t lines);
 
+/* stats_json.c. The earlier reading gives the rates. */
+void trace_print_json(const struct traces *traces, const struct traces *earlier, FILE *out);
+
 /* prometheus.c */
-void trace_print_metrics(const struct traces *traces);
-
-/* blame.c */
-/* The causes are in order of priority: an earlier cause is tried first as the reason for a wait. */
-enum trace_cause {
-	TRACE_STOPPED,
-	TRACE_DEAD,
-	TRACE_CUT_OFF,
-	TRACE_DISAGREES,
-	TRACE_FAILED,
-	TRACE_ABORTED,
-	TRACE_UNREGISTERED,
-	TRACE_ABSENT,
-	TRACE_LATE,
-	TRACE_UNSEEN,
-	TRACE_DEADLOCK,
-	TRACE_NO_CAUSE
-};
-
-/*
- * A party is a rank of one of the library's communicators. A process that has no communicator, as
- * under NCCL, is one party.
- */
-struct trace_party {
-	/* It is NULL if other parties name this party, but its trace is missing. */
-	const struct trace *trace;
-	const struct weft_trace_comm *comm; /* or NULL */
-	const char *host;
-	int pid, rank;
-	uint32_t id; /* its communicator's id */
-
-	enum trace_cause cause;
-	const struct weft_trace_conn *cut; /* a connection with no path, from or to it */
-	/* These are set if the cause is TRACE_DISAGREES. */
-	const struct weft_trace_call *own_call, *usual_call;
-	uint32_t region; /* for TRACE_UNREGISTERED, the region that is awaited */
-	size_t victims;
-	bool current; /* the party or one of its victims is still alive */
-
-	/*
-	 * The party's culprit, and the next party on the shortest chain of waits to that culprit.
-	 */
-	struct trace_party *culprit, *next;
-	const struct weft_trace_conn *conn; /* the connection on which it waits, or NULL */
-	size_t distance;
-};
-
-/*
- * Follow who waits for whom. Returns all parties, which the caller frees, or NULL if there is no
- * memory.
- */
-struct trace_party *trace_blame(const struct traces *traces, size_t *count);
+void trace_print_metrics(const struct traces *traces, FILE *out);
 
 #endif

@@ -1,14 +1,78 @@
 /* Totals and descriptions of a trace's records. */
+#include <string.h>
+#include <unistd.h>
+
+#include "base/hash.h"
 #include "collectives/plans/plan.h"
 #include "reduce/reduce.h"
 #include "tools/weft/trace/trace.h"
 
 const char *const trace_conditions[] = { "running", "stopped", "dead" };
 
+const char *const trace_wait_kinds[] = { "calls", "network" };
 const char *const trace_awaited[] = { "credit", "delivery", "data", "flush" };
 const char *const trace_strangers[] = { "silent", "closed", "foreign", "stale" };
 const char *const trace_frames[] = { "sent",    "resent",    "received", "late",   "runt",
 				     "corrupt", "duplicate", "stale",    "foreign" };
+
+size_t trace_count_pages(const struct traces *traces)
+{
+	size_t pages = 0;
+
+	for (size_t i = 0; i < traces->count; i++)
+		pages += traces->items[i].count;
+	return pages;
+}
+
+struct trace_text trace_own_host(void)
+{
+	struct trace_text host = { "" };
+
+	gethostname(host.text, sizeof(((struct weft_trace_header *)NULL)->host) - 1);
+	return host;
+}
+
+/* The library keeps only the first 31 bytes of a peer's host name. */
+uint64_t trace_process_key(const char *host, int pid)
+{
+	return weft_hash(weft_hash(0, &pid, sizeof(pid)), host, strnlen(host, 31));
+}
+
+const struct weft_trace_link *trace_find_link(const struct trace *trace, uint32_t number)
+{
+	const struct weft_trace_link *link;
+	const union weft_trace_page *page;
+
+	if (number)
+		TRACE_EACH_LINK(link, page, trace)
+			if (link->number == number)
+				return link;
+	return NULL;
+}
+
+/* Rails need not reach each other, so a link between two is lost only if it has ever worked. */
+const struct weft_trace_conn *trace_find_loser(const struct trace *trace,
+					       const struct weft_trace_link *link)
+{
+	bool should_work = link->frags.total || !strcmp(link->name.rail, link->name.peer_rail);
+	const union weft_trace_page *page;
+
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
+		if (page->conn.lost_link == link->number && trace_is_open(trace, &page->conn) &&
+		    (should_work || page->conn.own_port_down))
+			return &page->conn;
+	return NULL;
+}
+
+bool trace_has_small_packets(const struct trace *trace, const struct weft_trace_link *link)
+{
+	const union weft_trace_page *page;
+
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN)
+		if (page->conn.small_link == link->number && trace_is_open(trace, &page->conn))
+			return true;
+	return false;
+}
 
 struct trace_totals trace_totals_of(const struct weft_trace_conn *conn)
 {
@@ -18,6 +82,10 @@ struct trace_totals trace_totals_of(const struct weft_trace_conn *conn)
 		totals.bytes += conn->lanes[i].bytes;
 		totals.retries += conn->lanes[i].retries;
 		totals.failovers += conn->lanes[i].failovers;
+	}
+	for (size_t i = 0; i < WEFT_TRACE_FORMER; i++) {
+		totals.retries += conn->former[i].retries;
+		totals.failovers += conn->former[i].failovers;
 	}
 	return totals;
 }
@@ -31,7 +99,19 @@ const char *trace_state_of(const struct weft_trace_conn *conn)
 {
 	static const char *const routes[] = { "connecting", "up", "on_tcp", "no_path" };
 
-	return conn->entry.failed ? "failed" : routes[conn->route];
+	if (conn->entry.failed)
+		return "failed";
+	if (conn->route != WEFT_ON_ITS_PATH || trace_is_healthy(conn))
+		return routes[conn->route];
+	if (conn->off_rail)
+		return "off_rail";
+	return conn->lacks_lanes ? "short_of_lanes" : "small_packets";
+}
+
+bool trace_is_healthy(const struct weft_trace_conn *conn)
+{
+	return !conn->entry.failed && conn->route == WEFT_ON_ITS_PATH && !conn->off_rail &&
+	       !conn->lacks_lanes && !conn->small_link;
 }
 
 bool trace_is_open(const struct trace *trace, const struct weft_trace_conn *conn)
@@ -142,14 +222,19 @@ struct trace_text trace_describe_call(const struct weft_trace_call *call)
 	snprintf(words.text, sizeof(words.text), "%s(%llu %s%s%s)",
 		 weft_collective_names[collective], (unsigned long long)call->count,
 		 weft_type_names[call->type % WEFT_TYPES],
-		 weft_collective_reduces(collective) ? ops[call->op % WEFT_ARRAY_SIZE(ops)] : "",
+		 weft_collective_reduces(collective) && call->op < WEFT_ARRAY_SIZE(ops)
+			 ? ops[call->op]
+			 : "",
 		 root);
 	return words;
 }
 
 const struct weft_trace_call *trace_find_call(const struct weft_trace_comm *comm, uint64_t number)
 {
-	for (uint64_t age = 1; age <= WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); age++) {
+	/* Every later collective is in the ring after it. */
+	uint64_t age = number ? comm->collectives - number + 1 : 1;
+
+	for (; age && age <= WEFT_MIN(comm->calls, WEFT_TRACE_CALLS); age++) {
 		const struct weft_trace_call *call =
 			&comm->recent[(comm->calls - age) % WEFT_TRACE_CALLS];
 

@@ -104,7 +104,6 @@ static void start_worker(struct matrix_worker *worker, const struct matrix_order
 	 */
 	matrix_work(dup(ends[0]), order, plugin, worker->outcome);
 	shutdown(ends[0], SHUT_WR);
-	weft_net_await_closed();
 	exit(CLI_OK);
 }
 

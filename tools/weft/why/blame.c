@@ -7,11 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/weft/trace/trace.h"
+#include "base/clock.h"
+#include "tools/weft/why/why.h"
+
+#define PER_PAGE 3 /* No page of a trace leads to more parties or edges. */
 
 struct wait_edge {
 	size_t from, to;
 	const struct weft_trace_conn *conn;
+	const struct trace_member *ahead;
 	size_t sibling; /* the next edge to the same party, counted from 1; or 0 */
 };
 
@@ -20,14 +24,23 @@ struct wait_node {
 	size_t awaited;    /* one party that this party has an edge to, counted from 1; or 0 */
 	size_t lost_paths; /* connections of this party, or to it, that have no path */
 	size_t lost_with;  /* the party at the other end of the latest such connection */
+	bool visited;      /* in the search for cycles */
 };
 
-/* No array is ever reallocated. Each has space for two elements for every page of the traces. */
+struct party_key {
+	uint64_t key;
+	int64_t started_at;
+	size_t party;
+};
+
+/* No array is ever reallocated. The parties that have traces come first, and only they have keys.
+ */
 struct wait_graph {
 	struct trace_party *parties;
 	struct wait_node *nodes;
 	struct wait_edge *edges;
 	size_t *queue;
+	struct party_key *by_process, *by_rank;
 	size_t count, traced, edge_count;
 };
 
@@ -50,12 +63,6 @@ static bool has_failed(const struct trace_party *party)
 	return false;
 }
 
-/* The library keeps only the first 31 bytes of a host's name. */
-static bool is_process(const struct trace_party *party, const char *host, int pid)
-{
-	return party->pid == pid && !strncmp(party->host, host, 31);
-}
-
 static size_t add_party(struct wait_graph *graph, struct trace_party party)
 {
 	party.cause = TRACE_NO_CAUSE;
@@ -63,48 +70,83 @@ static size_t add_party(struct wait_graph *graph, struct trace_party party)
 	return graph->count++;
 }
 
-static int64_t started_at(const struct wait_graph *graph, size_t party)
+static uint64_t rank_key(uint32_t id, int rank)
 {
-	return graph->parties[party].trace->pages->header.started_at;
+	return (uint64_t)id << 32 | (uint32_t)rank;
 }
 
-/*
- * Find a process's party, or add one. If several processes have had the pid, the latest is found.
- */
+/* Of several processes that have had one pid or one rank, the latest comes first. */
+static int by_key(const void *left, const void *right)
+{
+	const struct party_key *a = left, *b = right;
+
+	if (a->key != b->key)
+		return WHY_ORDER(a->key, b->key);
+	if (a->started_at != b->started_at)
+		return WHY_ORDER(b->started_at, a->started_at);
+	return WHY_ORDER(a->party, b->party);
+}
+
+/* Returns the traced party that has the key, or else `traced`. */
+static size_t look_up(const struct wait_graph *graph, const struct party_key *keys, uint64_t key)
+{
+	size_t low = 0, high = graph->traced;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (keys[middle].key < key)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < graph->traced && keys[low].key == key ? keys[low].party : graph->traced;
+}
+
+/* Find a process's first party, or add one. */
 static size_t find_process(struct wait_graph *graph, const char *host, int pid)
 {
-	size_t best = graph->count;
+	size_t at = look_up(graph, graph->by_process, trace_process_key(host, pid));
 
-	for (size_t i = 0; i < graph->count; i++) {
-		if (!is_process(&graph->parties[i], host, pid))
-			continue;
-		if (best == graph->count ||
-		    (i < graph->traced && started_at(graph, i) > started_at(graph, best)))
-			best = i;
-	}
-	if (best < graph->count)
-		return best;
+	for (; at >= graph->traced && at < graph->count; at++)
+		if (graph->parties[at].pid == pid && !strncmp(graph->parties[at].host, host, 31))
+			return at;
+	if (at < graph->traced)
+		return at;
 	return add_party(graph, (struct trace_party){ .host = host, .pid = pid, .rank = -1 });
 }
 
 static size_t find_rank(struct wait_graph *graph, const struct weft_trace_comm *comm, int rank)
 {
-	for (size_t i = 0; i < graph->count; i++)
-		if (graph->parties[i].id == comm->id && graph->parties[i].rank == rank)
-			return i;
+	size_t at = look_up(graph, graph->by_rank, rank_key(comm->id, rank));
+
+	for (; at >= graph->traced && at < graph->count; at++)
+		if (graph->parties[at].id == comm->id && graph->parties[at].rank == rank)
+			return at;
+	if (at < graph->traced)
+		return at;
 	return add_party(graph, (struct trace_party){ .host = comm->peer_host,
 						      .pid = comm->peer_pid,
 						      .rank = rank,
 						      .id = comm->id });
 }
 
+static size_t party_of(struct wait_graph *graph, const struct trace_member *member)
+{
+	const struct weft_trace_header *header = &member->trace->pages->header;
+
+	if (member->comm->of_nccl)
+		return find_process(graph, header->host, header->pid);
+	return find_rank(graph, member->comm, member->comm->rank);
+}
+
 static void add_edge(struct wait_graph *graph, size_t from, size_t to,
-		     const struct weft_trace_conn *conn)
+		     const struct weft_trace_conn *conn, const struct trace_member *ahead)
 {
 	if (from == to)
 		return;
 	graph->edges[graph->edge_count++] =
-		(struct wait_edge){ from, to, conn, graph->nodes[to].last_edge };
+		(struct wait_edge){ from, to, conn, ahead, graph->nodes[to].last_edge };
 	graph->nodes[to].last_edge = graph->edge_count;
 	graph->nodes[from].awaited = to + 1;
 }
@@ -119,91 +161,56 @@ static void add_parties(struct wait_graph *graph, const struct traces *traces)
 		size_t before = graph->count;
 
 		TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM) {
-			if (page->comm.id)
+			if (page->comm.id && !page->comm.of_nccl)
 				add_party(graph,
 					  (struct trace_party){ trace, &page->comm, header->host,
 								header->pid, page->comm.rank,
 								.id = page->comm.id });
 		}
 		if (graph->count == before)
-			add_party(graph, (struct trace_party){ trace, NULL, header->host,
-							       header->pid, .rank = header->rank });
+			add_party(graph,
+				  (struct trace_party){ trace, NULL, header->host, header->pid,
+							.rank = trace_rank_of(trace) });
 	}
 	graph->traced = graph->count;
 }
 
-static bool is_same_call(const struct weft_trace_call *a, const struct weft_trace_call *b)
+static void index_parties(struct wait_graph *graph)
 {
-	return a->count == b->count && a->root == b->root && a->collective == b->collective &&
-	       a->type == b->type && a->op == b->op;
-}
+	for (size_t i = 0; i < graph->traced; i++) {
+		const struct trace_party *party = &graph->parties[i];
+		int64_t started_at = party->trace->pages->header.started_at;
 
-static const struct weft_trace_call *call_of(const struct trace_party *party, uint32_t id,
-					     uint64_t number)
-{
-	return party->id == id && party->comm ? trace_find_call(party->comm, number) : NULL;
-}
-
-/*
- * If most ranks made the same call as collective `number`, mark the other ranks as disagreeing.
- * Returns one marked rank, or NULL.
- */
-static struct trace_party *mark_minority(struct wait_graph *graph, uint32_t id, uint64_t number)
-{
-	const struct weft_trace_call *usual = NULL, *call;
-	struct trace_party *party, *end = graph->parties + graph->traced, *odd = NULL;
-	long margin = 0;
-
-	/* This is the Boyer-Moore vote: one pass finds a candidate, and a second confirms it. */
-	for (party = graph->parties; party < end; party++) {
-		call = call_of(party, id, number);
-		if (!call)
-			continue;
-		if (!margin)
-			usual = call;
-		margin += is_same_call(usual, call) ? 1 : -1;
+		graph->by_process[i] =
+			(struct party_key){ trace_process_key(party->host, party->pid), started_at,
+					    i };
+		graph->by_rank[i] =
+			(struct party_key){ rank_key(party->id, party->rank), started_at, i };
 	}
-	margin = 0;
-	for (party = graph->parties; usual && party < end; party++) {
-		call = call_of(party, id, number);
-		if (call)
-			margin += is_same_call(usual, call) ? 1 : -1;
-	}
-	for (party = graph->parties; margin > 0 && party < end; party++) {
-		call = call_of(party, id, number);
-		if (call && !is_same_call(usual, call)) {
-			odd = party;
-			odd->cause = TRACE_DISAGREES;
-			odd->own_call = call;
-			odd->usual_call = usual;
-		}
-	}
-	return odd;
+	WHY_SORT(graph->by_process, graph->traced, by_key);
+	WHY_SORT(graph->by_rank, graph->traced, by_key);
 }
 
 /* The rank that finds a mismatch may well have made the right call, so the minority is blamed. */
-static void blame_minority(struct wait_graph *graph, size_t finder)
+static void link_member(struct wait_graph *graph, const struct trace_member *member)
 {
-	const struct weft_trace_comm *comm = graph->parties[finder].comm;
-	struct trace_party *odd = NULL;
-
-	for (uint64_t age = WEFT_MIN(comm->collectives, WEFT_TRACE_CALLS); age && !odd; age--)
-		odd = mark_minority(graph, comm->id, comm->collectives - age + 1);
-	if (odd)
-		add_edge(graph, finder, (size_t)(odd - graph->parties), NULL);
-	else
-		graph->parties[finder].cause = TRACE_FAILED;
-}
-
-static void link_rank(struct wait_graph *graph, size_t from)
-{
-	const struct weft_trace_comm *comm = graph->parties[from].comm;
+	const struct weft_trace_comm *comm = member->comm;
 	int other = comm->entry.failed ? comm->blamed : comm->awaited;
+	size_t at = party_of(graph, member);
+	struct trace_party *party = &graph->parties[at];
 
+	if (party->cause != TRACE_DISAGREES && (member->own_call || member->waiter))
+		party->lagging = member;
+	if (member->waiter)
+		add_edge(graph, party_of(graph, member->waiter), at, NULL, member->waiter);
 	if (other >= 0)
-		add_edge(graph, from, find_rank(graph, comm, other), NULL);
-	else if (comm->entry.failed && graph->parties[from].cause == TRACE_NO_CAUSE)
-		blame_minority(graph, from);
+		add_edge(graph, at, find_rank(graph, comm, other), NULL, NULL);
+	else if (member->awaited)
+		add_edge(graph, at, party_of(graph, member->awaited), NULL, member);
+	if (member->own_call)
+		party->cause = TRACE_DISAGREES;
+	else if (comm->entry.failed && other < 0 && !member->awaited)
+		party->cause = TRACE_FAILED;
 }
 
 /*
@@ -233,21 +240,24 @@ static void link_conns(struct wait_graph *graph, size_t from)
 			continue;
 		to = find_process(graph, conn->peer_host, conn->peer_pid);
 		if (conn->entry.failed || needs_peer(conn, &graph->parties[to]))
-			add_edge(graph, from, to, conn);
+			add_edge(graph, from, to, conn, NULL);
 	}
 }
 
-/* A rank that is waited for may be held up in another communicator. */
+/* A rank that is waited for may be held up in another communicator. Those parties are beside it. */
 static void link_other_comms(struct wait_graph *graph, size_t from)
 {
 	const struct trace_party *party = &graph->parties[from];
+	size_t to = from;
 
-	for (size_t to = 0; to < graph->traced && !graph->nodes[from].awaited; to++) {
+	while (to && graph->parties[to - 1].trace == party->trace)
+		to--;
+	for (; to < graph->traced && graph->parties[to].trace == party->trace; to++) {
 		const struct trace_party *other = &graph->parties[to];
 
-		if (other->trace == party->trace && other->id != party->id && other->comm &&
+		if (!graph->nodes[from].awaited && other->id != party->id &&
 		    other->comm->awaited >= 0 && !other->comm->entry.closed)
-			add_edge(graph, from, to, NULL);
+			add_edge(graph, from, to, NULL, NULL);
 	}
 }
 
@@ -304,7 +314,7 @@ static bool is_cut_off(struct wait_graph *graph, struct trace_party *party)
 static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 {
 	struct trace_party *party = &graph->parties[at];
-	bool outlived = false, called = party->comm;
+	bool outlived = false, called = party->comm, joins = !party->pid;
 
 	for (size_t i = graph->nodes[at].last_edge; i; i = graph->edges[i - 1].sibling) {
 		const struct trace_party *waiter = &graph->parties[graph->edges[i - 1].from];
@@ -312,6 +322,7 @@ static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 
 		if (conn && !conn->entry.failed && !party->region)
 			party->region = trace_awaited_region(conn, conn->open);
+		joins &= waiter->comm && waiter->comm->in_setup;
 		outlived |= !is_dead(waiter) || has_failed(waiter);
 		called &= party->comm && waiter->comm && waiter->comm->waits_in &&
 			  waiter->comm->waits_in <= party->comm->collectives;
@@ -328,10 +339,24 @@ static enum trace_cause cause_of(struct wait_graph *graph, size_t at)
 	if (graph->nodes[at].awaited)
 		return TRACE_NO_CAUSE;
 	if (!party->trace)
-		return TRACE_UNSEEN;
+		return joins ? TRACE_MISSING : TRACE_UNSEEN;
 	if (party->region)
 		return TRACE_UNREGISTERED;
 	return called ? TRACE_LATE : TRACE_ABSENT;
+}
+
+/* A wait that has ended in a failure counts as longer than any. */
+static uint32_t waited_ms(const struct trace_party *waiter, const struct wait_edge *edge)
+{
+	if (has_failed(waiter))
+		return UINT32_MAX;
+	if (edge->conn)
+		return edge->conn->open->waited_ms;
+	if (edge->ahead)
+		return (uint32_t)((uint64_t)(trace_time_of(edge->ahead->trace) -
+					     edge->ahead->comm->called_at) /
+				  WEFT_MSEC);
+	return waiter->comm && waiter->comm->awaited >= 0 ? waiter->comm->waited_ms : 0;
 }
 
 /*
@@ -348,7 +373,6 @@ static void claim_victims(struct wait_graph *graph, size_t at)
 	for (; tail < head; tail++) {
 		struct trace_party *next = &graph->parties[graph->queue[tail]];
 
-		culprit->current |= next->trace && !is_dead(next);
 		for (size_t i = graph->nodes[graph->queue[tail]].last_edge; i;
 		     i = graph->edges[i - 1].sibling) {
 			const struct wait_edge *edge = &graph->edges[i - 1];
@@ -357,12 +381,15 @@ static void claim_victims(struct wait_graph *graph, size_t at)
 			if (party == culprit && party->cause == TRACE_DEADLOCK && !party->next) {
 				party->next = next;
 				party->conn = edge->conn;
+				party->ahead = edge->ahead;
 			}
+			culprit->longest_ms = WEFT_MAX(culprit->longest_ms, waited_ms(party, edge));
 			if (party->culprit || party->cause != TRACE_NO_CAUSE)
 				continue;
 			party->culprit = culprit;
 			party->next = next;
 			party->conn = edge->conn;
+			party->ahead = edge->ahead;
 			party->distance = next->distance + 1;
 			/* A process's ranks in two communicators are one victim. */
 			if (party->trace != next->trace || party->id == next->id)
@@ -372,9 +399,43 @@ static void claim_victims(struct wait_graph *graph, size_t at)
 	}
 }
 
+static const struct weft_trace_conn *find_undelivered(const struct trace *trace)
+{
+	const union weft_trace_page *page;
+
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_CONN) {
+		const struct weft_trace_open *oldest = trace_long_wait(&page->conn);
+
+		if (trace_is_open(trace, &page->conn) &&
+		    (page->conn.unacked || (oldest && oldest->awaits == WEFT_AWAITS_DELIVERY)))
+			return &page->conn;
+	}
+	return NULL;
+}
+
+/* A cycle is the program's deadlock only if the network has delivered all that was sent in it. */
+static void blame_cycle(struct wait_graph *graph, size_t start)
+{
+	size_t at = start;
+
+	do {
+		struct trace_party *party = &graph->parties[at];
+
+		party->cut = party->trace ? find_undelivered(party->trace) : NULL;
+		if (party->cut) {
+			party->cause = TRACE_UNDELIVERED;
+			claim_victims(graph, at);
+			return;
+		}
+		at = graph->nodes[at].awaited - 1;
+	} while (at != start);
+	graph->parties[at].cause = has_failed(&graph->parties[at]) ? TRACE_FAILED : TRACE_DEADLOCK;
+	claim_victims(graph, at);
+}
+
 /*
  * A waiting party that has no culprit yet waits only for other such parties. So following its edges
- * for as many steps as there are parties ends inside a cycle.
+ * leads into a cycle.
  */
 static void find_cycles(struct wait_graph *graph)
 {
@@ -383,59 +444,73 @@ static void find_cycles(struct wait_graph *graph)
 
 		if (graph->parties[i].culprit || !graph->nodes[i].awaited)
 			continue;
-		for (size_t steps = 0; steps < graph->count; steps++)
-			at = graph->nodes[at].awaited - 1;
-		graph->parties[at].cause =
-			has_failed(&graph->parties[at]) ? TRACE_FAILED : TRACE_DEADLOCK;
-		claim_victims(graph, at);
+		for (; !graph->nodes[at].visited; at = graph->nodes[at].awaited - 1)
+			graph->nodes[at].visited = true;
+		blame_cycle(graph, at);
 	}
 }
 
-static void judge(struct wait_graph *graph, const struct traces *traces)
+/* A process that is stopped is named even if those that wait for it are on hosts not read. */
+static void name_stopped(struct wait_graph *graph)
 {
-	add_parties(graph, traces);
-	for (size_t i = 0; i < graph->traced; i++) {
-		if (graph->parties[i].comm)
-			link_rank(graph, i);
+	for (size_t first = 0, end = 0; first < graph->traced; first = end) {
+		const struct trace *trace = graph->parties[first].trace;
+		bool is_named = false;
+
+		for (; end < graph->traced && graph->parties[end].trace == trace; end++)
+			is_named |= graph->parties[end].cause != TRACE_NO_CAUSE;
+		if (!is_named && trace->condition == WEFT_STOPPED)
+			graph->parties[first].cause = TRACE_STOPPED;
+	}
+}
+
+static void judge(struct wait_graph *graph, const struct trace_job *job)
+{
+	add_parties(graph, &job->traces);
+	index_parties(graph);
+	for (size_t i = 0; i < job->member_count; i++)
+		link_member(graph, &job->members[i]);
+	for (size_t i = 0; i < graph->traced; i++)
 		if (!i || graph->parties[i].trace != graph->parties[i - 1].trace)
 			link_conns(graph, i);
-	}
 	for (size_t i = 0; i < graph->traced; i++)
 		if (graph->parties[i].comm && graph->nodes[i].last_edge &&
 		    graph->parties[i].cause == TRACE_NO_CAUSE)
 			link_other_comms(graph, i);
-	find_lost_paths(graph, traces);
+	find_lost_paths(graph, &job->traces);
 	for (size_t i = 0; i < graph->count; i++)
 		if (graph->parties[i].cause == TRACE_NO_CAUSE &&
 		    (graph->nodes[i].last_edge || graph->nodes[i].awaited))
 			graph->parties[i].cause = cause_of(graph, i);
-	for (enum trace_cause cause = 0; cause < TRACE_DEADLOCK; cause++)
+	name_stopped(graph);
+	for (enum trace_cause cause = 0; cause < TRACE_UNDELIVERED; cause++)
 		for (size_t i = 0; i < graph->count; i++)
 			if (graph->parties[i].cause == cause)
 				claim_victims(graph, i);
 	find_cycles(graph);
 }
 
-struct trace_party *trace_blame(const struct traces *traces, size_t *count)
+struct trace_party *trace_blame(const struct trace_job *job, size_t *count)
 {
-	struct wait_graph graph = { 0 };
-	size_t capacity = 1;
-	bool good;
+	size_t capacity = PER_PAGE * trace_count_pages(&job->traces) + 1;
+	struct wait_graph graph = { .parties = calloc(capacity, sizeof(*graph.parties)),
+				    .nodes = calloc(capacity, sizeof(*graph.nodes)),
+				    .edges = calloc(capacity, sizeof(*graph.edges)),
+				    .queue = calloc(capacity, sizeof(*graph.queue)),
+				    .by_process = calloc(capacity, sizeof(*graph.by_process)),
+				    .by_rank = calloc(capacity, sizeof(*graph.by_rank)) };
+	bool good = graph.parties && graph.nodes && graph.edges && graph.queue &&
+		    graph.by_process && graph.by_rank;
 
-	for (size_t i = 0; i < traces->count; i++)
-		capacity += 2 * traces->items[i].count;
-	graph.parties = calloc(capacity, sizeof(*graph.parties));
-	graph.nodes = calloc(capacity, sizeof(*graph.nodes));
-	graph.edges = calloc(capacity, sizeof(*graph.edges));
-	graph.queue = calloc(capacity, sizeof(*graph.queue));
-	good = graph.parties && graph.nodes && graph.edges && graph.queue;
 	if (good)
-		judge(&graph, traces);
+		judge(&graph, job);
 	else
 		free(graph.parties);
 	free(graph.nodes);
 	free(graph.edges);
 	free(graph.queue);
+	free(graph.by_process);
+	free(graph.by_rank);
 	*count = graph.count;
 	return good ? graph.parties : NULL;
 }
