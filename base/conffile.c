@@ -11,22 +11,36 @@
 
 #define FILE_BYTES (64 * WEFT_KIB)
 
-static bool load_line(char *line)
-{
-	char *name;
+typedef void line_handler(const struct weft_conffile_line *line);
 
-	line = weft_text_trim(line);
+/* `where` has the line's path and number. Returns false if the line is malformed. */
+static bool load_line(char *text, struct weft_conffile_line where, line_handler *on_set)
+{
+	char *line = weft_text_trim(text), *name;
+
 	if (!*line || *line == '#')
 		return true;
 	if (!strncmp(line, "export ", 7))
 		line += 7;
 	name = weft_text_trim(strsep(&line, "="));
+	if (!line)
+		return false;
+	where.name = name;
+	where.is_exact = name == text && name + strlen(name) + 1 == line;
 	for (char *c = name; *c; c++) {
 		if (!isalnum((unsigned char)*c) && *c != '_')
 			return false;
+		if (islower((unsigned char)*c))
+			where.is_exact = false;
 		*c = (char)toupper((unsigned char)*c);
 	}
-	return line && !setenv(name, line, 0);
+	if (getenv(name))
+		return true;
+	if (setenv(name, line, 0))
+		return false;
+	if (on_set)
+		on_set(&where);
+	return true;
 }
 
 /*
@@ -54,7 +68,8 @@ static const char *read_file(const char *path, bool named, char text[FILE_BYTES 
 	return why;
 }
 
-static int load_file(const char *path, bool named, void (*report)(const char *problem))
+static int load_file(const char *path, bool named, void (*report)(const char *problem),
+		     line_handler *on_set)
 {
 	static char text[FILE_BYTES + 1];
 	const char *why = read_file(path, named, text);
@@ -69,7 +84,8 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 	for (char *line = text; *line; number++) {
 		char *next = weft_text_cut_line(line);
 
-		if (!load_line(line)) {
+		if (!load_line(line, (struct weft_conffile_line){ .path = path, .number = number },
+			       on_set)) {
 			snprintf(problem, sizeof(problem),
 				 "%s, line %d is skipped: write NAME=value, or start it with #",
 				 path, number);
@@ -81,7 +97,7 @@ static int load_file(const char *path, bool named, void (*report)(const char *pr
 	return problems;
 }
 
-int weft_conffile_load(void (*report)(const char *problem))
+int weft_conffile_load(void (*report)(const char *problem), line_handler *on_set)
 {
 	const char *named = getenv("NCCL_CONF_FILE"), *user_dir = getenv("HOME");
 	char path[PATH_MAX];
@@ -89,10 +105,10 @@ int weft_conffile_load(void (*report)(const char *problem))
 
 	if (named && *named) {
 		weft_text_copy(path, sizeof(path), named);
-		problems = load_file(weft_text_clean(path), true, report);
+		problems = load_file(weft_text_clean(path), true, report, on_set);
 	} else if (user_dir) {
 		snprintf(path, sizeof(path), "%s/.nccl.conf", user_dir);
-		problems = load_file(path, false, report);
+		problems = load_file(path, false, report, on_set);
 	}
-	return problems + load_file("/etc/nccl.conf", false, report);
+	return problems + load_file("/etc/nccl.conf", false, report, on_set);
 }

@@ -9,8 +9,6 @@
 
 #include "base/text.h"
 
-#define NAME_BYTES 64
-
 static const struct weft_word switch_words[] = {
 	{ "0", 0 },   { "1", 1 },     { "off", 0 },  { "on", 1 }, { "no", 0 },
 	{ "yes", 1 }, { "false", 0 }, { "true", 1 }, { 0 },
@@ -171,28 +169,30 @@ static bool parse(const struct weft_setting *setting, const char *value, void *f
 	return false;
 }
 
-/*
- * Split NAME=value and return the value. The name is tidied too, because NCCL copies lines of
- * nccl.conf into the environment with whatever spaces or byte-order mark they had.
- */
-static const char *split_entry(const char *entry, char name[NAME_BYTES])
+static const char *skip_export(const char *name)
+{
+	return strncmp(name, "export ", 7) ? name : name + 7 + strspn(name + 7, " \t");
+}
+
+const char *weft_setting_split(const char *entry, char name[WEFT_VARIABLE_BYTES])
 {
 	size_t len = strcspn(entry, "=");
+	char untidy[2 * WEFT_VARIABLE_BYTES];
 
-	weft_text_copy(name, WEFT_MIN(len + 1, NAME_BYTES), entry);
-	weft_text_copy(name, NAME_BYTES, weft_text_trim(name));
+	weft_text_copy(untidy, WEFT_MIN(len + 1, sizeof(untidy)), entry);
+	weft_text_copy(name, WEFT_VARIABLE_BYTES, skip_export(weft_text_trim(untidy)));
 	return entry[len] == '=' ? entry + len + 1 : entry + len;
 }
 
 /*
- * This is a quick test before split_entry(). Tidying a name strips no letter, so every entry whose
- * tidied name is `wanted` passes.
+ * This is a quick test before weft_setting_split(). Tidying a name strips no letter but those of
+ * `export`, so every entry whose tidied name is `wanted` passes.
  */
 static bool could_match(const char *entry, const char *wanted, size_t len)
 {
 	while (*entry && !(isascii(*entry) && isalpha((unsigned char)*entry)))
 		entry++;
-	return !strncasecmp(entry, wanted, len);
+	return !strncasecmp(skip_export(entry), wanted, len);
 }
 
 /* The exact spelling wins over an untidy one. */
@@ -200,14 +200,14 @@ static const char *find_value(const char *wanted, char *const *env)
 {
 	size_t len = strlen(wanted);
 	const char *found = NULL;
-	char name[NAME_BYTES];
+	char name[WEFT_VARIABLE_BYTES];
 
 	for (; *env; env++) {
 		const char *value;
 
 		if (!could_match(*env, wanted, len))
 			continue;
-		value = split_entry(*env, name);
+		value = weft_setting_split(*env, name);
 		if (!strncmp(*env, wanted, len) && (*env)[len] == '=')
 			return value;
 		if (!found && !strcasecmp(name, wanted))
@@ -309,25 +309,31 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
 	}
 }
 
-/* Levenshtein distance, ignoring case. Both strings are shorter than NAME_BYTES. */
-static size_t edit_distance(const char *a, const char *b)
+/* The table of the usual algorithm has a row for each start of `name`, and the last three are kept.
+ */
+size_t weft_name_distance(const char *name, const char *known)
 {
-	size_t row[NAME_BYTES], len = strlen(b);
+	size_t rows[3][WEFT_VARIABLE_BYTES], len = strlen(known), i;
+	int previous = 0;
 
 	for (size_t j = 0; j <= len; j++)
-		row[j] = j;
-	for (; *a; a++) {
-		size_t diagonal = row[0]++;
+		rows[0][j] = j;
+	for (i = 1; name[i - 1]; i++) {
+		size_t *row = rows[i % 3];
+		const size_t *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+		int letter = toupper((unsigned char)name[i - 1]);
 
+		row[0] = i;
 		for (size_t j = 1; j <= len; j++) {
-			size_t substitute =
-				toupper((unsigned char)*a) == b[j - 1] ? diagonal : diagonal + 1;
-
-			diagonal = row[j];
-			row[j] = WEFT_MIN(substitute, WEFT_MIN(row[j], row[j - 1]) + 1);
+			row[j] = WEFT_MIN(above[j], row[j - 1]) + 1;
+			if (letter == known[j - 1])
+				row[j] = WEFT_MIN(row[j], above[j - 1]);
+			if (j > 1 && letter == known[j - 2] && previous == known[j - 1])
+				row[j] = WEFT_MIN(row[j], two_above[j - 2] + 1);
 		}
+		previous = letter;
 	}
-	return row[len];
+	return rows[(i - 1) % 3][len];
 }
 
 /* Names are compared past their prefix, so that WEFT_IB_HCA leads to NCCL_IB_HCA. */
@@ -335,10 +341,10 @@ static bool describe_unknown(const char *name, char *text, size_t size)
 {
 	const size_t prefix = strlen("WEFT_");
 	const char *nearest = NULL;
-	size_t best = 4;
+	size_t best = WEFT_NEAR_NAME + 1;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
-		size_t distance = edit_distance(name + prefix, setting->name + prefix);
+		size_t distance = weft_name_distance(name + prefix, setting->name + prefix);
 
 		if (!strcasecmp(name, setting->name))
 			return false;
@@ -357,8 +363,8 @@ static bool describe_unknown(const char *name, char *text, size_t size)
 	return true;
 }
 
-static void describe_rejected(const struct weft_setting *setting, const char *value, char *text,
-			      size_t size)
+void weft_setting_describe_rejected(const struct weft_setting *setting, const char *value,
+				    char *text, size_t size)
 {
 	const int shown = 80;
 	char accepts[320];
@@ -371,20 +377,20 @@ static void describe_rejected(const struct weft_setting *setting, const char *va
 
 int weft_config_check(char *const *env, bool with_library, void (*report)(const char *problem))
 {
-	char value[WEFT_VALUE_BYTES], name[NAME_BYTES], text[768];
+	char value[WEFT_VALUE_BYTES], name[WEFT_VARIABLE_BYTES], text[768];
 	int problems = 0;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		if ((setting->library_only && !with_library) ||
 		    weft_setting_lookup(setting, env, value) != WEFT_REJECTED)
 			continue;
-		describe_rejected(setting, value, text, sizeof(text));
+		weft_setting_describe_rejected(setting, value, text, sizeof(text));
 		weft_text_sanitize(text, sizeof(text));
 		report(text);
 		problems++;
 	}
 	for (; *env; env++) {
-		split_entry(*env, name);
+		weft_setting_split(*env, name);
 		if (strncasecmp(name, "WEFT_", 5) != 0 ||
 		    !describe_unknown(name, text, sizeof(text)))
 			continue;

@@ -10,7 +10,9 @@
 #include "base/path_type.h"
 #include "base/util.h"
 
-#define WEFT_VALUE_BYTES 2048 /* the longest value, with its terminator */
+#define WEFT_VALUE_BYTES 2048  /* the longest value, with its terminator */
+#define WEFT_VARIABLE_BYTES 64 /* likewise, the longest name of a variable */
+#define WEFT_NEAR_NAME 4       /* the greatest distance at which a name is suggested */
 #define WEFT_AUTO (-1)
 
 enum weft_transport_bit {
@@ -178,6 +180,7 @@ struct weft_setting {
 	int min, max;
 	/* Only libweft or Weft's own logger reads the setting. Under NCCL it is NCCL's to check. */
 	bool library_only;
+	bool plugin_only; /* The library ignores it. */
 };
 
 /* The table ends with a row whose name is NULL. */
@@ -204,5 +207,20 @@ enum weft_origin weft_setting_lookup(const struct weft_setting *setting, char *c
 
 /* Describe the values that the setting takes. */
 void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t size);
+/* Say in one line that the value is rejected, and what would be accepted. */
+void weft_setting_describe_rejected(const struct weft_setting *setting, const char *value,
+				    char *text, size_t size);
+
+/*
+ * Split NAME=value and return the value. The name is tidied too, because NCCL copies lines of
+ * nccl.conf into the environment with whatever spaces, byte-order mark or `export` they had.
+ */
+const char *weft_setting_split(const char *entry, char name[WEFT_VARIABLE_BYTES]);
+
+/*
+ * Count the slips between a name, in any case, and a known one, which is in upper case and shorter
+ * than WEFT_VARIABLE_BYTES. A slip adds a character, drops one or swaps two, so a wrong one is two.
+ */
+size_t weft_name_distance(const char *name, const char *known);
 
 #endif

@@ -152,7 +152,7 @@ const struct weft_setting weft_settings[] = {
 	  .help = "1 loads Weft's CollNet module, which reduces in software, and offers every device "
 		  "for CollNet." },
 	{ .name = "WEFT_RMA", .type = WEFT_CHOICE, .default_value = "auto", .words = offers,
-	  .offset = FIELD(rma),
+	  .plugin_only = true, .offset = FIELD(rma),
 	  .help = "Whether NCCL's one-sided operations go through Weft. off leaves them to NCCL's own "
 		  "code. So does auto, unless Weft is NCCL's network and an RDMA adapter reaches GPU "
 		  "memory. All ranks need the same. The library ignores it." },
@@ -263,10 +263,10 @@ const struct weft_setting weft_settings[] = {
 		  "a read alone." },
 
 	{ .name = "WEFT_DEVICE", .type = WEFT_CHOICE, .default_value = "auto", .words = devices,
-	  .offset = FIELD(cpu_only),
+	  .library_only = true, .offset = FIELD(cpu_only),
 	  .help = "Library: cpu makes communicators work on host memory even where there is a GPU." },
 	{ .name = "WEFT_DETERMINISTIC", .type = WEFT_SWITCH, .default_value = "0",
-	  .offset = FIELD(deterministic),
+	  .library_only = true, .offset = FIELD(deterministic),
 	  .help = "Library: 1 reduces in rank order, so that the bits depend on nothing but the "
 		  "inputs and the ranks." },
 	{ .name = "NCCL_ALGO", .type = WEFT_SETS, .default_value = "", .words = algorithms, .library_only = true,
@@ -274,7 +274,8 @@ const struct weft_setting weft_settings[] = {
 	  .help = "Library: the algorithms to choose from, such as ring,tree;allreduce:tree. NVLS, "
 		  "NVLSTree and PAT are passed over. If none is left that serves a collective, any "
 		  "may. With Tree alone, an all-reduce's sums do not depend on its size." },
-	{ .name = "WEFT_CLIP", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(clip),
+	{ .name = "WEFT_CLIP", .type = WEFT_SWITCH, .default_value = "0", .library_only = true,
+	  .offset = FIELD(clip),
 	  .help = "Library: 1 clips a sum of half or bfloat16 that overflows to the largest finite "
 		  "value." },
 	{ .name = "NCCL_PROTO", .type = WEFT_SETS, .default_value = "", .words = protocols, .library_only = true,

@@ -4,7 +4,8 @@ target_link_libraries(weft-perf PUBLIC weft-base PkgConfig::COMMAND)
 
 add_executable(weft weft/bench/command.c weft/bench/launch.c weft/bench/measure.c
   weft/bench/options.c weft/bench/pattern.c weft/bench/ranks.c weft/bench/report.c
-  weft/bench/timeout.c weft/env.c weft/info.c weft/main.c weft/plan/check.c
+  weft/bench/timeout.c weft/env/command.c weft/env/judge.c weft/env/names.c weft/env/paths.c
+  weft/env/settings.c weft/env/sources.c weft/env/variables.c weft/info.c weft/main.c weft/plan/check.c
   weft/plan/command.c weft/plan/report.c weft/plan/show.c weft/topo/command.c weft/topo/dot.c
   weft/topo/host.c weft/topo/json.c weft/topo/text.c weft/topo/labels.c weft/topo/view.c
   weft/tune/command.c weft/tune/measure.c weft/tune/save.c)

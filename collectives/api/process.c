@@ -39,7 +39,7 @@ static void open_once(void)
 {
 	static struct weft_config config;
 
-	weft_conffile_load(keep_conffile_problem);
+	weft_conffile_load(keep_conffile_problem, NULL);
 	weft_config_read(&config, environ);
 	console = weft_console_open(&config);
 	weft_net_open_settings(log_line);

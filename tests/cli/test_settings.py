@@ -1,5 +1,6 @@
 """`weft env`, NCCL's configuration files, and logging."""
 
+import json
 import os
 import socket
 import subprocess
@@ -55,6 +56,140 @@ class Env(Case):
         ):
             path.write_bytes(content)
             self.assertIn(complaint, self.weft("env", status=1, NCCL_CONF_FILE=path).stderr)
+
+
+class Variables(Case):
+    def environment(self, **settings):
+        """The tests name every variable, so none may come from the shell that runs them."""
+        inherited = (name for name in os.environ if name.upper().startswith(("RCCL_", "MSCCL_")))
+        return super().environment(**dict.fromkeys(inherited), **settings)
+
+    def judged(self, *assignments, status=0):
+        """Returns what `weft env` says of the variables, by name, and its standard error."""
+        result = self.weft("env", "--set", "--json", prefix=("env", *assignments), status=status)
+        return {row["name"]: row for row in json.loads(result.stdout)["variables"]}, result.stderr
+
+    def test_each_name_has_its_followers_and_a_healthy_environment_passes(self):
+        weft, nccl = ["weft"], ["nccl"]
+        expected = {
+            "NCCL_SOCKET_IFNAME=lo": ("weft", weft + nccl, weft),
+            "NCCL_IB_SPLIT_DATA_ON_QPS=0": ("weft", weft, weft),
+            "NCCL_ALGO=Ring": ("weft", nccl, weft),
+            "NCCL_CONF_FILE=/dev/null": ("weft", nccl, weft),
+            "NCCL_IB_HCA=": ("weft", [], []),
+            "WEFT_RMA=off": ("weft", weft, []),
+            "WEFT_DETERMINISTIC=1": ("weft", [], weft),
+            "NCCL_BUFFSIZE=65536": ("nccl", nccl, []),
+            "RCCL_MSCCL_ENABLE=0": ("nccl", nccl, []),
+            "NCCL_NSOCKS_PERTHREAD=4": ("replaced", [], []),
+            "NCCL_IB_USE_INLINE=1": ("replaced", [], []),
+            "NCCL_LL_THRESHOLD=0": ("retired", [], []),
+            "NCCL_VERSION=2.27.3": ("other", [], []),
+            "NCCL_ASYNC_ERROR_HANDLING=1": ("other", [], []),
+            "NCCL_FASTRAK_NUM_FLOWS=2": ("other", [], []),
+        }
+        rows, errors = self.judged(*expected, "UNRELATED=1")
+        verdicts = {
+            f"{name}={row['value']}": (row["kind"], row["under_plugin"], row["under_library"])
+            for name, row in rows.items()
+        }
+        self.assertEqual((verdicts, errors), (expected, ""))
+
+    def test_a_slip_fails_and_names_what_was_meant(self):
+        meant = {
+            "NCCL_SOCKET_IFNAM": "NCCL_SOCKET_IFNAME",
+            "NCCL_BUFF_SIZE": "NCCL_BUFFSIZE",
+            "NCCL_DEUBG": "NCCL_DEBUG",
+            "NCCL_PROFILE_PLUGIN": "NCCL_PROFILER_PLUGIN",
+            "nccl_nthreads": "NCCL_NTHREADS",
+            "WEFT_IB_HCA": "NCCL_IB_HCA",
+            "WEFT_" + "X" * 200: None,
+        }
+        rows, errors = self.judged(*(f"{name}=1" for name in meant), status=1)
+        for name, suggestion in meant.items():
+            row = rows[name[:127]]
+            self.assertEqual((row["kind"], row["suggestion"]), ("misspelt", suggestion))
+            self.assertIn(row["problem"], errors)
+
+    def test_a_name_that_a_later_release_might_have_only_draws_a_warning(self):
+        near = {
+            "NCCL_PIN_ENABLE": "NCCL_GIN_ENABLE",
+            "NCCL_IB_RETRY_COUNT": "NCCL_IB_RETRY_CNT",
+            "RCCL_IB_HCA": "NCCL_IB_HCA",
+            "NCCL_TELEPORT_MODE": None,
+            "NCCL_": None,
+        }
+        rows, errors = self.judged(*(f"{name}=1" for name in near))
+        for name, suggestion in near.items():
+            self.assertEqual(
+                (rows[name]["kind"], rows[name]["suggestion"]), ("unknown", suggestion)
+            )
+            self.assertIn(f"warning: {name} is unknown", errors)
+
+    def test_lines_of_a_file_are_located_and_read_as_strictly_as_nccl_does(self):
+        path = self.folder / ".nccl.conf"
+        lines = ["NCCL_NTHREADS=64", "export NCCL_BUFFSIZE=1", "NCCL_DEBUG = INFO", "NCCL_NET=IB"]
+        path.write_text("\r\n".join(lines))
+        rows, errors = self.judged("NCCL_NET=Weft", status=1)
+        self.assertEqual(
+            [
+                (rows[name]["file"], rows[name]["line"], rows[name]["under_plugin"])
+                for name in ("NCCL_NTHREADS", "NCCL_BUFFSIZE", "NCCL_DEBUG", "NCCL_NET")
+            ],
+            [
+                (str(path), 1, ["nccl"]),
+                (str(path), 2, []),
+                (str(path), 3, []),
+                (None, None, ["nccl"]),
+            ],
+        )
+        self.assertRegex(errors, r"^weft: .*line 2: NCCL_BUFFSIZE has no effect.*\n$")
+
+    def test_weft_follows_a_line_with_export_as_nccl_copies_it_into_the_environment(self):
+        report = self.weft_json("env", "--set", prefix=("env", "export WEFT_TCP_THREADS=3"))
+        self.assertEqual(
+            [(row["name"], row["value"]) for row in report["settings"]],
+            [("WEFT_TCP_THREADS", "3"), ("NCCL_SOCKET_IFNAME", "=lo")],
+        )
+
+    def test_missing_files_and_folders_fail(self):
+        here, file = self.folder, self.folder / "file"
+        file.touch()
+        _, errors = self.judged(
+            f'NCCL_TOPO_FILE="{file}"',
+            f"MSCCL_ALGO_DIR={here}",
+            f"WEFT_DUMP_DIR={here}/new",
+            f"NCCL_DEBUG_FILE={here}/%h/log",
+            f"NCCL_NET_PLUGIN={here}/missing.so,weft",
+            "WEFT_RECORD=job.rec",
+        )
+        self.assertEqual(errors, "")
+        bad = {
+            "NCCL_TOPO_FILE": (f"{here}/no", f"{here}/no: No such file"),
+            "NCCL_GRAPH_FILE": (here, f"{here}: Is a directory"),
+            "MSCCL_ALGO_DIR": (file, f"{file}: Not a directory"),
+            "WEFT_DUMP_DIR": (f"{here}/no/new", f"{here}/no: No such file"),
+            "NCCL_DEBUG_FILE": (f"{here}/no/%h", f"{here}/no: No such file"),
+            "NCCL_NET_PLUGIN": (f"{here}/no.so", f"{here}/no.so: No such file"),
+        }
+        rows, _ = self.judged(*(f"{name}={value}" for name, (value, _) in bad.items()), status=1)
+        for name, (_, complaint) in bad.items():
+            self.assertIn(f"{name} needs {complaint}", rows[name]["problem"])
+
+    def test_the_text_ends_with_what_is_set_and_can_have_only_that(self):
+        settings = dict(NCCL_SOCKET_NTHREADS="2\x1b", NCCL_DEBUG="WARN")
+        short = self.weft("env", "--set", **settings).stdout
+        self.assertTrue(self.weft("env", **settings).stdout.endswith("\n\n" + short))
+        self.assertEqual(
+            [" ".join(line.split()) for line in short.splitlines()[1:]],
+            [
+                "PLUGIN LIBRARY VARIABLE",
+                "NCCL Weft NCCL_DEBUG=WARN",
+                "Weft, NCCL Weft NCCL_SOCKET_IFNAME==lo",
+                "- - NCCL_SOCKET_NTHREADS=2?",
+                "It is for a transport of NCCL's that Weft replaces.",
+            ],
+        )
 
 
 class Logging(Case):

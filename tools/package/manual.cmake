@@ -33,4 +33,5 @@ endforeach()
 write_page(weft 1 "check, measure and watch the network under collectives" "${usage}"
            "${commands}weft-settings(7)")
 run_weft(text env)
+string(REGEX REPLACE "\nSet here.*" "" text "${text}")
 write_page(weft-settings 7 "variables of Weft's plugin, library and command" "${text}" "weft-env(1)")

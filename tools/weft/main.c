@@ -4,6 +4,7 @@
 
 #include "base/conffile.h"
 #include "tools/weft/cli.h"
+#include "tools/weft/env/env.h"
 
 static const struct {
 	const char *name;
@@ -52,7 +53,7 @@ static int run(int argc, char **argv)
 	}
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name)) {
-			cli_file_problems = weft_conffile_load(cli_warn);
+			cli_file_problems = weft_conffile_load(cli_warn, env_remember_source);
 			return commands[i].run(argc - 1, argv + 1);
 		}
 	}

@@ -1,19 +1,10 @@
-/* `weft env`: the settings table, with what the environment makes of it. */
+/* The settings table, with what the environment makes of it. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/settings.h"
 #include "base/text.h"
-#include "tools/weft/cli.h"
-
-static const char help[] =
-	"Usage: weft env [--json | --markdown]\n\n"
-	"Lists every setting with its value, as a job would see it: from the environment,\n"
-	"NCCL_CONF_FILE or ~/.nccl.conf, and /etc/nccl.conf. Exits 1 if any is wrong.\n\n"
-	"  --json       print JSON\n"
-	"  --markdown   print the manual's settings page\n\n"
-	"Example: WEFT_TRANSPORTS=tcp weft env\n";
+#include "tools/weft/env/env.h"
 
 static const char *const origins[] = {
 	[WEFT_UNSET] = "default",
@@ -86,7 +77,7 @@ static void print_cell(const char *text)
 	fputs(" |", stdout);
 }
 
-static void print_page(void)
+void env_print_page(void)
 {
 	struct setting_row row;
 
@@ -101,7 +92,9 @@ static void print_page(void)
 	     "parent. The tuner and CollNet read theirs each time that NCCL initialises them.\n\n"
 	     "Case, surrounding spaces or quotes, a carriage return, a byte-order mark and a\n"
 	     "trailing ` # comment` make no difference. A bad value draws a warning and gives the\n"
-	     "default; so does an unknown `WEFT_` name. `weft env` checks them all.\n\n"
+	     "default; so does an unknown `WEFT_` name. [`weft env`](tools.md#weft-env) checks "
+	     "them\n"
+	     "all, and says what becomes of NCCL's other variables.\n\n"
 	     "| Name | Default | Takes | Meaning |\n|---|---|---|---|");
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		fill_row(&row, setting);
@@ -113,47 +106,17 @@ static void print_page(void)
 	}
 }
 
-static int list_settings(bool json)
+void env_list_settings(json_object *list, bool only_set)
 {
-	json_object *document = json ? cli_json_document("weft-env", 1) : NULL;
-	json_object *list = json ? cli_json_array(document, "settings") : NULL;
 	struct setting_row row;
 
 	for (const struct weft_setting *setting = weft_settings; setting->name; setting++) {
 		fill_row(&row, setting);
-		if (json)
+		if (only_set && row.origin == WEFT_UNSET)
+			continue;
+		if (list)
 			add_json(list, &row);
 		else
 			print_text(&row);
 	}
-	if (json)
-		cli_json_print(document);
-	if (weft_config_check(environ, true, cli_warn) || cli_file_problems)
-		return CLI_FAILED;
-	return CLI_OK;
-}
-
-int cli_env(int argc, char **argv)
-{
-	static const struct option options[] = { { "json", no_argument, NULL, 'j' },
-						 { "markdown", no_argument, NULL, 'm' },
-						 { "help", no_argument, NULL, 'h' },
-						 { 0 } };
-	int form = 0, option;
-
-	while ((option = getopt_long(argc, argv, "h", options, NULL)) != -1) {
-		if (option == '?')
-			return cli_bad_usage("env", NULL);
-		if (form != 'h')
-			form = option;
-	}
-	if (optind < argc)
-		return cli_bad_usage("env", argv[optind]);
-	if (form == 'h')
-		fputs(help, stdout);
-	else if (form == 'm')
-		print_page();
-	else
-		return list_settings(form == 'j');
-	return CLI_OK;
 }
