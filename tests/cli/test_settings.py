@@ -145,6 +145,12 @@ class Variables(Case):
         )
         self.assertRegex(errors, r"^weft: .*line 2: NCCL_BUFFSIZE has no effect.*\n$")
 
+    def test_quotes_and_comments_draw_a_note_where_nccl_would_keep_them(self):
+        rows, _ = self.judged('NCCL_NET="Weft"', "NCCL_ALGO=Ring # why", 'NCCL_IB_HCA="mlx5"')
+        for name in ("NCCL_NET", "NCCL_ALGO"):
+            self.assertIn("NCCL takes quotes and comments as part", rows[name]["note"])
+        self.assertIsNone(rows["NCCL_IB_HCA"]["note"])
+
     def test_weft_follows_a_line_with_export_as_nccl_copies_it_into_the_environment(self):
         report = self.weft_json("env", "--set", prefix=("env", "export WEFT_TCP_THREADS=3"))
         self.assertEqual(

@@ -123,6 +123,26 @@ static void judge_setting(struct env_variable *variable, const struct weft_setti
 	}
 }
 
+static void start_sentence(struct env_variable *variable)
+{
+	if (*variable->note)
+		weft_text_append(variable->note, sizeof(variable->note), " ");
+}
+
+/* This is only a note, since NCCL reads a number rightly whatever follows it. */
+static void note_untidy_value(struct env_variable *variable)
+{
+	char trimmed[WEFT_VALUE_BYTES], cleaned[WEFT_VALUE_BYTES];
+
+	weft_text_copy(trimmed, sizeof(trimmed), variable->value);
+	weft_text_copy(cleaned, sizeof(cleaned), variable->value);
+	if (!strcmp(weft_text_trim(trimmed), weft_text_clean(cleaned)))
+		return;
+	start_sentence(variable);
+	weft_text_append(variable->note, sizeof(variable->note),
+			 "NCCL takes quotes and comments as part of the value.");
+}
+
 /* Weft forgives a name's case, spaces and `export`. NCCL forgives nothing. */
 static void judge_untidy(struct env_variable *variable, const char *name)
 {
@@ -131,14 +151,10 @@ static void judge_untidy(struct env_variable *variable, const char *name)
 	if (!variable->nccl_under_plugin)
 		return;
 	variable->nccl_under_plugin = false;
-	if (line)
-		weft_text_append(variable->note, sizeof(variable->note),
-				 "%sNCCL reads only a line that starts exactly with %s=.",
-				 *variable->note ? " " : "", name);
-	else
-		weft_text_append(variable->note, sizeof(variable->note),
-				 "%sNCCL reads only the exact name %s.", *variable->note ? " " : "",
-				 name);
+	start_sentence(variable);
+	weft_text_append(variable->note, sizeof(variable->note), "NCCL reads only %s %s%s.",
+			 line ? "a line that starts exactly with" : "the exact name", name,
+			 line ? "=" : "");
 	if (variable->kind == ENV_WEFT)
 		return;
 	variable->kind = ENV_MISSPELT;
@@ -177,6 +193,8 @@ bool env_judge(const char *entry, struct env_variable *variable)
 		judge_unlisted(variable, name);
 	if (variable->line ? !variable->line->is_exact : strcmp(name, variable->name) != 0)
 		judge_untidy(variable, name);
+	if (variable->nccl_under_plugin)
+		note_untidy_value(variable);
 	/* It is no setting, since it says where the settings are. */
 	if (!strcmp(variable->name, "NCCL_CONF_FILE") && variable->kind == ENV_NCCL) {
 		variable->kind = ENV_WEFT;
