@@ -166,11 +166,12 @@ class FlagsOfNcclTests(Case):
         ):
             self.assertIn(hint, self.weft("bench", "reduce", *flags.split(), status=2).stderr)
 
-    def test_a_timeout_ends_the_wait_for_a_rank_that_never_comes(self):
-        port = str(os.getpid())
-        job = dict(RANK="0", WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port)
-        result = self.weft("bench", "reduce", "-T1", status=1, WEFT_TRACE_DIR=self.folder, **job)
-        self.assertIn("rank 0: the start took over 1 s (--timeout)", result.stderr)
+    def test_a_timeout_names_the_step_that_hangs(self):
+        log = self.folder / "log"
+        os.mkfifo(log)  # Nobody reads it, so opening it blocks.
+        settings = dict(NCCL_DEBUG_FILE=log, WEFT_TRACE_DIR=self.folder)
+        result = self.weft("bench", "reduce", "-T1", status=1, **settings)
+        self.assertRegex(result.stderr, r"rank \d: the start took over 1 s \(--timeout\)")
 
 
 def state_and_parent(pid):
