@@ -313,7 +313,7 @@ void weft_setting_accepts(const struct weft_setting *setting, char *text, size_t
  */
 size_t weft_name_distance(const char *name, const char *known)
 {
-	size_t rows[3][WEFT_VARIABLE_BYTES], len = strlen(known), i;
+	size_t rows[3][WEFT_VARIABLE_BYTES] = { { 0 } }, len = strlen(known), i;
 	int previous = 0;
 
 	for (size_t j = 0; j <= len; j++)
