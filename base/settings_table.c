@@ -145,7 +145,7 @@ const struct weft_setting weft_settings[] = {
 	  .help = "The job's name in `weft why` and in metrics, cut to 63 bytes. Unset, it is the "
 		  "launcher's id for the job." },
 	{ .name = "WEFT_PROFILE", .type = WEFT_CHOICE, .default_value = "calls", .words = profiles,
-	  .offset = FIELD(profile),
+	  .plugin_only = true, .offset = FIELD(profile),
 	  .help = "What NCCL reports to `weft why`. kernels also times collectives on the GPU, which "
 		  "finds a slow GPU but costs latency and a core. The library ignores it." },
 	{ .name = "WEFT_COLLNET", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(collnet),
