@@ -198,13 +198,13 @@ struct weft_trace_conn {
 	} former[WEFT_TRACE_FORMER];
 	/* The owner's waits, for the network and for the peer to make its call. */
 	struct weft_trace_sum wire_ns, call_ns;
+	uint8_t unacked; /* A lane is silent, or a send that was reported done is unacknowledged. */
 	/* Only a sender writes the rest. */
 	uint32_t lost_link;    /* the number of a link that it should use and cannot, or 0 */
 	uint32_t small_link;   /* the number of a link on which it must use small packets, or 0 */
 	uint8_t own_port_down; /* It is this end of lost_link that is down. */
 	uint8_t off_rail;      /* No data goes between the two devices' own rails. */
 	uint8_t lacks_lanes;   /* A lane that it should have has failed. */
-	uint8_t unacked;       /* A send that was reported done has yet to be acknowledged. */
 };
 
 #define WEFT_TRACE_UNKNOWN_OP 255

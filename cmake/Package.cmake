@@ -34,6 +34,7 @@ endif()
 if(TARGET weft)
   install(FILES tools/package/completion.bash RENAME weft
           DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+  install(DIRECTORY tools/monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/weft)
   if(NOT CMAKE_CROSSCOMPILING)
     install(CODE "set(weft \"$<TARGET_FILE:weft>\")
       set(release ${PROJECT_VERSION})

@@ -3,14 +3,18 @@
 #include "net/cm/cm.h"
 #include "net/conn/link.h"
 
+static bool is_failing(const struct weft_lane *lane)
+{
+	return lane->history.failed_tries || lane->history.shunned_until > weft_now();
+}
+
 /* A lane that was only slow, or has left one of several paths, comes back at its first try. */
 static const struct weft_lane *find_lost_lane(const struct weft_conn *conn, uint64_t wanted)
 {
 	const struct weft_lane *lane;
 
 	WEFT_FOR_EACH_LANE(lane, conn, wanted & ~conn->extra & ~conn->up)
-		if (lane->history.failed_tries || lane->history.shunned_until > weft_now() ||
-		    (lane->rail && lane->rail->down))
+		if (is_failing(lane) || (lane->rail && lane->rail->down))
 			return lane;
 	return NULL;
 }
@@ -37,7 +41,11 @@ static struct weft_trace_link *find_lost_interfaces(const struct weft_conn *conn
 	const struct weft_lane *lane = find_lost_lane(conn, weft_worker_lanes_wanted(conn));
 	const struct weft_rail *rail;
 
-	if (!lane && !is_detour)
+	/* A detour may only have been quicker to dial, until its own route has been tried in vain.
+	 */
+	if (is_detour
+		    ? !is_failing(&conn->lanes[WEFT_CTRL_LANE]) && !conn->device->tcp_rails[0]->down
+		    : !lane)
 		return NULL;
 	if (!is_detour && !conn->agreed.fused_tcp)
 		return conn->lanes[WEFT_CTRL_LANE].link.trace;
@@ -53,11 +61,12 @@ static bool has_small_packets(const struct weft_lane *lane)
 	return weft_lane_is_one_sided(lane) ? lane->history.working_mtu != 0 : lane->small_packets;
 }
 
+/* The control lane proves nothing, since it may carry only small messages. */
 static bool passes_full_packets(uint64_t lanes, const struct weft_lane *lane)
 {
 	const struct weft_lane *other;
 
-	WEFT_FOR_EACH_LANE(other, lane->conn, lanes)
+	WEFT_FOR_EACH_LANE(other, lane->conn, lanes & ~WEFT_CTRL_BIT)
 		if (other->link.trace == lane->link.trace && !has_small_packets(other))
 			return true;
 	return false;

@@ -84,7 +84,6 @@ void weft_lane_fence(struct weft_lane *lane)
 	lane->ep->ops->fence(lane->ep);
 	atomic_store(&lane->filling, 0);
 	atomic_store(&lane->arriving, false);
-	lane->link.packets_due = 0;
 	weft_lane_update_link(lane);
 	lane->launched_at_fence = atomic_load(&lane->ep->launched);
 	if (conn->sender)

@@ -74,7 +74,7 @@ struct weft_lane_setup {
 struct weft_lane_link {
 	struct weft_trace_link *trace; /* It is NULL before the first endpoint. */
 	uint64_t bytes, packets_due;
-	uint32_t frags, packets, lost;
+	uint32_t frags, packets, lost, seemed_lost;
 };
 
 struct weft_lane {

@@ -3,7 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PACKETS_INTERVAL_NS (100 * WEFT_MSEC) /* Asking a socket for them is a system call. */
+#define SETTLING_ROUND_TRIPS 4
+#define PACKETS_INTERVAL_NS (250 * WEFT_MSEC) /* Asking a socket for them is a system call. */
 
 static struct weft_trace_link *find(const struct weft_conn *conn, const struct weft_rail *rail,
 				    const char *peer_rail)
@@ -68,22 +69,29 @@ void weft_lane_set_link(struct weft_lane *lane, struct weft_trace_link *link)
 					      .frags = atomic_load(&lane->ep->delivered) };
 }
 
+/*
+ * The kernel's count of lost packets falls when a retransmission proves to have been needless, as
+ * after a queue has grown. So a loss counts only if it still stands a few round trips later.
+ */
 static void count_packets(struct weft_lane *lane)
 {
 	struct weft_lane_link *link = &lane->link;
 	uint64_t now = weft_now_coarse();
 	struct weft_acks acks;
+	int32_t fresh;
 
 	if (!lane->conn->sender || weft_lane_is_one_sided(lane) || now < link->packets_due)
 		return;
 	acks = lane->ep->ops->get_acks(lane->ep);
-	link->packets_due = now + PACKETS_INTERVAL_NS;
+	link->packets_due = now + PACKETS_INTERVAL_NS + SETTLING_ROUND_TRIPS * acks.rtt_ns;
 	weft_trace_sum_add(&link->trace->packets, acks.packets - link->packets);
 	link->packets = acks.packets;
-	/* The count falls when a retransmission proves to have been needless. */
-	if ((int32_t)(acks.lost - link->lost) > 0) {
-		weft_trace_sum_add(&link->trace->lost, acks.lost - link->lost);
-		link->lost = acks.lost;
+	fresh = WEFT_MIN((int32_t)(acks.lost - link->lost),
+			 (int32_t)(link->seemed_lost - link->lost));
+	link->seemed_lost = acks.lost;
+	if (fresh > 0) {
+		weft_trace_sum_add(&link->trace->lost, (uint64_t)fresh);
+		link->lost += (uint32_t)fresh;
 	}
 }
 

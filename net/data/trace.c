@@ -40,6 +40,7 @@ void weft_conn_trace_lanes(struct weft_conn *conn)
 	struct weft_trace_conn *trace = conn->trace;
 	const struct weft_handshake *peer = &conn->peer.handshake;
 	enum weft_trace_route route = route_of(conn);
+	bool unacked = weft_send_has_unacked_copies(conn);
 	struct weft_lane *lane;
 
 	if (weft_conn_knows_peer(conn) && !trace->peer_pid) {
@@ -49,9 +50,11 @@ void weft_conn_trace_lanes(struct weft_conn *conn)
 	}
 	for (unsigned i = 0; i < WEFT_MAX_LANES; i++)
 		trace->lanes[i].up = conn->up & WEFT_LANE_BIT(i) && !conn->lanes[i].suspect;
-	WEFT_FOR_EACH_LANE(lane, conn, conn->up)
+	WEFT_FOR_EACH_LANE(lane, conn, conn->up) {
 		weft_lane_update_link(lane);
-	trace->unacked = weft_send_has_unacked_copies(conn);
+		unacked |= lane->silence.owed && lane->silence.since != lane->silence.looked_at;
+	}
+	trace->unacked = unacked;
 	if (!trace->entry.failed && (route != trace->route || route == WEFT_CONNECTING))
 		weft_text_copy(trace->entry.why, sizeof(trace->entry.why), cause_of(conn, route));
 	trace->route = (uint8_t)route;

@@ -12,7 +12,8 @@ from pathlib import Path
 BIN = Path(os.environ["TEST_BIN"])
 LIB = Path(os.environ["TEST_LIB"])
 SOURCE = Path(__file__).resolve().parents[2]
-PATIENCE = 500  # seconds after which a wait fails; no test passes or fails by being quick
+# The seconds after which a wait fails. No test passes or fails by being quick.
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "500"))
 UNTIMED = os.environ.get("TEST_UNTIMED") == "1"  # Deadline classes then check no bound on time
 
 
@@ -86,12 +87,12 @@ class Case(unittest.TestCase):
     def weft_json(self, *arguments, **options):
         return json.loads(self.weft(*arguments, "--json", **options).stdout.encode())
 
-    def eventually(self, probe, wanted=True):
+    def eventually(self, probe, wanted=True, pause=0.01):
         """Waits until the function `probe` returns the wanted value."""
-        deadline, pause = time.monotonic() + PATIENCE / 4, 0.01
+        deadline = time.monotonic() + PATIENCE / 4
         while (seen := probe()) != wanted and time.monotonic() < deadline:
             time.sleep(pause)
-            pause = min(pause * 2, 0.1)
+            pause = max(pause, min(pause * 2, 0.1))
         self.assertEqual(seen, wanted)
 
     def host(self, name=None):

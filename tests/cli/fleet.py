@@ -46,7 +46,7 @@ class Fleet(Case):
         for host, rail in ports:
             self.await_carrier(self.on(host), f"eth{rail}")
             self.await_carrier(self.switch, f"p{host}r{rail}")
-        self.ranks = {}
+        self.ranks, self.undo = {}, []
         self.addCleanup(self.stop)
 
     def on(self, host):
@@ -93,7 +93,7 @@ class Fleet(Case):
 
     def plant(self, fault, host, rail):
         """Plants a fault in a running job. One of a link hits both directions of a host's port."""
-        port, self.undo = f"p{host}r{rail}", []
+        port = f"p{host}r{rail}"
         if fault == "slow_link":
             for prefix, device in ((self.switch, port), (self.on(host), f"eth{rail}")):
                 shape = "root tbf rate 20mbit burst 16k limit 4m".split()
@@ -119,8 +119,12 @@ class Fleet(Case):
             self.ranks[host].send_signal(signal.SIGSTOP)
 
     def heal(self):
-        for command in self.undo:
-            subprocess.run(command, check=True)
+        while self.undo:
+            subprocess.run(self.undo.pop(), check=True)
+
+    def stats(self, host):
+        [process] = self.weft_json("stats", prefix=self.on(host))["processes"]
+        return process
 
     def fleet_options(self):
         return ["--hosts", ",".join(self.names), "--via", str(self.enter), "--weft", BIN / "weft"]

@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import struct
+import time
 from pathlib import Path
 
 from common import BIN, UNTIMED
@@ -42,7 +43,7 @@ class Culprits(Drill):
             process.wait()
         self.assertEqual(self.culprits(), [("dead", 5, 7)])
         self.start("library", 2)
-        self.assertIn("Jobs that have ended had 1 culprits", self.weft("why").stdout)
+        self.assertIn("1 other jobs were not judged", self.weft("why").stdout)
 
     def test_among_eight_ranks_that_have_only_the_plugin(self):
         self.start("plugin", 8)
@@ -59,7 +60,7 @@ class Culprits(Drill):
         self.begin("b", only=[2])
         self.assertEqual(self.results(), [5] * 8)
         self.eventually(lambda: self.culprits(self.folder / "dumps"), [("disagrees", 2, 7)])
-        self.assertIn("2 is Broadcast(7 float, root 0), and most ranks' is AllReduce", self.why())
+        self.assertIn("2 is Broadcast(7 float, root 0), and the others' is AllReduce", self.why())
 
     def test_one_that_is_cut_off(self):
         bridge, prefixes = self.bridged_hosts(4)
@@ -87,6 +88,32 @@ class Culprits(Drill):
         self.assertEqual(self.why().count("is held up in communicator"), 2)
 
 
+    def test_a_circle_of_waits_with_an_undelivered_send_is_no_deadlock(self):
+        bridge, prefixes = self.bridged_hosts(2)
+        self.start("plugin", 2, prefixes, NCCL_SOCKET_IFNAME="eth0", WEFT_STALL_MS="60000")
+        self.run_all("r")
+        self.begin("r", only=[1])
+        self.eventually(self.culprits, [("absent", 0, 1)])
+        self.ip(bridge, "link set port1 nomaster")
+        self.begin("r", only=[0])
+        self.eventually(lambda: [culprit[0] for culprit in self.culprits()], ["undelivered"])
+        self.assertRegex(self.why(), r"rank 0 .* has sent data that is not delivered.*\n.* eth0 ")
+
+    def test_a_rank_that_waits_only_for_the_plugin_is_found_slow(self):
+        self.start("plugin", 3)
+
+        def steps():
+            for _ in range(5):
+                self.begin("r", but=[1])
+                time.sleep(0.1)
+                self.begin("r", only=[1])
+                self.results()
+            return self.culprits()
+
+        self.eventually(steps, [("slow_rank", 1, 2)])
+        self.assertIn("A peer waits for its calls", self.why())
+
+
 class OneSided(Drill):
     """Each rank's target is the next."""
 
@@ -108,7 +135,7 @@ class OneSided(Drill):
         text = self.why("--trace")
         self.assertRegex(text, r"rank 1 .* has not registered a region.*\n.* its region 2,")
         self.assertRegex(text, r"rank 0 has waited .* 262144 bytes waits .* register region 2")
-        self.assertRegex(text, r"one-sided, to pid .*\n.* a record, done\n.* a put of 262144 bytes")
+        self.assertRegex(text, r"one-sided, to pid .*\n(.*\n)?.* a record, done\n.* a put of 262144 bytes")
         self.assertRegex(self.weft("top").stdout, r" 0 -> .* up, one-sided, [\d.]+ s for region 2")
         connections = self.connections()
         self.assertTrue(all(c["one_sided"] and c["state"] == "up" for c in connections))
@@ -120,7 +147,7 @@ class OneSided(Drill):
         self.eventually(self.culprits, [])
 
         self.stop(1)
-        self.assertEqual(self.culprits(), [])
+        self.assertEqual(self.culprits(), [("stopped", 1, 0)])
         self.begin("p", only=[0])
         self.eventually(self.culprits, [("stopped", 1, 1)])
         self.assertIn("a put of 262144 bytes waits to be delivered", self.why())
@@ -141,7 +168,8 @@ class OneSided(Drill):
         self.stop(1)
         self.begin("f", only=[0])
         self.eventually(lambda: [c["state"] for c in self.connections()], ["connecting"])
-        self.assertIn("1 one-sided connections have had no answer", self.weft("why").stdout)
+        own = next((self.folder / "live").glob(f"{self.ranks[0].pid}.*"))
+        self.assertIn("1 one-sided connections have had no answer", self.weft("why", own).stdout)
         self.ranks[1].send_signal(signal.SIGCONT)
         self.assertEqual(self.results(but=[1]), [0])
         self.assertNotIn("But", self.weft("why").stdout)
@@ -159,7 +187,7 @@ class OneSided(Drill):
         self.assertNotIn("But", self.weft("why").stdout)
         exits.kill()
         self.eventually(lambda: origins_of(stays), set())
-        notes = self.weft("why").stdout.splitlines()[1:]
+        notes = self.weft("why").stdout.splitlines()[2:]
         self.assertEqual(len(notes), 1)
         self.assertRegex(notes[0], f"pid {stays.pid} .* no more signals from pid {exits.pid} ")
 

@@ -10,11 +10,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define ELEMENTS (1 << 20) /* so many that a ring of eight ranks uses both of two rails */
+#define ELEMENTS_PER_RANK (128 << 10) /* With so many, a ring uses both of two rails. */
+#define MAX_RANKS 8
 #define COMPUTE_US 50000
 
 static volatile sig_atomic_t slowdown = 1;
-static int data[ELEMENTS];
+static int data[MAX_RANKS * ELEMENTS_PER_RANK];
 
 static void slow_down(int number)
 {
@@ -26,18 +27,19 @@ int main(int argc, char **argv)
 {
 	int rank = argc == 3 ? (int)strtol(argv[1], NULL, 10) : -1;
 	int ranks = argc == 3 ? (int)strtol(argv[2], NULL, 10) : -1;
+	int count = ranks * ELEMENTS_PER_RANK;
 	ncclComm_t comm;
 
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = slow_down }, NULL);
-	if (ncclCommInitRank(&comm, ranks, (ncclUniqueId){ { 0 } }, rank))
+	if (ranks > MAX_RANKS || ncclCommInitRank(&comm, ranks, (ncclUniqueId){ { 0 } }, rank))
 		return 1;
 	for (int step = 0;; step++) {
 		usleep(COMPUTE_US * (useconds_t)slowdown);
-		for (int i = 0; i < ELEMENTS; i++)
+		for (int i = 0; i < count; i++)
 			data[i] = i + step + rank;
-		if (ncclAllReduce(data, data, ELEMENTS, ncclInt, ncclSum, comm, NULL))
+		if (ncclAllReduce(data, data, (size_t)count, ncclInt, ncclSum, comm, NULL))
 			return 1;
-		for (int i = 0; i < ELEMENTS; i++)
+		for (int i = 0; i < count; i++)
 			if (data[i] != ranks * (i + step) + ranks * (ranks - 1) / 2)
 				abort();
 		if (step == 1 && (puts("0") < 0 || fflush(stdout)))

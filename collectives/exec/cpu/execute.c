@@ -323,11 +323,16 @@ static void probe_awaited_ranks(struct weft_comm *comm, const struct weft_cpu_ru
 	weft_comm_probe_others(comm, wait);
 }
 
-/* As in net/data/waits.h, a wait counts for each tick of the coarse clock that it lasts across. */
+/*
+ * As in net/data/waits.h, a wait counts for each tick of the coarse clock that it lasts across. It
+ * lasts from a group's first pause to its end, so that a rank with more to do inside its calls does
+ * not seem to be slow outside them.
+ */
 struct wait_timer {
 	uint64_t began, tick; /* tick is 0 until the clock has been read. */
 };
 
+/* `active` is NULL if the runs have made progress, and so wait for no rank. */
 static void count_wait(struct wait_timer *timer, const struct weft_cpu_run *active,
 		       struct weft_comm *comms)
 {
@@ -377,7 +382,8 @@ static int run_to_end(struct active_runs *active, struct weft_comm *comms)
 			return 0;
 		if (progressed) {
 			wait = (struct weft_wait){ 0 };
-			timer.tick = 0;
+			if (timer.tick)
+				count_wait(&timer, NULL, comms);
 			continue;
 		}
 		if (!timer.tick && (oversubscribed || wait.spins >= UNTIMED_SPINS))

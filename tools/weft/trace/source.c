@@ -34,7 +34,8 @@ int trace_source_check(struct trace_source *source)
 	if (!source->wait_seconds)
 		source->wait_seconds = WAIT_SECONDS;
 	status = source->gathers ? launcher_find_job(&source->launcher) : CLI_OK;
-	if (!status && source->gathers && source->launcher.rank >= source->launcher.ranks)
+	if (!status && source->gathers &&
+	    source->launcher.ranks <= WEFT_MAX(source->launcher.rank, 0))
 		return cli_error(CLI_USAGE,
 				 "--gather needs a rank on each host: start it with srun, "
 				 "mpirun or torchrun, or use --hosts");
