@@ -5,6 +5,7 @@
 #include "plugin-api/nccl_net.h"
 
 /* The types of events. A mask of them tells NCCL which to report, and it adds their parents. */
+#define NCCL_EVENT_GROUP (1 << 0)
 #define NCCL_EVENT_COLL (1 << 1)     /* a collective is launched */
 #define NCCL_EVENT_KERNEL (1 << 6)   /* a kernel's block works on a call */
 #define NCCL_EVENT_COLL_API (1 << 9) /* from version 5: a collective is called */

@@ -147,7 +147,8 @@ static ncclResult_t start_event_v4(void *ctx, void **handle, const struct nccl_e
 	struct profiled_comm *comm = ctx;
 	size_t func;
 
-	*handle = NULL;
+	/* NCCL reports a group's collectives only if the group has got a handle. */
+	*handle = event->type_v4 == NCCL_EVENT_GROUP ? comm : NULL;
 	if (comm && event->type_v4 == NCCL_EVENT_KERNEL)
 		*handle = begin_kernel(comm, event->kernel.gpu_ns);
 	if (!comm || event->type_v4 != NCCL_EVENT_COLL)

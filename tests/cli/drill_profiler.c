@@ -67,8 +67,7 @@ static void call(const char *func, uint64_t count, bool in_graph, unsigned kerne
 		start((struct event){ COLL_API,
 				      .words = { (uintptr_t)func, count, type, 0, 0, in_graph } });
 	}
-	if (mask & (COLL | KERNEL_CH)) {
-		start((struct event){ .type = GROUP });
+	if (mask & (COLL | KERNEL_CH) && (start((struct event){ .type = GROUP }) || !is_v4)) {
 		start((struct event){
 			COLL, .words = { *sequence, (uintptr_t)func, 0, 0, count, 0, type } });
 	}

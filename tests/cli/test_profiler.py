@@ -90,7 +90,7 @@ class Calls(Drill):
         self.run_some("r", [0, 2])
         time.sleep(2)
         self.run_some("r", [1])
-        self.assertEqual(self.culprits(), [])
+        self.assertRegex(self.weft("why").stdout, "Nothing is.*\n.* with WEFT_PROFILE=kernels")
 
     def test_metrics_have_the_collectives_and_a_clean_end_leaves_no_trace(self):
         self.start_ranks(2, SLURM_JOB_ID="4711", SLURM_STEP_ID="2")

@@ -143,7 +143,6 @@ def list_cases(build: Path, libnccl: str | None) -> list[Case]:
     kernels = {**plugin, "WEFT_PROFILE": "kernels"}
     cases = [
         Case("NCCL over the plugin", plugin),
-        Case("NCCL over the plugin, with a slow GPU", plugin, slow_on_gpu=True),
         Case("NCCL over the plugin, with a slow GPU and timed kernels", kernels, slow_on_gpu=True),
         Case("NCCL over its own sockets", {**sockets, "LD_LIBRARY_PATH": path}, over_weft=False),
         Case("libweft", {"LD_PRELOAD": str(library)}),

@@ -1,4 +1,4 @@
-/* What may matter to one-sided operations, though no rank can be blamed for it. */
+/* What may matter in a job, though no rank can be blamed for it. */
 #include "tools/weft/why/why.h"
 
 #define LISTED_ORIGINS 8
@@ -52,8 +52,19 @@ static void mention_exited_origins(const struct traces *traces)
 	}
 }
 
-void trace_print_notes(const struct traces *traces)
+static void mention_untimed_kernels(const struct trace_job *job)
 {
-	mention_unblamed_targets(traces);
-	mention_exited_origins(traces);
+	for (size_t i = 0; job->living && i < job->member_count; i++) {
+		if (job->members[i].comm->of_nccl && !job->members[i].comm->is_timed) {
+			puts("A slow GPU may show only if the job runs with WEFT_PROFILE=kernels.");
+			return;
+		}
+	}
+}
+
+void trace_print_notes(const struct trace_job *job)
+{
+	mention_unblamed_targets(&job->traces);
+	mention_exited_origins(&job->traces);
+	mention_untimed_kernels(job);
 }

@@ -71,5 +71,5 @@ void trace_report_end(const struct trace_report *report)
 	printf("Nothing is held up, slow or faulty, in the traces of %zu living processes and %zu "
 	       "ended.\n",
 	       job->living, job->traces.count - job->living);
-	trace_print_notes(&job->traces);
+	trace_print_notes(job);
 }

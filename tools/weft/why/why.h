@@ -134,6 +134,6 @@ bool trace_report_links(struct trace_report *report);
 /* stragglers.c: the ranks that slow the job. */
 bool trace_report_stragglers(struct trace_report *report);
 /* notes.c: print what may matter in a job that has no finding. */
-void trace_print_notes(const struct traces *traces);
+void trace_print_notes(const struct trace_job *job);
 
 #endif
