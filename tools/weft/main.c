@@ -12,12 +12,12 @@ static const struct {
 	const char *summary;
 } commands[] = {
 	{ "info", cli_info, "list the devices a job would get, and why others were skipped" },
-	{ "doctor", cli_doctor, "find what would break a job on this host, or between two" },
+	{ "doctor", cli_doctor, "find what would break a job on this host, between two or in a fleet" },
 	{ "topo", cli_topo, "show the paths between GPUs and NICs, here or in a topology file" },
 	{ "perf", cli_perf, "measure latency and bandwidth through the plugin" },
 	{ "top", cli_top, "watch the connections of running jobs" },
-	{ "stats", cli_stats, "print their counters as JSON, or for Prometheus" },
-	{ "why", cli_why, "name the rank that holds a job up" },
+	{ "stats", cli_stats, "give their counters as JSON, or serve them to Prometheus" },
+	{ "why", cli_why, "name the rank or the link that holds a job up, or slows it" },
 	{ "bench", cli_bench, "time and check a collective of the library" },
 	{ "plan", cli_plan,
 	  "prove an MSCCL schedule right, or explain the library's choice of plan" },
