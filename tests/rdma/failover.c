@@ -89,6 +89,16 @@ static void check_step(int port, bool up, const char *rails, unsigned ports, con
 	MUST(!up || warning_count() == 1);
 }
 
+/* Whether the trace gives the sender this state. Any port that it lacks must be one of its own. */
+static bool is_traced_as(bool lacks_lanes, bool off_rail)
+{
+	struct weft_trace_conn conn;
+
+	newest_conn(SELF, true, &conn);
+	return conn.lacks_lanes == lacks_lanes && conn.off_rail == off_rail &&
+	       (conn.lost_link != 0) == lacks_lanes && conn.own_port_down == lacks_lanes;
+}
+
 /* The headlines are those that docs/failover.md tells operators to look for. */
 Test(failover, goes_by_fused_lanes_then_another_port_then_tcp_and_all_the_way_back)
 {
@@ -97,12 +107,15 @@ Test(failover, goes_by_fused_lanes_then_another_port_then_tcp_and_all_the_way_ba
 	check_ports_in_use(A0 | A1);
 	check_step(0, false, "ib/a1", A1, "failed over; now on", "from a1 to b1");
 	MUST(LAST_WARNING_HAS("Cause: ", "from a0 to b0"));
+	JOB_UNTIL(&job, is_traced_as(true, false));
 	/* If the backup lane is slow to make, it comes after a drop to TCP and is a recovery. */
 	check_step(1, false, "ib/a2", A2, "now on", "from a2 to b");
+	JOB_UNTIL(&job, is_traced_as(true, true));
 	check_step(2, false, "tcp/lo", NO_PORT, "dropped to TCP; now on", "from lo");
 	check_step(2, true, "ib/a2", A2, "recovered; now on", "from a2");
 	check_step(1, true, "ib/a1", A1, "recovered; now on", "from a1 to b1");
 	check_step(0, true, "ib/a0 ib/a1", A0 | A1, "from a0 to b0", "from a1 to b1");
+	JOB_UNTIL(&job, is_traced_as(false, false));
 	job_end(&job);
 	cr_assert_gt(lanes_on(SELF, SENDERS, "tcp/lo").bytes, 8 * MIB);
 	cr_assert_gt(lanes_on(SELF, SENDERS, "ib/a2").bytes, 16 * MIB);

@@ -52,6 +52,10 @@ static void add_conn(struct reading *reading, const struct weft_trace_conn *conn
 	}
 	counters->former_bytes += conn->former_bytes;
 	counters->bytes += conn->former_bytes;
+	for (int i = 0; i < WEFT_TRACE_FORMER; i++) {
+		counters->failovers += (int)conn->former[i].failovers;
+		counters->retries += (int)conn->former[i].retries;
+	}
 	for (int i = 0; i < WEFT_TRACE_LANES; i++) {
 		const struct weft_trace_lane *lane = &conn->lanes[i];
 

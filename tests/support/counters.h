@@ -52,7 +52,7 @@ struct counters {
 };
 
 /*
- * Sums over some lanes of the chosen connections. A lane's counts stay with it if it changes rail.
+ * Sums over some lanes of the chosen connections. A lane's counts are of its present rail.
  */
 struct lane_counters {
 	int count; /* lanes that have been opened at least once */

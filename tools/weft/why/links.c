@@ -88,7 +88,7 @@ static void mark_lossy(struct link_view *first, const struct link_view *end, dou
 static void mark_slow(struct link_view *first, const struct link_view *end, double *values)
 {
 	struct link_view *view;
-	double busy_load, usual;
+	double busy_load, usual, slow_rate = 0;
 	size_t count = 0;
 
 	for (view = first; view < end; view++)
@@ -104,7 +104,12 @@ static void mark_slow(struct link_view *first, const struct link_view *end, doub
 		view->usual_rate = usual;
 		if (view->is_busy && view->rate * MUCH_SLOWER <= usual)
 			mark(view, LINK_SLOW);
+		if (view->fault == LINK_SLOW)
+			slow_rate = WEFT_MAX(slow_rate, view->rate);
 	}
+	for (view = first; view < end; view++)
+		view->seems_slow = view->rate && view->rate <= WEFT_MIN(MUCH_SLOWER * slow_rate,
+									usual / MUCH_SLOWER);
 }
 
 /* A sender and a receiver measure in different ways, so each is compared only with its like. */
@@ -138,7 +143,7 @@ static size_t find_bad_links(const struct traces *traces, struct link_view *view
 		mark_slow(first, like, values);
 	}
 	for (first = views; first < end; first++)
-		if (first->fault != LINK_SOUND)
+		if (first->fault != LINK_SOUND || first->seems_slow)
 			views[bad++] = *first;
 	return bad;
 }

@@ -31,6 +31,9 @@ struct link_view {
 	double rate, usual_rate; /* while it is waited for */
 	double wire_share;       /* of the time for which it is waited for */
 	bool is_busy;
+	/* It is about as slow as a bad link, but has been used too little to be one. It helps to
+	 * locate that. */
+	bool seems_slow;
 	bool explained; /* A finding accounts for it. */
 };
 

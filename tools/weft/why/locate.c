@@ -106,11 +106,11 @@ static void write_evidence(struct trace_finding *finding, const struct link_view
 	else if (view->fault == LINK_LOSSY)
 		weft_text_append(text, size, "%.1f%% of the packets are lost", 100 * view->loss);
 	else
-		weft_text_append(text, size,
-				 "data moves at %.0f Mbit/s where %.0f is usual, and is waited for "
-				 "for %.0f%% of the time",
-				 8000 * view->rate, 8000 * view->usual_rate,
-				 100 * view->wire_share);
+		weft_text_append(
+			text, size,
+			"data moves at %.0f Mbit/s where %.0f is usual, and calls wait for "
+			"it %.0f%% of the time",
+			8000 * view->rate, 8000 * view->usual_rate, 100 * view->wire_share);
 }
 
 /* At the usual rate, the share of the time that is spent on the wire would shrink in proportion. */
