@@ -24,10 +24,17 @@ static const char *const types[] = { "ncclInt8",     "Unknown",        "ncclInt3
 				     "ncclBfloat16", "ncclFloat8e4m3", "ncclFloat8e5m2" };
 #define UNNAMED_TYPE 1
 
+/* NCCL's names are constants, so a name that it gives again is known by its address. */
+struct last_name {
+	const char *name;
+	size_t index;
+};
+
 /* NCCL reports a communicator's calls one at a time, and its kernels on the proxy thread. */
 struct profiled_comm {
 	struct weft_trace_comm *entry;
 	uint64_t next_sequence[WEFT_ARRAY_SIZE(funcs)];
+	struct last_name func, type;
 	_Atomic uint64_t counted_to;
 	unsigned kernels_begun;
 	struct open_kernel {
@@ -105,19 +112,29 @@ static ncclResult_t finalize(void *ctx)
 }
 
 /* Returns `count` if it is none of them. */
-static size_t index_of(const char *name, const char *const *names, size_t count)
+static size_t index_of(const char *name, const char *const *names, size_t count,
+		       struct last_name *last)
 {
-	size_t index = name ? 0 : count;
-
-	while (index < count && strcmp(name, names[index]) != 0)
-		index++;
-	return index;
+	if (!name)
+		return count;
+	if (name != last->name) {
+		*last = (struct last_name){ name, 0 };
+		while (last->index < count && strcmp(name, names[last->index]) != 0)
+			last->index++;
+	}
+	return last->index;
 }
 
-static void record_call(struct weft_trace_comm *entry, size_t func, size_t count,
+static size_t func_of(struct profiled_comm *comm, const char *name)
+{
+	return index_of(name, funcs, WEFT_ARRAY_SIZE(funcs), &comm->func);
+}
+
+static void record_call(struct profiled_comm *comm, size_t func, size_t count,
 			const char *type_name, int root)
 {
-	size_t type = index_of(type_name, types, WEFT_ARRAY_SIZE(types));
+	size_t type = index_of(type_name, types, WEFT_ARRAY_SIZE(types), &comm->type);
+	struct weft_trace_comm *entry = comm->entry;
 
 	if (func == WEFT_ARRAY_SIZE(funcs))
 		return;
@@ -153,10 +170,10 @@ static ncclResult_t start_event_v4(void *ctx, void **handle, const struct nccl_e
 		*handle = begin_kernel(comm, event->kernel.gpu_ns);
 	if (!comm || event->type_v4 != NCCL_EVENT_COLL)
 		return ncclSuccess;
-	func = index_of(event->coll.func, funcs, WEFT_ARRAY_SIZE(funcs));
+	func = func_of(comm, event->coll.func);
 	if (func < WEFT_ARRAY_SIZE(funcs) && event->coll.sequence != comm->next_sequence[func]++)
 		comm->entry->has_graphs = true;
-	record_call(comm->entry, func, event->coll.count, event->coll.type, event->coll.root);
+	record_call(comm, func, event->coll.count, event->coll.type, event->coll.root);
 	return ncclSuccess;
 }
 
@@ -169,9 +186,8 @@ static ncclResult_t start_event_v5(void *ctx, void **handle, const struct nccl_e
 	if (comm && event->type_v5 == NCCL_EVENT_KERNEL)
 		*handle = begin_kernel(comm, event->kernel.gpu_ns);
 	if (comm && event->type_v5 == NCCL_EVENT_COLL_API && !event->coll_api.captured)
-		record_call(comm->entry,
-			    index_of(event->coll_api.func, funcs, WEFT_ARRAY_SIZE(funcs)),
-			    event->coll_api.count, event->coll_api.type, event->coll_api.root);
+		record_call(comm, func_of(comm, event->coll_api.func), event->coll_api.count,
+			    event->coll_api.type, event->coll_api.root);
 	return ncclSuccess;
 }
 

@@ -79,7 +79,9 @@ class Faults(Fleet):
         self.assertTrue(failed and all('rail="eth0"' in series for series in failed), failed)
         self.assertEqual(sent["eth0"]["lanes"][0]["failovers"], 0)
         top = self.weft("top", "--lanes", *self.fleet_options()).stdout
-        self.assertRegex(top, r"(?m)^node2 .* eth0 .* off_rail\n(.* lane .*\n)+ +formerly +eth0 .* down")
+        self.assertRegex(
+            top, r"(?m)^node2 .* eth0 .* off_rail\n(.* lane .*\n)+ +formerly +eth0 .* down"
+        )
         self.heal()
         self.eventually(self.named, [], pause=1)
 

@@ -57,7 +57,9 @@ class Hosts(Drill):
         found = self.weft_json("why", "--hosts", "a,refuses,b,cut,c", *self.via, status=1)
         self.assertEqual([c["rank"] for c in found["culprits"]], [1])
         unread = {host["host"]: host["why"] for host in found["unread_hosts"]}
-        self.assertEqual(unread, {"refuses": "connection refused", "cut": "its traces were cut off"})
+        self.assertEqual(
+            unread, {"refuses": "connection refused", "cut": "its traces were cut off"}
+        )
         late = self.weft("why", "--hosts", "hangs", "--wait", "1", *self.via, status=1)
         self.assertIn("hangs: it has not answered in time", late.stderr)
 
@@ -122,7 +124,9 @@ class Jobs(Drill):
         self.run_all("r")
         self.weft("why", "--save", saved)
         text = self.weft("why", saved).stdout
-        self.assertRegex(text, r"^Job train, started 20[\d-]+T[\d:]+Z and running at .*\nNothing is")
+        self.assertRegex(
+            text, r"^Job train, started 20[\d-]+T[\d:]+Z and running at .*\nNothing is"
+        )
         self.assertRegex(text, r"1 other jobs were not judged.*\n  Job train, .* last seen at")
         self.assertEqual(self.culprits(saved, "--all"), [("dead", 1, 1)])
 
@@ -133,8 +137,12 @@ class Jobs(Drill):
         self.eventually(lambda: self.culprits("--job", "47"), [("absent", 1, 1)])
         self.assertEqual([c["job"] for c in self.weft_json("why", status=1)["culprits"]], ["47.0"])
         jobs = self.weft_json("why", "--job", "4711.0")["jobs"]
-        self.assertEqual([(j["name"], j["judged"]) for j in jobs], [("47.0", False), ("4711.0", True)])
-        self.assertIn("no trace is of a job named '4'", self.weft("why", "--job=4", status=1).stderr)
+        self.assertEqual(
+            [(j["name"], j["judged"]) for j in jobs], [("47.0", False), ("4711.0", True)]
+        )
+        self.assertIn(
+            "no trace is of a job named '4'", self.weft("why", "--job=4", status=1).stderr
+        )
 
     def test_ranks_whose_launchers_name_the_job_differently_are_one_job(self):
         prefixes = [["env", f"MASTER_ADDR={name}"] for name in ("localhost", "node0", "node0")]

@@ -39,11 +39,15 @@ class Served(Drill):
         path.parent.mkdir()
         path.write_text("old")
         with path.open() as reader:
-            self.weft("stats", "--prometheus", "-o", path, prefix=["sh", "-c", 'umask 022; "$@"', "-"])
+            self.weft(
+                "stats", "--prometheus", "-o", path, prefix=["sh", "-c", 'umask 022; "$@"', "-"]
+            )
             self.assertEqual(reader.read(), "old")
         release = self.weft("--version").stdout.split()[1]
         written = path.read_text()
-        self.assertRegex(written, rf'weft_process_info{{.*rank="1",release="{release}",uid="\d+"}} 1')
+        self.assertRegex(
+            written, rf'weft_process_info{{.*rank="1",release="{release}",uid="\d+"}} 1'
+        )
         self.assertEqual(path.stat().st_mode & 0o777, 0o644)
         self.weft("stats", self.folder / "none", "-o", path, status=1)
         full = ["sh", "-c", 'trap "" XFSZ; ulimit -f 1; "$@"', "-"]
@@ -58,7 +62,9 @@ class Served(Drill):
         busy = self.weft("stats", "--listen", prefix=prefix, status=1)
         self.assertIn("name another with --listen=ADDRESS:PORT", busy.stderr)
         self.assertRegex(self.serve("--listen=:7", prefix=prefix), r"//(\[::\]|0.0.0.0):7/")
-        self.assertIn("after an =", self.weft("stats", "--listen", ":7", prefix=prefix, status=2).stderr)
+        self.assertIn(
+            "after an =", self.weft("stats", "--listen", ":7", prefix=prefix, status=2).stderr
+        )
 
     def test_a_real_prometheus_scrapes_a_job_and_answers_the_dashboard(self):
         prometheus.require(self, "prometheus")

@@ -29,8 +29,12 @@ class Version5(Drill):
         self.run_some("r", [0, 1, 3])
         self.eventually(self.culprits, [("absent", 2, 3)])
         text = self.why()
-        self.assertIn("It has begun 2 collectives, and its last call is AllReduce(1000 float)", text)
-        self.assertIn("needs rank 2 in communicator 0000abcd, where it has called collective 3", text)
+        self.assertIn(
+            "It has begun 2 collectives, and its last call is AllReduce(1000 float)", text
+        )
+        self.assertIn(
+            "needs rank 2 in communicator 0000abcd, where it has called collective 3", text
+        )
         self.run_some("b", [2])
         self.assertEqual(self.culprits(), [("disagrees", 2, 3)])
         self.assertIn("3 is Broadcast(7 float, root 0), and the others' is AllReduce", self.why())

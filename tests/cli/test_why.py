@@ -87,7 +87,6 @@ class Culprits(Drill):
         self.eventually(lambda: [culprit[0] for culprit in self.culprits()], ["deadlock"])
         self.assertEqual(self.why().count("is held up in communicator"), 2)
 
-
     def test_a_circle_of_waits_with_an_undelivered_send_is_no_deadlock(self):
         bridge, prefixes = self.bridged_hosts(2)
         self.start("plugin", 2, prefixes, NCCL_SOCKET_IFNAME="eth0", WEFT_STALL_MS="60000")
@@ -135,7 +134,9 @@ class OneSided(Drill):
         text = self.why("--trace")
         self.assertRegex(text, r"rank 1 .* has not registered a region.*\n.* its region 2,")
         self.assertRegex(text, r"rank 0 has waited .* 262144 bytes waits .* register region 2")
-        self.assertRegex(text, r"one-sided, to pid .*\n(.*\n)?.* a record, done\n.* a put of 262144 bytes")
+        self.assertRegex(
+            text, r"one-sided, to pid .*\n(.*\n)?.* a record, done\n.* a put of 262144 bytes"
+        )
         self.assertRegex(self.weft("top").stdout, r" 0 -> .* up, one-sided, [\d.]+ s for region 2")
         connections = self.connections()
         self.assertTrue(all(c["one_sided"] and c["state"] == "up" for c in connections))

@@ -19,7 +19,9 @@ OUT = ROOT / "build-test"
 CORES = len(os.sched_getaffinity(0))
 STAGES = ("plain", "guest", "model", "lint", "asan", "tsan", "fuzz")
 
-REQUIRED = [f"-DWEFT_{x}=ON" for x in ("WERROR", "VERBS", "COMMAND", "RDMACM", "DRM", "HTTP", "TESTS")]
+REQUIRED = [
+    f"-DWEFT_{x}=ON" for x in ("WERROR", "VERBS", "COMMAND", "RDMACM", "DRM", "HTTP", "TESTS")
+]
 RELEASE = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O3 -g1 -DNDEBUG"]  # a release's code, built sooner
 SANITIZED = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -g1", "-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF"]
 SANITIZERS = {"asan": "address,undefined", "tsan": "thread"}
