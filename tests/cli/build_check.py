@@ -17,6 +17,7 @@ VERSIONS = {
     "Tuner": range(2, 7),
 }
 TABLES = {f"nccl{kind}Plugin_v{version}" for kind in VERSIONS for version in VERSIONS[kind]}
+PROFILERS = {"ncclProfiler_v4", "ncclProfiler_v5"}
 # For builds that test the build rules. The main build has compiled the same code with optimisation.
 QUICK_BUILD = (
     "-DWEFT_CUDA=OFF",
@@ -28,13 +29,13 @@ QUICK_BUILD = (
 
 class Libraries(Case):
     def test_they_export_only_the_tables_and_need_only_libc(self):
-        for name in ("libnccl-net-weft.so", "librccl-net-weft.so"):
+        for name, more in (("libnccl-net-weft.so", PROFILERS), ("librccl-net-weft.so", set())):
             symbols = self.run_program("nm", "-D", "--defined-only", LIB / name).stdout
-            self.assertEqual({line.split()[2] for line in symbols.splitlines()}, TABLES)
+            self.assertEqual({line.split()[2] for line in symbols.splitlines()}, TABLES | more)
             needed = re.findall(
                 r"NEEDED +(\S+)", self.run_program("objdump", "-p", LIB / name).stdout
             )
-            self.assertEqual([n for n in needed if not re.match(r"lib(c|dl|pthread)\.|ld-", n)], [])
+            self.assertEqual([n for n in needed if not re.match(r"lib(c|m|dl|pthread)\.|ld-", n)], [])
 
     def test_the_collective_library_exports_no_table(self):
         symbols = self.run_program("nm", "-D", "--defined-only", LIB / "libweft.so").stdout

@@ -20,7 +20,7 @@ RANK_FAULTS = ("slow_rank", "stopped", "missing")
 
 
 class Fleet(Case):
-    """Host h is named node{h}. Its interface eth{r} is on the bridge of rail r, by port p{h}r{r}."""
+    """Host h is named node{h}. Its eth{r} is on the bridge of rail r, by port p{h}r{r}."""
 
     def build(self, count):
         switch_pid, self.switch = self.host()
@@ -96,7 +96,7 @@ class Fleet(Case):
         port = f"p{host}r{rail}"
         if fault == "slow_link":
             for prefix, device in ((self.switch, port), (self.on(host), f"eth{rail}")):
-                shape = "root tbf rate 20mbit burst 16k limit 4m".split()
+                shape = ["root", "tbf", "rate", "20mbit", "burst", "16k", "limit", "4m"]
                 subprocess.run([*prefix, "tc", "qdisc", "add", "dev", device, *shape], check=True)
                 self.undo.append([*prefix, "tc", "qdisc", "del", "dev", device, "root"])
         elif fault == "lossy_link":
@@ -109,7 +109,8 @@ class Fleet(Case):
             # TCP's own checksum is not checked on these links, as if a box had made it anew.
             change = "meta length > 1400 numgen inc mod 50 == 49 @th,4000,32 set 0x55555555"
             chains = " ".join(
-                f'chain {hook} {{ type filter hook {hook} priority 0; {side} "eth{rail}" {change}; }};'
+                f"chain {hook} {{ type filter hook {hook} priority 0; "
+                f'{side} "eth{rail}" {change}; }};'
                 for hook, side in (("input", "iifname"), ("output", "oifname"))
             )
             self.nft(self.on(host), f"table ip faults {{ {chains} }}")

@@ -60,6 +60,8 @@ class Hosts(Drill):
         self.assertEqual(
             unread, {"refuses": "connection refused", "cut": "its traces were cut off"}
         )
+        top = self.weft("top", "--hosts", "a,refuses", *self.via).stdout
+        self.assertIn("\n1 hosts cannot be read", top)
         late = self.weft("why", "--hosts", "hangs", "--wait", "1", *self.via, status=1)
         self.assertIn("hangs: it has not answered in time", late.stderr)
 

@@ -170,7 +170,7 @@ static size_t list_rows(const struct traces *traces, const struct traces *earlie
 
 static void print_summary(const struct traces *traces, const struct top_row *rows, size_t count)
 {
-	size_t processes = 0, troubled = 0;
+	size_t processes = 0, troubled = 0, unread = 0;
 	const struct trace *trace;
 	double rate_out = 0, rate_in = 0;
 	uint64_t strangers = 0;
@@ -193,7 +193,11 @@ static void print_summary(const struct traces *traces, const struct top_row *row
 	printf("%zu processes, %zu connections, %llu strangers. Out %s/s, in %s/s\n", processes,
 	       count, (unsigned long long)strangers, format_bytes(rate_out).text,
 	       format_bytes(rate_in).text);
-	if (troubled)
+	for (size_t i = 0; i < traces->host_count; i++)
+		unread += *traces->hosts[i].failure != '\0';
+	if (unread)
+		printf("%zu hosts cannot be read; see `weft why`", unread);
+	else if (troubled)
 		printf("%zu connections wait or are off their path; see `weft why`", troubled);
 	else if (!count)
 		printf(processes ? "Ranks of one host need no network"
