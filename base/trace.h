@@ -15,7 +15,7 @@
 #define WEFT_DUMP_SUFFIX ".dump"
 #define WEFT_STALLS_TO_DUMP 10 /* A wait of so many times WEFT_STALL_MS causes a dump. */
 
-/* trace.c */
+/* trace/writer.c */
 /* Put later entries in a file, which is made for the first entry. config must stay valid. */
 void weft_trace_use(const struct weft_config *config);
 /*
@@ -38,11 +38,11 @@ struct weft_trace_header *weft_trace_header(void);
 /* Record that the process is alive now. That tells its job from a later one of the same name. */
 void weft_trace_note_alive(void);
 
-/* trace_links.c: find a link, or add it. It lasts as long as the process, and is never NULL. */
+/* trace/links.c: find a link, or add it. It lasts as long as the process, and is never NULL. */
 struct weft_trace_link *weft_trace_link(const char *transport, const char *rail,
 					const char *peer_host, const char *peer_rail, bool sender);
 
-/* trace_sums.c */
+/* trace/sums.c */
 void weft_trace_sum_add(struct weft_trace_sum *sum, uint64_t amount);
 /* Advance *claimed_to, and return how much of the span lies after its earlier value. */
 uint64_t weft_trace_claim(_Atomic uint64_t *claimed_to, uint64_t from, uint64_t to);
@@ -53,13 +53,13 @@ double weft_trace_recent(const struct weft_trace_header *header, uint64_t recent
 /* For readers: the recent value that a wait would have if it had lasted all the while. */
 double weft_trace_window_ns(const struct weft_trace_header *header, int64_t now);
 
-/* trace_calls.c */
+/* trace/calls.c */
 /* Record the time of a collective on a GPU. Call this before it is counted. */
 void weft_trace_time_call(struct weft_trace_comm *comm);
 /* Get the sample for a multiple of WEFT_TRACE_SAMPLE_NS, which may lie after the latest call. */
 uint16_t weft_trace_sample(const struct weft_trace_comm *comm, int64_t tick);
 
-/* trace_files.c */
+/* trace/files.c */
 /* Get the folder in which this user's processes keep their traces. */
 void weft_trace_folder(const struct weft_config *config, char path[PATH_MAX]);
 /* Returns the state of the process whose trace is open as fd. It must be another process. */

@@ -4,6 +4,7 @@ find_package(PkgConfig QUIET)
 
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=: address,undefined or thread")
 option(WEFT_ASSERTS "Check invariants at run time. Debug and sanitized builds always do" OFF)
+option(WEFT_QUICK_LINKS "With gcc, link tests and benchmarks with no link-time optimisation" OFF)
 option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
 
 # weft_part(NAME what packages pkg-config-modules...) sets WEFT_HAVE_<NAME> and PkgConfig::<NAME>.

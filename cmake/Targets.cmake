@@ -39,6 +39,10 @@ include(CheckIPOSupported)
 check_ipo_supported(RESULT can_inline_across_files)
 if(can_inline_across_files AND NOT WEFT_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+  # Objects then hold machine code too, so that each test need not optimise all that it links again.
+  if(WEFT_QUICK_LINKS)
+    list(TRANSFORM CMAKE_C_COMPILE_OPTIONS_IPO REPLACE -fno-fat-lto-objects -ffat-lto-objects)
+  endif()
 endif()
 
 # weft_module(name sources...): builds lib/weft/<name>.so, which base/module.c opens at run time.

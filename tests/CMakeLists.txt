@@ -1,5 +1,9 @@
 # The suites load the built plugin, as NCCL does. tests/run adds the guest, the fuzzers and lint.
 include(suites.cmake)
+if(WEFT_QUICK_LINKS AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+  set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+  add_link_options(-fno-lto)
+endif()
 add_subdirectory(bench)
 if(CMAKE_INTERPROCEDURAL_OPTIMIZATION AND CMAKE_C_COMPILER_ID MATCHES Clang)
   add_link_options(-flto=thin) # the archives hold bitcode, which only gcc's linking finds unasked

@@ -40,7 +40,7 @@ static void move_to_rail(struct weft_lane *lane, const struct weft_rail *rail)
 		entry->bytes += bytes;
 		lane->conn->trace->former_bytes += bytes;
 	}
-	if (lane->link.trace && lane->rail != rail) {
+	if (lane->rail && lane->rail != rail && lane->link.trace) {
 		weft_link_count_failures(lane->conn, lane->link.trace->number, lane->trace->retries,
 					 lane->trace->failovers);
 		lane->trace->retries = lane->trace->failovers = 0;

@@ -35,7 +35,9 @@ class Libraries(Case):
             needed = re.findall(
                 r"NEEDED +(\S+)", self.run_program("objdump", "-p", LIB / name).stdout
             )
-            self.assertEqual([n for n in needed if not re.match(r"lib(c|m|dl|pthread)\.|ld-", n)], [])
+            self.assertEqual(
+                [n for n in needed if not re.match(r"lib(c|m|dl|pthread)\.|ld-", n)], []
+            )
 
     def test_the_collective_library_exports_no_table(self):
         symbols = self.run_program("nm", "-D", "--defined-only", LIB / "libweft.so").stdout

@@ -28,7 +28,7 @@ Test(choice, a_container_bridge_with_the_same_address_on_both_hosts)
 	/*
 	 * The connection keeps trying the bridge, which is its own device, and must stay on eth0.
 	 */
-	JOB_UNTIL(&job, lanes_numbered(SELF, SENDERS, WEFT_CTRL_LANE).retries >= 3 &&
+	JOB_UNTIL(&job, counters_of(SELF, SENDERS).former_retries >= 3 &&
 				lanes_on(SELF, SENDERS, "tcp/eth0").up == 3);
 	job_end(&job);
 	cr_assert_eq(net_device_named(newest_net(), "cni0"), 0);

@@ -309,7 +309,9 @@ Test(retry_timeout, weft_transports_forbids_the_drop_and_the_error_lists_what_wa
 	cr_assert_eq(job_await_error(&job), REMOTE_ERROR);
 	MUST(LAST_WARNING_HAS("1 s (WEFT_RETRY_TIMEOUT)", "from a0 to b0: transport retry",
 			      "from a1 to b1", "Other ports", "WEFT_TRANSPORTS"));
-	cr_assert_gt(lanes_numbered(SELF, SENDERS, WEFT_BACKUP_LANE).retries, 1);
+	cr_assert_gt(lanes_numbered(SELF, SENDERS, WEFT_BACKUP_LANE).retries +
+			     counters_of(SELF, SENDERS).former_retries,
+		     1);
 	end_close(&job.tx);
 	cr_assert_eq(lanes_on(SELF, SENDERS, "tcp").bytes, 0);
 	peer_end(&job.peer, true);

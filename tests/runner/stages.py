@@ -22,7 +22,8 @@ STAGES = ("plain", "guest", "model", "lint", "asan", "tsan", "fuzz")
 REQUIRED = [
     f"-DWEFT_{x}=ON" for x in ("WERROR", "VERBS", "COMMAND", "RDMACM", "DRM", "HTTP", "TESTS")
 ]
-RELEASE = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O3 -g1 -DNDEBUG"]  # a release's code, built sooner
+# A release's code, built sooner. Its benchmarks work, but give no figures to quote.
+RELEASE = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O3 -g1 -DNDEBUG", "-DWEFT_QUICK_LINKS=ON"]
 SANITIZED = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -g1", "-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF"]
 SANITIZERS = {"asan": "address,undefined", "tsan": "thread"}
 

@@ -55,6 +55,7 @@ static void add_conn(struct reading *reading, const struct weft_trace_conn *conn
 	for (int i = 0; i < WEFT_TRACE_FORMER; i++) {
 		counters->failovers += (int)conn->former[i].failovers;
 		counters->retries += (int)conn->former[i].retries;
+		counters->former_retries += (int)conn->former[i].retries;
 	}
 	for (int i = 0; i < WEFT_TRACE_LANES; i++) {
 		const struct weft_trace_lane *lane = &conn->lanes[i];

@@ -42,6 +42,7 @@ struct counters {
 	int routes[WEFT_TRACE_ROUTES]; /* open connections, by enum weft_trace_route */
 	int failovers;                 /* times that a lane was lost */
 	int retries;                   /* failed attempts to make a lane */
+	int former_retries;            /* those of them on rails that their lanes are not on now */
 	uint64_t bytes;                /* on all lanes, including former_bytes */
 	uint64_t former_bytes;         /* carried on rails that their lanes have since left */
 

@@ -12,7 +12,8 @@ static const struct {
 	const char *summary;
 } commands[] = {
 	{ "info", cli_info, "list the devices a job would get, and why others were skipped" },
-	{ "doctor", cli_doctor, "find what would break a job on this host, between two or in a fleet" },
+	{ "doctor", cli_doctor,
+	  "find what would break a job on this host, between two or in a fleet" },
 	{ "topo", cli_topo, "show the paths between GPUs and NICs, here or in a topology file" },
 	{ "perf", cli_perf, "measure latency and bandwidth through the plugin" },
 	{ "top", cli_top, "watch the connections of running jobs" },

@@ -38,13 +38,13 @@ struct fleet {
 	struct remote_call calls[AT_ONCE];
 };
 
-static int split_command(const char *text, wordexp_t *words)
+static bool split_command(const char *text, wordexp_t *words)
 {
 	char *marked = malloc(strlen(text) + 3), *at = marked;
 	int err;
 
 	if (!marked)
-		return cli_error(CLI_FAILED, "%s", strerror(ENOMEM));
+		return false;
 	for (const char *from = text; *from; from++) {
 		bool is_host = !strncmp(from, "{}", 2);
 
@@ -56,14 +56,10 @@ static int split_command(const char *text, wordexp_t *words)
 	free(marked);
 	if (!err && words->we_wordc <= MAX_WORDS && words->we_wordc > 1 &&
 	    !strchr(*words->we_wordv, HOST_MARK))
-		return CLI_OK;
+		return true;
 	if (!err)
 		wordfree(words);
-	return cli_error(
-		CLI_USAGE,
-		"--via needs a command and up to %d arguments, such as 'kubectl exec {} --'. "
-		"No shell runs it, so it can have no |, ; or $(...)",
-		MAX_WORDS - 1);
+	return false;
 }
 
 /* Returns a copy of the word with the host in place of its first mark, or NULL. */
@@ -83,12 +79,12 @@ static int spawn(const struct fleet *fleet, struct remote_call *call)
 {
 	const char *program = fleet->source->program;
 	size_t count = fleet->command.we_wordc;
-	char *argv[MAX_WORDS + 4] = { 0 };
+	char *words[MAX_WORDS], *argv[MAX_WORDS + 4] = { 0 };
 	posix_spawn_file_actions_t actions;
 	int err = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		argv[i] = with_host(fleet->command.we_wordv[i], call->host);
+		argv[i] = words[i] = with_host(fleet->command.we_wordv[i], call->host);
 		err = argv[i] ? err : ENOMEM;
 	}
 	argv[count] = (char *)(program ? program : "weft");
@@ -102,7 +98,7 @@ static int spawn(const struct fleet *fleet, struct remote_call *call)
 		err = posix_spawnp(&call->pid, *argv, &actions, NULL, argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	for (size_t i = 0; i < count; i++)
-		free(argv[i]);
+		free(words[i]);
 	return err;
 }
 
@@ -230,11 +226,15 @@ int trace_read_hosts(const struct trace_source *source, struct traces *traces)
 		return cli_error(CLI_FAILED, "%s", strerror(ENOMEM));
 	list = weft_text_trim(copy);
 	status = check_hosts(list);
-	if (!status)
-		status = split_command(source->via ? source->via : DEFAULT_COMMAND, &fleet.command);
-	if (!status) {
+	if (!status && split_command(source->via ? source->via : DEFAULT_COMMAND, &fleet.command)) {
 		status = call_hosts(&fleet, list);
 		wordfree(&fleet.command);
+	} else if (!status) {
+		status = cli_error(CLI_USAGE,
+				   "--via needs a command and up to %d arguments, such as 'kubectl "
+				   "exec {} --'. "
+				   "No shell runs it, so it can have no |, ; or $(...)",
+				   MAX_WORDS - 1);
 	}
 	free(copy);
 	return status;

@@ -73,7 +73,8 @@ double weft_trace_window_ns(const struct weft_trace_header *header, int64_t now)
 
 	if (!header->active_at || header->active_at >= now || !header->half_life_ms)
 		return 0;
-	return mean_life * (1 - expf((float)(((double)header->active_at - (double)now) / mean_life)));
+	return mean_life *
+	       (1 - expf((float)(((double)header->active_at - (double)now) / mean_life)));
 }
 
 uint64_t weft_trace_claim(_Atomic uint64_t *claimed_to, uint64_t from, uint64_t to)
