@@ -1,5 +1,6 @@
 """One fault at a time in a running job: what `weft why` names, and which alerts fire."""
 
+import re
 import time
 
 import prometheus
@@ -19,40 +20,45 @@ class Faults(Fleet):
         time.sleep(1.5)
         return prometheus.firing(self, healthy, earlier, prometheus.scrape(self))
 
-    def check(self, fault, alerts, host=2, rail=1, **settings):
-        self.start(host if fault == "missing" else None, **settings)
+    def check(self, fault, alerts, words="", rail=1):
+        """The figures move while the fault takes hold, so they too are waited for."""
+        self.start(2 if fault == "missing" else None)
         healthy = prometheus.scrape(self)
-        self.plant(fault, host, rail)
-        self.eventually(self.named, self.expected(fault, host, rail), pause=1)
+        self.plant(fault, 2, rail)
+
+        def answer():
+            document = self.ask()
+            said = " ".join(f"{c['verdict']}. {c['evidence']}" for c in document["culprits"])
+            return self.named(document), words if re.search(words, said) else said
+
+        self.eventually(answer, (self.expected(fault, 2, rail), words), pause=1)
         self.eventually(lambda: self.alerts(healthy), {f"Weft{name}" for name in alerts})
-        return self.ask()["culprits"]
+
+    def received(self, host):
+        return [c for c in self.stats(host)["connections"] if c["direction"] == "receive"]
 
     def test_a_slow_link(self):
-        [culprit] = self.check("slow_link", ["SlowLink"], rail=0)
-        self.assertGreater(culprit["slowdown"], 1.2)
-        self.assertRegex(culprit["evidence"], r"data moves at [1-4]\d Mbit/s")
-        [waits] = [
-            (c["waited_for_wire_s"], c["waited_for_call_s"])
-            for c in self.stats(2)["connections"]
-            if (c["direction"], c["device"]) == ("receive", "eth0")
-        ]
-        self.assertGreater(*waits)
+        words = r"up to ([2-9]|\d\d+)\.\d times as long.* data moves at [1-4]\d Mbit/s"
+        self.check("slow_link", ["SlowLink"], words, rail=0)
+        waited = {c["device"]: c["waited_for_wire_s"] for c in self.received(2)}
+        self.assertGreater(waited["eth0"], 2 * waited["eth1"])
 
     def test_a_slow_rank(self):
-        [culprit] = self.check("slow_rank", ["SlowRank"])
-        self.assertEqual((culprit["rank"], culprit["pid"]), (2, self.ranks[2].pid))
-        self.assertGreater(culprit["slowdown"], 1.2)
+        self.check(
+            "slow_rank",
+            ["SlowRank"],
+            r"rank 2 \(pid \d+ .* take (1\.[5-9]|[2-9]\.\d) times as long",
+        )
         waits = [
             (c["waited_for_call_s"], c["waited_for_wire_s"])
             for host in (0, 1, 3)
-            for c in self.stats(host)["connections"]
-            if (c["direction"], c["peer_host"]) == ("receive", "node2")
+            for c in self.received(host)
+            if c["peer_host"] == "node2"
         ]
         self.assertGreater(*max(waits))
 
     def test_a_lossy_link(self):
-        [culprit] = self.check("lossy_link", ["LossyLink"])
-        self.assertRegex(culprit["evidence"], r" [1-9]\.\d% of the packets are lost")
+        self.check("lossy_link", ["LossyLink"], r" [1-9]\.\d% of the packets are lost")
 
     def test_a_link_that_corrupts(self):
         self.start()
@@ -109,8 +115,7 @@ class Faults(Fleet):
         self.assertIn(f"rank 2 (pid {self.ranks[2].pid} on node2) is stopped.", text)
 
     def test_a_missing_rank_and_then_a_healthy_job_of_the_same_name(self):
-        [culprit] = self.check("missing", ["RankMissing"])
-        self.assertEqual((culprit["rank"], culprit["holds_up"]), (2, 3))
+        self.check("missing", ["RankMissing"], "^rank 2 has not joined .* holds up 3 more")
         self.stop()
         self.start(but=0)
         self.eventually(self.named, self.expected("missing", 0, None), pause=1)
