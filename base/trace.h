@@ -16,7 +16,10 @@
 #define WEFT_STALLS_TO_DUMP 10 /* A wait of so many times WEFT_STALL_MS causes a dump. */
 
 /* trace/writer.c */
-/* Put later entries in a file, which is made for the first entry. config must stay valid. */
+/*
+ * Put later entries in a file, which is made for the first entry. config must stay valid. With
+ * NULL, no file is made.
+ */
 void weft_trace_use(const struct weft_config *config);
 /*
  * Returns a zeroed entry, or NULL if there is no memory. If the file cannot hold the entry, only

@@ -11,6 +11,7 @@ from pathlib import Path
 
 BIN = Path(os.environ["TEST_BIN"])
 LIB = Path(os.environ["TEST_LIB"])
+SIMULATED = LIB.parent / "tests/gpu/simulated"  # the library and modules of the simulated GPU
 SOURCE = Path(__file__).resolve().parents[2]
 # The seconds after which a wait fails. No test passes or fails by being quick.
 PATIENCE = int(os.environ.get("TEST_PATIENCE", "500"))
@@ -137,15 +138,21 @@ class Case(unittest.TestCase):
 
     def on_simulated_gpus(self, *arguments, prefix=(), **options):
         """Runs a copy of the command whose GPUs are simulated, since it opens modules beside it."""
-        simulated = LIB.parent / "tests/gpu/simulated"
-        if not (simulated / "libweft.so").exists():
+        if not (SIMULATED / "libweft.so").exists():
             self.skipTest("the simulated GPU needs CUDA's headers")
         weft = self.folder / "bin/weft"
         if not weft.exists():
             weft.parent.mkdir()
-            (self.folder / LIB.name).symlink_to(simulated)
+            (self.folder / LIB.name).symlink_to(SIMULATED)
             shutil.copy(BIN / "weft", weft)
-        return self.run_program(*prefix, weft, *arguments, LD_LIBRARY_PATH=simulated, **options)
+        return self.run_program(*prefix, weft, *arguments, LD_LIBRARY_PATH=SIMULATED, **options)
+
+    def weft_with_simulated_gpu(self):
+        """Returns a copy of the command that has the simulated GPU's module and that of verbs."""
+        module = SIMULATED / "weft/gpu-cuda.so"
+        if not module.exists():
+            self.skipTest("the simulated GPU is built only with the CUDA toolkit")
+        return self.weft_with_modules(module, LIB / "weft/net-ib.so")
 
     def weft_with_modules(self, *modules):
         """Returns a copy of the command that finds only these modules."""

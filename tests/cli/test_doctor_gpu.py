@@ -2,19 +2,14 @@
 
 import json
 
-from common import LIB
+from common import SIMULATED
 from test_doctor import PCI, Sysfs
-
-SIMULATED = LIB.parent / "tests/gpu/simulated"
 
 
 class GpuMemory(Sysfs):
     def setUp(self):
         super().setUp()
-        module = SIMULATED / "weft/gpu-cuda.so"
-        if not module.exists():
-            self.skipTest("the simulated GPU is built only with the CUDA toolkit")
-        self.command = self.weft_with_modules(module, LIB / "weft/net-ib.so")
+        self.command = self.weft_with_simulated_gpu()
 
     def trials(self, adapters, **options):
         """Returns each trial's GPU, its NIC, how its memory went, and what carried it."""

@@ -7,12 +7,11 @@ import re
 import socket
 import subprocess
 
-from common import BIN, LIB, PATIENCE, SOURCE, Case
+from common import BIN, PATIENCE, SIMULATED, SOURCE, Case
 
 QUICK = ("--time", "0.01")
 BRIEF = ("--time", "0.001", "--yield")
 ONE_SIDED = ("put", "get", "signal", "put_latency", "get_latency", "signal_latency")
-SIMULATED = BIN.parent / "tests/gpu/simulated"
 
 
 def schema(value):
@@ -329,10 +328,7 @@ class OnGpu(Case):
 
     def setUp(self):
         super().setUp()
-        module = SIMULATED / "weft/gpu-cuda.so"
-        if not module.exists():
-            self.skipTest("the simulated GPU is built only with the CUDA toolkit")
-        self.command = self.weft_with_modules(module, LIB / "weft/net-ib.so")
+        self.command = self.weft_with_simulated_gpu()
 
     def perf(self, adapter, *arguments, **options):
         """Runs over a simulated adapter of that letter, or over TCP if `adapter` is None."""

@@ -6,11 +6,10 @@ import random
 import shutil
 from xml.etree import ElementTree
 
-from common import BIN, LIB, SOURCE, Case
+from common import BIN, LIB, SIMULATED, SOURCE, Case
 
 OWN = SOURCE / "tests/data/topo"
 PUBLIC = SOURCE.parent / "shared/data/topo"
-SIMULATED = BIN.parent / "tests/gpu/simulated"
 ODD_NAME = 'a"];\\N <b>&amp; é'
 
 HOST = """<system version="1">

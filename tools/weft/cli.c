@@ -95,6 +95,27 @@ struct cli_size_text cli_format_size(uint64_t size)
 	return out;
 }
 
+struct cli_time_text cli_format_time(int64_t seconds)
+{
+	struct cli_time_text out = { "" };
+
+	strftime(out.text, sizeof(out.text), "%FT%TZ", gmtime(&(time_t){ seconds }));
+	return out;
+}
+
+static int compare_reals(const void *left, const void *right)
+{
+	double a = *(const double *)left, b = *(const double *)right;
+
+	return (a > b) - (a < b);
+}
+
+void cli_sort_reals(double *values, size_t count)
+{
+	if (count)
+		qsort(values, count, sizeof(*values), compare_reals);
+}
+
 /* AllReduce, all-reduce and all_reduce all match the name all_reduce. */
 static bool name_matches(const char *text, const char *name)
 {
@@ -140,11 +161,7 @@ json_object *cli_json_document(const char *format, int version)
 
 void cli_json_date(json_object *document)
 {
-	time_t now = time(NULL);
-	char date[32];
-
-	strftime(date, sizeof(date), "%FT%TZ", gmtime(&now));
-	cli_json_text(document, "date", date);
+	cli_json_text(document, "date", cli_format_time(time(NULL)).text);
 }
 
 static void add_member(json_object *parent, const char *key, json_object *value)
@@ -179,6 +196,11 @@ void cli_json_text(json_object *object, const char *key, const char *text)
 void cli_json_int(json_object *object, const char *key, int64_t value)
 {
 	add_member(object, key, json_object_new_int64(value));
+}
+
+void cli_json_bool(json_object *object, const char *key, bool value)
+{
+	add_member(object, key, json_object_new_boolean(value));
 }
 
 void cli_json_real(json_object *object, const char *key, double value)

@@ -55,6 +55,16 @@ struct cli_size_text {
 /* Format a size in the largest unit that is exact, such as 4 KiB. */
 struct cli_size_text cli_format_size(uint64_t size);
 
+struct cli_time_text {
+	char text[32];
+};
+
+/* Format a Unix time in UTC, such as 2027-01-02T11:35:02Z. */
+struct cli_time_text cli_format_time(int64_t seconds);
+
+/* Sort numbers in rising order. With a count of 0, values may be NULL. */
+void cli_sort_reals(double *values, size_t count);
+
 /* Parse a size or a count from min to max. This reports its failure, and returns an exit status. */
 int cli_number(const char *text, size_t min, size_t max, size_t *out);
 /* Find text among names. This reports its failure, and returns an exit status. */
@@ -70,6 +80,7 @@ void cli_json_date(json_object *document);
  */
 void cli_json_text(json_object *object, const char *key, const char *text);
 void cli_json_int(json_object *object, const char *key, int64_t value);
+void cli_json_bool(json_object *object, const char *key, bool value);
 void cli_json_real(json_object *object, const char *key, double value);
 /* Add an empty array or object as a child, and return it. */
 json_object *cli_json_array(json_object *object, const char *key);

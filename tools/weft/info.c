@@ -46,9 +46,7 @@ static void add_device(json_object *item, int index)
 	cli_json_text(item, "transport", device->rails[0]->transport->name);
 	cli_json_text(item, "setup_interface", device->tcp_rails[0]->name);
 	cli_json_int(item, "mbit_per_s", device->mbps);
-	json_object_object_add(
-		item, "gpudirect",
-		json_object_new_boolean(device->takes_gpu_pointers || device->takes_dmabufs));
+	cli_json_bool(item, "gpudirect", device->takes_gpu_pointers || device->takes_dmabufs);
 	rails = cli_json_array(item, "rails");
 	for (int i = 0; i < device->rail_count; i++) {
 		json_object *rail = cli_json_append(rails);

@@ -256,8 +256,7 @@ void perf_report_end(struct perf_report *report, bool complete)
 	if (report->document) {
 		cli_json_text(report->document, "transport",
 			      name_transports(report->transports).text);
-		json_object_object_add(report->document, "complete",
-				       json_object_new_boolean(complete));
+		cli_json_bool(report->document, "complete", complete);
 		cli_json_print(report->document);
 		return;
 	}

@@ -160,7 +160,7 @@ static void print_json(const struct timing_report *report)
 		cli_json_int(item, "ranks", step->member->ranks);
 		cli_json_int(item, "bytes", (int64_t)step->bytes);
 		cli_json_text(item, "type", weft_type_names[step->type]);
-		json_object_object_add(item, "in_place", json_object_new_boolean(step->in_place));
+		cli_json_bool(item, "in_place", step->in_place);
 		cli_json_int(item, "count", (int64_t)count_of(&report->rows[i]));
 		cli_json_real(item, "microseconds", report->times[i]);
 		cli_json_real(item, "bus_gbyte_per_s", bus_rate(step, report->times[i]));

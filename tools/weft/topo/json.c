@@ -4,11 +4,6 @@
 #include "tools/weft/cli.h"
 #include "tools/weft/topo/view.h"
 
-static void add_bool(json_object *object, const char *key, bool value)
-{
-	json_object_object_add(object, key, json_object_new_boolean(value));
-}
-
 /* A negative value becomes null. */
 static void add_count(json_object *object, const char *key, long long value)
 {
@@ -50,7 +45,7 @@ static void add_nic(json_object *object, const struct weft_node *net)
 	add_bus(object, net->id);
 	add_count(object, "device", topo_is_presumed(net) ? -1 : weft_node_number(net, "dev", -1));
 	add_count(object, "mbit_per_s", mbps ? mbps : -1);
-	add_bool(object, "presumed", topo_is_presumed(net));
+	cli_json_bool(object, "presumed", topo_is_presumed(net));
 }
 
 static void add_host(json_object *object, const struct topo_host *host)
@@ -88,9 +83,9 @@ static void add_gpu(json_object *object, const struct topo_view *view, const str
 	add_bus(object, gpu->node->id);
 	add_count(object, "rank", presumed ? -1 : weft_node_number(gpu->node, "rank", -1));
 	cli_json_text(object, "architecture", topo_gpu_architecture(gpu->node, text));
-	add_bool(object, "presumed", presumed);
-	add_bool(object, "multicast", fabric.multicast);
-	add_bool(object, "fabric_memory", fabric.memory);
+	cli_json_bool(object, "presumed", presumed);
+	cli_json_bool(object, "multicast", fabric.multicast);
+	cli_json_bool(object, "fabric_memory", fabric.memory);
 	add_hash(object, "clique", fabric.clique);
 	add_paths(object, view, gpu);
 }

@@ -26,8 +26,7 @@ int trace_source_check(struct trace_source *source)
 {
 	int status;
 
-	if ((source->gathers && source->hosts) ||
-	    (trace_source_is_fleet(source) && source->path_count))
+	if (source->gathers + !!source->hosts + !!source->path_count > 1)
 		return cli_error(CLI_USAGE, "give only one of --gather, --hosts and files");
 	if ((source->via || source->program) && !source->hosts)
 		return cli_error(CLI_USAGE, "--via and --weft need --hosts");
@@ -45,11 +44,6 @@ int trace_source_check(struct trace_source *source)
 bool trace_source_only_sends(const struct trace_source *source)
 {
 	return source->gathers && source->launcher.rank;
-}
-
-bool trace_source_is_fleet(const struct trace_source *source)
-{
-	return source->gathers || source->hosts;
 }
 
 /* A launcher ends all ranks when one fails, so only rank 0 tells of a rank that was left out. */

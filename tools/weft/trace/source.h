@@ -45,7 +45,6 @@ int trace_source_take_option(struct trace_source *source, int option, const char
 int trace_source_check(struct trace_source *source);
 /* Whether this rank only sends its traces to rank 0, and has nothing to print. */
 bool trace_source_only_sends(const struct trace_source *source);
-bool trace_source_is_fleet(const struct trace_source *source);
 /* Take one reading. A host that does not answer is reported and listed, and is no failure. */
 int trace_source_read(const struct trace_source *source, struct traces *traces);
 

@@ -46,7 +46,7 @@ static void add_conn(json_object *item, const struct trace *trace,
 
 	cli_json_int(item, "id", (int64_t)conn->serial);
 	cli_json_text(item, "direction", conn->sender ? "send" : "receive");
-	json_object_object_add(item, "one_sided", json_object_new_boolean(conn->one_sided));
+	cli_json_bool(item, "one_sided", conn->one_sided);
 	cli_json_text(item, "device", conn->device);
 	cli_json_text(item, "peer_host", conn->peer_host);
 	cli_json_int(item, "peer_pid", conn->peer_pid);
@@ -69,7 +69,7 @@ static void add_conn(json_object *item, const struct trace *trace,
 		cli_json_int(item, "lane", i);
 		cli_json_text(item, "transport", lane->transport);
 		cli_json_text(item, "rail", lane->rail);
-		json_object_object_add(item, "up", json_object_new_boolean(lane->up));
+		cli_json_bool(item, "up", lane->up);
 		add_counts(item,
 			   (struct trace_totals){ lane->bytes, lane->retries, lane->failovers },
 			   before->lanes[i].bytes, seconds);
@@ -89,10 +89,8 @@ static void add_link(json_object *item, const struct trace *trace,
 	cli_json_int(item, "packets", (int64_t)link->packets.total);
 	cli_json_int(item, "lost_packets", (int64_t)link->lost.total);
 	cli_json_int(item, "corruptions", (int64_t)link->corruptions.total);
-	json_object_object_add(item, "down",
-			       json_object_new_boolean(trace_find_loser(trace, link) != NULL));
-	json_object_object_add(item, "small_packets",
-			       json_object_new_boolean(trace_has_small_packets(trace, link)));
+	cli_json_bool(item, "down", trace_find_loser(trace, link) != NULL);
+	cli_json_bool(item, "small_packets", trace_has_small_packets(trace, link));
 }
 
 static void add_comm(json_object *item, const struct weft_trace_comm *comm)

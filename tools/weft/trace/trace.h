@@ -89,6 +89,18 @@ static inline double trace_recent(const struct trace *trace, uint64_t recent)
 	return weft_trace_recent(&trace->pages->header, recent, trace_time_of(trace));
 }
 
+/* Returns a recent wait less the process's longest, since one pause or hang makes nothing slow. */
+static inline double trace_repeated_ns(const struct trace *trace, uint64_t recent)
+{
+	return trace_recent(trace, recent) - trace_recent(trace, trace->pages->header.longest_wait);
+}
+
+/* Returns the recent wait of a process that has waited all the while. */
+static inline double trace_window_ns(const struct trace *trace)
+{
+	return weft_trace_window_ns(&trace->pages->header, trace_time_of(trace));
+}
+
 static inline double trace_seconds(const struct weft_trace_sum *ns)
 {
 	return (double)ns->total / 1e9;

@@ -116,13 +116,6 @@ static int time_candidate(const struct tune_state *tune, const struct tune_candi
 		       : CLI_OK;
 }
 
-static int compare_doubles(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 int tune_measure(struct tune_state *tune, enum weft_collective collective, size_t bytes)
 {
 	struct weft_algo_query query = {
@@ -149,7 +142,7 @@ int tune_measure(struct tune_state *tune, enum weft_collective collective, size_
 							bytes, false, &times[i][round]);
 	for (size_t i = 0; !status && i < count; i++) {
 		if (tune->candidates[i].microseconds > 0) {
-			qsort(times[i], rounds, sizeof(double), compare_doubles);
+			cli_sort_reals(times[i], rounds);
 			tune->candidates[i].microseconds = times[i][rounds / 2];
 		}
 	}

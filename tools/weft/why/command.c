@@ -1,7 +1,6 @@
 /* `weft why`: its options, and the choice of the jobs to judge. */
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -31,13 +30,9 @@ struct why_options {
 	bool all, exports, lists, json;
 };
 
-static struct trace_text format_time(int64_t unix_ns)
+static struct cli_time_text format_time(int64_t unix_ns)
 {
-	time_t seconds = (time_t)(unix_ns / (int64_t)WEFT_SEC);
-	struct trace_text text = { "" };
-
-	strftime(text.text, sizeof(text.text), "%FT%TZ", gmtime(&seconds));
-	return text;
+	return cli_format_time(unix_ns / (int64_t)WEFT_SEC);
 }
 
 static void introduce(const struct trace_job *job, json_object *list, bool judged)
@@ -57,7 +52,7 @@ static void introduce(const struct trace_job *job, json_object *list, bool judge
 	cli_json_text(item, "seen", format_time(job->seen_at).text);
 	cli_json_int(item, "processes", (int64_t)job->traces.count);
 	cli_json_int(item, "living", (int64_t)job->living);
-	json_object_object_add(item, "judged", json_object_new_boolean(judged));
+	cli_json_bool(item, "judged", judged);
 }
 
 static bool is_asked_for(const struct why_options *options, const struct trace_job *job)

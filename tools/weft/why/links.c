@@ -24,11 +24,11 @@ static struct link_view observe(const struct trace *trace, const struct weft_tra
 {
 	const struct weft_trace_header *header = &trace->pages->header;
 	const struct weft_trace_link_name *name = &link->name;
-	double window = weft_trace_window_ns(header, trace_time_of(trace));
+	double window = trace_window_ns(trace);
 	double bytes = trace_recent(trace, link->bytes.recent);
 	double wire_ns = trace_recent(trace, link->wire_ns.recent);
 	double packets = trace_recent(trace, link->packets.recent);
-	double repeated_ns = wire_ns - trace_recent(trace, header->longest_wait);
+	double repeated_ns = trace_repeated_ns(trace, link->wire_ns.recent);
 	struct link_view view = { trace, link, .fault = LINK_SOUND,
 				  .conn = trace_find_loser(trace, link) };
 
@@ -57,15 +57,10 @@ static void mark(struct link_view *view, enum link_fault fault)
 	view->fault = WEFT_MIN(view->fault, fault);
 }
 
-static int by_value(const void *left, const void *right)
-{
-	return WHY_ORDER(*(const double *)left, *(const double *)right);
-}
-
 /* Returns the value below which that many quarters of them lie, or 0 if there are none. */
 static double quartile(double *values, size_t count, size_t quarters)
 {
-	WHY_SORT(values, count, by_value);
+	cli_sort_reals(values, count);
 	return count ? values[count * quarters / 4] : 0;
 }
 

@@ -39,25 +39,18 @@ struct keyed_trace {
 	size_t index;
 };
 
-static double window_of(const struct trace *trace)
-{
-	return weft_trace_window_ns(&trace->pages->header, trace_time_of(trace));
-}
-
 static double share_of(const struct trace *trace, uint64_t recent)
 {
-	double window = window_of(trace);
+	double window = trace_window_ns(trace);
 
 	return window ? WEFT_MIN(trace_recent(trace, recent) / window, 1) : 0;
 }
 
-/* A single long wait, as for a checkpoint or in a hang, makes no rank a slow one. */
 static double repeated_share(const struct trace *trace, uint64_t recent)
 {
-	double ns = trace_recent(trace, recent) -
-		    trace_recent(trace, trace->pages->header.longest_wait);
+	double ns = trace_repeated_ns(trace, recent);
 
-	return ns < TRACE_LONG_MS * WEFT_MSEC ? 0 : ns / WEFT_MAX(window_of(trace), ns);
+	return ns < TRACE_LONG_MS * WEFT_MSEC ? 0 : ns / WEFT_MAX(trace_window_ns(trace), ns);
 }
 
 static double own_share(const struct trace *trace, enum weft_wait_kind kind)

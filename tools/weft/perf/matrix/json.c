@@ -42,8 +42,7 @@ static void add_faults(json_object *item, const struct matrix *matrix,
 			cli_json_text(list, NULL, matrix_state_names[state]);
 	list = cli_json_array(item, "slow");
 	for (int way = 0; way < 2; way++)
-		json_object_array_add(list,
-				      json_object_new_boolean(matrix_is_slow(matrix, pair, way)));
+		cli_json_bool(list, NULL, matrix_is_slow(matrix, pair, way));
 }
 
 static void add_pair(json_object *item, const struct matrix *matrix, const struct matrix_pair *pair)
@@ -112,8 +111,7 @@ void matrix_print_json(const struct matrix *matrix)
 	cli_json_date(document);
 	cli_json_int(document, "bytes", (int64_t)matrix->options->sizes[0]);
 	cli_json_int(document, "window", matrix->options->window);
-	json_object_object_add(document, "passed",
-			       json_object_new_boolean(matrix_has_passed(matrix)));
+	cli_json_bool(document, "passed", matrix_has_passed(matrix));
 	add_marks(cli_json_object(document, "marks"), matrix);
 	list = cli_json_array(document, "outliers");
 	for (size_t i = 0; i < matrix->outlier_count; i++)

@@ -29,13 +29,6 @@ static int64_t kind_of(const struct matrix *matrix, const struct matrix_pair *pa
 	return key * 2 + (a != b ? 1 : 0);
 }
 
-static int compare_reals(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 /*
  * The usual figure is the better quartile, not the median, since one slow host of four is in half
  * of all pairs.
@@ -53,8 +46,8 @@ static void find_usual_of_kind(const struct matrix *matrix, struct matrix_pair *
 			times[count++] = pair->figures.one_way_us;
 		}
 	}
-	qsort(times, count, sizeof(*times), compare_reals);
-	qsort(rates, 2 * count, sizeof(*rates), compare_reals);
+	cli_sort_reals(times, count);
+	cli_sort_reals(rates, 2 * count);
 	rate = rates[2 * count - 1 - count / 2];
 	for (pair = pairs; pair < end; pair++)
 		if (kind_of(matrix, pair) == kind)
