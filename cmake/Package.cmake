@@ -29,6 +29,13 @@ if(TARGET weft-library)
   foreach(name libnccl.so libnccl.so.2 libweft.so)
     weft_install_link(${lib}/weft/nccl/lib/${name} ${lib}/libweft.so)
   endforeach()
+
+  # scikit-build-core puts the Python package into a wheel itself.
+  if(NOT SKBUILD)
+    file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/python)
+    file(CREATE_LINK ${PROJECT_SOURCE_DIR}/python/weft ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/python/weft SYMBOLIC)
+    install(DIRECTORY python/weft DESTINATION ${lib}/weft/python PATTERN __pycache__ EXCLUDE)
+  endif()
 endif()
 
 if(TARGET weft)
