@@ -35,6 +35,7 @@ static uintptr_t local_symbol(const char *file, const char *name)
 struct nccl_library {
 	const char *path, *file;
 	char *base;
+	int version;
 };
 
 /* Load a library whose version code is from `first` to `last`, which `releases` has in words. */
@@ -54,7 +55,7 @@ static struct nccl_library load(const char *path, int first, int last, const cha
 	if (version < first || version > last || fd < 0 || fstat(fd, &status))
 		exit(cli_error(CLI_FAILED, "this needs NCCL %s, not %d", releases, version));
 	file = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-	return (struct nccl_library){ path, file, info.dli_fbase };
+	return (struct nccl_library){ path, file, info.dli_fbase, version };
 }
 
 static void *find(const struct nccl_library *library, const char *name)
@@ -88,12 +89,32 @@ static void pretend_gpu(const struct nccl_library *library)
 	patch(library, "cudaGetDevice", code, sizeof(code));
 }
 
+static const struct nccl_net_v12 *table_v12;
+
+/* It gives only the properties that the benchmarks read. */
+static ncclResult_t narrow_properties(int dev, struct nccl_props_v11 *props)
+{
+	struct nccl_props_v12 wide = { 0 };
+	ncclResult_t result = table_v12->get_properties(dev, &wide);
+
+	*props = (struct nccl_props_v11){ .name = wide.name, .ptr_support = wide.ptr_support };
+	return result;
+}
+
+/* From 2.30 the tables are v12's. That differs from v11 only in how it describes devices. */
 const struct nccl_net_v11 *nccl_table(const char *path, const char *name)
 {
-	const struct nccl_library library = load(path, 22800, 22999, "2.28 or 2.29");
+	const struct nccl_library library = load(path, 22800, 23299, "2.28 to 2.32");
+	static struct nccl_net_v11 table;
 
 	pretend_gpu(&library);
-	return find(&library, name);
+	memcpy(&table, find(&library, name), sizeof(table));
+	if (library.version >= 23000) {
+		table_v12 = find(&library, name);
+		table.get_properties = narrow_properties;
+		table.make_vdevice = NULL;
+	}
+	return &table;
 }
 
 /* The table starts only where ncclIbGdrSupport() finds GPUDirect, so that answers ncclSuccess. */

@@ -5,8 +5,8 @@
 #include "plugin-api/nccl_rma.h"
 
 /*
- * Returns the table ncclNetSocket or ncclNetIb of NVIDIA's library, release 2.28 or 2.29. It exits
- * if it cannot.
+ * Returns the table ncclNetSocket or ncclNetIb of NVIDIA's library, release 2.28 to 2.32. It exits
+ * if it cannot. A process can have one such table, and cannot fuse its devices.
  */
 const struct nccl_net_v11 *nccl_table(const char *path, const char *name);
 /* The same for the IB RMA table of release 2.32, from 2.32.7. It takes only host memory here. */
