@@ -3,6 +3,7 @@
 import errno
 import os
 import signal
+import socket
 import struct
 import time
 from pathlib import Path
@@ -78,6 +79,13 @@ class Culprits(Drill):
         self.ip(bridge, "link set port2 master br0")
         self.assertEqual(self.results(), [0] * 4)
         self.eventually(self.culprits, [])
+
+    def test_one_that_fails_before_its_communicator_has_an_id(self):
+        with socket.create_server(("127.0.0.1", 0)) as taken:
+            address = f"127.0.0.1:{taken.getsockname()[1]}"
+            self.weft("bench", "reduce", status=1, RANK="0", WORLD_SIZE="2", NCCL_COMM_ID=address)
+        self.assertEqual(self.culprits(), [("failed", 0, 0)])
+        self.assertRegex(self.why(), "It says: .* Address already in use")
 
     def test_a_deadlock_between_communicators(self):
         self.start("library", 2)

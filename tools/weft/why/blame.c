@@ -49,18 +49,34 @@ static bool is_dead(const struct trace_party *party)
 	return party->trace && party->trace->condition == WEFT_DEAD;
 }
 
-static bool has_failed(const struct trace_party *party)
+/* A communicator that fails before it has an id has no party, so its process stands for it. */
+static const char *early_failure_of(const struct trace *trace)
+{
+	const union weft_trace_page *page;
+
+	TRACE_EACH_PAGE(page, trace, WEFT_TRACE_COMM)
+		if (!page->comm.id && page->entry.failed)
+			return page->entry.why;
+	return NULL;
+}
+
+const char *trace_failure_of(const struct trace_party *party)
 {
 	const union weft_trace_page *page;
 
 	if (party->comm)
-		return party->comm->entry.failed;
+		return party->comm->entry.failed ? party->comm->entry.why : NULL;
 	if (!party->trace)
-		return false;
+		return NULL;
 	TRACE_EACH_PAGE(page, party->trace, WEFT_TRACE_CONN)
 		if (page->entry.failed)
-			return true;
-	return false;
+			return page->entry.why;
+	return early_failure_of(party->trace);
+}
+
+static bool has_failed(const struct trace_party *party)
+{
+	return trace_failure_of(party) != NULL;
 }
 
 static size_t add_party(struct wait_graph *graph, struct trace_party party)
@@ -167,10 +183,12 @@ static void add_parties(struct wait_graph *graph, const struct traces *traces)
 								header->pid, page->comm.rank,
 								.id = page->comm.id });
 		}
-		if (graph->count == before)
-			add_party(graph,
-				  (struct trace_party){ trace, NULL, header->host, header->pid,
-							.rank = trace_rank_of(trace) });
+		if (graph->count > before)
+			continue;
+		add_party(graph, (struct trace_party){ trace, NULL, header->host, header->pid,
+						       .rank = trace_rank_of(trace) });
+		if (early_failure_of(trace))
+			graph->parties[before].cause = TRACE_FAILED;
 	}
 	graph->traced = graph->count;
 }

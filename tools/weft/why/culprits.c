@@ -51,18 +51,6 @@ static struct trace_text name_of(const struct trace_party *party, bool in_full)
 	return name;
 }
 
-static const char *failure_of(const struct trace_party *party)
-{
-	const union weft_trace_page *page;
-
-	if (party->comm)
-		return party->comm->entry.why;
-	TRACE_EACH_PAGE(page, party->trace, WEFT_TRACE_CONN)
-		if (page->entry.failed)
-			return page->entry.why;
-	return "";
-}
-
 static void write_evidence(const struct trace_party *party, char *text, size_t size)
 {
 	const struct weft_trace_comm *comm = party->lagging ? party->lagging->comm : party->comm;
@@ -83,7 +71,7 @@ static void write_evidence(const struct trace_party *party, char *text, size_t s
 				 trace_describe_call(party->lagging->own_call).text,
 				 trace_describe_call(party->lagging->usual_call).text);
 	else if (party->cause == TRACE_FAILED)
-		weft_text_append(text, size, "It says: %s", failure_of(party));
+		weft_text_append(text, size, "It says: %s", trace_failure_of(party));
 	else if (party->cause == TRACE_UNREGISTERED)
 		weft_text_append(text, size,
 				 "A one-sided operation needs its region %u, counting from 1",

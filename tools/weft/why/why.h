@@ -99,6 +99,8 @@ struct trace_party {
  * memory.
  */
 struct trace_party *trace_blame(const struct trace_job *job, size_t *count);
+/* Returns what the party said when it failed, or NULL if it has not failed. */
+const char *trace_failure_of(const struct trace_party *party);
 
 /* report.c */
 struct trace_finding {
