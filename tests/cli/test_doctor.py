@@ -243,6 +243,13 @@ class Simulated(Sysfs):
             "failure", "port", "NCCL_IB_HCA leaves out every RDMA port", "weft info"
         )
 
+    def test_an_efa_is_sent_to_the_plugin_that_drives_it(self):
+        self.add("sim0,down")
+        self.write("sys/class/infiniband_verbs/uverbs7", ibdev="rdmap16s27")
+        self.link_device("sys/class/infiniband_verbs/uverbs7/device/driver", "sys/drivers/efa")
+        self.doctor()
+        self.assert_finding("warning", "port", "rdmap16s27 .* an EFA", "without Weft.* aws-ofi")
+
     def test_what_a_setting_lists_must_be_here(self):
         self.add("sim0", "sim1", "sim2")
         self.doctor(NCCL_IB_HCA="sim0,sim0:1,sim1:2,sim7", WEFT_FUSE="SIM0+sim2")

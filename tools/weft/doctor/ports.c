@@ -81,6 +81,9 @@ static void explain_skipped_port(struct doctor *doctor, const struct weft_skippe
 			    setting_for_rdma(doctor));
 	else if (all && strstr(skipped->why, "(ib_uverbs)"))
 		doctor_cure(finding, "Run `modprobe ib_uverbs` on the host");
+	else if (strstr(skipped->why, "an EFA"))
+		doctor_cure(finding, "Run jobs here without Weft, so that NCCL loads aws-ofi-nccl. "
+				     "If TCP is what you want, set NCCL_IB_DISABLE=1");
 	else if (strstr(skipped->why, "is neither"))
 		doctor_cure(finding, "Weft cannot use it; leave it out with NCCL_IB_HCA");
 }
