@@ -61,7 +61,7 @@ class Hosts(Drill):
             unread, {"refuses": "connection refused", "cut": "its traces were cut off"}
         )
         top = self.weft("top", "--hosts", "a,refuses", *self.via).stdout
-        self.assertIn("\n1 hosts cannot be read", top)
+        self.assertIn("\n1 host cannot be read", top)
         late = self.weft("why", "--hosts", "hangs", "--wait", "1", *self.via, status=1)
         self.assertIn("hangs: it has not answered in time", late.stderr)
 
@@ -129,7 +129,7 @@ class Jobs(Drill):
         self.assertRegex(
             text, r"^Job train, started 20[\d-]+T[\d:]+Z and running at .*\nNothing is"
         )
-        self.assertRegex(text, r"1 other jobs were not judged.*\n  Job train, .* last seen at")
+        self.assertRegex(text, r"1 other job was not judged.*\n  Job train, .* last seen at")
         self.assertEqual(self.culprits(saved, "--all"), [("dead", 1, 1)])
 
     def test_only_the_job_that_is_asked_about_is_judged(self):

@@ -44,7 +44,7 @@ class Culprits(Drill):
             process.wait()
         self.assertEqual(self.culprits(), [("dead", 5, 7)])
         self.start("library", 2)
-        self.assertIn("1 other jobs were not judged", self.weft("why").stdout)
+        self.assertIn("1 other job was not judged", self.weft("why").stdout)
 
     def test_among_eight_ranks_that_have_only_the_plugin(self):
         self.start("plugin", 8)

@@ -48,6 +48,12 @@ int cli_bad_usage(const char *command, const char *extra);
 /* Parse a size of at most max. 4096, 4K, 4kb and 4 KiB all mean the same. The text is modified. */
 bool cli_parse_size(char *text, size_t max, size_t *size);
 
+/* Returns the ending of a noun's plural, or "" for a count of 1. */
+static inline const char *cli_plural(long long count)
+{
+	return count == 1 ? "" : "s";
+}
+
 struct cli_size_text {
 	char text[24];
 };

@@ -16,7 +16,7 @@ static void print_text(void)
 	const struct weft_skipped *skipped;
 
 	printf("Weft %s offers %d device%s\n", WEFT_RELEASE, weft_device_count(WEFT_PORTS),
-	       weft_device_count(WEFT_PORTS) == 1 ? "" : "s");
+	       cli_plural(weft_device_count(WEFT_PORTS)));
 	for (int i = 0; i < weft_device_count(WEFT_PORTS); i++) {
 		const struct weft_device *device = weft_device_get(WEFT_PORTS, i);
 

@@ -84,8 +84,8 @@ void doctor_print_detail(const char *label, const char *text)
 
 void doctor_print_totals(int failures, int warnings)
 {
-	printf("\n%d failure%s, %d warning%s\n", failures, failures == 1 ? "" : "s", warnings,
-	       warnings == 1 ? "" : "s");
+	printf("\n%d failure%s, %d warning%s\n", failures, cli_plural(failures), warnings,
+	       cli_plural(warnings));
 }
 
 static void print_findings(const char *heading, const char *host, const struct doctor_list *list)

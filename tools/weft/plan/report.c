@@ -50,7 +50,7 @@ static void print_time(const struct plan_report *report, enum weft_algorithm alg
 
 	printf("  %-9s%12.1f us", weft_algorithm_names[algorithm], report->times[algorithm]);
 	if (report->graph.on_gpu)
-		printf(" on %3d block%s", blocks, blocks == 1 ? "" : "s");
+		printf(" on %3d block%s", blocks, cli_plural(blocks));
 	printf("%s\n", algorithm == report->choice ? "  chosen" : "");
 }
 

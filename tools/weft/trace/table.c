@@ -190,15 +190,18 @@ static void print_summary(const struct traces *traces, const struct top_row *row
 		if (row->trouble)
 			troubled++;
 	}
-	printf("%zu processes, %zu connections, %llu strangers. Out %s/s, in %s/s\n", processes,
-	       count, (unsigned long long)strangers, format_bytes(rate_out).text,
-	       format_bytes(rate_in).text);
+	printf("%zu process%s, %zu connection%s, %llu stranger%s. Out %s/s, in %s/s\n", processes,
+	       processes == 1 ? "" : "es", count, cli_plural((long long)count),
+	       (unsigned long long)strangers, cli_plural((long long)strangers),
+	       format_bytes(rate_out).text, format_bytes(rate_in).text);
 	for (size_t i = 0; i < traces->host_count; i++)
 		unread += *traces->hosts[i].failure != '\0';
 	if (unread)
-		printf("%zu hosts cannot be read; see `weft why`", unread);
+		printf("%zu host%s cannot be read; see `weft why`", unread,
+		       cli_plural((long long)unread));
 	else if (troubled)
-		printf("%zu connections wait or are off their path; see `weft why`", troubled);
+		printf("%zu connection%s waiting or off the usual path; see `weft why`", troubled,
+		       cli_plural((long long)troubled));
 	else if (!count)
 		printf(processes ? "Ranks of one host need no network"
 				 : "No process that can be seen has loaded Weft and connected");

@@ -179,9 +179,9 @@ static json_object *start_report(const struct tune_state *tune)
 		tune->options->bench.json ? cli_json_document("weft-tune", 1) : NULL;
 
 	if (!document) {
-		printf("# weft tune: %d ranks, in %d groups that share memory, "
-		       "%s\n%-16s%12s%12s%12s  %-16s%6s\n",
-		       tune->graph.ranks, tune->graph.hosts,
+		printf("# weft tune: %d rank%s on %d host%s, %s\n%-16s%12s%12s%12s  %-16s%6s\n",
+		       tune->graph.ranks, cli_plural(tune->graph.ranks), tune->graph.hosts,
+		       cli_plural(tune->graph.hosts),
 		       tune->options->bench.on_gpu ? "on GPUs" : "on host memory", "# collective",
 		       "bytes", "auto (us)", "best (us)", "by", "ratio");
 		return NULL;

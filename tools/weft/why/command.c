@@ -105,7 +105,8 @@ static void list_others(const struct trace_job *jobs, size_t count, const bool *
 			size_t others)
 {
 	if (others)
-		printf("%zu other jobs were not judged; use --job or --all.%s\n", others,
+		printf("%zu other %s not judged; use --job or --all.%s\n", others,
+		       others == 1 ? "job was" : "jobs were",
 		       others > LISTED_JOBS ? " The latest are:" : "");
 	for (size_t i = count, listed = 0; i-- && listed < LISTED_JOBS;) {
 		if (!chosen[i]) {

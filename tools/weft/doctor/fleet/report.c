@@ -148,7 +148,7 @@ static void print_text(json_object *document, const int counts[DOCTOR_LEVELS])
 	int hosts = count_hosts(document);
 
 	printf("Weft " WEFT_RELEASE " on %d host%s, in a job of %d ranks\n", hosts,
-	       hosts == 1 ? "" : "s", json_object_get_int(doctor_member(document, "ranks")));
+	       cli_plural(hosts), json_object_get_int(doctor_member(document, "ranks")));
 	DOCTOR_FOR_EACH(finding, findings)
 		if (level_of(finding) == DOCTOR_OK && count_hosts(finding) == hosts)
 			print_line(finding, doctor_member_text(finding, "text"));

@@ -152,8 +152,8 @@ static void print_verdict(const struct matrix *matrix)
 void matrix_print_tables(const struct matrix *matrix)
 {
 	printf("%d hosts, %zu pair%s in %d round%s; %s messages, %u in flight\n",
-	       matrix->host_count, matrix->pair_count, matrix->pair_count > 1 ? "s" : "",
-	       matrix->round_count, matrix->round_count > 1 ? "s" : "",
+	       matrix->host_count, matrix->pair_count, cli_plural((long long)matrix->pair_count),
+	       matrix->round_count, cli_plural(matrix->round_count),
 	       cli_format_size(matrix->options->sizes[0]).text, matrix->options->window);
 	for (int from = 0; from < matrix->rail_count; from++)
 		for (int to = 0; to < matrix->rail_count; to++)
