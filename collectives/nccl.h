@@ -1,6 +1,6 @@
 /*
  * Weft's collective library: the API of NCCL 2.32, with which it is binary-compatible, and a few
- * calls of RCCL's and of its own. docs/library.md says what each call does in Weft.
+ * calls of RCCL's and of its own. docs/api.md says what each call does in Weft.
  */
 #ifndef NCCL_H_
 #define NCCL_H_
@@ -252,8 +252,8 @@ typedef struct {
 WEFT_CALL(ncclResult_t, ncclGetVersion, int *version);
 WEFT_CALL(const char *, ncclGetErrorString, ncclResult_t result);
 /*
- * With NULL this gives the latest warning in the process. With a communicator it gives the text
- * with which that has failed, or else the calling thread's latest warning.
+ * With NULL this gives the cause of the latest failure in the process. With a communicator it gives
+ * the text with which that has failed, or else the calling thread's latest warning.
  */
 WEFT_CALL(const char *, ncclGetLastError, ncclComm_t comm);
 WEFT_CALL(void, ncclResetDebugInit, void);
