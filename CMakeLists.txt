@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.17)
-project(weft VERSION 0.1.0 DESCRIPTION "Fault-tolerant transport for GPU collectives" LANGUAGES C)
+project(weft VERSION 0.2.0 DESCRIPTION "Fault-tolerant transport for GPU collectives" LANGUAGES C)
 
 include(GNUInstallDirs)
 include(cmake/Options.cmake)
@@ -27,4 +27,5 @@ if(WEFT_HAVE_TESTS)
   add_subdirectory(tests)
 endif()
 
+include(cmake/Aliases.cmake)
 include(cmake/Package.cmake)

@@ -14,7 +14,7 @@
  * The path is relative to the library or program that holds this code, so that an installed tree
  * can be moved.
  */
-static bool module_path(const char *name, const char *suffix, char *path, size_t size)
+bool weft_module_path(const char *name, const char *suffix, char *path, size_t size)
 {
 	static const char anchor;
 	struct link_map *map;
@@ -27,8 +27,8 @@ static bool module_path(const char *name, const char *suffix, char *path, size_t
 	in_program = !map->l_name[0];
 	if (!realpath(in_program ? "/proc/self/exe" : map->l_name, self))
 		return false;
-	snprintf(path, size, "%s/%s/weft/%s%s.so", dirname(self),
-		 in_program ? WEFT_BIN_TO_LIB : ".", name, suffix);
+	snprintf(path, size, "%s/%s/weft/%s%s", dirname(self), in_program ? WEFT_BIN_TO_LIB : ".",
+		 name, suffix);
 	return true;
 }
 
@@ -56,8 +56,8 @@ const void *weft_module_open(const char *name, char *why, size_t size)
 {
 	char path[PATH_MAX], loader_path[PATH_MAX];
 
-	if (!module_path(name, "", path, sizeof(path)) ||
-	    !module_path(name, "-loader", loader_path, sizeof(loader_path))) {
+	if (!weft_module_path(name, ".so", path, sizeof(path)) ||
+	    !weft_module_path(name, "-loader.so", loader_path, sizeof(loader_path))) {
 		snprintf(why, size, "cannot tell where Weft is installed: %s", strerror(errno));
 		return NULL;
 	}

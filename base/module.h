@@ -32,6 +32,9 @@ struct weft_module_loader {
 	bool (*load)(char *why, size_t size);
 };
 
+/* Give the path of a file in lib/weft/. Returns false if Weft cannot tell where it is installed. */
+bool weft_module_path(const char *name, const char *suffix, char *path, size_t size);
+
 /* Returns the module's table, or NULL with the reason in why. */
 const void *weft_module_open(const char *name, char *why, size_t size);
 

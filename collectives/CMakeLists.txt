@@ -33,7 +33,7 @@ target_link_options(weft-library PRIVATE LINKER:-z,nodelete
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 # Its calls of its own API must not reach another NCCL in the process.
 target_link_options(weft-library PRIVATE LINKER:-Bsymbolic-functions)
-# api/names.c needs the links below on a DT_RPATH. The second entry is for a load through one of them.
+# api/names.c needs the links of cmake/Aliases.cmake on a DT_RPATH. The second entry is for a load through one of them.
 target_link_options(weft-library PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(weft-library PROPERTIES BUILD_WITH_INSTALL_RPATH ON
   INSTALL_RPATH "$ORIGIN/weft;$ORIGIN/../weft")
@@ -42,12 +42,5 @@ add_library(weft::weft ALIAS weft-library)
 configure_file(nccl.h ${PROJECT_BINARY_DIR}/include/nccl.h COPYONLY)
 install(TARGETS weft-library EXPORT weft LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 install(FILES nccl.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft)
-
-# NCCL's and RCCL's names are in a folder of their own, so that installing Weft replaces neither.
-file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft)
-foreach(name libnccl.so.2 libnccl.so librccl.so.1 librccl.so)
-  file(CREATE_LINK ../libweft.so ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/${name} SYMBOLIC)
-  install(FILES ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/${name} DESTINATION ${CMAKE_INSTALL_LIBDIR}/weft)
-endforeach()
 
 add_subdirectory(record)

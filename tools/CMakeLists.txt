@@ -10,9 +10,27 @@ add_executable(weft weft/bench/command.c weft/bench/launch.c weft/bench/measure.
   weft/topo/host.c weft/topo/json.c weft/topo/text.c weft/topo/labels.c weft/topo/view.c
   weft/tune/command.c weft/tune/measure.c weft/tune/save.c)
 target_link_libraries(weft PRIVATE weft-perf weft-plugin weft-library weft-peer weft-reduce weft-topo)
-foreach(command doctor perf plot replay)
+foreach(command doctor perf plot replay run)
   add_subdirectory(weft/${command})
 endforeach()
+
+# The version is looked up at every build, and its header changes only if it has.
+set(header ${CMAKE_CURRENT_BINARY_DIR}/build_version.h)
+add_custom_target(weft-find-version BYPRODUCTS ${header} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -Dheader=${header} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/version.cmake)
+set(parts plugin)
+foreach(part LIBRARY VERBS RDMACM DPDK DRM CUDA HIP HTTP)
+  if(WEFT_HAVE_${part})
+    string(TOLOWER "${parts} ${part}" parts)
+  endif()
+endforeach()
+add_library(weft-version OBJECT weft/version.c ${header})
+add_dependencies(weft-version weft-find-version)
+target_compile_options(weft-version PRIVATE -include ${header})
+target_compile_definitions(weft-version PRIVATE WEFT_PARTS="${parts}")
+target_link_libraries(weft-version PRIVATE PkgConfig::COMMAND)
+target_link_libraries(weft PRIVATE weft-version)
+
 set_target_properties(weft PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS weft RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
 add_subdirectory(weft/trace)

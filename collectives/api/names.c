@@ -8,7 +8,9 @@
  * DT_RPATH, which comes before LD_LIBRARY_PATH, has links to it under all those names.
  */
 #include <dlfcn.h>
+#include <limits.h>
 
+#include "base/module.h"
 #include "collectives/api/api.h"
 
 static const char *const names[] = { "libnccl.so.2", "libnccl.so", "librccl.so.1", "librccl.so" };
@@ -36,13 +38,24 @@ static bool serves_the_process(void)
 	return serves;
 }
 
+/* A wheel has stubs in place of the links. Each has the name as its SONAME, and stays loaded. */
+static void load_stub(const char *name)
+{
+	char path[PATH_MAX];
+
+	if (weft_module_path(name, "", path, sizeof(path)))
+		dlopen(path, RTLD_LAZY);
+}
+
 /* With RTLD_NOLOAD nothing is loaded where the links are missing. */
 static void take_name(const char *name)
 {
 	void *handle = dlopen(name, RTLD_LAZY | RTLD_NOLOAD);
 
-	if (!handle)
+	if (!handle) {
+		load_stub(name);
 		return;
+	}
 	if (!leads_here(handle) && !lost_name)
 		lost_name = name;
 	dlclose(handle);

@@ -117,10 +117,10 @@ class Host(Doctor):
     def test_the_plugin_is_not_found_through_the_commands_own_path(self):
         self.doctor(NCCL_NET_PLUGIN="weft", NCCL_NET="Weft", status=1)
         self.assert_finding(
-            "failure", "plugin", "fail to start: .*-weft.so is not on", f"PATH={LIB}:"
+            "failure", "plugin", "fail to start: .*-weft.so is not on", "weft run -- COMMAND"
         )
         self.doctor(NCCL_NET_PLUGIN="weft")
-        self.assert_finding("warning", "plugin", "silently do without Weft", "NCCL_NET=Weft")
+        self.assert_finding("warning", "plugin", "silently do without Weft", "weft run")
 
     def test_the_plugin_by_path_in_a_list_and_overruled(self):
         self.doctor(NCCL_NET_PLUGIN=f"absent,{LIB}/libnccl-net-weft.so")

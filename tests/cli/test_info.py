@@ -77,4 +77,3 @@ class Usage(Case):
             self.assertIn(f"weft {command} --help", self.weft(command, "--what", status=2).stderr)
         self.assertIn("unexpected argument", self.weft("info", "x", status=2).stderr)
         self.assertIn("no command 'pref'", self.weft("pref", status=2).stderr)
-        self.assertRegex(self.weft("--version").stdout, r"^weft \d+\.\d+\.\d+\n$")

@@ -24,12 +24,17 @@ int cli_perf(int argc, char **argv);
 int cli_plan(int argc, char **argv);
 int cli_plot(int argc, char **argv);
 int cli_replay(int argc, char **argv);
+int cli_run(int argc, char **argv);
 int cli_topo(int argc, char **argv);
 int cli_tune(int argc, char **argv);
 /* The subcommands that read traces are in trace/. */
 int cli_stats(int argc, char **argv);
 int cli_top(int argc, char **argv);
 int cli_why(int argc, char **argv);
+
+/* The release and the commit, such as 0.2.0+412.g9692b53. */
+extern const char cli_version[];
+void cli_print_version(void);
 
 /* This counts the problems that were found in NCCL's configuration files. */
 extern int cli_file_problems;

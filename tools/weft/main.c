@@ -11,6 +11,7 @@ static const struct {
 	int (*run)(int argc, char **argv);
 	const char *summary;
 } commands[] = {
+	{ "run", cli_run, "run a job with the plugin, or with the library in NCCL's place" },
 	{ "info", cli_info, "list the devices a job would get, and why others were skipped" },
 	{ "doctor", cli_doctor,
 	  "find what would break a job on this host, between two or in a fleet" },
@@ -33,7 +34,8 @@ static void usage(FILE *out)
 	fputs("Usage: weft COMMAND [OPTIONS]\n\n", out);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++)
 		fprintf(out, "  %-8s%s\n", commands[i].name, commands[i].summary);
-	fputs("\n`weft COMMAND --help` has the options, and `weft --version` the release.\n"
+	fputs("\n`weft COMMAND --help` has the options, and `weft --version` the release and its "
+	      "parts.\n"
 	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
 	      out);
 }
@@ -49,12 +51,14 @@ static int run(int argc, char **argv)
 		return CLI_OK;
 	}
 	if (!strcmp(argv[1], "--version")) {
-		puts("weft " WEFT_RELEASE);
+		cli_print_version();
 		return CLI_OK;
 	}
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name)) {
-			cli_file_problems = weft_conffile_load(cli_warn, env_remember_source);
+			if (commands[i].run != cli_run) /* A job reads the files itself. */
+				cli_file_problems =
+					weft_conffile_load(cli_warn, env_remember_source);
 			return commands[i].run(argc - 1, argv + 1);
 		}
 	}

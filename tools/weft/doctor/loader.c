@@ -3,7 +3,6 @@
  */
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -135,14 +134,9 @@ static void search_list(struct plugin_search *search, const char *list)
 
 static void set_cure(struct doctor_finding *finding)
 {
-	char self[PATH_MAX], lib[PATH_MAX + 64] = "";
-
-	if (realpath("/proc/self/exe", self))
-		snprintf(lib, sizeof(lib), "%s/" WEFT_BIN_TO_LIB, dirname(self));
 	doctor_cure(finding,
-		    "For a job under NCCL or RCCL, export LD_LIBRARY_PATH=%s:$LD_LIBRARY_PATH "
-		    "NCCL_NET_PLUGIN=weft NCCL_NET=Weft",
-		    realpath(lib, self) ? self : "WEFT/lib");
+		    "Start a job under NCCL or RCCL with `weft run -- COMMAND`, and check it "
+		    "with `weft run -- weft doctor`");
 }
 
 static const char *getenv_or_empty(const char *name)

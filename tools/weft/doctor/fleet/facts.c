@@ -128,7 +128,7 @@ void doctor_list_facts(const struct doctor *doctor, json_object *facts)
 	add_fact(facts, DOCTOR_FACT_ADAPTER, "the number of GPUs", "%d", doctor->pci_gpus);
 	list_limit(facts, "ulimit -Hl", RLIMIT_MEMLOCK, WEFT_KIB);
 	list_limit(facts, "ulimit -Hn", RLIMIT_NOFILE, 1);
-	add_fact(facts, DOCTOR_FACT_RELEASE, "Weft", WEFT_RELEASE);
+	add_fact(facts, DOCTOR_FACT_RELEASE, "Weft", "%s", cli_version);
 	add_fact(facts, DOCTOR_FACT_RELEASE, DOCTOR_WIRE_FACT, "%d", WEFT_WIRE_VERSION);
 	if (!uname(&kernel))
 		add_fact(facts, DOCTOR_FACT_RELEASE, "Linux", "%s", kernel.release);
