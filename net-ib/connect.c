@@ -40,6 +40,7 @@ static int set_peer_address(struct weft_ib_ep *ep, const struct weft_ep_addr *by
 	if (!ep->sender) {
 		ep->own.traffic_class = peer->traffic_class;
 		ep->own.service_level = peer->service_level;
+		ep->wr.wr.rdma.rkey = peer->ctrl_area_rkey;
 	}
 	return weft_ib_choose_gids(ep);
 }

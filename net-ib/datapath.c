@@ -45,11 +45,12 @@ static int post_chain(struct weft_ib_ep *ep)
 	return post_send(ep, &ep->chain->wr);
 }
 
-/* Add a work request to a corked sender's chain. The caller fills it in, but for its wr_id of 0. */
+/* Add a work request to a corked sender's chain. The caller fills it in as it would ep->wr. */
 static inline struct ibv_send_wr *extend_chain(struct weft_ib_ep *ep)
 {
 	struct weft_ib_chained *link = &ep->chain[ep->chained++];
 
+	link->wr.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	link->wr.sg_list = &link->sge;
 	link->wr.next = &link[1].wr;
 	return &link->wr;
@@ -97,7 +98,6 @@ WEFT_INLINE int split_frag(struct weft_ib_ep *ep, const struct weft_frag *frag, 
 		*link = data;
 	}
 	ep->ctrl_area->lengths[entry] = frag->len;
-	imm_wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	*imm_wr->sg_list = (struct ibv_sge){ (uintptr_t)&ep->ctrl_area->lengths[entry],
 					     sizeof(uint32_t), ep->ctrl_area_mr->lkey };
 	imm_wr->num_sge = 1;
@@ -126,12 +126,12 @@ WEFT_INLINE int post_frag(struct weft_ep *base, const struct weft_frag *frag, bo
 		return corked ? split_frag(ep, frag, number, true)
 			      : post_split_frag(ep, frag, number);
 	wr = corked ? extend_chain(ep) : &ep->wr;
-	wr->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 	*(corked ? wr->sg_list : &ep->sge) =
 		(struct ibv_sge){ (uintptr_t)frag->data, frag->len, frag->lkey };
 	wr->num_sge = frag->len != 0; /* Some adapters take an SGE of length 0 for 2 GiB. */
-	wr->send_flags = IBV_SEND_SIGNALED |
-			 (frag->len <= ep->max_inline && !frag->in_gpu ? IBV_SEND_INLINE : 0);
+	wr->send_flags = IBV_SEND_SIGNALED;
+	if (frag->len <= ep->max_inline && !frag->in_gpu)
+		wr->send_flags |= IBV_SEND_INLINE;
 	wr->imm_data = htobe32(frag->hdr.imm);
 	wr->wr.rdma.remote_addr = frag->remote_addr;
 	wr->wr.rdma.rkey = frag->rkey;
@@ -203,8 +203,10 @@ static uint64_t ctrl_csum(const uint64_t *words, uint64_t number)
 
 static inline void fill_slot(struct weft_ib_ep *ep, struct weft_ib_ctrl_slot *slot, const void *msg)
 {
+	uint64_t number = ep->ctrl_sent++;
+
 	memcpy(slot->words, msg, WEFT_CTRL_MSG_BYTES);
-	slot->csum = ctrl_csum(slot->words, ep->ctrl_sent++);
+	slot->csum = ctrl_csum(slot->words, number);
 }
 
 WEFT_NOINLINE int weft_ib_write_ctrl_area(struct weft_ib_ep *ep, size_t offset, uint32_t len)
@@ -250,18 +252,14 @@ static inline int write_slots(struct weft_ib_ep *ep, const char *msgs, unsigned 
 	struct weft_ib_ctrl_slot *slot = &ep->ctrl_area->to_sender[first];
 	struct ibv_send_wr *wr = &ep->wr;
 
-	ep->sge = (struct ibv_sge){ (uintptr_t)slot, count * (uint32_t)sizeof(*slot),
-				    ep->ctrl_area_mr->lkey };
-
-	for (unsigned i = 0; i < count; i++, slot++, msgs += WEFT_CTRL_MSG_BYTES)
-		fill_slot(ep, slot, msgs);
+	ep->sge.addr = (uintptr_t)slot;
+	ep->sge.length = count * (uint32_t)sizeof(*slot);
 	wr->wr_id = ++ep->sq_posted;
-	wr->num_sge = 1;
-	wr->opcode = IBV_WR_RDMA_WRITE;
 	wr->send_flags = (ep->sq_posted % SIGNAL_EVERY ? 0 : IBV_SEND_SIGNALED) |
 			 (ep->sge.length <= ep->max_inline ? IBV_SEND_INLINE : 0);
 	wr->wr.rdma.remote_addr = ep->peer.ctrl_area_addr + first * sizeof(*slot);
-	wr->wr.rdma.rkey = ep->peer.ctrl_area_rkey;
+	for (unsigned i = 0; i < count; i++, slot++, msgs += WEFT_CTRL_MSG_BYTES)
+		fill_slot(ep, slot, msgs);
 	return post_send(ep, wr);
 }
 
@@ -294,24 +292,26 @@ static int receiver_send_ctrl(struct weft_ep *base, const void *msgs, unsigned c
 	return count == 1 ? write_slots(ep, msgs, 1) : write_ctrl_batch(ep, msgs, count);
 }
 
+static inline bool is_written(const volatile struct weft_ib_ctrl_slot *slot)
+{
+	return slot->csum != 0;
+}
+
 WEFT_INLINE void poll_ctrl_ring(struct weft_ib_ep *ep, struct weft_ib_ctrl_slot *ring, size_t size)
 {
-	for (;;) {
-		const volatile struct weft_ib_ctrl_slot *slot = &ring[ep->ctrl_received % size];
-		uint64_t words[WEFT_ARRAY_SIZE(slot->words)], csum = slot->csum;
+	while (is_written(ep->ctrl_next)) {
+		/* Check a copy, since the adapter may still be writing the slot. */
+		struct weft_ib_ctrl_slot copy = *ep->ctrl_next;
 		int err;
 
-		if (!csum)
-			return;
-		/* Check a copy, since the adapter may still be writing the slot. */
-#pragma GCC unroll 7
-		for (size_t i = 0; i < WEFT_ARRAY_SIZE(words); i++)
-			words[i] = slot->words[i];
-		if (csum != ctrl_csum(words, ep->ctrl_received))
+		/* This keeps the compiler from reading the slot again in place of the copy. */
+		__asm__ volatile("" : "+m"(copy));
+		if (copy.csum != ctrl_csum(copy.words, ep->ctrl_received))
 			return;
 		/* Clear the slot first: acting on the message lets the peer reuse the slot. */
-		ring[ep->ctrl_received++ % size].csum = 0;
-		err = ep->base.upcalls->on_ctrl(&ep->base, words);
+		ep->ctrl_next->csum = 0;
+		ep->ctrl_next = &ring[++ep->ctrl_received % size];
+		err = ep->base.upcalls->on_ctrl(&ep->base, copy.words);
 		if (weft_unlikely(err)) {
 			weft_ib_failed(ep, -err, "a control message makes no sense");
 			return;
@@ -324,16 +324,24 @@ WEFT_NOINLINE static void poll_sender_ctrl(struct weft_ib_ep *ep)
 	poll_ctrl_ring(ep, ep->ctrl_area->to_receiver, WEFT_SENDER_CTRL_DEPTH);
 }
 
+/* Receives are all alike, and posting only reads them, so every endpoint posts this one chain. */
+static struct ibv_recv_wr recv_chain[RECV_BATCH];
+
+__attribute__((constructor)) static void link_recv_chain(void)
+{
+	for (size_t i = 0; i < RECV_BATCH; i++) {
+		recv_chain[i].wr_id = RECV_WR_ID;
+		recv_chain[i].next = i + 1 < RECV_BATCH ? &recv_chain[i + 1] : NULL;
+	}
+}
+
 WEFT_NOINLINE int weft_ib_post_recvs(struct weft_ib_ep *ep, unsigned count)
 {
-	struct ibv_recv_wr chain[RECV_BATCH], *bad;
+	struct ibv_recv_wr *bad;
 	int err = 0;
 
-	for (size_t i = 0; i < RECV_BATCH; i++)
-		chain[i] = (struct ibv_recv_wr){ .wr_id = RECV_WR_ID, .next = &chain[i + 1] };
-	chain[RECV_BATCH - 1].next = NULL;
 	for (; count >= RECV_BATCH && !err; count -= RECV_BATCH)
-		err = ibv_post_recv(ep->qp, chain, &bad);
+		err = ibv_post_recv(ep->qp, recv_chain, &bad);
 	ep->recvs_consumed = count;
 	return err ? weft_ib_call_failed(ep, "post receives", err) : 0;
 }
@@ -438,10 +446,8 @@ int weft_ib_progress(struct weft_ib_ep *ep)
 static int receiver_poll(struct weft_ep *base)
 {
 	struct weft_ib_ep *ep = weft_ib_ep_of(base);
-	const volatile struct weft_ib_ctrl_slot *slot =
-		&ep->ctrl_area->to_receiver[ep->ctrl_received % WEFT_SENDER_CTRL_DEPTH];
 
-	if (weft_unlikely(slot->csum))
+	if (weft_unlikely(is_written(ep->ctrl_next)))
 		poll_sender_ctrl(ep);
 	progress_recvs(ep);
 	if (weft_unlikely(ep->recvs_consumed >= RECV_BATCH) && !ep->err)

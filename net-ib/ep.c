@@ -46,6 +46,7 @@ static int create_ctrl_area(struct weft_ib_ep *ep)
 	if (pages.data == MAP_FAILED)
 		return weft_ib_call_failed(ep, "allocate a control area", errno);
 	ep->ctrl_area = pages.data;
+	ep->ctrl_next = ep->sender ? ep->ctrl_area->to_sender : ep->ctrl_area->to_receiver;
 	return weft_ib_reg_mr_with_access(ep->rail, &pages,
 					  IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE,
 					  &ep->ctrl_area_mr, ep->base.why);
@@ -185,6 +186,9 @@ static int init_ep(struct weft_ib_ep *ep, const struct weft_ep_args *args)
 		return ep->err;
 	apply_settings(ep, args);
 	ep->wr.sg_list = &ep->sge;
+	ep->wr.num_sge = 1;
+	ep->wr.opcode = ep->sender ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
+	ep->sge.lkey = ep->ctrl_area_mr->lkey;
 	if (!args->flusher)
 		return 0;
 	/* A flusher's queue pair is connected to itself. */

@@ -172,8 +172,12 @@ struct weft_ib_ep {
 	uint32_t sq_posted, sq_completed; /* Receiver: counts of its send queue's work requests. */
 	uint32_t recvs_consumed;          /* Receiver: receives that it has yet to post again. */
 	struct weft_ib_ctrl_area *ctrl_area; /* A flusher's has only its first slot. */
+	struct weft_ib_ctrl_slot *ctrl_next; /* Where the next control message will arrive. */
 	struct ibv_mr *ctrl_area_mr;
-	/* The data path reuses these, because they are large and few of their fields change. */
+	/*
+	 * The data path reuses these, and writes only the fields that change. The opcode never
+	 * does, and at a receiver neither do the keys.
+	 */
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 

@@ -316,8 +316,12 @@ ncclResult_t weft_plugin_test(void *request, int *done, int *sizes)
 {
 	int err = weft_req_test(request, sizes);
 
-	*done = !err;
-	return result_of(err);
+	if (weft_unlikely(err)) {
+		*done = 0;
+		return result_of(err);
+	}
+	*done = 1;
+	return ncclSuccess;
 }
 
 /*

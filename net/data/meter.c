@@ -49,7 +49,7 @@ static void take_reading(struct weft_conn *conn)
 }
 
 /* A later period lasts until a whole backlog has passed, since its start shows the one before. */
-void weft_meter_on_done(struct weft_conn *conn, struct weft_send *send)
+WEFT_NOINLINE void weft_meter_on_done(struct weft_conn *conn, struct weft_send *send)
 {
 	struct weft_meter *meter = &conn->tx->meter;
 	struct weft_meter_sums *sums = &meter->sums;

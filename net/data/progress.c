@@ -7,7 +7,7 @@
 #include "net/data/stage.h"
 
 /* A control message on one lane may fence another, so each lane's state is checked in its turn. */
-void weft_conn_progress(struct weft_conn *conn, uint64_t lanes)
+WEFT_NOINLINE void weft_conn_progress(struct weft_conn *conn, uint64_t lanes)
 {
 	struct weft_lane *lane;
 

@@ -36,10 +36,11 @@ struct weft_rx *weft_rx_create(struct weft_conn *conn)
 		return NULL;
 	rx->eager_ring = rx->usual_ring;
 	TAILQ_INIT(&rx->matchable);
+	for (uint16_t i = 0; i < WEFT_SLOTS; i++)
+		rx->slots[i].number = i;
 	for (unsigned i = WEFT_MAX_RECVS; i--;) {
 		rx->recvs[i].req = (struct weft_req){ conn, .test = test_recv };
-		for (unsigned j = 0; j < WEFT_MAX_GROUP; j++)
-			rx->recvs[i].slots[j].number = (uint16_t)(i * WEFT_MAX_GROUP + j);
+		rx->recvs[i].slots = weft_slot_at(rx, i * WEFT_MAX_GROUP);
 		SLIST_INSERT_HEAD(&rx->free, &rx->recvs[i], link);
 	}
 	return rx;
@@ -69,9 +70,10 @@ static void complete(struct weft_rx_slot *slot, size_t size)
 
 static void unlist(struct weft_rx *rx, struct weft_rx_slot *slot)
 {
-	if (slot->listed)
+	if (slot->listed) {
 		TAILQ_REMOVE(&rx->matchable, slot, link);
-	slot->listed = false;
+		slot->listed = false;
+	}
 }
 
 /*
@@ -259,11 +261,12 @@ WEFT_NOINLINE static int on_frag_general(struct weft_lane *lane, const struct we
 int weft_recv_on_frag(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len)
 {
 	struct weft_lane *lane = ep->user;
-	struct weft_rx_slot *slot = slot_of(lane->conn->rx, hdr->imm);
+	uint32_t imm = hdr->imm;
+	struct weft_rx_slot *slot = slot_of(lane->conn->rx, imm);
 
 	weft_lane_count_bytes(lane, len);
 	atomic_store_explicit(&lane->arriving, false, memory_order_relaxed);
-	if (!weft_lane_is_one_sided(lane) || weft_imm_frags(hdr->imm) != 1 || !slot ||
+	if (!weft_lane_is_one_sided(lane) || weft_imm_frags(imm) != 1 || !slot ||
 	    len > slot->capacity)
 		return on_frag_general(lane, hdr, len);
 	slot->flush_bits = lane->flush_bit;
@@ -296,18 +299,20 @@ static inline void open_slot(struct weft_rx *rx, struct weft_rx_slot *slot,
 			     const struct weft_recv_args *args, unsigned i,
 			     struct weft_ctrl_msg *credit)
 {
+	/* Adding WEFT_SLOTS keeps the index and starts the next lap. */
+	uint16_t number = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
+
 	slot->data = args->data[i];
 	slot->capacity = credit->capacity = args->capacity[i];
 	slot->tag = credit->tag = args->tags[i];
 	slot->mr = args->mrs ? args->mrs[i] : NULL;
 	slot->polled = args->polled;
-	/* Adding WEFT_SLOTS keeps the index and starts the next lap. */
-	slot->number = credit->slot = (slot->number + WEFT_SLOTS) & WEFT_SLOT_MASK;
+	slot->number = credit->slot = number;
 	slot->credit_number = rx->credits_granted++;
 	credit->kind = WEFT_CTRL_CREDIT;
 	atomic_store_explicit(&slot->frags, 0, memory_order_relaxed);
 	atomic_store_explicit(&slot->size, 0, memory_order_relaxed);
-	atomic_store_explicit(&slot->open, WEFT_SLOT_OPEN | slot->number, memory_order_release);
+	atomic_store_explicit(&slot->open, WEFT_SLOT_OPEN | number, memory_order_release);
 }
 
 static void post_buffer(struct weft_conn *conn, struct weft_rx_slot *slot,
@@ -408,8 +413,13 @@ int weft_conn_recv(struct weft_conn *conn, const struct weft_recv_args *args, st
 		recv = recv_fast(conn, args);
 		weft_conn_unlock(conn);
 	}
-	if (!recv)
-		return recv_general(conn, args, out);
+	if (!recv) {
+		/* Only this copy needs an address, so the fast path keeps its own in registers. */
+		const struct weft_recv_args copy = { args->count, args->data, args->capacity,
+						     args->tags,  args->mrs,  args->polled };
+
+		return recv_general(conn, &copy, out);
+	}
 	*out = &recv->req;
 	return 0;
 }
@@ -456,20 +466,20 @@ static int test_recv(struct weft_req *req, int *sizes)
 {
 	struct weft_recv *recv = WEFT_CONTAINER_OF(req, struct weft_recv, req);
 	struct weft_conn *conn = req->conn;
-	struct weft_rx *rx = conn->rx;
-	size_t total = 0;
+	struct weft_rx_slot *slots = recv->slots;
 	unsigned i = 0;
+	size_t total = 0;
 
 	weft_conn_lock(conn);
 	if (!is_done(recv)) {
-		if (conn->cache.fast_ep && !rx->credits_due)
+		if (conn->cache.fast_ep && !conn->rx->credits_due)
 			weft_conn_poll_fast(conn);
 		else
 			weft_conn_drive(conn);
 		if (!is_done(recv))
 			return weft_conn_on_wait_and_unlock(conn);
 	}
-	if (weft_unlikely(atomic_load_explicit(&rx->has_staged, memory_order_relaxed))) {
+	if (weft_unlikely(atomic_load_explicit(&conn->rx->has_staged, memory_order_relaxed))) {
 		int err = weft_stage_test_recv(conn, recv);
 
 		if (err) {
@@ -478,22 +488,22 @@ static int test_recv(struct weft_req *req, int *sizes)
 		}
 	}
 	do {
-		size_t size = atomic_load_explicit(&recv->slots[i].size, memory_order_relaxed);
+		size_t size = atomic_load_explicit(&slots[i].size, memory_order_relaxed);
 
 		total += size;
 		if (sizes)
 			sizes[i] = (int)WEFT_MIN(size, INT_MAX);
-		unlist(rx, &recv->slots[i]);
+		unlist(conn->rx, &slots[i]);
 		if (!conn->cache.now_one_sided && size > weft_conn_max_copy_bytes(conn))
 			after_large_tcp_message(conn);
 	} while (++i < recv->count);
 	if (conn->flusher)
 		record_writers(recv);
-	if (recv->slots->row)
-		weft_unpack_publish(recv->slots->row);
+	if (slots->row)
+		weft_unpack_publish(slots->row);
 	weft_req_trace_end(conn, req, total);
 	recv->count = 0;
-	SLIST_INSERT_HEAD(&rx->free, recv, link);
+	SLIST_INSERT_HEAD(&conn->rx->free, recv, link);
 	weft_conn_unlock(conn);
 	return 0;
 }

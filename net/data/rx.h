@@ -40,8 +40,8 @@ struct weft_rx_slot {
 struct weft_recv {
 	struct weft_req req;
 	SLIST_ENTRY(weft_recv) link;
-	unsigned count; /* It is 0 while the receive is free. */
-	struct weft_rx_slot slots[WEFT_MAX_GROUP];
+	unsigned count;             /* It is 0 while the receive is free. */
+	struct weft_rx_slot *slots; /* Its own WEFT_MAX_GROUP of the connection's slots. */
 };
 
 /* An eager message that arrived before its receive was posted, and waits in the eager ring. */
@@ -65,6 +65,7 @@ struct weft_rx {
 	uint32_t unexpected_tail, unexpected_head;
 	struct weft_ctrl_msg fast_credit; /* The fast path builds its credit here. */
 	struct weft_recv recvs[WEFT_MAX_RECVS];
+	struct weft_rx_slot slots[WEFT_SLOTS];
 	struct weft_ctrl_msg credits[WEFT_CREDIT_RING];
 	struct weft_unexpected unexpected[WEFT_EAGER_RING_MESSAGES];
 	char usual_ring[WEFT_EAGER_RING_BYTES];
@@ -77,7 +78,7 @@ static inline bool weft_slot_is_open(const struct weft_rx_slot *slot)
 
 static inline struct weft_rx_slot *weft_slot_at(struct weft_rx *rx, unsigned index)
 {
-	return &rx->recvs[index / WEFT_MAX_GROUP].slots[index % WEFT_MAX_GROUP];
+	return rx->slots + index;
 }
 
 /* Take the next entry of the credit ring, which the caller fills. */

@@ -59,11 +59,24 @@ static struct weft_retx *retx_at(struct weft_tx *tx, uint32_t index)
 	return &tx->retx[index % WEFT_EAGER_RING_MESSAGES];
 }
 
+static inline int keep_credit(struct weft_tx *tx, const struct weft_ctrl_msg *msg)
+{
+	unsigned slot = msg->slot;
+	struct weft_credit *credit = tx->credit_of_slot + slot % WEFT_SLOTS;
+
+	if (weft_unlikely(credit->unused || slot > WEFT_SLOT_MASK))
+		return -EPROTO;
+	credit->msg = *msg;
+	credit->unused = true;
+	TAILQ_INSERT_TAIL(&tx->credits, credit, link);
+	return 0;
+}
+
 /*
- * Give a credit to the oldest eager message of its tag, if there is one. The receiver matches its
+ * Give a credit to the oldest eager message of its tag, or else keep it. The receiver matches its
  * oldest receive of a tag with the oldest message too, so the two ends reach the same pairs.
  */
-WEFT_NOINLINE static bool match_eager(struct weft_tx *tx, int tag)
+WEFT_NOINLINE static int match_eager(struct weft_tx *tx, const struct weft_ctrl_msg *msg)
 {
 	while (tx->retx_uncredited != tx->retx_head &&
 	       !retx_at(tx, tx->retx_uncredited)->uncredited)
@@ -71,30 +84,22 @@ WEFT_NOINLINE static bool match_eager(struct weft_tx *tx, int tag)
 	for (uint32_t i = tx->retx_uncredited; i != tx->retx_head; i++) {
 		struct weft_retx *retx = retx_at(tx, i);
 
-		if (retx->uncredited && retx->hdr.tag == tag) {
+		if (retx->uncredited && retx->hdr.tag == msg->tag) {
 			retx->uncredited = false;
-			return true;
+			return 0;
 		}
 	}
-	return false;
+	return keep_credit(tx, msg);
 }
 
 int weft_send_on_credit(struct weft_conn *conn, const struct weft_ctrl_msg *msg)
 {
 	struct weft_tx *tx = conn->tx;
-	struct weft_credit *credit = &tx->credit_of_slot[msg->slot % WEFT_SLOTS];
 
 	WEFT_ASSERT_LOCKED(conn);
 	tx->credits_received++;
 	tx->credits_requested = false;
-	if (tx->retx_uncredited != tx->retx_head && match_eager(tx, msg->tag))
-		return 0;
-	if (weft_unlikely(credit->unused || msg->slot > WEFT_SLOT_MASK))
-		return -EPROTO;
-	credit->msg = *msg;
-	credit->unused = true;
-	TAILQ_INSERT_TAIL(&tx->credits, credit, link);
-	return 0;
+	return tx->retx_uncredited != tx->retx_head ? match_eager(tx, msg) : keep_credit(tx, msg);
 }
 
 /*
@@ -129,9 +134,14 @@ static struct weft_credit *find_credit(struct weft_tx *tx, int tag)
 	return credit;
 }
 
-static inline void retire_delivered(struct weft_lane *lane)
+static inline uint32_t delivered_by(const struct weft_ep *ep)
 {
-	uint32_t delivered = atomic_load_explicit(&lane->ep->delivered, memory_order_acquire);
+	return atomic_load_explicit(&ep->delivered, memory_order_acquire);
+}
+
+static void retire_delivered(struct weft_lane *lane)
+{
+	uint32_t delivered = delivered_by(lane->ep);
 	uint64_t outstanding_before = lane->outstanding;
 
 	if (lane->retired == delivered)
@@ -288,12 +298,13 @@ void weft_send_advance(struct weft_conn *conn)
 		STAILQ_REMOVE_HEAD(&tx->backlog, backlog_link);
 }
 
+/* The fast path has one lane, so there is no pace to measure. */
 WEFT_INLINE void drive(struct weft_conn *conn)
 {
 	if (!conn->cache.fast_ep || !STAILQ_EMPTY(&conn->tx->backlog))
 		weft_conn_drive(conn);
 	else if (weft_conn_poll_fast(conn))
-		retire_delivered(conn->credits.lane);
+		weft_tx_retire(conn->credits.lane, delivered_by(conn->cache.fast_ep));
 }
 
 void weft_send_drive(struct weft_conn *conn)
@@ -483,13 +494,15 @@ int weft_conn_send(struct weft_conn *conn, const void *data, size_t len, int tag
  * A copied send is not done until the kernel has it. NCCL stops calling once a send is done, so the
  * message could otherwise wait behind a full socket until the service thread next looked.
  */
-static bool is_done(const struct weft_conn *conn, const struct weft_send *send)
+WEFT_INLINE bool is_done(const struct weft_conn *conn, const struct weft_send *send)
 {
 	const struct weft_lane *ctrl = &conn->lanes[WEFT_CTRL_LANE];
 	uint32_t launched;
 
+	if (send->undelivered)
+		return false;
 	if (send->kind == WEFT_SEND_RENDEZVOUS)
-		return !send->undelivered;
+		return true;
 	if (weft_lane_is_up(ctrl))
 		launched = atomic_load_explicit(&ctrl->ep->launched, memory_order_relaxed);
 	else

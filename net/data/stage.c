@@ -118,7 +118,7 @@ static void free_first_copy(struct weft_rx_slot *slot)
 }
 
 /* Every copy is tested, so that an adapter is offered all that the runtime holds up. */
-int weft_stage_test_recv(struct weft_conn *conn, struct weft_recv *recv)
+WEFT_NOINLINE int weft_stage_test_recv(struct weft_conn *conn, struct weft_recv *recv)
 {
 	bool waits = false, failed = false;
 

@@ -217,7 +217,7 @@ void weft_gpu_copy_cancel(struct weft_gpu_copy *copy)
 	pthread_mutex_unlock(&lock);
 }
 
-void weft_gpu_copy_free(struct weft_gpu_copy *copy)
+WEFT_NOINLINE void weft_gpu_copy_free(struct weft_gpu_copy *copy)
 {
 	if (!copy)
 		return;

@@ -197,7 +197,7 @@ def main() -> None:
     )
     parser.add_argument("transport", choices=["tcp", "roce"])
     parser.add_argument("build", help="the build folder")
-    parser.add_argument("libnccl", help="NVIDIA's libnccl.so.2, release 2.28 or 2.29")
+    parser.add_argument("libnccl", help="NVIDIA's libnccl.so.2, release 2.28 to 2.32")
     parser.add_argument("networks", nargs="*", help=f"of {', '.join(NETWORKS)} (default: all)")
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--also", action="append", default=[], help="another plugin to measure")
