@@ -399,6 +399,30 @@ WEFT_CALL(ncclResult_t, ncclAllReduceWithBias, const void *send, void *recv, siz
 WEFT_CALL(ncclResult_t, weftAllGatherv, const void *send, void *recv, const size_t counts[],
 	  const size_t displacements[], ncclDataType_t type, ncclComm_t comm, cudaStream_t stream);
 
+/*
+ * Like ncclCommInitRank, but the program says where its buffers are: on the GPU of that number, or
+ * with WEFT_HOST_MEMORY in host memory. The communicator and its children are blocking. Neither
+ * WEFT_DEVICE nor NCCL_COMM_BLOCKING applies to them.
+ */
+#define WEFT_HOST_MEMORY (-1)
+WEFT_CALL(ncclResult_t, weftCommInitRank, ncclComm_t *comm, int ranks, ncclUniqueId id, int rank,
+	  int device);
+
+/*
+ * A flag of ncclCommShrink, for a child that works beside its parent. The parent goes on taking
+ * calls, no rank need be excluded, and the child's handle is stored before the call waits.
+ */
+#define WEFT_SHRINK_CONCURRENT 0x10000
+
+/*
+ * Set the calling thread's hook, or with NULL remove it, and return the one before. While the
+ * thread waits for other ranks, it calls the hook about twice a second, with a rank that it waits
+ * for or with -1. The hook may end the wait with ncclCommRevoke, or in set-up with ncclCommAbort.
+ * It must make no other call on that communicator.
+ */
+typedef void (*weftWaitHook_t)(int rank);
+WEFT_CALL(weftWaitHook_t, weftSetWaitHook, weftWaitHook_t hook);
+
 #undef WEFT_CALL
 
 #ifdef __cplusplus

@@ -67,8 +67,8 @@ static void release_job(struct weft_job *job)
 		weft_comm_put(job->comm);
 	if (job->subject)
 		weft_comm_put(job->subject);
-	if (job->smaller)
-		weft_comm_put(job->smaller);
+	if (job->live_parent)
+		weft_comm_put(job->live_parent);
 	free(job->ids);
 	free(job->excluded);
 }

@@ -17,14 +17,14 @@ struct weft_job {
 	struct weft_comm *comm; /* that it makes */
 	struct weft_comm
 		*subject; /* that it splits, shrinks, suspends or resumes, and keeps busy */
-	struct weft_comm *smaller; /* that it grows, which goes on taking calls */
-	unsigned allgather;        /* the number of the grow's on that one */
-	const char *verb;          /* what is done to the subject, as in "suspended" */
-	ncclComm_t handle;         /* of comm */
+	struct weft_comm *live_parent; /* that it grows or shrinks, and that goes on taking calls */
+	unsigned allgather;            /* the number of the grow's on that one */
+	const char *verb;              /* what is done to the subject, as in "suspended" */
+	ncclComm_t handle;             /* of comm */
 	/*
-	 * Where the application wants the handle. An init or a grow stores it as soon as the job is
-	 * queued, so that another thread can abort with it. A child's is stored once the child is
-	 * set up.
+	 * Where the application wants the handle. A job without a subject stores it as soon as the
+	 * job is queued, so that another thread can abort with it. Any other stores it once the
+	 * child is set up.
 	 */
 	ncclComm_t *handle_out;
 	struct weft_unique_id *ids; /* of an init or a grow; the job frees them */
@@ -41,7 +41,7 @@ struct weft_job {
 /* The communicator that the job's new one comes from, or NULL. */
 static inline struct weft_comm *weft_job_parent(const struct weft_job *job)
 {
-	return job->smaller ? job->smaller : job->subject;
+	return job->live_parent ? job->live_parent : job->subject;
 }
 
 /* Queue a call, or run it at once if no group is open. This takes over the call's reference. */

@@ -13,8 +13,12 @@
 static_assert(sizeof(struct weft_unique_id) == sizeof(ncclUniqueId),
 	      "it travels in an ncclUniqueId");
 
-/* Give the job a new communicator. A device of -1 is the parent's GPU, or else the current one. */
-static int create_comm(struct weft_job *job, int device, const ncclConfig_t *config)
+/* The parent's GPU, or else the current one. */
+static const struct weft_device_choice default_device = { .number = -1 };
+
+/* Give the job a new communicator. */
+static int create_comm(struct weft_job *job, struct weft_device_choice device,
+		       const ncclConfig_t *config)
 {
 	const struct weft_comm *parent = weft_job_parent(job);
 	struct weft_comm_request request;
@@ -88,7 +92,8 @@ static int copy_ids(struct weft_job *job, const ncclUniqueId *ids, int id_count)
 }
 
 static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *ids, int id_count,
-			      int rank, int device, const ncclConfig_t *config)
+			      int rank, struct weft_device_choice device,
+			      const ncclConfig_t *config)
 {
 	struct weft_job job = { .run = run_join, .handle_out = comm };
 	int err;
@@ -111,7 +116,7 @@ static ncclResult_t init_rank(ncclComm_t *comm, int ranks, const ncclUniqueId *i
 static ncclResult_t init_rank_recorded(ncclComm_t *comm, int ranks, const ncclUniqueId *ids,
 				       int id_count, int rank, const ncclConfig_t *config)
 {
-	return WEFT_RECORDED(init_rank(comm, ranks, ids, id_count, rank, -1, config),
+	return WEFT_RECORDED(init_rank(comm, ranks, ids, id_count, rank, default_device, config),
 			     WEFT_RECORD_INIT_RANK, .rank = rank, .ranks = ranks);
 }
 
@@ -134,6 +139,15 @@ ncclResult_t pncclCommInitRankScalable(ncclComm_t *comm, int ranks, int rank, in
 	return init_rank_recorded(comm, ranks, ids, id_count, rank, config);
 }
 WEFT_ALIAS(ncclCommInitRankScalable);
+
+ncclResult_t pweftCommInitRank(ncclComm_t *comm, int ranks, ncclUniqueId id, int rank, int device)
+{
+	struct weft_device_choice choice = { .number = device, .is_firm = true };
+
+	return WEFT_RECORDED(init_rank(comm, ranks, &id, 1, rank, choice, NULL),
+			     WEFT_RECORD_INIT_RANK, .rank = rank, .ranks = ranks);
+}
+WEFT_ALIAS(weftCommInitRank);
 
 static int check_init_all(const ncclComm_t *comms, int ranks, const int *devices)
 {
@@ -163,8 +177,10 @@ static ncclResult_t init_all(ncclComm_t *comms, int ranks, const int *devices)
 		return result;
 	pncclGroupStart();
 	for (int rank = 0; !result && rank < ranks; rank++)
-		result = init_rank(&comms[rank], ranks, &id, 1, rank,
-				   devices ? devices[rank] : rank, NULL);
+		result = init_rank(
+			&comms[rank], ranks, &id, 1, rank,
+			(struct weft_device_choice){ .number = devices ? devices[rank] : rank },
+			NULL);
 	group_result = pncclGroupEnd();
 	return result ? result : group_result;
 }
@@ -205,7 +221,7 @@ static ncclResult_t split(ncclComm_t comm, int color, int key, ncclComm_t *child
 	int err = get_parent(&job, comm, child);
 
 	if (!err && color != NCCL_SPLIT_NOCOLOR)
-		err = create_comm(&job, -1, config);
+		err = create_comm(&job, default_device, config);
 	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 
@@ -219,14 +235,15 @@ WEFT_ALIAS(ncclCommSplit);
 
 static int run_shrink(struct weft_job *job)
 {
-	return weft_comm_shrink(job->subject, job->excluded, job->comm);
+	return weft_comm_shrink(weft_job_parent(job), job->excluded, job->comm);
 }
 
 static int mark_excluded(struct weft_job *job, const int *excluded, int count)
 {
-	const struct weft_comm *parent = job->subject;
+	const struct weft_comm *parent = weft_job_parent(job);
+	bool may_exclude_none = job->live_parent != NULL; /* WEFT_SHRINK_CONCURRENT */
 
-	if (!excluded || count < 1)
+	if (count ? count < 0 || !excluded : !may_exclude_none)
 		return weft_refuse(EINVAL, "ncclCommShrink needs at least one rank to exclude");
 	job->excluded = calloc((size_t)parent->graph.ranks, sizeof(bool));
 	if (!job->excluded)
@@ -247,12 +264,16 @@ static ncclResult_t shrink(ncclComm_t comm, const int *excluded, int count, nccl
 	struct weft_job job = { .run = run_shrink, .verb = "shrunk" };
 	int err = get_parent(&job, comm, child);
 
+	if (flags & WEFT_SHRINK_CONCURRENT) {
+		job.live_parent = job.subject;
+		job.subject = NULL;
+	}
 	if (!err)
 		err = mark_excluded(&job, excluded, count);
 	if (!err && (flags & NCCL_SHRINK_ABORT))
-		weft_comm_revoke(job.subject);
+		weft_comm_revoke(weft_job_parent(&job));
 	if (!err)
-		err = create_comm(&job, -1, config);
+		err = create_comm(&job, default_device, config);
 	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 
@@ -300,15 +321,15 @@ static int run_grow(struct weft_job *job)
 {
 	struct weft_unique_id made = { 0 };
 
-	if (job->smaller) {
-		struct weft_comm_api *api = job->smaller->api;
+	if (job->live_parent) {
+		struct weft_comm_api *api = job->live_parent->api;
 
 		pthread_mutex_lock(&api->lock);
 		made = api->grow_id;
 		api->grow_id = (struct weft_unique_id){ 0 };
 		pthread_mutex_unlock(&api->lock);
 	}
-	return weft_comm_grow(job->smaller, job->allgather, job->ids, &made, job->comm);
+	return weft_comm_grow(job->live_parent, job->allgather, job->ids, &made, job->comm);
 }
 
 /* Give the job the communicator that it grows. A member keeps its rank. */
@@ -319,7 +340,7 @@ static int get_smaller(struct weft_job *job, ncclComm_t handle, int ranks, int *
 
 	if (err)
 		return err;
-	job->smaller = smaller;
+	job->live_parent = smaller;
 	if (!weft_comm_state_can_be_parent(weft_comm_get_state(smaller)))
 		return weft_refuse(EINVAL, "the communicator has not been set up");
 	if (*rank != -1)
@@ -342,7 +363,7 @@ static int copy_grow_id(struct weft_job *job, const ncclUniqueId *id)
 		return weft_fail(ENOMEM, "cannot copy a unique id");
 	if (id)
 		memcpy(job->ids, id, sizeof(*id));
-	if (!job->smaller && !weft_unique_id_is_valid(job->ids))
+	if (!job->live_parent && !weft_unique_id_is_valid(job->ids))
 		return weft_refuse(EINVAL, "ncclCommGrow: a new rank must pass the 128 bytes from "
 					   "a member's ncclCommGetUniqueId");
 	return 0;
@@ -365,11 +386,11 @@ static ncclResult_t grow(ncclComm_t comm, int ranks, const ncclUniqueId *id, int
 	if (!err)
 		err = copy_grow_id(&job, id);
 	if (!err)
-		err = create_comm(&job, -1, config);
+		err = create_comm(&job, default_device, config);
 	if (!err)
 		err = weft_comm_set_ranks(job.comm, ranks, rank);
-	if (!err && job.smaller)
-		job.allgather = weft_comm_number_allgather(job.smaller);
+	if (!err && job.live_parent)
+		job.allgather = weft_comm_number_allgather(job.live_parent);
 	return err ? weft_group_drop_job(&job, err) : weft_group_add_job(&job);
 }
 

@@ -128,6 +128,12 @@ const char *pncclGetLastError(ncclComm_t comm)
 }
 WEFT_ALIAS(ncclGetLastError);
 
+weftWaitHook_t pweftSetWaitHook(weftWaitHook_t hook)
+{
+	return weft_wait_set_hook(hook);
+}
+WEFT_ALIAS(weftSetWaitHook);
+
 /* NCCL has deprecated this function. It resets nothing, since the log is configured only once. */
 void pncclResetDebugInit(void)
 {

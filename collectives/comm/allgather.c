@@ -61,6 +61,7 @@ static bool pause_wait(struct weft_comm *comm, struct weft_wait *wait)
 	if (now < wait->next_probe)
 		return false;
 	wait->next_probe = now + WEFT_PROBE_INTERVAL_NS;
+	weft_wait_call_hook();
 	return true;
 }
 

@@ -34,6 +34,11 @@ struct liveness_probe {
 /* When a probe last found the exit of a rank that was not known to have exited. */
 static _Atomic uint64_t exit_found_at;
 
+static _Thread_local struct {
+	weft_wait_hook hook;
+	int rank; /* that the thread has last been found to wait for since it set the hook, or -1 */
+} this_thread;
+
 void weft_comm_liveness_init(struct weft_comm *comm)
 {
 	comm->liveness.awaited_rank = -1;
@@ -45,6 +50,21 @@ void weft_comm_liveness_free(struct weft_comm *comm)
 	for (int rank = 0; comm->liveness.peers && rank < comm->graph.ranks; rank++)
 		free(comm->liveness.peers[rank].why);
 	free(comm->liveness.peers);
+}
+
+weft_wait_hook weft_wait_set_hook(weft_wait_hook hook)
+{
+	weft_wait_hook previous = this_thread.hook;
+
+	this_thread.hook = hook;
+	this_thread.rank = -1;
+	return previous;
+}
+
+void weft_wait_call_hook(void)
+{
+	if (this_thread.hook)
+		this_thread.hook(this_thread.rank);
 }
 
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
@@ -73,6 +93,7 @@ bool weft_wait_pause(struct weft_wait *wait, bool no_spin)
 	    atomic_load(&exit_found_at) + WEFT_PROBE_INTERVAL_NS <= wait->next_probe)
 		return false;
 	wait->next_probe = now + WEFT_PROBE_INTERVAL_NS;
+	weft_wait_call_hook();
 	return true;
 }
 
@@ -193,7 +214,8 @@ void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struc
 	uint64_t now = weft_now(), stage = stage_of(comm, waits_in, wait);
 	int late_rank = atomic_load(&comm->roll_call.late_rank), others[3], count = 0;
 
-	weft_comm_trace_wait(comm, late_rank < 0 ? rank : late_rank, waits_in, wait);
+	this_thread.rank = late_rank < 0 ? rank : late_rank;
+	weft_comm_trace_wait(comm, this_thread.rank, waits_in, wait);
 	if (take_gone(comm, rank, wait->since) && grace_is_over(comm, rank, wait->since)) {
 		fail_rank_gone(comm, rank);
 		return;

@@ -94,6 +94,11 @@ void weft_comm_liveness_free(struct weft_comm *comm);
  * whether it is time to probe.
  */
 bool weft_wait_pause(struct weft_wait *wait, bool no_spin);
+/* Set the calling thread's hook, as weftSetWaitHook() in nccl.h describes. */
+typedef void (*weft_wait_hook)(int rank);
+weft_wait_hook weft_wait_set_hook(weft_wait_hook hook);
+/* Call that hook, if there is one. A wait does so whenever it is time to probe. */
+void weft_wait_call_hook(void);
 /* Probe the rank that is waited for, or fail the communicator if that rank is gone. */
 void weft_comm_probe(struct weft_comm *comm, int rank, int waits_in, const struct weft_wait *wait);
 /* Probe the root that this rank has joined, which answers with the ranks that it misses. */

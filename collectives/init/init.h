@@ -19,12 +19,17 @@ struct weft_comm_request {
 	bool wants_collnet;
 };
 
+/* Where the buffers of a communicator without a parent are. */
+struct weft_device_choice {
+	int number;   /* of the GPU. If negative: the thread's current one, or with is_firm none. */
+	bool is_firm; /* It is from weftCommInitRank, and so comes before the settings. */
+};
+
 /*
  * Make a communicator without ranks. It takes its settings and its GPU from the parent, if there is
- * one, and also its options, unless there is a request. Otherwise it reads the settings anew, and
- * uses the given GPU, or the thread's current one if device is negative.
+ * one, and also its options, unless there is a request. Otherwise it reads the settings anew.
  */
-int weft_comm_create(const struct weft_comm *parent, int device,
+int weft_comm_create(const struct weft_comm *parent, struct weft_device_choice device,
 		     const struct weft_comm_request *request, struct weft_comm **out);
 /* Give the communicator its number of ranks and its own rank. The peers stay to be filled in. */
 int weft_comm_set_ranks(struct weft_comm *comm, int ranks, int rank);

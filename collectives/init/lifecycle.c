@@ -85,8 +85,28 @@ static void log_kernel_options(const struct weft_comm_options *options)
 			  options->orders_launches);
 }
 
-static int configure(struct weft_comm *comm, const struct weft_comm *parent, int device,
-		     const struct weft_comm_request *request)
+/* A firm choice changes the communicator's copy of the settings, which its children inherit. */
+static int find_device(struct weft_comm_options *options, struct weft_device_choice device,
+		       const struct weft_gpu_runtime **runtime)
+{
+	int err;
+
+	if (device.is_firm) {
+		options->config.cpu_only = device.number < 0;
+		options->config.comm_blocking = 1;
+	}
+	err = weft_gpu_find(&options->config, runtime, &options->device);
+	if (err || device.number < 0)
+		return err;
+	if (device.is_firm && !*runtime)
+		return weft_refuse(EINVAL, "there is no GPU %d: this process sees no GPU",
+				   device.number);
+	options->device = device.number;
+	return 0;
+}
+
+static int configure(struct weft_comm *comm, const struct weft_comm *parent,
+		     struct weft_device_choice device, const struct weft_comm_request *request)
 {
 	struct weft_comm_options *options = &comm->options;
 	const struct weft_gpu_runtime *runtime;
@@ -101,12 +121,10 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 		options->config = parent->options.config;
 		options->device = parent->options.device;
 	} else {
-		int err = weft_gpu_find(&options->config, &runtime, &options->device);
+		int err = find_device(options, device, &runtime);
 
 		if (err)
 			return err;
-		if (device >= 0)
-			options->device = device;
 	}
 	if (request)
 		apply_request(options, request);
@@ -121,7 +139,7 @@ static int configure(struct weft_comm *comm, const struct weft_comm *parent, int
 	return runtime ? weft_gpu_open(comm, runtime) : weft_cpu_open(comm);
 }
 
-int weft_comm_create(const struct weft_comm *parent, int device,
+int weft_comm_create(const struct weft_comm *parent, struct weft_device_choice device,
 		     const struct weft_comm_request *request, struct weft_comm **out)
 {
 	struct weft_comm *comm = calloc(1, sizeof(*comm));

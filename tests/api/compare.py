@@ -16,6 +16,7 @@ from pathlib import Path
 HEADER = Path(__file__).resolve().parents[2] / "collectives/nccl.h"
 ONLY_THEIRS = {"ncclResetDebugInitInternal"}  # no header declares it
 OWN_CALLS = {"ncclAllToAll", "ncclAllToAllv", "ncclAllReduceWithBias", "weftAllGatherv"}
+OWN_CALLS |= {"weftCommInitRank", "weftSetWaitHook"}
 # All that NVIDIA's header needs of CUDA's.
 CUDA_TYPES = "typedef struct CUstream_st *cudaStream_t; typedef struct CUevent_st *cudaEvent_t;"
 
