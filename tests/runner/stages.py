@@ -167,6 +167,7 @@ def first_jobs(stages: set[str], require_hip: bool) -> list[Job]:
         jobs = []
         if "plain" in stages:
             jobs += [*ctest_jobs(OUT / "plain"), nccl_api_job()]
+            jobs.append(Job("python", ["tests/python/run", str(OUT / "plain")]))
         elif "quick" in stages:
             jobs += quick_jobs()
         if "guest" in stages:
