@@ -11,6 +11,6 @@ endfunction()
 
 weft_loops(portable)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  weft_loops(avx2 -mavx2 -mf16c)
-  weft_loops(avx512 -mavx512bw -mavx512vl -mavx512dq -mf16c)
+  weft_loops(avx2 -mavx2 -mf16c -mprfchw)
+  weft_loops(avx512 -mavx512bw -mavx512vl -mavx512dq -mf16c -mprfchw)
 endif()

@@ -16,16 +16,43 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+#define LINE_BYTES 64
+/* Lines are fetched this far ahead, since the processor's own prefetching stops at each page. */
+#define AHEAD_BYTES 1024
+#define RUN_BYTES 256 /* between two rounds of prefetches */
+
+static inline void prefetch_run(void *out, const void *left, const void *right)
+{
+	for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + RUN_BYTES; at += LINE_BYTES) {
+		__builtin_prefetch((const char *)left + at);
+		__builtin_prefetch((const char *)right + at);
+		__builtin_prefetch((char *)out + at, 1);
+	}
+}
+
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 #define COMBINE(name, type, result)                                                                \
-	static void name(void *out, const void *left, const void *right, size_t count)             \
+	static inline void name##_run(type *out, const type *left, const type *right,              \
+				      size_t count)                                                \
 	{                                                                                          \
 		INDEPENDENT for (size_t i = 0; i < count; i++)                                     \
 		{                                                                                  \
-			type a = ((const type *)left)[i], b = ((const type *)right)[i];            \
+			type a = left[i], b = right[i];                                            \
                                                                                                    \
-			((type *)out)[i] = (type)(result);                                         \
+			out[i] = (type)(result);                                                   \
 		}                                                                                  \
+	}                                                                                          \
+	static void name(void *out, const void *left, const void *right, size_t count)             \
+	{                                                                                          \
+		const size_t run = RUN_BYTES / sizeof(type);                                       \
+		const type *a = left, *b = right;                                                  \
+		type *to = out;                                                                    \
+                                                                                                   \
+		for (; count >= run; count -= run, to += run, a += run, b += run) {                \
+			prefetch_run(to, a, b);                                                    \
+			name##_run(to, a, b, run);                                                 \
+		}                                                                                  \
+		name##_run(to, a, b, count);                                                       \
 	}
 
 #define ARITHMETIC(name, type) COMBINE(sum_##name, type, a + b) COMBINE(prod_##name, type, a *b)
@@ -113,6 +140,7 @@ static void stream(char *out, const char *in, size_t bytes)
 	at = WEFT_MIN(-(uintptr_t)out % 64, bytes);
 	memcpy(out, in, at);
 	for (; at + 64 <= bytes; at += 64) {
+		__builtin_prefetch(in + at + AHEAD_BYTES);
 #ifdef __AVX512F__
 		_mm512_stream_si512((void *)(out + at), _mm512_loadu_si512(in + at));
 #else
@@ -122,6 +150,19 @@ static void stream(char *out, const char *in, size_t bytes)
 #endif
 	}
 #endif
+	memcpy(out + at, in + at, bytes - at);
+}
+
+static void copy(char *out, const char *in, size_t bytes)
+{
+	typedef char line __attribute__((vector_size(LINE_BYTES), aligned(1), may_alias));
+	size_t at = 0;
+
+	for (; at + LINE_BYTES <= bytes; at += LINE_BYTES) {
+		__builtin_prefetch(in + at + AHEAD_BYTES);
+		__builtin_prefetch(out + at + AHEAD_BYTES, 1);
+		*(line *)(out + at) = *(const line *)(in + at);
+	}
 	memcpy(out + at, in + at, bytes - at);
 }
 
@@ -148,5 +189,6 @@ const struct weft_loops LOOPS = {
 		    [WEFT_FLOAT8_E4M3] = narrow_e4m3, [WEFT_FLOAT8_E5M2] = narrow_e5m2 },
 	.divide = { [WEFT_INT8] = divide_i8, [WEFT_UINT8] = divide_u8, [WEFT_INT32] = divide_i32,
 		    [WEFT_UINT32] = divide_u32, [WEFT_INT64] = divide_i64, [WEFT_UINT64] = divide_u64 },
+	.copy = copy,
 	.stream = stream,
 };

@@ -17,6 +17,8 @@ struct weft_loops {
 	void (*narrow[WEFT_TYPES])(void *out, const float *in, size_t count);
 	/* `divide` is NULL for floats. */
 	void (*divide[WEFT_TYPES])(void *out, const void *in, int divisor, size_t count);
+	/* This is like memcpy(), but quicker when other cores have the lines. */
+	void (*copy)(char *out, const char *in, size_t bytes);
 	/* This is like memcpy(), but bypasses the caches. A store fence must follow it. */
 	void (*stream)(char *out, const char *in, size_t bytes);
 };

@@ -6,6 +6,7 @@
 #include "reduce/loops.h"
 
 #define BLOCK_BYTES 2048
+#define MIN_PREFETCHED_BYTES (8 * WEFT_KIB) /* of a copy */
 
 const char *const weft_type_names[WEFT_TYPES] = { "int8",   "uint8",    "int32",  "uint32",
 						  "int64",  "uint64",   "half",   "float",
@@ -144,6 +145,8 @@ static void copy(const struct weft_fused *step, size_t bytes)
 			continue;
 		if (!i && step->streams)
 			weft_loops_best()->stream(step->destinations[i], step->sources[0], bytes);
+		else if (bytes >= MIN_PREFETCHED_BYTES)
+			weft_loops_best()->copy(step->destinations[i], step->sources[0], bytes);
 		else
 			memcpy(step->destinations[i], step->sources[0], bytes);
 	}

@@ -50,12 +50,14 @@ void weft_fifo_mark_busy(struct weft_fifo *fifo)
 
 void weft_fifo_size_ring(struct weft_fifo *fifo)
 {
+	/* In shared memory, the swap buffer follows the slots. */
+	size_t slots = WEFT_FIFO_SLOTS + (fifo->kind == WEFT_FIFO_SHM ? 1 : 0);
 	struct weft_fifo_ring *ring = &fifo->ring;
 
 	ring->stride =
 		weft_channel_slot_bytes(fifo->comm, fifo->channel) + 2 * (size_t)WEFT_CACHE_LINE;
-	ring->memory_bytes = WEFT_ROUND_UP(sizeof(*ring->memory) + WEFT_FIFO_SLOTS * ring->stride,
-					   (size_t)getpagesize());
+	ring->memory_bytes =
+		WEFT_ROUND_UP(sizeof(*ring->memory) + slots * ring->stride, (size_t)getpagesize());
 }
 
 /* Nearer ranks connect first. Both ends are the same distance apart, and so get the same round. */

@@ -53,9 +53,9 @@ static inline char *weft_fifo_read(struct weft_fifo *fifo, const struct weft_fif
 		weft_fifo_fail_mismatch(fifo, slot, msg);
 		return NULL;
 	}
-	ring->reads_peer_buffer = msg->len >= WEFT_ZCOPY_MIN_SHM && slot->zcopy.fd >= 0;
-	if (ring->reads_peer_buffer)
-		return weft_fifo_shm_read_zcopy(fifo, slot, msg->len);
+	if (msg->len >= WEFT_ZCOPY_MIN_SHM)
+		return weft_fifo_shm_read_long(fifo, slot, msg->len);
+	ring->reads_peer_buffer = false;
 	return weft_slot_data(slot, msg->len);
 }
 
@@ -71,9 +71,13 @@ static inline void weft_fifo_signal(struct weft_fifo *fifo)
 	}
 	slot = weft_ring_slot(ring, ring->used);
 	ring->used++;
-	if (fifo->is_writer)
+	if (fifo->is_writer) {
 		atomic_store_explicit(&slot->sequence, ring->used, memory_order_release);
-	else if (!(ring->used & fifo->shm.release_mask) || slot->len >= WEFT_ZCOPY_MIN_SHM)
+		return;
+	}
+	/* If the writer is ahead, its next message then arrives while this call ends. */
+	__builtin_prefetch(weft_ring_slot(ring, ring->used));
+	if (!(ring->used & fifo->shm.release_mask) || slot->len >= WEFT_ZCOPY_MIN_SHM)
 		atomic_store_explicit(&ring->memory->taken, ring->used, memory_order_release);
 }
 

@@ -15,6 +15,13 @@
 
 #define WEFT_CACHE_LINE 64
 
+enum weft_message_place {
+	WEFT_MSG_IN_SLOT,
+	WEFT_MSG_IN_HEAP,          /* the writer's */
+	WEFT_MSG_IN_SWAP,          /* the ring's swap buffer; see fifo/shm.h */
+	WEFT_MSG_IN_OPPOSITE_SWAP, /* that of the ring which goes the other way */
+};
+
 /* The start of a slot. A short message shares its cache line, and so arrives together with it. */
 struct weft_slot_hdr {
 	/* In shared memory the writer stores this last: how many messages it has written so far. */
@@ -23,8 +30,11 @@ struct weft_slot_hdr {
 	uint64_t call_hash;
 	union {
 		char bytes[WEFT_CACHE_LINE - 16];
-		/* Where a long message in shared memory is. fd is -1 if it is in the slot. */
-		struct weft_heap_place zcopy;
+		/* Where a long message in shared memory is. */
+		struct {
+			enum weft_message_place place;
+			struct weft_heap_place zcopy; /* if it is in the heap */
+		};
 	};
 };
 

@@ -151,12 +151,56 @@ static int accept_offer(struct weft_fifo *fifo, const union weft_fifo_offer *off
 				       (void **)&fifo->ring.memory);
 }
 
+/* The FIFO that goes the other way on the same channel, or NULL. */
+static struct weft_fifo *opposite_of(const struct weft_fifo *fifo)
+{
+	return weft_fifo_at(fifo->comm->fifos, fifo->channel, fifo->peer, !fifo->is_writer);
+}
+
+/* Where a long message is that is not in the heap. */
+static char *copied_message(const struct weft_fifo *fifo, struct weft_slot_hdr *slot)
+{
+	const struct weft_fifo_ring *ring = &fifo->ring;
+
+	if (slot->place == WEFT_MSG_IN_SLOT)
+		return weft_slot_data(slot, slot->len);
+	if (slot->place == WEFT_MSG_IN_OPPOSITE_SWAP)
+		ring = &opposite_of(fifo)->ring;
+	return ring->memory->slots + WEFT_FIFO_SLOTS * ring->stride;
+}
+
+void weft_fifo_shm_keep_swap(struct weft_fifo *fifo)
+{
+	enum weft_message_place place = weft_ring_slot(&fifo->ring, fifo->ring.used)->place;
+
+	if (place == WEFT_MSG_IN_SWAP)
+		fifo->shm.swap_has_moved = true;
+	else if (place == WEFT_MSG_IN_OPPOSITE_SWAP)
+		opposite_of(fifo)->shm.swap_has_moved = false;
+}
+
+char *weft_fifo_shm_give_swap(struct weft_fifo *fifo)
+{
+	struct weft_slot_hdr *slot = weft_ring_slot(&fifo->ring, fifo->ring.used);
+	struct weft_fifo *reader = opposite_of(fifo);
+
+	if (reader && reader->shm.swap_has_moved) {
+		reader->shm.swap_has_moved = false;
+		slot->place = WEFT_MSG_IN_OPPOSITE_SWAP;
+	} else if (!fifo->shm.swap_has_moved) {
+		fifo->shm.swap_has_moved = true;
+		slot->place = WEFT_MSG_IN_SWAP;
+	}
+	return copied_message(fifo, slot);
+}
+
 char *weft_fifo_shm_write_long(struct weft_fifo *fifo, struct weft_slot_hdr *slot, char *zcopy_addr)
 {
 	if (!zcopy_addr || !weft_heap_find(zcopy_addr, slot->len, &slot->zcopy)) {
-		slot->zcopy.fd = -1;
+		slot->place = WEFT_MSG_IN_SLOT;
 		return weft_slot_data(slot, slot->len);
 	}
+	slot->place = WEFT_MSG_IN_HEAP;
 	fifo->ring.owed = fifo->ring.used + 1;
 	weft_fifo_mark_busy(fifo);
 	return zcopy_addr;
@@ -219,7 +263,7 @@ WEFT_COLD static bool map_peer_heap(struct weft_fifo *fifo, const struct weft_he
 	return !err;
 }
 
-char *weft_fifo_shm_read_zcopy(struct weft_fifo *fifo, const struct weft_slot_hdr *slot, size_t len)
+static char *read_zcopy(struct weft_fifo *fifo, const struct weft_slot_hdr *slot, size_t len)
 {
 	struct weft_shm_table *table = &fifo->comm->fifos->shm;
 	struct weft_heap_place place = slot->zcopy;
@@ -229,6 +273,14 @@ char *weft_fifo_shm_read_zcopy(struct weft_fifo *fifo, const struct weft_slot_hd
 	if (weft_unlikely(!mapped) && !map_peer_heap(fifo, &place, len))
 		return NULL;
 	return table->peer_heaps[fifo->peer].memory + place.offset;
+}
+
+char *weft_fifo_shm_read_long(struct weft_fifo *fifo, struct weft_slot_hdr *slot, size_t len)
+{
+	fifo->ring.reads_peer_buffer = slot->place == WEFT_MSG_IN_HEAP;
+	if (fifo->ring.reads_peer_buffer)
+		return read_zcopy(fifo, slot, len);
+	return copied_message(fifo, slot);
 }
 
 /*

@@ -19,6 +19,9 @@ struct weft_fifo_shm {
 	uint32_t write_limit; /* A writer may go up to this count without reading `taken` again. */
 	/* A reader reports short messages as taken only when these bits of its count are 0. */
 	uint32_t release_mask;
+	/* The ring's swap buffer begins with the writer. This says that it has since left or come.
+	 */
+	bool swap_has_moved;
 };
 
 /*
@@ -63,8 +66,20 @@ int weft_shm_segment_attach(struct weft_fifo *fifo, size_t bytes,
 /* The long-message halves of weft_fifo_write() and weft_fifo_read(). */
 char *weft_fifo_shm_write_long(struct weft_fifo *fifo, struct weft_slot_hdr *slot,
 			       char *zcopy_addr);
-char *weft_fifo_shm_read_zcopy(struct weft_fifo *fifo, const struct weft_slot_hdr *slot,
-			       size_t len);
+char *weft_fifo_shm_read_long(struct weft_fifo *fifo, struct weft_slot_hdr *slot, size_t len);
+
+/*
+ * A core that writes a slot must first fetch its lines back from the core that read them. So a ring
+ * also has a swap buffer, which changes hands: a rank that reads a long message from one keeps it,
+ * and writes its next message for that peer there, into lines that it has cached.
+ *
+ * Call these once for each long message, when nothing can keep it from being signalled. A reader
+ * keeps the buffer, if the message is in one. A writer that copies its message gets where to put it
+ * instead. That may be where a message lies that it has yet to read, if it has kept that one.
+ */
+void weft_fifo_shm_keep_swap(struct weft_fifo *fifo);
+char *weft_fifo_shm_give_swap(struct weft_fifo *fifo);
+
 /*
  * Call this after reading a message from the writer's buffer. If the writer has revoked the buffer
  * meanwhile, the bytes may be wrong: this then fails the communicator, and returns false.

@@ -32,7 +32,7 @@
  * its reader, and over a network it also costs a message.
  */
 #define WEFT_ZCOPY_MIN_SHM (8 * WEFT_KIB)
-#define WEFT_ZCOPY_MIN_NET (256 * WEFT_KIB)
+#define WEFT_ZCOPY_MIN_NET (128 * WEFT_KIB)
 #define WEFT_PLAN_WORKERS 64
 
 /*
@@ -356,6 +356,9 @@ static inline bool weft_zcopy_affects_choice(enum weft_collective collective)
 	       collective == WEFT_REDUCE_SCATTER;
 }
 
+/* Among up to this many ranks of a host, a rank's swap buffers (fifo/shm.h) stay in its cache. */
+#define WEFT_FEW_RANKS 8
+
 /*
  * Whether a long message for all other ranks is copied once, into a broadcast slot that they all
  * read. The sender must then wait for its readers, so this is only for collectives in which it
@@ -364,7 +367,7 @@ static inline bool weft_zcopy_affects_choice(enum weft_collective collective)
 static inline bool weft_uses_bcast_slots(const struct weft_graph *graph,
 					 enum weft_collective collective)
 {
-	return graph->hosts == 1 && graph->ranks > 2 && !graph->on_gpu &&
+	return graph->hosts == 1 && graph->ranks > WEFT_FEW_RANKS && !graph->on_gpu &&
 	       (collective == WEFT_ALL_REDUCE || collective == WEFT_ALL_GATHER);
 }
 

@@ -35,11 +35,40 @@ Test(buffers, from_nccl_mem_alloc_are_read_in_place_by_the_other_ranks_of_a_host
 	cr_assert(moved.copied == 16 * MIB + VOTE_BYTES && moved.in_place == 0);
 }
 
-static struct moved moved_among_four(enum weft_collective collective, size_t count)
+static size_t mapped_shared_bytes(void)
+{
+	FILE *status = fopen("/proc/self/status", "r");
+	char line[256];
+
+	MUST(status);
+	do
+		MUST(fgets(line, sizeof(line), status));
+	while (strncmp(line, "RssShmem:", 9) != 0);
+	fclose(status);
+	return strtoul(line + 9, NULL, 10) * KIB;
+}
+
+/* Had the data gone through the slots, both ends would have touched 1 MiB of each of two rings. */
+Test(buffers, from_malloc_go_to_and_fro_in_the_swap_buffers)
+{
+	struct world world;
+	size_t before;
+
+	world_open(&world, 2, SHARED);
+	world_try(&world, &(struct trial){ WEFT_ALL_TO_ALL, ncclFloat, .count = 1 }, 1);
+	before = mapped_shared_bytes();
+	world_try(&world, &(struct trial){ WEFT_ALL_TO_ALL, ncclFloat, .count = FLOATS }, 1);
+	cr_assert_lt(mapped_shared_bytes() - before, 5 * MIB / 2);
+	world_close(&world);
+}
+
+#define MANY (WEFT_FEW_RANKS + 1)
+
+static struct moved moved_among_many(enum weft_collective collective, size_t count)
 {
 	struct world world;
 
-	world_open(&world, 4, SHARED);
+	world_open(&world, MANY, SHARED);
 	world_try(&world, &(struct trial){ collective, ncclFloat, .count = count }, 1);
 	world_close(&world);
 	return log_moved();
@@ -50,33 +79,34 @@ static struct moved moved_among_four(enum weft_collective collective, size_t cou
  * ring of those slots. The first half of an all-reduce sends each share to one rank, and so is
  * copied.
  */
-Test(buffers, data_for_all_ranks_of_a_host_goes_through_one_broadcast_slot)
+Test(buffers, data_for_many_ranks_of_a_host_goes_through_one_broadcast_slot)
 {
-	struct moved moved = moved_among_four(WEFT_ALL_GATHER, FLOATS / 2);
+	const size_t share = 9 * MIB / 8, all = share * 2 * MANY * (MANY - 1);
+	struct moved moved = moved_among_many(WEFT_ALL_GATHER, share / sizeof(float));
 
-	cr_assert_eq(moved.in_place, 48 * MIB);
+	cr_assert_eq(moved.in_place, all);
 	cr_assert_eq(moved.copied / MIB, 0);
-	moved = moved_among_four(WEFT_ALL_REDUCE, 2 * FLOATS);
-	cr_assert_eq(moved.in_place, 48 * MIB);
-	cr_assert_eq(moved.copied / MIB, 48);
+	moved = moved_among_many(WEFT_ALL_REDUCE, MANY * share / sizeof(float));
+	cr_assert_eq(moved.in_place, all);
+	cr_assert_eq(moved.copied / MIB, all / MIB);
 }
 
-/* The buffers of the first `allocating_ranks` of the four ranks are from ncclMemAlloc. */
+/* The buffers of the first `allocating_ranks` ranks are from ncclMemAlloc. */
 static void reduce_scatter(struct world *world, int calls, int allocating_ranks)
 {
 	struct trial trial = { WEFT_REDUCE_SCATTER, ncclFloat, .count = 1 << 16 };
-	struct part parts[4];
+	struct part parts[MANY];
 
 	for (int i = 0; i < calls; i++) {
 		OK_OR_WHY(ncclGroupStart());
-		for (int rank = 0; rank < 4; rank++) {
+		for (int rank = 0; rank < MANY; rank++) {
 			trial.allocated = rank < allocating_ranks;
-			part_fill(&parts[rank], &trial, 4, rank);
+			part_fill(&parts[rank], &trial, MANY, rank);
 			OK_OR_WHY(part_call(&parts[rank], &trial, world->comms[rank]));
 		}
 		OK_OR_WHY(ncclGroupEnd());
-		for (int rank = 0; rank < 4; rank++)
-			part_check(&parts[rank], &trial, 4, rank);
+		for (int rank = 0; rank < MANY; rank++)
+			part_check(&parts[rank], &trial, MANY, rank);
 	}
 }
 
@@ -85,11 +115,11 @@ Test(buffers, the_algorithm_changes_once_all_ranks_have_voted_for_zcopy)
 {
 	struct world world;
 
-	world_open(&world, 4, SHARED);
-	reduce_scatter(&world, 3, 3);
+	world_open(&world, MANY, SHARED);
+	reduce_scatter(&world, 3, MANY - 1);
 	cr_assert_eq(traced_calls_by(WEFT_DIRECT), 0);
-	reduce_scatter(&world, 2, 4);
-	cr_assert_eq(traced_ranks_last_by(WEFT_DIRECT), 4);
+	reduce_scatter(&world, 2, MANY);
+	cr_assert_eq(traced_ranks_last_by(WEFT_DIRECT), MANY);
 	world_close(&world);
 }
 

@@ -76,6 +76,12 @@ static size_t slice_chunk_bytes(const struct weft_cpu_run *run, size_t bytes, si
 	return WEFT_MIN(WEFT_ROUND_UP(WEFT_MAX(wanted, 1), WEFT_CACHE_LINE), limit & ~(unit - 1));
 }
 
+/* Whether a call in place has just cached each line of the output, by reading it as input. */
+static bool reads_where_it_writes(enum weft_collective collective)
+{
+	return weft_collective_reduces(collective) || collective == WEFT_ALL_TO_ALL;
+}
+
 /* Divisions are avoided where they can be, since they are a good part of a small call's time. */
 static void cut_into_slices(struct weft_cpu_run *run)
 {
@@ -96,8 +102,9 @@ static void cut_into_slices(struct weft_cpu_run *run)
 	run->slices = bytes <= slice_bytes ? 1 : WEFT_DIV_UP(bytes, slice_bytes);
 	run->zcopy = chunk_bytes * (size_t)plan->max_step_chunks >= WEFT_ZCOPY_MIN_SHM &&
 		     (in_place ? plan->zcopy_safe_in_place : plan->zcopy_safe);
-	run->streams_output =
-		!in_place && plan->algorithm != WEFT_MSCCL && output_bytes >= STREAM_OUTPUT_BYTES;
+	run->streams_output = output_bytes >= STREAM_OUTPUT_BYTES &&
+			      plan->algorithm != WEFT_MSCCL &&
+			      !(in_place && reads_where_it_writes(plan->collective));
 }
 
 static void start_workers(struct weft_cpu_run *run)

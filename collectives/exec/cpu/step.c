@@ -179,6 +179,22 @@ static void count_bytes(struct weft_cpu_executor *cpu, const struct step_operand
 	cpu->copied_bytes += (size_t)(operands->fifo_count - zcopy_fifos) * len;
 }
 
+/* Readers come first, so that a reply can overwrite the message that it answers. */
+static void swap_buffers(struct step_operands *operands)
+{
+	for (int i = 0; i < operands->fifo_count; i++) {
+		struct weft_fifo *fifo = operands->fifos[i];
+
+		if (fifo->kind != WEFT_FIFO_SHM)
+			continue;
+		if (i < operands->readers)
+			weft_fifo_shm_keep_swap(fifo);
+		else if (!operands->zcopy_writers) /* The writers then have the last addresses. */
+			operands->addrs[operands->addr_count - operands->fifo_count + i] =
+				weft_fifo_shm_give_swap(fifo);
+	}
+}
+
 /* Do the step for one slice, if all its FIFOs are ready. If not, it can be tried again. */
 static bool try_step(struct weft_cpu_run *run, const struct weft_step *step, size_t slice)
 {
@@ -222,6 +238,8 @@ static bool try_step(struct weft_cpu_run *run, const struct weft_step *step, siz
 			return false;
 	}
 	count_bytes(comm->cpu, &operands, msg.len);
+	if (msg.len >= WEFT_ZCOPY_MIN_SHM)
+		swap_buffers(&operands);
 	if (uses_bcast_slot) {
 		operands.addrs[operands.addr_count++] = zcopy_addr;
 		weft_shm_take_bcast_slot(&comm->fifos->shm, call->signature.group_slot);
