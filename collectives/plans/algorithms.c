@@ -398,6 +398,10 @@ static void build_recursive(const struct builder *b)
 		build_doubling_all_gather(b);
 	else if (b->plan->collective == WEFT_REDUCE_SCATTER)
 		build_halving_reduce_scatter(b);
+	else if (b->plan->collective == WEFT_ALL_TO_ALL)
+		weft_builder_build_bruck(b);
+	else if (b->plan->collective == WEFT_SCATTER)
+		weft_builder_build_binomial_scatter(b);
 	else
 		build_recursive_all_reduce(b);
 }
@@ -578,6 +582,8 @@ bool weft_algorithm_supports(enum weft_algorithm algorithm, enum weft_collective
 	case WEFT_HALVING:
 		return all_reduce || (reduce_scatter && is_power_of_two(graph->ranks));
 	case WEFT_DOUBLING:
+		if (collective == WEFT_ALL_TO_ALL || collective == WEFT_SCATTER)
+			return graph->hosts > 1 && !graph->on_gpu && !graph->relays;
 		return all_reduce || all_gather;
 	case WEFT_TWO_LEVEL:
 		return false;

@@ -74,6 +74,10 @@ void weft_builder_add_recursive_all_reduce(const struct builder *b, int first, i
  */
 void weft_builder_add_doubling_all_gather(const struct builder *b, int first, int own);
 
+/* small_shares.c: the scatter and the all-to-all of the Doubling algorithm. */
+void weft_builder_build_binomial_scatter(const struct builder *b);
+void weft_builder_build_bruck(const struct builder *b);
+
 /* two_levels.c: for an algorithm that weft_has_two_levels(). */
 void weft_builder_build_two_levels(const struct builder *b);
 

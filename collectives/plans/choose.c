@@ -23,7 +23,8 @@ static const struct medium cpu_network = { 3, 7, 1 / 2.5e3 };
 #define ROOTED_HOP 0.25
 /* The part of a byte's cost that remains when all ranks read it from its owner's buffer. */
 #define ZCOPY_BYTE 0.5
-/* The part of a byte's cost that remains when all ranks read it from one broadcast slot. */
+/* The part that remains when it is read from a swap buffer, or by all from one broadcast slot. */
+#define SWAP_BYTE 0.6
 #define BCAST_SLOT_BYTE 0.6
 /* Waiting for a credit and waking a copy thread take as long as this many eager messages. */
 #define RENDEZVOUS_MESSAGE 5.5
@@ -79,7 +80,8 @@ static struct demand all_reduce_demand(enum weft_algorithm algorithm, int ranks)
 }
 
 /* For a collective whose count is one rank's share. */
-static struct demand per_rank_demand(enum weft_algorithm algorithm, int ranks)
+static struct demand per_rank_demand(enum weft_algorithm algorithm, enum weft_collective collective,
+				     int ranks)
 {
 	double n = ranks;
 
@@ -87,6 +89,11 @@ static struct demand per_rank_demand(enum weft_algorithm algorithm, int ranks)
 		double rounds = weft_ceil_log2(ranks);
 		double volume = algorithm == WEFT_DOUBLING ? 0.9 * (n - 1) : 1.1 * (n - 1) + 0.5;
 
+		/* Half of the shares move in each round, and are packed for it. */
+		if (collective == WEFT_ALL_TO_ALL)
+			volume = 1.4 * rounds * n / 2;
+		else if (collective == WEFT_SCATTER) /* The root packs all of them once. */
+			volume = 1.4 * (n - 1);
 		return (struct demand){ rounds, rounds, volume };
 	}
 	if (algorithm == WEFT_RING)
@@ -102,7 +109,7 @@ static struct demand demand_of(enum weft_algorithm algorithm, enum weft_collecti
 	if (collective == WEFT_ALL_REDUCE)
 		return all_reduce_demand(algorithm, ranks);
 	if (weft_count_is_per_rank(collective))
-		return per_rank_demand(algorithm, ranks);
+		return per_rank_demand(algorithm, collective, ranks);
 	if (algorithm == WEFT_TREE)
 		return (struct demand){ ROOTED_HOP * (weft_floor_log2(ranks) + 1), 3, 1.5 };
 	if (algorithm == WEFT_RING)
@@ -154,13 +161,18 @@ static double copy_factor(enum weft_algorithm algorithm, const struct weft_graph
 		return 1;
 	if (query->zcopy_capable)
 		return ZCOPY_BYTE;
+	if (graph->hosts == 1 && graph->ranks <= WEFT_FEW_RANKS)
+		return SWAP_BYTE;
 	if (!weft_uses_bcast_slots(graph, query->collective))
 		return 1;
 	/* Of a Direct all-reduce's two phases, only the all-gather sends one message to all. */
 	return sends_shares ? (1 + BCAST_SLOT_BYTE) / 2 : BCAST_SLOT_BYTE;
 }
 
-/* How many of an all-reduce's messages are too long for TCP to send eagerly. */
+/*
+ * How often an all-reduce waits for messages that are too long for TCP to send eagerly. Those that
+ * go to all ranks at once wait side by side.
+ */
 static double count_rendezvous(enum weft_algorithm algorithm, int ranks, size_t bytes,
 			       struct demand demand)
 {
@@ -168,8 +180,10 @@ static double count_rendezvous(enum weft_algorithm algorithm, int ranks, size_t 
 
 	if (algorithm == WEFT_RING || algorithm == WEFT_DIRECT)
 		bytes /= (size_t)ranks;
+	if (algorithm != WEFT_HALVING && bytes <= WEFT_PLAN_SLOT)
+		return 0;
 	if (algorithm != WEFT_HALVING)
-		return bytes > WEFT_PLAN_SLOT ? demand.messages : 0;
+		return is_all_pairs(algorithm) ? demand.hops : demand.messages;
 	for (bytes /= 2; ranks > 1 && bytes > WEFT_PLAN_SLOT; bytes /= 2, ranks /= 2)
 		count += 2;
 	return count;

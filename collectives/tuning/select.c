@@ -164,7 +164,7 @@ struct weft_algo_choice weft_select_algorithm(struct weft_call *call, bool zcopy
 		.collective = is_p2p ? WEFT_SCATTER : signature->collective,
 		.bytes = weft_call_count_bytes(call),
 		.allowed = weft_allowed_algorithms(&comm->options.config, signature->collective),
-		.requested = call->limits.algorithms,
+		.requested = is_p2p ? WEFT_BIT(WEFT_DIRECT) : call->limits.algorithms,
 		.deterministic = comm->options.config.deterministic,
 		.biased = call->bias != NULL,
 		.collnet_capable = weft_collnet_supports(comm->collnet, call),

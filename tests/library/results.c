@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "reduce/reduce.h"
+#include "tests/library/comm_trace.h"
 #include "tests/library/world.h"
 #include "tests/support/deadline.h"
 
@@ -505,6 +506,21 @@ Test(results, beyond_four_gibibytes)
 
 		MUST(memory[0][at] == sum && memory[1][at] == sum);
 	}
+}
+
+Test(results, of_a_small_all_to_all_or_scatter_between_hosts_come_by_doubling)
+{
+	struct world world;
+
+	world_open(&world, 7, NETWORK);
+	for (int i = 0; i < 4; i++) {
+		struct trial trial = { i < 2 ? WEFT_ALL_TO_ALL : WEFT_SCATTER, ncclInt8,
+				       .count = 101, .root = 5, .in_place = i % 2 };
+
+		world_try(&world, &trial, 1);
+		cr_assert_eq(traced_ranks_last_by(WEFT_DOUBLING), 7);
+	}
+	world_close(&world);
 }
 
 Test(results, of_an_all_to_all_among_128_ranks_connected_in_rounds)
