@@ -15,9 +15,13 @@
 /* A worker lane is given little in advance, so a thread that falls behind holds up little. */
 #define WORKER_LANE_DEPTH 4
 /* A fragment stays in the cache between its checksum and its copy. */
-#define MAX_FRAG (384 * WEFT_KIB)
+#define MAX_FRAG (512 * WEFT_KIB)
+/* Shorter ones keep the copy threads more evenly loaded. */
+#define MAX_THREADED_FRAG (384 * WEFT_KIB)
 /* Copying this much takes longer than sending a frame and its acknowledgement. */
 #define MIN_FRAG (32 * WEFT_KIB)
+/* Small fragments wait for those that follow until they add up to this. */
+#define BATCH_BYTES (32 * WEFT_KIB)
 #define READS_PER_STEP 2
 #define IDLE_POLL_NS (20 * WEFT_USEC)
 
@@ -128,7 +132,7 @@ static int tcp_create_ep(struct weft_rail *rail, const struct weft_ep_args *args
 	ep->base.user = args->user;
 	ep->base.depth = depth;
 	ep->base.min_frag = MIN_FRAG;
-	ep->base.max_frag = MAX_FRAG;
+	ep->base.max_frag = thread ? MAX_THREADED_FRAG : MAX_FRAG;
 	ep->base.launched = ep->base.delivered = args->first_count;
 	ep->fd = args->fd;
 	ep->sender = args->sender;
@@ -153,7 +157,8 @@ static int tcp_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 		weft_task_kick(&ep->task);
 		return 0;
 	}
-	if (!ep->corked)
+	ep->writer.batched += frag->len;
+	if (!ep->corked && (!frag->more || ep->writer.batched >= BATCH_BYTES))
 		weft_tcp_write(ep);
 	return ep->writer.err;
 }

@@ -21,6 +21,9 @@
 #define TINY_BYTES 480
 /* How much to read into the buffer when what follows may be better read in another way. */
 #define SHORT_READ_BYTES WEFT_KIB
+/* Peeks hold back the ACK of so many segments, which is a sender's least window under BBR. */
+#define MAX_PEEKS 4
+#define MAX_IDLE_PEEK_NS (50 * WEFT_USEC)
 #define REDELAY_NS (10 * WEFT_MSEC)
 
 static int fail(struct weft_tcp_ep *ep, int err, const char *why)
@@ -221,26 +224,59 @@ static int handle_empty_read(struct weft_tcp_ep *ep, int err)
 }
 
 /*
- * Every second tiny segment still draws an ACK. The kernel sends it from inside the read that
- * empties the socket, which delays the message. MSG_PEEK leaves that read to the next poll, which
- * usually has time to spare.
+ * Every second tiny segment would still draw an ACK. The kernel sends it from inside the read that
+ * empties the socket, which delays the message. So several tiny frames are read with MSG_PEEK and
+ * left in the socket, and one later poll removes them all. That poll usually has time to spare.
  */
 static bool should_peek(const struct weft_tcp_reader *reader)
 {
-	return reader->expect_tiny && reader->was_empty && !reader->in_frame && !reader->peeked;
+	return reader->expect_tiny && !reader->in_frame && !reader->end &&
+	       reader->peeks < MAX_PEEKS && reader->peeked <= TINY_BYTES;
 }
 
-int weft_tcp_read(struct weft_tcp_ep *ep)
+/* What is left in the socket hides its end, and keeps it readable. So it is not left for long. */
+static void handle_idle_peek(struct weft_tcp_reader *reader)
+{
+	uint64_t now = weft_now();
+
+	if (!reader->idle_since)
+		reader->idle_since = now;
+	else if (now - reader->idle_since > MAX_IDLE_PEEK_NS)
+		reader->peeks = MAX_PEEKS;
+}
+
+static int peek(struct weft_tcp_ep *ep)
+{
+	struct weft_tcp_reader *reader = &ep->reader;
+	ssize_t result = recv(ep->fd, reader->buf, SHORT_READ_BYTES, MSG_PEEK);
+	int err;
+
+	reader->was_empty = result <= (ssize_t)reader->peeked;
+	if (result <= 0)
+		return handle_empty_read(ep, result ? errno : 0);
+	if (reader->was_empty) {
+		handle_idle_peek(reader);
+		return handle_empty_read(ep, EAGAIN);
+	}
+	reader->start = reader->peeked;
+	reader->end = reader->peeked = (size_t)result;
+	reader->idle_since = 0;
+	err = parse(ep);
+	/* An acknowledgement that is due takes the kernel's along. */
+	reader->peeks = reader->ack_due ? MAX_PEEKS : reader->peeks + 1;
+	return err ? err : result == SHORT_READ_BYTES;
+}
+
+static int read_and_remove(struct weft_tcp_ep *ep)
 {
 	struct weft_tcp_reader *reader = &ep->reader;
 	size_t direct = reader->target ? reader->frame.len - reader->got : 0;
 	size_t buffered = sizeof(reader->buf) - reader->end, seen = reader->peeked, got;
-	bool peek = should_peek(reader);
 	char discard[SHORT_READ_BYTES];
 	ssize_t result;
 	int err;
 
-	if (peek || (reader->expect_large && (direct || !reader->in_frame)))
+	if (reader->expect_large && (direct || !reader->in_frame))
 		buffered = SHORT_READ_BYTES;
 	if (direct || seen) {
 		struct iovec iov[] = { { discard, seen },
@@ -249,12 +285,13 @@ int weft_tcp_read(struct weft_tcp_ep *ep)
 
 		result = recvmsg(ep->fd, &(struct msghdr){ .msg_iov = iov, .msg_iovlen = 3 }, 0);
 	} else {
-		result = recv(ep->fd, reader->buf + reader->end, buffered, peek ? MSG_PEEK : 0);
+		result = recv(ep->fd, reader->buf + reader->end, buffered, 0);
 	}
 	reader->was_empty = result <= (ssize_t)seen;
 	if (result <= 0)
 		return handle_empty_read(ep, result ? errno : 0);
-	reader->peeked = peek ? (size_t)result : seen - WEFT_MIN((size_t)result, seen);
+	reader->peeked = seen - WEFT_MIN((size_t)result, seen);
+	reader->peeks = 0;
 	got = (size_t)result - WEFT_MIN((size_t)result, seen);
 	reader->got += (uint32_t)WEFT_MIN(got, direct);
 	reader->end += got - WEFT_MIN(got, direct);
@@ -262,4 +299,9 @@ int weft_tcp_read(struct weft_tcp_ep *ep)
 	if (err)
 		return err;
 	return got == direct + buffered;
+}
+
+int weft_tcp_read(struct weft_tcp_ep *ep)
+{
+	return should_peek(&ep->reader) ? peek(ep) : read_and_remove(ep);
 }

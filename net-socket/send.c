@@ -113,6 +113,7 @@ void weft_tcp_write(struct weft_tcp_ep *ep)
 
 	if (!count || writer->err)
 		return;
+	writer->batched = 0;
 	for (uint32_t i = 0; i < WEFT_MIN(count, FRAMES_PER_CALL) && bytes < BYTES_PER_CALL; i++) {
 		struct weft_tcp_queued *next = &writer->queue[(tail + i) & writer->mask];
 

@@ -54,6 +54,7 @@ struct weft_tcp_writer {
 	_Atomic uint32_t head, tail;
 	uint32_t sealed;      /* The frames before this one have their checksums. */
 	size_t written;       /* The bytes of the frame at `tail` that the kernel has taken. */
+	size_t batched;       /* The bytes of fragments that were posted since the last write. */
 	int err;              /* The first write error, as a negative errno. */
 	unsigned ctrl_frames; /* The frames in the ring whose payloads are in ctrl_buf. */
 	size_t ctrl_bytes;    /* The used part of ctrl_buf. It is 0 whenever ctrl_frames is. */
@@ -74,6 +75,8 @@ struct weft_tcp_reader {
 	bool expect_large, expect_tiny; /* What the next fragment is taken to be. */
 	bool was_empty;                 /* The last read brought nothing new. */
 	size_t peeked;          /* Bytes that have been parsed and are still in the socket. */
+	unsigned peeks;         /* How many peeks brought those. */
+	uint64_t idle_since;    /* When a peek first found no others, or 0. */
 	bool renew_delayed_ack; /* A small fragment has come since delay_acks() last ran. */
 	uint64_t delayed_at;    /* When TCP_QUICKACK was last cleared. */
 	size_t start, end;      /* The bytes of `buf` that have yet to be parsed. */

@@ -152,6 +152,9 @@ struct weft_frag {
 	bool ack_now; /* A request waits for its delivery, so the peer must not delay the ACK. */
 	struct weft_frag_hdr hdr;
 
+	/* For sockets only. More are likely to follow, so it may wait for them until poll(). */
+	bool more;
+
 	/* For one-sided lanes only. */
 	bool in_gpu; /* The CPU cannot read data. */
 	uint64_t remote_addr;

@@ -110,6 +110,7 @@ struct weft_tx {
 	uint32_t ring_bytes;
 	uint32_t ring_tail, ring_head;       /* Wrapping offsets in `ring`. */
 	uint32_t retx_at_poll, ring_at_poll; /* The two heads when the socket was last polled. */
+	const struct weft_send *last_copied; /* It may be NULL, or have been freed since. */
 
 	/* The undelivered fragments of fenced lanes, which go before any new one; or NULL. */
 	struct weft_inflight *requeued;

@@ -35,6 +35,7 @@ WEFT_INLINE void weft_post_send_frag(struct weft_lane *lane, struct weft_send *s
 	frag.data = offset ? send->data + offset : send->data;
 	frag.len = len;
 	frag.ack_now = true;
+	frag.more = false;
 	frag.in_gpu = region && region->gpu;
 	if (frag.in_gpu && send->staged && !weft_lane_is_one_sided(lane))
 		frag.data = send->staged->bytes + offset;
@@ -46,11 +47,12 @@ WEFT_INLINE void weft_post_send_frag(struct weft_lane *lane, struct weft_send *s
 }
 
 /* Post a message of the retransmit ring. Such messages go only on the control lane. */
-static inline void weft_post_copied(struct weft_conn *conn, struct weft_retx *retx)
+static inline void weft_post_copied(struct weft_conn *conn, struct weft_retx *retx, bool more)
 {
 	struct weft_frag frag = { .data = conn->tx->ring + retx->ring_offset,
 				  .len = retx->len,
-				  .hdr = retx->hdr };
+				  .hdr = retx->hdr,
+				  .more = more };
 
 	weft_post(weft_ctrl_lane(conn), &frag,
 		  (struct weft_inflight){ .retx = retx, .len = retx->len });

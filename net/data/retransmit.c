@@ -63,6 +63,6 @@ void weft_retransmit_ctrl_lane(struct weft_conn *conn)
 		if (frag.send)
 			weft_post_send_frag(ctrl, frag.send, frag.offset, frag.len);
 		else
-			weft_post_copied(conn, frag.retx);
+			weft_post_copied(conn, frag.retx, false);
 	}
 }

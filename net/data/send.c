@@ -224,7 +224,9 @@ static void start_copied(struct weft_conn *conn, struct weft_send *send, int tag
 				    .ring_end = tx->ring_head,
 				    .unacked = true,
 				    .uncredited = !send->credit };
-	weft_post_copied(conn, retx);
+	/* A caller that has not tested its last send is in a burst, and a test will end that. */
+	weft_post_copied(conn, retx, tx->last_copied && tx->last_copied->kind == WEFT_SEND_COPIED);
+	tx->last_copied = send;
 	send->kind = WEFT_SEND_COPIED;
 	send->done_at_launch = weft_ctrl_lane(conn)->posted;
 	if (weft_unlikely(conn->wakeup.service_idle)) {

@@ -61,6 +61,20 @@ static bool paces_are_uneven(const struct weft_conn *conn)
 	return slowest > fastest * UNEVEN_RATIO;
 }
 
+/*
+ * Each fragment on a socket costs system calls and an acknowledgement. So while earlier messages
+ * keep some lanes busy, a message is cut for only its share of them.
+ */
+static size_t share_of_sockets(const struct weft_conn *conn, size_t size)
+{
+	const struct weft_lane *lane;
+	size_t all = size;
+
+	WEFT_FOR_EACH_LANE(lane, conn, conn->cache.active)
+		all += lane->outstanding;
+	return WEFT_DIV_UP(size * conn->cache.width, all);
+}
+
 uint32_t weft_stripe_frag_len(const struct weft_conn *conn, size_t size)
 {
 	const struct weft_conn_cache *cache = &conn->cache;
@@ -68,6 +82,8 @@ uint32_t weft_stripe_frag_len(const struct weft_conn *conn, size_t size)
 
 	if (cache->paced && paces_are_uneven(conn))
 		frags *= FRAGS_PER_UNEVEN_LANE;
+	else if (!cache->paced && !cache->now_one_sided)
+		frags = share_of_sockets(conn, size);
 	frags = WEFT_MAX(WEFT_MIN(frags, size / cache->min_frag), 1);
 	frags = WEFT_MIN(WEFT_MAX(frags, WEFT_DIV_UP(size, cache->max_frag)), WEFT_MAX_FRAGS);
 	return (uint32_t)WEFT_ROUND_UP(WEFT_DIV_UP(size, frags), WEFT_FRAG_ALIGN);

@@ -112,6 +112,28 @@ Test(economy, a_small_message_is_one_system_call_at_each_end_or_none_on_rdma)
 	pair_close(&pair);
 }
 
+Test(economy, a_burst_of_small_sends_shares_system_calls_on_tcp)
+{
+	void *sends[8], *recvs[8];
+	struct pair pair;
+
+	open_steady_pair(&pair);
+	counted.writes = 0;
+	for (int round = 0; round < 100; round++) {
+		for (size_t i = 0; i < 8; i++)
+			recvs[i] = start_recv(&pair.rx, i * KIB, KIB, 0);
+		for (size_t i = 0; i < 8; i++)
+			sends[i] = start_send(&pair.tx, i * KIB, KIB, 0, i);
+		for (size_t i = 0; i < 8; i++) {
+			MUST(finish(&pair, sends[i], recvs[i], NULL) == KIB);
+			MUST(pattern_holds(pair.rx.memory + i * KIB, KIB, i));
+		}
+	}
+	/* The first of a burst goes at once, and the others together. The rest carry credits. */
+	cr_assert_lt(counted.writes, 250);
+	pair_close(&pair);
+}
+
 Test(economy, not_every_small_message_draws_an_ack)
 {
 	socklen_t len = sizeof(struct tcp_info);
@@ -126,6 +148,6 @@ Test(economy, not_every_small_message_draws_an_ack)
 	MUST(!is_done(&pair.rx, start_recv(&pair.rx, 0, 8, 0), NULL));
 	MUST(!getsockopt(counted.fd, IPPROTO_TCP, TCP_INFO, &info, &len));
 	cr_assert_geq(info.tcpi_data_segs_in, 1000, "this is not the receiver's socket");
-	cr_assert_lt(info.tcpi_segs_out - info.tcpi_data_segs_out, 600);
+	cr_assert_lt(info.tcpi_segs_out - info.tcpi_data_segs_out, 400);
 	pair_close(&pair);
 }

@@ -77,8 +77,11 @@ static bool progress_sends(struct trial_run *run, uint64_t limit)
 						out->buffer.mhandle, NULL, request),
 				"isend"))
 			return false;
-		if (*request)
+		/* As in NCCL's proxy, a pass that posts a send tests none. */
+		if (*request) {
 			out->posted++;
+			return true;
+		}
 	}
 	if (out->done < out->posted &&
 	    !perf_check(run->net->test(out->requests[out->done % run->window], &done, &size),
