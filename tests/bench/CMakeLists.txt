@@ -1,3 +1,6 @@
+add_executable(tcp-limit tcp_limit.c)
+target_link_libraries(tcp-limit PRIVATE weft-base)
+
 if(TARGET weft-perf AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_executable(nccl-perf nccl_perf.c nccl_table.c)
   target_link_libraries(nccl-perf PRIVATE weft-perf)

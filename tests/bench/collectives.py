@@ -3,7 +3,7 @@
 
 Each program checks its results. A figure is the median of the rounds' microseconds per call.
 Open MPI is held to one transport by its btl list, and Weft's log must name the right one.
-In shared memory Weft is timed on buffers from ncclMemAlloc and, in brackets, from malloc.
+Buffers are from malloc. In shared memory, brackets give Weft on buffers from ncclMemAlloc.
 Gloo, which has only TCP, is timed for all-reduce if PyTorch can be imported.
 """
 
@@ -22,6 +22,7 @@ from statistics import median
 
 Side = Callable[[str, str, int, bool, list[int]], list[float]]
 SIZES = [32, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 64 << 20]
+HEAD = "| Ranks | 8 or 32 B | 4 KiB | 64 KiB | 1 MiB | 16 MiB | 64 MiB |\n|---" + "|---:" * 6 + "|"
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
 
 
@@ -44,7 +45,9 @@ def weft(
             sys.exit(f"{' '.join(command)} failed, or took the wrong transport:\n{done.stderr}")
         if ("via Weft" if tcp else "via SHM") not in done.stderr:
             sys.exit(f"{' '.join(command)} did not name its transport")
-        times.append(float(json.loads(done.stdout)["results"][0]["microseconds"]))
+        # MPI's broadcast has one buffer, so Weft's root must not copy to a second either.
+        key = "in_place_microseconds" if collective == "broadcast" else "microseconds"
+        times.append(float(json.loads(done.stdout)["results"][0][key]))
     return times
 
 
@@ -105,21 +108,28 @@ def figure(microseconds: float) -> str:
     return f"{microseconds:.3g}" if microseconds < 1000 else f"{microseconds:.0f}"
 
 
-def compare(args: argparse.Namespace, collective: str, ranks: int, tcp: bool) -> None:
+def compare(args: argparse.Namespace, collective: str, ranks: int, tcp: bool) -> str:
+    """Print a row of times, and return the row of ratios."""
     reduces = collective == "all_reduce"
     sizes = [8, *SIZES[1:]] if reduces else SIZES[:-1]
-    sides: list[Side] = [weft, mpi] if tcp else [weft, mpi, weft_on_malloc]
+    sides: list[Side] = [weft_on_malloc, mpi] if tcp else [weft_on_malloc, weft, mpi]
     rounds = [
         [side(args.build, collective, ranks, tcp, sizes) for side in sides]
         for _ in range(args.rounds)
     ]
-    rows = [[figure(median(column)) for column in zip(*side)] for side in zip(*rounds)]
-    if not tcp:
-        rows[0] = [f"{zcopy} ({copied})" for zcopy, copied in zip(rows[0], rows.pop())]
-    elif reduces and importlib.util.find_spec("torch"):
-        rows.append([figure(time) for time in gloo(ranks, sizes)])
-    cells = " | ".join(" / ".join(cell) for cell in zip(*rows))
-    print(f"| {collective}, {'TCP' if tcp else 'memory'}, {ranks} | {cells} |", flush=True)
+    *ours, theirs = ([*zip(*side)] for side in zip(*rounds))  # by size, and then by round
+    times = [[figure(median(column)) for column in side] for side in (*ours, theirs)]
+    gains = [
+        [f"{median(b / a for a, b in zip(*pair)):.2f}" for pair in zip(side, theirs)]
+        for side in ours
+    ]
+    for rows in () if tcp else (times, gains):
+        rows[:2] = [[f"{copied} ({zcopy})" for copied, zcopy in zip(*rows[:2])]]
+    if tcp and reduces and importlib.util.find_spec("torch"):
+        times.append([figure(time) for time in gloo(ranks, sizes)])
+    title = f"{collective}, {'TCP' if tcp else 'memory'}, {ranks}"
+    print(f"| {title} |", " | ".join(" / ".join(cell) for cell in zip(*times)), "|", flush=True)
+    return f"| {title} | {' | '.join(gains[0])} |"
 
 
 def main() -> None:
@@ -134,13 +144,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     print(f"Weft / Open MPI / Gloo, microseconds, {len(os.sched_getaffinity(0))} cores\n")
-    print(
-        "| Ranks | 8 or 32 B | 4 KiB | 64 KiB | 1 MiB | 16 MiB | 64 MiB |\n|---" + "|---:" * 6 + "|"
-    )
-    for collective in args.collectives.split(","):
-        for transport in args.transports.split(","):
-            for ranks in args.ranks.split(","):
-                compare(args, collective, int(ranks), transport == "tcp")
+    print(HEAD)
+    gains = [
+        compare(args, collective, int(ranks), transport == "tcp")
+        for collective in args.collectives.split(",")
+        for transport in args.transports.split(",")
+        for ranks in args.ranks.split(",")
+    ]
+    print("\nHow many times as fast as Open MPI Weft is\n", HEAD, *gains, sep="\n")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@
   compare.py allreduce BUILD LIBNCCL    real NCCL on one GPU
 
 Every figure is a median over the rounds, and every ratio the median of each round's own ratio.
-Both programs check their data and fail if it is wrong.
+Weft and Socket check their data and fail if it is wrong. With --ucx the plugin also meets UCX's TCP
+transport, through ucx_perftest, which checks nothing and sends one buffer again and again.
 """
 
 from __future__ import annotations
@@ -14,15 +15,18 @@ import argparse
 import json
 import os
 import random
-import shutil
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
+
+import gpu
 
 KIB, MIB = 1 << 10, 1 << 20
 ALLREDUCE_SIZES = [8, 512, 4 * KIB, 16 * KIB, 64 * KIB, 128 * KIB, 256 * KIB, 512 * KIB, MIB]
@@ -41,14 +45,24 @@ class Row:
 @dataclass
 class Contender:
     name: str
-    weft: bool
+    transport: str  # Weft, Socket or UCX
     settings: dict[str, str] = field(default_factory=dict)
     values: dict[Row, list[float]] = field(default_factory=lambda: defaultdict(list))
     cpu: dict[Row, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def environment(self) -> dict[str, str]:
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
-        return {**inherited, "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", **self.settings}
+        return {**gpu.CLEAN, "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", **self.settings}
+
+    def add_latency(self, size: int, microseconds: float) -> None:
+        self.values[Row(f"latency, {size_text(size)}", "us")].append(microseconds)
+
+    def add_rate(self, size: int, messages_per_s: float) -> Row:
+        if size < 64 * KIB:
+            row, value = Row(f"rate, {size_text(size)}", "k/s"), messages_per_s / 1e3
+        else:
+            row, value = Row(f"stream, {size_text(size)}", "GB/s"), messages_per_s * size / 1e9
+        self.values[row].append(value)
+        return row
 
     def cell(self, row: Row) -> str:
         cpu = f" ({median(self.cpu[row]):.2f})" if self.cpu[row] else ""
@@ -63,19 +77,23 @@ def size_text(size: int) -> str:
 
 
 def make_contenders(args: argparse.Namespace) -> list[Contender]:
-    contenders = [Contender("Weft", True), Contender("Socket", False)]
+    contenders = [Contender("Weft", "Weft"), Contender("Socket", "Socket")]
     for shape in filter(None, args.threads.split(",")):
         threads, sockets = shape.split("x")
         settings = {"NCCL_SOCKET_NTHREADS": threads, "NCCL_NSOCKS_PERTHREAD": sockets}
-        contenders.append(Contender(f"Socket {shape}", False, settings))
+        contenders.append(Contender(f"Socket {shape}", "Socket", settings))
     for variant in args.also:
-        contenders.append(Contender(variant, True, dict(s.split("=", 1) for s in variant.split())))
+        settings = dict(word.split("=", 1) for word in variant.split())
+        contenders.append(Contender(variant, "Weft", settings))
+    if args.ucx and args.level == "plugin":
+        settings = {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo", "UCX_LOG_LEVEL": "info"}
+        contenders.append(Contender("UCX", "UCX", settings))
     return contenders
 
 
 def plugin_round(args: argparse.Namespace, contender: Contender) -> None:
     program = [f"{args.build}/bin/nccl-perf", args.libnccl, "ncclNetSocket"]
-    if contender.weft:
+    if contender.transport == "Weft":
         program = [f"{args.build}/bin/weft", "perf"]
     for test, sizes in (("latency", "8,4K"), ("send", "4K,512K,4M")):
         options = ["--json", "--tests", test, "--sizes", sizes, "--time", str(args.time)]
@@ -83,19 +101,45 @@ def plugin_round(args: argparse.Namespace, contender: Contender) -> None:
             program + options, env=contender.environment(), timeout=120
         )
         report = json.loads(output)
-        expected = ("Weft" if contender.weft else "Socket", "tcp")
-        if (report["plugin"], report["transport"]) != expected:
+        if (report["plugin"], report["transport"]) != (contender.transport, "tcp"):
             sys.exit(f"{contender.name} ran as {report['plugin']} over {report['transport']}")
         for result in report["results"]:
-            size = size_text(result["bytes"])
             if test == "latency":
-                contender.values[Row(f"latency, {size}", "us")].append(result["one_way_us"]["p50"])
-            elif result["bytes"] < 64 * KIB:
-                contender.values[Row(f"rate, {size}", "k/s")].append(result["messages_per_s"] / 1e3)
+                contender.add_latency(result["bytes"], result["one_way_us"]["p50"])
             else:
-                row = Row(f"stream, {size}", "GB/s")
-                contender.values[row].append(result["gbyte_per_s"])
-                contender.cpu[row].append(result["cpu_s_per_gbyte"])
+                row = contender.add_rate(result["bytes"], result["messages_per_s"])
+                if row.unit == "GB/s":
+                    contender.cpu[row].append(result["cpu_s_per_gbyte"])
+
+
+def ucx_perftest(contender: Contender, test: str, size: int, count: int) -> dict[str, float]:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        command = ["ucx_perftest", "-p", str(unused.getsockname()[1])]
+    options = f"127.0.0.1 -t {test} -s {size} -n {count} -w {count // 4} -f -v".split()
+    env = contender.environment()
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL) as server:
+        for _ in range(100):  # The server does not say when it listens.
+            time.sleep(0.02)
+            client = subprocess.run(
+                command + options, env=env, capture_output=True, text=True, timeout=60
+            )
+            if "Connection refused" not in client.stdout + client.stderr:
+                break
+        server.kill()
+    if client.returncode or "tag(tcp/lo)" not in client.stdout:
+        sys.exit(f"UCX failed, or took the wrong transport:\n{client.stdout}{client.stderr}")
+    names, figures = (line for line in client.stdout.splitlines() if not line.startswith("["))
+    return dict(zip(names.split(","), map(float, figures.split(","))))
+
+
+def ucx_round(args: argparse.Namespace, contender: Contender) -> None:
+    """ucx_perftest takes counts, so these are chosen to last about as long as the others' tests."""
+    for size in (8, 4 * KIB):
+        result = ucx_perftest(contender, "tag_lat", size, int(args.time * 5e4))
+        contender.add_latency(size, result["50.0_percentile_lat"])
+    for size in (4 * KIB, 512 * KIB, 4 * MIB):
+        count = int(args.time * min(2e5, 4e9 / size)) + 1
+        contender.add_rate(size, ucx_perftest(contender, "tag_bw", size, count)["overall_mr"])
 
 
 def shuffled(contenders: list[Contender], seed: int) -> list[Contender]:
@@ -105,18 +149,13 @@ def shuffled(contenders: list[Contender], seed: int) -> list[Contender]:
 def run_plugin(args: argparse.Namespace, contenders: list[Contender]) -> None:
     for number in range(args.rounds):
         for contender in shuffled(contenders, number):
-            plugin_round(args, contender)
+            (ucx_round if contender.transport == "UCX" else plugin_round)(args, contender)
 
 
-def time_allreduce(process: subprocess.Popen[str], contender: Contender, size: int) -> None:
-    assert process.stdin and process.stdout
-    repeats = 200 if size < 128 * KIB else 60 if size <= MIB else 5
-    print("all_reduce", size, repeats, "float eager", file=process.stdin)
-    process.stdin.flush()
-    answer = process.stdout.readline().split()
-    if len(answer) != 3:
-        sys.exit(f"{contender.name} failed at {size} bytes: {answer}")
-    wall_us, cpu_us, _ = map(float, answer)
+def time_allreduce(job: gpu.Contender, contender: Contender, size: int) -> None:
+    case = ("all_reduce", size, "float", "eager")
+    job.ask(case, 200 if size < 128 * KIB else 60 if size <= MIB else 5)
+    wall_us, cpu_us, _ = job.answer(case)
     row = Row(f"all-reduce, {size_text(size)}", "us" if size <= MIB else "GB/s")
     contender.values[row].append(wall_us if size <= MIB else size / wall_us / 1e3)
     if size > MIB:
@@ -125,52 +164,50 @@ def time_allreduce(process: subprocess.Popen[str], contender: Contender, size: i
 
 def run_allreduce(args: argparse.Namespace, contenders: list[Contender]) -> None:
     plugin = next(Path(args.build).glob("lib*/**/libnccl-net-weft.so"))
-    with tempfile.TemporaryDirectory() as folder:
-        libraries = [shutil.copy(args.libnccl, f"{folder}/nccl{rank}.so") for rank in (0, 1)]
-        plugins = [shutil.copy(plugin, f"{folder}/weft{rank}.so") for rank in (0, 1)]
-        processes = {
-            contender.name: subprocess.Popen(
-                [f"{args.build}/bin/gpu-bench", str(64 * MIB), "1"]
-                + [
-                    word
-                    for pair in zip(libraries, plugins if contender.weft else ["none"] * 2)
-                    for word in pair
-                ],
-                env=contender.environment(),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
-            for contender in contenders
-        }
+    jobs: dict[str, gpu.Contender] = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        libraries = gpu.copies(Path(args.libnccl), folder, 2)
+        plugins = {"Weft": gpu.copies(plugin, folder, 2), "Socket": ["none"] * 2}
         try:
-            for contender in contenders:  # so that none is still starting while another is timed
-                time_allreduce(processes[contender.name], Contender(contender.name, False), 8)
+            # One starts at a time, since many would slow each other past their deadlines.
+            for contender in contenders:
+                command = [f"{args.build}/bin/gpu-bench", str(64 * MIB), "1"]
+                for pair in zip(libraries, plugins[contender.transport]):
+                    command += pair
+                log, mark = folder / f"{len(jobs)}.log", f"via NET/{contender.transport}"
+                job = gpu.Contender(contender.name, command, log, mark, contender.environment())
+                jobs[contender.name] = job
+                job.await_start()
+                job.check_transport()
             for number in range(args.rounds):
                 for size in [*ALLREDUCE_SIZES, 64 * MIB]:
                     for contender in shuffled(contenders, number):
-                        time_allreduce(processes[contender.name], contender, size)
+                        time_allreduce(jobs[contender.name], contender, size)
         finally:
-            for process in processes.values():
-                process.kill()
-                process.wait()
+            for job in jobs.values():
+                job.stop()
 
 
-def ratio(ours: Contender, theirs: Contender, row: Row) -> str:
-    return f"{median(a / b for a, b in zip(ours.values[row], theirs.values[row])):.2f}x"
+def ratio(ours: list[float], theirs: list[float]) -> str:
+    return f"{median(a / b for a, b in zip(ours, theirs)):.2f}x"
 
 
 def report(args: argparse.Namespace, contenders: list[Contender]) -> None:
     weft, defaults = contenders[:2]
-    sockets = [contender for contender in contenders if not contender.weft]
+    sockets = [contender for contender in contenders if contender.transport == "Socket"]
+    ucx = [contender for contender in contenders if contender.transport == "UCX"]
     print(f"TCP over loopback, {len(os.sched_getaffinity(0))} cores, {args.rounds} rounds.")
     print("In brackets: CPU seconds per GB, both ends. AxB: A threads of B sockets each.\n")
     heads = [*(contender.name for contender in contenders), "Weft / defaults", "Weft / best"]
+    heads += ["Weft / UCX"] * len(ucx)
     print("| |", " | ".join(heads), "|\n|---" + "|---:" * len(heads) + "|")
     for row in weft.values:
         best = row.best(sockets, key=lambda contender, row=row: median(contender.values[row]))
         cells = [contender.cell(row) for contender in contenders]
-        cells += [ratio(weft, defaults, row), ratio(weft, best, row)]
+        for peer in (defaults, best, *ucx):
+            cpu = f" ({ratio(weft.cpu[row], peer.cpu[row])})" if peer.cpu[row] else ""
+            cells.append(ratio(weft.values[row], peer.values[row]) + cpu)
         print(f"| {row.title}, {row.unit} |", " | ".join(cells), "|")
 
 
@@ -180,13 +217,14 @@ def main() -> None:
     )
     parser.add_argument("level", choices=["plugin", "allreduce"])
     parser.add_argument("build", help="the build folder")
-    parser.add_argument("libnccl", help="NVIDIA's libnccl.so.2, release 2.28 or 2.29")
+    parser.add_argument("libnccl", help="NVIDIA's libnccl.so.2, release 2.28 or later")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--time", type=float, default=0.05, help="seconds per plugin measurement")
     parser.add_argument("--threads", default="2x1,4x1,6x2,8x1", help="Socket settings to try")
     parser.add_argument(
         "--also", action="append", default=[], metavar="'A=1 B=2'", help="Weft with settings"
     )
+    parser.add_argument("--ucx", action="store_true", help="add UCX's TCP; needs ucx_perftest")
     args = parser.parse_args()
     contenders = make_contenders(args)
     (run_plugin if args.level == "plugin" else run_allreduce)(args, contenders)

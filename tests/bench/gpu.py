@@ -127,6 +127,10 @@ class Contender:
             self.start()
         sys.exit(f"{self.name} did not start")
 
+    def check_transport(self) -> None:
+        if self.mark not in self.log.read_text(errors="replace"):
+            sys.exit(f"{self.name} did not log '{self.mark}'")
+
     def time(self, case: Case, slow: bool) -> None:
         repeats = max(2, min(100, (32 if slow else 256) * MIB // case[1]))
         self.ask(case, 20 if case[3] == "product" else repeats)
@@ -213,8 +217,7 @@ def run_rounds(contenders: list[Contender], cases: list[Case], rounds: int, slow
         for contender in contenders:
             contender.stop()
     for contender in contenders:
-        if contender.mark not in contender.log.read_text(errors="replace"):
-            sys.exit(f"{contender.name} did not log '{contender.mark}'")
+        contender.check_transport()
 
 
 def summarize(shape: Shape, contenders: list[Contender], cases: list[Case]) -> None:

@@ -9,14 +9,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const names[] = { "all_reduce", "broadcast", "all_gather", "reduce_scatter",
-				     "alltoall" };
+static const char *const names[] = { "all_reduce",     "broadcast", "reduce", "all_gather",
+				     "reduce_scatter", "alltoall",  "gather", "scatter" };
 enum {
 	ALL_REDUCE,
 	BROADCAST,
+	REDUCE,
 	ALL_GATHER,
 	REDUCE_SCATTER,
-	ALLTOALL
+	ALLTOALL,
+	GATHER,
+	SCATTER
 };
 static int collective, rank, ranks;
 
@@ -26,21 +29,31 @@ static void call(float *input, float *output, int count)
 		MPI_Allreduce(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 	else if (collective == BROADCAST)
 		MPI_Bcast(rank ? output : input, count, MPI_FLOAT, 0, MPI_COMM_WORLD);
+	else if (collective == REDUCE)
+		MPI_Reduce(input, output, count, MPI_FLOAT, MPI_SUM, 0, MPI_COMM_WORLD);
 	else if (collective == ALL_GATHER)
 		MPI_Allgather(input, count, MPI_FLOAT, output, count, MPI_FLOAT, MPI_COMM_WORLD);
 	else if (collective == REDUCE_SCATTER)
 		MPI_Reduce_scatter_block(input, output, count, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
-	else
+	else if (collective == ALLTOALL)
 		MPI_Alltoall(input, count, MPI_FLOAT, output, count, MPI_FLOAT, MPI_COMM_WORLD);
+	else if (collective == GATHER)
+		MPI_Gather(input, count, MPI_FLOAT, output, count, MPI_FLOAT, 0, MPI_COMM_WORLD);
+	else
+		MPI_Scatter(input, count, MPI_FLOAT, output, count, MPI_FLOAT, 0, MPI_COMM_WORLD);
 }
 
 /* Every element of rank r's input is r + 1. */
 static int is_right(const float *output, int count)
 {
-	bool sums = collective == ALL_REDUCE || collective == REDUCE_SCATTER;
-	int blocks = collective == ALL_GATHER || collective == ALLTOALL ? ranks : 1;
+	bool sums =
+		collective == ALL_REDUCE || collective == REDUCE || collective == REDUCE_SCATTER;
+	bool gathers = collective == ALL_GATHER || collective == ALLTOALL || collective == GATHER;
+	bool has_no_output =
+		rank ? collective == REDUCE || collective == GATHER : collective == BROADCAST;
+	int blocks = gathers ? ranks : 1;
 
-	if (collective == BROADCAST && rank == 0) /* The root has no output. */
+	if (has_no_output)
 		return 1;
 	for (int i = 0; i < blocks * count; i++) {
 		int right = sums ? ranks * (ranks + 1) / 2 : i / count + 1;
@@ -81,7 +94,7 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	while (argc > 1 && collective < ALLTOALL && strcmp(argv[1], names[collective]) != 0)
+	while (argc > 1 && collective < SCATTER && strcmp(argv[1], names[collective]) != 0)
 		collective++;
 	for (int i = 2; i + 1 < argc; i += 2) {
 		double time =
