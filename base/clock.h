@@ -22,6 +22,14 @@ static inline uint64_t weft_now(void)
 	return weft_clock_read(CLOCK_MONOTONIC);
 }
 
+/* The time on the monotonic clock that is this far ahead. */
+static inline struct timespec weft_deadline(uint64_t ns)
+{
+	uint64_t until = weft_now() + ns;
+
+	return (struct timespec){ (time_t)(until / WEFT_SEC), (long)(until % WEFT_SEC) };
+}
+
 /* This is cheaper than weft_now(), but may lag it by a scheduler tick. */
 static inline uint64_t weft_now_coarse(void)
 {

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct {
@@ -40,8 +41,8 @@ static void console_log(int level, unsigned long subsystems, const char *file, i
 	/*
 	 * A line goes out in one write, since the ranks of a job often share their standard error.
 	 */
-	len = (size_t)snprintf(text, sizeof(text), "%s:%d:%d %s ", console.host, getpid(), gettid(),
-			       level_name(level));
+	len = (size_t)snprintf(text, sizeof(text), "%s:%d:%d %s ", console.host, getpid(),
+			       (int)syscall(SYS_gettid), level_name(level));
 	va_start(args, fmt);
 	vsnprintf(text + len, sizeof(text) - len, fmt, args);
 	va_end(args);

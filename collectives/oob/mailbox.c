@@ -145,7 +145,7 @@ static void deliver(struct weft_mailbox *mailbox, struct weft_oob_msg *msg)
 	}
 	TAILQ_INSERT_TAIL(&mailbox->queue, msg, link);
 	mailbox->queued++;
-	sem_post(&mailbox->changed);
+	weft_sem_post(&mailbox->changed);
 }
 
 static struct weft_oob_msg *make_msg(const struct weft_oob_addr *sender,
@@ -216,7 +216,7 @@ static void count_off(struct weft_mailbox *mailbox, const struct envelope *envel
 	if (holds_flush(envelope))
 		weft_mailboxes_hold_flush(false);
 	if (mailbox && weft_oob_tag_is_setup(envelope->tag) && !--mailbox->sending_setup)
-		sem_post(&mailbox->changed);
+		weft_sem_post(&mailbox->changed);
 }
 
 static void tell_fate(const struct envelope *envelope, enum weft_oob_fate fate, const char *why)
@@ -297,7 +297,7 @@ int weft_mailbox_open(struct weft_mailbox *mailbox)
 	int err = 0;
 
 	mailbox->queued = mailbox->sending_setup = 0;
-	sem_init(&mailbox->changed, 0, 0);
+	mailbox->changed = (struct weft_sem){ 0 };
 	TAILQ_INIT(&mailbox->queue);
 	TAILQ_INIT(&mailbox->early);
 	pthread_mutex_lock(&oob_lock);
@@ -358,11 +358,8 @@ struct weft_oob_msg *weft_mailbox_take(struct weft_mailbox *mailbox, int from, u
 
 void weft_mailbox_wait(struct weft_mailbox *mailbox, uint64_t timeout_ns)
 {
-	uint64_t until = weft_now() + timeout_ns;
-
-	sem_clockwait(&mailbox->changed, CLOCK_MONOTONIC,
-		      &(struct timespec){ (time_t)(until / WEFT_SEC), (long)(until % WEFT_SEC) });
-	while (!sem_trywait(&mailbox->changed))
+	weft_sem_wait_for(&mailbox->changed, timeout_ns);
+	while (weft_sem_wait_for(&mailbox->changed, 0))
 		;
 }
 

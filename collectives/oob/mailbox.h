@@ -7,10 +7,10 @@
 #ifndef WEFT_COLLECTIVES_OOB_MAILBOX_H
 #define WEFT_COLLECTIVES_OOB_MAILBOX_H
 
-#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/semaphore.h"
 #include "net/net.h"
 
 #define WEFT_OOB_ROOT (-1) /* stands for a root, as a rank */
@@ -153,7 +153,7 @@ struct weft_mailbox {
 
 	_Atomic int queued;        /* received messages that wait to be taken */
 	_Atomic int sending_setup; /* set-up messages that are neither delivered nor given up */
-	sem_t changed;             /* It is posted when either count changes. */
+	struct weft_sem changed;   /* It is posted when either count changes. */
 	/* The oob lock guards the rest. */
 	TAILQ_HEAD(weft_oob_msg_list, weft_oob_msg) queue;
 	struct weft_oob_msg_list early; /* messages for children that have yet to open */

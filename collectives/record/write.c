@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -52,7 +53,7 @@ static int append_record(const struct weft_record *record)
 		struct weft_record_hdr hdr;
 		uint64_t words[WEFT_FIELDS];
 	} out = { .hdr = { .kind = record->kind,
-			   .thread = (uint32_t)gettid(),
+			   .thread = (uint32_t)syscall(SYS_gettid),
 			   .time = file.epoch + weft_now() } };
 	struct iovec parts[WEFT_RECORD_LISTS + 2];
 	size_t words = 0, size, len = (size_t)record->items * layout->item_bytes;

@@ -10,14 +10,16 @@
 struct weft_windows *weft_windows_create(const struct weft_window_ops *ops)
 {
 	struct weft_windows *windows = calloc(1, sizeof(*windows));
+	pthread_condattr_t monotonic;
 
 	if (!windows)
 		return NULL;
 	windows->ops = ops;
 	pthread_mutex_init(&windows->data_lock, NULL);
 	pthread_mutex_init(&windows->lock, NULL);
-	pthread_cond_init(&windows->returned, NULL);
-	sem_init(&windows->wakeup, 0, 0);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&windows->returned, &monotonic);
 	TAILQ_INIT(&windows->inbox);
 	return windows;
 }
@@ -42,7 +44,7 @@ void weft_windows_configure(struct weft_comm *comm)
 	if (comm->options.rma_eager || comm->windows->symmetric_count)
 		gather_early(comm);
 	pthread_mutex_unlock(&comm->windows->lock);
-	sem_post(&comm->windows->wakeup);
+	weft_sem_post(&comm->windows->wakeup);
 }
 
 void weft_windows_await_gathering(struct weft_comm *comm)
@@ -80,7 +82,7 @@ int weft_window_register(struct weft_comm *comm, void *memory, size_t bytes, boo
 	if (is_symmetric && atomic_load(&comm->liveness.set_up_at))
 		gather_early(comm);
 	if (windows->has_thread)
-		sem_post(&windows->wakeup);
+		weft_sem_post(&windows->wakeup);
 	pthread_mutex_unlock(&windows->lock);
 	*out = window;
 	return 0;

@@ -12,18 +12,11 @@
 /* After an abort, a plugin's table has this long to give the thread back. */
 #define ABANDON_AFTER_NS (150 * WEFT_MSEC)
 
-static struct timespec from_now(uint64_t ns)
-{
-	uint64_t until = weft_clock_read(CLOCK_MONOTONIC) + ns;
-
-	return (struct timespec){ (time_t)(until / WEFT_SEC), (long)(until % WEFT_SEC) };
-}
-
 void weft_windows_await_return(struct weft_windows *windows)
 {
-	struct timespec until = from_now(RETURN_WAIT_NS);
+	struct timespec until = weft_deadline(RETURN_WAIT_NS);
 
-	pthread_cond_clockwait(&windows->returned, &windows->lock, CLOCK_MONOTONIC, &until);
+	pthread_cond_timedwait(&windows->returned, &windows->lock, &until);
 }
 
 /* The lock is held, but is let go while the executor shares the memory. */
@@ -144,18 +137,16 @@ static void wait_for_work(struct weft_comm *comm)
 	const struct weft_window_table *table = &windows->table;
 	bool polls = atomic_load(&table->regions) && !weft_rmadev_is_own(table->rmadev);
 	bool gathers = table->gathered && !atomic_load(&table->has_handles);
-	struct timespec until;
 
 	if (weft_comm_error(comm) || !(polls || gathers)) {
-		sem_wait(&windows->wakeup);
+		weft_sem_wait(&windows->wakeup);
 		return;
 	}
 	do {
 		if (polls)
 			weft_windows_progress(comm);
-		until = from_now(polls ? PLUGIN_NAP_NS : GATHER_NAP_NS);
-	} while (sem_clockwait(&windows->wakeup, CLOCK_MONOTONIC, &until) && polls &&
-		 !weft_comm_error(comm));
+	} while (!weft_sem_wait_for(&windows->wakeup, polls ? PLUGIN_NAP_NS : GATHER_NAP_NS) &&
+		 polls && !weft_comm_error(comm));
 }
 
 static bool is_stopping(struct weft_windows *windows)
@@ -201,7 +192,7 @@ int weft_windows_wake(struct weft_comm *comm)
 		err = weft_thread_create(&windows->thread, "weft-window", server_main, comm);
 		windows->has_thread = !err;
 	}
-	sem_post(&windows->wakeup);
+	weft_sem_post(&windows->wakeup);
 	return -err;
 }
 
@@ -269,7 +260,7 @@ void weft_windows_stop(struct weft_comm *comm)
 	pthread_mutex_lock(&windows->lock);
 	windows->is_stopping = true;
 	has_thread = windows->has_thread;
-	sem_post(&windows->wakeup);
+	weft_sem_post(&windows->wakeup);
 	while (has_thread && !windows->has_ended && !windows->is_abandoned) {
 		if (windows->is_in_plugin && !aborted_at) {
 			weft_windows_abort_table(windows);

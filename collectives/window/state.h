@@ -3,8 +3,8 @@
 #define WEFT_COLLECTIVES_WINDOW_STATE_H
 
 #include <pthread.h>
-#include <semaphore.h>
 
+#include "base/semaphore.h"
 #include "collectives/fifo/heap.h"
 #include "collectives/netplugin/rmadev.h"
 #include "collectives/window/windows.h"
@@ -133,7 +133,7 @@ struct weft_windows {
 	bool is_in_plugin; /* The thread is in a call that may wait for other ranks. */
 	bool is_abandoned; /* It has not come back in time, and so all this is never freed. */
 	pthread_t thread;
-	sem_t wakeup;
+	struct weft_sem wakeup;
 	uint32_t abort_flag;
 	/* These are constant once `page` is set. */
 	struct weft_signal_page *page;

@@ -165,7 +165,7 @@ static int open_queue(struct weft_comm *comm)
 		return err;
 	((struct weft_window_queue *)queue)->awaited_peer = -1;
 	atomic_store(&state->queue, queue);
-	sem_post(&comm->gpu->proxy.wakeup);
+	weft_sem_post(&comm->gpu->proxy.wakeup);
 	return 0;
 }
 

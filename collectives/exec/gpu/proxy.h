@@ -7,8 +7,7 @@
 #ifndef WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
 #define WEFT_COLLECTIVES_EXEC_GPU_PROXY_H
 
-#include <semaphore.h>
-
+#include "base/semaphore.h"
 #include "collectives/comm/comm.h"
 
 struct weft_link;
@@ -25,7 +24,7 @@ struct weft_proxy {
 	_Atomic bool stopping;
 	_Atomic bool drops_links; /* It is asked to, and clears this when it has. */
 	bool started;             /* The set-up thread sets this field. */
-	sem_t wakeup, exited;
+	struct weft_sem wakeup, exited;
 
 	/* Only the proxy thread uses these fields. */
 	struct weft_link_conn *active;      /* the rings that have had work lately */
@@ -51,7 +50,7 @@ void weft_proxy_drop_links(struct weft_comm *comm);
 static inline void weft_proxy_kick(struct weft_proxy *proxy)
 {
 	if (atomic_load(&proxy->wants_wakeup) && atomic_exchange(&proxy->wants_wakeup, false))
-		sem_post(&proxy->wakeup);
+		weft_sem_post(&proxy->wakeup);
 }
 
 struct weft_proxy_pending {

@@ -94,16 +94,6 @@ static void check_kernel_waits(struct weft_comm *comm, struct kernel_wait *watch
 	weft_comm_probe_others(comm, &watched->wait);
 }
 
-static void sleep_until_next_check(struct weft_proxy *proxy)
-{
-	struct timespec until;
-
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	until.tv_sec += (until.tv_nsec + (long)CHECK_INTERVAL_NS) / (long)WEFT_SEC;
-	until.tv_nsec = (until.tv_nsec + (long)CHECK_INTERVAL_NS) % (long)WEFT_SEC;
-	sem_clockwait(&proxy->wakeup, CLOCK_MONOTONIC, &until);
-}
-
 /*
  * Sleep unless there has been a launch since the one with the given serial. A launch stores its
  * serial and then loads wants_wakeup, and this does the reverse, so one side always sees the other.
@@ -112,7 +102,7 @@ static void sleep_until_launch(struct weft_gpu_executor *gpu, uint64_t serial)
 {
 	atomic_store(&gpu->proxy.wants_wakeup, true);
 	if (serial == atomic_load(&gpu->order.serial) && !atomic_load(&gpu->order.ever_captured))
-		sleep_until_next_check(&gpu->proxy);
+		weft_sem_wait_for(&gpu->proxy.wakeup, CHECK_INTERVAL_NS);
 	atomic_store(&gpu->proxy.wants_wakeup, false);
 }
 
@@ -189,7 +179,7 @@ static void *proxy_main(void *arg)
 			weft_detached_drop_stale_mrs(comm);
 		}
 		if (!healthy || !(comm->graph.gpu.uses_network || gpu->proxy.uses_rma_table)) {
-			sleep_until_next_check(&gpu->proxy);
+			weft_sem_wait_for(&gpu->proxy.wakeup, CHECK_INTERVAL_NS);
 		} else if (pending.is_awaited || pending.has_unsent || is_busy) {
 			idle.since = 0; /* so that the pause is no nap */
 			weft_wait_pause(&idle, comm->options.oversubscribed);
@@ -201,7 +191,7 @@ static void *proxy_main(void *arg)
 				idle = (struct weft_wait){ 0 };
 		}
 	}
-	sem_post(&gpu->proxy.exited);
+	weft_sem_post(&gpu->proxy.exited);
 	return NULL;
 }
 
@@ -210,8 +200,8 @@ int weft_proxy_start(struct weft_comm *comm)
 	struct weft_proxy *proxy = &comm->gpu->proxy;
 	int err;
 
-	sem_init(&proxy->wakeup, 0, 0);
-	sem_init(&proxy->exited, 0, 0);
+	proxy->wakeup = (struct weft_sem){ 0 };
+	proxy->exited = (struct weft_sem){ 0 };
 	err = weft_thread_start("weft-proxy", proxy_main, comm);
 	if (err)
 		return weft_fail(err, "cannot start the proxy thread");
@@ -224,9 +214,8 @@ void weft_proxy_stop(struct weft_proxy *proxy)
 	if (!proxy->started)
 		return;
 	atomic_store(&proxy->stopping, true);
-	sem_post(&proxy->wakeup);
-	while (sem_wait(&proxy->exited))
-		;
+	weft_sem_post(&proxy->wakeup);
+	weft_sem_wait(&proxy->exited);
 }
 
 void weft_proxy_drop_links(struct weft_comm *comm)
@@ -234,7 +223,7 @@ void weft_proxy_drop_links(struct weft_comm *comm)
 	struct weft_proxy *proxy = &comm->gpu->proxy;
 
 	atomic_store(&proxy->drops_links, true);
-	sem_post(&proxy->wakeup);
+	weft_sem_post(&proxy->wakeup);
 	while (atomic_load(&proxy->drops_links))
 		usleep(100);
 }
@@ -245,7 +234,7 @@ void weft_gpu_wait_for_fault_report(struct weft_comm *comm)
 
 	if (!gpu->proxy.started || !has_fault(gpu))
 		return;
-	sem_post(&gpu->proxy.wakeup);
+	weft_sem_post(&gpu->proxy.wakeup);
 	while (!weft_comm_error(comm))
 		usleep(200);
 }
