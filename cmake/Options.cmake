@@ -33,7 +33,7 @@ function(weft_part name what packages)
   elseif(wanted STREQUAL "AUTO")
     message(STATUS "Weft: ${what}: no (install ${packages})")
   else()
-    message(FATAL_ERROR "WEFT_${name} requires ${what}: install ${packages}.")
+    message(SEND_ERROR "WEFT_${name} requires ${what}: install ${packages}.") # and go on, to name them all
   endif()
 endfunction()
 

@@ -24,6 +24,9 @@ if(TARGET weft-library)
   configure_file(tools/package/weft.pc.in weft.pc @ONLY)
   install(FILES ${PROJECT_BINARY_DIR}/weft.pc DESTINATION ${lib}/pkgconfig)
 
+  # Compilers cannot read each other's compiled modules, so Fortran's is installed as source.
+  install(FILES fortran/nccl.f90 DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/weft)
+
   # scikit-build-core puts the Python package into a wheel itself.
   if(NOT SKBUILD)
     file(MAKE_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weft/python)

@@ -37,10 +37,10 @@ target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wr
 target_link_options(test-support INTERFACE LINKER:--undefined=git_libgit2_init) # criterion_start.c
 
 weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/stripe.c unit/settings.c unit/graphs.c
-  unit/cluster.c unit/gpu_blocks.c unit/gpu_copy.c unit/gpu_plans.c unit/silence.c unit/topo.c)
+  unit/cluster.c unit/gpu_blocks.c unit/gpu_copy.c unit/gpu_plans.c unit/semaphore.c unit/silence.c unit/topo.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
 if(WEFT_SANITIZE STREQUAL thread)
-  weft_test(unit unit ONLY loop|helping) # the other suites have one thread
+  weft_test(unit unit ONLY loop|helping|semaphore) # the other suites have one thread
 else()
   weft_test(unit unit GLIBC_TUNABLES=glibc.malloc.hugetlb=1) # halves the time of the largest plans
 endif()
@@ -230,6 +230,7 @@ if(TARGET weft)
     weft_script_test(dpdk-command dpdk_check.py)
     weft_script_test(planted-faults faults_check.py)
     weft_script_test(runner runner_check.py)
+    weft_script_test(fortran fortran_check.py)
   endif()
   if(TARGET net-ib AND NOT WEFT_SANITIZE)
     weft_script_test(build build_check.py)

@@ -39,6 +39,19 @@ class Libraries(Case):
                 [n for n in needed if not re.match(r"lib(c|m|dl|pthread)\.|ld-", n)], []
             )
 
+    def test_they_call_nothing_that_is_newer_than_the_wheels_glibc(self):
+        """These functions are older than 2.28, and have merely got a new version since."""
+        renewed = re.compile(
+            r"__libc_start_main|__isoc23_\w+|dl\w+|(exp|log)2?|pow|fmod|[fl]?stat(at)?|shm_\w+|"
+            r"(pthread|sem)_(?!\w*clock(wait|\w*lock))\w+"
+        )
+        # NVIDIA's runtime and DPDK's headers use what the build's glibc has.
+        modules = [m for m in LIB.glob("weft/*.so") if m.stem not in ("gpu-cuda", "net-dpdk")]
+        symbols = self.run_program("nm", "-Du", BIN / "weft", *LIB.glob("*.so"), *modules).stdout
+        uses = re.findall(r"(\w+)@GLIBC_2\.(\d+)", symbols)
+        self.assertIn("malloc", dict(uses))
+        self.assertEqual({f for f, n in uses if int(n) > 28 and not renewed.fullmatch(f)}, set())
+
     def test_the_collective_library_exports_no_table(self):
         symbols = self.run_program("nm", "-D", "--defined-only", LIB / "libweft.so").stdout
         self.assertIn("ncclAllReduce", symbols)
@@ -214,13 +227,21 @@ class Packages(Case):
             "WEFT_STALL_MS=1000", (self.tree / "share/man/man7/weft-settings.7").read_text()
         )
 
-    def test_the_deb_runs_once_it_is_unpacked(self):
+    def test_the_deb_asks_for_no_more_than_it_uses_and_runs_once_it_is_unpacked(self):
         if not shutil.which("dpkg"):
             self.skipTest("this is not Debian or Ubuntu")
         self.run_program("cpack", "--config", BIN.parent / "CPackConfig.cmake", "-B", self.folder)
         deb = next(self.folder.glob("weft_*.deb"))
-        self.assertNotRegex(self.run_program("dpkg", "-f", deb, "Depends").stdout, "verbs|rte|hip")
+        depends = self.run_program("dpkg", "-f", deb, "Depends").stdout
+        self.assertNotRegex(depends, "verbs|rte|hip")
         self.run_program("dpkg", "-x", deb, self.folder / "root")
+        binaries = [self.folder / "root/usr/bin/weft", *(self.folder / "root").rglob("*.so")]
+        used = re.findall(r"@GLIBC_2\.(\d+)", self.run_program("nm", "-Du", *binaries).stdout)
+        self.assertIn(
+            f"libc6 (>= 2.{max(map(int, used))}), libexpat1, libhwloc15, libjson", depends
+        )
+        version = self.run_program(SOURCE / "tools/package/version").stdout
+        self.assertEqual(self.run_program("dpkg", "-f", deb, "Version").stdout, version)
         self.run_program(self.folder / "root/usr/bin/weft", "bench", "all_reduce", "-e", "1K")
 
 

@@ -55,6 +55,8 @@ class Plugin(RunCase):
     def test_a_choice_of_nccls_own_transport_carries_over(self):
         for net, transport in ("IB", "ib"), ("socket", "tcp"):
             self.assertEqual(self.changes(NCCL_NET=net)[0]["WEFT_TRANSPORTS"], transport)
+            printed = self.weft("run", "--library", "--print", NCCL_NET=net).stdout
+            self.assertIn(f"WEFT_TRANSPORTS='{transport}'", printed)
         self.assertEqual(self.changes(NCCL_NET="IB", WEFT_TRANSPORTS="ib,tcp")[0], self.SETTINGS)
 
     def test_nccls_files_count_but_do_not_enter_the_environment(self):
@@ -176,6 +178,7 @@ class Version(Case):
         fields = dict(re.split(": +", line) for line in rest)
         release = re.fullmatch(r"weft (\d+\.\d+\.\d+)", first)[1]
         self.assertEqual(self.weft_json("info")["release"], release)
+        self.assertEqual(re.search("\n## (.*)", (SOURCE / "CHANGELOG.md").read_text())[1], release)
         if (SOURCE / ".git").exists():
             self.assertRegex(fields["build"], rf"^{release}\+\d+\.g{fields['commit']}$")
             self.run_program("git", "-C", SOURCE, "cat-file", "-e", fields["commit"].split(".")[0])

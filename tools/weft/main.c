@@ -1,5 +1,8 @@
 /* The `weft` command. */
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/conffile.h"
@@ -34,10 +37,21 @@ static void usage(FILE *out)
 	fputs("Usage: weft COMMAND [OPTIONS]\n\n", out);
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++)
 		fprintf(out, "  %-8s%s\n", commands[i].name, commands[i].summary);
-	fputs("\n`weft COMMAND --help` has the options, and `weft --version` the release and its "
-	      "parts.\n"
+	fputs("\n`weft COMMAND --help` has the options. `weft --version` gives the release and its "
+	      "parts,\n"
+	      "and `weft --prefix` the folder that has Weft's bin/, lib/ and include/.\n"
 	      "Exit status: 0 success, 1 failure, 2 bad usage.\n",
 	      out);
+}
+
+static int print_prefix(void)
+{
+	char self[PATH_MAX];
+
+	if (!realpath("/proc/self/exe", self))
+		return cli_error(CLI_FAILED, "cannot tell where Weft is installed: %m");
+	puts(dirname(dirname(self)));
+	return CLI_OK;
 }
 
 static int run(int argc, char **argv)
@@ -54,6 +68,8 @@ static int run(int argc, char **argv)
 		cli_print_version();
 		return CLI_OK;
 	}
+	if (!strcmp(argv[1], "--prefix"))
+		return print_prefix();
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(commands); i++) {
 		if (!strcmp(argv[1], commands[i].name)) {
 			if (commands[i].run != cli_run) /* A job reads the files itself. */

@@ -120,23 +120,29 @@ static char *preloads_without(const char *const *dropped, bool *changed)
 	return kept;
 }
 
-/* Say that the job will not use a network that its environment has chosen. */
+/* Weft does not read NCCL_NET, so a choice of NCCL's own transport is put in Weft's terms. */
+static bool keep_transport(struct run_settings *settings)
+{
+	const char *net = value_of("NCCL_NET");
+	const char *transport = !strcasecmp(net, "IB") ? "ib" : "tcp";
+
+	if ((strcasecmp(net, "IB") != 0 && strcasecmp(net, "Socket") != 0) ||
+	    *value_of("WEFT_TRANSPORTS"))
+		return false;
+	cli_error(CLI_OK, "using Weft with WEFT_TRANSPORTS=%s in place of NCCL_NET=%s", transport,
+		  net);
+	set(settings, "WEFT_TRANSPORTS", transport);
+	return true;
+}
+
 static void replace_network(struct run_settings *settings)
 {
 	const char *plugin = value_of("NCCL_NET_PLUGIN"), *net = value_of("NCCL_NET");
-	const char *transport = !strcasecmp(net, "IB")       ? "ib"
-				: !strcasecmp(net, "Socket") ? "tcp"
-							     : NULL;
 
 	if (*plugin && !strstr(plugin, "weft"))
 		cli_error(CLI_OK, "using Weft in place of NCCL_NET_PLUGIN=%s", plugin);
-	if (transport && !*value_of("WEFT_TRANSPORTS")) {
-		cli_error(CLI_OK, "using Weft with WEFT_TRANSPORTS=%s in place of NCCL_NET=%s",
-			  transport, net);
-		set(settings, "WEFT_TRANSPORTS", transport);
-	} else if (*net && strcasecmp(net, "Weft") != 0) {
+	if (!keep_transport(settings) && *net && strcasecmp(net, "Weft") != 0)
 		cli_error(CLI_OK, "using Weft in place of NCCL_NET=%s", net);
-	}
 	/* Only the short name suits RCCL, and NCCL before 2.21. */
 	set(settings, "NCCL_NET_PLUGIN", "weft");
 	set(settings, "NCCL_NET", "Weft");
@@ -179,6 +185,7 @@ static void choose_for_library(const struct folders *folders, const char *foreig
 	/* Others come first, since a sanitizer insists on that and a wrapper of NCCL needs it. */
 	set(settings, "LD_PRELOAD", run_format("%s%s%s", preloads, *preloads ? ":" : "", library));
 
+	keep_transport(settings);
 	if (!strcasecmp(value_of("NCCL_NET"), "Weft")) {
 		replace_network(settings);
 	} else if (foreign && !*plugin) {
