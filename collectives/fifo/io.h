@@ -71,13 +71,9 @@ static inline void weft_fifo_signal(struct weft_fifo *fifo)
 	}
 	slot = weft_ring_slot(ring, ring->used);
 	ring->used++;
-	if (fifo->is_writer) {
+	if (fifo->is_writer)
 		atomic_store_explicit(&slot->sequence, ring->used, memory_order_release);
-		return;
-	}
-	/* If the writer is ahead, its next message then arrives while this call ends. */
-	__builtin_prefetch(weft_ring_slot(ring, ring->used));
-	if (!(ring->used & fifo->shm.release_mask) || slot->len >= WEFT_ZCOPY_MIN_SHM)
+	else if (!(ring->used & fifo->shm.release_mask) || slot->len >= WEFT_ZCOPY_MIN_SHM)
 		atomic_store_explicit(&ring->memory->taken, ring->used, memory_order_release);
 }
 
