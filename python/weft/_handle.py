@@ -136,6 +136,17 @@ class Handle:
             finally:
                 self.refusal = self.refusal or _CLOSED
 
+    def end(self) -> None:
+        """Close, or abort if another thread is in a call. The library logs what is undelivered."""
+        if not self._lock.acquire(blocking=False):
+            self.abort()
+            return
+        try:
+            with contextlib.suppress(Error):
+                self.close()
+        finally:
+            self._lock.release()
+
     def abort(self) -> None:
         self.refusal = self.refusal or _ABORTED
         if pointer := self.pointer.value:

@@ -1,5 +1,6 @@
 """Running a test's ranks as forked processes, which need not import anything again."""
 
+import faulthandler
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -26,6 +27,7 @@ class JobCase(Case):
         env = self.environment(**{"GLOO_SOCKET_IFNAME": "lo", "NCCL_DEBUG": "NONE", **settings})
 
         def run(rank, pipe):
+            faulthandler.dump_traceback_later(PATIENCE * 0.9)  # to show where a rank hangs
             os.environ.clear()
             os.environ.update(env)
             try:

@@ -29,6 +29,8 @@ def import_torch():
 torch = import_torch()
 dist = torch.distributed
 torch.set_num_threads(1)
+# Optimizers and DDP import much of PyTorch on first use, which each rank would otherwise do again.
+torch.optim.SGD([torch.zeros(1)])
 
 
 class TorchCase(JobCase):

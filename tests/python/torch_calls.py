@@ -228,6 +228,21 @@ class Results(TorchCase):
 
         self.in_group(RANKS, body)
 
+    def test_a_send_succeeds_though_its_receiver_ends_at_once(self):
+        """Between hosts a long send ends only with the receiver's acknowledgement."""
+
+        def own_host(rank):
+            os.environ["NCCL_HOSTID"] = f"host{rank}"
+
+        def body(rank):
+            for length in (1, LONG) * 4:
+                group, data = dist.new_group(), torch.full((length,), rank + 1.0)
+                (dist.recv if rank else dist.send)(data, 1 - rank, group)
+                dist.destroy_process_group(group)
+                self.assertTrue(data.eq(1).all())
+
+        self.in_group(2, body, prepare=own_host, WEFT_TRANSPORTS="tcp")
+
 
 class Failures(TorchCase):
     def test_a_rank_that_dies_is_named_by_every_wait(self):
@@ -260,7 +275,7 @@ class Failures(TorchCase):
             queued += [dist.irecv(data, 1, groups[1]), dist.isend(data, 1, groups[1])]
             groups[1].shutdown()
             for work in queued:
-                self.assertRaisesRegex(weft.Error, "aborted", work.wait)
+                self.assertRaisesRegex(weft.Error, "aborted|closed", work.wait)
             self.assertRaisesRegex(weft.Error, "closed", dist.barrier, groups[1], async_op=True)
             for group in groups[2:]:
                 group.set_timeout(MOMENT)

@@ -16,9 +16,6 @@ from torch.testing import assert_close
 RANKS, STEPS, WIDTH = 4, 6, 256
 GRADIENT_BYTES = 2 * WIDTH * WIDTH * 4  # at least
 
-# An optimizer imports much of PyTorch on first use, which each rank would otherwise do again.
-torch.optim.SGD([torch.zeros(1)])
-
 
 def ddp(model):
     return DistributedDataParallel(model, bucket_cap_mb=0.1)

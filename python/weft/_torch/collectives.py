@@ -42,6 +42,7 @@ def only(tensors: list[Any]) -> Any:
     return tensors[0]
 
 
+@functools.cache
 def _library_op(dtype: torch.dtype, op: Any) -> Op | None:
     """Return the library's name for the op, or None if it is one of _TENSOR_OPS for this dtype."""
     if op in _LIBRARY_OPS and element_of(dtype).type is not None:

@@ -21,7 +21,7 @@ from .._communicator import Communicator
 from .._launchers import share_id
 from .._library import Error
 from . import collectives
-from .messages import Messages
+from .messages import ENDED, Messages
 from .work import FinishedWork, PendingWork, Tensors
 
 Collective = Callable[..., Tensors]
@@ -207,7 +207,7 @@ class Group(dist.ProcessGroup):
         if refusal := self._comm._handle.refusal:
             raise self._explain(Error(refusal))
         if self._has_ended:
-            raise Error("the process group has been destroyed")
+            raise Error(ENDED)
 
     def _explain(self, error: Exception) -> Exception:
         if isinstance(error, Error) and self._global_ranks:
@@ -245,10 +245,8 @@ class Group(dist.ProcessGroup):
         self._calls.put(None)
         if not self._is_on_worker():
             self._worker.join()
-        try:
-            self._messages.close(is_abort)
-        finally:
-            self._comm.close()
+        self._comm._handle.end()
+        self._messages.close(is_abort)
         if self._cuda_group:
             (self._cuda_group.abort if is_abort else self._cuda_group.shutdown)()
 

@@ -18,6 +18,8 @@ from .._library import Error
 from .tensors import plain, store
 from .work import PendingWork
 
+ENDED = "the process group has been destroyed or aborted"
+
 
 class _Request(NamedTuple):
     work: PendingWork
@@ -44,7 +46,7 @@ class _Link:
         self.parent, self.peer = comm, peer
         self.far = int(peer > comm.rank)  # the peer's rank in the two communicators
         self.outgoing, self.incoming = (comm._child(1 - self.far, 2, None) for _ in range(2))
-        self.sends: queue.Queue[_Request | None] = queue.Queue()
+        self.sends: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self.is_open = threading.Event()  # also if opening has failed
         self.failure: Exception | None = None  # with which opening or receiving has failed
         self.threads: list[threading.Thread] = []
@@ -104,17 +106,16 @@ class Messages:
         with self._changed:
             self._has_ended = True
             self._changed.notify_all()
-        for link in self._links.values():
-            link.incoming.abort()
-            if is_abort or link.sends.unfinished_tasks or not link.is_open.is_set():
-                link.outgoing.abort()
+        links = self._links.values()
+        # A peer that is closing too may wait for this rank to take its messages, or give them up.
+        for comm in [link.incoming for link in links] + [link.outgoing for link in links]:
+            (comm.abort if is_abort else comm._handle.end)()
+        for link in links:
             link.sends.put(None)
-        self._fail_hopeless()
-        for link in self._links.values():
             for thread in link.threads:
                 if thread is not threading.current_thread():
                     thread.join()
-            link.outgoing.close()
+        self._fail_hopeless()
 
     def _sources(self, request: _Request) -> list[int]:
         ranks = range(self._comm.size) if request.peer is None else [request.peer]
@@ -122,7 +123,7 @@ class Messages:
 
     def _link(self, peer: int) -> _Link:
         if self._has_ended:
-            raise Error("the process group has been destroyed or aborted")
+            raise Error(ENDED)
         if peer not in self._links:
             link = self._links[peer] = _Link(self._comm, peer)
             for run in (self._run_sends, self._run_receives):
@@ -146,7 +147,6 @@ class Messages:
         link.is_open.set()
         while request := link.sends.get():
             failure = failure or link.transmit(request)
-            link.sends.task_done()
             if failure:
                 request.work.outcome.set_exception(self._explain(failure))
             else:
@@ -225,7 +225,7 @@ class Messages:
 
     def _hopeless_cause(self, request: _Request) -> Exception | None:
         if self._has_ended:
-            return Error("the process group has been destroyed or aborted")
+            return Error(ENDED)
         failures = [self._links[rank].failure for rank in self._sources(request)]
         return failures[0] if failures and all(failures) else None
 
