@@ -62,10 +62,16 @@ class Pages(Case):
         self.assertGreater(len(links), len(PAGES))
         self.assertEqual(broken, [])
 
+    def test_the_readme_lists_every_page(self) -> None:
+        readme = (SOURCE / "README.md").read_text()
+        pages = [page.name for page in SOURCE.glob("docs/*.md")]
+        self.assertEqual([name for name in pages if f"(docs/{name})" not in readme], [])
+
     def test_every_command_has_only_options_that_its_help_lists(self) -> None:
-        names = re.findall(r"(?m)^  (\w+)  ", self.weft("--help").stdout)
+        usage = self.weft("--help").stdout
+        names = re.findall(r"(?m)^  (\w+)  ", usage)
         options = {name: OPTION.findall(self.weft(name, "--help").stdout) for name in names}
-        options |= {"--help": [], "--version": [], "COMMAND": []}
+        options |= {word: [] for word in ("COMMAND", *OPTION.findall(usage))}
         shown, unknown = set(), []
         for page in PAGES:
             for line in command_lines(page):
