@@ -12,13 +12,13 @@ PYTHON = SOURCE / "build-wheel/python/bin/python"
 MOUNTS = (
     "mount --bind /dev/null /etc/ld.so.cache && "
     f"mount --bind {shlex.quote(str(SYSROOT))}/lib64 /lib64 && "
-    'exec "$@"'
+    'LD_BIND_NOW=1 exec "$@"'
 )
 
 
 class OldHost(Case):
     def output(self, *command, **settings):
-        prefix = ("unshare", "--mount", "sh", "-c", MOUNTS.replace("exec", "LD_BIND_NOW=1 exec"))
+        prefix = ("unshare", "--mount", "sh", "-c", MOUNTS)
         return self.run_program(*prefix, "-", *command, WEFT_DEVICE="cpu", **settings).stdout
 
     def test_the_host_is_old_and_bare(self):
@@ -59,5 +59,7 @@ class Contents(Case):
 
     def test_no_library_of_the_build_host_is_copied_or_searched_for(self):
         self.assertEqual(list(BIN.parents[1].glob("weft*.libs/*")), [])
-        headers = self.run_program("objdump", "-p", BIN / "weft", *LIB.glob("weft/[!l]*.so")).stdout
-        self.assertEqual(re.findall(r"R(?:UN)?PATH +(\S+)", headers), ["$ORIGIN/../lib"])
+        files = [*LIB.glob("*.so"), *LIB.glob("weft/*.so*"), BIN / "weft"]
+        paths = re.findall(r"R(?:UN)?PATH +(\S+)", self.run_program("objdump", "-p", *files).stdout)
+        absolute = {folder for folder in ":".join(paths).split(":") if "$ORIGIN" not in folder}
+        self.assertEqual(absolute, {"/opt/rocm/lib"})
