@@ -234,6 +234,7 @@ if(TARGET weft)
   endif()
   if(TARGET net-ib AND NOT WEFT_SANITIZE)
     weft_script_test(build build_check.py)
+    weft_script_test(wheel wheel_check.py)
   endif()
 endif()
 
@@ -265,7 +266,7 @@ foreach(target test-guest bench-stalls nccl-perf message-cost rma-cost connectio
 endforeach()
 
 # The longest tests start first, so that no core is left idle at the end.
-foreach(name library dpdk-command command planted-faults build)
+foreach(name library dpdk-command command planted-faults build wheel)
   if(TEST ${name})
     set_tests_properties(${name} PROPERTIES COST 100)
   endif()
