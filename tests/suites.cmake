@@ -2,7 +2,7 @@
 #
 # Tests with an upper bound on real time are in Criterion suites named deadline*, or in Python
 # classes named Deadline*. An unsanitized build registers them apart, as NAME-deadlines, to run with
-# nothing else running. A sanitized build runs them with the others and does not check their bounds.
+# no other test running. A sanitized build runs them with the others and does not check their bounds.
 
 # weft_suite(suite sources...) builds the Criterion program test-<suite>.
 function(weft_suite name)

@@ -3,10 +3,11 @@
 import contextlib
 import io
 import json
+import os
 import sys
 import textwrap
 
-from common import BIN, SOURCE, Case, Rejected
+from common import BIN, PATIENCE, SOURCE, Case, Rejected
 
 sys.path.append(str(SOURCE / "tests/runner"))
 import pool  # noqa: E402
@@ -130,14 +131,21 @@ class Failures(Runner):
 
 
 class SerialTests(Runner):
-    def test_a_job_that_must_run_alone_overlaps_no_other(self):
-        def job(name, kind, **options):
+    def test_a_job_that_must_run_alone_overlaps_no_other_test(self):
+        def job(name, kind, cost):
             script = f"echo {name} >>order; sleep 0.1; echo {name} >>order"
-            return shell(name, script, kind=kind, cwd=str(self.folder), **options)
+            return shell(name, script, kind=kind, cost=cost, cwd=str(self.folder))
 
-        build = job("x", Kind.BACKGROUND, then=lambda: [job("y", Kind.FOREGROUND)])
-        self.run_jobs(job("a", Kind.ALONE), job("b", Kind.ALONE), build)
-        self.assertEqual((self.folder / "order").read_text().split(), [*"xxyyaabb"])
+        kinds = (Kind.FOREGROUND, Kind.ALONE, Kind.ALONE, Kind.FOREGROUND)
+        self.run_jobs(*map(job, "xaby", kinds, (4, 3, 2, 1)))
+        self.assertEqual((self.folder / "order").read_text().split(), [*"xxaabbyy"])
+
+    def test_a_background_job_runs_beside_one_that_must_run_alone(self):
+        os.mkfifo(self.folder / "pipe")
+        options = {"cwd": str(self.folder), "timeout": PATIENCE}
+        reader = shell("a", "cat pipe", kind=Kind.ALONE, **options)
+        writer = shell("b", "echo >pipe", kind=Kind.BACKGROUND, **options)
+        self.assertEqual(self.run_jobs(reader, writer), 0)
 
     def test_python_deadline_classes_run_only_when_asked_for(self):
         self.assertEqual(self.run_jobs(Job("one", self.python_tests("--deadlines=only"))), 1)

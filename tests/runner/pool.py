@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 class Kind(enum.Enum):
     FOREGROUND = enum.auto()  # at normal priority, since a test reacts to timers and to its peers
     BACKGROUND = enum.auto()  # only computes, at the lowest priority, in the time that tests leave
-    ALONE = enum.auto()  # starts when no other job is running or could run
+    ALONE = enum.auto()  # at normal priority, with only background jobs beside it
 
 
 @dataclass
@@ -87,15 +88,19 @@ class Running:
 
 
 def next_job(waiting: list[Job], running: list[Job], slots: int) -> Job | None:
-    if any(job.kind is Kind.ALONE for job in running):
-        return None
-    limits = {Kind.FOREGROUND: slots, Kind.BACKGROUND: BACKGROUND_SLOTS}
+    busy = Counter(job.kind for job in running)
     locks = {job.lock for job in running if job.lock}
+    room = {
+        Kind.FOREGROUND: busy[Kind.FOREGROUND] < slots and not busy[Kind.ALONE],
+        Kind.BACKGROUND: busy[Kind.BACKGROUND] < BACKGROUND_SLOTS,
+        Kind.ALONE: not busy[Kind.FOREGROUND] and not busy[Kind.ALONE],
+    }
     for job in sorted(waiting, key=lambda job: -job.cost):
-        busy = sum(other.kind is job.kind for other in running)
-        if job.kind in limits and busy < limits[job.kind] and job.lock not in locks:
+        if room[job.kind] and job.lock not in locks:
             return job
-    return waiting[0] if waiting and not running else None
+        if job.kind is Kind.ALONE:  # cheaper jobs must not keep it waiting
+            room[Kind.FOREGROUND] = False
+    return None
 
 
 def run(jobs: list[Job], slots: int, logs: Path, passes: Callable[[Result], bool]) -> None:

@@ -24,8 +24,13 @@ REQUIRED = [
 ]
 # A release's code, built sooner. Its benchmarks work, but give no figures to quote.
 RELEASE = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O3 -g1 -DNDEBUG", "-DWEFT_QUICK_LINKS=ON"]
-SANITIZED = ["-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -g1", "-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF"]
-SANITIZERS = {"asan": "address,undefined", "tsan": "thread"}
+# For each sanitized build, its sanitizers and its further flags.
+SANITIZED = {
+    # UBSan's messages and its runtime would double the time that a process takes to start and end.
+    "asan": ("address,undefined", "-fsanitize-undefined-trap-on-error"),
+    "tsan": ("thread", ""),
+    "fuzz": ("fuzzer-no-link,address,undefined", ""),
+}
 
 # Weft only warns of a bad setting, so a script that gave one would test the default instead.
 REJECTED_SETTING = r"\w+=.* is not valid, so it is taken as|\w+ is not a setting and has no effect"
@@ -35,7 +40,8 @@ TEST_ENV = {
     # TSan would sleep for a second at each exit, and every test is a process.
     "TSAN_OPTIONS": f"atexit_sleep_ms=0 suppressions='{ROOT}/tests/tsan.supp'",
     # LeakSanitizer can crash on its own guess at where a module's thread-local variables are.
-    "ASAN_OPTIONS": "intercept_tls_get_addr=0",
+    # UBSan's trap is an illegal instruction.
+    "ASAN_OPTIONS": "intercept_tls_get_addr=0 handle_sigill=1",
 }
 # Old sanitizer runtimes do not survive the address randomisation of new kernels.
 FIXED_ADDRESSES = ["setarch", "-R"]
@@ -59,6 +65,8 @@ KNOWN_PROPERTIES = {
     *("SKIP_REGULAR_EXPRESSION", "WORKING_DIRECTORY"),
 }
 BUILD_COST = 1000  # a build starts before any test, since it leads to more jobs
+# Deadline tests leave the cores mostly idle, so they run while there is still much to compile.
+DEADLINE_COST = 900
 GUEST_COST = 500  # the guest is the longest test
 
 
@@ -83,13 +91,14 @@ def ctest_job(build_name: str, test: dict[str, Any]) -> Job:
     if unknown := properties.keys() - KNOWN_PROPERTIES:
         raise SystemExit(f"tests/run does not implement {unknown}, which {test['name']} has")
     settings = dict(entry.split("=", 1) for entry in properties.get("ENVIRONMENT", ()))
+    alone = properties.get("RUN_SERIAL")
     return Job(
         f"{build_name}/{test['name']}",
         [*FIXED_ADDRESSES, *test["command"]],
-        Kind.ALONE if properties.get("RUN_SERIAL") else Kind.FOREGROUND,
+        Kind.ALONE if alone else Kind.FOREGROUND,
         env={**TEST_ENV, **settings},
         cwd=properties["WORKING_DIRECTORY"],
-        cost=properties.get("COST", 0),
+        cost=DEADLINE_COST if alone else properties.get("COST", 0),
         lock=test["name"],  # two builds of one suite could choose the same ports
         forbidden=properties.get("FAIL_REGULAR_EXPRESSION", []),
     )
@@ -117,7 +126,13 @@ def guest_jobs() -> list[Job]:
     command = ["tests/guest/boot", "tests/guest/suites", str(OUT / "plain")]
     return [
         Job("guest", command, cost=GUEST_COST, forbidden=[REJECTED_SETTING]),
-        Job("guest-deadlines", [*command, "deadlines"], Kind.ALONE, forbidden=[REJECTED_SETTING]),
+        Job(
+            "guest-deadlines",
+            [*command, "deadlines"],
+            Kind.ALONE,
+            cost=DEADLINE_COST,
+            forbidden=[REJECTED_SETTING],
+        ),
     ]
 
 
@@ -153,12 +168,16 @@ def nccl_api_job() -> Job:
 
 
 def fuzz_jobs() -> list[Job]:
-    # A fuzzer stops after a fixed time, so it would try fewer inputs beside other jobs.
-    return [Job("fuzz", ["tests/fuzz/run", str(OUT / "fuzz"), str(OUT)], Kind.ALONE)]
+    # A fuzzer stops after a fixed time, so it would try fewer inputs beside other tests.
+    return [Job("fuzz", ["tests/fuzz/run", str(OUT / "fuzz"), str(OUT)], Kind.ALONE, cost=-1)]
 
 
 def sanitized_build(name: str) -> Job:
-    options = [*SANITIZED, f"-DWEFT_SANITIZE={SANITIZERS[name]}"]
+    sanitizers, flags = SANITIZED[name]
+    options = [f"-DCMAKE_C_FLAGS_RELWITHDEBINFO=-O1 -g1 {flags}", f"-DWEFT_SANITIZE={sanitizers}"]
+    options += ["-DWEFT_CUDA=OFF", "-DWEFT_HIP=OFF"]
+    if name == "fuzz":
+        return build(name, options, fuzz_jobs, "fuzzers")
     return build(name, options, lambda: ctest_jobs(OUT / name))
 
 
@@ -180,10 +199,7 @@ def first_jobs(stages: set[str], require_hip: bool) -> list[Job]:
     if stages & {"plain", "quick", "guest", "lint"}:
         hip = f"-DWEFT_HIP={'ON' if require_hip else 'AUTO'}"
         jobs.append(build("plain", [*RELEASE, hip], after_plain))
-    jobs += [sanitized_build(name) for name in SANITIZERS if name in stages]
+    jobs += [sanitized_build(name) for name in SANITIZED if name in stages]
     if "model" in stages:
         jobs.append(Job("model", ["tests/model/check"], Kind.BACKGROUND))
-    if "fuzz" in stages:
-        options = [*SANITIZED, "-DWEFT_SANITIZE=fuzzer-no-link,address,undefined"]
-        jobs.append(build("fuzz", options, fuzz_jobs, "fuzzers"))
     return jobs

@@ -2,8 +2,8 @@
  * Upper bounds on real time and on CPU time.
  *
  * A busy machine can break any such bound, so they are allowed only in suites whose names start
- * with "deadline", which the runner runs alone. Under TEST_UNTIMED=1, as in the sanitized builds,
- * the bounds are not checked and the rest of the test is.
+ * with "deadline", which the runner runs with no other test. Under TEST_UNTIMED=1, as in the
+ * sanitized builds, the bounds are not checked and the rest of the test is.
  */
 #ifndef WEFT_TESTS_DEADLINE_H
 #define WEFT_TESTS_DEADLINE_H
