@@ -3,6 +3,7 @@ include(suites.cmake)
 if(WEFT_QUICK_LINKS AND CMAKE_C_COMPILER_ID STREQUAL GNU)
   set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
   add_link_options(-fno-lto)
+  target_link_options(rccl-net-weft PRIVATE -fno-lto) # nccl-net-weft has the same objects
 endif()
 add_subdirectory(bench)
 if(CMAKE_INTERPROCEDURAL_OPTIMIZATION AND CMAKE_C_COMPILER_ID MATCHES Clang)
@@ -68,13 +69,12 @@ weft_test(faults faults WEFT_TRANSPORTS=tcp)
 add_library(test-world OBJECT library/comm_trace.c library/log.c library/reference.c library/trial.c
   library/world.c)
 target_link_libraries(test-world PRIVATE weft-library test-support)
-# TSan would spend its time on the reference's arithmetic. It still sees each access that reduce/ and
-# libc make to the buffers.
+# A sanitizer would spend its time on the reference's arithmetic. It still sees each access that
+# reduce/ and libc make to the buffers.
 if(WEFT_SANITIZE STREQUAL thread)
   target_compile_options(test-world PRIVATE -fno-sanitize=thread -O2)
-elseif(WEFT_SANITIZE)
-  set_source_files_properties(library/reference.c PROPERTIES COMPILE_OPTIONS -O2)
 endif()
+set_source_files_properties(library/reference.c PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=all")
 set(world $<TARGET_OBJECTS:test-world>)
 
 set(planned_tests library/collnet.c library/one_sided.c library/one_sided_errors.c
@@ -106,8 +106,14 @@ endif()
 add_executable(test-schedules schedules/assertions.c schedules/kernel.c schedules/lanes.c
   schedules/memory.c schedules/one_sided.c schedules/one_sided_checks.c schedules/one_sided_ops.c
   schedules/schedules.c schedules/scripted.c schedules/world.c
-  support/capture.c support/lane_contract.c ${WEFT_NET_LOGIC})
+  support/capture.c support/lane_contract.c)
+if(WEFT_SANITIZE) # net/ has its assertions already
+  target_link_libraries(test-schedules PRIVATE weft-net)
+else()
+  target_sources(test-schedules PRIVATE ${WEFT_NET_LOGIC})
+endif()
 target_link_libraries(test-schedules PRIVATE weft-base PkgConfig::TESTS)
+target_compile_options(test-schedules PRIVATE -O1)
 target_compile_definitions(test-schedules PRIVATE WEFT_ASSERTS=1)
 target_link_options(test-schedules PRIVATE
   LINKER:--wrap=clock_gettime,--wrap=getrandom,--wrap=sched_yield,--wrap=usleep,--wrap=weft_handshake_send)

@@ -14,6 +14,8 @@ if(NOT WEFT_SANITIZE)
 endif()
 
 set(settings WEFT_TRANSPORTS=tcp LD_LIBRARY_PATH=${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+# Reading the real machine would take a third of each rank's time.
+list(APPEND settings HWLOC_SYNTHETIC=pu:2 HWLOC_PLUGINS_PATH=)
 if(WEFT_SANITIZE)
   list(APPEND settings TEST_SCHEDULES=40 TEST_DRAWS=3)
 endif()

@@ -349,9 +349,6 @@ Test(start_schedules, end_rightly_with_a_path_left_and_otherwise_name_the_path)
 	if (access("/dev/net/tun", W_OK))
 		cr_skip_test("it needs /dev/net/tun");
 	setenv("WEFT_STALL_MS", "200", 1);
-	/* Reading the real machine would take a third of each rank's time. */
-	setenv("HWLOC_SYNTHETIC", "pu:2", 1);
-	setenv("HWLOC_PLUGINS_PATH", "", 1);
 	tally = mmap(NULL, sizeof(*tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	MUST(tally != MAP_FAILED);

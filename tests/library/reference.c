@@ -3,8 +3,8 @@
  * order of a reduction cannot matter. The reference therefore computes in integers, and converts
  * each distinct result to the trial's type only once, because that conversion is slow.
  *
- * Buffers are touched only by memcpy(), memcmp() and reduce/, all of which ThreadSanitizer sees
- * even though this file is compiled without it.
+ * Buffers are touched only by memcpy(), memcmp() and reduce/, all of which the sanitizers see
+ * even though this file is compiled without them.
  */
 #include "tests/library/reference.h"
 
@@ -80,7 +80,7 @@ static inline struct draw draw_at(const struct reference *ref, size_t index)
 {
 	uint64_t state = ref->trial->seed + index * 977, bits = random_next(&state);
 
-	return (struct draw){ bits, (int)((uint32_t)bits % (uint32_t)ref->ranks) };
+	return (struct draw){ bits, (int)(bits % 4096) * ref->ranks / 4096 };
 }
 
 static inline int input_of(const struct reference *ref, struct draw draw, int rank)
@@ -198,9 +198,8 @@ static double finish_reduction(const struct reference *ref, int value, int bias)
 	return round_to_type(ref, average) + bias;
 }
 
-static uint64_t element_at(struct reference *ref, size_t index)
+static uint64_t element_at(struct reference *ref, size_t index, int value)
 {
-	int value = value_at(ref, index);
 	int bias = ref->is_reduced && ref->trial->biased ? bias_at(ref, index) : 0;
 	uint64_t element = 0;
 
@@ -214,10 +213,16 @@ static uint64_t element_at(struct reference *ref, size_t index)
 	return element;
 }
 
-static void make_block(struct reference *ref, size_t first, size_t count, char block[BLOCK_BYTES])
+/* The first loop stores nothing that could alias the trial, so the compiler lifts its tests out. */
+__attribute__((flatten)) static void make_block(struct reference *ref, size_t first, size_t count,
+						char block[BLOCK_BYTES])
 {
+	int values[BLOCK_ELEMENTS];
+
+	for (size_t i = 0; i < count; i++)
+		values[i] = value_at(ref, first + i);
 	for (size_t i = 0; i < count; i++) {
-		uint64_t element = element_at(ref, first + i);
+		uint64_t element = element_at(ref, first + i, values[i]);
 
 		memcpy(block + i * ref->size, &element, sizeof(element));
 	}

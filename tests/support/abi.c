@@ -12,7 +12,8 @@
 #include "tests/support/pattern.h"
 
 #define SPIN_NS (2 * WEFT_MSEC)
-#define NAP_US 100
+#define SHORTEST_NAP_US 100
+#define LONGEST_NAP_US 2000
 
 static char rubbish;
 static _Atomic int times_opened;
@@ -290,10 +291,13 @@ void note_request_done(void)
 
 void pause_in_wait(uint64_t began)
 {
-	if (weft_now() - WEFT_MAX(began, last_done_at) < SPIN_NS)
+	uint64_t idle_ns = weft_now() - WEFT_MAX(began, last_done_at);
+	uint64_t nap_us = WEFT_MIN(idle_ns / WEFT_USEC / 32, LONGEST_NAP_US);
+
+	if (idle_ns < SPIN_NS)
 		sched_yield();
 	else
-		usleep(NAP_US);
+		usleep((useconds_t)WEFT_MAX(nap_us, SHORTEST_NAP_US));
 }
 
 int net_close(const struct net *net, enum entry which, void *comm)

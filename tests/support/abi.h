@@ -110,7 +110,8 @@ int net_irecv(const struct net *net, void *comm, int n, void **data, size_t *len
 int net_test(const struct net *net, void *request, int *done, int *sizes);
 /*
  * Call this between the polls of a wait that started at `began`. It only yields while this thread's
- * requests keep completing. Otherwise it naps, which leaves the cores to the other suites.
+ * requests keep completing. Otherwise it naps, for longer as the wait goes on, which leaves the
+ * cores to the other suites.
  */
 void pause_in_wait(uint64_t began);
 /* Tell pause_in_wait() that a request of another table has completed. */
