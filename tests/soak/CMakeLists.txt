@@ -1,4 +1,4 @@
-set(sources soak.c ../library/resources.c ${world})
+set(sources soak.c sockets.c ../library/resources.c ${world})
 set(libraries weft-library weft-plans weft-reduce m)
 weft_suite(soak real.c ${sources})
 target_link_libraries(test-soak PRIVATE ${libraries})

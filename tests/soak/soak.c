@@ -11,7 +11,6 @@
 #include "tests/support/counters.h"
 #include "tests/support/env.h"
 #include "tests/support/job.h"
-#include "tests/support/resets.h"
 
 #define RANKS 4
 #define PERIODS 10
@@ -26,9 +25,10 @@
 /* The thread that injects faults. */
 static struct {
 	pthread_mutex_t lock; /* held during each fault, so holding it keeps faults away */
-	void (*inject_fault)(uint64_t *random);
+	const struct soak_fault *kinds;
+	size_t kind_count;
 	uint64_t random;
-	_Atomic long faults;
+	_Atomic long faults, injected[SOAK_FAULT_KINDS], hits[SOAK_FAULT_KINDS];
 	_Atomic bool stop;
 	pthread_t thread;
 } injector = { .lock = PTHREAD_MUTEX_INITIALIZER };
@@ -42,6 +42,7 @@ struct soak_run {
 	struct world world; /* it lasts for the whole run */
 	uint64_t random;
 	long rounds;
+	uint64_t longest_round_ns; /* in this period */
 	struct resources baseline;
 	long faults_checked; /* the faults that had been injected at the last check for leaks */
 	struct memory_use least_memory[PERIODS];
@@ -50,21 +51,37 @@ struct soak_run {
 static struct trial trials[TRIALS_PER_ROUND];
 static size_t put_share;
 
-void soak_reset_sockets(uint64_t *random)
+void soak_sleep_up_to(uint64_t *random, size_t ms)
 {
-	(void)random;
-	reset_connections();
+	usleep((useconds_t)random_below(random, ms * 1000));
+}
+
+/* Returns the first kind from `start` on, going round, that has yet to hit, or else `start`. */
+static size_t next_kind_to_hit(size_t start)
+{
+	for (size_t i = 0; i < injector.kind_count; i++)
+		if (!injector.hits[(start + i) % injector.kind_count])
+			return (start + i) % injector.kind_count;
+	return start;
+}
+
+static void inject_fault(void)
+{
+	size_t kind = next_kind_to_hit(random_below(&injector.random, injector.kind_count));
+
+	injector.hits[kind] += injector.kinds[kind].inject(&injector.random);
+	injector.injected[kind]++;
+	injector.faults++;
 }
 
 static void *inject_faults(void *unused)
 {
 	while (!injector.stop) {
-		usleep(20000 + (useconds_t)random_below(&injector.random, 400000));
+		usleep(20000);
+		soak_sleep_up_to(&injector.random, 400);
 		pthread_mutex_lock(&injector.lock);
-		if (!injector.stop) {
-			injector.inject_fault(&injector.random);
-			injector.faults++;
-		}
+		if (!injector.stop)
+			inject_fault();
 		pthread_mutex_unlock(&injector.lock);
 	}
 	return unused;
@@ -188,12 +205,27 @@ static void keep_least_memory(struct memory_use *least)
 	least->resident_kib = WEFT_MIN(least->resident_kib, now.resident_kib);
 }
 
+/* A closed connection holds its buffers for a while, and a busy run always has some. */
+static void measure_memory_at_rest(struct soak_run *run, struct memory_use *least)
+{
+	struct counters now;
+
+	pause_faults(run);
+	COUNTERS_AWAIT((now = counters_of(SELF, ALL_CONNS), now.unfreed == now.open));
+	keep_least_memory(least);
+	pthread_mutex_unlock(&injector.lock);
+}
+
 /* Run at least one round, and go on until the clock reads `end`. */
 static void run_period(struct soak_run *run, uint64_t end, struct memory_use *least)
 {
 	*least = (struct memory_use){ LONG_MAX, LONG_MAX, LONG_MAX };
+	run->longest_round_ns = 0;
 	do {
+		uint64_t start = weft_now();
+
 		run_round(run);
+		run->longest_round_ns = WEFT_MAX(run->longest_round_ns, weft_now() - start);
 		keep_least_memory(least);
 	} while (weft_now() < end);
 	check_between_faults(run);
@@ -208,11 +240,22 @@ static int traced_failovers(void)
 static void report_period(const struct soak_run *run, const struct memory_use *least)
 {
 	fprintf(stderr,
-		"%s: %ld collectives, %ld faults, %d failovers; %d descriptors, %d threads, "
-		"%ld KiB of heap, %ld mapped, %ld resident\n",
+		"%s: %ld collectives, %ld faults, %d failovers, a round of %.1f s; %d descriptors, "
+		"%d threads, %ld KiB of heap, %ld mapped, %ld resident\n",
 		criterion_current_test->name, run->rounds * TRIALS_PER_ROUND, injector.faults,
-		traced_failovers(), run->baseline.tcp_sockets + run->baseline.other_descriptors,
-		run->baseline.threads, least->heap_kib, least->mapped_kib, least->resident_kib);
+		traced_failovers(), (double)run->longest_round_ns / WEFT_SEC,
+		run->baseline.tcp_sockets + run->baseline.other_descriptors, run->baseline.threads,
+		least->heap_kib, least->mapped_kib, least->resident_kib);
+}
+
+/* A kind that has stopped hitting, in a run long enough to tell, would leave it mostly untested. */
+static void report_faults(void)
+{
+	for (size_t i = 0; i < injector.kind_count; i++)
+		fprintf(stderr, "%s: %s: %ld of %ld hit\n", criterion_current_test->name,
+			injector.kinds[i].name, injector.hits[i], injector.injected[i]);
+	for (size_t i = 0; i < injector.kind_count; i++)
+		MUST(injector.injected[i] < 100 || injector.hits[i] >= injector.injected[i] / 10);
 }
 
 static bool has_covered_enough(const struct soak_run *run)
@@ -243,7 +286,9 @@ void soak(const struct soak_hooks *hooks)
 
 	world_open(&run.world, RANKS, PAIRS);
 	warm_up(&run.world);
-	injector.inject_fault = hooks->inject_fault;
+	injector.kinds = hooks->faults;
+	while (injector.kind_count < SOAK_FAULT_KINDS && hooks->faults[injector.kind_count].name)
+		injector.kind_count++;
 	injector.random = random_next(&run.random);
 	pthread_mutex_lock(&injector.lock);
 	MUST(!pthread_create(&injector.thread, NULL, inject_faults, NULL));
@@ -254,9 +299,14 @@ void soak(const struct soak_hooks *hooks)
 	for (int i = 0; i < PERIODS; i++) {
 		end += seconds * WEFT_SEC / PERIODS;
 		run_period(&run, end, &run.least_memory[i]);
-		if (seconds >= PROGRESS_REPORT_SECONDS)
-			report_period(&run, &run.least_memory[i]);
+		if (seconds < PROGRESS_REPORT_SECONDS)
+			continue;
+		measure_memory_at_rest(&run, &run.least_memory[i]);
+		report_period(&run, &run.least_memory[i]);
 	}
+	for (size_t i = 0; i < injector.kind_count; i++)
+		UNTIL_OR_SAY(injector.hits[i], hooks->faults[i].name)
+			run_round(&run);
 	UNTIL(has_covered_enough(&run))
 		run_round(&run);
 
@@ -265,6 +315,7 @@ void soak(const struct soak_hooks *hooks)
 	injector.stop = true;
 	pthread_mutex_unlock(&injector.lock);
 	pthread_join(injector.thread, NULL);
+	report_faults();
 	world_close(&run.world);
 	check_resources(&run, &with_no_world);
 	if (seconds >= MEMORY_CHECK_SECONDS)
