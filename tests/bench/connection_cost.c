@@ -187,10 +187,7 @@ static int open_descriptors(void)
 	return count;
 }
 
-/*
- * Both tables prepare to flush if the adapter takes dma-bufs, whatever kind of memory the buffers
- * are.
- */
+/* The adapters take dma-bufs whatever kind of memory the buffers are, as a GPU host's do. */
 static void start_table(void)
 {
 	struct nccl_props_v11 props;
