@@ -1,6 +1,5 @@
 #include "tests/soak/soak.h"
 
-#include <limits.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -45,7 +44,7 @@ struct soak_run {
 	uint64_t longest_round_ns; /* in this period */
 	struct resources baseline;
 	long faults_checked; /* the faults that had been injected at the last check for leaks */
-	struct memory_use least_memory[PERIODS];
+	struct memory_use memory[PERIODS];
 };
 
 static struct trial trials[TRIALS_PER_ROUND];
@@ -194,39 +193,37 @@ static void check_between_faults(struct soak_run *run)
 	pthread_mutex_unlock(&injector.lock);
 }
 
-/* A failover holds memory for a while, whereas a leak raises the least that a period ever sees. */
-static void keep_least_memory(struct memory_use *least)
+/*
+ * Lanes hold much of the memory, and so do connections that were just closed. So it is measured
+ * between faults, once traffic has brought every lane back and those connections are freed.
+ */
+static struct memory_use measure_memory(struct soak_run *run)
 {
-	struct resource_usage now = resource_usage_of(getpid());
-	struct mallinfo2 heap = mallinfo2();
-
-	least->heap_kib = WEFT_MIN(least->heap_kib, (long)((heap.uordblks + heap.hblkhd) / KIB));
-	least->mapped_kib = WEFT_MIN(least->mapped_kib, now.mapped_kib);
-	least->resident_kib = WEFT_MIN(least->resident_kib, now.resident_kib);
-}
-
-/* A closed connection holds its buffers for a while, and a busy run always has some. */
-static void measure_memory_at_rest(struct soak_run *run, struct memory_use *least)
-{
-	struct counters now;
+	struct resource_usage usage;
+	struct counters counters;
+	struct mallinfo2 heap;
 
 	pause_faults(run);
-	COUNTERS_AWAIT((now = counters_of(SELF, ALL_CONNS), now.unfreed == now.open));
-	keep_least_memory(least);
+	warm_up(&run->world);
+	check_resources(run, &run->baseline);
+	COUNTERS_AWAIT(
+		(counters = counters_of(SELF, ALL_CONNS), counters.unfreed == counters.open));
+	usage = resource_usage_of(getpid());
+	heap = mallinfo2();
 	pthread_mutex_unlock(&injector.lock);
+	return (struct memory_use){ (long)((heap.uordblks + heap.hblkhd) / KIB), usage.mapped_kib,
+				    usage.resident_kib };
 }
 
 /* Run at least one round, and go on until the clock reads `end`. */
-static void run_period(struct soak_run *run, uint64_t end, struct memory_use *least)
+static void run_period(struct soak_run *run, uint64_t end)
 {
-	*least = (struct memory_use){ LONG_MAX, LONG_MAX, LONG_MAX };
 	run->longest_round_ns = 0;
 	do {
 		uint64_t start = weft_now();
 
 		run_round(run);
 		run->longest_round_ns = WEFT_MAX(run->longest_round_ns, weft_now() - start);
-		keep_least_memory(least);
 	} while (weft_now() < end);
 	check_between_faults(run);
 }
@@ -237,7 +234,7 @@ static int traced_failovers(void)
 	return counters_of(SELF, SENDERS).failovers;
 }
 
-static void report_period(const struct soak_run *run, const struct memory_use *least)
+static void report_period(const struct soak_run *run, const struct memory_use *memory)
 {
 	fprintf(stderr,
 		"%s: %ld collectives, %ld faults, %d failovers, a round of %.1f s; %d descriptors, "
@@ -245,7 +242,7 @@ static void report_period(const struct soak_run *run, const struct memory_use *l
 		criterion_current_test->name, run->rounds * TRIALS_PER_ROUND, injector.faults,
 		traced_failovers(), (double)run->longest_round_ns / WEFT_SEC,
 		run->baseline.tcp_sockets + run->baseline.other_descriptors, run->baseline.threads,
-		least->heap_kib, least->mapped_kib, least->resident_kib);
+		memory->heap_kib, memory->mapped_kib, memory->resident_kib);
 }
 
 /* A kind that has stopped hitting, in a run long enough to tell, would leave it mostly untested. */
@@ -298,11 +295,11 @@ void soak(const struct soak_hooks *hooks)
 	end = weft_now();
 	for (int i = 0; i < PERIODS; i++) {
 		end += seconds * WEFT_SEC / PERIODS;
-		run_period(&run, end, &run.least_memory[i]);
+		run_period(&run, end);
 		if (seconds < PROGRESS_REPORT_SECONDS)
 			continue;
-		measure_memory_at_rest(&run, &run.least_memory[i]);
-		report_period(&run, &run.least_memory[i]);
+		run.memory[i] = measure_memory(&run);
+		report_period(&run, &run.memory[i]);
 	}
 	for (size_t i = 0; i < injector.kind_count; i++)
 		UNTIL_OR_SAY(injector.hits[i], hooks->faults[i].name)
@@ -319,6 +316,5 @@ void soak(const struct soak_hooks *hooks)
 	world_close(&run.world);
 	check_resources(&run, &with_no_world);
 	if (seconds >= MEMORY_CHECK_SECONDS)
-		check_memory_is_flat(&run.least_memory[PERIODS / 2 - 1],
-				     &run.least_memory[PERIODS - 1]);
+		check_memory_is_flat(&run.memory[PERIODS / 2 - 1], &run.memory[PERIODS - 1]);
 }
