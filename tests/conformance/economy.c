@@ -142,7 +142,7 @@ Test(economy, not_every_small_message_draws_an_ack)
 
 	if (!over_tcp())
 		cr_skip_test("only TCP has them");
-	pair_open(&pair, newest_net(), MIB);
+	open_steady_pair(&pair);
 	send_small(&pair, 8, 1000, true);
 	MUST(!is_done(&pair.rx, start_recv(&pair.rx, 0, 8, 0), NULL));
 	MUST(!is_done(&pair.rx, start_recv(&pair.rx, 0, 8, 0), NULL));
