@@ -65,7 +65,7 @@ struct weft_config {
 	char fuse[WEFT_VALUE_BYTES];
 	int ib_use_cm;
 	char dpdk_args[WEFT_VALUE_BYTES], dpdk_addr[WEFT_VALUE_BYTES];
-	int dpdk_mtu;
+	int dpdk_mtu, dpdk_queues;
 	int unpack;
 	int collnet;
 	int rma; /* 1, 0 or WEFT_AUTO */

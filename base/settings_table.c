@@ -129,6 +129,10 @@ const struct weft_setting weft_settings[] = {
 	{ .name = "WEFT_DPDK_MTU", .type = WEFT_NUMBER, .default_value = "1500", .min = 576, .max = 9600,
 	  .offset = FIELD(dpdk_mtu),
 	  .help = "The largest IP packet on DPDK's ports. A lane uses less if its route needs it." },
+	{ .name = "WEFT_DPDK_QUEUES", .type = WEFT_NUMBER, .default_value = "auto", .min = 1, .max = 8,
+	  .words = automatic, .offset = FIELD(dpdk_queues),
+	  .help = "Queues on each DPDK port, and so cores that share a large message. auto follows "
+		  "the cores the process may use." },
 	{ .name = "WEFT_UNPACK", .type = WEFT_SWITCH, .default_value = "0", .offset = FIELD(unpack),
 	  .help = "1 leaves what DPDK or TCP receives where it arrived, for the GPU to gather. All ranks "
 		  "need the same, and NCCL needs NCCL_ALGO=Ring." },

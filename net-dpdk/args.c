@@ -11,6 +11,7 @@
 
 #include "base/text.h"
 
+#define MAX_AUTOMATIC_QUEUES 4
 #define SPACE " \t\r\n"
 
 /* Put the reason in `why`, and yield false. As a macro it shows the analyser that result. */
@@ -194,5 +195,22 @@ bool weft_dpdk_args_claim(const struct weft_config *config, struct weft_dpdk_arg
 			      count, count == 1 ? "" : "es");
 	if (err)
 		return refuse(why, "cannot open a socket: %s", strerror(err));
+	args->processes = count;
 	return true;
+}
+
+/*
+ * Each busy queue takes a core, and half of the process's cores are left to the application. The
+ * host's processes share its cores, unless each is bound to fewer. Unpacking needs one mempool.
+ */
+unsigned weft_dpdk_args_queues(const struct weft_config *config, const struct weft_dpdk_args *args,
+			       int cores, int host_cores)
+{
+	int each = WEFT_MIN(cores, host_cores / args->processes) / 2 / args->port_count;
+
+	if (config->unpack)
+		return 1;
+	if (config->dpdk_queues != WEFT_AUTO)
+		return (unsigned)config->dpdk_queues;
+	return each < 1 ? 1 : (unsigned)WEFT_MIN(each, MAX_AUTOMATIC_QUEUES);
 }

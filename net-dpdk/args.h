@@ -19,6 +19,7 @@ struct weft_dpdk_route {
 /* One process's entry: its arguments for the EAL, and an address for each of its ports. */
 struct weft_dpdk_args {
 	int argc, port_count;
+	int processes; /* How many entries there are. weft_dpdk_args_claim() sets it. */
 	char *argv[WEFT_DPDK_MAX_ARGS]; /* These point into `text`. */
 	struct weft_dpdk_route routes[WEFT_DPDK_MAX_PORTS];
 	char text[WEFT_VALUE_BYTES];
@@ -36,6 +37,9 @@ int weft_dpdk_args_parse(const struct weft_config *config, int index, struct wef
  */
 bool weft_dpdk_args_claim(const struct weft_config *config, struct weft_dpdk_args *args,
 			  char why[WEFT_WHY_BYTES]);
+/* Return how many queues each port should have, given the process's cores and the host's. */
+unsigned weft_dpdk_args_queues(const struct weft_config *config, const struct weft_dpdk_args *args,
+			       int cores, int host_cores);
 
 struct weft_addr_text weft_ip_text(uint32_t ip);
 

@@ -1,6 +1,7 @@
 /* Starting the EAL and configuring this process's ports, which happens once. */
 #include <pthread.h>
 #include <rte_ethdev.h>
+#include <rte_malloc.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -11,11 +12,13 @@
 #include "base/text.h"
 #include "net-dpdk/dpdk.h"
 
-#define EXTRA_MBUFS 1023             /* For each port, beside the mbufs in its rings. */
+#define EXTRA_MBUFS 1023             /* For each queue, beside the mbufs in its rings. */
 #define UNPACK_BYTES (32 * WEFT_MIB) /* More mbufs, which connections keep for unpacking. */
 #define TX_CSUM_OFFLOADS (RTE_ETH_TX_OFFLOAD_IPV4_CKSUM | RTE_ETH_TX_OFFLOAD_UDP_CKSUM)
 #define MAX_FRAMING 64 /* What a driver may want in a buffer beyond the MTU. */
 #define UNKNOWN_MBPS 10000
+#define CACHED_MBUFS 128
+#define DRIVER_BYTES (4 * WEFT_MIB) /* For each port: what further queues leave to its driver. */
 
 /* The plugin and the library may both be in a process, and they then share this state. */
 static struct {
@@ -74,41 +77,74 @@ static size_t mbuf_data_room(void)
 	return WEFT_ROUND_UP(frame, frame <= 4 * WEFT_KIB ? 2 * WEFT_KIB : WEFT_KIB);
 }
 
-/*
- * The mempool is a stack, which keeps few buffers in use; Weft's callers have no lcore, and so no
- * mempool cache. A GPU gathers from one range of memory, so for unpacking all ports share a pool.
- *
- * Like configure() and start_queues(), this returns NULL, or what the port cannot do.
- */
-static const char *create_mempool(struct weft_dpdk_port *port)
+/* A mempool is a stack, which keeps few buffers in use. */
+static bool create_mempool(struct weft_dpdk_queue *queue, unsigned count, unsigned cached)
 {
-	size_t data_room = mbuf_data_room();
-	bool shared = host.config->unpack;
-	unsigned count, reserve = 0;
+	char name[WEFT_NAME_BYTES + 8];
 
-	count = shared ? (unsigned)(UNPACK_BYTES / data_room) : 0;
+	snprintf(name, sizeof(name), "%s.%u", queue->port->rail.name, queue->index);
+	queue->pool = rte_pktmbuf_pool_create_by_ops(
+		name, count, cached, 0, (uint16_t)(mbuf_data_room() + RTE_PKTMBUF_HEADROOM),
+		rte_eth_dev_socket_id(queue->port->id), "stack");
+	return queue->pool;
+}
+
+static unsigned mbufs_of_queue(const struct weft_dpdk_port *port)
+{
+	return port->rx_ring + port->tx_ring + EXTRA_MBUFS;
+}
+
+static bool create_own_mempool(struct weft_dpdk_queue *queue)
+{
+	return create_mempool(queue, mbufs_of_queue(queue->port), CACHED_MBUFS);
+}
+
+/*
+ * A GPU gathers from one range of memory, so for unpacking all ports share a pool. No one lock
+ * guards it, so it has no cache.
+ */
+static bool share_mempool(struct weft_dpdk_port *port)
+{
+	unsigned count = (unsigned)(UNPACK_BYTES / mbuf_data_room());
+
 	for (int i = 0; i < host.count; i++) {
-		const struct weft_dpdk_port *user = host.ports[i];
+		count += mbufs_of_queue(host.ports[i]);
+		port->reserve += host.ports[i]->tx_ring + 8 * WEFT_DPDK_BURST;
+	}
+	port->queues->pool = host.ports[0]->queues->pool;
+	if (!port->queues->pool && !create_mempool(port->queues, count, 0))
+		return false;
+	rte_mempool_mem_iter(port->queues->pool, cover_chunk, &host.packet_pool);
+	port->rail.packet_pool = &host.packet_pool;
+	return true;
+}
 
-		if (shared || user == port) {
-			count += user->rx_ring + user->tx_ring + EXTRA_MBUFS;
-			reserve += user->tx_ring + 8 * WEFT_DPDK_BURST;
+/*
+ * The ports take further queues in turn, for as long as DPDK has memory for their pools. Some is
+ * held back meanwhile for the drivers' rings. memif keeps its rings elsewhere.
+ */
+static void add_queues(void)
+{
+	unsigned wanted = weft_dpdk_args_queues(host.config, &host.args, weft_cpu_count(),
+						(int)sysconf(_SC_NPROCESSORS_ONLN));
+	size_t spare_bytes = 0;
+	void *spare;
+
+	for (int i = 0; wanted > 1 && i < host.count; i++)
+		spare_bytes += host.ports[i]->is_memif ? 0 : DRIVER_BYTES;
+	spare = spare_bytes ? rte_malloc(NULL, spare_bytes, 0) : NULL;
+	if (spare_bytes && !spare)
+		return;
+	for (unsigned index = 1; index < wanted; index++) {
+		for (int i = 0; i < host.count; i++) {
+			struct weft_dpdk_port *port = host.ports[i];
+
+			if (port->queue_count == index && index < port->max_queues &&
+			    create_own_mempool(&port->queues[index]))
+				port->queue_count++;
 		}
 	}
-	if (shared && port != host.ports[0])
-		port->pool = host.ports[0]->pool;
-	else
-		port->pool = rte_pktmbuf_pool_create_by_ops(
-			port->rail.name, count, 0, 0, (uint16_t)(data_room + RTE_PKTMBUF_HEADROOM),
-			rte_eth_dev_socket_id(port->id), "stack");
-	if (!port->pool)
-		return "be given buffers; it needs librte_mempool_stack, and a larger -m";
-	if (shared) {
-		rte_mempool_mem_iter(port->pool, cover_chunk, &host.packet_pool);
-		port->rail.packet_pool = &host.packet_pool;
-		port->reserve = reserve;
-	}
-	return NULL;
+	rte_free(spare);
 }
 
 /* A driver that states no largest MTU is bound by its largest frame, with DPDK's overhead. */
@@ -122,24 +158,33 @@ static bool supports_mtu(const struct rte_eth_dev_info *info, uint32_t mtu)
 
 /*
  * Some drivers carry larger frames than they report, so an MTU that the driver does not support is
- * no error. Each lane's MTU probes decide.
+ * no error. Each lane's MTU probes decide. A NIC spreads frames over its queues only if it is asked
+ * to hash UDP's ports (RSS), and ethdev refuses to ask one that cannot.
  */
-static const char *configure(struct weft_dpdk_port *port, const struct rte_eth_dev_info *info)
+static bool configure(struct weft_dpdk_port *port, const struct rte_eth_dev_info *info)
 {
+	uint64_t hash = info->flow_type_rss_offloads & RTE_ETH_RSS_NONFRAG_IPV4_UDP;
 	uint32_t mtu = (uint32_t)host.config->dpdk_mtu;
+	uint16_t count = (uint16_t)port->queue_count;
 	struct rte_eth_conf conf = { 0 };
 
-	port->is_memif = !strcmp(info->driver_name, "net_memif");
-	port->csum_offload = (info->tx_offload_capa & TX_CSUM_OFFLOADS) == TX_CSUM_OFFLOADS;
 	conf.txmode.offloads = port->csum_offload ? TX_CSUM_OFFLOADS : 0;
 	if (mtu > RTE_ETHER_MTU && supports_mtu(info, mtu))
 		conf.rxmode.mtu = mtu;
-	port->rx_ring = 2 * WEFT_FLOW_MAX_WINDOW;
-	port->tx_ring = WEFT_FLOW_MAX_WINDOW;
-	if (rte_eth_dev_configure(port->id, 1, 1, &conf) ||
-	    rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &port->rx_ring, &port->tx_ring))
-		return "be configured";
-	return NULL;
+	if (count > 1 && hash) {
+		conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
+		conf.rx_adv_conf.rss_conf.rss_hf = hash;
+	}
+	if (!rte_eth_dev_configure(port->id, count, count, &conf))
+		return true;
+	if (count == 1)
+		return false;
+	/* A virtual function offers queues that its physical function may then not grant. */
+	while (port->queue_count > 1)
+		rte_mempool_free(port->queues[--port->queue_count].pool);
+	conf.rxmode.mq_mode = RTE_ETH_MQ_RX_NONE;
+	conf.rx_adv_conf.rss_conf.rss_hf = 0;
+	return !rte_eth_dev_configure(port->id, 1, 1, &conf);
 }
 
 /*
@@ -157,19 +202,19 @@ static uint16_t port_rwnd(const struct weft_dpdk_port *port)
 	return (uint16_t)WEFT_MIN(ring / 2, WEFT_FLOW_MAX_WINDOW);
 }
 
-static const char *start_queues(struct weft_dpdk_port *port)
+/* Returns NULL, or what the port cannot do. */
+static const char *start_queues(struct weft_dpdk_port *port, const struct rte_eth_dev_info *info)
 {
-	unsigned socket = (unsigned)rte_eth_dev_socket_id(port->id);
+	bool started;
 
-	if (rte_eth_rx_queue_setup(port->id, 0, port->rx_ring, socket, NULL, port->pool) ||
-	    rte_eth_tx_queue_setup(port->id, 0, port->tx_ring, socket, NULL))
+	if (!weft_dpdk_port_set_up_queues(port, port->queue_count))
 		return "have its queues";
-	/* A memif client fails while its server is not there, and is started again later. */
-	port->started = !rte_eth_dev_start(port->id);
-	if ((!port->started && !port->is_memif) ||
-	    rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&port->own.mac))
+	started = port->is_memif ? weft_dpdk_memif_start(port, rte_dev_devargs(info->device))
+				 : !rte_eth_dev_start(port->id);
+	if (!started || rte_eth_macaddr_get(port->id, (struct rte_ether_addr *)&port->own.mac))
 		return "start";
 	port->rwnd = port_rwnd(port);
+	port->rwnd_share = port->rwnd;
 	return NULL;
 }
 
@@ -183,9 +228,8 @@ static void describe_rail(struct weft_dpdk_port *port, const struct rte_eth_dev_
 	/* This waits for a NIC's link, which takes seconds to come up. */
 	if (!port->is_memif && !rte_eth_link_get(port->id, &link))
 		port->link_up = link.link_status;
-	rail->mbps = link.link_speed && link.link_speed != RTE_ETH_SPEED_NUM_UNKNOWN
-			     ? (int)link.link_speed
-			     : UNKNOWN_MBPS;
+	rail->mbps_is_guess = !link.link_speed || link.link_speed == RTE_ETH_SPEED_NUM_UNKNOWN;
+	rail->mbps = rail->mbps_is_guess ? UNKNOWN_MBPS : (int)link.link_speed;
 	snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s", device);
 	rail->pci_path = realpath(path, NULL);
 	memcpy(&rail->guid, &port->route.ip, sizeof(port->route.ip));
@@ -194,8 +238,10 @@ static void describe_rail(struct weft_dpdk_port *port, const struct rte_eth_dev_
 	if (port->route.gateway)
 		weft_text_append(rail->detail, sizeof(rail->detail), " via %s",
 				 weft_ip_text(port->route.gateway).text);
-	weft_text_append(rail->detail, sizeof(rail->detail), ", MTU %d, checksums %s",
-			 host.config->dpdk_mtu, port->csum_offload ? "offloaded" : "by the CPU");
+	weft_text_append(rail->detail, sizeof(rail->detail), ", MTU %d, %u queue%s, checksums %s",
+			 host.config->dpdk_mtu, port->queue_count,
+			 port->queue_count == 1 ? "" : "s",
+			 port->csum_offload ? "offloaded" : "by the CPU");
 }
 
 static bool refuse_port(const struct weft_dpdk_port *port, const char *cannot)
@@ -204,18 +250,30 @@ static bool refuse_port(const struct weft_dpdk_port *port, const char *cannot)
 		      weft_dpdk_eal_errors());
 }
 
+static bool examine(struct weft_dpdk_port *port)
+{
+	struct rte_eth_dev_info info;
+
+	if (rte_eth_dev_info_get(port->id, &info))
+		return false;
+	port->is_memif = !strcmp(info.driver_name, "net_memif");
+	port->csum_offload = (info.tx_offload_capa & TX_CSUM_OFFLOADS) == TX_CSUM_OFFLOADS;
+	port->max_queues = WEFT_MIN(info.max_rx_queues, info.max_tx_queues);
+	port->rx_ring = 2 * WEFT_FLOW_MAX_WINDOW;
+	port->tx_ring = WEFT_FLOW_MAX_WINDOW;
+	return !rte_eth_dev_adjust_nb_rx_tx_desc(port->id, &port->rx_ring, &port->tx_ring);
+}
+
 static bool open_port(uint16_t id, const struct weft_dpdk_route *route)
 {
 	struct weft_dpdk_port *port = aligned_alloc(_Alignof(struct weft_dpdk_port), sizeof(*port));
-	const char *cannot = "be examined";
-	struct rte_eth_dev_info info;
 
 	if (!port)
 		return refuse("out of memory");
 	*port = (struct weft_dpdk_port){ .id = id,
 					 .own.ip = route->ip,
 					 .route = *route,
-					 .due = WEFT_FLOW_NEVER,
+					 .queue_count = 1,
 					 .count_frames = host.count_frames };
 	port->rail = (struct weft_rail){ .transport = &weft_dpdk_transport,
 					 .config = host.config,
@@ -223,28 +281,37 @@ static bool open_port(uint16_t id, const struct weft_dpdk_route *route)
 					 .port = 1,
 					 .lanes = 1 };
 	snprintf(port->rail.name, sizeof(port->rail.name), "dpdk%d", host.count);
-	TAILQ_INIT(&port->ready);
-	port->eps = (struct weft_dpdk_ep **)calloc(WEFT_DPDK_MAX_EPS, sizeof(void *));
+	for (uint16_t i = 0; i < WEFT_DPDK_MAX_QUEUES; i++) {
+		port->queues[i] = (struct weft_dpdk_queue){ port, i, .due = WEFT_FLOW_NEVER };
+		TAILQ_INIT(&port->queues[i].ready);
+	}
+	port->eps = calloc(WEFT_DPDK_MAX_EPS, sizeof(*port->eps));
 	host.ports[host.count++] = port;
 	weft_dpdk_eal_errors(); /* Discard the earlier errors. */
-	if (port->eps && getrandom(&port->identity, sizeof(port->identity), 0) > 0 &&
-	    !rte_eth_dev_info_get(id, &info))
-		cannot = configure(port, &info);
-	if (cannot)
-		return refuse_port(port, cannot);
+	if (!port->eps || getrandom(&port->identity, sizeof(port->identity), 0) <= 0 ||
+	    !examine(port))
+		return refuse_port(port, "be examined");
 	return true;
 }
 
-/* A shared pool is sized by every port's rings, so all are opened before any is started. */
+/* A shared pool is sized by every port's rings, so all are opened before any gets its buffers. */
+static bool give_buffers(struct weft_dpdk_port *port)
+{
+	weft_dpdk_eal_errors(); /* Discard the earlier errors. */
+	if (host.config->unpack ? share_mempool(port) : create_own_mempool(port->queues))
+		return true;
+	return refuse_port(port,
+			   "be given buffers; it needs librte_mempool_stack, and a larger -m");
+}
+
 static bool start_port(struct weft_dpdk_port *port)
 {
+	const char *cannot = "be configured";
 	struct rte_eth_dev_info info;
-	const char *cannot;
 
 	weft_dpdk_eal_errors(); /* Discard the earlier errors. */
-	cannot = rte_eth_dev_info_get(port->id, &info) ? "be examined" : create_mempool(port);
-	if (!cannot)
-		cannot = start_queues(port);
+	if (!rte_eth_dev_info_get(port->id, &info) && configure(port, &info))
+		cannot = start_queues(port, &info);
 	if (cannot)
 		return refuse_port(port, cannot);
 	describe_rail(port, &info);
@@ -270,12 +337,16 @@ static bool open_ports(void)
 		if (!open_port(id, &args->routes[host.count]))
 			return false;
 	for (int i = 0; i < host.count; i++)
+		if (!give_buffers(host.ports[i]))
+			return false;
+	add_queues();
+	for (int i = 0; i < host.count; i++)
 		if (!start_port(host.ports[i]))
 			return false;
 	for (int i = 0; i < host.count; i++)
-		if (!weft_dpdk_port_thread_add(host.ports[i]))
-			return refuse("its thread cannot start; see `ulimit -n` and `ulimit -u`");
-	weft_dpdk_memif_manage(host.ports, host.count);
+		if (!weft_dpdk_threads_start(host.ports[i]))
+			return refuse("its threads cannot start; see `ulimit -n` and `ulimit -u`");
+	weft_dpdk_memif_manage();
 	return true;
 }
 

@@ -1,6 +1,6 @@
 /*
  * The transport's operations. They create an endpoint, test its path, and pass the data calls to
- * its flow.
+ * its flows.
  */
 #include <stdarg.h>
 #include <stdio.h>
@@ -12,8 +12,7 @@
 #include "base/text.h"
 #include "net-dpdk/dpdk.h"
 
-#define ECN_BITS 3     /* A flow does not act on ECN, so it leaves these bits of the TOS clear. */
-#define LINE_BYTES 128 /* An LL128 line must not arrive in two parts. */
+#define ECN_BITS 3 /* A flow does not act on ECN, so it leaves these bits of the TOS clear. */
 
 /*
  * The layout of a struct weft_ep_addr on the wire, and of a struct weft_rail_addr, in which only
@@ -86,11 +85,30 @@ static void dpdk_dereg_mr(struct weft_rail_mr *mr)
 
 static const struct weft_lane_ops lane_ops;
 
+static void init_flows(struct weft_dpdk_ep *ep, bool sender)
+{
+	ep->group.ep = &ep->base;
+	ep->group.count = ep->port->queue_count;
+	for (unsigned i = 0; i < ep->group.count; i++) {
+		struct weft_dpdk_queue *queue = &ep->port->queues[i];
+		struct weft_flow *flow = &ep->flows[i].flow;
+
+		ep->flows[i].ep = ep;
+		ep->flows[i].queue = queue;
+		flow->ep = &ep->base;
+		flow->counts = queue->counts;
+		flow->sender = sender;
+		flow->rwnd = ep->port->rwnd;
+		weft_flow_init(flow);
+		ep->group.flows[i] = flow;
+	}
+}
+
 static int dpdk_create_ep(struct weft_rail *rail, const struct weft_ep_args *args,
 			  struct weft_ep **out, char why[WEFT_WHY_BYTES])
 {
 	struct weft_dpdk_port *port = WEFT_CONTAINER_OF(rail, struct weft_dpdk_port, rail);
-	struct weft_dpdk_ep *ep = calloc(1, sizeof(*ep));
+	struct weft_dpdk_ep *ep = calloc(1, sizeof(*ep) + port->queue_count * sizeof(*ep->flows));
 	uint32_t mtu = (uint32_t)rail->config->dpdk_mtu;
 	bool added = false;
 
@@ -105,17 +123,15 @@ static int dpdk_create_ep(struct weft_rail *rail, const struct weft_ep_args *arg
 					     .launched = args->first_count,
 					     .delivered = args->first_count };
 		ep->port = port;
+		ep->width = 1;
+		ep->working_flows = 1;
 		ep->patience = args->patience;
 		ep->mtu = args->mtu ? WEFT_MIN(args->mtu, mtu) : mtu;
 		ep->tos = (uint8_t)(WEFT_MAX(args->traffic_class, 0) & ~ECN_BITS);
-		ep->flow.ep = &ep->base;
-		ep->flow.counts = port->counts;
-		ep->flow.sender = args->sender;
-		ep->flow.rwnd = port->rwnd;
-		weft_flow_init(&ep->flow);
-		weft_lock_acquire(&port->lock);
+		init_flows(ep, args->sender);
+		weft_lock_acquire(&port->queues->lock);
 		added = weft_dpdk_port_add(ep);
-		weft_lock_release(&port->lock);
+		weft_lock_release(&port->queues->lock);
 	}
 	if (!added) {
 		snprintf(why, WEFT_WHY_BYTES, "%s has no room for another lane", rail->name);
@@ -150,6 +166,7 @@ WEFT_PRINTF(3, 4) static int failed(struct weft_dpdk_ep *ep, int err, const char
 static int set_peer_address(struct weft_dpdk_ep *ep, const struct dpdk_addr *peer)
 {
 	const struct weft_dpdk_port *port = ep->port;
+	struct weft_flow *first = &ep->flows->flow;
 	uint32_t ip = peer->route.ip;
 
 	ep->loopback = ip == port->own.ip;
@@ -158,7 +175,7 @@ static int set_peer_address(struct weft_dpdk_ep *ep, const struct dpdk_addr *pee
 			ep, EADDRINUSE,
 			"both ends have the address %s. Give each host its own WEFT_DPDK_ADDR",
 			weft_ip_text(ip).text);
-	if (peer->mtu < WEFT_FRAME_MIN_MTU || !ip)
+	if (peer->mtu < WEFT_FRAME_MIN_MTU || !ip || weft_frame_flow_of_key(peer->key))
 		return failed(ep, EPROTO, "the peer's offer makes no sense");
 	ep->next_hop = next_hop(&port->route, ip);
 	if (!ep->next_hop)
@@ -166,11 +183,12 @@ static int set_peer_address(struct weft_dpdk_ep *ep, const struct dpdk_addr *pee
 			      "%s is outside the subnet of %s. Widen the prefix in WEFT_DPDK_ADDR, "
 			      "or add `via GATEWAY`",
 			      weft_ip_text(ip).text, weft_ip_text(port->own.ip).text);
-	weft_dpdk_set_state(ep, ep->loopback ? WEFT_DPDK_EP_RESOLVED : WEFT_DPDK_EP_RESOLVING);
 	ep->mtu = WEFT_MIN(ep->mtu, peer->mtu);
-	ep->flow.max_payload = (ep->mtu - (uint32_t)WEFT_FRAME_OVERHEAD) / LINE_BYTES * LINE_BYTES;
-	ep->flow.csum_offload = port->csum_offload || ep->loopback;
-	weft_frame_init(&ep->flow.header, &port->own, ip, peer->key, ep->tos);
+	first->max_payload = ep->mtu - (uint32_t)WEFT_FRAME_OVERHEAD;
+	first->max_payload -= first->max_payload % WEFT_FLOW_LINE_BYTES;
+	weft_frame_init(&first->header, &port->own, ip, peer->key, ep->tos);
+	weft_dpdk_port_set_state(ep,
+				 ep->loopback ? WEFT_DPDK_FLOW_RESOLVED : WEFT_DPDK_FLOW_RESOLVING);
 	ep->tested_at = weft_now();
 	return 0;
 }
@@ -178,7 +196,7 @@ static int set_peer_address(struct weft_dpdk_ep *ep, const struct dpdk_addr *pee
 static int explain_failed_test(struct weft_dpdk_ep *ep)
 {
 	struct weft_addr_text from = weft_ip_text(ep->port->own.ip),
-			      to = weft_ip_text(ep->flow.header.dst_ip);
+			      to = weft_ip_text(ep->flows->flow.header.dst_ip);
 
 	ep->base.working_mtu = ep->probed_mtu;
 	if (ep->probed_mtu)
@@ -190,7 +208,7 @@ static int explain_failed_test(struct weft_dpdk_ep *ep)
 	if (!ep->port->link_up)
 		return failed(ep, ENETDOWN, "%s has no link. Check its cable and switch port",
 			      ep->port->rail.name);
-	if (ep->state != WEFT_DPDK_EP_RESOLVED)
+	if (ep->flows->state != WEFT_DPDK_FLOW_RESOLVED)
 		return failed(
 			ep, EHOSTUNREACH,
 			"%s does not answer ARP from %s. Check that the ports share a network, and "
@@ -211,7 +229,6 @@ static int test_path_mtu(struct weft_dpdk_ep *ep)
 	static const uint32_t smaller[] = { 1500, 1280, WEFT_FRAME_MIN_MTU };
 	uint64_t now = weft_now(), waited = now - ep->tested_at;
 
-	weft_dpdk_port_progress(ep->port);
 	if (ep->probed_mtu >= ep->mtu)
 		return 0;
 	if (waited >= ep->patience)
@@ -220,12 +237,51 @@ static int test_path_mtu(struct weft_dpdk_ep *ep)
 		return -EAGAIN;
 	ep->probed_at = now;
 	weft_dpdk_port_probe_mtu(ep, ep->mtu);
-	if (ep->state != WEFT_DPDK_EP_RESOLVED)
-		return -EAGAIN;
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(smaller); i++)
-		if (smaller[i] < ep->mtu && smaller[i] > ep->probed_mtu)
+		if (ep->flows->state == WEFT_DPDK_FLOW_RESOLVED && smaller[i] < ep->mtu &&
+		    smaller[i] > ep->probed_mtu)
 			weft_dpdk_port_probe_mtu(ep, smaller[i]);
+	weft_dpdk_queue_transmit(ep->flows);
 	return -EAGAIN;
+}
+
+/* Returns whether the further flow has had an acknowledgement. If not, it sends a keepalive. */
+static bool test_flow(struct weft_dpdk_flow *flow)
+{
+	bool works;
+
+	weft_lock_acquire(&flow->queue->lock);
+	works = flow->flow.tx.acked_total;
+	if (!works) {
+		weft_flow_keepalive(&flow->flow);
+		weft_dpdk_queue_transmit(flow);
+	}
+	weft_lock_release(&flow->queue->lock);
+	return works;
+}
+
+/*
+ * A lane that had a dead queue would pass the MTU probes, and fail at each large message. So it
+ * uses only the flows before the first that stays silent.
+ */
+static int test_further_flows(struct weft_dpdk_ep *ep)
+{
+	unsigned working = ep->width;
+
+	for (unsigned i = ep->width - 1; i > 0; i--)
+		if (!test_flow(&ep->flows[i]))
+			working = i;
+	if (working < ep->width) {
+		if (weft_now() - ep->probed_at < ep->patience / 2)
+			return -EAGAIN;
+		weft_warn("%s: nothing gets to %s and back by queue %u, so the lane uses fewer "
+			  "queues. "
+			  "Check the NICs, or set WEFT_DPDK_QUEUES=%u",
+			  ep->port->rail.name, weft_ip_text(ep->flows->flow.header.dst_ip).text,
+			  working, working);
+	}
+	ep->working_flows = working;
+	return 0;
 }
 
 static int dpdk_connect(struct weft_ep *base, const struct weft_ep_addr *addr)
@@ -234,24 +290,33 @@ static int dpdk_connect(struct weft_ep *base, const struct weft_ep_addr *addr)
 	const struct dpdk_addr peer = read_addr(addr);
 	int err = 0;
 
-	weft_lock_acquire(&ep->port->lock);
-	if (ep->state == WEFT_DPDK_EP_INIT)
+	if (ep->flows->flow.sender)
+		weft_dpdk_poll_port(ep->port);
+	weft_lock_acquire(&ep->port->queues->lock);
+	if (ep->flows->state == WEFT_DPDK_FLOW_INIT)
 		err = set_peer_address(ep, &peer);
-	if (!err && ep->flow.sender)
+	if (!err && ep->flows->flow.sender)
 		err = test_path_mtu(ep);
-	weft_lock_release(&ep->port->lock);
+	if (!err && ep->flows->flow.sender)
+		err = test_further_flows(ep);
+	weft_lock_release(&ep->port->queues->lock);
 	return err;
 }
 
 static int dpdk_post_frag(struct weft_ep *base, const struct weft_frag *frag)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
+	unsigned parts;
 
-	weft_lock_acquire(&ep->port->lock);
-	weft_flow_post_frag(&ep->flow, frag);
-	base->launched++; /* The port thread sends whatever the window holds back. */
-	weft_dpdk_port_transmit(ep);
-	weft_lock_release(&ep->port->lock);
+	weft_lock_acquire(&ep->port->queues->lock);
+	parts = weft_flow_group_post(&ep->group, frag, ep->working_flows);
+	for (unsigned i = 1; i < parts; i++) {
+		weft_dpdk_queue_announce_part(&ep->flows[i]);
+		weft_dpdk_wake(ep->flows[i].queue);
+	}
+	base->launched++; /* The port's threads send whatever the windows hold back. */
+	weft_dpdk_queue_transmit(ep->flows);
+	weft_lock_release(&ep->port->queues->lock);
 	return 0;
 }
 
@@ -260,26 +325,20 @@ static int dpdk_send_ctrl(struct weft_ep *base, const void *msgs, unsigned count
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
 	int err;
 
-	weft_lock_acquire(&ep->port->lock);
-	err = weft_flow_send_ctrl(&ep->flow, msgs, count);
-	weft_dpdk_port_transmit(ep);
-	weft_lock_release(&ep->port->lock);
+	weft_lock_acquire(&ep->port->queues->lock);
+	err = weft_flow_send_ctrl(&ep->flows->flow, msgs, count);
+	weft_dpdk_queue_transmit(ep->flows);
+	weft_lock_release(&ep->port->queues->lock);
 	return err;
 }
 
-/* If the port's lock is taken, its holder is doing this endpoint's work too. */
 static int dpdk_poll(struct weft_ep *base)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
-	struct weft_dpdk_port *port = ep->port;
 	int err;
 
-	atomic_store_explicit(&port->polled, true, memory_order_relaxed);
-	if (weft_lock_try_acquire(&port->lock)) {
-		weft_dpdk_port_progress(port);
-		weft_lock_release(&port->lock);
-	}
-	err = weft_flow_deliver(&ep->flow, true);
+	weft_dpdk_poll_port(ep->port);
+	err = weft_flow_group_deliver(&ep->group, true);
 	if (!err)
 		err = ep->err;
 	if (!weft_unlikely(err))
@@ -288,15 +347,38 @@ static int dpdk_poll(struct weft_ep *base)
 	return err;
 }
 
+/*
+ * One silent flow stops the lane, however well the others do. So the lane has progressed only when
+ * every flow that awaits an acknowledgement has had one.
+ */
 static struct weft_ep_progress dpdk_get_progress(struct weft_ep *base)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
-	const struct weft_flow_tx *tx = &ep->flow.tx;
-	struct weft_ep_progress progress;
+	struct weft_ep_progress progress = { 0 };
+	uint32_t unacked[WEFT_DPDK_MAX_QUEUES];
+	unsigned count = ep->group.count;
+	bool any_moved = false, any_silent = false;
 
-	weft_lock_acquire(&ep->port->lock);
-	progress = (struct weft_ep_progress){ tx->unacked, tx->unacked != tx->next, tx->cc.srtt };
-	weft_lock_release(&ep->port->lock);
+	for (unsigned i = 0; i < count; i++) {
+		struct weft_dpdk_flow *flow = &ep->flows[i];
+		const struct weft_flow_tx *tx = &flow->flow.tx;
+		bool owed;
+
+		weft_lock_acquire(&flow->queue->lock);
+		unacked[i] = tx->unacked;
+		owed = tx->unacked != tx->next && i < ep->working_flows;
+		progress.rtt_ns = WEFT_MAX(progress.rtt_ns, tx->cc.srtt);
+		weft_lock_release(&flow->queue->lock);
+		progress.owed |= owed;
+		any_moved |= unacked[i] != flow->counted_ack;
+		any_silent |= owed && unacked[i] == flow->counted_ack;
+	}
+	if (any_moved && !any_silent) {
+		ep->acks++;
+		for (unsigned i = 0; i < count; i++)
+			ep->flows[i].counted_ack = unacked[i];
+	}
+	progress.acks = ep->acks;
 	return progress;
 }
 
@@ -304,10 +386,10 @@ static void dpdk_keepalive(struct weft_ep *base)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
 
-	weft_lock_acquire(&ep->port->lock);
-	weft_flow_keepalive(&ep->flow);
-	weft_dpdk_port_transmit(ep);
-	weft_lock_release(&ep->port->lock);
+	weft_lock_acquire(&ep->port->queues->lock);
+	weft_flow_keepalive(&ep->flows->flow);
+	weft_dpdk_queue_transmit(ep->flows);
+	weft_lock_release(&ep->port->queues->lock);
 }
 
 /* Fragments that the port has acknowledged must be counted, even if poll() never saw them. */
@@ -315,10 +397,10 @@ static void dpdk_fence(struct weft_ep *base)
 {
 	struct weft_dpdk_ep *ep = dpdk_ep_of(base);
 
-	weft_lock_acquire(&ep->port->lock);
+	weft_lock_acquire(&ep->port->queues->lock);
 	weft_dpdk_port_remove(ep);
-	weft_lock_release(&ep->port->lock);
-	weft_flow_deliver(&ep->flow, false);
+	weft_lock_release(&ep->port->queues->lock);
+	weft_flow_group_deliver(&ep->group, false);
 }
 
 static void dpdk_close(struct weft_ep *base)

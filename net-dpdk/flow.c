@@ -1,11 +1,6 @@
 /* Joins the two directions of a flow, which share its frames. */
 #include "net-dpdk/flow.h"
 
-/*
- * Switches choose among equal paths by a hash of the UDP ports (ECMP), so a flow sprays its frames
- * over several source ports.
- */
-#define SOURCE_PORTS 16u
 #define EPHEMERAL_PORTS 0xc000u
 
 void weft_flow_init(struct weft_flow *flow)
@@ -20,6 +15,23 @@ void weft_flow_init(struct weft_flow *flow)
 }
 
 /*
+ * Take the next source port that leads to the peer's flow's own queue. Any port serves if there is
+ * no such one, or after a timeout, since the paths of those few may be broken.
+ */
+static uint16_t choose_source_port(const struct weft_flow *flow, const struct weft_frame *frame)
+{
+	uint32_t index = (frame->serial + frame->echo) % WEFT_FRAME_SOURCE_PORTS;
+	uint64_t direct = (uint32_t)~flow->tx.stray_ports;
+
+	if (direct && !flow->tx.backoffs)
+		index += (uint32_t)__builtin_ctzll((direct << WEFT_FRAME_SOURCE_PORTS | direct) >>
+						   index);
+	return (uint16_t)(EPHEMERAL_PORTS |
+			  ((frame->key >> WEFT_FRAME_FLOW_SHIFT) * WEFT_FRAME_SOURCE_PORTS +
+			   index % WEFT_FRAME_SOURCE_PORTS));
+}
+
+/*
  * Every frame carries the cumulative acknowledgement, but only an ACK frame can report gaps and
  * reordering. So an ACK that is due for those goes ahead of any packet.
  */
@@ -28,25 +40,21 @@ size_t weft_flow_emit(struct weft_flow *flow, struct weft_frame *frame, uint64_t
 	const struct weft_flow_rx *rx = &flow->rx;
 	bool ack_due = rx->ack_at <= now;
 	bool ack_first = ack_due && (rx->end != rx->next || rx->has_reordered);
-	uint64_t sum = 0;
-	unsigned port_index;
 	int len;
 
 	*frame = flow->header;
-	len = ack_first ? -1 : weft_flow_tx_write(flow, frame, &sum, now);
+	len = ack_first ? -1 : weft_flow_tx_write(flow, frame, now);
 	if (len >= 0) {
 		weft_flow_rx_write_ack(flow, frame, now);
 	} else if (ack_due) {
 		frame->kind = WEFT_FRAME_ACK;
+		frame->stray_ports = rx->stray_ports;
 		len = (int)weft_flow_rx_write_ack(flow, frame, now);
-		sum = weft_frame_csum(frame + 1, (size_t)len);
 	} else {
 		return 0;
 	}
-	port_index = (frame->serial + frame->echo) % SOURCE_PORTS;
-	frame->src_port = htons(
-		(uint16_t)(EPHEMERAL_PORTS | ((frame->key >> 16) * SOURCE_PORTS + port_index)));
-	return weft_frame_finish(frame, (size_t)len, sum, flow->csum_offload);
+	frame->src_port = htons(choose_source_port(flow, frame));
+	return weft_frame_finish(frame, (size_t)len, flow->csum_offload);
 }
 
 int weft_flow_receive(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now)

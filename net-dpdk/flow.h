@@ -8,7 +8,12 @@
  * more TRANSMISSIONS, each of which has a serial. A packet's payload is placed as soon as it
  * arrives, but items are delivered to the connection in order.
  *
- * The caller serialises all calls except weft_flow_deliver().
+ * An endpoint has a GROUP of flows, one for each queue of its port. The first flow carries every
+ * item. Of a large fragment it carries only the first PART, and each further flow carries another
+ * part as a fragment of its own. The flows share no state, so each can run on its own core.
+ *
+ * The caller serialises the calls for each flow. The endpoint's owner may meanwhile call the
+ * functions of flow_group.c.
  */
 #ifndef WEFT_NET_DPDK_FLOW_H
 #define WEFT_NET_DPDK_FLOW_H
@@ -26,6 +31,8 @@
 /* How long an acknowledgement may wait for a frame to carry it. */
 #define WEFT_FLOW_ACK_DELAY_NS (100 * WEFT_USEC)
 #define WEFT_FLOW_NEVER UINT64_MAX
+#define WEFT_FLOW_MIN_PART (32 * WEFT_KIB) /* A smaller part is not worth another core. */
+#define WEFT_FLOW_LINE_BYTES 128u          /* An LL128 line must not arrive in two pieces. */
 
 /* The state of congestion control. */
 struct weft_flow_cc {
@@ -55,6 +62,7 @@ struct weft_flow_transmission {
 
 struct weft_flow_tx_item {
 	bool is_ctrl;
+	uint8_t further_parts; /* How many further flows have a part of the fragment. */
 	union {
 		struct {
 			const char *data;
@@ -85,23 +93,38 @@ struct weft_flow_tx {
 	bool keepalive_due;     /* A packet must go, even if there is no item to send. */
 	bool retransmit_oldest; /* The oldest packet must go again, whatever the window. */
 	bool last_was_ack_now;  /* The last transmission had WEFT_FRAME_ACK_NOW. */
+	uint32_t stray_ports;   /* The source ports that the peer has asked this end to avoid. */
 	struct weft_flow_cc cc;
 	uint64_t acked[WEFT_FLOW_WORDS];                  /* A bitmap, by sequence number. */
 	struct weft_flow_packet packets[WEFT_FRAME_SPAN]; /* A ring, by sequence number. */
 	struct weft_flow_transmission log[WEFT_FLOW_LOG]; /* A ring, by serial. */
 	struct weft_flow_tx_item items[WEFT_FLOW_ITEMS];
+	/* The owner's thread uses these, so they lie far from the fields that each packet changes.
+	 */
+	_Atomic uint32_t staged; /* A further flow: the items that the owner has written. */
+	_Atomic uint32_t acked_frags;
 };
 
 struct weft_flow_rx_item {
 	uint32_t seq;  /* The sequence number of its last packet. */
 	bool has_last; /* Its last packet has arrived, though earlier ones may be missing. */
 	bool is_ctrl;
+	uint8_t further_parts;
 	union {
 		struct {
 			uint32_t len, imm;
 		};
 		char ctrl_msg[WEFT_CTRL_MSG_BYTES];
 	};
+};
+
+/* Where the rest of a fragment goes. It holds for one burst, and saves an upcall for each packet.
+ */
+struct weft_flow_dest {
+	uint64_t burst;  /* The time of that burst. */
+	uint64_t offset; /* The range of the message that it covers. */
+	uint32_t len, imm;
+	struct weft_frag_dest to;
 };
 
 /* The receiving direction. */
@@ -111,15 +134,17 @@ struct weft_flow_rx {
 	uint32_t echo;             /* The highest serial that has arrived. */
 	uint32_t reordered_serial; /* The lowest overtaken serial that has yet to be reported. */
 	bool has_reordered;
-	uint64_t echo_at;                     /* When `echo` arrived. */
-	uint64_t ack_at;                      /* When an acknowledgement is due. */
-	_Atomic uint32_t complete, delivered; /* Counts of items. */
+	uint64_t echo_at;     /* When `echo` arrived. */
+	uint64_t ack_at;      /* When an acknowledgement is due. */
+	uint32_t stray_ports; /* The peer's source ports whose last frame came on another queue. */
+	struct weft_flow_dest dest;
 	uint64_t arrived[WEFT_FLOW_WORDS];    /* A bitmap, by sequence number. */
+	_Atomic uint32_t complete, delivered; /* Counts of items. The owner's thread uses them. */
 	struct weft_flow_rx_item items[WEFT_FLOW_ITEMS];
 };
 
 struct weft_flow {
-	struct weft_ep *ep; /* The flow makes its upcalls, and counts its delivered fragments. */
+	struct weft_ep *ep; /* The flow asks it where payloads go. */
 	uint64_t *counts;   /* An array of WEFT_FRAME_COUNTS counters, which the flow adds to. */
 	bool sender;
 	bool csum_offload;    /* The NIC makes the checksums. */
@@ -135,6 +160,29 @@ struct weft_flow {
 	struct weft_flow_rx rx;
 };
 
+/* An endpoint's flows. Only its owner uses this. */
+struct weft_flow_group {
+	struct weft_ep *ep; /* The group makes its upcalls, and counts its delivered fragments. */
+	unsigned count;
+	struct weft_flow *flows[WEFT_FRAME_MAX_FLOWS];
+
+	/* The remaining fields are the sender's, and start at zero. */
+	uint32_t posted, delivered; /* Counts of fragments. */
+	uint32_t delivered_parts[WEFT_FRAME_MAX_FLOWS];
+	uint8_t further_parts[WEFT_FLOW_DEPTH]; /* A ring, by fragment. */
+};
+
+/* flow_group.c */
+/*
+ * Queue a fragment, as the lane operation post_frag() does, on at most `width` flows. It counts as
+ * a call for the first flow. Returns how many flows got a part; each further one must then be
+ * given a call of weft_flow_take_staged().
+ */
+unsigned weft_flow_group_post(struct weft_flow_group *group, const struct weft_frag *frag,
+			      unsigned width);
+/* Count the fragments that are acknowledged, and make the upcalls for the items that are whole. */
+int weft_flow_group_deliver(struct weft_flow_group *group, bool with_ctrl_msgs);
+
 /* flow.c */
 /* Start a zeroed flow. The caller fills in every field except `tx` and `rx`. */
 void weft_flow_init(struct weft_flow *flow);
@@ -142,25 +190,33 @@ void weft_flow_init(struct weft_flow *flow);
 size_t weft_flow_emit(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
 /*
  * Handle a packet or an ACK that has passed weft_frame_check(). Returns 0, or a negative errno if
- * the peer breaks the protocol.
+ * the peer breaks the protocol. Frames with the same `now` are a burst, and a destination that the
+ * connection has given is used until the burst ends.
  */
 int weft_flow_receive(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now);
+/*
+ * Note whether the NIC put the frame on another queue than the flow's. The peer is told, and then
+ * keeps to the source ports that the NIC's hash (RSS) takes to the right one.
+ */
+static inline void weft_flow_note_queue(struct weft_flow *flow, const struct weft_frame *frame,
+					bool strayed)
+{
+	uint32_t bit = WEFT_BIT(ntohs(frame->src_port) % WEFT_FRAME_SOURCE_PORTS);
+
+	flow->rx.stray_ports = strayed ? flow->rx.stray_ports | bit : flow->rx.stray_ports & ~bit;
+}
 /* Return when to call weft_flow_expire() and then weft_flow_emit(), if nothing else happens. */
 uint64_t weft_flow_due(const struct weft_flow *flow);
 
 /* flow_tx.c */
-/* Queue a fragment, as the lane operation post_frag() does. */
-void weft_flow_post_frag(struct weft_flow *flow, const struct weft_frag *frag);
+/* Queue the parts that the owner has staged on a further flow. */
+void weft_flow_take_staged(struct weft_flow *flow);
 /* Queue control messages, as the lane operation send_ctrl() does. */
 int weft_flow_send_ctrl(struct weft_flow *flow, const void *msgs, unsigned count);
 /* Queue a keepalive, unless the flow has packets to retransmit, which serve as well. */
 void weft_flow_keepalive(struct weft_flow *flow);
-/*
- * Write the next packet and its payload into the frame, and add the payload's checksum to *sum.
- * Returns the payload's length, or -1 if no packet may go.
- */
-int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t *sum,
-		       uint64_t now);
+/* Write the next packet into the frame. Returns its payload's length, or -1 if no packet may go. */
+int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
 
 /* flow_ack.c */
 /* Handle the acknowledgement that every frame carries. */
@@ -177,11 +233,6 @@ int weft_flow_rx_packet(struct weft_flow *flow, const struct weft_frame *frame, 
  * Returns the bitmap's length.
  */
 size_t weft_flow_rx_write_ack(struct weft_flow *flow, struct weft_frame *frame, uint64_t now);
-/*
- * Make the upcalls for the items that are complete. One thread at a time may call this, while
- * another thread makes the flow's other calls.
- */
-int weft_flow_deliver(struct weft_flow *flow, bool with_ctrl_msgs);
 
 /* congestion.c */
 void weft_flow_cc_init(struct weft_flow_cc *cc);

@@ -68,8 +68,8 @@ static void complete_items(struct weft_flow *flow)
 		if (!tx->items[tx->completed % WEFT_FLOW_ITEMS].is_ctrl)
 			frags++;
 	if (frags) {
-		frags += atomic_load_explicit(&flow->ep->delivered, memory_order_relaxed);
-		atomic_store_explicit(&flow->ep->delivered, frags, memory_order_release);
+		frags += atomic_load_explicit(&tx->acked_frags, memory_order_relaxed);
+		atomic_store_explicit(&tx->acked_frags, frags, memory_order_release);
 	}
 }
 
@@ -145,8 +145,10 @@ int weft_flow_handle_ack(struct weft_flow *flow, const struct weft_frame *frame,
 		return 0;
 	for (uint32_t seq = tx->unacked; seq != frame->ack; seq++)
 		ack_packet(tx, seq);
-	if (is_ack)
+	if (is_ack) {
 		ack_selectively(tx, frame);
+		tx->stray_ports = frame->stray_ports;
+	}
 	complete_items(flow);
 	if (tx->acked_total != acked_before) {
 		tx->backoffs = 0;

@@ -22,11 +22,34 @@ static bool items_fit(const struct weft_flow_rx *rx, const struct weft_frame *fr
 	return (uint16_t)(frame->item - complete) + count <= item_limit(rx) - complete;
 }
 
-static int place_payload(struct weft_flow *flow, const struct weft_frame *frame, uint32_t len)
+/* Have flow->rx.dest cover the packet. The connection checks the range that it is asked for. */
+static int find_dest(struct weft_flow *flow, const struct weft_frame *frame,
+		     const struct weft_frag_hdr *hdr, uint32_t len, uint64_t now)
+{
+	struct weft_flow_dest *dest = &flow->rx.dest;
+	uint32_t remaining = frame->flags & WEFT_FRAME_LAST ? len : frame->remaining;
+	uint64_t at = hdr->offset - dest->offset;
+	int err;
+
+	if (dest->burst == now && dest->imm == hdr->imm && at < dest->len && len <= dest->len - at)
+		return 0;
+	if (remaining < len)
+		return -EPROTO;
+	err = flow->ep->upcalls->get_dest(flow->ep, hdr, remaining, &dest->to);
+	dest->burst = now;
+	dest->offset = hdr->offset;
+	dest->len = err ? 0 : remaining;
+	dest->imm = hdr->imm;
+	return err;
+}
+
+static int place_payload(struct weft_flow *flow, const struct weft_frame *frame, uint32_t len,
+			 uint64_t now)
 {
 	const struct weft_frag_hdr hdr = { .offset = weft_frame_offset(frame), .imm = frame->imm };
+	const struct weft_flow_dest *dest = &flow->rx.dest;
 	struct weft_ep *ep = flow->ep;
-	struct weft_frag_dest dest;
+	char *to;
 	int err;
 
 	if (!hdr.imm)
@@ -36,20 +59,21 @@ static int place_payload(struct weft_flow *flow, const struct weft_frame *frame,
 		flow->packet = NULL;
 		return 0;
 	}
-	err = ep->upcalls->get_dest(ep, &hdr, len, &dest);
-	if (err)
+	err = find_dest(flow, frame, &hdr, len, now);
+	if (err || !dest->to.data)
 		return err;
-	if (dest.ordered || weft_may_be_ll(frame + 1, len)) {
-		weft_ordered_copy(dest.data, frame + 1, len);
+	to = dest->to.data + (hdr.offset - dest->offset);
+	if (dest->to.ordered || weft_may_be_ll(frame + 1, len)) {
+		weft_ordered_copy(to, frame + 1, len);
 		return 0;
 	}
-	memcpy(dest.data, frame + 1, len);
+	memcpy(to, frame + 1, len);
 	if (!(frame->flags & WEFT_FRAME_LAST))
-		WEFT_FLOW_PREFETCH(dest.data + len, len, 1);
+		WEFT_FLOW_PREFETCH(to + len, len, 1);
 	return 0;
 }
 
-static int receive_frag(struct weft_flow *flow, const struct weft_frame *frame)
+static int receive_frag(struct weft_flow *flow, const struct weft_frame *frame, uint64_t now)
 {
 	struct weft_flow_rx_item *item = item_at(&flow->rx, frame->item);
 	uint32_t len = (uint32_t)weft_frame_payload_len(frame);
@@ -60,10 +84,11 @@ static int receive_frag(struct weft_flow *flow, const struct weft_frame *frame)
 		item->seq = frame->seq;
 		item->has_last = true;
 		item->is_ctrl = false;
+		item->further_parts = frame->flags >> WEFT_FRAME_PARTS_SHIFT;
 		item->len = frame->frag_len;
 		item->imm = frame->imm;
 	}
-	return len ? place_payload(flow, frame, len) : 0;
+	return len ? place_payload(flow, frame, len, now) : 0;
 }
 
 static int receive_ctrl_msgs(struct weft_flow_rx *rx, const struct weft_frame *frame)
@@ -91,14 +116,14 @@ static void advance_cumulative_ack(struct weft_flow_rx *rx)
 
 	while (weft_flow_advance(rx->arrived, &rx->next))
 		;
-	for (;; complete++) {
+	for (;;) {
 		struct weft_flow_rx_item *item = item_at(rx, complete);
 
 		if (!item->has_last || !weft_seq_before(item->seq, rx->next))
 			break;
 		item->has_last = false;
+		atomic_store_explicit(&rx->complete, ++complete, memory_order_release);
 	}
-	atomic_store_explicit(&rx->complete, complete, memory_order_release);
 }
 
 static void record_serial(struct weft_flow *flow, uint32_t serial, uint64_t now)
@@ -134,7 +159,7 @@ int weft_flow_rx_packet(struct weft_flow *flow, const struct weft_frame *frame, 
 		return 0;
 	}
 	if (frame->kind == WEFT_FRAME_FRAG)
-		err = receive_frag(flow, frame);
+		err = receive_frag(flow, frame, now);
 	else if (frame->kind == WEFT_FRAME_CTRL)
 		err = receive_ctrl_msgs(rx, frame);
 	if (err)
@@ -173,31 +198,4 @@ size_t weft_flow_rx_write_ack(struct weft_flow *flow, struct weft_frame *frame, 
 		len += sizeof(uint64_t);
 	}
 	return len;
-}
-
-static int deliver_frag(struct weft_ep *ep, const struct weft_flow_rx_item *item)
-{
-	uint32_t count = atomic_load_explicit(&ep->delivered, memory_order_relaxed);
-
-	atomic_store_explicit(&ep->delivered, count + 1, memory_order_relaxed);
-	return ep->upcalls->on_frag(ep, &(struct weft_frag_hdr){ .imm = item->imm }, item->len);
-}
-
-int weft_flow_deliver(struct weft_flow *flow, bool with_ctrl_msgs)
-{
-	struct weft_flow_rx *rx = &flow->rx;
-	uint32_t next = atomic_load_explicit(&rx->delivered, memory_order_relaxed);
-	uint32_t complete = atomic_load_explicit(&rx->complete, memory_order_acquire);
-	int err = 0;
-
-	while (next != complete && !err) {
-		const struct weft_flow_rx_item *item = item_at(rx, next++);
-
-		if (!item->is_ctrl)
-			err = deliver_frag(flow->ep, item);
-		else if (with_ctrl_msgs)
-			err = flow->ep->upcalls->on_ctrl(flow->ep, item->ctrl_msg);
-		atomic_store_explicit(&rx->delivered, next, memory_order_release);
-	}
-	return err;
 }

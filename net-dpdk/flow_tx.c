@@ -11,15 +11,9 @@ static struct weft_flow_tx_item *item_at(struct weft_flow_tx *tx, uint32_t numbe
 	return &tx->items[number % WEFT_FLOW_ITEMS];
 }
 
-void weft_flow_post_frag(struct weft_flow *flow, const struct weft_frag *frag)
+void weft_flow_take_staged(struct weft_flow *flow)
 {
-	struct weft_flow_tx_item *item = item_at(&flow->tx, flow->tx.queued++);
-
-	item->is_ctrl = false;
-	item->data = frag->data;
-	item->len = frag->len;
-	item->offset = frag->hdr.offset;
-	item->imm = frag->hdr.imm;
+	flow->tx.queued = atomic_load(&flow->tx.staged);
 }
 
 int weft_flow_send_ctrl(struct weft_flow *flow, const void *msgs, unsigned count)
@@ -117,52 +111,42 @@ static bool choose_packet(struct weft_flow *flow, uint32_t *seq)
 	return true;
 }
 
-static uint64_t copy_payload(const struct weft_flow *flow, void *to, const void *from, size_t len)
-{
-	if (!flow->csum_offload)
-		return weft_frame_csum_copy(to, from, len);
-	memcpy(to, from, len);
-	return 0;
-}
-
 /*
- * Write a packet's fields and payload into a frame, and return the payload's checksum. The payload
- * is copied, so that the NIC never holds a buffer that a fence has given back to its owner.
+ * Write a packet's fields and payload into a frame. The payload is copied, so that the NIC never
+ * holds a buffer that a fence has given back to its owner.
  */
-static uint64_t fill_frame(struct weft_flow *flow, const struct weft_flow_packet *packet,
-			   struct weft_frame *frame)
+static void fill_frame(struct weft_flow *flow, const struct weft_flow_packet *packet,
+		       struct weft_frame *frame)
 {
 	const struct weft_flow_tx_item *item = item_at(&flow->tx, packet->item);
 	char *payload = (char *)(frame + 1);
-	uint64_t sum = 0;
 
 	frame->kind = packet->kind;
 	frame->item = (uint16_t)packet->item;
 	if (packet->kind != WEFT_FRAME_FRAG) {
 		for (uint32_t at = 0; at < packet->len; at += WEFT_CTRL_MSG_BYTES) {
 			item = item_at(&flow->tx, packet->item + at / WEFT_CTRL_MSG_BYTES);
-			sum += copy_payload(flow, payload + at, item->ctrl_msg,
-					    WEFT_CTRL_MSG_BYTES);
+			memcpy(payload + at, item->ctrl_msg, WEFT_CTRL_MSG_BYTES);
 		}
-		return sum;
+		return;
 	}
 	frame->offset_high = (uint8_t)((item->offset + packet->offset) >> 32);
 	frame->offset_low = (uint32_t)(item->offset + packet->offset);
 	frame->imm = item->imm;
-	frame->frag_len = item->len;
-	if (packet->offset + packet->len == item->len)
-		frame->flags = WEFT_FRAME_LAST;
-	else
+	if (packet->offset + packet->len == item->len) {
+		frame->flags =
+			(uint8_t)(WEFT_FRAME_LAST | item->further_parts << WEFT_FRAME_PARTS_SHIFT);
+		frame->frag_len = item->len;
+	} else {
+		frame->remaining = item->len - packet->offset;
 		WEFT_FLOW_PREFETCH(item->data + packet->offset + packet->len,
-				   WEFT_MIN(packet->len, item->len - packet->offset - packet->len),
-				   0);
-	if (!packet->len)
-		return 0;
-	return copy_payload(flow, payload, item->data + packet->offset, packet->len);
+				   WEFT_MIN(packet->len, frame->remaining - packet->len), 0);
+	}
+	if (packet->len)
+		memcpy(payload, item->data + packet->offset, packet->len);
 }
 
-int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t *sum,
-		       uint64_t now)
+int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_t now)
 {
 	struct weft_flow_tx *tx = &flow->tx;
 	struct weft_flow_packet *packet;
@@ -171,7 +155,7 @@ int weft_flow_tx_write(struct weft_flow *flow, struct weft_frame *frame, uint64_
 	if (!choose_packet(flow, &seq))
 		return -1;
 	packet = &tx->packets[seq % WEFT_FRAME_SPAN];
-	*sum += fill_frame(flow, packet, frame);
+	fill_frame(flow, packet, frame);
 	/*
 	 * Nothing waits for the acknowledgement of a control message, so it may be delayed, unless
 	 * this is a retransmission or the window is half full.

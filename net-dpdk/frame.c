@@ -20,83 +20,19 @@
 #define ARP_OP_REQUEST 1
 #define ARP_OP_REPLY 2
 
-/*
- * Compile a function for several vector widths. The loader's choice between the clones runs before
- * a sanitizer has started, so some builds cannot have them.
- */
-#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
-#define VECTOR_CLONES __attribute__((target_clones("avx512f", "avx2", "default")))
-#else
-#define VECTOR_CLONES
-#endif
-
-/*
- * Sum the 16-bit words of `from`, and copy them unless `to` is NULL. The sum of the low halves of
- * 32-bit words is recovered from a sum that wraps, so the loop vectorises to three operations.
- */
-WEFT_INLINE uint64_t raw_csum(char *restrict to, const char *restrict from, size_t len)
+/* Return the Internet checksum of whole 32-bit words and a sum so far, not yet complemented. */
+WEFT_INLINE uint16_t internet_csum(const struct weft_frame *frame, size_t start, size_t len,
+				   uint64_t sum)
 {
-	uint32_t all = 0, high = 0, word;
-	size_t at = 0;
+	for (size_t at = start; at < start + len; at += sizeof(uint32_t)) {
+		uint32_t word;
 
-#pragma GCC unroll 4
-	for (; at < len / sizeof(word) * sizeof(word); at += sizeof(word)) {
-		memcpy(&word, from + at, sizeof(word));
-		if (to)
-			memcpy(to + at, &word, sizeof(word));
-		all += word;
-		high += word >> 16;
+		memcpy(&word, (const char *)frame + at, sizeof(word));
+		sum += word;
 	}
-	for (word = 0; at < len; at++) {
-		word += (uint32_t)(uint8_t)from[at] << at % 2 * 8;
-		if (to)
-			to[at] = from[at];
-	}
-	return (uint64_t)(all - (high << 16)) + high + word;
-}
-
-VECTOR_CLONES static uint64_t csum_only(const char *bytes, size_t len)
-{
-	return raw_csum(NULL, bytes, len);
-}
-
-VECTOR_CLONES __attribute__((nonnull(1))) static uint64_t csum_and_copy(char *to, const char *bytes,
-									size_t len)
-{
-	return raw_csum(to, bytes, len);
-}
-
-uint64_t weft_frame_csum(const void *bytes, size_t len)
-{
-	return csum_only(bytes, len);
-}
-
-uint64_t weft_frame_csum_copy(void *to, const void *bytes, size_t len)
-{
-	return csum_and_copy(to, bytes, len);
-}
-
-static uint16_t csum_fold(uint64_t sum)
-{
 	while (sum >> 16)
 		sum = (sum & UINT16_MAX) + (sum >> 16);
 	return (uint16_t)sum;
-}
-
-static uint64_t ip_hdr_csum(const struct weft_frame *frame)
-{
-	return raw_csum(NULL, (const char *)frame + WEFT_FRAME_ETH_HDR_BYTES, IP_HDR_BYTES);
-}
-
-/*
- * Sum UDP's pseudo-header and the first `len` bytes of the datagram. The pseudo-header's addresses
- * lie just before the datagram.
- */
-WEFT_INLINE uint64_t udp_partial_csum(const struct weft_frame *frame, size_t len)
-{
-	return raw_csum(NULL, (const char *)frame + offsetof(struct weft_frame, src_ip),
-			2 * sizeof(uint32_t) + len) +
-	       htons(IPPROTO_UDP) + frame->udp_len;
 }
 
 void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own, uint32_t dst_ip,
@@ -117,30 +53,34 @@ void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own,
 				      .key = key };
 }
 
+/* Damage to the rest of a key makes it name no endpoint, but another flow's number would be valid.
+ */
 static uint32_t checksum_of(const struct weft_frame *frame)
 {
 	const size_t start = offsetof(struct weft_frame, kind);
 
 	return weft_checksum((const char *)frame + start,
-			     sizeof(*frame) - start + weft_frame_payload_len(frame));
+			     sizeof(*frame) - start + weft_frame_payload_len(frame)) ^
+	       weft_frame_flow_of_key(frame->key);
 }
 
-size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded)
+/*
+ * A NIC adds the datagram to the sum of UDP's pseudo-header. The CPU makes no UDP checksum, which
+ * IPv4 allows, since that would be a second pass over bytes that the frame's own checksum guards.
+ */
+size_t weft_frame_finish(struct weft_frame *frame, size_t payload, bool offloaded)
 {
 	frame->ip_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD + payload));
 	frame->udp_len = htons((uint16_t)(WEFT_FRAME_OVERHEAD - IP_HDR_BYTES + payload));
 	frame->checksum = checksum_of(frame);
 	frame->ip_csum = frame->udp_csum = 0;
-	if (offloaded) {
-		frame->udp_csum = csum_fold(udp_partial_csum(frame, 0));
-	} else {
-		uint16_t csum = (uint16_t)~csum_fold(
-			udp_partial_csum(frame, WEFT_FRAME_OVERHEAD - IP_HDR_BYTES) + sum);
-
-		/* A checksum of 0 would mean that there is none. */
-		frame->udp_csum = csum ? csum : UINT16_MAX;
-		frame->ip_csum = (uint16_t)~csum_fold(ip_hdr_csum(frame));
-	}
+	if (offloaded)
+		frame->udp_csum = internet_csum(frame, offsetof(struct weft_frame, src_ip),
+						2 * sizeof(uint32_t),
+						(uint64_t)htons(IPPROTO_UDP) + frame->udp_len);
+	else
+		frame->ip_csum =
+			(uint16_t)~internet_csum(frame, WEFT_FRAME_ETH_HDR_BYTES, IP_HDR_BYTES, 0);
 	return sizeof(*frame) + payload;
 }
 
@@ -181,6 +121,16 @@ enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t o
 	    !payload_fits(frame, weft_frame_payload_len(frame)))
 		return WEFT_FRAME_CORRUPT;
 	return WEFT_FRAME_RECEIVED;
+}
+
+int weft_frame_peek_flow(const void *bytes, size_t len)
+{
+	const struct weft_frame *frame = bytes;
+
+	if (len < sizeof(*frame) || frame->dst_port != htons(WEFT_FRAME_UDP_PORT) ||
+	    frame->magic != WEFT_FRAME_MAGIC)
+		return -1;
+	return (int)weft_frame_flow_of_key(frame->key);
 }
 
 const struct weft_arp *weft_arp_parse(const void *bytes, size_t len)

@@ -8,7 +8,7 @@
 #include "net/transport.h"
 
 #define WEFT_FRAME_MAGIC 0x4457 /* "WD" */
-#define WEFT_FRAME_VERSION 2
+#define WEFT_FRAME_VERSION 3
 #define WEFT_FRAME_UDP_PORT 18517
 #define WEFT_FRAME_ETH_HDR_BYTES 14
 /* The bytes of an MTU that the IP, UDP and Weft headers take. */
@@ -20,6 +20,14 @@
  * rounded down to a multiple of 64.
  */
 #define WEFT_FRAME_SPAN 2048u
+#define WEFT_FRAME_MAX_FLOWS 8u  /* The flows of one endpoint, and so the queues of a port. */
+#define WEFT_FRAME_FLOW_SHIFT 16 /* Where a key has the number of its flow. */
+#define WEFT_FRAME_PARTS_SHIFT 4 /* Where a last packet's flags count the further parts. */
+/*
+ * Switches choose among equal paths by a hash of the UDP ports (ECMP), so a flow sprays its frames
+ * over this many source ports.
+ */
+#define WEFT_FRAME_SOURCE_PORTS 32u
 
 struct weft_mac {
 	uint8_t bytes[6];
@@ -60,9 +68,12 @@ struct __attribute__((packed, may_alias)) weft_frame {
 
 	uint16_t magic;
 	uint8_t version;
-	/* The receiving endpoint's key. Its low 16 bits are an index, and the others random. */
+	/*
+	 * The receiving flow's key. Its low 16 bits are the index of the endpoint, the next three
+	 * are the number of the flow, and the others are random.
+	 */
 	uint64_t key;
-	uint32_t checksum; /* The weft_checksum() of all that follows, with the payload. */
+	uint32_t checksum; /* Of the flow's number and all that follows, with the payload. */
 	uint8_t kind, flags;
 	uint8_t offset_high; /* FRAG: where the payload starts in its message, in 40 bits. */
 	uint32_t offset_low;
@@ -73,8 +84,16 @@ struct __attribute__((packed, may_alias)) weft_frame {
 		uint32_t reordered_serial; /* ACK: a transmission that a later one overtook. */
 		uint32_t probed_mtu;       /* MTU_ACK: the size that arrived. */
 	};
-	uint32_t frag_len; /* FRAG: the length of the whole fragment. */
-	uint16_t item;     /* The number of the first item that the packet holds; see flow.h. */
+	union {
+		uint32_t frag_len;  /* FRAG with LAST: the length of the whole fragment. */
+		uint32_t remaining; /* Any other FRAG: the fragment's bytes from this packet on. */
+		uint32_t stray_ports; /* ACK: a bit for each source port that leads to another
+					 queue. */
+	};
+	union {
+		uint16_t item; /* The number of the first item that the packet holds; see flow.h. */
+		uint16_t queues; /* MTU_PROBE and MTU_ACK: how many the sender's port can use. */
+	};
 
 	/* Every frame also reports on the opposite direction. */
 	uint16_t item_limit;   /* The first item for which the frame's sender has no space. */
@@ -116,31 +135,34 @@ static inline uint64_t weft_frame_offset(const struct weft_frame *frame)
 	return (uint64_t)frame->offset_high << 32 | frame->offset_low;
 }
 
+static inline unsigned weft_frame_flow_of_key(uint64_t key)
+{
+	return (key >> WEFT_FRAME_FLOW_SHIFT) % WEFT_FRAME_MAX_FLOWS;
+}
+
 /* Whether the wrapping 32-bit counter a is earlier than b. */
 static inline bool weft_seq_before(uint32_t a, uint32_t b)
 {
 	return (int32_t)(a - b) < 0;
 }
 
-/* Return the Internet checksum of the bytes, neither folded to 16 bits nor complemented. */
-uint64_t weft_frame_csum(const void *bytes, size_t len);
-/* Copy the bytes, and return what weft_frame_csum() would. */
-uint64_t weft_frame_csum_copy(void *to, const void *bytes, size_t len);
-
 /* Fill in the fields that all of an endpoint's frames share, except dst_mac. */
 void weft_frame_init(struct weft_frame *frame, const struct weft_dpdk_host *own, uint32_t dst_ip,
 		     uint64_t key, uint8_t tos);
 /*
- * Fill in the lengths and checksums, given the payload's length and its weft_frame_csum(). If the
- * checksums are offloaded, they are left as a NIC wants them. Returns the frame's length.
+ * Fill in the lengths and checksums, given the payload's length. If the Internet checksums are
+ * offloaded, they are left as a NIC wants them. Returns the frame's length.
  */
-size_t weft_frame_finish(struct weft_frame *frame, size_t payload, uint64_t sum, bool offloaded);
+size_t weft_frame_finish(struct weft_frame *frame, size_t payload, bool offloaded);
 /*
  * Validate any bytes that came to the port with the address own_ip. Returns WEFT_FRAME_RECEIVED for
  * a complete frame whose payload fits its kind, or else the reason for dropping the bytes. Those
  * that are WEFT_FRAME_CORRUPT have all the headers.
  */
 enum weft_frame_count weft_frame_check(const void *bytes, size_t len, uint32_t own_ip);
+/* Return the flow that unchecked bytes name, or -1 if they do not look like one of Weft's frames.
+ */
+int weft_frame_peek_flow(const void *bytes, size_t len);
 
 /* Return the bytes as ARP for IPv4 over Ethernet, or NULL if they are something else. */
 const struct weft_arp *weft_arp_parse(const void *bytes, size_t len);

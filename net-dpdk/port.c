@@ -1,167 +1,112 @@
-/* A port's data path: bursts of frames in and out, and the endpoint that each frame is for. */
+/* A port's queues, and what they share: the endpoints, ARP, MTU probes and the receive window. */
 #include <rte_ethdev.h>
 
 #include "net-dpdk/dpdk.h"
 
 #define INTERVAL_SHIFT 23 /* Active senders are counted in intervals of about 8 ms. */
 
-static unsigned queued_frames(const struct weft_dpdk_port *port)
+bool weft_dpdk_port_set_up_queues(struct weft_dpdk_port *port, unsigned count)
 {
-	return port->tx_queue.count + port->loopback_queue.count;
+	unsigned socket = (unsigned)rte_eth_dev_socket_id(port->id);
+
+	port->usable_queues = 0;
+	for (unsigned i = 0; i < count; i++)
+		if (rte_eth_rx_queue_setup(port->id, (uint16_t)i, port->rx_ring, socket, NULL,
+					   port->queues[i].pool) ||
+		    rte_eth_tx_queue_setup(port->id, (uint16_t)i, port->tx_ring, socket, NULL))
+			return false;
+	port->usable_queues = count;
+	return true;
 }
 
-/* Return the mbuf in which to write the next frame, or NULL if there is none or no queue space. */
-static struct rte_mbuf *next_free_mbuf(struct weft_dpdk_port *port)
-{
-	struct weft_dpdk_mbufs *free_mbufs = &port->free_mbufs;
-
-	if (!free_mbufs->count &&
-	    !rte_pktmbuf_alloc_bulk(port->pool, free_mbufs->mbufs, WEFT_DPDK_BURST))
-		free_mbufs->count = WEFT_DPDK_BURST;
-	if (!free_mbufs->count || queued_frames(port) >= WEFT_ARRAY_SIZE(port->tx_queue.mbufs))
-		return NULL;
-	return free_mbufs->mbufs[free_mbufs->count - 1];
-}
-
-/* Queue the frame that was written to next_free_mbuf(). `ep` is NULL for ARP. */
-static void queue_frame(struct weft_dpdk_port *port, const struct weft_dpdk_ep *ep, size_t len)
-{
-	struct rte_mbuf *mbuf = port->free_mbufs.mbufs[--port->free_mbufs.count];
-	struct weft_dpdk_mbufs *to = ep && ep->loopback ? &port->loopback_queue : &port->tx_queue;
-
-	mbuf->pkt_len = mbuf->data_len = (uint16_t)len;
-	if (to == &port->loopback_queue) {
-		mbuf->ol_flags = RTE_MBUF_F_RX_L4_CKSUM_GOOD | RTE_MBUF_F_RX_IP_CKSUM_GOOD;
-	} else if (ep && port->csum_offload) {
-		mbuf->ol_flags =
-			RTE_MBUF_F_TX_IPV4 | RTE_MBUF_F_TX_IP_CKSUM | RTE_MBUF_F_TX_UDP_CKSUM;
-		mbuf->l2_len = WEFT_FRAME_ETH_HDR_BYTES;
-		mbuf->l3_len = sizeof(struct rte_ipv4_hdr);
-		mbuf->l4_len = sizeof(struct rte_udp_hdr);
-	}
-	to->mbufs[to->count++] = mbuf;
-	port->counts[WEFT_FRAME_SENT]++;
-}
-
-/* Frames that the driver does not take stay in the queue, and hold the endpoints back. */
-static void flush_tx_queue(struct weft_dpdk_port *port)
-{
-	struct weft_dpdk_mbufs *queue = &port->tx_queue;
-	unsigned sent = queue->count;
-
-	if (!queue->count)
-		return;
-	if (port->link_up) {
-		weft_dpdk_tx_prepare(port);
-		sent = rte_eth_tx_burst(port->id, 0, queue->mbufs, (uint16_t)queue->count);
-	} else {
-		rte_pktmbuf_free_bulk(queue->mbufs, queue->count);
-	}
-	queue->count -= sent;
-	port->prepared = queue->count;
-	if (sent && queue->count)
-		memmove((void *)queue->mbufs, (void *)(queue->mbufs + sent),
-			queue->count * sizeof(void *));
-}
-
-static void mark_ready(struct weft_dpdk_ep *ep)
-{
-	if (ep->ready || ep->state < WEFT_DPDK_EP_RESOLVED)
-		return;
-	ep->ready = true;
-	TAILQ_INSERT_TAIL(&ep->port->ready, ep, ready_link);
-}
-
-static void mark_idle(struct weft_dpdk_ep *ep)
+bool weft_dpdk_port_add(struct weft_dpdk_ep *ep)
 {
 	struct weft_dpdk_port *port = ep->port;
-	uint64_t due = weft_flow_due(&ep->flow);
+	unsigned index = 0;
 
-	ep->ready = false;
-	TAILQ_REMOVE(&port->ready, ep, ready_link);
-	port->due = WEFT_MIN(port->due, due);
-	if (due != WEFT_FLOW_NEVER && !ep->armed) {
-		ep->armed = true;
-		LIST_INSERT_HEAD(&port->armed, ep, armed_link);
+	WEFT_ASSERT(weft_lock_is_mine(&port->queues->lock));
+	if (port->ep_count == WEFT_DPDK_MAX_EPS)
+		return false;
+	while (port->eps[index])
+		index++;
+	ep->key -= ep->key % ((uint64_t)WEFT_DPDK_MAX_EPS * WEFT_FRAME_MAX_FLOWS);
+	ep->key += index;
+	port->eps[index] = ep;
+	port->ep_count++;
+	port->ep_end = WEFT_MAX(port->ep_end, index + 1);
+	return true;
+}
+
+/* A queue that has found the endpoint in the table holds its lock until it has done with it. */
+void weft_dpdk_port_remove(struct weft_dpdk_ep *ep)
+{
+	struct weft_dpdk_port *port = ep->port;
+
+	port->eps[ep->key % WEFT_DPDK_MAX_EPS] = NULL;
+	port->ep_count--;
+	weft_dpdk_queue_remove(ep->flows);
+	for (unsigned i = 1; i < port->queue_count; i++) {
+		weft_lock_acquire(&port->queues[i].lock);
+		weft_dpdk_queue_remove(&ep->flows[i]);
+		weft_lock_release(&port->queues[i].lock);
 	}
 }
 
-/* Fill a burst from the ready endpoints. One that fills the burst goes to the back of the list. */
-static void transmit(struct weft_dpdk_port *port, uint64_t now)
+void weft_dpdk_port_set_state(struct weft_dpdk_ep *ep, enum weft_dpdk_flow_state next)
 {
-	struct weft_dpdk_ep *ep;
+	struct weft_dpdk_flow *first = ep->flows;
 
-	for (;;) {
-		struct rte_mbuf *mbuf;
-		size_t len;
+	WEFT_ASSERT(next >= first->state && ep->next_hop);
+	first->state = next;
+	weft_dpdk_queue_mark_ready(first);
+	for (unsigned i = 1; i < ep->port->queue_count; i++) {
+		struct weft_dpdk_flow *further = &ep->flows[i];
 
-		ep = TAILQ_FIRST(&port->ready);
-		if (!ep || queued_frames(port) >= WEFT_DPDK_BURST)
-			break;
-		mbuf = next_free_mbuf(port);
-		if (!mbuf)
-			break;
-		len = weft_flow_emit(&ep->flow, rte_pktmbuf_mtod(mbuf, void *), now);
-		if (len)
-			queue_frame(port, ep, len);
-		else
-			mark_idle(ep);
-	}
-	if (ep && TAILQ_NEXT(ep, ready_link)) {
-		TAILQ_REMOVE(&port->ready, ep, ready_link);
-		TAILQ_INSERT_TAIL(&port->ready, ep, ready_link);
-	}
-	flush_tx_queue(port);
-}
-
-static void run_timers(struct weft_dpdk_port *port, uint64_t now)
-{
-	port->due = WEFT_FLOW_NEVER;
-	for (struct weft_dpdk_ep *ep = LIST_FIRST(&port->armed); ep;
-	     ep = LIST_NEXT(ep, armed_link)) {
-		uint64_t due = weft_flow_due(&ep->flow);
-
-		if (due <= now) {
-			weft_flow_expire(&ep->flow, now);
-			mark_ready(ep);
-		} else if (due == WEFT_FLOW_NEVER) {
-			ep->armed = false;
-			LIST_REMOVE(ep, armed_link);
-		} else {
-			port->due = WEFT_MIN(port->due, due);
-		}
+		weft_lock_acquire(&further->queue->lock);
+		further->state = next;
+		further->flow.max_payload = first->flow.max_payload;
+		further->flow.header = first->flow.header;
+		further->flow.header.key += (uint64_t)i << WEFT_FRAME_FLOW_SHIFT;
+		weft_dpdk_queue_mark_ready(further);
+		weft_lock_release(&further->queue->lock);
 	}
 }
 
 static void send_arp(struct weft_dpdk_port *port, const struct weft_dpdk_host *other, bool reply)
 {
-	struct rte_mbuf *mbuf = next_free_mbuf(port);
-	size_t len;
+	void *frame = weft_dpdk_queue_next_frame(port->queues);
 
-	if (!mbuf)
-		return;
-	len = weft_arp_write(rte_pktmbuf_mtod(mbuf, void *), &port->own, other, reply);
-	queue_frame(port, NULL, len);
+	if (frame)
+		weft_dpdk_queue_add_frame(port->queues, NULL,
+					  weft_arp_write(frame, &port->own, other, reply), false);
+}
+
+static void warn_of_duplicate_ip(struct weft_dpdk_port *port, const uint8_t *mac)
+{
+	if (!port->warned_of_duplicate_ip)
+		weft_warn("%s: %02x:%02x:%02x:%02x:%02x:%02x has the address %s too. Give each "
+			  "port its own in WEFT_DPDK_ADDR",
+			  port->rail.name, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
+			  weft_ip_text(port->own.ip).text);
+	port->warned_of_duplicate_ip = true;
+}
+
+static bool same_mac(const struct weft_mac *a, const struct weft_mac *b)
+{
+	return !memcmp(a, b, sizeof(*a));
 }
 
 /*
  * There is no ARP cache. Each endpoint asks for itself, so one that is made after a fault trusts no
  * old answer.
  */
-WEFT_NOINLINE static void handle_arp(struct weft_dpdk_port *port, const struct weft_arp *arp)
+void weft_dpdk_port_handle_arp(struct weft_dpdk_port *port, const struct weft_arp *arp)
 {
 	const struct weft_dpdk_host other = { arp->sender_mac, arp->sender_ip };
-	const uint8_t *mac = other.mac.bytes;
 
 	if (other.ip == port->own.ip) {
-		if (memcmp(mac, &port->own.mac, sizeof(other.mac)) != 0 &&
-		    !port->warned_of_duplicate_ip) {
-			weft_warn("%s: %02x:%02x:%02x:%02x:%02x:%02x has the address %s too. Give "
-				  "each port its own in WEFT_DPDK_ADDR",
-				  port->rail.name, mac[0], mac[1], mac[2], mac[3], mac[4], mac[5],
-				  weft_ip_text(other.ip).text);
-			port->warned_of_duplicate_ip = true;
-		}
+		if (!same_mac(&other.mac, &port->own.mac))
+			warn_of_duplicate_ip(port, other.mac.bytes);
 		return;
 	}
 	if (weft_arp_is_request_for(arp, port->own.ip))
@@ -169,11 +114,12 @@ WEFT_NOINLINE static void handle_arp(struct weft_dpdk_port *port, const struct w
 	for (unsigned i = 0; i < port->ep_end && other.ip; i++) {
 		struct weft_dpdk_ep *ep = port->eps[i];
 
-		if (ep && ep->next_hop == other.ip) {
-			ep->flow.header.dst_mac = other.mac;
-			weft_dpdk_set_state(ep, WEFT_DPDK_EP_RESOLVED);
-			mark_ready(ep);
-		}
+		if (!ep || ep->next_hop != other.ip ||
+		    (ep->flows->state == WEFT_DPDK_FLOW_RESOLVED &&
+		     same_mac(&other.mac, &ep->flows->flow.header.dst_mac)))
+			continue;
+		ep->flows->flow.header.dst_mac = other.mac;
+		weft_dpdk_port_set_state(ep, WEFT_DPDK_FLOW_RESOLVED);
 	}
 }
 
@@ -182,172 +128,75 @@ static void send_mtu_frame(struct weft_dpdk_ep *ep, enum weft_frame_kind kind, u
 {
 	size_t padding = kind == WEFT_FRAME_MTU_PROBE ? mtu - WEFT_FRAME_OVERHEAD : 0;
 	struct weft_dpdk_port *port = ep->port;
-	struct rte_mbuf *mbuf = next_free_mbuf(port);
-	struct weft_frame *frame;
+	struct weft_frame *frame = weft_dpdk_queue_next_frame(port->queues);
+	bool offloaded = port->csum_offload;
 
-	if (ep->state != WEFT_DPDK_EP_RESOLVED || !mbuf) {
+	if (ep->flows->state != WEFT_DPDK_FLOW_RESOLVED || !frame) {
 		send_arp(port, &(struct weft_dpdk_host){ .ip = ep->next_hop }, false);
 		return;
 	}
-	frame = rte_pktmbuf_mtod(mbuf, struct weft_frame *);
-	*frame = ep->flow.header;
+	*frame = ep->flows->flow.header;
 	frame->kind = (uint8_t)kind;
 	frame->src_port = frame->dst_port;
 	frame->probed_mtu = mtu;
+	frame->queues = (uint16_t)port->usable_queues;
 	memset(frame + 1, 0, padding);
-	queue_frame(port, ep, weft_frame_finish(frame, padding, 0, ep->flow.csum_offload));
+	weft_dpdk_queue_add_frame(port->queues, ep, weft_frame_finish(frame, padding, offloaded),
+				  offloaded);
 }
 
 void weft_dpdk_port_probe_mtu(struct weft_dpdk_ep *ep, uint32_t mtu)
 {
-	WEFT_ASSERT(weft_lock_is_mine(&ep->port->lock));
 	send_mtu_frame(ep, WEFT_FRAME_MTU_PROBE, mtu);
-	flush_tx_queue(ep->port);
 }
 
-/*
- * Divide the port's receive window among the active senders. Together they may have in flight only
- * what the receive ring holds while nobody polls it.
- */
-static void update_rwnd(struct weft_dpdk_ep *ep, uint64_t now)
+void weft_dpdk_port_handle_mtu_frame(struct weft_dpdk_ep *ep, const struct weft_frame *frame)
 {
-	struct weft_dpdk_port *port = ep->port;
-	uint64_t interval = now >> INTERVAL_SHIFT;
+	unsigned queues = WEFT_MIN(frame->queues, ep->port->usable_queues);
 
-	if (interval != port->interval) {
+	ep->width = WEFT_MAX(queues, 1);
+	if (frame->kind == WEFT_FRAME_MTU_PROBE)
+		send_mtu_frame(ep, WEFT_FRAME_MTU_ACK, ntohs(frame->ip_len));
+	else
+		ep->probed_mtu = WEFT_MAX(ep->probed_mtu, frame->probed_mtu);
+}
+
+static void count_sender(struct weft_dpdk_port *port, uint64_t interval)
+{
+	weft_lock_acquire(&port->senders_lock);
+	if (interval > port->interval) {
 		port->last_senders = port->senders;
 		port->senders = 0;
 		port->interval = interval;
 	}
-	if (ep->active_interval != interval)
-		port->senders++;
-	ep->active_interval = interval;
-	ep->flow.rwnd = (uint16_t)(port->rwnd / WEFT_MAX(port->senders, port->last_senders));
+	port->senders++;
+	port->rwnd_share = (uint16_t)(port->rwnd / WEFT_MAX(port->senders, port->last_senders));
+	weft_lock_release(&port->senders_lock);
 }
 
-static void handle_frame(struct weft_dpdk_ep *ep, const struct weft_frame *frame, uint64_t now)
+/* Threads whose bursts lie in different intervals only ever raise it. Returns whether it rose. */
+static bool raise_interval(_Atomic uint64_t *recorded, uint64_t interval)
 {
-	int err;
+	uint64_t before = *recorded;
 
-	if (frame->kind == WEFT_FRAME_MTU_PROBE) {
-		send_mtu_frame(ep, WEFT_FRAME_MTU_ACK, ntohs(frame->ip_len));
-	} else if (frame->kind == WEFT_FRAME_MTU_ACK) {
-		ep->probed_mtu = WEFT_MAX(ep->probed_mtu, frame->probed_mtu);
-	} else if (!ep->err) {
-		if (frame->kind == WEFT_FRAME_FRAG &&
-		    (frame->flags & WEFT_FRAME_LAST ||
-		     ep->active_interval != now >> INTERVAL_SHIFT))
-			update_rwnd(ep, now);
-		err = weft_flow_receive(&ep->flow, frame, now);
-		if (err)
-			ep->err = err;
-		mark_ready(ep);
-	}
+	return before < interval && atomic_compare_exchange_strong(recorded, &before, interval);
 }
 
 /*
- * Handle one mbuf, and return the counter to add it to. With `may_keep`, a connection may keep the
- * mbuf, and *taken is then set to NULL.
+ * The NIC may put every frame on one queue. So all the senders to a port may together have in
+ * flight only what one ring holds while nobody polls it. A sender that uses several flows splits
+ * its share.
  */
-static enum weft_frame_count receive_mbuf(struct weft_dpdk_port *port, struct rte_mbuf **taken,
-					  bool may_keep, uint64_t now)
+void weft_dpdk_port_share_rwnd(struct weft_dpdk_flow *flow, uint64_t now)
 {
-	const struct rte_mbuf *mbuf = *taken;
-	const struct weft_frame *frame = rte_pktmbuf_mtod(mbuf, const void *);
-	enum weft_frame_count verdict = weft_frame_check(frame, mbuf->data_len, port->own.ip);
-	struct weft_dpdk_ep *ep;
+	struct weft_dpdk_ep *ep = flow->ep;
+	uint64_t interval = now >> INTERVAL_SHIFT;
 
-	if (verdict == WEFT_FRAME_FOREIGN) {
-		const struct weft_arp *arp = weft_arp_parse(frame, mbuf->data_len);
-
-		if (!arp)
-			return WEFT_FRAME_FOREIGN;
-		handle_arp(port, arp);
-		return WEFT_FRAME_RECEIVED;
-	}
-	if (verdict == WEFT_FRAME_RUNT)
-		return verdict;
-	ep = port->eps[frame->key % WEFT_DPDK_MAX_EPS];
-	if (!ep || ep->key != frame->key || ep->state == WEFT_DPDK_EP_INIT)
-		return verdict == WEFT_FRAME_CORRUPT ? verdict : WEFT_FRAME_STALE;
-	if (verdict == WEFT_FRAME_CORRUPT) {
-		ep->base.corrupt_packets++;
-		return verdict;
-	}
-	ep->flow.packet = may_keep ? *taken : NULL;
-	handle_frame(ep, frame, now);
-	if (may_keep && !ep->flow.packet)
-		*taken = NULL;
-	return WEFT_FRAME_RECEIVED;
-}
-
-bool weft_dpdk_port_progress(struct weft_dpdk_port *port)
-{
-	struct weft_dpdk_mbufs burst;
-	unsigned looped = port->loopback_queue.count;
-	uint64_t now;
-	bool may_keep;
-
-	WEFT_ASSERT(weft_lock_is_mine(&port->lock));
-	memcpy((void *)burst.mbufs, (void *)port->loopback_queue.mbufs, looped * sizeof(void *));
-	port->loopback_queue.count = 0;
-	burst.count = looped;
-	if (port->link_up && looped <= WEFT_DPDK_BURST)
-		burst.count += rte_eth_rx_burst(port->id, 0, burst.mbufs + looped, WEFT_DPDK_BURST);
-	if (!burst.count && !port->tx_queue.count && TAILQ_EMPTY(&port->ready) &&
-	    port->due == WEFT_FLOW_NEVER)
-		return false;
-	now = weft_now();
-	may_keep = burst.count && port->rail.packet_pool &&
-		   rte_mempool_avail_count(port->pool) > port->reserve;
-	for (unsigned i = 0; i < burst.count; i++)
-		port->counts[receive_mbuf(port, &burst.mbufs[i], may_keep, now)]++;
-	/*
-	 * After a full burst, what a timer waits for may be in the next burst, so timers are put
-	 * off. They are put off by a millisecond at most, so that a flood cannot stop them.
-	 */
-	if (now >= port->due && (burst.count < WEFT_DPDK_BURST || now - port->due > WEFT_MSEC))
-		run_timers(port, now);
-	transmit(port, now);
-	if (burst.count)
-		rte_pktmbuf_free_bulk(burst.mbufs, burst.count);
-	return burst.count || port->loopback_queue.count ||
-	       (!port->tx_queue.count && !TAILQ_EMPTY(&port->ready));
-}
-
-void weft_dpdk_port_transmit(struct weft_dpdk_ep *ep)
-{
-	WEFT_ASSERT(weft_lock_is_mine(&ep->port->lock));
-	mark_ready(ep);
-	transmit(ep->port, weft_now());
-}
-
-bool weft_dpdk_port_add(struct weft_dpdk_ep *ep)
-{
-	struct weft_dpdk_port *port = ep->port;
-	unsigned index = 0;
-
-	WEFT_ASSERT(weft_lock_is_mine(&port->lock));
-	if (port->ep_count == WEFT_DPDK_MAX_EPS)
-		return false;
-	while (port->eps[index])
-		index++;
-	port->eps[index] = ep;
-	port->ep_count++;
-	port->ep_end = WEFT_MAX(port->ep_end, index + 1);
-	ep->key = ep->key / WEFT_DPDK_MAX_EPS * WEFT_DPDK_MAX_EPS + index;
-	return true;
-}
-
-void weft_dpdk_port_remove(struct weft_dpdk_ep *ep)
-{
-	struct weft_dpdk_port *port = ep->port;
-
-	WEFT_ASSERT(weft_lock_is_mine(&port->lock));
-	port->eps[ep->key % WEFT_DPDK_MAX_EPS] = NULL;
-	port->ep_count--;
-	if (ep->ready)
-		TAILQ_REMOVE(&port->ready, ep, ready_link);
-	if (ep->armed)
-		LIST_REMOVE(ep, armed_link);
+	if (raise_interval(&ep->active_interval, interval))
+		count_sender(ep->port, interval);
+	if (flow != ep->flows)
+		raise_interval(&ep->striped_interval, interval);
+	flow->flow.rwnd = ep->port->rwnd_share;
+	if (interval <= ep->striped_interval + 1)
+		flow->flow.rwnd /= ep->width;
 }

@@ -164,7 +164,7 @@ struct weft_frag {
 
 /* Where an arriving fragment goes. */
 struct weft_frag_dest {
-	char *data;
+	char *data; /* If this is NULL, a packet transport drops the bytes. */
 	/*
 	 * A GPU is known to poll it. It may do so too if weft_may_be_ll() holds for the payload. In
 	 * both cases write only checked bytes, and only through weft_ordered_copy().
@@ -181,8 +181,8 @@ struct weft_ep;
  */
 struct weft_ep_upcalls {
 	/*
-	 * Find where a fragment goes. A socket asks once for each fragment, a packet transport once
-	 * for each packet, and an RDMA adapter never.
+	 * Find where a fragment goes. A socket asks once for each fragment, and an RDMA adapter
+	 * never. A packet transport asks for parts of it, on several threads at once.
 	 */
 	int (*get_dest)(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,
 			struct weft_frag_dest *dest);
@@ -302,7 +302,7 @@ struct weft_lane_ops {
 	int (*poll)(struct weft_ep *ep);
 	/*
 	 * Get what has been acknowledged. Call this after poll(). A packet transport first finishes
-	 * placing any packet whose destination it has been given.
+	 * with every destination that it has been given.
 	 */
 	struct weft_ep_progress (*get_progress)(struct weft_ep *ep);
 	/* Send an empty packet that draws an acknowledgement, unless there is no space for one. */

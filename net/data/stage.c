@@ -67,6 +67,10 @@ bool weft_stage_send(struct weft_conn *conn, struct weft_send *send)
 
 int weft_stage_discard(struct weft_lane *lane, uint32_t len, struct weft_frag_dest *dest)
 {
+	if (weft_lane_is_one_sided(lane)) {
+		*dest = (struct weft_frag_dest){ NULL, false };
+		return 0;
+	}
 	weft_gpu_copy_free(lane->stage);
 	lane->stage = weft_gpu_copy_create(len);
 	if (!lane->stage)

@@ -21,7 +21,7 @@ int weft_stage_review(struct weft_conn *conn, struct weft_gpu_copy *copy);
 
 /* A copy thread may call these three, without the lock. */
 
-/* Give the lane a host buffer for a fragment that has no other destination. */
+/* Give a socket a host buffer for a fragment that has no destination. A packet needs none. */
 int weft_stage_discard(struct weft_lane *lane, uint32_t len, struct weft_frag_dest *dest);
 /* Give the lane a host buffer for a fragment that is to arrive for the slot. */
 int weft_stage_get_dest(struct weft_lane *lane, const struct weft_rx_slot *slot, uint32_t len,

@@ -19,6 +19,7 @@ endif()
 
 if(TARGET net-dpdk AND NOT WEFT_SANITIZE)
   add_executable(dpdk-raw dpdk_raw.c)
+  target_link_libraries(dpdk-raw PRIVATE weft-base)
   add_library(dpdk-lossy MODULE dpdk_lossy.c)
   set_target_properties(dpdk-lossy PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   foreach(target dpdk-raw dpdk-lossy)

@@ -3,6 +3,9 @@
 
 A figure is the median of the rounds. `weft perf` checks the data and names the transport. TCP runs
 over loopback, and af_packet and af_xdp over a veth. It needs root.
+
+A path is DRIVER:MTU, and `:lossy` or `:one-queue` may follow. The second table gives Weft's rate at
+512 KiB as a share of the driver's, with one queue and with as many as Weft's ports have.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -17,11 +21,16 @@ import time
 from statistics import median
 from typing import Any
 
-EAL = "--no-huge -m 160 --no-pci"
+EAL = "--no-huge -m 256 --no-pci"
 CLEAN = {k: v for k, v in os.environ.items() if not k.startswith(("NCCL_", "WEFT_"))}
 CLEAN |= {"NCCL_SOCKET_IFNAME": "=lo"}
 JUMBO = {"memif": ",bsize=16384", "af_packet": ",blocksz=36864,framesz=9216,framecnt=512"}
 COLUMNS = "8 B, µs | 4 KiB, µs | 8 B, k/s | 4 KiB, k/s | 512 KiB, GB/s | 4 MiB, GB/s"
+SHARES = (
+    "Queues | Weft, GB/s | The driver on one queue | The driver on as many queues "
+    "| The same with copies and checksums"
+)
+STREAM_COLUMN, STREAM_BYTES = 4, 8 * 512 * 1024  # The rate at 512 KiB, and its buffers in flight.
 SHAPED_MBIT = 400
 INDICES = iter(range(4096, 65536, 4096))
 
@@ -73,43 +82,78 @@ def perf(args: argparse.Namespace, settings: dict[str, str]) -> list[float]:
     ]
 
 
-def raw(args: argparse.Namespace, ends: list[str], mtu: int) -> float:
-    cpus = sorted(os.sched_getaffinity(0))
+def queues_of(args: argparse.Namespace, settings: dict[str, str]) -> int:
+    info = subprocess.check_output([f"{args.build}/bin/weft", "info"], env=CLEAN | settings)
+    found = re.search(rb"(\d+) queues?,", info)
+    return int(found[1]) if found else sys.exit(f"DPDK did not start:\n{info.decode()}")
 
-    def command(end: int, part: str) -> list[str]:
-        eal = (
-            f"{ends[end]} --no-shconf --no-telemetry --log-level=1 -l {cpus[end * len(cpus) // 2]}"
-        )
-        return [f"{args.build}/bin/dpdk-raw", *eal.split(), "--", part, str(mtu), str(args.time)]
 
-    with subprocess.Popen(command(0, "send")) as sender:
+def raw(args: argparse.Namespace, settings: dict[str, str], queues: int, buffer: int) -> float:
+    """Its threads may run on any core, as Weft's do."""
+    cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+    eal = f"--no-shconf --no-telemetry --log-level=1 --lcores=(0-{queues - 1})@({cpus})"
+    send, receive = (
+        [
+            f"{args.build}/bin/dpdk-raw",
+            *f"{end} {eal} -- {part} {settings['WEFT_DPDK_MTU']} {args.time} {buffer}".split(),
+        ]
+        for end, part in zip(settings["WEFT_DPDK_ARGS"].split(";"), ("send", "receive"))
+    )
+    with subprocess.Popen(send) as sender:
         try:
-            return float(subprocess.check_output(command(1, "receive"), timeout=60))
+            return float(subprocess.check_output(receive, timeout=60))
         finally:
             sender.kill()
 
 
-def compare(args: argparse.Namespace) -> None:
+def settings_by_row(args: argparse.Namespace) -> dict[str, dict[str, str]]:
+    variants = {
+        "": ("", {}),
+        "lossy": (", 1% lost", {"LD_PRELOAD": f"{args.build}/bin/libdpdk-lossy.so"}),
+        "one-queue": (", one queue", {"WEFT_DPDK_QUEUES": "1"}),
+    }
     rows = {"TCP, loopback": {"WEFT_TRANSPORTS": "tcp"}}
     for path in args.paths.split(","):
-        driver, mtu, *lossy = path.split(":")
-        settings = {"WEFT_TRANSPORTS": "dpdk", "WEFT_DPDK_MTU": mtu}
-        settings["WEFT_DPDK_ARGS"] = ";".join(ports(driver, int(mtu)))
-        settings["WEFT_DPDK_ADDR"] = "10.7.0.1/24;10.7.0.2/24"
-        settings |= {"LD_PRELOAD": f"{args.build}/bin/libdpdk-lossy.so"} if lossy else {}
-        rows[f"{driver}, MTU {mtu}{', 1% lost' * len(lossy)}"] = settings
-    rounds: dict[str, list[list[float]]] = {name: [] for name in rows}
+        driver, mtu, variant = f"{path}:".split(":")[:3]
+        title, more = variants[variant]
+        rows[f"{driver}, MTU {mtu}{title}"] = more | {
+            "WEFT_TRANSPORTS": "dpdk",
+            "WEFT_DPDK_MTU": mtu,
+            "WEFT_DPDK_ARGS": ";".join(ports(driver, int(mtu))),
+            "WEFT_DPDK_ADDR": "10.7.0.1/24;10.7.0.2/24",
+        }
+    return rows
+
+
+def medians(table: list[list[float]]) -> list[float]:
+    return [median(column) for column in zip(*table)]
+
+
+def compare(args: argparse.Namespace) -> None:
+    rows = settings_by_row(args)
+    queues = {
+        name: queues_of(args, settings)
+        for name, settings in rows.items()
+        if "WEFT_DPDK_MTU" in settings and "LD_PRELOAD" not in settings
+    }
+    weft: dict[str, list[list[float]]] = {name: [] for name in rows}
+    driver: dict[str, list[list[float]]] = {name: [] for name in queues}
     for _ in range(args.rounds):
         for name, settings in rows.items():
-            figures = perf(args, settings)
-            if "WEFT_DPDK_MTU" in settings and "LD_PRELOAD" not in settings:
-                ends = settings["WEFT_DPDK_ARGS"].split(";")
-                figures.append(raw(args, ends, int(settings["WEFT_DPDK_MTU"])))
-            rounds[name].append(figures)
-    print(f"| | {COLUMNS} | The driver, GB/s |\n|---{'|---:' * 7}|")
-    for name, table in rounds.items():
-        cells = " | ".join(f"{median(column):.4g}" for column in zip(*table))
-        print(f"| {name} | {cells} |", flush=True)
+            weft[name].append(perf(args, settings))
+            if name in queues:
+                count = queues[name]
+                one = raw(args, settings, 1, 0)
+                many = raw(args, settings, count, 0) if count > 1 else one
+                driver[name].append([one, many, raw(args, settings, count, STREAM_BYTES)])
+    print(f"| | {COLUMNS} |\n|---{'|---:' * 6}|")
+    for name, table in weft.items():
+        print(f"| {name} | {' | '.join(f'{figure:.4g}' for figure in medians(table))} |")
+    print(f"\n| | {SHARES} |\n|---{'|---:' * 5}|")
+    for name, table in driver.items():
+        own = medians(weft[name])[STREAM_COLUMN]
+        cells = " | ".join(f"{rate:.3g} ({own / rate:.0%})" for rate in medians(table))
+        print(f"| {name} | {queues[name]} | {own:.3g} | {cells} |", flush=True)
 
 
 def share(args: argparse.Namespace) -> None:
@@ -157,7 +201,8 @@ def share(args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=os.path.abspath)
-    paths = "memif:1500,memif:1500:lossy,memif:9000,af_packet:1500,af_packet:9000,af_xdp:1500"
+    paths = "memif:1500,memif:1500:one-queue,memif:1500:lossy,memif:9000,"
+    paths += "af_packet:1500,af_packet:9000,af_xdp:1500"
     parser.add_argument("--paths", default=paths)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--time", type=float, default=0.2)
@@ -167,7 +212,7 @@ def main() -> None:
     if not args.inside:
         os.execvp("unshare", ["unshare", "--net", sys.executable, *sys.argv, "--inside"])
     shell("ip link set lo up")
-    for mtu in (1500, 9000):
+    for mtu in (1500, 9000) if "af_" in args.paths else ():
         add_veth(f"a{mtu}", f"b{mtu}", mtu)
     if args.paths:
         compare(args)

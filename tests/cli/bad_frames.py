@@ -12,25 +12,14 @@ ETH_P_ALL = 3
 COUNTS = {"runt": 3, "corrupt": 2, "stale": 5, "foreign": 6, "duplicate": 7}
 
 # Offsets in a frame: Ethernet, IPv4 and UDP, and then the header of net-dpdk/frame.h.
-IP_HEADER, IP_ADDRESSES, IP_TO_LAST_BYTE = slice(14, 34), 26, 33
-UDP_TO_PORT_LAST_BYTE, UDP_LENGTH, UDP_CHECKSUM = 37, slice(38, 40), slice(40, 42)
+IP_HEADER, IP_TO_LAST_BYTE = slice(14, 34), 33
+UDP_TO_PORT_LAST_BYTE, UDP_CHECKSUM = 37, slice(40, 42)
 KIND, IN_KEY, IN_PAYLOAD = 57, 50, 200
 KIND_DATA = 0
 
 
 def ones_complement_sum(data: bytearray) -> int:
     return int(sum(struct.unpack(f"!{len(data) // 2}H", data))) % 0xFFFF
-
-
-def udp_sum(frame: bytearray) -> int:
-    protocol = bytes([0, socket.IPPROTO_UDP])
-    return ones_complement_sum(frame[IP_ADDRESSES:] + protocol + frame[UDP_LENGTH])
-
-
-def with_checksum(frame: bytearray) -> bytearray:
-    frame[UDP_CHECKSUM] = bytes(2)
-    frame[UDP_CHECKSUM] = struct.pack("!H", 0xFFFF - udp_sum(frame))
-    return frame
 
 
 def with_bit_flipped(frame: bytearray, offset: int) -> bytearray:
@@ -51,13 +40,13 @@ def main() -> None:
     wire.bind((sys.argv[1], ETH_P_ALL))
     print("listening", flush=True)
     frame = capture(wire)
-    assert ones_complement_sum(frame[IP_HEADER]) == 0 and udp_sum(frame) == 0
+    assert ones_complement_sum(frame[IP_HEADER]) == 0 and frame[UDP_CHECKSUM] == bytes(2)
     print("captured", flush=True)
     input()
     copies = {
         "runt": frame[:500],
-        "corrupt": with_checksum(with_bit_flipped(frame, IN_PAYLOAD)),
-        "stale": with_checksum(with_bit_flipped(frame, IN_KEY)),
+        "corrupt": with_bit_flipped(frame, IN_PAYLOAD),
+        "stale": with_bit_flipped(frame, IN_KEY),
         "foreign": with_bit_flipped(frame, UDP_TO_PORT_LAST_BYTE),
         "duplicate": frame,
     }

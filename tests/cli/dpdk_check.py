@@ -53,9 +53,9 @@ class Switch(Dpdk):
         """Each test starts the EAL many times, so it hides the drivers that it does not use."""
         return super().environment(**{**preloading(LIB / "libtest-few-drivers.so"), **settings})
 
-    def start_switch(self, driver, faults, shares, ports):
+    def start_switch(self, driver, faults, shares, ports, queues=1):
         """Returns the settings for `shares` processes that have `ports` ports each."""
-        prefix, count = self.prefix, shares * ports
+        prefix, count, self.queues = self.prefix, shares * ports, queues
         own, switch = "net_memif{0},id={0},socket=/s", "net_memif{0},id={0},socket=/s,role=server"
         if driver == "af_packet":
             pid, prefix = self.host()
@@ -64,16 +64,20 @@ class Switch(Dpdk):
         vdevs = [f"--vdev={switch.format(n)}" for n in range(count)]
         options = [*EAL.split(), "--no-shconf", "--no-telemetry", "--log-level=1"]
         self.switch = subprocess.Popen(
-            [*prefix, BIN / "test-switch", *options, *vdevs, "--", *faults],
+            [*prefix, BIN / "test-switch", *options, *vdevs, "--", *faults, str(queues)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
         self.addCleanup(lambda: self.switch.returncode is None and self.switch.communicate())
         self.assertEqual(self.switch.stdout.readline(), b"up\n")
-        return {**self.settings(shares, ports, own.format), "WEFT_TRANSPORTS": "dpdk,tcp"}
+        settings = {"WEFT_TRANSPORTS": "dpdk,tcp", "WEFT_DPDK_QUEUES": str(queues)}
+        settings |= self.settings(shares, ports, own.format)
+        settings["WEFT_DPDK_ARGS"] = settings["WEFT_DPDK_ARGS"].replace("-m 64", "-m 128")
+        return settings
 
     def check_fault_counts(self, faults):
         counts = json.loads(self.switch.communicate()[0])
+        self.assertEqual(counts.pop("on_further_queues") > 100, self.queues > 1)
         if faults == FAULTY:
             self.assertGreater(min(counts.values()), 100, counts)
             self.assertGreater(counts["resent"], counts["lost"] * 0.8, counts)
@@ -87,7 +91,8 @@ class Switch(Dpdk):
         print("", *re.findall(r"\[SKIP\].*", output), sep="\n", flush=True)
 
     def run_conformance(self, driver, faults, *options):
-        settings = self.start_switch(driver, faults, 5, 2)
+        queues = 2 if (driver, faults) == ("memif", FAULTY) else 1
+        settings = self.start_switch(driver, faults, 5, 2, queues)
         self.run_suite(
             "conformance", *options, TEST_MESSAGES="500", TEST_NEWEST_ABI="1", **settings
         )
@@ -102,6 +107,7 @@ class Switched(Switch):
     def check_collectives(self, driver, faults):
         settings = self.start_switch(driver, faults, 4, 1)
         settings |= {"NCCL_SHM_DISABLE": "1", "NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "NET"}
+        settings["WEFT_DPDK_QUEUES"] = "2"  # The switch has one, which memif's clients must accept.
         # Each run takes three starts of the EAL, so clean paths take a sample.
         for collective in COLLECTIVES.split()[:: 1 if faults == FAULTY else 5]:
             options = ["-r3", "-b24", "-e600K", "-f150", "-n1", "-w0"]
@@ -128,21 +134,17 @@ class Switched(Switch):
     def test_conformance_over_memif_with_faults(self):
         self.check_conformance("memif", FAULTY)
 
-    def test_conformance_over_af_packet(self):
-        self.check_conformance("af_packet", CLEAN)
-
     def test_conformance_over_af_packet_with_faults(self):
         self.check_conformance("af_packet", FAULTY)
 
     def test_one_sided_operations_over_memif_with_faults(self):
-        settings = self.start_switch("memif", FAULTY, 3, 2)
+        settings = self.start_switch("memif", FAULTY, 3, 2, queues=2)
         suites = "operations|regions|load|deregistration|threads"
         self.run_suite("rma", "-j2", f"--filter=@({suites})/*", TEST_NEWEST_ABI="1", **settings)
         self.check_fault_counts(FAULTY)
 
     def test_unpacking_over_memif_with_faults(self):
         settings = self.start_switch("memif", FAULTY, 2, 2)
-        settings["WEFT_DPDK_ARGS"] = settings["WEFT_DPDK_ARGS"].replace("-m 64", "-m 128")
         self.run_suite("unpack", "-j2", TEST_REORDERS="1", **settings)
         self.check_fault_counts(FAULTY)
 

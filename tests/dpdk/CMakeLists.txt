@@ -1,6 +1,6 @@
 # These tests have one thread, so TSan has nothing to find.
 if(NOT WEFT_SANITIZE STREQUAL thread)
-  weft_suite(flows flows.c frames.c path.c)
+  weft_suite(flows flows.c frames.c groups.c path.c)
   target_link_libraries(test-flows PRIVATE weft-flow)
   weft_test(flows flows)
 endif()
@@ -9,6 +9,8 @@ if(TARGET net-dpdk)
   weft_suite(dpdk ports.c ../faults/lan.c)
   target_compile_definitions(test-dpdk PRIVATE TEST_NCCL="$<TARGET_FILE:nccl-net-weft>"
                              TEST_RCCL="$<TARGET_FILE:rccl-net-weft>")
+  target_link_libraries(test-dpdk PRIVATE PkgConfig::DPDK ${CMAKE_DL_LIBS})
+  target_link_options(test-dpdk PRIVATE LINKER:--as-needed)
   add_dependencies(test-dpdk net-dpdk rccl-net-weft)
   # The shell commands of the tests load this too, so it must not need a sanitizer's runtime.
   add_library(test-few-drivers MODULE few_drivers.c)
@@ -21,15 +23,17 @@ if(TARGET net-dpdk)
   endif()
   weft_test(dpdk dpdk WEFT_TRANSPORTS=dpdk,tcp ${preload})
 
-  # TSan cannot see the lock of a pool that DPDK's ports share for unpacking.
+  # TSan cannot see the lock of a pool that DPDK's ports share for unpacking, as drivers.c has them.
   if(NOT WEFT_SANITIZE STREQUAL thread)
-    weft_suite(dpdk-drivers driver.c drivers.c ../faults/lan.c)
-    target_link_libraries(test-dpdk-drivers PRIVATE PkgConfig::DPDK ${CMAKE_DL_LIBS})
-    target_link_options(test-dpdk-drivers PRIVATE LINKER:--as-needed)
-    set_target_properties(test-dpdk-drivers PROPERTIES ENABLE_EXPORTS ON)
-    add_dependencies(test-dpdk-drivers net-dpdk)
-    weft_test(dpdk-drivers dpdk-drivers WEFT_TRANSPORTS=dpdk,tcp)
+    set(drivers drivers.c)
   endif()
+  weft_suite(dpdk-drivers cable.c driver.c ${drivers} queues.c ../faults/lan.c)
+  target_compile_definitions(test-dpdk-drivers PRIVATE TEST_MODULE="$<TARGET_FILE:net-dpdk>")
+  target_link_libraries(test-dpdk-drivers PRIVATE PkgConfig::DPDK ${CMAKE_DL_LIBS})
+  target_link_options(test-dpdk-drivers PRIVATE LINKER:--as-needed)
+  set_target_properties(test-dpdk-drivers PROPERTIES ENABLE_EXPORTS ON)
+  add_dependencies(test-dpdk-drivers net-dpdk test-few-drivers)
+  weft_test(dpdk-drivers dpdk-drivers WEFT_TRANSPORTS=dpdk,tcp ${preload})
 
   add_executable(test-switch switch.c)
   target_link_libraries(test-switch PRIVATE PkgConfig::DPDK)

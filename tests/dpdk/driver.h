@@ -10,6 +10,15 @@
 #include <stdint.h>
 
 #define DRIVER_EAL "--no-huge -m 256 --no-pci --vdev=net_null0 --vdev=net_null1"
+#define DRIVER_QUEUES 8
+
+/* How a NIC chooses the queue of a frame. */
+enum spreading {
+	SPREAD_BY_RSS,  /* By a hash of the UDP ports if it is asked to, like i40e_pf_config_rss().
+			 */
+	SPREAD_NOT,     /* It offers no RSS, and every frame comes on the first queue. */
+	SPREAD_IN_TURN, /* It offers no RSS, and each frame comes on the next queue. */
+};
 
 struct driver {
 	/* A test sets the rules before the plugin starts. Zero means no limit. */
@@ -30,12 +39,22 @@ struct driver {
 	 * checksums only for IPv6.
 	 */
 	bool refuses_csums;
-	unsigned burst; /* The most frames that it takes in one burst. */
+	unsigned burst;      /* The most frames that it takes in one burst. */
+	uint16_t max_queues; /* The queues that it offers. */
+	/* It cannot be configured with more than these, like iavf_queues_req_reset(). */
+	uint16_t granted_queues;
+	enum spreading spreading;
+	bool hides_speed;
+	_Atomic int deaf_to_flow; /* If this is not 0, it loses every frame of that flow. */
 
 	/* What the driver has seen. */
+	uint16_t queues;
+	_Atomic uint64_t sent_on[DRIVER_QUEUES], received_on[DRIVER_QUEUES]; /* In bytes. */
+	_Atomic uint64_t strayed;  /* The bytes that came on another queue than their flow's. */
 	_Atomic uint64_t received; /* In bytes. */
 	_Atomic unsigned missed;   /* Frames that found the receive ring full. */
 	_Atomic unsigned csums_made, refused;
+	_Atomic unsigned bad_csums; /* Frames that it sent with a wrong Internet checksum. */
 	/* Frames that were sent without being prepared exactly once. */
 	_Atomic unsigned badly_prepared;
 };

@@ -1,36 +1,15 @@
 /* What the drivers of real NICs demand of a port. driver.h stands in for them. */
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/dpdk/driver.h"
-#include "tests/faults/lan.h"
+#include "base/module.h"
+#include "net/transport.h"
+#include "tests/dpdk/cable.h"
 
-#define MESSAGE (4 * MIB)
 #define BURST 64 /* The frames that a port sends at once. */
-
-/* Send from the first port to the second. Every byte must go by DPDK, and cross the cable. */
-static void send_messages(int count)
-{
-	struct lanes lanes;
-	struct pair pair;
-
-	lan_open(); /* An address serves only one process of a network namespace. */
-	/* A port acknowledges only while its process runs, and a busy machine must not stall it. */
-	setenv("WEFT_STALL_MS", "600000", 0);
-	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-	setenv("WEFT_DPDK_ARGS", DRIVER_EAL, 1);
-	setenv("WEFT_DPDK_ADDR", "10.7.0.1/24,10.7.0.2/24", 1);
-	cr_assert_eq(net_device_named(newest_net(), "dpdk1"), 1, "the ports did not start");
-	pair_open_on(&pair, newest_net(), 0, 1, MESSAGE);
-	for (int i = 0; i < count; i++)
-		transfer(&pair, MESSAGE, (uint64_t)i);
-	pair_close(&pair);
-	lanes = closed_lanes(true);
-	cr_assert_eq(bytes_by(&lanes, "dpdk/dpdk0"), (size_t)count * MESSAGE);
-	cr_assert_gt(drivers[1].received, (size_t)count * MESSAGE, "it did not cross the cable");
-}
 
 static void check_that_a_slow_receiver_misses_nothing(void)
 {
@@ -67,7 +46,6 @@ Test(rings, of_every_port_count_when_they_share_a_pool)
 	send_messages(2);
 }
 
-/* The second port offers no offloads, so it verifies every checksum in software. */
 Test(tx_prepare, is_done_once_for_each_frame_though_the_driver_takes_few_at_a_time)
 {
 	drivers[0].offers_csums = true;
@@ -143,4 +121,23 @@ Test(buffers, take_the_largest_mtu_of_a_driver_that_counts_no_crc)
 	drivers[0].max_mtu = drivers[1].max_mtu = 8896;
 	drivers[0].framing = drivers[1].framing = 14;
 	check_mtu(8896);
+}
+
+static const struct weft_rail *rails[2];
+
+static void note_rail(struct weft_rail *rail)
+{
+	rails[rails[0] != NULL] = rail;
+}
+
+/* The plugin has started the ports, so the module only lists them. */
+Test(speed, is_a_guess_if_the_driver_gives_none)
+{
+	const struct weft_module *module = dlsym(dlopen(TEST_MODULE, RTLD_NOW), "weft_module");
+	const struct weft_transport *transport = module->table;
+
+	drivers[1].hides_speed = true;
+	start_ports();
+	transport->rail_ops->discover(NULL, &(struct weft_discovery){ .found = note_rail });
+	MUST(!rails[0]->mbps_is_guess && rails[1]->mbps_is_guess && rails[1]->mbps > 0);
 }

@@ -18,7 +18,8 @@ static bool is_unused_driver(const char *name)
 {
 	static const char *const used[] = { "librte_bus_vdev.",      "librte_mempool_ring.",
 					    "librte_mempool_stack.", "librte_net_af_packet.",
-					    "librte_net_memif.",     "librte_net_tap." };
+					    "librte_net_memif.",     "librte_net_null.",
+					    "librte_net_tap." };
 
 	for (size_t i = 0; i < WEFT_ARRAY_SIZE(used); i++)
 		if (starts_with(name, used[i]))

@@ -62,6 +62,17 @@ Test(flows, retransmit_what_is_lost_and_little_else)
 	cr_assert_gt(pair->rx.counts[WEFT_FRAME_CORRUPT], 100);
 }
 
+Test(flows, ask_for_a_destination_once_in_a_burst_whatever_its_order)
+{
+	const struct flow_pair *pair = open_fast(100);
+
+	path.bursts = true;
+	path.bytes_per_us = 100000;
+	path.jitter_us = 1;
+	path_finish(&path);
+	cr_assert_lt(pair->placed_bytes, pair->arrived_bytes / 4);
+}
+
 Test(flows, learn_that_reordering_is_not_loss)
 {
 	const struct flow_pair *pair = open_fast(300);
@@ -71,7 +82,7 @@ Test(flows, learn_that_reordering_is_not_loss)
 	cr_assert_gt(pair->rx.counts[WEFT_FRAME_LATE], 15000);
 	cr_assert_lt(pair->tx.counts[WEFT_FRAME_RESENT], 100, "%d",
 		     (int)pair->tx.counts[WEFT_FRAME_RESENT]);
-	cr_assert_eq(path.source_ports, UINT16_MAX);
+	cr_assert_eq(path.source_ports, UINT32_MAX);
 }
 
 Test(flows, retransmit_nothing_on_a_clean_path_and_then_go_idle)

@@ -17,27 +17,16 @@ static size_t make_frame(enum weft_frame_kind kind, size_t len)
 	weft_frame_init(frame, &(struct weft_dpdk_host){ .ip = 0x0200000a }, OWN, 7, 0);
 	frame->kind = (uint8_t)kind;
 	pattern_fill(bytes + sizeof(*frame), len, len);
-	return weft_frame_finish(frame, len, weft_frame_csum(frame + 1, len), false);
+	return weft_frame_finish(frame, len, false);
 }
 
-Test(frames, checksums_are_right_at_any_length_and_alignment)
+Test(frames, that_are_damaged_do_not_pass_for_those_of_another_flow)
 {
-	static char copy[sizeof(bytes)];
+	size_t len = make_frame(WEFT_FRAME_FRAG, 131);
 
-	for (size_t len = 0; len < 9700; len += 1 + len / 16) {
-		const char *from = bytes + len % 5;
-		uint64_t plain = 0;
-
-		if (len % 3)
-			pattern_fill(bytes, sizeof(bytes), len);
-		else
-			memset(bytes, 0xff, sizeof(bytes));
-		for (size_t i = 0; i < len; i++)
-			plain += (uint64_t)(uint8_t)from[i] << i % 2 * 8;
-		memset(copy, 0, sizeof(copy));
-		MUST(weft_frame_csum(from, len) % 65535 == plain % 65535);
-		MUST(weft_frame_csum_copy(copy, from, len) % 65535 == plain % 65535);
-		MUST(!memcmp(copy, from, len) && all_bytes_are(copy + len, 64, 0));
+	for (unsigned flow = 1; flow < WEFT_FRAME_MAX_FLOWS; flow++) {
+		frame->key += 1 << WEFT_FRAME_FLOW_SHIFT;
+		MUST(weft_frame_check(bytes, len, OWN) == WEFT_FRAME_CORRUPT);
 	}
 }
 
@@ -136,4 +125,23 @@ Test(args, mistakes_are_named_with_their_cure)
 	     strstr(why, "65 arguments, and may give 64"));
 	MUST(!parse_entry("-v", many[1], 0) && strstr(why, "65 addresses, and may give 1 to 16"));
 	MUST(!parse_entry("-v", many[2], 0) && strstr(why, "65 processes, and may be for 64"));
+}
+
+Test(args, give_the_queues_half_of_the_cores_that_a_process_has_to_itself)
+{
+	/* The process's cores, the host's cores, the processes, the ports, and the queues. */
+	static const int cases[][5] = { { 2, 2, 1, 1, 1 },    { 3, 64, 1, 1, 1 },
+					{ 4, 64, 8, 1, 2 },   { 16, 16, 2, 1, 4 },
+					{ 16, 16, 8, 1, 1 },  { 12, 12, 1, 2, 3 },
+					{ 200, 200, 1, 1, 4 } };
+	static struct weft_config config = { .dpdk_queues = WEFT_AUTO };
+
+	for (size_t i = 0; i < WEFT_ARRAY_SIZE(cases); i++) {
+		args.processes = cases[i][2];
+		args.port_count = cases[i][3];
+		cr_assert_eq(weft_dpdk_args_queues(&config, &args, cases[i][0], cases[i][1]),
+			     (unsigned)cases[i][4], "case %zu", i);
+	}
+	config.unpack = true;
+	cr_assert_eq(weft_dpdk_args_queues(&config, &args, 200, 200), 1);
 }

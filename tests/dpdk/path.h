@@ -15,6 +15,7 @@
 struct side {
 	struct weft_ep ep;
 	struct weft_flow flow;
+	struct weft_flow_group group;
 	uint64_t counts[WEFT_FRAME_COUNTS];
 };
 
@@ -37,12 +38,14 @@ struct path {
 	/* The length of each fragment, or with `mixed` the greatest length. */
 	uint32_t frag_len;
 	bool mixed;
+	/* The frames of a microsecond are one burst. placed_bytes then counts only their first. */
+	bool bursts;
 
 	uint64_t now_us;
 	double free_at;        /* When the port's queue will be empty. */
 	uint64_t dropped;      /* The senders' packets that were lost or corrupted by chance. */
 	uint64_t overflowed;   /* The frames that did not fit the port's buffer. */
-	uint16_t source_ports; /* A bit for each UDP source port that has been seen. */
+	uint32_t source_ports; /* A bit for each UDP source port that has been seen. */
 	int count;
 	struct flow_pair *pairs[PATH_PAIRS];
 	struct path_frame *calendar[PATH_CALENDAR];

@@ -4,6 +4,7 @@
  */
 #include <dlfcn.h>
 #include <netinet/in.h>
+#include <rte_ethdev.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -37,6 +38,7 @@ static struct job job;
 static void set_up(const char *args, const char *addr)
 {
 	setenv("WEFT_STALL_MS", NO_STALL_MS, 0);
+	setenv("WEFT_DPDK_QUEUES", "1", 0);
 	setenv("WEFT_DPDK_ARGS", args, 1);
 	setenv("WEFT_DPDK_ADDR", addr, 1);
 }
@@ -179,7 +181,6 @@ Test(ports, reach_another_subnet_through_a_gateway)
 	end_all_by("dpdk/dpdk0");
 }
 
-/* The far port checks in software the checksums that the near port leaves to its driver. */
 Test(ports, leave_checksums_to_a_driver_that_offers)
 {
 	if (access("/dev/net/tun", R_OK | W_OK))
@@ -275,11 +276,64 @@ Test(ports, leave_the_callers_affinity_and_signals_alone_and_start_once)
 	MUST(!capture_count(WEFT_WARN, ""));
 }
 
-/* The driver unmaps its rings when the peer goes, while this end is polling them. */
+/* By the driver's own count, each of the first `used` queues has sent a share, and no other any. */
+static void check_bytes_on_queues(unsigned used)
+{
+	struct rte_eth_stats stats;
+
+	MUST(!rte_eth_stats_get(0, &stats));
+	for (unsigned i = 0; i < 4; i++)
+		cr_assert(i < used ? stats.q_obytes[i] > job.stream.bytes / used / 2
+				   : !stats.q_obytes[i],
+			  "queue %u sent %zu of %zu bytes", i, (size_t)stats.q_obytes[i],
+			  (size_t)job.stream.bytes);
+}
+
+/* The kernel puts each frame on one of the peer's queues by a hash of its ports. */
+Test(ports, share_messages_among_the_queues_that_the_driver_offers)
+{
+	setenv("WEFT_DPDK_QUEUES", "4", 1);
+	start(1500, EAL AF_PACKET_ON(0) ",qpairs=3");
+	job_move(&job, 4 * MIB);
+	end_all_by("dpdk/dpdk0");
+	check_bytes_on_queues(3);
+}
+
+static void check_memif_queues(const char *role, int queues, const char *peer_role, int peer_queues)
+{
+	char own[128], far[256], count[2] = { (char)('0' + queues) };
+
+	snprintf(own, sizeof(own), EAL "\t--vdev=net_memif0,socket=/m,role=%s", role);
+	snprintf(far, sizeof(far),
+		 "WEFT_DPDK_ADDR=10.9.0.12/24 WEFT_DPDK_QUEUES=%d WEFT_DPDK_ARGS=" EAL
+		 "\t--vdev=net_memif0,socket=/m,role=%s",
+		 peer_queues, peer_role);
+	lan_open();
+	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+	setenv("WEFT_DPDK_QUEUES", count, 1);
+	set_up(own, "10.9.0.11/24");
+	job_start(&job, far);
+	job_move(&job, 4 * MIB);
+	check_bytes_on_queues((unsigned)WEFT_MIN(queues, peer_queues));
+	end_all_by("dpdk/dpdk0");
+}
+
+Test(ports, of_a_memif_client_use_no_more_queues_than_the_server)
+{
+	check_memif_queues("client", 4, "server", 2);
+}
+
+Test(ports, of_a_memif_server_use_no_more_queues_than_the_client)
+{
+	check_memif_queues("server", 4, "client", 3);
+}
+
+/* The driver unmaps its rings when the peer goes, while this end's threads are polling them. */
 Test(ports, outlive_memif_peers_that_are_killed)
 {
 	lan_open();
 	setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+	setenv("WEFT_DPDK_QUEUES", "2", 1);
 	set_up(EAL "\t--vdev=net_memif0,socket=/m", "10.9.0.11/24");
 	/* The pauses between dials follow the stall time. With no TCP, a stall only delays. */
 	setenv("WEFT_STALL_MS", "5000", 1);

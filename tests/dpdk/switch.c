@@ -1,11 +1,12 @@
 /*
  * An Ethernet switch between DPDK's ports, with one host on each, that impairs their traffic:
  *
- *   test-switch EAL-ARGUMENTS -- LOST REORDERED DUPLICATED
+ *   test-switch EAL-ARGUMENTS -- LOST REORDERED DUPLICATED QUEUES
  *
- * The three numbers are percentages. The switch prints a line when it is up, and its counters as
- * JSON when its input ends. It forwards on the EAL's interrupt thread, so that no burst is running
- * when a memif whose peer has gone unmaps its rings.
+ * The first three numbers are percentages. Every host must have that many queues, and a hash of a
+ * frame's UDP source port chooses among them, as a NIC's would. The switch prints a line when it is
+ * up, and its counters as JSON when its input ends. It forwards on the EAL's interrupt thread, so
+ * that no burst is running when a memif whose peer has gone unmaps its rings.
  */
 #include <errno.h>
 #include <rte_alarm.h>
@@ -15,6 +16,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -27,13 +29,13 @@
 #define SLICE_NS (2 * WEFT_MSEC) /* Each step of a memif's handshake may wait this long. */
 
 static struct rte_mempool *pool;
-static uint16_t ports;
+static uint16_t ports, queues;
 static struct weft_mac hosts[RTE_MAX_ETHPORTS];
 static size_t lose, reorder, duplicate;
 static uint64_t seed;
 
 static struct {
-	_Atomic int lost, reordered, duplicated, resent;
+	_Atomic int lost, reordered, duplicated, resent, on_further_queues;
 } counts;
 
 static struct held {
@@ -58,7 +60,9 @@ WEFT_EXPORT ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 
 static void send_on(uint16_t port, struct rte_mbuf *mbuf)
 {
-	if (mbuf && !rte_eth_tx_burst(port, 0, &mbuf, 1))
+	const struct weft_frame *frame = mbuf ? rte_pktmbuf_mtod(mbuf, const void *) : NULL;
+
+	if (frame && !rte_eth_tx_burst(port, ntohs(frame->src_port) % queues, &mbuf, 1))
 		rte_pktmbuf_free(mbuf);
 }
 
@@ -135,9 +139,11 @@ static bool poll_ports(uint64_t now)
 			held[i] = held[--held_count];
 		}
 	}
-	for (uint16_t port = 0; port < ports; port++) {
-		uint16_t count = rte_eth_rx_burst(port, 0, burst, BURST);
+	for (uint16_t ring = 0; ring < ports * queues; ring++) {
+		uint16_t port = ring / queues;
+		uint16_t count = rte_eth_rx_burst(port, ring % queues, burst, BURST);
 
+		counts.on_further_queues += ring % queues ? count : 0;
 		for (uint16_t i = 0; i < count; i++)
 			forward(port, burst[i], now);
 		if (count)
@@ -159,29 +165,52 @@ static void run_slice(void *unused)
 	rte_eal_alarm_set(now - busy_at < SPIN_NS ? 20 : 300, run_slice, unused);
 }
 
+/* Weft's memif client makes more than one queue only for a server that offers them this way. */
+static bool tell_queue_count(uint16_t port)
+{
+	struct sockaddr_un name = { .sun_family = AF_UNIX };
+
+	snprintf(name.sun_path + 1, sizeof(name.sun_path) - 1, "weft-memif/server/%d/%d//s", queues,
+		 port);
+	return !bind(socket(AF_UNIX, SOCK_DGRAM, 0), (struct sockaddr *)&name, sizeof(name));
+}
+
+static bool start_port(uint16_t port)
+{
+	if ((queues > 1 && !tell_queue_count(port)) ||
+	    rte_eth_dev_configure(port, queues, queues, &(struct rte_eth_conf){ 0 }))
+		return false;
+	for (uint16_t i = 0; i < queues; i++)
+		if (rte_eth_rx_queue_setup(port, i, 1024, 0, NULL, pool) ||
+		    rte_eth_tx_queue_setup(port, i, 1024, 0, NULL))
+			return false;
+	return !rte_eth_dev_start(port);
+}
+
 int main(int argc, char **argv)
 {
 	int used = rte_eal_init(argc, argv);
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	if (used < 0 || argc - used != 4)
+	if (used < 0 || argc - used != 5)
 		return 2;
 	lose = strtoul(argv[used + 1], NULL, 10);
 	reorder = strtoul(argv[used + 2], NULL, 10);
 	duplicate = strtoul(argv[used + 3], NULL, 10);
+	queues = (uint16_t)strtoul(argv[used + 4], NULL, 10);
 	pool = rte_pktmbuf_pool_create_by_ops("pool", 4095, 0, 0, RTE_MBUF_DEFAULT_BUF_SIZE,
 					      SOCKET_ID_ANY, "stack");
 	for (; ports < rte_eth_dev_count_avail(); ports++)
-		if (!pool || rte_eth_dev_configure(ports, 1, 1, &(struct rte_eth_conf){ 0 }) ||
-		    rte_eth_rx_queue_setup(ports, 0, 1024, 0, NULL, pool) ||
-		    rte_eth_tx_queue_setup(ports, 0, 1024, 0, NULL) || rte_eth_dev_start(ports))
+		if (!pool || !start_port(ports))
 			return 1;
 	rte_eal_alarm_set(1, run_slice, NULL);
 	dprintf(STDOUT_FILENO, "up\n");
 	while (getchar() != EOF)
 		;
 	dprintf(STDOUT_FILENO,
-		"{\"lost\": %d, \"resent\": %d, \"reordered\": %d, \"duplicated\": %d}\n",
-		counts.lost, counts.resent, counts.reordered, counts.duplicated);
+		"{\"lost\": %d, \"resent\": %d, \"reordered\": %d, \"duplicated\": %d, "
+		"\"on_further_queues\": %d}\n",
+		counts.lost, counts.resent, counts.reordered, counts.duplicated,
+		counts.on_further_queues);
 	_exit(0);
 }

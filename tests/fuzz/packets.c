@@ -12,6 +12,7 @@
 
 static char memory[4096];
 static struct weft_flow flow;
+static struct weft_flow_group group;
 
 static int get_dest(struct weft_ep *ep, const struct weft_frag_hdr *hdr, uint32_t len,
 		    struct weft_frag_dest *dest)
@@ -65,19 +66,18 @@ static void feed_frames(const uint8_t *data, size_t size)
 	for (size_t len; size >= 2 && size - 2 >= (len = sizeof(*frame) - KIND_OFFSET + data[0]);
 	     data += 2 + len, size -= 2 + len) {
 		if (flow.sender && posted++ < WEFT_FLOW_DEPTH)
-			weft_flow_post_frag(
-				&flow, &(struct weft_frag){ .data = memory, .len = data[1] * 16u });
+			weft_flow_group_post(
+				&group, &(struct weft_frag){ .data = memory, .len = data[1] * 16u },
+				1);
 		weft_flow_send_ctrl(&flow, memory, data[1] % 4);
 		now += data[1] * data[1] * WEFT_USEC;
 		emit_frames(now);
 		*frame = flow.header;
 		memcpy(bytes + KIND_OFFSET, data + 2, len);
-		len = weft_frame_finish(frame, data[0], weft_frame_csum(frame + 1, data[0]),
-					false) -
-		      KIND_OFFSET;
+		len = weft_frame_finish(frame, data[0], false) - KIND_OFFSET;
 		if (weft_frame_check(bytes, KIND_OFFSET + len, OWN) == WEFT_FRAME_RECEIVED &&
 		    frame->kind <= WEFT_FRAME_ACK &&
-		    (weft_flow_receive(&flow, frame, now) || weft_flow_deliver(&flow, true)))
+		    (weft_flow_receive(&flow, frame, now) || weft_flow_group_deliver(&group, true)))
 			return;
 	}
 }
@@ -95,6 +95,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		require(sizeof(struct weft_frame) + weft_frame_payload_len((const void *)data) <=
 			size);
 	memset(&flow, 0, sizeof(flow));
+	group = (struct weft_flow_group){ .ep = &ep, .count = 1, .flows = { &flow } };
 	flow.ep = &ep;
 	flow.counts = counts;
 	flow.sender = size && data[0] % 2;
