@@ -60,7 +60,7 @@ def run_through_switch(build: Path, number: int, settings: dict[str, str]) -> tu
     ports = [f"--vdev=net_memif{n},id={n},socket=/weft-{os.getpid()}-{number}" for n in (0, 1)]
     options = f"{EAL} --no-shconf --no-telemetry --log-level=1".split()
     options += [f"{port},role=server" for port in ports]
-    command = [str(build / "bin/test-switch"), *options, "--", "1", "30", "5"]
+    command = [str(build / "bin/test-switch"), *options, "--", "1", "30", "5", "1"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as switch:
         assert switch.stdout and switch.stdout.readline() == b"up\n"
         settings = {**settings, "WEFT_TRANSPORTS": "dpdk", "WEFT_STALL_MS": "5000"}
@@ -68,6 +68,7 @@ def run_through_switch(build: Path, number: int, settings: dict[str, str]) -> tu
         settings["WEFT_DPDK_ADDR"] = f"10.7.{number}.1/24;10.7.{number}.2/24"
         result = run_job(build, settings)
         counts = json.loads(switch.communicate()[0])
+    del counts["on_further_queues"]
     assert min(counts.values()) > 100, counts
     return result
 
