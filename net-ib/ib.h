@@ -351,7 +351,7 @@ int weft_ib_progress(struct weft_ib_ep *ep);
 
 #define WEFT_IB_EFA                                                                                \
 	"it is neither InfiniBand nor RoCE but an EFA, which needs aws-ofi-nccl; unset "           \
-	"NCCL_NET_PLUGIN so that NCCL loads that"
+	"NCCL_NET and NCCL_NET_PLUGIN so that NCCL loads that"
 
 #define WEFT_IB_NO_ANSWER                                                                          \
 	"The peer's adapter never answered: a link is down, the two GIDs cannot reach each "       \

@@ -38,7 +38,8 @@ target_link_options(test-support INTERFACE LINKER:--wrap=setenv,--undefined=__wr
 target_link_options(test-support INTERFACE LINKER:--undefined=git_libgit2_init) # criterion_start.c
 
 weft_suite(unit unit/base.c unit/helping.c unit/msccl.c unit/plans.c unit/reduce.c unit/stripe.c unit/settings.c unit/graphs.c
-  unit/cluster.c unit/gpu_blocks.c unit/gpu_copy.c unit/gpu_plans.c unit/semaphore.c unit/silence.c unit/topo.c)
+  unit/cluster.c unit/gpu_blocks.c unit/gpu_copy.c unit/gpu_plans.c unit/semaphore.c unit/silence.c unit/topo.c
+  unit/peers.c ../collectives/oob/peer.c)
 target_link_libraries(test-unit PRIVATE weft-net weft-plans weft-reduce weft-topo m)
 if(WEFT_SANITIZE STREQUAL thread)
   weft_test(unit unit ONLY loop|helping|semaphore) # the other suites have one thread

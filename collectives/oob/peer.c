@@ -34,17 +34,46 @@ void weft_peer_locate(const struct weft_config *config, struct weft_peer *self)
 		self->memory = weft_hash(self->host ^ self->machine, owner, sizeof(owner)) | 1;
 }
 
-static int compare_by_memory(const void *left, const void *right, void *peers)
+struct ordering {
+	const struct weft_peer *peers;
+	int *lowest; /* by rank: the lowest rank of its host, or 0 until that is known */
+};
+
+static int compare_by_memory(const void *left, const void *right, void *arg)
 {
 	int rank_a = *(const int *)left, rank_b = *(const int *)right;
-	const struct weft_peer *a = (struct weft_peer *)peers + rank_a;
-	const struct weft_peer *b = (struct weft_peer *)peers + rank_b;
+	const struct ordering *ordering = arg;
+	const struct weft_peer *a = &ordering->peers[rank_a], *b = &ordering->peers[rank_b];
 
+	if (ordering->lowest[rank_a] != ordering->lowest[rank_b])
+		return ordering->lowest[rank_a] - ordering->lowest[rank_b];
 	if (a->host != b->host)
 		return a->host < b->host ? -1 : 1;
 	if (a->memory != b->memory)
 		return a->memory < b->memory ? -1 : 1;
 	return rank_a - rank_b;
+}
+
+/*
+ * Hosts come in the order of their lowest ranks, since a scheduler numbers the ranks so that
+ * neighbours are close in the network. The first sort only brings each host's ranks together.
+ */
+static void order_ranks(struct ordering *ordering, int *order, int ranks)
+{
+	const struct weft_peer *peers = ordering->peers;
+
+	for (int rank = 0; rank < ranks; rank++)
+		order[rank] = rank;
+	qsort_r(order, (size_t)ranks, sizeof(int), compare_by_memory, ordering);
+	for (int start = 0, end = 0; start < ranks;) {
+		int lowest = order[start];
+
+		for (; end < ranks && peers[order[end]].host == peers[order[start]].host; end++)
+			lowest = WEFT_MIN(lowest, order[end]);
+		for (; start < end; start++)
+			ordering->lowest[order[start]] = lowest;
+	}
+	qsort_r(order, (size_t)ranks, sizeof(int), compare_by_memory, ordering);
 }
 
 static void count_host(struct weft_graph *graph, int local_ranks)
@@ -63,9 +92,7 @@ bool weft_peers_group(struct weft_peer *peers, struct weft_graph *graph)
 	if (!graph->order || !graph->host_of)
 		return false;
 	graph->position = graph->order + graph->ranks;
-	for (int rank = 0; rank < graph->ranks; rank++)
-		graph->order[rank] = rank;
-	qsort_r(graph->order, (size_t)graph->ranks, sizeof(int), compare_by_memory, peers);
+	order_ranks(&(struct ordering){ peers, graph->position }, graph->order, graph->ranks);
 	for (int position = 0, host_start = 0; position < graph->ranks; position++) {
 		int rank = graph->order[position], next = position + 1;
 
