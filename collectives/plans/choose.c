@@ -28,6 +28,10 @@ static const struct medium cpu_network = { 3, 7, 1 / 2.5e3 };
 #define BCAST_SLOT_BYTE 0.6
 /* Waiting for a credit and waking a copy thread take as long as this many eager messages. */
 #define RENDEZVOUS_MESSAGE 5.5
+/* The part of that which each message still costs when many wait side by side. */
+#define SIDE_BY_SIDE 0.4
+/* The factor on a byte's cost when those keep both the caller and its copy threads busy. */
+#define RENDEZVOUS_DIRECT_BYTE 0.92
 /*
  * The factor on a byte's cost when it is sent eagerly to many peers. Each connection has an eager
  * ring of its own, and together they overflow the cache.
@@ -183,7 +187,8 @@ static double count_rendezvous(enum weft_algorithm algorithm, int ranks, size_t 
 	if (algorithm != WEFT_HALVING && bytes <= WEFT_PLAN_SLOT)
 		return 0;
 	if (algorithm != WEFT_HALVING)
-		return is_all_pairs(algorithm) ? demand.hops : demand.messages;
+		return is_all_pairs(algorithm) ? demand.hops + SIDE_BY_SIDE * demand.messages
+					       : demand.messages;
 	for (bytes /= 2; ranks > 1 && bytes > WEFT_PLAN_SLOT; bytes /= 2, ranks /= 2)
 		count += 2;
 	return count;
@@ -226,6 +231,8 @@ static double estimate_across_hosts(enum weft_algorithm algorithm, const struct 
 		demand.messages += RENDEZVOUS_MESSAGE * rendezvous;
 		if (is_all_pairs(algorithm) && !rendezvous && graph->ranks > 2)
 			demand.volume *= EAGER_ALL_PAIRS_BYTE;
+		else if (algorithm == WEFT_DIRECT && rendezvous)
+			demand.volume *= RENDEZVOUS_DIRECT_BYTE;
 	}
 	return time_of(with_rate(cpu_network, rate), demand, query->bytes);
 }

@@ -143,13 +143,15 @@ Test(plans, are_chosen_by_size_and_graph_unless_told)
 {
 	struct weft_graph wide = graph_of(64, 1), few = graph_of(8, 1), nested = graph_of(64, 8);
 	struct weft_algo_query tiny = { WEFT_ALL_REDUCE, 8, .allowed = 0 }, huge = tiny;
-	const struct weft_algo_query middling = { WEFT_ALL_REDUCE, 4 << 20, .allowed = 0 };
+	struct weft_algo_query middling = { WEFT_ALL_REDUCE, 1 << 20, .allowed = 0 };
 	double time[WEFT_ALGORITHMS];
 
 	huge.bytes = 1 << 28;
 	cr_assert_eq(weft_plan_choose(&wide, &tiny, time), WEFT_DOUBLING);
 	cr_assert_eq(weft_plan_choose(&wide, &huge, time), WEFT_RING);
 
+	cr_assert_eq(weft_plan_choose(&few, &middling, time), WEFT_HALVING);
+	middling.bytes = 4 << 20;
 	cr_assert_eq(weft_plan_choose(&few, &middling, time), WEFT_DIRECT);
 
 	cr_assert_eq(weft_plan_choose(&nested, &huge, time), WEFT_TWO_LEVEL);
