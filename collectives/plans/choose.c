@@ -29,7 +29,7 @@ static const struct medium cpu_network = { 3, 7, 1 / 2.5e3 };
 /* Waiting for a credit and waking a copy thread take as long as this many eager messages. */
 #define RENDEZVOUS_MESSAGE 5.5
 /* The part of that which each message still costs when many wait side by side. */
-#define SIDE_BY_SIDE 0.4
+#define SIDE_BY_SIDE 0.5
 /* The factor on a byte's cost when those keep both the caller and its copy threads busy. */
 #define RENDEZVOUS_DIRECT_BYTE 0.92
 /*
