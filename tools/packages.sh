@@ -6,7 +6,7 @@ build_packages=(gcc libc6-dev cmake ninja-build pkg-config libibverbs-dev ibverb
 	librdmacm-dev libdrm-dev libjson-c-dev libhwloc-dev libexpat1-dev libxxhash-dev libmicrohttpd-dev)
 # shellcheck disable=SC2034
 test_packages=(g++ git libcriterion-dev python3 python3-prometheus-client iproute2 nftables binutils
-	libopenmpi-dev openmpi-bin gfortran graphviz gnuplot-nox libdpdk-dev)
+	libopenmpi-dev openmpi-bin gfortran graphviz gnuplot-nox libdpdk-dev ucx-utils)
 
 # shellcheck disable=SC2034
 hip_packages=(clang-22 clang-tools-22 lld-22 llvm libamdhip64-dev)

@@ -322,11 +322,12 @@ class Kernels(Case):
 
 
 class Benchmark(Case):
-    def test_it_runs_weft_beside_nccls_socket(self):
+    def test_it_runs_weft_beside_nccls_socket_and_ucx(self):
         libnccl = os.environ.get("TEST_LIBNCCL", "")
         if not os.path.exists(libnccl):
             self.skipTest("no libnccl.so.2 was found when the build was configured")
-        options = ["--rounds", "1", "--time", "0.005", "--threads", ""]
+        options = ["--rounds", "1", "--time", "0.005", "--threads", "", "--ucx"]
         script = SOURCE / "tests/bench/compare.py"
         table = self.run_program(sys.executable, script, "plugin", BIN.parent, libnccl, *options)
-        self.assertEqual(len(re.findall(r"\| [\d.]+x \| [\d.]+x \|", table.stdout)), 5)
+        ratios = r"(?:\| [\d.]+x (?:\([\d.]+x\) )?){3}\|$"
+        self.assertEqual(len(re.findall(ratios, table.stdout, re.MULTILINE)), 5)
