@@ -173,10 +173,7 @@ static double copy_factor(enum weft_algorithm algorithm, const struct weft_graph
 	return sends_shares ? (1 + BCAST_SLOT_BYTE) / 2 : BCAST_SLOT_BYTE;
 }
 
-/*
- * How often an all-reduce waits for messages that are too long for TCP to send eagerly. Those that
- * go to all ranks at once wait side by side.
- */
+/* How many of an all-reduce's messages are too long for TCP to send eagerly. */
 static double count_rendezvous(enum weft_algorithm algorithm, int ranks, size_t bytes,
 			       struct demand demand)
 {
@@ -184,11 +181,8 @@ static double count_rendezvous(enum weft_algorithm algorithm, int ranks, size_t 
 
 	if (algorithm == WEFT_RING || algorithm == WEFT_DIRECT)
 		bytes /= (size_t)ranks;
-	if (algorithm != WEFT_HALVING && bytes <= WEFT_PLAN_SLOT)
-		return 0;
 	if (algorithm != WEFT_HALVING)
-		return is_all_pairs(algorithm) ? demand.hops + SIDE_BY_SIDE * demand.messages
-					       : demand.messages;
+		return bytes > WEFT_PLAN_SLOT ? demand.messages : 0;
 	for (bytes /= 2; ranks > 1 && bytes > WEFT_PLAN_SLOT; bytes /= 2, ranks /= 2)
 		count += 2;
 	return count;
@@ -228,11 +222,14 @@ static double estimate_across_hosts(enum weft_algorithm algorithm, const struct 
 	if (!graph->rules.wire_speed && query->collective == WEFT_ALL_REDUCE) {
 		double rendezvous = count_rendezvous(algorithm, graph->ranks, query->bytes, demand);
 
+		/* Direct's messages wait side by side. But it loads several rails unevenly. */
+		if (algorithm == WEFT_DIRECT && rendezvous && graph->min_rails <= 1) {
+			rendezvous = demand.hops + SIDE_BY_SIDE * rendezvous;
+			demand.volume *= RENDEZVOUS_DIRECT_BYTE;
+		}
 		demand.messages += RENDEZVOUS_MESSAGE * rendezvous;
 		if (is_all_pairs(algorithm) && !rendezvous && graph->ranks > 2)
 			demand.volume *= EAGER_ALL_PAIRS_BYTE;
-		else if (algorithm == WEFT_DIRECT && rendezvous)
-			demand.volume *= RENDEZVOUS_DIRECT_BYTE;
 	}
 	return time_of(with_rate(cpu_network, rate), demand, query->bytes);
 }

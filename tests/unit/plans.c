@@ -153,6 +153,8 @@ Test(plans, are_chosen_by_size_and_graph_unless_told)
 	cr_assert_eq(weft_plan_choose(&few, &middling, time), WEFT_HALVING);
 	middling.bytes = 4 << 20;
 	cr_assert_eq(weft_plan_choose(&few, &middling, time), WEFT_DIRECT);
+	few.min_rails = 2;
+	cr_assert_eq(weft_plan_choose(&few, &middling, time), WEFT_RING);
 
 	cr_assert_eq(weft_plan_choose(&nested, &huge, time), WEFT_TWO_LEVEL);
 	huge.allowed = 1 << WEFT_TREE;
